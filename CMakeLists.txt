@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+project(gputrain VERSION 0.1.0 LANGUAGES CXX)
+
+option(GPUTRAIN_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
+option(GPUTRAIN_AVX2 "Use AVX2 and FMA in the CPU kernels on x86-64" ON)
+option(GPUTRAIN_TESTS "Build the tests, examples and profiler" ${PROJECT_IS_TOP_LEVEL})
+option(GPUTRAIN_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# The launcher finds its helper programs beside itself.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
+
+add_library(gputrain_options INTERFACE)
+target_include_directories(gputrain_options INTERFACE ${PROJECT_SOURCE_DIR})
+set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${GPUTRAIN_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND warnings -Wno-restrict)  # GCC 12 raises it for plain std::string operations
+endif()
+target_compile_options(gputrain_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:${warnings};-Wpedantic>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${GPUTRAIN_WERROR}>>:--Werror=all-warnings>")
+
+add_subdirectory(nn)
+add_subdirectory(runtime)
+if(GPUTRAIN_TESTS)
+  enable_testing()
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

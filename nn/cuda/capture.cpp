@@ -1,0 +1,114 @@
+#include "nn/cuda/capture.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+namespace gputrain::nn::cuda {
+namespace {
+
+using Nodes = std::vector<cudaGraphNode_t>;
+using RecordedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+// CUDA 13 gave both calls an argument for edge data.
+#if CUDART_VERSION >= 13000
+constexpr auto get_capture_info = cudaStreamGetCaptureInfo;
+constexpr auto update_capture_dependencies = cudaStreamUpdateCaptureDependencies;
+#else
+constexpr auto get_capture_info = cudaStreamGetCaptureInfo_v3;
+constexpr auto update_capture_dependencies = cudaStreamUpdateCaptureDependencies_v2;
+#endif
+
+class Recording {
+ public:
+  // In thread-local mode, so that CUDA calls of other threads cannot spoil it.
+  explicit Recording(cudaStream_t stream) : stream_(stream) {
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "to start recording a graph");
+  }
+
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+
+  ~Recording() {
+    cudaGraph_t unfinished = nullptr;
+    if (stream_ != nullptr && cudaStreamEndCapture(stream_, &unfinished) == cudaSuccess)
+      cudaGraphDestroy(unfinished);
+  }
+
+  void continue_after(Nodes nodes) {
+    std::ranges::sort(nodes);
+    nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+    check(update_capture_dependencies(stream_, nodes.data(), nullptr, nodes.size(),
+                                      cudaStreamSetCaptureDependencies),
+          "to order a graph");
+  }
+
+  Nodes latest() const {
+    cudaStreamCaptureStatus status{};
+    const cudaGraphNode_t* nodes = nullptr;
+    const cudaGraphEdgeData* edges = nullptr;
+    std::size_t count = 0;
+    check(get_capture_info(stream_, &status, nullptr, nullptr, &nodes, &edges, &count), "to inspect a graph");
+    return {nodes, nodes + count};
+  }
+
+  RecordedGraph finish() {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(std::exchange(stream_, nullptr), &graph), "to record a graph");
+    return RecordedGraph(graph);
+  }
+
+ private:
+  cudaStream_t stream_;
+};
+
+void set_priority(const Nodes& nodes, int priority) {
+  for (cudaGraphNode_t node : nodes) {
+    cudaGraphNodeType type{};
+    check(cudaGraphNodeGetType(node, &type), "to inspect a graph");
+    if (type != cudaGraphNodeTypeKernel) continue;
+    cudaKernelNodeAttrValue value{};
+    value.priority = priority;
+    check(cudaGraphKernelNodeSetAttribute(node, cudaKernelNodeAttributePriority, &value),
+          "to set a priority");
+  }
+}
+
+}  // namespace
+
+Executable capture(cudaStream_t stream, const std::vector<Launch>& launches) {
+  Recording recording(stream);
+  std::vector<Nodes> ends;  // of each launch, which may be several kernels
+  std::vector<bool> awaited(launches.size());
+  for (const Launch& launch : launches) {
+    Nodes before;
+    for (const int earlier : launch.after) {
+      before.insert(before.end(), ends[earlier].begin(), ends[earlier].end());
+      awaited[earlier] = true;
+    }
+    recording.continue_after(before);
+    launch.enqueue();
+    ends.push_back(recording.latest());
+  }
+  Nodes loose_ends;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (!awaited[i]) loose_ends.insert(loose_ends.end(), ends[i].begin(), ends[i].end());
+  }
+  recording.continue_after(loose_ends);
+  const RecordedGraph graph = recording.finish();
+
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "to report priorities");
+  const bool prio = std::getenv("X_NOPRIO") == nullptr;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (prio) set_priority(ends[i], launches[i].background ? lowest : highest);
+  }
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiateWithFlags(&executable, graph.get(),
+                                      prio ? cudaGraphInstantiateFlagUseNodePriority : 0),
+        "to prepare a graph");
+  return Executable(executable);
+}
+
+}  // namespace gputrain::nn::cuda

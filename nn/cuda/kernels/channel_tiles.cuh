@@ -1,0 +1,121 @@
+// How kernels with per-channel values cover a tensor. A thread keeps one pack of channels, so those values
+// stay in its registers: threadIdx.x and blockIdx.y pick the pack, threadIdx.y and blockIdx.x the pixels.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "nn/cuda/kernels/common.cuh"
+
+namespace gputrain::nn::cuda {
+
+struct Tiles {
+  unsigned pixels, packs;
+
+  static Tiles of(const Shape& shape) {
+    return {static_cast<unsigned>(shape.pixels()), static_cast<unsigned>(shape.c / pack_width(shape.c))};
+  }
+
+  // For kernels that visit `pixels_per_thread` pixels and end.
+  Grid map_grid(unsigned pixels_per_thread) const {
+    const dim3 threads = block(block_threads);
+    return {{ceil_div(pixels, threads.y * pixels_per_thread), ceil_div(packs, threads.x)}, threads};
+  }
+
+  Grid reduction_grid(const Tensor& partials) const {
+    const dim3 threads = block(ReductionShape::max_packs_across);
+    return {{static_cast<unsigned>(partials.shape.w), ceil_div(packs, threads.x)}, threads};
+  }
+
+  dim3 block(unsigned max_across) const {
+    const unsigned across = std::min(std::bit_ceil(packs), max_across);
+    return {across, block_threads / across};
+  }
+
+  __device__ unsigned pack() const { return blockIdx.y * blockDim.x + threadIdx.x; }
+  __device__ bool has_pack() const { return pack() < packs; }
+
+  // Calls use(index, load(index)) for this thread's packs, with `Depth` loads in flight. Reductions run
+  // backwards: they begin with what the kernel before left in L2, and leave there what the next begins with.
+  template <int Depth, bool Backwards, class Load, class Use>
+  __device__ void sweep(Load load, Use use) const {
+    const unsigned span = blockDim.y * Depth;
+    const unsigned batches = ceil_div(pixels, span);
+    for (unsigned batch = blockIdx.x; batch < batches; batch += gridDim.x) {
+      const unsigned first = (Backwards ? batches - 1 - batch : batch) * span + threadIdx.y;
+      decltype(load(0)) loaded[Depth];
+#pragma unroll
+      for (int i = 0; i < Depth; ++i)
+        loaded[i] = load(min(first + i * blockDim.y, pixels - 1) * packs + pack());
+#pragma unroll
+      for (int i = 0; i < Depth; ++i) {
+        const unsigned pixel = first + i * blockDim.y;
+        if (pixel < pixels) use(pixel * packs + pack(), loaded[i]);
+      }
+    }
+  }
+};
+
+template <int V>
+struct TwoSums {
+  float first[V] = {}, second[V] = {};
+
+  // Every thread of the block must call it.
+  __device__ void store_block_totals(const Tiles& tiles, float* partials) const {
+    __shared__ float shared[2][block_threads * V];
+    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      shared[0][thread * V + i] = first[i];
+      shared[1][thread * V + i] = second[i];
+    }
+    __syncthreads();
+    const unsigned width = blockDim.x * V;
+    const unsigned channels = tiles.packs * V;
+    for (unsigned item = thread; item < 2 * width; item += block_threads) {
+      const unsigned plane = item / width;
+      const unsigned column = item % width;
+      float total = 0;
+      for (unsigned row = 0; row < blockDim.y; ++row) total += shared[plane][row * width + column];
+      const unsigned channel = blockIdx.y * width + column;
+      if (channel < channels) partials[(plane * gridDim.x + blockIdx.x) * channels + channel] = total;
+    }
+  }
+};
+
+// Sums the columns of one or two matrices that lie one after the other. The threads of row 0 get the totals.
+struct Columns {
+  static constexpr unsigned across = 16, down = 32;
+
+  unsigned rows, count;
+
+  static Columns of_partials(const Tensor& partials) {
+    return {static_cast<unsigned>(partials.shape.w), static_cast<unsigned>(partials.shape.c)};
+  }
+  Grid grid() const { return {ceil_div(count, across), {across, down}}; }
+
+  __device__ unsigned column() const { return blockIdx.x * across + threadIdx.x; }
+  __device__ bool owns_total() const { return threadIdx.y == 0 && column() < count; }
+
+  template <int Matrices, class T>
+  __device__ float2 totals(const T* values) const {
+    __shared__ float2 shared[down][across];
+    float2 sum{};
+    if (column() < count) {
+#pragma unroll 8
+      for (unsigned row = threadIdx.y; row < rows; row += down) {
+        sum.x += static_cast<float>(values[row * count + column()]);
+        if (Matrices == 2) sum.y += static_cast<float>(values[(rows + row) * count + column()]);
+      }
+    }
+    shared[threadIdx.y][threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.y != 0) return {};
+#pragma unroll
+    for (unsigned row = 1; row < down; ++row)
+      sum = {sum.x + shared[row][threadIdx.x].x, sum.y + shared[row][threadIdx.x].y};
+    return sum;
+  }
+};
+
+}  // namespace gputrain::nn::cuda

@@ -1,0 +1,180 @@
+// Batch norm and bias, with what is fused to them, in the backward pass.
+#include "nn/cuda/kernels/channel_tiles.cuh"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+constexpr int map_depth = 4;
+
+__device__ unsigned load_mask(const std::uint8_t* mask, unsigned index) {
+  return mask != nullptr ? mask[index] : 0xff;
+}
+__device__ float masked(float value, unsigned mask, int i) { return (mask >> i & 1) != 0 ? value : 0; }
+
+template <class T, int V>
+struct SumInputs {
+  const Pack<T, V>*dy, *other_dy, *x;
+  const std::uint8_t* mask;
+  const Pack<float, V>* mean;
+};
+
+template <class T, int V, bool HasOther>
+__global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiprocessor) void gradient_sums(
+    Tiles tiles, SumInputs<T, V> in, Pack<T, V>* __restrict__ dz, float* partials) {
+  struct Loaded {
+    Pack<T, V> dy, other_dy, x;
+    unsigned mask;
+  };
+  TwoSums<V> sums;
+  if (tiles.has_pack()) {
+    const auto mean = load_or(in.mean, tiles.pack(), 0);
+    tiles.sweep<8 / sizeof(T), true>(
+        [&](unsigned index) {
+          return Loaded{in.dy[index], HasOther ? in.other_dy[index] : Pack<T, V>{},
+                        in.x != nullptr ? in.x[index] : Pack<T, V>{}, load_mask(in.mask, index)};
+        },
+        [&](unsigned index, const Loaded& loaded) {
+          const auto gradient = Pack<float, V>::of([&](int i) {
+            return masked(HasOther ? loaded.dy[i] + loaded.other_dy[i] : loaded.dy[i], loaded.mask, i);
+          });
+#pragma unroll
+          for (int i = 0; i < V; ++i) {
+            sums.first[i] += gradient[i];
+            sums.second[i] += gradient[i] * (loaded.x[i] - mean[i]);
+          }
+          if (dz != nullptr) dz[index] = Pack<T, V>::of([&](int i) { return gradient[i]; });
+        });
+  }
+  sums.store_block_totals(tiles, partials);
+}
+
+__global__ void finish_norm_gradient(Columns columns, const float* partials, const float* saved, float pixels,
+                                     float* dgamma, float* dbeta, float* coefficients) {
+  const float2 sums = columns.totals<2>(partials);
+  if (!columns.owns_total()) return;
+  const unsigned c = columns.column();
+  const float mean = saved[BatchNorm::saved_mean * columns.count + c];
+  const float inverse_std = saved[BatchNorm::saved_inverse_std * columns.count + c];
+  const float scale = saved[BatchNorm::saved_scale * columns.count + c];
+  const float per_x = -scale * inverse_std * inverse_std * sums.y / pixels;
+  dbeta[c] = sums.x;
+  dgamma[c] = sums.y * inverse_std;
+  coefficients[c] = scale;
+  coefficients[columns.count + c] = per_x;
+  coefficients[2 * columns.count + c] = -scale * sums.x / pixels - per_x * mean;
+}
+
+template <int V>
+struct Coefficients {
+  Pack<float, V> per_dz, per_x, constant;
+
+  __device__ Coefficients(const Pack<float, V>* rows, const Tiles& tiles)
+      : per_dz(load_or(rows, tiles.pack(), 1)),
+        per_x(load_or(rows, tiles.packs + tiles.pack(), 0)),
+        constant(load_or(rows, 2 * tiles.packs + tiles.pack(), 0)) {}
+
+  __device__ float dx(int i, float dz, float x) const {
+    return dz * per_dz[i] + (x * per_x[i] + constant[i]);
+  }
+};
+
+template <class T, int V>
+__global__ __launch_bounds__(block_threads) void norm_input_gradient(
+    Tiles tiles, const Pack<T, V>* __restrict__ dy, const std::uint8_t* __restrict__ mask,
+    const Pack<T, V>* __restrict__ x, const Pack<float, V>* rows, Pack<T, V>* __restrict__ dx) {
+  if (!tiles.has_pack()) return;
+  struct Loaded {
+    Pack<T, V> dy, x;
+    unsigned mask;
+  };
+  const Coefficients<V> coefficients(rows, tiles);
+  tiles.sweep<map_depth, false>(
+      [&](unsigned index) {
+        return Loaded{dy[index], x[index], load_mask(mask, index)};
+      },
+      [&](unsigned index, const Loaded& in) {
+        dx[index] =
+            Pack<T, V>::of([&](int i) { return coefficients.dx(i, masked(in.dy[i], in.mask, i), in.x[i]); });
+      });
+}
+
+template <class T, int V, int Side>
+__global__ __launch_bounds__(block_threads) void pooled_input_gradient(
+    Tiles tiles, Shape input, Shape output, Window window, const Pack<T, V>* __restrict__ dy,
+    const Pack<std::uint8_t, V>* __restrict__ winners, const Pack<T, V>* __restrict__ x,
+    const Pack<float, V>* rows, Pack<T, V>* __restrict__ dx) {
+  if (!tiles.has_pack()) return;
+  const Coefficients<V> coefficients(rows, tiles);
+  tiles.sweep<map_depth, false>(
+      [&](unsigned index) { return x != nullptr ? x[index] : Pack<T, V>{}; },
+      [&](unsigned index, const Pack<T, V>& own) {
+        float dz[V] = {};
+        for_each_covering<Side>(
+            Pixel::at(index / tiles.packs, input), window, output, [&](unsigned covering, int place) {
+              const Pack<std::uint8_t, V> winner = winners[covering * tiles.packs + tiles.pack()];
+              const Pack<T, V> gradient = dy[covering * tiles.packs + tiles.pack()];
+#pragma unroll
+              for (int i = 0; i < V; ++i) dz[i] += winner.values[i] == place ? gradient[i] : 0;
+            });
+        dx[index] = Pack<T, V>::of([&](int i) { return coefficients.dx(i, dz[i], own[i]); });
+      });
+}
+
+template <class T>
+__global__ void column_sums(Columns columns, const T* x, float* sums) {
+  const float total = columns.totals<1>(x).x;
+  if (columns.owns_total()) sums[columns.column()] = total;
+}
+
+}  // namespace
+
+void launch(const GradientSums& op, const Context& at) {
+  const Tiles tiles = Tiles::of(op.dy.shape);
+  for_pack(op.dy.type, op.dy.shape.c, [&]<class T, int V>() {
+    using Values = Pack<T, V>;
+    const SumInputs<T, V> in{at.of<Values>(op.dy), at.of<Values>(op.other_dy), at.of<Values>(op.x),
+                             at.of<std::uint8_t>(op.mask), at.of<Pack<float, V>>(op.mean)};
+    start(op.other_dy ? gradient_sums<T, V, true> : gradient_sums<T, V, false>,
+          tiles.reduction_grid(op.partials), at.stream, tiles, in, at.of<Values>(op.dz), at.of(op.partials));
+  });
+}
+
+void launch(const FinishNormGrad& op, const Context& at) {
+  const Columns columns = Columns::of_partials(op.partials);
+  start(finish_norm_gradient, columns.grid(), at.stream, columns, at.of(op.partials), at.of(op.saved),
+        static_cast<float>(op.pixels), at.of(op.dgamma), at.of(op.dbeta), at.of(op.coefficients));
+}
+
+void launch(const NormInputGrad& op, const Context& at) {
+  const Tiles tiles = Tiles::of(op.dx.shape);
+  for_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
+    using Values = Pack<T, V>;
+    start(norm_input_gradient<T, V>, tiles.map_grid(map_depth), at.stream, tiles, at.of<Values>(op.dy),
+          at.of<std::uint8_t>(op.mask), at.of<Values>(op.x), at.of<Pack<float, V>>(op.coefficients),
+          at.of<Values>(op.dx));
+  });
+}
+
+void launch(const PooledInputGrad& op, const Context& at) {
+  const Tiles tiles = Tiles::of(op.dx.shape);
+  const int side = std::max(ceil_div(op.window.kernel.h, op.window.stride.h),
+                            ceil_div(op.window.kernel.w, op.window.stride.w));
+  for_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
+    using Values = Pack<T, V>;
+    start(side == 1   ? pooled_input_gradient<T, V, 1>
+          : side == 2 ? pooled_input_gradient<T, V, 2>
+                      : pooled_input_gradient<T, V, 0>,
+          tiles.map_grid(map_depth), at.stream, tiles, op.dx.shape, op.dy.shape, op.window,
+          at.of<Values>(op.dy), at.of<Pack<std::uint8_t, V>>(op.winners), at.of<Values>(op.x),
+          at.of<Pack<float, V>>(op.coefficients), at.of<Values>(op.dx));
+  });
+}
+
+void launch(const ColumnSums& op, const Context& at) {
+  const Columns columns{static_cast<unsigned>(op.x.shape.pixels()), static_cast<unsigned>(op.x.shape.c)};
+  for_type(op.x.type, [&]<class T>() {
+    start(column_sums<T>, columns.grid(), at.stream, columns, at.of<T>(op.x), at.of(op.sums));
+  });
+}
+
+}  // namespace gputrain::nn::cuda

@@ -1,0 +1,101 @@
+// Ops that only move values.
+#include "nn/cuda/kernels/common.cuh"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+// All in packs. The pointers are already at the first channel to copy.
+template <class Values>
+__global__ void copy_channels(unsigned count, unsigned width, const Values* from, unsigned from_width,
+                              Values* to, unsigned to_width) {
+  const unsigned index = thread_index();
+  if (index < count)
+    to[index / width * to_width + index % width] = from[index / width * from_width + index % width];
+}
+
+void start_copy(const Context& at, const Tensor& from, int from_channel, const Tensor& to, int to_channel,
+                int channels) {
+  for_pack(to.type, from.shape.c | from_channel | to.shape.c | to_channel | channels, [&]<class T, int V>() {
+    const std::int64_t count = to.shape.pixels() * channels / V;
+    start(copy_channels<Pack<T, V>>, one_thread_each(count), at.stream, count, channels / V,
+          at.of<Pack<T, V>>(from) + from_channel / V, from.shape.c / V,
+          at.of<Pack<T, V>>(to) + to_channel / V, to.shape.c / V);
+  });
+}
+
+template <class T>
+__global__ void transpose(unsigned count, unsigned size, unsigned rows, const T* x, T* y) {
+  const unsigned index = thread_index();
+  if (index < count) y[index] = x[index / size * size + index % rows * (size / rows) + index % size / rows];
+}
+
+// A row of a window is one run of x, whatever the number of channels.
+template <class T>
+__global__ void unfold(unsigned count, Shape input, Shape output, Window window, const T* __restrict__ x,
+                       Pack<T, 8>* __restrict__ y) {
+  const unsigned index = thread_index();
+  if (index >= count) return;
+  const unsigned packs = output.c / 8;
+  const Pixel pixel = Pixel::at(index / packs, output);
+  const int top = pixel.y * window.stride.h - window.padding.h;
+  const int left = (pixel.x * window.stride.w - window.padding.w) * input.c;
+  const unsigned run = window.kernel.w * input.c;
+  const unsigned row_size = input.w * input.c;
+  int row = index % packs * 8 / run;
+  int along = index % packs * 8 - row * run;
+  Pack<T, 8> values;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const unsigned source_y = top + row;
+    const unsigned source_x = left + along;
+    const bool inside = row < window.kernel.h && source_y < input.h && source_x < row_size;
+    values.values[i] = inside ? x[(pixel.n * input.h + source_y) * row_size + source_x] : T{};
+    if (++along == run) {
+      along = 0;
+      ++row;
+    }
+  }
+  y[index] = values;
+}
+
+__global__ void fold(unsigned count, Shape unfolded, Shape output, Extent block, const float* x, float* y) {
+  const unsigned index = thread_index();
+  if (index >= count) return;
+  const Pixel pixel = Pixel::at(index / output.c, output);
+  const Pixel source{pixel.n, pixel.y / block.h, pixel.x / block.w};
+  y[index] = x[source.index(unfolded) * unfolded.c +
+               (pixel.y % block.h * block.w + pixel.x % block.w) * output.c + index % output.c];
+}
+
+}  // namespace
+
+void launch(const Concat& op, const Context& at) {
+  start_copy(at, op.a, 0, op.y, 0, op.a.shape.c);
+  start_copy(at, op.b, 0, op.y, op.a.shape.c, op.b.shape.c);
+}
+
+void launch(const TakeChannels& op, const Context& at) {
+  start_copy(at, op.x, op.first, op.y, 0, op.y.shape.c);
+}
+
+void launch(const Transpose& op, const Context& at) {
+  for_type(op.y.type, [&]<class T>() {
+    start(transpose<T>, one_thread_each(op.y.size()), at.stream, op.y.size(), op.y.shape.sample_size(),
+          op.rows, at.of<T>(op.x), at.of<T>(op.y));
+  });
+}
+
+void launch(const Unfold& op, const Context& at) {
+  for_type(op.y.type, [&]<class T>() {
+    const std::int64_t count = op.y.size() / 8;
+    start(unfold<T>, one_thread_each(count), at.stream, count, op.x.shape, op.y.shape, op.window,
+          at.of<T>(op.x), at.of<Pack<T, 8>>(op.y));
+  });
+}
+
+void launch(const Fold& op, const Context& at) {
+  start(fold, one_thread_each(op.y.size()), at.stream, op.y.size(), op.x.shape, op.y.shape, op.block,
+        at.of(op.x), at.of(op.y));
+}
+
+}  // namespace gputrain::nn::cuda

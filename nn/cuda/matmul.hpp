@@ -1,0 +1,32 @@
+// Matrix products through cuBLASLt.
+#pragma once
+
+#include <cublasLt.h>
+
+#include "nn/cuda/tuner.hpp"
+
+namespace gputrain::nn::cuda {
+
+// result[rows, columns] = relu(a[rows, inner] * b[inner, columns] + bias), all row-major.
+struct Matmul {
+  std::int64_t rows = 0, inner = 0, columns = 0;
+  bool a_transposed = false, b_transposed = false;  // as stored
+  bool bias = false, relu = false;
+  DType operand_type = DType::f32, result_type = DType::f32;
+
+  std::string description() const;
+};
+
+class Cublas {
+ public:
+  explicit Cublas(const CudaOptions& options);
+
+  // They use this object.
+  Candidates candidates(const Matmul& matmul, std::size_t max_workspace) const;
+
+ private:
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  bool tf32_;
+};
+
+}  // namespace gputrain::nn::cuda

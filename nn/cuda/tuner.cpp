@@ -1,0 +1,124 @@
+#include "nn/cuda/tuner.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "nn/cuda/capture.hpp"
+#include "nn/graph/arena.hpp"
+
+namespace gputrain::nn::cuda {
+
+Tuner::Tuner(const CudaOptions& options, cudaStream_t stream, std::size_t memory, std::size_t max_workspace)
+    : options_(options), stream_(stream), memory_(memory), max_workspace_(max_workspace) {}
+
+const LibraryKernel& Tuner::choose(const Problem& problem) {
+  const std::string key =
+      fmt::format("{} tf32={} workspace={}", problem.description, options_.tf32, max_workspace_);
+  if (const auto known = chosen_.find(key); known != chosen_.end()) return known->second;
+  const Candidates candidates = problem.candidates();
+  std::optional<LibraryKernel> kernel = without_timing(key, candidates);
+  if (!kernel) kernel = fastest(key, problem, candidates);
+  if (!kernel) {
+    throw std::runtime_error(
+        fmt::format("cuDNN and cuBLAS have no kernel for {} within {} MiB of workspace\n"
+                    "free some GPU memory, raise train.accumulate, or try another train.precision",
+                    problem.description, max_workspace_ >> 20));
+  }
+  return chosen_[key] = *kernel;
+}
+
+std::optional<LibraryKernel> Tuner::build(const Candidate& candidate) const {
+  std::optional<LibraryKernel> kernel = candidate.build();
+  return kernel && kernel->workspace_bytes <= max_workspace_ ? kernel : std::nullopt;
+}
+
+std::optional<LibraryKernel> Tuner::without_timing(const std::string& key,
+                                                   const Candidates& candidates) const {
+  const auto cached = options_.tuning_cache != nullptr ? options_.tuning_cache->find(key) : std::nullopt;
+  for (const Candidate& candidate : candidates) {
+    if (!options_.deterministic && candidate.name != cached) continue;
+    if (auto kernel = build(candidate)) return kernel;
+  }
+  return std::nullopt;
+}
+
+std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Problem& problem,
+                                            const Candidates& candidates) {
+  std::optional<LibraryKernel> best;
+  std::string best_name;
+  float best_us = INFINITY;
+  for (const Candidate& candidate : candidates) {
+    const std::optional<LibraryKernel> kernel = build(candidate);
+    const std::optional<Operands> operands =
+        kernel ? scratch_operands(problem, kernel->workspace_bytes) : std::nullopt;
+    if (!operands) continue;
+    const float us = time_us(*kernel, *operands, best_us);
+    if (std::getenv("X_TUNE2")) fmt::print(stderr, "   cand {} {:.1f}\n", candidate.name, us);
+    if (us >= best_us) continue;
+    best = kernel;
+    best_name = candidate.name;
+    best_us = us;
+  }
+  if (std::getenv("X_TUNE"))
+    fmt::print(stderr, "TUNE {:.1f} us {} of {}: {}\n", best_us, best_name, candidates.size(),
+               problem.description);
+  if (best && options_.tuning_cache != nullptr) options_.tuning_cache->store(key, best_name);
+  return best;
+}
+
+std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::size_t workspace_bytes) {
+  std::array<std::size_t, 5> offsets{};
+  const std::array tensors{problem.a, problem.b, problem.bias, problem.result};
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    offsets[i + 1] = offsets[i] + round_up(tensors[i].bytes(), buffer_alignment);
+  const std::size_t bytes = offsets.back() + workspace_bytes;
+  if (bytes > memory_) return std::nullopt;
+  if (bytes > scratch_bytes_) {
+    scratch_.reset();
+    scratch_ = try_allocate(bytes);
+    scratch_bytes_ = scratch_ ? bytes : 0;
+    if (!scratch_) return std::nullopt;
+    options_.on_allocation();
+    constexpr int small_in_every_type = 0x2c;
+    check(cudaMemsetAsync(scratch_.get(), small_in_every_type, bytes, stream_), "to fill memory");
+  }
+  std::byte* base = scratch_.get();
+  return Operands{base, base + offsets[1], problem.bias ? base + offsets[2] : nullptr, base + offsets[3],
+                  base + offsets[4]};
+}
+
+// Inside a graph, as in the step: launched one by one, small kernels would be timed by their host code.
+float Tuner::time_us(const LibraryKernel& kernel, const Operands& operands, float best_us) const {
+  const Event start = make_event();
+  const Event stop = make_event();
+  const auto time_graph = [&](int repeats, int rounds) {
+    const Executable graph = capture(stream_, {{[&] {
+                                       for (int i = 0; i < repeats; ++i) kernel.launch(operands, stream_);
+                                     }}});
+    float least = INFINITY;
+    for (int round = 0; round < rounds; ++round) {
+      check(cudaEventRecord(start.get(), stream_), "to record an event");
+      check(cudaGraphLaunch(graph.get(), stream_), "to launch a graph");
+      check(cudaEventRecord(stop.get(), stream_), "to record an event");
+      check(cudaEventSynchronize(stop.get()), "while timing a kernel");
+      float ms = 0;
+      check(cudaEventElapsedTime(&ms, start.get(), stop.get()), "to read a time");
+      least = std::min(least, 1000 * ms / static_cast<float>(repeats));
+      if (least > 2 * best_us + 200) break;
+    }
+    return least;
+  };
+  try {
+    kernel.launch(operands, stream_);
+  } catch (const std::runtime_error&) {
+    return INFINITY;  // some kernels reveal only now that they do not serve this problem
+  }
+  const float rough_us = time_graph(1, 2);
+  if (rough_us > 1.3F * best_us + 10) return rough_us;
+  return time_graph(std::clamp(static_cast<int>(400 / rough_us), 2, 16), 3);
+}
+
+}  // namespace gputrain::nn::cuda

@@ -1,0 +1,61 @@
+// Picks the fastest of the kernels that cuDNN and cuBLASLt offer for a product, by running them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nn/cuda/cuda_backend.hpp"
+#include "nn/cuda/handles.hpp"
+
+namespace gputrain::nn::cuda {
+
+struct Operands {
+  void *a, *b, *bias, *result, *workspace;
+};
+
+struct LibraryKernel {
+  std::size_t workspace_bytes = 0;
+  std::function<void(const Operands&, cudaStream_t)> launch;
+};
+
+// Building is slow and may fail, so it is put off until a candidate is wanted.
+struct Candidate {
+  std::string name;
+  std::function<std::optional<LibraryKernel>()> build;
+};
+using Candidates = std::vector<Candidate>;
+
+struct Problem {
+  std::string description;  // tells it from every other problem
+  Tensor a, b, bias, result;
+  std::function<Candidates()> candidates;  // the libraries' favourites first
+};
+
+class Tuner {
+ public:
+  // `memory` bounds operands and workspace together.
+  Tuner(const CudaOptions& options, cudaStream_t stream, std::size_t memory, std::size_t max_workspace);
+
+  std::size_t max_workspace() const { return max_workspace_; }
+  const LibraryKernel& choose(const Problem& problem);
+
+ private:
+  std::optional<LibraryKernel> build(const Candidate& candidate) const;
+  std::optional<LibraryKernel> without_timing(const std::string& key, const Candidates& candidates) const;
+  std::optional<LibraryKernel> fastest(const std::string& key, const Problem& problem,
+                                       const Candidates& candidates);
+  std::optional<Operands> scratch_operands(const Problem& problem, std::size_t workspace_bytes);
+  float time_us(const LibraryKernel& kernel, const Operands& operands, float best_us) const;
+
+  const CudaOptions& options_;
+  cudaStream_t stream_;
+  std::size_t memory_, max_workspace_;
+  DeviceMemory scratch_;
+  std::size_t scratch_bytes_ = 0;
+  std::map<std::string, LibraryKernel> chosen_;
+};
+
+}  // namespace gputrain::nn::cuda

@@ -1,0 +1,130 @@
+// The update rule: what is decided once per step, and what then happens to each weight.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "nn/graph/sampling.hpp"
+#include "nn/graph/schedule.hpp"
+
+namespace gputrain::nn {
+
+enum class OptimizerKind : std::uint8_t { sgd, adamw };
+
+struct Optimizer {
+  OptimizerKind kind = OptimizerKind::adamw;
+  double lr = 1e-3;
+  double momentum = 0;
+  bool nesterov = false;
+  double beta1 = 0.9, beta2 = 0.999, eps = 1e-8;
+  double clip_norm = 0;  // 0 for none
+};
+
+// A run of the flat parameter buffer that lies within one tensor.
+struct Segment {
+  static constexpr int max_size = 2048;
+
+  int offset, size;
+  float rate;  // scales the learning rate; for a running statistic, its momentum
+  float weight_decay;
+  bool is_statistic;
+};
+
+// Leads the gradient buffer, and so is summed over passes and ranks with it.
+struct LossTotals {
+  float loss, weight;
+};
+
+// One step's coefficients, in the form that the per-weight code wants.
+struct UpdateFactors {
+  OptimizerKind kind;
+  bool nesterov, skip;
+  float lr, gradient_scale;
+  float momentum, first_rate, second_rate, eps;
+  float first_correction, second_correction;
+};
+
+struct OptimizerState {
+  static constexpr float initial_loss_scale = 65536;
+  static constexpr int steps_between_growth = 2000;
+
+  std::int64_t updates = 0;  // steps that were not skipped
+  float loss_scale = 1;
+  int steps_since_overflow = 0;
+};
+
+// The host reads these from a ring, some steps behind the device.
+struct StepRecord {
+  static constexpr int ring_size = 256;
+
+  float loss, lr;
+};
+
+struct UpdateRule {
+  Optimizer optimizer;
+  Schedule schedule;
+  bool scale_loss = false;
+
+  bool needs_gradient_norm() const { return scale_loss || optimizer.clip_norm > 0; }
+
+  // `squares` is the sum of the squared gradients as stored, if they are needed. Ends the step on `clock`.
+  GPUTRAIN_PORTABLE UpdateFactors begin(const LossTotals& totals, double squares, OptimizerState& state,
+                                        Clock& clock, StepRecord* ring) const {
+    const double lr = optimizer.lr * schedule.factor(clock.step);
+    const double per_weight = totals.weight == 0 ? 0 : 1.0 / totals.weight;
+    ring[clock.step % StepRecord::ring_size] = {static_cast<float>(totals.loss * per_weight),
+                                                static_cast<float>(lr)};
+    clock = {clock.step + 1, 0};
+
+    double scale = per_weight / state.loss_scale;
+    if (optimizer.clip_norm > 0) scale *= fmin(1.0, optimizer.clip_norm / (sqrt(squares) * scale + 1e-6));
+    const bool overflowed = scale_loss && !(squares < HUGE_VAL);
+    if (scale_loss) adapt_loss_scale(state, overflowed);
+    if (!overflowed) ++state.updates;
+    const auto updates = static_cast<double>(state.updates);
+    return {optimizer.kind,
+            optimizer.nesterov,
+            overflowed,
+            static_cast<float>(lr),
+            static_cast<float>(scale),
+            static_cast<float>(optimizer.momentum),
+            static_cast<float>(1 - optimizer.beta1),
+            static_cast<float>(1 - optimizer.beta2),
+            static_cast<float>(optimizer.eps),
+            static_cast<float>(1 / (1 - pow(optimizer.beta1, updates))),
+            static_cast<float>(1 / sqrt(1 - pow(optimizer.beta2, updates)))};
+  }
+
+  GPUTRAIN_PORTABLE static void adapt_loss_scale(OptimizerState& state, bool overflowed) {
+    if (overflowed) {
+      state.loss_scale = fmaxf(state.loss_scale / 2, 0x1p-14F);
+      state.steps_since_overflow = 0;
+    } else if (++state.steps_since_overflow == OptimizerState::steps_between_growth) {
+      state.loss_scale = fminf(state.loss_scale * 2, 0x1p32F);
+      state.steps_since_overflow = 0;
+    }
+  }
+};
+
+GPUTRAIN_PORTABLE float updated_statistic(const Segment& segment, float running, float batch) {
+  return running + segment.rate * (batch - running);
+}
+
+GPUTRAIN_PORTABLE float updated_by_sgd(const UpdateFactors& f, const Segment& segment, float weight,
+                                       float gradient, float& velocity) {
+  const float push = gradient * f.gradient_scale + segment.weight_decay * weight;
+  velocity = f.momentum * velocity + push;
+  return weight - f.lr * segment.rate * (f.nesterov ? push + f.momentum * velocity : velocity);
+}
+
+GPUTRAIN_PORTABLE float updated_by_adamw(const UpdateFactors& f, const Segment& segment, float weight,
+                                         float gradient, float& first, float& second) {
+  const float scaled = gradient * f.gradient_scale;
+  const float lr = f.lr * segment.rate;
+  first += f.first_rate * (scaled - first);
+  second += f.second_rate * (scaled * scaled - second);
+  return weight * (1 - lr * segment.weight_decay) -
+         lr * f.first_correction * first / (sqrtf(second) * f.second_correction + f.eps);
+}
+
+}  // namespace gputrain::nn

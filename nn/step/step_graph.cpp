@@ -1,0 +1,235 @@
+#include "nn/step/step_graph.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "nn/graph/differentiate.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+constexpr Lifetime persistent = Lifetime::persistent;
+
+void append(Program& program, const Program& more) {
+  program.insert(program.end(), more.begin(), more.end());
+}
+
+Tensor part_of(const Tensor& flat, const Slice& slice) {
+  return flat ? flat.slice(slice.begin, vector_shape(slice.size())) : Tensor{};
+}
+
+bool writes_into(const Op& op, const Tensor& range) {
+  return std::ranges::any_of(access_of(op).writes, [&](const Tensor& written) {
+    return written.buffer == range.buffer && written.offset >= range.offset &&
+           written.offset < range.offset + range.size();
+  });
+}
+
+class StepBuilder {
+ public:
+  StepBuilder(const Recipe& recipe, StepGraph& step) : recipe_(recipe), step_(step), graph_(step.graph) {}
+
+  void build() {
+    add_data();
+    step_.optimizer_state = graph_.add_records<OptimizerState>(1, persistent);
+    Program last_pass = forward_and_backward(pass_rows(recipe_.passes - 1));
+    add_optimizer_buffers();
+    add_early_passes();
+    insert_exchange(last_pass);
+    append_update(last_pass);
+    step_.passes.push_back(graph_.add_program(std::move(last_pass)));
+    add_validation();
+    if (const Tensor narrow = narrow_weights())
+      step_.narrow_weights = graph_.add_program({Narrow{step_.model.weights, narrow}});
+  }
+
+ private:
+  struct Pass {
+    Program ops;
+    LoadBatch batch;
+    Forward forward;
+  };
+
+  int pass_rows(int pass) const {
+    return split_evenly(recipe_.batch_slice.size(), recipe_.passes, pass).size();
+  }
+
+  Tensor narrow_weights() const {
+    return recipe_.compute_type == DType::f32 ? Tensor{} : step_.model.compute_weights;
+  }
+
+  Tensor loss_totals() const { return step_.model.gradients.slice(0, vector_shape(2)); }
+
+  void add_data() {
+    const DataLayout& data = recipe_.data;
+    const auto store = [&](int samples) -> StoredSamples {
+      return {graph_.add(data.input.with_rows(samples), data.input_type, persistent),
+              graph_.add(data.target.with_rows(samples), data.target_type, persistent),
+              graph_.add_records<Clock>(1, persistent)};
+    };
+    step_.train = store(data.train_samples);
+    step_.val = store(recipe_.val_slice.size());
+    step_.input_normalization = graph_.add({2, 1, 1, data.input.c}, DType::f32, persistent);
+    if (data.target_type == DType::f32)
+      step_.target_normalization = graph_.add({2, 1, 1, data.target.c}, DType::f32, persistent);
+    if (recipe_.weighted_classes)
+      step_.class_weights = graph_.add(vector_shape(data.output.c), DType::f32, persistent);
+  }
+
+  void add_optimizer_buffers() {
+    const Parameters& parameters = step_.model.parameters;
+    if (parameters.tensors.empty())
+      throw ModelError("", "the model has nothing to learn\nadd a conv or linear layer");
+    const auto flat = [&] { return graph_.add(vector_shape(parameters.size), DType::f32, persistent); };
+    const bool is_adamw = recipe_.optimizer.kind == OptimizerKind::adamw;
+    if (is_adamw || recipe_.optimizer.momentum != 0) step_.first_moments = flat();
+    if (is_adamw) step_.second_moments = flat();
+    if (recipe_.passes > 1) earlier_gradients_ = flat();
+    step_.bucket_plan = plan_buckets(parameters, recipe_);
+    step_.segments = graph_.add_records<Segment>(step_.bucket_plan.segments.size(), persistent);
+    step_.records = graph_.add_records<StepRecord>(StepRecord::ring_size, Lifetime::host_visible);
+  }
+
+  Pass load_and_forward(const StoredSamples& samples, const Sampling& sampling, int rows, bool training) {
+    const DataLayout& data = recipe_.data;
+    const LoadBatch batch{samples.inputs,
+                          samples.targets,
+                          step_.input_normalization,
+                          step_.target_normalization,
+                          samples.clock,
+                          graph_.add(data.input.with_rows(rows), recipe_.compute_type),
+                          graph_.add(data.target.with_rows(rows), data.target_type),
+                          graph_.add_records<RandomKey>(rows, Lifetime::temporary),
+                          graph_.add(vector_shape(rows), DType::f32),
+                          sampling};
+    const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
+    Pass pass{
+        {batch},
+        batch,
+        trace(graph_, step_.model, recipe_.layers, batch.inputs, {training, share, batch.keys, data.output})};
+    append(pass.ops, pass.forward.ops);
+    return pass;
+  }
+
+  Loss loss_of(const Pass& pass, const Tensor& totals, const Tensor& doutput) const {
+    // Close to one over the total weight, so that 16-bit gradients have the size that they have in PyTorch.
+    const Shape batch = recipe_.data.output.with_rows(recipe_.batch_size);
+    const auto terms =
+        static_cast<float>(recipe_.loss == LossKind::cross_entropy ? batch.pixels() : batch.size());
+    return {pass.forward.output,
+            pass.batch.targets,
+            pass.batch.present,
+            step_.class_weights,
+            step_.optimizer_state,
+            totals,
+            doutput,
+            recipe_.loss,
+            recipe_.label_smoothing,
+            1 / terms};
+  }
+
+  Program forward_and_backward(int rows) {
+    const Sampling sampling{recipe_.seed,
+                            recipe_.data.train_samples,
+                            recipe_.batch_size,
+                            recipe_.batch_slice.begin,
+                            recipe_.batch_slice.end,
+                            recipe_.shuffle,
+                            recipe_.augmentation};
+    Pass pass = load_and_forward(step_.train, sampling, rows, true);
+    const Tensor doutput = graph_.add_like(pass.forward.output);
+    pass.ops.emplace_back(loss_of(pass, loss_totals(), doutput));
+    append(pass.ops,
+           differentiate(graph_, pass.forward.ops, pass.forward.output, doutput, step_.model.gradients).ops);
+    return pass.ops;
+  }
+
+  // Passes differ by at most one row, so two programs serve any number of them.
+  void add_early_passes() {
+    std::map<int, int> program_by_rows;
+    for (int pass = 0; pass + 1 < recipe_.passes; ++pass) {
+      const int rows = pass_rows(pass);
+      if (!program_by_rows.contains(rows)) {
+        Program ops = forward_and_backward(rows);
+        ops.emplace_back(Add{earlier_gradients_, step_.model.gradients, earlier_gradients_});
+        ops.emplace_back(AdvanceRows{step_.train.clock, rows});
+        program_by_rows[rows] = graph_.add_program(std::move(ops));
+      }
+      step_.passes.push_back(program_by_rows[rows]);
+    }
+  }
+
+  // Each bucket is totalled as soon as it is complete, but always in order, which all ranks must agree on.
+  void insert_exchange(Program& ops) const {
+    std::ptrdiff_t earliest = 0;
+    for (const Bucket& bucket : step_.bucket_plan.buckets) {
+      const Tensor gradients = part_of(step_.model.gradients, bucket.values);
+      Program exchange;
+      if (const Tensor earlier = part_of(earlier_gradients_, bucket.values))
+        exchange = {Add{gradients, earlier, gradients}, Clear{earlier}};
+      if (recipe_.has_peers) exchange.emplace_back(AllReduce{gradients});
+      const auto last_writer =
+          std::find_if(ops.rbegin(), ops.rend(), [&](const Op& op) { return writes_into(op, gradients); });
+      earliest = std::max(earliest, ops.rend() - last_writer);
+      ops.insert(ops.begin() + earliest, exchange.begin(), exchange.end());
+      earliest += std::ssize(exchange);
+    }
+  }
+
+  void append_update(Program& ops) {
+    const UpdateRule rule{recipe_.optimizer, recipe_.schedule, recipe_.compute_type == DType::f16};
+    const ModelState& model = step_.model;
+    Tensor squares;
+    if (rule.needs_gradient_norm()) {
+      squares = graph_.add(vector_shape(step_.segments.shape.n), DType::f32);
+      ops.emplace_back(SumSquares{model.gradients, step_.segments, squares});
+    }
+    // Persistent, since sharing the arena would tie the update to unrelated ops.
+    const Tensor factors = graph_.add_records<UpdateFactors>(1, persistent);
+    ops.emplace_back(BeginUpdate{loss_totals(), squares, step_.optimizer_state, step_.train.clock,
+                                 step_.records, factors, rule});
+    for (const Bucket& bucket : step_.bucket_plan.buckets) {
+      const Tensor segments = step_.segments.slice(std::int64_t{sizeof(Segment)} * bucket.segments.begin,
+                                                   step_.segments.shape.with_rows(bucket.segments.size()));
+      ops.emplace_back(
+          Update{segments, factors, part_of(model.gradients, bucket.values),
+                 part_of(model.weights, bucket.values), part_of(step_.first_moments, bucket.values),
+                 part_of(step_.second_moments, bucket.values), part_of(narrow_weights(), bucket.values)});
+    }
+  }
+
+  // At the size of a training pass, so that it needs no more memory and no tuning of its own.
+  void add_validation() {
+    const int classes = recipe_.loss == LossKind::cross_entropy ? recipe_.data.output.c
+                        : recipe_.loss == LossKind::bce         ? 2
+                                                                : 0;
+    step_.tallies = graph_.add(vector_shape(Tally::per_class + 2 * classes), DType::f64, persistent);
+    const int samples = recipe_.val_slice.size();
+    if (samples == 0) return;
+    const int rows = pass_rows(0);
+    Pass pass =
+        load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, rows, false);
+    const Tensor totals = graph_.add(vector_shape(2), DType::f32);
+    pass.ops.emplace_back(loss_of(pass, totals, {}));
+    pass.ops.emplace_back(Tally{pass.forward.output, pass.batch.targets, pass.batch.present, totals,
+                                step_.tallies, recipe_.loss});
+    pass.ops.emplace_back(AdvanceRows{step_.val.clock, rows});
+    step_.validate = graph_.add_program(std::move(pass.ops));
+    step_.validation_batches = ceil_div(samples, rows);
+  }
+
+  const Recipe& recipe_;
+  StepGraph& step_;
+  Graph& graph_;
+  Tensor earlier_gradients_;  // the sum over a step's earlier passes
+};
+
+}  // namespace
+
+StepGraph build_step_graph(const Recipe& recipe) {
+  StepGraph step(recipe.compute_type);
+  StepBuilder(recipe, step).build();
+  return step;
+}
+
+}  // namespace gputrain::nn

@@ -1,0 +1,38 @@
+// Compiles a recipe into the programs of a training step and of a validation.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "nn/graph/graph.hpp"
+#include "nn/model/trace.hpp"
+#include "nn/step/buckets.hpp"
+#include "nn/step/recipe.hpp"
+
+namespace gputrain::nn {
+
+struct StoredSamples {
+  Tensor inputs, targets, clock;
+};
+
+struct StepGraph {
+  explicit StepGraph(DType compute_type) : model(graph, compute_type) {}
+
+  Graph graph;
+  ModelState model;
+  BucketPlan bucket_plan;
+
+  StoredSamples train, val;
+  Tensor input_normalization, target_normalization, class_weights;
+  Tensor segments, optimizer_state, first_moments, second_moments, records, tallies;
+
+  std::vector<int> passes;  // the programs of one step, in order
+  std::optional<int> narrow_weights;
+  std::optional<int> validate;  // one batch; absent if this rank has no validation sample
+  int validation_batches = 0;
+};
+
+// Throws ModelError where the model does not fit the data or the batch.
+StepGraph build_step_graph(const Recipe& recipe);
+
+}  // namespace gputrain::nn

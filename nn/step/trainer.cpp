@@ -1,0 +1,95 @@
+#include "nn/step/trainer.hpp"
+
+#include <utility>
+
+namespace gputrain::nn {
+
+double Tallies::loss() const {
+  return values[Tally::weight] == 0 ? 0 : values[Tally::loss] / values[Tally::weight];
+}
+
+std::int64_t Tallies::samples() const { return static_cast<std::int64_t>(values[Tally::samples]); }
+
+std::optional<double> Tallies::accuracy() const {
+  double seen = 0;
+  double found = 0;
+  for (std::size_t i = Tally::per_class; i < values.size(); i += 2) {
+    seen += values[i];
+    found += values[i + 1];
+  }
+  return seen > 0 ? std::optional(found / seen) : std::nullopt;
+}
+
+std::optional<double> Tallies::balanced_accuracy() const {
+  double recalls = 0;
+  int classes = 0;
+  for (std::size_t i = Tally::per_class; i < values.size(); i += 2) {
+    if (values[i] == 0) continue;
+    recalls += values[i + 1] / values[i];
+    ++classes;
+  }
+  return classes > 0 ? std::optional(recalls / classes) : std::nullopt;
+}
+
+Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend)
+    : step_(build_step_graph(recipe)), backend_(make_backend(step_.graph)) {
+  const auto upload = [this](const Tensor& tensor, const void* bytes) {
+    if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
+  };
+  const auto own_part = [&](const Tensor& tensor, const std::byte* all) {
+    return all + recipe.val_slice.begin * tensor.shape.sample_size() * size_of(tensor.type);
+  };
+  upload(step_.train.inputs, data.train.inputs);
+  upload(step_.train.targets, data.train.targets);
+  upload(step_.val.inputs, own_part(step_.val.inputs, data.val.inputs));
+  upload(step_.val.targets, own_part(step_.val.targets, data.val.targets));
+  upload(step_.input_normalization, data.input_normalization.data());
+  upload(step_.target_normalization, data.target_normalization.data());
+  upload(step_.class_weights, data.class_weights.data());
+  upload(step_.segments, step_.bucket_plan.segments.data());
+  const OptimizerState state{.loss_scale =
+                                 recipe.compute_type == DType::f16 ? OptimizerState::initial_loss_scale : 1};
+  upload(step_.optimizer_state, &state);
+}
+
+void Trainer::set_weights(std::span<const float> flat) {
+  if (std::ssize(flat) != parameters().size) throw std::invalid_argument("these weights are another model's");
+  backend_->write(step_.model.weights, flat.data());
+  if (step_.narrow_weights) backend_->run(*step_.narrow_weights);
+}
+
+std::vector<float> Trainer::weights() { return backend_->read_as<float>(step_.model.weights); }
+
+void Trainer::start_step() {
+  for (const int program : step_.passes) backend_->run(program);
+  ++started_;
+}
+
+std::int64_t Trainer::catch_up() {
+  backend_->catch_up();
+  return std::exchange(started_at_last_wait_, started_);
+}
+
+std::int64_t Trainer::finish() {
+  backend_->finish();
+  return started_at_last_wait_ = started_;
+}
+
+StepRecord Trainer::record(std::int64_t step) const {
+  return static_cast<const StepRecord*>(backend_->host_view(step_.records))[step % StepRecord::ring_size];
+}
+
+std::int64_t Trainer::updates() {
+  return backend_->read_as<OptimizerState>(step_.optimizer_state).front().updates;
+}
+
+Tallies Trainer::validate() {
+  const Clock start;
+  const std::vector<double> zeros(step_.tallies.size());
+  backend_->write(step_.val.clock, &start);
+  backend_->write(step_.tallies, zeros.data());
+  for (int batch = 0; batch < step_.validation_batches; ++batch) backend_->run(*step_.validate);
+  return {backend_->read_as<double>(step_.tallies)};
+}
+
+}  // namespace gputrain::nn
