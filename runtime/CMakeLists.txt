@@ -1,0 +1,41 @@
+configure_file(support/build_info.hpp.in ${PROJECT_BINARY_DIR}/generated/runtime/support/build_info.hpp)
+
+# The launcher's library. It links nothing of CUDA, so it loads on any machine and in any host.
+add_library(gputrain STATIC
+  comm/channel.cpp
+  config/config.cpp config/data_section.cpp config/device_section.cpp config/model_section.cpp config/node.cpp
+  config/settings.cpp config/value.cpp
+  data/array.cpp data/array_files.cpp data/dataset.cpp data/sample_view.cpp data/sources.cpp data/targets.cpp
+  devices/assign.cpp devices/claims.cpp devices/cpu_affinity.cpp devices/cuda_driver.cpp devices/discover.cpp
+  devices/inventory_json.cpp devices/nvml.cpp devices/placement.cpp devices/rank_order.cpp devices/select.cpp
+  devices/selector.cpp devices/usability.cpp
+  launch/messages.cpp launch/process.cpp launch/workers.cpp
+  report/console.cpp report/describe.cpp
+  support/files.cpp support/text.cpp
+  train/recipe.cpp train/run_folder.cpp train/safetensors.cpp train/train.cpp train/weights_file.cpp
+  worker/tuning_file.cpp)
+add_library(gputrain::gputrain ALIAS gputrain)
+target_include_directories(gputrain PUBLIC include)
+target_compile_features(gputrain PUBLIC cxx_std_20)
+
+# What code that uses the internal headers needs as well.
+add_library(gputrain_internals INTERFACE)
+target_include_directories(gputrain_internals INTERFACE ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(gputrain_internals INTERFACE
+  gputrain_nn nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(gputrain PRIVATE gputrain_internals gputrain_yaml)
+
+add_executable(gputrain-probe devices/probe_main.cpp)
+target_link_libraries(gputrain-probe PRIVATE gputrain gputrain_internals)
+
+add_executable(gputrain-worker worker/device.cpp worker/loop.cpp worker/worker_main.cpp)
+target_link_libraries(gputrain-worker PRIVATE gputrain gputrain_internals gputrain_cpu)
+if(GPUTRAIN_HAS_CUDA)
+  target_sources(gputrain-worker PRIVATE comm/nccl_collective.cpp worker/gpu.cpp)
+  target_link_libraries(gputrain-worker PRIVATE gputrain_cuda gputrain_nccl)
+endif()
+
+add_executable(gputrain-cli cli/main.cpp)
+set_target_properties(gputrain-cli PROPERTIES OUTPUT_NAME gputrain)
+target_link_libraries(gputrain-cli PRIVATE gputrain gputrain_internals CLI11::CLI11)
+add_dependencies(gputrain-cli gputrain-probe gputrain-worker)

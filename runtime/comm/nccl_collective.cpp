@@ -1,0 +1,68 @@
+#include "runtime/comm/nccl_collective.hpp"
+
+#include <fmt/format.h>
+#include <nccl.h>
+
+#include "nn/cuda/handles.hpp"
+
+namespace gputrain {
+namespace {
+
+void check(ncclResult_t status, const char* doing) {
+  if (status == ncclSuccess) return;
+  const std::string message =
+      fmt::format("NCCL failed {}: {}\n{}\nrun with NCCL_DEBUG=WARN for details in the rank's log", doing,
+                  ncclGetErrorString(status), ncclGetLastError(nullptr));
+  if (status == ncclRemoteError) throw PeerLost(message);
+  throw RunError(message);
+}
+
+// The communicator is never destroyed. That can hang once a peer is gone, and a worker ends by exiting
+// anyway.
+class NcclCollective : public nn::Collective {
+ public:
+  explicit NcclCollective(const Group& group) {
+    ncclUniqueId id{};
+    if (group.rank() == 0) check(ncclGetUniqueId(&id), "to start");
+    group.broadcast(std::as_writable_bytes(std::span(&id, 1)));
+    check(ncclCommInitRank(&communicator_, group.size(), id, group.rank()), "to join the ranks");
+    rehearse(group.size());
+  }
+
+  void sum(float* values, std::size_t count, void* stream) final {
+    check(ncclAllReduce(values, values, count, ncclFloat, ncclSum, communicator_,
+                        static_cast<cudaStream_t>(stream)),
+          "to sum");
+  }
+
+ private:
+  // Peers connect at their first collective, which should not be one that is being captured.
+  void rehearse(int ranks) {
+    std::vector<float> values(1 << 16, 1);
+    const std::size_t bytes = values.size() * sizeof(float);
+    const nn::cuda::Stream stream = nn::cuda::make_stream();
+    const nn::cuda::DeviceMemory memory = nn::cuda::try_allocate(bytes);
+    if (!memory) throw RunError("the GPU has no free memory\n`gputrain devices` shows who is using it");
+    nn::cuda::check(cudaMemcpyAsync(memory.get(), values.data(), bytes, cudaMemcpyDefault, stream.get()),
+                    "to copy memory");
+    sum(reinterpret_cast<float*>(memory.get()), values.size(), stream.get());
+    nn::cuda::check(cudaMemcpyAsync(values.data(), memory.get(), bytes, cudaMemcpyDefault, stream.get()),
+                    "to copy memory");
+    nn::cuda::check(cudaStreamSynchronize(stream.get()), "in the first all-reduce");
+    if (std::ranges::count(values, static_cast<float>(ranks)) != std::ssize(values)) {
+      throw RunError(
+          "a trial all-reduce gave a wrong sum\npeer-to-peer transfers may be broken; try "
+          "NCCL_P2P_DISABLE=1");
+    }
+  }
+
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group) {
+  return std::make_unique<NcclCollective>(group);
+}
+
+}  // namespace gputrain

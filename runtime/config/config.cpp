@@ -1,0 +1,71 @@
+#include <gputrain/config.hpp>
+#include <gputrain/errors.hpp>
+
+#include <algorithm>
+
+#include "runtime/config/node.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+Config::Document with_value(Config::Document document, const std::string& dotted_key, Node value) {
+  const std::vector<std::string> keys = split(dotted_key, '.');
+  if (std::ranges::any_of(keys, &std::string::empty) || keys.size() > 16) {
+    throw InputError(value.origin + ": '" + dotted_key +
+                     "' is not a key\nwrite it with dots, as in train.epochs=3");
+  }
+  Node* node = &document.root;
+  for (const std::string& key : keys) {
+    if (node->kind == Node::list)
+      throw InputError(value.origin + ": '" + node->key +
+                       "' is a list, which has no keys\nset the whole list");
+    if (node->kind == Node::scalar) {  // `model: resnet9` is short for `model: {name: resnet9}`
+      Node name = *node;
+      name.key = "name";
+      node->children = {name};
+    }
+    node->kind = Node::map;
+    const auto child = std::ranges::find(node->children, key, &Node::key);
+    node = child != node->children.end()
+               ? &*child
+               : &node->children.emplace_back(Node{.key = key, .origin = value.origin});
+  }
+  value.key = keys.back();
+  *node = std::move(value);
+  return document;
+}
+
+Source change_to(const std::string& key, const std::string& source) {
+  return {source.empty() ? key : source, fs::current_path(), false};
+}
+
+}  // namespace
+
+Config::Config(Document document) : document_(std::make_shared<const Document>(std::move(document))) {}
+
+Config Config::load(const fs::path& file) {
+  const std::string text = read_file(file, "the config", max_yaml_bytes);
+  const fs::path absolute = fs::absolute(file);
+  return Config({parse_yaml(text, {file.string(), absolute.parent_path()}), absolute});
+}
+
+Config Config::parse(const std::string& yaml) {
+  return Config({parse_yaml(yaml, {"config", fs::current_path()})});
+}
+
+Config& Config::set(const std::string& key, const std::string& yaml_value, const std::string& source) {
+  return *this = Config(with_value(*document_, key, parse_yaml(yaml_value, change_to(key, source))));
+}
+
+Config& Config::set_text(const std::string& key, const std::string& text, const std::string& source) {
+  const Source change = change_to(key, source);
+  return *this = Config(with_value(*document_, key,
+                                   {.kind = Node::scalar,
+                                    .text = text,
+                                    .quoted = true,
+                                    .origin = change.name,
+                                    .folder = change.folder}));
+}
+
+}  // namespace gputrain

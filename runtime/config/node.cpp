@@ -1,0 +1,95 @@
+#include "runtime/config/node.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+// Aliases can make a tiny file expand without end.
+constexpr int max_values = 20'000;
+constexpr int max_depth = 64;
+
+class Converter {
+ public:
+  explicit Converter(const Source& source) : source_(source) {}
+
+  std::string origin_of(const YAML::Mark& mark) const {
+    return source_.has_lines && !mark.is_null() ? fmt::format("{}:{}", source_.name, mark.line + 1)
+                                                : source_.name;
+  }
+
+  Node convert(const YAML::Node& yaml, int depth) {
+    Node node{.origin = origin_of(yaml.Mark()), .folder = source_.folder};
+    text_bytes_ += yaml.IsScalar() ? yaml.Scalar().size() : 0;
+    if (++values_ > max_values || depth > max_depth || text_bytes_ > 4 * max_yaml_bytes) {
+      throw InputError(
+          fmt::format("{}: this expands past the limit of {} values, {} levels or 4 MiB of text\nlook for "
+                      "aliases (*name) that repeat each other",
+                      node.origin, max_values, max_depth));
+    }
+    if (yaml.IsScalar()) {
+      node.kind = Node::scalar;
+      node.text = yaml.Scalar();
+      node.quoted = yaml.Tag() != "?";
+    } else if (yaml.IsSequence()) {
+      node.kind = Node::list;
+      for (const auto& item : yaml) node.children.push_back(convert(item, depth + 1));
+    } else if (yaml.IsMap()) {
+      node.kind = Node::map;
+      for (const auto& entry : yaml)
+        add_entry(node, convert(entry.first, depth + 1), convert(entry.second, depth + 1));
+    }
+    return node;
+  }
+
+ private:
+  static void add_entry(Node& map, const Node& key, Node value) {
+    if (key.kind != Node::scalar)
+      throw InputError(key.origin + ": a key must be a plain word\nwrite `key: value`");
+    if (const Node* earlier = map.find(key.text)) {
+      throw InputError(fmt::format("{}: '{}' is given twice, first at {}\nkeep one of them", key.origin,
+                                   key.text, earlier->origin));
+    }
+    value.key = key.text;
+    value.origin = key.origin;
+    map.children.push_back(std::move(value));
+  }
+
+  const Source& source_;
+  int values_ = 0;
+  std::size_t text_bytes_ = 0;
+};
+
+}  // namespace
+
+const Node* Node::find(const std::string& child_key) const {
+  const auto child = std::ranges::find(children, child_key, &Node::key);
+  return kind == map && child != children.end() ? &*child : nullptr;
+}
+
+Node parse_yaml(const std::string& text, const Source& source) {
+  Converter converter(source);
+  try {
+    std::vector<Node> documents;
+    for (const YAML::Node& document : YAML::LoadAll(text)) {
+      if (!document.IsNull()) documents.push_back(converter.convert(document, 0));
+    }
+    if (documents.size() > 1)
+      throw InputError(documents[1].origin +
+                       ": a second YAML document starts here\nremove the `---` line before it");
+    return documents.empty() ? Node{.origin = source.name} : documents.front();
+  } catch (const YAML::Exception& error) {
+    throw InputError(
+        fmt::format("{}: this is not valid YAML: {}\nindent with spaces, not tabs, and quote text that holds "
+                    "`: ` or starts with a symbol",
+                    converter.origin_of(error.mark), printable(error.msg)));
+  }
+}
+
+}  // namespace gputrain

@@ -1,0 +1,203 @@
+#include "runtime/config/settings.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+
+#include "runtime/config/sections.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+const std::vector<std::pair<std::string, Keys>> section_keys{
+    {"devices",
+     {"gpus", "cpu", "exclude", "pools", "order", "shares", "ranks_per_gpu", "memory_limit", "exclusive",
+      "bind_cpus"}},
+    {"model", {"name", "layers", "weights"}},
+    {"data",
+     {"format", "path", "train", "val", "layout", "shape", "classes", "samples", "val_fraction", "split_seed",
+      "normalize", "normalize_targets", "augment"}},
+    {"train",
+     {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
+      "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic"}},
+    {"optimizer",
+     {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
+    {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma"}},
+    {"output", {"dir", "log_every"}},
+};
+
+constexpr Range step_count{1, 1e15};
+
+// All of them first: a misspelt key is the likely cause of whatever else is wrong.
+void check_keys(const Value& root) {
+  Keys sections;
+  Keys dotted;
+  for (const auto& [section, keys] : section_keys) {
+    sections.push_back(section);
+    for (const std::string& key : keys) dotted.push_back(fmt::format("{}.{}", section, key));
+  }
+  root.allow(sections, dotted);
+  for (const auto& [section, keys] : section_keys) root[section].allow(keys, dotted);
+}
+
+Interval read_interval(const Value& value) {
+  const std::string text = lowercase(value.text("1 epoch"));
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const auto count = parse_number<int>(text.substr(0, digits));
+  const std::string_view unit = trimmed(std::string_view(text).substr(digits));
+  const bool in_epochs = unit == "epoch" || unit == "epochs";
+  if (count.value_or(0) < 1 || !(in_epochs || unit == "step" || unit == "steps"))
+    value.fail_as_not("a count with its unit, like '1 epoch' or '500 steps'");
+  return {*count, in_epochs};
+}
+
+void read_class_weights(const Value& weights, TrainSettings& train) {
+  if (!weights) return;
+  if (!weights.is(Node::map)) {
+    if (!weights.is_word("balanced")) weights.fail_as_not("balanced, or a map like {0: 1, 1: 5}");
+    weights.word({"balanced"});
+    train.balance_classes = true;
+    return;
+  }
+  for (const std::string& key : weights.keys()) {
+    const auto label = parse_number<int>(key);
+    if (label.value_or(-1) < 0) weights[key].fail("is not a class\nclasses are numbered from 0");
+    train.class_weights[*label] = weights[key].number(non_negative);
+  }
+}
+
+TrainSettings read_train(const Value& section) {
+  using enum nn::LossKind;
+  TrainSettings train;
+  train.epochs = section["epochs"].integer(at_least_one, 10);
+  if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
+  train.batch_size = section["batch_size"].integer(at_least_one, 256);
+  train.accumulate = section["accumulate"].integer(at_least_one, 1);
+  train.loss = section["loss"].choice<nn::LossKind>(
+      {{"cross_entropy", cross_entropy}, {"bce", bce}, {"mse", mse}, {"l1", l1}});
+  train.loss_name = section["loss"].as_read();
+  train.label_smoothing = section["label_smoothing"].number({0, 1}, 0);
+  read_class_weights(section["class_weights"], train);
+  if (train.loss != cross_entropy) {
+    const char* remedy = "applies to the cross_entropy loss only\nremove it, or change train.loss";
+    if (train.label_smoothing != 0) section["label_smoothing"].fail(remedy);
+    if (section["class_weights"]) section["class_weights"].fail(remedy);
+  }
+  train.precision = section["precision"].word({"auto", "bf16", "fp16", "tf32", "fp32"}, "auto");
+  train.validate_every = read_interval(section["validate_every"]);
+  train.monitor = section["monitor"].choice<TrainSettings::Monitor>(
+      {{"val_loss", TrainSettings::val_loss},
+       {"val_accuracy", TrainSettings::val_accuracy},
+       {"val_balanced_accuracy", TrainSettings::val_balanced_accuracy}});
+  if (train.is_regression() && train.monitor != TrainSettings::val_loss)
+    section["monitor"].fail("names an accuracy, which a regression does not have\nuse val_loss");
+  if (const Value patience = section["patience"]) train.patience = patience.integer(at_least_one);
+  train.shuffle = section["shuffle"].flag(true);
+  train.seed = section["seed"].integer64(non_negative, 0);
+  train.deterministic = section["deterministic"].flag(false);
+  return train;
+}
+
+OptimizerGroup read_group(const Value& value) {
+  value.allow({"match", "lr_scale", "weight_decay"});
+  OptimizerGroup group{.origin = value.origin()};
+  for (const Value& pattern : value["match"].items()) group.match.push_back(pattern.text());
+  if (group.match.empty())
+    value["match"].fail("is missing\nlist the starts of tensor names, or the kinds bias and norm");
+  if (const Value scale = value["lr_scale"]) group.lr_scale = scale.number(non_negative);
+  if (const Value decay = value["weight_decay"]) group.weight_decay = decay.number(non_negative);
+  return group;
+}
+
+OptimizerSettings read_optimizer(const Value& section) {
+  OptimizerSettings optimizer;
+  nn::Optimizer& rule = optimizer.rule;
+  rule.kind = section.or_short_for("name").choice<nn::OptimizerKind>(
+      {{"adamw", nn::OptimizerKind::adamw}, {"sgd", nn::OptimizerKind::sgd}});
+  rule.lr = section["lr"].number(non_negative, rule.lr);
+  optimizer.weight_decay = section["weight_decay"].number(non_negative, 0);
+  if (rule.kind == nn::OptimizerKind::adamw) {
+    refuse_keys(section, {"momentum", "nesterov"}, "the optimizer is adamw, which takes betas");
+    const Value betas = section["betas"];
+    if (betas && betas.items().size() != 2) betas.fail_as_not("a list of two numbers, like [0.9, 0.999]");
+    rule.beta1 = betas.item(0).number(below_one, rule.beta1);
+    rule.beta2 = betas.item(1).number(below_one, rule.beta2);
+    rule.eps = section["eps"].number({1e-30, 1e30}, rule.eps);
+  } else {
+    refuse_keys(section, {"betas", "eps"}, "the optimizer is sgd, which takes momentum");
+    rule.momentum = section["momentum"].number(below_one, 0);
+    rule.nesterov = section["nesterov"].flag(false);
+    if (rule.nesterov && rule.momentum == 0)
+      section["nesterov"].fail("needs a momentum\nset optimizer.momentum, usually to 0.9");
+  }
+  if (const Value norm = section["clip_norm"]) rule.clip_norm = norm.number(positive);
+  for (const Value& group : section["groups"].items()) optimizer.groups.push_back(read_group(group));
+  return optimizer;
+}
+
+ScheduleSettings read_schedule(const Value& section) {
+  using enum nn::ScheduleKind;
+  ScheduleSettings schedule;
+  schedule.kind = section.or_short_for("name").choice<nn::ScheduleKind>(
+      {{"constant", constant}, {"cosine", cosine}, {"linear", linear}, {"step", step}});
+  schedule.warmup_epochs = section["warmup_epochs"].number({0, 1e6}, 0);
+  if (const Value steps = section["warmup_steps"]) {
+    if (schedule.warmup_epochs != 0)
+      steps.fail("and schedule.warmup_epochs are both given\nkeep one of them");
+    schedule.warmup_steps = steps.integer64({0, step_count.max});
+  }
+  if (schedule.kind != step) {
+    refuse_keys(section, {"milestones", "gamma"}, "the schedule is not `step`");
+    return schedule;
+  }
+  for (const Value& milestone : section["milestones"].items())
+    schedule.milestones.push_back(milestone.number({0, 1e6}));
+  if (schedule.milestones.empty() || schedule.milestones.size() > nn::Schedule::max_milestones) {
+    section["milestones"].fail(
+        fmt::format("must list 1 to {} epochs, like [30, 60]", nn::Schedule::max_milestones));
+  }
+  schedule.gamma = section["gamma"].number(positive, schedule.gamma);
+  return schedule;
+}
+
+}  // namespace
+
+void refuse_keys(const Value& section, const Keys& keys, const std::string& because) {
+  for (const std::string& key : keys) {
+    if (section.has(key)) section[key].fail(fmt::format("has no effect, because {}\nremove it", because));
+  }
+}
+
+void Settings::refuse(const std::string& key, const std::string& problem) const {
+  const Node* node = &config.document().root;
+  for (const std::string& part : split(key, '.')) {
+    if (node->find(part) == nullptr) break;
+    node = node->find(part);
+  }
+  throw InputError(fmt::format("{}: {} {}", node->origin, key, problem));
+}
+
+void Settings::refuse(const nn::ModelError& error) const {
+  if (error.origin.empty()) refuse("model", fmt::format("does not fit: {}", error.what()));
+  throw InputError(fmt::format("{}: {}", error.origin, error.what()));
+}
+
+Settings read_settings(const Config& config) {
+  Resolved resolved;
+  const Value root(config.document().root, resolved);
+  check_keys(root);
+  Settings settings{read_devices(root["devices"]),
+                    read_model(root["model"]),
+                    read_data(root["data"]),
+                    read_train(root["train"]),
+                    read_optimizer(root["optimizer"]),
+                    read_schedule(root["schedule"]),
+                    {},
+                    root["output"]["log_every"].integer(at_least_one, 50),
+                    config};
+  settings.resolved_yaml = resolved.to_yaml();
+  if (const Value dir = root["output"]["dir"]) settings.output_dir = dir.path();
+  return settings;
+}
+
+}  // namespace gputrain

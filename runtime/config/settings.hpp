@@ -1,0 +1,146 @@
+// A config, checked and typed. docs/config.md explains each field.
+#pragma once
+
+#include <gputrain/config.hpp>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nn/graph/optimizer.hpp"
+#include "nn/graph/pointwise.hpp"
+#include "nn/model/layers.hpp"
+#include "nn/model/model_error.hpp"
+#include "runtime/support/files.hpp"
+
+namespace gputrain {
+
+using Selectors = std::vector<std::string>;
+using Pools = std::map<std::string, Selectors>;
+
+struct DeviceSettings {
+  enum Order { listed, pci, speed, topology };
+
+  std::optional<Selectors> gpus;
+  std::optional<int> cpu_ranks;
+  Selectors exclude;
+  Pools pools;
+  Order order = listed;
+  std::vector<double> shares;  // empty for equal or measured ones
+  bool measure_shares = false;
+  int ranks_per_gpu = 1;
+  std::optional<double> memory_limit_bytes, memory_limit_fraction;
+  bool exclusive = false;
+  bool bind_cpus = true;
+};
+
+struct ModelSettings {
+  nn::Layers layers;
+  std::string yaml;  // the name or the layers, which weight files carry
+  std::optional<fs::path> weights;
+};
+
+// Per channel, or one value for all.
+struct Moments {
+  std::vector<double> mean, std;
+};
+
+struct ArrayFiles {
+  fs::path inputs, targets;
+};
+
+constexpr int max_classes = 1'000'000;
+
+struct DataSettings {
+  enum Format { idx, npy, synthetic };
+  enum Layout { unstated, nchw, nhwc };
+
+  Format format = idx;
+  fs::path path;
+  ArrayFiles train;
+  std::optional<ArrayFiles> val;
+  Layout layout = unstated;
+  std::vector<std::int64_t> shape;
+  int samples = 0;
+  std::optional<int> classes;
+  double val_fraction = 0.1;
+  std::uint64_t split_seed = 0;
+  std::optional<Moments> normalize;  // empty for auto
+  bool normalize_targets = true;
+  nn::Augmentation augment;
+};
+
+struct Interval {
+  std::int64_t count = 1;
+  bool in_epochs = true;
+
+  std::int64_t steps(std::int64_t steps_per_epoch) const {
+    return in_epochs ? count * steps_per_epoch : count;
+  }
+};
+
+struct TrainSettings {
+  enum Monitor { val_loss, val_accuracy, val_balanced_accuracy };
+
+  int epochs = 10;
+  std::optional<std::int64_t> max_steps;
+  int batch_size = 256, accumulate = 1;
+  nn::LossKind loss = nn::LossKind::cross_entropy;
+  std::string loss_name;
+  double label_smoothing = 0;
+  bool balance_classes = false;
+  std::map<int, double> class_weights;
+  std::string precision;
+  Interval validate_every;
+  Monitor monitor = val_loss;
+  std::optional<int> patience;
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+  bool deterministic = false;
+
+  bool is_regression() const { return loss == nn::LossKind::mse || loss == nn::LossKind::l1; }
+};
+
+struct OptimizerGroup {
+  std::vector<std::string> match;
+  std::optional<double> lr_scale, weight_decay;
+  std::string origin;
+};
+
+struct OptimizerSettings {
+  nn::Optimizer rule;
+  double weight_decay = 0;
+  std::vector<OptimizerGroup> groups;
+};
+
+struct ScheduleSettings {
+  nn::ScheduleKind kind = nn::ScheduleKind::constant;
+  double warmup_epochs = 0;
+  std::optional<std::int64_t> warmup_steps;
+  std::vector<double> milestones;  // in epochs
+  double gamma = 0.1;
+};
+
+struct Settings {
+  DeviceSettings devices;
+  ModelSettings model;
+  DataSettings data;
+  TrainSettings train;
+  OptimizerSettings optimizer;
+  ScheduleSettings schedule;
+  std::optional<fs::path> output_dir;
+  int log_every = 50;
+
+  Config config;
+  std::string resolved_yaml;  // every default filled in, every path absolute, and no output.dir
+
+  // For a setting that turns out not to fit the data or the devices. `key` is dotted.
+  [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
+  [[noreturn]] void refuse(const nn::ModelError& error) const;
+};
+
+// Throws InputError.
+Settings read_settings(const Config& config);
+
+}  // namespace gputrain

@@ -1,0 +1,114 @@
+#include "runtime/data/sources.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+
+#include "nn/graph/random.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+// MNIST's names and those of its relatives: "train-images-idx3-ubyte.gz", "t10k-labels.idx1-ubyte",
+// "emnist-digits-test-images-idx3-ubyte".
+std::optional<fs::path> find_idx(const Settings& settings, const std::vector<std::string>& stems) {
+  std::map<std::string, fs::path> by_name;
+  for (const fs::directory_entry& entry : fs::directory_iterator(settings.data.path)) {
+    std::string name = lowercase(entry.path().filename().string());
+    if (name.ends_with(".gz")) name.resize(name.size() - 3);
+    const bool matches = std::ranges::any_of(stems, [&](const std::string& stem) {
+      return name.find(stem + "-idx") != std::string::npos || name.find(stem + ".idx") != std::string::npos;
+    });
+    if (!matches || name.starts_with('.') || !name.ends_with("byte") || entry.is_directory()) continue;
+    std::ranges::replace(name, '.', '-');
+    fs::path& kept = by_name[name];  // torchvision leaves both the archive and its contents
+    if (kept.empty() || entry.path() < kept) kept = entry.path();
+  }
+  if (by_name.size() > 1) {
+    settings.refuse("data.path",
+                    fmt::format("holds both {} and {}\nkeep one data set in a folder",
+                                by_name.begin()->second.string(), by_name.rbegin()->second.string()));
+  }
+  return by_name.empty() ? std::nullopt : std::optional(by_name.begin()->second);
+}
+
+ArrayPair read_pair(const ArrayFiles& files, Array (*read)(const fs::path&)) {
+  ArrayPair pair{read(files.inputs), read(files.targets)};
+  if (pair.inputs.samples() != pair.targets.samples()) {
+    throw InputError(
+        fmt::format("{} has {} samples, but {} has {}\neach input needs one target, along the first axis",
+                    pair.inputs.name, pair.inputs.samples(), pair.targets.name, pair.targets.samples()));
+  }
+  return pair;
+}
+
+Sources read_both(const ArrayFiles& train, const std::optional<ArrayFiles>& val,
+                  Array (*read)(const fs::path&)) {
+  auto validation = std::async([&] { return val ? std::optional(read_pair(*val, read)) : std::nullopt; });
+  ArrayPair training = read_pair(train, read);
+  return {std::move(training), validation.get()};
+}
+
+Sources read_idx_folder(const Settings& settings) {
+  const std::string folder = settings.data.path.string();
+  std::error_code error;
+  const fs::directory_iterator listing(folder, error);
+  if (error)
+    settings.refuse("data.path", fmt::format("is {}, which cannot be listed: {}\nname the folder that holds "
+                                             "the IDX files; in a config file it is relative to that file",
+                                             folder, error.message()));
+  const auto require = [&](const std::optional<fs::path>& file, const char* usual_name) {
+    if (!file)
+      settings.refuse(
+          "data.path",
+          fmt::format("is {}, which has no {}, gzipped or not\nput it there, or name another folder", folder,
+                      usual_name));
+    return *file;
+  };
+  const ArrayFiles train{require(find_idx(settings, {"train-images"}), "train-images-idx3-ubyte"),
+                         require(find_idx(settings, {"train-labels"}), "train-labels-idx1-ubyte")};
+  const auto images = find_idx(settings, {"t10k-images", "test-images"});
+  const auto labels = find_idx(settings, {"t10k-labels", "test-labels"});
+  if (!images && !labels) return read_both(train, std::nullopt, read_idx);
+  return read_both(
+      train, ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")},
+      read_idx);
+}
+
+// Random bytes with random labels: for timing, since there is nothing to learn.
+Sources make_synthetic(const DataSettings& data) {
+  const nn::RandomKey key = nn::random_key(data.split_seed, nn::RandomUse::synthetic_data);
+  Array inputs{.name = "the synthetic data", .dimensions = data.shape};
+  if (data.shape.size() == 3)
+    std::ranges::rotate(inputs.dimensions, inputs.dimensions.begin() + 1);  // channels last
+  inputs.dimensions.insert(inputs.dimensions.begin(), data.samples);
+  inputs.bytes.resize(checked_byte_count(inputs));
+  const nn::RandomKey pixels = key.at(0);
+  for (std::size_t at = 0; at < inputs.bytes.size(); at += sizeof(std::uint64_t)) {
+    const std::uint64_t bits = pixels.at(at).bits;
+    std::memcpy(&inputs.bytes[at], &bits, std::min(sizeof bits, inputs.bytes.size() - at));
+  }
+  Array labels{
+      .name = inputs.name, .dimensions = {data.samples}, .type = {ElementType::signed_integer, sizeof(int)}};
+  labels.bytes.resize(checked_byte_count(labels));
+  for (int sample = 0; sample < data.samples; ++sample) {
+    const int label = key.at(1).at(sample).below(*data.classes);
+    std::memcpy(&labels.bytes[sample * sizeof label], &label, sizeof label);
+  }
+  return {{std::move(inputs), std::move(labels)}};
+}
+
+}  // namespace
+
+Sources read_sources(const Settings& settings) {
+  const DataSettings& data = settings.data;
+  if (data.format == DataSettings::synthetic) return make_synthetic(data);
+  return data.format == DataSettings::idx ? read_idx_folder(settings)
+                                          : read_both(data.train, data.val, read_npy);
+}
+
+}  // namespace gputrain

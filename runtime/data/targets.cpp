@@ -1,0 +1,140 @@
+#include "runtime/data/targets.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "nn/model/trace.hpp"
+
+namespace gputrain {
+namespace {
+
+template <class IsValid>
+void check_each(const SampleView& targets, const std::string& problem, IsValid is_valid) {
+  for (std::int64_t sample = 0; sample < targets.array().samples(); ++sample) {
+    for (std::int64_t element = 0; element < targets.shape().size(); ++element) {
+      const double value = targets.at(sample, element);
+      if (!is_valid(value))
+        throw InputError(
+            fmt::format("{}: sample {} has the target {}, {}", targets.array().name, sample, value, problem));
+    }
+  }
+}
+
+void check_labels(const SampleView& labels, int classes, const std::string& limit) {
+  check_each(labels,
+             "which is not a class label\ncross_entropy needs whole numbers from 0; for other targets set "
+             "train.loss to mse, l1 or bce",
+             [](double label) { return label >= 0 && label == std::floor(label); });
+  check_each(labels,
+             fmt::format("a label that is out of range\n{}, so labels run from 0 to {}", limit, classes - 1),
+             [&](double label) { return label < classes; });
+}
+
+void check_probabilities(const SampleView& targets) {
+  const int classes = targets.shape().c;
+  double sum = 0;
+  int seen = 0;
+  check_each(targets,
+             "in a row that is not probabilities\ncross_entropy takes one label, or one probability per "
+             "class adding up to 1; for several labels at once use bce",
+             [&](double value) {
+               sum = (seen % classes == 0 ? 0 : sum) + value;
+               return value >= 0 && (++seen % classes != 0 || std::abs(sum - 1) < 0.02);
+             });
+}
+
+// A model that ends in `linear: 10` makes a label of 12 a wrong label, more likely than a wrong model.
+int output_width(const Settings& settings, const nn::DataLayout& layout, int classes) {
+  nn::Graph graph;
+  nn::ModelState state(graph, nn::DType::f32);
+  const nn::TraceOptions options{
+      .training = false, .output = layout.target.with_channels(classes), .must_fit_targets = false};
+  try {
+    const nn::Shape output =
+        trace(graph, state, settings.model.layers, graph.add(layout.input, nn::DType::f32), options)
+            .output.shape;
+    return output.h == layout.target.h && output.w == layout.target.w ? output.c : classes;
+  } catch (const nn::ModelError& error) {
+    settings.refuse(error);
+  }
+}
+
+void describe_labels(const Settings& settings, const SampleView& train, const SampleView* val,
+                     nn::DataLayout& layout) {
+  check_labels(train, max_classes, fmt::format("the limit is {} classes", max_classes));
+  double largest = 0;
+  for (std::int64_t i = 0; i < train.array().size(); ++i) largest = std::max(largest, train.array().at(i));
+  int classes = settings.data.classes.value_or(std::max(2, static_cast<int>(largest) + 1));
+  std::string limit =
+      settings.data.classes
+          ? fmt::format("data.classes is {}", classes)
+          : fmt::format("unless data.classes says more, the training set has {} classes", classes);
+  if (const int width = output_width(settings, layout, classes);
+      width < classes && width > 1 && !settings.data.classes) {
+    classes = width;
+    limit = fmt::format("the model has {} outputs, where `auto` would fit the data", width);
+  }
+  check_labels(train, classes, limit);
+  if (val != nullptr) check_labels(*val, classes, limit);
+  layout.target_type = nn::DType::i32;
+  layout.output = layout.target.with_channels(classes);
+}
+
+}  // namespace
+
+void describe_targets(const Settings& settings, const SampleView& train, const SampleView* val,
+                      nn::DataLayout& layout) {
+  layout.target = layout.output = train.shape();
+  layout.target_type = nn::DType::f32;
+  const nn::LossKind loss = settings.train.loss;
+  if (loss == nn::LossKind::cross_entropy && layout.target.c == 1)
+    return describe_labels(settings, train, val, layout);
+  for (const SampleView* targets : {&train, val}) {
+    if (targets == nullptr) continue;
+    if (loss == nn::LossKind::cross_entropy) check_probabilities(*targets);
+    if (loss == nn::LossKind::bce) {
+      check_each(*targets,
+                 "but bce needs targets from 0 to 1\nscale them, or use cross_entropy for class labels",
+                 [](double value) { return value >= 0 && value <= 1; });
+    }
+  }
+}
+
+std::vector<double> class_totals(const nn::DataLayout& layout, const std::byte* targets) {
+  std::vector<double> totals(layout.output.c);
+  for (std::int64_t i = 0; i < layout.train_samples * layout.target.size(); ++i) {
+    if (layout.target_type == nn::DType::i32) {
+      ++totals[reinterpret_cast<const int*>(targets)[i]];
+    } else {
+      totals[i % layout.output.c] += reinterpret_cast<const float*>(targets)[i];
+    }
+  }
+  return totals;
+}
+
+std::vector<float> class_weights(const Settings& settings, std::span<const double> totals) {
+  const TrainSettings& train = settings.train;
+  if (!train.balance_classes && train.class_weights.empty()) return {};
+  std::vector<float> weights(totals.size(), 1);
+  for (const auto& [label, weight] : train.class_weights) {
+    if (label >= std::ssize(weights))
+      settings.refuse("train.class_weights", fmt::format("names class {}, but the classes run from 0 to {}",
+                                                         label, weights.size() - 1));
+    weights[label] = static_cast<float>(weight);
+  }
+  if (train.balance_classes) {  // as scikit-learn does
+    const auto present =
+        static_cast<double>(std::ranges::count_if(totals, [](double total) { return total > 0; }));
+    const double even_total = std::accumulate(totals.begin(), totals.end(), 0.0) / present;
+    std::ranges::transform(totals, weights.begin(), [&](double total) {
+      return static_cast<float>(total > 0 ? even_total / total : 1);
+    });
+  }
+  return weights;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,118 @@
+#include "runtime/devices/assign.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "runtime/devices/gpu_names.hpp"
+
+namespace gputrain {
+namespace {
+
+std::vector<double> share_weights(const Settings& settings, const Plan& plan, std::size_t gpus,
+                                  std::span<const double> measured) {
+  const DeviceSettings& devices = settings.devices;
+  const std::size_t ranks = plan.ranks.size();
+  if (!devices.shares.empty() && devices.shares.size() != ranks && devices.shares.size() != gpus) {
+    settings.refuse(
+        "devices.shares",
+        fmt::format("has {}, but the run has {}\ngive one for each, in rank order",
+                    counted(std::ssize(devices.shares), "weight"), counted(plan.world_size, "rank")));
+  }
+  std::vector<double> weights(ranks, 1);
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    if (!devices.shares.empty()) weights[rank] = devices.shares[rank * devices.shares.size() / ranks];
+    if (devices.measure_shares && plan.ranks[rank].gpu) weights[rank] = nominal_speed(*plan.ranks[rank].gpu);
+    if (!measured.empty()) weights[rank] = measured[rank];
+  }
+  return weights;
+}
+
+void share_batch(const Settings& settings, std::span<const double> weights, Plan& plan) {
+  const int passes = settings.train.accumulate;
+  if (plan.batch_size / plan.world_size < passes) {
+    settings.refuse("train.batch_size",
+                    fmt::format("is {}, too few for {} with {} each\nraise it to {} or more", plan.batch_size,
+                                counted(plan.world_size, "rank"), counted(passes, "pass"),
+                                std::int64_t{plan.world_size} * passes));
+  }
+  // A measured share is ours to round, and batch norm needs two samples in a pass.
+  const int least =
+      settings.devices.measure_shares ? std::min(plan.batch_size / plan.world_size / passes, 2) * passes : 0;
+  const std::vector<int> batches = apportion(plan.batch_size, weights, least);
+  for (RankPlan& rank : plan.ranks) {
+    rank.batch = batches[rank.rank];
+    if (rank.batch >= passes) continue;
+    settings.refuse("devices.shares",
+                    fmt::format("leaves rank {} with {} for {}\nraise its share or train.batch_size",
+                                rank.rank, counted(rank.batch, "sample"), counted(passes, "pass")));
+  }
+}
+
+void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
+                  std::vector<std::string>& warnings) {
+  const auto differs = [&](const Gpu& gpu) { return gpu.name != gpus.front().name; };
+  if (const auto other = std::ranges::find_if(gpus, differs);
+      other != gpus.end() && settings.shares.empty() && !settings.measure_shares) {
+    warnings.push_back(fmt::format(
+        "{} and {} differ but get equal shares, so the slower sets the pace; try --set devices.shares=auto",
+        label(gpus.front()), label(*other)));
+  }
+  for (const Gpu& gpu : gpus) {
+    if (gpu.display) warnings.push_back(label(gpu) + " drives a display, which will lag while it trains");
+    if (const auto use = find_use(gpu))
+      warnings.push_back(fmt::format("{} is {}; they will share its time and memory", label(gpu), *use));
+    // An idle card lowers its link's generation, so only the width tells anything yet.
+    if (gpu.pcie.width > 0 && gpu.pcie.width <= 4 && gpu.pcie.width < gpu.best_pcie.width) {
+      warnings.push_back(
+          fmt::format("{} has a PCIe link of x{} where it could use x{}, which slows loading and all-reduce",
+                      label(gpu), gpu.pcie.width, gpu.best_pcie.width));
+    }
+  }
+  if (!gpus.empty() && settings.ranks_per_gpu > 1)
+    warnings.emplace_back(
+        "ranks that share a GPU talk through sockets: this rehearses a run, and is slower than one rank");
+}
+
+}  // namespace
+
+std::vector<int> apportion(int total, std::span<const double> weights, int least) {
+  const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+  std::vector<int> parts;
+  std::vector<double> owed;
+  for (const double weight : weights) {
+    const double exact = total * (weight / sum);
+    parts.push_back(std::max(least, static_cast<int>(exact)));
+    owed.push_back(exact - parts.back());
+  }
+  for (std::int64_t missing = total - std::accumulate(parts.begin(), parts.end(), std::int64_t{0});
+       missing != 0; missing += missing > 0 ? -1 : 1) {
+    const auto index = missing > 0 ? std::ranges::max_element(owed) - owed.begin()
+                                   : std::ranges::max_element(parts) - parts.begin();
+    parts[index] += missing > 0 ? 1 : -1;
+    owed[index] -= 1;
+  }
+  return parts;
+}
+
+Plan assign_ranks(const Settings& settings, const Selection& selection, const std::string& host,
+                  std::span<const double> measured_speeds) {
+  const DeviceSettings& devices = settings.devices;
+  const bool on_cpu = selection.gpus.empty();
+  const int world_size = on_cpu ? devices.cpu_ranks.value_or(1)
+                                : static_cast<int>(selection.gpus.size()) * devices.ranks_per_gpu;
+  Plan plan{on_cpu ? "cpu" : "cuda", world_size,        settings.train.batch_size, {},
+            selection.unused,        selection.warnings};
+  for (int rank = 0; rank < world_size; ++rank) {
+    plan.ranks.push_back(
+        {rank, host, 0, on_cpu ? std::nullopt : std::optional(selection.gpus[rank / devices.ranks_per_gpu])});
+  }
+  share_batch(settings, share_weights(settings, plan, selection.gpus.size(), measured_speeds), plan);
+  add_warnings(devices, selection.gpus, plan.warnings);
+  if (devices.measure_shares && measured_speeds.empty() && world_size > 1) {
+    plan.warnings.emplace_back(
+        "the batch shares are provisional: a run measures each rank's speed before it starts");
+  }
+  return plan;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,21 @@
+// The second half of placement, a pure function: ranks and their shares of the batch.
+#pragma once
+
+#include <gputrain/devices.hpp>
+
+#include <span>
+
+#include "runtime/config/settings.hpp"
+#include "runtime/devices/select.hpp"
+
+namespace gputrain {
+
+// With `shares: auto`, `measured_speeds` has one figure per rank; without them the shares are provisional.
+// Throws InputError if the batch cannot be shared as asked.
+Plan assign_ranks(const Settings& settings, const Selection& selection, const std::string& host,
+                  std::span<const double> measured_speeds = {});
+
+// Whole parts of `total` in proportion to `weights`, none below `least`.
+std::vector<int> apportion(int total, std::span<const double> weights, int least);
+
+}  // namespace gputrain

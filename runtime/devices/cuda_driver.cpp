@@ -1,0 +1,146 @@
+#include "runtime/devices/cuda_driver.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <gputrain/errors.hpp>
+
+#include <array>
+
+#include "runtime/devices/gpu_names.hpp"
+
+namespace gputrain {
+namespace {
+
+// From the driver's stable ABI, so that a build without a CUDA toolkit can still list GPUs.
+constexpr int no_device = 100;
+enum Attribute {
+  clock_khz = 13,
+  multiprocessors = 16,
+  compute_mode = 20,
+  pci_bus = 33,
+  pci_device = 34,
+  pci_domain = 50,
+  major = 75,
+  minor = 76
+};
+constexpr int prohibited_mode = 2;
+
+const std::map<std::string, int> other_attributes{
+    {"max_threads_per_block", 1},
+    {"max_block_x", 2},
+    {"max_block_y", 3},
+    {"max_block_z", 4},
+    {"max_grid_x", 5},
+    {"max_grid_y", 6},
+    {"max_grid_z", 7},
+    {"shared_bytes_per_block", 8},
+    {"constant_bytes", 9},
+    {"warp_size", 10},
+    {"registers_per_block", 12},
+    {"kernel_timeout", 17},
+    {"integrated", 18},
+    {"compute_mode", compute_mode},
+    {"concurrent_kernels", 31},
+    {"ecc", 32},
+    {"memory_clock_khz", 36},
+    {"memory_bus_bits", 37},
+    {"l2_bytes", 38},
+    {"max_threads_per_multiprocessor", 39},
+    {"copy_engines", 40},
+    {"unified_addressing", 41},
+    {"shared_bytes_per_multiprocessor", 81},
+    {"managed_memory", 83},
+};
+
+}  // namespace
+
+CudaDriver::CudaDriver() {
+  if (!library_) {
+    problem_ = "no NVIDIA driver was found (libcuda.so.1)";
+  } else if (const int status = library_.call("cuInit", 0U); status != 0 && status != no_device) {
+    problem_ = "CUDA did not start: " + error_text(status);
+  }
+}
+
+std::optional<int> CudaDriver::version() const {
+  int version = 0;
+  return library_.call("cuDriverGetVersion", &version) == 0 ? std::optional(version) : std::nullopt;
+}
+
+std::vector<Gpu> CudaDriver::gpus() const {
+  int count = 0;
+  library_.call("cuDeviceGetCount", &count);
+  std::vector<Gpu> gpus(count);
+  for (int ordinal = 0; ordinal < count; ++ordinal) gpus[ordinal] = describe(ordinal);
+  return gpus;
+}
+
+Gpu CudaDriver::describe(int ordinal) const {
+  Gpu gpu{.cuda_ordinal = ordinal};
+  int device = 0;
+  std::array<char, 256> name{};
+  std::size_t bytes = 0;
+  int status = library_.call("cuDeviceGet", &device, ordinal);
+  if (status == 0)
+    status = library_.call("cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device);
+  if (status != 0) gpu.error = error_text(status);
+  library_.call("cuDeviceTotalMem_v2", &bytes, device);
+  const auto attribute = [&](int which) {
+    int value = 0;
+    library_.call("cuDeviceGetAttribute", &value, which, device);
+    return value;
+  };
+  gpu.uuid = uuid_of(device);
+  gpu.pci = pci_address(attribute(pci_domain), attribute(pci_bus), attribute(pci_device));
+  gpu.name = name.data();
+  gpu.compute_capability = 10 * attribute(major) + attribute(minor);
+  gpu.memory_mib = static_cast<std::int64_t>(bytes >> 20);
+  gpu.multiprocessors = attribute(multiprocessors);
+  gpu.clock_mhz = attribute(clock_khz) / 1000;
+  for (const auto& [key, which] : other_attributes) gpu.properties[key] = attribute(which);
+  if (attribute(compute_mode) == prohibited_mode) gpu.error = "its compute mode is Prohibited";
+  return gpu;
+}
+
+std::string CudaDriver::uuid_of(int device) const {
+  std::array<std::uint8_t, 16> bytes{};
+  // Only the newer call tells a MIG slice from its card.
+  if (library_.call("cuDeviceGetUuid_v2", bytes.data(), device) != 0)
+    library_.call("cuDeviceGetUuid", bytes.data(), device);
+  std::string hex = fmt::format("{:02x}", fmt::join(bytes, ""));
+  for (const int position : {20, 16, 12, 8}) hex.insert(position, "-");
+  return "GPU-" + hex;
+}
+
+int CudaDriver::open(const std::string& uuid) const {
+  for (const Gpu& gpu : gpus()) {
+    if (!same_uuid(gpu.uuid, uuid)) continue;
+    int device = 0;
+    void* context = nullptr;
+    int status = library_.call("cuDeviceGet", &device, *gpu.cuda_ordinal);
+    if (status == 0) status = library_.call("cuDevicePrimaryCtxRetain", &context, device);
+    if (status == 0) status = library_.call("cuCtxSetCurrent", context);
+    if (status != 0)
+      throw RunError(
+          fmt::format("cannot open the GPU: {}\n`gputrain devices` shows its free memory and who is using it",
+                      error_text(status)));
+    return *gpu.cuda_ordinal;
+  }
+  throw RunError(fmt::format("{} is no longer there{}\ncheck it with `gputrain devices`", uuid,
+                             problem_ ? ": " + *problem_ : ""));
+}
+
+void CudaDriver::confirm_current(const std::string& uuid) const {
+  int device = 0;
+  const std::string current = library_.call("cuCtxGetDevice", &device) == 0 ? uuid_of(device) : "no GPU";
+  if (!same_uuid(current, uuid))
+    throw RunError(fmt::format("CUDA opened {} when asked for {}", current, uuid));
+}
+
+std::string CudaDriver::error_text(int status) const {
+  const char* text = nullptr;
+  library_.call("cuGetErrorString", status, &text);
+  return fmt::format("{} (error {})", text != nullptr ? text : "unknown", status);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,34 @@
+// How GPUs are written, for comparing and for people.
+#pragma once
+
+#include <fmt/format.h>
+#include <gputrain/devices.hpp>
+
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+
+inline std::string pci_address(unsigned domain, unsigned bus, unsigned device, unsigned function = 0) {
+  return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, device, function);
+}
+
+// CUDA knows only the 16 bytes, not whether "GPU-" or "MIG-" goes before them.
+inline bool same_uuid(std::string_view a, std::string_view b) {
+  return a.size() > 4 && b.size() > 4 && a.substr(4) == b.substr(4);
+}
+
+inline bool is_mig_slice(const Gpu& gpu) { return gpu.uuid.starts_with("MIG-"); }
+
+inline std::string short_uuid(const Gpu& gpu) { return printable(gpu.uuid.substr(0, 12)); }
+
+inline std::string capability_text(int capability) {
+  return fmt::format("{}.{}", capability / 10, capability % 10);
+}
+
+// "GPU 0 (NVIDIA A100)".
+inline std::string label(const Gpu& gpu) {
+  return gpu.name.empty() ? fmt::format("GPU {}", gpu.index)
+                          : fmt::format("GPU {} ({})", gpu.index, printable(gpu.name));
+}
+
+}  // namespace gputrain

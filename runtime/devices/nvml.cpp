@@ -1,0 +1,144 @@
+#include "runtime/devices/nvml.hpp"
+
+#include <algorithm>
+
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/nvml_abi.hpp"
+#include "runtime/support/files.hpp"
+
+namespace gputrain {
+namespace {
+
+template <class... Subject>
+std::string text_from(const SharedLibrary& library, const char* query, Subject... subject) {
+  std::array<char, 256> text{};
+  return library.call(query, subject..., text.data(), static_cast<unsigned>(text.size() - 1)) == 0
+             ? text.data()
+             : "";
+}
+
+}  // namespace
+
+Nvml::Nvml() : status_(library_.call("nvmlInit_v2")) {}
+
+Nvml::~Nvml() {
+  if (status_ == 0) library_.call("nvmlShutdown");
+}
+
+Inventory Nvml::inventory() const {
+  Inventory inventory;
+  unsigned count = 0;
+  if (const int status = status_ != 0 ? status_ : library_.call("nvmlDeviceGetCount_v2", &count);
+      status != 0) {
+    inventory.notes.push_back(library_ ? "NVML did not start: " + error_text(status)
+                                       : "NVML was not found (libnvidia-ml.so.1)");
+    return inventory;
+  }
+  inventory.driver = text_from(library_, "nvmlSystemGetDriverVersion");
+  std::vector<Device> devices(count);
+  for (unsigned index = 0; index < count; ++index) {
+    const int status = library_.call("nvmlDeviceGetHandleByIndex_v2", index, &devices[index]);
+    if (status != 0) devices[index] = nullptr;
+    inventory.gpus.push_back(status == 0 ? describe(devices[index]) : Gpu{.error = error_text(status)});
+    inventory.gpus.back().index = static_cast<int>(index);
+  }
+  inventory.nvlink = nvlinks(devices);
+  return inventory;
+}
+
+std::optional<Gpu> Nvml::find(const std::string& uuid) const {
+  Device device = nullptr;
+  if (status_ != 0 || library_.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) != 0)
+    return std::nullopt;
+  return describe(device);
+}
+
+std::optional<Throttling> Nvml::throttling(const std::string& uuid) const {
+  Device device = nullptr;
+  unsigned long long reasons = 0;
+  unsigned clock = 0;
+  if (status_ != 0 || library_.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) != 0 ||
+      library_.call("nvmlDeviceGetCurrentClocksThrottleReasons", device, &reasons) != 0 ||
+      library_.call("nvmlDeviceGetClockInfo", device, nvml_abi::clock_sm, &clock) != 0) {
+    return std::nullopt;
+  }
+  return Throttling{(reasons & nvml_abi::slowed_by_power) != 0, (reasons & nvml_abi::slowed_by_heat) != 0,
+                    static_cast<int>(clock)};
+}
+
+Gpu Nvml::describe(Device device) const {
+  Gpu gpu{.uuid = text_from(library_, "nvmlDeviceGetUUID", device),
+          .name = text_from(library_, "nvmlDeviceGetName", device)};
+  if (nvml_abi::PciInfo pci{}; library_.call("nvmlDeviceGetPciInfo_v3", device, &pci) == 0)
+    gpu.pci = pci_address(pci.domain, pci.bus, pci.device);
+  nvml_abi::Memory memory{};
+  const int status = library_.call("nvmlDeviceGetMemoryInfo", device, &memory);
+  if (status == nvml_abi::gpu_is_lost) gpu.error = error_text(status);
+  if (status == 0) {
+    gpu.memory_mib = static_cast<std::int64_t>(memory.total >> 20);
+    gpu.free_mib = static_cast<std::int64_t>(memory.free >> 20);
+  }
+  if (int major = 0, minor = 0;
+      library_.call("nvmlDeviceGetCudaComputeCapability", device, &major, &minor) == 0)
+    gpu.compute_capability = 10 * major + minor;
+  if (nvml_abi::Utilization use{}; library_.call("nvmlDeviceGetUtilizationRates", device, &use) == 0)
+    gpu.utilization_percent = use.gpu;
+  gpu.pcie = {number("nvmlDeviceGetCurrPcieLinkGeneration", device).value_or(0),
+              number("nvmlDeviceGetCurrPcieLinkWidth", device).value_or(0)};
+  gpu.best_pcie = {number("nvmlDeviceGetMaxPcieLinkGeneration", device).value_or(0),
+                   number("nvmlDeviceGetMaxPcieLinkWidth", device).value_or(0)};
+  gpu.display = number("nvmlDeviceGetDisplayActive", device).value_or(0) != 0;
+  gpu.processes = processes(device, "nvmlDeviceGetComputeRunningProcesses", false);
+  for (const GpuProcess& drawing : processes(device, "nvmlDeviceGetGraphicsRunningProcesses", true)) {
+    if (std::ranges::find(gpu.processes, drawing.pid, &GpuProcess::pid) == gpu.processes.end())
+      gpu.processes.push_back(drawing);
+  }
+  return gpu;
+}
+
+std::vector<GpuProcess> Nvml::processes(Device device, const char* query, bool graphics) const {
+  std::vector<nvml_abi::ProcessInfo> running(1024);
+  auto count = static_cast<unsigned>(running.size());
+  int status = library_.call((std::string(query) + "_v3").c_str(), device, &count, running.data());
+  if (status == SharedLibrary::missing_function)
+    status = library_.call((std::string(query) + "_v2").c_str(), device, &count, running.data());
+  running.resize(status == 0 ? count : 0);
+  std::vector<GpuProcess> result;
+  for (const nvml_abi::ProcessInfo& process : running) {
+    const std::string command = text_from(library_, "nvmlSystemGetProcessName", process.pid);
+    const auto mib = static_cast<std::int64_t>(
+        process.used_memory == nvml_abi::unknown_memory ? 0 : process.used_memory >> 20);
+    result.push_back(
+        {process.pid, fs::path(command.substr(0, command.find(" -"))).filename().string(), mib, graphics});
+  }
+  return result;
+}
+
+// Asking by pairs also sees links that go through an NVSwitch.
+std::vector<std::pair<int, int>> Nvml::nvlinks(const std::vector<Device>& devices) const {
+  std::vector<std::pair<int, int>> links;
+  for (int a = 0; a < std::ssize(devices); ++a) {
+    for (int b = a + 1; b < std::ssize(devices); ++b) {
+      int status = -1;
+      if (devices[a] != nullptr && devices[b] != nullptr &&
+          library_.call("nvmlDeviceGetP2PStatus", devices[a], devices[b], nvml_abi::p2p_by_nvlink, &status) ==
+              0 &&
+          status == nvml_abi::p2p_ok) {
+        links.emplace_back(a, b);
+      }
+    }
+  }
+  return links;
+}
+
+std::optional<int> Nvml::number(const char* query, Device device) const {
+  unsigned value = 0;
+  return library_.call(query, device, &value) == 0 ? std::optional<int>(value) : std::nullopt;
+}
+
+std::string Nvml::error_text(int status) const {
+  const auto describe_status = library_.function<const char*(int)>("nvmlErrorString");
+  return describe_status != nullptr ? describe_status(status) : fmt::format("error {}", status);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,42 @@
+// NVML's view of the GPUs: nvidia-smi's numbers, and what is happening on each card. It ignores the mask.
+#pragma once
+
+#include <gputrain/devices.hpp>
+
+#include "runtime/devices/shared_library.hpp"
+
+namespace gputrain {
+
+struct Throttling {
+  bool power = false, heat = false;
+  int clock_mhz = 0;
+};
+
+class Nvml {
+ public:
+  Nvml();
+  Nvml(const Nvml&) = delete;
+  Nvml& operator=(const Nvml&) = delete;
+  ~Nvml();
+
+  // Fills in the driver, the GPUs and the NVLinks; or else a note.
+  Inventory inventory() const;
+
+  // Both are empty where NVML does not know.
+  std::optional<Gpu> find(const std::string& uuid) const;
+  std::optional<Throttling> throttling(const std::string& uuid) const;
+
+ private:
+  using Device = void*;
+
+  Gpu describe(Device device) const;
+  std::vector<GpuProcess> processes(Device device, const char* query, bool graphics) const;
+  std::vector<std::pair<int, int>> nvlinks(const std::vector<Device>& devices) const;
+  std::optional<int> number(const char* query, Device device) const;
+  std::string error_text(int status) const;
+
+  SharedLibrary library_{"libnvidia-ml.so.1"};
+  int status_;
+};
+
+}  // namespace gputrain

@@ -1,0 +1,35 @@
+// The parts of NVML's stable ABI that we use. A partial CUDA toolkit has no nvml.h, and a CPU-only build
+// none.
+#pragma once
+
+#include <array>
+
+namespace gputrain::nvml_abi {
+
+constexpr int gpu_is_lost = 15;
+constexpr int clock_sm = 1;
+constexpr int p2p_by_nvlink = 2, p2p_ok = 0;
+constexpr unsigned long long unknown_memory = ~0ULL;
+constexpr unsigned long long slowed_by_power = 0x4 | 0x80, slowed_by_heat = 0x8 | 0x20 | 0x40;
+
+struct PciInfo {
+  std::array<char, 16> legacy_bus_id;
+  unsigned domain, bus, device, device_id, subsystem_id;
+  std::array<char, 32> bus_id;
+};
+
+struct Memory {
+  unsigned long long total, free, used;
+};
+
+struct Utilization {
+  unsigned gpu, memory;
+};
+
+struct ProcessInfo {
+  unsigned pid;
+  unsigned long long used_memory;
+  unsigned gpu_instance, compute_instance;
+};
+
+}  // namespace gputrain::nvml_abi

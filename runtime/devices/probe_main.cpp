@@ -1,0 +1,24 @@
+// gputrain-probe: prints what CUDA and NVML each see, and exits. Its parent thus never starts CUDA.
+#include <future>
+#include <iostream>
+
+#include "runtime/devices/cuda_driver.hpp"
+#include "runtime/devices/inventory_json.hpp"
+#include "runtime/devices/nvml.hpp"
+
+int main() try {
+  using namespace gputrain;
+  auto from_nvml = std::async(std::launch::async, [] { return Nvml().inventory(); });
+  const CudaDriver driver;
+  Inventory from_cuda{.driver_cuda = driver.version(), .gpus = driver.gpus()};
+  if (driver.problem()) from_cuda.notes.push_back(*driver.problem());
+  // On a line of its own, since the driver may print warnings too.
+  std::cout << '\n'
+            << json_text(
+                   {{"cuda", inventory_to_json(from_cuda)}, {"nvml", inventory_to_json(from_nvml.get())}})
+            << std::endl;
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

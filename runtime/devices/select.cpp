@@ -1,0 +1,225 @@
+#include "runtime/devices/select.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/rank_order.hpp"
+#include "runtime/devices/selector.hpp"
+#include "runtime/support/posix.hpp"
+
+namespace gputrain {
+namespace {
+
+using Gpus = std::vector<const Gpu*>;
+
+std::string numbers_of(const Gpus& gpus) {
+  std::vector<std::string> names;
+  for (const Gpu* gpu : gpus)
+    names.push_back(is_mig_slice(*gpu) ? short_uuid(*gpu) : std::to_string(gpu->index));
+  return fmt::format("{}", fmt::join(names, ","));
+}
+
+class Chooser {
+ public:
+  Chooser(const DeviceSettings& settings, const Inventory& inventory, const Requirements& requirements)
+      : settings_(settings), inventory_(inventory), requirements_(requirements) {}
+
+  Selection run(const std::vector<Selector>& wanted, const std::vector<Selector>& excluded) {
+    for (const Selector& selector : excluded) exclude(selector);
+    const bool is_automatic = std::ranges::find(wanted, Selector::automatic, &Selector::kind) != wanted.end();
+    if (is_automatic && wanted.size() > 1)
+      throw InputError("`auto` cannot be listed with other GPUs\nuse it alone; --exclude narrows its choice");
+    const Gpus chosen = is_automatic ? best_idle(wanted.front()) : named(wanted);
+    if (chosen.empty()) refuse("the selection leaves no GPU to train on", survey());
+    if (chosen.size() > 1 && std::ranges::any_of(chosen, [](const Gpu* gpu) { return is_mig_slice(*gpu); })) {
+      throw DeviceError(
+          fmt::format("a MIG slice can only train alone, since NCCL does not join slices\ntry --gpus {}",
+                      numbers_of({chosen.front()})));
+    }
+    for (const Gpu& gpu : inventory_.gpus) {
+      if (std::ranges::find(chosen, &gpu) == chosen.end())
+        result_.unused.push_back({gpu.index, why_unused(gpu, is_automatic)});
+    }
+    for (const Gpu* gpu : chosen) result_.gpus.push_back(*gpu);
+    put_in_rank_order(result_.gpus, settings_.order, inventory_);
+    return std::move(result_);
+  }
+
+ private:
+  template <class Keep>
+  Gpus where(Keep keep) const {
+    Gpus gpus;
+    for (const Gpu& gpu : inventory_.gpus) {
+      if (keep(gpu)) gpus.push_back(&gpu);
+    }
+    return gpus;
+  }
+
+  std::optional<Obstacle> obstacle(const Gpu& gpu) const {
+    return find_obstacle(gpu, inventory_, requirements_);
+  }
+  bool is_candidate(const Gpu& gpu) const { return !obstacle(gpu) && !excluded_.contains(&gpu); }
+  bool is_refused_as_busy(const Gpu& gpu) const {
+    return gpu.claim == Claim::exclusive || (settings_.exclusive && find_use(gpu));
+  }
+
+  Gpus matching(const Selector& selector) const {
+    Gpus gpus = where([&](const Gpu& gpu) { return selector.matches(gpu); });
+    if (gpus.size() > 1 && !selector.is_group()) {
+      std::string choices;
+      for (const Gpu* gpu : gpus)
+        choices +=
+            fmt::format("\n{} is {} at pci:{}", label(*gpu), printable(gpu->uuid), printable(gpu->pci));
+      throw InputError(
+          fmt::format("'{}' fits {} GPUs{}\nname one of them in full", selector.text, gpus.size(), choices));
+    }
+    return gpus;
+  }
+
+  [[noreturn]] void refuse_as_missing(const Selector& selector) const {
+    const std::string asked = selector.kind == Selector::index
+                                  ? fmt::format("there is no GPU {}", selector.number)
+                                  : fmt::format("no GPU here is '{}'", selector.text);
+    refuse(selector.kind == Selector::all ? "there is no GPU here" : asked, survey());
+  }
+
+  // A name may be absent from some of the machines that a config serves; a wrong number is a slip.
+  void exclude(const Selector& selector) {
+    if (selector.kind == Selector::automatic)
+      throw InputError("`auto` cannot be excluded\nname the GPUs to keep off");
+    const Gpus gpus = matching(selector);
+    if (gpus.empty() && (selector.kind == Selector::index || selector.kind == Selector::cuda_ordinal))
+      refuse_as_missing(selector);
+    if (gpus.empty())
+      result_.warnings.push_back(fmt::format("the exclusion '{}' fits no GPU here", selector.text));
+    excluded_.insert(gpus.begin(), gpus.end());
+  }
+
+  Gpus named(const std::vector<Selector>& selectors) const {
+    Gpus gpus;
+    std::map<const Gpu*, const Selector*> named_by;
+    for (const Selector& selector : selectors) {
+      for (const Gpu* gpu : allowed_of(selector)) {
+        if (!named_by.try_emplace(gpu, &selector).second) {
+          throw InputError(
+              fmt::format("{} is listed twice, as '{}' and as '{}'\nlist it once; devices.ranks_per_gpu puts "
+                          "several ranks on one GPU",
+                          label(*gpu), named_by[gpu]->text, selector.text));
+        }
+        if (!excluded_.contains(gpu)) gpus.push_back(gpu);
+      }
+    }
+    for (const Gpu* gpu : gpus) {
+      if (const auto found = obstacle(*gpu)) refuse(label(*gpu) + " " + found->reason, found->detail);
+      if (is_refused_as_busy(*gpu)) {
+        refuse(label(*gpu) + " is " + *find_use(*gpu), gpu->claim == Claim::exclusive
+                                                           ? "wait for that run to end"
+                                                           : "devices.exclusive refuses to share it");
+      }
+    }
+    return gpus;
+  }
+
+  Gpus allowed_of(const Selector& selector) const {
+    Gpus gpus = matching(selector);
+    if (gpus.empty()) refuse_as_missing(selector);
+    if (selector.kind == Selector::all)
+      std::erase_if(gpus, [&](const Gpu* gpu) { return obstacle(*gpu).has_value(); });
+    // If all that have the name are hidden, they stay, to be refused with the reason.
+    const auto is_hidden = [](const Gpu* gpu) { return !gpu->cuda_ordinal; };
+    if (selector.kind == Selector::name && !std::ranges::all_of(gpus, is_hidden))
+      std::erase_if(gpus, is_hidden);
+    return gpus;
+  }
+
+  Gpus best_idle(const Selector& selector) const {
+    Gpus idle = where([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+    if (std::ssize(idle) < selector.number) {
+      Gpus shareable = where(
+          [&](const Gpu& gpu) { return is_candidate(gpu) && find_use(gpu) && !is_refused_as_busy(gpu); });
+      std::ranges::stable_sort(shareable, std::greater{}, &Gpu::free_mib);
+      const std::string how_to_share =
+          shareable.empty()
+              ? ""
+              : fmt::format("\nto share a GPU, name it: --gpus {} --set devices.memory_limit=40%",
+                            numbers_of({shareable.front()}));
+      refuse(fmt::format("'{}' needs {}, and found {}", selector.text, counted(selector.number, "idle GPU"),
+                         idle.size()),
+             survey() + how_to_share);
+    }
+    std::ranges::stable_sort(idle, {}, [](const Gpu* gpu) {
+      return std::tuple(gpu->display, -nominal_speed(*gpu), -gpu->memory_mib);
+    });
+    idle.resize(selector.number);
+    return idle;
+  }
+
+  std::string why_unused(const Gpu& gpu, bool is_automatic) const {
+    if (excluded_.contains(&gpu)) return "is excluded";
+    if (const auto found = obstacle(gpu)) return found->reason;
+    if (!is_automatic) return "is not listed";
+    if (const auto use = find_use(gpu)) return "is " + *use;
+    return gpu.display ? "drives a display" : "is not needed";
+  }
+
+  std::string survey() const {
+    std::vector<std::string> lines;
+    for (const Gpu& gpu : inventory_.gpus) {
+      lines.push_back(label(gpu) + " " +
+                      (is_candidate(gpu) && !find_use(gpu) ? "is idle" : why_unused(gpu, true)));
+    }
+    if (inventory_.visible_devices) lines.push_back(describe_mask(inventory_));
+    for (const std::string& note : inventory_.notes) lines.push_back(printable(note));
+    return fmt::format("{}", fmt::join(lines, "\n"));
+  }
+
+  [[noreturn]] void refuse(const std::string& problem, const std::string& detail) const {
+    const Gpus idle = where([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+    const std::string remedy =
+        idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + numbers_of(idle);
+    throw DeviceError(fmt::format("{}\n{}{}{}", problem, detail, detail.empty() ? "" : "\n", remedy));
+  }
+
+  const DeviceSettings& settings_;
+  const Inventory& inventory_;
+  const Requirements& requirements_;
+  std::set<const Gpu*> excluded_;
+  Selection result_;
+};
+
+}  // namespace
+
+JobContext JobContext::from_environment() {
+  const auto is_set = [](const char* name) { return !environment_variable(name).value_or("").empty(); };
+  return {is_set("SLURM_JOB_ID"), is_set("SLURM_JOB_GPUS") || is_set("SLURM_STEP_GPUS") ||
+                                      is_set("SLURM_GPUS_ON_NODE") || is_set("SLURM_SHARDS_ON_NODE")};
+}
+
+Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory, const JobContext& job,
+                      const Requirements& requirements) {
+  const bool was_granted = job.in_slurm_job || inventory.visible_devices;
+  const std::vector<Selector> wanted =
+      parse_selectors(settings.gpus.value_or(Selectors{was_granted ? "all" : "auto"}), settings.pools);
+  const std::vector<Selector> excluded = parse_selectors(settings.exclude, settings.pools);
+
+  // Without cgroups, a job that asked for no GPU still sees those of other jobs.
+  const bool mask_shows_a_gpu =
+      inventory.visible_devices &&
+      std::ranges::any_of(inventory.gpus, [](const Gpu& gpu) { return gpu.cuda_ordinal.has_value(); });
+  if (job.in_slurm_job && !job.slurm_granted_gpus && !mask_shows_a_gpu) {
+    throw DeviceError(
+        "this Slurm job was given no GPU\nask for one with --gres=gpu:1, or train on the CPU with --cpu 1");
+  }
+  if (!settings.gpus && !was_granted && inventory.gpus.empty()) {
+    const bool has_driver = inventory.driver || inventory.driver_cuda;
+    const std::string why =
+        has_driver && !inventory.notes.empty() ? " (" + printable(inventory.notes.front()) + ")" : "";
+    return {.warnings = {"no NVIDIA GPU was found" + why + ", so this run uses the CPU"}};
+  }
+  return Chooser(settings, inventory, requirements).run(wanted, excluded);
+}
+
+}  // namespace gputrain

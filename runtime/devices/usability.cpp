@@ -1,0 +1,98 @@
+#include "runtime/devices/usability.hpp"
+
+#include <algorithm>
+
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/support/build_info.hpp"
+
+namespace gputrain {
+namespace {
+
+std::optional<Obstacle> find_old_driver(const Inventory& inventory, int cuda_major) {
+  const int needed = cuda_major >= 13 ? 580 : 525;
+  const std::string version = inventory.driver.value_or("");
+  const std::optional<int> branch = parse_number<int>(version.substr(0, version.find('.')));
+  // A forward-compatibility package runs a newer CUDA than the driver's version implies.
+  const bool is_old =
+      inventory.driver_cuda ? *inventory.driver_cuda / 1000 < cuda_major : branch && *branch < needed;
+  if (!is_old) return std::nullopt;
+  return Obstacle{
+      fmt::format("has {}, and this build's CUDA {} needs {} or newer",
+                  version.empty() ? "an old driver" : "driver " + printable(version), cuda_major, needed),
+      "update the driver, or build gputrain with an older CUDA toolkit"};
+}
+
+}  // namespace
+
+Requirements Requirements::of_this_build() { return {build::cuda_major, build::min_capability}; }
+
+std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory,
+                                      const Requirements& requirements) {
+  if (gpu.error)
+    return Obstacle{"does not answer: " + printable(*gpu.error),
+                    "`nvidia-smi` and the kernel log may say more"};
+  if (!gpu.cuda_ordinal && inventory.visible_devices)
+    return Obstacle{"is hidden by CUDA_VISIBLE_DEVICES", describe_mask(inventory)};
+  if (!gpu.cuda_ordinal)
+    return Obstacle{"is not visible to CUDA",
+                    inventory.notes.empty() ? "" : printable(inventory.notes.front())};
+  if (requirements.cuda_major == 0)
+    return Obstacle{"needs CUDA, and this build is CPU-only", "build again where there is a CUDA toolkit"};
+  if (gpu.compute_capability < requirements.min_capability) {
+    return Obstacle{
+        fmt::format("has compute capability {}, and this build needs {} or newer",
+                    capability_text(gpu.compute_capability), capability_text(requirements.min_capability)),
+        gpu.compute_capability < 50
+            ? "no release of cuDNN 9 runs on it"
+            : "a build for it would need a CUDA toolkit and a cuDNN that still support it"};
+  }
+  return find_old_driver(inventory, requirements.cuda_major);
+}
+
+std::optional<std::string> find_use(const Gpu& gpu) {
+  std::vector<std::string> users;
+  std::int64_t for_drawing = 0;
+  for (const GpuProcess& process : gpu.processes) {
+    if (process.graphics) {
+      for_drawing += process.memory_mib;
+    } else {
+      users.push_back(fmt::format("{} (pid {}, {} MiB)",
+                                  process.name.empty() ? "a process" : printable(process.name), process.pid,
+                                  process.memory_mib));
+    }
+  }
+  if (gpu.claim == Claim::exclusive) return "held exclusively by another gputrain run";
+  if (gpu.claim == Claim::shared) return "used by another gputrain run";
+  if (!users.empty()) return "used by " + listed(users, "and");
+  // A container sees other containers' memory and load, but not their processes. The driver keeps some
+  // itself.
+  const std::int64_t taken = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - for_drawing;
+  if (taken > std::max<std::int64_t>(1024, gpu.memory_mib / 100))
+    return fmt::format("used by something that holds {} MiB", taken);
+  if (!gpu.display && gpu.utilization_percent.value_or(0) >= 50)
+    return fmt::format("used by something that keeps it {}% busy", *gpu.utilization_percent);
+  return std::nullopt;
+}
+
+std::string describe_mask(const Inventory& inventory) {
+  if (!inventory.visible_devices) return "";
+  std::vector<std::string> numbers;
+  std::vector<std::string> ordinals;
+  for (const Gpu& gpu : inventory.gpus) {
+    if (!gpu.cuda_ordinal) continue;
+    numbers.push_back(std::to_string(gpu.index));
+    ordinals.push_back(fmt::format("cuda:{}", *gpu.cuda_ordinal));
+  }
+  const std::string mask =
+      "CUDA_VISIBLE_DEVICES=" +
+      (inventory.visible_devices->empty() ? "\"\"" : printable(*inventory.visible_devices));
+  if (numbers.empty()) return mask + " allows no GPU";
+  return fmt::format("{} allows GPU{} {}, which CUDA calls {}", mask, numbers.size() == 1 ? "" : "s",
+                     listed(numbers, "and"), listed(ordinals, "and"));
+}
+
+double nominal_speed(const Gpu& gpu) {
+  return std::max(1.0, static_cast<double>(gpu.multiprocessors) * gpu.clock_mhz);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,7 @@
+// The whole public interface. It needs only the standard library.
+#pragma once
+
+#include <gputrain/config.hpp>
+#include <gputrain/devices.hpp>
+#include <gputrain/errors.hpp>
+#include <gputrain/train.hpp>

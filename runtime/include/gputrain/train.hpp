@@ -1,0 +1,71 @@
+// Training in worker processes, one per rank.
+#pragma once
+
+#include <gputrain/config.hpp>
+#include <gputrain/devices.hpp>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace gputrain {
+
+// Everything was checked, and the workers are starting.
+struct Started {
+  Plan plan;
+  std::filesystem::path folder;
+  std::string precision;
+  std::int64_t parameters = 0, train_samples = 0, val_samples = 0, total_steps = 0, steps_per_epoch = 0;
+};
+
+struct Note {
+  std::string text;
+};
+
+// Steps and epochs count from 1. The loss is the mean since the last logged line.
+struct Progress {
+  std::int64_t step = 0, epoch = 0;
+  double loss = 0, lr = 0, samples_per_s = 0;
+  bool logged = false;  // a line of metrics.jsonl; the others come about ten times a second
+};
+
+struct Validation {
+  std::int64_t step = 0, epoch = 0;
+  double loss = 0;
+  std::optional<double> accuracy, balanced_accuracy;  // empty for regression
+  std::int64_t samples = 0;
+  bool best = false;
+};
+
+using Event = std::variant<Started, Note, Progress, Validation>;
+
+// The validation figures are those of the final weights.
+struct Summary {
+  std::string status;  // "completed", or "stopped_early" by train.patience
+  std::string backend, precision;
+  int world_size = 0;
+  std::int64_t steps = 0;
+  std::int64_t skipped_steps = 0;  // by fp16, while it looked for a loss scale
+  double train_loss = 0;           // the mean over the last logged interval
+  std::optional<double> val_loss, val_accuracy, val_balanced_accuracy;
+  std::int64_t val_samples = 0;
+  std::optional<std::int64_t> best_step;
+  double step_ms = 0, samples_per_s = 0, first_step_s = 0, total_s = 0;
+  std::optional<std::int64_t> peak_device_mib;
+  std::filesystem::path folder;
+};
+
+struct TrainOptions {
+  std::function<void(const Event&)> on_event;  // called on the caller's thread
+  bool overwrite = false;                      // replace the run that output.dir holds
+};
+
+// Throws InputError, DeviceError or RunError.
+Summary train(const Config& config, const TrainOptions& options = {});
+
+std::string to_json(const Summary& summary);
+
+}  // namespace gputrain

@@ -1,0 +1,142 @@
+#include "runtime/launch/process.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "runtime/support/build_info.hpp"
+#include "runtime/support/stopwatch.hpp"
+
+namespace gputrain {
+namespace {
+
+class FileActions {
+ public:
+  // `sources[i]` becomes descriptor i + 1.
+  explicit FileActions(const std::vector<int>& sources) {
+    const int end = static_cast<int>(sources.size()) + 1;
+    // Copied out of the way first, or one could be overwritten before its turn.
+    for (const int source : sources)
+      copies_.emplace_back(checked(fcntl(source, F_DUPFD_CLOEXEC, end), "copy a file descriptor"));
+    posix_spawn_file_actions_init(&actions_);
+    posix_spawn_file_actions_addopen(&actions_, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    for (int target = 1; target < end; ++target)
+      posix_spawn_file_actions_adddup2(&actions_, copies_[target - 1].get(), target);
+#if __GLIBC_PREREQ(2, 34)
+    posix_spawn_file_actions_addclosefrom_np(&actions_, end);
+#endif
+  }
+
+  ~FileActions() { posix_spawn_file_actions_destroy(&actions_); }
+
+  const posix_spawn_file_actions_t* get() const { return &actions_; }
+
+ private:
+  std::vector<FileDescriptor> copies_;
+  posix_spawn_file_actions_t actions_{};
+};
+
+}  // namespace
+
+Environment::Environment() {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals != std::string::npos) with_default(text.substr(0, equals), text.substr(equals + 1));
+  }
+}
+
+Environment& Environment::with(const std::string& name, const std::string& value) {
+  variables_[name] = value;
+  return *this;
+}
+
+Environment& Environment::with_default(const std::string& name, const std::string& value) {
+  variables_.try_emplace(name, value);
+  return *this;
+}
+
+Environment& Environment::without(const std::string& name) {
+  variables_.erase(name);
+  return *this;
+}
+
+std::vector<std::string> Environment::entries() const {
+  std::vector<std::string> entries;
+  entries.reserve(variables_.size());
+  for (const auto& [name, value] : variables_) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+Process::Process(const fs::path& program, const Environment& environment, int output,
+                 const std::vector<int>& passed) {
+  std::vector<int> sources{output, output};
+  sources.insert(sources.end(), passed.begin(), passed.end());
+  const FileActions actions(sources);
+  std::string name = program.string();
+  std::array<char*, 2> arguments{name.data(), nullptr};
+  std::vector<std::string> entries = environment.entries();
+  std::vector<char*> variables(entries.size() + 1);
+  for (std::size_t i = 0; i < entries.size(); ++i) variables[i] = entries[i].data();
+  errno = posix_spawn(&pid_, name.c_str(), actions.get(), nullptr, arguments.data(), variables.data());
+  if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));
+}
+
+Process::~Process() {
+  if (pid_ < 0) return;
+  kill();
+  // A process stuck inside the GPU driver may never end, and must not take its parent with it.
+  for (const Stopwatch waited; waitpid(pid_, nullptr, WNOHANG) == 0 && waited.seconds() < 10;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void Process::kill() const {
+  if (pid_ > 0) ::kill(pid_, SIGKILL);
+}
+
+std::string Process::wait() {
+  int status = 0;
+  const pid_t pid = std::exchange(pid_, -1);
+  if (pid < 0 || retrying([&] { return waitpid(pid, &status, 0); }) < 0) return "ended";
+  if (WIFSIGNALED(status))
+    return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  return fmt::format("exited with status {}", WEXITSTATUS(status));
+}
+
+fs::path helper_program(const std::string& name) {
+  std::error_code error;
+  const fs::path own_folder = fs::read_symlink("/proc/self/exe", error).parent_path();
+  for (const fs::path& folder : {own_folder, fs::path(build::program_folder)}) {
+    if (access((folder / name).c_str(), X_OK) == 0) return folder / name;
+  }
+  throw RunError(
+      fmt::format("cannot find {} in {}\nkeep gputrain, gputrain-probe and gputrain-worker in one folder",
+                  name, own_folder.string()));
+}
+
+std::optional<std::string> output_of(const fs::path& program, const Environment& environment,
+                                     double patience_s) {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  const FileDescriptor reading(ends[0]);
+  Process process(program, environment, FileDescriptor(ends[1]).get());
+  std::string output;
+  std::array<char, 4096> chunk{};
+  for (const Stopwatch waited; waited.seconds() < patience_s;) {
+    pollfd readable{reading.get(), POLLIN, 0};
+    if (poll(&readable, 1, 200) <= 0) continue;
+    const ssize_t count = retrying([&] { return read(reading.get(), chunk.data(), chunk.size()); });
+    if (count <= 0) return output.empty() ? "it " + process.wait() : output;
+    output.append(chunk.data(), count);
+  }
+  return std::nullopt;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,115 @@
+#include "runtime/report/describe.hpp"
+
+#include <fmt/ranges.h>
+
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/rank_order.hpp"
+#include "runtime/devices/usability.hpp"
+#include "runtime/report/table.hpp"
+
+namespace gputrain {
+namespace {
+
+std::string or_dash(const std::string& text) { return text.empty() ? "-" : text; }
+
+template <class Number>
+std::string or_dash(const std::optional<Number>& number) {
+  return number ? std::to_string(*number) : "-";
+}
+
+std::string link_text(const PcieLink& link) {
+  return link.width == 0 ? "-" : fmt::format("{}x{}", link.generation, link.width);
+}
+
+std::string users_of(const Gpu& gpu) {
+  std::vector<std::string> users;
+  if (gpu.claim != Claim::none)
+    users.emplace_back(gpu.claim == Claim::exclusive ? "gputrain (exclusive)" : "gputrain");
+  for (const GpuProcess& process : gpu.processes)
+    users.push_back(fmt::format("{}[{}]", process.name, process.pid));
+  if (users.empty() && find_use(gpu)) return "unknown";
+  return or_dash(fmt::format("{}", fmt::join(users, " ")));
+}
+
+Row row_of(const Gpu& gpu, const Inventory& inventory) {
+  std::vector<int> peers;
+  for (const Gpu& other : inventory.gpus) {
+    if (have_nvlink(inventory, gpu, other)) peers.push_back(other.index);
+  }
+  const std::optional<Obstacle> obstacle = find_obstacle(gpu, inventory, Requirements::of_this_build());
+  return {std::to_string(gpu.index),
+          gpu.cuda_ordinal ? fmt::format("cuda:{}", *gpu.cuda_ordinal) : "-",
+          or_dash(gpu.name),
+          or_dash(gpu.pci),
+          or_dash(short_uuid(gpu)),
+          gpu.compute_capability == 0 ? "-" : capability_text(gpu.compute_capability),
+          gpu.memory_mib == 0 ? "-" : fmt::format("{}/{}", or_dash(gpu.free_mib), gpu.memory_mib),
+          fmt::format("{}/{}", link_text(gpu.pcie), link_text(gpu.best_pcie)),
+          or_dash(gpu.numa_node),
+          or_dash(fmt::format("{}", fmt::join(peers, ","))),
+          gpu.display ? "yes" : "no",
+          users_of(gpu),
+          obstacle ? "no: it " + obstacle->reason : "yes"};
+}
+
+}  // namespace
+
+std::string describe(const Inventory& inventory) {
+  std::vector<Row> rows{{"GPU", "CUDA", "Name", "PCI", "UUID", "CC", "Free/total MiB", "PCIe now/best",
+                         "NUMA", "NVLink", "Display", "Used by", "Usable"}};
+  std::vector<std::string> renumbered;
+  for (const Gpu& gpu : inventory.gpus) {
+    rows.push_back(row_of(gpu, inventory));
+    if (gpu.cuda_ordinal.value_or(gpu.index) != gpu.index)
+      renumbered.push_back(fmt::format("GPU {} is cuda:{}", gpu.index, *gpu.cuda_ordinal));
+  }
+  std::string text = inventory.gpus.empty() ? "no NVIDIA GPU was found\n" : format_table(rows) + "\n";
+  if (!renumbered.empty())
+    text += fmt::format("CUDA's numbers differ from nvidia-smi's, which --gpus takes: {}\n",
+                        listed(renumbered, "and"));
+  text += (inventory.visible_devices ? describe_mask(inventory) : "CUDA_VISIBLE_DEVICES is not set") + "\n";
+  if (inventory.driver)
+    text += fmt::format("driver {} on {}\n", printable(*inventory.driver), printable(inventory.host));
+  for (const std::string& note : inventory.notes) text += printable(note) + "\n";
+  return text;
+}
+
+std::string describe(const Plan& plan) {
+  std::vector<Row> rows;
+  for (const RankPlan& rank : plan.ranks) {
+    Row& row = rows.emplace_back(
+        Row{fmt::format("rank {}", rank.rank), rank.gpu ? fmt::format("GPU {}", rank.gpu->index) : "CPU"});
+    if (rank.gpu) row.insert(row.end(), {rank.gpu->name, "pci:" + rank.gpu->pci, short_uuid(*rank.gpu)});
+    row.push_back(fmt::format("batch {} of {}", rank.batch, plan.batch_size));
+  }
+  std::string text = format_table(rows);
+  for (const UnusedGpu& gpu : plan.unused) text += fmt::format("unused: GPU {} {}\n", gpu.index, gpu.reason);
+  for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", warning);
+  return text;
+}
+
+std::string describe(const Summary& summary) {
+  std::vector<Row> rows{
+      {summary.status == "completed" ? "completed" : "stopped early",
+       fmt::format("{} in {}", counted(summary.steps, "step"), human_duration(summary.total_s))},
+      {"train loss", fmt::format("{:.4g}", summary.train_loss)}};
+  if (summary.val_loss)
+    rows.push_back(
+        {"val loss", fmt::format("{:.4g} on {} samples; the best weights are from step {}", *summary.val_loss,
+                                 summary.val_samples, or_dash(summary.best_step))});
+  if (summary.val_accuracy) rows.push_back({"val accuracy", fmt::format("{:.4f}", *summary.val_accuracy)});
+  rows.push_back(
+      {"speed", fmt::format("{:.0f} samples/s, {:.3f} ms a step", summary.samples_per_s, summary.step_ms)});
+  if (summary.peak_device_mib)
+    rows.push_back({"GPU memory", fmt::format("{} MiB at most", *summary.peak_device_mib)});
+  rows.push_back({"run folder", short_path(summary.folder)});
+  return format_table(rows);
+}
+
+std::string short_path(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path relative = path.lexically_relative(std::filesystem::current_path(error));
+  return (relative.empty() || *relative.begin() == ".." ? path : relative).string();
+}
+
+}  // namespace gputrain

@@ -1,0 +1,27 @@
+// The safetensors format.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/support/files.hpp"
+
+namespace gputrain {
+
+struct StoredTensor {
+  std::vector<std::int64_t> shape;
+  std::vector<float> values;
+};
+
+struct TensorFile {
+  std::map<std::string, StoredTensor> tensors;   // written as F32; read from F16, BF16, F32 or F64
+  std::map<std::string, std::int64_t> counters;  // I64 scalars
+  std::map<std::string, std::string> metadata;
+};
+
+// Throws InputError.
+TensorFile read_safetensors(const fs::path& file);
+void write_safetensors(const fs::path& file, const TensorFile& contents);
+
+}  // namespace gputrain

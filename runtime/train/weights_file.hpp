@@ -1,0 +1,28 @@
+// A model's weights in PyTorch's names and layouts, with what is needed to use them again.
+#pragma once
+
+#include <span>
+
+#include "nn/model/parameters.hpp"
+#include "runtime/data/dataset.hpp"
+#include "runtime/train/safetensors.hpp"
+
+namespace gputrain {
+
+struct SavedModel {
+  const nn::Parameters& parameters;
+  const Settings& settings;
+  const DataDescription& data;
+};
+
+void save_weights(const fs::path& file, const SavedModel& model, std::span<const float> flat,
+                  std::int64_t step);
+
+// The input normalisation that the weights were trained with, if gputrain wrote them.
+std::optional<Moments> stored_normalization(const TensorFile& file);
+
+// As a flat buffer. Throws InputError that lists the tensors that do not fit.
+std::vector<float> matching_weights(const TensorFile& file, const nn::Parameters& parameters,
+                                    const Settings& settings);
+
+}  // namespace gputrain

@@ -1,0 +1,64 @@
+#include "runtime/worker/device.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "nn/cpu/cpu_backend.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+class Cpu : public Device {
+ public:
+  Cpu(const Job& job, const Settings& settings, Group& group)
+      : job_(job), passes_(settings.train.accumulate), group_(group) {}
+
+  std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph) override {
+    return make_cpu_backend(graph, {job_.threads, &group_});
+  }
+  bool is_asynchronous() const override { return false; }
+  std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
+
+  std::string explain(const nn::OutOfMemory& error) const override {
+    return explain_shortage(error, "this machine has " + human_bytes(static_cast<double>(error.available)),
+                            passes_, job_.batches[job_.rank]);
+  }
+
+ private:
+  const Job& job_;
+  int passes_;
+  Group& group_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group) {
+  if (!job.gpu) return std::make_unique<Cpu>(job, settings, group);
+#ifdef GPUTRAIN_HAS_CUDA
+  return open_gpu(job, settings, group);
+#else
+  throw RunError("this gputrain-worker was built without CUDA");
+#endif
+}
+
+std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,
+                             int rank_batch) {
+  const auto activations = static_cast<double>(error.for_activations);
+  const double fixed = static_cast<double>(error.needed) - activations;
+  const double room = 0.9 * (static_cast<double>(error.available) - fixed);  // the rest is for workspaces
+  const double passes_needed = room > 0 ? std::ceil(passes * activations / room) : INFINITY;
+  const std::string remedy =
+      passes_needed <= rank_batch
+          ? fmt::format("try --set train.accumulate={:.0f}, which computes the same batch in more passes",
+                        passes_needed)
+          : "train.accumulate cannot make that fit: free some memory, or use less data or a smaller model";
+  return fmt::format(
+      "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data "
+      "{}\n{}",
+      human_bytes(static_cast<double>(error.needed)), what_there_is, human_bytes(activations),
+      human_bytes(fixed), remedy);
+}
+
+}  // namespace gputrain

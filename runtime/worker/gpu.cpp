@@ -1,0 +1,101 @@
+// A worker's GPU: opened by UUID, joined to the others by NCCL, and held to its memory limit.
+#include <cublasLt.h>
+#include <cudnn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <future>
+
+#include "nn/cuda/cuda_backend.hpp"
+#include "nn/cuda/handles.hpp"
+#include "runtime/comm/nccl_collective.hpp"
+#include "runtime/devices/cuda_driver.hpp"
+#include "runtime/devices/nvml.hpp"
+#include "runtime/support/text.hpp"
+#include "runtime/worker/device.hpp"
+#include "runtime/worker/tuning_file.hpp"
+
+namespace gputrain {
+namespace {
+
+// What a rank holds beside its tensors: the context, the libraries' kernels, graphs and NCCL's buffers.
+constexpr std::int64_t overhead_mib = 1280;
+
+std::string tuning_scope(int ordinal) {
+  cudaDeviceProp card{};
+  nn::cuda::check(cudaGetDeviceProperties(&card, ordinal), "to describe the device");
+  return fmt::format("{} x{} cudnn {} cublas {}", static_cast<const char*>(card.name),
+                     card.multiProcessorCount, cudnnGetVersion(), cublasLtGetVersion());
+}
+
+class CudaGpu : public Device {
+ public:
+  CudaGpu(const Job& job, const Settings& settings, const Group& group)
+      : job_(job), gpu_(*job.gpu), settings_(settings) {
+    const CudaDriver driver;
+    const int ordinal = driver.open(gpu_.uuid);
+    nn::cuda::check(cudaSetDevice(ordinal), "to start");
+    driver.confirm_current(gpu_.uuid);
+    fmt::print(stderr, "rank {} opened {}\n", job.rank, gpu_.uuid);
+    tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
+    if (group.size() > 1 && !job.only_measure) nccl_ = make_nccl_collective(group);
+  }
+
+  std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph) override {
+    nn::CudaOptions options{.tf32 = job_.precision == "tf32",
+                            .deterministic = settings_.train.deterministic,
+                            .collective = nccl_.get(),
+                            .tuning_cache = &*tuning_,
+                            .on_allocation = [this] { peak_mib(); }};
+    if (gpu_.memory_limit_mib) options.memory_limit = allowance();
+    return make_cuda_backend(graph, options);
+  }
+
+  bool is_asynchronous() const override { return true; }
+
+  std::optional<std::int64_t> peak_mib() override { return peak_mib_ = std::max(peak_mib_, used_mib()); }
+
+  std::string explain(const nn::OutOfMemory& error) const override {
+    const std::string room = human_bytes(static_cast<double>(error.available));
+    const bool is_limited = gpu_.memory_limit_mib && error.available == allowance();
+    return explain_shortage(
+        error,
+        is_limited
+            ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself", room, overhead_mib)
+            : "the GPU has room for " + room,
+        settings_.train.accumulate, job_.batches[job_.rank]);
+  }
+
+ private:
+  std::size_t allowance() const {
+    return static_cast<std::size_t>(std::max<std::int64_t>(0, *gpu_.memory_limit_mib - overhead_mib)) << 20;
+  }
+
+  // In a container NVML lists other process ids than ours. Then all that the card has lost counts as this
+  // run's.
+  std::optional<std::int64_t> used_mib() const {
+    const std::optional<Gpu> now = nvml_.find(gpu_.uuid);
+    if (!now) return std::nullopt;
+    const auto own = std::ranges::find(now->processes, getpid(), &GpuProcess::pid);
+    if (own != now->processes.end() && own->memory_mib > 0)
+      return own->memory_mib * settings_.devices.ranks_per_gpu;
+    return now->free_mib && gpu_.free_mib_before ? std::optional(*gpu_.free_mib_before - *now->free_mib)
+                                                 : std::nullopt;
+  }
+
+  const Job& job_;
+  const GpuAssignment& gpu_;
+  const Settings& settings_;
+  Nvml nvml_;
+  std::optional<TuningFile> tuning_;
+  std::unique_ptr<nn::Collective> nccl_;
+  std::optional<std::int64_t> peak_mib_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group) {
+  return std::make_unique<CudaGpu>(job, settings, group);
+}
+
+}  // namespace gputrain

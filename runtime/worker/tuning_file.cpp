@@ -1,0 +1,57 @@
+#include "runtime/worker/tuning_file.hpp"
+
+#include <gputrain/errors.hpp>
+
+#include <algorithm>
+
+#include "runtime/support/hash.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr std::size_t max_file_bytes = 64 << 20;
+
+// Raised whenever a kernel's name comes to mean another kernel.
+constexpr int format_version = 1;
+
+}  // namespace
+
+TuningFile::TuningFile(const std::optional<fs::path>& folder, const std::string& scope) {
+  if (!folder) return;
+  std::string name = scope;
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
+  file_ = *folder / fmt::format("tuning-{}-{}.tsv", format_version, name);
+  std::error_code error;
+  if (!fs::is_regular_file(file_, error)) return;
+  try {
+    for (const std::string& line : split(read_file(file_, "", max_file_bytes), '\n')) {
+      const std::vector<std::string> fields = split(line, '\t');
+      if (fields.size() == 3 && fields[2] == fingerprint(fields[0] + fields[1]))
+        kernels_[fields[0]] = fields[1];
+    }
+  } catch (const InputError&) {
+    fs::remove(file_, error);
+  }
+}
+
+std::optional<std::string> TuningFile::find(const std::string& problem) {
+  const auto known = kernels_.find(problem);
+  return known != kernels_.end() ? std::optional(known->second) : std::nullopt;
+}
+
+void TuningFile::store(const std::string& problem, const std::string& kernel) {
+  kernels_[problem] = kernel;
+  if (file_.empty()) return;
+  std::error_code error;
+  fs::create_directories(file_.parent_path(), error);
+  try {
+    // The newline comes first, to close whatever a killed writer left unfinished.
+    append_to_file(file_, fmt::format("\n{}\t{}\t{}", problem, kernel, fingerprint(problem + kernel)));
+  } catch (const RunError&) {
+    file_.clear();
+  }
+}
+
+}  // namespace gputrain
