@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+
+add_executable(gputrain-tests
+  nn/op_cases.cpp nn/ops_test.cpp nn/planning_test.cpp nn/step_test.cpp
+  runtime/config_test.cpp runtime/placement_test.cpp runtime/tuning_file_test.cpp)
+target_link_libraries(gputrain-tests PRIVATE gputrain gputrain_internals gputrain_cpu GTest::gtest_main GTest::gmock)
+target_compile_definitions(gputrain-tests PRIVATE GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(GPUTRAIN_HAS_CUDA)
+  target_link_libraries(gputrain-tests PRIVATE gputrain_cuda)
+endif()
+# They compile in half the time, and what they exercise is optimised as usual.
+target_compile_options(gputrain-tests PRIVATE -O1)
+add_test(NAME unit COMMAND gputrain-tests)
+
+# In a folder of their own, which only tests put on the library path.
+function(gputrain_stand_in name source)
+  add_library(stand-in-${name} MODULE ${source})
+  target_link_libraries(stand-in-${name} PRIVATE gputrain_options)
+  set_target_properties(stand-in-${name} PROPERTIES
+    OUTPUT_NAME ${name} SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-in)
+endfunction()
+gputrain_stand_in(cuda stand_in/cuda.cpp)
+gputrain_stand_in(nvidia-ml stand_in/nvml.cpp)

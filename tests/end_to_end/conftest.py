@@ -1,0 +1,157 @@
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from safetensors.numpy import load_file
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GPUTRAIN_BUILD", ROOT / "build")).resolve()
+GPUTRAIN = BUILD / "gputrain"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail where a GPU test would skip")
+    parser.addoption("--require-oracles", action="store_true", help="fail on any other skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped:
+        needs_gpu = "needs a GPU" in str(report.longrepr)
+        if item.config.getoption("--require-gpu" if needs_gpu else "--require-oracles"):
+            report.outcome = "failed"
+    return report
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def weights(self):
+        return load_file(self.folder / "model.safetensors")
+
+    def metrics(self, key):
+        lines = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())
+        return [line[key] for line in lines if key in line]
+
+    def logs(self):
+        return [log.read_text() for log in sorted((self.folder / "logs").iterdir())]
+
+
+class Workspace:
+    """A folder in which a test acts as a user would."""
+
+    def __init__(self, path, cache):
+        self.path = path
+        self.runs = 0
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_")}
+        self.env |= {"XDG_CACHE_HOME": str(cache), "XDG_CONFIG_HOME": str(path / "xdg")}
+
+    def arrays(self, name, inputs, targets):
+        np.save(self.path / f"{name}-x.npy", inputs)
+        np.save(self.path / f"{name}-y.npy", targets)
+        return {"inputs": f"{name}-x.npy", "targets": f"{name}-y.npy"}
+
+    def config(self, config, name="run.yaml"):
+        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+        (self.path / name).write_text(text)
+        return name
+
+    def start(self, *arguments, env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        command = [GPUTRAIN, *map(str, arguments)]
+        return subprocess.Popen(command, cwd=self.path, env=self.env | (env or {}), text=True, **options)
+
+    def command(self, *arguments, code=0, env=None, folder="."):
+        with self.start(*arguments, env=env) as process:
+            try:
+                out, err = process.communicate(timeout=400)
+            finally:
+                process.kill()
+        assert process.returncode == code, err
+        return Result(process.returncode, out, err, self.path / folder)
+
+    def train(self, config, *flags, code=0, env=None):
+        """On one CPU rank, unless the flags say otherwise."""
+        self.runs += 1
+        folder = f"out-{self.runs}"
+        name = config if isinstance(config, Path) else self.config(config)
+        device = [] if {"--cpu", "--gpus"} & set(flags) else ["--cpu", "1"]
+        arguments = ["--config", name, "--output", folder, "--json", *device, *flags]
+        return self.command(*arguments, code=code, env=env, folder=folder)
+
+
+@pytest.fixture(scope="session")
+def tuning_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def work(tmp_path, tuning_cache):
+    return Workspace(tmp_path, tuning_cache)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The first usable GPU of `gputrain devices`."""
+    listing = subprocess.run([GPUTRAIN, "devices", "--json"], capture_output=True, check=True)
+    usable = [gpu for gpu in json.loads(listing.stdout)["gpus"] if gpu["usable"]]
+    if not usable or not shutil.which("nvidia-smi"):
+        pytest.skip("needs a GPU")
+    return usable[0]
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def ranks(request):
+    """Gives the flags for a number of ranks: on the CPU, or sharing one GPU through NCCL."""
+    if request.param == "cpu":
+        return lambda count: ["--cpu", str(count)]
+    index = request.getfixturevalue("gpu")["index"]
+    return lambda count: ["--gpus", str(index), "--set", f"devices.ranks_per_gpu={count}"]
+
+
+@pytest.fixture(scope="session")
+def fashion():
+    for folder in (ROOT / "data/fashion-mnist", Path("/usr/share/datasets/fashion-mnist")):
+        if folder.is_dir():
+            return folder
+    return pytest.skip("needs Fashion-MNIST, which scripts/demo fetches")
+
+
+@pytest.fixture(scope="session")
+def torch():
+    module = pytest.importorskip("torch", reason="needs PyTorch")
+    module.set_num_threads(2)
+    return module
+
+
+def relative_l2(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def tiny(**sections):
+    """A config that trains in a moment, with the given keys changed."""
+    config = {
+        "model": {"layers": ["flatten", {"linear": 8}, "relu", {"linear": "auto"}]},
+        "data": {"format": "synthetic", "shape": [1, 4, 4], "classes": 3, "samples": 80},
+        "train": {"epochs": 2, "batch_size": 12},
+    }
+    for name, keys in sections.items():
+        replaces = name == "model" or "format" in keys
+        config[name] = keys if replaces else config.get(name, {}) | keys
+    return config

@@ -1,0 +1,97 @@
+"""Choosing and sharing a real GPU."""
+
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import tiny
+
+
+def nvidia_smi(query):
+    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return [line.split(", ") for line in lines]
+
+
+def used_mib(gpu):
+    return next(int(used) for uuid, used in nvidia_smi("--query-gpu=uuid,memory.used") if uuid == gpu["uuid"])
+
+
+def test_the_table_agrees_with_nvidia_smi(work, gpu):
+    fields = "index,uuid,name,pci.bus_id,compute_cap,memory.total,pcie.link.width.max,driver_version"
+    inventory = work.command("devices", "--json").json
+    table = work.command("devices").out.splitlines()
+    for ours, line, theirs in zip(inventory["gpus"], table[1:], nvidia_smi(f"--query-gpu={fields}"), strict=False):
+        index, uuid, name, pci, capability, memory, width, driver = theirs
+        assert [ours[key] for key in ("index", "uuid", "name")] == [int(index), uuid, name]
+        assert pci.lower().endswith(ours["pci"])
+        assert (ours["compute_capability"], ours["memory_mib"]) == (capability, int(memory))
+        assert not width.isdigit() or ours["best_pcie"]["width"] == int(width)
+        assert inventory["driver"] == driver
+        assert line.startswith(index)
+        assert all(part in line for part in (name, ours["pci"], uuid[:12], memory))
+
+
+@pytest.mark.parametrize("selector", ["{index}", "{uuid:.12}", "pci:{pci}", "name:{name}", "cuda:{cuda_ordinal}"])
+def test_each_selector_trains_on_that_gpu(work, gpu, selector):
+    run = work.train(tiny(), "--gpus", selector.format(**gpu))
+    assert run.json["backend"] == "cuda"
+    assert f"opened {gpu['uuid']}" in "".join(run.logs())
+
+
+def test_the_launcher_holds_no_context(work, gpu):
+    with work.start("--config", work.config(tiny(train={"epochs": 10**7})), "--gpus", gpu["uuid"]) as launcher:
+        try:
+            assert any("val_loss" in line for line in launcher.stderr)
+            worker = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()[0]
+            for pid, expected in ((launcher.pid, False), (worker, True)):
+                assert ("libcuda" in Path(f"/proc/{pid}/maps").read_text()) == expected
+                files = [str(link.readlink()) for link in Path(f"/proc/{pid}/fd").iterdir() if link.exists()]
+                assert any(file.startswith("/dev/nvidia") for file in files) == expected
+        finally:
+            launcher.kill()
+
+
+@pytest.mark.parametrize("flags", [[], ["--gpus", "all"], ["--gpus", "0"]])
+def test_an_empty_mask_is_refused(work, gpu, flags):
+    run = work.command("--config", work.config(tiny()), *flags, env={"CUDA_VISIBLE_DEVICES": ""}, code=3)
+    assert 'CUDA_VISIBLE_DEVICES="" allows no GPU' in run.err
+
+
+def hungry(gpu, part):
+    """Its activations take about that part of the GPU."""
+    layers = [{"conv": {"channels": 64, "kernel": 1}}, *["gelu"] * 24, "global_avg_pool", "flatten", {"linear": 3}]
+    batch = int(part * gpu["memory_mib"] / (27 * 8))
+    data = {"shape": [1, 256, 256], "samples": batch, "val_fraction": 0}
+    return tiny(model={"layers": layers}, data=data, train={"batch_size": batch, "epochs": 60})
+
+
+@pytest.mark.whole_gpu
+def test_two_runs_share_a_gpu_inside_their_limits(work, gpu):
+    config = work.config(hungry(gpu, 0.3) | {"devices": {"memory_limit": "40%"}})
+    before = used_mib(gpu)
+    runs = [work.start("--config", config, "--gpus", gpu["uuid"], "--json") for _ in range(2)]
+    most = 0
+    while any(run.poll() is None for run in runs):
+        most = max(most, used_mib(gpu) - before)
+        time.sleep(0.05)
+    outputs = [run.communicate() for run in runs]
+    print("most used:", most, [json.loads(out)["peak_device_mib"] for out, _ in outputs])
+    assert [run.returncode for run in runs] == [0, 0]
+    assert 0.5 < most / gpu["memory_mib"] <= 0.8
+    assert sum("used by another gputrain run" in err for _, err in outputs) == 1
+
+
+@pytest.mark.whole_gpu
+@pytest.mark.parametrize(("part", "limit"), [(1.2, "null"), (0.3, "10%")])
+def test_running_out_of_memory_suggests_what_works(work, gpu, part, limit):
+    config = hungry(gpu, part) | {"devices": {"memory_limit": yaml.safe_load(limit)}}
+    flags = ["--gpus", gpu["uuid"], "--set", "train.epochs=2"]
+    message = work.train(config, *flags, code=1).err
+    assert re.search(r"out of memory: the step needs [\d.]+ GiB", message)
+    run = work.train(config, *flags, "--set", re.search(r"train.accumulate=\d+", message)[0])
+    assert run.json["peak_device_mib"] <= gpu["memory_mib"] * (1 if limit == "null" else 0.1)

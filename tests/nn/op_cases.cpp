@@ -1,0 +1,92 @@
+#include "tests/nn/op_cases.hpp"
+
+#include "runtime/config/settings.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+OpCase make_case(const std::string& name, const Shape& input, const std::string& layers) {
+  return {
+      name, input,
+      read_settings(Config::parse("data: {format: synthetic, shape: [1]}\nmodel: {layers: [" + layers + "]}"))
+          .model.layers};
+}
+
+}  // namespace
+
+// Shapes are {samples, height, width, channels}.
+const std::vector<OpCase>& op_cases() {
+  static const std::vector<OpCase> cases{
+      make_case("linear_odd", {3, 1, 1, 7}, "linear: 5"),
+      make_case("linear_no_bias", {8, 1, 1, 16}, "linear: {features: 8, bias: false}"),
+      make_case("linear_one_row", {1, 1, 1, 9}, "linear: 1"),
+      make_case("linear_relu", {37, 1, 1, 24}, "linear: 16, relu, linear: 3"),
+      make_case("linear_relu_no_bias", {5, 1, 1, 7}, "linear: {features: 9, bias: false}, relu"),
+      make_case("linear_after_flatten", {3, 3, 5, 2}, "flatten, linear: 4"),
+      make_case("flatten_carried_out", {5, 3, 2, 3}, "flatten, batch_norm"),
+      make_case("flatten_between_norm_and_relu", {4, 2, 3, 8}, "batch_norm, flatten, relu, linear: 3"),
+      make_case("conv_3x3", {2, 7, 5, 8}, "conv: {channels: 16, kernel: 3, padding: 1, bias: false}"),
+      make_case("conv_odd", {3, 6, 7, 9},
+                "conv: {channels: 5, kernel: [2, 3], stride: [2, 1], padding: [0, 2]}"),
+      make_case("conv_pointwise", {3, 5, 5, 16}, "conv: {channels: 24, kernel: 1}"),
+      make_case("conv_pointwise_odd", {3, 5, 3, 11}, "conv: {channels: 3, kernel: 1}"),
+      make_case("conv_pointwise_strided", {2, 5, 6, 8}, "conv: {channels: 8, kernel: 1, stride: 2}"),
+      make_case("conv_dilated", {2, 9, 8, 3}, "conv: {channels: 4, kernel: 3, dilation: 2, padding: 1}"),
+      make_case("conv_grouped", {2, 5, 5, 6}, "conv: {channels: 9, kernel: 3, groups: 3}"),
+      make_case("conv_depthwise", {2, 6, 5, 8}, "conv: {channels: 8, kernel: 3, padding: 1, groups: 8}"),
+      make_case("conv_grey", {3, 9, 7, 1}, "conv: {channels: 8, kernel: 5, padding: 2}"),
+      make_case("conv_colour", {2, 9, 7, 3}, "conv: {channels: 6, kernel: 5, padding: 1}"),
+      make_case("conv_stem", {2, 17, 14, 3},
+                "conv: {channels: 8, kernel: 7, stride: 2, padding: 3, bias: false}"),
+      make_case("conv_wide_stem", {2, 19, 23, 3}, "conv: {channels: 8, kernel: 11, stride: 4, padding: 2}"),
+      make_case("conv_bias_relu", {2, 5, 5, 8}, "conv: {channels: 8, kernel: 3}, relu"),
+      make_case("conv_bias_relu_pool", {2, 7, 8, 2},
+                "conv: {channels: 16, kernel: 3, padding: 1}, relu, max_pool: 2"),
+      make_case("conv_bias_pool_odd", {2, 7, 6, 2}, "conv: {channels: 3, kernel: 1}, max_pool: 2"),
+      make_case("conv_bias_add_relu", {2, 4, 5, 8},
+                "residual: [conv: {channels: 8, kernel: 3, padding: 1}], relu"),
+      make_case("norm_odd", {3, 3, 5, 7}, "batch_norm"),
+      make_case("norm_features", {6, 1, 1, 24}, "batch_norm"),
+      make_case("norm_many_pixels", {5, 33, 31, 8}, "batch_norm"),
+      make_case("norm_many_channels", {3, 3, 1, 2064}, "batch_norm, relu"),
+      make_case("norm_many_odd_channels", {3, 3, 1, 259}, "batch_norm, relu"),
+      make_case("norm_relu", {3, 5, 4, 16}, "batch_norm, relu"),
+      make_case("norm_relu_gelu", {3, 2, 4, 8}, "batch_norm, relu, gelu"),
+      make_case("norm_relu_pool", {2, 7, 6, 8}, "batch_norm, relu, max_pool: 2"),
+      make_case("norm_relu_overlapping_pool", {2, 9, 8, 16},
+                "batch_norm, relu, max_pool: {kernel: 3, stride: 2, padding: 1}"),
+      make_case("norm_pool_odd", {2, 7, 9, 3},
+                "batch_norm, max_pool: {kernel: [5, 4], stride: [1, 3], padding: 1}"),
+      make_case("norm_pool_past_a_byte", {3, 16, 17, 2}, "batch_norm, relu, max_pool: 16"),
+      make_case("norm_add", {3, 3, 3, 8}, "residual: [batch_norm]"),
+      make_case("norm_relu_add", {3, 3, 3, 8}, "residual: [batch_norm, relu]"),
+      make_case("norm_add_relu_odd", {3, 3, 4, 5}, "residual: [batch_norm], relu"),
+      make_case("norm_on_both_branches", {3, 4, 4, 8},
+                "residual: {layers: [tanh, batch_norm], shortcut: [batch_norm]}, relu"),
+      make_case("norm_shortcut_only", {3, 4, 4, 8},
+                "residual: {layers: [relu], shortcut: [batch_norm]}, relu"),
+      make_case("residual_blocks", {2, 9, 9, 8},
+                "batch_norm, relu, max_pool: {kernel: 3, stride: 2, padding: 1}, residual: [tanh, "
+                "batch_norm], relu, residual: [sigmoid, batch_norm], relu"),
+      make_case("nested_residuals", {2, 3, 3, 8}, "batch_norm, relu, residual: [residual: [tanh], sigmoid]"),
+      make_case("relu", {3, 3, 1, 5}, "relu"),
+      make_case("gelu", {3, 3, 1, 5}, "gelu"),
+      make_case("silu", {4, 3, 1, 8}, "silu"),
+      make_case("tanh", {3, 3, 1, 5}, "tanh"),
+      make_case("sigmoid", {4, 3, 1, 8}, "sigmoid"),
+      make_case("max_pool", {2, 7, 5, 8}, "max_pool: 2"),
+      make_case("max_pool_overlapping", {2, 7, 6, 3}, "max_pool: {kernel: 3, stride: 2, padding: 1}"),
+      make_case("max_pool_with_gaps", {2, 8, 7, 3}, "max_pool: {kernel: 2, stride: 3}"),
+      make_case("avg_pool", {2, 7, 5, 8}, "avg_pool: 2"),
+      make_case("avg_pool_padded", {2, 6, 7, 3}, "avg_pool: {kernel: 3, stride: 2, padding: 1}"),
+      make_case("global_avg_pool", {3, 5, 7, 16}, "global_avg_pool"),
+      make_case("upsample", {2, 3, 2, 5}, "upsample: 3"),
+      make_case("concat", {2, 4, 6, 8}, "concat: [avg_pool: 2, upsample: 2]"),
+      make_case("concat_odd", {2, 3, 3, 8}, "concat: [conv: {channels: 3, kernel: 1}]"),
+      make_case("dropout", {4, 3, 3, 8}, "dropout: 0.3"),
+      make_case("dropout_odd", {3, 1, 1, 11}, "dropout: 0.5, dropout: 0.2"),
+  };
+  return cases;
+}
+
+}  // namespace gputrain::nn

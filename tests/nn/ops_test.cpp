@@ -1,0 +1,110 @@
+// Every op case: its gradients against finite differences, and the GPU's results against the CPU's.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "tests/nn/op_harness.hpp"
+#include "tests/support/gpu.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+using CaseTest = testing::TestWithParam<OpCase>;
+
+std::vector<float> part_of(const std::vector<float>& flat, const Parameter& parameter) {
+  return {flat.begin() + parameter.offset, flat.begin() + parameter.offset + parameter.shape.size()};
+}
+
+// Nudges single values. A ReLU or a maximum may switch within the nudge; the two one-sided slopes then
+// differ, and that value says nothing. Most values must say something.
+void expect_slopes(OpHarness& harness, OpValues& values, std::span<float> nudged,
+                   const std::vector<float>& gradient, const std::string& what) {
+  const auto objective_at = [&](float& value, float shift) {
+    const float original = std::exchange(value, value + shift);
+    const double objective = dot(harness.run(values).output, values.doutput);
+    value = original;
+    return objective;
+  };
+  const double scale = std::sqrt(dot(gradient, gradient) / static_cast<double>(gradient.size()));
+  const int trials = std::min(48, static_cast<int>(nudged.size()));
+  constexpr float step = 0x1p-9F;
+  int smooth = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    const int i = shuffled(trial, static_cast<int>(nudged.size()), RandomKey{5});
+    const double centre = objective_at(nudged[i], 0);
+    const double rising = (objective_at(nudged[i], step) - centre) / step;
+    const double falling = (centre - objective_at(nudged[i], -step)) / step;
+    const double tolerance = 5e-3 * (scale + std::abs(gradient[i]));
+    if (std::abs(rising - falling) > 2 * tolerance) continue;
+    ++smooth;
+    EXPECT_NEAR(gradient[i], (rising + falling) / 2, tolerance) << what << "[" << i << "]";
+  }
+  EXPECT_GT(scale, 0) << what;
+  EXPECT_GE(2 * smooth, trials) << what;
+}
+
+class CpuOp : public CaseTest {};
+
+TEST_P(CpuOp, GradientsMatchFiniteDifferences) {
+  OpHarness harness(GetParam(), DType::f32, on_cpu());
+  OpValues values = harness.sample_values(1);
+  values.input = random_values(std::ssize(values.input), 4);  // unrounded, or maxima would tie
+  const OpResults results = harness.run(values);
+  expect_slopes(harness, values, values.input, results.dinput, "input");
+  for (const Parameter& parameter : harness.parameters().tensors) {
+    if (parameter.is_statistic()) continue;
+    expect_slopes(harness, values,
+                  std::span(values.weights).subspan(parameter.offset, parameter.shape.size()),
+                  part_of(results.gradients, parameter), parameter.name);
+  }
+}
+
+void expect_close(const OpResults& actual, const OpResults& expected, const Parameters& parameters,
+                  double forward_tolerance, double backward_tolerance) {
+  EXPECT_LE(relative_l2(actual.output, expected.output), forward_tolerance) << "output";
+  EXPECT_LE(relative_l2(actual.dinput, expected.dinput), backward_tolerance) << "input gradient";
+  for (const Parameter& parameter : parameters.tensors) {
+    EXPECT_LE(relative_l2(part_of(actual.gradients, parameter), part_of(expected.gradients, parameter)),
+              backward_tolerance)
+        << parameter.name;
+  }
+}
+
+TEST_P(CpuOp, ThreadsChangeOnlyRounding) {
+  OpCase larger = GetParam();
+  larger.input.n *= static_cast<int>(std::max<std::int64_t>(1, 300'000 / larger.input.size()));
+  OpHarness alone(larger, DType::f32, on_cpu(1));
+  const OpValues values = alone.sample_values(1);
+  expect_close(OpHarness(larger, DType::f32, on_cpu(3)).run(values), alone.run(values), alone.parameters(),
+               1e-5, 1e-4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, CpuOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
+
+class GpuOp : public NeedsGpu<CaseTest> {
+ protected:
+  static void expect_like_cpu(DType type, const CudaOptions& options, double forward_tolerance,
+                              double backward_tolerance, bool training = true) {
+    OpHarness cpu(GetParam(), DType::f32, on_cpu(), training);
+    const OpValues values = cpu.sample_values(1);
+    expect_close(OpHarness(GetParam(), type, on_gpu(options), training).run(values), cpu.run(values),
+                 cpu.parameters(), forward_tolerance, backward_tolerance);
+  }
+};
+
+TEST_P(GpuOp, FusedMatchesCpu) { expect_like_cpu(DType::f32, {}, 1e-5, 1e-4); }
+TEST_P(GpuOp, UnfusedMatchesCpu) {
+  expect_like_cpu(DType::f32, {.deterministic = true, .fuse = false}, 1e-5, 1e-4);
+}
+TEST_P(GpuOp, InferenceMatchesCpu) { expect_like_cpu(DType::f32, {.deterministic = true}, 1e-5, 0, false); }
+
+// Rounding can switch a ReLU or a maximum, which moves whole gradient values. The kernels are the same
+// templates that the f32 tests hold tightly.
+TEST_P(GpuOp, Tf32MatchesCpu) { expect_like_cpu(DType::f32, {.tf32 = true}, 2e-3, 0.05); }
+TEST_P(GpuOp, Fp16MatchesCpu) { expect_like_cpu(DType::f16, {}, 2e-3, 0.05); }
+TEST_P(GpuOp, Bf16MatchesCpu) { expect_like_cpu(DType::bf16, {}, 1e-2, 0.1); }
+
+INSTANTIATE_TEST_SUITE_P(Table, GpuOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace gputrain::nn

@@ -1,0 +1,138 @@
+// Sampling, memory planning, fusion and ordering: all that is decided before a kernel runs.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+
+#include "nn/cuda/fuse.hpp"
+#include "nn/cuda/ordering.hpp"
+#include "nn/model/builtin.hpp"
+#include "nn/step/step_graph.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+TEST(Sampling, AShuffleVisitsEverySampleOnce) {
+  for (const int count : {1, 2, 3, 16, 17, 1000, 4097}) {
+    std::set<int> visited;
+    for (int i = 0; i < count; ++i) visited.insert(shuffled(i, count, RandomKey{7}.at(count)));
+    EXPECT_EQ(std::ssize(visited), count);
+    EXPECT_EQ(*visited.rbegin(), count - 1);
+  }
+}
+
+TEST(Sampling, EverySampleIsEquallyLikelyAtEveryPlace) {
+  constexpr int count = 10;
+  constexpr int epochs = 5000;
+  std::array<std::array<int, count>, count> seen{};
+  for (int epoch = 0; epoch < epochs; ++epoch) {
+    for (int place = 0; place < count; ++place) ++seen[place][shuffled(place, count, RandomKey{1}.at(epoch))];
+  }
+  constexpr double expected = 1.0 * epochs / count;
+  double chi_square = 0;
+  for (const auto& at_place : seen) {
+    for (const int times : at_place) chi_square += (times - expected) * (times - expected) / expected;
+  }
+  EXPECT_LT(chi_square, 140);  // the 99.9th percentile for a true shuffle
+}
+
+TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
+  for (std::uint64_t seed = 0; seed < 50; ++seed) {
+    const RandomKey key{seed};
+    Graph graph;
+    std::vector<Access> steps(40);
+    std::vector<std::pair<int, int>> lives;
+    for (int i = 0; i < 60; ++i) {
+      const Tensor tensor = graph.add(vector_shape(1 + key.at(i).at(0).below(3000)), DType::f32);
+      const int first = key.at(i).at(1).below(32);
+      lives.emplace_back(first, first + key.at(i).at(2).below(8));
+      steps[first].writes.push_back(tensor);
+      steps[lives.back().second].reads.push_back(tensor);
+    }
+    const Layout arena = plan_arena(graph.buffers, steps);
+    EXPECT_LT(arena.bytes, plan_side_by_side(graph.buffers, Lifetime::temporary).bytes / 2);
+    for (int a = 0; a < 60; ++a) {
+      EXPECT_LE(arena.offsets[a] + graph.buffers[a].bytes, arena.bytes);
+      for (int b = 0; b < a; ++b) {
+        const bool together = lives[a].first <= lives[b].second && lives[b].first <= lives[a].second;
+        const bool apart = arena.offsets[a] + graph.buffers[a].bytes <= arena.offsets[b] ||
+                           arena.offsets[b] + graph.buffers[b].bytes <= arena.offsets[a];
+        ASSERT_TRUE(apart || !together) << "seed " << seed;
+      }
+    }
+  }
+}
+
+struct FusedStep {
+  explicit FusedStep(const std::string& model, bool fusion = true, int passes = 1)
+      : step(build_step_graph({.layers = builtin_model(model),
+                               .data = {{1, 64, 64, 3}, {}, {1, 1, 1, 10}, DType::u8, DType::i32, 64, 0},
+                               .compute_type = DType::bf16,
+                               .batch_size = 16,
+                               .passes = passes,
+                               .batch_slice = {0, 8},
+                               .has_peers = true})),
+        ops(cuda::fuse(step.graph, step.graph.programs[step.passes.back()], {fusion, 132})) {}
+
+  template <class Kind>
+  std::ptrdiff_t count() const {
+    return std::ranges::count_if(ops,
+                                 [](const cuda::FusedOp& op) { return std::holds_alternative<Kind>(op); });
+  }
+
+  StepGraph step;
+  cuda::FusedProgram ops;
+};
+
+TEST(Fusion, AResNetHasNoReluSumOrPoolOfItsOwn) {
+  const FusedStep fused("resnet50");
+  EXPECT_EQ(fused.count<Activate>() + fused.count<ActivateGrad>() + fused.count<Add>() +
+                fused.count<MaxPool>() + fused.count<MaxPoolGrad>(),
+            0);
+  EXPECT_EQ(fused.count<cuda::ScaleShift>(), 53 - 1 - 4);  // but for the stem's and the shortcuts'
+  const FusedStep plain("resnet50", false);
+  EXPECT_EQ(plain.count<Activate>(), 49);
+  EXPECT_EQ(plain.count<cuda::Unfold>(), 0);
+}
+
+TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {
+  for (const std::string& model : builtin_model_names()) {
+    const FusedStep fused(model);
+    std::set<int> written;
+    for (const Access& access : accesses_of(fused.ops)) {
+      for (const Tensor& read : access.reads)
+        ASSERT_TRUE(!read || !fused.step.graph.is_temporary(read) || written.contains(read.buffer)) << model;
+      for (const Tensor& write : access.writes) written.insert(write.buffer);
+    }
+  }
+}
+
+TEST(Ordering, OnlyTheUpdateWaitsForAnAllReduce) {
+  for (const int passes : {1, 2}) {
+    const FusedStep fused("resnet50", true, passes);
+    const std::vector<Access> steps = accesses_of(fused.ops);
+    const auto& buffers = fused.step.graph.buffers;
+    const auto dependencies = cuda::find_dependencies(
+        buffers, cuda::plan_arena_for_overlap(buffers, fused.ops, steps), fused.ops, steps);
+    std::vector<bool> follows_all_reduce;
+    std::ptrdiff_t convolutions_after_first = 0;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      const cuda::FusedOp& op = fused.ops[i];
+      const bool waits =
+          std::ranges::any_of(dependencies[i], [&](int earlier) { return follows_all_reduce[earlier]; });
+      const bool is_all_reduce = std::holds_alternative<AllReduce>(op);
+      const bool one_has_started = std::ranges::count(follows_all_reduce, true) > 0;
+      EXPECT_EQ(waits, is_all_reduce
+                           ? one_has_started
+                           : std::holds_alternative<BeginUpdate>(op) || std::holds_alternative<Update>(op))
+          << "op " << i;
+      convolutions_after_first += one_has_started && std::holds_alternative<ConvWeightGrad>(op) ? 1 : 0;
+      follows_all_reduce.push_back(waits || is_all_reduce);
+    }
+    EXPECT_GT(fused.count<AllReduce>(), 5);
+    EXPECT_GT(convolutions_after_first, 45);
+  }
+}
+
+}  // namespace
+}  // namespace gputrain::nn

@@ -1,0 +1,186 @@
+// The ops around the model, through whole steps: loading, every loss, the update and validation.
+#include <gtest/gtest.h>
+
+#include "tests/support/gpu.hpp"
+#include "tests/support/numbers.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+struct StepCase {
+  std::string name;
+  LossKind loss;
+  Shape output;
+  DType target_type = DType::f32;
+  DType input_type = DType::f32;
+  Shape input{1, 5, 4, 3};
+
+  friend std::ostream& operator<<(std::ostream& out, const StepCase& step_case) {
+    return out << step_case.name;
+  }
+};
+
+const std::vector<StepCase> step_cases{
+    {"labels", LossKind::cross_entropy, {1, 1, 1, 5}, DType::i32, DType::u8},
+    {"many_labels", LossKind::cross_entropy, {1, 1, 1, 71}, DType::i32, DType::u8, {1, 37, 41, 1}},
+    {"pixel_labels", LossKind::cross_entropy, {1, 5, 4, 3}, DType::i32},
+    {"probabilities", LossKind::cross_entropy, {1, 1, 1, 4}},
+    {"bce", LossKind::bce, {1, 1, 1, 3}},
+    {"mse_of_images", LossKind::mse, {1, 5, 4, 2}},
+    {"mse_of_many_channels", LossKind::mse, {1, 1, 1, 9}, DType::f32, DType::f32, {1, 3, 3, 7}},
+    {"l1", LossKind::l1, {1, 1, 1, 1}},
+};
+
+// One small problem, with everything that a step can do switched on.
+class Problem {
+ public:
+  explicit Problem(const StepCase& step_case) {
+    constexpr int samples = 23;
+    const bool has_labels = step_case.target_type == DType::i32;
+    const bool has_classes = step_case.loss == LossKind::cross_entropy;
+    const Shape target = has_labels ? step_case.output.with_channels(1) : step_case.output;
+    recipe = {.layers = {{FlattenLayer{}, "0"}, {DropoutLayer{0.2F}, "1"}, {LinearLayer{}, "2"}},
+              .data = {step_case.input, target, step_case.output, step_case.input_type, step_case.target_type,
+                       samples, samples},
+              .loss = step_case.loss,
+              .label_smoothing = has_classes ? 0.1F : 0,
+              .weighted_classes = has_classes,
+              .optimizer = {.kind = OptimizerKind::sgd, .lr = 1},
+              .schedule = {.total_steps = 8},
+              .augmentation = {true, 1, 2},
+              .batch_size = 7,
+              .passes = 2,
+              .batch_slice = {0, 7},
+              .val_slice = {0, samples}};
+    inputs_ = random_values(samples * step_case.input.size(), 1);  // as bytes too
+    targets_ = random_values(samples * target.size(), 2);
+    for (float& value : targets_) value = std::abs(value);
+    for (const float value : targets_)
+      labels_.push_back(static_cast<int>(value * static_cast<float>(step_case.output.c)));
+    const SampleBytes bytes{
+        std::as_bytes(std::span(inputs_)).data(),
+        has_labels ? std::as_bytes(std::span(labels_)).data() : std::as_bytes(std::span(targets_)).data()};
+    data_ = {bytes, bytes, std::vector(step_case.input.c, step_case.input_type == DType::u8 ? 0.002F : 0.5F),
+             std::vector(target.c, 1.0F), random_values(step_case.output.c, 3)};
+    data_.input_normalization.resize(2UL * step_case.input.c, -0.2F);
+    data_.target_normalization.resize(2UL * target.c, 0);
+    for (float& weight : data_.class_weights) weight += 1.5F;
+  }
+
+  std::vector<float> start() const { return initial_weights(build_step_graph(recipe).model.parameters, 0); }
+
+  Trainer train(const BackendFactory& backend, const std::vector<float>& weights, int steps) const {
+    Trainer trainer(recipe, data_, backend);
+    trainer.set_weights(weights);
+    for (int step = 0; step < steps; ++step) trainer.start_step();
+    trainer.finish();
+    return trainer;
+  }
+
+  Recipe recipe;
+
+ private:
+  std::vector<float> inputs_, targets_;
+  std::vector<int> labels_;
+  TrainingData data_;
+};
+
+using CaseTest = testing::TestWithParam<StepCase>;
+class CpuStep : public CaseTest {};
+
+// Plain SGD at a rate of 1 moves the weights by exactly the gradient.
+TEST_P(CpuStep, LossGradientMatchesFiniteDifferences) {
+  const Problem problem(GetParam());
+  const std::vector<float> start = problem.start();
+  const std::vector<float> gradient = plus(start, -1, problem.train(on_cpu(), start, 1).weights());
+  const double length = std::sqrt(dot(gradient, gradient));
+  const std::vector<float> direction =
+      plus(random_values(std::ssize(start), 7), static_cast<float>(10 / length), gradient);
+  constexpr float step = 2e-4F;
+  const auto loss_at = [&](float shift) {
+    return problem.train(on_cpu(), plus(start, shift, direction), 1).record(0).loss;
+  };
+  ASSERT_GT(length, 0.01);
+  EXPECT_NEAR((loss_at(step) - loss_at(-step)) / (2 * step) / dot(gradient, direction), 1, 2e-3);
+}
+
+TEST_P(CpuStep, ValidationSeesEachSampleOnceWhateverTheBatch) {
+  Problem problem(GetParam());
+  const std::vector<float> start = problem.start();
+  Trainer padded = problem.train(on_cpu(), start, 0);
+  padded.validate();
+  const Tallies again = padded.validate();
+  problem.recipe.passes = 7;
+  const Tallies one_by_one = problem.train(on_cpu(), start, 0).validate();
+  EXPECT_EQ(again.samples(), 23);
+  EXPECT_NEAR(again.loss(), one_by_one.loss(), 1e-5);
+  EXPECT_EQ(again.balanced_accuracy(), one_by_one.balanced_accuracy());
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, CpuStep, testing::ValuesIn(step_cases), testing::PrintToStringParamName());
+
+class GpuStep : public NeedsGpu<CaseTest> {
+ protected:
+  static void expect_like_cpu(const Optimizer& optimizer, DType type, double tolerance) {
+    constexpr int steps = 8;
+    Problem problem(GetParam());
+    problem.recipe.optimizer = optimizer;
+    problem.recipe.schedule = {ScheduleKind::cosine, 2, steps};
+    problem.recipe.rates = [](const Parameter& parameter) {
+      return parameter.role == Role::bias ? ParameterRates{2, 0} : ParameterRates{1, 0.1F};
+    };
+    const std::vector<float> start = problem.start();
+    Trainer cpu = problem.train(on_cpu(), start, steps);
+    problem.recipe.compute_type = type;
+    Trainer gpu = problem.train(on_gpu(), start, steps);
+    EXPECT_LE(relative_l2(plus(gpu.weights(), -1, start), plus(cpu.weights(), -1, start)), tolerance);
+    for (int step = 0; step < steps; ++step) {
+      EXPECT_NEAR(gpu.record(step).loss / cpu.record(step).loss, 1, tolerance);
+      EXPECT_FLOAT_EQ(gpu.record(step).lr, cpu.record(step).lr);
+    }
+    const Tallies ours = gpu.validate();
+    const Tallies expected = cpu.validate();
+    EXPECT_NEAR(ours.loss() / expected.loss(), 1, tolerance);
+    if (type != DType::f32) return;
+    EXPECT_TRUE(std::equal(ours.values.begin() + Tally::samples, ours.values.end(),
+                           expected.values.begin() + Tally::samples));
+  }
+};
+
+TEST_P(GpuStep, SgdMatchesCpu) {
+  expect_like_cpu({.kind = OptimizerKind::sgd, .lr = 0.05}, DType::f32, 1e-4);
+}
+TEST_P(GpuStep, ClippedNesterovMatchesCpu) {
+  expect_like_cpu(
+      {.kind = OptimizerKind::sgd, .lr = 0.05, .momentum = 0.9, .nesterov = true, .clip_norm = 0.1},
+      DType::f32, 1e-4);
+}
+TEST_P(GpuStep, AdamwMatchesCpu) { expect_like_cpu({.lr = 0.002}, DType::f32, 1e-3); }
+TEST_P(GpuStep, Bf16MatchesCpu) {
+  expect_like_cpu({.kind = OptimizerKind::sgd, .lr = 0.02, .momentum = 0.5}, DType::bf16, 0.03);
+}
+TEST_P(GpuStep, Fp16MatchesCpu) {
+  expect_like_cpu({.kind = OptimizerKind::sgd, .lr = 0.02, .clip_norm = 0.2}, DType::f16, 0.01);
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, GpuStep, testing::ValuesIn(step_cases), testing::PrintToStringParamName());
+
+TEST(LossScaling, AnOverflowSkipsTheStepAndHalvesTheScale) {
+  const UpdateRule rule{.scale_loss = true};
+  OptimizerState state{.loss_scale = 1024};
+  Clock clock;
+  std::vector<StepRecord> ring(StepRecord::ring_size);
+  for (const double squares : {double{INFINITY}, double{NAN}})
+    EXPECT_TRUE(rule.begin({1, 1}, squares, state, clock, ring.data()).skip);
+  EXPECT_EQ(state.loss_scale, 256);
+  EXPECT_EQ(state.updates, 0);
+  EXPECT_EQ(clock.step, 2);
+
+  EXPECT_EQ(rule.begin({1, 0.5F}, 9, state, clock, ring.data()).gradient_scale, 2.0F / 256);
+  for (int step = 1; step < OptimizerState::steps_between_growth; ++step)
+    rule.begin({1, 1}, 9, state, clock, ring.data());
+  EXPECT_EQ(state.loss_scale, 512);
+}
+
+}  // namespace
+}  // namespace gputrain::nn

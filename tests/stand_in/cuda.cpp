@@ -1,0 +1,109 @@
+// A stand-in for libcuda.so.1 that numbers and masks GPUs as CUDA does. It records who opens a context, holds
+// that process until the test lets go, and then refuses.
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <sstream>
+
+#include "tests/stand_in/machine.hpp"
+
+namespace {
+
+using stand_in::Card;
+using stand_in::variable;
+
+std::vector<Card> visible;
+
+// A mask ends at its first entry that names no GPU.
+std::vector<Card> masked(const std::vector<Card>& cards, const std::string& mask) {
+  std::vector<Card> result;
+  std::istringstream entries(mask);
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    std::size_t found = 0;
+    while (found < cards.size() && entry != std::to_string(found) &&
+           !(entry.size() > 4 && cards[found].uuid.substr(4).starts_with(entry.substr(4))))
+      ++found;
+    if (found == cards.size()) break;
+    result.push_back(cards[found]);
+  }
+  return result;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's
+extern "C" {
+
+int cuInit(unsigned /*flags*/) {
+  visible = stand_in::read_machine();
+  std::erase_if(visible, [](const Card& card) { return card.state == "lost"; });
+  for (Card& card : visible) {
+    if (card.state == "mig") card.uuid.replace(4, 4, "511c");
+  }
+  if (variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID")
+    std::ranges::stable_sort(visible, std::greater{}, &Card::multiprocessors);
+  if (std::getenv("CUDA_VISIBLE_DEVICES") != nullptr)
+    visible = masked(visible, variable("CUDA_VISIBLE_DEVICES"));
+  return visible.empty() ? 100 : 0;
+}
+
+int cuDriverGetVersion(int* version) {
+  *version = variable("STAND_IN_OLD_DRIVER").empty() ? 13000 : 11040;
+  return 0;
+}
+
+int cuDeviceGetCount(int* count) {
+  *count = static_cast<int>(visible.size());
+  return 0;
+}
+
+int cuDeviceGet(int* device, int ordinal) {
+  *device = ordinal;
+  return 0;
+}
+
+int cuDeviceGetName(char* name, int size, int device) {
+  return stand_in::copy_text(visible[device].name, name, size);
+}
+
+int cuDeviceGetUuid_v2(unsigned char* bytes, int device) {
+  std::string hex = visible[device].uuid.substr(4);
+  std::erase(hex, '-');
+  for (std::size_t i = 0; i < 16; ++i)
+    bytes[i] = static_cast<unsigned char>(std::stoi(hex.substr(2 * i, 2), nullptr, 16));
+  return 0;
+}
+
+int cuDeviceTotalMem_v2(std::size_t* bytes, int /*device*/) {
+  *bytes = std::size_t{16} << 30;
+  return 0;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  enum { clock_khz = 13, multiprocessors = 16, pci_bus = 33, major = 75 };
+  const Card& card = visible[device];
+  *value = attribute == clock_khz         ? 1'500'000
+           : attribute == multiprocessors ? card.multiprocessors
+           : attribute == pci_bus         ? card.bus
+           : attribute == major           ? 9
+                                          : 0;
+  return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void** /*context*/, int device) {
+  const std::string machine = variable("STAND_IN_MACHINE");
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe").filename();
+  const std::string log = std::filesystem::read_symlink("/proc/self/fd/2");
+  std::ofstream(machine + ".contexts", std::ios::app)
+      << program + " " + log + " " + visible[device].uuid + " " + variable("CUDA_VISIBLE_DEVICES") + "\n";
+  while (std::filesystem::exists(machine) && !std::filesystem::exists(machine + ".released")) usleep(5000);
+  return 46;
+}
+
+int cuGetErrorString(int /*status*/, const char** text) {
+  *text = "the stand-in computes nothing";
+  return 0;
+}
+}
+// NOLINTEND(readability-identifier-naming)

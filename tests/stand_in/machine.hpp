@@ -1,0 +1,37 @@
+// The made-up machine of the stand-in libraries. $STAND_IN_MACHINE names a file with a line per GPU, in
+// nvidia-smi's order: its UUID, PCI bus, speed, state (ok, lost, busy, display or mig) and name.
+#pragma once
+
+#include <cstdlib>
+#include <fstream>
+#include <string>
+#include <vector>
+
+namespace stand_in {
+
+struct Card {
+  std::string uuid;
+  int bus = 0, multiprocessors = 0;
+  std::string state, name;
+};
+
+inline std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+inline std::vector<Card> read_machine() {
+  std::ifstream file(variable("STAND_IN_MACHINE"));
+  std::vector<Card> cards;
+  for (Card card; std::getline(file >> card.uuid >> card.bus >> card.multiprocessors >> card.state >> std::ws,
+                               card.name);)
+    cards.push_back(card);
+  return cards;
+}
+
+inline int copy_text(const std::string& text, char* to, unsigned size) {
+  to[text.copy(to, size - 1)] = '\0';
+  return 0;
+}
+
+}  // namespace stand_in

@@ -1,0 +1,76 @@
+// A stand-in for libnvidia-ml.so.1. Like NVML, it ignores the mask, and lists a lost GPU whose handle fails.
+#include "runtime/devices/nvml_abi.hpp"
+#include "tests/stand_in/machine.hpp"
+
+namespace {
+
+using namespace gputrain::nvml_abi;
+using stand_in::Card;
+using stand_in::copy_text;
+
+std::vector<Card> cards;
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): the names are NVML's
+extern "C" {
+
+int nvmlInit_v2() {
+  cards = stand_in::read_machine();
+  return stand_in::variable("STAND_IN_NO_NVML").empty() ? 0 : 12;
+}
+
+const char* nvmlErrorString(int status) {
+  return status == gpu_is_lost ? "GPU is lost" : "NVML Shared Library Not Found";
+}
+
+int nvmlSystemGetDriverVersion(char* text, unsigned size) {
+  return copy_text(stand_in::variable("STAND_IN_OLD_DRIVER").empty() ? "580.65.06" : "470.256.02", text,
+                   size);
+}
+
+int nvmlSystemGetProcessName(unsigned /*pid*/, char* text, unsigned size) {
+  return copy_text("/usr/bin/py\x1b[2Jthon", text, size);
+}
+
+int nvmlDeviceGetCount_v2(unsigned* count) {
+  *count = cards.size();
+  return 0;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card** card) {
+  *card = &cards[index];
+  return cards[index].state == "lost" ? gpu_is_lost : 0;
+}
+
+int nvmlDeviceGetUUID(Card* card, char* text, unsigned size) { return copy_text(card->uuid, text, size); }
+
+int nvmlDeviceGetName(Card* card, char* text, unsigned size) { return copy_text(card->name, text, size); }
+
+int nvmlDeviceGetPciInfo_v3(Card* card, PciInfo* pci) {
+  *pci = {.bus = static_cast<unsigned>(card->bus)};
+  return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(Card* card, Memory* memory) {
+  *memory = {16ULL << 30, (card->state == "busy" ? 4ULL : 16ULL) << 30, 0};
+  return 0;
+}
+
+int nvmlDeviceGetDisplayActive(Card* card, unsigned* active) {
+  *active = card->state == "display" ? 1 : 0;
+  return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Card* card, unsigned* count, ProcessInfo* processes) {
+  *count = card->state == "busy" ? 1 : 0;
+  *processes = {4444, 12ULL << 30};
+  return 0;
+}
+
+int nvmlDeviceGetP2PStatus(Card* a, Card* b, int /*kind*/, int* status) {
+  *status = a->name == b->name ? p2p_ok : 5;
+  return 0;
+}
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,41 @@
+// Lets a test skip, visibly, where there is no GPU.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "nn/cuda/cuda_backend.hpp"
+#include "nn/step/trainer.hpp"
+
+#ifdef GPUTRAIN_HAS_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
+namespace gputrain::nn {
+
+#ifdef GPUTRAIN_HAS_CUDA
+inline bool has_gpu() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+}
+
+inline BackendFactory on_gpu(const CudaOptions& options = {}) {
+  return [options](const Graph& graph) { return make_cuda_backend(graph, options); };
+}
+#else
+inline bool has_gpu() { return false; }
+inline BackendFactory on_gpu(const CudaOptions& /*options*/ = {}) { return nullptr; }
+#endif
+
+template <class Base = testing::Test>
+class NeedsGpu : public Base {
+  void SetUp() override {
+    if (has_gpu()) return;
+    if (std::getenv("GPUTRAIN_REQUIRE_GPU") != nullptr)
+      FAIL() << "there is no GPU, or this build is CPU-only";
+    GTEST_SKIP() << "needs a GPU";
+  }
+};
+
+}  // namespace gputrain::nn
