@@ -37,8 +37,13 @@ def middle_step(kernels: list[Span]) -> list[Span]:
     starts = [i for i, kernel in enumerate(kernels) if "load_batch" in kernel.name]
     step = kernels[starts[len(starts) // 2] : starts[len(starts) // 2 + 1]]
     mangled = "\n".join(kernel.name for kernel in step)
-    names = subprocess.run(["c++filt", "-p"], input=mangled, capture_output=True, text=True, check=True).stdout
-    short = (name.replace("gputrain::nn::cuda::", "").replace("(anonymous namespace)::", "") for name in names.splitlines())
+    names = subprocess.run(
+        ["c++filt", "-p"], input=mangled, capture_output=True, text=True, check=True
+    ).stdout
+    short = (
+        name.replace("gputrain::nn::cuda::", "").replace("(anonymous namespace)::", "")
+        for name in names.splitlines()
+    )
     return [kernel._replace(name=name[:90]) for kernel, name in zip(step, short, strict=True)]
 
 

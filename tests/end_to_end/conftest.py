@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUTRAIN_BUILD", ROOT / "build")).resolve()
@@ -20,14 +19,17 @@ def pytest_addoption(parser):
     parser.addoption("--require-oracles", action="store_true", help="fail on any other skip")
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
-    report = yield
+    report = (yield).get_result()
     if report.skipped:
         needs_gpu = "needs a GPU" in str(report.longrepr)
         if item.config.getoption("--require-gpu" if needs_gpu else "--require-oracles"):
             report.outcome = "failed"
-    return report
+
+
+def load_file(path):
+    return pytest.importorskip("safetensors.numpy", reason="needs safetensors").load_file(path)
 
 
 @dataclass
@@ -135,6 +137,7 @@ def fashion():
 
 @pytest.fixture(scope="session")
 def torch():
+    pytest.importorskip("safetensors", reason="needs safetensors")
     module = pytest.importorskip("torch", reason="needs PyTorch")
     module.set_num_threads(2)
     return module

@@ -26,7 +26,9 @@ def refusal(work, config, *flags):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("dtype", ["i1", ">i2", "<u2", "<i4", ">u4", "<i8", ">u8", "<f2", ">f2", ">f4", "<f8"])
+@pytest.mark.parametrize(
+    "dtype", ["i1", ">i2", "<u2", "<i4", ">u4", "<i8", ">u8", "<f2", ">f2", ">f4", "<f8"]
+)
 def test_every_npy_type_and_order_reads_alike(work, dtype, order):
     values = IMAGES if "u" in dtype else IMAGES - 50
     expected = work.train(npy_config(work, values.astype(np.float32), LABELS))
@@ -52,7 +54,9 @@ def test_channels_last_is_read_only_when_stated(work, order):
 
 
 def idx_bytes(array):
-    return struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
+    return (
+        struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
+    )
 
 
 def idx_config(work, name="{}-{}-idx{}-ubyte", pack=bytes):
@@ -119,7 +123,12 @@ def with_value(array, index, value):
         (IMAGES, LABELS[:39], "", "a-x.npy has 40 samples, but"),
         (IMAGES, with_value(LABELS, 5, -1), "", "a-y.npy: sample 5 has the target -1"),
         (IMAGES, with_value(LABELS, 6, 0.5), "", "sample 6 has the target 0.5, which is not a class label"),
-        (IMAGES, with_value(LABELS, 7, 3), "data.classes=3", "sample 7 has the target 3, a label that is out of"),
+        (
+            IMAGES,
+            with_value(LABELS, 7, 3),
+            "data.classes=3",
+            "sample 7 has the target 3, a label that is out of",
+        ),
         (IMAGES, with_value(LABELS, 8, 9), "model.layers=[flatten, linear: 3]", "sample 8 has the target 9"),
         (IMAGES, LABELS, "train.loss=bce", "bce needs targets from 0 to 1"),
         (IMAGES, np.ones((40, 3)), "", "not probabilities"),
@@ -136,7 +145,12 @@ def with_value(array, index, value):
         (IMAGES, LABELS, "data.train.inputs=run.yaml", "not a .npy file"),
         (IMAGES, LABELS, "data.train.inputs=.", "Is a directory"),
         (IMAGES, LABELS, "model.weights=a-x.npy", "as safetensors"),
-        (IMAGES, LABELS, "optimizer.groups=[{match: [fc], lr_scale: 2}]", "which no tensor's name starts with"),
+        (
+            IMAGES,
+            LABELS,
+            "optimizer.groups=[{match: [fc], lr_scale: 2}]",
+            "which no tensor's name starts with",
+        ),
     ],
 )
 def test_data_that_does_not_fit_is_refused(work, inputs, targets, change, message):
@@ -153,13 +167,21 @@ def test_a_validation_label_must_be_a_known_class(work):
     ("layers", "flags", "message"),
     [
         (["linear: 3"], [], "run.yaml:5: layer 0: linear needs a vector, but its input is [2, 5, 6]"),
-        (["relu", "conv: {channels: 4, kernel: 7}"], [], "run.yaml:6: layer 1: conv's 7x7 window does not fit"),
+        (
+            ["relu", "conv: {channels: 4, kernel: 7}"],
+            [],
+            "run.yaml:6: layer 1: conv's 7x7 window does not fit",
+        ),
         (["flatten", "max_pool: 2"], [], "run.yaml:6: layer 1: max_pool needs an image"),
         (["conv: {channels: 3, kernel: 1, groups: 2}"], [], "into 2 groups"),
         (["residual: [max_pool: 2]"], [], "run.yaml:5: layer 0: residual cannot add"),
         (["concat: [max_pool: 2]"], [], "concat cannot join"),
         (["flatten", "linear: 7"], [], "the model's output is [7], but the targets need [3]"),
-        (["flatten", "batch_norm", "linear: 3"], ["--cpu", "3"], "run.yaml:6: layer 1: batch_norm would see one"),
+        (
+            ["flatten", "batch_norm", "linear: 3"],
+            ["--cpu", "3"],
+            "run.yaml:6: layer 1: batch_norm would see one",
+        ),
         (["flatten", "batch_norm", "linear: 3"], ["--set", "train.accumulate=3"], "one value per channel"),
         (["upsample: 4096", "upsample: 4096"], [], "the limit is 2^31"),
     ],
@@ -180,7 +202,9 @@ def test_starting_weights_bring_their_normalisation(work):
     val = work.arrays("v", IMAGES, LABELS)
     first = work.train(npy_config(work, IMAGES, LABELS, val=val))
     brighter = npy_config(work, IMAGES + 100, LABELS, val=val)
-    second = work.train(brighter, "--set", f"model.weights={first.folder}/model.safetensors", "--set", "optimizer.lr=0")
+    second = work.train(
+        brighter, "--set", f"model.weights={first.folder}/model.safetensors", "--set", "optimizer.lr=0"
+    )
     assert second.json["val_loss"] == first.json["val_loss"]
 
 

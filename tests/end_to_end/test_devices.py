@@ -20,7 +20,9 @@ class Machine:
         self.uuids = [f"GPU-{uuid.uuid4()}" for _ in states]  # claims are shared by all tests that run
         self.file = work.path / "machine"
         cards = enumerate(zip(self.uuids, states, strict=True))
-        self.file.write_text("".join(f"{id} {16 + i} {50 + i} {state} Card {i // 2}\n" for i, (id, state) in cards))
+        self.file.write_text(
+            "".join(f"{id} {16 + i} {50 + i} {state} Card {i // 2}\n" for i, (id, state) in cards)
+        )
         work.env.pop("CUDA_VISIBLE_DEVICES", None)
         work.env.pop("CUDA_DEVICE_ORDER", None)
         libraries = [str(BUILD / "stand-in"), *filter(None, [work.env.get("LD_LIBRARY_PATH")])]
@@ -51,7 +53,10 @@ class Machine:
             time.sleep(0.01)
         rows = sorted(line.split() for line in lines)
         assert {program for program, *_ in rows} == {"gputrain-worker"}
-        return [(self.uuids.index(gpu), [self.uuids.index(id) for id in mask.split(",")]) for *_, gpu, mask in rows]
+        return [
+            (self.uuids.index(gpu), [self.uuids.index(id) for id in mask.split(",")])
+            for *_, gpu, mask in rows
+        ]
 
     def release(self):
         Path(f"{self.file}.released").touch()
@@ -181,15 +186,30 @@ def test_a_second_run_is_told_and_exclusive_refuses(machine):
     first.wait()
     assert "used by another gputrain run" in box.refusal("--gpus", "1", "--set", "devices.exclusive=true")
     assert "held exclusively" in box.refusal("--gpus", "2")
-    assert ["warning: GPU 1 (Card 0) is used by another" in err for err in box.release()] == [False, True, False]
+    assert ["warning: GPU 1 (Card 0) is used by another" in err for err in box.release()] == [
+        False,
+        True,
+        False,
+    ]
 
 
 def dry_run(work, inventory, *flags, code=0):
     config = work.config({"model": "mlp", "data": {"format": "idx", "path": "on the compute node"}})
-    return work.command("--config", config, "--dry-run", "--json", "--inventory", inventory, *flags, code=code)
+    return work.command(
+        "--config", config, "--dry-run", "--json", "--inventory", inventory, *flags, code=code
+    )
 
 
-@pytest.mark.parametrize("flags", ["--gpus 1,2", "--exclude 0 --gpus all", "--gpus name:a6000", "--gpus cuda:0,cuda:1", "--gpus pool:compute"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--gpus 1,2",
+        "--exclude 0 --gpus all",
+        "--gpus name:a6000",
+        "--gpus cuda:0,cuda:1",
+        "--gpus pool:compute",
+    ],
+)
 def test_an_inventory_plans_without_data_or_driver(work, flags):
     (work.path / "xdg/gputrain").mkdir(parents=True)
     (work.path / "xdg/gputrain/pools.yaml").write_text("compute: [GPU-0a2d, 2]")

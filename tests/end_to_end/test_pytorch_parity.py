@@ -219,7 +219,9 @@ def test_the_cpu_learns_fashion_mnist(work, torch, fashion):
     run = fashion_run(work, fashion, "mlp", [])
     assert run.json["val_accuracy"] >= 0.890
     assert run.json["val_samples"] == 10000
-    assert accuracy_in_pytorch(torch, fashion, "mlp", run) == pytest.approx(run.json["val_accuracy"], abs=2e-4)
+    assert accuracy_in_pytorch(torch, fashion, "mlp", run) == pytest.approx(
+        run.json["val_accuracy"], abs=2e-4
+    )
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])

@@ -25,7 +25,9 @@ def test_the_table_agrees_with_nvidia_smi(work, gpu):
     fields = "index,uuid,name,pci.bus_id,compute_cap,memory.total,pcie.link.width.max,driver_version"
     inventory = work.command("devices", "--json").json
     table = work.command("devices").out.splitlines()
-    for ours, line, theirs in zip(inventory["gpus"], table[1:], nvidia_smi(f"--query-gpu={fields}"), strict=False):
+    for ours, line, theirs in zip(
+        inventory["gpus"], table[1:], nvidia_smi(f"--query-gpu={fields}"), strict=False
+    ):
         index, uuid, name, pci, capability, memory, width, driver = theirs
         assert [ours[key] for key in ("index", "uuid", "name")] == [int(index), uuid, name]
         assert pci.lower().endswith(ours["pci"])
@@ -36,7 +38,9 @@ def test_the_table_agrees_with_nvidia_smi(work, gpu):
         assert all(part in line for part in (name, ours["pci"], uuid[:12], memory))
 
 
-@pytest.mark.parametrize("selector", ["{index}", "{uuid:.12}", "pci:{pci}", "name:{name}", "cuda:{cuda_ordinal}"])
+@pytest.mark.parametrize(
+    "selector", ["{index}", "{uuid:.12}", "pci:{pci}", "name:{name}", "cuda:{cuda_ordinal}"]
+)
 def test_each_selector_trains_on_that_gpu(work, gpu, selector):
     run = work.train(tiny(), "--gpus", selector.format(**gpu))
     assert run.json["backend"] == "cuda"
@@ -44,7 +48,9 @@ def test_each_selector_trains_on_that_gpu(work, gpu, selector):
 
 
 def test_the_launcher_holds_no_context(work, gpu):
-    with work.start("--config", work.config(tiny(train={"epochs": 10**7})), "--gpus", gpu["uuid"]) as launcher:
+    with work.start(
+        "--config", work.config(tiny(train={"epochs": 10**7})), "--gpus", gpu["uuid"]
+    ) as launcher:
         try:
             assert any("val_loss" in line for line in launcher.stderr)
             worker = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()[0]
@@ -64,7 +70,13 @@ def test_an_empty_mask_is_refused(work, gpu, flags):
 
 def hungry(gpu, part):
     """Its activations take about that part of the GPU."""
-    layers = [{"conv": {"channels": 64, "kernel": 1}}, *["gelu"] * 24, "global_avg_pool", "flatten", {"linear": 3}]
+    layers = [
+        {"conv": {"channels": 64, "kernel": 1}},
+        *["gelu"] * 24,
+        "global_avg_pool",
+        "flatten",
+        {"linear": 3},
+    ]
     batch = int(part * gpu["memory_mib"] / (27 * 8))
     data = {"shape": [1, 256, 256], "samples": batch, "val_fraction": 0}
     return tiny(model={"layers": layers}, data=data, train={"batch_size": batch, "epochs": 60})

@@ -9,8 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import yaml
-from conftest import BUILD, ROOT, tiny
-from safetensors.numpy import load_file
+from conftest import BUILD, ROOT, load_file, tiny
 
 
 def test_the_folder_holds_the_whole_run(work):
@@ -32,8 +31,16 @@ def test_the_folder_holds_the_whole_run(work):
 def test_the_resolved_config_repeats_the_run(work):
     (work.path / "odd: $name #1").mkdir()
     files = work.arrays("odd: $name #1/a", np.random.rand(40, 2, 6, 5), np.arange(40) % 3)
-    layers = [{"max_pool": {"kernel": [2, 1]}}, "batch_norm", {"residual": ["relu"]}, "flatten", {"linear": "auto"}]
-    config = tiny(model={"layers": layers}, data={"format": "npy", "train": files}, train={"class_weights": {1: 2}})
+    layers = [
+        {"max_pool": {"kernel": [2, 1]}},
+        "batch_norm",
+        {"residual": ["relu"]},
+        "flatten",
+        {"linear": "auto"},
+    ]
+    config = tiny(
+        model={"layers": layers}, data={"format": "npy", "train": files}, train={"class_weights": {1: 2}}
+    )
     first = work.train(config, "--set", "schedule=cosine", "--set", "schedule.warmup_steps=2")
     resolved = yaml.safe_load((first.folder / "config.yaml").read_text())
     assert resolved["optimizer"]["eps"] == 1e-8
@@ -78,7 +85,9 @@ def test_nothing_in_a_folder_is_lost(work):
 
     assert "--overwrite" in again(code=2)
     assert "train.batch_size" in again("--overwrite", "--set", "train.batch_size=999", code=2)
-    assert "this run reads" in again("--overwrite", "--set", f"model.weights={first.folder}/best.safetensors", code=2)
+    assert "this run reads" in again(
+        "--overwrite", "--set", f"model.weights={first.folder}/best.safetensors", code=2
+    )
     assert "this run reads" in again("--overwrite", code=2, config=first.folder / "config.yaml")
     (first.folder / "logs/notes.txt").write_text("mine")
     assert "logs/notes.txt" in again("--overwrite", code=2)
@@ -108,7 +117,11 @@ def test_monitor_picks_the_figure(work):
 
 
 def test_a_loss_that_is_not_finite_ends_the_run(work, ranks):
-    config = tiny(train={"epochs": 50, "precision": "fp32"}, optimizer={"name": "sgd", "lr": 1e25}, output={"log_every": 1})
+    config = tiny(
+        train={"epochs": 50, "precision": "fp32"},
+        optimizer={"name": "sgd", "lr": 1e25},
+        output={"log_every": 1},
+    )
     run = work.train(config, *ranks(2), code=1)
     step = int(re.search(r"loss stopped being finite at step (\d+)", run.err)[1])
     assert len(run.metrics("loss")) == step - 1
@@ -144,6 +157,8 @@ def test_the_shipped_configs_are_valid(work, config):
 
 def test_the_library_example_trains(work):
     config = work.config(tiny(devices={"cpu": 1}))
-    result = subprocess.run([BUILD / "example-train", config], cwd=work.path, capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [BUILD / "example-train", config], cwd=work.path, capture_output=True, text=True, check=True
+    )
     assert re.fullmatch(r"(epoch \d: loss [\d.]+\n){2}weights: .*model.safetensors\n", result.stdout)
     assert result.stderr == ""

@@ -66,8 +66,9 @@ const std::vector<OpCase>& op_cases() {
       make_case("norm_shortcut_only", {3, 4, 4, 8},
                 "residual: {layers: [relu], shortcut: [batch_norm]}, relu"),
       make_case("residual_blocks", {2, 9, 9, 8},
-                "batch_norm, relu, max_pool: {kernel: 3, stride: 2, padding: 1}, residual: [tanh, "
-                "batch_norm], relu, residual: [sigmoid, batch_norm], relu"),
+                "batch_norm, relu, max_pool: {kernel: 3, stride: 2, padding: 1}, "
+                "residual: [conv: {channels: 8, kernel: 3, padding: 1, bias: false}, batch_norm], relu, "
+                "residual: [conv: {channels: 8, kernel: 1, bias: false}, batch_norm], relu"),
       make_case("nested_residuals", {2, 3, 3, 8}, "batch_norm, relu, residual: [residual: [tanh], sigmoid]"),
       make_case("relu", {3, 3, 1, 5}, "relu"),
       make_case("gelu", {3, 3, 1, 5}, "gelu"),

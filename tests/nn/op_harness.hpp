@@ -43,8 +43,9 @@ class OpHarness {
 
   const Parameters& parameters() const { return state_.parameters; }
 
-  // Exact in every 16-bit type, so that all back ends start from the same numbers.
-  OpValues sample_values(std::uint64_t seed) const {
+  // Coarse values are eighths. Every 16-bit type holds them and their small sums of products exactly, so
+  // rounding rarely decides a ReLU or a maximum.
+  OpValues sample_values(std::uint64_t seed, bool coarse = false) const {
     OpValues values{random_values(input_.size(), seed), random_values(parameters().size, seed + 1),
                     random_values(output_.size(), seed + 2)};
     for (const Parameter& parameter : parameters().tensors) {
@@ -53,9 +54,9 @@ class OpHarness {
         if (parameter.role == Role::norm_weight) weight += std::copysign(0.5F, weight);
       }
     }
+    if (!coarse) return values;
     for (auto* list : {&values.input, &values.weights, &values.doutput}) {
-      for (float& value : *list)
-        value = std::ldexp(std::round(std::ldexp(value, 7 - std::ilogb(value))), std::ilogb(value) - 7);
+      for (float& value : *list) value = std::round(8 * value) / 8;
     }
     return values;
   }

@@ -48,7 +48,6 @@ class CpuOp : public CaseTest {};
 TEST_P(CpuOp, GradientsMatchFiniteDifferences) {
   OpHarness harness(GetParam(), DType::f32, on_cpu());
   OpValues values = harness.sample_values(1);
-  values.input = random_values(std::ssize(values.input), 4);  // unrounded, or maxima would tie
   const OpResults results = harness.run(values);
   expect_slopes(harness, values, values.input, results.dinput, "input");
   for (const Parameter& parameter : harness.parameters().tensors) {
@@ -86,7 +85,7 @@ class GpuOp : public NeedsGpu<CaseTest> {
   static void expect_like_cpu(DType type, const CudaOptions& options, double forward_tolerance,
                               double backward_tolerance, bool training = true) {
     OpHarness cpu(GetParam(), DType::f32, on_cpu(), training);
-    const OpValues values = cpu.sample_values(1);
+    const OpValues values = cpu.sample_values(1, type != DType::f32 || options.tf32);
     expect_close(OpHarness(GetParam(), type, on_gpu(options), training).run(values), cpu.run(values),
                  cpu.parameters(), forward_tolerance, backward_tolerance);
   }
