@@ -2,6 +2,7 @@ configure_file(support/build_info.hpp.in ${PROJECT_BINARY_DIR}/generated/runtime
 
 # The launcher's library. It links nothing of CUDA, so it loads on any machine and in any host.
 add_library(gputrain STATIC
+  bench/bench.cpp bench/limits.cpp bench/results.cpp
   comm/channel.cpp
   config/config.cpp config/data_section.cpp config/device_section.cpp config/model_section.cpp config/node.cpp
   config/settings.cpp config/value.cpp
@@ -12,7 +13,7 @@ add_library(gputrain STATIC
   launch/messages.cpp launch/process.cpp launch/workers.cpp
   report/console.cpp report/describe.cpp
   support/files.cpp support/text.cpp
-  train/recipe.cpp train/run_folder.cpp train/safetensors.cpp train/train.cpp train/weights_file.cpp
+  train/diagnosis.cpp train/recipe.cpp train/run_folder.cpp train/safetensors.cpp train/train.cpp train/weights_file.cpp
   worker/tuning_file.cpp)
 add_library(gputrain::gputrain ALIAS gputrain)
 target_include_directories(gputrain PUBLIC include)
@@ -28,10 +29,10 @@ target_link_libraries(gputrain PRIVATE gputrain_internals gputrain_yaml)
 add_executable(gputrain-probe devices/probe_main.cpp)
 target_link_libraries(gputrain-probe PRIVATE gputrain gputrain_internals)
 
-add_executable(gputrain-worker worker/device.cpp worker/loop.cpp worker/worker_main.cpp)
+add_executable(gputrain-worker worker/device.cpp worker/loop.cpp worker/timings.cpp worker/worker_main.cpp)
 target_link_libraries(gputrain-worker PRIVATE gputrain gputrain_internals gputrain_cpu)
 if(GPUTRAIN_HAS_CUDA)
-  target_sources(gputrain-worker PRIVATE comm/nccl_collective.cpp worker/gpu.cpp)
+  target_sources(gputrain-worker PRIVATE comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_watch.cpp)
   target_link_libraries(gputrain-worker PRIVATE gputrain_cuda gputrain_nccl)
 endif()
 

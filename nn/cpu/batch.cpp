@@ -32,6 +32,7 @@ void load_labels(const int* stored, const Draw& drawn, const Shape& shape, int* 
 void run(const LoadBatch& op, const Context& at) {
   const Shape& input = op.inputs.shape;
   const Shape& target = op.targets.shape;
+  const StepTimes::Nanoseconds start = now();
   at.threads->for_each(input.n, 4 * input.sample_size(), [&](std::int64_t row) {
     const Draw drawn = draw(op.sampling, *at.of<Clock>(op.clock), static_cast<int>(row), input);
     at.of<RandomKey>(op.keys)[row] = drawn.dropout;
@@ -54,6 +55,10 @@ void run(const LoadBatch& op, const Context& at) {
                   at.of(op.targets) + first);
     }
   });
+  auto* times = at.of<StepTimes>(op.times);
+  if (times == nullptr) return;
+  times->loading += now() - start;
+  if (at.of<Clock>(op.clock)->rows_done == 0) times->whole -= start;
 }
 
 void run(const AdvanceRows& op, const Context& at) { at.of<Clock>(op.clock)->rows_done += op.rows; }

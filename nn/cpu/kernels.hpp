@@ -1,6 +1,8 @@
 // One CPU kernel per op.
 #pragma once
 
+#include <chrono>
+
 #include "nn/cpu/threads.hpp"
 #include "nn/graph/arena.hpp"
 #include "nn/graph/backend.hpp"
@@ -12,6 +14,10 @@ struct Context : Addresses {
   const Threads* threads = nullptr;
   Collective* collective = nullptr;
 };
+
+inline StepTimes::Nanoseconds now() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 // products.cpp
 void run(const Conv& op, const Context& at);

@@ -6,7 +6,9 @@
 namespace gputrain::nn::cpu {
 
 void run(const AllReduce& op, const Context& at) {
+  const StepTimes::Nanoseconds start = now();
   at.collective->sum(at.of(op.values), op.values.size(), nullptr);
+  if (op.times) at.of<StepTimes>(op.times)->exchange += now() - start;
 }
 
 void run(const SumSquares& op, const Context& at) {
@@ -29,8 +31,8 @@ void run(const BeginUpdate& op, const Context& at) {
 }
 
 void run(const Update& op, const Context& at) {
-  if (at.of<UpdateFactors>(op.factors)->skip) return;
-  at.threads->for_each(op.segments.shape.n, Segment::max_size, [&](std::int64_t index) {
+  const int segments = at.of<UpdateFactors>(op.factors)->skip ? 0 : op.segments.shape.n;
+  at.threads->for_each(segments, Segment::max_size, [&](std::int64_t index) {
     const UpdateFactors factors = *at.of<UpdateFactors>(op.factors);
     const Segment segment = at.of<Segment>(op.segments)[index];
     const auto part_of = [&](const Tensor& flat) {
@@ -58,6 +60,7 @@ void run(const Update& op, const Context& at) {
       });
     }
   });
+  if (op.times) at.of<StepTimes>(op.times)->whole += now();
 }
 
 }  // namespace gputrain::nn::cpu

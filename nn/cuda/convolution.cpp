@@ -167,7 +167,7 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
     const auto behavior = engine.values<cudnnBackendBehaviorNote_t>(
         CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
     // Compiling an engine takes up to seconds in every run, since only its name can be cached.
-    return !(has(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) && !std::getenv("X_RTC")) &&
+    return !has(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) &&
            !has(numerics, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
            !has(numerics, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
            !(deterministic_ && has(numerics, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&

@@ -1,5 +1,7 @@
 #include "nn/cuda/cuda_backend.hpp"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -23,6 +25,13 @@ int multiprocessor_count() {
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device), "to describe the device");
   return count;
 }
+
+// Nsight shows a range that was open during capture over the graph's kernels, in every replay.
+struct ProfilerRange {
+  explicit ProfilerRange(const char* name) { nvtxRangePushA(name); }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ~ProfilerRange() { nvtxRangePop(); }
+};
 
 struct CompiledProgram {
   FusedProgram ops;
@@ -50,6 +59,7 @@ class CudaBackend : public Backend {
   ~CudaBackend() override { cudaStreamSynchronize(stream_.get()); }
 
   void run(int program) override {
+    const ProfilerRange range("replay");
     check(cudaGraphLaunch(programs_[program].executable.get(), stream_.get()), "to launch a step");
   }
 
@@ -87,6 +97,7 @@ class CudaBackend : public Backend {
   }
 
   void choose_kernels() {
+    const ProfilerRange range("tune");
     // Several workspaces can be live at once. A power of two keeps the tuning cache's keys few.
     const std::size_t workspace =
         std::min(largest_workspace, std::bit_floor((available() - std::min(available(), needed())) / 4));
@@ -116,8 +127,16 @@ class CudaBackend : public Backend {
     const auto dependencies = find_dependencies(graph_.buffers, program.arena, program.ops, program.accesses);
     std::vector<Launch> launches;
     for (std::size_t i = 0; i < program.tasks.size(); ++i) {
-      launches.push_back(
-          {[&, i] { program.tasks[i].enqueue(context); }, dependencies[i], is_background(program.ops[i])});
+      const auto enqueue = [&, i] {
+        const ProfilerRange range(phase_of(program.ops, i));
+        program.tasks[i].enqueue(context);
+      };
+      const std::string mode = std::getenv("X_PRIO") ? std::getenv("X_PRIO") : "";
+      const bool update = std::holds_alternative<Update>(program.ops[i]);
+      launches.push_back({enqueue, dependencies[i],
+                          mode == "update"    ? update
+                          : mode == "inverse" ? !is_background(program.ops[i]) || update
+                                              : is_background(program.ops[i])});
     }
     program.executable = capture(stream_.get(), launches);
   }

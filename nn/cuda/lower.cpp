@@ -15,9 +15,8 @@ class Lowering {
   }
 
   Task operator()(const AllReduce& op) {
-    return {op.access(), [op, collective = options_.collective](const Context& at) {
-              collective->sum(at.of(op.values), op.values.size(), at.stream);
-            }};
+    return {op.access(),
+            [op, collective = options_.collective](const Context& at) { launch(op, at, *collective); }};
   }
 
   Task operator()(const Conv& op) {

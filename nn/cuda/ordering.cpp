@@ -45,6 +45,15 @@ bool is_background(const FusedOp& op) {
   return is_one_of<ConvWeightGrad, LinearWeightGrad, ColumnSums, Fold, Update>(op);
 }
 
+const char* phase_of(const FusedProgram& program, std::size_t index) {
+  const FusedOp& op = program[index];
+  if (is_one_of<LoadBatch>(op)) return "load";
+  if (is_one_of<BlockLoss, Tally>(op)) return "loss";
+  if (is_one_of<AllReduce>(op)) return "all-reduce";
+  if (is_one_of<SumSquares, BeginUpdate, Update>(op)) return "update";
+  return std::ranges::any_of(std::span(program).first(index), is_one_of<BlockLoss>) ? "backward" : "forward";
+}
+
 Layout plan_arena_for_overlap(std::span<const Buffer> buffers, const FusedProgram& program,
                               std::vector<Access> steps) {
   const std::size_t ops_to_keep = std::getenv("X_KEEP") ? std::atoi(std::getenv("X_KEEP")) : 10;
@@ -64,7 +73,7 @@ std::vector<std::vector<int>> find_dependencies(std::span<const Buffer> buffers,
   std::vector<std::vector<Region>> regions;
   for (const Access& access : steps) regions.push_back(regions_of(buffers, arena, access));
   std::vector<std::vector<int>> direct(count);
-  std::vector<std::vector<char>> waits_for(count);  // directly or not
+  std::vector<std::vector<std::uint8_t>> waits_for(count);  // directly or not
   for (int op = 0; op < count; ++op) {
     waits_for[op].resize(op);
     for (int earlier = op - 1; earlier >= 0; --earlier) {
@@ -74,6 +83,7 @@ std::vector<std::vector<int>> find_dependencies(std::span<const Buffer> buffers,
           !(collectives || std::getenv("X_SERIAL") || conflict(regions[op], regions[earlier])))
         continue;
       direct[op].push_back(earlier);
+      waits_for[op][earlier] = 1;
       for (int i = 0; i < earlier; ++i) waits_for[op][i] |= waits_for[earlier][i];
     }
   }

@@ -12,6 +12,9 @@ namespace gputrain::nn::cuda {
 // Nothing but the update waits for these, so they can fill the gaps that the rest of the step leaves.
 bool is_background(const FusedOp& op);
 
+// For profilers: "forward", "backward" and so on.
+const char* phase_of(const FusedProgram& program, std::size_t index);
+
 // Like plan_arena, but keeps a background op's buffers a little longer: reusing them at once would make the
 // next op wait for it.
 Layout plan_arena_for_overlap(std::span<const Buffer> buffers, const FusedProgram& program,

@@ -56,15 +56,13 @@ std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Proble
         kernel ? scratch_operands(problem, kernel->workspace_bytes) : std::nullopt;
     if (!operands) continue;
     const float us = time_us(*kernel, *operands, best_us);
-    if (std::getenv("X_TUNE2")) fmt::print(stderr, "   cand {} {:.1f}\n", candidate.name, us);
+
     if (us >= best_us) continue;
     best = kernel;
     best_name = candidate.name;
     best_us = us;
   }
-  if (std::getenv("X_TUNE"))
-    fmt::print(stderr, "TUNE {:.1f} us {} of {}: {}\n", best_us, best_name, candidates.size(),
-               problem.description);
+
   if (best && options_.tuning_cache != nullptr) options_.tuning_cache->store(key, best_name);
   return best;
 }

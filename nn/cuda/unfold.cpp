@@ -1,6 +1,6 @@
 #include "nn/cuda/unfold.hpp"
 
-#include <cstdlib>
+#include <limits>
 #include <map>
 
 namespace gputrain::nn::cuda {
@@ -21,9 +21,15 @@ Extent block_of(const Conv& op) {
     return block.h * block.w * op.x.shape.c <= max_unfolded_channels;
   };
   if (fits(window.kernel)) return window.kernel;
-  if (std::getenv("X_S2D")) return window.stride;
+
   const Extent rows{window.stride.h, window.kernel.w};
   return fits(rows) ? rows : window.stride;
+}
+
+// Hopper's fastest kernels take 64 channels at a time, and are worth a third more input.
+int padded(int channels) {
+  return channels > 40 && channels < max_unfolded_channels ? max_unfolded_channels
+                                                           : round_up(channels, channel_multiple);
 }
 
 struct Unfolded {
@@ -44,8 +50,7 @@ FusedProgram unfold_thin_convolutions(Graph& graph, const FusedProgram& program)
     if (conv != nullptr && is_thin(*conv)) {
       const Extent block = block_of(*conv);
       const Extent taps{ceil_div(conv->window.kernel.h, block.h), ceil_div(conv->window.kernel.w, block.w)};
-      int channels = round_up(block.h * block.w * conv->x.shape.c, channel_multiple);
-      if (std::getenv("X_PAD64") && channels > 32) channels = 64;
+      const int channels = padded(block.h * block.w * conv->x.shape.c);
       const Shape& y = conv->y.shape;
       const Shape input{y.n, y.h + taps.h - 1, y.w + taps.w - 1, channels};
       if (input.size() <= std::numeric_limits<std::int32_t>::max()) {

@@ -5,18 +5,20 @@
 #include "nn/graph/pointwise.hpp"
 #include "nn/graph/sampling.hpp"
 #include "nn/graph/tensor.hpp"
+#include "nn/graph/timing.hpp"
 
 namespace gputrain::nn {
 
 // Gathers, augments and normalises. A normalisation is a row of scales, then a row of shifts; labels have
-// none. `present` is 1 for a real row and 0 for padding.
+// none. `present` is 1 for a real row and 0 for padding. Ops with `times` add to those StepTimes.
 struct LoadBatch {
   Tensor all_inputs, all_targets, input_normalization, target_normalization, clock;
   Tensor inputs, targets, keys, present;
   Sampling sampling;
+  Tensor times;
   Access access() const {
     return {{all_inputs, all_targets, input_normalization, target_normalization, clock},
-            {inputs, targets, keys, present}};
+            {inputs, targets, keys, present, times}};
   }
 };
 
@@ -57,8 +59,9 @@ struct Narrow {
 };
 
 struct AllReduce {
-  Tensor values;
-  Access access() const { return {{values}, {values}}; }
+  Tensor values, times;
+  bool is_last = false;
+  Access access() const { return {{values}, {values, times}}; }
 };
 
 // One sum per segment; running statistics count as zero.
@@ -77,8 +80,9 @@ struct BeginUpdate {
 // absent.
 struct Update {
   Tensor segments, factors, gradients, weights, first_moments, second_moments, narrow_weights;
+  Tensor times;  // of the last bucket, which ends the step
   Access access() const {
-    return {{segments, factors, gradients}, {weights, first_moments, second_moments, narrow_weights}};
+    return {{segments, factors, gradients}, {weights, first_moments, second_moments, narrow_weights, times}};
   }
 };
 

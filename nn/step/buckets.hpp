@@ -10,6 +10,8 @@ namespace gputrain::nn {
 struct Bucket {
   Slice values;    // of the flat buffers
   Slice segments;  // of the segment table
+
+  bool is_last() const { return values.begin == 0; }
 };
 
 struct BucketPlan {

@@ -32,6 +32,7 @@ class StepBuilder {
   void build() {
     add_data();
     step_.optimizer_state = graph_.add_records<OptimizerState>(1, persistent);
+    step_.times = graph_.add_records<StepTimes>(1, persistent);
     Program last_pass = forward_and_backward(pass_rows(recipe_.passes - 1));
     add_optimizer_buffers();
     add_early_passes();
@@ -101,7 +102,8 @@ class StepBuilder {
                           graph_.add(data.target.with_rows(rows), data.target_type),
                           graph_.add_records<RandomKey>(rows, Lifetime::temporary),
                           graph_.add(vector_shape(rows), DType::f32),
-                          sampling};
+                          sampling,
+                          training ? step_.times : Tensor{}};
     const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
     Pass pass{
         {batch},
@@ -167,7 +169,7 @@ class StepBuilder {
       Program exchange;
       if (const Tensor earlier = part_of(earlier_gradients_, bucket.values))
         exchange = {Add{gradients, earlier, gradients}, Clear{earlier}};
-      if (recipe_.has_peers) exchange.emplace_back(AllReduce{gradients});
+      if (recipe_.has_peers) exchange.emplace_back(AllReduce{gradients, step_.times, bucket.is_last()});
       const auto last_writer =
           std::find_if(ops.rbegin(), ops.rend(), [&](const Op& op) { return writes_into(op, gradients); });
       earliest = std::max(earliest, ops.rend() - last_writer);
@@ -191,10 +193,10 @@ class StepBuilder {
     for (const Bucket& bucket : step_.bucket_plan.buckets) {
       const Tensor segments = step_.segments.slice(std::int64_t{sizeof(Segment)} * bucket.segments.begin,
                                                    step_.segments.shape.with_rows(bucket.segments.size()));
-      ops.emplace_back(
-          Update{segments, factors, part_of(model.gradients, bucket.values),
-                 part_of(model.weights, bucket.values), part_of(step_.first_moments, bucket.values),
-                 part_of(step_.second_moments, bucket.values), part_of(narrow_weights(), bucket.values)});
+      ops.emplace_back(Update{
+          segments, factors, part_of(model.gradients, bucket.values), part_of(model.weights, bucket.values),
+          part_of(step_.first_moments, bucket.values), part_of(step_.second_moments, bucket.values),
+          part_of(narrow_weights(), bucket.values), bucket.is_last() ? step_.times : Tensor{}});
     }
   }
 

@@ -24,7 +24,7 @@ struct StepGraph {
 
   StoredSamples train, val;
   Tensor input_normalization, target_normalization, class_weights;
-  Tensor segments, optimizer_state, first_moments, second_moments, records, tallies;
+  Tensor segments, optimizer_state, first_moments, second_moments, records, tallies, times;
 
   std::vector<int> passes;  // the programs of one step, in order
   std::optional<int> narrow_weights;

@@ -83,6 +83,19 @@ std::int64_t Trainer::updates() {
   return backend_->read_as<OptimizerState>(step_.optimizer_state).front().updates;
 }
 
+StepTimes Trainer::take_times() {
+  const StepTimes times = backend_->read_as<StepTimes>(step_.times).front();
+  const StepTimes zeros;
+  backend_->write(step_.times, &zeros);
+  return times;
+}
+
+std::int64_t Trainer::ops_per_step() const {
+  std::int64_t ops = 0;
+  for (const int program : step_.passes) ops += std::ssize(step_.graph.programs[program]);
+  return ops;
+}
+
 Tallies Trainer::validate() {
   const Clock start;
   const std::vector<double> zeros(step_.tallies.size());

@@ -56,6 +56,10 @@ class Trainer {
   // Steps that changed the weights: with fp16, those whose gradients overflowed do not.
   std::int64_t updates();
 
+  // Waits for running steps, and starts the sums again.
+  StepTimes take_times();
+  std::int64_t ops_per_step() const;
+
   Tallies validate();
 
  private:

@@ -4,6 +4,7 @@
 
 #include <iostream>
 
+#include "runtime/bench/bench.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/support/build_info.hpp"
@@ -21,7 +22,7 @@ struct Flags {
   bool overwrite = false, json = false, dry_run = false;
 };
 
-void add_training_flags(CLI::App& app, Flags& flags) {
+void add_common_flags(CLI::App& app, Flags& flags) {
   app.add_option("--config", flags.config, "The run's YAML file")->type_name("FILE");
   auto* gpus = app.add_option("--gpus", flags.gpus,
                               "nvidia-smi's numbers (1,2 or 1-3), cuda:0, GPU-8932f9, pci:03:00.0, "
@@ -29,13 +30,19 @@ void add_training_flags(CLI::App& app, Flags& flags) {
   gpus->type_name("LIST");
   app.add_option("--cpu", flags.cpu, "Train on this many CPU ranks instead")->type_name("N")->excludes(gpus);
   app.add_option("--exclude", flags.exclude, "GPUs to keep off")->type_name("LIST");
-  app.add_option("--output", flags.output, "The run folder; by default a new one under runs/")
-      ->type_name("DIR");
+
   app.add_option("--set", flags.changes, "Change a config key, as in train.epochs=3")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-  app.add_flag("--overwrite", flags.overwrite, "Replace the run that the folder holds");
+
   app.add_flag("--json", flags.json, "Print the result as JSON");
+}
+
+void add_training_flags(CLI::App& app, Flags& flags) {
+  add_common_flags(app, flags);
+  app.add_option("--output", flags.output, "The run folder; by default a new one under runs/")
+      ->type_name("DIR");
+  app.add_flag("--overwrite", flags.overwrite, "Replace the run that the folder holds");
   auto* dry_run =
       app.add_flag("--dry-run", flags.dry_run, "Print which rank would use which GPU, and start nothing");
   app.add_option("--inventory", flags.inventory,
@@ -44,10 +51,7 @@ void add_training_flags(CLI::App& app, Flags& flags) {
       ->needs(dry_run);
 }
 
-Config config_from(const Flags& flags) {
-  if (!flags.config)
-    throw InputError("no config was given\ntry gputrain --config run.yaml, or gputrain --help");
-  Config config = Config::load(*flags.config);
+Config with_flags(Config config, const Flags& flags) {
   for (const std::string& change : flags.changes) {
     const std::size_t equals = change.find('=');
     if (equals == std::string::npos)
@@ -74,6 +78,14 @@ Summary train_with_console(const Config& config, const Flags& flags) {
   return train(config, {.on_event = show, .overwrite = flags.overwrite});
 }
 
+BenchResults bench_with_notes(const Flags& flags) {
+  std::vector<Workload> workloads = flags.config
+                                        ? std::vector<Workload>{{*flags.config, Config::load(*flags.config)}}
+                                        : builtin_workloads();
+  for (Workload& workload : workloads) workload.config = with_flags(workload.config, flags);
+  return bench(workloads, [](const std::string& note) { std::cerr << printable(note) << '\n'; });
+}
+
 std::string version_text() {
   const std::string kind = build::cuda_major == 0 ? "CPU-only" : "CUDA " + std::to_string(build::cuda_major);
   return std::string("gputrain ") + build::version + " (" + kind + ")";
@@ -88,6 +100,9 @@ void run(int argc, char** argv, Flags& flags) {
   list_devices->add_flag("--json", flags.json, "Print an inventory, with more properties");
   list_devices->add_option("--inventory", flags.inventory, "Show a saved inventory instead")
       ->type_name("FILE");
+  CLI::App* benchmark =
+      app.add_subcommand("bench", "Time the selected GPUs, and the built-in models or --config on them");
+  add_common_flags(*benchmark, flags);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
@@ -100,7 +115,10 @@ void run(int argc, char** argv, Flags& flags) {
 
   if (list_devices->parsed())
     return print(flags.inventory ? load_inventory(*flags.inventory) : devices(), flags);
-  const Config config = config_from(flags);
+  if (benchmark->parsed()) return print(bench_with_notes(flags), flags);
+  if (!flags.config)
+    throw InputError("no config was given\ntry gputrain --config run.yaml, or gputrain --help");
+  const Config config = with_flags(Config::load(*flags.config), flags);
   if (flags.dry_run)
     return print(flags.inventory ? plan(config, load_inventory(*flags.inventory)) : plan(config), flags);
   print(train_with_console(config, flags), flags);

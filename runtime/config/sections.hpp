@@ -6,9 +6,9 @@
 
 namespace gputrain {
 
-DeviceSettings read_devices(const Value& devices);
-ModelSettings read_model(const Value& model);
-DataSettings read_data(const Value& data);
+DeviceSettings read_devices(const Value& section);
+ModelSettings read_model(const Value& section);
+DataSettings read_data(const Value& section);
 
 // The pools of $XDG_CONFIG_HOME/gputrain/pools.yaml, if there is such a file.
 Pools read_user_pools();

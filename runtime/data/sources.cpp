@@ -84,7 +84,7 @@ Sources make_synthetic(const DataSettings& data) {
   const nn::RandomKey key = nn::random_key(data.split_seed, nn::RandomUse::synthetic_data);
   Array inputs{.name = "the synthetic data", .dimensions = data.shape};
   if (data.shape.size() == 3)
-    std::ranges::rotate(inputs.dimensions, inputs.dimensions.begin() + 1);  // channels last
+    inputs.dimensions = {data.shape[1], data.shape[2], data.shape[0]};  // channels last
   inputs.dimensions.insert(inputs.dimensions.begin(), data.samples);
   inputs.bytes.resize(checked_byte_count(inputs));
   const nn::RandomKey pixels = key.at(0);

@@ -75,6 +75,12 @@ void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
 
 }  // namespace
 
+std::vector<int> batches_of(const Plan& plan) {
+  std::vector<int> batches(plan.ranks.size());
+  std::ranges::transform(plan.ranks, batches.begin(), &RankPlan::batch);
+  return batches;
+}
+
 std::vector<int> apportion(int total, std::span<const double> weights, int least) {
   const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
   std::vector<int> parts;

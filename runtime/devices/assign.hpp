@@ -15,6 +15,8 @@ namespace gputrain {
 Plan assign_ranks(const Settings& settings, const Selection& selection, const std::string& host,
                   std::span<const double> measured_speeds = {});
 
+std::vector<int> batches_of(const Plan& plan);
+
 // Whole parts of `total` in proportion to `weights`, none below `least`.
 std::vector<int> apportion(int total, std::span<const double> weights, int least);
 

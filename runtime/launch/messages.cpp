@@ -16,17 +16,21 @@ auto fields(DataDescription& d) {
 }
 auto fields(GpuAssignment& g) { return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib); }
 auto fields(Job& j) {
-  return std::tie(j.rank, j.batches, j.only_measure, j.config, j.folder, j.precision, j.data, j.gpu,
-                  j.threads);
+  return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.gpu, j.threads);
 }
 auto fields(Progress& p) { return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged); }
 auto fields(Validation& v) {
   return std::tie(v.step, v.epoch, v.loss, v.accuracy, v.balanced_accuracy, v.samples, v.best);
 }
 auto fields(FirstStepDone& /*empty*/) { return std::tie(); }
+auto fields(StepSplit& s) { return std::tie(s.compute, s.data, s.ranks, s.host); }
+auto fields(PcieLink& l) { return std::tie(l.generation, l.width); }
+auto fields(GpuConditions& c) {
+  return std::tie(c.most_processes, c.part_slowed_by_heat, c.part_slowed_by_power, c.mean_clock_mhz, c.pcie);
+}
 auto fields(Outcome& o) {
-  return std::tie(o.steps, o.skipped_steps, o.stopped_early, o.step_ms, o.peak_device_mib,
-                  o.weights_fingerprint);
+  return std::tie(o.steps, o.skipped_steps, o.stopped_early, o.step_ms, o.split, o.ops_per_step, o.conditions,
+                  o.hardware, o.peak_device_mib, o.weights_fingerprint);
 }
 auto fields(Failure& f) { return std::tie(f.message, f.follows_another); }
 

@@ -21,9 +21,11 @@ struct GpuAssignment {
 
 // The one message that a worker receives.
 struct Job {
+  enum Purpose { train, time_step, time_hardware };
+
   int rank = 0;
-  std::vector<int> batches;   // of all ranks
-  bool only_measure = false;  // time some steps alone, for `shares: auto`
+  std::vector<int> batches;  // of all ranks
+  Purpose purpose = train;
   std::string config, folder, precision;
   DataDescription data;
   std::optional<GpuAssignment> gpu;
@@ -32,10 +34,22 @@ struct Job {
 
 struct FirstStepDone {};
 
+// What NVML showed of a GPU while it trained.
+struct GpuConditions {
+  int most_processes = 0;
+  double part_slowed_by_heat = 0, part_slowed_by_power = 0;
+  double mean_clock_mhz = 0;
+  PcieLink pcie;  // at its best
+};
+
 struct Outcome {
   std::int64_t steps = 0, skipped_steps = 0;
   bool stopped_early = false;
   double step_ms = 0;
+  StepSplit split;
+  std::int64_t ops_per_step = 0;
+  std::optional<GpuConditions> conditions;
+  std::map<std::string, double> hardware;  // what time_hardware measured
   std::optional<std::int64_t> peak_device_mib;
   std::string weights_fingerprint;
 };

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "runtime/comm/channel.hpp"
+#include "runtime/devices/assign.hpp"
 #include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/launch/process.hpp"
@@ -129,7 +130,7 @@ std::vector<Outcome> run_workers(const Plan& plan, const DeviceSettings& setting
                                  const SharedMemory& samples,
                                  const std::function<void(const Report&)>& on_report) {
   std::vector<Worker> workers = start(plan, settings, job.folder, samples);
-  for (const RankPlan& rank : plan.ranks) job.batches.push_back(rank.batch);
+  job.batches = batches_of(plan);
   job.threads = std::max(1, usable_cpu_count() / plan.world_size);
   for (const RankPlan& rank : plan.ranks) {
     job.rank = rank.rank;

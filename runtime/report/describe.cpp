@@ -100,6 +100,15 @@ std::string describe(const Summary& summary) {
   if (summary.val_accuracy) rows.push_back({"val accuracy", fmt::format("{:.4f}", *summary.val_accuracy)});
   rows.push_back(
       {"speed", fmt::format("{:.0f} samples/s, {:.3f} ms a step", summary.samples_per_s, summary.step_ms)});
+  const StepSplit& split = summary.step_split_ms;
+  const auto percent = [&](double ms) {
+    return 100 * ms / (split.compute + split.data + split.ranks + split.host);
+  };
+  rows.push_back({"a step is", fmt::format("{:.0f}% compute, {:.0f}% loading data, {:.0f}% waiting for other "
+                                           "ranks, {:.0f}% waiting for the host",
+                                           percent(split.compute), percent(split.data), percent(split.ranks),
+                                           percent(split.host))});
+  for (const Finding& finding : summary.diagnosis) rows.push_back({"slow because", finding.explanation});
   if (summary.peak_device_mib)
     rows.push_back({"GPU memory", fmt::format("{} MiB at most", *summary.peak_device_mib)});
   rows.push_back({"run folder", short_path(summary.folder)});

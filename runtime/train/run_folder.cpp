@@ -130,25 +130,33 @@ void RunFolder::write_failure(const std::string& message) const {
 }
 
 std::string to_json(const Summary& summary) {
-  return json_text({{"status", summary.status},
-                    {"backend", summary.backend},
-                    {"precision", summary.precision},
-                    {"world_size", summary.world_size},
-                    {"steps", summary.steps},
-                    {"skipped_steps", summary.skipped_steps},
-                    {"train_loss", summary.train_loss},
-                    {"val_loss", or_null(summary.val_loss)},
-                    {"val_accuracy", or_null(summary.val_accuracy)},
-                    {"val_balanced_accuracy", or_null(summary.val_balanced_accuracy)},
-                    {"val_samples", summary.val_samples},
-                    {"best_step", or_null(summary.best_step)},
-                    {"step_ms", summary.step_ms},
-                    {"samples_per_s", summary.samples_per_s},
-                    {"first_step_s", summary.first_step_s},
-                    {"total_s", summary.total_s},
-                    {"peak_device_mib", or_null(summary.peak_device_mib)},
-                    {"folder", summary.folder.string()}},
-                   2);
+  const StepSplit& split = summary.step_split_ms;
+  Json diagnosis = Json::array();
+  for (const Finding& finding : summary.diagnosis)
+    diagnosis.push_back({{"cause", finding.cause}, {"explanation", finding.explanation}});
+  return json_text(
+      {{"status", summary.status},
+       {"backend", summary.backend},
+       {"precision", summary.precision},
+       {"world_size", summary.world_size},
+       {"steps", summary.steps},
+       {"skipped_steps", summary.skipped_steps},
+       {"train_loss", summary.train_loss},
+       {"val_loss", or_null(summary.val_loss)},
+       {"val_accuracy", or_null(summary.val_accuracy)},
+       {"val_balanced_accuracy", or_null(summary.val_balanced_accuracy)},
+       {"val_samples", summary.val_samples},
+       {"best_step", or_null(summary.best_step)},
+       {"step_ms", summary.step_ms},
+       {"samples_per_s", summary.samples_per_s},
+       {"step_split_ms",
+        {{"compute", split.compute}, {"data", split.data}, {"ranks", split.ranks}, {"host", split.host}}},
+       {"diagnosis", diagnosis},
+       {"first_step_s", summary.first_step_s},
+       {"total_s", summary.total_s},
+       {"peak_device_mib", or_null(summary.peak_device_mib)},
+       {"folder", summary.folder.string()}},
+      2);
 }
 
 }  // namespace gputrain

@@ -5,21 +5,17 @@
 #include <algorithm>
 #include <future>
 
+#include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/workers.hpp"
 #include "runtime/support/stopwatch.hpp"
+#include "runtime/train/diagnosis.hpp"
 #include "runtime/train/recipe.hpp"
 #include "runtime/train/run_folder.hpp"
 #include "runtime/train/weights_file.hpp"
 
 namespace gputrain {
 namespace {
-
-std::vector<int> batches_of(const Plan& plan) {
-  std::vector<int> batches(plan.ranks.size());
-  std::ranges::transform(plan.ranks, batches.begin(), &RankPlan::batch);
-  return batches;
-}
 
 // All that must hold before anything is written or started.
 struct Preparation {
@@ -69,7 +65,7 @@ class Run {
   Summary execute() try {
     if (settings_.devices.measure_shares && plan_.world_size > 1) measure_shares();
     announce();
-    conclude(launch(false));
+    conclude(launch(Job::train));
     folder_.write(summary_);
     return summary_;
   } catch (const Error& error) {
@@ -78,20 +74,21 @@ class Run {
   }
 
  private:
-  std::vector<Outcome> launch(bool only_measure) {
-    const Job job{.only_measure = only_measure,
+  std::vector<Outcome> launch(Job::Purpose purpose) {
+    const Job job{.purpose = purpose,
                   .config = settings_.resolved_yaml,
                   .folder = folder_.path(),
                   .precision = summary_.precision,
                   .data = prepared_.dataset.description};
-    return run_workers(
-        plan_, settings_.devices, job, prepared_.dataset.samples,
-        [this](const Report& report) { std::visit([this](const auto& body) { record(body); }, report); });
+    return run_workers(plan_, settings_.devices, job, prepared_.dataset.samples,
+                       [this](const Report& report) {
+                         std::visit([this](const auto& body) { this->record(body); }, report);
+                       });
   }
 
   void measure_shares() {
     emit(Note{"measuring each rank's speed, to share the batch"});
-    const std::vector<Outcome> outcomes = launch(true);
+    const std::vector<Outcome> outcomes = launch(Job::time_step);
     std::vector<double> speeds;
     for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / outcomes[rank.rank].step_ms);
     plan_ = assign_ranks(settings_, prepared_.placement.selection, plan_.ranks.front().host, speeds);
@@ -148,6 +145,8 @@ class Run {
     summary_.skipped_steps = first.skipped_steps;
     summary_.step_ms = first.step_ms;
     summary_.samples_per_s = 1000.0 * plan_.batch_size / first.step_ms;
+    summary_.step_split_ms = split_of_run(outcomes);
+    summary_.diagnosis = diagnose(plan_, outcomes, usable_cpu_count());
     summary_.total_s = since_start_.seconds();
   }
 

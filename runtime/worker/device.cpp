@@ -15,7 +15,7 @@ class Cpu : public Device {
   Cpu(const Job& job, const Settings& settings, Group& group)
       : job_(job), passes_(settings.train.accumulate), group_(group) {}
 
-  std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph) override {
+  std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
     return make_cpu_backend(graph, {job_.threads, &group_});
   }
   bool is_asynchronous() const override { return false; }

@@ -14,11 +14,14 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  virtual std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph) = 0;
+  virtual std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) = 0;
   // Whether steps run while the host goes on.
   virtual bool is_asynchronous() const = 0;
   // Looks once more, and returns the most seen. Empty on the CPU, and where NVML cannot tell.
   virtual std::optional<std::int64_t> peak_mib() = 0;
+  // The second returns what was seen since the first; nothing on the CPU.
+  virtual void start_watching() {}
+  virtual std::optional<GpuConditions> stop_watching() { return std::nullopt; }
   virtual std::string explain(const nn::OutOfMemory& error) const = 0;
 };
 

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <future>
 
 #include "nn/cuda/cuda_backend.hpp"
 #include "nn/cuda/handles.hpp"
@@ -13,6 +12,7 @@
 #include "runtime/devices/nvml.hpp"
 #include "runtime/support/text.hpp"
 #include "runtime/worker/device.hpp"
+#include "runtime/worker/gpu_watch.hpp"
 #include "runtime/worker/tuning_file.hpp"
 
 namespace gputrain {
@@ -38,11 +38,11 @@ class CudaGpu : public Device {
     driver.confirm_current(gpu_.uuid);
     fmt::print(stderr, "rank {} opened {}\n", job.rank, gpu_.uuid);
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
-    if (group.size() > 1 && !job.only_measure) nccl_ = make_nccl_collective(group);
+    if (group.size() > 1 && job.purpose != Job::time_step) nccl_ = make_nccl_collective(group);
   }
 
-  std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph) override {
-    nn::CudaOptions options{.tf32 = job_.precision == "tf32",
+  std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) override {
+    nn::CudaOptions options{.tf32 = tf32,
                             .deterministic = settings_.train.deterministic,
                             .collective = nccl_.get(),
                             .tuning_cache = &*tuning_,
@@ -54,6 +54,9 @@ class CudaGpu : public Device {
   bool is_asynchronous() const override { return true; }
 
   std::optional<std::int64_t> peak_mib() override { return peak_mib_ = std::max(peak_mib_, used_mib()); }
+
+  void start_watching() override { watch_.emplace(nvml_, gpu_.uuid); }
+  std::optional<GpuConditions> stop_watching() override { return watch_->stop(); }
 
   std::string explain(const nn::OutOfMemory& error) const override {
     const std::string room = human_bytes(static_cast<double>(error.available));
@@ -87,6 +90,7 @@ class CudaGpu : public Device {
   const GpuAssignment& gpu_;
   const Settings& settings_;
   Nvml nvml_;
+  std::optional<GpuWatch> watch_;
   std::optional<TuningFile> tuning_;
   std::unique_ptr<nn::Collective> nccl_;
   std::optional<std::int64_t> peak_mib_;

@@ -48,7 +48,10 @@ class Loop {
     // The first step loads kernels, so it stands apart from the timing of the others.
     train_until(1);
     report(FirstStepDone{});
-    const Mark steady = logged_ = now_;
+    logged_ = now_;
+    const Mark steady = timeline_.total_steps > 1 ? now_ : Mark{};
+    if (steady.steps > 0) trainer_.take_times();
+    replica_.device.start_watching();
     bool stopped_early = false;
     for (std::int64_t due = timeline_.steps_per_validation; !stopped_early;
          due += timeline_.steps_per_validation) {
@@ -60,16 +63,33 @@ class Loop {
     }
     if (unlogged_steps_ > 0) report_progress(now_.steps, true);
 
-    const std::optional<std::int64_t> peak_mib = replica_.device.peak_mib();
+    Outcome outcome = timing_since(steady);
+    outcome.steps = now_.steps;
+    outcome.skipped_steps = now_.steps - trainer_.updates();
+    outcome.stopped_early = stopped_early;
     const std::vector<float> weights = finite_weights();
     save(RunFolder::final_weights, weights);
+    outcome.weights_fingerprint = fingerprint(weights);
     if (saving_.valid()) saving_.get();
-    return {now_.steps,    now_.steps - trainer_.updates(),
-            stopped_early, 1000 * now_.seconds_per_step_since(now_.steps > 1 ? steady : Mark{}),
-            peak_mib,      fingerprint(weights)};
+    return outcome;
   }
 
  private:
+  Outcome timing_since(const Mark& steady) {
+    const double step_ms = 1000 * now_.seconds_per_step_since(steady);
+    const nn::StepTimes times = trainer_.take_times();
+    const auto per_step = [&](nn::StepTimes::Nanoseconds sum) {
+      return std::max(0.0, 1e-6 * static_cast<double>(static_cast<std::int64_t>(sum)) /
+                               static_cast<double>(now_.steps - steady.steps));
+    };
+    return {.step_ms = step_ms,
+            .split = {per_step(times.whole - times.loading - times.exchange), per_step(times.loading),
+                      per_step(times.exchange), std::max(0.0, step_ms - per_step(times.whole))},
+            .ops_per_step = trainer_.ops_per_step(),
+            .conditions = replica_.device.stop_watching(),
+            .peak_device_mib = replica_.device.peak_mib()};
+  }
+
   void train_until(std::int64_t end) {
     const Stopwatch stretch;
     const Mark start = now_;
@@ -166,18 +186,5 @@ class Loop {
 }  // namespace
 
 Outcome run_training(const Replica& replica) { return Loop(replica).run(); }
-
-Outcome measure_speed(nn::Trainer& trainer) {
-  constexpr double seconds_to_measure = 0.5;
-  trainer.start_step();
-  trainer.finish();
-  const Stopwatch stopwatch;
-  std::int64_t steps = 0;
-  for (int burst = 1; stopwatch.seconds() < seconds_to_measure; burst *= 2) {
-    for (int i = 0; i < burst; ++i, ++steps) trainer.start_step();
-    trainer.finish();
-  }
-  return {.steps = steps, .step_ms = 1000 * stopwatch.seconds() / static_cast<double>(steps)};
-}
 
 }  // namespace gputrain

@@ -22,7 +22,4 @@ struct Replica {
 // Trains, validates, and on rank 0 reports and saves.
 Outcome run_training(const Replica& replica);
 
-// Times some steps of a replica that has no peers.
-Outcome measure_speed(nn::Trainer& trainer);
-
 }  // namespace gputrain

@@ -10,6 +10,7 @@
 #include "runtime/train/recipe.hpp"
 #include "runtime/train/weights_file.hpp"
 #include "runtime/worker/loop.hpp"
+#include "runtime/worker/timings.hpp"
 
 namespace gputrain {
 namespace {
@@ -52,8 +53,13 @@ Group join_group(const Job& job) {
   if (job.gpu && job.gpu->numa_node) bind_to_numa_node(*job.gpu->numa_node);
   const Settings settings = read_settings(Config::parse(job.config));
   Group group = join_group(job);
-  nn::Recipe recipe = make_recipe(settings, job.data, job.precision, job.batches, job.rank);
-  recipe.has_peers &= !job.only_measure;
+  if (job.purpose == Job::time_hardware)
+    leave(control, time_hardware(job, *open_device(job, settings, group)));
+  // A step is timed as if its rank were the only one.
+  const bool alone = job.purpose == Job::time_step;
+  const nn::Recipe recipe =
+      make_recipe(settings, job.data, job.precision,
+                  alone ? std::span(job.batches).subspan(job.rank, 1) : job.batches, alone ? 0 : job.rank);
 
   // While the GPU starts.
   auto mapping = std::async(std::launch::async, SharedMemory::open_to_read, passed(data_descriptor));
@@ -68,12 +74,13 @@ Group join_group(const Job& job) {
   const SharedMemory samples = mapping.get();
   std::optional<nn::Trainer> trainer;
   try {
-    trainer.emplace(recipe, job.data.view(samples),
-                    [&](const nn::Graph& graph) { return device->make_backend(graph); });
+    trainer.emplace(recipe, job.data.view(samples), [&](const nn::Graph& graph) {
+      return device->make_backend(graph, job.precision == "tf32");
+    });
     trainer->set_weights(starting_weights.get());
     const auto report = [&](const Report& message) { control.send(encode(message)); };
-    leave(control, job.only_measure ? measure_speed(*trainer)
-                                    : run_training({job, settings, group, *device, *trainer, report}));
+    leave(control,
+          alone ? time_step(*trainer) : run_training({job, settings, group, *device, *trainer, report}));
   } catch (const nn::OutOfMemory& error) {
     leave(control, Failure{device->explain(error)});
   } catch (const std::exception& error) {

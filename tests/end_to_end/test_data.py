@@ -188,7 +188,8 @@ def test_a_validation_label_must_be_a_known_class(work):
 )
 def test_a_model_that_does_not_fit_is_refused_at_its_line(work, layers, flags, message):
     work.arrays("a", IMAGES, LABELS)
-    head = "data: {format: npy, train: {inputs: a-x.npy, targets: a-y.npy}}\ntrain: {batch_size: 5}\nmodel:\n  layers:\n"
+    head = "data: {format: npy, train: {inputs: a-x.npy, targets: a-y.npy}}\n"
+    head += "train: {batch_size: 5}\nmodel:\n  layers:\n"
     assert message in refusal(work, head + "".join(f"    - {layer}\n" for layer in layers), *flags)
 
 

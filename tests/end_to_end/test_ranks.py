@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import relative_l2, tiny
+from conftest import ROOT, relative_l2, tiny
 
 PLAIN = [{"conv": {"channels": 8, "kernel": 3}}, "gelu", {"dropout": 0.2}, "flatten", {"linear": "auto"}]
 NORMED = [{"conv": {"channels": 8, "kernel": 3, "bias": False}}, "batch_norm", "relu", *PLAIN[3:]]
@@ -122,3 +122,25 @@ def test_workers_leave_with_their_launcher(work, ranks):
         time.sleep(0.02)
     assert len(workers) == 2
     assert not any(map(is_running, workers))
+
+
+def test_a_slower_cpu_rank_is_named(work):
+    flags = ["--cpu", "2", "--set", "devices.shares=[1, 15]", "--set", "train.max_steps=8"]
+    run = work.train(ROOT / "configs/bench/lenet.yaml", *flags)
+    split = run.json["step_split_ms"]
+    assert sum(split.values()) == pytest.approx(run.json["step_ms"], rel=0.01)
+    assert any(
+        finding["explanation"].startswith("rank 1 on the CPU took") for finding in run.json["diagnosis"]
+    )
+
+
+def test_bench_times_every_rank_and_the_all_reduce(work, ranks):
+    results = work.command("bench", "--config", work.config(tiny()), "--json", *ranks(2)).json
+    assert len(results["ranks"]) == 2
+    for rank in results["ranks"]:
+        assert {"fp32_tflops", "memory_gb_per_s", "all_reduce_gb_per_s"} <= rank["hardware"].keys()
+        assert all(row["measured"] > 0 for row in rank["hardware"].values())
+        assert [(step["workload"], step["batch"], step["step_ms"] > 0) for step in rank["steps"]] == [
+            ("run.yaml", 12, True)
+        ]
+    assert not (work.path / "runs").exists()

@@ -1,14 +1,18 @@
 """Choosing and sharing a real GPU."""
 
 import json
+import os
 import re
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import yaml
-from conftest import tiny
+from conftest import BUILD, ROOT, tiny
+
+WORKLOADS = ["mlp", "lenet", "resnet9", "resnet18", "resnet50"]
 
 
 def nvidia_smi(query):
@@ -107,3 +111,104 @@ def test_running_out_of_memory_suggests_what_works(work, gpu, part, limit):
     assert re.search(r"out of memory: the step needs [\d.]+ GiB", message)
     run = work.train(config, *flags, "--set", re.search(r"train.accumulate=\d+", message)[0])
     assert run.json["peak_device_mib"] <= gpu["memory_mib"] * (1 if limit == "null" else 0.1)
+
+
+def causes(run):
+    print(run.json["step_split_ms"], run.json["diagnosis"])
+    return [finding["cause"] for finding in run.json["diagnosis"]]
+
+
+def bench_run(work, gpu, name, *flags):
+    return work.train(ROOT / f"configs/bench/{name}.yaml", "--gpus", gpu["uuid"], *flags)
+
+
+@pytest.mark.whole_gpu
+def test_a_healthy_run_gets_no_diagnosis(work, gpu):
+    run = bench_run(work, gpu, "resnet50", "--set", "train.max_steps=40")
+    assert causes(run) == []
+    assert sum(run.json["step_split_ms"].values()) == pytest.approx(run.json["step_ms"], rel=0.01)
+
+
+@pytest.mark.whole_gpu
+def test_a_small_model_is_diagnosed(work, gpu):
+    assert causes(bench_run(work, gpu, "mlp")) == ["too_small"]
+
+
+@pytest.mark.whole_gpu
+def test_large_inputs_are_diagnosed(work, gpu):
+    model = {"layers": [{"avg_pool": 8}, "flatten", {"linear": "auto"}]}
+    config = tiny(model=model, data={"shape": [3, 512, 512], "samples": 128, "val_fraction": 0})
+    config["train"] = {"batch_size": 128, "epochs": 2000}
+    assert causes(work.train(config, "--gpus", gpu["uuid"])) == ["data_loading"]
+
+
+@pytest.mark.whole_gpu
+def test_a_starved_worker_is_diagnosed(work, gpu):
+    inherited = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(inherited)})
+    hog = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    try:
+        assert "too_few_cpu_cores" in causes(bench_run(work, gpu, "mlp"))
+    finally:
+        hog.kill()
+        hog.wait()
+        os.sched_setaffinity(0, inherited)
+
+
+@pytest.mark.whole_gpu
+def test_another_process_is_diagnosed(work, gpu):
+    config = work.config(tiny(train={"epochs": 10**7, "validate_every": "5000 steps"}), "other.yaml")
+    with work.start("--config", config, "--gpus", gpu["uuid"], "--set", "optimizer.lr=0") as other:
+        try:
+            assert any("val_loss" in line for line in other.stderr)
+            assert causes(bench_run(work, gpu, "resnet9", "--set", "train.max_steps=300")) == ["shared_gpu"]
+        finally:
+            other.kill()
+
+
+@pytest.mark.whole_gpu
+def test_waiting_for_other_ranks_is_diagnosed(work, gpu):
+    two = ["--set", "devices.ranks_per_gpu=2"]
+    assert "gradient_exchange" in causes(bench_run(work, gpu, "mlp", *two, "--set", "train.max_steps=150"))
+    uneven = hungry(gpu, 0.3) | {"devices": {"shares": [15, 1]}}
+    assert "slower_rank" in causes(
+        work.train(uneven, "--gpus", gpu["uuid"], *two, "--set", "train.epochs=12")
+    )
+
+
+def test_a_steady_step_neither_allocates_nor_synchronises(work, gpu):
+    trace = work.path / "trace"
+    library = BUILD / "libgputrain-kernel-trace.so"
+    if not library.exists():
+        pytest.skip("needs CUPTI")
+    env = {"CUDA_INJECTION64_PATH": str(library), "GPUTRAIN_TRACE": str(trace)}
+    work.train(ROOT / "configs/bench/lenet.yaml", "--gpus", gpu["uuid"], env=env)
+    rows = (line.split("\t") for line in Path(f"{trace}.calls").read_text().split("\n")[:-1])
+    calls = [name.split("_")[0] for _, name in sorted((int(start), name) for start, _, name in rows)]
+    launches = [i for i, name in enumerate(calls) if name == "cudaGraphLaunch"]
+    steady = Counter(calls[launches[-1700] : launches[-100]])
+    print(steady)
+    # Every 16 steps the host waits for the event of 16 steps before, so the GPU never runs dry.
+    allowed = {"GraphLaunch": 1600, "EventRecord": 100, "EventSynchronize": 100}
+    assert {name: count for name, count in steady.items() if name.startswith("cuda")} == {
+        f"cuda{name}": count for name, count in allowed.items()
+    }
+    assert not [name for name in steady if re.search("Alloc|Memcpy|(Stream|Ctx)Synchronize", name)]
+
+
+def test_fp16_ranks_skip_the_same_steps(work, gpu):
+    data = {"normalize": {"mean": 0, "std": 0.01}}
+    config = tiny(data=data, train={"precision": "fp16", "epochs": 6}, devices={"ranks_per_gpu": 2})
+    run = work.train(config, "--gpus", gpu["uuid"])
+    assert 0 < run.json["skipped_steps"] < run.json["steps"]
+    assert len({re.search(r"CRC-32 is (\w+)", log)[1] for log in run.logs()}) == 1
+
+
+@pytest.mark.whole_gpu
+def test_two_benchmarks_run_on_one_gpu(work, gpu):
+    benches = [work.start("bench", "--gpus", gpu["uuid"], "--json") for _ in range(2)]
+    for bench in benches:
+        (rank,) = json.loads(bench.communicate()[0])["ranks"]
+        assert [step["workload"] for step in rank["steps"] if step["step_ms"] > 0] == WORKLOADS
+        assert len(rank["hardware"]) >= 4
+        assert all(0 < row["measured"] < (row["limit"] or 1e9) for row in rank["hardware"].values())

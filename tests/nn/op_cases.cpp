@@ -55,6 +55,8 @@ const std::vector<OpCase>& op_cases() {
       make_case("norm_relu_pool", {2, 7, 6, 8}, "batch_norm, relu, max_pool: 2"),
       make_case("norm_relu_overlapping_pool", {2, 9, 8, 16},
                 "batch_norm, relu, max_pool: {kernel: 3, stride: 2, padding: 1}"),
+      make_case("norm_padded_pool_odd", {2, 6, 7, 5}, "batch_norm, relu, max_pool: {kernel: 2, padding: 1}"),
+      make_case("norm_unpadded_pool_odd", {2, 8, 7, 3}, "batch_norm, max_pool: {kernel: 3, stride: 2}"),
       make_case("norm_pool_odd", {2, 7, 9, 3},
                 "batch_norm, max_pool: {kernel: [5, 4], stride: [1, 3], padding: 1}"),
       make_case("norm_pool_past_a_byte", {3, 16, 17, 2}, "batch_norm, relu, max_pool: 16"),

@@ -38,12 +38,6 @@ Numbers gpus_of(const Plan& plan) {
   return numbers;
 }
 
-Numbers batches_of(const Plan& plan) {
-  Numbers batches;
-  for (const RankPlan& rank : plan.ranks) batches.push_back(rank.batch);
-  return batches;
-}
-
 template <class Kind>
 std::string refusal(const Inventory& inventory, const std::string& devices, const JobContext& job = {}) {
   return message_of<Kind>([&] { place(inventory, devices, job); });

@@ -60,7 +60,14 @@ __device__ void load_labels(const Transfer<int, int>& labels, const Draw& drawn)
 template <class Stored, class T>
 __global__ void load_batch(Sampling sampling, const Clock* clock, Transfer<Stored, T> inputs,
                            Transfer<int, int> labels, Transfer<float, float> targets, RandomKey* keys,
-                           float* present) {
+                           float* present, StepTimes* times) {
+  await_earlier_kernels();
+  const bool keeps_time = times != nullptr && threadIdx.x == 0;
+  if (keeps_time && blockIdx.x == 0 && blockIdx.y == 0) {
+    const StepTimes::Nanoseconds start = now();
+    atomicAdd(&times->loading, -start);
+    if (clock->rows_done == 0) atomicAdd(&times->whole, -start);
+  }
   __shared__ alignas(Draw) std::byte shared[sizeof(Draw)];
   if (threadIdx.x == 0) *reinterpret_cast<Draw*>(shared) = draw(sampling, *clock, blockIdx.x, inputs.shape);
   __syncthreads();
@@ -71,11 +78,16 @@ __global__ void load_batch(Sampling sampling, const Clock* clock, Transfer<Store
   }
   load_values(inputs, drawn, true);
   const Draw for_target = targets.shape.h * targets.shape.w > 1 ? drawn : drawn.unmoved();
-  if (labels.stored != nullptr) return load_labels(labels, for_target);
-  load_values(targets, for_target, false);
+  if (labels.stored != nullptr) load_labels(labels, for_target);
+  if (labels.stored == nullptr) load_values(targets, for_target, false);
+  if (keeps_time && blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1)
+    atomicAdd(&times->loading, now());
 }
 
-__global__ void advance_rows(Clock* clock, int rows) { clock->rows_done += rows; }
+__global__ void advance_rows(Clock* clock, int rows) {
+  await_earlier_kernels();
+  clock->rows_done += rows;
+}
 
 }  // namespace
 
@@ -94,7 +106,7 @@ void launch(const LoadBatch& op, const Context& at) {
     const auto from = [&]<class Stored>(const Stored* stored) {
       start(load_batch<Stored, T>, grid, at.stream, op.sampling, at.of<Clock>(op.clock),
             Transfer<Stored, T>{stored, at.of(op.input_normalization), at.of<T>(op.inputs), shape}, labels,
-            targets, at.of<RandomKey>(op.keys), at.of(op.present));
+            targets, at.of<RandomKey>(op.keys), at.of(op.present), at.of<StepTimes>(op.times));
     };
     if (op.all_inputs.type == DType::u8) return from(at.of<const std::uint8_t>(op.all_inputs));
     from(at.of<const float>(op.all_inputs));

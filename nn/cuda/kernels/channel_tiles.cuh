@@ -33,6 +33,7 @@ struct Tiles {
   }
 
   __device__ unsigned pack() const { return blockIdx.y * blockDim.x + threadIdx.x; }
+  __device__ unsigned index(unsigned pixel) const { return pixel * packs + pack(); }
   __device__ bool has_pack() const { return pack() < packs; }
 
   // Calls use(index, load(index)) for this thread's packs, with `Depth` loads in flight. Reductions run
@@ -43,14 +44,13 @@ struct Tiles {
     const unsigned batches = ceil_div(pixels, span);
     for (unsigned batch = blockIdx.x; batch < batches; batch += gridDim.x) {
       const unsigned first = (Backwards ? batches - 1 - batch : batch) * span + threadIdx.y;
-      decltype(load(0)) loaded[Depth];
+      decltype(load(0U)) loaded[Depth];
 #pragma unroll
-      for (int i = 0; i < Depth; ++i)
-        loaded[i] = load(min(first + i * blockDim.y, pixels - 1) * packs + pack());
+      for (int i = 0; i < Depth; ++i) loaded[i] = load(index(min(first + i * blockDim.y, pixels - 1)));
 #pragma unroll
       for (int i = 0; i < Depth; ++i) {
         const unsigned pixel = first + i * blockDim.y;
-        if (pixel < pixels) use(pixel * packs + pack(), loaded[i]);
+        if (pixel < pixels) use(index(pixel), loaded[i]);
       }
     }
   }

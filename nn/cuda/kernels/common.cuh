@@ -60,12 +60,37 @@ inline Grid one_thread_each(std::int64_t items) {
 
 __device__ inline unsigned thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+__device__ inline StepTimes::Nanoseconds now() {
+  StepTimes::Nanoseconds time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+// From compute capability 9.0 a kernel is launched while the one before it still runs, which hides most of
+// the gap between the two. Every kernel must therefore begin with this call.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
+// For kernels whose blocks all start at once, so that the next kernel's take no room from them.
+__device__ inline void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 template <class... Parameters, class... Arguments>
 void start(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, Arguments... arguments) {
-  cudaLaunchConfig_t config{};
-  config.gridDim = grid.blocks;
-  config.blockDim = grid.threads;
-  config.stream = stream;
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, kernel), "to load a kernel");
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads,
+                                  0,           stream,
+                                  &overlap,    compiled.ptxVersion >= 90 && std::getenv("X_PDL") ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "to launch a kernel");
 }
 
@@ -85,10 +110,10 @@ struct Pixel {
   __device__ unsigned index(const Shape& shape) const { return (n * shape.h + y) * shape.w + x; }
 };
 
-// Both visit(pixel index, place in the window) the pixels that a window links to `pixel`. A `Side` above 0
-// is a bound, known at compile time, that lets the loops unroll and their loads overlap.
+// Both visit(pixel index, place in the window) the pixels that a window links to `pixel`.
 
-// The input pixels under the window of an output pixel. Side bounds the kernel.
+// The input pixels under the window of an output pixel. A `Side` above 0 is a bound on the kernel that lets
+// the loops unroll, and their loads overlap.
 template <int Side = 0, class Visit>
 __device__ void for_each_covered(const Pixel& pixel, const Window& window, const Shape& input, Visit visit) {
 #pragma unroll
@@ -103,18 +128,16 @@ __device__ void for_each_covered(const Pixel& pixel, const Window& window, const
   }
 }
 
-// The output pixels whose windows hold an input pixel. Side bounds their number along an axis.
-template <int Side = 0, class Visit>
+// The output pixels whose windows hold an input pixel.
+template <class Visit>
 __device__ void for_each_covering(const Pixel& pixel, const Window& window, const Shape& output,
                                   Visit visit) {
   const unsigned y = pixel.y + window.padding.h;
   const unsigned x = pixel.x + window.padding.w;
   const int last_y = y / window.stride.h;
   const int last_x = x / window.stride.w;
-#pragma unroll
-  for (int up = 0; up < (Side > 0 ? Side : ceil_div(window.kernel.h, window.stride.h)); ++up) {
-#pragma unroll
-    for (int left = 0; left < (Side > 0 ? Side : ceil_div(window.kernel.w, window.stride.w)); ++left) {
+  for (int up = 0; up < ceil_div(window.kernel.h, window.stride.h); ++up) {
+    for (int left = 0; left < ceil_div(window.kernel.w, window.stride.w); ++left) {
       const Pixel covering{pixel.n, last_y - up, last_x - left};
       const int i = y - covering.y * window.stride.h;
       const int j = x - covering.x * window.stride.w;

@@ -35,6 +35,7 @@ struct Dropping {
 template <class From, class To, int V, class Formula>
 __global__ void map(unsigned packs, const Pack<From, V>* a, const Pack<From, V>* b, Pack<To, V>* y,
                     Formula formula) {
+  await_earlier_kernels();
   const unsigned index = thread_index();
   if (index >= packs) return;
   const Pack<From, V> first = a[index];

@@ -5,6 +5,7 @@
 
 #include "nn/cuda/fused_ops.hpp"
 #include "nn/graph/arena.hpp"
+#include "nn/graph/backend.hpp"
 
 namespace gputrain::nn::cuda {
 
@@ -56,6 +57,7 @@ void launch(const BlockLoss& op, const Context& at);
 void launch(const Tally& op, const Context& at);
 
 // update.cu
+void launch(const AllReduce& op, const Context& at, Collective& collective);
 void launch(const SumSquares& op, const Context& at);
 void launch(const BeginUpdate& op, const Context& at);
 void launch(const Update& op, const Context& at);

@@ -96,6 +96,7 @@ struct AddTotals {
 template <class T>
 __global__ void loss(Scored<T> in, Lanes lanes, const float* class_weights, float smoothing, float factor,
                      const OptimizerState* state, T* __restrict__ doutput, LossTotals* block_totals) {
+  await_earlier_kernels();
   const float scale = factor * state->loss_scale;
   const AddTotals add;
   LossTotals totals{};
@@ -132,6 +133,7 @@ __device__ int largest_of(int count, Value value) {
 // Whole numbers add exactly in any order, so these atomics repeat.
 template <class T>
 __global__ void tally(Scored<T> in, const LossTotals* totals, double* tallies) {
+  await_earlier_kernels();
   const unsigned pixel = thread_index();
   if (pixel == 0) {
     tallies[Tally::loss] += totals->loss;

@@ -28,6 +28,8 @@ __device__ std::uint8_t positive_bits(const Pack<float, V>& values) {
 template <class T, int V>
 __global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiprocessor) void channel_moments(
     Tiles tiles, const Pack<T, V>* __restrict__ x, float* partials) {
+  await_earlier_kernels();
+  admit_next_kernel();
   TwoSums<V> sums;
   if (tiles.has_pack()) {
     const Pack<T, V> first_pixel = x[tiles.pack()];
@@ -53,6 +55,8 @@ struct NormChannels {
 
 template <class T>
 __global__ void finish_norm(Columns columns, const float* partials, const T* x, NormChannels norm) {
+  await_earlier_kernels();
+  admit_next_kernel();
   const float2 sums = partials != nullptr ? columns.totals<2>(partials) : float2{};
   if (!columns.owns_total()) return;
   const unsigned c = columns.column();
@@ -80,6 +84,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift(Tiles tiles, Affine
                                                              AffineInput<T, V> residual, bool with_relu,
                                                              std::uint8_t* __restrict__ mask,
                                                              Pack<T, V>* __restrict__ y) {
+  await_earlier_kernels();
   if (!tiles.has_pack()) return;
   struct Loaded {
     Pack<T, V> main, residual;
@@ -114,6 +119,7 @@ template <class T, int V, int Side>
 __global__ __launch_bounds__(block_threads) void scale_shift_pool(Tiles tiles, AffineInput<T, V> main,
                                                                   Shape input, Shape output, Window window,
                                                                   bool with_relu, PoolOutputs<T, V> out) {
+  await_earlier_kernels();
   const unsigned pixel = blockIdx.x * blockDim.y + threadIdx.y;
   if (!tiles.has_pack() || pixel >= tiles.pixels) return;
   const auto scale = load_or(main.scale, tiles.pack(), 1);
@@ -122,7 +128,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift_pool(Tiles tiles, A
   float picked[V] = {};
   int winner[V] = {};
   for_each_covered<Side>(Pixel::at(pixel, output), window, input, [&](unsigned covered, int place) {
-    const Pack<T, V> x = main.x[covered * tiles.packs + tiles.pack()];
+    const Pack<T, V> x = main.x[tiles.index(covered)];
 #pragma unroll
     for (int i = 0; i < V; ++i) {
       const float value = x[i] * scale[i] + shift[i];
@@ -132,7 +138,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift_pool(Tiles tiles, A
       winner[i] = place;
     }
   });
-  const unsigned index = pixel * tiles.packs + tiles.pack();
+  const unsigned index = tiles.index(pixel);
   out.y[index] = Pack<T, V>::of([&](int i) { return with_relu ? relu(best[i]) : best[i]; });
   if (out.mask != nullptr) out.mask[index] = positive_bits(best);
   if (out.picked != nullptr) out.picked[index] = Pack<T, V>::of([&](int i) { return picked[i]; });

@@ -21,6 +21,8 @@ struct SumInputs {
 template <class T, int V, bool HasOther>
 __global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiprocessor) void gradient_sums(
     Tiles tiles, SumInputs<T, V> in, Pack<T, V>* __restrict__ dz, float* partials) {
+  await_earlier_kernels();
+  admit_next_kernel();
   struct Loaded {
     Pack<T, V> dy, other_dy, x;
     unsigned mask;
@@ -50,6 +52,8 @@ __global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiproc
 
 __global__ void finish_norm_gradient(Columns columns, const float* partials, const float* saved, float pixels,
                                      float* dgamma, float* dbeta, float* coefficients) {
+  await_earlier_kernels();
+  admit_next_kernel();
   const float2 sums = columns.totals<2>(partials);
   if (!columns.owns_total()) return;
   const unsigned c = columns.column();
@@ -82,6 +86,7 @@ template <class T, int V>
 __global__ __launch_bounds__(block_threads) void norm_input_gradient(
     Tiles tiles, const Pack<T, V>* __restrict__ dy, const std::uint8_t* __restrict__ mask,
     const Pack<T, V>* __restrict__ x, const Pack<float, V>* rows, Pack<T, V>* __restrict__ dx) {
+  await_earlier_kernels();
   if (!tiles.has_pack()) return;
   struct Loaded {
     Pack<T, V> dy, x;
@@ -98,30 +103,91 @@ __global__ __launch_bounds__(block_threads) void norm_input_gradient(
       });
 }
 
-template <class T, int V, int Side>
-__global__ __launch_bounds__(block_threads) void pooled_input_gradient(
-    Tiles tiles, Shape input, Shape output, Window window, const Pack<T, V>* __restrict__ dy,
-    const Pack<std::uint8_t, V>* __restrict__ winners, const Pack<T, V>* __restrict__ x,
-    const Pack<float, V>* rows, Pack<T, V>* __restrict__ dx) {
-  if (!tiles.has_pack()) return;
-  const Coefficients<V> coefficients(rows, tiles);
-  tiles.sweep<map_depth, false>(
-      [&](unsigned index) { return x != nullptr ? x[index] : Pack<T, V>{}; },
-      [&](unsigned index, const Pack<T, V>& own) {
-        float dz[V] = {};
-        for_each_covering<Side>(
-            Pixel::at(index / tiles.packs, input), window, output, [&](unsigned covering, int place) {
-              const Pack<std::uint8_t, V> winner = winners[covering * tiles.packs + tiles.pack()];
-              const Pack<T, V> gradient = dy[covering * tiles.packs + tiles.pack()];
+template <class T, int V>
+struct Unpooling {
+  Shape input, output;
+  Window window;
+  const Pack<T, V>*dy, *x;
+  const Pack<std::uint8_t, V>* winners;
+  const Pack<float, V>* coefficients;
+  Pack<T, V>* dx;
+
+  __device__ Pack<T, V> x_at(unsigned index) const { return x != nullptr ? x[index] : Pack<T, V>{}; }
+};
+
+template <class T, int V>
+__device__ void add_where_won(float (&dz)[V], const Pack<std::uint8_t, V>& winner, int place,
+                              const Pack<T, V>& dy) {
 #pragma unroll
-              for (int i = 0; i < V; ++i) dz[i] += winner.values[i] == place ? gradient[i] : 0;
-            });
-        dx[index] = Pack<T, V>::of([&](int i) { return coefficients.dx(i, dz[i], own[i]); });
-      });
+  for (int i = 0; i < V; ++i) {
+    if (winner.values[i] == place) dz[i] += dy[i];
+  }
+}
+
+// For any window: a thread makes one pack.
+template <class T, int V>
+__global__ void unpool(Tiles tiles, Unpooling<T, V> op) {
+  await_earlier_kernels();
+  const unsigned pixel = blockIdx.x * blockDim.y + threadIdx.y;
+  if (!tiles.has_pack() || pixel >= tiles.pixels) return;
+  float dz[V] = {};
+  for_each_covering(Pixel::at(pixel, op.input), op.window, op.output, [&](unsigned covering, int place) {
+    add_where_won(dz, op.winners[tiles.index(covering)], place, op.dy[tiles.index(covering)]);
+  });
+  const Coefficients<V> coefficients(op.coefficients, tiles);
+  const Pack<T, V> x = op.x_at(tiles.index(pixel));
+  op.dx[tiles.index(pixel)] = Pack<T, V>::of([&](int i) { return coefficients.dx(i, dz[i], x[i]); });
+}
+
+// For the usual windows, of Side 2 or 3 and stride 2. A thread makes the 2x2 cell of the padded input at
+// which a window starts. That window covers it, and with Side 3 so do the edges of those above and to its
+// left.
+template <class T, int V, int Side>
+__global__ __launch_bounds__(block_threads) void unpool_cells(Tiles tiles, Shape cells, Unpooling<T, V> op) {
+  await_earlier_kernels();
+  constexpr int reach = Side - 1;
+  const unsigned index = blockIdx.x * blockDim.y + threadIdx.y;
+  if (!tiles.has_pack() || index >= tiles.pixels) return;
+  const Pixel cell = Pixel::at(index, cells);
+  const auto pixel_at = [&](int corner) {
+    return Pixel{cell.n, 2 * cell.y + corner / 2 - op.window.padding.h,
+                 2 * cell.x + corner % 2 - op.window.padding.w};
+  };
+
+  Pack<T, V> x[4] = {}, dy[reach * reach] = {};
+  Pack<std::uint8_t, V> winners[reach * reach] = {};
+#pragma unroll
+  for (int corner = 0; corner < 4; ++corner) {
+    if (pixel_at(corner).is_inside(op.input))
+      x[corner] = op.x_at(tiles.index(pixel_at(corner).index(op.input)));
+  }
+#pragma unroll
+  for (int w = 0; w < reach * reach; ++w) {
+    const Pixel window{cell.n, cell.y - w / reach, cell.x - w % reach};
+    if (!window.is_inside(op.output)) continue;
+    dy[w] = op.dy[tiles.index(window.index(op.output))];
+    winners[w] = op.winners[tiles.index(window.index(op.output))];
+  }
+
+  const Coefficients<V> coefficients(op.coefficients, tiles);
+#pragma unroll
+  for (int corner = 0; corner < 4; ++corner) {
+    float dz[V] = {};
+#pragma unroll
+    for (int w = 0; w < reach * reach; ++w) {
+      const int row = corner / 2 + 2 * (w / reach);
+      const int column = corner % 2 + 2 * (w % reach);
+      if (row < Side && column < Side) add_where_won(dz, winners[w], row * Side + column, dy[w]);
+    }
+    if (!pixel_at(corner).is_inside(op.input)) continue;
+    op.dx[tiles.index(pixel_at(corner).index(op.input))] =
+        Pack<T, V>::of([&](int i) { return coefficients.dx(i, dz[i], x[corner][i]); });
+  }
 }
 
 template <class T>
 __global__ void column_sums(Columns columns, const T* x, float* sums) {
+  await_earlier_kernels();
   const float total = columns.totals<1>(x).x;
   if (columns.owns_total()) sums[columns.column()] = total;
 }
@@ -156,17 +222,26 @@ void launch(const NormInputGrad& op, const Context& at) {
 }
 
 void launch(const PooledInputGrad& op, const Context& at) {
-  const Tiles tiles = Tiles::of(op.dx.shape);
-  const int side = std::max(ceil_div(op.window.kernel.h, op.window.stride.h),
-                            ceil_div(op.window.kernel.w, op.window.stride.w));
-  for_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
+  const Shape& input = op.dx.shape;
+  const Window& window = op.window;
+  const Shape cells{input.n, ceil_div(input.h + window.padding.h, 2), ceil_div(input.w + window.padding.w, 2),
+                    input.c};
+  const bool by_cells =
+      window.stride == Extent{2, 2} && (window.kernel == Extent{2, 2} || window.kernel == Extent{3, 3});
+  const Tiles tiles = Tiles::of(by_cells ? cells : input);
+  for_pack(op.dx.type, input.c, [&]<class T, int V>() {
     using Values = Pack<T, V>;
-    start(side == 1   ? pooled_input_gradient<T, V, 1>
-          : side == 2 ? pooled_input_gradient<T, V, 2>
-                      : pooled_input_gradient<T, V, 0>,
-          tiles.map_grid(map_depth), at.stream, tiles, op.dx.shape, op.dy.shape, op.window,
-          at.of<Values>(op.dy), at.of<Pack<std::uint8_t, V>>(op.winners), at.of<Values>(op.x),
-          at.of<Pack<float, V>>(op.coefficients), at.of<Values>(op.dx));
+    const Unpooling<T, V> unpooling{input,
+                                    op.dy.shape,
+                                    window,
+                                    at.of<Values>(op.dy),
+                                    at.of<Values>(op.x),
+                                    at.of<Pack<std::uint8_t, V>>(op.winners),
+                                    at.of<Pack<float, V>>(op.coefficients),
+                                    at.of<Values>(op.dx)};
+    if (!by_cells) return start(unpool<T, V>, tiles.map_grid(1), at.stream, tiles, unpooling);
+    start(window.kernel.h == 2 ? unpool_cells<T, V, 2> : unpool_cells<T, V, 3>, tiles.map_grid(1), at.stream,
+          tiles, cells, unpooling);
   });
 }
 

@@ -18,6 +18,7 @@ struct Sliding {
 
 template <class T, int V>
 __global__ void max_pool(Sliding s, const Pack<T, V>* x, Pack<int, V>* winners, Pack<T, V>* y) {
+  await_earlier_kernels();
   if (!s.has_work()) return;
   auto best = Pack<float, V>::of([](int) { return -INFINITY; });
   Pack<int, V> winner{};
@@ -37,6 +38,7 @@ __global__ void max_pool(Sliding s, const Pack<T, V>* x, Pack<int, V>* winners, 
 template <class T, int V>
 __global__ void gather(Sliding s, float factor, const Pack<T, V>* __restrict__ x,
                        Pack<T, V>* __restrict__ y) {
+  await_earlier_kernels();
   if (!s.has_work()) return;
   float sum[V] = {};
   for_each_covered(s.pixel(), s.window, s.source, [&](unsigned covered, int) {
@@ -51,6 +53,7 @@ __global__ void gather(Sliding s, float factor, const Pack<T, V>* __restrict__ x
 template <class T, int V>
 __global__ void scatter(Sliding s, float factor, const Pack<T, V>* x, const Pack<int, V>* winners,
                         Pack<T, V>* y) {
+  await_earlier_kernels();
   if (!s.has_work()) return;
   float sum[V] = {};
   for_each_covering(s.pixel(), s.window, s.source, [&](unsigned covering, int place) {

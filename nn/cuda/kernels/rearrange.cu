@@ -8,6 +8,7 @@ namespace {
 template <class Values>
 __global__ void copy_channels(unsigned count, unsigned width, const Values* from, unsigned from_width,
                               Values* to, unsigned to_width) {
+  await_earlier_kernels();
   const unsigned index = thread_index();
   if (index < count)
     to[index / width * to_width + index % width] = from[index / width * from_width + index % width];
@@ -25,6 +26,7 @@ void start_copy(const Context& at, const Tensor& from, int from_channel, const T
 
 template <class T>
 __global__ void transpose(unsigned count, unsigned size, unsigned rows, const T* x, T* y) {
+  await_earlier_kernels();
   const unsigned index = thread_index();
   if (index < count) y[index] = x[index / size * size + index % rows * (size / rows) + index % size / rows];
 }
@@ -33,6 +35,7 @@ __global__ void transpose(unsigned count, unsigned size, unsigned rows, const T*
 template <class T>
 __global__ void unfold(unsigned count, Shape input, Shape output, Window window, const T* __restrict__ x,
                        Pack<T, 8>* __restrict__ y) {
+  await_earlier_kernels();
   const unsigned index = thread_index();
   if (index >= count) return;
   const unsigned packs = output.c / 8;
@@ -59,6 +62,7 @@ __global__ void unfold(unsigned count, Shape input, Shape output, Window window,
 }
 
 __global__ void fold(unsigned count, Shape unfolded, Shape output, Extent block, const float* x, float* y) {
+  await_earlier_kernels();
   const unsigned index = thread_index();
   if (index >= count) return;
   const Pixel pixel = Pixel::at(index / output.c, output);

@@ -10,6 +10,7 @@ using Quad = Pack<float, 4>;
 constexpr unsigned segment_threads = Segment::max_size / 4;
 
 __global__ void sum_squares(const Segment* segments, const Quad* gradients, float* sums) {
+  await_earlier_kernels();
   const Segment segment = segments[blockIdx.x];
   const bool counts = !segment.is_statistic && threadIdx.x * 4 < segment.size;
   const Quad g = counts ? gradients[segment.offset / 4 + threadIdx.x] : Quad{};
@@ -22,6 +23,7 @@ __global__ void sum_squares(const Segment* segments, const Quad* gradients, floa
 __global__ void begin_update(const __grid_constant__ UpdateRule rule, const LossTotals* totals,
                              const float* squares, int square_count, OptimizerState* state, Clock* clock,
                              StepRecord* records, UpdateFactors* factors) {
+  await_earlier_kernels();
   double sum = 0;
   for (int i = threadIdx.x; i < square_count; i += block_threads) sum += squares[i];
   using Reduce = cub::BlockReduce<double, block_threads>;
@@ -40,9 +42,12 @@ struct BucketValues {
 };
 
 template <class T>
-__global__ void update(const Segment* segments, const UpdateFactors* step_factors, BucketValues<T> bucket) {
+__global__ void update(const Segment* segments, const UpdateFactors* step_factors, BucketValues<T> bucket,
+                       StepTimes* times) {
+  await_earlier_kernels();
   const Segment segment = segments[blockIdx.x];
   const UpdateFactors factors = *step_factors;
+  if (times != nullptr && blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) atomicAdd(&times->whole, now());
   if (factors.skip || threadIdx.x * 4 >= segment.size) return;
   const unsigned index = (segment.offset - bucket.first) / 4 + threadIdx.x;
   const Quad gradient = bucket.gradients[index];
@@ -62,6 +67,8 @@ __global__ void update(const Segment* segments, const UpdateFactors* step_factor
     bucket.narrow_weights[index] = Pack<T, 4>::of([&](int i) { return weight[i]; });
 }
 
+__global__ void stamp(StepTimes::Nanoseconds* span, bool ends) { *span += ends ? now() : -now(); }
+
 Grid per_segment(const Tensor& segments) {
   return {static_cast<unsigned>(segments.shape.n), segment_threads};
 }
@@ -71,6 +78,14 @@ Grid per_segment(const Tensor& segments) {
 void launch(const SumSquares& op, const Context& at) {
   start(sum_squares, per_segment(op.segments), at.stream, at.of<Segment>(op.segments),
         at.of<Quad>(op.gradients), at.of(op.sums));
+}
+
+void launch(const AllReduce& op, const Context& at, Collective& collective) {
+  // The backward pass hides all but the last.
+  StepTimes::Nanoseconds* span = op.is_last ? &at.of<StepTimes>(op.times)->exchange : nullptr;
+  if (span != nullptr) stamp<<<1, 1, 0, at.stream>>>(span, false);
+  collective.sum(at.of(op.values), op.values.size(), at.stream);
+  if (span != nullptr) stamp<<<1, 1, 0, at.stream>>>(span, true);
 }
 
 void launch(const BeginUpdate& op, const Context& at) {
@@ -88,7 +103,7 @@ void launch(const Update& op, const Context& at) {
                                  at.of<Quad>(op.second_moments),
                                  at.of<Pack<T, 4>>(op.narrow_weights)};
     start(update<T>, per_segment(op.segments), at.stream, at.of<Segment>(op.segments),
-          at.of<UpdateFactors>(op.factors), bucket);
+          at.of<UpdateFactors>(op.factors), bucket, at.of<StepTimes>(op.times));
   });
 }
 

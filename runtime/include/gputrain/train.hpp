@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace gputrain {
 
@@ -42,6 +43,19 @@ struct Validation {
 
 using Event = std::variant<Started, Note, Progress, Validation>;
 
+// Of the mean step, in milliseconds, on the rank that waits longest for the others.
+struct StepSplit {
+  double compute = 0;
+  double data = 0;   // gathering and augmenting the batch
+  double ranks = 0;  // exchanging gradients and waiting for other ranks, where computing does not hide it
+  double host = 0;   // the device idle between steps
+};
+
+// A reason why the run was slow. docs/performance.md lists the causes.
+struct Finding {
+  std::string cause, explanation;
+};
+
 // The validation figures are those of the final weights.
 struct Summary {
   std::string status;  // "completed", or "stopped_early" by train.patience
@@ -54,6 +68,8 @@ struct Summary {
   std::int64_t val_samples = 0;
   std::optional<std::int64_t> best_step;
   double step_ms = 0, samples_per_s = 0, first_step_s = 0, total_s = 0;
+  StepSplit step_split_ms;
+  std::vector<Finding> diagnosis;
   std::optional<std::int64_t> peak_device_mib;
   std::filesystem::path folder;
 };

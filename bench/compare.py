@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Time gputrain and PyTorch on the same GPU, one after the other, and print the comparison."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+GPUTRAIN = str(ROOT / "build/gputrain")
+WORKLOADS = ["mlp", "lenet", "resnet9", "resnet18", "resnet50"]
+RUNS = 3
+
+Figures = dict[str, Any]
+
+
+def figures_from(command: list[str], **environment: str) -> Figures:
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
+    return json.loads(result.stdout)
+
+
+def config_of(workload: str) -> list[str]:
+    return [GPUTRAIN, "--config", str(ROOT / f"configs/bench/{workload}.yaml"), "--json"]
+
+
+def time_ours(workload: str, uuid: str) -> Figures:
+    """The first run starts with an empty tuning cache, and the others reuse it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*config_of(workload), "--gpus", uuid, "--output", f"{scratch}/run", "--overwrite"]
+        runs = [figures_from(command, XDG_CACHE_HOME=scratch) for _ in range(RUNS)]
+    return {
+        "step_ms": statistics.median(run["step_ms"] for run in runs),
+        "cold_s": runs[0]["first_step_s"],
+        "warm_s": max(run["first_step_s"] for run in runs[1:]),
+        "card_gib": max(run["peak_device_mib"] or 0 for run in runs) / 1024,
+    }
+
+
+def time_peer(workload: str, mode: str, uuid: str) -> Figures:
+    command = [sys.executable, str(ROOT / "bench/torch_peer.py"), workload, mode]
+    return figures_from(command, CUDA_VISIBLE_DEVICES=uuid)
+
+
+def plot(speedups: dict[str, float], title: str) -> str:
+    left, width, row = 80, 420, 28
+    scale = width / max(1, *speedups.values())
+    bottom = 36 + row * len(speedups)
+    parts = [f'<rect width="100%" height="100%" fill="white"/><text x="10" y="20">{title}</text>']
+    for i, (workload, speedup) in enumerate(speedups.items()):
+        y, length = 36 + i * row, speedup * scale
+        parts += [
+            f'<text x="{left - 8}" y="{y + 15}" text-anchor="end">{workload}</text>',
+            f'<rect x="{left}" y="{y}" width="{length:.0f}" height="20" fill="#3b7dbd"/>',
+            f'<text x="{left + length + 6:.0f}" y="{y + 15}">{speedup:.2f}×</text>',
+        ]
+    parts += [
+        f'<path d="M{left + scale:.0f} 30V{bottom}" stroke="black" stroke-dasharray="3"/>',
+        f'<text x="{left + scale:.0f}" y="{bottom + 14}" text-anchor="middle">PyTorch</text>',
+    ]
+    size = f'width="{left + width + 60}" height="{bottom + 24}" font-family="sans-serif" font-size="13"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
+    parser.add_argument(
+        "--modes", nargs="+", default=["compile"], choices=["eager", "graph", "compile", "autotune"]
+    )
+    parser.add_argument("--gpu", default="auto", help="a selector, as for gputrain --gpus")
+    parser.add_argument("--plot", type=Path, help="write an SVG of the speed over the last mode's")
+    args = parser.parse_args()
+    gpu = figures_from([*config_of("mlp"), "--gpus", args.gpu, "--dry-run"])["ranks"][0]
+
+    header = ["Workload", "gputrain ms", *(f"`{mode}` ms (our speed)" for mode in args.modes)]
+    header += [f"GiB, ours and `{args.modes[-1]}`", "First step s, cold and warm"]
+    print(f"{gpu['name']}\n\n| {' | '.join(header)} |\n{'| --- ' * len(header)}|", flush=True)
+    speedups = {}
+    for workload in args.workloads:
+        ours = time_ours(workload, gpu["uuid"])
+        peers = [time_peer(workload, mode, gpu["uuid"]) for mode in args.modes]
+        speedups[workload] = peers[-1]["step_ms"] / ours["step_ms"]
+        cells = [workload, f"{ours['step_ms']:.4g}"]
+        cells += [f"{peer['step_ms']:.4g} ({peer['step_ms'] / ours['step_ms']:.2f}×)" for peer in peers]
+        cells += [
+            f"{ours['card_gib']:.2f}, {peers[-1]['card_gib']:.2f}",
+            f"{ours['cold_s']:.1f}, {ours['warm_s']:.1f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    if args.plot:
+        args.plot.write_text(plot(speedups, f"Training speed over PyTorch ({args.modes[-1]}), {gpu['name']}"))
+
+
+if __name__ == "__main__":
+    main()
