@@ -1,7 +1,6 @@
 #include "nn/cuda/capture.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 namespace gputrain::nn::cuda {
@@ -100,13 +99,12 @@ Executable capture(cudaStream_t stream, const std::vector<Launch>& launches) {
   int lowest = 0;
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "to report priorities");
-  const bool prio = std::getenv("X_NOPRIO") == nullptr;
+
   for (std::size_t i = 0; i < ends.size(); ++i) {
-    if (prio) set_priority(ends[i], launches[i].background ? lowest : highest);
+    set_priority(ends[i], launches[i].background ? lowest : highest);
   }
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiateWithFlags(&executable, graph.get(),
-                                      prio ? cudaGraphInstantiateFlagUseNodePriority : 0),
+  check(cudaGraphInstantiateWithFlags(&executable, graph.get(), cudaGraphInstantiateFlagUseNodePriority),
         "to prepare a graph");
   return Executable(executable);
 }

@@ -131,12 +131,7 @@ class CudaBackend : public Backend {
         const ProfilerRange range(phase_of(program.ops, i));
         program.tasks[i].enqueue(context);
       };
-      const std::string mode = std::getenv("X_PRIO") ? std::getenv("X_PRIO") : "";
-      const bool update = std::holds_alternative<Update>(program.ops[i]);
-      launches.push_back({enqueue, dependencies[i],
-                          mode == "update"    ? update
-                          : mode == "inverse" ? !is_background(program.ops[i]) || update
-                                              : is_background(program.ops[i])});
+      launches.push_back({enqueue, dependencies[i], is_background(program.ops[i])});
     }
     program.executable = capture(stream_.get(), launches);
   }

@@ -1,7 +1,6 @@
 #include "nn/cuda/ordering.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -56,7 +55,7 @@ const char* phase_of(const FusedProgram& program, std::size_t index) {
 
 Layout plan_arena_for_overlap(std::span<const Buffer> buffers, const FusedProgram& program,
                               std::vector<Access> steps) {
-  const std::size_t ops_to_keep = std::getenv("X_KEEP") ? std::atoi(std::getenv("X_KEEP")) : 10;
+  constexpr std::size_t ops_to_keep = 10;
   const std::vector<Access> own = steps;
   for (std::size_t i = 0; i < program.size(); ++i) {
     if (!is_background(program[i])) continue;
@@ -79,9 +78,7 @@ std::vector<std::vector<int>> find_dependencies(std::span<const Buffer> buffers,
     for (int earlier = op - 1; earlier >= 0; --earlier) {
       // Every rank must run its collectives in one order.
       const bool collectives = is_one_of<AllReduce>(program[op]) && is_one_of<AllReduce>(program[earlier]);
-      if (waits_for[op][earlier] != 0 ||
-          !(collectives || std::getenv("X_SERIAL") || conflict(regions[op], regions[earlier])))
-        continue;
+      if (waits_for[op][earlier] != 0 || !(collectives || conflict(regions[op], regions[earlier]))) continue;
       direct[op].push_back(earlier);
       waits_for[op][earlier] = 1;
       for (int i = 0; i < earlier; ++i) waits_for[op][i] |= waits_for[earlier][i];

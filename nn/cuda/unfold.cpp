@@ -8,10 +8,12 @@ namespace {
 
 constexpr int channel_multiple = 8;
 constexpr int max_unfolded_channels = 64;
+constexpr int max_stride_area = 16 * 16;  // a pixel of the result is made by one block
 
 bool is_thin(const Conv& op) {
   return op.x.shape.c < channel_multiple && op.weight.shape.c == op.x.shape.c &&
-         op.window.dilation == Extent{} && op.x.shape.is_spatial();
+         op.window.dilation == Extent{} && op.x.shape.is_spatial() &&
+         op.window.stride.h * op.window.stride.w <= max_stride_area;
 }
 
 // Along each axis a block is either the whole kernel, which leaves one tap, or one stride.

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "runtime/bench/bench.hpp"
+#include "runtime/config/settings.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/support/build_info.hpp"
@@ -54,20 +55,27 @@ void add_training_flags(CLI::App& app, Flags& flags) {
 Config with_flags(Config config, const Flags& flags) {
   for (const std::string& change : flags.changes) {
     const std::size_t equals = change.find('=');
-    if (equals == std::string::npos)
-      throw InputError("--set " + printable(change) + " has no value\nwrite it like --set train.epochs=3");
+    if (equals == std::string::npos || trimmed(change.substr(equals + 1)).empty())
+      throw InputError("--set " + printable(change) +
+                       " has no value\nwrite it like --set train.epochs=3; null restores a default");
     config.set(change.substr(0, equals), change.substr(equals + 1), "--set");
   }
   if (flags.gpus) config.set_text("devices.gpus", *flags.gpus, "--gpus").set("devices.cpu", "null");
   if (flags.cpu) config.set_text("devices.cpu", *flags.cpu, "--cpu").set("devices.gpus", "null");
-  if (flags.exclude) config.set_text("devices.exclude", *flags.exclude, "--exclude");
+  if (flags.exclude) {
+    // Added to the config's, since one more exclusion must never widen the pool.
+    std::string selectors = *flags.exclude;
+    for (const std::string& selector : read_settings(config).devices.exclude) selectors += "," + selector;
+    config.set_text("devices.exclude", selectors, "--exclude");
+  }
   if (flags.output) config.set_text("output.dir", *flags.output, "--output");
   return config;
 }
 
 template <class Result>
 void print(const Result& result, const Flags& flags) {
-  std::cout << (flags.json ? to_json(result) + "\n" : describe(result));
+  std::cout << (flags.json ? to_json(result) + "\n" : describe(result)) << std::flush;
+  if (!std::cout) throw RunError("cannot write the result to stdout");
 }
 
 Summary train_with_console(const Config& config, const Flags& flags) {

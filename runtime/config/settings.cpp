@@ -106,6 +106,8 @@ OptimizerGroup read_group(const Value& value) {
     value["match"].fail("is missing\nlist the starts of tensor names, or the kinds bias and norm");
   if (const Value scale = value["lr_scale"]) group.lr_scale = scale.number(non_negative);
   if (const Value decay = value["weight_decay"]) group.weight_decay = decay.number(non_negative);
+  if (!group.lr_scale && !group.weight_decay)
+    value.fail("changes nothing\ngive it an lr_scale or a weight_decay");
   return group;
 }
 
@@ -185,6 +187,7 @@ void Settings::refuse(const nn::ModelError& error) const {
 Settings read_settings(const Config& config) {
   Resolved resolved;
   const Value root(config.document().root, resolved);
+  if (!root) root.fail("is empty\nit needs at least `model` and `data`");
   check_keys(root);
   Settings settings{read_devices(root["devices"]),
                     read_model(root["model"]),
@@ -195,6 +198,11 @@ Settings read_settings(const Config& config) {
                     {},
                     root["output"]["log_every"].integer(at_least_one, 50),
                     config};
+  if (settings.train.deterministic && settings.devices.measure_shares) {
+    settings.refuse("devices.shares",
+                    "is auto, which differs from run to run, and train.deterministic is on\ngive the shares "
+                    "as weights, such as the batches in an earlier run's plan.json");
+  }
   settings.resolved_yaml = resolved.to_yaml();
   if (const Value dir = root["output"]["dir"]) settings.output_dir = dir.path();
   return settings;

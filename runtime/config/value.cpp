@@ -112,7 +112,7 @@ const Value& Value::allow(const Keys& keys, const Keys& elsewhere) const {
 }
 
 Value Value::operator[](const std::string& key) const {
-  const bool is_short_form = is(Node::scalar) && resolved_->kind == Node::map;
+  const bool is_short_form = resolved_->kind == Node::map;
   if (*this && !is(Node::map) && !is_short_form)
     fail_as_not("a map of keys", "write `key: value`, with a space after the colon");
   resolved_->kind = Node::map;
@@ -121,7 +121,7 @@ Value Value::operator[](const std::string& key) const {
 }
 
 Value Value::or_short_for(const std::string& key) const {
-  if (!is(Node::scalar)) return (*this)[key];
+  if (!*this || is(Node::map)) return (*this)[key];
   resolved_->kind = Node::map;
   return {node_, path_, origin_, &resolved_->child(key)};
 }

@@ -58,7 +58,7 @@ class Value {
   // Refuses any other key. `elsewhere` lists the dotted keys of other sections, to suggest.
   const Value& allow(const Keys& keys, const Keys& elsewhere = {}) const;
   Value operator[](const std::string& key) const;
-  // The same, but a scalar in place of the map counts as this key's value.
+  // The same, but a scalar or a list in place of the map counts as this key's value.
   Value or_short_for(const std::string& key) const;
   // A key that a scalar stands for with no value, as `- relu` does. What is read from it goes to `resolved`.
   Value absent(const std::string& key, Resolved& resolved) const {

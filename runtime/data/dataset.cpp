@@ -127,10 +127,20 @@ Moments measure(const std::byte* stored, std::int64_t pixels, int channels, doub
 
 double unit_of(nn::DType type) { return type == nn::DType::u8 ? 1.0 / 255 : 1; }
 
-Moments input_moments(const Settings& settings, const std::optional<Moments>& trained_with,
+Moments input_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
                       const nn::DataLayout& layout, const std::byte* inputs) {
   const int channels = layout.input.c;
-  const std::optional<Moments>& given = settings.data.normalize ? settings.data.normalize : trained_with;
+  std::optional<Moments> given = settings.data.normalize;
+  if (!given && trained_with) {
+    if (trained_with->inputs_are_bytes != (layout.input_type == nn::DType::u8)) {
+      settings.refuse("model.weights",
+                      fmt::format("was trained on inputs that were {}bytes, which are scaled to 0..1, and "
+                                  "these are {}\nsave the inputs with the same type, or state data.normalize",
+                                  trained_with->inputs_are_bytes ? "" : "not ",
+                                  trained_with->inputs_are_bytes ? "not" : "bytes"));
+    }
+    given = trained_with->inputs;
+  }
   if (!given) {
     const auto measure_as = layout.input_type == nn::DType::u8 ? measure<std::uint8_t> : measure<float>;
     return measure_as(inputs, layout.input.with_rows(layout.train_samples).pixels(), channels,
@@ -155,14 +165,31 @@ std::vector<float> scales_then_shifts(const Moments& moments, double unit) {
   return rows;
 }
 
-void summarize_targets(const Settings& settings, const std::byte* targets, Dataset& dataset) {
+Moments target_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
+                       const nn::DataLayout& layout, const std::byte* targets) {
+  const int channels = layout.target.c;
+  if (!settings.train.is_regression() || !settings.data.normalize_targets)
+    return {std::vector(channels, 0.0), std::vector(channels, 1.0)};
+  if (trained_with && std::ssize(trained_with->targets.mean) == channels) return trained_with->targets;
+  return measure<float>(targets, layout.target.with_rows(layout.train_samples).pixels(), channels, 1);
+}
+
+// Such as timestamps, whose differences are lost in the 24 bits of a float.
+void check_resolution(const Array& array, const Moments& measured) {
+  if (array.type.bytes < 4 || (array.type.kind == ElementType::floating && array.type.bytes == 4)) return;
+  for (std::size_t c = 0; c < measured.mean.size(); ++c) {
+    const bool may_be_constant = measured.std[c] == 1 && std::abs(measured.mean[c]) < 0x1p24;
+    if (may_be_constant || measured.std[c] > 0x1p-20 * std::abs(measured.mean[c])) continue;
+    throw InputError(
+        fmt::format("{}: channel or feature {} lies near {:g} and varies too little for 32-bit numbers to "
+                    "tell\nsubtract its mean before saving it",
+                    array.name, c, measured.mean[c]));
+  }
+}
+
+void weigh_classes(const Settings& settings, const std::byte* targets, Dataset& dataset) {
   DataDescription& description = dataset.description;
   const nn::DataLayout& layout = description.layout;
-  description.target_moments =
-      settings.train.is_regression() && settings.data.normalize_targets
-          ? measure<float>(targets, layout.target.with_rows(layout.train_samples).pixels(), layout.target.c,
-                           1)
-          : Moments{std::vector(layout.target.c, 0.0), std::vector(layout.target.c, 1.0)};
   if (settings.train.loss != nn::LossKind::cross_entropy) return;
   const std::vector<double> totals = class_totals(layout, targets);
   description.class_weights = class_weights(settings, totals);
@@ -196,7 +223,7 @@ nn::TrainingData DataDescription::view(const SharedMemory& samples) const {
           class_weights};
 }
 
-Dataset load_dataset(const Settings& settings, const std::optional<Moments>& trained_with) {
+Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with) {
   const Sources sources = read_sources(settings);
   const bool channels_last = has_channels_last(settings, sources.train.inputs);
   const auto views_of = [&](const ArrayPair& pair) {
@@ -231,7 +258,13 @@ Dataset load_dataset(const Settings& settings, const std::optional<Moments>& tra
   val.inputs.copy(split.val, layout.input_type, stored + offsets[2]);
   val.targets.copy(split.val, layout.target_type, stored + offsets[3]);
   dataset.description.input_moments = input_moments(settings, trained_with, layout, stored);
-  summarize_targets(settings, stored + offsets[1], dataset);
+  dataset.description.target_moments = target_moments(settings, trained_with, layout, stored + offsets[1]);
+  check_resolution(sources.train.inputs, dataset.description.input_moments);
+  check_resolution(sources.train.targets, dataset.description.target_moments);
+  weigh_classes(settings, stored + offsets[1], dataset);
+  if (layout.val_samples == 0 && settings.data.val_fraction > 0)
+    dataset.notes.emplace_back(
+        "data.val_fraction is too small to hold out a sample, so nothing is validated");
   return dataset;
 }
 

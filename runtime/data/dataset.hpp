@@ -27,7 +27,13 @@ struct Dataset {
   std::vector<std::string> notes;
 };
 
-// `trained_with` is the normalisation of the starting weights, if they state one. Throws InputError.
-Dataset load_dataset(const Settings& settings, const std::optional<Moments>& trained_with);
+// How the data of a model's earlier training was scaled.
+struct Scaling {
+  Moments inputs, targets;
+  bool inputs_are_bytes = false;
+};
+
+// `trained_with` is that of the starting weights, if they state one. Throws InputError.
+Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with);
 
 }  // namespace gputrain

@@ -126,6 +126,9 @@ std::vector<float> class_weights(const Settings& settings, std::span<const doubl
                                                          label, weights.size() - 1));
     weights[label] = static_cast<float>(weight);
   }
+  if (std::inner_product(totals.begin(), totals.end(), weights.begin(), 0.0) == 0) {
+    settings.refuse("train.class_weights", "gives every training sample a weight of 0\nraise one of them");
+  }
   if (train.balance_classes) {  // as scikit-learn does
     const auto present =
         static_cast<double>(std::ranges::count_if(totals, [](double total) { return total > 0; }));

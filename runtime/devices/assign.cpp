@@ -48,6 +48,19 @@ void share_batch(const Settings& settings, std::span<const double> weights, Plan
   }
 }
 
+void check_memory_limit(const Settings& settings, const Gpu& gpu, std::vector<std::string>& warnings) {
+  const std::optional<std::int64_t> limit = rank_memory_limit_mib(settings.devices, gpu);
+  if (limit && *limit <= rank_overhead_mib) {
+    settings.refuse("devices.memory_limit",
+                    fmt::format("leaves a rank {} MiB on {}, and {} are set aside for CUDA itself\nraise it",
+                                *limit, label(gpu), rank_overhead_mib));
+  }
+  if (limit && *limit * settings.devices.ranks_per_gpu > gpu.memory_mib) {
+    warnings.push_back(
+        fmt::format("devices.memory_limit is more than the {} MiB of {}", gpu.memory_mib, label(gpu)));
+  }
+}
+
 void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
                   std::vector<std::string>& warnings) {
   const auto differs = [&](const Gpu& gpu) { return gpu.name != gpus.front().name; };
@@ -74,6 +87,14 @@ void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
 }
 
 }  // namespace
+
+std::optional<std::int64_t> rank_memory_limit_mib(const DeviceSettings& settings, const Gpu& gpu) {
+  if (!settings.memory_limit_bytes && !settings.memory_limit_fraction) return std::nullopt;
+  const double mib = settings.memory_limit_bytes
+                         ? *settings.memory_limit_bytes / 0x1p20
+                         : *settings.memory_limit_fraction * static_cast<double>(gpu.memory_mib);
+  return static_cast<std::int64_t>(mib / settings.ranks_per_gpu);
+}
 
 std::vector<int> batches_of(const Plan& plan) {
   std::vector<int> batches(plan.ranks.size());
@@ -114,6 +135,7 @@ Plan assign_ranks(const Settings& settings, const Selection& selection, const st
   }
   share_batch(settings, share_weights(settings, plan, selection.gpus.size(), measured_speeds), plan);
   add_warnings(devices, selection.gpus, plan.warnings);
+  for (const Gpu& gpu : selection.gpus) check_memory_limit(settings, gpu, plan.warnings);
   if (devices.measure_shares && measured_speeds.empty() && world_size > 1) {
     plan.warnings.emplace_back(
         "the batch shares are provisional: a run measures each rank's speed before it starts");

@@ -15,6 +15,12 @@ namespace gputrain {
 Plan assign_ranks(const Settings& settings, const Selection& selection, const std::string& host,
                   std::span<const double> measured_speeds = {});
 
+// What a rank holds beside its tensors: the context, the libraries' kernels, graphs and NCCL's buffers.
+constexpr std::int64_t rank_overhead_mib = 1280;
+
+// One rank's part of devices.memory_limit, if there is one.
+std::optional<std::int64_t> rank_memory_limit_mib(const DeviceSettings& settings, const Gpu& gpu);
+
 std::vector<int> batches_of(const Plan& plan);
 
 // Whole parts of `total` in proportion to `weights`, none below `least`.

@@ -73,6 +73,21 @@ void add_cuda_view(std::vector<Gpu>& gpus, const Gpu& seen) {
   if (!gpu->error) gpu->error = seen.error;
 }
 
+// A container without GPUs sees its host's PCI devices too, but is given no driver.
+bool has_unreachable_gpu(const Inventory& inventory) {
+  if (!inventory.gpus.empty() || inventory.notes.empty()) return false;
+  if (inventory.driver_cuda && inventory.notes.front().starts_with("CUDA did not start")) return true;
+  std::error_code error;
+  if (!inventory.driver_cuda && (fs::exists("/.dockerenv", error) || fs::exists("/run/.containerenv", error)))
+    return false;
+  return std::any_of(fs::directory_iterator("/sys/bus/pci/devices", error), {},
+                     [](const fs::directory_entry& device) {
+                       const bool is_display_controller =
+                           read_first_line(device.path() / "class").value_or("").starts_with("0x03");
+                       return is_display_controller && read_first_line(device.path() / "vendor") == "0x10de";
+                     });
+}
+
 }  // namespace
 
 Inventory devices() {
@@ -96,6 +111,7 @@ Inventory devices() {
             .value_or(-1);
     if (node >= 0) gpu.numa_node = node;
   }
+  inventory.has_unreachable_gpu = has_unreachable_gpu(inventory);
   read_claims(inventory);
   return inventory;
 }

@@ -153,7 +153,8 @@ Json inventory_to_json(const Inventory& inventory) {
           {"visible_devices", or_null(inventory.visible_devices)},
           {"nvlink", inventory.nvlink},
           {"gpus", gpus},
-          {"notes", inventory.notes}};
+          {"notes", inventory.notes},
+          {"has_unreachable_gpu", inventory.has_unreachable_gpu}};
 }
 
 Inventory inventory_from_json(const Json& json) {
@@ -165,7 +166,8 @@ Inventory inventory_from_json(const Json& json) {
                       fields.optional<std::string>("visible_devices"),
                       fields.get<std::vector<std::pair<int, int>>>("nvlink"),
                       {},
-                      fields.get<std::vector<std::string>>("notes")};
+                      fields.get<std::vector<std::string>>("notes"),
+                      fields.get<bool>("has_unreachable_gpu")};
   std::set<std::string> uuids;
   for (const Fields& gpu : fields.list("gpus")) {
     const std::string& uuid = inventory.gpus.emplace_back(gpu_from(gpu)).uuid;

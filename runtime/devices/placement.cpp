@@ -5,6 +5,7 @@
 #include "runtime/config/sections.hpp"
 #include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/selector.hpp"
 #include "runtime/support/json.hpp"
 
 namespace gputrain {
@@ -26,6 +27,7 @@ Placement place(const Settings& settings, const Inventory& inventory, const JobC
                 const Requirements& requirements) {
   Selection selection;
   if (settings.devices.cpu_ranks) {
+    parse_selectors(settings.devices.exclude, with_user_pools(settings.devices).pools);
     for (const Gpu& gpu : inventory.gpus) selection.unused.push_back({gpu.index, "is not needed on the CPU"});
   } else {
     selection = select_gpus(with_user_pools(settings.devices), inventory, job, requirements);

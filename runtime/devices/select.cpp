@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "runtime/devices/gpu_names.hpp"
@@ -177,7 +178,8 @@ class Chooser {
   }
 
   [[noreturn]] void refuse(const std::string& problem, const std::string& detail) const {
-    const Gpus idle = where([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+    Gpus idle = where([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+    if (!std::ranges::all_of(idle, &Gpu::display)) std::erase_if(idle, std::mem_fn(&Gpu::display));
     const std::string remedy =
         idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + numbers_of(idle);
     throw DeviceError(fmt::format("{}\n{}{}{}", problem, detail, detail.empty() ? "" : "\n", remedy));
@@ -213,12 +215,14 @@ Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory
     throw DeviceError(
         "this Slurm job was given no GPU\nask for one with --gres=gpu:1, or train on the CPU with --cpu 1");
   }
-  if (!settings.gpus && !was_granted && inventory.gpus.empty()) {
-    const bool has_driver = inventory.driver || inventory.driver_cuda;
-    const std::string why =
-        has_driver && !inventory.notes.empty() ? " (" + printable(inventory.notes.front()) + ")" : "";
-    return {.warnings = {"no NVIDIA GPU was found" + why + ", so this run uses the CPU"}};
+  if (inventory.has_unreachable_gpu) {
+    throw DeviceError(fmt::format(
+        "this machine has an NVIDIA GPU or its driver, but they do not answer\n{}\n"
+        "check the driver with `nvidia-smi`; after an update it needs a restart. --cpu 1 trains without it",
+        printable(inventory.notes.empty() ? "no cause is known" : inventory.notes.front())));
   }
+  if (!settings.gpus && !was_granted && inventory.gpus.empty())
+    return {.warnings = {"no NVIDIA GPU was found, so this run uses the CPU"}};
   return Chooser(settings, inventory, requirements).run(wanted, excluded);
 }
 

@@ -45,13 +45,8 @@ Environment environment_of(const RankPlan& rank, const Plan& plan, const DeviceS
 }
 
 GpuAssignment assignment_of(const Gpu& gpu, const DeviceSettings& settings) {
-  std::optional<double> limit_mib;
-  if (settings.memory_limit_bytes) limit_mib = *settings.memory_limit_bytes / 0x1p20;
-  if (settings.memory_limit_fraction)
-    limit_mib = *settings.memory_limit_fraction * static_cast<double>(gpu.memory_mib);
   return {gpu.uuid, settings.bind_cpus ? gpu.numa_node : std::nullopt, gpu.free_mib,
-          limit_mib ? std::optional(static_cast<std::int64_t>(*limit_mib / settings.ranks_per_gpu))
-                    : std::nullopt};
+          rank_memory_limit_mib(settings, gpu)};
 }
 
 std::vector<Worker> start(const Plan& plan, const DeviceSettings& settings, const fs::path& folder,

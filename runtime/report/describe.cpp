@@ -63,7 +63,9 @@ std::string describe(const Inventory& inventory) {
     if (gpu.cuda_ordinal.value_or(gpu.index) != gpu.index)
       renumbered.push_back(fmt::format("GPU {} is cuda:{}", gpu.index, *gpu.cuda_ordinal));
   }
-  std::string text = inventory.gpus.empty() ? "no NVIDIA GPU was found\n" : format_table(rows) + "\n";
+  std::string text = inventory.gpus.empty() ? (inventory.has_unreachable_gpu ? "no NVIDIA GPU answers\n"
+                                                                             : "no NVIDIA GPU was found\n")
+                                            : format_table(rows) + "\n";
   if (!renumbered.empty())
     text += fmt::format("CUDA's numbers differ from nvidia-smi's, which --gpus takes: {}\n",
                         listed(renumbered, "and"));

@@ -52,6 +52,8 @@ void check_groups(const OptimizerSettings& optimizer, const nn::Parameters& para
   }
 }
 
+}  // namespace
+
 nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline) {
   const auto in_steps = [&](double epochs) {
     return std::llround(epochs * static_cast<double>(timeline.steps_per_epoch));
@@ -62,8 +64,6 @@ nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timel
     schedule.milestones[schedule.milestone_count++] = in_steps(epoch);
   return schedule;
 }
-
-}  // namespace
 
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
   const TrainSettings& train = settings.train;

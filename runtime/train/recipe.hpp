@@ -17,6 +17,8 @@ struct Timeline {
 
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data);
 
+nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline);
+
 // `batches` holds every rank's share.
 nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
                        std::span<const int> batches, int rank);

@@ -1,5 +1,8 @@
 #include "runtime/train/run_folder.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
+
 #include <algorithm>
 #include <ctime>
 #include <regex>
@@ -77,6 +80,14 @@ fs::path create_default_folder(const Settings& settings) {
 }
 
 }  // namespace
+
+// Where the file system has no locks, the run goes on without one.
+RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
+  fs::create_directories(path_);
+  lock_ = FileDescriptor(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    refuse(path_, "is in use by another run\nname another folder, or wait for that run to end");
+}
 
 void RunFolder::check(const Settings& settings, bool overwrite) {
   if (settings.output_dir) files_to_replace(settings, overwrite);

@@ -4,6 +4,7 @@
 #include <gputrain/train.hpp>
 
 #include "runtime/config/settings.hpp"
+#include "runtime/support/posix.hpp"
 
 namespace gputrain {
 
@@ -26,9 +27,10 @@ class RunFolder {
   void write_failure(const std::string& message) const;
 
  private:
-  explicit RunFolder(fs::path path) : path_(std::move(path)) {}
+  explicit RunFolder(fs::path path);
 
   fs::path path_;
+  FileDescriptor lock_;
 };
 
 }  // namespace gputrain

@@ -30,10 +30,7 @@ Preparation prepare(const Settings& settings) {
   auto loading = std::async(std::launch::deferred, [&] {
     const auto weights =
         settings.model.weights ? std::optional(read_safetensors(*settings.model.weights)) : std::nullopt;
-    return std::pair(
-        load_dataset(settings,
-                     weights && !settings.data.normalize ? stored_normalization(*weights) : std::nullopt),
-        weights);
+    return std::pair(load_dataset(settings, weights ? stored_scaling(*weights) : std::nullopt), weights);
   });
   loading.wait();
   Placement placement = placing.get();
@@ -102,6 +99,10 @@ class Run {
     emit(Started{plan_, folder_.path(), summary_.precision, prepared_.parameters.trainable_count(),
                  data.train_samples, data.val_samples, timeline.total_steps, timeline.steps_per_epoch});
     for (const std::string& note : prepared_.dataset.notes) emit(Note{note});
+    if (const auto warmup = schedule_of(settings_.schedule, timeline).warmup_steps;
+        warmup >= timeline.total_steps) {
+      emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
+    }
     const std::string& asked = settings_.train.precision;
     if (asked != "auto" && asked != summary_.precision)
       emit(Note{fmt::format("the CPU computes in fp32, not {}", asked)});

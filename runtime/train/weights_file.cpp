@@ -43,19 +43,21 @@ void save_weights(const fs::path& file, const SavedModel& model, std::span<const
   write_safetensors(file, contents);
 }
 
-std::optional<Moments> stored_normalization(const TensorFile& file) {
+std::optional<Scaling> stored_scaling(const TensorFile& file) {
   if (!file.metadata.contains("gputrain")) return std::nullopt;
+  const auto moments = [](const Json& stored) { return Moments{stored.at("mean"), stored.at("std")}; };
+  const auto is_sound = [](const Moments& m) {
+    return !m.mean.empty() && m.mean.size() == m.std.size() && std::ranges::min(m.std) > 0;
+  };
   try {
-    const Json stored = parse_json(file.metadata.at("gputrain")).value_or(Json()).at("normalize");
-    const Moments moments{stored.at("mean"), stored.at("std")};
-    if (!moments.mean.empty() && moments.mean.size() == moments.std.size() &&
-        std::ranges::min(moments.std) > 0)
-      return moments;
+    const Json stored = parse_json(file.metadata.at("gputrain")).value_or(Json());
+    Scaling scaling{moments(stored.at("normalize")), moments(stored.at("normalize_targets")),
+                    stored.at("inputs_are_bytes")};
+    if (is_sound(scaling.inputs) && is_sound(scaling.targets)) return scaling;
   } catch (const Json::exception&) {
     // reported below
   }
-  throw InputError(
-      "the normalisation stored in model.weights is damaged\ncopy the file again, or state data.normalize");
+  throw InputError("the description stored in model.weights is damaged\ncopy the file again");
 }
 
 std::vector<float> matching_weights(const TensorFile& file, const nn::Parameters& parameters,

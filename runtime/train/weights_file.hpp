@@ -18,8 +18,8 @@ struct SavedModel {
 void save_weights(const fs::path& file, const SavedModel& model, std::span<const float> flat,
                   std::int64_t step);
 
-// The input normalisation that the weights were trained with, if gputrain wrote them.
-std::optional<Moments> stored_normalization(const TensorFile& file);
+// Empty unless gputrain wrote the file.
+std::optional<Scaling> stored_scaling(const TensorFile& file);
 
 // As a flat buffer. Throws InputError that lists the tensors that do not fit.
 std::vector<float> matching_weights(const TensorFile& file, const nn::Parameters& parameters,

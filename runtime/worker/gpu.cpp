@@ -8,6 +8,7 @@
 #include "nn/cuda/cuda_backend.hpp"
 #include "nn/cuda/handles.hpp"
 #include "runtime/comm/nccl_collective.hpp"
+#include "runtime/devices/assign.hpp"
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
 #include "runtime/support/text.hpp"
@@ -17,9 +18,6 @@
 
 namespace gputrain {
 namespace {
-
-// What a rank holds beside its tensors: the context, the libraries' kernels, graphs and NCCL's buffers.
-constexpr std::int64_t overhead_mib = 1280;
 
 std::string tuning_scope(int ordinal) {
   cudaDeviceProp card{};
@@ -61,17 +59,17 @@ class CudaGpu : public Device {
   std::string explain(const nn::OutOfMemory& error) const override {
     const std::string room = human_bytes(static_cast<double>(error.available));
     const bool is_limited = gpu_.memory_limit_mib && error.available == allowance();
-    return explain_shortage(
-        error,
-        is_limited
-            ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself", room, overhead_mib)
-            : "the GPU has room for " + room,
-        settings_.train.accumulate, job_.batches[job_.rank]);
+    return explain_shortage(error,
+                            is_limited
+                                ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself",
+                                              room, rank_overhead_mib)
+                                : "the GPU has room for " + room,
+                            settings_.train.accumulate, job_.batches[job_.rank]);
   }
 
  private:
   std::size_t allowance() const {
-    return static_cast<std::size_t>(std::max<std::int64_t>(0, *gpu_.memory_limit_mib - overhead_mib)) << 20;
+    return static_cast<std::size_t>(*gpu_.memory_limit_mib - rank_overhead_mib) << 20;
   }
 
   // In a container NVML lists other process ids than ours. Then all that the card has lost counts as this

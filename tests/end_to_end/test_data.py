@@ -133,6 +133,8 @@ def with_value(array, index, value):
         (IMAGES, LABELS, "train.loss=bce", "bce needs targets from 0 to 1"),
         (IMAGES, np.ones((40, 3)), "", "not probabilities"),
         (with_value(IMAGES, 9, np.nan), LABELS, "", "a-x.npy: sample 9 holds nan"),
+        (1.7e9 + IMAGES, LABELS, "", "varies too little for 32-bit numbers"),
+        (IMAGES, LABELS, "train.class_weights={0: 0, 1: 0, 2: 0}", "a weight of 0"),
         (IMAGES, LABELS.astype(str), "", "not plain numbers"),
         (IMAGES, LABELS.astype(object), "", "not plain numbers"),
         (IMAGES[:0], LABELS[:0], "", "holds no samples"),
@@ -201,12 +203,13 @@ def test_weights_of_another_model_are_listed(work):
 
 def test_starting_weights_bring_their_normalisation(work):
     val = work.arrays("v", IMAGES, LABELS)
-    first = work.train(npy_config(work, IMAGES, LABELS, val=val))
-    brighter = npy_config(work, IMAGES + 100, LABELS, val=val)
+    first = work.train(npy_config(work, IMAGES, LABELS, val=val), "--set", "train.loss=mse")
+    flags = ["--set", f"model.weights={first.folder}/model.safetensors", "--set", "train.loss=mse"]
     second = work.train(
-        brighter, "--set", f"model.weights={first.folder}/model.safetensors", "--set", "optimizer.lr=0"
+        npy_config(work, IMAGES + 100, LABELS + 5, val=val), *flags, "--set", "optimizer.lr=0"
     )
     assert second.json["val_loss"] == first.json["val_loss"]
+    assert "were not bytes" in refusal(work, npy_config(work, IMAGES.astype(np.uint8), LABELS), *flags)
 
 
 def test_the_split_is_stratified(work):

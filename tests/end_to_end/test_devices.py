@@ -146,6 +146,12 @@ def test_the_table_says_what_it_can(machine):
     assert "so this run uses the CPU" in box.work.command(*box.arguments).err
 
 
+def test_a_broken_driver_is_no_reason_to_use_the_cpu(machine):
+    message = machine().refusal(env={"STAND_IN_DRIVER_MISMATCH": "1", "STAND_IN_NO_NVML": "1"})
+    assert "do not answer" in message
+    assert "error 803" in message
+
+
 def test_a_mig_slice_stands_in_for_its_card(machine):
     box = machine("ok", "mig")
     assert box.plan("--gpus", "MIG-511c") == [1]
@@ -217,6 +223,12 @@ def test_an_inventory_plans_without_data_or_driver(work, flags):
     ranks = [(rank["index"], rank["name"], rank["host"], rank["batch"]) for rank in plan["ranks"]]
     assert ranks == [(index, "NVIDIA RTX A6000", "workstation", 128) for index in (1, 2)]
     assert [gpu["index"] for gpu in plan["unused"]] == [0]
+
+
+def test_the_flag_adds_to_the_exclusions_of_the_config(work):
+    flags = ["--gpus", "all", "--set", "devices.exclude=[0]", "--exclude", "2"]
+    plan = dry_run(work, INVENTORIES / "display-card-first.json", *flags).json
+    assert [rank["index"] for rank in plan["ranks"]] == [1]
 
 
 def test_exit_codes_tell_bad_input_from_missing_devices(work):

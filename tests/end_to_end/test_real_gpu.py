@@ -197,8 +197,8 @@ def test_a_steady_step_neither_allocates_nor_synchronises(work, gpu):
 
 
 def test_fp16_ranks_skip_the_same_steps(work, gpu):
-    data = {"normalize": {"mean": 0, "std": 0.01}}
-    config = tiny(data=data, train={"precision": "fp16", "epochs": 6}, devices={"ranks_per_gpu": 2})
+    train = {"precision": "fp16", "epochs": 6, "class_weights": {0: 1000}}  # overflows at first
+    config = tiny(train=train, devices={"ranks_per_gpu": 2})
     run = work.train(config, "--gpus", gpu["uuid"])
     assert 0 < run.json["skipped_steps"] < run.json["steps"]
     assert len({re.search(r"CRC-32 is (\w+)", log)[1] for log in run.logs()}) == 1

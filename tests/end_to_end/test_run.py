@@ -99,6 +99,21 @@ def test_nothing_in_a_folder_is_lost(work):
     assert (first.folder / "slurm-12.out").read_text() == "mine"
 
 
+def test_a_live_run_cannot_be_overwritten(work):
+    flags = ["--config", work.config(tiny(train={"epochs": 10**7})), "--cpu", 1, "--output", "live"]
+    with work.start(*flags) as first:
+        try:
+            assert any("val_loss" in line for line in first.stderr)
+            assert "in use by another run" in work.command(*flags, "--overwrite", code=2).err
+        finally:
+            first.kill()
+    work.command(*flags, "--overwrite", "--set", "train.epochs=1")
+
+
+def test_an_empty_value_is_not_the_default(work):
+    assert "has no value" in work.train(tiny(), "--set", "train.epochs=", code=2).err
+
+
 def test_patience_stops_a_run_and_the_best_weights_stay(work):
     config = tiny(train={"epochs": 500, "patience": 3, "validate_every": "4 steps"}, optimizer={"lr": 0.03})
     run = work.train(config)

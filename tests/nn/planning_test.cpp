@@ -131,6 +131,9 @@ TEST(Ordering, OnlyTheUpdateWaitsForAnAllReduce) {
     }
     EXPECT_GT(fused.count<AllReduce>(), 5);
     EXPECT_GT(convolutions_after_first, 45);
+    std::size_t edges = 0;
+    for (const auto& earlier : dependencies) edges += earlier.size();
+    EXPECT_LT(edges, 2 * steps.size());  // those that others imply are left out
   }
 }
 

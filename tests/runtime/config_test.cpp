@@ -58,6 +58,8 @@ TEST(Config, EachMistakeIsNamedWithItsLine) {
       {"schedule: step", "must list 1 to 32 epochs"},
       {"schedule: {warmup_epochs: 1, warmup_steps: 5}", "both given"},
       {"devices: {gpus: 2}", "write [2] for nvidia-smi's GPU 2, or auto:2"},
+      {"devices: {shares: auto}\ntrain: {deterministic: true}", "differs from run to run"},
+      {"optimizer: {groups: [match: bias]}", "changes nothing"},
       {"devices: {memory_limit: 8}", "a size like 8GiB"},
       {"devices: {memory_limit: 140%}", "a size like 8GiB"},
       {"model: lenet", "config:3: 'model' is given twice, first at config:1"},
@@ -107,6 +109,11 @@ TEST(Config, OrdinarySpellingsReadAlike) {
       resolved(minimal +
                "train: {shuffle: 'false', patience: ~}\noptimizer: {name: AdamW, lr: \"+.01\"}\nschedule:\n"),
       clean);
+}
+
+TEST(Config, AShortFormMayBeAList) {
+  EXPECT_EQ(resolved(data_line + "model: {layers: [max_pool: [2, 1]]}"),
+            resolved(data_line + "model: {layers: [max_pool: {kernel: [2, 1]}]}"));
 }
 
 TEST(Config, SetChangesOneKeyOfACopy) {

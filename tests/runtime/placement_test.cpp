@@ -168,6 +168,15 @@ TEST(Placement, SharesDivideTheBatch) {
               HasSubstr("leaves rank 1 with 0 samples"));
 }
 
+TEST(Placement, AMemoryLimitMustLeaveRoom) {
+  const Inventory workstation = machine("display-card-first");
+  EXPECT_THAT(refusal<InputError>(workstation, "gpus: [0], memory_limit: 50%, ranks_per_gpu: 2"),
+              HasSubstr("leaves a rank 1024 MiB"));
+  EXPECT_THAT(place(workstation, "gpus: [1], memory_limit: 800GiB").warnings,
+              Contains(HasSubstr("more than the 49140 MiB")));
+  EXPECT_THAT(refusal<DeviceError>(workstation, "gpus: 0-7"), HasSubstr("try --gpus 1,2"));
+}
+
 TEST(Placement, BindingNeverLeavesTheInheritedCpus) {
   EXPECT_EQ(narrowed_to({2, 3, 8, 9, 17}, "0-3,16-19"), (Cpus{2, 3, 17}));
   EXPECT_EQ(narrowed_to({2, 3}, "3"), Cpus{3});

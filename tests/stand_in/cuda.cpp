@@ -36,6 +36,7 @@ std::vector<Card> masked(const std::vector<Card>& cards, const std::string& mask
 extern "C" {
 
 int cuInit(unsigned /*flags*/) {
+  if (!variable("STAND_IN_DRIVER_MISMATCH").empty()) return 803;
   visible = stand_in::read_machine();
   std::erase_if(visible, [](const Card& card) { return card.state == "lost"; });
   for (Card& card : visible) {

@@ -24,7 +24,7 @@ struct Tiles {
 
   Grid reduction_grid(const Tensor& partials) const {
     const dim3 threads = block(ReductionShape::max_packs_across);
-    return {{static_cast<unsigned>(partials.shape.w), ceil_div(packs, threads.x)}, threads};
+    return {{static_cast<unsigned>(partials.shape.w), ceil_div(packs, threads.x)}, threads, false};
   }
 
   dim3 block(unsigned max_across) const {

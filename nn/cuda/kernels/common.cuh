@@ -28,6 +28,19 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
   }
 };
 
+// For what will not be read again soon, so that it leaves the L2 cache to what will.
+template <class T, int V>
+__device__ Pack<T, V> load_once(const Pack<T, V>* pack) {
+  if constexpr (sizeof(Pack<T, V>) == sizeof(uint4)) {
+    const uint4 bits = __ldcs(reinterpret_cast<const uint4*>(pack));
+    Pack<T, V> result;
+    memcpy(&result, &bits, sizeof bits);
+    return result;
+  } else {
+    return *pack;
+  }
+}
+
 // For a tensor that may be absent.
 template <int V>
 __device__ Pack<float, V> load_or(const Pack<float, V>* packs, unsigned index, float otherwise) {
@@ -52,6 +65,8 @@ void for_pack(DType type, std::int64_t count, Visit visit) {
 
 struct Grid {
   dim3 blocks, threads;
+  // A grid that just fills the GPU is spread unevenly if it starts while another still runs.
+  bool may_start_early = true;
 };
 
 inline Grid one_thread_each(std::int64_t items) {
@@ -74,7 +89,7 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
-// For kernels whose blocks all start at once, so that the next kernel's take no room from them.
+// Lets the next kernel launch once all of this one's blocks have started, not only when they have ended.
 __device__ inline void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
@@ -90,7 +105,7 @@ void start(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream,
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{grid.blocks, grid.threads,
                                   0,           stream,
-                                  &overlap,    compiled.ptxVersion >= 90 && std::getenv("X_PDL") ? 1U : 0U};
+                                  &overlap,    compiled.ptxVersion >= 90 && grid.may_start_early ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "to launch a kernel");
 }
 

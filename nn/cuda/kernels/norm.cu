@@ -85,6 +85,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift(Tiles tiles, Affine
                                                              std::uint8_t* __restrict__ mask,
                                                              Pack<T, V>* __restrict__ y) {
   await_earlier_kernels();
+  admit_next_kernel();
   if (!tiles.has_pack()) return;
   struct Loaded {
     Pack<T, V> main, residual;
@@ -96,7 +97,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift(Tiles tiles, Affine
   const auto shift = Pack<float, V>::of([&](int i) { return main_shift[i] + residual_shift[i]; });
   tiles.sweep<map_depth, false>(
       [&](unsigned index) {
-        return Loaded{main.x[index], HasResidual ? residual.x[index] : Pack<T, V>{}};
+        return Loaded{load_once(main.x + index), HasResidual ? load_once(residual.x + index) : Pack<T, V>{}};
       },
       [&](unsigned index, const Loaded& in) {
         const auto sum = Pack<float, V>::of([&](int i) {

@@ -31,34 +31,36 @@ __global__ void transpose(unsigned count, unsigned size, unsigned rows, const T*
   if (index < count) y[index] = x[index / size * size + index % rows * (size / rows) + index % size / rows];
 }
 
-// A row of a window is one run of x, whatever the number of channels.
+// A block makes one row of y. A thread keeps one pack of channels, so it works out once where those come
+// from. A row of a window is one run of x, whatever the number of channels.
 template <class T>
-__global__ void unfold(unsigned count, Shape input, Shape output, Window window, const T* __restrict__ x,
+__global__ void unfold(Shape input, Shape output, Window window, const T* __restrict__ x,
                        Pack<T, 8>* __restrict__ y) {
   await_earlier_kernels();
-  const unsigned index = thread_index();
-  if (index >= count) return;
-  const unsigned packs = output.c / 8;
-  const Pixel pixel = Pixel::at(index / packs, output);
-  const int top = pixel.y * window.stride.h - window.padding.h;
-  const int left = (pixel.x * window.stride.w - window.padding.w) * input.c;
-  const unsigned run = window.kernel.w * input.c;
-  const unsigned row_size = input.w * input.c;
-  int row = index % packs * 8 / run;
-  int along = index % packs * 8 - row * run;
-  Pack<T, 8> values;
+  const int top = blockIdx.x % output.h * window.stride.h - window.padding.h;
+  const int run = window.kernel.w * input.c;
+  const int row_size = input.w * input.c;
+  const T* sample = x + blockIdx.x / output.h * input.sample_size();
+  int row_start[8], along[8];
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    const unsigned source_y = top + row;
-    const unsigned source_x = left + along;
-    const bool inside = row < window.kernel.h && source_y < input.h && source_x < row_size;
-    values.values[i] = inside ? x[(pixel.n * input.h + source_y) * row_size + source_x] : T{};
-    if (++along == run) {
-      along = 0;
-      ++row;
-    }
+    const int channel = threadIdx.x * 8 + i;
+    const int row = top + channel / run;
+    const bool inside = channel / run < window.kernel.h && row >= 0 && row < input.h;
+    row_start[i] = inside ? row * row_size : -1;
+    along[i] = channel % run - window.padding.w * input.c;
   }
-  y[index] = values;
+#pragma unroll 2
+  for (int column = threadIdx.y; column < output.w; column += blockDim.y) {
+    Pack<T, 8> values;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int source = column * window.stride.w * input.c + along[i];
+      values.values[i] =
+          row_start[i] >= 0 && source >= 0 && source < row_size ? sample[row_start[i] + source] : T{};
+    }
+    y[(blockIdx.x * output.w + column) * blockDim.x + threadIdx.x] = values;
+  }
 }
 
 __global__ void fold(unsigned count, Shape unfolded, Shape output, Extent block, const float* x, float* y) {
@@ -91,9 +93,10 @@ void launch(const Transpose& op, const Context& at) {
 
 void launch(const Unfold& op, const Context& at) {
   for_type(op.y.type, [&]<class T>() {
-    const std::int64_t count = op.y.size() / 8;
-    start(unfold<T>, one_thread_each(count), at.stream, count, op.x.shape, op.y.shape, op.window,
-          at.of<T>(op.x), at.of<Pack<T, 8>>(op.y));
+    const unsigned packs = op.y.shape.c / 8;
+    const Grid by_row{static_cast<unsigned>(op.y.shape.n * op.y.shape.h), {packs, ceil_div(32U, packs)}};
+    start(unfold<T>, by_row, at.stream, op.x.shape, op.y.shape, op.window, at.of<T>(op.x),
+          at.of<Pack<T, 8>>(op.y));
   });
 }
 

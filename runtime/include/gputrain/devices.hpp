@@ -52,7 +52,8 @@ struct Inventory {
   std::optional<std::string> visible_devices;  // the inherited CUDA_VISIBLE_DEVICES
   std::vector<std::pair<int, int>> nvlink;
   std::vector<Gpu> gpus;
-  std::vector<std::string> notes;  // what could not be found out, and why
+  std::vector<std::string> notes;    // what could not be found out, and why
+  bool has_unreachable_gpu = false;  // the machine has one, but no driver answers for it
 };
 
 struct RankPlan {
