@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 # What scripts/demo, scripts/test and CI share. Source it from the repository's root.
 
-# shellcheck disable=SC2034  # used by the scripts that source this
 build_packages=(build-essential cmake ninja-build libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
 
@@ -22,11 +21,18 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-# Builds the given target. A build folder that exists keeps its settings.
+# Builds the given target, and installs packages only if CMake misses something. A build folder that
+# exists keeps its settings.
 build() {
-  local options=()
-  [[ -f build/CMakeCache.txt ]] || options=(-G Ninja)
   [[ -x .cuda/bin/nvcc ]] && export CUDA_HOME=${CUDA_HOME:-$PWD/.cuda}
-  cmake -S . -B build "${options[@]}"
+  mkdir -p build
+  if [[ -f build/build.ninja || -f build/Makefile ]]; then
+    cmake -S . -B build
+  elif cmake -S . -B build -G Ninja --fresh >build/configure.log 2>&1; then
+    grep 'gputrain:' build/configure.log
+  else
+    install_packages "${build_packages[@]}"
+    cmake -S . -B build -G Ninja --fresh
+  fi
   cmake --build build --parallel "$(nproc)" --target "$1"
 }

@@ -11,7 +11,7 @@
 namespace gputrain::nn::cuda {
 namespace {
 
-enum Uid : std::int64_t { uid_a = 1, uid_b, uid_result };
+enum Uid : std::int64_t { uid_a = 1, uid_b, uid_result, uid_sums, uid_squares };
 
 struct Role {
   cudnnBackendAttributeName_t attribute;
@@ -74,20 +74,35 @@ Descriptor describe_geometry(const Window& window) {
       .finalize();
 }
 
+Descriptor describe_moments(const Descriptor& y, int channels) {
+  return Descriptor(CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATION_GENSTATS_MODE, CUDNN_TYPE_GENSTATS_MODE, CUDNN_GENSTATS_SUM_SQSUM)
+      .set(CUDNN_ATTR_OPERATION_GENSTATS_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+      .refer(CUDNN_ATTR_OPERATION_GENSTATS_XDESC, y)
+      .refer(CUDNN_ATTR_OPERATION_GENSTATS_SUMDESC,
+             describe_tensor(vector_shape(channels), DType::f32, uid_sums))
+      .refer(CUDNN_ATTR_OPERATION_GENSTATS_SQSUMDESC,
+             describe_tensor(vector_shape(channels), DType::f32, uid_squares))
+      .finalize();
+}
+
 Descriptor describe_graph(cudnnHandle_t handle, const Convolution& conv) {
   const Vocabulary& names = vocabularies.at(conv.direction);
+  const Descriptor y = describe_tensor(conv.y, conv.type, names.y.uid);
   const Descriptor operation =
       Descriptor(names.operation)
           .refer(names.geometry, describe_geometry(conv.window))
           .refer(names.x.attribute, describe_tensor(conv.x, conv.type, names.x.uid))
           .refer(names.weight.attribute, describe_tensor(conv.weight, conv.type, names.weight.uid))
-          .refer(names.y.attribute, describe_tensor(conv.y, conv.type, names.y.uid))
+          .refer(names.y.attribute, y)
           .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
           .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
           .finalize();
+  std::vector operations{operation};
+  if (conv.with_moments) operations.push_back(describe_moments(y, conv.y.c));
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
-      .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
       .finalize();
 }
 
@@ -104,17 +119,23 @@ bool has(const std::vector<Note>& notes, Note note) {
   return std::ranges::find(notes, note) != notes.end();
 }
 
-std::optional<LibraryKernel> build_kernel(cudnnHandle_t handle, const Descriptor& config) {
+std::optional<LibraryKernel> build_kernel(cudnnHandle_t handle, const Descriptor& config, int channels) {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .refer(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
   if (!plan.try_finalize()) return std::nullopt;
-  const auto launch = [handle, plan](const Operands& operands, cudaStream_t stream) {
+  const auto launch = [handle, plan, channels](const Operands& operands, cudaStream_t stream) {
+    std::vector<std::int64_t> uids{uid_a, uid_b, uid_result};
+    std::vector<void*> addresses{operands.a, operands.b, operands.result};
+    if (operands.channels != nullptr) {
+      uids.insert(uids.end(), {uid_sums, uid_squares});
+      addresses.insert(addresses.end(),
+                       {operands.channels, static_cast<float*>(operands.channels) + channels});
+    }
     const Descriptor pointers =
         Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-            .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {uid_a, uid_b, uid_result})
-            .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
-                 std::vector{operands.a, operands.b, operands.result})
+            .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, uids)
+            .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
             .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands.workspace)
             .finalize();
     check(cudnnSetStream(handle, stream), "to take a stream");
@@ -141,13 +162,13 @@ LibraryKernel widened(const LibraryKernel& narrow, const Convolution& conv) {
 std::string Convolution::description() const {
   constexpr std::array names{"conv", "conv input gradient", "conv weight gradient"};
   return fmt::format("{} {}x{}x{}x{} by {}x{}x{}x{} stride={},{} padding={},{} dilation={},{} type={}",
-                     names.at(direction), x.n, x.h, x.w, x.c, weight.n, weight.h, weight.w, weight.c,
-                     window.stride.h, window.stride.w, window.padding.h, window.padding.w, window.dilation.h,
-                     window.dilation.w, static_cast<int>(type));
+                     with_moments ? "conv with moments" : names.at(direction), x.n, x.h, x.w, x.c, weight.n,
+                     weight.h, weight.w, weight.c, window.stride.h, window.stride.w, window.padding.h,
+                     window.padding.w, window.dilation.h, window.dilation.w, static_cast<int>(type));
 }
 
 std::optional<Matmul> Convolution::as_matmul() const {
-  if (!window.is_pointwise() || weight.c != x.c) return std::nullopt;
+  if (with_moments || !window.is_pointwise() || weight.c != x.c) return std::nullopt;
   if (direction == forward) return Matmul{x.pixels(), x.c, y.c, false, true, false, false, type, type};
   if (direction == input_gradient)
     return Matmul{x.pixels(), y.c, x.c, false, false, false, false, type, type};
@@ -178,7 +199,7 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
   Candidates candidates;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     // The fallbacks are slow, but serve any shape.
-    if (mode == CUDNN_HEUR_MODE_FALLBACK && candidates.size() >= 4) break;
+    if (mode == CUDNN_HEUR_MODE_FALLBACK && (candidates.size() >= 4 || conv.with_moments)) break;
     for (const Descriptor& config : suggested_configs(graph, mode)) {
       const Descriptor engine =
           config.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
@@ -186,7 +207,8 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
       candidates.push_back({fmt::format("cudnn:{}:engine{}", candidates.size(),
                                         engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX)),
                             [=, handle = handle_.get()] {
-                              const std::optional<LibraryKernel> kernel = build_kernel(handle, config);
+                              const std::optional<LibraryKernel> kernel =
+                                  build_kernel(handle, config, conv.y.c);
                               return kernel && widen_result ? widened(*kernel, conv) : kernel;
                             }});
     }

@@ -16,6 +16,7 @@ struct Convolution {
   Shape x, weight, y;
   Window window;
   DType type = DType::f32;
+  bool with_moments = false;  // forward only: also the sums of y and of its square, by channel
 
   std::string description() const;
   // The same computation, if it is a plain matrix product.

@@ -104,6 +104,7 @@ class CudaBackend : public Backend {
     Tuner tuner(options_, stream_.get(), available(), workspace);
     for (CompiledProgram& program : programs_) {
       program.tasks = lower(graph_, program.ops, options_, libraries_, tuner);
+      program.accesses.resize(program.tasks.size());
       std::ranges::transform(program.tasks, program.accesses.begin(), &Task::access);
     }
   }

@@ -42,10 +42,16 @@ class Descriptor {
     return set(name, CUDNN_TYPE_INT64, values);
   }
 
-  Descriptor& refer(Attribute name, const Descriptor& other) {
-    keep_alive(other);
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, other.get());
+  Descriptor& refer(Attribute name, const std::vector<Descriptor>& others) {
+    std::vector<cudnnBackendDescriptor_t> handles;
+    for (const Descriptor& other : others) {
+      keep_alive(other);
+      handles.push_back(other.get());
+    }
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles);
   }
+
+  Descriptor& refer(Attribute name, const Descriptor& other) { return refer(name, std::vector{other}); }
 
   void keep_alive(const Descriptor& other) { state_->referred.push_back(other.state_); }
 

@@ -283,4 +283,19 @@ FusedProgram fuse(Graph& graph, const Program& program, const FusionOptions& opt
   return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
 }
 
+FusedProgram fuse_moments(Graph& graph, FusedProgram program,
+                          const std::function<bool(const ConvMoments&)>& has_kernel) {
+  for (auto op = program.begin(); op + 1 < program.end(); ++op) {
+    const auto* conv = std::get_if<Conv>(&op[0]);
+    const auto* moments = std::get_if<ChannelMoments>(&op[1]);
+    if (conv == nullptr || moments == nullptr || moments->x != conv->y) continue;
+    const ConvMoments fused{*conv, graph.add({2, 1, 1, conv->y.shape.c}, DType::f32)};
+    if (!has_kernel(fused)) continue;
+    op[0] = fused;
+    op[2] = FinishNorm{std::get<FinishNorm>(op[2]).norm, fused.partials, true};
+    program.erase(op + 1);
+  }
+  return program;
+}
+
 }  // namespace gputrain::nn::cuda

@@ -21,10 +21,18 @@ struct ChannelMoments {
   Access access() const { return {{x}, {partials}}; }
 };
 
+// A convolution that leaves those sums itself, measured from zero and in one block.
+struct ConvMoments {
+  Conv conv;
+  Tensor partials;
+  Access access() const { return {{conv.x, conv.weight}, {conv.y, partials}}; }
+};
+
 // All of a batch norm but its y. There are no partials outside training.
 struct FinishNorm {
   BatchNorm norm;
   Tensor partials;
+  bool from_zero = false;
   Access access() const {
     if (norm.training)
       return {{partials, norm.x, norm.gamma, norm.beta}, {norm.mean, norm.variance, norm.saved}};
@@ -117,12 +125,13 @@ struct Fold {
   Access access() const { return {{x}, {y}}; }
 };
 
-using FusedOp = std::variant<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearInputGrad,
-                             LinearWeightGrad, ChannelMoments, FinishNorm, ScaleShift, ScaleShiftPool,
-                             GradientSums, FinishNormGrad, NormInputGrad, PooledInputGrad, ColumnSums,
-                             Activate, ActivateGrad, Add, MaxPool, MaxPoolGrad, WindowGather, WindowScatter,
-                             Concat, TakeChannels, Transpose, Dropout, Unfold, Fold, LoadBatch, AdvanceRows,
-                             BlockLoss, Tally, Clear, Narrow, AllReduce, SumSquares, BeginUpdate, Update>;
+using FusedOp =
+    std::variant<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearInputGrad,
+                 LinearWeightGrad, ChannelMoments, FinishNorm, ScaleShift, ScaleShiftPool, GradientSums,
+                 FinishNormGrad, NormInputGrad, PooledInputGrad, ColumnSums, Activate, ActivateGrad, Add,
+                 MaxPool, MaxPoolGrad, WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout,
+                 Unfold, Fold, LoadBatch, AdvanceRows, BlockLoss, Tally, Clear, Narrow, AllReduce, SumSquares,
+                 BeginUpdate, Update>;
 using FusedProgram = std::vector<FusedOp>;
 
 // How kernels that reduce over pixels cover a tensor.

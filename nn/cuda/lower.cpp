@@ -1,5 +1,9 @@
 #include "nn/cuda/lower.hpp"
 
+#include <fmt/format.h>
+
+#include "nn/cuda/fuse.hpp"
+
 namespace gputrain::nn::cuda {
 namespace {
 
@@ -20,20 +24,34 @@ class Lowering {
   }
 
   Task operator()(const Conv& op) {
-    return convolve({Convolution::forward, op.x.shape, op.weight.shape, op.y.shape, op.window, op.x.type},
-                    op.x, op.weight, op.y);
+    return tuned(
+        convolution({Convolution::forward, op.x.shape, op.weight.shape, op.y.shape, op.window, op.x.type},
+                    op.x, op.weight, op.y));
+  }
+
+  Task operator()(const ConvMoments& op) {
+    Task task = tuned(with_moments(op));
+    task.access.writes.push_back(op.partials);
+    return task;
+  }
+
+  // cuDNN's kernels for it are fast only in fp16, and sum with atomics.
+  bool has_kernel(const ConvMoments& op) {
+    const bool is_worthwhile = op.conv.x.type == DType::f16 && op.conv.y.shape.c % 8 == 0 && options_.fuse &&
+                               !options_.deterministic;
+    return is_worthwhile && tuner_.choose(with_moments(op));
   }
 
   Task operator()(const ConvInputGrad& op) {
-    return convolve(
+    return tuned(convolution(
         {Convolution::input_gradient, op.dx.shape, op.weight.shape, op.dy.shape, op.window, op.dy.type},
-        op.dy, op.weight, op.dx);
+        op.dy, op.weight, op.dx));
   }
 
   Task operator()(const ConvWeightGrad& op) {
-    return convolve(
+    return tuned(convolution(
         {Convolution::weight_gradient, op.x.shape, op.dweight.shape, op.dy.shape, op.window, op.x.type},
-        op.dy, op.x, op.dweight);
+        op.dy, op.x, op.dweight));
   }
 
   Task operator()(const Linear& op, bool relu = false) {
@@ -73,8 +91,16 @@ class Lowering {
     return tuned({matmul.description(), a, b, bias, result, [&] { return from_cublas(matmul); }});
   }
 
-  Task convolve(const Convolution& conv, const Tensor& a, const Tensor& b, const Tensor& result) {
-    const auto candidates = [&] {
+  Problem with_moments(const ConvMoments& op) {
+    const Conv& conv = op.conv;
+    return convolution(
+        {Convolution::forward, conv.x.shape, conv.weight.shape, conv.y.shape, conv.window, conv.x.type, true},
+        conv.x, conv.weight, conv.y, op.partials);
+  }
+
+  Problem convolution(const Convolution& conv, const Tensor& a, const Tensor& b, const Tensor& result,
+                      const Tensor& moments = {}) {
+    const auto candidates = [this, conv] {
       if (!libraries_.cudnn) libraries_.cudnn.emplace(options_);
       Candidates all = libraries_.cudnn->candidates(conv);
       if (const std::optional<Matmul> matmul = conv.as_matmul()) {
@@ -82,19 +108,26 @@ class Lowering {
       }
       return all;
     };
-    return tuned({conv.description(), a, b, {}, result, candidates});
+    return {conv.description(), a, b, moments, result, candidates};
   }
 
   Task tuned(const Problem& problem) {
-    const LibraryKernel& kernel = tuner_.choose(problem);
+    const std::optional<LibraryKernel>& chosen = tuner_.choose(problem);
+    if (!chosen) {
+      throw std::runtime_error(
+          fmt::format("cuDNN and cuBLAS have no kernel for {} within {} MiB of workspace\n"
+                      "free some GPU memory, raise train.accumulate, or try another train.precision",
+                      problem.description, tuner_.max_workspace() >> 20));
+    }
+    const LibraryKernel& kernel = *chosen;
     const Tensor workspace =
         kernel.workspace_bytes > 0
             ? graph_.add(vector_shape(static_cast<std::int64_t>(kernel.workspace_bytes)), DType::u8)
             : Tensor{};
-    return {{{problem.a, problem.b, problem.bias}, {problem.result, workspace}},
-            [kernel, workspace, a = problem.a, b = problem.b, bias = problem.bias,
+    return {{{problem.a, problem.b, problem.channels}, {problem.result, workspace}},
+            [kernel, workspace, a = problem.a, b = problem.b, channels = problem.channels,
              result = problem.result](const Context& at) {
-              kernel.launch({at.of<void>(a), at.of<void>(b), at.of<void>(bias), at.of<void>(result),
+              kernel.launch({at.of<void>(a), at.of<void>(b), at.of<void>(channels), at.of<void>(result),
                              at.of<void>(workspace)},
                             at.stream);
             }};
@@ -108,9 +141,11 @@ class Lowering {
 
 }  // namespace
 
-std::vector<Task> lower(Graph& graph, const FusedProgram& program, const CudaOptions& options,
-                        Libraries& libraries, Tuner& tuner) {
+std::vector<Task> lower(Graph& graph, FusedProgram& program, const CudaOptions& options, Libraries& libraries,
+                        Tuner& tuner) {
   Lowering lowering(graph, options, libraries, tuner);
+  program =
+      fuse_moments(graph, std::move(program), [&](const ConvMoments& op) { return lowering.has_kernel(op); });
   std::vector<Task> tasks;
   for (const FusedOp& op : program) tasks.push_back(std::visit(lowering, op));
   return tasks;

@@ -22,8 +22,9 @@ struct Task {
   std::function<void(const Context&)> enqueue;
 };
 
-// Adds workspaces to `graph`. The tasks use `libraries`.
-std::vector<Task> lower(Graph& graph, const FusedProgram& program, const CudaOptions& options,
-                        Libraries& libraries, Tuner& tuner);
+// Adds workspaces to `graph`, and fuses further where the libraries turn out to allow it.
+// The tasks use `libraries`.
+std::vector<Task> lower(Graph& graph, FusedProgram& program, const CudaOptions& options, Libraries& libraries,
+                        Tuner& tuner);
 
 }  // namespace gputrain::nn::cuda

@@ -14,20 +14,14 @@ namespace gputrain::nn::cuda {
 Tuner::Tuner(const CudaOptions& options, cudaStream_t stream, std::size_t memory, std::size_t max_workspace)
     : options_(options), stream_(stream), memory_(memory), max_workspace_(max_workspace) {}
 
-const LibraryKernel& Tuner::choose(const Problem& problem) {
+const std::optional<LibraryKernel>& Tuner::choose(const Problem& problem) {
   const std::string key =
       fmt::format("{} tf32={} workspace={}", problem.description, options_.tf32, max_workspace_);
   if (const auto known = chosen_.find(key); known != chosen_.end()) return known->second;
   const Candidates candidates = problem.candidates();
   std::optional<LibraryKernel> kernel = without_timing(key, candidates);
   if (!kernel) kernel = fastest(key, problem, candidates);
-  if (!kernel) {
-    throw std::runtime_error(
-        fmt::format("cuDNN and cuBLAS have no kernel for {} within {} MiB of workspace\n"
-                    "free some GPU memory, raise train.accumulate, or try another train.precision",
-                    problem.description, max_workspace_ >> 20));
-  }
-  return chosen_[key] = *kernel;
+  return chosen_[key] = kernel;
 }
 
 std::optional<LibraryKernel> Tuner::build(const Candidate& candidate) const {
@@ -69,7 +63,7 @@ std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Proble
 
 std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::size_t workspace_bytes) {
   std::array<std::size_t, 5> offsets{};
-  const std::array tensors{problem.a, problem.b, problem.bias, problem.result};
+  const std::array tensors{problem.a, problem.b, problem.channels, problem.result};
   for (std::size_t i = 0; i < tensors.size(); ++i)
     offsets[i + 1] = offsets[i] + round_up(tensors[i].bytes(), buffer_alignment);
   const std::size_t bytes = offsets.back() + workspace_bytes;
@@ -84,7 +78,7 @@ std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::siz
     check(cudaMemsetAsync(scratch_.get(), small_in_every_type, bytes, stream_), "to fill memory");
   }
   std::byte* base = scratch_.get();
-  return Operands{base, base + offsets[1], problem.bias ? base + offsets[2] : nullptr, base + offsets[3],
+  return Operands{base, base + offsets[1], problem.channels ? base + offsets[2] : nullptr, base + offsets[3],
                   base + offsets[4]};
 }
 

@@ -12,8 +12,9 @@
 
 namespace gputrain::nn::cuda {
 
+// `channels` is optional: the bias of a matrix product, or where a convolution leaves its moments.
 struct Operands {
-  void *a, *b, *bias, *result, *workspace;
+  void *a, *b, *channels, *result, *workspace;
 };
 
 struct LibraryKernel {
@@ -30,7 +31,7 @@ using Candidates = std::vector<Candidate>;
 
 struct Problem {
   std::string description;  // tells it from every other problem
-  Tensor a, b, bias, result;
+  Tensor a, b, channels, result;
   std::function<Candidates()> candidates;  // the libraries' favourites first
 };
 
@@ -40,7 +41,8 @@ class Tuner {
   Tuner(const CudaOptions& options, cudaStream_t stream, std::size_t memory, std::size_t max_workspace);
 
   std::size_t max_workspace() const { return max_workspace_; }
-  const LibraryKernel& choose(const Problem& problem);
+  // Empty if no candidate works.
+  const std::optional<LibraryKernel>& choose(const Problem& problem);
 
  private:
   std::optional<LibraryKernel> build(const Candidate& candidate) const;
@@ -55,7 +57,7 @@ class Tuner {
   std::size_t memory_, max_workspace_;
   DeviceMemory scratch_;
   std::size_t scratch_bytes_ = 0;
-  std::map<std::string, LibraryKernel> chosen_;
+  std::map<std::string, std::optional<LibraryKernel>> chosen_;
 };
 
 }  // namespace gputrain::nn::cuda

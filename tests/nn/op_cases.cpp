@@ -45,6 +45,10 @@ const std::vector<OpCase>& op_cases() {
       make_case("conv_bias_pool_odd", {2, 7, 6, 2}, "conv: {channels: 3, kernel: 1}, max_pool: 2"),
       make_case("conv_bias_add_relu", {2, 4, 5, 8},
                 "residual: [conv: {channels: 8, kernel: 3, padding: 1}], relu"),
+      make_case("conv_norm", {3, 9, 7, 32},
+                "conv: {channels: 64, kernel: 3, padding: 1, bias: false}, batch_norm"),
+      make_case("conv_pointwise_norm", {3, 5, 7, 64},
+                "conv: {channels: 32, kernel: 1, bias: false}, batch_norm"),
       make_case("norm_odd", {3, 3, 5, 7}, "batch_norm"),
       make_case("norm_features", {6, 1, 1, 24}, "batch_norm"),
       make_case("norm_many_pixels", {5, 33, 31, 8}, "batch_norm"),
@@ -67,7 +71,7 @@ const std::vector<OpCase>& op_cases() {
                 "residual: {layers: [tanh, batch_norm], shortcut: [batch_norm]}, relu"),
       make_case("norm_shortcut_only", {3, 4, 4, 8},
                 "residual: {layers: [relu], shortcut: [batch_norm]}, relu"),
-      make_case("residual_blocks", {2, 9, 9, 8},
+      make_case("residual_blocks", {2, 5, 6, 8},
                 "batch_norm, relu, max_pool: {kernel: 3, stride: 2, padding: 1}, "
                 "residual: [conv: {channels: 8, kernel: 3, padding: 1, bias: false}, batch_norm], relu, "
                 "residual: [conv: {channels: 8, kernel: 1, bias: false}, batch_norm], relu"),

@@ -86,8 +86,9 @@ class GpuOp : public NeedsGpu<CaseTest> {
                               double backward_tolerance, bool training = true) {
     OpHarness cpu(GetParam(), DType::f32, on_cpu(), training);
     const OpValues values = cpu.sample_values(1, type != DType::f32 || options.tf32);
-    expect_close(OpHarness(GetParam(), type, on_gpu(options), training).run(values), cpu.run(values),
-                 cpu.parameters(), forward_tolerance, backward_tolerance);
+    OpHarness gpu(GetParam(), type, on_gpu(options), training);
+    gpu.run(cpu.sample_values(2));  // so that no kernel can count on finding zeros
+    expect_close(gpu.run(values), cpu.run(values), cpu.parameters(), forward_tolerance, backward_tolerance);
   }
 };
 

@@ -25,8 +25,8 @@ __device__ void load_values(const Transfer<Stored, T>& transfer, const Draw& dra
   const Shape& shape = transfer.shape;
   const int span = channels_per_item(shape);
   const unsigned size = shape.sample_size();
-  const Stored* __restrict__ stored = transfer.stored;
-  T* __restrict__ row = transfer.batch + blockIdx.x * size;
+  const Stored* stored = transfer.stored;
+  T* row = transfer.batch + blockIdx.x * size;
 #pragma unroll items_per_thread
   for (unsigned first = (blockIdx.y * blockDim.x + threadIdx.x) * span; first < size;
        first += gridDim.y * blockDim.x * span) {

@@ -28,19 +28,6 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
   }
 };
 
-// For what will not be read again soon, so that it leaves the L2 cache to what will.
-template <class T, int V>
-__device__ Pack<T, V> load_once(const Pack<T, V>* pack) {
-  if constexpr (sizeof(Pack<T, V>) == sizeof(uint4)) {
-    const uint4 bits = __ldcs(reinterpret_cast<const uint4*>(pack));
-    Pack<T, V> result;
-    memcpy(&result, &bits, sizeof bits);
-    return result;
-  } else {
-    return *pack;
-  }
-}
-
 // For a tensor that may be absent.
 template <int V>
 __device__ Pack<float, V> load_or(const Pack<float, V>* packs, unsigned index, float otherwise) {
@@ -82,7 +69,8 @@ __device__ inline StepTimes::Nanoseconds now() {
 }
 
 // From compute capability 9.0 a kernel is launched while the one before it still runs, which hides most of
-// the gap between the two. Every kernel must therefore begin with this call.
+// the gap between the two. Every kernel must therefore begin with this call, and use no __restrict__, which
+// would let the compiler move loads above it.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

@@ -95,7 +95,7 @@ struct AddTotals {
 
 template <class T>
 __global__ void loss(Scored<T> in, Lanes lanes, const float* class_weights, float smoothing, float factor,
-                     const OptimizerState* state, T* __restrict__ doutput, LossTotals* block_totals) {
+                     const OptimizerState* state, T* doutput, LossTotals* block_totals) {
   await_earlier_kernels();
   const float scale = factor * state->loss_scale;
   const AddTotals add;

@@ -27,7 +27,7 @@ __device__ std::uint8_t positive_bits(const Pack<float, V>& values) {
 
 template <class T, int V>
 __global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiprocessor) void channel_moments(
-    Tiles tiles, const Pack<T, V>* __restrict__ x, float* partials) {
+    Tiles tiles, const Pack<T, V>* x, float* partials) {
   await_earlier_kernels();
   admit_next_kernel();
   TwoSums<V> sums;
@@ -54,7 +54,7 @@ struct NormChannels {
 };
 
 template <class T>
-__global__ void finish_norm(Columns columns, const float* partials, const T* x, NormChannels norm) {
+__global__ void finish_norm(Columns columns, const float* partials, const T* origin, NormChannels norm) {
   await_earlier_kernels();
   admit_next_kernel();
   const float2 sums = partials != nullptr ? columns.totals<2>(partials) : float2{};
@@ -63,7 +63,7 @@ __global__ void finish_norm(Columns columns, const float* partials, const T* x, 
   float mean, variance;
   if (partials != nullptr) {
     const float offset = sums.x / norm.pixels;
-    mean = static_cast<float>(x[c]) + offset;
+    mean = (origin != nullptr ? static_cast<float>(origin[c]) : 0) + offset;
     variance = relu(sums.y / norm.pixels - offset * offset);
     norm.mean[c] = mean * norm.share;
     norm.variance[c] = variance * (norm.share * norm.pixels / (norm.pixels - 1));
@@ -82,8 +82,7 @@ __global__ void finish_norm(Columns columns, const float* partials, const T* x, 
 template <class T, int V, bool HasResidual>
 __global__ __launch_bounds__(block_threads) void scale_shift(Tiles tiles, AffineInput<T, V> main,
                                                              AffineInput<T, V> residual, bool with_relu,
-                                                             std::uint8_t* __restrict__ mask,
-                                                             Pack<T, V>* __restrict__ y) {
+                                                             std::uint8_t* mask, Pack<T, V>* y) {
   await_earlier_kernels();
   admit_next_kernel();
   if (!tiles.has_pack()) return;
@@ -97,7 +96,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift(Tiles tiles, Affine
   const auto shift = Pack<float, V>::of([&](int i) { return main_shift[i] + residual_shift[i]; });
   tiles.sweep<map_depth, false>(
       [&](unsigned index) {
-        return Loaded{load_once(main.x + index), HasResidual ? load_once(residual.x + index) : Pack<T, V>{}};
+        return Loaded{main.x[index], HasResidual ? residual.x[index] : Pack<T, V>{}};
       },
       [&](unsigned index, const Loaded& in) {
         const auto sum = Pack<float, V>::of([&](int i) {
@@ -166,7 +165,8 @@ void launch(const FinishNorm& op, const Context& at) {
       at.of(norm.gamma), at.of(norm.beta), at.of(norm.mean), at.of(norm.variance),
       at.of(norm.saved), norm.eps,         norm.share,       static_cast<float>(norm.x.shape.pixels())};
   for_type(norm.x.type, [&]<class T>() {
-    start(finish_norm<T>, columns.grid(), at.stream, columns, at.of(op.partials), at.of<T>(norm.x), channels);
+    start(finish_norm<T>, columns.grid(), at.stream, columns, at.of(op.partials),
+          op.from_zero ? nullptr : at.of<T>(norm.x), channels);
   });
 }
 

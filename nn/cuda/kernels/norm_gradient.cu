@@ -20,7 +20,7 @@ struct SumInputs {
 
 template <class T, int V, bool HasOther>
 __global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiprocessor) void gradient_sums(
-    Tiles tiles, SumInputs<T, V> in, Pack<T, V>* __restrict__ dz, float* partials) {
+    Tiles tiles, SumInputs<T, V> in, Pack<T, V>* dz, float* partials) {
   await_earlier_kernels();
   admit_next_kernel();
   struct Loaded {
@@ -32,8 +32,7 @@ __global__ __launch_bounds__(block_threads, ReductionShape::blocks_per_multiproc
     const auto mean = load_or(in.mean, tiles.pack(), 0);
     tiles.sweep<8 / sizeof(T), true>(
         [&](unsigned index) {
-          return Loaded{HasOther ? load_once(in.dy + index) : in.dy[index],
-                        HasOther ? load_once(in.other_dy + index) : Pack<T, V>{},
+          return Loaded{in.dy[index], HasOther ? in.other_dy[index] : Pack<T, V>{},
                         in.x != nullptr ? in.x[index] : Pack<T, V>{}, load_mask(in.mask, index)};
         },
         [&](unsigned index, const Loaded& loaded) {
@@ -84,9 +83,11 @@ struct Coefficients {
 };
 
 template <class T, int V>
-__global__ __launch_bounds__(block_threads) void norm_input_gradient(
-    Tiles tiles, const Pack<T, V>* __restrict__ dy, const std::uint8_t* __restrict__ mask,
-    const Pack<T, V>* __restrict__ x, const Pack<float, V>* rows, Pack<T, V>* __restrict__ dx) {
+__global__ __launch_bounds__(block_threads) void norm_input_gradient(Tiles tiles, const Pack<T, V>* dy,
+                                                                     const std::uint8_t* mask,
+                                                                     const Pack<T, V>* x,
+                                                                     const Pack<float, V>* rows,
+                                                                     Pack<T, V>* dx) {
   await_earlier_kernels();
   admit_next_kernel();
   if (!tiles.has_pack()) return;
@@ -97,7 +98,7 @@ __global__ __launch_bounds__(block_threads) void norm_input_gradient(
   const Coefficients<V> coefficients(rows, tiles);
   tiles.sweep<map_depth, false>(
       [&](unsigned index) {
-        return Loaded{load_once(dy + index), load_once(x + index), load_mask(mask, index)};
+        return Loaded{dy[index], x[index], load_mask(mask, index)};
       },
       [&](unsigned index, const Loaded& in) {
         dx[index] =

@@ -36,8 +36,7 @@ __global__ void max_pool(Sliding s, const Pack<T, V>* x, Pack<int, V>* winners, 
 }
 
 template <class T, int V>
-__global__ void gather(Sliding s, float factor, const Pack<T, V>* __restrict__ x,
-                       Pack<T, V>* __restrict__ y) {
+__global__ void gather(Sliding s, float factor, const Pack<T, V>* x, Pack<T, V>* y) {
   await_earlier_kernels();
   if (!s.has_work()) return;
   float sum[V] = {};

@@ -34,8 +34,7 @@ __global__ void transpose(unsigned count, unsigned size, unsigned rows, const T*
 // A block makes one row of y. A thread keeps one pack of channels, so it works out once where those come
 // from. A row of a window is one run of x, whatever the number of channels.
 template <class T>
-__global__ void unfold(Shape input, Shape output, Window window, const T* __restrict__ x,
-                       Pack<T, 8>* __restrict__ y) {
+__global__ void unfold(Shape input, Shape output, Window window, const T* x, Pack<T, 8>* y) {
   await_earlier_kernels();
   const int top = blockIdx.x % output.h * window.stride.h - window.padding.h;
   const int run = window.kernel.w * input.c;
