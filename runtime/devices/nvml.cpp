@@ -1,6 +1,9 @@
 #include "runtime/devices/nvml.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <set>
+#include <span>
 
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/nvml_abi.hpp"
@@ -46,18 +49,39 @@ Inventory Nvml::inventory() const {
   return inventory;
 }
 
-std::optional<Gpu> Nvml::find(const std::string& uuid) const {
+Nvml::Device Nvml::handle_of(const std::string& uuid) const {
   Device device = nullptr;
-  if (status_ != 0 || library_.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) != 0)
-    return std::nullopt;
-  return describe(device);
+  return status_ == 0 && library_.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) == 0 ? device
+                                                                                                : nullptr;
+}
+
+std::optional<Gpu> Nvml::find(const std::string& uuid) const {
+  Device device = handle_of(uuid);
+  return device != nullptr ? std::optional(describe(device)) : std::nullopt;
+}
+
+std::optional<int> Nvml::active_processes(const std::string& uuid) const {
+  using namespace std::chrono_literals;
+  Device device = handle_of(uuid);
+  if (device == nullptr) return std::nullopt;
+  std::vector<nvml_abi::ProcessSample> samples(1024);
+  auto count = static_cast<unsigned>(samples.size());
+  const unsigned long long since_us = (std::chrono::system_clock::now().time_since_epoch() - 500ms) / 1us;
+  const int status =
+      library_.call("nvmlDeviceGetProcessUtilization", device, samples.data(), &count, since_us);
+  if (status != 0) return status == nvml_abi::not_found ? std::optional(0) : std::nullopt;
+  std::set<unsigned> active;
+  for (const nvml_abi::ProcessSample& sample : std::span(samples).first(count)) {
+    if (sample.sm_percent > 0) active.insert(sample.pid);
+  }
+  return static_cast<int>(active.size());
 }
 
 std::optional<Throttling> Nvml::throttling(const std::string& uuid) const {
-  Device device = nullptr;
+  Device device = handle_of(uuid);
   unsigned long long reasons = 0;
   unsigned clock = 0;
-  if (status_ != 0 || library_.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) != 0 ||
+  if (device == nullptr ||
       library_.call("nvmlDeviceGetCurrentClocksThrottleReasons", device, &reasons) != 0 ||
       library_.call("nvmlDeviceGetClockInfo", device, nvml_abi::clock_sm, &clock) != 0) {
     return std::nullopt;

@@ -22,13 +22,16 @@ class Nvml {
   // Fills in the driver, the GPUs and the NVLinks; or else a note.
   Inventory inventory() const;
 
-  // Both are empty where NVML does not know.
+  // All are empty where NVML does not know.
   std::optional<Gpu> find(const std::string& uuid) const;
   std::optional<Throttling> throttling(const std::string& uuid) const;
+  // Those that ran kernels in the last half second, and did not merely hold a context.
+  std::optional<int> active_processes(const std::string& uuid) const;
 
  private:
   using Device = void*;
 
+  Device handle_of(const std::string& uuid) const;
   Gpu describe(Device device) const;
   std::vector<GpuProcess> processes(Device device, const char* query, bool graphics) const;
   std::vector<std::pair<int, int>> nvlinks(const std::vector<Device>& devices) const;

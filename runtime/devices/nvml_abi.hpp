@@ -6,7 +6,7 @@
 
 namespace gputrain::nvml_abi {
 
-constexpr int gpu_is_lost = 15;
+constexpr int not_found = 6, gpu_is_lost = 15;
 constexpr int clock_sm = 1;
 constexpr int p2p_by_nvlink = 2, p2p_ok = 0;
 constexpr unsigned long long unknown_memory = ~0ULL;
@@ -24,6 +24,12 @@ struct Memory {
 
 struct Utilization {
   unsigned gpu, memory;
+};
+
+struct ProcessSample {
+  unsigned pid;
+  unsigned long long time_us;
+  unsigned sm_percent, memory_percent, encoder_percent, decoder_percent;
 };
 
 struct ProcessInfo {

@@ -28,9 +28,10 @@ void GpuWatch::look() {
   if (!gpu) return;
   const Throttling throttling = nvml_.throttling(uuid_).value_or(Throttling{});
   ++looks_;
+  const auto present = static_cast<int>(std::ranges::count(gpu->processes, false, &GpuProcess::graphics));
   sums_.most_processes =
       std::max(sums_.most_processes,
-               static_cast<int>(std::ranges::count(gpu->processes, false, &GpuProcess::graphics)));
+               present > 1 ? std::min(present, nvml_.active_processes(uuid_).value_or(present)) : present);
   sums_.part_slowed_by_heat += throttling.heat ? 1 : 0;
   sums_.part_slowed_by_power += throttling.power ? 1 : 0;
   sums_.mean_clock_mhz += throttling.clock_mhz;

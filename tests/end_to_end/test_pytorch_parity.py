@@ -1,6 +1,7 @@
 """Ten steps in fp32 from the same weights and batches, here and in PyTorch."""
 
 import gzip
+import os
 import sys
 
 import numpy as np
@@ -206,12 +207,12 @@ def accuracy_in_pytorch(torch, fashion, name, run):
     def read(file, header):
         return torch.tensor(np.frombuffer(gzip.decompress((fashion / file).read_bytes())[header:], np.uint8))
 
-    device = "cuda" if run.json["backend"] == "cuda" and torch.cuda.is_available() else "cpu"
+    torch.set_num_threads(min(16, len(os.sched_getaffinity(0))))
     images = (read("t10k-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28) / 255 - 0.2860) / 0.3530
-    model = peer_model(name).eval().to(device)
+    model = peer_model(name).eval()
     model.load_state_dict(load_file(run.folder / "model.safetensors"), strict=True)
     with torch.no_grad():
-        guesses = torch.cat([model(batch.to(device)).argmax(1).cpu() for batch in images.split(500)])
+        guesses = torch.cat([model(batch).argmax(1) for batch in images.split(100)])
     return (guesses == read("t10k-labels-idx1-ubyte.gz", 8)).float().mean().item()
 
 

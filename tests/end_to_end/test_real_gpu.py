@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 from collections import Counter
@@ -162,6 +163,12 @@ def test_another_process_is_diagnosed(work, gpu):
         try:
             assert any("val_loss" in line for line in other.stderr)
             assert causes(bench_run(work, gpu, "resnet9", "--set", "train.max_steps=300")) == ["shared_gpu"]
+            worker = int(Path(f"/proc/{other.pid}/task/{other.pid}/children").read_text())
+            os.kill(worker, signal.SIGSTOP)
+            try:
+                assert causes(bench_run(work, gpu, "resnet9")) == []  # an idle context slows nothing
+            finally:
+                os.kill(worker, signal.SIGCONT)
         finally:
             other.kill()
 
