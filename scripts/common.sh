@@ -17,22 +17,44 @@ install_packages() {
   ((${#missing[@]})) || return 0
   echo "Installing with apt-get: ${missing[*]}" >&2
   ((EUID == 0)) || as_root=(sudo)
+  if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+    echo "That needs root, and there is no sudo. Install them as root, and run this again." >&2
+    return 1
+  fi
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-# Builds the given target, and installs packages only if CMake misses something. A build folder that
-# exists keeps its settings.
-build() {
-  [[ -x .cuda/bin/nvcc ]] && export CUDA_HOME=${CUDA_HOME:-$PWD/.cuda}
+has_driver_for_cuda_13() {
+  local version
+  version=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) && ((${version%%.*} >= 580))
+}
+
+try_to_configure() {
+  cmake -S . -B build -G Ninja --fresh "$@" >build/configure.log 2>&1
+}
+
+try_to_configure_with_cuda() {
+  [[ -x .cuda/bin/nvcc ]] && export CUDA_HOME=$PWD/.cuda
+  try_to_configure && grep 'gputrain: building with CUDA' build/configure.log
+}
+
+# Installs only what CMake misses. A GPU whose machine has no fitting toolkit gets one in .cuda/.
+configure() {
   mkdir -p build
-  if [[ -f build/build.ninja || -f build/Makefile ]]; then
-    cmake -S . -B build
-  elif cmake -S . -B build -G Ninja --fresh >build/configure.log 2>&1; then
-    grep 'gputrain:' build/configure.log
-  else
-    install_packages "${build_packages[@]}"
-    cmake -S . -B build -G Ninja --fresh
+  try_to_configure -DGPUTRAIN_CUDA=OFF || install_packages "${build_packages[@]}"
+  try_to_configure_with_cuda && return
+  if has_driver_for_cuda_13; then
+    install_packages python3-pip
+    scripts/fetch-cuda
+    try_to_configure_with_cuda && return
   fi
+  echo "No CUDA toolkit with cuDNN and NCCL is usable here; build/configure.log has the details." >&2
+  cmake -S . -B build -G Ninja --fresh -DGPUTRAIN_CUDA=OFF
+}
+
+# Builds the given target. A build folder that exists keeps its settings.
+build() {
+  [[ -f build/build.ninja || -f build/Makefile ]] || configure
   cmake --build build --parallel "$(nproc)" --target "$1"
 }

@@ -18,14 +18,6 @@ namespace {
 constexpr std::size_t library_reserve = std::size_t{256} << 20;
 constexpr std::size_t largest_workspace = std::size_t{512} << 20;
 
-int multiprocessor_count() {
-  int device = 0;
-  int count = 0;
-  check(cudaGetDevice(&device), "to find its device");
-  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device), "to describe the device");
-  return count;
-}
-
 // Nsight shows a range that was open during capture over the graph's kernels, in every replay.
 struct ProfilerRange {
   explicit ProfilerRange(const char* name) { nvtxRangePushA(name); }
@@ -44,7 +36,7 @@ struct CompiledProgram {
 class CudaBackend : public Backend {
  public:
   CudaBackend(Graph graph, CudaOptions options) : graph_(std::move(graph)), options_(std::move(options)) {
-    const FusionOptions fusion{options_.fuse, multiprocessor_count()};
+    const FusionOptions fusion{options_.fuse, device_attribute(cudaDevAttrMultiProcessorCount)};
     for (const Program& program : graph_.programs) {
       programs_.push_back({fuse(graph_, program, fusion)});
       programs_.back().accesses = accesses_of(programs_.back().ops);

@@ -92,6 +92,12 @@ class Fuser {
   // Of a linear layer, which has few rows.
   void rewrite(const BiasGrad& op, const Op* /*place*/) { result_.emplace_back(ColumnSums{op.dy, op.dbias}); }
 
+  // Only what outlasts the backward pass costs time.
+  void rewrite(const AllReduce& op, const Op* /*place*/) {
+    if (op.is_last) result_.emplace_back(StartExchange{op.values, op.times});
+    result_.emplace_back(op.is_last ? op : AllReduce{op.values});
+  }
+
   void rewrite(const Loss& op, const Op* /*place*/) {
     BlockLoss blocks{op, static_cast<int>(std::bit_ceil(std::min<unsigned>(op.output.shape.c, 32)))};
     const std::int64_t count =

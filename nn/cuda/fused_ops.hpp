@@ -111,6 +111,13 @@ struct BlockLoss {
   Access access() const { return loss.access(); }
 };
 
+// Starts the clock on StepTimes::exchange as soon as the last gradients are ready, even if earlier
+// all-reduces are still under way. The last AllReduce stops it.
+struct StartExchange {
+  Tensor gradients, times;
+  Access access() const { return {{gradients}, {times}}; }
+};
+
 // Moves each window of x into the channels of one pixel of y, and fills the channels left over with zeros.
 struct Unfold {
   Tensor x, y;
@@ -130,8 +137,8 @@ using FusedOp =
                  LinearWeightGrad, ChannelMoments, FinishNorm, ScaleShift, ScaleShiftPool, GradientSums,
                  FinishNormGrad, NormInputGrad, PooledInputGrad, ColumnSums, Activate, ActivateGrad, Add,
                  MaxPool, MaxPoolGrad, WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout,
-                 Unfold, Fold, LoadBatch, AdvanceRows, BlockLoss, Tally, Clear, Narrow, AllReduce, SumSquares,
-                 BeginUpdate, Update>;
+                 Unfold, Fold, LoadBatch, AdvanceRows, BlockLoss, Tally, Clear, Narrow, StartExchange,
+                 AllReduce, SumSquares, BeginUpdate, Update>;
 using FusedProgram = std::vector<FusedOp>;
 
 // How kernels that reduce over pixels cover a tensor.

@@ -62,6 +62,14 @@ inline PinnedMemory allocate_pinned(std::size_t bytes) {
   return PinnedMemory(static_cast<std::byte*>(memory));
 }
 
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0;
+  int value = 0;
+  check(cudaGetDevice(&device), "to find its device");
+  check(cudaDeviceGetAttribute(&value, attribute, device), "to describe the device");
+  return value;
+}
+
 inline std::size_t free_device_memory() {
   std::size_t free = 0;
   std::size_t total = 0;

@@ -35,11 +35,12 @@ class Lowering {
     return task;
   }
 
-  // cuDNN's kernels for it are fast only in fp16, and sum with atomics.
+  // cuDNN's kernels for it are known to be fast only in fp16 on Hopper, and may not repeat bit for bit.
   bool has_kernel(const ConvMoments& op) {
     const bool is_worthwhile = op.conv.x.type == DType::f16 && op.conv.y.shape.c % 8 == 0 && options_.fuse &&
                                !options_.deterministic;
-    return is_worthwhile && tuner_.choose(with_moments(op));
+    return is_worthwhile && device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
+           tuner_.choose(with_moments(op));
   }
 
   Task operator()(const ConvInputGrad& op) {

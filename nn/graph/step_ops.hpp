@@ -80,9 +80,10 @@ struct BeginUpdate {
 // absent.
 struct Update {
   Tensor segments, factors, gradients, weights, first_moments, second_moments, narrow_weights;
-  Tensor times;  // of the last bucket, which ends the step
+  Tensor times, all_weights;  // of the last bucket, which waits for the others and so ends the step
   Access access() const {
-    return {{segments, factors, gradients}, {weights, first_moments, second_moments, narrow_weights, times}};
+    return {{segments, factors, gradients, all_weights},
+            {weights, first_moments, second_moments, narrow_weights, times}};
   }
 };
 

@@ -193,10 +193,11 @@ class StepBuilder {
     for (const Bucket& bucket : step_.bucket_plan.buckets) {
       const Tensor segments = step_.segments.slice(std::int64_t{sizeof(Segment)} * bucket.segments.begin,
                                                    step_.segments.shape.with_rows(bucket.segments.size()));
-      ops.emplace_back(Update{
-          segments, factors, part_of(model.gradients, bucket.values), part_of(model.weights, bucket.values),
-          part_of(step_.first_moments, bucket.values), part_of(step_.second_moments, bucket.values),
-          part_of(narrow_weights(), bucket.values), bucket.is_last() ? step_.times : Tensor{}});
+      ops.emplace_back(
+          Update{segments, factors, part_of(model.gradients, bucket.values),
+                 part_of(model.weights, bucket.values), part_of(step_.first_moments, bucket.values),
+                 part_of(step_.second_moments, bucket.values), part_of(narrow_weights(), bucket.values),
+                 bucket.is_last() ? step_.times : Tensor{}, bucket.is_last() ? model.weights : Tensor{}});
     }
   }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/workers.hpp"
 #include "runtime/train/recipe.hpp"
@@ -19,7 +21,9 @@ class ScratchFolder {
 
   ScratchFolder(const ScratchFolder&) = delete;
 
+  // It stays after a failure, whose message may point into it.
   ~ScratchFolder() {
+    if (std::uncaught_exceptions() > 0) return;
     std::error_code ignored;
     fs::remove_all(path_, ignored);
   }
@@ -91,6 +95,9 @@ BenchResults bench(const std::vector<Workload>& workloads,
     on_note("timing " + workload.name);
     time_workload(workload, plan, results);
   }
+  const std::vector<StepTiming>& steps = results.ranks.front().steps;
+  if (std::ranges::all_of(steps, [](const StepTiming& step) { return step.error.has_value(); }))
+    throw RunError(*steps.front().error);
   return results;
 }
 

@@ -111,6 +111,7 @@ void run(int argc, char** argv, Flags& flags) {
   CLI::App* benchmark =
       app.add_subcommand("bench", "Time the selected GPUs, and the built-in models or --config on them");
   add_common_flags(*benchmark, flags);
+  benchmark->excludes(app.get_option("--dry-run"));
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {

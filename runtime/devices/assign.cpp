@@ -75,10 +75,11 @@ void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
     if (const auto use = find_use(gpu))
       warnings.push_back(fmt::format("{} is {}; they will share its time and memory", label(gpu), *use));
     // An idle card lowers its link's generation, so only the width tells anything yet.
-    if (gpu.pcie.width > 0 && gpu.pcie.width <= 4 && gpu.pcie.width < gpu.best_pcie.width) {
+    if (gpu.pcie.width > 0 && gpu.pcie.width <= 4) {
       warnings.push_back(
-          fmt::format("{} has a PCIe link of x{} where it could use x{}, which slows loading and all-reduce",
-                      label(gpu), gpu.pcie.width, gpu.best_pcie.width));
+          fmt::format("{} has a PCIe link of x{}, as on a riser or in an external enclosure, which slows the "
+                      "start and all-reduce",
+                      label(gpu), gpu.pcie.width));
     }
   }
   if (!gpus.empty() && settings.ranks_per_gpu > 1)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <set>
 #include <span>
 
 #include "runtime/devices/gpu_names.hpp"
@@ -60,7 +59,7 @@ std::optional<Gpu> Nvml::find(const std::string& uuid) const {
   return device != nullptr ? std::optional(describe(device)) : std::nullopt;
 }
 
-std::optional<int> Nvml::active_processes(const std::string& uuid) const {
+std::optional<std::set<std::int64_t>> Nvml::active_processes(const std::string& uuid) const {
   using namespace std::chrono_literals;
   Device device = handle_of(uuid);
   if (device == nullptr) return std::nullopt;
@@ -69,12 +68,12 @@ std::optional<int> Nvml::active_processes(const std::string& uuid) const {
   const unsigned long long since_us = (std::chrono::system_clock::now().time_since_epoch() - 500ms) / 1us;
   const int status =
       library_.call("nvmlDeviceGetProcessUtilization", device, samples.data(), &count, since_us);
-  if (status != 0) return status == nvml_abi::not_found ? std::optional(0) : std::nullopt;
-  std::set<unsigned> active;
-  for (const nvml_abi::ProcessSample& sample : std::span(samples).first(count)) {
+  if (status != 0 && status != nvml_abi::not_found) return std::nullopt;
+  std::set<std::int64_t> active;
+  for (const nvml_abi::ProcessSample& sample : std::span(samples).first(status == 0 ? count : 0)) {
     if (sample.sm_percent > 0) active.insert(sample.pid);
   }
-  return static_cast<int>(active.size());
+  return active;
 }
 
 std::optional<Throttling> Nvml::throttling(const std::string& uuid) const {

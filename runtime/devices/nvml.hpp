@@ -3,6 +3,8 @@
 
 #include <gputrain/devices.hpp>
 
+#include <set>
+
 #include "runtime/devices/shared_library.hpp"
 
 namespace gputrain {
@@ -26,7 +28,7 @@ class Nvml {
   std::optional<Gpu> find(const std::string& uuid) const;
   std::optional<Throttling> throttling(const std::string& uuid) const;
   // Those that ran kernels in the last half second, and did not merely hold a context.
-  std::optional<int> active_processes(const std::string& uuid) const;
+  std::optional<std::set<std::int64_t>> active_processes(const std::string& uuid) const;
 
  private:
   using Device = void*;

@@ -26,7 +26,7 @@ auto fields(FirstStepDone& /*empty*/) { return std::tie(); }
 auto fields(StepSplit& s) { return std::tie(s.compute, s.data, s.ranks, s.host); }
 auto fields(PcieLink& l) { return std::tie(l.generation, l.width); }
 auto fields(GpuConditions& c) {
-  return std::tie(c.most_processes, c.part_slowed_by_heat, c.part_slowed_by_power, c.mean_clock_mhz, c.pcie);
+  return std::tie(c.mean_processes, c.part_slowed_by_heat, c.part_slowed_by_power, c.mean_clock_mhz, c.pcie);
 }
 auto fields(Outcome& o) {
   return std::tie(o.steps, o.skipped_steps, o.stopped_early, o.step_ms, o.split, o.ops_per_step, o.conditions,

@@ -36,7 +36,7 @@ struct FirstStepDone {};
 
 // What NVML showed of a GPU while it trained.
 struct GpuConditions {
-  int most_processes = 0;  // that computed on it at once
+  double mean_processes = 0;  // that computed on it
   double part_slowed_by_heat = 0, part_slowed_by_power = 0;
   double mean_clock_mhz = 0;
   PcieLink pcie;  // at its best

@@ -27,7 +27,7 @@ class Doctor {
   std::vector<Finding> run() {
     for (const RankPlan& rank : plan_.ranks) {
       const Outcome& outcome = outcomes_[rank.rank];
-      if (rank.gpu && outcome.conditions) check_gpu(*rank.gpu, *outcome.conditions, outcome);
+      if (rank.gpu && outcome.conditions) check_gpu(*rank.gpu, *outcome.conditions);
       check_host(outcome);
       check_loading(outcome);
     }
@@ -37,12 +37,12 @@ class Doctor {
   }
 
  private:
-  void check_gpu(const Gpu& gpu, const GpuConditions& seen, const Outcome& outcome) {
+  void check_gpu(const Gpu& gpu, const GpuConditions& seen) {
     const auto own =
         std::ranges::count_if(plan_.ranks, [&](const RankPlan& rank) { return rank.gpu->uuid == gpu.uuid; });
-    if (seen.most_processes > own) {
-      add("shared_gpu", fmt::format("{} was shared with {}; `gputrain devices` shows who uses it", label(gpu),
-                                    counted(seen.most_processes - own, "other process")));
+    if (seen.mean_processes > static_cast<double>(own) + notable_part) {
+      add("shared_gpu",
+          label(gpu) + " was shared with another process; `gputrain devices` shows who uses it");
     }
     const std::string clock =
         fmt::format("{} ran at {:.0f} of {} MHz", label(gpu), seen.mean_clock_mhz, gpu.clock_mhz);
@@ -53,10 +53,10 @@ class Doctor {
       add("throttling",
           clock + " at its power limit; `nvidia-smi -q -d POWER` shows whether that was lowered");
     }
-    // With the data on the GPU, only gradients and launches cross the link.
+    // With the data on the GPU, only gradients cross the link.
     const bool is_poor =
         seen.pcie.width > 0 && (seen.pcie.width <= 4 || 2 * gb_per_s(seen.pcie) < gb_per_s(gpu.best_pcie));
-    if (is_poor && is_notable(outcome.split.ranks + outcome.split.host, outcome)) {
+    if (is_poor && is_exchange_slow()) {
       add("pcie_link", fmt::format("{} has a PCIe {}.0 x{} link, of {:.1f} GB/s; use a full slot, not a "
                                    "riser or an external enclosure",
                                    label(gpu), seen.pcie.generation, seen.pcie.width, gb_per_s(seen.pcie)));
@@ -85,17 +85,16 @@ class Doctor {
                                     percent(outcome.split.data, outcome)));
   }
 
-  // The slowest rank waits for nobody, so what it spends on the exchange is the exchange itself.
   void check_waiting() {
     const auto [fastest, slowest] = std::ranges::minmax_element(outcomes_, {}, work_ms);
     if (is_notable(work_ms(*slowest) - work_ms(*fastest), *slowest)) {
       const RankPlan& rank = plan_.ranks[slowest - outcomes_.begin()];
-      add("slower_rank",
-          fmt::format(
-              "rank {} on {} took {:.3g} ms a step where another took {:.3g}; try --set devices.shares=auto",
-              rank.rank, rank.gpu ? label(*rank.gpu) : "the CPU", work_ms(*slowest), work_ms(*fastest)));
+      add("slower_rank", fmt::format("rank {} on {} took {:.3g} ms a step where another took {:.3g}; "
+                                     "devices.shares can give it less of the batch",
+                                     rank.rank, rank.gpu ? label(*rank.gpu) : "the CPU", work_ms(*slowest),
+                                     work_ms(*fastest)));
     }
-    if (is_notable(slowest->split.ranks, *slowest) && !has("pcie_link") && !has("too_few_cpu_cores")) {
+    if (is_exchange_slow() && !has("pcie_link") && !has("too_few_cpu_cores")) {
       add("gradient_exchange",
           fmt::format("exchanging gradients took {} of a step; use a larger batch or fewer ranks",
                       percent(slowest->split.ranks, *slowest)));
@@ -110,6 +109,12 @@ class Doctor {
         fmt::format("the model or batch is too small to fill the GPU: its ops take {:.1f} microseconds each, "
                     "much of it to start; a larger batch gives more samples/s",
                     us_per_op));
+  }
+
+  // The slowest rank waits for nobody, so what it spends on the exchange is the exchange itself.
+  bool is_exchange_slow() const {
+    const Outcome& slowest = *std::ranges::max_element(outcomes_, {}, work_ms);
+    return is_notable(slowest.split.ranks, slowest);
   }
 
   static bool is_notable(double ms, const Outcome& outcome) { return ms > notable_part * outcome.step_ms; }

@@ -19,7 +19,7 @@ GpuWatch::GpuWatch(const Nvml& nvml, std::string uuid) : nvml_(nvml), uuid_(std:
 std::optional<GpuConditions> GpuWatch::stop() {
   thread_ = {};
   if (looks_ == 0) return std::nullopt;
-  return GpuConditions{sums_.most_processes, sums_.part_slowed_by_heat / looks_,
+  return GpuConditions{sums_.mean_processes / looks_, sums_.part_slowed_by_heat / looks_,
                        sums_.part_slowed_by_power / looks_, sums_.mean_clock_mhz / looks_, sums_.pcie};
 }
 
@@ -28,10 +28,10 @@ void GpuWatch::look() {
   if (!gpu) return;
   const Throttling throttling = nvml_.throttling(uuid_).value_or(Throttling{});
   ++looks_;
-  const auto present = static_cast<int>(std::ranges::count(gpu->processes, false, &GpuProcess::graphics));
-  sums_.most_processes =
-      std::max(sums_.most_processes,
-               present > 1 ? std::min(present, nvml_.active_processes(uuid_).value_or(present)) : present);
+  const auto active = gpu->processes.size() > 1 ? nvml_.active_processes(uuid_) : std::nullopt;
+  for (const GpuProcess& process : gpu->processes) {
+    if (!process.graphics && (!active || active->contains(process.pid))) ++sums_.mean_processes;
+  }
   sums_.part_slowed_by_heat += throttling.heat ? 1 : 0;
   sums_.part_slowed_by_power += throttling.power ? 1 : 0;
   sums_.mean_clock_mhz += throttling.clock_mhz;

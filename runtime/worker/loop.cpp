@@ -178,7 +178,7 @@ class Loop {
   std::int64_t unlogged_steps_ = 0;
   Stopwatch since_progress_;
 
-  double best_score_ = -INFINITY;
+  double best_score_ = -HUGE_VAL;
   int validations_since_best_ = 0;
   std::future<void> saving_;
 };

@@ -28,9 +28,10 @@ void leave_with_launcher(int control) {
 
 Group join_group(const Job& job) {
   const auto size = static_cast<int>(job.batches.size());
+  const int peers = job.rank == 0 ? size - 1 : 1;
   std::vector<Channel> channels;
-  for (int peer = 0; peer < (job.rank == 0 ? size - 1 : 1); ++peer)
-    channels.emplace_back(passed(first_peer_descriptor + peer));
+  channels.reserve(peers);
+  for (int peer = 0; peer < peers; ++peer) channels.emplace_back(passed(first_peer_descriptor + peer));
   return {job.rank, size, std::move(channels)};
 }
 

@@ -110,6 +110,10 @@ def test_a_live_run_cannot_be_overwritten(work):
     work.command(*flags, "--overwrite", "--set", "train.epochs=1")
 
 
+def test_a_dry_run_starts_no_benchmark(work):
+    assert "--dry-run" in work.command("--dry-run", "bench", "--cpu", 1, code=2).err
+
+
 def test_an_empty_value_is_not_the_default(work):
     assert "has no value" in work.train(tiny(), "--set", "train.epochs=", code=2).err
 

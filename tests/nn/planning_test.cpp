@@ -130,6 +130,8 @@ TEST(Ordering, OnlyTheUpdateWaitsForAnAllReduce) {
       follows_all_reduce.push_back(waits || is_all_reduce);
     }
     EXPECT_GT(fused.count<AllReduce>(), 5);
+    EXPECT_EQ(fused.count<cuda::StartExchange>(), 1);
+    EXPECT_GE(std::ssize(dependencies.back()), fused.count<Update>() - 1);
     EXPECT_GT(convolutions_after_first, 45);
     std::size_t edges = 0;
     for (const auto& earlier : dependencies) edges += earlier.size();

@@ -78,6 +78,8 @@ TEST_F(Diagnosis, TooFewCores) {
 TEST_F(Diagnosis, APoorLinkIsNamedOnlyWhereItCosts) {
   seen().pcie = {3, 4};
   EXPECT_EQ(causes(), Causes{});
+  set_splits({40, 0, 1, 0}, {20, 0, 21, 0});
+  EXPECT_EQ(causes(), Causes{"slower_rank"});
   set_splits({30, 0, 20, 0}, {30, 0, 20, 0});
   EXPECT_EQ(causes(), Causes{"pcie_link"});
   seen().pcie = {1, 16};
@@ -103,7 +105,9 @@ TEST_F(Diagnosis, Throttling) {
 }
 
 TEST_F(Diagnosis, AnotherProcessButNotAnotherRank) {
-  seen().most_processes = 2;
+  seen().mean_processes = 1.01;
+  EXPECT_EQ(causes(), Causes{});
+  seen().mean_processes = 2;
   EXPECT_EQ(causes(), Causes{"shared_gpu"});
   plan.ranks[1].gpu = plan.ranks[0].gpu;
   EXPECT_EQ(causes(), Causes{});

@@ -57,6 +57,7 @@ void launch(const BlockLoss& op, const Context& at);
 void launch(const Tally& op, const Context& at);
 
 // update.cu
+void launch(const StartExchange& op, const Context& at);
 void launch(const AllReduce& op, const Context& at, Collective& collective);
 void launch(const SumSquares& op, const Context& at);
 void launch(const BeginUpdate& op, const Context& at);

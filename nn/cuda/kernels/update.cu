@@ -80,12 +80,13 @@ void launch(const SumSquares& op, const Context& at) {
         at.of<Quad>(op.gradients), at.of(op.sums));
 }
 
+void launch(const StartExchange& op, const Context& at) {
+  stamp<<<1, 1, 0, at.stream>>>(&at.of<StepTimes>(op.times)->exchange, false);
+}
+
 void launch(const AllReduce& op, const Context& at, Collective& collective) {
-  // The backward pass hides all but the last.
-  StepTimes::Nanoseconds* span = op.is_last ? &at.of<StepTimes>(op.times)->exchange : nullptr;
-  if (span != nullptr) stamp<<<1, 1, 0, at.stream>>>(span, false);
   collective.sum(at.of(op.values), op.values.size(), at.stream);
-  if (span != nullptr) stamp<<<1, 1, 0, at.stream>>>(span, true);
+  if (op.is_last) stamp<<<1, 1, 0, at.stream>>>(&at.of<StepTimes>(op.times)->exchange, true);
 }
 
 void launch(const BeginUpdate& op, const Context& at) {
