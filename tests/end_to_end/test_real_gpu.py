@@ -75,14 +75,15 @@ def test_an_empty_mask_is_refused(work, gpu, flags):
 
 def hungry(gpu, part):
     """Its activations take about that part of the GPU."""
+    depth = 24 * (1 + gpu["memory_mib"] // 90_000)  # so that no one tensor reaches the limit of 2^31 values
     layers = [
         {"conv": {"channels": 64, "kernel": 1}},
-        *["gelu"] * 24,
+        *["gelu"] * depth,
         "global_avg_pool",
         "flatten",
         {"linear": 3},
     ]
-    batch = int(part * gpu["memory_mib"] / (27 * 8))
+    batch = int(part * gpu["memory_mib"] / ((depth + 3) * 8))
     data = {"shape": [1, 256, 256], "samples": batch, "val_fraction": 0}
     return tiny(model={"layers": layers}, data=data, train={"batch_size": batch, "epochs": 60})
 
