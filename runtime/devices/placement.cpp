@@ -37,6 +37,10 @@ Placement place(const Settings& settings, const Inventory& inventory, const JobC
   return {std::move(selection), std::move(plan)};
 }
 
+Placement place_here(const Settings& settings, const Inventory& inventory) {
+  return place(settings, inventory, JobContext::from_environment(), Requirements::of_this_build());
+}
+
 // A CPU run does not ask the driver, which may be what is broken.
 Inventory inventory_for(const Settings& settings) {
   return settings.devices.cpu_ranks ? Inventory{host_name()} : devices();
@@ -46,12 +50,10 @@ Inventory inventory_for(const Settings& settings) {
 
 Placement place_and_claim(const Settings& settings) {
   Inventory inventory = inventory_for(settings);
-  if (inventory.gpus.empty())
-    return place(settings, inventory, JobContext::from_environment(), Requirements::of_this_build());
+  if (inventory.gpus.empty()) return place_here(settings, inventory);
   const ClaimLock lock;
   read_claims(inventory);
-  Placement placement =
-      place(settings, inventory, JobContext::from_environment(), Requirements::of_this_build());
+  Placement placement = place_here(settings, inventory);
   placement.claims = take_claims(placement.plan, settings.devices.exclusive, lock);
   return placement;
 }
@@ -73,9 +75,7 @@ std::string choose_precision(const TrainSettings& train, const Plan& plan) {
 
 Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
-  return place(settings, inventory_for(settings), JobContext::from_environment(),
-               Requirements::of_this_build())
-      .plan;
+  return place_here(settings, inventory_for(settings)).plan;
 }
 
 Plan plan(const Config& config, const Inventory& other_machine) {

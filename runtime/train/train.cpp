@@ -28,9 +28,10 @@ Preparation prepare(const Settings& settings) {
   // Waking the driver and unpacking the data each take a good part of a second.
   auto placing = std::async(std::launch::async, place_and_claim, std::cref(settings));
   auto loading = std::async(std::launch::deferred, [&] {
-    const auto weights =
+    auto weights =
         settings.model.weights ? std::optional(read_safetensors(*settings.model.weights)) : std::nullopt;
-    return std::pair(load_dataset(settings, weights ? stored_scaling(*weights) : std::nullopt), weights);
+    Dataset dataset = load_dataset(settings, weights ? stored_scaling(*weights) : std::nullopt);
+    return std::pair(std::move(dataset), std::move(weights));
   });
   loading.wait();
   Placement placement = placing.get();
