@@ -5,6 +5,8 @@ option(GPUTRAIN_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
 option(GPUTRAIN_AVX2 "Use AVX2 and FMA in the CPU kernels on x86-64" ON)
 option(GPUTRAIN_TESTS "Build the tests, examples and profiler" ${PROJECT_IS_TOP_LEVEL})
 option(GPUTRAIN_WERROR "Treat compiler warnings as errors" OFF)
+option(GPUTRAIN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(GPUTRAIN_FUZZ "Build the libFuzzer targets, with clang" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -30,6 +32,17 @@ endif()
 target_compile_options(gputrain_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:${warnings};-Wpedantic>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${GPUTRAIN_WERROR}>>:--Werror=all-warnings>")
+
+if(GPUTRAIN_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  # GCC's flow analysis raises false alarms on instrumented code.
+  set(debugging -O1 -g1 -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};${debugging}>")
+  add_link_options(${sanitizers})
+endif()
+if(GPUTRAIN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
 
 add_subdirectory(nn)
 add_subdirectory(runtime)

@@ -4,6 +4,8 @@
 build_packages=(build-essential cmake ninja-build libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
 
+build_folder=${GPUTRAIN_BUILD:-build}
+
 # Says which Debian packages are missing, and installs them.
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -55,6 +57,6 @@ configure() {
 
 # Builds the given target. A build folder that exists keeps its settings.
 build() {
-  [[ -f build/build.ninja || -f build/Makefile ]] || configure
-  cmake --build build --parallel "$(nproc)" --target "$1"
+  [[ -f $build_folder/build.ninja || -f $build_folder/Makefile ]] || configure
+  cmake --build "$build_folder" --parallel "$(nproc)" --target "$1"
 }

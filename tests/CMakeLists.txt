@@ -1,8 +1,10 @@
 find_package(GTest REQUIRED)
 
 add_executable(gputrain-tests
+  fuzz/corpus_test.cpp fuzz/targets.cpp
   nn/op_cases.cpp nn/ops_test.cpp nn/planning_test.cpp nn/step_test.cpp
-  runtime/config_test.cpp runtime/diagnosis_test.cpp runtime/placement_test.cpp runtime/tuning_file_test.cpp)
+  runtime/config_test.cpp runtime/diagnosis_test.cpp runtime/placement_test.cpp runtime/tasks_test.cpp
+  runtime/tuning_file_test.cpp runtime/watchdog_test.cpp)
 target_link_libraries(gputrain-tests PRIVATE gputrain gputrain_internals gputrain_cpu GTest::gtest_main GTest::gmock)
 target_compile_definitions(gputrain-tests PRIVATE GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(GPUTRAIN_HAS_CUDA)
@@ -11,6 +13,11 @@ endif()
 # They compile in half the time, and what they exercise is optimised as usual.
 target_compile_options(gputrain-tests PRIVATE -O1)
 add_test(NAME unit COMMAND gputrain-tests)
+
+if(GPUTRAIN_FUZZ)
+  add_executable(gputrain-fuzz fuzz/fuzz_main.cpp fuzz/targets.cpp)
+  target_link_libraries(gputrain-fuzz PRIVATE gputrain gputrain_internals -fsanitize=fuzzer)
+endif()
 
 # In a folder of their own, which only tests put on the library path.
 function(gputrain_stand_in name source)

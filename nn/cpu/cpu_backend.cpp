@@ -21,7 +21,7 @@ std::size_t physical_memory() {
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Graph& graph, const CpuOptions& options)
-      : programs_(graph.programs), threads_(options.threads) {
+      : programs_(graph.programs), threads_(options.threads), on_progress_(options.on_progress) {
     const Layout persistent = plan_side_by_side(graph.buffers, Lifetime::persistent);
     const Layout host_visible = plan_side_by_side(graph.buffers, Lifetime::host_visible);
     std::vector<Layout> arenas;
@@ -48,6 +48,7 @@ class CpuBackend : public Backend {
   void run(int program) override {
     for (const Op& op : programs_[program]) {
       std::visit([&](const auto& alternative) { cpu::run(alternative, contexts_[program]); }, op);
+      on_progress_();
     }
   }
 
@@ -64,6 +65,7 @@ class CpuBackend : public Backend {
  private:
   std::vector<Program> programs_;
   cpu::Threads threads_;
+  std::function<void()> on_progress_;
   std::vector<Block> memory_;
   Addresses fixed_;
   std::vector<cpu::Context> contexts_;

@@ -59,9 +59,14 @@ class CudaBackend : public Backend {
     std::swap(newer_mark_, older_mark_);
     check(cudaEventRecord(newer_mark_.get(), stream_.get()), "to record an event");
     check(cudaEventSynchronize(older_mark_.get()), "in a step");
+    options_.on_progress();
   }
 
-  void finish() override { check(cudaStreamSynchronize(stream_.get()), "in a step"); }
+  void finish() override {
+    check(cudaStreamSynchronize(stream_.get()), "in a step");
+    options_.on_progress();
+  }
+
   void write(const Tensor& tensor, const void* bytes) override {
     copy(fixed_.of<void>(tensor), bytes, tensor.bytes());
   }
@@ -123,6 +128,7 @@ class CudaBackend : public Backend {
       const auto enqueue = [&, i] {
         const ProfilerRange range(phase_of(program.ops, i));
         program.tasks[i].enqueue(context);
+        options_.on_progress();
       };
       launches.push_back({enqueue, dependencies[i], is_background(program.ops[i])});
     }

@@ -18,6 +18,7 @@ struct CudaOptions {
   Collective* collective = nullptr;
   TuningCache* tuning_cache = nullptr;
   std::function<void()> on_allocation = [] {};  // the moments at which memory use can peak
+  std::function<void()> on_progress = [] {};    // after each wait for the GPU, and each kernel tried
 };
 
 std::unique_ptr<Backend> make_cuda_backend(const Graph& graph, const CudaOptions& options);

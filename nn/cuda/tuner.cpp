@@ -26,6 +26,7 @@ const std::optional<LibraryKernel>& Tuner::choose(const Problem& problem) {
 
 std::optional<LibraryKernel> Tuner::build(const Candidate& candidate) const {
   std::optional<LibraryKernel> kernel = candidate.build();
+  options_.on_progress();
   return kernel && kernel->workspace_bytes <= max_workspace_ ? kernel : std::nullopt;
 }
 

@@ -32,7 +32,9 @@ std::optional<double> Tallies::balanced_accuracy() const {
 }
 
 Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend)
-    : step_(build_step_graph(recipe)), backend_(make_backend(step_.graph)) {
+    : step_(build_step_graph(recipe)),
+      backend_(make_backend(step_.graph)),
+      scales_loss_(recipe.compute_type == DType::f16) {
   const auto upload = [this](const Tensor& tensor, const void* bytes) {
     if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
   };
@@ -47,8 +49,7 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
   upload(step_.target_normalization, data.target_normalization.data());
   upload(step_.class_weights, data.class_weights.data());
   upload(step_.segments, step_.bucket_plan.segments.data());
-  const OptimizerState state{.loss_scale =
-                                 recipe.compute_type == DType::f16 ? OptimizerState::initial_loss_scale : 1};
+  const OptimizerState state{.loss_scale = scales_loss_ ? OptimizerState::initial_loss_scale : 1};
   upload(step_.optimizer_state, &state);
 }
 
@@ -59,6 +60,35 @@ void Trainer::set_weights(std::span<const float> flat) {
 }
 
 std::vector<float> Trainer::weights() { return backend_->read_as<float>(step_.model.weights); }
+
+Snapshot Trainer::snapshot() {
+  const auto moments = [this](const Tensor& flat) {
+    return flat ? backend_->read_as<float>(flat) : std::vector<float>();
+  };
+  Snapshot taken{started_, weights(), moments(step_.first_moments), moments(step_.second_moments),
+                 backend_->read_as<OptimizerState>(step_.optimizer_state).front()};
+  if (!scales_loss_) taken.optimizer.loss_scale = 0;
+  return taken;
+}
+
+void Trainer::restore(const Snapshot& snapshot) {
+  set_weights(snapshot.weights);
+  const auto set_moments = [this](const Tensor& flat, std::vector<float> values) {
+    values.resize(flat.size());
+    if (flat) backend_->write(flat, values.data());
+  };
+  if (snapshot.step > 0) {
+    set_moments(step_.first_moments, snapshot.first_moments);
+    set_moments(step_.second_moments, snapshot.second_moments);
+  }
+  OptimizerState state = snapshot.optimizer;
+  if (state.loss_scale == 0) state.loss_scale = OptimizerState::initial_loss_scale;
+  if (!scales_loss_) state = {state.updates};
+  backend_->write(step_.optimizer_state, &state);
+  const Clock clock{snapshot.step};
+  backend_->write(step_.train.clock, &clock);
+  started_ = started_at_last_wait_ = snapshot.step;
+}
 
 void Trainer::start_step() {
   for (const int program : step_.passes) backend_->run(program);
@@ -101,7 +131,10 @@ Tallies Trainer::validate() {
   const std::vector<double> zeros(step_.tallies.size());
   backend_->write(step_.val.clock, &start);
   backend_->write(step_.tallies, zeros.data());
-  for (int batch = 0; batch < step_.validation_batches; ++batch) backend_->run(*step_.validate);
+  for (int batch = 1; batch <= step_.validation_batches; ++batch) {
+    backend_->run(*step_.validate);
+    if (batch % 8 == 0) backend_->catch_up();  // so that a long validation shows progress
+  }
   return {backend_->read_as<double>(step_.tallies)};
 }
 

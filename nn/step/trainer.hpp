@@ -35,6 +35,14 @@ struct Tallies {
   std::optional<double> balanced_accuracy() const;
 };
 
+// All that a replica has learnt, which is the same on every rank. The vectors are flat buffers.
+struct Snapshot {
+  std::int64_t step = 0;
+  std::vector<float> weights;
+  std::vector<float> first_moments, second_moments;  // empty where the optimizer has none, or they are zero
+  OptimizerState optimizer{.loss_scale = 0};         // a scale of 0 unless it trained in fp16
+};
+
 using BackendFactory = std::function<std::unique_ptr<Backend>(const Graph&)>;
 
 class Trainer {
@@ -45,6 +53,9 @@ class Trainer {
   const Parameters& parameters() const { return step_.model.parameters; }
   void set_weights(std::span<const float> flat);
   std::vector<float> weights();
+  // Both wait for running steps.
+  Snapshot snapshot();
+  void restore(const Snapshot& snapshot);
 
   // Returns before the step has run.
   void start_step();
@@ -65,6 +76,7 @@ class Trainer {
  private:
   StepGraph step_;
   std::unique_ptr<Backend> backend_;
+  bool scales_loss_;
   std::int64_t started_ = 0;
   std::int64_t started_at_last_wait_ = 0;
 };

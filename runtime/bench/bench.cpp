@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "runtime/devices/placement.hpp"
-#include "runtime/launch/workers.hpp"
+#include "runtime/launch/orders.hpp"
+#include "runtime/launch/supervise.hpp"
 #include "runtime/train/recipe.hpp"
 
 namespace gputrain {
@@ -16,7 +17,6 @@ class ScratchFolder {
  public:
   ScratchFolder() : path_(fs::temp_directory_path() / "gputrain-bench-XXXXXX") {
     checked(mkdtemp(path_.data()) != nullptr ? 0 : -1, "create a temporary folder");
-    fs::create_directory(fs::path(path_) / "logs");
   }
 
   ScratchFolder(const ScratchFolder&) = delete;
@@ -34,15 +34,17 @@ class ScratchFolder {
   std::string path_;
 };
 
-std::vector<Outcome> time_on(const Plan& plan, const Settings& settings, Job job,
+std::vector<Outcome> time_on(const Plan& plan, const TaskDevices& devices, const Settings& settings, Job job,
                              const SharedMemory& samples) {
   const ScratchFolder folder;
   job.config = settings.resolved_yaml;
   job.folder = folder.path();
-  return run_workers(plan, settings.devices, std::move(job), samples, [](const Report& /*report*/) {});
+  Team alone;
+  return run_workers(alone, plan, orders_for(plan, std::array{devices}, settings.devices, std::move(job)),
+                     samples, {.timeout_s = settings.train.timeout_s});
 }
 
-void time_workload(const Workload& workload, Plan plan, BenchResults& results) {
+void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
   const Settings settings = read_settings(workload.config);
   const Dataset dataset = load_dataset(settings, std::nullopt);
   const StepTiming blank{workload.name, choose_precision(settings.train, plan), settings.train.batch_size};
@@ -51,7 +53,7 @@ void time_workload(const Workload& workload, Plan plan, BenchResults& results) {
   for (RankResults& rank : results.ranks) rank.steps.push_back(blank);
   try {
     const auto outcomes =
-        time_on(plan, settings,
+        time_on(plan, devices, settings,
                 {.purpose = Job::time_step, .precision = blank.precision, .data = dataset.description},
                 dataset.samples);
     for (RankResults& rank : results.ranks) rank.steps.back().step_ms = outcomes[rank.rank.rank].step_ms;
@@ -81,19 +83,19 @@ std::vector<Workload> builtin_workloads() {
 BenchResults bench(const std::vector<Workload>& workloads,
                    const std::function<void(const std::string&)>& on_note) {
   const Settings settings = read_settings(workloads.front().config);
-  const Placement placement = place_and_claim(settings);
-  const Plan& plan = placement.plan;
+  const LocalDevices local = select_here(settings, {});
+  const Plan plan = place(settings, std::array{local.devices});
   for (const std::string& warning : plan.warnings) on_note("warning: " + warning);
 
   on_note("timing the hardware");
   const Job job{.purpose = Job::time_hardware, .precision = choose_precision({.precision = "auto"}, plan)};
-  const std::vector<Outcome> outcomes = time_on(plan, settings, job, SharedMemory::create(1));
+  const std::vector<Outcome> outcomes = time_on(plan, local.devices, settings, job, SharedMemory::create(1));
   BenchResults results;
   for (const RankPlan& rank : plan.ranks) results.ranks.push_back({rank, outcomes[rank.rank].hardware});
   for (const Workload& workload : workloads) {
     if (workload.needs_gpu && plan.backend == "cpu") continue;
     on_note("timing " + workload.name);
-    time_workload(workload, plan, results);
+    time_workload(workload, plan, local.devices, results);
   }
   const std::vector<StepTiming>& steps = results.ranks.front().steps;
   if (std::ranges::all_of(steps, [](const StepTiming& step) { return step.error.has_value(); }))

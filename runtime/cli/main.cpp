@@ -1,145 +1,123 @@
 // The gputrain command: flags in, a call to the library, and an exit code out.
-#include <CLI/CLI.hpp>
-#include <gputrain/gputrain.hpp>
-
 #include <iostream>
 
 #include "runtime/bench/bench.hpp"
-#include "runtime/config/settings.hpp"
+#include "runtime/cli/flags.hpp"
+#include "runtime/cluster/task_context.hpp"
+#include "runtime/cluster/verdict.hpp"
+#include "runtime/launch/stop_signals.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
-#include "runtime/support/build_info.hpp"
-#include "runtime/support/json.hpp"
 #include "runtime/support/text.hpp"
+#include "runtime/train/summary.hpp"
+#include "runtime/train/team_plan.hpp"
 
 namespace gputrain {
 namespace {
 
-enum ExitCode { done = 0, run_failed = 1, bad_input = 2, no_devices = 3 };
+enum ExitCode { done = 0, run_failed = 1, bad_input = 2, no_devices = 3, stopped = 75 };
 
-struct Flags {
-  std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
-  std::vector<std::string> changes;
-  bool overwrite = false, json = false, dry_run = false;
-};
-
-void add_common_flags(CLI::App& app, Flags& flags) {
-  app.add_option("--config", flags.config, "The run's YAML file")->type_name("FILE");
-  auto* gpus = app.add_option("--gpus", flags.gpus,
-                              "nvidia-smi's numbers (1,2 or 1-3), cuda:0, GPU-8932f9, pci:03:00.0, "
-                              "name:A100, pool:NAME, all, auto, auto:2");
-  gpus->type_name("LIST");
-  app.add_option("--cpu", flags.cpu, "Train on this many CPU ranks instead")->type_name("N")->excludes(gpus);
-  app.add_option("--exclude", flags.exclude, "GPUs to keep off")->type_name("LIST");
-
-  app.add_option("--set", flags.changes, "Change a config key, as in train.epochs=3")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
-
-  app.add_flag("--json", flags.json, "Print the result as JSON");
-}
-
-void add_training_flags(CLI::App& app, Flags& flags) {
-  add_common_flags(app, flags);
-  app.add_option("--output", flags.output, "The run folder; by default a new one under runs/")
-      ->type_name("DIR");
-  app.add_flag("--overwrite", flags.overwrite, "Replace the run that the folder holds");
-  auto* dry_run =
-      app.add_flag("--dry-run", flags.dry_run, "Print which rank would use which GPU, and start nothing");
-  app.add_option("--inventory", flags.inventory,
-                 "Plan for the machine that `gputrain devices --json` described")
-      ->type_name("FILE")
-      ->needs(dry_run);
-}
-
-Config with_flags(Config config, const Flags& flags) {
-  for (const std::string& change : flags.changes) {
-    const std::size_t equals = change.find('=');
-    if (equals == std::string::npos || trimmed(change.substr(equals + 1)).empty())
-      throw InputError("--set " + printable(change) +
-                       " has no value\nwrite it like --set train.epochs=3; null restores a default");
-    config.set(change.substr(0, equals), change.substr(equals + 1), "--set");
-  }
-  if (flags.gpus) config.set_text("devices.gpus", *flags.gpus, "--gpus").set("devices.cpu", "null");
-  if (flags.cpu) config.set_text("devices.cpu", *flags.cpu, "--cpu").set("devices.gpus", "null");
-  if (flags.exclude) {
-    // Added to the config's, since one more exclusion must never widen the pool.
-    std::string selectors = *flags.exclude;
-    for (const std::string& selector : read_settings(config).devices.exclude) selectors += "," + selector;
-    config.set_text("devices.exclude", selectors, "--exclude");
-  }
-  if (flags.output) config.set_text("output.dir", *flags.output, "--output");
-  return config;
+ExitCode print_text(const std::string& text) {
+  std::cout << text << std::flush;
+  if (!std::cout) throw RunError("cannot write the result to stdout");
+  return done;
 }
 
 template <class Result>
-void print(const Result& result, const Flags& flags) {
-  std::cout << (flags.json ? to_json(result) + "\n" : describe(result)) << std::flush;
-  if (!std::cout) throw RunError("cannot write the result to stdout");
+ExitCode print(const Result& result, const Flags& flags) {
+  return print_text(flags.json ? to_json(result) + "\n" : describe(result));
 }
 
-Summary train_with_console(const Config& config, const Flags& flags) {
+Config config_of(const Flags& flags) {
+  if (!flags.config)
+    throw InputError("no config was given\ntry gputrain --config run.yaml, or gputrain --help");
+  return with_flags(Config::load(*flags.config), flags);
+}
+
+// Tasks that share a log leave it to their leader.
+bool is_spoken_for(const Flags& flags) {
+  const TaskContext task = TaskContext::find(flags.options.tasks);
+  return task.shares_output && !task.leads();
+}
+
+template <class Work>
+auto with_console(TrainOptions options, Work work) {
   Console console;
-  const auto show = [&](const Event& event) {
+  options.on_event = [&](const Event& event) {
     std::visit([&](const auto& body) { console.show(body); }, event);
   };
-  return train(config, {.on_event = show, .overwrite = flags.overwrite});
+  return work(options);
 }
 
-BenchResults bench_with_notes(const Flags& flags) {
+ExitCode run_dry(const Flags& flags) {
+  const Config config = config_of(flags);
+  if (flags.inventory) return print(plan(config, load_inventory(*flags.inventory)), flags);
+  const std::optional<Plan> planned =
+      with_console(flags.options, [&](const TrainOptions& options) { return team_plan(config, options); });
+  return planned ? print(*planned, flags) : done;
+}
+
+ExitCode run_training(const Flags& flags) {
+  const StopSignals signals(StopSignals::second_interrupt_quits);
+  const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
+    options.stop = signals.token();
+    return train(config_of(flags), options);
+  });
+  const ExitCode code = summary.status == "stopped" ? stopped : done;
+  try {
+    if (!is_spoken_for(flags)) print(summary, flags);
+  } catch (const RunError&) {
+    if (code != stopped) throw;  // whatever stopped the run may have closed the terminal or the pipe too
+  }
+  return code;
+}
+
+ExitCode run_bench(const Flags& flags) {
   std::vector<Workload> workloads = flags.config
                                         ? std::vector<Workload>{{*flags.config, Config::load(*flags.config)}}
                                         : builtin_workloads();
   for (Workload& workload : workloads) workload.config = with_flags(workload.config, flags);
-  return bench(workloads, [](const std::string& note) { std::cerr << printable(note) << '\n'; });
+  return print(bench(workloads, [](const std::string& note) { std::cerr << printable(note) << '\n'; }),
+               flags);
 }
 
-std::string version_text() {
-  const std::string kind = build::cuda_major == 0 ? "CPU-only" : "CUDA " + std::to_string(build::cuda_major);
-  return std::string("gputrain ") + build::version + " (" + kind + ")";
+ExitCode run_submit(const Flags& flags) {
+  const Config config = config_of(flags);
+  SubmitRequest request = flags.request;
+  request.options = flags.options;
+  request.config_flags = {"--config", *flags.config};
+  for (const std::string& change : flags.changes)
+    request.config_flags.insert(request.config_flags.end(), {"--set", change});
+  if (flags.cpu) request.config_flags.insert(request.config_flags.end(), {"--cpu", *flags.cpu});
+  return flags.print ? print_text(preview_script(config, request)) : print(submit(config, request), flags);
 }
 
-void run(int argc, char** argv, Flags& flags) {
-  CLI::App app("Trains a neural network on exactly the GPUs that you list.", "gputrain");
-  app.set_version_flag("--version", version_text());
-  add_training_flags(app, flags);
-  CLI::App* list_devices =
-      app.add_subcommand("devices", "Show the GPUs, their numbers, and which can be trained on");
-  list_devices->add_flag("--json", flags.json, "Print an inventory, with more properties");
-  list_devices->add_option("--inventory", flags.inventory, "Show a saved inventory instead")
-      ->type_name("FILE");
-  CLI::App* benchmark =
-      app.add_subcommand("bench", "Time the selected GPUs, and the built-in models or --config on them");
-  add_common_flags(*benchmark, flags);
-  benchmark->excludes(app.get_option("--dry-run"));
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& help) {
-    app.exit(help);
-    return;
-  } catch (const CLI::ParseError& error) {
-    throw InputError(std::string(error.what()) +
-                     "\nsee gputrain --help; a list has commas and no spaces, as in --gpus 1,2");
+ExitCode run(const Flags& flags) {
+  switch (flags.command) {
+    case Flags::train:
+      return flags.dry_run ? run_dry(flags) : run_training(flags);
+    case Flags::devices:
+      return print(flags.inventory ? load_inventory(*flags.inventory) : devices(), flags);
+    case Flags::bench:
+      return run_bench(flags);
+    case Flags::submit:
+      return run_submit(flags);
+    case Flags::answered:
+      break;
   }
-
-  if (list_devices->parsed())
-    return print(flags.inventory ? load_inventory(*flags.inventory) : devices(), flags);
-  if (benchmark->parsed()) return print(bench_with_notes(flags), flags);
-  if (!flags.config)
-    throw InputError("no config was given\ntry gputrain --config run.yaml, or gputrain --help");
-  const Config config = with_flags(Config::load(*flags.config), flags);
-  if (flags.dry_run)
-    return print(flags.inventory ? plan(config, load_inventory(*flags.inventory)) : plan(config), flags);
-  print(train_with_console(config, flags), flags);
+  return done;
 }
 
-int fail(const std::exception& error, const Flags& flags) {
-  const char* indent = "error: ";
-  for (const std::string& line : split(error.what(), '\n'))
-    std::cerr << std::exchange(indent, "  ") << printable(line) << '\n';
-  if (flags.json) std::cout << json_text({{"status", "failed"}, {"error", error.what()}}, 2) << '\n';
-  if (dynamic_cast<const InputError*>(&error) != nullptr) return bad_input;
-  return dynamic_cast<const DeviceError*>(&error) != nullptr ? no_devices : run_failed;
+ExitCode fail(const std::exception& error, const Flags& flags) {
+  if (dynamic_cast<const Relayed*>(&error) == nullptr || !is_spoken_for(flags)) {
+    std::string text;
+    for (const std::string& line : split(error.what(), '\n'))
+      text += (text.empty() ? "error: " : "  ") + printable(line) + '\n';
+    std::cerr << text;
+    if (flags.json) std::cout << failure_json(error.what()) << '\n';
+  }
+  const Verdict::Kind kind = Verdict::of(error).kind;
+  return kind == Verdict::bad_input ? bad_input : kind == Verdict::no_devices ? no_devices : run_failed;
 }
 
 }  // namespace
@@ -148,8 +126,8 @@ int fail(const std::exception& error, const Flags& flags) {
 int main(int argc, char** argv) {
   gputrain::Flags flags;
   try {
-    gputrain::run(argc, argv, flags);
-    return gputrain::done;
+    gputrain::parse_flags(argc, argv, flags);
+    return gputrain::run(flags);
   } catch (const std::exception& error) {
     return gputrain::fail(error, flags);
   }

@@ -2,12 +2,21 @@
 
 #include <sys/socket.h>
 
+#include <cmath>
+#include <cstring>
+
 namespace gputrain {
 
 std::pair<Channel, Channel> Channel::make_pair() {
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create a socket pair");
   return {Channel(FileDescriptor(ends[0])), Channel(FileDescriptor(ends[1]))};
+}
+
+void Channel::set_patience(double seconds) const {
+  const timeval limit{static_cast<time_t>(std::ceil(seconds)), 0};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    setsockopt(socket_.get(), SOL_SOCKET, option, &limit, sizeof limit);
 }
 
 void Channel::send_bytes(std::span<const std::byte> bytes) const {
@@ -29,15 +38,19 @@ void Channel::receive_bytes(std::span<std::byte> bytes) const {
 
 // CBOR, because JSON text holds neither NaN nor paths that are not UTF-8.
 void Channel::send(const Json& message) const {
-  const std::vector<std::uint8_t> body = Json::to_cbor(message);
-  const std::uint64_t size = body.size();
-  send_bytes(std::as_bytes(std::span(&size, 1)));
-  send_bytes(std::as_bytes(std::span(body)));
+  // In one piece, so that a process which is suspended leaves no half of a short message.
+  std::vector<std::uint8_t> bytes(sizeof(std::uint64_t));
+  Json::to_cbor(message, bytes);
+  const std::uint64_t size = bytes.size() - sizeof size;
+  std::memcpy(bytes.data(), &size, sizeof size);
+  send_bytes(std::as_bytes(std::span(bytes)));
 }
 
 Json Channel::receive() const {
   std::uint64_t size = 0;
   receive_bytes(std::as_writable_bytes(std::span(&size, 1)));
+  constexpr std::uint64_t max_bytes = 1 << 30;
+  if (size > max_bytes) throw PeerLost("another process of the run sent a damaged message");
   std::vector<std::uint8_t> body(size);
   receive_bytes(std::as_writable_bytes(std::span(body)));
   return Json::from_cbor(body);

@@ -9,6 +9,11 @@
 
 namespace gputrain {
 
+// A failure that may not happen again, unlike a full disk or a loss that is not finite.
+struct Crash : RunError {
+  using RunError::RunError;
+};
+
 // The other process is gone. That is the consequence of a failure, not its cause.
 struct PeerLost : RunError {
   using RunError::RunError;
@@ -21,6 +26,9 @@ class Channel {
   static std::pair<Channel, Channel> make_pair();
 
   int descriptor() const { return socket_.get(); }
+
+  // From then on, a peer that takes longer over a transfer counts as lost.
+  void set_patience(double seconds) const;
 
   // All block, and throw PeerLost.
   void send_bytes(std::span<const std::byte> bytes) const;

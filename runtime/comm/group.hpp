@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <vector>
 
@@ -19,15 +20,37 @@ class Group : public nn::Collective {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  // Any thread may ask these.
+  bool is_waiting() const { return waits_ > 0; }
+  std::int64_t exchanges() const { return exchanges_; }
 
   void broadcast(std::span<std::byte> bytes) const {
+    const Wait wait(waits_);
+    ++exchanges_;
     if (rank_ != 0) return channels_.front().receive_bytes(bytes);
     for (const Channel& channel : channels_) channel.send_bytes(bytes);
+  }
+
+  template <class T>
+  requires std::is_trivially_copyable_v<T>
+  void broadcast_value(T& value) const { broadcast(std::as_writable_bytes(std::span(&value, 1))); }
+
+  // Resizes the other ranks' vectors.
+  template <class T>
+  void broadcast(std::vector<T>& values) const {
+    std::uint64_t size = values.size();
+    broadcast_value(size);
+    values.resize(size);
+    // In parts, each of which shows progress.
+    constexpr std::size_t part = 1 << 20;
+    for (std::size_t start = 0; start < size; start += part)
+      broadcast(std::as_writable_bytes(std::span(values).subspan(start, std::min(part, size - start))));
   }
 
   // In rank order, so every run and every rank gets the same bits.
   template <class T>
   void sum(std::span<T> values) const {
+    const Wait wait(waits_);
     if (rank_ != 0) {
       channels_.front().send_bytes(std::as_bytes(values));
     } else {
@@ -43,7 +66,15 @@ class Group : public nn::Collective {
   void sum(float* values, std::size_t count, void* /*stream*/) override { sum(std::span(values, count)); }
 
  private:
+  struct Wait {
+    explicit Wait(std::atomic<int>& count) : count(count) { ++count; }
+    ~Wait() { --count; }
+    std::atomic<int>& count;
+  };
+
   int rank_, size_;
+  mutable std::atomic<int> waits_ = 0;
+  mutable std::atomic<std::int64_t> exchanges_ = 0;
   std::vector<Channel> channels_;
 };
 

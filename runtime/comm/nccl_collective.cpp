@@ -14,7 +14,7 @@ void check(ncclResult_t status, const char* doing) {
       fmt::format("NCCL failed {}: {}\n{}\nrun with NCCL_DEBUG=WARN for details in the rank's log", doing,
                   ncclGetErrorString(status), ncclGetLastError(nullptr));
   if (status == ncclRemoteError) throw PeerLost(message);
-  throw RunError(message);
+  throw Crash(message);
 }
 
 // The communicator is never destroyed. That can hang once a peer is gone, and a worker ends by exiting
@@ -24,7 +24,7 @@ class NcclCollective : public nn::Collective {
   explicit NcclCollective(const Group& group) {
     ncclUniqueId id{};
     if (group.rank() == 0) check(ncclGetUniqueId(&id), "to start");
-    group.broadcast(std::as_writable_bytes(std::span(&id, 1)));
+    group.broadcast_value(id);
     check(ncclCommInitRank(&communicator_, group.size(), id, group.rank()), "to join the ranks");
     rehearse(group.size());
   }

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
+#include <cmath>
+
 #include "runtime/config/sections.hpp"
 #include "runtime/support/text.hpp"
 
@@ -19,11 +21,11 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
       "normalize", "normalize_targets", "augment"}},
     {"train",
      {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
-      "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic"}},
+      "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout"}},
     {"optimizer",
      {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
     {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma"}},
-    {"output", {"dir", "log_every"}},
+    {"output", {"dir", "log_every", "checkpoint_every", "keep"}},
 };
 
 constexpr Range step_count{1, 1e15};
@@ -40,15 +42,54 @@ void check_keys(const Value& root) {
   for (const auto& [section, keys] : section_keys) root[section].allow(keys, dotted);
 }
 
+// A number and the word after it.
+struct Quantity {
+  explicit Quantity(const std::string& text) {
+    const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+    count = parse_number<double>(text.substr(0, digits)).value_or(0);
+    unit = lowercase(trimmed(text.substr(digits)));
+  }
+
+  std::optional<Interval> interval() const {
+    const bool in_epochs = unit == "epoch" || unit == "epochs";
+    const bool is_whole = count >= 1 && count < 0x1p31 && count == std::floor(count);
+    if (!is_whole || !(in_epochs || unit == "step" || unit == "steps")) return std::nullopt;
+    return Interval{static_cast<std::int64_t>(count), in_epochs};
+  }
+
+  std::optional<double> seconds() const {
+    const std::map<std::string, double> units{{"ms", 0.001},   {"s", 1},    {"sec", 1},     {"second", 1},
+                                              {"seconds", 1},  {"m", 60},   {"min", 60},    {"minute", 60},
+                                              {"minutes", 60}, {"h", 3600}, {"hour", 3600}, {"hours", 3600}};
+    return count > 0 && count < 1e9 && units.contains(unit) ? std::optional(count * units.at(unit))
+                                                            : std::nullopt;
+  }
+
+  double count = 0;
+  std::string unit;
+};
+
 Interval read_interval(const Value& value) {
-  const std::string text = lowercase(value.text("1 epoch"));
-  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
-  const auto count = parse_number<int>(text.substr(0, digits));
-  const std::string_view unit = trimmed(std::string_view(text).substr(digits));
-  const bool in_epochs = unit == "epoch" || unit == "epochs";
-  if (count.value_or(0) < 1 || !(in_epochs || unit == "step" || unit == "steps"))
-    value.fail_as_not("a count with its unit, like '1 epoch' or '500 steps'");
-  return {*count, in_epochs};
+  const std::optional<Interval> interval = Quantity(value.text("1 epoch")).interval();
+  if (!interval) value.fail_as_not("a count with its unit, like '1 epoch' or '500 steps'");
+  return *interval;
+}
+
+double read_timeout(const Value& value) {
+  const double seconds = Quantity(value.text("5m")).seconds().value_or(0);
+  if (seconds < 1) value.fail_as_not("a second or more with its unit, like 30s, 5m or 1h");
+  return seconds;
+}
+
+OutputSettings read_output(const Value& section) {
+  OutputSettings output{section["log_every"].integer(at_least_one, 50)};
+  const Quantity every(section["checkpoint_every"].text("10m"));
+  if (!every.interval() && !every.seconds())
+    section["checkpoint_every"].fail_as_not("a number with its unit, like 10m, '1 epoch' or '500 steps'");
+  output.checkpoint_interval = every.interval();
+  output.checkpoint_seconds = every.seconds().value_or(HUGE_VAL);
+  output.keep = section["keep"].integer(at_least_one, output.keep);
+  return output;
 }
 
 void read_class_weights(const Value& weights, TrainSettings& train) {
@@ -95,6 +136,7 @@ TrainSettings read_train(const Value& section) {
   train.shuffle = section["shuffle"].flag(true);
   train.seed = section["seed"].integer64(non_negative, 0);
   train.deterministic = section["deterministic"].flag(false);
+  train.timeout_s = read_timeout(section["timeout"]);
   return train;
 }
 
@@ -195,8 +237,8 @@ Settings read_settings(const Config& config) {
                     read_train(root["train"]),
                     read_optimizer(root["optimizer"]),
                     read_schedule(root["schedule"]),
+                    read_output(root["output"]),
                     {},
-                    root["output"]["log_every"].integer(at_least_one, 50),
                     config};
   if (settings.train.deterministic && settings.devices.measure_shares) {
     settings.refuse("devices.shares",
@@ -204,6 +246,7 @@ Settings read_settings(const Config& config) {
                     "as weights, such as the batches in an earlier run's plan.json");
   }
   settings.resolved_yaml = resolved.to_yaml();
+  settings.facts = resolved.to_facts();
   if (const Value dir = root["output"]["dir"]) settings.output_dir = dir.path();
   return settings;
 }

@@ -12,6 +12,7 @@
 #include "nn/graph/pointwise.hpp"
 #include "nn/model/layers.hpp"
 #include "nn/model/model_error.hpp"
+#include "runtime/support/facts.hpp"
 #include "runtime/support/files.hpp"
 
 namespace gputrain {
@@ -80,6 +81,13 @@ struct Interval {
   }
 };
 
+struct OutputSettings {
+  int log_every = 50;
+  std::optional<Interval> checkpoint_interval;  // else by the clock
+  double checkpoint_seconds = 600;
+  int keep = 2;
+};
+
 struct TrainSettings {
   enum Monitor { val_loss, val_accuracy, val_balanced_accuracy };
 
@@ -98,6 +106,7 @@ struct TrainSettings {
   bool shuffle = true;
   std::uint64_t seed = 0;
   bool deterministic = false;
+  double timeout_s = 300;
 
   bool is_regression() const { return loss == nn::LossKind::mse || loss == nn::LossKind::l1; }
 };
@@ -129,11 +138,12 @@ struct Settings {
   TrainSettings train;
   OptimizerSettings optimizer;
   ScheduleSettings schedule;
+  OutputSettings output;
   std::optional<fs::path> output_dir;
-  int log_every = 50;
 
   Config config;
   std::string resolved_yaml;  // every default filled in, every path absolute, and no output.dir
+  Facts facts;                // the same, by dotted key
 
   // For a setting that turns out not to fit the data or the devices. `key` is dotted.
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;

@@ -81,6 +81,16 @@ std::string Resolved::to_yaml() const {
   return text;
 }
 
+Facts Resolved::to_facts() const {
+  Facts facts;
+  for (const auto& section : children) {
+    for (const auto& entry : section->children) {
+      if (entry->kind != Node::null) facts[section->key + "." + entry->key] = in_one_line(*entry);
+    }
+  }
+  return facts;
+}
+
 Value::Value(const Node* node, std::string path, const std::string& parent_origin, Resolved* resolved)
     : node_(node),
       path_(std::move(path)),

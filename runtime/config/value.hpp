@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/config/node.hpp"
+#include "runtime/support/facts.hpp"
 
 namespace gputrain {
 
@@ -34,6 +35,7 @@ struct Resolved {
 
   Resolved& child(const std::string& child_key);
   std::string to_yaml() const;
+  Facts to_facts() const;  // by section.key
 };
 
 using Keys = std::vector<std::string>;

@@ -22,13 +22,18 @@ class Input {
           fmt::format("cannot read {}: {}\ncheck the path; in a config file it is relative to that file",
                       name_, errno_text()));
     gzbuffer(file_.get(), 1 << 18);
+    std::error_code is_a_pipe;
+    const std::uintmax_t size = fs::file_size(file, is_a_pipe);
+    constexpr std::size_t best_compression = 1032;
+    if (!is_a_pipe) most_bytes_ = size * (gzdirect(file_.get()) != 0 ? 1 : best_compression);
   }
 
-  // Memory is touched only as data arrives, whatever a header claims.
+  // Whatever a header claims, memory is reserved only for what the file could hold, and touched as that
+  // arrives.
   std::vector<std::uint8_t> take(std::size_t count, const char* part) {
     constexpr std::size_t chunk = 1 << 22;
     std::vector<std::uint8_t> bytes;
-    bytes.reserve(count);
+    bytes.reserve(std::min(count, most_bytes_));
     while (bytes.size() < count) {
       const std::size_t start = bytes.size();
       bytes.resize(std::min(count, start + chunk));
@@ -73,6 +78,7 @@ class Input {
   }
 
   std::string name_;
+  std::size_t most_bytes_ = 0;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 

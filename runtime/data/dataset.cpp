@@ -10,6 +10,7 @@
 #include "nn/model/trace.hpp"
 #include "runtime/data/sources.hpp"
 #include "runtime/data/targets.hpp"
+#include "runtime/support/hash.hpp"
 
 namespace gputrain {
 namespace {
@@ -221,6 +222,25 @@ nn::TrainingData DataDescription::view(const SharedMemory& samples) const {
           scales_then_shifts(input_moments, unit_of(layout.input_type)),
           scales_then_shifts(target_moments, 1),
           class_weights};
+}
+
+Facts Dataset::facts() const {
+  const std::array offsets = description.offsets();
+  const auto checksum = [&](std::size_t part) {
+    return fingerprint_in_parallel({samples.data() + offsets[part], samples.data() + offsets[part + 1]});
+  };
+  const nn::DataLayout& layout = description.layout;
+  const auto sides = [](const nn::Shape& shape) {
+    return fmt::format("[{}, {}, {}]", shape.c, shape.h, shape.w);
+  };
+  return {{"the number of training samples", std::to_string(layout.train_samples)},
+          {"the number of validation samples", std::to_string(layout.val_samples)},
+          {"the shape of an input", sides(layout.input)},
+          {"the shape of an output", sides(layout.output)},
+          {"the checksum of the training inputs", checksum(0)},
+          {"the checksum of the training targets", checksum(1)},
+          {"the checksum of the validation inputs", checksum(2)},
+          {"the checksum of the validation targets", checksum(3)}};
 }
 
 Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with) {

@@ -25,6 +25,9 @@ struct Dataset {
   DataDescription description;
   SharedMemory samples;
   std::vector<std::string> notes;
+
+  // What tells it from another data set: counts, shapes and checksums.
+  Facts facts() const;
 };
 
 // How the data of a model's earlier training was scaled.

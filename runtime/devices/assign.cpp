@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/split_gpus.hpp"
 
 namespace gputrain {
 namespace {
@@ -87,6 +89,28 @@ void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
         "ranks that share a GPU talk through sockets: this rehearses a run, and is slower than one rank");
 }
 
+void add_once(const std::vector<std::string>& more, std::vector<std::string>& warnings) {
+  for (const std::string& warning : more) {
+    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+  }
+}
+
+// What one task leaves may be another's.
+void add_unused(std::span<const TaskDevices> tasks, Plan& plan) {
+  std::set<std::pair<std::string, int>> accounted_for;
+  for (const RankPlan& rank : plan.ranks) {
+    if (rank.gpu && tasks.size() > 1) accounted_for.emplace(rank.host, rank.gpu->index);
+  }
+  for (const TaskDevices& task : tasks) {
+    for (const UnusedGpu& gpu : task.selection.unused) {
+      if (tasks.size() == 1)
+        plan.unused.push_back(gpu);
+      else if (accounted_for.emplace(task.host, gpu.index).second)
+        plan.unused.push_back({gpu.index, gpu.reason, task.host});
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<std::int64_t> rank_memory_limit_mib(const DeviceSettings& settings, const Gpu& gpu) {
@@ -122,22 +146,23 @@ std::vector<int> apportion(int total, std::span<const double> weights, int least
   return parts;
 }
 
-Plan assign_ranks(const Settings& settings, const Selection& selection, const std::string& host,
+Plan assign_ranks(const Settings& settings, std::span<const TaskDevices> tasks,
                   std::span<const double> measured_speeds) {
   const DeviceSettings& devices = settings.devices;
-  const bool on_cpu = selection.gpus.empty();
-  const int world_size = on_cpu ? devices.cpu_ranks.value_or(1)
-                                : static_cast<int>(selection.gpus.size()) * devices.ranks_per_gpu;
-  Plan plan{on_cpu ? "cpu" : "cuda", world_size,        settings.train.batch_size, {},
-            selection.unused,        selection.warnings};
-  for (int rank = 0; rank < world_size; ++rank) {
-    plan.ranks.push_back(
-        {rank, host, 0, on_cpu ? std::nullopt : std::optional(selection.gpus[rank / devices.ranks_per_gpu])});
+  Plan plan{.batch_size = settings.train.batch_size, .ranks = split_gpus(tasks, devices.ranks_per_gpu)};
+  plan.backend = plan.ranks.front().gpu ? "cuda" : "cpu";
+  plan.world_size = static_cast<int>(plan.ranks.size());
+  std::vector<Gpu> gpus;
+  for (const RankPlan& rank : plan.ranks) {
+    if (rank.gpu && std::ranges::count(gpus, rank.gpu->uuid, &Gpu::uuid) == 0) gpus.push_back(*rank.gpu);
   }
-  share_batch(settings, share_weights(settings, plan, selection.gpus.size(), measured_speeds), plan);
-  add_warnings(devices, selection.gpus, plan.warnings);
-  for (const Gpu& gpu : selection.gpus) check_memory_limit(settings, gpu, plan.warnings);
-  if (devices.measure_shares && measured_speeds.empty() && world_size > 1) {
+  add_unused(tasks, plan);
+  share_batch(settings, share_weights(settings, plan, gpus.size(), measured_speeds), plan);
+  for (const TaskDevices& task : tasks) add_once(task.selection.warnings, plan.warnings);
+  add_once(grant_warnings(tasks, plan.ranks), plan.warnings);
+  add_warnings(devices, gpus, plan.warnings);
+  for (const Gpu& gpu : gpus) check_memory_limit(settings, gpu, plan.warnings);
+  if (devices.measure_shares && measured_speeds.empty() && plan.world_size > 1) {
     plan.warnings.emplace_back(
         "the batch shares are provisional: a run measures each rank's speed before it starts");
   }

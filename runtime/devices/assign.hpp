@@ -6,13 +6,13 @@
 #include <span>
 
 #include "runtime/config/settings.hpp"
-#include "runtime/devices/select.hpp"
+#include "runtime/devices/task_devices.hpp"
 
 namespace gputrain {
 
 // With `shares: auto`, `measured_speeds` has one figure per rank; without them the shares are provisional.
 // Throws InputError if the batch cannot be shared as asked.
-Plan assign_ranks(const Settings& settings, const Selection& selection, const std::string& host,
+Plan assign_ranks(const Settings& settings, std::span<const TaskDevices> tasks,
                   std::span<const double> measured_speeds = {});
 
 // What a rank holds beside its tensors: the context, the libraries' kernels, graphs and NCCL's buffers.

@@ -49,14 +49,14 @@ void read_claims(Inventory& inventory) {
   }
 }
 
-std::vector<FileDescriptor> take_claims(const Plan& plan, bool exclusive, const ClaimLock& /*lock*/) {
+std::vector<FileDescriptor> take_claims(const std::vector<Gpu>& gpus, bool exclusive,
+                                        const ClaimLock& /*lock*/) {
   std::vector<FileDescriptor> claims;
   std::set<std::string> claimed;
-  for (const RankPlan& rank : plan.ranks) {
-    if (!rank.gpu || !claimed.insert(rank.gpu->uuid).second) continue;
-    FileDescriptor claim = exclusive ? socket_for(exclusive_name(*rank.gpu), bind) : FileDescriptor();
-    for (int slot = 0; slot < shared_slots && !claim; ++slot)
-      claim = socket_for(slot_name(*rank.gpu, slot), bind);
+  for (const Gpu& gpu : gpus) {
+    if (!claimed.insert(gpu.uuid).second) continue;
+    FileDescriptor claim = exclusive ? socket_for(exclusive_name(gpu), bind) : FileDescriptor();
+    for (int slot = 0; slot < shared_slots && !claim; ++slot) claim = socket_for(slot_name(gpu, slot), bind);
     claims.push_back(std::move(claim));
   }
   return claims;

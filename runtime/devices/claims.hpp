@@ -20,6 +20,6 @@ class ClaimLock {
 void read_claims(Inventory& inventory);
 
 // The claims last as long as the result.
-std::vector<FileDescriptor> take_claims(const Plan& plan, bool exclusive, const ClaimLock& lock);
+std::vector<FileDescriptor> take_claims(const std::vector<Gpu>& gpus, bool exclusive, const ClaimLock& lock);
 
 }  // namespace gputrain

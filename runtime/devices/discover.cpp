@@ -16,7 +16,7 @@ struct Views {
 Views probe(const Environment& environment) {
   constexpr double patience_s = 120;  // without persistence mode, each card takes seconds to wake
   const std::optional<std::string> output =
-      output_of(helper_program("gputrain-probe"), environment, patience_s);
+      output_of({helper_program("gputrain-probe")}, environment, patience_s);
   if (!output)
     throw DeviceError(
         "the NVIDIA driver did not answer within 2 minutes\nif `nvidia-smi` hangs too, the machine needs a "

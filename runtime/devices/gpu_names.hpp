@@ -31,4 +31,10 @@ inline std::string label(const Gpu& gpu) {
                           : fmt::format("GPU {} ({})", gpu.index, printable(gpu.name));
 }
 
+// "rank 1 on GPU 2 (NVIDIA A100) of node7".
+inline std::string label(const RankPlan& rank) {
+  return fmt::format("rank {} on {} of {}", rank.rank, rank.gpu ? label(*rank.gpu) : "the CPU",
+                     printable(rank.host));
+}
+
 }  // namespace gputrain

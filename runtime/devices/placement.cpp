@@ -1,11 +1,16 @@
 #include "runtime/devices/placement.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "runtime/cluster/slurm_job.hpp"
 #include "runtime/config/sections.hpp"
 #include "runtime/devices/claims.hpp"
+#include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"
+#include "runtime/support/environment.hpp"
 #include "runtime/support/json.hpp"
 
 namespace gputrain {
@@ -23,22 +28,34 @@ DeviceSettings with_user_pools(DeviceSettings settings) {
   return settings;
 }
 
-Placement place(const Settings& settings, const Inventory& inventory, const JobContext& job,
-                const Requirements& requirements) {
-  Selection selection;
+TaskDevices select(const Settings& settings, const Inventory& inventory, const JobContext& job,
+                   const Requirements& requirements) {
+  TaskDevices task{.host = inventory.host, .cpu_ranks = settings.devices.cpu_ranks.value_or(1)};
   if (settings.devices.cpu_ranks) {
     parse_selectors(settings.devices.exclude, with_user_pools(settings.devices).pools);
-    for (const Gpu& gpu : inventory.gpus) selection.unused.push_back({gpu.index, "is not needed on the CPU"});
+    for (const Gpu& gpu : inventory.gpus)
+      task.selection.unused.push_back({gpu.index, "is not needed on the CPU"});
   } else {
-    selection = select_gpus(with_user_pools(settings.devices), inventory, job, requirements);
+    task.selection = select_gpus(with_user_pools(settings.devices), inventory, job, requirements);
   }
-  Plan plan = assign_ranks(settings, selection, inventory.host);
-  choose_precision(settings.train, plan);
-  return {std::move(selection), std::move(plan)};
+  return task;
 }
 
-Placement place_here(const Settings& settings, const Inventory& inventory) {
-  return place(settings, inventory, JobContext::from_environment(), Requirements::of_this_build());
+TaskDevices describe_task(const Settings& settings, const Inventory& inventory, const TaskContext& context) {
+  const std::optional<SlurmJob> job = SlurmJob::from_environment();
+  const JobContext granted =
+      job ? JobContext{true, job->has_gpus, job->gpus_on_node, !job->node} : JobContext{};
+  TaskDevices task = select(settings, inventory, granted, Requirements::of_this_build());
+  task.host = node_name();
+  task.node = context.node;
+  task.machine = text_variable("SLURMD_NODENAME") + " " + text_variable("NCCL_HOSTID");
+  task.cores = fmt::format("{} {}", host_name(), fmt::join(inherited_cpus(), ","));
+  task.core_count = usable_cpu_count();
+  for (const Gpu& gpu : inventory.gpus) task.reachable_uuids.push_back(gpu.uuid);
+  task.needs_peer_access = text_variable("NCCL_P2P_DISABLE") != "1";
+  task.granted_gpus = granted.slurm_gpu_count;
+  task.granted_nodes = job ? job->nodes : 1;
+  return task;
 }
 
 // A CPU run does not ask the driver, which may be what is broken.
@@ -48,14 +65,32 @@ Inventory inventory_for(const Settings& settings) {
 
 }  // namespace
 
-Placement place_and_claim(const Settings& settings) {
+std::string node_name() { return environment_variable("SLURMD_NODENAME").value_or(host_name()); }
+
+LocalDevices select_here(const Settings& settings, const TaskContext& task) {
   Inventory inventory = inventory_for(settings);
-  if (inventory.gpus.empty()) return place_here(settings, inventory);
+  if (inventory.gpus.empty()) return {describe_task(settings, inventory, task)};
   const ClaimLock lock;
   read_claims(inventory);
-  Placement placement = place_here(settings, inventory);
-  placement.claims = take_claims(placement.plan, settings.devices.exclusive, lock);
-  return placement;
+  LocalDevices local{describe_task(settings, inventory, task), {}, task.index};
+  const Selection& selection = local.devices.selection;
+  if (task.count == 1 || selection.is_automatic)
+    local.claims = take_claims(selection.gpus, settings.devices.exclusive, lock);
+  return local;
+}
+
+void LocalDevices::claim_for(const std::vector<WorkerOrder>& orders, const DeviceSettings& settings) {
+  std::vector<Gpu> gpus;
+  for (const WorkerOrder& order : orders) {
+    if (order.rank.task == task && order.rank.gpu) gpus.push_back(*order.rank.gpu);
+  }
+  if (claims.empty() && !gpus.empty()) claims = take_claims(gpus, settings.exclusive, ClaimLock());
+}
+
+Plan place(const Settings& settings, std::span<const TaskDevices> tasks) {
+  Plan plan = assign_ranks(settings, tasks);
+  choose_precision(settings.train, plan);
+  return plan;
 }
 
 std::string choose_precision(const TrainSettings& train, const Plan& plan) {
@@ -75,13 +110,14 @@ std::string choose_precision(const TrainSettings& train, const Plan& plan) {
 
 Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
-  return place_here(settings, inventory_for(settings)).plan;
+  return place(settings, std::array{describe_task(settings, inventory_for(settings), {})});
 }
 
 Plan plan(const Config& config, const Inventory& other_machine) {
   const Requirements own = Requirements::of_this_build();
-  Plan result =
-      place(read_settings(config), other_machine, {}, own.cuda_major == 0 ? Requirements{} : own).plan;
+  const Settings settings = read_settings(config);
+  Plan result = place(
+      settings, std::array{select(settings, other_machine, {}, own.cuda_major == 0 ? Requirements{} : own)});
   if (own.cuda_major == 0 && result.backend == "cuda")
     result.warnings.emplace_back("this build is CPU-only; the plan is that of a CUDA 13 build");
   return result;
@@ -96,7 +132,10 @@ std::string to_json(const Plan& plan) {
     ranks.push_back(entry);
   }
   Json unused = Json::array();
-  for (const UnusedGpu& gpu : plan.unused) unused.push_back({{"index", gpu.index}, {"reason", gpu.reason}});
+  for (const UnusedGpu& gpu : plan.unused) {
+    unused.push_back({{"index", gpu.index}, {"reason", gpu.reason}});
+    if (!gpu.host.empty()) unused.back()["host"] = gpu.host;
+  }
   return json_text({{"backend", plan.backend},
                     {"world_size", plan.world_size},
                     {"batch_size", plan.batch_size},

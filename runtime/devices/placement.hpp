@@ -1,21 +1,31 @@
 // Placement on this machine: the pure functions, fed with the inventory and the claims of the moment.
 #pragma once
 
+#include "runtime/cluster/task_context.hpp"
 #include "runtime/devices/assign.hpp"
-#include "runtime/support/posix.hpp"
+#include "runtime/launch/messages.hpp"
 
 namespace gputrain {
 
-struct Placement {
-  Selection selection;
-  Plan plan;
+// Its GPUs stay claimed for as long as it lives.
+struct LocalDevices {
+  TaskDevices devices;
   std::vector<FileDescriptor> claims;
+  int task = 0;
+
+  // A task that may have to split its selection with others claims only its own part, once it knows that.
+  void claim_for(const std::vector<WorkerOrder>& orders, const DeviceSettings& settings);
 };
 
-// Its GPUs stay claimed for as long as the result lives.
-Placement place_and_claim(const Settings& settings);
+LocalDevices select_here(const Settings& settings, const TaskContext& task);
+
+// assign_ranks, and a check of the precision.
+Plan place(const Settings& settings, std::span<const TaskDevices> tasks);
 
 // "bf16", "fp16", "tf32" or "fp32". Throws DeviceError if a GPU cannot compute in it.
 std::string choose_precision(const TrainSettings& train, const Plan& plan);
+
+// Slurm's name for this machine, or else its own.
+std::string node_name();
 
 }  // namespace gputrain

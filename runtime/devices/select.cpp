@@ -1,6 +1,7 @@
 #include "runtime/devices/select.hpp"
 
 #include <fmt/ranges.h>
+#include <gputrain/errors.hpp>
 
 #include <algorithm>
 #include <functional>
@@ -9,7 +10,6 @@
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/rank_order.hpp"
 #include "runtime/devices/selector.hpp"
-#include "runtime/support/posix.hpp"
 
 namespace gputrain {
 namespace {
@@ -46,6 +46,7 @@ class Chooser {
     }
     for (const Gpu* gpu : chosen) result_.gpus.push_back(*gpu);
     put_in_rank_order(result_.gpus, settings_.order, inventory_);
+    result_.is_automatic = is_automatic;
     return std::move(result_);
   }
 
@@ -192,13 +193,26 @@ class Chooser {
   Selection result_;
 };
 
-}  // namespace
-
-JobContext JobContext::from_environment() {
-  const auto is_set = [](const char* name) { return !environment_variable(name).value_or("").empty(); };
-  return {is_set("SLURM_JOB_ID"), is_set("SLURM_JOB_GPUS") || is_set("SLURM_STEP_GPUS") ||
-                                      is_set("SLURM_GPUS_ON_NODE") || is_set("SLURM_SHARDS_ON_NODE")};
+// Without cgroups, a job sees the GPUs of other jobs too, and only the mask tells its own.
+void check_grant(const Inventory& inventory, const JobContext& job) {
+  const auto visible =
+      std::ranges::count_if(inventory.gpus, [](const Gpu& gpu) { return gpu.cuda_ordinal.has_value(); });
+  if (!job.slurm_granted_gpus && !(inventory.visible_devices && visible > 0)) {
+    throw DeviceError(std::string("this Slurm job was given no GPU\nask for one with --gres=gpu:1, or train "
+                                  "on the CPU with --cpu 1") +
+                      (job.is_off_the_nodes
+                           ? "\nif it has some, this shell is not on their node: start gputrain with srun"
+                           : ""));
+  }
+  if (!inventory.visible_devices && job.slurm_gpu_count && visible > *job.slurm_gpu_count) {
+    throw DeviceError(
+        fmt::format("Slurm granted {} of the {} GPUs here, and did not say which\nleave out --gpu-bind=none, "
+                    "and do not unset CUDA_VISIBLE_DEVICES",
+                    *job.slurm_gpu_count, visible));
+  }
 }
+
+}  // namespace
 
 Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory, const JobContext& job,
                       const Requirements& requirements) {
@@ -207,14 +221,7 @@ Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory
       parse_selectors(settings.gpus.value_or(Selectors{was_granted ? "all" : "auto"}), settings.pools);
   const std::vector<Selector> excluded = parse_selectors(settings.exclude, settings.pools);
 
-  // Without cgroups, a job that asked for no GPU still sees those of other jobs.
-  const bool mask_shows_a_gpu =
-      inventory.visible_devices &&
-      std::ranges::any_of(inventory.gpus, [](const Gpu& gpu) { return gpu.cuda_ordinal.has_value(); });
-  if (job.in_slurm_job && !job.slurm_granted_gpus && !mask_shows_a_gpu) {
-    throw DeviceError(
-        "this Slurm job was given no GPU\nask for one with --gres=gpu:1, or train on the CPU with --cpu 1");
-  }
+  if (job.in_slurm_job) check_grant(inventory, job);
   if (inventory.has_unreachable_gpu) {
     throw DeviceError(fmt::format(
         "this machine has an NVIDIA GPU or its driver, but they do not answer\n{}\n"

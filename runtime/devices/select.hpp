@@ -12,7 +12,8 @@ struct JobContext {
   bool in_slurm_job = false;
   bool slurm_granted_gpus = false;
 
-  static JobContext from_environment();
+  std::optional<int> slurm_gpu_count;  // on this node
+  bool is_off_the_nodes = false;       // as the shell of salloc is
 };
 
 // No GPUs means the CPU.
@@ -20,6 +21,7 @@ struct Selection {
   std::vector<Gpu> gpus;
   std::vector<UnusedGpu> unused;
   std::vector<std::string> warnings;
+  bool is_automatic = false;
 };
 
 // Throws InputError for selectors that are malformed, repeated or ambiguous, and DeviceError for GPUs that

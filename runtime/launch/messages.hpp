@@ -1,12 +1,15 @@
-// What the launcher and its workers say to each other.
+// What launchers say to their workers, and to each other.
 #pragma once
 
 #include <gputrain/train.hpp>
 
 #include <variant>
 
+#include "runtime/cluster/verdict.hpp"
 #include "runtime/data/dataset.hpp"
+#include "runtime/devices/task_devices.hpp"
 #include "runtime/support/json.hpp"
+#include "runtime/train/standing.hpp"
 
 namespace gputrain {
 
@@ -28,11 +31,29 @@ struct Job {
   Purpose purpose = train;
   std::string config, folder, precision;
   DataDescription data;
+  Facts data_facts;
   std::optional<GpuAssignment> gpu;
   int threads = 1;
+  std::optional<std::string> checkpoint;  // to continue from
 };
 
 struct FirstStepDone {};
+
+// The launcher commits it, once the metrics that led up to it are on the disk too.
+struct CheckpointStaged {
+  std::int64_t step = 0;
+};
+
+// A worker's sign of life, several times a second.
+struct Pulse {
+  // In the order in which a rank passes through them.
+  enum Activity { starting, joining, tuning, loading, training, validating, saving };
+
+  Activity activity = starting;
+  std::int64_t step = 0;      // the last that was started
+  std::int64_t progress = 0;  // grows while it gets anything done
+  bool waits_for_ranks = false, was_asked_to_stop = false;
+};
 
 // What NVML showed of a GPU while it trained.
 struct GpuConditions {
@@ -43,8 +64,9 @@ struct GpuConditions {
 };
 
 struct Outcome {
-  std::int64_t steps = 0, skipped_steps = 0;
-  bool stopped_early = false;
+  std::int64_t steps = 0;  // that this worker ran
+  std::int64_t skipped_steps = 0;
+  Standing standing;
   double step_ms = 0;
   StepSplit split;
   std::int64_t ops_per_step = 0;
@@ -55,15 +77,49 @@ struct Outcome {
 };
 
 struct Failure {
+  enum Kind { crash, lasting, consequence };  // a restart can help only the first
+
   std::string message;
-  bool follows_another = false;
+  Kind kind = crash;
 };
 
-// A worker's last is an Outcome or a Failure. Only rank 0 sends the other kinds.
-using Report = std::variant<Progress, Validation, FirstStepDone, Outcome, Failure>;
+// A worker's last is an Outcome or a Failure. All send pulses, and only rank 0 the other kinds.
+using Report = std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Pulse, Outcome, Failure>;
 
-Json encode(const Job& job);
-Json encode(const Report& report);
+struct WorkerOrder {
+  RankPlan rank;
+  Job job;
+  std::map<std::string, std::string> variables, default_variables;
+};
+
+struct Heartbeat {};
+
+struct Offer {
+  TaskDevices devices;
+  Facts settings, data;
+};
+
+// It ends the one before.
+struct Attempt {
+  int number = 0;
+  std::string leader_host;
+  std::vector<WorkerOrder> orders;
+};
+
+struct RankReport {
+  int rank = 0;
+  Report report;
+  int attempt = 0;
+};
+
+// Between the leader and another task, which sends one Offer, and then relays reports until it gets the
+// Verdict.
+using Dispatch = std::variant<Heartbeat, Offer, Attempt, RankReport, Verdict>;
+
+Json encode(Dispatch dispatch);
+Dispatch decode_dispatch(const Json& message);
+Json encode(Job job);
+Json encode(Report report);
 Job decode_job(const Json& message);
 Report decode_report(const Json& message);
 

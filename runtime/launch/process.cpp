@@ -10,6 +10,7 @@
 #include <cstring>
 #include <thread>
 
+#include "runtime/launch/stop_signals.hpp"
 #include "runtime/support/build_info.hpp"
 #include "runtime/support/stopwatch.hpp"
 
@@ -41,6 +42,30 @@ class FileActions {
   std::vector<FileDescriptor> copies_;
   posix_spawn_file_actions_t actions_{};
 };
+
+// A stop signal that arrives before the child can handle it stays pending, instead of killing it.
+class Attributes {
+ public:
+  Attributes() {
+    const sigset_t blocked = stop_signal_set();
+    posix_spawnattr_init(&attributes_);
+    posix_spawnattr_setsigmask(&attributes_, &blocked);
+    posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK);
+  }
+
+  ~Attributes() { posix_spawnattr_destroy(&attributes_); }
+
+  const posix_spawnattr_t* get() const { return &attributes_; }
+
+ private:
+  posix_spawnattr_t attributes_{};
+};
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
+  return pointers;
+}
 
 }  // namespace
 
@@ -74,31 +99,31 @@ std::vector<std::string> Environment::entries() const {
   return entries;
 }
 
-Process::Process(const fs::path& program, const Environment& environment, int output,
+Process::Process(const Command& command, const Environment& environment, int output,
                  const std::vector<int>& passed) {
   std::vector<int> sources{output, output};
   sources.insert(sources.end(), passed.begin(), passed.end());
   const FileActions actions(sources);
-  std::string name = program.string();
-  std::array<char*, 2> arguments{name.data(), nullptr};
+  const std::string name = command.program.string();
+  std::vector<std::string> words = command.arguments;
+  words.insert(words.begin(), name);
   std::vector<std::string> entries = environment.entries();
-  std::vector<char*> variables(entries.size() + 1);
-  for (std::size_t i = 0; i < entries.size(); ++i) variables[i] = entries[i].data();
-  errno = posix_spawn(&pid_, name.c_str(), actions.get(), nullptr, arguments.data(), variables.data());
+  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), Attributes().get(), pointers_to(words).data(),
+                       pointers_to(entries).data());
   if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));
 }
 
 Process::~Process() {
   if (pid_ < 0) return;
-  kill();
+  send_signal(SIGKILL);
   // A process stuck inside the GPU driver may never end, and must not take its parent with it.
   for (const Stopwatch waited; waitpid(pid_, nullptr, WNOHANG) == 0 && waited.seconds() < 10;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 
-void Process::kill() const {
-  if (pid_ > 0) ::kill(pid_, SIGKILL);
+void Process::send_signal(int number) const {
+  if (pid_ > 0) kill(pid_, number);
 }
 
 std::string Process::wait() {
@@ -121,12 +146,12 @@ fs::path helper_program(const std::string& name) {
                   name, own_folder.string()));
 }
 
-std::optional<std::string> output_of(const fs::path& program, const Environment& environment,
+std::optional<std::string> output_of(const Command& command, const Environment& environment,
                                      double patience_s) {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
   const FileDescriptor reading(ends[0]);
-  Process process(program, environment, FileDescriptor(ends[1]).get());
+  Process process(command, environment, FileDescriptor(ends[1]).get());
   std::string output;
   std::array<char, 4096> chunk{};
   for (const Stopwatch waited; waited.seconds() < patience_s;) {

@@ -27,19 +27,24 @@ class Environment {
   std::map<std::string, std::string> variables_;
 };
 
+struct Command {
+  fs::path program;  // looked for on the PATH if it is only a name
+  std::vector<std::string> arguments;
+};
+
 class Process {
  public:
   static constexpr int first_passed = 3;
 
   // Its stdout and stderr go to `output`, and `passed` become its descriptors from first_passed on.
-  Process(const fs::path& program, const Environment& environment, int output,
+  Process(const Command& command, const Environment& environment, int output,
           const std::vector<int>& passed = {});
   Process(Process&& other) noexcept : pid_(std::exchange(other.pid_, -1)) {}
   Process& operator=(Process&&) = delete;
   // Kills it if it is still there.
   ~Process();
 
-  void kill() const;
+  void send_signal(int number) const;
   // Returns how it ended, such as "was killed by signal 9 (Killed)".
   std::string wait();
 
@@ -51,7 +56,7 @@ class Process {
 fs::path helper_program(const std::string& name);
 
 // Empty if the program takes longer than that, in which case it is killed.
-std::optional<std::string> output_of(const fs::path& program, const Environment& environment,
+std::optional<std::string> output_of(const Command& command, const Environment& environment,
                                      double patience_s);
 
 }  // namespace gputrain

@@ -1,18 +1,39 @@
-// Starts one worker per rank and watches over them until they end.
+// The worker processes of one task. None outlives this object.
 #pragma once
 
-#include <gputrain/devices.hpp>
-
-#include <functional>
-
-#include "runtime/launch/messages.hpp"
+#include "runtime/cluster/team.hpp"
+#include "runtime/launch/process.hpp"
 
 namespace gputrain {
 
-// `job` is what all ranks have in common. Returns each rank's outcome. Throws RunError with the first cause
-// of a failure; no worker is left either way.
-std::vector<Outcome> run_workers(const Plan& plan, const DeviceSettings& settings, Job job,
-                                 const SharedMemory& samples,
-                                 const std::function<void(const Report&)>& on_report);
+class Workers {
+ public:
+  // `remote` has, by rank, this task's ends of the connections between rank 0 and the ranks of other tasks.
+  Workers(const std::vector<WorkerOrder>& orders, const SharedMemory& samples, std::map<int, Channel> remote,
+          double timeout_s);
+  Workers(const Workers&) = delete;
+  ~Workers();
+
+  // To poll, and then to pass to `reports`, in which a death is a Failure.
+  std::vector<pollfd> sockets() const;
+  std::vector<RankReport> reports(std::span<const pollfd> polled);
+
+  void ask_to_stop();
+
+ private:
+  struct Worker {
+    RankPlan rank;
+    fs::path log;
+    Channel control;
+    Process process;
+    bool has_ended = false;
+  };
+
+  void start(const WorkerOrder& order, std::vector<int> passed);
+  static Report next_report(Worker& worker);
+
+  std::vector<Worker> workers_;
+  bool asked_to_stop_ = false;
+};
 
 }  // namespace gputrain

@@ -38,7 +38,11 @@ void Console::show(const Started& started) {
   if (is_terminal_) print(bar_ = "preparing the step");
 }
 
-void Console::show(const Note& note) { print_above_bar("note: " + note.text); }
+void Console::show(const Note& note) {
+  const char* indent = "note: ";
+  for (const std::string& line : split(note.text, '\n'))
+    print_above_bar(std::exchange(indent, "  ") + printable(line));
+}
 
 void Console::show(const Progress& progress) {
   const double seconds_between = is_terminal_ ? 0.05 : 5;

@@ -81,16 +81,24 @@ std::string describe(const Plan& plan) {
   for (const RankPlan& rank : plan.ranks) {
     Row& row = rows.emplace_back(
         Row{fmt::format("rank {}", rank.rank), rank.gpu ? fmt::format("GPU {}", rank.gpu->index) : "CPU"});
+    if (plan.ranks.back().task > 0) row.insert(row.begin() + 1, rank.host);
     if (rank.gpu) row.insert(row.end(), {rank.gpu->name, "pci:" + rank.gpu->pci, short_uuid(*rank.gpu)});
     row.push_back(fmt::format("batch {} of {}", rank.batch, plan.batch_size));
   }
   std::string text = format_table(rows);
-  for (const UnusedGpu& gpu : plan.unused) text += fmt::format("unused: GPU {} {}\n", gpu.index, gpu.reason);
+  for (const UnusedGpu& gpu : plan.unused)
+    text += fmt::format("unused: GPU {} {}{}\n", gpu.index,
+                        gpu.host.empty() ? "" : "of " + printable(gpu.host) + " ", gpu.reason);
   for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", warning);
   return text;
 }
 
 std::string describe(const Summary& summary) {
+  if (summary.folder.empty()) return "stopped before the run began\n";
+  if (summary.status == "stopped") {
+    return fmt::format("stopped after {}; continue with --resume --output {}\n",
+                       counted(summary.steps, "step"), printable(short_path(summary.folder)));
+  }
   std::vector<Row> rows{
       {summary.status == "completed" ? "completed" : "stopped early",
        fmt::format("{} in {}", counted(summary.steps, "step"), human_duration(summary.total_s))},
@@ -100,16 +108,19 @@ std::string describe(const Summary& summary) {
         {"val loss", fmt::format("{:.4g} on {} samples; the best weights are from step {}", *summary.val_loss,
                                  summary.val_samples, or_dash(summary.best_step))});
   if (summary.val_accuracy) rows.push_back({"val accuracy", fmt::format("{:.4f}", *summary.val_accuracy)});
-  rows.push_back(
-      {"speed", fmt::format("{:.0f} samples/s, {:.3f} ms a step", summary.samples_per_s, summary.step_ms)});
+  if (summary.step_ms > 0)
+    rows.push_back(
+        {"speed", fmt::format("{:.0f} samples/s, {:.3f} ms a step", summary.samples_per_s, summary.step_ms)});
   const StepSplit& split = summary.step_split_ms;
   const auto percent = [&](double ms) {
     return 100 * ms / (split.compute + split.data + split.ranks + split.host);
   };
-  rows.push_back({"a step is", fmt::format("{:.0f}% compute, {:.0f}% loading data, {:.0f}% waiting for other "
-                                           "ranks, {:.0f}% waiting for the host",
-                                           percent(split.compute), percent(split.data), percent(split.ranks),
-                                           percent(split.host))});
+  if (summary.step_ms > 0)
+    rows.push_back(
+        {"a step is", fmt::format("{:.0f}% compute, {:.0f}% loading data, {:.0f}% waiting for other "
+                                  "ranks, {:.0f}% waiting for the host",
+                                  percent(split.compute), percent(split.data), percent(split.ranks),
+                                  percent(split.host))});
   for (const Finding& finding : summary.diagnosis) rows.push_back({"slow because", finding.explanation});
   if (summary.peak_device_mib)
     rows.push_back({"GPU memory", fmt::format("{} MiB at most", *summary.peak_device_mib)});

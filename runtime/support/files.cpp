@@ -16,8 +16,10 @@ namespace {
                              file.string(), errno_text()));
 }
 
-FileDescriptor write_to(const fs::path& file, int mode, std::string_view contents) {
-  FileDescriptor output(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | mode, 0666));
+FileDescriptor write_to(const fs::path& file, int mode, std::string_view contents,
+                        fs::perms permissions = fs::perms{0666}) {
+  FileDescriptor output(
+      open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | mode, static_cast<mode_t>(permissions)));
   if (!output) fail_to_write(file);
   while (!contents.empty()) {
     const ssize_t written = retrying([&] { return write(output.get(), contents.data(), contents.size()); });
@@ -35,13 +37,18 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
   };
   const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   if (!input) fail(errno_text());
+  const std::string too_large =
+      "it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes));
+  std::error_code is_a_pipe;
+  const std::uintmax_t size = fs::file_size(file, is_a_pipe);
+  if (!is_a_pipe && size > max_bytes) fail(too_large);
   std::string contents;
+  contents.reserve(is_a_pipe ? 0 : size);
   std::string chunk(1 << 16, '\0');
   while (const ssize_t count = retrying([&] { return read(input.get(), chunk.data(), chunk.size()); })) {
     if (count < 0) fail(errno_text());
     contents.append(chunk, 0, count);
-    if (contents.size() > max_bytes)
-      fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)));
+    if (contents.size() > max_bytes) fail(too_large);
   }
   return contents;
 }
@@ -52,16 +59,37 @@ std::optional<std::string> read_first_line(const fs::path& file) {
   return std::getline(input, line) ? std::optional(line) : std::nullopt;
 }
 
-void replace_file(const fs::path& file, std::string_view contents) {
+std::vector<std::string> process_status(const std::string& pid) {
+  const std::string line = read_first_line("/proc/" + pid + "/stat").value_or("");
+  const std::size_t name_end = line.rfind(") ");
+  return name_end == std::string::npos ? std::vector<std::string>() : split(line.substr(name_end + 2), ' ');
+}
+
+void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions) {
   const fs::path partial = fs::path(file) += partial_suffix;
   try {
     // NFS reports a failed write only at fsync.
-    if (fsync(write_to(partial, O_TRUNC, contents).get()) < 0 && errno != EINVAL) fail_to_write(file);
-    if (rename(partial.c_str(), file.c_str()) < 0) fail_to_write(file);
+    if (fsync(write_to(partial, O_TRUNC, contents, permissions).get()) < 0 && errno != EINVAL)
+      fail_to_write(file);
   } catch (const RunError&) {
     unlink(partial.c_str());
     throw;
   }
+}
+
+void commit_file(const fs::path& file) {
+  if (rename((fs::path(file) += partial_suffix).c_str(), file.c_str()) < 0) fail_to_write(file);
+  sync_to_disk(fs::absolute(file).parent_path());
+}
+
+void replace_file(const fs::path& file, std::string_view contents) {
+  stage_file(file, contents);
+  commit_file(file);
+}
+
+void sync_to_disk(const fs::path& path) {
+  const FileDescriptor opened(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (opened && fsync(opened.get()) < 0 && errno != EINVAL && errno != EBADF) fail_to_write(path);
 }
 
 void append_to_file(const fs::path& file, std::string_view contents) { write_to(file, O_APPEND, contents); }

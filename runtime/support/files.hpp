@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gputrain {
 
@@ -16,10 +17,19 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
 // For the kernel's one-line files, which may be absent.
 std::optional<std::string> read_first_line(const fs::path& file);
 
-// Both throw RunError. The first writes to `file` plus this suffix, syncs, and renames.
+// The fields of /proc/PID/stat from the state on; none if there is no such process.
+std::vector<std::string> process_status(const std::string& pid);
+
 constexpr std::string_view partial_suffix = ".partial";
-void replace_file(const fs::path& file, std::string_view contents);
+
+// All throw RunError. A staged file is on the disk under its name plus partial_suffix. Committing gives it
+// its name, and once that returns, a power cut cannot undo it.
+void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions = fs::perms{0666});
+void commit_file(const fs::path& file);
+void replace_file(const fs::path& file, std::string_view contents);  // both steps
 void append_to_file(const fs::path& file, std::string_view contents);
+// Waits until a file or folder is on the disk, if it exists.
+void sync_to_disk(const fs::path& path);
 
 // $variable, or the folder that the XDG specification gives under $HOME, with "gputrain" appended.
 std::optional<fs::path> xdg_folder(const char* variable, const char* under_home);

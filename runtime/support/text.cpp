@@ -65,6 +65,13 @@ std::string listed(const std::vector<std::string>& items, std::string_view conju
   return fmt::format("{} {} {}", fmt::join(items.begin(), items.end() - 1, ", "), conjunction, items.back());
 }
 
+std::string first_lines(const std::vector<std::string>& lines) {
+  const std::ptrdiff_t shown = std::min<std::ptrdiff_t>(std::ssize(lines), 12);
+  const std::ptrdiff_t more = std::ssize(lines) - shown;
+  return fmt::format("{}{}", fmt::join(lines.begin(), lines.begin() + shown, "\n"),
+                     more > 0 ? fmt::format("\nand {} more", more) : "");
+}
+
 std::string counted(std::int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
 }

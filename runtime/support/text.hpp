@@ -29,6 +29,8 @@ std::string nearest(std::string_view word, const std::vector<std::string>& optio
 
 // "a", "a or b", "a, b or c".
 std::string listed(const std::vector<std::string>& items, std::string_view conjunction);
+// The first dozen as lines, and how many more there are.
+std::string first_lines(const std::vector<std::string>& lines);
 std::string counted(std::int64_t count, std::string_view noun);
 std::string human_bytes(double bytes);
 std::string human_duration(double seconds);

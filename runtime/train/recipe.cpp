@@ -73,6 +73,14 @@ Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
           train.validate_every.steps(per_epoch)};
 }
 
+std::optional<std::string> end_of(const Standing& standing, const Settings& settings,
+                                  const Timeline& timeline) {
+  if (standing.step >= timeline.total_steps) return "completed";
+  const std::optional<int>& patience = settings.train.patience;
+  if (patience && standing.validations_since_best >= *patience) return "stopped_early";
+  return std::nullopt;
+}
+
 nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
                        std::span<const int> batches, int rank) {
   const TrainSettings& train = settings.train;

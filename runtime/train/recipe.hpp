@@ -5,6 +5,7 @@
 
 #include "nn/step/recipe.hpp"
 #include "runtime/data/dataset.hpp"
+#include "runtime/train/standing.hpp"
 
 namespace gputrain {
 
@@ -16,6 +17,10 @@ struct Timeline {
 };
 
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data);
+
+// "completed" or "stopped_early"; empty while there is more to train.
+std::optional<std::string> end_of(const Standing& standing, const Settings& settings,
+                                  const Timeline& timeline);
 
 nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline);
 

@@ -1,113 +1,167 @@
 #include "runtime/train/run_folder.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
 
-#include <algorithm>
-#include <ctime>
-#include <regex>
+#include <fstream>
 
-#include "runtime/config/node.hpp"
-#include "runtime/support/hash.hpp"
 #include "runtime/support/json.hpp"
-#include "runtime/support/posix.hpp"
 #include "runtime/support/text.hpp"
+#include "runtime/train/folder_rules.hpp"
+#include "runtime/train/resume.hpp"
+#include "runtime/train/summary.hpp"
 
 namespace gputrain {
 namespace {
 
-[[noreturn]] void refuse(const fs::path& folder, const std::string& problem) {
-  throw InputError(fmt::format("the output folder {} {}", folder.string(), problem));
+constexpr const char* metrics_file = "metrics.jsonl";
+constexpr const char* summary_file = "summary.json";
+
+constexpr const char* job_file = ".slurm-job";  // the job that last ran here, and its restart count
+
+[[noreturn]] void refuse_as_unwritable(const fs::path& folder, const fs::filesystem_error& error) {
+  refuse_folder(folder, fmt::format("cannot be written: {}\nname another folder with --output",
+                                    error.code().message()));
 }
 
-// The files of the run that the folder holds. Refuses a folder with anything else but Slurm's logs.
-std::vector<fs::path> files_of_earlier_run(const fs::path& folder) {
-  const std::regex ours(
-      R"((config\.yaml|plan\.json|metrics\.jsonl|summary\.json|(model|best)\.safetensors)(\.partial)?|logs/rank-\d+\.log)");
-  const std::regex slurm_log(R"(slurm-.*\.(out|err))");
-  std::vector<fs::path> files;
-  if (!fs::exists(folder)) return files;
-  if (!fs::is_directory(folder)) refuse(folder, "is a file\nname a new or empty folder");
-  // A config.yaml with no plan beside it is somebody's own.
-  const bool holds_a_run = fs::exists(folder / "plan.json");
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    const std::string name = entry.path().lexically_relative(folder).string();
-    if (std::regex_match(name, slurm_log) || (holds_a_run && name == "logs" && !entry.is_symlink())) continue;
-    if (!holds_a_run || !std::regex_match(name, ours))
-      refuse(folder, fmt::format("holds {}, which is not part of a run\nname a new or empty folder",
-                                 printable(name)));
-    files.push_back(entry.path());
+bool is_of_earlier_attempt(const fs::path& folder, const SlurmJob& job) {
+  const std::string line = read_first_line(folder / job_file).value_or("");
+  return line.starts_with(job.id + " ") &&
+         parse_number<int>(line.substr(job.id.size() + 1)).value_or(0) < job.restarts;
+}
+
+void record_job(const fs::path& folder) {
+  if (const auto job = SlurmJob::from_environment())
+    return replace_file(folder / job_file, fmt::format("{} {}\n", job->id, job->restarts));
+  fs::remove(folder / job_file);
+}
+
+// Up to the first line that is later or torn.
+std::size_t bytes_through_step(const fs::path& metrics, std::int64_t step) {
+  std::ifstream input(metrics);
+  std::size_t bytes = 0;
+  for (std::string line; std::getline(input, line) && !input.eof(); bytes += line.size() + 1) {
+    const Json entry = parse_json(line).value_or(Json());
+    if (!entry.contains("step") || entry["step"] > step) break;
   }
-  return files;
-}
-
-std::vector<fs::path> files_to_replace(const Settings& settings, bool overwrite) try {
-  const fs::path& folder = *settings.output_dir;
-  std::vector<fs::path> files = files_of_earlier_run(folder);
-  if (!files.empty() && !overwrite)
-    refuse(folder, "already holds a run\nname another folder, or pass --overwrite to replace that run");
-  for (const fs::path& file : files) {
-    std::error_code absent;
-    if (fs::equivalent(file, settings.config.document().file, absent) ||
-        fs::equivalent(file, settings.model.weights.value_or(""), absent)) {
-      refuse(folder,
-             fmt::format("holds {}, which this run reads and --overwrite would remove\nname another folder",
-                         file.filename().string()));
-    }
-  }
-  return files;
-} catch (const fs::filesystem_error& error) {
-  refuse(*settings.output_dir,
-         fmt::format("cannot be read: {}\nname another folder with --output", error.code().message()));
-}
-
-// Creating it is what reserves the name, so that runs which start together get different ones.
-fs::path create_default_folder(const Settings& settings) {
-  const fs::path& file = settings.config.document().file;
-  const std::string& yaml = settings.resolved_yaml;
-  const std::string experiment = fingerprint(yaml.substr(yaml.find("\nmodel:")));  // whatever devices run it
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 32> time{};
-  std::strftime(time.data(), time.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  const std::string name =
-      fmt::format("runs/{}-{}-{}", file.empty() ? "run" : file.stem().string(), experiment, time.data());
-  fs::create_directories("runs");
-  fs::path folder = name;
-  for (int attempt = 2; !fs::create_directory(folder); ++attempt)
-    folder = fmt::format("{}-{}", name, attempt);
-  return fs::absolute(folder);
+  return bytes;
 }
 
 }  // namespace
 
-// Where the file system has no locks, the run goes on without one.
-RunFolder::RunFolder(fs::path path) : path_(std::move(path)) {
-  fs::create_directories(path_);
-  lock_ = FileDescriptor(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-    refuse(path_, "is in use by another run\nname another folder, or wait for that run to end");
+fs::path RunFolder::checkpoint_path(const fs::path& folder, std::int64_t step) {
+  return folder / "checkpoints" / fmt::format("step-{}.safetensors", step);
 }
 
-void RunFolder::check(const Settings& settings, bool overwrite) {
-  if (settings.output_dir) files_to_replace(settings, overwrite);
+RunFolder RunFolder::lock(const fs::path& path) try {
+  fs::create_directories(path);
+  std::unique_ptr<FolderLock> taken = FolderLock::take(path);
+  if (!taken)
+    refuse_folder(path, "is in use by another run\nname another folder, or wait for that run to end");
+  return {path, std::move(taken)};
+} catch (const fs::filesystem_error& error) {
+  refuse_as_unwritable(path, error);
 }
 
-RunFolder RunFolder::create(const Settings& settings, const Plan& plan, bool overwrite) try {
-  RunFolder folder(settings.output_dir ? *settings.output_dir : create_default_folder(settings));
-  if (settings.output_dir) {
-    for (const fs::path& file : files_to_replace(settings, overwrite)) fs::remove(file);
+// Identical runs of one job take its numbered folders in turn.
+std::optional<RunFolder> RunFolder::reopen_after_requeue(const Settings& settings, const SlurmJob& job) try {
+  const fs::path first = settings.output_dir.value_or(default_folder(settings, job.label));
+  for (int number = 1; fs::exists(numbered(first, number)) && (number == 1 || !settings.output_dir);
+       ++number) {
+    const fs::path path = numbered(first, number);
+    if (!is_of_earlier_attempt(path, job)) continue;
+    files_of_run(path);
+    RunFolder folder = settings.output_dir ? lock(path) : RunFolder(path, FolderLock::take(path));
+    if (!folder.lock_ || !is_of_earlier_attempt(path, job)) continue;
+    record_job(path);
+    return folder;
   }
-  fs::create_directories(folder.path_ / "logs");
-  folder.write(plan);
-  replace_file(folder.path_ / "config.yaml", settings.resolved_yaml);
+  return std::nullopt;
+} catch (const fs::filesystem_error& error) {
+  refuse_as_unwritable(error.path1(), error);
+}
+
+std::optional<RunFolder> RunFolder::reopen(const Settings& settings, const TrainOptions& options) {
+  if (const auto job = SlurmJob::from_environment(); job && job->restarts > 0) {
+    if (auto folder = reopen_after_requeue(settings, *job)) return folder;
+  }
+  if (options.resume && !settings.output_dir) refuse_resume_without_folder(settings);
+  if (!settings.output_dir) return std::nullopt;
+  if (options.resume && !files_of_run(*settings.output_dir).empty()) return lock(*settings.output_dir);
+  files_to_replace(*settings.output_dir, settings, options);
+  return std::nullopt;
+}
+
+RunFolder RunFolder::create(const Settings& settings, const TrainOptions& options) try {
+  const std::optional<SlurmJob> job = SlurmJob::from_environment();
+  RunFolder folder = lock(
+      settings.output_dir
+          ? *settings.output_dir
+          : create_unused_folder(default_folder(settings, job ? std::optional(job->label) : std::nullopt)));
+  // What is left if this is killed midway must still be a run's folder, and not pass for a finished one.
+  const std::vector<fs::path> files =
+      files_to_replace(folder.path_, settings, {.overwrite = options.overwrite});
+  fs::remove(folder.path_ / summary_file);
+  for (const fs::path& file : files) {
+    if (file.filename() != "plan.json") fs::remove(file);
+  }
   return folder;
 } catch (const fs::filesystem_error& error) {
-  refuse(settings.output_dir.value_or("runs"),
-         fmt::format("cannot be written: {}\nname another folder with --output", error.code().message()));
+  refuse_as_unwritable(settings.output_dir.value_or(default_parent_folder), error);
 }
 
-void RunFolder::write(const Plan& plan) const { replace_file(path_ / "plan.json", to_json(plan) + "\n"); }
+std::map<std::int64_t, fs::path> RunFolder::checkpoints() const {
+  std::map<std::int64_t, fs::path> files;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / "checkpoints", absent)) {
+    const auto step = parse_number<std::int64_t>(split(entry.path().stem().string(), '-').back());
+    if (step && entry.path() == checkpoint_path(path_, *step)) files[*step] = entry.path();
+  }
+  return files;
+}
+
+std::optional<Summary> RunFolder::stored_summary() const {
+  if (!fs::exists(path_ / summary_file)) return std::nullopt;
+  return parse_summary(read_file(path_ / summary_file, "the summary", 1 << 20));
+}
+
+void RunFolder::check_inputs_are_elsewhere(const Settings& settings) const {
+  files_to_replace(path_, settings, {.resume = true});
+}
+
+fs::path RunFolder::to_write(const fs::path& name) const {
+  if (lock_->is_held()) return path_ / name;
+  throw RunError(
+      fmt::format("this run has lost its folder {}\nit was removed, or another run took it over while this "
+                  "one was suspended",
+                  path_.string()));
+}
+
+void RunFolder::begin(const Settings& settings, const Plan& plan) const try {
+  record_job(path_);
+  write(plan);
+  fs::remove(to_write(summary_file));
+  for (const char* name : {"logs", "checkpoints"}) fs::create_directories(path_ / name);
+  replace_file(to_write("config.yaml"), settings.resolved_yaml);
+} catch (const fs::filesystem_error& error) {
+  refuse_as_unwritable(path_, error);
+}
+
+void RunFolder::rewind_to(std::int64_t step) const try {
+  for (const auto& [later, file] : checkpoints()) {
+    if (later > step) fs::rename(file, fs::path(file) += ".damaged");
+  }
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path_)) {
+    if (entry.path().extension() == partial_suffix) fs::remove(entry);
+  }
+  if (const fs::path metrics = to_write(metrics_file); fs::exists(metrics))
+    fs::resize_file(metrics, bytes_through_step(metrics, step));
+} catch (const fs::filesystem_error& error) {
+  throw RunError(fmt::format("cannot change {}: {}\ncheck its permissions", error.path1().string(),
+                             error.code().message()));
+}
+
+void RunFolder::write(const Plan& plan) const { replace_file(to_write("plan.json"), to_json(plan) + "\n"); }
 
 void RunFolder::append(const Progress& progress) const {
   const Json line{{"step", progress.step},
@@ -115,7 +169,7 @@ void RunFolder::append(const Progress& progress) const {
                   {"loss", progress.loss},
                   {"lr", progress.lr},
                   {"samples_per_s", progress.samples_per_s}};
-  append_to_file(path_ / "metrics.jsonl", json_text(line) + "\n");
+  append_to_file(to_write(metrics_file), json_text(line) + "\n");
 }
 
 void RunFolder::append(const Validation& validation) const {
@@ -125,49 +179,27 @@ void RunFolder::append(const Validation& validation) const {
                   {"val_accuracy", or_null(validation.accuracy)},
                   {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
                   {"val_samples", validation.samples}};
-  append_to_file(path_ / "metrics.jsonl", json_text(line) + "\n");
+  append_to_file(to_write(metrics_file), json_text(line) + "\n");
+}
+
+void RunFolder::commit_checkpoint(std::int64_t step, int keep) const {
+  sync_to_disk(to_write(metrics_file));
+  commit_file(checkpoint_path(path_, step));
+  std::error_code costs_only_space;
+  for (auto files = checkpoints(); std::ssize(files) > keep; files.erase(files.begin()))
+    fs::remove(files.begin()->second, costs_only_space);
 }
 
 void RunFolder::write(const Summary& summary) const {
-  replace_file(path_ / "summary.json", to_json(summary) + "\n");
+  replace_file(to_write(summary_file), to_json(summary) + "\n");
 }
 
 void RunFolder::write_failure(const std::string& message) const {
   try {
-    replace_file(path_ / "summary.json", json_text({{"status", "failed"}, {"error", message}}, 2) + "\n");
+    replace_file(to_write(summary_file), failure_json(message) + "\n");
   } catch (const RunError&) {
     // the caller is about to report the first error
   }
-}
-
-std::string to_json(const Summary& summary) {
-  const StepSplit& split = summary.step_split_ms;
-  Json diagnosis = Json::array();
-  for (const Finding& finding : summary.diagnosis)
-    diagnosis.push_back({{"cause", finding.cause}, {"explanation", finding.explanation}});
-  return json_text(
-      {{"status", summary.status},
-       {"backend", summary.backend},
-       {"precision", summary.precision},
-       {"world_size", summary.world_size},
-       {"steps", summary.steps},
-       {"skipped_steps", summary.skipped_steps},
-       {"train_loss", summary.train_loss},
-       {"val_loss", or_null(summary.val_loss)},
-       {"val_accuracy", or_null(summary.val_accuracy)},
-       {"val_balanced_accuracy", or_null(summary.val_balanced_accuracy)},
-       {"val_samples", summary.val_samples},
-       {"best_step", or_null(summary.best_step)},
-       {"step_ms", summary.step_ms},
-       {"samples_per_s", summary.samples_per_s},
-       {"step_split_ms",
-        {{"compute", split.compute}, {"data", split.data}, {"ranks", split.ranks}, {"host", split.host}}},
-       {"diagnosis", diagnosis},
-       {"first_step_s", summary.first_step_s},
-       {"total_s", summary.total_s},
-       {"peak_device_mib", or_null(summary.peak_device_mib)},
-       {"folder", summary.folder.string()}},
-      2);
 }
 
 }  // namespace gputrain

@@ -14,8 +14,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are written as they lie in memory");
 
-constexpr std::size_t max_file_bytes = std::size_t{20} << 30;  // the largest model in f64
-constexpr std::size_t max_header_bytes = 100'000'000;          // the format's own limit
+constexpr std::size_t max_header_bytes = 16 << 20;
 constexpr std::size_t length_bytes = 8;
 
 const std::map<std::string, ElementType> element_types{{"F16", {ElementType::floating, 2}},
@@ -28,8 +27,9 @@ double decode(const ElementType& type, std::string_view bytes, std::size_t index
   return type.decode(reinterpret_cast<const std::uint8_t*>(bytes.data()) + index * type.bytes);
 }
 
-// Throws InputError with the bare cause.
-void read_entry(const std::string& name, const Json& entry, std::string_view data, TensorFile& contents) {
+// Returns the bytes that it takes.
+std::size_t read_entry(const std::string& name, const Json& entry, std::string_view data,
+                       TensorFile& contents) {
   const std::string type_name = entry.at("dtype");
   if (!element_types.contains(type_name))
     throw InputError(fmt::format("'{}' has the type {}", printable(name), printable(type_name)));
@@ -43,28 +43,39 @@ void read_entry(const std::string& name, const Json& entry, std::string_view dat
   if (end > data.size()) throw InputError("it is truncated");
   if (type_name == "I64" && end - begin == sizeof(std::int64_t)) {
     contents.counters[name] = static_cast<std::int64_t>(decode(type, data.substr(begin), 0));
-    return;
+    return end - begin;
   }
   tensor.values.resize((end - begin) / type.bytes);
-  for (std::size_t i = 0; i < tensor.values.size(); ++i)
-    tensor.values[i] = static_cast<float>(decode(type, data.substr(begin), i));
+  if (type_name == "F32") {
+    data.copy(reinterpret_cast<char*>(tensor.values.data()), end - begin, begin);
+  } else {
+    for (std::size_t i = 0; i < tensor.values.size(); ++i)
+      tensor.values[i] = static_cast<float>(decode(type, data.substr(begin), i));
+  }
   contents.tensors[name] = std::move(tensor);
+  return end - begin;
 }
 
-TensorFile parse(std::string_view bytes) {
+}  // namespace
+
+TensorFile parse_safetensors(std::string_view bytes) {
   const double length = bytes.size() < length_bytes
                             ? INFINITY
                             : decode({ElementType::unsigned_integer, length_bytes}, bytes, 0);
-  if (length > max_header_bytes) throw InputError("it does not start like one");
+  if (length > max_header_bytes)
+    throw InputError("it does not start like one, or its header is over the limit of 16 MiB");
   if (length > static_cast<double>(bytes.size() - length_bytes)) throw InputError("it is truncated");
   const std::optional<Json> header = parse_json(bytes.substr(length_bytes, static_cast<std::size_t>(length)));
   if (!header || !header->is_object()) throw InputError("its header is not a JSON object");
+  const std::string_view data = bytes.substr(length_bytes + static_cast<std::size_t>(length));
+  std::size_t claimed_bytes = 0;
   TensorFile contents;
   try {
     for (const auto& item : header->items()) {
       if (item.key() != "__metadata__") {
-        read_entry(item.key(), item.value(), bytes.substr(length_bytes + static_cast<std::size_t>(length)),
-                   contents);
+        // Else a small file could list the same bytes until memory runs out.
+        claimed_bytes += read_entry(item.key(), item.value(), data, contents);
+        if (claimed_bytes > data.size()) throw InputError("its tensors overlap");
       } else if (!item.value().is_null()) {
         item.value().get_to(contents.metadata);
       }
@@ -75,12 +86,10 @@ TensorFile parse(std::string_view bytes) {
   return contents;
 }
 
-}  // namespace
-
 TensorFile read_safetensors(const fs::path& file) {
-  const std::string bytes = read_file(file, "the weights", max_file_bytes);
+  const std::string bytes = read_file(file, "the weights", max_tensor_file_bytes);
   try {
-    return parse(bytes);
+    return parse_safetensors(bytes);
   } catch (const InputError& error) {
     throw InputError(
         fmt::format("cannot read {} as safetensors: {}\ncopy it again, or save it with "
@@ -89,7 +98,7 @@ TensorFile read_safetensors(const fs::path& file) {
   }
 }
 
-void write_safetensors(const fs::path& file, const TensorFile& contents) {
+std::string to_safetensors(const TensorFile& contents) {
   Json header{{"__metadata__", contents.metadata}};
   std::vector<std::string_view> parts;
   std::size_t size = 0;
@@ -111,7 +120,7 @@ void write_safetensors(const fs::path& file, const TensorFile& contents) {
   bytes.reserve(length_bytes + length + size);
   bytes += text;
   for (const std::string_view part : parts) bytes += part;
-  replace_file(file, bytes);
+  return bytes;
 }
 
 }  // namespace gputrain

@@ -20,8 +20,12 @@ struct TensorFile {
   std::map<std::string, std::string> metadata;
 };
 
+constexpr std::size_t max_tensor_file_bytes = std::size_t{64} << 30;
+
+// Throws InputError with the bare cause.
+TensorFile parse_safetensors(std::string_view bytes);
 // Throws InputError.
 TensorFile read_safetensors(const fs::path& file);
-void write_safetensors(const fs::path& file, const TensorFile& contents);
+std::string to_safetensors(const TensorFile& contents);
 
 }  // namespace gputrain

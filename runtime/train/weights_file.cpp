@@ -21,11 +21,16 @@ Json moments_json(const Moments& moments) { return {{"mean", moments.mean}, {"st
 
 }  // namespace
 
-void save_weights(const fs::path& file, const SavedModel& model, std::span<const float> flat,
-                  std::int64_t step) {
+void add_tensors(TensorFile& file, const std::string& prefix, const nn::Parameters& parameters,
+                 std::span<const float> flat) {
+  for (const nn::Parameter& parameter : parameters.tensors)
+    file.tensors[prefix + parameter.name] = {parameter.torch_shape, to_torch_layout(parameter, flat)};
+}
+
+TensorFile weights_file(const SavedModel& model, std::span<const float> flat, std::int64_t step) {
   TensorFile contents;
+  add_tensors(contents, "", model.parameters, flat);
   for (const nn::Parameter& parameter : model.parameters.tensors) {
-    contents.tensors[parameter.name] = {parameter.torch_shape, to_torch_layout(parameter, flat)};
     if (parameter.role != nn::Role::running_mean) continue;
     contents.counters[parameter.name.substr(0, parameter.name.rfind('.')) + ".num_batches_tracked"] = step;
   }
@@ -40,7 +45,7 @@ void save_weights(const fs::path& file, const SavedModel& model, std::span<const
                          {"normalize", moments_json(model.data.input_moments)},
                          {"normalize_targets", moments_json(model.data.target_moments)}};
   contents.metadata = {{"format", "pt"}, {"gputrain", json_text(description)}};
-  write_safetensors(file, contents);
+  return contents;
 }
 
 std::optional<Scaling> stored_scaling(const TensorFile& file) {
@@ -80,19 +85,18 @@ std::vector<float> matching_weights(const TensorFile& file, const nn::Parameters
     }
   }
   for (const auto& stored : file.tensors) {
-    if (std::ranges::count(parameters.tensors, stored.first, &nn::Parameter::name) == 0)
+    const bool is_of_a_checkpoint =
+        file.metadata.contains("gputrain") && stored.first.find('/') != std::string::npos;
+    if (!is_of_a_checkpoint &&
+        std::ranges::count(parameters.tensors, stored.first, &nn::Parameter::name) == 0)
       problems.push_back(printable(stored.first) + " is not in the model");
   }
   if (problems.empty()) return flat;
-  constexpr std::size_t shown = 12;
-  const std::string more =
-      problems.size() > shown ? fmt::format("\nand {} more", problems.size() - shown) : "";
-  problems.resize(std::min(problems.size(), shown));
   settings.refuse(
       "model.weights",
       fmt::format(
-          "does not fit the model\n{}{}\nuse the model and the classes that these weights were trained with",
-          fmt::join(problems, "\n"), more));
+          "does not fit the model\n{}\nuse the model and the classes that these weights were trained with",
+          first_lines(problems)));
 }
 
 }  // namespace gputrain

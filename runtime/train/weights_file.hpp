@@ -15,8 +15,11 @@ struct SavedModel {
   const DataDescription& data;
 };
 
-void save_weights(const fs::path& file, const SavedModel& model, std::span<const float> flat,
-                  std::int64_t step);
+// Each tensor's name gets `prefix`. In a file, names with a slash are those of a checkpoint's other parts.
+void add_tensors(TensorFile& file, const std::string& prefix, const nn::Parameters& parameters,
+                 std::span<const float> flat);
+
+TensorFile weights_file(const SavedModel& model, std::span<const float> flat, std::int64_t step);
 
 // Empty unless gputrain wrote the file.
 std::optional<Scaling> stored_scaling(const TensorFile& file);

@@ -12,11 +12,11 @@ namespace {
 
 class Cpu : public Device {
  public:
-  Cpu(const Job& job, const Settings& settings, Group& group)
-      : job_(job), passes_(settings.train.accumulate), group_(group) {}
+  Cpu(const Job& job, const Settings& settings, Group& group, Vitals& vitals)
+      : job_(job), passes_(settings.train.accumulate), group_(group), vitals_(vitals) {}
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
-    return make_cpu_backend(graph, {job_.threads, &group_});
+    return make_cpu_backend(graph, {job_.threads, &group_, [this] { ++vitals_.progress; }});
   }
   bool is_asynchronous() const override { return false; }
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
@@ -30,14 +30,15 @@ class Cpu : public Device {
   const Job& job_;
   int passes_;
   Group& group_;
+  Vitals& vitals_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group) {
-  if (!job.gpu) return std::make_unique<Cpu>(job, settings, group);
+std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group, Vitals& vitals) {
+  if (!job.gpu) return std::make_unique<Cpu>(job, settings, group, vitals);
 #ifdef GPUTRAIN_HAS_CUDA
-  return open_gpu(job, settings, group);
+  return open_gpu(job, settings, group, vitals);
 #else
   throw RunError("this gputrain-worker was built without CUDA");
 #endif

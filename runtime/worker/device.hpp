@@ -7,6 +7,7 @@
 #include "nn/graph/graph.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/launch/messages.hpp"
+#include "runtime/worker/vitals.hpp"
 
 namespace gputrain {
 
@@ -26,8 +27,9 @@ class Device {
 };
 
 // Every rank calls it at the same point, since it also joins them.
-std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group);
-std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group);
+std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group, Vitals& vitals);
+std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
+                                 Vitals& vitals);
 
 // What was needed, what there is, and the `accumulate` that would fit.
 std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,

@@ -28,15 +28,17 @@ std::string tuning_scope(int ordinal) {
 
 class CudaGpu : public Device {
  public:
-  CudaGpu(const Job& job, const Settings& settings, const Group& group)
-      : job_(job), gpu_(*job.gpu), settings_(settings) {
+  CudaGpu(const Job& job, const Settings& settings, const Group& group, Vitals& vitals)
+      : job_(job), gpu_(*job.gpu), settings_(settings), vitals_(vitals) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
     driver.confirm_current(gpu_.uuid);
     fmt::print(stderr, "rank {} opened {}\n", job.rank, gpu_.uuid);
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
-    if (group.size() > 1 && job.purpose != Job::time_step) nccl_ = make_nccl_collective(group);
+    if (group.size() == 1 || job.purpose == Job::time_step) return;
+    vitals.begin(Pulse::joining);
+    nccl_ = make_nccl_collective(group);
   }
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) override {
@@ -44,7 +46,8 @@ class CudaGpu : public Device {
                             .deterministic = settings_.train.deterministic,
                             .collective = nccl_.get(),
                             .tuning_cache = &*tuning_,
-                            .on_allocation = [this] { peak_mib(); }};
+                            .on_allocation = [this] { peak_mib(); },
+                            .on_progress = [this] { ++vitals_.progress; }};
     if (gpu_.memory_limit_mib) options.memory_limit = allowance();
     return make_cuda_backend(graph, options);
   }
@@ -87,6 +90,7 @@ class CudaGpu : public Device {
   const Job& job_;
   const GpuAssignment& gpu_;
   const Settings& settings_;
+  Vitals& vitals_;
   Nvml nvml_;
   std::optional<GpuWatch> watch_;
   std::optional<TuningFile> tuning_;
@@ -96,8 +100,9 @@ class CudaGpu : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group) {
-  return std::make_unique<CudaGpu>(job, settings, group);
+std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
+                                 Vitals& vitals) {
+  return std::make_unique<CudaGpu>(job, settings, group, vitals);
 }
 
 }  // namespace gputrain

@@ -1,30 +1,21 @@
 #include "runtime/worker/loop.hpp"
 
-#include <fmt/format.h>
-
 #include <cmath>
-#include <future>
 
 #include "runtime/support/hash.hpp"
 #include "runtime/support/stopwatch.hpp"
 #include "runtime/train/recipe.hpp"
-#include "runtime/train/run_folder.hpp"
-#include "runtime/train/weights_file.hpp"
+#include "runtime/worker/saver.hpp"
 
 namespace gputrain {
 namespace {
 
-// The host is at most twice this many steps ahead of a GPU.
-constexpr int steps_between_waits = 16;
-static_assert(2 * steps_between_waits < nn::StepRecord::ring_size);
+// The host is at most twice this many steps ahead of a GPU, and fewer where they would delay a stop.
+constexpr int max_steps_between_votes = 16;
+static_assert(2 * max_steps_between_votes < nn::StepRecord::ring_size);
+constexpr double seconds_between_votes = 0.25;
 
 constexpr double seconds_between_progress = 0.1;
-
-[[noreturn]] void fail_as_not_finite(const char* what, std::int64_t step) {
-  throw RunError(fmt::format(
-      "the {} stopped being finite at step {}\nlower optimizer.lr, add a warm-up, or set optimizer.clip_norm",
-      what, step));
-}
 
 // A moment at which a number of steps were known to have ended, on a clock that runs only during training.
 struct Mark {
@@ -36,53 +27,74 @@ struct Mark {
   }
 };
 
+// What all ranks do after the steps that they have started.
+struct Decision {
+  bool stop = false, checkpoint = false;
+  int steps_until_vote = 1;
+};
+
+double score_of(const Validation& validation, TrainSettings::Monitor monitor) {
+  if (monitor == TrainSettings::val_loss) return -validation.loss;
+  return (monitor == TrainSettings::val_accuracy ? validation.accuracy : validation.balanced_accuracy)
+      .value_or(0);
+}
+
 class Loop {
  public:
-  explicit Loop(const Replica& replica)
+  Loop(const Replica& replica, Checkpoint start)
       : replica_(replica),
         settings_(replica.settings),
         trainer_(replica.trainer),
-        timeline_(timeline_of(settings_, replica.job.data.layout)) {}
+        timeline_(timeline_of(settings_, replica.job.data.layout)),
+        standing_(start.standing),
+        start_{standing_.step},
+        steady_(start_),
+        logged_(start_),
+        now_(start_) {
+    trainer_.restore(start.snapshot);
+    replica_.vitals.step = standing_.step;
+    if (is_first_rank()) saver_.emplace(replica, standing_, std::move(start.best_weights));
+    if (replica.job.checkpoint) checkpointed_step_ = standing_.step;
+    if (const auto& every = settings_.output.checkpoint_interval)
+      steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);
+  }
 
   Outcome run() {
-    // The first step loads kernels, so it stands apart from the timing of the others.
-    train_until(1);
-    report(FirstStepDone{});
-    logged_ = now_;
-    const Mark steady = timeline_.total_steps > 1 ? now_ : Mark{};
-    if (steady.steps > 0) trainer_.take_times();
-    replica_.device.start_watching();
-    bool stopped_early = false;
-    for (std::int64_t due = timeline_.steps_per_validation; !stopped_early;
-         due += timeline_.steps_per_validation) {
-      const bool validates = replica_.job.data.layout.val_samples > 0;
-      train_until(validates ? std::min(due, timeline_.total_steps) : timeline_.total_steps);
-      if (validates) validate();
-      if (now_.steps == timeline_.total_steps) break;
-      stopped_early = settings_.train.patience && validations_since_best_ >= *settings_.train.patience;
+    vote();
+    while (!decision_.stop && !is_over()) {
+      if (decision_.checkpoint || (now_.steps > start_.steps && now_.steps % steps_per_checkpoint_ == 0))
+        save_checkpoint();
+      train_stretch();
+      if (validates() &&
+          (now_.steps % timeline_.steps_per_validation == 0 || now_.steps == timeline_.total_steps))
+        validate();
     }
-    if (unlogged_steps_ > 0) report_progress(now_.steps, true);
-
-    Outcome outcome = timing_since(steady);
-    outcome.steps = now_.steps;
+    if (is_over() && standing_.unlogged_steps > 0 && now_.steps > start_.steps)
+      report_progress(now_.steps, true);
+    Outcome outcome = now_.steps > start_.steps ? timings() : Outcome{};
     outcome.skipped_steps = now_.steps - trainer_.updates();
-    outcome.stopped_early = stopped_early;
-    const std::vector<float> weights = finite_weights();
-    save(RunFolder::final_weights, weights);
-    outcome.weights_fingerprint = fingerprint(weights);
-    if (saving_.valid()) saving_.get();
+    outcome.standing = standing_;
+    if (saver_ && is_over()) saver_->save_final(now_.steps);
+    save_checkpoint();
+    outcome.weights_fingerprint = fingerprint(trainer_.weights());
+    if (saver_) saver_->finish();
     return outcome;
   }
 
  private:
-  Outcome timing_since(const Mark& steady) {
-    const double step_ms = 1000 * now_.seconds_per_step_since(steady);
+  bool is_first_rank() const { return replica_.group.rank() == 0; }
+  bool is_over() const { return end_of(standing_, settings_, timeline_).has_value(); }
+  bool validates() const { return replica_.job.data.layout.val_samples > 0; }
+
+  Outcome timings() {
+    const double step_ms = 1000 * now_.seconds_per_step_since(steady_);
     const nn::StepTimes times = trainer_.take_times();
     const auto per_step = [&](nn::StepTimes::Nanoseconds sum) {
       return std::max(0.0, 1e-6 * static_cast<double>(static_cast<std::int64_t>(sum)) /
-                               static_cast<double>(now_.steps - steady.steps));
+                               static_cast<double>(now_.steps - steady_.steps));
     };
-    return {.step_ms = step_ms,
+    return {.steps = now_.steps - start_.steps,
+            .step_ms = step_ms,
             .split = {per_step(times.whole - times.loading - times.exchange), per_step(times.loading),
                       per_step(times.exchange), std::max(0.0, step_ms - per_step(times.whole))},
             .ops_per_step = trainer_.ops_per_step(),
@@ -90,101 +102,138 @@ class Loop {
             .peak_device_mib = replica_.device.peak_mib()};
   }
 
+  // The first step loads kernels, so it stands apart from the timing of the others.
+  void train_stretch() {
+    if (now_.steps == start_.steps) {
+      train_until(now_.steps + 1);
+      report(FirstStepDone{});
+      replica_.device.start_watching();
+      return;
+    }
+    if (now_.steps == start_.steps + 1) {
+      steady_ = logged_ = now_;
+      trainer_.take_times();
+    }
+    const auto next_multiple = [&](std::int64_t period) { return (now_.steps / period + 1) * period; };
+    train_until(
+        std::min({timeline_.total_steps, next_multiple(steps_per_checkpoint_),
+                  validates() ? next_multiple(timeline_.steps_per_validation) : timeline_.total_steps}));
+  }
+
+  // Ends sooner if the ranks decide to stop or to save.
   void train_until(std::int64_t end) {
+    replica_.vitals.begin(Pulse::training);
     const Stopwatch stretch;
     const Mark start = now_;
-    for (std::int64_t started = start.steps + 1; started <= end; ++started) {
-      trainer_.start_step();
-      const bool must_finish = started == end || !replica_.device.is_asynchronous();
-      if (!must_finish && (started - start.steps) % steps_between_waits != 0) continue;
-      const std::int64_t ended = must_finish ? trainer_.finish() : trainer_.catch_up();
+    for (std::int64_t started = start.steps; now_.steps < end;) {
+      for (const std::int64_t last = std::min(end, started + decision_.steps_until_vote); started < last;) {
+        replica_.vitals.step = ++started;
+        trainer_.start_step();
+      }
+      vote();
+      if (decision_.stop || decision_.checkpoint) end = started;
+      const std::int64_t ended =
+          started == end || !replica_.device.is_asynchronous() ? trainer_.finish() : trainer_.catch_up();
       if (ended > now_.steps) read_records({ended, start.seconds + stretch.seconds()});
     }
   }
 
+  // Between hosts, while their GPUs are busy. Any rank can ask for a stop; what goes by the clock, rank 0
+  // decides.
+  void vote() {
+    std::array<int, 3> votes{replica_.vitals.stop.stop_requested() ? 1 : 0};
+    if (is_first_rank()) {
+      saver_->check();
+      votes[1] = since_checkpoint_.seconds() >= settings_.output.checkpoint_seconds ? 1 : 0;
+      votes[2] = steps_between_votes();
+    }
+    replica_.group.sum(std::span<int>(votes));
+    decision_ = {votes[0] > 0, votes[1] > 0, votes[2]};
+  }
+
+  int steps_between_votes() const {
+    if (!replica_.device.is_asynchronous() || now_.steps == steady_.steps) return 1;
+    return static_cast<int>(std::clamp<double>(seconds_between_votes / now_.seconds_per_step_since(steady_),
+                                               1, max_steps_between_votes));
+  }
+
   void read_records(const Mark& mark) {
     const std::int64_t first = std::exchange(now_, mark).steps + 1;
+    standing_.step = now_.steps;
     samples_per_s_ = settings_.train.batch_size / now_.seconds_per_step_since(logged_);
     for (std::int64_t step = first; step <= mark.steps; ++step) {
       const nn::StepRecord record = trainer_.record(step - 1);
       if (!std::isfinite(record.loss)) fail_as_not_finite("loss", step);
-      unlogged_loss_ += record.loss;
-      ++unlogged_steps_;
-      if (step % settings_.log_every == 0 || step == timeline_.total_steps) report_progress(step, true);
+      standing_.unlogged_loss += record.loss;
+      ++standing_.unlogged_steps;
+      if (step % settings_.output.log_every == 0 || step == timeline_.total_steps)
+        report_progress(step, true);
     }
-    if (unlogged_steps_ > 0 && since_progress_.seconds() > seconds_between_progress)
+    if (standing_.unlogged_steps > 0 && since_progress_.seconds() > seconds_between_progress)
       report_progress(mark.steps, false);
   }
 
   void report_progress(std::int64_t step, bool logged) {
-    report(Progress{step, timeline_.epoch_of(step), unlogged_loss_ / static_cast<double>(unlogged_steps_),
-                    trainer_.record(step - 1).lr, samples_per_s_, logged});
+    const double loss = standing_.unlogged_loss / static_cast<double>(standing_.unlogged_steps);
+    report(
+        Progress{step, timeline_.epoch_of(step), loss, trainer_.record(step - 1).lr, samples_per_s_, logged});
     since_progress_ = {};
     if (!logged) return;
-    unlogged_loss_ = 0;
-    unlogged_steps_ = 0;
+    standing_.logged_loss = loss;
+    standing_.unlogged_loss = 0;
+    standing_.unlogged_steps = 0;
     logged_ = now_;
   }
 
   // Every rank gets the same sums, and so makes the same decisions.
   void validate() {
+    replica_.vitals.begin(Pulse::validating);
     nn::Tallies tallies = trainer_.validate();
     replica_.group.sum(std::span(tallies.values));
     Validation validation{now_.steps,         timeline_.epoch_of(now_.steps), tallies.loss(),
                           tallies.accuracy(), tallies.balanced_accuracy(),    tallies.samples()};
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
     const TrainSettings::Monitor monitor = settings_.train.monitor;
-    const double score =
-        monitor == TrainSettings::val_loss
-            ? -validation.loss
-            : *(monitor == TrainSettings::val_accuracy ? validation.accuracy : validation.balanced_accuracy);
-    validation.best = score > best_score_;
-    validations_since_best_ = validation.best ? 0 : validations_since_best_ + 1;
-    if (validation.best) {
-      best_score_ = score;
-      save(RunFolder::best_weights, finite_weights());
-    }
+    validation.best = !standing_.best || score_of(validation, monitor) > score_of(*standing_.best, monitor);
+    standing_.latest = validation;
+    standing_.validations_since_best = validation.best ? 0 : standing_.validations_since_best + 1;
+    if (validation.best) standing_.best = validation;
+    if (validation.best && saver_) saver_->save_best(now_.steps);
     report(validation);
   }
 
-  std::vector<float> finite_weights() const {
-    std::vector<float> weights = trainer_.weights();
-    if (!std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); }))
-      fail_as_not_finite("weights", now_.steps);
-    return weights;
-  }
-
-  // While training goes on.
-  void save(const char* name, std::vector<float> weights) {
-    if (replica_.group.rank() != 0) return;
-    if (saving_.valid()) saving_.get();
-    saving_ = std::async(std::launch::async, [this, name, flat = std::move(weights), step = now_.steps] {
-      save_weights(fs::path(replica_.job.folder) / name,
-                   {trainer_.parameters(), settings_, replica_.job.data}, flat, step);
-    });
+  void save_checkpoint() {
+    if (saver_ && std::exchange(checkpointed_step_, now_.steps) != now_.steps)
+      saver_->save_checkpoint(standing_);
+    since_checkpoint_ = {};
   }
 
   void report(const Report& message) const {
-    if (replica_.group.rank() == 0) replica_.report(message);
+    if (is_first_rank()) replica_.report(message);
   }
 
   const Replica& replica_;
   const Settings& settings_;
   nn::Trainer& trainer_;
   Timeline timeline_;
+  Standing standing_;
+  Decision decision_;
 
-  Mark now_, logged_;
-  double samples_per_s_ = 0, unlogged_loss_ = 0;
-  std::int64_t unlogged_steps_ = 0;
+  Mark start_, steady_, logged_, now_;
+  double samples_per_s_ = 0;
   Stopwatch since_progress_;
 
-  double best_score_ = -HUGE_VAL;
-  int validations_since_best_ = 0;
-  std::future<void> saving_;
+  std::optional<Saver> saver_;
+  std::int64_t steps_per_checkpoint_ = timeline_.total_steps;
+  std::optional<std::int64_t> checkpointed_step_;
+  Stopwatch since_checkpoint_;
 };
 
 }  // namespace
 
-Outcome run_training(const Replica& replica) { return Loop(replica).run(); }
+Outcome run_training(const Replica& replica, Checkpoint start) {
+  Loop loop(replica, std::move(start));
+  return loop.run();
+}
 
 }  // namespace gputrain

@@ -6,6 +6,7 @@
 #include "nn/step/trainer.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/launch/messages.hpp"
+#include "runtime/train/checkpoint.hpp"
 #include "runtime/worker/device.hpp"
 
 namespace gputrain {
@@ -16,10 +17,11 @@ struct Replica {
   const Group& group;
   Device& device;
   nn::Trainer& trainer;
+  Vitals& vitals;
   std::function<void(const Report&)> report;
 };
 
-// Trains, validates, and on rank 0 reports and saves.
-Outcome run_training(const Replica& replica);
+// Trains on from `start`, to which it sets the trainer. Rank 0 also reports and saves.
+Outcome run_training(const Replica& replica, Checkpoint start);
 
 }  // namespace gputrain

@@ -17,6 +17,15 @@ constexpr int format_version = 1;
 
 }  // namespace
 
+std::map<std::string, std::string> parse_tuning_file(std::string_view text) {
+  std::map<std::string, std::string> kernels;
+  for (const std::string& line : split(text, '\n')) {
+    const std::vector<std::string> fields = split(line, '\t');
+    if (fields.size() == 3 && fields[2] == fingerprint(fields[0] + fields[1])) kernels[fields[0]] = fields[1];
+  }
+  return kernels;
+}
+
 TuningFile::TuningFile(const std::optional<fs::path>& folder, const std::string& scope) {
   if (!folder) return;
   std::string name = scope;
@@ -26,11 +35,7 @@ TuningFile::TuningFile(const std::optional<fs::path>& folder, const std::string&
   std::error_code error;
   if (!fs::is_regular_file(file_, error)) return;
   try {
-    for (const std::string& line : split(read_file(file_, "", max_file_bytes), '\n')) {
-      const std::vector<std::string> fields = split(line, '\t');
-      if (fields.size() == 3 && fields[2] == fingerprint(fields[0] + fields[1]))
-        kernels_[fields[0]] = fields[1];
-    }
+    kernels_ = parse_tuning_file(read_file(file_, "", max_file_bytes));
   } catch (const InputError&) {
     fs::remove(file_, error);
   }

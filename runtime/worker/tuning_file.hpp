@@ -8,6 +8,9 @@
 
 namespace gputrain {
 
+// The kernel for each problem.
+std::map<std::string, std::string> parse_tuning_file(std::string_view text);
+
 // Lines are only appended, each in one write, so any number of runs can share it without a lock. A line that
 // is damaged, and a file that cannot be read or written, cost only the time to tune again.
 class TuningFile : public nn::TuningCache {

@@ -1,14 +1,11 @@
 // gputrain-worker: one rank of a run. The launcher starts it and sends it its job.
-#include <fmt/format.h>
-#include <poll.h>
-
 #include <future>
-#include <thread>
 
 #include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/launch/process.hpp"
+#include "runtime/launch/stop_signals.hpp"
 #include "runtime/train/recipe.hpp"
-#include "runtime/train/weights_file.hpp"
+#include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
 #include "runtime/worker/timings.hpp"
 
@@ -16,15 +13,6 @@ namespace gputrain {
 namespace {
 
 FileDescriptor passed(int position) { return FileDescriptor(Process::first_passed + position); }
-
-// However the launcher ends, its end of the socket closes. PR_SET_PDEATHSIG would fire when a thread does.
-void leave_with_launcher(int control) {
-  std::thread([control] {
-    pollfd closed{control, POLLRDHUP, 0};
-    retrying([&] { return poll(&closed, 1, -1); });
-    _exit(1);
-  }).detach();
-}
 
 Group join_group(const Job& job) {
   const auto size = static_cast<int>(job.batches.size());
@@ -35,27 +23,35 @@ Group join_group(const Job& job) {
   return {job.rank, size, std::move(channels)};
 }
 
-// Nothing is torn down: that is slow, and with NCCL it can hang.
-[[noreturn]] void leave(const Channel& control, const Report& last_report) {
-  const auto* failure = std::get_if<Failure>(&last_report);
-  fmt::print(stderr, "{}\n",
-             failure != nullptr
-                 ? "error: " + failure->message
-                 : "done; the weights' CRC-32 is " + std::get<Outcome>(last_report).weights_fingerprint);
-  control.send(encode(last_report));
-  _exit(failure != nullptr ? 1 : 0);
+// Files are read by rank 0 alone, since other nodes may see an older state of them, or none.
+bool starts_from_a_file(const Job& job, const Settings& settings) {
+  return job.purpose == Job::train && (job.checkpoint || settings.model.weights);
 }
 
-[[noreturn]] void leave_after(const Channel& control, const std::exception& error) {
-  leave(control, Failure{error.what(), dynamic_cast<const PeerLost*>(&error) != nullptr});
+Checkpoint starting_point(const Job& job, const Settings& settings, const nn::Recipe& recipe) {
+  const nn::Parameters parameters = build_step_graph(recipe).model.parameters;
+  if (!starts_from_a_file(job, settings))
+    return {.snapshot = {.weights = initial_weights(parameters, recipe.seed)}};
+  if (job.rank != 0) return {};
+  if (job.checkpoint) return CheckpointFile::read(*job.checkpoint).contents(parameters);
+  return {.snapshot = {
+              .weights = matching_weights(read_safetensors(*settings.model.weights), parameters, settings)}};
 }
 
-[[noreturn]] void work(const Channel& control, const Job& job) {
+void share(Checkpoint& start, const Group& group) {
+  nn::Snapshot& snapshot = start.snapshot;
+  group.broadcast_value(start.standing);
+  group.broadcast_value(snapshot.optimizer);
+  snapshot.step = start.standing.step;
+  for (std::vector<float>* flat : {&snapshot.weights, &snapshot.first_moments, &snapshot.second_moments})
+    group.broadcast(*flat);
+}
+
+[[noreturn]] void work(const Job& job, Group& group, Vitals& vitals, LauncherLink& launcher) {
   if (job.gpu && job.gpu->numa_node) bind_to_numa_node(*job.gpu->numa_node);
   const Settings settings = read_settings(Config::parse(job.config));
-  Group group = join_group(job);
   if (job.purpose == Job::time_hardware)
-    leave(control, time_hardware(job, *open_device(job, settings, group)));
+    launcher.leave(time_hardware(job, *open_device(job, settings, group, vitals)));
   // A step is timed as if its rank were the only one.
   const bool alone = job.purpose == Job::time_step;
   const nn::Recipe recipe =
@@ -64,28 +60,33 @@ Group join_group(const Job& job) {
 
   // While the GPU starts.
   auto mapping = std::async(std::launch::async, SharedMemory::open_to_read, passed(data_descriptor));
-  auto starting_weights = std::async(std::launch::async, [&] {
-    const nn::Parameters parameters = build_step_graph(recipe).model.parameters;
-    return settings.model.weights
-               ? matching_weights(read_safetensors(*settings.model.weights), parameters, settings)
-               : initial_weights(parameters, recipe.seed);
-  });
+  auto loading = std::async(std::launch::async, [&] { return starting_point(job, settings, recipe); });
 
-  const std::unique_ptr<Device> device = open_device(job, settings, group);
-  const SharedMemory samples = mapping.get();
+  const std::unique_ptr<Device> device = open_device(job, settings, group, vitals);
+  std::optional<SharedMemory> samples;
   std::optional<nn::Trainer> trainer;
   try {
-    trainer.emplace(recipe, job.data.view(samples), [&](const nn::Graph& graph) {
-      return device->make_backend(graph, job.precision == "tf32");
+    vitals.begin(Pulse::starting);
+    samples = mapping.get();
+    vitals.begin(Pulse::tuning);
+    trainer.emplace(recipe, job.data.view(*samples), [&](const nn::Graph& graph) {
+      auto backend = device->make_backend(graph, job.precision == "tf32");
+      vitals.begin(Pulse::loading);
+      return backend;
     });
-    trainer->set_weights(starting_weights.get());
-    const auto report = [&](const Report& message) { control.send(encode(message)); };
-    leave(control,
-          alone ? time_step(*trainer) : run_training({job, settings, group, *device, *trainer, report}));
+    Checkpoint start = loading.get();
+    if (starts_from_a_file(job, settings)) share(start, group);
+    if (alone) {
+      trainer->restore(start.snapshot);
+      vitals.begin(Pulse::training);
+      launcher.leave(time_step(*trainer));
+    }
+    const auto report = [&](const Report& message) { launcher.send(message); };
+    launcher.leave(run_training({job, settings, group, *device, *trainer, vitals, report}, std::move(start)));
   } catch (const nn::OutOfMemory& error) {
-    leave(control, Failure{device->explain(error)});
+    launcher.leave(Failure{device->explain(error), Failure::lasting});
   } catch (const std::exception& error) {
-    leave_after(control, error);  // here, before the trainer would wait for steps that wait for other ranks
+    launcher.leave_after(error);  // here, before the trainer would wait for steps that wait for other ranks
   }
 }
 
@@ -94,13 +95,16 @@ Group join_group(const Job& job) {
 
 int main() try {
   using namespace gputrain;
-  const Channel control(passed(control_descriptor));
+  const StopSignals signals(StopSignals::always_waits);
+  Channel control(passed(control_descriptor));
   const Job job = decode_job(control.receive());
-  leave_with_launcher(control.descriptor());
+  Group group = join_group(job);
+  Vitals vitals{signals.token()};
+  LauncherLink launcher(std::move(control), group, vitals);
   try {
-    work(control, job);
+    work(job, group, vitals, launcher);
   } catch (const std::exception& error) {
-    leave_after(control, error);
+    launcher.leave_after(error);
   }
 } catch (const std::exception&) {
   std::fputs("gputrain-worker has no launcher; run gputrain instead\n", stderr);

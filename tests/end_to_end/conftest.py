@@ -1,6 +1,8 @@
+import contextlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,14 @@ GPUTRAIN = BUILD / "gputrain"
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where a GPU test would skip")
     parser.addoption("--require-oracles", action="store_true", help="fail on any other skip")
+    parser.addoption("--soak", action="store_true", help="run the long forms of the random tests")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cuda_build" in item.fixturenames:
+            item.add_marker("cuda_build")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -61,6 +71,7 @@ class Workspace:
     def __init__(self, path, cache):
         self.path = path
         self.runs = 0
+        self.processes = []
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_")}
         self.env |= {"XDG_CACHE_HOME": str(cache), "XDG_CONFIG_HOME": str(path / "xdg")}
 
@@ -74,13 +85,23 @@ class Workspace:
         (self.path / name).write_text(text)
         return name
 
-    def start(self, *arguments, env=None, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [GPUTRAIN, *map(str, arguments)]
-        return subprocess.Popen(command, cwd=self.path, env=self.env | (env or {}), text=True, **options)
+    def spawn(self, *command, env=None, **options):
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        } | options
+        environment = self.env | (env or {})
+        self.processes.append(
+            subprocess.Popen([*map(str, command)], cwd=self.path, env=environment, text=True, **options)
+        )
+        return self.processes[-1]
 
-    def command(self, *arguments, code=0, env=None, folder="."):
-        with self.start(*arguments, env=env) as process:
+    def start(self, *arguments, prefix=(), **options):
+        return self.spawn(*prefix, GPUTRAIN, *arguments, **options)
+
+    def command(self, *arguments, code=0, env=None, folder=".", prefix=()):
+        with self.start(*arguments, env=env, prefix=prefix) as process:
             try:
                 out, err = process.communicate(timeout=400)
             finally:
@@ -97,6 +118,54 @@ class Workspace:
         arguments = ["--config", name, "--output", folder, "--json", *device, *flags]
         return self.command(*arguments, code=code, env=env, folder=folder)
 
+    @staticmethod
+    def unshare(*kinds):
+        """What to put before a command to give it namespaces of its own."""
+        command = ["unshare", "--map-root-user", *kinds]
+        if not shutil.which("unshare") or subprocess.run([*command, "true"], capture_output=True).returncode:
+            pytest.skip("needs user namespaces")
+        return command
+
+    def namespace(self, *kinds, within=None):
+        """The same, for namespaces that several commands share. Its third word is a process in them."""
+        create = [*within, "unshare", *kinds] if within else self.unshare(*kinds)
+        holder = self.spawn(*create, "sh", "-c", "echo; exec sleep 600")
+        holder.stdout.readline()
+        return [
+            "nsenter",
+            "--target",
+            str(holder.pid),
+            "--user",
+            "--preserve-credentials",
+            *kinds,
+            f"--wd={self.path}",
+        ]
+
+    def network(self):
+        """The same, for a network that has only loopback."""
+        if not shutil.which("ip"):
+            pytest.skip("needs iproute2")
+        inside = self.namespace("--net")
+        subprocess.run([*inside, "ip", "link", "set", "lo", "up"], check=True)
+        return inside
+
+    @staticmethod
+    def listeners(pids):
+        """The address and port of each TCP socket on which these processes listen."""
+        sockets = set()
+        for descriptor in (path for pid in pids for path in Path(f"/proc/{pid}/fd").iterdir()):
+            with contextlib.suppress(OSError):
+                sockets.add(os.readlink(descriptor))
+        found = []
+        for table, family in {"tcp": socket.AF_INET, "tcp6": socket.AF_INET6}.items():
+            file = Path(f"/proc/{pids[0]}/net/{table}")
+            for row in map(str.split, file.read_text().splitlines()[1:] if file.exists() else []):
+                if row[3] == "0A" and f"socket:[{row[9]}]" in sockets:
+                    address, port = row[1].split(":")
+                    words = np.frombuffer(bytes.fromhex(address), ">u4").astype("=u4")
+                    found.append((socket.inet_ntop(family, words.tobytes()), int(port, 16)))
+        return found
+
 
 @pytest.fixture(scope="session")
 def tuning_cache(tmp_path_factory):
@@ -105,7 +174,17 @@ def tuning_cache(tmp_path_factory):
 
 @pytest.fixture
 def work(tmp_path, tuning_cache):
-    return Workspace(tmp_path, tuning_cache)
+    workspace = Workspace(tmp_path, tuning_cache)
+    yield workspace
+    for process in workspace.processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture(scope="session")
+def cuda_build():
+    if b"CPU-only" in subprocess.run([GPUTRAIN, "--version"], capture_output=True).stdout:
+        pytest.skip("needs a CUDA build")
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,6 @@
 """The number of ranks changes the speed, not the experiment."""
 
-import os
 import re
-import signal
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,42 +82,6 @@ def test_reruns_are_bit_identical(work, ranks):
     other_seed = work.train(config, *ranks(2), "--set", "train.seed=1").weights
     assert all(np.array_equal(first[name], second[name]) for name in first)
     assert not np.array_equal(first["0.weight"], other_seed["0.weight"])
-
-
-def start_long_run(work, flags):
-    config = work.config(tiny(train={"epochs": 10**7}))
-    launcher = work.start("--config", config, *flags)
-    while "val_loss" not in (line := launcher.stderr.readline()):
-        assert line
-    children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-    return launcher, [int(pid) for pid in children]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def test_a_killed_rank_is_named_and_ends_the_run(work, ranks):
-    launcher, workers = start_long_run(work, ranks(3))
-    os.kill(workers[1], signal.SIGKILL)
-    _, err = launcher.communicate(timeout=60)
-    assert launcher.returncode == 1
-    assert re.search(r"error: rank 1 on .* was killed by signal 9", err)
-    assert not any(map(is_running, workers))
-
-
-def test_workers_leave_with_their_launcher(work, ranks):
-    launcher, workers = start_long_run(work, ranks(2))
-    launcher.kill()
-    launcher.communicate()
-    deadline = time.monotonic() + 30
-    while any(map(is_running, workers)) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert len(workers) == 2
-    assert not any(map(is_running, workers))
 
 
 def test_a_slower_cpu_rank_is_named(work):

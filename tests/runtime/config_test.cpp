@@ -25,7 +25,7 @@ TEST(Config, DefaultsAreThoseOfTheReference) {
   EXPECT_EQ(settings.optimizer.rule.lr, 0.001);
   EXPECT_EQ(settings.optimizer.weight_decay, 0);
   EXPECT_EQ(settings.data.val_fraction, 0.1);
-  EXPECT_EQ(settings.log_every, 50);
+  EXPECT_EQ(settings.output.log_every, 50);
   EXPECT_FALSE(settings.devices.gpus);
   EXPECT_EQ(resolved(settings.resolved_yaml), settings.resolved_yaml);
 }

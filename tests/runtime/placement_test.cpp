@@ -28,8 +28,10 @@ Plan place(const Inventory& inventory, const std::string& devices, const JobCont
   const Settings settings = read_settings(Config::parse(fmt::format(
       "{{model: mlp, data: {{format: synthetic, shape: [1]}}, train: {{batch_size: {}}}, devices: {{{}}}}}",
       batch, devices)));
-  return assign_ranks(settings, select_gpus(settings.devices, inventory, job, Requirements{}),
-                      inventory.host);
+  return assign_ranks(
+      settings,
+      std::array{TaskDevices{inventory.host, select_gpus(settings.devices, inventory, job, Requirements{}),
+                             settings.devices.cpu_ranks.value_or(1)}});
 }
 
 Numbers gpus_of(const Plan& plan) {

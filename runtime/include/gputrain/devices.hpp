@@ -61,11 +61,13 @@ struct RankPlan {
   std::string host;
   int batch = 0;
   std::optional<Gpu> gpu;  // empty on the CPU
+  int task = 0;            // which of the run's launchers starts it
 };
 
 struct UnusedGpu {
   int index = 0;
   std::string reason;
+  std::string host;  // empty in a run of one task
 };
 
 struct Plan {

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <variant>
 #include <vector>
@@ -58,7 +59,7 @@ struct Finding {
 
 // The validation figures are those of the final weights.
 struct Summary {
-  std::string status;  // "completed", or "stopped_early" by train.patience
+  std::string status;  // "completed", "stopped_early" by train.patience, or "stopped" on request
   std::string backend, precision;
   int world_size = 0;
   std::int64_t steps = 0;
@@ -72,11 +73,25 @@ struct Summary {
   std::vector<Finding> diagnosis;
   std::optional<std::int64_t> peak_device_mib;
   std::filesystem::path folder;
+  std::optional<std::int64_t> resumed_from_step;  // of the last attempt, which the timings describe
+  int restarts = 0;
+};
+
+// How several processes, on one node or many, form one run. Each calls `train` with the same config.
+struct Tasks {
+  bool join_launcher = false;  // the tasks of torchrun, mpirun or srun, innermost first
+  std::optional<int> nodes;    // or so many that were started by hand
+  int node_rank = 0;
+  std::string rendezvous;  // HOST:PORT on node 0; needed with `nodes`
 };
 
 struct TrainOptions {
   std::function<void(const Event&)> on_event;  // called on the caller's thread
   bool overwrite = false;                      // replace the run that output.dir holds
+  bool resume = false;                         // continue it from its newest checkpoint
+  int max_restarts = 0;                        // from the newest checkpoint, after a crash or a hang
+  std::stop_token stop;                        // makes every rank stop at the same step, with a checkpoint
+  Tasks tasks;
 };
 
 // Throws InputError, DeviceError or RunError.

@@ -1,0 +1,27 @@
+// The command line, parsed.
+#pragma once
+
+#include <gputrain/gputrain.hpp>
+
+#include "runtime/cluster/submit.hpp"
+
+namespace gputrain {
+
+struct Flags {
+  enum Command { train, devices, bench, submit, answered };  // the last for --help and --version
+
+  Command command = train;
+  std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
+  std::vector<std::string> changes;
+  bool json = false, dry_run = false, print = false;
+  TrainOptions options;
+  SubmitRequest request;
+};
+
+// Fills in `flags` as far as it gets. Throws InputError.
+void parse_flags(int argc, char** argv, Flags& flags);
+
+// With what the flags change.
+Config with_flags(Config config, const Flags& flags);
+
+}  // namespace gputrain

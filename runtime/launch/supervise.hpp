@@ -1,0 +1,21 @@
+// The leader's side of one attempt: has every task start its workers, and watches over all of them until they
+// end.
+#pragma once
+
+#include "runtime/cluster/team.hpp"
+
+namespace gputrain {
+
+struct Supervision {
+  int attempt = 0;  // tells its reports from those of the one before
+  double timeout_s = 0;
+  std::stop_token stop;
+  std::function<void(const Report&)> on_report = [](const Report& /*report*/) {};
+};
+
+// Returns each rank's outcome. Throws RunError with the first cause of a failure, as a Crash if a restart may
+// help. This task has no worker left either way.
+std::vector<Outcome> run_workers(Team& team, const Plan& plan, const std::vector<WorkerOrder>& orders,
+                                 const SharedMemory& samples, const Supervision& supervision);
+
+}  // namespace gputrain

@@ -1,0 +1,20 @@
+// A task other than the leader: it offers its devices, runs the workers that it is told to, and relays their
+// reports.
+#pragma once
+
+#include "runtime/cluster/team.hpp"
+#include "runtime/devices/placement.hpp"
+
+namespace gputrain {
+
+// What all tasks of a run must agree on.
+Facts common_settings(const Settings& settings);
+
+// Returns the text of the leader's verdict. Without `with_data` it reads none, and can only take part in a
+// plan.
+std::string follow(Team& team, const Settings& settings, const std::stop_token& stop, bool with_data);
+
+// For the leader. Refuses tasks whose settings or data differ from those in `own`.
+std::vector<TaskDevices> gather_devices(Team& team, const Offer& own);
+
+}  // namespace gputrain

@@ -1,0 +1,246 @@
+#include "runtime/train/lead.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <future>
+
+#include "runtime/launch/orders.hpp"
+#include "runtime/launch/supervise.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/support/text.hpp"
+#include "runtime/train/diagnosis.hpp"
+#include "runtime/train/follow.hpp"
+#include "runtime/train/materials.hpp"
+
+namespace gputrain {
+namespace {
+
+class Run {
+ public:
+  // Waking the driver and unpacking the data each take a good part of a second, so they overlap.
+  Run(Team& team, const Settings& settings, const TrainOptions& options, const Stopwatch& since_start)
+      : team_(team),
+        settings_(settings),
+        options_(options),
+        since_start_(since_start),
+        folder_(RunFolder::reopen(settings, options)),
+        selecting_(std::async(std::launch::async, select_here, std::cref(settings), std::cref(team.task()))),
+        resume_point_(folder_ ? find_resume_point(*folder_) : std::nullopt) {}
+
+  Summary execute() {
+    load();
+    if (folder_) {
+      if (const auto finished = finished_summary(*folder_, resume_point_, settings_, timeline_)) {
+        emit(Note{"this run is finished already; more train.epochs would continue it"});
+        return *finished;
+      }
+    }
+    place_ranks();
+    open_folder();
+    try {
+      if (settings_.devices.measure_shares && plan_.world_size > 1) measure_shares();
+      announce();
+      conclude(train_with_restarts());
+      folder_->write(summary_);
+      return summary_;
+    } catch (const Error& error) {
+      folder_->write_failure(error.what());
+      throw;
+    }
+  }
+
+ private:
+  const DataDescription& data() const { return materials_->dataset.description; }
+
+  void load() {
+    try {
+      materials_ = Materials::load(settings_, resume_point_);
+    } catch (const InputError&) {
+      selecting_.get();  // a wrong GPU is said first
+      throw;
+    }
+    data_facts_ = materials_->dataset.facts();
+    timeline_ = timeline_of(settings_, data().layout);
+    notes_ = materials_->dataset.notes;
+    if (!resume_point_) return;
+    if (const auto note = check_fit(*resume_point_, settings_, data_facts_, timeline_.total_steps))
+      notes_.push_back(*note);
+  }
+
+  void place_ranks() {
+    local_ = selecting_.get();
+    tasks_ = gather_devices(team_, {local_.devices, common_settings(settings_), data_facts_});
+    plan_ = place(settings_, tasks_);
+    parameter_count_ = materials_->check(settings_, batches_of(plan_)).trainable_count();
+    materials_->weights.reset();
+    summary_ = {.backend = plan_.backend,
+                .precision = choose_precision(settings_.train, plan_),
+                .world_size = plan_.world_size};
+  }
+
+  // The first thing that is written.
+  void open_folder() {
+    if (!folder_) folder_ = RunFolder::create(settings_, options_);
+    if (!resume_point_) folder_->check_inputs_are_elsewhere(settings_);
+    folder_->begin(settings_, plan_);
+    summary_.folder = folder_->path();
+  }
+
+  std::vector<Outcome> launch(Job::Purpose purpose) {
+    const Job job{.purpose = purpose,
+                  .config = settings_.resolved_yaml,
+                  .folder = folder_->path(),
+                  .precision = summary_.precision,
+                  .data = data(),
+                  .data_facts = data_facts_,
+                  .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
+    const std::vector<WorkerOrder> orders = orders_for(plan_, tasks_, settings_.devices, job);
+    local_.claim_for(orders, settings_.devices);
+    const auto on_report = [this](const Report& report) {
+      std::visit([this](const auto& body) { this->record(body); }, report);
+    };
+    return run_workers(team_, plan_, orders, materials_->dataset.samples,
+                       {++attempts_, settings_.train.timeout_s, options_.stop, on_report});
+  }
+
+  void measure_shares() {
+    emit(Note{"measuring each rank's speed, to share the batch"});
+    const std::vector<Outcome> outcomes = launch(Job::time_step);
+    std::vector<double> speeds;
+    speeds.reserve(outcomes.size());
+    for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / outcomes[rank.rank].step_ms);
+    plan_ = assign_ranks(settings_, tasks_, speeds);
+    check_model(settings_, data(), batches_of(plan_));
+    folder_->write(plan_);
+  }
+
+  void announce() const {
+    emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
+                 data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
+    for (const std::string& note : notes_) emit(Note{note});
+    if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
+        warmup >= timeline_.total_steps)
+      emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
+    const std::string& asked = settings_.train.precision;
+    if (asked != "auto" && asked != summary_.precision)
+      emit(Note{fmt::format("the CPU computes in fp32, not {}", asked)});
+  }
+
+  std::vector<Outcome> train_with_restarts() {
+    for (;; resume_point_ = find_resume_point(*folder_)) {
+      rewind();
+      try {
+        return launch(Job::train);
+      } catch (const Crash& crash) {
+        if (summary_.restarts >= options_.max_restarts || is_stopping_ || options_.stop.stop_requested())
+          throw;
+        emit(Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts,
+                              split(crash.what(), '\n').front())});
+      }
+    }
+  }
+
+  void rewind() {
+    if (resume_point_) {
+      summary_.resumed_from_step = resume_point_->header.standing.step;
+      for (const std::string& note : resume_point_->notes) emit(Note{note});
+      emit(Note{"resuming from " + short_path(resume_point_->file)});
+    }
+    folder_->rewind_to(summary_.resumed_from_step.value_or(0));
+  }
+
+  void record(const Progress& progress) {
+    if (progress.logged) folder_->append(progress);
+    emit(progress);
+  }
+
+  void record(const Validation& validation) {
+    folder_->append(validation);
+    emit(validation);
+  }
+
+  void record(const Pulse& pulse) {
+    if (pulse.was_asked_to_stop && !std::exchange(is_stopping_, true))
+      emit(Note{"stopping with a checkpoint"});
+  }
+
+  void record(const CheckpointStaged& staged) {
+    folder_->commit_checkpoint(staged.step, settings_.output.keep);
+  }
+  void record(const FirstStepDone& /*done*/) {
+    if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
+  }
+  static void record(const Outcome& /*returned by run_workers*/) {}
+  static void record(const Failure& /*thrown by run_workers*/) {}
+
+  void conclude(const std::vector<Outcome>& outcomes) {
+    const Outcome& first = outcomes.front();
+    for (const RankPlan& rank : plan_.ranks) {
+      if (outcomes[rank.rank].weights_fingerprint != first.weights_fingerprint) {
+        throw RunError(
+            fmt::format("rank {} ended with other weights than rank 0, whose weights were saved\nsuspect "
+                        "that rank's GPU or its link",
+                        rank.rank));
+      }
+      summary_.peak_device_mib = std::max(summary_.peak_device_mib, outcomes[rank.rank].peak_device_mib);
+    }
+    summarize(first.standing);
+    summary_.skipped_steps = first.skipped_steps;
+    summary_.step_ms = first.step_ms;
+    summary_.samples_per_s = first.steps > 0 ? 1000.0 * plan_.batch_size / first.step_ms : 0;
+    summary_.step_split_ms = split_of_run(outcomes);
+    // As if all ranks had the cores that the leader's have.
+    const int cores =
+        tasks_.front().core_count * plan_.world_size / ranks_on_cores_of(tasks_.front(), plan_, tasks_);
+    summary_.diagnosis = diagnose(plan_, outcomes, cores);
+    summary_.total_s = since_start_.seconds();
+  }
+
+  void summarize(const Standing& standing) {
+    summary_.status = end_of(standing, settings_, timeline_).value_or("stopped");
+    summary_.steps = standing.step;
+    summary_.train_loss = standing.logged_loss;
+    if (standing.best) summary_.best_step = standing.best->step;
+    if (!standing.latest || standing.latest->step != standing.step) return;
+    summary_.val_loss = standing.latest->loss;
+    summary_.val_accuracy = standing.latest->accuracy;
+    summary_.val_balanced_accuracy = standing.latest->balanced_accuracy;
+    summary_.val_samples = standing.latest->samples;
+  }
+
+  void emit(const Event& event) const {
+    if (options_.on_event) options_.on_event(event);
+  }
+
+  Team& team_;
+  const Settings& settings_;
+  const TrainOptions& options_;
+  const Stopwatch& since_start_;
+
+  std::optional<RunFolder> folder_;
+  std::future<LocalDevices> selecting_;
+  std::optional<ResumePoint> resume_point_;
+  std::optional<Materials> materials_;
+  Facts data_facts_;
+  Timeline timeline_;
+  std::vector<std::string> notes_;
+
+  LocalDevices local_;
+  std::vector<TaskDevices> tasks_;
+  Plan plan_;
+  std::int64_t parameter_count_ = 0;
+
+  int attempts_ = 0;
+  bool is_stopping_ = false;
+  Summary summary_;
+};
+
+}  // namespace
+
+Summary lead(Team& team, const Settings& settings, const TrainOptions& options,
+             const Stopwatch& since_start) {
+  return Run(team, settings, options, since_start).execute();
+}
+
+}  // namespace gputrain

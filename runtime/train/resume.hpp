@@ -1,0 +1,30 @@
+// Where a run goes on from, and whether it may. All refusals are InputErrors.
+#pragma once
+
+#include "runtime/train/checkpoint.hpp"
+#include "runtime/train/recipe.hpp"
+#include "runtime/train/run_folder.hpp"
+
+namespace gputrain {
+
+struct ResumePoint {
+  fs::path file;
+  CheckpointHeader header;
+  std::vector<std::string> notes;  // on newer ones that are damaged
+};
+
+// The newest checkpoint that is whole. Refuses a folder in which all are damaged.
+std::optional<ResumePoint> find_resume_point(const RunFolder& folder);
+
+// Refuses another experiment or other data. Returns a note if the run has become longer.
+std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings, const Facts& data,
+                                     std::int64_t total_steps);
+
+// The summary of a run that leaves nothing to do.
+std::optional<Summary> finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
+                                        const Settings& settings, const Timeline& timeline);
+
+// Lists the default folders that this config could continue.
+[[noreturn]] void refuse_resume_without_folder(const Settings& settings);
+
+}  // namespace gputrain

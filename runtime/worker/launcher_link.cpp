@@ -1,0 +1,69 @@
+#include "runtime/worker/launcher_link.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include <ctime>
+
+namespace gputrain {
+namespace {
+
+constexpr double seconds_between_pulses = 0.2;
+
+// However the launcher ends, its end of the socket closes. PR_SET_PDEATHSIG would fire when a thread does.
+void leave_with_launcher(int control) {
+  pollfd closed{control, POLLRDHUP, 0};
+  retrying([&] { return poll(&closed, 1, -1); });
+  _exit(1);
+}
+
+// What is not one of our own errors comes from CUDA or its libraries.
+Failure::Kind kind_of(const std::exception& error) {
+  if (dynamic_cast<const PeerLost*>(&error) != nullptr) return Failure::consequence;
+  const bool is_crash =
+      dynamic_cast<const Crash*>(&error) != nullptr || dynamic_cast<const Error*>(&error) == nullptr;
+  return is_crash ? Failure::crash : Failure::lasting;
+}
+
+}  // namespace
+
+LauncherLink::LauncherLink(Channel control, const Group& group, Vitals& vitals)
+    : control_(std::move(control)),
+      group_(group),
+      vitals_(vitals),
+      pulses_(seconds_between_pulses, [this] { send_pulse(); }) {
+  std::thread(leave_with_launcher, control_.descriptor()).detach();
+}
+
+void LauncherLink::send(const Report& report) try {
+  const std::lock_guard lock(sending_);
+  control_.send(encode(report));
+} catch (const PeerLost&) {
+  _exit(1);
+}
+
+void LauncherLink::send_pulse() {
+  // Where no GPU is awaited, which spins, a busy processor is progress too: in a library, a checksum or a
+  // large copy.
+  const Pulse::Activity activity = vitals_.activity;
+  const bool works_on_host =
+      activity == Pulse::starting || activity == Pulse::loading || activity == Pulse::saving;
+  const std::clock_t earlier = std::exchange(cpu_time_, std::clock());
+  if (works_on_host && !group_.is_waiting() && cpu_time_ - earlier > CLOCKS_PER_SEC / 100) ++vitals_.progress;
+  send(Pulse{activity, vitals_.step, vitals_.progress + group_.exchanges(), group_.is_waiting(),
+             vitals_.stop.stop_requested()});
+}
+
+void LauncherLink::leave(const Report& last_report) {
+  const auto* failure = std::get_if<Failure>(&last_report);
+  const std::string words = failure != nullptr ? "error: " + failure->message
+                                               : "done; the weights' CRC-32 is " +
+                                                     std::get<Outcome>(last_report).weights_fingerprint;
+  std::fputs((words + "\n").c_str(), stderr);  // which may be on a full disk
+  send(last_report);
+  _exit(failure != nullptr ? 1 : 0);
+}
+
+void LauncherLink::leave_after(const std::exception& error) { leave(Failure{error.what(), kind_of(error)}); }
+
+}  // namespace gputrain

@@ -1,0 +1,119 @@
+"""Runs that a test interferes with while they train."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+from conftest import Result, tiny
+
+PLAIN = [{"conv": {"channels": 4, "kernel": 3}}, "gelu", {"dropout": 0.2}, "flatten", {"linear": "auto"}]
+NORMED = [{"conv": {"channels": 4, "kernel": 3, "bias": False}}, "batch_norm", "relu", *PLAIN[2:]]
+STEPS = 600
+
+
+def experiment(layers=NORMED, **train):
+    """It reports so much that it cannot finish while nobody reads its stderr, however fast the machine is."""
+    defaults = {"epochs": 1000, "max_steps": STEPS, "validate_every": "1 step", "deterministic": True}
+    return tiny(
+        model={"layers": layers},
+        data={"shape": [2, 5, 5], "samples": 150, "augment": {"flip": True, "pad_crop": 1, "cutout": 2}},
+        train=defaults | train,
+        schedule={"name": "cosine", "warmup_steps": 10},
+        output={"log_every": 7},
+    )
+
+
+def endless(**train):
+    return tiny(train={"epochs": 10**8, "validate_every": "20 steps"} | train)
+
+
+def wait_until(condition, seconds=60, pause=0.01):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def children_of(pid):
+    try:
+        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    except OSError:
+        return []
+
+
+def send(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def checkpoint_steps(folder):
+    return sorted(int(re.search(r"\d+", file.name)[0]) for file in folder.glob("checkpoints/*.safetensors"))
+
+
+class Live:
+    def __init__(self, work, config, *flags, folder="run", **options):
+        self.folder = work.path / folder
+        self.arguments = ["--config", work.config(config), "--output", folder, "--json"]
+        self.launcher = work.start(*self.arguments, *flags, **options)
+        self.pid = self.launcher.pid
+        self.err = ""
+        with contextlib.suppress(OSError):  # too late if it has written more already
+            fcntl.fcntl(self.launcher.stderr, fcntl.F_SETPIPE_SZ, 4096)
+
+    def until(self, pattern="val_loss"):
+        line = ""
+        while not re.search(pattern, line):
+            line = self.launcher.stderr.readline()
+            assert line, self.err
+            self.err += line
+        return self
+
+    @property
+    def workers(self):
+        return children_of(self.pid)
+
+    def end(self, code):
+        self.err += self.launcher.stderr.read()
+        out = self.launcher.communicate(timeout=120)[0]
+        assert self.launcher.returncode == code, self.err
+        return Result(code, out, self.err, self.folder)
+
+    def stop(self, number=signal.SIGTERM):
+        self.launcher.send_signal(number)
+        return self.end(75)
+
+
+def resume(work, *flags, code=0, folder="run"):
+    arguments = ["--config", "run.yaml", "--output", folder, "--json", "--resume", *flags]
+    return work.command(*arguments, code=code, folder=folder)
+
+
+def record_of(folder):
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in line.items() if key != "samples_per_s"} for line in lines]
+
+
+def assert_identical(folder, unbroken):
+    for name in ("model.safetensors", "best.safetensors"):
+        assert (folder / name).read_bytes() == (unbroken / name).read_bytes(), name
+    assert record_of(folder) == record_of(unbroken)
+
+
+def assert_same_weights(first, second):
+    assert first.keys() == second.keys()
+    assert all(np.array_equal(first[name], second[name]) for name in first)

@@ -1,0 +1,432 @@
+"""Every way to launch under a real Slurm, whose two nodes have four made-up GPUs each."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import BUILD, ROOT, Workspace, load_file, tiny
+from running import (
+    assert_identical,
+    assert_same_weights,
+    checkpoint_steps,
+    children_of,
+    endless,
+    experiment,
+    send,
+    wait_until,
+)
+from stand_in import Machine
+
+PLAN = "gputrain --config run.yaml --dry-run --json"
+TRAIN = "gputrain --config run.yaml --cpu 1 --json"
+
+
+@pytest.fixture(scope="module")
+def slurm_conf():
+    if not all(
+        shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+        for name in ("slurmctld", "slurmd", "munged", "sbatch", "ss")
+    ):
+        pytest.skip("needs Slurm")
+    script = Path(__file__).with_name("local-slurm")
+    env = os.environ | {"LOCAL_SLURM_PORT": str(17000 + os.getpid() % 1000 * 4)}
+    with tempfile.TemporaryDirectory() as folder:  # short enough for a socket's path
+        yield subprocess.run(
+            [script, "start", folder], env=env, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout.strip()
+        subprocess.run([script, "stop", folder], env=env, check=True)
+
+
+class Cluster:
+    def __init__(self, work, conf):
+        self.work = work
+        work.env |= {
+            "SLURM_CONF": conf,
+            "PATH": f"{BUILD}:{work.env['PATH']}",
+            "GPUTRAIN_ADDRESS": "127.0.0.1",
+        }
+        work.config(tiny())
+
+    def shell(self, command, code=0):
+        process = self.work.spawn("bash", "-c", command)
+        out, err = process.communicate(timeout=200)
+        assert process.returncode == code, out + err
+        return out if code == 0 else out + err
+
+    def field(self, job, name):
+        return re.findall(rf"\b{name}=(\S+)", self.shell(f"scontrol show job {job}"))
+
+    def wait(self, job, state="COMPLETED"):
+        wait_until(
+            lambda: not {"PENDING", "RUNNING", "COMPLETING"} & set(self.field(job, "JobState")), 100, 0.2
+        )
+        assert set(self.field(job, "JobState")) == {state}, [
+            Path(log).read_text() for log in self.field(job, "StdOut")
+        ]
+
+    def batch(self, options, script, state="COMPLETED"):
+        """Returns the job's stdout, or its stderr if it is meant to fail."""
+        job = self.shell(
+            f"sbatch --parsable -o %j.out -e %j.err {options} --wrap {shlex.quote(script)}"
+        ).strip()
+        self.wait(job, state)
+        return (self.work.path / f"{job}.{'out' if state == 'COMPLETED' else 'err'}").read_text()
+
+    def submit(self, *arguments):
+        return self.work.command("submit", "--config", "run.yaml", "--cpu", 1, "--json", *arguments).json
+
+    def run_now(self, job, restarts=1):
+        """Skips a requeued job's wait, but for the moment in which Slurm would refuse its credential."""
+        wait_until(
+            lambda: (
+                (self.field(job, "Restarts"), self.field(job, "JobState")) == ([str(restarts)], ["PENDING"])
+            ),
+            150,
+            0.2,
+        )
+        self.shell(f"sleep 2; scontrol update job={job} StartTime=now")
+
+    def folders(self):
+        return sorted((self.work.path / "runs").iterdir())
+
+
+@pytest.fixture
+def cluster(work, slurm_conf):
+    return Cluster(work, slurm_conf)
+
+
+@pytest.fixture
+def gpus(work, cluster, cuda_build):
+    machine = Machine(work, ["ok"] * 4)
+    work.env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    return machine
+
+
+def workers_of(folder):
+    logs = {str(log) for log in folder.glob("logs/*")}
+    owners = [int(lock.read_text().split()[2]) for lock in folder.glob(".lock-*")]
+    return [pid for owner in owners for pid in children_of(owner) if os.readlink(f"/proc/{pid}/fd/1") in logs]
+
+
+def hold(folder):
+    """Suspends rank 0 once it is under way, so that a job lasts however fast the machine is."""
+    metrics = folder / "metrics.jsonl"
+    wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)
+    (worker,) = workers_of(folder)
+    os.kill(worker, signal.SIGSTOP)
+    return worker
+
+
+def has_pending(pid, number):
+    return (
+        int(re.search(r"ShdPnd:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())[1], 16) >> (number - 1) & 1
+    )
+
+
+LONG = experiment(max_steps=6000, validate_every="50 steps")
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    work = Workspace(tmp_path_factory.mktemp("unbroken"), tmp_path_factory.mktemp("cache"))
+    return {count: work.train(LONG, "--cpu", str(count)).folder for count in (1, 2)}
+
+
+def assert_carried_on(folder, log, unbroken):
+    assert_identical(folder, unbroken)
+    assert 0 < json.loads((folder / "summary.json").read_text())["resumed_from_step"] < 6000
+    assert [int(step) for step in re.findall(r"step (\d+)  val_loss", log)] == list(range(50, 6001, 50))
+
+
+STYLES = {
+    "plain": ("sbatch", "--gres=gpu:2", "", ["1:0", "1:1"], 1),
+    "tasks that nobody starts": ("sbatch", "--ntasks-per-node=2 --gres=gpu:2", "", ["1:0", "1:1"], 1),
+    "a task per GPU": ("sbatch", "--ntasks-per-node=2 --gres=gpu:2", "srun", ["1:0", "1:1"], 2),
+    "--gpus-per-task": ("sbatch", "-N1 -n2 --gpus-per-task=1", "srun", ["1:0", "1:1"], 2),
+    "--gpu-bind": (
+        "sbatch",
+        "-N1 -n4 --gres=gpu:4",
+        "srun --gpu-bind=closest",
+        ["1:0", "1:1", "1:2", "1:3"],
+        4,
+    ),
+    "a task per node": ("sbatch", "-N2 --gres=gpu:2", "srun", ["1:0", "1:1", "2:0", "2:1"], 2),
+    "cyclic": (
+        "sbatch",
+        "-N2 --ntasks-per-node=2 --gres=gpu:2",
+        "srun -m cyclic",
+        ["1:0", "2:0", "1:1", "2:1"],
+        4,
+    ),
+    "uneven": ("srun", "-N2 --gpus=5", "", 5, 2),
+    "salloc": ("salloc", "-N1 -n2 --gres=gpu:2", "srun", ["1:0", "1:1"], 2),
+    "an array": ("sbatch", "--array=4 --gres=gpu:1", "", ["1:0"], 1),
+    "a shard": ("sbatch", "--gres=shard:1", "", ["1:0"], 1),
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_each_launch_style_plans_and_trains(work, cluster, gpus, style):
+    launcher, options, step, seats, tasks = STYLES[style]
+    script = f"{step} {PLAN} > plan && {step} {TRAIN} > summary"
+    if launcher == "srun":
+        cluster.shell(f"srun {options} {PLAN} > plan && srun {options} {TRAIN} > summary")
+    elif launcher == "salloc":
+        cluster.shell(f"salloc {options} bash -c {shlex.quote(script)}")
+    else:
+        cluster.batch(options, script)
+    plan, summary = (json.loads((work.path / name).read_text()) for name in ("plan", "summary"))
+    found = [f"{rank['host'][-1]}:{rank['index']}" for rank in plan["ranks"]]
+    assert len(set(found)) == seats if isinstance(seats, int) else found == seats
+    assert not plan["warnings"] or all("differ but" in warning for warning in plan["warnings"])
+    (folder,) = cluster.folders()
+    assert re.fullmatch(r"run-[0-9a-f]{8}-\d+" + "_4" * (style == "an array"), folder.name)
+    assert summary["world_size"] == tasks
+    assert_same_weights(
+        load_file(folder / "model.safetensors"), work.train(tiny(), "--cpu", str(tasks)).weights
+    )
+
+
+def test_each_task_opens_only_its_own_granted_gpu(cluster, gpus):
+    other = cluster.shell("sbatch --parsable -w node1 --gres=gpu:2 --wrap 'exec sleep 100'").strip()
+    wait_until(lambda: cluster.field(other, "JobState") == ["RUNNING"])
+    gpus.launch(prefix=["srun", "-w", "node1", "-n2", "--gres=gpu:2"])
+    assert sorted(gpus.contexts(2)) == [(2, [2, 3]), (3, [2, 3])]
+    gpus.release()
+    cluster.shell(f"scancel {other}")
+    cluster.wait(other, "CANCELLED")
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("srun", ["given no GPU", "--gres", "--cpu"]),
+        ("srun -N2", ["given no GPU"]),
+        ("salloc --gres=gpu:1", ["start gputrain with srun"]),
+        ("srun -N1 -n2 --gres=gpu:1", ["2 tasks on node1 have 1 GPU", "ranks_per_gpu=2", "--standalone"]),
+        ("srun -N1 -n2 --gres=shard:2", ["2 tasks on node1 have 1 GPU"]),
+        ("srun -N1 -n2 --gres=gpu:2 --gpu-bind=none", ["granted 2 of the 4 GPUs", "--gpu-bind=none"]),
+    ],
+)
+def test_what_cannot_work_is_refused_once_with_the_fix(work, cluster, gpus, command, words):
+    err = cluster.shell(f"{command} gputrain --config run.yaml", code=3)
+    assert len(re.findall("^error: ", err, re.MULTILINE)) == 1
+    assert all(word in err for word in words)
+    assert not (work.path / "runs").exists()
+
+
+def test_tasks_share_a_shard_when_asked(cluster, gpus):
+    plan = json.loads(cluster.shell(f"srun -N1 -n2 --gres=shard:2 {PLAN} --set devices.ranks_per_gpu=2"))
+    assert [rank["index"] for rank in plan["ranks"]] == [0, 0]
+
+
+def test_what_was_granted_and_idles_gets_a_warning(cluster, gpus):
+    warnings = json.loads(cluster.batch("-N2 --gres=gpu:2", f"{PLAN} --gpus cuda:0"))["warnings"]
+    assert "granted 2 GPUs on node1, and this run uses 1" in warnings[0]
+    assert "granted 2 nodes, and this run uses 1" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks"),
+    [
+        (f"srun --pty {TRAIN}", 1),
+        (f"salloc -n2 srun --pty {TRAIN}", 2),
+        (f"salloc -n2 srun --pty bash -c '[ $SLURM_PROCID = 1 ] || {TRAIN}; true'", 1),
+        (f"salloc -n2 {TRAIN}", 1),
+        (f"srun -N2 bash -c '[ $SLURM_PROCID = 1 ] || sbatch --wait -N2 --wrap \"{TRAIN}\"'", 1),
+    ],
+    ids=["pty", "pty with two tasks", "a shell on a pty", "salloc's shell", "sbatch inside a step"],
+)
+def test_a_lone_process_waits_for_nobody(work, cluster, command, ranks):
+    ours, terminal = os.openpty()
+    assert (
+        work.spawn("setsid", "--ctty", "--wait", "bash", "-c", command, stdin=terminal, stdout=terminal).wait(
+            60
+        )
+        == 0
+    )
+    os.close(ours)
+    os.close(terminal)
+    (folder,) = cluster.folders()
+    assert_same_weights(
+        load_file(folder / "model.safetensors"), work.train(tiny(), "--cpu", str(ranks)).weights
+    )
+
+
+def test_one_step_trains_several_times(cluster):
+    assert cluster.shell(f"srun -N2 -n3 bash -c '{TRAIN}; {TRAIN}; {TRAIN}'").count('"world_size": 3') == 3
+    assert [folder.name[-2:] for folder in cluster.folders()[1:]] == ["-2", "-3"]
+
+
+def test_a_failure_on_one_node_ends_the_step(work, cluster):
+    work.config(endless())
+    step = work.spawn("srun", "-N2", "bash", "-c", f"echo $$ > pid-$SLURM_PROCID; exec {TRAIN}")
+    assert any("val_loss" in line for line in step.stderr)
+    send(children_of(int((work.path / "pid-1").read_text())), signal.SIGKILL)
+    assert step.communicate(timeout=5)[1].count("error: rank 1 on the CPU of node2 was killed") == 1
+
+
+def test_a_requeued_job_carries_on_whatever_its_flags(work, cluster, unbroken):
+    work.config(LONG)
+    script = f"srun {TRAIN} --set train.max_steps=1 >/dev/null 2>&1; srun {TRAIN} --output run --overwrite"
+    job = cluster.shell(f"sbatch --parsable -N2 --open-mode=append -o log --wrap '{script}'").strip()
+    hold(work.path / "run")
+    (finished,) = cluster.folders()
+    summary = (finished / "summary.json").read_text()
+    cluster.shell(f"scontrol requeue {job}")
+    cluster.run_now(job)
+    cluster.wait(job)
+    assert_carried_on(work.path / "run", (work.path / "log").read_text(), unbroken[2])
+    assert [(folder / "summary.json").read_text() for folder in cluster.folders()] == [summary]
+
+
+def test_a_cancelled_job_stays_cancelled_and_can_be_resumed(work, cluster, unbroken):
+    work.config(LONG)
+    first = cluster.submit("--nodes", 2, "--output", "run")
+    worker = hold(work.path / "run")
+    cluster.shell(f"scancel --batch --signal=USR1 {first['job_id']}")  # as if the warning had come first
+    wait_until(lambda: has_pending(worker, signal.SIGUSR1))
+    cluster.shell(f"scancel {first['job_id']}")
+    cluster.wait(first["job_id"], "CANCELLED")
+    assert cluster.field(first["job_id"], "Restarts") == ["0"]
+    second = cluster.submit("--nodes", 2, "--output", "run", "--resume")
+    cluster.wait(second["job_id"])
+    assert_carried_on(
+        work.path / "run", "".join(Path(job["log"]).read_text() for job in (first, second)), unbroken[2]
+    )
+
+
+def test_only_the_warned_element_of_an_array_is_requeued(work, cluster, unbroken):
+    work.config(LONG)
+    job = cluster.submit("--sweep", "output.keep=1,2")
+    folders = [Path(folder) for folder in job["folders"]]
+    workers = [hold(folder) for folder in folders]
+    last = f"{job['job_id']}_1"  # its own id is the array's
+    cluster.shell(f"scancel --batch --signal=USR1 {last}")
+    wait_until(lambda: has_pending(workers[1], signal.SIGUSR1))
+    send(workers[1:], signal.SIGCONT)
+    cluster.run_now(last)
+    send(workers[:1], signal.SIGCONT)
+    cluster.wait(job["job_id"])
+    assert sorted(cluster.field(job["job_id"], "Restarts")) == ["0", "1"]
+    assert_carried_on(folders[1], Path(job["log"].replace("*", "1")).read_text(), unbroken[1])
+
+
+def test_an_attempt_without_progress_is_not_requeued(work, cluster):
+    files = work.arrays("a", [[0.0], [1.0]] * 20, [0, 1] * 20)
+    work.config(tiny(data={"format": "npy", "train": files | {"inputs": "slow.npy"}}))
+    os.mkfifo(work.path / "slow.npy")
+    job = cluster.shell(
+        "gputrain submit --config run.yaml --cpu 1 --output run --print | sbatch --parsable"
+    ).strip()
+    with open(work.path / "slow.npy", "wb") as pipe:
+        cluster.shell(f"scancel --full --signal=USR1 {job}; sleep 1")
+        pipe.write((work.path / files["inputs"]).read_bytes())
+    cluster.wait(job, "FAILED")
+    assert "made no progress" in (work.path / f"slurm-{job}.out").read_text()
+    assert checkpoint_steps(work.path / "run") == [0]
+
+
+@pytest.mark.slow
+def test_real_time_limits(work, cluster, unbroken):
+    """At once, since the shortest limit is a minute: a job that runs into it, and two that are warned."""
+    work.config(LONG)
+    cut_off = cluster.shell(f"sbatch --parsable --time=1 -o log --wrap 'exec {TRAIN} --output cut'").strip()
+    hold(work.path / "cut")
+    submitted = cluster.submit("--nodes", 2, "--output", "run", "--", "--time=3")
+    held = {submitted["job_id"]: hold(work.path / "run")}
+    example = cluster.shell(
+        f"sbatch --parsable --time=3 {ROOT}/examples/slurm/past-the-time-limit.sh --config run.yaml --cpu 1"
+    ).strip()
+    held[example] = hold(work.path / f"runs/job-{example}")
+    for job, worker in held.items():
+        wait_until(lambda pid=worker: has_pending(pid, signal.SIGUSR1), 120, 0.2)
+        os.kill(worker, signal.SIGCONT)
+        cluster.run_now(job)
+    for job in held:
+        cluster.wait(job)
+    assert_carried_on(work.path / "run", Path(submitted["log"]).read_text(), unbroken[2])
+    assert_carried_on(
+        work.path / f"runs/job-{example}", (work.path / f"slurm-{example}.out").read_text(), unbroken[1]
+    )
+
+    cluster.wait(cut_off, "TIMEOUT")
+    cluster.shell(f"{TRAIN} --output cut --resume >> log 2>&1")
+    assert_carried_on(work.path / "cut", (work.path / "log").read_text(), unbroken[1])
+
+
+def test_submit_freezes_the_config_and_keeps_text_as_text(work, cluster):
+    odd = 'it\'s $HOME "and" `true` 100%j #1'
+    (work.path / odd).mkdir()
+    config = work.config(tiny(), f"{odd}/{odd}.yaml")
+    sweeps = ["--sweep", "optimizer.betas=[0.5, 0.9],[0.8, 0.9]", "--sweep", "train.seed=1,2"]
+    site = ["--", "--hold", "-p", "gpu", "--time=5", f"--comment={odd}\\"]
+    job = work.command(
+        "submit", "--config", config, "--cpu", 2, "--json", "--output", f"{odd}/out", *sweeps, *site
+    ).json
+    (work.path / config).unlink()
+    shown = cluster.shell(f"scontrol show job {job['job_id']}")
+    assert all(
+        text in shown for text in (f"Comment={odd}\\", f"JobName={odd}", "TimeLimit=00:05:00", "CPUs/Task=4")
+    )
+    cluster.shell(f"scontrol release {job['job_id']}")
+    cluster.wait(job["job_id"])
+    resolved = [yaml.safe_load(Path(folder, "config.yaml").read_text()) for folder in job["folders"]]
+    assert [(run["optimizer"]["betas"][0], run["train"]["seed"]) for run in resolved] == [
+        (0.5, 1),
+        (0.5, 2),
+        (0.8, 1),
+        (0.8, 2),
+    ]
+    assert all("completed" in Path(job["log"].replace("*", str(index))).read_text() for index in range(4))
+
+
+def test_submit_asks_for_gpus(work, cluster):
+    flags = ["submit", "--config", "run.yaml", "--nodes", 2, "--gpus-per-node", 3]
+    assert "#SBATCH --gres=gpu:3\n" in work.command(*flags, "--print").out
+    assert not (work.path / "runs").exists()
+    job = work.command(*flags, "--json", "--", "--hold").json["job_id"]
+    assert (cluster.field(job, "TresPerNode"), cluster.field(job, "NumTasks")) == (["gres:gpu:3"], ["2"])
+    cluster.shell(f"scancel {job}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--set", "train.epoch=1"], "did you mean 'train.epochs'"),
+        (["--sweep", "train.batch_size=8,500"], "only 72 training samples"),
+        (["--nodes", 2, "--gpus-per-node", 4, "--set", "train.batch_size=4"], "too few for 8 ranks"),
+        (["--sweep", "train.seed=1,1"], "repeated"),
+        (["--", "--partition=nowhere"], "invalid partition"),
+        (["--", "--comment=a\nrm b"], "control character"),
+    ],
+)
+def test_a_refused_submission_leaves_nothing(work, cluster, flags, message):
+    assert message in work.command("submit", "--config", "run.yaml", "--output", "a/b", *flags, code=2).err
+    assert not (work.path / "a").exists()
+
+
+RUNS = {
+    "one-gpu": [1],
+    "one-node": [1],
+    "several-nodes": [2],
+    "sweep": [1] * 3,
+    "two-on-one-gpu": [1] * 2,
+    "past-the-time-limit": [1],
+    "benchmark": [],
+}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/slurm/*.sh")), ids=lambda path: path.stem)
+def test_the_examples_run(work, cluster, script):
+    cluster.wait(cluster.shell(f"sbatch --parsable {script} --config run.yaml --cpu 1").strip())
+    summaries = [json.loads(path.read_text()) for path in work.path.glob("runs/*/summary.json")]
+    assert [summary["world_size"] for summary in summaries] == RUNS[script.stem]

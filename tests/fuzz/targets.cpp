@@ -1,0 +1,106 @@
+#include "tests/fuzz/targets.hpp"
+
+#include <sys/mman.h>
+
+#include "runtime/cluster/door.hpp"
+#include "runtime/cluster/slurm_job.hpp"
+#include "runtime/cluster/submit.hpp"
+#include "runtime/data/array.hpp"
+#include "runtime/devices/cpu_affinity.hpp"
+#include "runtime/devices/selector.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/support/hash.hpp"
+#include "runtime/train/checkpoint.hpp"
+#include "runtime/train/summary.hpp"
+#include "runtime/worker/tuning_file.hpp"
+
+namespace gputrain {
+namespace {
+
+class MemoryFile {
+ public:
+  explicit MemoryFile(const std::string& bytes) : file_(memfd_create("fuzz", 0)) {
+    checked(write(file_.get(), bytes.data(), bytes.size()), "fill a file");
+  }
+  fs::path path() const { return fmt::format("/proc/self/fd/{}", file_.get()); }
+
+ private:
+  FileDescriptor file_;
+};
+
+void read_config(const std::string& bytes) {
+  const Settings settings = read_settings(Config::parse(bytes));
+  parse_selectors(settings.devices.gpus.value_or(Selectors{}), settings.devices.pools);
+}
+
+void plan_for_inventory(const std::string& bytes) {
+  const Inventory inventory = load_inventory(MemoryFile(bytes).path());
+  describe(inventory);
+  static const Config config = Config::parse(
+      "{model: mlp, data: {format: synthetic, shape: [1]}, devices: {gpus: all, order: topology, shares: "
+      "auto}}");
+  describe(plan(config, inventory));
+}
+
+void decode_ends(const Array& array) {
+  array.at(0);
+  array.at(array.size() - 1);
+}
+
+// With a checksum that fits, or nothing behind it would be reached.
+void read_checkpoint(std::string bytes) {
+  constexpr std::size_t checksum_start = 37;
+  if (bytes.size() >= checksum_start + 8) {
+    bytes.replace(checksum_start, 8, "00000000");
+    bytes.replace(checksum_start, 8, fingerprint(bytes));
+  }
+  nn::Parameters parameters;
+  parameters.declare(
+      {.name = "1.bias", .role = nn::Role::bias, .shape = nn::vector_shape(2), .torch_shape = {2}});
+  CheckpointFile(bytes).contents(parameters);
+}
+
+void read_meeting_texts(const std::string& bytes) {
+  Invitation::parse(bytes);
+  Guest::parse(bytes);
+  Address::parse(bytes);
+}
+
+void read_lists(const std::string& bytes) {
+  tasks_on_node(bytes, 3);
+  split_values(bytes);
+  narrowed_to({0, 1, 5}, bytes);
+}
+
+}  // namespace
+
+const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targets() {
+  using Bytes = const std::string&;
+  static const std::map<std::string, std::function<void(Bytes)>> targets{
+      {"checkpoint", read_checkpoint},
+      {"config", read_config},
+      {"idx", [](Bytes bytes) { decode_ends(read_idx(MemoryFile(bytes).path())); }},
+      {"inventory", plan_for_inventory},
+      {"lists", read_lists},
+      {"meeting", read_meeting_texts},
+      {"npy", [](Bytes bytes) { decode_ends(read_npy(MemoryFile(bytes).path())); }},
+      {"safetensors", [](Bytes bytes) { stored_scaling(parse_safetensors(bytes)); }},
+      {"selectors",
+       [](Bytes bytes) {
+         parse_selectors({bytes}, {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
+       }},
+      {"summary", [](Bytes bytes) { describe(parse_summary(bytes).value_or(Summary{})); }},
+      {"tuning", [](Bytes bytes) { parse_tuning_file(bytes); }},
+  };
+  return targets;
+}
+
+void run_fuzz_target(const std::string& name, const std::string& bytes) try {
+  fuzz_targets().at(name)(bytes);
+} catch (const InputError&) {
+  // the answer to bad input
+} catch (const DeviceError&) {
+  // and to an inventory without a usable GPU
+}
+
+}  // namespace gputrain

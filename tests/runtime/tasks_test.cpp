@@ -1,0 +1,126 @@
+// Plans for runs of several tasks.
+#include <fmt/format.h>
+
+#include <random>
+
+#include "runtime/cluster/slurm_job.hpp"
+#include "runtime/cluster/submit.hpp"
+#include "runtime/devices/assign.hpp"
+#include "runtime/launch/orders.hpp"
+#include "tests/support/errors.hpp"
+
+namespace gputrain {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TaskDevices task_with(const std::string& node, const std::vector<int>& indices) {
+  TaskDevices task{.host = node, .node = node, .machine = node, .cores = node, .core_count = 8};
+  for (const int index : indices)
+    task.selection.gpus.push_back({.index = index, .uuid = fmt::format("GPU-{}{}", node, index)});
+  for (int index = 0; index < 8; ++index)
+    task.reachable_uuids.push_back(fmt::format("GPU-{}{}", node, index));
+  return task;
+}
+
+Settings settings_with(int ranks_per_gpu) {
+  return read_settings(Config::parse(
+      fmt::format("{{model: mlp, data: {{format: synthetic, shape: [1]}}, devices: {{ranks_per_gpu: {}}}}}",
+                  ranks_per_gpu)));
+}
+
+// Each as "task:GPU".
+std::vector<std::string> seats_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
+  std::vector<std::string> seats;
+  for (const RankPlan& rank : assign_ranks(settings_with(ranks_per_gpu), tasks).ranks)
+    seats.push_back(fmt::format("{}:{}", rank.task, rank.gpu->index));
+  return seats;
+}
+
+std::vector<WorkerOrder> orders_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
+  const Settings settings = settings_with(ranks_per_gpu);
+  return orders_for(assign_ranks(settings, tasks), tasks, settings.devices, {});
+}
+
+TEST(Tasks, ThoseThatSeeTheSameGpusSplitThemInTheListedOrder) {
+  EXPECT_THAT(seats_of({task_with("a", {3, 1, 0}), task_with("a", {3, 1, 0})}),
+              ElementsAre("0:3", "0:1", "1:0"));
+  EXPECT_THAT(seats_of({task_with("a", {0, 1}), task_with("b", {0}), task_with("a", {0, 1})}),
+              ElementsAre("0:0", "1:0", "2:1"));
+  EXPECT_THAT(seats_of({task_with("a", {0, 1}), task_with("a", {0})}), ElementsAre("0:1", "1:0"));
+}
+
+TEST(Tasks, ShareAGpuOnlyWhenAsked) {
+  const std::vector tasks{task_with("a", {0}), task_with("a", {0})};
+  EXPECT_THAT(message_of<DeviceError>([&] { seats_of(tasks); }),
+              AllOf(HasSubstr("ranks_per_gpu=2"), HasSubstr("--standalone")));
+  EXPECT_THAT(seats_of(tasks, 2), ElementsAre("0:0", "1:0"));
+  const std::vector<WorkerOrder> orders = orders_of(tasks, 2);
+  EXPECT_NE(orders[0].variables.at("NCCL_HOSTID"), orders[1].variables.at("NCCL_HOSTID"));
+}
+
+TEST(Tasks, EveryGpuGetsOneRankOfATaskThatSelectedIt) {
+  std::mt19937 random(6);
+  int planned = 0;
+  for (int round = 0; round < 500; ++round) {
+    std::vector<TaskDevices> tasks;
+    std::map<std::string, int> ranks_on;
+    for (std::size_t count = 1 + random() % 5; tasks.size() < count;) {
+      std::vector<int> indices{0, 1, 2, 3, 4, 5};
+      std::ranges::shuffle(indices, random);
+      indices.resize(1 + random() % 5);
+      for (const Gpu& gpu :
+           tasks.emplace_back(task_with(random() % 2 == 0 ? "a" : "b", indices)).selection.gpus)
+        ranks_on[gpu.uuid] = 0;
+    }
+    try {
+      for (const RankPlan& rank : assign_ranks(settings_with(1), tasks).ranks) {
+        ASSERT_EQ(std::ranges::count(tasks[rank.task].selection.gpus, rank.gpu->uuid, &Gpu::uuid), 1);
+        ++ranks_on[rank.gpu->uuid];
+      }
+    } catch (const DeviceError&) {
+      continue;
+    }
+    ASSERT_THAT(ranks_on, testing::Each(testing::Pair(testing::_, 1)));
+    ++planned;
+  }
+  EXPECT_GT(planned, 450);
+}
+
+TEST(Tasks, GpusThatCgroupsHideFromEachOtherAreRefusedWithTheFlags) {
+  std::vector tasks{task_with("a", {0}), task_with("a", {1})};
+  for (TaskDevices& task : tasks) task.reachable_uuids = {task.selection.gpus.front().uuid};
+  EXPECT_THAT(message_of<DeviceError>([&] { seats_of(tasks); }),
+              AllOf(HasSubstr("--ntasks-per-node=1"), HasSubstr("allow-task-sharing")));
+  for (TaskDevices& task : tasks) task.needs_peer_access = false;
+  EXPECT_THAT(seats_of(tasks), ElementsAre("0:0", "1:1"));
+}
+
+TEST(Tasks, TheSitesNcclSettingsHoldBetweenNodes) {
+  for (const WorkerOrder& order : orders_of({task_with("a", {0, 1}), task_with("b", {0})})) {
+    EXPECT_THAT(order.variables,
+                ElementsAre(testing::Pair("CUDA_VISIBLE_DEVICES",
+                                          order.rank.task == 0 ? "GPU-a0,GPU-a1" : "GPU-b0")));
+    EXPECT_TRUE(order.default_variables.empty());
+    EXPECT_EQ(order.job.threads, order.rank.task == 0 ? 4 : 8);
+  }
+  EXPECT_EQ(orders_of({task_with("a", {0}), task_with("a", {1})})[1].variables.at("NCCL_SOCKET_IFNAME"),
+            "lo");
+}
+
+TEST(Tasks, SlurmsCountsAreRead) {
+  EXPECT_EQ(tasks_on_node("2(x2),1", 1), 2);
+  EXPECT_EQ(tasks_on_node("2(x2),1", 2), 1);
+  EXPECT_EQ(tasks_on_node("2(x2),1", 3), std::nullopt);
+  EXPECT_EQ(tasks_on_node("2(x", 0), std::nullopt);
+}
+
+TEST(Tasks, ASweepSplitsOnlyBetweenValues) {
+  EXPECT_THAT(split_values("[0.9, 0.99], {a: 1, b: ']'},'x,y',it's,5"),
+              ElementsAre("[0.9, 0.99]", "{a: 1, b: ']'}", "'x,y'", "it's", "5"));
+}
+
+}  // namespace
+}  // namespace gputrain
