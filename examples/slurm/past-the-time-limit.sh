@@ -8,7 +8,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-folder=runs/job-$SLURM_JOB_ID
+folder=runs/job-$SLURM_JOB_ID # in place of --output
 last_checkpoint() {
   find "$folder/checkpoints" -name 'step-*.safetensors' -printf '%f\n' 2>/dev/null | tr -cd '0-9\n' | sort -n | tail -n 1
 }

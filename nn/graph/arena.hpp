@@ -44,8 +44,7 @@ class Addresses {
   // Null for an absent tensor.
   template <class T = float>
   T* of(const Tensor& tensor) const {
-    return tensor ? static_cast<T*>(static_cast<void*>(starts_[tensor.buffer] + tensor.byte_offset()))
-                  : nullptr;
+    return tensor ? reinterpret_cast<T*>(starts_[tensor.buffer] + tensor.byte_offset()) : nullptr;
   }
 
  private:

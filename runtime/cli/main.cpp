@@ -5,12 +5,13 @@
 #include "runtime/cli/flags.hpp"
 #include "runtime/cluster/task_context.hpp"
 #include "runtime/cluster/verdict.hpp"
+#include "runtime/config/settings.hpp"
 #include "runtime/launch/stop_signals.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/support/text.hpp"
 #include "runtime/train/summary.hpp"
-#include "runtime/train/team_plan.hpp"
+#include "runtime/train/together.hpp"
 
 namespace gputrain {
 namespace {
@@ -49,9 +50,19 @@ auto with_console(TrainOptions options, Work work) {
   return work(options);
 }
 
+Config config_for_team(const Flags& flags) try {
+  Config config = config_of(flags);
+  read_settings(config);
+  return config;
+} catch (const InputError& error) {
+  fail_together(error, flags.output ? std::optional(fs::absolute(*flags.output)) : std::nullopt,
+                flags.options);
+  throw;
+}
+
 ExitCode run_dry(const Flags& flags) {
-  const Config config = config_of(flags);
-  if (flags.inventory) return print(plan(config, load_inventory(*flags.inventory)), flags);
+  if (flags.inventory) return print(plan(config_of(flags), load_inventory(*flags.inventory)), flags);
+  const Config config = config_for_team(flags);
   const std::optional<Plan> planned =
       with_console(flags.options, [&](const TrainOptions& options) { return team_plan(config, options); });
   return planned ? print(*planned, flags) : done;
@@ -61,7 +72,7 @@ ExitCode run_training(const Flags& flags) {
   const StopSignals signals(StopSignals::second_interrupt_quits);
   const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
     options.stop = signals.token();
-    return train(config_of(flags), options);
+    return train(config_for_team(flags), options);
   });
   const ExitCode code = summary.status == "stopped" ? stopped : done;
   try {

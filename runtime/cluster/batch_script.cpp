@@ -63,27 +63,41 @@ std::string for_sbatch(const std::string& word) {
   return quoted + '"';
 }
 
+bool asks_for_gpus(const std::vector<std::string>& options) {
+  const std::string gres = option_value(options, {"--gres"}).value_or("");
+  return gres.find("gpu") != std::string::npos || gres.find("shard") != std::string::npos ||
+         option_value(options, {"--gpus", "--gpus-per-node", "--gpus-per-task", "-G"});
+}
+
+// sbatch keeps only the last --gres, so the site's other resources join our GPUs.
+std::string gres_directive(const BatchJob& job) {
+  const std::string others = option_value(job.site_options, {"--gres"}).value_or("");
+  if (job.gpus_per_node == 0 || asks_for_gpus(job.site_options)) return "";
+  return fmt::format("\n#SBATCH --gres=gpu:{}{}", job.gpus_per_node,
+                     others.empty() ? "" : for_sbatch("," + others));
+}
+
 std::string directives(const BatchJob& job) {
   const auto unless_given = [&](const std::string& option, const std::vector<std::string>& names) {
-    return has_option(job.site_options, names) ? "" : "#SBATCH " + option + "\n";
+    return option_value(job.site_options, names) ? "" : "#SBATCH " + option + "\n";
   };
-  std::string text =
-      unless_given("--job-name=" + for_sbatch(printable(job.name)), {"--job-name", "-J"}) +
-      fmt::format("#SBATCH --nodes={}\n", job.nodes) +
+  const std::string one_task =
       unless_given("--ntasks-per-node=1", {"--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "-n"});
-  if (job.gpus_per_node > 0)
-    text += unless_given(fmt::format("--gres=gpu:{}", job.gpus_per_node),
-                         {"--gres", "--gpus", "--gpus-per-node", "--gpus-per-task", "-G"});
-  text += unless_given(fmt::format("--cpus-per-task={}", job.cpus_per_node),
-                       {"--cpus-per-task", "--cpus-per-gpu", "-c"}) +
-          unless_given("--signal=B:USR1@120", {"--signal"}) + unless_given("--requeue", {"--no-requeue"}) +
-          "#SBATCH --open-mode=append";
+  const bool knows_ranks = job.gpus_per_node == 0 || (!one_task.empty() && !asks_for_gpus(job.site_options));
+  const std::string cpus = knows_ranks
+                               ? fmt::format("--cpus-per-task={}", job.cpus_per_node)
+                               : fmt::format("--cpus-per-gpu={}", job.cpus_per_node / job.gpus_per_node);
+  std::string text = unless_given("--job-name=" + for_sbatch(printable(job.name)), {"--job-name", "-J"}) +
+                     fmt::format("#SBATCH --nodes={}\n", job.nodes) + one_task +
+                     unless_given(cpus, {"--cpus-per-task", "--cpus-per-gpu", "-c"}) +
+                     unless_given("--signal=B:USR1@120", {"--signal"}) +
+                     unless_given("--requeue", {"--no-requeue"}) + "#SBATCH --open-mode=append";
   if (job.is_array)
     text += "\n" + std::string(trimmed(
                        unless_given(fmt::format("--array=0-{}", job.runs.size() - 1), {"--array", "-a"})));
   for (const std::string& word : job.site_options)
     text += (word.starts_with('-') ? "\n#SBATCH " : " ") + for_sbatch(word);
-  return text + "\n";
+  return text + gres_directive(job) + "\n";
 }
 
 std::string assignments(const BatchRun& run) {
@@ -94,12 +108,19 @@ std::string assignments(const BatchRun& run) {
 
 }  // namespace
 
-bool has_option(const std::vector<std::string>& options, const std::vector<std::string>& names) {
-  return std::ranges::any_of(options, [&](const std::string& option) {
-    const std::string name =
-        option.starts_with("--") ? option.substr(0, option.find('=')) : option.substr(0, 2);
-    return std::ranges::count(names, name) > 0;
-  });
+std::optional<std::string> option_value(const std::vector<std::string>& options,
+                                        const std::vector<std::string>& names) {
+  std::optional<std::string> value;
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    const std::string& option = options[i];
+    const bool is_long = option.starts_with("--");
+    const std::string name = option.substr(0, is_long ? option.find('=') : 2);
+    if (std::ranges::count(names, name) == 0) continue;
+    value = option != name           ? option.substr(name.size() + (is_long ? 1 : 0))
+            : i + 1 < options.size() ? options[i + 1]
+                                     : "";
+  }
+  return value;
 }
 
 std::string batch_script(const BatchJob& job) {

@@ -22,8 +22,9 @@ struct BatchJob {
   bool is_array = false;
 };
 
-// Whether one of these sbatch options, like "--time" or "-t", is among them.
-bool has_option(const std::vector<std::string>& options, const std::vector<std::string>& names);
+// What follows the last of these sbatch options, like "--time" or "-t", if there is one.
+std::optional<std::string> option_value(const std::vector<std::string>& options,
+                                        const std::vector<std::string>& names);
 
 // Throws InputError for an option that a script cannot hold.
 std::string batch_script(const BatchJob& job);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <list>
+#include <thread>
 
 #include "runtime/cluster/verdict.hpp"
 #include "runtime/support/build_info.hpp"
@@ -87,6 +88,10 @@ class Reception {
       : invitation_(invitation), task_count_(task_count), expected_(expected) {}
 
   void attend(const FileDescriptor& listener) {
+    // A round late, since the signal that stopped it may be on its way to this task too.
+    if (departed_)
+      throw RunError(
+          fmt::format("task {} ended while the run's tasks were meeting\nsee its output", *departed_));
     std::vector<pollfd> sockets;
     for (const auto& guest : guests_) sockets.push_back({guest.second.descriptor(), POLLRDHUP, 0});
     for (const Caller& caller : callers_) sockets.push_back({caller.channel.descriptor(), POLLIN, 0});
@@ -95,10 +100,9 @@ class Reception {
 
     auto socket = sockets.begin();
     for (const auto& guest : guests_) {
-      if ((socket++)->revents != 0)
-        throw RunError(
-            fmt::format("task {} ended while the run's tasks were meeting\nsee its output", guest.first));
+      if ((socket++)->revents != 0) departed_ = guest.first;
     }
+    if (departed_) std::this_thread::sleep_for(std::chrono::milliseconds(200));
     if (FileDescriptor accepted = accept_from(listener)) {
       tell(callers_.emplace_back(Caller{Channel(std::move(accepted))}).channel, greeting_for(invitation_));
       if (callers_.size() > expected_.size() + max_strangers) callers_.pop_front();
@@ -151,6 +155,7 @@ class Reception {
   std::list<Caller> callers_;
   std::map<int, Channel> guests_;
   std::optional<std::string> mismatch_;
+  std::optional<int> departed_;
 };
 
 }  // namespace

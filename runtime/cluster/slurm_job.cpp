@@ -61,11 +61,11 @@ std::optional<SlurmJob> SlurmJob::from_environment() {
 }
 
 std::optional<SlurmStep> SlurmStep::from_environment() {
-  const SlurmStep step{number_variable("SLURM_STEP_NUM_TASKS").value_or(1),
-                       number_variable("SLURM_PROCID").value_or(0),
-                       number_variable("SLURM_STEP_NUM_NODES").value_or(1),
-                       fmt::format("{}.{}.{}", text_variable("SLURM_JOB_ID"), text_variable("SLURM_STEP_ID"),
-                                   text_variable("SLURM_RESTART_COUNT"))};
+  SlurmStep step{number_variable("SLURM_STEP_NUM_TASKS").value_or(1),
+                 number_variable("SLURM_PROCID").value_or(0),
+                 number_variable("SLURM_STEP_NUM_NODES").value_or(1),
+                 fmt::format("{}.{}.{}", text_variable("SLURM_JOB_ID"), text_variable("SLURM_STEP_ID"),
+                             text_variable("SLURM_RESTART_COUNT"))};
   if (step.tasks < 2 || !is_consistent(step) || descends_from_batch_script()) return std::nullopt;
   // Only the first task has the terminal, so what is typed into its shell runs in no other.
   if (!text_variable("SLURM_PTY_PORT").empty() && number_variable("SLURM_TASK_PID") != getpid()) {

@@ -70,7 +70,7 @@ std::string folder_name(std::size_t index, const Variant& variant) {
 }
 
 BatchJob job_for(const std::vector<Variant>& variants, const SubmitRequest& request, const fs::path& folder) {
-  if (has_option(request.sbatch_options, {"--nodes", "-N", "--wrap"}) ||
+  if (option_value(request.sbatch_options, {"--nodes", "-N", "--wrap"}) ||
       (!request.sbatch_options.empty() && !request.sbatch_options.front().starts_with('-')))
     throw InputError(
         "after `--` come only options for sbatch, other than --nodes and --wrap\nas in -- --partition=gpu "
@@ -112,7 +112,20 @@ void check(const Settings& settings, const BatchJob& job, const fs::path& folder
                     "--gpus-per-node");
   const int ranks_per_node = devices.cpu_ranks.value_or(job.gpus_per_node * devices.ranks_per_gpu);
   const Plan plan = assign_ranks(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}));
-  Materials::load(settings, std::nullopt).check(settings, batches_of(plan));
+  const std::optional<ResumePoint> point = options.resume ? find_resume_point(folder) : std::nullopt;
+  const Materials materials = Materials::load(settings, point);
+  materials.check(settings, batches_of(plan));
+  if (point)
+    check_fit(*point, settings, materials.dataset.facts(),
+              timeline_of(settings, materials.dataset.description.layout).total_steps);
+  for (const auto& log : {option_value(job.site_options, {"--output", "-o"}),
+                          option_value(job.site_options, {"--error", "-e"})}) {
+    if (log && fs::weakly_canonical(fs::absolute(*log)).parent_path() == folder &&
+        !is_slurm_log(fs::path(*log).filename()))
+      refuse_folder(folder,
+                    fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
+                                printable(*log)));
+  }
 }
 
 // In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.
@@ -123,7 +136,9 @@ std::string log_pattern(const fs::path& folder, const BatchJob& job) {
                      job.is_array ? "slurm-%A_%a.out" : "slurm-%j.out");
 }
 
-std::string run_sbatch(std::vector<std::string> arguments) {
+constexpr double patience_s = 300;
+
+void check_slurm_is_here() {
   const auto has_sbatch = [](const std::string& folder) {
     return access((folder + "/sbatch").c_str(), X_OK) == 0;
   };
@@ -131,7 +146,19 @@ std::string run_sbatch(std::vector<std::string> arguments) {
     throw InputError(
         "there is no sbatch on the PATH\nrun this on a login node of a Slurm cluster; --print shows the "
         "script");
-  constexpr double patience_s = 300;
+}
+
+// Such a job would read the frozen config that this one is about to replace.
+void check_no_job_waits_on(const fs::path& script) {
+  if (!fs::exists(script)) return;
+  const std::string commands =
+      output_of({"squeue", {"--noheader", "--format=%o"}}, Environment(), patience_s).value_or("");
+  if (std::ranges::count(split(commands, '\n'), script.string()) > 0)
+    refuse_folder(script.parent_path(),
+                  "has a job that is still queued or running\nwait for it, or end it with scancel");
+}
+
+std::string run_sbatch(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "--parsable");
   const std::optional<std::string> output = output_of({"sbatch", arguments}, Environment(), patience_s);
   if (!output)
@@ -194,11 +221,13 @@ Submission submit(const Config& config, const SubmitRequest& request) try {
     job.runs[i].arguments.insert(job.runs[i].arguments.begin(),
                                  {"--config", job.runs[i].folder / frozen_config});
   }
-  const bool has_own_log = has_option(request.sbatch_options, {"--output", "-o"});
+  const bool has_own_log = option_value(request.sbatch_options, {"--output", "-o"}).has_value();
   Submission submission{.script = folder / script_file};
   std::vector<std::string> arguments{submission.script};
   if (!has_own_log) arguments.insert(arguments.begin(), "--output=" + log_pattern(folder, job));
 
+  check_slurm_is_here();
+  check_no_job_waits_on(submission.script);
   written.write(submission.script, batch_script(job));
   for (std::size_t i = 0; i < variants.size(); ++i) {
     written.write(job.runs[i].folder / frozen_config, frozen[i]);

@@ -48,6 +48,8 @@ TaskContext TaskContext::find(const Tasks& asked) {
     task = {*asked.nodes, asked.node_rank, std::to_string(asked.node_rank), false, false, asked.rendezvous};
   } else if (asked.join_launcher) {
     task = from_launcher();
+    // torchrun's variables can be the same in jobs that have nothing to do with each other.
+    task.key += text_variable("SLURM_JOB_ID") + (task.on_one_node ? host_name() : "");
   }
   if (task.count < 1 || task.count > max_tasks || task.index < 0 || task.index >= task.count) {
     throw InputError(fmt::format(

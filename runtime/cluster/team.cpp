@@ -31,10 +31,11 @@ std::string unshared_folder(const fs::path& folder) {
 
 }  // namespace
 
-Team::Team(TaskContext task, const Settings& settings, const TrainOptions& options)
-    : task_(std::move(task)), timeout_s_(settings.train.timeout_s) {
+Team::Team(TaskContext task, const std::optional<fs::path>& output_dir, double timeout_s,
+           const TrainOptions& options)
+    : task_(std::move(task)), timeout_s_(timeout_s) {
   if (task_.count == 1) return;
-  const fs::path folder = settings.output_dir.value_or(fs::absolute(default_parent_folder));
+  const fs::path folder = output_dir.value_or(fs::absolute(default_parent_folder));
   if (task_.leads()) {
     for (auto& follower : receive_followers(folder, options))
       lines_.emplace(follower.first, Line{std::move(follower.second)});
@@ -54,7 +55,8 @@ std::map<int, Channel> Team::receive_followers(const fs::path& folder, const Tra
   for (int task = 1; task < task_.count; ++task) missing.insert(task);
   return door_->admit(missing, patience(timeout_s_, options, [&] {
                         return fmt::format(
-                            "{} of {} did not come: number {}\nstart gputrain in every task, or pass "
+                            "{} of {} did not come: number {}\nsee whether it failed to start\nstart "
+                            "gputrain in every task, or pass "
                             "--standalone for a run of this one alone\n{}\n"
                             "no firewall may block {}",
                             counted(std::ssize(missing), "task"), task_.count, fmt::join(missing, ", "),

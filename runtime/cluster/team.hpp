@@ -22,7 +22,8 @@ class Team {
 
   Team() = default;
   // Waits for the others. Throws StoppedBeforeStart too.
-  Team(TaskContext task, const Settings& settings, const TrainOptions& options);
+  Team(TaskContext task, const std::optional<fs::path>& output_dir, double timeout_s,
+       const TrainOptions& options);
 
   const TaskContext& task() const { return task_; }
 

@@ -16,7 +16,8 @@ int main() try {
   std::cout << '\n'
             << json_text(
                    {{"cuda", inventory_to_json(from_cuda)}, {"nvml", inventory_to_json(from_nvml.get())}})
-            << std::endl;
+            << '\n'
+            << std::flush;
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -38,13 +38,17 @@ fs::path create_unused_folder(const fs::path& name) {
   return numbered(name, number);
 }
 
+bool is_slurm_log(const std::string& name) {
+  return name.starts_with("slurm-") && (name.ends_with(".out") || name.ends_with(".err"));
+}
+
 std::vector<fs::path> files_of_run(const fs::path& folder) try {
   const std::regex ours(R"((config\.yaml|plan\.json|metrics\.jsonl|summary\.json|(model|best)\.safetensors|)"
                         R"(checkpoints/step-\d+\.safetensors)(\.partial|\.damaged)?|logs/rank-\d+\.log)");
   const std::regex our_folders("logs|checkpoints");
   // Neither a sign of a run nor in its way. NFS leaves the last kind while a removed file is still open.
   const std::regex harmless(
-      R"(slurm-.*\.(out|err)|slurm-(job\.sh|config\.yaml)|plan\.json\.partial|\.(lock-|meeting-|slurm-job).*|(.*/)?\.nfs\w+)");
+      R"(slurm-(job\.sh|config\.yaml)|plan\.json\.partial|\.(lock-|meeting-|slurm-job).*|(.*/)?\.nfs\w+)");
   std::vector<fs::path> files;
   if (!fs::exists(folder)) return files;
   if (!fs::is_directory(folder)) refuse_folder(folder, "is a file\nname a new or empty folder");
@@ -52,7 +56,7 @@ std::vector<fs::path> files_of_run(const fs::path& folder) try {
   const bool holds_a_run = fs::exists(folder / "plan.json");
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     const std::string name = entry.path().lexically_relative(folder).string();
-    if (std::regex_match(name, harmless) ||
+    if (is_slurm_log(name) || std::regex_match(name, harmless) ||
         (holds_a_run && std::regex_match(name, our_folders) && !entry.is_symlink()))
       continue;
     if (!holds_a_run || !std::regex_match(name, ours))

@@ -22,6 +22,8 @@ fs::path numbered(const fs::path& folder, int number);
 // Creating it is what reserves the name, so that runs which start together get different ones.
 fs::path create_unused_folder(const fs::path& name);
 
+bool is_slurm_log(const std::string& name);
+
 // The files of the run that the folder holds. Refuses a folder with anything else but Slurm's files.
 std::vector<fs::path> files_of_run(const fs::path& folder);
 

@@ -72,19 +72,19 @@ std::string follow(Team& team, const Settings& settings, const std::stop_token& 
 } catch (const Relayed&) {
   throw;
 } catch (const std::exception& error) {
-  // The leader reports it, and sends it back as the run's verdict.
+  report_to_leader(team, error, settings.train.timeout_s);
+  throw;
+}
+
+void report_to_leader(Team& team, const std::exception& error, double patience_s) try {
   Verdict verdict = Verdict::of(error);
   verdict.text += fmt::format("\nreported by task {} on {}", team.task().index, printable(node_name()));
   team.send(0, verdict);
-  try {
-    for (const Stopwatch waited; waited.seconds() < settings.train.timeout_s && !team.has_lost_a_task();)
-      team.listen();
-  } catch (const Relayed&) {
-    throw;
-  } catch (const RunError&) {
-    // then this task has to speak for itself
-  }
+  for (const Stopwatch waited; waited.seconds() < patience_s && !team.has_lost_a_task();) team.listen();
+} catch (const Relayed&) {
   throw;
+} catch (const RunError&) {
+  // then this task has to speak for itself
 }
 
 std::vector<TaskDevices> gather_devices(Team& team, const Offer& own) {

@@ -14,6 +14,9 @@ Facts common_settings(const Settings& settings);
 // plan.
 std::string follow(Team& team, const Settings& settings, const std::stop_token& stop, bool with_data);
 
+// Throws the run's verdict as relayed, if the leader answers with one.
+void report_to_leader(Team& team, const std::exception& error, double patience_s);
+
 // For the leader. Refuses tasks whose settings or data differ from those in `own`.
 std::vector<TaskDevices> gather_devices(Team& team, const Offer& own);
 

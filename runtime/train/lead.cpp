@@ -26,13 +26,14 @@ class Run {
         since_start_(since_start),
         folder_(RunFolder::reopen(settings, options)),
         selecting_(std::async(std::launch::async, select_here, std::cref(settings), std::cref(team.task()))),
-        resume_point_(folder_ ? find_resume_point(*folder_) : std::nullopt) {}
+        resume_point_(folder_ ? find_resume_point(folder_->path()) : std::nullopt) {}
 
   Summary execute() {
     load();
     if (folder_) {
       if (const auto finished = finished_summary(*folder_, resume_point_, settings_, timeline_)) {
-        emit(Note{"this run is finished already; more train.epochs would continue it"});
+        emit(Note{fmt::format("this run is finished already; more train.{} would continue it",
+                              finished->status == "completed" ? "epochs" : "patience")});
         return *finished;
       }
     }
@@ -81,6 +82,8 @@ class Run {
 
   // The first thing that is written.
   void open_folder() {
+    // Whoever stops a run that is about to replace another has most likely thought better of it.
+    if (options_.overwrite && !folder_ && options_.stop.stop_requested()) throw StoppedBeforeStart();
     if (!folder_) folder_ = RunFolder::create(settings_, options_);
     if (!resume_point_) folder_->check_inputs_are_elsewhere(settings_);
     folder_->begin(settings_, plan_);
@@ -128,7 +131,7 @@ class Run {
   }
 
   std::vector<Outcome> train_with_restarts() {
-    for (;; resume_point_ = find_resume_point(*folder_)) {
+    for (;; resume_point_ = find_resume_point(folder_->path())) {
       rewind();
       try {
         return launch(Job::train);

@@ -30,16 +30,16 @@ std::string note_on_length(const Settings& settings, const CheckpointHeader& hea
          "new end";
 }
 
+}  // namespace
+
 bool could_continue(const fs::path& folder, const Settings& settings) try {
   return experiment_of(read_settings(Config::load(folder / "config.yaml"))) == experiment_of(settings);
 } catch (const InputError&) {
   return false;
 }
 
-}  // namespace
-
-std::optional<ResumePoint> find_resume_point(const RunFolder& folder) {
-  const std::map<std::int64_t, fs::path> files = folder.checkpoints();
+std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
+  const std::map<std::int64_t, fs::path> files = RunFolder::checkpoints(folder);
   std::vector<std::string> damaged;
   for (auto newest = files.rbegin(); newest != files.rend(); ++newest) {
     const fs::path& file = newest->second;
@@ -55,7 +55,7 @@ std::optional<ResumePoint> find_resume_point(const RunFolder& folder) {
   }
   if (damaged.empty()) return std::nullopt;
   refuse_folder(
-      folder.path(),
+      folder,
       fmt::format(
           "has no checkpoint that is whole\n{}\nrestore one from a copy, or start again with --overwrite",
           first_lines(damaged)));
@@ -91,7 +91,10 @@ std::optional<Summary> finished_summary(const RunFolder& folder, const std::opti
   summary->folder = folder.path();  // it may have been moved
   if (point) {
     const bool has_weights = fs::exists(folder.path() / RunFolder::final_weights);
-    return has_weights && end_of(point->header.standing, settings, timeline) ? summary : std::nullopt;
+    return has_weights && (summary->steps == timeline.total_steps ||
+                           end_of(point->header.standing, settings, timeline))
+               ? summary
+               : std::nullopt;
   }
   const bool is_long_enough = summary->steps == timeline.total_steps || summary->status == "stopped_early";
   if (is_long_enough && could_continue(folder.path(), settings)) return summary;

@@ -13,8 +13,11 @@ struct ResumePoint {
   std::vector<std::string> notes;  // on newer ones that are damaged
 };
 
+// Whether the folder's config is the same experiment.
+bool could_continue(const fs::path& folder, const Settings& settings);
+
 // The newest checkpoint that is whole. Refuses a folder in which all are damaged.
-std::optional<ResumePoint> find_resume_point(const RunFolder& folder);
+std::optional<ResumePoint> find_resume_point(const fs::path& folder);
 
 // Refuses another experiment or other data. Returns a note if the run has become longer.
 std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings, const Facts& data,

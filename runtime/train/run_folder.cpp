@@ -30,6 +30,23 @@ bool is_of_earlier_attempt(const fs::path& folder, const SlurmJob& job) {
          parse_number<int>(line.substr(job.id.size() + 1)).value_or(0) < job.restarts;
 }
 
+// First those with this very name. Then those whose hash differs by what a resume may change, such as the
+// data's path.
+std::vector<fs::path> default_folders_of(const SlurmJob& job, const Settings& settings) {
+  const fs::path name = default_folder(settings, job.label);
+  std::vector<fs::path> folders;
+  for (int number = 1; fs::exists(numbered(name, number)); ++number)
+    folders.push_back(numbered(name, number));
+  std::map<fs::file_time_type, fs::path> by_age;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(name.parent_path(), absent)) {
+    if (is_of_earlier_attempt(entry, job) && could_continue(entry, settings))
+      by_age[fs::last_write_time(entry.path() / job_file, absent)] = entry;
+  }
+  for (const auto& folder : by_age) folders.push_back(folder.second);
+  return folders;
+}
+
 void record_job(const fs::path& folder) {
   if (const auto job = SlurmJob::from_environment())
     return replace_file(folder / job_file, fmt::format("{} {}\n", job->id, job->restarts));
@@ -65,10 +82,8 @@ RunFolder RunFolder::lock(const fs::path& path) try {
 
 // Identical runs of one job take its numbered folders in turn.
 std::optional<RunFolder> RunFolder::reopen_after_requeue(const Settings& settings, const SlurmJob& job) try {
-  const fs::path first = settings.output_dir.value_or(default_folder(settings, job.label));
-  for (int number = 1; fs::exists(numbered(first, number)) && (number == 1 || !settings.output_dir);
-       ++number) {
-    const fs::path path = numbered(first, number);
+  for (const fs::path& path :
+       settings.output_dir ? std::vector{*settings.output_dir} : default_folders_of(job, settings)) {
     if (!is_of_earlier_attempt(path, job)) continue;
     files_of_run(path);
     RunFolder folder = settings.output_dir ? lock(path) : RunFolder(path, FolderLock::take(path));
@@ -110,12 +125,12 @@ RunFolder RunFolder::create(const Settings& settings, const TrainOptions& option
   refuse_as_unwritable(settings.output_dir.value_or(default_parent_folder), error);
 }
 
-std::map<std::int64_t, fs::path> RunFolder::checkpoints() const {
+std::map<std::int64_t, fs::path> RunFolder::checkpoints(const fs::path& folder) {
   std::map<std::int64_t, fs::path> files;
   std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / "checkpoints", absent)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / "checkpoints", absent)) {
     const auto step = parse_number<std::int64_t>(split(entry.path().stem().string(), '-').back());
-    if (step && entry.path() == checkpoint_path(path_, *step)) files[*step] = entry.path();
+    if (step && entry.path() == checkpoint_path(folder, *step)) files[*step] = entry.path();
   }
   return files;
 }
@@ -148,7 +163,7 @@ void RunFolder::begin(const Settings& settings, const Plan& plan) const try {
 }
 
 void RunFolder::rewind_to(std::int64_t step) const try {
-  for (const auto& [later, file] : checkpoints()) {
+  for (const auto& [later, file] : checkpoints(path_)) {
     if (later > step) fs::rename(file, fs::path(file) += ".damaged");
   }
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path_)) {
@@ -186,7 +201,7 @@ void RunFolder::commit_checkpoint(std::int64_t step, int keep) const {
   sync_to_disk(to_write(metrics_file));
   commit_file(checkpoint_path(path_, step));
   std::error_code costs_only_space;
-  for (auto files = checkpoints(); std::ssize(files) > keep; files.erase(files.begin()))
+  for (auto files = checkpoints(path_); std::ssize(files) > keep; files.erase(files.begin()))
     fs::remove(files.begin()->second, costs_only_space);
 }
 

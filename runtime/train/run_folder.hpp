@@ -16,6 +16,7 @@ class RunFolder {
   static constexpr const char* final_weights = "model.safetensors";
   static constexpr const char* best_weights = "best.safetensors";
   static fs::path checkpoint_path(const fs::path& folder, std::int64_t step);
+  static std::map<std::int64_t, fs::path> checkpoints(const fs::path& folder);  // by step
 
   // The folder of a run that is to be continued, by `resume` or by a requeued Slurm job. Otherwise throws the
   // InputError that `create` would.
@@ -24,7 +25,7 @@ class RunFolder {
   static RunFolder create(const Settings& settings, const TrainOptions& options);
 
   const fs::path& path() const { return path_; }
-  std::map<std::int64_t, fs::path> checkpoints() const;  // by step
+
   std::optional<Summary> stored_summary() const;
 
   // For a start from the beginning.

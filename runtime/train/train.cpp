@@ -2,7 +2,7 @@
 #include "runtime/train/follow.hpp"
 #include "runtime/train/lead.hpp"
 #include "runtime/train/summary.hpp"
-#include "runtime/train/team_plan.hpp"
+#include "runtime/train/together.hpp"
 
 namespace gputrain {
 namespace {
@@ -25,16 +25,29 @@ Summary train(const Config& config, const TrainOptions& options) try {
   const Settings settings = read_settings(config);
   if (options.resume && options.overwrite)
     throw InputError("a run cannot be both resumed and overwritten\nask for one of the two");
-  Team team(TaskContext::find(options.tasks), settings, options);
+  Team team(TaskContext::find(options.tasks), settings.output_dir, settings.train.timeout_s, options);
   if (!team.task().leads()) return parse_summary(follow(team, settings, options.stop, true)).value();
   return with_verdict(team, [&] { return lead(team, settings, options, since_start); });
 } catch (const StoppedBeforeStart&) {
   return {.status = "stopped"};
 }
 
+void fail_together(const InputError& error, const std::optional<fs::path>& output_dir,
+                   const TrainOptions& options) {
+  constexpr double patience_s = 5;
+  const TaskContext task = TaskContext::find(options.tasks);
+  std::optional<Team> team;
+  try {
+    team.emplace(task, output_dir, patience_s, options);
+  } catch (const std::exception&) {
+    return;
+  }
+  task.leads() ? team->conclude(Verdict::of(error)) : report_to_leader(*team, error, patience_s);
+}
+
 std::optional<Plan> team_plan(const Config& config, const TrainOptions& options) {
   const Settings settings = read_settings(config);
-  Team team(TaskContext::find(options.tasks), settings, options);
+  Team team(TaskContext::find(options.tasks), settings.output_dir, settings.train.timeout_s, options);
   if (team.task().count == 1) return plan(config);
   if (!team.task().leads()) {
     follow(team, settings, options.stop, false);

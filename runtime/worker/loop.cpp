@@ -69,6 +69,7 @@ class Loop {
           (now_.steps % timeline_.steps_per_validation == 0 || now_.steps == timeline_.total_steps))
         validate();
     }
+    vote();  // no rank may exit while another still needs what NCCL has yet to send
     if (is_over() && standing_.unlogged_steps > 0 && now_.steps > start_.steps)
       report_progress(now_.steps, true);
     Outcome outcome = now_.steps > start_.steps ? timings() : Outcome{};

@@ -9,8 +9,11 @@
 namespace gputrain {
 namespace {
 
-void await(std::future<void>& writing) {
+void await(std::future<void>& writing, Vitals& vitals) {
+  const Pulse::Activity earlier = vitals.activity;
+  vitals.begin(Pulse::saving);
   if (writing.valid()) writing.get();
+  vitals.begin(earlier);
 }
 
 void check_finite(const std::vector<float>& weights, std::int64_t step) {
@@ -47,8 +50,7 @@ void Saver::save_final(std::int64_t step) {
 }
 
 void Saver::write_weights(const char* name, std::vector<float> weights, std::int64_t step) {
-  replica_.vitals.begin(Pulse::saving);
-  await(writing_weights_);
+  await(writing_weights_, replica_.vitals);
   writing_weights_ = std::async(std::launch::async, [this, name, flat = std::move(weights), step] {
     check_finite(flat, step);
     replace_file(fs::path(replica_.job.folder) / name, to_safetensors(weights_file(model_, flat, step)));
@@ -56,8 +58,7 @@ void Saver::write_weights(const char* name, std::vector<float> weights, std::int
 }
 
 void Saver::save_checkpoint(const Standing& standing) {
-  replica_.vitals.begin(Pulse::saving);
-  await(writing_checkpoint_);
+  await(writing_checkpoint_, replica_.vitals);
   writing_checkpoint_ = std::async(
       std::launch::async, [this, taken = Checkpoint{standing, replica_.trainer.snapshot(), best_weights_}] {
         const std::int64_t step = taken.standing.step;
@@ -76,9 +77,8 @@ void Saver::check() {
 }
 
 void Saver::finish() {
-  replica_.vitals.begin(Pulse::saving);
-  await(writing_checkpoint_);
-  await(writing_weights_);
+  await(writing_checkpoint_, replica_.vitals);
+  await(writing_weights_, replica_.vitals);
 }
 
 }  // namespace gputrain

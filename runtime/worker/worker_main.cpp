@@ -70,15 +70,14 @@ void share(Checkpoint& start, const Group& group) {
     samples = mapping.get();
     vitals.begin(Pulse::tuning);
     trainer.emplace(recipe, job.data.view(*samples), [&](const nn::Graph& graph) {
-      auto backend = device->make_backend(graph, job.precision == "tf32");
-      vitals.begin(Pulse::loading);
-      return backend;
+      return device->make_backend(graph, job.precision == "tf32");
     });
+    vitals.begin(Pulse::loading);
     Checkpoint start = loading.get();
     if (starts_from_a_file(job, settings)) share(start, group);
+    vitals.begin(Pulse::training);
     if (alone) {
       trainer->restore(start.snapshot);
-      vitals.begin(Pulse::training);
       launcher.leave(time_step(*trainer));
     }
     const auto report = [&](const Report& message) { launcher.send(message); };

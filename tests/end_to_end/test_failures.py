@@ -67,9 +67,24 @@ def test_a_signal_during_the_start_stops_before_the_first_step(work):
     run = Live(work, tiny(data={"format": "npy", "train": files | {"inputs": "slow.npy"}}), "--cpu", 2)
     with open(work.path / "slow.npy", "wb") as pipe:
         run.launcher.terminate()
+        time.sleep(0.2)
         pipe.write((work.path / files["inputs"]).read_bytes())
     assert run.end(75).json["steps"] == 0
     assert resume(work, "--cpu", 1, "--set", f"data.train.inputs={files['inputs']}").json["steps"] == 6
+
+
+def test_a_signal_during_the_start_calls_off_an_overwrite(work):
+    files = work.arrays("a", [[0.0], [1.0]] * 20, [0, 1] * 20)
+    earlier = work.train(tiny())
+    os.mkfifo(work.path / "slow.npy")
+    config = tiny(data={"format": "npy", "train": files | {"inputs": "slow.npy"}})
+    run = Live(work, config, "--cpu", 1, "--overwrite", folder=earlier.folder)
+    with open(work.path / "slow.npy", "wb") as pipe:
+        run.launcher.terminate()
+        time.sleep(0.2)
+        pipe.write((work.path / files["inputs"]).read_bytes())
+    run.end(75)
+    assert json.loads((earlier.folder / "summary.json").read_text()) == earlier.json
 
 
 def test_nohup_holds(work):

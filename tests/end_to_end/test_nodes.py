@@ -137,6 +137,7 @@ def test_a_restart_spans_the_nodes(work):
         ),
         ("data.train.inputs=b-x.npy", "other data than task 0\n  the checksum of the training inputs"),
         ("data.train.inputs=absent.npy", "No such file or directory"),
+        ("train.epoch=1", "unknown key 'train.epoch'"),
     ],
 )
 def test_nodes_that_differ_are_refused_before_anything_is_written(work, change, message):

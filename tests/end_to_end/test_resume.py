@@ -208,6 +208,22 @@ def test_a_finished_run_stays_as_it_is(work):
     assert snapshot(run.folder) == before
 
 
+def test_a_finished_run_whose_last_checkpoint_is_gone_stays_too(work):
+    run = work.train(with_checkpoints())
+    (run.folder / "checkpoints/step-12.safetensors").unlink()
+    assert resume(work, "--cpu", 2, folder=run.folder).json == run.json
+
+
+def test_a_requeued_job_finds_its_folder_after_its_data_has_moved(work):
+    def attempt(restarts):
+        files = work.arrays(f"copy-{restarts}", [[0.0], [1.0]] * 20, [0, 1] * 20)
+        config = work.config(tiny(data={"format": "npy", "train": files}))
+        job = {"SLURM_JOB_ID": "77", "SLURM_RESTART_COUNT": str(restarts)}
+        return work.command("--config", config, "--cpu", 1, "--json", env=job).json
+
+    assert attempt(0) == attempt(1)
+
+
 def test_a_finished_run_without_checkpoints_is_not_trained_over(work):
     run = work.train(tiny())
     shutil.rmtree(run.folder / "checkpoints")

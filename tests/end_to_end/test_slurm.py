@@ -396,6 +396,29 @@ def test_submit_asks_for_gpus(work, cluster):
     job = work.command(*flags, "--json", "--", "--hold").json["job_id"]
     assert (cluster.field(job, "TresPerNode"), cluster.field(job, "NumTasks")) == (["gres:gpu:3"], ["2"])
     cluster.shell(f"scancel {job}")
+    assert "--gres=gpu:3,scratch:9\n" in work.command(*flags, "--print", "--", "--gres", "scratch:9").out
+    typed = work.command(*flags, "--print", "--", "--gres=gpu:a100:4").out
+    assert (typed.count("--gres"), "--cpus-per-gpu=2" in typed) == (1, True)
+
+
+def test_submit_protects_the_job_and_the_run_that_a_folder_has(work, cluster):
+    again = [
+        "submit",
+        "--config",
+        "run.yaml",
+        "--cpu",
+        1,
+        "--output",
+        "run",
+        "--resume",
+        "--set",
+        "optimizer.lr=0.5",
+    ]
+    job = cluster.submit("--output", "run", "--", "--hold")["job_id"]
+    assert "still queued" in work.command(*again, code=2).err
+    cluster.shell(f"scontrol release {job}")
+    cluster.wait(job)
+    assert "optimizer.lr is 0.5 now" in work.command(*again, code=2).err
 
 
 @pytest.mark.parametrize(
@@ -406,6 +429,7 @@ def test_submit_asks_for_gpus(work, cluster):
         (["--nodes", 2, "--gpus-per-node", 4, "--set", "train.batch_size=4"], "too few for 8 ranks"),
         (["--sweep", "train.seed=1,1"], "repeated"),
         (["--", "--partition=nowhere"], "invalid partition"),
+        (["--", "-e", "a/b/errors.txt"], "not part of a run"),
         (["--", "--comment=a\nrm b"], "control character"),
     ],
 )
