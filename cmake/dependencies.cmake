@@ -6,6 +6,8 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG 1.6.32 REQUIRED)
 
 # yaml-cpp's shared library changes its name between distributions. Linking it statically where possible lets
 # a program built on a login node run on compute nodes with another system.
@@ -19,3 +21,9 @@ elseif(TARGET yaml-cpp::yaml-cpp)
 else()
   target_link_libraries(gputrain_yaml INTERFACE yaml-cpp)
 endif()
+
+# The same goes for libjpeg-turbo.
+add_library(gputrain_jpeg INTERFACE)
+find_library(GPUTRAIN_JPEG_ARCHIVE libjpeg.a)
+target_include_directories(gputrain_jpeg SYSTEM INTERFACE ${JPEG_INCLUDE_DIRS})
+target_link_libraries(gputrain_jpeg INTERFACE $<IF:$<BOOL:${GPUTRAIN_JPEG_ARCHIVE}>,${GPUTRAIN_JPEG_ARCHIVE},JPEG::JPEG>)

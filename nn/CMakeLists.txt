@@ -1,7 +1,7 @@
 add_library(gputrain_nn STATIC
   graph/arena.cpp graph/differentiate.cpp
   model/builtin.cpp model/parameters.cpp model/trace.cpp
-  step/buckets.cpp step/step_graph.cpp step/trainer.cpp
+  step/batch_ring.cpp step/buckets.cpp step/step_graph.cpp step/trainer.cpp
   # These plan for the GPU without needing CUDA, so every build tests them.
   cuda/fuse.cpp cuda/ordering.cpp cuda/unfold.cpp)
 target_link_libraries(gputrain_nn PUBLIC gputrain_options fmt::fmt)

@@ -2,7 +2,7 @@
 # What scripts/demo, scripts/test and CI share. Source it from the repository's root.
 
 build_packages=(build-essential cmake ninja-build libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
-  nlohmann-json3-dev zlib1g-dev libgtest-dev libgmock-dev)
+  nlohmann-json3-dev zlib1g-dev libjpeg-dev libpng-dev libgtest-dev libgmock-dev)
 
 build_folder=${GPUTRAIN_BUILD:-build}
 

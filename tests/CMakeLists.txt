@@ -12,6 +12,7 @@ if(GPUTRAIN_HAS_CUDA)
 endif()
 # They compile in half the time, and what they exercise is optimised as usual.
 target_compile_options(gputrain-tests PRIVATE -O1)
+set_target_properties(gputrain-tests PROPERTIES UNITY_BUILD OFF)  # their helpers share names
 add_test(NAME unit COMMAND gputrain-tests)
 
 if(GPUTRAIN_FUZZ)

@@ -75,7 +75,7 @@ void run(const BatchNormGrad& op, const Context& at) {
   dbeta = sum_over_pixels(at, shape, [&](std::int64_t pixel) { return row(at, op.dy, pixel); });
   dgamma = sum_over_pixels(at, shape,
                            [&](std::int64_t pixel) { return row(at, op.dy, pixel) * normalized(pixel); });
-  const float per_pixel = 1 / static_cast<float>(shape.pixels());
+  const float per_pixel = op.training ? 1 / static_cast<float>(shape.pixels()) : 0;
   at.threads->for_each(shape.pixels(), shape.c, [&](std::int64_t pixel) {
     row(at, op.dx, pixel) =
         scale * (row(at, op.dy, pixel) - (dbeta + normalized(pixel) * dgamma) * per_pixel);

@@ -60,7 +60,10 @@ class CpuBackend : public Backend {
   void read(const Tensor& tensor, void* bytes) override {
     std::memcpy(bytes, fixed_.of<void>(tensor), tensor.bytes());
   }
-  const void* host_view(const Tensor& host_visible) const override { return fixed_.of<void>(host_visible); }
+  void* host_view(const Tensor& host_visible) const override { return fixed_.of<void>(host_visible); }
+  void start_copy(const Tensor& host_visible, const Tensor& to) override {
+    write(to, host_view(host_visible));
+  }
 
  private:
   std::vector<Program> programs_;

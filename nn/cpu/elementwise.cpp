@@ -68,8 +68,9 @@ void run(const Dropout& op, const Context& at) {
 
 void run(const Clear& op, const Context& at) { std::memset(at.of(op.y), 0, op.y.bytes()); }
 
-void run(const Narrow& /*op*/, const Context& /*at*/) {
-  throw std::logic_error("the CPU back end computes in f32 only");
+void run(const Convert& op, const Context& at) {
+  if (op.x.type != op.y.type) throw std::logic_error("the CPU back end computes in f32 only");
+  std::copy_n(at.of(op.x), op.x.size(), at.of(op.y));
 }
 
 }  // namespace gputrain::nn::cpu

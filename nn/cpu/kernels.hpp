@@ -42,7 +42,7 @@ void run(const TakeChannels& op, const Context& at);
 void run(const Transpose& op, const Context& at);
 void run(const Dropout& op, const Context& at);
 void run(const Clear& op, const Context& at);
-void run(const Narrow& op, const Context& at);
+void run(const Convert& op, const Context& at);
 
 // pooling.cpp
 void run(const MaxPool& op, const Context& at);

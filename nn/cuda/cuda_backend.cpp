@@ -73,7 +73,12 @@ class CudaBackend : public Backend {
   void read(const Tensor& tensor, void* bytes) override {
     copy(bytes, fixed_.of<void>(tensor), tensor.bytes());
   }
-  const void* host_view(const Tensor& host_visible) const override { return fixed_.of<void>(host_visible); }
+  void* host_view(const Tensor& host_visible) const override { return fixed_.of<void>(host_visible); }
+  void start_copy(const Tensor& host_visible, const Tensor& to) override {
+    check(cudaMemcpyAsync(fixed_.of<void>(to), host_view(host_visible), to.bytes(), cudaMemcpyDefault,
+                          stream_.get()),
+          "to copy a batch");
+  }
 
  private:
   std::size_t needed() const { return persistent_.bytes + arena_bytes_; }

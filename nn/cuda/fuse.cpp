@@ -180,7 +180,7 @@ class Fuser {
     if (norm != nullptr) {
       coefficients = graph_.add({3, 1, 1, head_dy.shape.c}, DType::f32);
       ops.emplace_back(FinishNormGrad{sums.partials, norm->saved, norm->dgamma, norm->dbeta, coefficients,
-                                      head_dy.shape.pixels()});
+                                      norm->training ? head_dy.shape.pixels() : 0});
     } else {
       ops.emplace_back(
           ColumnSums{sums.partials.reshaped(sums.partials.shape.with_rows(1)), gradients.bias->dbias});

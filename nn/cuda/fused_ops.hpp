@@ -76,7 +76,7 @@ struct GradientSums {
 // Also leaves three rows of `coefficients`: dx = dz * first + x * second + third.
 struct FinishNormGrad {
   Tensor partials, saved, dgamma, dbeta, coefficients;
-  std::int64_t pixels = 0;
+  std::int64_t pixels = 0;  // that the statistics came from; 0 if they were fixed
   Access access() const { return {{partials, saved}, {dgamma, dbeta, coefficients}}; }
 };
 
@@ -137,7 +137,7 @@ using FusedOp =
                  LinearWeightGrad, ChannelMoments, FinishNorm, ScaleShift, ScaleShiftPool, GradientSums,
                  FinishNormGrad, NormInputGrad, PooledInputGrad, ColumnSums, Activate, ActivateGrad, Add,
                  MaxPool, MaxPoolGrad, WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout,
-                 Unfold, Fold, LoadBatch, AdvanceRows, BlockLoss, Tally, Clear, Narrow, StartExchange,
+                 Unfold, Fold, LoadBatch, AdvanceRows, BlockLoss, Tally, Clear, Convert, StartExchange,
                  AllReduce, SumSquares, BeginUpdate, Update>;
 using FusedProgram = std::vector<FusedOp>;
 

@@ -48,7 +48,9 @@ class Backend {
   // Both wait for running programs.
   virtual void write(const Tensor& tensor, const void* bytes) = 0;
   virtual void read(const Tensor& tensor, void* bytes) = 0;
-  virtual const void* host_view(const Tensor& host_visible) const = 0;
+  virtual void* host_view(const Tensor& host_visible) const = 0;
+  // In order with the programs, without waiting.
+  virtual void start_copy(const Tensor& host_visible, const Tensor& to) = 0;
 
   template <class T>
   std::vector<T> read_as(const Tensor& tensor) {

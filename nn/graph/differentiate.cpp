@@ -8,13 +8,19 @@
 namespace gputrain::nn {
 namespace {
 
+std::vector<Tensor> parameters_of(const Conv& op) { return {op.weight}; }
+std::vector<Tensor> parameters_of(const Linear& op) { return {op.weight, op.bias}; }
+std::vector<Tensor> parameters_of(const AddBias& op) { return {op.bias}; }
+std::vector<Tensor> parameters_of(const BatchNorm& op) { return {op.gamma, op.beta}; }
 template <class T>
-constexpr bool has_parameters = std::is_same_v<T, Conv> || std::is_same_v<T, Linear> ||
-                                std::is_same_v<T, AddBias> || std::is_same_v<T, BatchNorm>;
+std::vector<Tensor> parameters_of(const T& /*op*/) {
+  return {};
+}
 
 class Differentiator {
  public:
-  Differentiator(Graph& graph, const Tensor& gradients) : graph_(graph), parameter_gradients_(gradients) {}
+  Differentiator(Graph& graph, const Tensor& gradients, const std::set<std::int64_t>& frozen)
+      : graph_(graph), parameter_gradients_(gradients), frozen_(frozen) {}
 
   Backward run(const Program& forward, const Tensor& output, const Tensor& doutput, const Tensor& input) {
     mark_wanted(forward, input);
@@ -32,7 +38,9 @@ class Differentiator {
     if (input) wanted_.insert(input.buffer);
     for (const Op& op : forward) {
       const Access access = access_of(op);
-      if (std::visit([]<class T>(const T&) { return has_parameters<T>; }, op) ||
+      const std::vector<Tensor> parameters =
+          std::visit([](const auto& body) { return parameters_of(body); }, op);
+      if (std::ranges::any_of(parameters, [this](const Tensor& parameter) { return learns(parameter); }) ||
           std::ranges::any_of(access.reads, [this](const Tensor& read) { return is_wanted(read); })) {
         wanted_.insert(access.writes.back().buffer);
       }
@@ -51,13 +59,13 @@ class Differentiator {
   // Input gradients come first: they are what the next layer waits for.
   void rule(const Conv& op, const Tensor& dy) {
     flow_to(op.x, [&](const Tensor& dx) { return ConvInputGrad{dy, op.weight, dx, op.window}; });
-    ops_.emplace_back(ConvWeightGrad{op.x, dy, slot_of(op.weight), op.window});
+    if (learns(op.weight)) ops_.emplace_back(ConvWeightGrad{op.x, dy, slot_of(op.weight), op.window});
   }
 
   void rule(const Linear& op, const Tensor& dy) {
     flow_to(op.x, [&](const Tensor& dx) { return LinearInputGrad{dy, op.weight, dx}; });
-    ops_.emplace_back(LinearWeightGrad{op.x, dy, slot_of(op.weight)});
-    if (op.bias) ops_.emplace_back(BiasGrad{dy, slot_of(op.bias)});
+    if (learns(op.weight)) ops_.emplace_back(LinearWeightGrad{op.x, dy, slot_of(op.weight)});
+    if (learns(op.bias)) ops_.emplace_back(BiasGrad{dy, slot_of(op.bias)});
   }
 
   void rule(const AddBias& op, const Tensor& dy) {
@@ -67,7 +75,8 @@ class Differentiator {
 
   void rule(const BatchNorm& op, const Tensor& dy) {
     const Tensor dx = graph_.add_like(op.x);
-    ops_.emplace_back(BatchNormGrad{op.x, dy, op.saved, slot_of(op.gamma), slot_of(op.beta), dx});
+    ops_.emplace_back(
+        BatchNormGrad{op.x, dy, op.saved, slot_of(op.gamma), slot_of(op.beta), dx, op.training});
     contribute(op.x, dx);
   }
 
@@ -135,6 +144,7 @@ class Differentiator {
     return total;
   }
 
+  bool learns(const Tensor& parameter) const { return parameter && !frozen_.contains(parameter.offset); }
   bool is_wanted(const Tensor& tensor) const { return wanted_.contains(tensor.buffer); }
   Tensor slot_of(const Tensor& parameter) const {
     return parameter_gradients_.slice(parameter.offset, parameter.shape);
@@ -142,6 +152,7 @@ class Differentiator {
 
   Graph& graph_;
   Tensor parameter_gradients_;
+  const std::set<std::int64_t>& frozen_;
   std::set<int> wanted_;
   std::map<int, std::vector<Tensor>> contributions_;  // by buffer
   Program ops_;
@@ -150,8 +161,8 @@ class Differentiator {
 }  // namespace
 
 Backward differentiate(Graph& graph, const Program& forward, const Tensor& output, const Tensor& doutput,
-                       const Tensor& gradients, const Tensor& input) {
-  return Differentiator(graph, gradients).run(forward, output, doutput, input);
+                       const Tensor& gradients, const Tensor& input, const std::set<std::int64_t>& frozen) {
+  return Differentiator(graph, gradients, frozen).run(forward, output, doutput, input);
 }
 
 }  // namespace gputrain::nn

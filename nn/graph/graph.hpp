@@ -13,7 +13,7 @@ using Op =
     std::variant<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearInputGrad, LinearWeightGrad, AddBias,
                  BiasGrad, BatchNorm, BatchNormGrad, Activate, ActivateGrad, Add, MaxPool, MaxPoolGrad,
                  WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout, LoadBatch,
-                 AdvanceRows, Loss, Tally, Clear, Narrow, AllReduce, SumSquares, BeginUpdate, Update>;
+                 AdvanceRows, Loss, Tally, Clear, Convert, AllReduce, SumSquares, BeginUpdate, Update>;
 using Program = std::vector<Op>;
 
 template <class... Ops>

@@ -63,6 +63,7 @@ struct BatchNorm {
 };
 struct BatchNormGrad {
   Tensor x, dy, saved, dgamma, dbeta, dx;
+  bool training = true;  // else the statistics did not depend on x
   Access access() const { return {{x, dy, saved}, {dgamma, dbeta, dx}}; }
 };
 

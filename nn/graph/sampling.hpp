@@ -27,6 +27,8 @@ struct Sampling {
   int begin = 0, end = 0;  // this rank's slice of the batch
   bool shuffle = false;
   Augmentation augmentation;
+  int slot_rows =
+      0;  // if not 0, the host has picked the samples, and stored them in order, so many at a time
 };
 
 // The label of a pixel that a crop brought in from outside the image.
@@ -65,7 +67,9 @@ GPUTRAIN_PORTABLE Draw draw(const Sampling& sampling, const Clock& clock, int ro
   const RandomKey key = random_key(sampling.seed, RandomUse::sample).at(epoch).at(position);
   const int pad = sampling.augmentation.pad_crop;
   const int hole = sampling.augmentation.cutout;
-  return {sampling.shuffle ? shuffled(position, sampling.samples, order) : position,
+  return {sampling.slot_rows > 0 ? (place - sampling.begin) % sampling.slot_rows
+          : sampling.shuffle     ? shuffled(position, sampling.samples, order)
+                                 : position,
           key.at(0),
           sampling.augmentation.flip && key.at(1).below(2) == 1,
           key.at(2).below(2 * pad + 1) - pad,

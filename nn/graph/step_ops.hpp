@@ -52,8 +52,8 @@ struct Clear {
   Access access() const { return {{}, {y}}; }
 };
 
-// From f32 to y's type.
-struct Narrow {
+// Between f32 and another float type, or itself.
+struct Convert {
   Tensor x, y;
   Access access() const { return {{x}, {y}}; }
 };

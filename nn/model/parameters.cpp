@@ -41,8 +41,13 @@ const Parameter& Parameters::declare(Parameter parameter) {
 
 std::int64_t Parameters::trainable_count() const {
   std::int64_t count = 0;
-  for (const Parameter& parameter : tensors) count += parameter.is_statistic() ? 0 : parameter.shape.size();
+  for (const Parameter& parameter : tensors)
+    count += parameter.is_statistic() || parameter.is_frozen ? 0 : parameter.shape.size();
   return count;
+}
+
+bool starts_with_parts(const std::string& name, const std::string& pattern) {
+  return name == pattern || name.starts_with(pattern + ".");
 }
 
 std::vector<float> initial_weights(const Parameters& parameters, std::uint64_t seed) {

@@ -26,6 +26,7 @@ struct Parameter {
   Initializer initializer;
   float momentum = 0;  // of a running statistic
   std::int64_t offset = 0;
+  bool is_frozen = false;
 
   bool is_statistic() const { return role == Role::running_mean || role == Role::running_variance; }
 };
@@ -42,6 +43,9 @@ struct Parameters {
   const Parameter& declare(Parameter parameter);
   std::int64_t trainable_count() const;
 };
+
+// Whether `pattern` is the name, or dotted parts that it starts with.
+bool starts_with_parts(const std::string& name, const std::string& pattern);
 
 std::vector<float> initial_weights(const Parameters& parameters, std::uint64_t seed);
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -90,7 +91,8 @@ class Tracer {
 
   Value apply(const BatchNormLayer& layer, const Value& in) {
     const Tensor x = settled(in);
-    if (options_.training && x.shape.pixels() < 2) {
+    const bool training = options_.training && !is_frozen(layer_->name + ".running_mean");
+    if (training && x.shape.pixels() < 2) {
       fail(
           "batch_norm would see one value per channel, which has no variance\n"
           "give each pass at least 2 samples: raise train.batch_size, or lower train.accumulate or the "
@@ -100,7 +102,7 @@ class Tracer {
     const auto statistic = [&](const char* name, Role role, float start) {
       const Tensor running = declare(
           {name, role, vector_shape(channels), {channels}, {Initializer::constant, start}, layer.momentum});
-      return options_.training ? state_.gradients.slice(running.offset, running.shape) : running;
+      return training ? state_.gradients.slice(running.offset, running.shape) : running;
     };
     const BatchNorm op{
         .x = x,
@@ -112,7 +114,7 @@ class Tracer {
         .y = graph_.add_like(x),
         .eps = layer.eps,
         .share = options_.share,
-        .training = options_.training};
+        .training = training};
     ops_.emplace_back(op);
     return {op.y, in.flat};
   }
@@ -256,6 +258,7 @@ class Tracer {
 
   Tensor declare(Parameter parameter) {
     parameter.name = layer_->name + "." + parameter.name;
+    parameter.is_frozen = is_frozen(parameter.name);
     const char* too_many =
         "the model has more than 2^31 parameters, which is the limit\nmake this layer smaller, or pool "
         "before it";
@@ -267,6 +270,12 @@ class Tracer {
       graph_.buffers[flat->buffer].bytes = flat->bytes();
     }
     return state_.weights.slice(placed.offset, placed.shape);
+  }
+
+  bool is_frozen(std::string name) const {
+    if (name.ends_with(".running_var")) name.replace(name.size() - 3, 3, "mean");  // the two go together
+    return std::ranges::any_of(state_.frozen,
+                               [&](const std::string& pattern) { return starts_with_parts(name, pattern); });
   }
 
   Tensor declare_vector(const char* name, Role role, int length, const Initializer& initializer) {

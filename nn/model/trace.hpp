@@ -14,6 +14,7 @@ namespace gputrain::nn {
 struct ModelState {
   ModelState(Graph& graph, DType compute_type);
 
+  std::vector<std::string> frozen;  // patterns, set before the first trace
   Parameters parameters;
   Tensor weights;          // f32
   Tensor compute_weights;  // a 16-bit copy, or `weights` itself

@@ -1,6 +1,8 @@
 #include "nn/step/buckets.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 namespace gputrain::nn {
 namespace {
@@ -24,16 +26,29 @@ void append_segments(std::vector<Segment>& segments, const Parameter& parameter,
 
 BucketPlan plan_buckets(const Parameters& parameters, const Recipe& recipe) {
   BucketPlan plan;
-  Bucket open{{0, static_cast<int>(parameters.size)}, {0, 0}};
+  std::optional<Bucket> open;
+  const auto extend_to = [&](std::int64_t begin, std::int64_t end, int first_segment) {
+    if (!open) open = {{0, static_cast<int>(end)}, {first_segment}};
+    open->values.begin = static_cast<int>(begin);
+    open->segments.end = static_cast<int>(plan.segments.size());
+  };
   for (auto parameter = parameters.tensors.rbegin(); parameter != parameters.tensors.rend(); ++parameter) {
-    append_segments(plan.segments, *parameter, recipe.rates(*parameter));
-    const bool is_last = parameter + 1 == parameters.tensors.rend();
-    open.values.begin = is_last ? 0 : static_cast<int>(parameter->offset);
-    open.segments.end = static_cast<int>(plan.segments.size());
-    if (is_last || open.values.size() >= min_bucket_values) {
-      plan.buckets.push_back(open);
-      open = {{0, open.values.begin}, {open.segments.end, open.segments.end}};
+    const bool is_first_tensor = parameter + 1 == parameters.tensors.rend();
+    if (!parameter->is_frozen) {
+      const auto first_segment = static_cast<int>(plan.segments.size());
+      append_segments(plan.segments, *parameter, recipe.rates(*parameter));
+      extend_to(is_first_tensor ? 0 : parameter->offset,
+                parameter->offset + round_up(parameter->shape.size(), Parameters::alignment), first_segment);
     }
+    // A long frozen stretch is left out, and a short one is cheaper to take along.
+    if (open && (is_first_tensor || open->values.end - parameter->offset >= min_bucket_values))
+      plan.buckets.push_back(*std::exchange(open, {}));
+  }
+  if (plan.buckets.empty() || !plan.buckets.back().is_last()) {
+    // The loss totals travel alone, with a segment that changes nothing.
+    plan.segments.push_back({0, Parameters::alignment, 0, 0, true});
+    extend_to(0, Parameters::alignment, static_cast<int>(plan.segments.size()) - 1);
+    plan.buckets.push_back(*open);
   }
   return plan;
 }

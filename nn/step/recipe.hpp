@@ -22,12 +22,19 @@ inline Slice split_evenly(int total, int parts, int index) {
   return {start(index), start(index + 1)};
 }
 
+enum class Supply : std::uint8_t {
+  resident,  // all samples are on the device
+  streamed,  // a Feed fills in each batch
+
+};
+
 // How the samples are stored. Each shape is that of one sample.
 struct DataLayout {
   Shape input, target, output;
   DType input_type = DType::u8;    // or f32
   DType target_type = DType::i32;  // labels, or f32
   int train_samples = 0, val_samples = 0;
+  Supply supply = Supply::resident;
 };
 
 struct ParameterRates {
@@ -54,6 +61,9 @@ struct Recipe {
   int passes = 1;
   Slice batch_slice, val_slice;  // this rank's
   bool has_peers = false;
+
+  std::vector<std::string> frozen;  // dotted parts that tensor names start with
+  bool trains = true;               // else there is only validation, without a loss
 };
 
 }  // namespace gputrain::nn

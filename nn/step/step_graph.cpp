@@ -9,6 +9,7 @@ namespace gputrain::nn {
 namespace {
 
 constexpr Lifetime persistent = Lifetime::persistent;
+constexpr std::size_t ring_slots = 4;
 
 void append(Program& program, const Program& more) {
   program.insert(program.end(), more.begin(), more.end());
@@ -30,18 +31,13 @@ class StepBuilder {
   StepBuilder(const Recipe& recipe, StepGraph& step) : recipe_(recipe), step_(step), graph_(step.graph) {}
 
   void build() {
+    step_.model.frozen = recipe_.frozen;
     add_data();
     step_.optimizer_state = graph_.add_records<OptimizerState>(1, persistent);
-    step_.times = graph_.add_records<StepTimes>(1, persistent);
-    Program last_pass = forward_and_backward(pass_rows(recipe_.passes - 1));
-    add_optimizer_buffers();
-    add_early_passes();
-    insert_exchange(last_pass);
-    append_update(last_pass);
-    step_.passes.push_back(graph_.add_program(std::move(last_pass)));
+    if (recipe_.trains) add_training();
     add_validation();
     if (const Tensor narrow = narrow_weights())
-      step_.narrow_weights = graph_.add_program({Narrow{step_.model.weights, narrow}});
+      step_.narrow_weights = graph_.add_program({Convert{step_.model.weights, narrow}});
   }
 
  private:
@@ -50,6 +46,16 @@ class StepBuilder {
     LoadBatch batch;
     Forward forward;
   };
+
+  void add_training() {
+    step_.times = graph_.add_records<StepTimes>(1, persistent);
+    Program last_pass = forward_and_backward(pass_rows(recipe_.passes - 1));
+    add_optimizer_buffers();
+    add_early_passes();
+    insert_exchange(last_pass);
+    append_update(last_pass);
+    step_.passes.push_back(graph_.add_program(std::move(last_pass)));
+  }
 
   int pass_rows(int pass) const {
     return split_evenly(recipe_.batch_slice.size(), recipe_.passes, pass).size();
@@ -63,13 +69,20 @@ class StepBuilder {
 
   void add_data() {
     const DataLayout& data = recipe_.data;
-    const auto store = [&](int samples) -> StoredSamples {
-      return {graph_.add(data.input.with_rows(samples), data.input_type, persistent),
-              graph_.add(data.target.with_rows(samples), data.target_type, persistent),
-              graph_.add_records<Clock>(1, persistent)};
+    const auto store = [&](int samples, int batch_rows) {
+      const auto slot = [&](int rows, Lifetime lifetime) {
+        return StoredSamples::Slot{graph_.add(data.input.with_rows(rows), data.input_type, lifetime),
+                                   graph_.add(data.target.with_rows(rows), data.target_type, lifetime)};
+      };
+      const StoredSamples::Slot stored =
+          slot(data.supply == Supply::resident || samples == 0 ? samples : batch_rows, persistent);
+      StoredSamples result{stored.inputs, stored.targets, graph_.add_records<Clock>(1, persistent)};
+      while (data.supply == Supply::streamed && samples > 0 && result.ring.size() < ring_slots)
+        result.ring.push_back(slot(batch_rows, Lifetime::host_visible));
+      return result;
     };
-    step_.train = store(data.train_samples);
-    step_.val = store(recipe_.val_slice.size());
+    step_.train = store(recipe_.trains ? data.train_samples : 0, recipe_.batch_slice.size());
+    step_.val = store(recipe_.val_slice.size(), pass_rows(0));
     step_.input_normalization = graph_.add({2, 1, 1, data.input.c}, DType::f32, persistent);
     if (data.target_type == DType::f32)
       step_.target_normalization = graph_.add({2, 1, 1, data.target.c}, DType::f32, persistent);
@@ -79,8 +92,7 @@ class StepBuilder {
 
   void add_optimizer_buffers() {
     const Parameters& parameters = step_.model.parameters;
-    if (parameters.tensors.empty())
-      throw ModelError("", "the model has nothing to learn\nadd a conv or linear layer");
+
     const auto flat = [&] { return graph_.add(vector_shape(parameters.size), DType::f32, persistent); };
     const bool is_adamw = recipe_.optimizer.kind == OptimizerKind::adamw;
     if (is_adamw || recipe_.optimizer.momentum != 0) step_.first_moments = flat();
@@ -91,8 +103,9 @@ class StepBuilder {
     step_.records = graph_.add_records<StepRecord>(StepRecord::ring_size, Lifetime::host_visible);
   }
 
-  Pass load_and_forward(const StoredSamples& samples, const Sampling& sampling, int rows, bool training) {
+  Pass load_and_forward(const StoredSamples& samples, Sampling sampling, int rows, bool training) {
     const DataLayout& data = recipe_.data;
+    if (data.supply != Supply::resident) sampling.slot_rows = samples.inputs.shape.n;
     const LoadBatch batch{samples.inputs,
                           samples.targets,
                           step_.input_normalization,
@@ -130,20 +143,31 @@ class StepBuilder {
             1 / terms};
   }
 
+  void append_backward(Pass& pass, const Tensor& doutput) {
+    const Parameters& parameters = step_.model.parameters;
+    if (parameters.trainable_count() == 0)
+      throw ModelError("", "the model has nothing to learn\nadd a conv or linear layer that is not frozen");
+    std::set<std::int64_t> frozen;
+    for (const Parameter& parameter : parameters.tensors) {
+      if (parameter.is_frozen) frozen.insert(parameter.offset);
+    }
+    append(pass.ops, differentiate(graph_, pass.forward.ops, pass.forward.output, doutput,
+                                   step_.model.gradients, {}, frozen)
+                         .ops);
+  }
+
   Program forward_and_backward(int rows) {
-    const Sampling sampling{recipe_.seed,
-                            recipe_.data.train_samples,
-                            recipe_.batch_size,
-                            recipe_.batch_slice.begin,
-                            recipe_.batch_slice.end,
-                            recipe_.shuffle,
-                            recipe_.augmentation};
-    Pass pass = load_and_forward(step_.train, sampling, rows, true);
+    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true);
     const Tensor doutput = graph_.add_like(pass.forward.output);
     pass.ops.emplace_back(loss_of(pass, loss_totals(), doutput));
-    append(pass.ops,
-           differentiate(graph_, pass.forward.ops, pass.forward.output, doutput, step_.model.gradients).ops);
+    append_backward(pass, doutput);
     return pass.ops;
+  }
+
+  Tensor output_for_host(Pass& pass) {
+    const Tensor output = graph_.add(pass.forward.output.shape, DType::f32, persistent);
+    pass.ops.emplace_back(Convert{pass.forward.output, output});
+    return output;
   }
 
   // Passes differ by at most one row, so two programs serve any number of them.
@@ -212,10 +236,13 @@ class StepBuilder {
     const int rows = pass_rows(0);
     Pass pass =
         load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, rows, false);
-    const Tensor totals = graph_.add(vector_shape(2), DType::f32);
-    pass.ops.emplace_back(loss_of(pass, totals, {}));
-    pass.ops.emplace_back(Tally{pass.forward.output, pass.batch.targets, pass.batch.present, totals,
-                                step_.tallies, recipe_.loss});
+    if (recipe_.trains) {
+      const Tensor totals = graph_.add(vector_shape(2), DType::f32);
+      pass.ops.emplace_back(loss_of(pass, totals, {}));
+      pass.ops.emplace_back(Tally{pass.forward.output, pass.batch.targets, pass.batch.present, totals,
+                                  step_.tallies, recipe_.loss});
+    }
+    step_.val_output = output_for_host(pass);
     pass.ops.emplace_back(AdvanceRows{step_.val.clock, rows});
     step_.validate = graph_.add_program(std::move(pass.ops));
     step_.validation_batches = ceil_div(samples, rows);
@@ -228,6 +255,16 @@ class StepBuilder {
 };
 
 }  // namespace
+
+Sampling training_sampling(const Recipe& recipe) {
+  return {recipe.seed,
+          recipe.data.train_samples,
+          recipe.batch_size,
+          recipe.batch_slice.begin,
+          recipe.batch_slice.end,
+          recipe.shuffle,
+          recipe.augmentation};
+}
 
 StepGraph build_step_graph(const Recipe& recipe) {
   StepGraph step(recipe.compute_type);

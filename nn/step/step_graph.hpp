@@ -12,7 +12,12 @@
 namespace gputrain::nn {
 
 struct StoredSamples {
-  Tensor inputs, targets, clock;
+  struct Slot {
+    Tensor inputs, targets;
+  };
+
+  Tensor inputs, targets, clock;  // all samples, or one batch
+  std::vector<Slot> ring;         // of host-visible batches, if they are streamed
 };
 
 struct StepGraph {
@@ -30,7 +35,11 @@ struct StepGraph {
   std::optional<int> narrow_weights;
   std::optional<int> validate;  // one batch; absent if this rank has no validation sample
   int validation_batches = 0;
+  Tensor val_output;  // of the latest batch: in f32
 };
+
+// As if all samples were resident.
+Sampling training_sampling(const Recipe& recipe);
 
 // Throws ModelError where the model does not fit the data or the batch.
 StepGraph build_step_graph(const Recipe& recipe);

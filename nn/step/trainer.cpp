@@ -34,23 +34,47 @@ std::optional<double> Tallies::balanced_accuracy() const {
 Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend)
     : step_(build_step_graph(recipe)),
       backend_(make_backend(step_.graph)),
-      scales_loss_(recipe.compute_type == DType::f16) {
+      scales_loss_(recipe.compute_type == DType::f16),
+      val_slice_(recipe.val_slice) {
   const auto upload = [this](const Tensor& tensor, const void* bytes) {
     if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
   };
   const auto own_part = [&](const Tensor& tensor, const std::byte* all) {
     return all + recipe.val_slice.begin * tensor.shape.sample_size() * size_of(tensor.type);
   };
-  upload(step_.train.inputs, data.train.inputs);
-  upload(step_.train.targets, data.train.targets);
-  upload(step_.val.inputs, own_part(step_.val.inputs, data.val.inputs));
-  upload(step_.val.targets, own_part(step_.val.targets, data.val.targets));
+  if (recipe.data.supply == Supply::resident) {
+    upload(step_.train.inputs, data.train.inputs);
+    upload(step_.train.targets, data.train.targets);
+    upload(step_.val.inputs, own_part(step_.val.inputs, data.val.inputs));
+    upload(step_.val.targets, own_part(step_.val.targets, data.val.targets));
+  }
+  if (recipe.data.supply == Supply::streamed) stream_from(data.feed, recipe);
+
   upload(step_.input_normalization, data.input_normalization.data());
   upload(step_.target_normalization, data.target_normalization.data());
   upload(step_.class_weights, data.class_weights.data());
   upload(step_.segments, step_.bucket_plan.segments.data());
   const OptimizerState state{.loss_scale = scales_loss_ ? OptimizerState::initial_loss_scale : 1};
   upload(step_.optimizer_state, &state);
+}
+
+void Trainer::stream_from(const Feed& feed, const Recipe& recipe) {
+  const auto training_rows = [sampling = training_sampling(recipe),
+                              image = recipe.data.input](std::int64_t step) {
+    std::vector<Draw> rows;
+    for (int row = 0; row < sampling.end - sampling.begin; ++row)
+      rows.push_back(draw(sampling, {step}, row, image));
+    return rows;
+  };
+  const auto validation_rows = [slice = val_slice_, size = step_.val.inputs.shape.n](std::int64_t batch) {
+    std::vector<Draw> rows;
+    for (std::int64_t sample = slice.begin + batch * size; sample < slice.end && std::ssize(rows) < size;
+         ++sample)
+      rows.push_back({static_cast<int>(sample)});
+    return rows;
+  };
+  if (recipe.trains) train_ring_.emplace(*backend_, step_.train, feed, false, training_rows);
+  if (step_.validate) val_ring_.emplace(*backend_, step_.val, feed, true, validation_rows);
 }
 
 void Trainer::set_weights(std::span<const float> flat) {
@@ -91,6 +115,7 @@ void Trainer::restore(const Snapshot& snapshot) {
 }
 
 void Trainer::start_step() {
+  if (train_ring_) train_ring_->stage(started_);
   for (const int program : step_.passes) backend_->run(program);
   ++started_;
 }
@@ -126,14 +151,20 @@ std::int64_t Trainer::ops_per_step() const {
   return ops;
 }
 
-Tallies Trainer::validate() {
+Tallies Trainer::validate(const OnOutputs& on_outputs) {
   const Clock start;
   const std::vector<double> zeros(step_.tallies.size());
   backend_->write(step_.val.clock, &start);
   backend_->write(step_.tallies, zeros.data());
-  for (int batch = 1; batch <= step_.validation_batches; ++batch) {
+  for (int batch = 0; batch < step_.validation_batches; ++batch) {
+    if (val_ring_) val_ring_->stage(batch);
     backend_->run(*step_.validate);
-    if (batch % 8 == 0) backend_->catch_up();  // so that a long validation shows progress
+    if (batch % 8 == 7) backend_->catch_up();  // so that a long validation shows progress
+    if (!on_outputs) continue;
+    const Shape& shape = step_.val_output.shape;
+    const int first = val_slice_.begin + batch * shape.n;
+    on_outputs(first, backend_->read_as<float>(step_.val_output.slice(
+                          0, shape.with_rows(std::min(shape.n, val_slice_.end - first)))));
   }
   return {backend_->read_as<double>(step_.tallies)};
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "nn/graph/backend.hpp"
-#include "nn/step/step_graph.hpp"
+#include "nn/step/batch_ring.hpp"
 
 namespace gputrain::nn {
 
@@ -22,6 +22,7 @@ struct SampleBytes {
 struct TrainingData {
   SampleBytes train, val;
   std::vector<float> input_normalization, target_normalization, class_weights;
+  Feed feed;  // in place of `train` and `val`, if the samples are streamed
 };
 
 // Sums over validation samples; those of several ranks add up element by element.
@@ -69,16 +70,24 @@ class Trainer {
 
   // Waits for running steps, and starts the sums again.
   StepTimes take_times();
+  double take_seconds_waited_for_data() { return train_ring_ ? train_ring_->take_waited_seconds() : 0; }
   std::int64_t ops_per_step() const;
 
-  Tallies validate();
+  // Gets the outputs of the validation samples from `first` on.
+  using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
+  Tallies validate(const OnOutputs& on_outputs = {});
 
  private:
+  void stream_from(const Feed& feed, const Recipe& recipe);
+
   StepGraph step_;
   std::unique_ptr<Backend> backend_;
-  bool scales_loss_;
   std::int64_t started_ = 0;
+
+  bool scales_loss_;
+  Slice val_slice_;
   std::int64_t started_at_last_wait_ = 0;
+  std::optional<BatchRing> train_ring_, val_ring_;
 };
 
 }  // namespace gputrain::nn

@@ -7,41 +7,20 @@
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/orders.hpp"
 #include "runtime/launch/supervise.hpp"
+#include "runtime/support/scratch_folder.hpp"
 #include "runtime/train/recipe.hpp"
 
 namespace gputrain {
 namespace {
 
-// Holds the workers' logs, since a benchmark leaves no run folder.
-class ScratchFolder {
- public:
-  ScratchFolder() : path_(fs::temp_directory_path() / "gputrain-bench-XXXXXX") {
-    checked(mkdtemp(path_.data()) != nullptr ? 0 : -1, "create a temporary folder");
-  }
-
-  ScratchFolder(const ScratchFolder&) = delete;
-
-  // It stays after a failure, whose message may point into it.
-  ~ScratchFolder() {
-    if (std::uncaught_exceptions() > 0) return;
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
-
 std::vector<Outcome> time_on(const Plan& plan, const TaskDevices& devices, const Settings& settings, Job job,
-                             const SharedMemory& samples) {
+                             const Dataset& dataset) {
   const ScratchFolder folder;
   job.config = settings.resolved_yaml;
   job.folder = folder.path();
   Team alone;
   return run_workers(alone, plan, orders_for(plan, std::array{devices}, settings.devices, std::move(job)),
-                     samples, {.timeout_s = settings.train.timeout_s});
+                     dataset, {.timeout_s = settings.train.timeout_s});
 }
 
 void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
@@ -52,10 +31,9 @@ void time_workload(const Workload& workload, Plan plan, const TaskDevices& devic
   for (RankPlan& rank : plan.ranks) rank.batch = blank.batch;
   for (RankResults& rank : results.ranks) rank.steps.push_back(blank);
   try {
-    const auto outcomes =
-        time_on(plan, devices, settings,
-                {.purpose = Job::time_step, .precision = blank.precision, .data = dataset.description},
-                dataset.samples);
+    const auto outcomes = time_on(
+        plan, devices, settings,
+        {.purpose = Job::time_step, .precision = blank.precision, .data = dataset.description}, dataset);
     for (RankResults& rank : results.ranks) rank.steps.back().step_ms = outcomes[rank.rank.rank].step_ms;
   } catch (const RunError& error) {  // most likely a model that is too large for the card
     for (RankResults& rank : results.ranks) rank.steps.back().error = error.what();
@@ -89,7 +67,8 @@ BenchResults bench(const std::vector<Workload>& workloads,
 
   on_note("timing the hardware");
   const Job job{.purpose = Job::time_hardware, .precision = choose_precision({.precision = "auto"}, plan)};
-  const std::vector<Outcome> outcomes = time_on(plan, local.devices, settings, job, SharedMemory::create(1));
+  const std::vector<Outcome> outcomes =
+      time_on(plan, local.devices, settings, job, {.samples = SharedMemory::create(1)});
   BenchResults results;
   for (const RankPlan& rank : plan.ranks) results.ranks.push_back({rank, outcomes[rank.rank].hardware});
   for (const Workload& workload : workloads) {

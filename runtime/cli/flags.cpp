@@ -14,12 +14,16 @@ CLI::Option* add_count(CLI::App& app, const std::string& name, auto& value, int 
   return app.add_option(name, value, help)->type_name("N")->check(CLI::Range(least, 4096).description(""));
 }
 
-void add_config_flags(CLI::App& app, Flags& flags) {
-  app.add_option("--config", flags.config, "The run's YAML file")->type_name("FILE");
+void add_common_flags(CLI::App& app, Flags& flags) {
   app.add_option("--set", flags.changes, "Change a config key, as in train.epochs=3")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   app.add_flag("--json", flags.json, "Print the result as JSON");
+}
+
+void add_config_flags(CLI::App& app, Flags& flags) {
+  app.add_option("--config", flags.config, "The run's YAML file")->type_name("FILE");
+  add_common_flags(app, flags);
 }
 
 void add_device_flags(CLI::App& app, Flags& flags) {
@@ -89,6 +93,37 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   });
 }
 
+void add_inference_commands(CLI::App& app, Flags& flags) {
+  const auto add = [&](const char* name, const char* help, Flags::Command command) -> CLI::App& {
+    CLI::App& added = add_command(app, name, help, command, flags);
+    added.add_option("RUN", flags.run, "A weights file, or a run folder for its best weights")
+        ->type_name("")
+        ->required();
+    if (command == Flags::export_model) return added;
+    add_common_flags(added, flags);
+    add_device_flags(added, flags);
+    return added;
+  };
+  CLI::App& eval = add("eval", "Score a model, on its validation set or other data", Flags::eval);
+  auto* data =
+      eval.add_option("--data", flags.data, "A folder, table or array like the training data, or a config")
+          ->type_name("PATH");
+  eval.add_option("--targets", flags.targets, "The labels or values, if --data is a .npy file")
+      ->type_name("FILE")
+      ->needs(data);
+  CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array", Flags::predict);
+  predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one CSV or .npy file")
+      ->type_name("")
+      ->required();
+  add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
+  predict.add_option("--output", flags.output, "Write a .csv file, or a .npy file of all outputs")
+      ->type_name("FILE");
+  add("export", "Write a model in another format", Flags::export_model)
+      .add_option("--onnx", flags.output, "The ONNX file")
+      ->type_name("FILE")
+      ->required();
+}
+
 std::string version_text() {
   const std::string kind = build::cuda_major == 0 ? "CPU-only" : "CUDA " + std::to_string(build::cuda_major);
   return std::string("gputrain ") + build::version + " (" + kind + ")";
@@ -112,6 +147,8 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   add_device_flags(bench, flags);
   add_submit_flags(
       add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
+
+  add_inference_commands(app, flags);
 
   if (argc > 1 && std::string_view(argv[1]) == "submit") {
     char** separator = std::find(argv, argv + argc, std::string_view("--"));

@@ -8,11 +8,23 @@
 namespace gputrain {
 
 struct Flags {
-  enum Command { train, devices, bench, submit, answered };  // the last for --help and --version
+  enum Command {
+    train,
+    devices,
+    bench,
+    submit,
+    eval,
+    predict,
+    export_model,
+    answered
+  };  // the last for --help and --version
 
   Command command = train;
   std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
-  std::vector<std::string> changes;
+  std::string run;
+  std::optional<std::string> data, targets;
+  std::optional<int> top;
+  std::vector<std::string> changes, inputs;
   bool json = false, dry_run = false, print = false;
   TrainOptions options;
   SubmitRequest request;

@@ -6,6 +6,9 @@
 #include "runtime/cluster/task_context.hpp"
 #include "runtime/cluster/verdict.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/inference/evaluation.hpp"
+#include "runtime/inference/onnx.hpp"
+#include "runtime/inference/predictions.hpp"
 #include "runtime/launch/stop_signals.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
@@ -103,6 +106,45 @@ ExitCode run_submit(const Flags& flags) {
   return flags.print ? print_text(preview_script(config, request)) : print(submit(config, request), flags);
 }
 
+InferenceRequest inference_request(const Flags& flags) {
+  return {flags.run, [&](const Config& config) { return with_flags(config, flags); },
+          [](const std::string& note) { Console().show(Note{note}); }};
+}
+
+void check_output(const Flags& flags) {
+  std::vector<fs::path> inputs(flags.inputs.begin(), flags.inputs.end());
+  inputs.push_back(weights_of_run(flags.run));
+  for (const fs::path& input : inputs) {
+    if (std::error_code absent; fs::equivalent(input, flags.output.value_or(""), absent))
+      throw InputError(*flags.output + " is an input too, and would be lost\nname another file to write");
+  }
+}
+
+ExitCode run_eval(const Flags& flags) {
+  const Inference inference = Inference::of_labelled(inference_request(flags), flags.data, flags.targets);
+  return print(Evaluation{inference.run(), inference.dataset().description, inference.loss()}, flags);
+}
+
+ExitCode run_predict(const Flags& flags) {
+  check_output(flags);
+  const Inference inference =
+      Inference::of_inputs(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()});
+  const bool as_array = lowercase(flags.output.value_or("")).ends_with(".npy");
+  const bool ranks_classes = Predictions::has_one_class(inference) && !as_array;
+  if (flags.top && !ranks_classes)
+    throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
+  const Predictions predictions(inference,
+                                ranks_classes ? std::optional(flags.top.value_or(1)) : std::nullopt);
+  if (flags.output) replace_file(*flags.output, as_array ? predictions.to_npy() : predictions.to_csv());
+  return flags.output && !flags.json ? done : print(predictions, flags);
+}
+
+ExitCode run_export(const Flags& flags) {
+  check_output(flags);
+  replace_file(*flags.output, to_onnx(weights_of_run(flags.run)));
+  return done;
+}
+
 ExitCode run(const Flags& flags) {
   switch (flags.command) {
     case Flags::train:
@@ -113,6 +155,12 @@ ExitCode run(const Flags& flags) {
       return run_bench(flags);
     case Flags::submit:
       return run_submit(flags);
+    case Flags::eval:
+      return run_eval(flags);
+    case Flags::predict:
+      return run_predict(flags);
+    case Flags::export_model:
+      return run_export(flags);
     case Flags::answered:
       break;
   }

@@ -113,10 +113,10 @@ void check(const Settings& settings, const BatchJob& job, const fs::path& folder
   const int ranks_per_node = devices.cpu_ranks.value_or(job.gpus_per_node * devices.ranks_per_gpu);
   const Plan plan = assign_ranks(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}));
   const std::optional<ResumePoint> point = options.resume ? find_resume_point(folder) : std::nullopt;
-  const Materials materials = Materials::load(settings, point);
+  Materials materials = Materials::load(settings, point);
   materials.check(settings, batches_of(plan));
   if (point)
-    check_fit(*point, settings, materials.dataset.facts(),
+    check_fit(*point, settings, materials.dataset.facts,
               timeline_of(settings, materials.dataset.description.layout).total_steps);
   for (const auto& log : {option_value(job.site_options, {"--output", "-o"}),
                           option_value(job.site_options, {"--error", "-e"})}) {

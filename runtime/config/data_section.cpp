@@ -13,9 +13,7 @@ ArrayFiles read_array_files(const Value& value) {
 std::optional<Moments> read_normalization(const Value& value) {
   if (!value.is(Node::map)) {
     return value.choice<std::optional<Moments>>(
-        {{"auto", std::nullopt},
-         {"none", Moments{{0}, {1}}},
-         {"imagenet", Moments{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}}});
+        {{"auto", std::nullopt}, {"none", Moments{{0}, {1}}}, {"imagenet", imagenet_moments()}});
   }
   value.allow({"mean", "std"});
   Moments moments;
@@ -29,24 +27,51 @@ std::optional<Moments> read_normalization(const Value& value) {
   return moments;
 }
 
-void read_source(const Value& section, DataSettings& data) {
-  const std::string format = section["format"].word({"idx", "npy", "synthetic"});
-  const std::string because = "the format is " + format;
-  if (format != "idx") refuse_keys(section, {"path"}, because);
-  if (format != "npy") refuse_keys(section, {"train", "val", "layout"}, because);
-  if (format != "synthetic") refuse_keys(section, {"shape", "samples"}, because);
+std::vector<std::string> read_names(const Value& list) {
+  std::vector<std::string> names;
+  for (const Value& name : list.items()) names.push_back(name.text());
+  return names;
+}
 
-  if (format == "idx") {
-    data.path = section["path"].path();
-  } else if (format == "npy") {
-    data.format = DataSettings::npy;
+TableSettings read_table(const Value& section) {
+  TableSettings table{section["train"].path()};
+  if (const Value val = section["val"]) table.val = val.path();
+  table.targets = read_names(section["target"]);
+  if (table.targets.empty()) section["target"].fail("is missing\nname the column to learn");
+  if (const Value id = section["id"]) table.id = id.text();
+  table.ignore = read_names(section["ignore"]);
+  table.categorical = read_names(section["categorical"]);
+  table.missing = section["missing"].word({"error", "drop", "fill"}, "error");
+  table.decimal_mark = section["decimal"].choice<std::optional<char>>(
+      {{"auto", std::nullopt}, {"point", '.'}, {"comma", ','}});
+  return table;
+}
+
+void read_source(const Value& section, DataSettings& data) {
+  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic"};  // in the order of the enum
+  const std::string& format = data.format_name = section["format"].word(formats);
+  data.format = static_cast<DataSettings::Format>(std::ranges::find(formats, format) - formats.begin());
+  const auto only_for = [&](const Keys& allowed, const Keys& keys) {
+    if (std::ranges::count(allowed, format) == 0) refuse_keys(section, keys, "the format is " + format);
+    return std::ranges::count(allowed, format) > 0;
+  };
+  only_for({"idx", "cifar", "npy", "synthetic"}, {"classes"});
+  if (only_for({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
+  if (only_for({"idx", "npy", "images"}, {"stream"})) data.stream = section["stream"].flag(false);
+  only_for({"npy", "csv"}, {"train", "val"});
+  if (only_for({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal"}))
+    data.table = read_table(section);
+  if (only_for({"images"}, {"size", "crop_fraction"}))
+    data.image = {section["size"].integer({1, 4096}, data.image.size),
+                  section["crop_fraction"].number({0.1, 1}, data.image.crop_fraction)};
+  if (only_for({"npy"}, {"layout"})) {
     data.train = read_array_files(section["train"]);
     if (const Value val = section["val"]) data.val = read_array_files(val);
     if (const Value layout = section["layout"])
       data.layout =
           layout.choice<DataSettings::Layout>({{"nchw", DataSettings::nchw}, {"nhwc", DataSettings::nhwc}});
-  } else {
-    data.format = DataSettings::synthetic;
+  }
+  if (only_for({"synthetic"}, {"shape", "samples"})) {
     for (const Value& side : section["shape"].items()) data.shape.push_back(side.integer(at_least_one));
     if (data.shape.empty() || data.shape.size() > 3)
       section["shape"].fail("must be [features], [height, width] or [channels, height, width]");
@@ -67,9 +92,12 @@ DataSettings read_data(const Value& section) {
   data.split_seed = section["split_seed"].integer64(non_negative, 0);
   data.normalize = read_normalization(section["normalize"]);
   data.normalize_targets = section["normalize_targets"].word({"auto", "none"}, "auto") == "auto";
-  const Value augment = section["augment"].allow({"flip", "pad_crop", "cutout"});
+  const Value augment = section["augment"].allow({"flip", "pad_crop", "cutout", "resized_crop"});
   data.augment = {augment["flip"].flag(false), augment["pad_crop"].integer({0, 10'000}, 0),
                   augment["cutout"].integer({0, 10'000}, 0)};
+  if (data.format != DataSettings::images)
+    refuse_keys(augment, {"resized_crop"}, "only images are decoded at their own size");
+  data.resized_crop = data.format == DataSettings::images && augment["resized_crop"].flag(false);
   return data;
 }
 

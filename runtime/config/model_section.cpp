@@ -143,6 +143,7 @@ ModelSettings read_model(const Value& section) {
   }
   model.yaml = section.as_read();
   if (const Value weights = section["weights"]) model.weights = weights.path();
+  for (const Value& pattern : section["freeze"].items()) model.freeze.push_back(pattern.text());
   return model;
 }
 

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
+#include <yaml-cpp/emitfromevents.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
 
 #include "runtime/support/text.hpp"
 
@@ -66,6 +68,19 @@ class Converter {
   std::size_t text_bytes_ = 0;
 };
 
+// yaml-cpp finds empty documents without end in some texts, such as a lone comma.
+void check_documents_end(const std::string& text) {
+  constexpr int max_documents = 100;
+  std::istringstream input(text);
+  YAML::Parser parser(input);
+  YAML::Emitter discarded;
+  YAML::EmitFromEvents handler(discarded);
+  for (int documents = 0; parser.HandleNextDocument(handler);) {
+    if (++documents > max_documents)
+      throw YAML::ParserException(YAML::Mark::null_mark(), "a stray comma, or too many documents");
+  }
+}
+
 }  // namespace
 
 const Node* Node::find(const std::string& child_key) const {
@@ -76,6 +91,7 @@ const Node* Node::find(const std::string& child_key) const {
 Node parse_yaml(const std::string& text, const Source& source) {
   Converter converter(source);
   try {
+    check_documents_end(text);
     std::vector<Node> documents;
     for (const YAML::Node& document : YAML::LoadAll(text)) {
       if (!document.IsNull()) documents.push_back(converter.convert(document, 0));

@@ -15,10 +15,13 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
     {"devices",
      {"gpus", "cpu", "exclude", "pools", "order", "shares", "ranks_per_gpu", "memory_limit", "exclusive",
       "bind_cpus"}},
-    {"model", {"name", "layers", "weights"}},
-    {"data",
-     {"format", "path", "train", "val", "layout", "shape", "classes", "samples", "val_fraction", "split_seed",
-      "normalize", "normalize_targets", "augment"}},
+    {"model", {"name", "layers", "weights", "freeze"}},
+    {"data", {"format",        "path",       "train",     "val",
+              "layout",        "shape",      "classes",   "samples",
+              "val_fraction",  "split_seed", "normalize", "normalize_targets",
+              "augment",       "target",     "id",        "ignore",
+              "categorical",   "missing",    "decimal",   "size",
+              "crop_fraction", "stream"}},
     {"train",
      {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
       "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout"}},
@@ -100,11 +103,7 @@ void read_class_weights(const Value& weights, TrainSettings& train) {
     train.balance_classes = true;
     return;
   }
-  for (const std::string& key : weights.keys()) {
-    const auto label = parse_number<int>(key);
-    if (label.value_or(-1) < 0) weights[key].fail("is not a class\nclasses are numbered from 0");
-    train.class_weights[*label] = weights[key].number(non_negative);
-  }
+  for (const std::string& key : weights.keys()) train.class_weights[key] = weights[key].number(non_negative);
 }
 
 TrainSettings read_train(const Value& section) {

@@ -12,6 +12,7 @@
 #include "nn/graph/pointwise.hpp"
 #include "nn/model/layers.hpp"
 #include "nn/model/model_error.hpp"
+#include "runtime/data/encoding.hpp"
 #include "runtime/support/facts.hpp"
 #include "runtime/support/files.hpp"
 
@@ -40,6 +41,7 @@ struct ModelSettings {
   nn::Layers layers;
   std::string yaml;  // the name or the layers, which weight files carry
   std::optional<fs::path> weights;
+  std::vector<std::string> freeze;
 };
 
 // Per channel, or one value for all.
@@ -47,17 +49,29 @@ struct Moments {
   std::vector<double> mean, std;
 };
 
+inline Moments imagenet_moments() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
+
 struct ArrayFiles {
   fs::path inputs, targets;
 };
 
 constexpr int max_classes = 1'000'000;
 
+struct TableSettings {
+  fs::path train;
+  std::optional<fs::path> val;
+  std::vector<std::string> targets, ignore, categorical;
+  std::optional<std::string> id;
+  std::string missing = "error";  // or drop, or fill
+  std::optional<char> decimal_mark;
+};
+
 struct DataSettings {
-  enum Format { idx, npy, synthetic };
+  enum Format { idx, cifar, npy, csv, images, synthetic };
   enum Layout { unstated, nchw, nhwc };
 
   Format format = idx;
+  std::string format_name;
   fs::path path;
   ArrayFiles train;
   std::optional<ArrayFiles> val;
@@ -70,6 +84,11 @@ struct DataSettings {
   std::optional<Moments> normalize;  // empty for auto
   bool normalize_targets = true;
   nn::Augmentation augment;
+  bool resized_crop = false;
+  bool stream = false;  // even what would fit in memory
+  TableSettings table;
+  ImageRule image;
+  std::vector<fs::path> pictures;  // to predict for
 };
 
 struct Interval {
@@ -98,7 +117,7 @@ struct TrainSettings {
   std::string loss_name;
   double label_smoothing = 0;
   bool balance_classes = false;
-  std::map<int, double> class_weights;
+  std::map<std::string, double> class_weights;  // by name or number
   std::string precision;
   Interval validate_every;
   Monitor monitor = val_loss;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "runtime/support/text.hpp"
 
@@ -46,6 +47,10 @@ double ElementType::decode(const std::uint8_t* element) const {
   return bytes == 4 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : std::bit_cast<double>(bits);
 }
 
+std::int64_t Array::size() const {
+  return std::accumulate(dimensions.begin(), dimensions.end(), std::int64_t{1}, std::multiplies{});
+}
+
 std::vector<std::int64_t> Array::strides() const {
   std::vector<std::int64_t> result(dimensions.size());
   std::int64_t stride = 1;
@@ -59,7 +64,7 @@ std::vector<std::int64_t> Array::strides() const {
 
 std::string Array::shape_text() const { return fmt::format("[{}]", fmt::join(dimensions, ", ")); }
 
-std::size_t checked_byte_count(const Array& header) {
+std::size_t checked_byte_count(const Array& header, bool in_memory) {
   const auto fail = [&](const std::string& problem) {
     throw InputError(fmt::format("{} has the shape {}, {}", header.name, header.shape_text(), problem));
   };
@@ -69,12 +74,15 @@ std::size_t checked_byte_count(const Array& header) {
   for (const std::int64_t dimension : header.dimensions) bytes *= static_cast<double>(dimension);
   const double memory =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  if (bytes > memory)
-    fail(fmt::format("which is {}, and this machine has {}\nif the file is not damaged, use a part of it",
-                     human_bytes(bytes), human_bytes(memory)));
+  if (in_memory && bytes > memory)
+    fail(
+        fmt::format("which is {}, and this machine has {}\nif the file is not damaged, unpack it, so that it "
+                    "can be streamed",
+                    human_bytes(bytes), human_bytes(memory)));
   const auto samples = static_cast<double>(header.samples());
   if (samples >= 0x1p31 || bytes / header.type.bytes / samples >= 0x1p31)
     fail("and the limit is 2^31 samples of 2^31 values\nuse a part of it");
+  if (bytes >= 0x1p62) fail("which no file holds\nsave it again");
   return static_cast<std::size_t>(bytes);
 }
 

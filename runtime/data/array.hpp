@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/data/shared_memory.hpp"
 #include "runtime/support/files.hpp"
 
 namespace gputrain {
@@ -20,25 +21,38 @@ struct ElementType {
   double decode(const std::uint8_t* element) const;
 };
 
+// A file that stays on the disk.
+struct MappedFile {
+  SharedMemory memory;
+  std::size_t header_bytes = 0;
+};
+
 struct Array {
   std::string name;  // its file, for messages
   std::vector<std::int64_t> dimensions;
   ElementType type;
   bool fortran_order = false;
   std::vector<std::uint8_t> bytes;
+  std::shared_ptr<const MappedFile> mapped;  // in place of `bytes`
 
   std::int64_t samples() const { return dimensions.front(); }
-  std::int64_t size() const { return std::ssize(bytes) / type.bytes; }
+  std::int64_t size() const;
+  const std::uint8_t* data() const {
+    return mapped ? reinterpret_cast<const std::uint8_t*>(mapped->memory.data()) + mapped->header_bytes
+                  : bytes.data();
+  }
   std::vector<std::int64_t> strides() const;  // in elements
-  double at(std::int64_t index) const { return type.decode(bytes.data() + index * type.bytes); }
+  double at(std::int64_t index) const { return type.decode(data() + index * type.bytes); }
   std::string shape_text() const;
 };
 
-// Both read gzipped files too, and throw InputError.
-Array read_idx(const fs::path& file);
-Array read_npy(const fs::path& file);
+// Both read gzipped files too, and throw InputError. A plain file of `map_from` bytes or more is mapped, not
+// read.
+Array read_idx(const fs::path& file, std::size_t map_from);
+Array read_npy(const fs::path& file, std::size_t map_from);
 
-// Throws InputError unless the dimensions are sane and their data would fit in this machine's memory.
-std::size_t checked_byte_count(const Array& header);
+// Throws InputError unless the dimensions are sane and, if it is to be held there, their data would fit in
+// this machine's memory.
+std::size_t checked_byte_count(const Array& header, bool in_memory = true);
 
 }  // namespace gputrain

@@ -1,4 +1,5 @@
 // The IDX and .npy formats.
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <zlib.h>
 
@@ -25,7 +26,9 @@ class Input {
     std::error_code is_a_pipe;
     const std::uintmax_t size = fs::file_size(file, is_a_pipe);
     constexpr std::size_t best_compression = 1032;
-    if (!is_a_pipe) most_bytes_ = size * (gzdirect(file_.get()) != 0 ? 1 : best_compression);
+    if (is_a_pipe) return;
+    is_plain_ = gzdirect(file_.get()) != 0;
+    most_bytes_ = size * (is_plain_ ? 1 : best_compression);
   }
 
   // Whatever a header claims, memory is reserved only for what the file could hold, and touched as that
@@ -39,9 +42,7 @@ class Input {
       bytes.resize(std::min(count, start + chunk));
       const int got = gzread(file_.get(), bytes.data() + start, static_cast<unsigned>(bytes.size() - start));
       if (got < 0) fail_as_damaged();
-      if (start + got < bytes.size())
-        fail(fmt::format("is truncated: its {} ends after {} of {} bytes\ncopy or download it again", part,
-                         start + got, count));
+      if (start + got < bytes.size()) fail_as_truncated(part, start + got, count);
     }
     return bytes;
   }
@@ -57,10 +58,10 @@ class Input {
   }
 
   // Reading to the end also makes zlib verify its checksum.
-  Array take_values(Array header) {
+  Array take_values(Array header, std::size_t map_from) {
+    if (is_plain_ && most_bytes_ >= map_from) return map_values(std::move(header));
     header.bytes = take(checked_byte_count(header), "data");
-    if (gzgetc(file_.get()) >= 0)
-      fail("holds more data than its shape " + header.shape_text() + " says\nsave it again, as one array");
+    if (gzgetc(file_.get()) >= 0) fail_as_too_long(header);
     int status = Z_OK;
     gzerror(file_.get(), &status);
     if (status != Z_OK) fail_as_damaged();
@@ -70,6 +71,25 @@ class Input {
   [[noreturn]] void fail(const std::string& problem) const { throw InputError(name_ + " " + problem); }
 
  private:
+  Array map_values(Array header) const {
+    const auto header_bytes = static_cast<std::size_t>(gztell(file_.get()));
+    const std::size_t claimed = checked_byte_count(header, false);
+    if (most_bytes_ - header_bytes < claimed) fail_as_truncated("data", most_bytes_ - header_bytes, claimed);
+    if (most_bytes_ - header_bytes > claimed) fail_as_too_long(header);
+    header.mapped = std::make_shared<MappedFile>(MappedFile{
+        SharedMemory::map_lazily(FileDescriptor(open(name_.c_str(), O_RDONLY | O_CLOEXEC))), header_bytes});
+    return header;
+  }
+
+  [[noreturn]] void fail_as_truncated(const char* part, std::size_t found, std::size_t claimed) const {
+    fail(fmt::format("is truncated: its {} ends after {} of {} bytes\ncopy or download it again", part, found,
+                     claimed));
+  }
+
+  [[noreturn]] void fail_as_too_long(const Array& header) const {
+    fail("holds more data than its shape " + header.shape_text() + " says\nsave it again, as one array");
+  }
+
   [[noreturn]] void fail_as_damaged() const {
     int status = Z_OK;
     const std::string cause = gzerror(file_.get(), &status);
@@ -79,6 +99,7 @@ class Input {
 
   std::string name_;
   std::size_t most_bytes_ = 0;
+  bool is_plain_ = false;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
@@ -96,7 +117,7 @@ std::optional<ElementType> npy_type(const std::string& descriptor) {
 
 }  // namespace
 
-Array read_idx(const fs::path& file) {
+Array read_idx(const fs::path& file, std::size_t map_from) {
   const std::map<int, ElementType> types{
       {0x08, {ElementType::unsigned_integer, 1, true}}, {0x09, {ElementType::signed_integer, 1, true}},
       {0x0b, {ElementType::signed_integer, 2, true}},   {0x0c, {ElementType::signed_integer, 4, true}},
@@ -107,10 +128,10 @@ Array read_idx(const fs::path& file) {
     input.fail("is not an IDX file\nif it was downloaded, it may be an error page: download it again");
   Array header{.name = file.string(), .type = types.at(magic[2])};
   for (int axis = 0; axis < magic[3]; ++axis) header.dimensions.push_back(input.take_integer(4, true));
-  return input.take_values(std::move(header));
+  return input.take_values(std::move(header), map_from);
 }
 
-Array read_npy(const fs::path& file) {
+Array read_npy(const fs::path& file, std::size_t map_from) {
   constexpr std::int64_t max_header_bytes = 4096;
   Input input(file);
   const std::string magic = input.take_text(8);
@@ -146,7 +167,7 @@ Array read_npy(const fs::path& file) {
     if (!trimmed(digits).empty())
       header.dimensions.push_back(parse_number<std::int64_t>(trimmed(digits)).value_or(0));
   }
-  return input.take_values(std::move(header));
+  return input.take_values(std::move(header), map_from);
 }
 
 }  // namespace gputrain

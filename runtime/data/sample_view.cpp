@@ -24,6 +24,7 @@ SampleView::SampleView(const Array& array, bool channels_last)
     }
     offsets_ = std::move(finer);
   }
+  is_contiguous_ = !array.fortran_order && std::ranges::is_sorted(offsets_);
   const auto side = [&](std::size_t i) {
     return i < axes.size() ? static_cast<int>(array.dimensions[axes[i]]) : 1;
   };
@@ -31,13 +32,26 @@ SampleView::SampleView(const Array& array, bool channels_last)
                                                 : nn::vector_shape(std::ssize(offsets_));
 }
 
+// Reading, unlike touching the mapping, does not add the file's pages to this process.
+const std::uint8_t* SampleView::bytes_of(int sample, std::vector<std::uint8_t>& buffer) const {
+  const std::int64_t start = sample * sample_stride_ * array_.type.bytes;
+  if (!array_.mapped || array_.fortran_order) return array_.data() + start;
+  buffer.resize(offsets_.size() * array_.type.bytes);
+  const MappedFile& file = *array_.mapped;
+  if (pread(file.memory.descriptor(), buffer.data(), buffer.size(),
+            static_cast<off_t>(file.header_bytes) + start) != std::ssize(buffer))
+    throw InputError(fmt::format(
+        "cannot read sample {} of {}\nit must not change or go while a run streams it", sample, array_.name));
+  return buffer.data();
+}
+
 void SampleView::copy(std::span<const int> samples, nn::DType type, std::byte* to) const {
   if (type == nn::DType::f32) return copy_as(samples, reinterpret_cast<float*>(to));
   if (type == nn::DType::i32) return copy_as(samples, reinterpret_cast<int*>(to));
-  const bool is_contiguous = !array_.fortran_order && std::ranges::is_sorted(offsets_);
+  std::vector<std::uint8_t> buffer;
   for (const int sample : samples) {
-    const std::uint8_t* from = array_.bytes.data() + sample * sample_stride_;
-    if (is_contiguous) {
+    const std::uint8_t* from = bytes_of(sample, buffer);
+    if (is_contiguous_) {
       std::memcpy(to, from, offsets_.size());
     } else {
       std::ranges::transform(offsets_, to, [&](std::int64_t offset) { return std::byte{from[offset]}; });
@@ -48,9 +62,16 @@ void SampleView::copy(std::span<const int> samples, nn::DType type, std::byte* t
 
 template <class T>
 void SampleView::copy_as(std::span<const int> samples, T* to) const {
+  const ElementType type = array_.type;
+  const bool is_native_float =
+      type.kind == ElementType::floating && type.bytes == sizeof(float) && !type.big_endian;
+  std::vector<std::uint8_t> buffer;
   for (const int sample : samples) {
+    const std::uint8_t* from = bytes_of(sample, buffer);
     for (std::int64_t element = 0; element < std::ssize(offsets_); ++element) {
-      const double value = at(sample, element);
+      float native = 0;
+      if (is_native_float) std::memcpy(&native, from + offsets_[element] * type.bytes, sizeof native);
+      const double value = is_native_float ? native : type.decode(from + offsets_[element] * type.bytes);
       if (!(std::abs(value) <= std::numeric_limits<T>::max())) {
         throw InputError(
             fmt::format("{}: sample {} holds {}, which is not a finite 32-bit number\nreplace the value, or "

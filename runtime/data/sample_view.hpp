@@ -24,12 +24,14 @@ class SampleView {
   void copy(std::span<const int> samples, nn::DType type, std::byte* to) const;
 
  private:
+  const std::uint8_t* bytes_of(int sample, std::vector<std::uint8_t>& buffer) const;
   template <class T>
   void copy_as(std::span<const int> samples, T* to) const;
 
   const Array& array_;
   nn::Shape shape_;
   std::int64_t sample_stride_;
+  bool is_contiguous_ = false;
   std::vector<std::int64_t> offsets_;  // of each element, within a sample
 };
 

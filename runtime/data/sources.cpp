@@ -8,6 +8,8 @@
 #include <future>
 
 #include "nn/graph/random.hpp"
+#include "runtime/data/table.hpp"
+#include "runtime/support/memory.hpp"
 #include "runtime/support/text.hpp"
 
 namespace gputrain {
@@ -36,8 +38,12 @@ std::optional<fs::path> find_idx(const Settings& settings, const std::vector<std
   return by_name.empty() ? std::nullopt : std::optional(by_name.begin()->second);
 }
 
-ArrayPair read_pair(const ArrayFiles& files, Array (*read)(const fs::path&)) {
-  ArrayPair pair{read(files.inputs), read(files.targets)};
+using ArrayReader = Array (*)(const fs::path&, std::size_t map_from);
+
+ArrayPair read_pair(const DataSettings& data, const ArrayFiles& files, ArrayReader read) {
+  const std::size_t map_from = data.stream ? 0 : available_memory() / 16;
+  ArrayPair pair{read(files.inputs, map_from)};
+  pair.targets = files.targets.empty() ? no_targets_for(pair.inputs) : read(files.targets, map_from);
   if (pair.inputs.samples() != pair.targets.samples()) {
     throw InputError(
         fmt::format("{} has {} samples, but {} has {}\neach input needs one target, along the first axis",
@@ -46,10 +52,11 @@ ArrayPair read_pair(const ArrayFiles& files, Array (*read)(const fs::path&)) {
   return pair;
 }
 
-Sources read_both(const ArrayFiles& train, const std::optional<ArrayFiles>& val,
-                  Array (*read)(const fs::path&)) {
-  auto validation = std::async([&] { return val ? std::optional(read_pair(*val, read)) : std::nullopt; });
-  ArrayPair training = read_pair(train, read);
+Sources read_both(const DataSettings& data, const ArrayFiles& train, const std::optional<ArrayFiles>& val,
+                  ArrayReader read) {
+  auto validation =
+      std::async([&] { return val ? std::optional(read_pair(data, *val, read)) : std::nullopt; });
+  ArrayPair training = read_pair(data, train, read);
   return {std::move(training), validation.get()};
 }
 
@@ -73,9 +80,10 @@ Sources read_idx_folder(const Settings& settings) {
                          require(find_idx(settings, {"train-labels"}), "train-labels-idx1-ubyte")};
   const auto images = find_idx(settings, {"t10k-images", "test-images"});
   const auto labels = find_idx(settings, {"t10k-labels", "test-labels"});
-  if (!images && !labels) return read_both(train, std::nullopt, read_idx);
+  if (!images && !labels) return read_both(settings.data, train, std::nullopt, read_idx);
   return read_both(
-      train, ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")},
+      settings.data, train,
+      ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")},
       read_idx);
 }
 
@@ -104,11 +112,17 @@ Sources make_synthetic(const DataSettings& data) {
 
 }  // namespace
 
-Sources read_sources(const Settings& settings) {
+Array no_targets_for(const Array& inputs) {
+  return {.dimensions = {inputs.samples()}, .bytes = std::vector<std::uint8_t>(inputs.samples())};
+}
+
+Sources read_sources(const Settings& settings, const Encoding& known, DataUse use) {
   const DataSettings& data = settings.data;
+  if (data.format == DataSettings::csv) return read_tables(settings, known, use);
+  if (data.format == DataSettings::cifar) return read_cifar(settings);
   if (data.format == DataSettings::synthetic) return make_synthetic(data);
   return data.format == DataSettings::idx ? read_idx_folder(settings)
-                                          : read_both(data.train, data.val, read_npy);
+                                          : read_both(data, data.train, data.val, read_npy);
 }
 
 }  // namespace gputrain

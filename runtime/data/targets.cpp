@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "nn/model/trace.hpp"
+#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {
@@ -63,18 +64,19 @@ int output_width(const Settings& settings, const nn::DataLayout& layout, int cla
   }
 }
 
-void describe_labels(const Settings& settings, const SampleView& train, const SampleView* val,
-                     nn::DataLayout& layout) {
+void describe_labels(const Settings& settings, const Encoding& encoding, const SampleView& train,
+                     const SampleView* val, nn::DataLayout& layout) {
   check_labels(train, max_classes, fmt::format("the limit is {} classes", max_classes));
   double largest = 0;
   for (std::int64_t i = 0; i < train.array().size(); ++i) largest = std::max(largest, train.array().at(i));
-  int classes = settings.data.classes.value_or(std::max(2, static_cast<int>(largest) + 1));
+  int classes = settings.data.classes.value_or(
+      std::max({2, static_cast<int>(largest) + 1, static_cast<int>(encoding.class_names.size())}));
   std::string limit =
       settings.data.classes
           ? fmt::format("data.classes is {}", classes)
           : fmt::format("unless data.classes says more, the training set has {} classes", classes);
   if (const int width = output_width(settings, layout, classes);
-      width < classes && width > 1 && !settings.data.classes) {
+      width < classes && width > 1 && !settings.data.classes && encoding.class_names.empty()) {
     classes = width;
     limit = fmt::format("the model has {} outputs, where `auto` would fit the data", width);
   }
@@ -86,13 +88,13 @@ void describe_labels(const Settings& settings, const SampleView& train, const Sa
 
 }  // namespace
 
-void describe_targets(const Settings& settings, const SampleView& train, const SampleView* val,
-                      nn::DataLayout& layout) {
+void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
+                      const SampleView* val, nn::DataLayout& layout) {
   layout.target = layout.output = train.shape();
   layout.target_type = nn::DType::f32;
   const nn::LossKind loss = settings.train.loss;
   if (loss == nn::LossKind::cross_entropy && layout.target.c == 1)
-    return describe_labels(settings, train, val, layout);
+    return describe_labels(settings, encoding, train, val, layout);
   for (const SampleView* targets : {&train, val}) {
     if (targets == nullptr) continue;
     if (loss == nn::LossKind::cross_entropy) check_probabilities(*targets);
@@ -104,23 +106,34 @@ void describe_targets(const Settings& settings, const SampleView& train, const S
   }
 }
 
-std::vector<double> class_totals(const nn::DataLayout& layout, const std::byte* targets) {
-  std::vector<double> totals(layout.output.c);
-  for (std::int64_t i = 0; i < layout.train_samples * layout.target.size(); ++i) {
+void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, std::int64_t samples,
+                      std::vector<double>& totals) {
+  for (std::int64_t i = 0; i < samples * layout.target.size(); ++i) {
     if (layout.target_type == nn::DType::i32) {
       ++totals[reinterpret_cast<const int*>(targets)[i]];
     } else {
       totals[i % layout.output.c] += reinterpret_cast<const float*>(targets)[i];
     }
   }
-  return totals;
 }
 
-std::vector<float> class_weights(const Settings& settings, std::span<const double> totals) {
+std::vector<float> class_weights(const Settings& settings, const Encoding& encoding,
+                                 std::span<const double> totals) {
   const TrainSettings& train = settings.train;
   if (!train.balance_classes && train.class_weights.empty()) return {};
   std::vector<float> weights(totals.size(), 1);
-  for (const auto& [label, weight] : train.class_weights) {
+  const std::vector<std::string>& names = encoding.class_names;
+  for (const auto& [name, weight] : train.class_weights) {
+    const auto named = std::ranges::find(names, name);
+    const std::int64_t label = names.empty()          ? parse_number<int>(name).value_or(-1)
+                               : named != names.end() ? named - names.begin()
+                                                      : -1;
+    if (label < 0) {
+      settings.refuse("train.class_weights",
+                      fmt::format("names '{}', which is not a class\n{}", printable(name),
+                                  names.empty() ? "classes are numbered from 0"
+                                                : "did you mean '" + nearest(name, names) + "'?"));
+    }
     if (label >= std::ssize(weights))
       settings.refuse("train.class_weights", fmt::format("names class {}, but the classes run from 0 to {}",
                                                          label, weights.size() - 1));

@@ -11,13 +11,15 @@
 namespace gputrain {
 
 // Fills in the layout's target, target type and output. `val` may be null. Throws InputError.
-void describe_targets(const Settings& settings, const SampleView& train, const SampleView* val,
-                      nn::DataLayout& layout);
+void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
+                      const SampleView* val, nn::DataLayout& layout);
 
-// How much of each class the stored training targets hold.
-std::vector<double> class_totals(const nn::DataLayout& layout, const std::byte* targets);
+// How much of each class these targets hold.
+void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, std::int64_t samples,
+                      std::vector<double>& totals);
 
 // Empty if the config asks for none.
-std::vector<float> class_weights(const Settings& settings, std::span<const double> totals);
+std::vector<float> class_weights(const Settings& settings, const Encoding& encoding,
+                                 std::span<const double> totals);
 
 }  // namespace gputrain

@@ -8,13 +8,29 @@ namespace {
 // Each message's fields, once for both directions. They travel as an array, since both ends are one build.
 auto fields(nn::Shape& s) { return std::tie(s.n, s.h, s.w, s.c); }
 auto fields(nn::DataLayout& l) {
-  return std::tie(l.input, l.target, l.output, l.input_type, l.target_type, l.train_samples, l.val_samples);
+  return std::tie(l.input, l.target, l.output, l.input_type, l.target_type, l.train_samples, l.val_samples,
+                  l.supply);
 }
 auto fields(Moments& m) { return std::tie(m.mean, m.std); }
-auto fields(DataDescription& d) {
-  return std::tie(d.layout, d.input_moments, d.target_moments, d.class_weights);
+auto fields(ImageRule& r) { return std::tie(r.size, r.crop_fraction); }
+auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
+auto fields(Encoding& e) {
+  return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
+                  e.missing);
 }
-auto fields(GpuAssignment& g) { return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib); }
+auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability); }
+auto fields(Review& r) {
+  return std::tie(r.samples, r.terms, r.loss_sum, r.in_top_5, r.confusion, r.absolute_errors,
+                  r.squared_errors, r.worst);
+}
+auto fields(Outputs& o) { return std::tie(o.first, o.values); }
+auto fields(DataDescription& d) {
+  return std::tie(d.layout, d.input_moments, d.target_moments, d.class_weights, d.encoding, d.storage,
+                  d.crops_at_random);
+}
+auto fields(GpuAssignment& g) {
+  return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
+}
 auto fields(Job& j) {
   return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_facts, j.gpu,
                   j.threads, j.checkpoint);
@@ -38,8 +54,8 @@ auto fields(GpuConditions& c) {
   return std::tie(c.mean_processes, c.part_slowed_by_heat, c.part_slowed_by_power, c.mean_clock_mhz, c.pcie);
 }
 auto fields(Outcome& o) {
-  return std::tie(o.steps, o.skipped_steps, o.standing, o.step_ms, o.split, o.ops_per_step, o.conditions,
-                  o.hardware, o.peak_device_mib, o.weights_fingerprint);
+  return std::tie(o.steps, o.skipped_steps, o.standing, o.review, o.step_ms, o.split, o.ops_per_step,
+                  o.conditions, o.hardware, o.peak_device_mib, o.weights_fingerprint);
 }
 auto fields(Failure& f) { return std::tie(f.message, f.kind); }
 

@@ -8,6 +8,7 @@
 #include "runtime/cluster/verdict.hpp"
 #include "runtime/data/dataset.hpp"
 #include "runtime/devices/task_devices.hpp"
+#include "runtime/inference/review.hpp"
 #include "runtime/support/json.hpp"
 #include "runtime/train/standing.hpp"
 
@@ -20,11 +21,12 @@ struct GpuAssignment {
   std::string uuid;
   std::optional<int> numa_node;                                   // to bind to
   std::optional<std::int64_t> free_mib_before, memory_limit_mib;  // the limit is this rank's part
+  std::int64_t room_mib = 0;                                      // for this rank's tensors
 };
 
 // The one message that a worker receives.
 struct Job {
-  enum Purpose { train, time_step, time_hardware };
+  enum Purpose { train, evaluate, predict, time_step, time_hardware };
 
   int rank = 0;
   std::vector<int> batches;  // of all ranks
@@ -38,6 +40,12 @@ struct Job {
 };
 
 struct FirstStepDone {};
+
+// Of validation samples from `first` on.
+struct Outputs {
+  int first = 0;
+  std::vector<float> values;
+};
 
 // The launcher commits it, once the metrics that led up to it are on the disk too.
 struct CheckpointStaged {
@@ -67,6 +75,7 @@ struct Outcome {
   std::int64_t steps = 0;  // that this worker ran
   std::int64_t skipped_steps = 0;
   Standing standing;
+  Review review;
   double step_ms = 0;
   StepSplit split;
   std::int64_t ops_per_step = 0;
@@ -77,14 +86,15 @@ struct Outcome {
 };
 
 struct Failure {
-  enum Kind { crash, lasting, consequence };  // a restart can help only the first
+  enum Kind { crash, lasting, bad_input, consequence };  // a restart can help only the first
 
   std::string message;
   Kind kind = crash;
 };
 
-// A worker's last is an Outcome or a Failure. All send pulses, and only rank 0 the other kinds.
-using Report = std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Pulse, Outcome, Failure>;
+// A worker's last is an Outcome or a Failure. All send pulses and outputs, and only rank 0 the other kinds.
+using Report =
+    std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Outputs, Pulse, Outcome, Failure>;
 
 struct WorkerOrder {
   RankPlan rank;

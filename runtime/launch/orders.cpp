@@ -19,6 +19,11 @@ std::string mask_for(const TaskDevices& task, const Plan& plan) {
   return fmt::format("{}", fmt::join(uuids, ","));
 }
 
+std::int64_t room_on(const Gpu& gpu, const DeviceSettings& settings) {
+  const std::int64_t free = gpu.free_mib.value_or(gpu.memory_mib) / settings.ranks_per_gpu;
+  return std::min(free, rank_memory_limit_mib(settings, gpu).value_or(free)) - rank_overhead_mib;
+}
+
 void configure_nccl(WorkerOrder& order, const Plan& plan, std::span<const TaskDevices> tasks,
                     int ranks_per_gpu) {
   const TaskDevices& task = tasks[order.rank.task];
@@ -53,7 +58,7 @@ std::vector<WorkerOrder> orders_for(const Plan& plan, std::span<const TaskDevice
     job.threads = std::max(1, task.core_count / ranks_on_cores_of(task, plan, tasks));
     if (const auto& gpu = rank.gpu)
       job.gpu = {gpu->uuid, settings.bind_cpus ? gpu->numa_node : std::nullopt, gpu->free_mib,
-                 rank_memory_limit_mib(settings, *gpu)};
+                 rank_memory_limit_mib(settings, *gpu), room_on(*gpu, settings)};
     orders.push_back({rank, job, {{"CUDA_VISIBLE_DEVICES", mask_for(task, plan)}}});
     if (rank.gpu && plan.world_size > 1) configure_nccl(orders.back(), plan, tasks, settings.ranks_per_gpu);
   }

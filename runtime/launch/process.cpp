@@ -44,16 +44,16 @@ class FileActions {
 };
 
 // A stop signal that arrives before the child can handle it stays pending, instead of killing it.
-class Attributes {
+class SpawnAttributes {
  public:
-  Attributes() {
+  SpawnAttributes() {
     const sigset_t blocked = stop_signal_set();
     posix_spawnattr_init(&attributes_);
     posix_spawnattr_setsigmask(&attributes_, &blocked);
     posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK);
   }
 
-  ~Attributes() { posix_spawnattr_destroy(&attributes_); }
+  ~SpawnAttributes() { posix_spawnattr_destroy(&attributes_); }
 
   const posix_spawnattr_t* get() const { return &attributes_; }
 
@@ -108,7 +108,7 @@ Process::Process(const Command& command, const Environment& environment, int out
   std::vector<std::string> words = command.arguments;
   words.insert(words.begin(), name);
   std::vector<std::string> entries = environment.entries();
-  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), Attributes().get(), pointers_to(words).data(),
+  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), SpawnAttributes().get(), pointers_to(words).data(),
                        pointers_to(entries).data());
   if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));
 }

@@ -46,6 +46,7 @@ class Supervisor {
 
   void fail(const Failure& failure) {
     if (failure.kind == Failure::crash) throw Crash(failure.message);
+    if (failure.kind == Failure::bad_input) throw InputError(failure.message);
     if (failure.kind == Failure::lasting) throw RunError(failure.message);
     if (consequence_) return;
     consequence_ = failure.message;
@@ -64,7 +65,7 @@ class Supervisor {
 }  // namespace
 
 std::vector<Outcome> run_workers(Team& team, const Plan& plan, const std::vector<WorkerOrder>& orders,
-                                 const SharedMemory& samples, const Supervision& supervision) {
+                                 const Dataset& dataset, const Supervision& supervision) {
   std::vector<Attempt> by_task(team.task().count, {supervision.attempt, plan.ranks.front().host});
   std::set<int> remote_ranks;
   for (const WorkerOrder& order : orders) {
@@ -72,7 +73,7 @@ std::vector<Outcome> run_workers(Team& team, const Plan& plan, const std::vector
     if (order.rank.task > 0) remote_ranks.insert(order.rank.rank);
   }
   for (int task = 1; task < team.task().count; ++task) team.send(task, by_task[task]);
-  Workers workers(by_task.front().orders, samples, team.admit_ranks(remote_ranks), supervision.timeout_s);
+  Workers workers(by_task.front().orders, dataset, team.admit_ranks(remote_ranks), supervision.timeout_s);
   return Supervisor(plan, supervision).watch(team, workers);
 }
 

@@ -16,6 +16,6 @@ struct Supervision {
 // Returns each rank's outcome. Throws RunError with the first cause of a failure, as a Crash if a restart may
 // help. This task has no worker left either way.
 std::vector<Outcome> run_workers(Team& team, const Plan& plan, const std::vector<WorkerOrder>& orders,
-                                 const SharedMemory& samples, const Supervision& supervision);
+                                 const Dataset& dataset, const Supervision& supervision);
 
 }  // namespace gputrain

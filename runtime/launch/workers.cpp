@@ -20,7 +20,7 @@ std::string last_words(const fs::path& log) {
 
 }  // namespace
 
-Workers::Workers(const std::vector<WorkerOrder>& orders, const SharedMemory& samples,
+Workers::Workers(const std::vector<WorkerOrder>& orders, const Dataset& dataset,
                  std::map<int, Channel> remote, double timeout_s) {
   const bool has_first_rank = orders.front().rank.rank == 0;
   std::map<int, Channel> at_first_rank;
@@ -32,7 +32,7 @@ Workers::Workers(const std::vector<WorkerOrder>& orders, const SharedMemory& sam
     at_others.emplace(rank, std::move(ends.second));
   }
   for (const WorkerOrder& order : orders) {
-    std::vector<int> passed{samples.descriptor()};
+    std::vector<int> passed{dataset.samples.descriptor()};
     if (order.rank.rank > 0) {
       passed.push_back(at_others.at(order.rank.rank).descriptor());
     } else {
@@ -41,9 +41,13 @@ Workers::Workers(const std::vector<WorkerOrder>& orders, const SharedMemory& sam
     start(order, std::move(passed));
   }
   for (std::size_t i = 0; i < orders.size(); ++i) {
+    // Each task keeps the data as its own memory allows.
+    Job job = orders[i].job;
+    job.data.storage = dataset.description.storage;
+    job.data.layout.supply = dataset.supply_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
     try {
       workers_[i].control.set_patience(timeout_s);
-      workers_[i].control.send(encode(orders[i].job));
+      workers_[i].control.send(encode(std::move(job)));
     } catch (const PeerLost&) {
       // watching it will tell how it died
     }

@@ -9,7 +9,7 @@ namespace gputrain {
 class Workers {
  public:
   // `remote` has, by rank, this task's ends of the connections between rank 0 and the ranks of other tasks.
-  Workers(const std::vector<WorkerOrder>& orders, const SharedMemory& samples, std::map<int, Channel> remote,
+  Workers(const std::vector<WorkerOrder>& orders, const Dataset& dataset, std::map<int, Channel> remote,
           double timeout_s);
   Workers(const Workers&) = delete;
   ~Workers();

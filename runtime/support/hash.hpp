@@ -11,10 +11,22 @@
 
 namespace gputrain {
 
+class Checksum {
+ public:
+  void add(std::span<const std::byte> bytes) {
+    crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  }
+  std::string text() const { return fmt::format("{:08x}", crc_); }
+
+ private:
+  uLong crc_ = 0;
+};
+
 template <class Range>
 std::string fingerprint(const Range& values) {
-  const auto bytes = std::as_bytes(std::span(values));
-  return fmt::format("{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+  Checksum checksum;
+  checksum.add(std::as_bytes(std::span(values)));
+  return checksum.text();
 }
 
 // The same, for gigabytes.

@@ -3,12 +3,31 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+#include <concepts>
 #include <optional>
 #include <string>
 
 namespace gputrain {
 
-using Json = nlohmann::ordered_json;
+template <class T, class = void>
+struct JsonSerializer : nlohmann::adl_serializer<T> {};
+
+// The library would cast any number to an integer, whether it fits or not.
+template <std::integral T>
+requires(!std::same_as<T, bool>) struct JsonSerializer<T> : nlohmann::adl_serializer<T> {
+  template <class Value>
+  static void from_json(const Value& json, T& value) {
+    const auto number = json.template get<double>();
+    const double limit = std::ldexp(1.0, std::numeric_limits<T>::digits);
+    if (number != std::floor(number) || number >= limit || number < (std::is_signed_v<T> ? -limit : 0))
+      json.at("a number that fits");  // throws the library's type_error
+    nlohmann::from_json(json, value);
+  }
+};
+
+using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, std::int64_t,
+                                  std::uint64_t, double, std::allocator, JsonSerializer>;
 
 template <class T>
 Json or_null(const std::optional<T>& value) {

@@ -7,7 +7,7 @@
 namespace gputrain {
 namespace {
 
-constexpr int format_version = 1;
+constexpr int checkpoint_version = 1;
 
 // The CRC-32 of the whole file as it was with this value blank. Its key sorts first, so no user's text comes
 // before it.
@@ -64,7 +64,7 @@ std::string encode_checkpoint(const SavedModel& model, const Facts& data, const 
   if (standing.best && standing.best->step != standing.step) add(best_weights, checkpoint.best_weights);
   file.metadata["checksum"] = blank_checksum;
   file.metadata["gputrain_checkpoint"] =
-      json_text({{"version", format_version},
+      json_text({{"version", checkpoint_version},
                  {"step", standing.step},
                  {"total_steps", timeline_of(model.settings, model.data.layout).total_steps},
                  {"updates", snapshot.optimizer.updates},
@@ -88,10 +88,10 @@ CheckpointFile::CheckpointFile(std::string bytes) {
   file_ = parse_safetensors(bytes);
   try {
     const Json state = parse_json(file_.metadata["gputrain_checkpoint"]).value_or(Json());
-    if (const int version = state.at("version"); version > format_version)
+    if (const int version = state.at("version"); version > checkpoint_version)
       throw InputError(
           fmt::format("it has format {}, and this gputrain reads up to {}; use the newer one that wrote it",
-                      version, format_version));
+                      version, checkpoint_version));
     const std::optional<Scaling> scaling = stored_scaling(file_);
     header_ = {{state.at("step"), state.at("logged_loss"), state.at("unlogged_loss"),
                 state.at("unlogged_steps"), validation_from(state.at("latest")),

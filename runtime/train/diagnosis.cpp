@@ -80,9 +80,10 @@ class Doctor {
 
   void check_loading(const Outcome& outcome) {
     if (!is_notable(outcome.split.data, outcome) || outcome.split.data * 1000 < 2 * least_us_per_op) return;
-    add("data_loading", fmt::format("loading the batch took {} of a step; store the inputs as bytes, at the "
-                                    "size that the model needs",
-                                    percent(outcome.split.data, outcome)));
+    add("data_loading",
+        fmt::format("loading the batch took {} of a step; store the inputs as bytes, at the size that the "
+                    "model needs, or give a run that streams them more CPU cores",
+                    percent(outcome.split.data, outcome)));
   }
 
   void check_waiting() {

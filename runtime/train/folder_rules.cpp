@@ -43,9 +43,10 @@ bool is_slurm_log(const std::string& name) {
 }
 
 std::vector<fs::path> files_of_run(const fs::path& folder) try {
-  const std::regex ours(R"((config\.yaml|plan\.json|metrics\.jsonl|summary\.json|(model|best)\.safetensors|)"
-                        R"(checkpoints/step-\d+\.safetensors)(\.partial|\.damaged)?|logs/rank-\d+\.log)");
-  const std::regex our_folders("logs|checkpoints");
+  const std::regex ours(
+      R"((config\.yaml|plan\.json|metrics\.jsonl|summary\.json|report\.html|(model|best)\.safetensors|)"
+      R"(checkpoints/step-\d+\.safetensors)(\.partial|\.damaged)?|logs/rank-\d+\.log|tensorboard/events\.out\.tfevents\.\d+)");
+  const std::regex our_folders("logs|checkpoints|tensorboard");
   // Neither a sign of a run nor in its way. NFS leaves the last kind while a removed file is still open.
   const std::regex harmless(
       R"(slurm-(job\.sh|config\.yaml)|plan\.json\.partial|\.(lock-|meeting-|slurm-job).*|(.*/)?\.nfs\w+)");

@@ -16,7 +16,7 @@ class Follower {
     auto selecting = std::async(std::launch::async, select_here, std::cref(settings), std::cref(team.task()));
     if (with_data) dataset_ = load_dataset(settings, std::nullopt);
     local_ = selecting.get();
-    team_.send(0, Offer{local_.devices, common_settings(settings), dataset_ ? dataset_->facts() : Facts{}});
+    team_.send(0, Offer{local_.devices, common_settings(settings), dataset_ ? dataset_->facts : Facts{}});
   }
 
   std::string serve(const std::stop_token& stop) {
@@ -47,8 +47,7 @@ class Follower {
     std::set<int> ranks;
     for (const WorkerOrder& order : attempt.orders) ranks.insert(order.rank.rank);
     local_.claim_for(attempt.orders, settings_.devices);
-    workers_.emplace(attempt.orders, dataset_.value().samples, team_.connect_ranks(ranks),
-                     settings_.train.timeout_s);
+    workers_.emplace(attempt.orders, dataset_.value(), team_.connect_ranks(ranks), settings_.train.timeout_s);
   }
 
   Team& team_;
@@ -64,7 +63,7 @@ class Follower {
 // Each node names its own devices, and may keep the data elsewhere.
 Facts common_settings(const Settings& settings) {
   return without(settings.facts, {"devices.gpus", "devices.cpu", "devices.exclude", "devices.pools",
-                                  "devices.order", "data.path", "data.train", "data.val"});
+                                  "devices.order", "data.path", "data.stream", "data.train", "data.val"});
 }
 
 std::string follow(Team& team, const Settings& settings, const std::stop_token& stop, bool with_data) try {

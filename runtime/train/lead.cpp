@@ -8,6 +8,7 @@
 #include "runtime/launch/orders.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/report/describe.hpp"
+#include "runtime/report/report_page.hpp"
 #include "runtime/support/text.hpp"
 #include "runtime/train/diagnosis.hpp"
 #include "runtime/train/follow.hpp"
@@ -61,12 +62,12 @@ class Run {
       selecting_.get();  // a wrong GPU is said first
       throw;
     }
-    data_facts_ = materials_->dataset.facts();
+    data_facts_ = materials_->dataset.facts;
     timeline_ = timeline_of(settings_, data().layout);
-    notes_ = materials_->dataset.notes;
+
     if (!resume_point_) return;
     if (const auto note = check_fit(*resume_point_, settings_, data_facts_, timeline_.total_steps))
-      notes_.push_back(*note);
+      materials_->dataset.notes.push_back(*note);
   }
 
   void place_ranks() {
@@ -74,7 +75,7 @@ class Run {
     tasks_ = gather_devices(team_, {local_.devices, common_settings(settings_), data_facts_});
     plan_ = place(settings_, tasks_);
     parameter_count_ = materials_->check(settings_, batches_of(plan_)).trainable_count();
-    materials_->weights.reset();
+
     summary_ = {.backend = plan_.backend,
                 .precision = choose_precision(settings_.train, plan_),
                 .world_size = plan_.world_size};
@@ -103,7 +104,7 @@ class Run {
     const auto on_report = [this](const Report& report) {
       std::visit([this](const auto& body) { this->record(body); }, report);
     };
-    return run_workers(team_, plan_, orders, materials_->dataset.samples,
+    return run_workers(team_, plan_, orders, materials_->dataset,
                        {++attempts_, settings_.train.timeout_s, options_.stop, on_report});
   }
 
@@ -121,7 +122,7 @@ class Run {
   void announce() const {
     emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
-    for (const std::string& note : notes_) emit(Note{note});
+    for (const std::string& note : materials_->dataset.notes) emit(Note{note});
     if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
         warmup >= timeline_.total_steps)
       emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
@@ -174,6 +175,7 @@ class Run {
   void record(const FirstStepDone& /*done*/) {
     if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
   }
+  static void record(const Outputs& /*of predictions*/) {}
   static void record(const Outcome& /*returned by run_workers*/) {}
   static void record(const Failure& /*thrown by run_workers*/) {}
 
@@ -198,6 +200,10 @@ class Run {
         tasks_.front().core_count * plan_.world_size / ranks_on_cores_of(tasks_.front(), plan_, tasks_);
     summary_.diagnosis = diagnose(plan_, outcomes, cores);
     summary_.total_s = since_start_.seconds();
+    Evaluation evaluation{{}, data(), settings_.train.loss};
+    for (const Outcome& outcome : outcomes) evaluation.review.merge(outcome.review);
+    folder_->write_report(
+        report_page(summary_, plan_, materials_->dataset, evaluation, folder_->metrics_path()));
   }
 
   void summarize(const Standing& standing) {
@@ -227,7 +233,6 @@ class Run {
   std::optional<Materials> materials_;
   Facts data_facts_;
   Timeline timeline_;
-  std::vector<std::string> notes_;
 
   LocalDevices local_;
   std::vector<TaskDevices> tasks_;

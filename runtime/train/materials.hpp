@@ -12,8 +12,8 @@ struct Materials {
   // A resumed run needs no model.weights, and scales its data as it did before. Throws InputError.
   static Materials load(const Settings& settings, const std::optional<ResumePoint>& resume_point);
 
-  // Returns the model's tensors. Throws InputError.
-  nn::Parameters check(const Settings& settings, std::span<const int> batches) const;
+  // Returns the model's tensors. Lets go of the weights, and may add a note. Throws InputError.
+  nn::Parameters check(const Settings& settings, std::span<const int> batches);
 };
 
 }  // namespace gputrain

@@ -17,7 +17,7 @@ bool matches(const std::string& pattern, const nn::Parameter& parameter) {
   if (parameter.is_statistic()) return false;
   if (pattern == "bias") return parameter.role == bias || parameter.role == norm_bias;
   if (pattern == "norm") return parameter.role == norm_weight || parameter.role == norm_bias;
-  return parameter.name == pattern || parameter.name.starts_with(pattern + ".");
+  return nn::starts_with_parts(parameter.name, pattern);
 }
 
 // Each group that matches sets what it names, so a later one wins only where both name the same thing.
@@ -34,11 +34,20 @@ nn::ParameterRates rates_of(const OptimizerSettings& optimizer, const nn::Parame
   return {static_cast<float>(lr_scale), static_cast<float>(weight_decay)};
 }
 
-void check_groups(const OptimizerSettings& optimizer, const nn::Parameters& parameters) {
+void check_patterns(const Settings& settings, const nn::Parameters& parameters) {
   std::vector<std::string> layers;
   for (const nn::Parameter& parameter : parameters.tensors)
     layers.push_back(parameter.name.substr(0, parameter.name.rfind('.')));
-  for (const OptimizerGroup& group : optimizer.groups) {
+  for (const std::string& pattern : settings.model.freeze) {
+    if (std::ranges::any_of(parameters.tensors, [&](const nn::Parameter& parameter) {
+          return nn::starts_with_parts(parameter.name, pattern);
+        }))
+      continue;
+    settings.refuse("model.freeze",
+                    fmt::format("lists '{}', which no tensor's name starts with\ndid you mean '{}'?",
+                                printable(pattern), nearest(pattern, layers)));
+  }
+  for (const OptimizerGroup& group : settings.optimizer.groups) {
     for (const std::string& pattern : group.match) {
       const bool is_kind = pattern == "bias" || pattern == "norm";
       if (is_kind || std::ranges::any_of(parameters.tensors, [&](const nn::Parameter& parameter) {
@@ -108,7 +117,8 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
           .passes = train.accumulate,
           .batch_slice = {begin, end},
           .val_slice = {in_validation(begin), in_validation(end)},
-          .has_peers = batches.size() > 1};
+          .has_peers = batches.size() > 1,
+          .frozen = settings.model.freeze};
 }
 
 nn::Parameters check_model(const Settings& settings, const DataDescription& data,
@@ -123,7 +133,7 @@ nn::Parameters check_model(const Settings& settings, const DataDescription& data
   } catch (const nn::ModelError& error) {
     settings.refuse(error);
   }
-  check_groups(settings.optimizer, parameters);
+  check_patterns(settings, parameters);
   return parameters;
 }
 

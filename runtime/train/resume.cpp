@@ -13,9 +13,9 @@ namespace {
 // Data is compared by its contents, so it may move.
 Facts experiment_of(const Settings& settings) {
   return without(settings.facts,
-                 {"devices.", "output.", "model.weights", "data.path", "data.train", "data.val",
-                  "train.epochs", "train.max_steps", "train.patience", "train.accumulate", "train.precision",
-                  "train.deterministic", "train.timeout"});
+                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.train",
+                  "data.val", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
+                  "train.precision", "train.deterministic", "train.timeout"});
 }
 
 std::string note_on_length(const Settings& settings, const CheckpointHeader& header,

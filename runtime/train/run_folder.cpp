@@ -156,13 +156,13 @@ void RunFolder::begin(const Settings& settings, const Plan& plan) const try {
   record_job(path_);
   write(plan);
   fs::remove(to_write(summary_file));
-  for (const char* name : {"logs", "checkpoints"}) fs::create_directories(path_ / name);
+  for (const char* name : {"logs", "checkpoints", "tensorboard"}) fs::create_directories(path_ / name);
   replace_file(to_write("config.yaml"), settings.resolved_yaml);
 } catch (const fs::filesystem_error& error) {
   refuse_as_unwritable(path_, error);
 }
 
-void RunFolder::rewind_to(std::int64_t step) const try {
+void RunFolder::rewind_to(std::int64_t step) try {
   for (const auto& [later, file] : checkpoints(path_)) {
     if (later > step) fs::rename(file, fs::path(file) += ".damaged");
   }
@@ -171,6 +171,7 @@ void RunFolder::rewind_to(std::int64_t step) const try {
   }
   if (const fs::path metrics = to_write(metrics_file); fs::exists(metrics))
     fs::resize_file(metrics, bytes_through_step(metrics, step));
+  events_.emplace(path_ / "tensorboard", step + 1);
 } catch (const fs::filesystem_error& error) {
   throw RunError(fmt::format("cannot change {}: {}\ncheck its permissions", error.path1().string(),
                              error.code().message()));
@@ -185,6 +186,7 @@ void RunFolder::append(const Progress& progress) const {
                   {"lr", progress.lr},
                   {"samples_per_s", progress.samples_per_s}};
   append_to_file(to_write(metrics_file), json_text(line) + "\n");
+  events_->append(progress);
 }
 
 void RunFolder::append(const Validation& validation) const {
@@ -195,15 +197,21 @@ void RunFolder::append(const Validation& validation) const {
                   {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
                   {"val_samples", validation.samples}};
   append_to_file(to_write(metrics_file), json_text(line) + "\n");
+  events_->append(validation);
 }
 
 void RunFolder::commit_checkpoint(std::int64_t step, int keep) const {
   sync_to_disk(to_write(metrics_file));
+  sync_to_disk(events_->path());
   commit_file(checkpoint_path(path_, step));
   std::error_code costs_only_space;
   for (auto files = checkpoints(path_); std::ssize(files) > keep; files.erase(files.begin()))
     fs::remove(files.begin()->second, costs_only_space);
 }
+
+fs::path RunFolder::metrics_path() const { return path_ / metrics_file; }
+
+void RunFolder::write_report(const std::string& html) const { replace_file(to_write("report.html"), html); }
 
 void RunFolder::write(const Summary& summary) const {
   replace_file(to_write(summary_file), to_json(summary) + "\n");

@@ -7,6 +7,7 @@
 
 #include "runtime/cluster/slurm_job.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/report/event_file.hpp"
 #include "runtime/train/folder_lock.hpp"
 
 namespace gputrain {
@@ -26,6 +27,7 @@ class RunFolder {
 
   const fs::path& path() const { return path_; }
 
+  fs::path metrics_path() const;
   std::optional<Summary> stored_summary() const;
 
   // For a start from the beginning.
@@ -34,12 +36,13 @@ class RunFolder {
   // The rest throw RunError.
   void begin(const Settings& settings, const Plan& plan) const;
   // Takes back what was recorded after that step.
-  void rewind_to(std::int64_t step) const;
+  void rewind_to(std::int64_t step);
   void write(const Plan& plan) const;
   void append(const Progress& progress) const;
   void append(const Validation& validation) const;
   // Of one that a worker has staged. Only then do the oldest go.
   void commit_checkpoint(std::int64_t step, int keep) const;
+  void write_report(const std::string& html) const;
   void write(const Summary& summary) const;
   // Best effort, since the folder may be what failed.
   void write_failure(const std::string& message) const;
@@ -54,6 +57,7 @@ class RunFolder {
 
   fs::path path_;
   std::unique_ptr<FolderLock> lock_;
+  std::optional<EventFile> events_;
 };
 
 }  // namespace gputrain

@@ -42,7 +42,7 @@ std::size_t read_entry(const std::string& name, const Json& entry, std::string_v
     throw InputError(fmt::format("the size of '{}' does not fit its shape", printable(name)));
   if (end > data.size()) throw InputError("it is truncated");
   if (type_name == "I64" && end - begin == sizeof(std::int64_t)) {
-    contents.counters[name] = static_cast<std::int64_t>(decode(type, data.substr(begin), 0));
+    data.copy(reinterpret_cast<char*>(&contents.counters[name]), end - begin, begin);
     return end - begin;
   }
   tensor.values.resize((end - begin) / type.bytes);

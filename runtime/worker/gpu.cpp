@@ -36,7 +36,7 @@ class CudaGpu : public Device {
     driver.confirm_current(gpu_.uuid);
     fmt::print(stderr, "rank {} opened {}\n", job.rank, gpu_.uuid);
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
-    if (group.size() == 1 || job.purpose == Job::time_step) return;
+    if (group.size() == 1 || (job.purpose != Job::train && job.purpose != Job::time_hardware)) return;
     vitals.begin(Pulse::joining);
     nccl_ = make_nccl_collective(group);
   }

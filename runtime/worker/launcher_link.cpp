@@ -20,6 +20,7 @@ void leave_with_launcher(int control) {
 // What is not one of our own errors comes from CUDA or its libraries.
 Failure::Kind kind_of(const std::exception& error) {
   if (dynamic_cast<const PeerLost*>(&error) != nullptr) return Failure::consequence;
+  if (dynamic_cast<const InputError*>(&error) != nullptr) return Failure::bad_input;
   const bool is_crash =
       dynamic_cast<const Crash*>(&error) != nullptr || dynamic_cast<const Error*>(&error) == nullptr;
   return is_crash ? Failure::crash : Failure::lasting;

@@ -78,6 +78,7 @@ class Loop {
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
     outcome.weights_fingerprint = fingerprint(trainer_.weights());
+    if (is_over() && standing_.best) outcome.review = review_best();
     if (saver_) saver_->finish();
     return outcome;
   }
@@ -87,6 +88,15 @@ class Loop {
   bool is_over() const { return end_of(standing_, settings_, timeline_).has_value(); }
   bool validates() const { return replica_.job.data.layout.val_samples > 0; }
 
+  Review review_best() {
+    if (standing_.best->step != now_.steps) {
+      std::vector<float> weights = saver_ ? saver_->best_weights() : std::vector<float>();
+      replica_.group.broadcast(weights);
+      trainer_.set_weights(weights);
+    }
+    return replica_.samples.review(trainer_, settings_.train.loss);
+  }
+
   Outcome timings() {
     const double step_ms = 1000 * now_.seconds_per_step_since(steady_);
     const nn::StepTimes times = trainer_.take_times();
@@ -94,10 +104,14 @@ class Loop {
       return std::max(0.0, 1e-6 * static_cast<double>(static_cast<std::int64_t>(sum)) /
                                static_cast<double>(now_.steps - steady_.steps));
     };
+    // The device idles either for a batch or for its host.
+    const double idle_ms = std::max(0.0, step_ms - per_step(times.whole));
+    const double starved_ms = std::min(idle_ms, 1000 * trainer_.take_seconds_waited_for_data() /
+                                                    static_cast<double>(now_.steps - steady_.steps));
     return {.steps = now_.steps - start_.steps,
             .step_ms = step_ms,
-            .split = {per_step(times.whole - times.loading - times.exchange), per_step(times.loading),
-                      per_step(times.exchange), std::max(0.0, step_ms - per_step(times.whole))},
+            .split = {per_step(times.whole - times.loading - times.exchange),
+                      per_step(times.loading) + starved_ms, per_step(times.exchange), idle_ms - starved_ms},
             .ops_per_step = trainer_.ops_per_step(),
             .conditions = replica_.device.stop_watching(),
             .peak_device_mib = replica_.device.peak_mib()};
@@ -113,6 +127,7 @@ class Loop {
     }
     if (now_.steps == start_.steps + 1) {
       steady_ = logged_ = now_;
+      trainer_.take_seconds_waited_for_data();
       trainer_.take_times();
     }
     const auto next_multiple = [&](std::int64_t period) { return (now_.steps / period + 1) * period; };

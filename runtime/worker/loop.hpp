@@ -8,6 +8,7 @@
 #include "runtime/launch/messages.hpp"
 #include "runtime/train/checkpoint.hpp"
 #include "runtime/worker/device.hpp"
+#include "runtime/worker/samples.hpp"
 
 namespace gputrain {
 
@@ -17,6 +18,7 @@ struct Replica {
   const Group& group;
   Device& device;
   nn::Trainer& trainer;
+  const Samples& samples;
   Vitals& vitals;
   std::function<void(const Report&)> report;
 };

@@ -18,6 +18,8 @@ class Saver {
   void save_final(std::int64_t step);
   void save_checkpoint(const Standing& standing);
 
+  const std::vector<float>& best_weights() const { return best_weights_; }
+
   void check();
   void finish();
 

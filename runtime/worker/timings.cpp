@@ -36,7 +36,7 @@ double matrix_tflops(Device& device, int side, DType type, bool tf32) {
   const Tensor operand = type == DType::f32 ? source : graph.add(square, type, persistent);
   const int multiply = graph.add_program({nn::Linear{operand, operand, {}, graph.add(square, type)}});
   const std::optional<int> narrow =
-      type == DType::f32 ? std::nullopt : std::optional(graph.add_program({nn::Narrow{source, operand}}));
+      type == DType::f32 ? std::nullopt : std::optional(graph.add_program({nn::Convert{source, operand}}));
   std::vector<float> values(square.size());
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = nn::RandomKey{}.at(i).uniform() - 0.5F;
 

@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t max_file_bytes = 64 << 20;
 
 // Raised whenever a kernel's name comes to mean another kernel.
-constexpr int format_version = 1;
+constexpr int tuning_version = 1;
 
 }  // namespace
 
@@ -31,7 +31,7 @@ TuningFile::TuningFile(const std::optional<fs::path>& folder, const std::string&
   std::string name = scope;
   std::ranges::replace_if(
       name, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
-  file_ = *folder / fmt::format("tuning-{}-{}.tsv", format_version, name);
+  file_ = *folder / fmt::format("tuning-{}-{}.tsv", tuning_version, name);
   std::error_code error;
   if (!fs::is_regular_file(file_, error)) return;
   try {

@@ -25,7 +25,7 @@ Group join_group(const Job& job) {
 
 // Files are read by rank 0 alone, since other nodes may see an older state of them, or none.
 bool starts_from_a_file(const Job& job, const Settings& settings) {
-  return job.purpose == Job::train && (job.checkpoint || settings.model.weights);
+  return job.purpose != Job::time_step && (job.checkpoint || settings.model.weights);
 }
 
 Checkpoint starting_point(const Job& job, const Settings& settings, const nn::Recipe& recipe) {
@@ -34,8 +34,9 @@ Checkpoint starting_point(const Job& job, const Settings& settings, const nn::Re
     return {.snapshot = {.weights = initial_weights(parameters, recipe.seed)}};
   if (job.rank != 0) return {};
   if (job.checkpoint) return CheckpointFile::read(*job.checkpoint).contents(parameters);
-  return {.snapshot = {
-              .weights = matching_weights(read_safetensors(*settings.model.weights), parameters, settings)}};
+  const TensorFile file = read_safetensors(*settings.model.weights);
+  return {.snapshot = {.weights = recipe.trains ? starting_weights(file, parameters, settings).flat
+                                                : matching_weights(file, parameters, settings)}};
 }
 
 void share(Checkpoint& start, const Group& group) {
@@ -47,6 +48,17 @@ void share(Checkpoint& start, const Group& group) {
     group.broadcast(*flat);
 }
 
+Outcome run_without_learning(const Replica& replica, const Checkpoint& start) {
+  replica.trainer.set_weights(start.snapshot.weights);
+  if (replica.job.purpose == Job::time_step) return time_step(replica.trainer);
+  if (replica.job.purpose == Job::evaluate)
+    return {.review = replica.samples.review(replica.trainer, replica.settings.train.loss)};
+  replica.trainer.validate([&](int first, std::span<const float> outputs) {
+    replica.report(Outputs{first, {outputs.begin(), outputs.end()}});
+  });
+  return {};
+}
+
 [[noreturn]] void work(const Job& job, Group& group, Vitals& vitals, LauncherLink& launcher) {
   if (job.gpu && job.gpu->numa_node) bind_to_numa_node(*job.gpu->numa_node);
   const Settings settings = read_settings(Config::parse(job.config));
@@ -54,34 +66,34 @@ void share(Checkpoint& start, const Group& group) {
     launcher.leave(time_hardware(job, *open_device(job, settings, group, vitals)));
   // A step is timed as if its rank were the only one.
   const bool alone = job.purpose == Job::time_step;
-  const nn::Recipe recipe =
+  nn::Recipe recipe =
       make_recipe(settings, job.data, job.precision,
                   alone ? std::span(job.batches).subspan(job.rank, 1) : job.batches, alone ? 0 : job.rank);
+
+  recipe.trains = job.purpose == Job::train || alone;
 
   // While the GPU starts.
   auto mapping = std::async(std::launch::async, SharedMemory::open_to_read, passed(data_descriptor));
   auto loading = std::async(std::launch::async, [&] { return starting_point(job, settings, recipe); });
 
   const std::unique_ptr<Device> device = open_device(job, settings, group, vitals);
-  std::optional<SharedMemory> samples;
+  std::optional<Samples> samples;
   std::optional<nn::Trainer> trainer;
   try {
     vitals.begin(Pulse::starting);
-    samples = mapping.get();
+    samples.emplace(job, mapping.get(), vitals);
     vitals.begin(Pulse::tuning);
-    trainer.emplace(recipe, job.data.view(*samples), [&](const nn::Graph& graph) {
+    trainer.emplace(recipe, samples->for_trainer(), [&](const nn::Graph& graph) {
       return device->make_backend(graph, job.precision == "tf32");
     });
     vitals.begin(Pulse::loading);
     Checkpoint start = loading.get();
     if (starts_from_a_file(job, settings)) share(start, group);
     vitals.begin(Pulse::training);
-    if (alone) {
-      trainer->restore(start.snapshot);
-      launcher.leave(time_step(*trainer));
-    }
     const auto report = [&](const Report& message) { launcher.send(message); };
-    launcher.leave(run_training({job, settings, group, *device, *trainer, vitals, report}, std::move(start)));
+    const Replica replica{job, settings, group, *device, *trainer, *samples, vitals, report};
+    launcher.leave(job.purpose == Job::train ? run_training(replica, std::move(start))
+                                             : run_without_learning(replica, start));
   } catch (const nn::OutOfMemory& error) {
     launcher.leave(Failure{device->explain(error), Failure::lasting});
   } catch (const std::exception& error) {

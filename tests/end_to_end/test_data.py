@@ -196,9 +196,9 @@ def test_a_model_that_does_not_fit_is_refused_at_its_line(work, layers, flags, m
 
 
 def test_weights_of_another_model_are_listed(work):
-    other = work.train(tiny(data={"classes": 4}))
+    other = work.train(tiny(data={"shape": [1, 4, 5]}))
     message = refusal(work, tiny(), "--set", f"model.weights={other.folder}/model.safetensors")
-    assert "3.weight is [4, 8] in the file and [3, 8] in the model" in message
+    assert "1.weight is [8, 20] in the file and [8, 16] in the model" in message
 
 
 def test_starting_weights_bring_their_normalisation(work):

@@ -16,7 +16,14 @@ def test_the_folder_holds_the_whole_run(work):
     run = work.train(tiny(output={"log_every": 4}))
     names = {path.name for path in run.folder.iterdir()}
     texts = {"config.yaml", "plan.json", "metrics.jsonl", "summary.json"}
-    assert names == texts | {"model.safetensors", "best.safetensors", "logs", "checkpoints"}
+    assert names == texts | {
+        "model.safetensors",
+        "best.safetensors",
+        "logs",
+        "checkpoints",
+        "tensorboard",
+        "report.html",
+    }
     assert json.loads((run.folder / "summary.json").read_text()) == run.json
     assert (run.json["status"], run.json["backend"], run.json["steps"]) == ("completed", "cpu", 12)
     assert 0 < run.json["first_step_s"] < run.json["total_s"]

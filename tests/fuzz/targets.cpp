@@ -5,7 +5,8 @@
 #include "runtime/cluster/door.hpp"
 #include "runtime/cluster/slurm_job.hpp"
 #include "runtime/cluster/submit.hpp"
-#include "runtime/data/array.hpp"
+#include "runtime/data/image.hpp"
+#include "runtime/data/sources.hpp"
 #include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/report/describe.hpp"
@@ -66,6 +67,22 @@ void read_meeting_texts(const std::string& bytes) {
   Address::parse(bytes);
 }
 
+void read_table(const std::string& bytes) {
+  static Settings settings =
+      read_settings(Config::parse("{model: mlp, data: {format: csv, train: x, target: y, missing: fill}}"));
+  const MemoryFile file(bytes);
+  settings.data.table.train = file.path();
+  read_sources(settings, {}, DataUse::train);
+}
+
+void read_picture(const std::string& bytes) {
+  const auto box_in = [&](int width, int height) { return random_box(width, height, {bytes.size()}); };
+  const Image image = decode_image(bytes, {32, box_in, 1 << 18});
+  std::array<std::uint8_t, 75> crop{};
+  resize_box(image.pixels(), box_in(image.width, image.height), 5, crop.data());
+  crop_centre(image.pixels(), {5}, crop.data());
+}
+
 void read_lists(const std::string& bytes) {
   tasks_on_node(bytes, 3);
   split_values(bytes);
@@ -78,13 +95,20 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
   using Bytes = const std::string&;
   static const std::map<std::string, std::function<void(Bytes)>> targets{
       {"checkpoint", read_checkpoint},
+      {"cifar",
+       [](Bytes bytes) {
+         ArrayPair pair{{.dimensions = {0}}, {.dimensions = {0}}};
+         append_cifar_records("fuzz", bytes, 2, pair);
+       }},
       {"config", read_config},
-      {"idx", [](Bytes bytes) { decode_ends(read_idx(MemoryFile(bytes).path())); }},
+      {"csv", read_table},
+      {"idx", [](Bytes bytes) { decode_ends(read_idx(MemoryFile(bytes).path(), bytes.size() % 2 << 30)); }},
+      {"image", read_picture},
       {"inventory", plan_for_inventory},
       {"lists", read_lists},
       {"meeting", read_meeting_texts},
-      {"npy", [](Bytes bytes) { decode_ends(read_npy(MemoryFile(bytes).path())); }},
-      {"safetensors", [](Bytes bytes) { stored_scaling(parse_safetensors(bytes)); }},
+      {"npy", [](Bytes bytes) { decode_ends(read_npy(MemoryFile(bytes).path(), bytes.size() % 3 << 30)); }},
+      {"safetensors", [](Bytes bytes) { describe_model("fuzz", parse_safetensors(bytes)); }},
       {"selectors",
        [](Bytes bytes) {
          parse_selectors({bytes}, {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});

@@ -26,7 +26,7 @@ class OpHarness {
     const Tensor x = fed(ops, op_case.input, input_);
     const Forward forward = trace(graph_, state_, op_case.layers, x,
                                   {.training = training, .keys = keys, .must_fit_targets = false});
-    if (type != DType::f32) ops.emplace_back(Narrow{state_.weights, state_.compute_weights});
+    if (type != DType::f32) ops.emplace_back(Convert{state_.weights, state_.compute_weights});
     ops.insert(ops.end(), forward.ops.begin(), forward.ops.end());
     output_ = kept(ops, forward.output);
     const Tensor doutput = fed(ops, forward.output.shape, doutput_);
@@ -74,7 +74,7 @@ class OpHarness {
     source = graph_.add(shape, DType::f32, Lifetime::persistent);
     if (state_.compute_weights.type == DType::f32) return source;
     const Tensor narrow = graph_.add(shape, state_.compute_weights.type);
-    ops.emplace_back(Narrow{source, narrow});
+    ops.emplace_back(Convert{source, narrow});
     return narrow;
   }
 

@@ -76,7 +76,9 @@ void launch(const Clear& op, const Context& at) {
   check(cudaMemsetAsync(at.of<void>(op.y), 0, op.y.bytes(), at.stream), "to clear memory");
 }
 
-void launch(const Narrow& op, const Context& at) {
+void launch(const Convert& op, const Context& at) {
+  if (op.x.type != DType::f32)
+    return widen(at.of<void>(op.x), op.x.type, at.of(op.y), op.y.size(), at.stream);
   for_pack(op.y.type, op.y.size(), [&]<class T, int V>() {
     start_map<float, T, V>(at.of(op.x), nullptr, at.of<void>(op.y), op.y.size(), Copying{}, at.stream);
   });

@@ -32,7 +32,7 @@ void launch(const ActivateGrad& op, const Context& at);
 void launch(const Add& op, const Context& at);
 void launch(const Dropout& op, const Context& at);
 void launch(const Clear& op, const Context& at);
-void launch(const Narrow& op, const Context& at);
+void launch(const Convert& op, const Context& at);
 void widen(const void* values, DType type, float* result, std::int64_t count, cudaStream_t stream);
 
 // rearrange.cu

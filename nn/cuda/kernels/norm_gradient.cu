@@ -211,7 +211,8 @@ void launch(const GradientSums& op, const Context& at) {
 void launch(const FinishNormGrad& op, const Context& at) {
   const Columns columns = Columns::of_partials(op.partials);
   start(finish_norm_gradient, columns.grid(), at.stream, columns, at.of(op.partials), at.of(op.saved),
-        static_cast<float>(op.pixels), at.of(op.dgamma), at.of(op.dbeta), at.of(op.coefficients));
+        op.pixels > 0 ? static_cast<float>(op.pixels) : INFINITY, at.of(op.dgamma), at.of(op.dbeta),
+        at.of(op.coefficients));
 }
 
 void launch(const NormInputGrad& op, const Context& at) {

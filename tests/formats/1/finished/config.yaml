@@ -18,8 +18,10 @@ model:
     - flatten
     - {linear: {features: auto, bias: true}}
   weights: null
+  freeze: []
 data:
   format: npy
+  stream: false
   train: {inputs: "/tmp/format-1/inputs.npy", targets: "/tmp/format-1/labels.npy"}
   val: null
   layout: null

@@ -1,0 +1,42 @@
+#include "nn/step/batch_ring.hpp"
+
+#include <chrono>
+
+namespace gputrain::nn {
+
+BatchRing::BatchRing(Backend& backend, StoredSamples samples, Feed feed, bool is_validation, RowsOf rows_of)
+    : backend_(backend),
+      samples_(std::move(samples)),
+      feed_(std::move(feed)),
+      is_validation_(is_validation),
+      rows_of_(std::move(rows_of)) {}
+
+void BatchRing::drain() {
+  for (; !requested_.empty(); requested_.pop_front()) {
+    if (requested_.front().valid()) requested_.front().wait();
+  }
+}
+
+void BatchRing::stage(std::int64_t batch) {
+  if (std::exchange(next_, batch + 1) != batch) {
+    drain();
+    backend_.finish();
+  }
+  const auto slot_of = [&](std::int64_t number) { return samples_.ring[number % samples_.ring.size()]; };
+  // One slot is left to the batch before, whose copy may still be under way.
+  for (std::int64_t next = batch + std::ssize(requested_); requested_.size() + 1 < samples_.ring.size();
+       ++next) {
+    requested_.push_back(feed_({is_validation_, rows_of_(next),
+                                static_cast<std::byte*>(backend_.host_view(slot_of(next).inputs)),
+                                static_cast<std::byte*>(backend_.host_view(slot_of(next).targets))}));
+  }
+  const auto start = std::chrono::steady_clock::now();
+  requested_.front().get();
+  requested_.pop_front();
+  waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  backend_.start_copy(slot_of(batch).inputs, samples_.inputs);
+  backend_.start_copy(slot_of(batch).targets, samples_.targets);
+  backend_.catch_up();
+}
+
+}  // namespace gputrain::nn

@@ -1,0 +1,219 @@
+// Data sets that are arrays: IDX, .npy, CIFAR, tables and synthetic data.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/data/catalog.hpp"
+#include "runtime/data/moments.hpp"
+#include "runtime/data/sample_source.hpp"
+#include "runtime/data/sources.hpp"
+#include "runtime/data/split.hpp"
+#include "runtime/data/targets.hpp"
+#include "runtime/support/hash.hpp"
+#include "runtime/support/memory.hpp"
+
+namespace gputrain {
+namespace {
+
+struct Views {
+  Views(const ArrayPair& pair, bool channels_last)
+      : inputs(pair.inputs, channels_last), targets(pair.targets, channels_last) {}
+
+  SampleView inputs, targets;
+};
+
+bool has_channels_last(const Settings& settings, const Array& inputs) {
+  const DataSettings& data = settings.data;
+  if (data.format == DataSettings::synthetic) return true;
+  const auto& sides = inputs.dimensions;
+  if (sides.size() > 4)
+    throw InputError(fmt::format(
+        "{} has the shape {}\ninputs may have up to four axes: samples, channels, height and width",
+        inputs.name, inputs.shape_text()));
+  const bool looks_channels_last = sides.size() == 4 && sides[3] <= 4 && sides[1] > 4;
+  if (data.format == DataSettings::idx) return looks_channels_last;
+  if (looks_channels_last && data.layout == DataSettings::unstated) {
+    settings.refuse("data.layout", fmt::format("is needed: {} has the shape {}, which looks as if channels "
+                                               "came last\nset it to nhwc if they do, or to nchw",
+                                               inputs.name, inputs.shape_text()));
+  }
+  return data.layout == DataSettings::nhwc;
+}
+
+void check_alike(const SampleView& train, const SampleView& val, bool same_scale) {
+  const Array& a = train.array();
+  const Array& b = val.array();
+  if (train.shape() != val.shape()) {
+    throw InputError(fmt::format(
+        "{} has the shape {}, but {} has {}\nvalidation samples must be shaped like training samples", b.name,
+        b.shape_text(), a.name, a.shape_text()));
+  }
+  if (same_scale && a.type.is_byte() != b.type.is_byte()) {
+    throw InputError(
+        fmt::format("only one of {} and {} holds bytes, which are scaled to 0..1\nsave both with one type",
+                    a.name, b.name));
+  }
+}
+
+std::string feature_name(const Encoding& encoding, std::size_t feature) {
+  std::size_t end = 0;
+  for (const Column& column : encoding.columns) {
+    end += std::max<std::size_t>(column.categories.size(), 1);
+    if (feature < end) return fmt::format("the column '{}'", column.name);
+  }
+  return fmt::format("channel or feature {}", feature);
+}
+
+// Such as timestamps, whose differences are lost in the 24 bits of a float.
+void check_resolution(const Array& array, const Moments& measured, const Encoding& encoding) {
+  if (array.type.bytes < 4 || (array.type.kind == ElementType::floating && array.type.bytes == 4)) return;
+  for (std::size_t c = 0; c < measured.mean.size(); ++c) {
+    const bool may_be_constant = measured.std[c] == 1 && std::abs(measured.mean[c]) < 0x1p24;
+    if (may_be_constant || measured.std[c] > 0x1p-20 * std::abs(measured.mean[c])) continue;
+    throw InputError(
+        fmt::format("{}: {} lies near {:g} and varies too little for 32-bit numbers to "
+                    "tell\nsubtract its mean before saving it",
+                    array.name, feature_name(encoding, c), measured.mean[c]));
+  }
+}
+
+using OnChunk = std::function<void(const std::byte* samples, std::int64_t count)>;
+
+// Converts the rows a few megabytes at a time, into `stored` if that is not null, and returns their checksum.
+std::string convert_rows(const SampleView& view, std::span<const int> rows, nn::DType type, std::byte* stored,
+                         const OnChunk& on_chunk) {
+  const std::size_t sample_bytes = view.shape().size() * size_of(type);
+  const std::size_t chunk_rows = (4 << 20) / sample_bytes + 1;
+  std::vector<std::byte> scratch(stored != nullptr ? 0 : std::min(chunk_rows, rows.size()) * sample_bytes);
+  Checksum checksum;
+  for (std::size_t first = 0; first < rows.size(); first += chunk_rows) {
+    const std::span<const int> chunk = rows.subspan(first, std::min(chunk_rows, rows.size() - first));
+    std::byte* to = stored != nullptr ? stored + first * sample_bytes : scratch.data();
+    view.copy(chunk, type, to);
+    if (stored == nullptr) checksum.add({to, chunk.size() * sample_bytes});
+    if (on_chunk) on_chunk(to, std::ssize(chunk));
+  }
+  return stored != nullptr ? fingerprint_in_parallel({stored, rows.size() * sample_bytes}) : checksum.text();
+}
+
+// One pass over all samples, which checks and measures them, and stores them unless they are to be streamed.
+void survey(const Settings& settings, const Views& train, const Views& val, const Split& split,
+            RawDataset& raw) {
+  DataDescription& description = raw.dataset.description;
+  const nn::DataLayout& layout = description.layout;
+  const auto stored = [&](std::size_t part) {
+    return description.storage == DataDescription::samples
+               ? raw.dataset.samples.data() + description.offsets()[part]
+               : nullptr;
+  };
+  MomentSums inputs(layout.input.c, layout.input_type);
+  MomentSums targets(layout.target.c, layout.target_type);
+  raw.class_totals.resize(layout.output.c);
+  const OnChunk measure_inputs = [&](const std::byte* samples, std::int64_t count) {
+    if (!settings.data.normalize) inputs.add(samples, count * layout.input.pixels());
+  };
+  const OnChunk measure_targets = [&](const std::byte* samples, std::int64_t count) {
+    targets.add(samples, count * layout.target.pixels());
+    add_class_totals(layout, samples, count, raw.class_totals);
+  };
+  raw.dataset.facts = {
+      {"the checksum of the training inputs",
+       convert_rows(train.inputs, split.train, layout.input_type, stored(0), measure_inputs)},
+      {"the checksum of the training targets",
+       convert_rows(train.targets, split.train, layout.target_type, stored(1), measure_targets)},
+      {"the checksum of the validation inputs",
+       convert_rows(val.inputs, split.val, layout.input_type, stored(2), {})},
+      {"the checksum of the validation targets",
+       convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}};
+  description.input_moments = inputs.moments();
+  description.target_moments = targets.moments();
+  check_resolution(train.inputs.array(), description.input_moments, description.encoding);
+  if (settings.train.is_regression() && settings.data.normalize_targets)
+    check_resolution(train.targets.array(), description.target_moments, {});
+}
+
+// Its catalog has each sample's row, and the four files.
+class ArrayFileSource : public SampleSource {
+ public:
+  ArrayFileSource(const DataDescription& data, const SharedMemory& memory)
+      : layout_(data.layout),
+        catalog_(memory),
+        arrays_{reopen(data, 0), reopen(data, 2)},
+        views_{Views(arrays_[0], data.encoding.channels_last),
+               Views(arrays_[1], data.encoding.channels_last)} {}
+
+  void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
+    views_of(sample).inputs.copy(std::array{catalog_.number(sample)}, layout_.input_type, to);
+  }
+  void load_target(std::size_t sample, std::byte* to) const override {
+    views_of(sample).targets.copy(std::array{catalog_.number(sample)}, layout_.target_type, to);
+  }
+
+ private:
+  ArrayPair reopen(const DataDescription& data, std::size_t first) const {
+    const auto read = data.encoding.format == "idx" ? read_idx : read_npy;
+    Array inputs = read(catalog_.text(first), 0);
+    Array targets =
+        catalog_.text(first + 1).empty() ? no_targets_for(inputs) : read(catalog_.text(first + 1), 0);
+    return {std::move(inputs), std::move(targets)};
+  }
+
+  const Views& views_of(std::size_t sample) const {
+    return views_[sample < static_cast<std::size_t>(layout_.train_samples) ? 0 : 1];
+  }
+
+  nn::DataLayout layout_;
+  Catalog catalog_;
+  std::array<ArrayPair, 2> arrays_;
+  std::array<Views, 2> views_;
+};
+
+}  // namespace
+
+std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, const SharedMemory& memory) {
+  return std::make_unique<ArrayFileSource>(data, memory);
+}
+
+RawDataset load_arrays(const Settings& settings, const Encoding& known, DataUse use) {
+  Sources sources = read_sources(settings, known, use);
+  const ArrayPair& val_pair = sources.val ? *sources.val : sources.train;
+  DataDescription description{.encoding = sources.encoding};
+  description.encoding.channels_last = has_channels_last(settings, sources.train.inputs);
+  const Views train(sources.train, description.encoding.channels_last);
+  const Views val(val_pair, description.encoding.channels_last);
+  check_alike(train.inputs, val.inputs, true);
+  check_alike(train.targets, val.targets, false);
+
+  nn::DataLayout& layout = description.layout;
+  layout = {.input = train.inputs.shape(),
+            .input_type = sources.train.inputs.type.is_byte() ? nn::DType::u8 : nn::DType::f32};
+  if (use != DataUse::predict)
+    describe_targets(settings, description.encoding, train.targets, sources.val ? &val.targets : nullptr,
+                     layout);
+  const bool has_one_label = layout.target.size() == 1 && !settings.train.is_regression();
+  Split split = split_for(use, settings, sources.train.inputs.samples(),
+                          sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
+                          [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; });
+  layout.train_samples = static_cast<int>(split.train.size());
+  layout.val_samples = static_cast<int>(split.val.size());
+
+  const bool streams = sources.train.inputs.mapped &&
+                       (settings.data.stream || description.offsets().back() > available_memory() / 2);
+  if (streams) description.storage = DataDescription::array_files;
+  std::vector<int> rows = split.train;
+  rows.insert(rows.end(), split.val.begin(), split.val.end());
+  const std::array files{sources.train.inputs.name, sources.train.targets.name, val_pair.inputs.name,
+                         val_pair.targets.name};
+  RawDataset raw{{description,
+                  streams ? Catalog::pack(rows, files)
+                          : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1)),
+                  sources.notes}};
+  survey(settings, train, val, split, raw);
+  raw.dataset.name_of = [rows = std::move(split.val), names = val_pair.names](int sample) {
+    return names.empty() ? std::to_string(rows[sample]) : names[rows[sample]];
+  };
+  return raw;
+}
+
+}  // namespace gputrain

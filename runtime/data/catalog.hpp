@@ -1,0 +1,42 @@
+// Numbers and byte strings in shared memory: what workers need to find samples that are not stored ready for
+// use.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/data/shared_memory.hpp"
+
+namespace gputrain {
+
+// Its layout: both counts, the numbers, where each text starts and the last one ends, and the texts.
+class Catalog {
+ public:
+  static SharedMemory pack(std::span<const int> numbers, std::span<const std::string> texts) {
+    std::vector<std::int64_t> table{std::ssize(numbers), std::ssize(texts)};
+    table.insert(table.end(), numbers.begin(), numbers.end());
+    table.push_back(static_cast<std::int64_t>((table.size() + texts.size() + 1) * sizeof(std::int64_t)));
+    for (const std::string& text : texts) table.push_back(table.back() + std::ssize(text));
+    SharedMemory memory = SharedMemory::create(table.back());
+    auto* next = reinterpret_cast<char*>(
+        std::copy(table.begin(), table.end(), reinterpret_cast<std::int64_t*>(memory.data())));
+    for (const std::string& text : texts) next += text.copy(next, text.size());
+    return memory;
+  }
+
+  explicit Catalog(const SharedMemory& memory)
+      : table_(reinterpret_cast<const std::int64_t*>(memory.data())) {}
+
+  int number(std::size_t index) const { return static_cast<int>(table_[2 + index]); }
+  std::string_view text(std::size_t index) const {
+    const std::int64_t* start = table_ + 2 + table_[0] + index;
+    return {reinterpret_cast<const char*>(table_) + start[0], static_cast<std::size_t>(start[1] - start[0])};
+  }
+
+ private:
+  const std::int64_t* table_;
+};
+
+}  // namespace gputrain

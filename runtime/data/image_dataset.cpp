@@ -1,0 +1,197 @@
+// Data sets of pictures. Their pixels are the same whether they are decoded once or every time.
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "runtime/data/catalog.hpp"
+#include "runtime/data/image.hpp"
+#include "runtime/data/image_folders.hpp"
+#include "runtime/data/moments.hpp"
+#include "runtime/data/sample_source.hpp"
+#include "runtime/data/split.hpp"
+#include "runtime/devices/cpu_affinity.hpp"
+#include "runtime/support/memory.hpp"
+#include "runtime/support/thread_pool.hpp"
+
+namespace gputrain {
+namespace {
+
+using Sides = std::array<int, 2>;  // which lead a decoded picture in the catalog
+
+Image read_image(const fs::path& file, const ImageRule& rule, std::function<Box(int, int)> wanted = {}) {
+  const std::string bytes = read_file(file, "the image", 1 << 30);
+  try {
+    return decode_image(bytes, {static_cast<int>(2 * rule.size / rule.crop_fraction), std::move(wanted)});
+  } catch (const InputError& error) {
+    throw InputError(
+        fmt::format("cannot read the image {}: {}\nreplace it or remove it", file.string(), error.what()));
+  }
+}
+
+// Its catalog has each sample's label, and its file or its pixels.
+class ImageSource : public SampleSource {
+ public:
+  ImageSource(DataDescription data, const SharedMemory& memory)
+      : data_(std::move(data)), rule_(data_.encoding.image.value()), catalog_(memory) {}
+
+  void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    std::function<Box(int, int)> box_in;
+    // Dropout counts its layers from 0 under the same key.
+    if (key && data_.crops_at_random)
+      box_in = [&](int width, int height) { return random_box(width, height, key->at(~0U)); };
+    const auto crop = [&](const Pixels& pixels) {
+      auto* rgb = reinterpret_cast<std::uint8_t*>(to);
+      box_in ? resize_box(pixels, box_in(pixels.width, pixels.height), rule_.size, rgb)
+             : crop_centre(pixels, rule_, rgb);
+    };
+    const std::string_view entry = catalog_.text(sample);
+    if (data_.storage == DataDescription::image_files) return crop(read_image(entry, rule_, box_in).pixels());
+    Sides sides{};
+    std::memcpy(sides.data(), entry.data(), sizeof sides);
+    crop({sides[0], sides[1], reinterpret_cast<const std::uint8_t*>(entry.data()) + sizeof sides});
+  }
+
+  void load_target(std::size_t sample, std::byte* to) const override {
+    const int label = catalog_.number(sample);
+    std::memcpy(to, &label, sizeof label);
+  }
+
+ private:
+  DataDescription data_;
+  ImageRule rule_;
+  Catalog catalog_;
+};
+
+// Of up to 512 centre crops, evenly spread.
+Moments measure_crops(const DataDescription& data, const SampleSource& source, ThreadPool& pool) {
+  const std::size_t count = std::min(data.layout.train_samples, 512);
+  MomentSums sums(3, nn::DType::u8);
+  constexpr std::size_t at_once = 64;
+  std::vector<std::byte> crops(std::min(at_once, count) * data.input_bytes());
+  for (std::size_t first = 0; first < count; first += at_once) {
+    const std::size_t now = std::min(at_once, count - first);
+    pool.for_each(now,
+                  [&](std::size_t i) {
+                    source.load_input((first + i) * data.layout.train_samples / count, {},
+                                      &crops[i * data.input_bytes()]);
+                  })
+        .get();
+    sums.add(crops.data(), static_cast<std::int64_t>(now) * data.layout.input.pixels());
+  }
+  return sums.moments();
+}
+
+void store_crops(Dataset& dataset, ThreadPool& pool) {
+  DataDescription& data = dataset.description;
+  const ImageSource source(data, dataset.samples);
+  const std::array offsets = data.offsets();
+  SharedMemory stored = SharedMemory::create(offsets.back());
+  const std::size_t in_training = data.layout.train_samples;
+  pool.for_each(in_training + data.layout.val_samples,
+                [&](std::size_t sample) {
+                  const std::size_t part = sample < in_training ? 0 : 2;
+                  const std::size_t row = sample < in_training ? sample : sample - in_training;
+                  source.load_input(sample, {}, stored.data() + offsets[part] + row * data.input_bytes());
+                  source.load_target(sample, stored.data() + offsets[part + 1] + row * data.target_bytes());
+                })
+      .get();
+  dataset.samples = std::move(stored);
+  data.storage = DataDescription::samples;
+}
+
+// Unless they turn out not to fit, or every thousandth already shows that.
+void store_decoded(Dataset& dataset, const ImageList& list, ThreadPool& pool) {
+  const std::size_t room = available_memory() / 3;  // they are there twice for a moment
+  std::vector<std::string> pictures(list.files.size());
+  for (const std::size_t stride : {1000, 1}) {
+    std::atomic<std::size_t> bytes = 0;
+    pool.for_each(pictures.size() / stride,
+                  [&](std::size_t i) {
+                    if (bytes > room) return;
+                    const Image image =
+                        read_image(list.files[i * stride], *dataset.description.encoding.image);
+                    const Sides sides{image.width, image.height};
+                    pictures[i * stride]
+                        .assign(reinterpret_cast<const char*>(sides.data()), sizeof sides)
+                        .append(reinterpret_cast<const char*>(image.at(0)), image.bytes());
+                    bytes += image.bytes() * stride;
+                  })
+        .get();
+    if (bytes > room) return;
+  }
+  dataset.samples = Catalog::pack(list.labels, pictures);
+  dataset.description.storage = DataDescription::decoded_images;
+}
+
+// The training samples, and then the validation samples.
+ImageList gather(const Settings& settings, const Encoding& known, DataUse use, nn::DataLayout& layout) {
+  const ImageRoots roots = use == DataUse::predict ? ImageRoots{} : find_image_roots(settings.data.path);
+  const std::vector<std::string> given =
+      use == DataUse::train ? std::vector<std::string>() : known.class_names;
+  const ImageList train =
+      use == DataUse::predict ? list_images(settings.data.pictures) : list_classes(roots.train, given);
+  const ImageList val = roots.val ? list_classes(*roots.val, train.class_names) : ImageList{};
+  const Split split = split_for(use, settings, std::ssize(train.files),
+                                roots.val ? std::optional(std::ssize(val.files)) : std::nullopt,
+                                [&](int row) { return train.labels[row]; });
+  ImageList all{.class_names = train.class_names,
+                .passed_over = train.passed_over,
+                .checksum = train.checksum + val.checksum};
+  all.passed_over.insert(all.passed_over.end(), val.passed_over.begin(), val.passed_over.end());
+  const auto take = [&](const ImageList& from, const std::vector<int>& rows) {
+    for (const int row : rows) {
+      all.files.push_back(from.files[row]);
+      all.labels.push_back(from.labels[row]);
+    }
+    return static_cast<int>(rows.size());
+  };
+  layout.train_samples = take(train, split.train);
+  layout.val_samples = take(roots.val ? val : train, split.val);
+  return all;
+}
+
+}  // namespace
+
+std::unique_ptr<SampleSource> open_images(const DataDescription& data, const SharedMemory& memory) {
+  return std::make_unique<ImageSource>(data, memory);
+}
+
+RawDataset load_images(const Settings& settings, const Encoding& known, DataUse use) {
+  if (settings.train.loss != nn::LossKind::cross_entropy)
+    settings.refuse("train.loss", "must be cross_entropy for folders of classes\nremove it");
+  const ImageRule rule =
+      use == DataUse::train ? settings.data.image : known.image.value_or(settings.data.image);
+  nn::DataLayout layout{.input = {1, rule.size, rule.size, 3}};
+  const ImageList list = gather(settings, known, use, layout);
+  layout.output = nn::vector_shape(std::ssize(list.class_names));
+  RawDataset raw{{{.layout = layout,
+                   .encoding = {.class_names = list.class_names, .image = rule},
+                   .storage = DataDescription::image_files,
+                   .crops_at_random = settings.data.resized_crop && use == DataUse::train},
+                  Catalog::pack(list.labels, list.files)},
+                 std::vector<double>(list.class_names.size())};
+  Dataset& dataset = raw.dataset;
+  for (int sample = 0; sample < layout.train_samples; ++sample) ++raw.class_totals[list.labels[sample]];
+  dataset.facts = {{"the checksum of the images' names and sizes", list.checksum}};
+  dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
+                        int sample) { return files[sample]; };
+  if (!list.passed_over.empty()) {
+    dataset.notes.push_back(fmt::format("left out {} that {} not JPEG or PNG, or in no class, such as {}",
+                                        counted(std::ssize(list.passed_over), "file"),
+                                        list.passed_over.size() == 1 ? "is" : "are",
+                                        list.passed_over.front()));
+  }
+  if (use != DataUse::train) return raw;
+
+  ThreadPool pool(usable_cpu_count());
+  if (!settings.data.stream && dataset.description.crops_at_random) store_decoded(dataset, list, pool);
+  if (!settings.data.stream && !dataset.description.crops_at_random &&
+      dataset.description.offsets().back() < available_memory() / 2)
+    store_crops(dataset, pool);
+  if (!settings.data.normalize)
+    dataset.description.input_moments =
+        measure_crops(dataset.description, *open_samples(dataset.description, dataset.samples), pool);
+  return raw;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,269 @@
+#include "runtime/data/table.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <set>
+
+#include "runtime/data/table_cells.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr std::size_t max_table_bytes = 1 << 30;
+constexpr std::size_t max_categories = 10'000;
+
+using Record = CsvFile::Record;
+
+Array matrix_of(const std::string& name, std::size_t rows, std::size_t width) {
+  Array array{name,
+              {static_cast<std::int64_t>(rows), static_cast<std::int64_t>(width)},
+              {ElementType::floating, sizeof(double)}};
+  array.bytes.resize(checked_byte_count(array));
+  return array;
+}
+
+void put(Array& matrix, std::size_t row, std::size_t column, double value) {
+  std::memcpy(&matrix.bytes[(row * matrix.dimensions[1] + column) * sizeof value], &value, sizeof value);
+}
+
+std::map<std::string, std::size_t> numbered_names(const std::vector<std::string>& names) {
+  std::map<std::string, std::size_t> numbers;
+  for (const std::string& name : names) numbers.emplace(name, numbers.size());
+  return numbers;
+}
+
+class TableReader {
+ public:
+  TableReader(const Settings& settings, const Encoding& known, DataUse use)
+      : settings_(settings), table_(settings.data.table), use_(use) {
+    Encoding& encoding = sources_.encoding;
+    encoding =
+        use == DataUse::train
+            ? Encoding{.columns = known.columns, .target_columns = table_.targets, .id_column = table_.id}
+            : known;
+    encoding.missing = table_.missing;
+  }
+
+  Sources read() {
+    TableCells train = open(table_.train);
+    Encoding& encoding = sources_.encoding;
+    if (encoding.columns.empty()) {
+      for (const std::size_t column : input_columns(train))
+        encoding.columns.push_back({train.file.header[column]});
+      settle_missing(train);
+      for (Column& column : encoding.columns) describe(train, column);
+    } else {
+      settle_missing(train);
+    }
+    if (use_ == DataUse::train && has_labels()) name_classes(train);
+    sources_.train = encode(train);
+    if (table_.val) {
+      TableCells val = open(*table_.val);
+      settle_missing(val);
+      sources_.val = encode(val);
+    }
+    return std::move(sources_);
+  }
+
+ private:
+  bool has_labels() const {
+    return settings_.train.loss == nn::LossKind::cross_entropy &&
+           sources_.encoding.target_columns.size() == 1;
+  }
+  std::vector<std::string> targets() const {
+    return use_ == DataUse::predict ? std::vector<std::string>() : sources_.encoding.target_columns;
+  }
+
+  static bool is_listed(const std::vector<std::string>& names, const TableCells& cells, std::size_t column) {
+    return std::ranges::any_of(names,
+                               [&](const std::string& name) { return cells.file.index_of(name) == column; });
+  }
+
+  TableCells open(const fs::path& file) const {
+    std::vector<std::string> required = targets();
+    for (const Column& column : sources_.encoding.columns) required.push_back(column.name);
+    return {parse_csv(file, read_file(file, "the table", max_table_bytes), required), table_.decimal_mark};
+  }
+
+  std::vector<std::size_t> input_columns(const TableCells& cells) const {
+    std::set<std::size_t> others;
+    for (const auto* names : {&table_.targets, &table_.ignore}) {
+      for (const std::string& name : *names) others.insert(cells.file.index_of(name));
+    }
+    if (table_.id) others.insert(cells.file.index_of(*table_.id));
+    std::vector<std::size_t> columns;
+    for (std::size_t column = 0; column < cells.file.header.size(); ++column) {
+      if (others.contains(column)) continue;
+      if (cells.file.header[column].starts_with("unnamed "))
+        cells.fail(column,
+                   "has values but no name, like the row numbers that pandas and R save\nname it, or list it "
+                   "in data.ignore");
+      columns.push_back(column);
+    }
+    if (columns.empty())
+      settings_.refuse("data.target",
+                       "and data.ignore leave no column to learn from\ncheck that the file's values are "
+                       "separated by commas, semicolons or tabs");
+    return columns;
+  }
+
+  // Afterwards only values that are to be filled in are missing.
+  void settle_missing(TableCells& cells) {
+    std::vector<std::size_t> needed;
+    for (const std::string& name : targets()) needed.push_back(cells.file.index_of(name));
+    for (const Column& column : sources_.encoding.columns) {
+      if (table_.missing != "fill") needed.push_back(cells.file.index_of(column.name));
+    }
+    const auto dropped = static_cast<std::int64_t>(std::erase_if(cells.file.rows, [&](const Record& row) {
+      const auto gap =
+          std::ranges::find_if(needed, [&](std::size_t column) { return is_missing(row.cells[column]); });
+      if (gap == needed.end() || table_.missing == "drop") return gap != needed.end();
+      const bool is_target = gap - needed.begin() < std::ssize(targets());
+      cells.fail(row, *gap,
+                 fmt::format("a missing value\ncomplete it, or set data.missing to drop{}",
+                             is_target ? "" : " or fill"));
+    }));
+    if (cells.file.rows.empty())
+      throw InputError(cells.file.name +
+                       " has a missing value in every row\nlist the emptiest columns in data.ignore");
+    if (dropped > 0)
+      sources_.notes.push_back(
+          fmt::format("dropped {} of {} with missing values", counted(dropped, "row"), cells.file.name));
+  }
+
+  // Numbers in their order, and then texts in theirs.
+  std::vector<std::string> distinct_values(const TableCells& cells, std::size_t column,
+                                           const char* remedy) const {
+    std::set<std::string> distinct;
+    std::map<std::string, std::string> by_lowercase;
+    const bool is_declared = is_listed(table_.categorical, cells, column);
+    for (const Record& row : cells.file.rows) {
+      const std::string value = cells.text(row, column);
+      const std::string& earlier = by_lowercase.try_emplace(lowercase(value), value).first->second;
+      if (earlier != value && !is_declared)
+        cells.fail(row, column,
+                   fmt::format("and an earlier row '{}'\nspell them alike, or list the column in "
+                               "data.categorical if they differ",
+                               printable(earlier)));
+      distinct.insert(value);
+    }
+    const std::size_t rows = cells.file.rows.size();
+    if (distinct.size() > max_categories || (!is_declared && rows >= 20 && 2 * distinct.size() > rows))
+      cells.fail(column, fmt::format("has {} different values in {} rows, too many to be categories\n{}",
+                                     distinct.size(), rows, remedy));
+    std::vector<std::string> values(distinct.begin(), distinct.end());
+    std::ranges::stable_sort(
+        values, {}, [](const std::string& value) { return parse_decimal(value, '.').value_or(HUGE_VAL); });
+    return values;
+  }
+
+  void describe(const TableCells& cells, Column& described) const {
+    const std::size_t column = cells.file.index_of(described.name);
+    if (is_listed(table_.categorical, cells, column) || !cells.holds_numbers(column)) {
+      described.categories = distinct_values(cells, column, "list it in data.ignore, or name it as data.id");
+      return;
+    }
+    double sum = 0;
+    double count = 0;
+    for (const Record& row : cells.file.rows) {
+      if (is_missing(row.cells[column])) continue;
+      sum += cells.number(row, column);
+      ++count;
+    }
+    described.fill = count > 0 ? sum / count : 0;
+  }
+
+  void name_classes(const TableCells& cells) {
+    const std::size_t column = cells.file.index_of(table_.targets.front());
+    const char* remedy = "to learn a quantity, set train.loss to mse";
+    for (const Record& row : cells.file.rows) {
+      const std::string label = cells.text(row, column);
+      const bool is_fraction =
+          !parse_number<std::int64_t>(label) && (parse_decimal(label, '.') || parse_decimal(label, ','));
+      if (is_fraction && !is_listed(table_.categorical, cells, column))
+        cells.fail(row, column, fmt::format("which is not a class\n{}", remedy));
+    }
+    sources_.encoding.class_names = distinct_values(cells, column, remedy);
+    if (sources_.encoding.class_names.size() < 2)
+      cells.fail(column, "has one value in every row\nname a data.target that varies");
+  }
+
+  Array encode_inputs(const TableCells& cells) {
+    const std::vector<Record>& rows = cells.file.rows;
+    std::size_t width = 0;
+    for (const Column& column : sources_.encoding.columns)
+      width += std::max<std::size_t>(column.categories.size(), 1);
+    Array inputs = matrix_of(cells.file.name, rows.size(), width);
+    std::size_t first = 0;
+    for (const Column& described : sources_.encoding.columns) {
+      const std::size_t column = cells.file.index_of(described.name);
+      const auto categories = numbered_names(described.categories);
+      std::vector<std::string> unknown;
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        if (categories.empty()) {
+          put(inputs, i, first,
+              is_missing(rows[i].cells[column]) ? described.fill.value_or(0) : cells.number(rows[i], column));
+        } else if (const auto found = categories.find(cells.text(rows[i], column));
+                   found != categories.end()) {
+          put(inputs, i, first + found->second, 1);
+        } else {
+          unknown.push_back(rows[i].cells[column]);
+        }
+      }
+      first += std::max<std::size_t>(categories.size(), 1);
+      if (unknown.empty()) continue;
+      sources_.notes.push_back(
+          fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as "
+                      "none of the categories",
+                      counted(std::ssize(unknown), "row"), cells.file.name, described.name, unknown.front()));
+    }
+    return inputs;
+  }
+
+  Array encode_targets(const TableCells& cells) const {
+    const std::vector<std::string> names = targets();
+    const std::vector<std::string>& classes = sources_.encoding.class_names;
+    const auto labels = numbered_names(classes);
+    Array matrix = matrix_of(cells.file.name, cells.file.rows.size(), std::max<std::size_t>(names.size(), 1));
+    for (std::size_t target = 0; target < names.size(); ++target) {
+      const std::size_t column = cells.file.index_of(names[target]);
+      for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
+        const Record& row = cells.file.rows[i];
+        const auto label = labels.find(cells.text(row, column));
+        if (has_labels() && label == labels.end())
+          cells.fail(row, column,
+                     fmt::format("a class that training does not have\ndid you mean '{}'?",
+                                 printable(nearest(row.cells[column], classes))));
+        put(matrix, i, target, has_labels() ? static_cast<double>(label->second) : cells.number(row, column));
+      }
+    }
+    return matrix;
+  }
+
+  ArrayPair encode(const TableCells& cells) {
+    ArrayPair pair{encode_inputs(cells), encode_targets(cells)};
+    const std::optional<std::string>& id = sources_.encoding.id_column;
+    const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
+    if (!id_index && use_ == DataUse::predict) sources_.encoding.id_column.reset();
+    for (const Record& row : cells.file.rows)
+      pair.names.push_back(id_index ? row.cells[*id_index] : std::to_string(row.number));
+    return pair;
+  }
+
+  const Settings& settings_;
+  const TableSettings& table_;
+  DataUse use_;
+  Sources sources_;
+};
+
+}  // namespace
+
+Sources read_tables(const Settings& settings, const Encoding& known, DataUse use) {
+  return TableReader(settings, known, use).read();
+}
+
+}  // namespace gputrain

@@ -1,0 +1,41 @@
+// Pieces of HTML.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <vector>
+
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+
+// Safe between tags and in a quoted attribute.
+inline std::string escaped(std::string_view text) {
+  std::string html;
+  for (const char c : printable(text))
+    html += std::string_view("<>&\"'").find(c) == std::string_view::npos ? std::string{c}
+                                                                         : fmt::format("&#{};", int{c});
+  return html;
+}
+
+inline std::string escaped_lines(std::string_view text) {
+  std::string html;
+  for (const std::string& line : split(trimmed(text), '\n')) html += escaped(line) + "\n";
+  return html;
+}
+
+inline std::string base64(std::string_view bytes) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); at += 3) {
+    unsigned group = 0;
+    for (std::size_t i = at; i < at + 3; ++i)
+      group = group << 8 | (i < bytes.size() ? static_cast<unsigned char>(bytes[i]) : 0);
+    for (std::size_t i = 0; i < 4; ++i)
+      text += at + i <= bytes.size() ? digits[group >> (18 - 6 * i) & 63] : '=';
+  }
+  return text;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,145 @@
+#include "runtime/report/report_page.hpp"
+
+#include <cstring>
+#include <numeric>
+
+#include "runtime/data/image.hpp"
+#include "runtime/data/sample_source.hpp"
+#include "runtime/report/curves.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/report/html.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr const char* page_style = R"(
+:root { color-scheme: light dark }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h1 { overflow-wrap: anywhere }
+h2 { margin-top: 2rem; border-bottom: 1px solid #8884 }
+pre { white-space: pre-wrap; overflow-wrap: anywhere }
+table { border-collapse: collapse; display: block; overflow-x: auto; margin: 1rem 0 }
+th, td { padding: .2rem .6rem; text-align: left }
+.matrix td { text-align: center; border: 1px solid #8882 }
+.matrix thead th { writing-mode: vertical-rl; rotate: 180deg }
+figure { display: inline-block; margin: 0 1rem 1rem 0; vertical-align: top; max-width: 100% }
+svg { max-width: 100%; font-size: 11px; fill: currentColor }
+.mistake { width: 144px; font-size: 13px; overflow-wrap: anywhere }
+.mistake img { width: 144px; image-rendering: pixelated }
+meter { width: 16rem }
+)";
+
+std::string confusion_html(const Evaluation& evaluation) {
+  constexpr std::size_t max_side = 30;
+  const std::vector<std::string> names = evaluation.class_names();
+  if (names.empty()) return "<h2>Errors</h2><pre>" + escaped_lines(describe(evaluation)) + "</pre>";
+  const auto& confusion = evaluation.review.confusion;
+  const std::vector<ClassScore> scores = evaluation.review.class_scores(names.size());
+  std::vector<int> shown(names.size());
+  std::iota(shown.begin(), shown.end(), 0);
+  std::ranges::stable_sort(
+      shown, {}, [&](int c) { return 2 * scores[c].found - scores[c].samples - scores[c].predicted; });
+  shown.resize(std::min(shown.size(), max_side));
+  std::ranges::sort(shown);
+
+  std::string html = fmt::format(
+      "<h2>Confusion matrix</h2><p>Of the best weights. A row is a true class, and a column a "
+      "prediction.{}<table class=matrix><thead><tr><th>",
+      names.size() > max_side
+          ? fmt::format(" These are the {} most confused of {} classes.", max_side, names.size())
+          : "");
+  for (const int c : shown) html += "<th>" + escaped(names[c]);
+  html += "<th>recall</thead>";
+  for (const int label : shown) {
+    const auto share = [&](std::int64_t count) {
+      return static_cast<double>(count) /
+             static_cast<double>(std::max<std::int64_t>(scores[label].samples, 1));
+    };
+    html += "<tr><th>" + escaped(names[label]);
+    for (const int predicted : shown) {
+      const auto cell = confusion.find({label, predicted});
+      html += cell == confusion.end() ? "<td>"
+                                      : fmt::format("<td style='background:rgb({} / {:.2f})'>{}",
+                                                    label == predicted ? "37 99 235" : "217 72 15",
+                                                    0.7 * std::sqrt(share(cell->second)), cell->second);
+    }
+    html +=
+        scores[label].samples > 0 ? fmt::format("<td>{:.1f}%\n", 100 * share(scores[label].found)) : "<td>\n";
+  }
+  return html + "</table>";
+}
+
+// Floats are stretched to their own range, and of other than three channels the first is shown.
+std::string picture_html(const DataDescription& data, const SampleSource& source, int sample) {
+  const nn::Shape& shape = data.layout.input;
+  if (!shape.is_spatial()) return "";
+  std::vector<float> values(shape.size());
+  std::vector<std::uint8_t> bytes(data.input_bytes());
+  source.load_input(data.layout.train_samples + sample, {}, reinterpret_cast<std::byte*>(bytes.data()));
+  const bool has_bytes = data.layout.input_type == nn::DType::u8;
+  has_bytes ? static_cast<void>(std::ranges::copy(bytes, values.begin()))
+            : static_cast<void>(std::memcpy(values.data(), bytes.data(), bytes.size()));
+  const double low = has_bytes ? 0 : std::ranges::min(values);
+  const double range = has_bytes ? 255 : std::max(std::ranges::max(values) - low, 1e-30);
+  const int stride = nn::ceil_div(std::max(shape.h, shape.w), 256);
+  const Image image(nn::ceil_div(shape.w, stride), nn::ceil_div(shape.h, stride));
+  for (std::size_t i = 0; i < image.bytes(); ++i) {
+    const std::size_t pixel = i / 3 / image.width * stride * shape.w + i / 3 % image.width * stride;
+    image.rgb[i] = static_cast<std::uint8_t>(
+        std::lround(255 * (values[pixel * shape.c + (shape.c == 3 ? i % 3 : 0)] - low) / range));
+  }
+  return R"(<img alt="" src="data:image/png;base64,)" + base64(encode_png(image.pixels())) + "\">";
+}
+
+std::string mistakes_html(const Dataset& dataset, const Review& review) {
+  if (review.worst.empty()) return "";
+  const DataDescription& data = dataset.description;
+  const std::unique_ptr<SampleSource> source = open_samples(data, dataset.samples);
+  std::string html = "<h2>The worst mistakes</h2>";
+  for (const Mistake& mistake : review.worst) {
+    const std::string name = dataset.name_of(mistake.sample);
+    const char* kind = data.encoding.image || data.encoding.id_column ? ""
+                       : data.encoding.format == "csv"                ? "row "
+                                                                      : "sample ";
+    const std::string verdict =
+        mistake.label < 0
+            ? fmt::format("loss {:.3g}", mistake.loss)
+            : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
+                          escaped(data.encoding.class_name(mistake.label)),
+                          escaped(data.encoding.class_name(mistake.predicted)), 100 * mistake.probability);
+    html += fmt::format("<figure class=mistake title=\"{}\">{}<figcaption>{}<br>{}{}</figcaption></figure>\n",
+                        escaped(name), picture_html(data, *source, mistake.sample), verdict, kind,
+                        escaped(data.encoding.image ? fs::path(name).filename().string() : name));
+  }
+  return html;
+}
+
+std::string time_html(const Summary& summary) {
+  if (summary.step_ms == 0) return "";
+  const StepSplit& split = summary.step_split_ms;
+  std::string html = "<h2>Where a step's time goes</h2><table>";
+  for (const auto& [name, ms] : {std::pair("computing", split.compute),
+                                 {"loading data", split.data},
+                                 {"waiting for other ranks", split.ranks},
+                                 {"waiting for the host", split.host}})
+    html += fmt::format("<tr><td>{0}<td><meter value={1:.6f} max={2:.6f}></meter><td>{1:.3f} ms", name, ms,
+                        summary.step_ms);
+  return html + "</table>";
+}
+
+}  // namespace
+
+std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
+                        const Evaluation& evaluation, const fs::path& metrics) {
+  return fmt::format(
+      "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">"
+      "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; img-src data:; style-src "
+      "'unsafe-inline'\">"
+      "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1><pre>{2}</pre>\n<h2>Curves</"
+      "h2>{3}\n{4}{5}{6}\n<h2>Placement</h2><pre>{7}</pre></html>\n",
+      escaped(summary.folder.filename().string()), page_style, escaped_lines(describe(summary)),
+      curves_html(metrics, summary.steps), evaluation.review.samples > 0 ? confusion_html(evaluation) : "",
+      mistakes_html(dataset, evaluation.review), time_html(summary), escaped_lines(describe(plan)));
+}
+
+}  // namespace gputrain

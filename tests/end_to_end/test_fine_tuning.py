@@ -1,0 +1,138 @@
+"""Starting from published weights, and holding some of them."""
+
+import numpy as np
+import pytest
+from conftest import relative_l2, tiny
+from pictures import centre_crop, config_for, fill
+
+
+def published(name):
+    hub = pytest.importorskip("huggingface_hub", reason="needs huggingface_hub")
+    try:
+        return hub.hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors", etag_timeout=3)
+    except Exception as error:
+        return pytest.skip(f"needs the model hub: {type(error).__name__}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_timms_weights_give_pytorchs_logits(work, torch, name):
+    from pictures import photo
+    from safetensors.torch import load_file
+    from torchvision import models
+
+    file = published(name)
+    images = np.stack([centre_crop(photo(seed, 300, 260), 224).transpose(2, 0, 1) for seed in range(2)])
+    data = {"format": "npy", "train": work.arrays("a", images, [0, 1]), "classes": 1000, "val_fraction": 0}
+    model = {
+        "name": name,
+        "weights": file,
+        "freeze": ["conv1", "bn1", "layer1", "layer2", "layer3", "layer4"],
+    }
+    run = work.train(tiny(model=model, data=data, train={"batch_size": 2, "epochs": 1}, optimizer={"lr": 0}))
+    work.command("predict", run.folder, "a-x.npy", "--cpu", 1, "--output", "ours.npy")
+
+    reference = models.get_model(name).eval()
+    reference.load_state_dict(load_file(file))
+    mean, std = (torch.tensor(v).view(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    with torch.no_grad():
+        expected = reference((torch.from_numpy(images) / 255 - mean) / std).log_softmax(1)
+    np.testing.assert_allclose(np.log(np.load(work.path / "ours.npy")), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_head_of_another_size_is_replaced(work, torch, dtype):
+    from safetensors.torch import save_file
+    from torchvision import models
+
+    state = models.resnet18().to(getattr(torch, dtype)).state_dict()
+    save_file(state, work.path / "start.safetensors")
+    config = config_for(fill(work.path / "pets"), size=32)
+    config["model"] = {
+        "name": "resnet18",
+        "weights": "start.safetensors",
+        "freeze": ["conv1", "bn1", "layer1", "layer2", "layer3"],
+    }
+    run = work.train(config, "--set", "train.max_steps=1")
+    assert "layer fc has 1000 outputs in model.weights and 2 here" in run.err
+    weights = run.weights
+    for name, value in state.items():
+        if "num_batches" not in name and not name.startswith("fc"):
+            assert np.array_equal(weights[name], value.float()) != name.startswith("layer4"), name
+
+
+BLOCK = [{"conv": {"channels": 8, "kernel": 3, "padding": 1}}, "batch_norm", "relu"]
+LAYERS = [
+    *BLOCK,
+    *BLOCK,
+    {"max_pool": 2},
+    {"residual": BLOCK[:2]},
+    "relu",
+    "flatten",
+    {"linear": 2000},
+    "tanh",
+    {"linear": 1100},
+    {"linear": 3},
+]
+
+
+@pytest.mark.parametrize(
+    "frozen", [["0", "1", "3", "4"], ["3", "4", "7", "12"], ["0.weight", "4.bias", "13"]], ids=" ".join
+)
+def test_frozen_layers_train_as_in_pytorch(work, torch, ranks, frozen):
+    import oracle
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    inputs, labels = np.random.default_rng(0).normal(size=(12, 3, 6, 6)).astype(np.float32), np.arange(12) % 3
+    model = oracle.Builder().sequence(LAYERS, torch.from_numpy(inputs))
+    for name, value in model.state_dict().items():
+        value += 0.3 if "running" in name or name in ("1.bias", "4.bias", "7.1.bias") else 0
+    save_file(model.state_dict(), work.path / "start.safetensors")
+    config = tiny(
+        model={"layers": LAYERS, "weights": "start.safetensors", "freeze": frozen},
+        data={
+            "format": "npy",
+            "train": work.arrays("a", inputs, labels),
+            "val_fraction": 0,
+            "normalize": "none",
+        },
+        train={"epochs": 3, "precision": "fp32"},
+        optimizer={"name": "sgd", "lr": 0.05, "momentum": 0.9, "weight_decay": 0.1, "clip_norm": 2},
+    )
+    ours = work.train(config, *ranks(1)).weights
+
+    for name, part in [*model.train().named_modules(), *model.named_parameters()]:
+        if name in frozen:
+            part.requires_grad_(False)
+            getattr(part, "eval", lambda: None)()
+    optimizer = torch.optim.SGD(model.parameters(), 0.05, 0.9, weight_decay=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(
+            model(torch.from_numpy(inputs)), torch.from_numpy(labels)
+        ).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 2)
+        optimizer.step()
+    for name, expected in model.state_dict().items():
+        assert "num_batches" in name or relative_l2(ours[name], expected.numpy()) < 1e-4, name
+
+
+def test_ranks_agree_with_a_long_frozen_stretch(work, ranks):
+    config = tiny(
+        model={"layers": LAYERS, "freeze": ["0", "1", "4", "7", "12"]},
+        train={"precision": "fp32"},
+        optimizer={"name": "sgd", "lr": 0.1},
+    )
+    split = work.train(config, *ranks(2), "--set", "train.accumulate=2").weights
+    assert all(
+        np.allclose(split[name], whole, atol=1e-5)
+        for name, whole in work.train(config, *ranks(1)).weights.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("frozen", "message"), [(["1", "3"], "nothing to learn"), (["2"], "no tensor's name starts with")]
+)
+def test_a_freeze_that_makes_no_sense_is_refused(work, frozen, message):
+    assert message in work.train(tiny(), "--set", f"model.freeze={frozen}", code=2).err

@@ -1,0 +1,139 @@
+"""CIFAR, sets that are streamed, and tasks other than balanced classification."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ROOT, tiny
+from running import Live, assert_identical, assert_same_weights, resume
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("classes", [10, 100])
+def test_cifar_is_its_arrays(work, classes):
+    images, labels = RANDOM.integers(0, 256, (60, 3, 32, 32), dtype=np.uint8), RANDOM.integers(0, classes, 60)
+    records = np.column_stack([*[labels // 5] * (classes == 100), labels, images.reshape(60, -1)]).astype(
+        np.uint8
+    )
+    folder = work.path / "data" / {10: "cifar-10-batches-bin", 100: "cifar-100-binary"}[classes]
+    folder.mkdir(parents=True)
+    names = [f"data_batch_{i}.bin" for i in range(1, 6)] if classes == 10 else ["train.bin"]
+    for name, part in zip(names, np.split(records[:50], len(names)), strict=True):
+        part.tofile(folder / name)
+    records[50:].tofile(folder / ("test_batch.bin" if classes == 10 else "test.bin"))
+    (folder / ("batches.meta.txt" if classes == 10 else "fine_label_names.txt")).write_text(
+        "".join(f"c{i}\n" for i in range(classes)) + "\n"
+    )
+    run = work.train(tiny(data={"format": "cifar", "path": "data"}))
+    arrays = {
+        "train": work.arrays("a", images[:50], labels[:50]),
+        "val": work.arrays("v", images[50:], labels[50:]),
+    }
+    expected = work.train(tiny(data={"format": "npy", "classes": classes} | arrays))
+    assert_same_weights(run.weights, expected.weights)
+    assert run.json["val_loss"] == expected.json["val_loss"]
+    assert (
+        work.command("eval", run.folder, "--cpu", 1, "--json").json["classes"][-1]["name"]
+        == f"c{classes - 1}"
+    )
+
+    (folder / names[0]).write_bytes(records[:2].tobytes()[:-1])
+    assert "truncated" in work.train(tiny(data={"format": "cifar", "path": "data"}), code=2).err
+    assert "pickled" in work.train(tiny(data={"format": "cifar", "path": "."}), code=2).err
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("u1", "C"), ("<f4", "C"), (">i2", "F")])
+def test_streamed_arrays_train_and_resume_as_stored_ones(work, ranks, dtype, order):
+    inputs = np.asarray(RANDOM.integers(0, 200, (70, 2, 6, 5)), dtype, order)
+    data = {
+        "format": "npy",
+        "train": work.arrays("a", inputs, RANDOM.integers(0, 3, (70, 6, 5))),
+        "val_fraction": 0.4,
+    }
+    config = tiny(
+        model={"layers": [{"conv": {"channels": "auto", "kernel": 3, "padding": 1}}, {"dropout": 0.1}]},
+        data=data | {"augment": {"flip": True, "pad_crop": 1}},
+        train={
+            "epochs": 5,
+            "batch_size": 7,
+            "accumulate": 2,
+            "deterministic": True,
+            "class_weights": "balanced",
+        },
+        output={"log_every": 2},
+    )
+    stored = work.train(config, *ranks(2))
+    streamed = work.train(config, *ranks(2), "--set", "train.epochs=2", "--set", "data.stream=true")
+    if dtype == "u1":
+        resume(work, *ranks(2), "--set", "train.epochs=3", folder=streamed.folder)
+    assert_identical(
+        resume(work, *ranks(2), "--set", "data.stream=true", folder=streamed.folder).folder, stored.folder
+    )
+
+
+def test_a_set_too_large_for_its_part_of_the_gpu_streams(work, gpu):
+    config = tiny(
+        data={"shape": [1, 100, 100], "samples": 60_000},
+        train={"epochs": 1, "batch_size": 256, "deterministic": True},
+    )
+    limited = work.train(config, "--gpus", gpu["uuid"], "--set", "devices.memory_limit=1700MiB")
+    resident = work.train(config, "--gpus", gpu["uuid"])
+    assert limited.json["peak_device_mib"] < resident.json["peak_device_mib"] - 400
+    assert limited.json["val_loss"] == pytest.approx(resident.json["val_loss"], rel=1e-3)
+
+
+def test_a_streamed_set_needs_memory_only_for_its_index(work):
+    def peak_kib(samples):
+        np.lib.format.open_memmap(work.path / "x.npy", "w+", np.uint8, (samples, 20_000))  # sparse, so quick
+        np.save(work.path / "y.npy", np.arange(samples) % 2)
+        data = {
+            "format": "npy",
+            "train": {"inputs": "x.npy", "targets": "y.npy"},
+            "stream": True,
+            "normalize": "none",
+        }
+        config = tiny(
+            model={"layers": [{"linear": "auto"}]}, data=data, train={"epochs": 10**6, "batch_size": 50}
+        )
+        run = Live(
+            work, config, "--cpu", 1, "--overwrite", env={"ASAN_OPTIONS": "quarantine_size_mb=0"}
+        ).until()
+        peaks = [
+            int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            for pid in [run.pid, *run.workers]
+        ]
+        run.stop()
+        return sum(peaks)
+
+    assert peak_kib(20_000) - peak_kib(2_000) < 8_000  # for 360,000 KiB more data
+
+
+@pytest.mark.slow
+def test_the_example_u_net_learns_to_denoise(work):
+    y, x = np.mgrid[:16, :16]
+    centres, radii = RANDOM.uniform(4, 12, (2, 400, 1, 1)), RANDOM.uniform(2, 5, (400, 1, 1))
+    clean = (np.hypot(y - centres[0], x - centres[1]) < radii).astype(np.float32)[:, None]
+    noisy = clean + RANDOM.normal(0, 0.5, clean.shape)
+    files = work.arrays("a", noisy, clean)
+    run = work.train(ROOT / "examples/unet.yaml", "--set", f"data.train={files}", "--set", "train.epochs=6")
+    (score,) = work.command("eval", run.folder, "--cpu", 1, "--json").json["targets"]
+    print(f"ours rmse {score['rmse']:.3f}")
+    assert score["rmse"] < 0.15  # the best that can be done pixel by pixel is 0.27
+
+
+def test_balanced_weights_raise_balanced_accuracy(work):
+    labels = np.arange(4000) % 20 == 0
+    data = {
+        "format": "npy",
+        "train": work.arrays("a", RANDOM.normal(0, 1, (4000, 2)) + labels[:, None], labels),
+        "val_fraction": 0.5,
+    }
+    config = tiny(data=data, train={"epochs": 10, "batch_size": 100}, optimizer={"lr": 0.01})
+    plain, balanced = (
+        work.train(config, "--set", f"train.class_weights={weights}").json["val_balanced_accuracy"]
+        for weights in ("null", "balanced")
+    )
+    print(f"ours {plain:.3f} -> {balanced:.3f}")
+    assert balanced > plain + 0.15
