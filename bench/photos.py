@@ -36,6 +36,7 @@ def train(folder: Path, config: str, changes: dict[str, Any]) -> dict[str, Any]:
         "--overwrite",
         "--json",
     ]
+    command += ["--gpus", "cuda:0"]
     for key, value in changes.items():
         command += ["--set", f"{key}={json.dumps(value)}"]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

@@ -1,6 +1,7 @@
 #include "nn/step/batch_ring.hpp"
 
 #include <chrono>
+#include <utility>
 
 namespace gputrain::nn {
 

@@ -112,6 +112,8 @@ InferenceRequest inference_request(const Flags& flags) {
 }
 
 void check_output(const Flags& flags) {
+  if (flags.output.value_or("").ends_with(".safetensors"))
+    throw InputError(*flags.output + " is a name for weights\nname another file to write");
   std::vector<fs::path> inputs(flags.inputs.begin(), flags.inputs.end());
   inputs.push_back(weights_of_run(flags.run));
   for (const fs::path& input : inputs) {

@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "runtime/support/text.hpp"
 #include "runtime/train/folder_rules.hpp"
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <nccl.h>
 
+#include <algorithm>
+
 #include "nn/cuda/handles.hpp"
 
 namespace gputrain {

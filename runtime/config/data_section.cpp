@@ -1,4 +1,6 @@
 // The `data` section.
+#include <algorithm>
+
 #include "runtime/config/sections.hpp"
 
 namespace gputrain {

@@ -88,7 +88,9 @@ const Node* Node::find(const std::string& child_key) const {
   return kind == map && child != children.end() ? &*child : nullptr;
 }
 
-Node parse_yaml(const std::string& text, const Source& source) {
+Node parse_yaml(std::string text, const Source& source) {
+  if (text.find('\n') == std::string::npos)
+    std::ranges::replace(text, '\r', '\n');  // yaml-cpp knows no lone CR
   Converter converter(source);
   try {
     check_documents_end(text);
@@ -103,8 +105,11 @@ Node parse_yaml(const std::string& text, const Source& source) {
   } catch (const YAML::Exception& error) {
     throw InputError(
         fmt::format("{}: this is not valid YAML: {}\nindent with spaces, not tabs, and quote text that holds "
-                    "`: ` or starts with a symbol",
-                    converter.origin_of(error.mark), printable(error.msg)));
+                    "`: ` or starts with a symbol{}",
+                    converter.origin_of(error.mark), printable(error.msg),
+                    text.find("\xc2\xa0") != std::string::npos
+                        ? "\nit has a no-break space, as text from web pages does: retype that"
+                        : ""));
   }
 }
 

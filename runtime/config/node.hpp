@@ -33,7 +33,7 @@ struct Source {
 constexpr std::size_t max_yaml_bytes = 1 << 20;
 
 // Throws InputError.
-Node parse_yaml(const std::string& text, const Source& source);
+Node parse_yaml(std::string text, const Source& source);
 
 struct Config::Document {
   Node root;

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 #include <gputrain/errors.hpp>
 
+#include <algorithm>
+
 #include "runtime/support/text.hpp"
 
 namespace gputrain {

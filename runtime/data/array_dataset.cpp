@@ -66,10 +66,18 @@ std::string feature_name(const Encoding& encoding, std::size_t feature) {
 }
 
 // Such as timestamps, whose differences are lost in the 24 bits of a float.
-void check_resolution(const Array& array, const Moments& measured, const Encoding& encoding) {
+void check_resolution(const SampleView& view, const Moments& measured, const Encoding& encoding) {
+  const Array& array = view.array();
+  const auto is_constant = [&](std::int64_t c) {
+    for (std::int64_t sample = 1; sample < array.samples(); ++sample) {
+      if (view.at(sample, c) != view.at(0, c)) return false;
+    }
+    return true;
+  };
   if (array.type.bytes < 4 || (array.type.kind == ElementType::floating && array.type.bytes == 4)) return;
   for (std::size_t c = 0; c < measured.mean.size(); ++c) {
-    const bool may_be_constant = measured.std[c] == 1 && std::abs(measured.mean[c]) < 0x1p24;
+    const bool may_be_constant = measured.std[c] == 1 && (std::abs(measured.mean[c]) < 0x1p24 ||
+                                                          is_constant(static_cast<std::int64_t>(c)));
     if (may_be_constant || measured.std[c] > 0x1p-20 * std::abs(measured.mean[c])) continue;
     throw InputError(
         fmt::format("{}: {} lies near {:g} and varies too little for 32-bit numbers to "
@@ -128,9 +136,9 @@ void survey(const Settings& settings, const Views& train, const Views& val, cons
        convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}};
   description.input_moments = inputs.moments();
   description.target_moments = targets.moments();
-  check_resolution(train.inputs.array(), description.input_moments, description.encoding);
+  check_resolution(train.inputs, description.input_moments, description.encoding);
   if (settings.train.is_regression() && settings.data.normalize_targets)
-    check_resolution(train.targets.array(), description.target_moments, {});
+    check_resolution(train.targets, description.target_moments, {});
 }
 
 // Its catalog has each sample's row, and the four files.

@@ -110,12 +110,21 @@ RecordReader find_header(std::string_view text, const std::vector<std::string>& 
         best_reader = reader;
         file = candidate;
       }
-      if (score.first == required.size() && score.second > 1) break;
+      // A title may name the target too, but has fewer cells than what follows it.
+      if (score.first == required.size() && score.second > 1 &&
+          score.second + 1 >= filled_cells(RecordReader(reader).next().cells))
+        break;
     }
   }
   if (!best_reader) throw InputError(file.name + " is empty\nit needs a header and rows");
   for (const std::string& name : required) file.index_of(name);
   return *best_reader;
+}
+
+// A quoted text may have several lines, but not as many separators as a row has.
+bool has_swallowed_rows(const std::string& cell, const CsvFile& file) {
+  return cell.find_first_of("\r\n") != std::string::npos &&
+         std::ranges::count(cell, file.delimiter) + 1 >= std::ssize(file.header);
 }
 
 // A column without a name goes if it is empty too, and else is called by its place.
@@ -165,6 +174,15 @@ CsvFile parse_csv(const std::string& name, std::string bytes, const std::vector<
           "{}: row {} opens a quote that is never closed\nclose it, and double any quote inside it", name,
           row.number));
     if (filled_cells(row.cells) == 0) continue;
+    if (row.cells == file.header)
+      throw InputError(fmt::format("{}: row {} repeats the header\nremove it", name, row.number));
+    if (std::ranges::any_of(row.cells,
+                            [&](const std::string& cell) { return has_swallowed_rows(cell, file); })) {
+      throw InputError(
+          fmt::format("{}: row {} opens a quote that runs over the next rows\nwrite a lone quote as "
+                      "\"\"\"\", or remove it",
+                      name, row.number));
+    }
     while (row.cells.size() > file.header.size() && row.cells.back().empty()) row.cells.pop_back();
     if (row.cells.size() < named || row.cells.size() > file.header.size()) {
       throw InputError(

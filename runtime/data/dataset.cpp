@@ -10,6 +10,7 @@
 #include "runtime/data/moments.hpp"
 #include "runtime/data/sample_source.hpp"
 #include "runtime/data/targets.hpp"
+#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {
@@ -61,7 +62,10 @@ Moments target_moments(const Settings& settings, const std::optional<Scaling>& t
   const int channels = layout.target.c;
   if (!settings.train.is_regression() || !settings.data.normalize_targets)
     return {std::vector(channels, 0.0), std::vector(channels, 1.0)};
-  if (trained_with && std::ssize(trained_with->targets.mean) == channels) return trained_with->targets;
+  const bool has_same_targets = trained_with && trained_with->has_scaled_targets &&
+                                std::ssize(trained_with->targets.mean) == channels &&
+                                trained_with->encoding.target_columns == settings.data.table.targets;
+  if (has_same_targets) return trained_with->targets;
   return measured;
 }
 
@@ -170,6 +174,13 @@ Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& tra
   description.input_moments = input_moments(settings, trained_with, layout, description.input_moments);
   description.target_moments = target_moments(settings, trained_with, layout, description.target_moments);
   if (use != DataUse::train) return std::move(dataset);
+  if (std::vector<std::string> names = description.encoding.class_names; !names.empty()) {
+    if (names.size() > 10) {
+      names.resize(10);
+      names.back() = fmt::format("{} more", description.encoding.class_names.size() - 9);
+    }
+    dataset.notes.push_back("the classes are " + listed(names, "and"));
+  }
   check_augmentation(settings, layout);
   weigh_classes(settings, raw.class_totals, dataset);
   if (layout.val_samples == 0 && settings.data.val_fraction > 0)

@@ -48,6 +48,7 @@ struct Scaling {
   Moments inputs, targets;
   bool inputs_are_bytes = false;
   Encoding encoding;
+  bool has_scaled_targets = false;  // as a regression does
 };
 
 // All but the first yield only validation samples: those that training would hold out, or all, or all without

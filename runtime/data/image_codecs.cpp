@@ -73,7 +73,7 @@ class JpegReader {
     errors_.error_exit = fail;
     // libjpeg would paint the rest of a truncated picture grey. Its other warnings leave a usable one.
     errors_.emit_message = [](j_common_ptr jpeg, int /*level*/) {
-      if (jpeg->err->msg_code == JWRN_JPEG_EOF) fail(jpeg);
+      if (jpeg->err->msg_code == JWRN_JPEG_EOF || jpeg->err->msg_code == JWRN_HIT_MARKER) fail(jpeg);
     };
     jpeg_create_decompress(&jpeg_);
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
@@ -154,6 +154,7 @@ class PngReader {
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
   Image read(const Decoding& decoding) {
+    check_chunks_fit();
     png_read_info(png_, info_);
     check_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_), decoding);
     Image image(static_cast<int>(png_get_image_width(png_, info_)),
@@ -173,6 +174,15 @@ class PngReader {
   }
 
  private:
+  // libpng would allocate whatever length a chunk claims.
+  void check_chunks_fit() const {
+    constexpr std::size_t framing = 12;  // length, type and CRC
+    for (std::size_t at = 8; at + framing <= rest_.size() && rest_.substr(at + 4, 4) != "IEND";) {
+      at += framing + png_get_uint_32(reinterpret_cast<png_const_bytep>(&rest_[at]));
+      if (at > rest_.size()) throw InputError("it is truncated");
+    }
+  }
+
   std::string_view rest_;
   png_structp png_ = png_create_read_struct(
       PNG_LIBPNG_VER_STRING, nullptr,

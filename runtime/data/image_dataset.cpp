@@ -124,8 +124,16 @@ void store_decoded(Dataset& dataset, const ImageList& list, ThreadPool& pool) {
 }
 
 // The training samples, and then the validation samples.
-ImageList gather(const Settings& settings, const Encoding& known, DataUse use, nn::DataLayout& layout) {
+ImageList gather(const Settings& settings, const Encoding& known, DataUse use, nn::DataLayout& layout,
+                 std::vector<std::string>& notes) {
   const ImageRoots roots = use == DataUse::predict ? ImageRoots{} : find_image_roots(settings.data.path);
+  if (!roots.unused.empty()) {
+    if (use == DataUse::evaluate_all && !roots.val)
+      throw InputError(fmt::format("{} has train and {}, but no val\nname the one to score",
+                                   settings.data.path.string(), listed(roots.unused, "and")));
+    notes.push_back(fmt::format("left out {} in {}, since train/ holds the classes",
+                                listed(roots.unused, "and"), settings.data.path.string()));
+  }
   const std::vector<std::string> given =
       use == DataUse::train ? std::vector<std::string>() : known.class_names;
   const ImageList train =
@@ -162,13 +170,15 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
   const ImageRule rule =
       use == DataUse::train ? settings.data.image : known.image.value_or(settings.data.image);
   nn::DataLayout layout{.input = {1, rule.size, rule.size, 3}};
-  const ImageList list = gather(settings, known, use, layout);
+  std::vector<std::string> notes;
+  const ImageList list = gather(settings, known, use, layout, notes);
   layout.output = nn::vector_shape(std::ssize(list.class_names));
   RawDataset raw{{{.layout = layout,
                    .encoding = {.class_names = list.class_names, .image = rule},
                    .storage = DataDescription::image_files,
                    .crops_at_random = settings.data.resized_crop && use == DataUse::train},
-                  Catalog::pack(list.labels, list.files)},
+                  Catalog::pack(list.labels, list.files),
+                  notes},
                  std::vector<double>(list.class_names.size())};
   Dataset& dataset = raw.dataset;
   for (int sample = 0; sample < layout.train_samples; ++sample) ++raw.class_totals[list.labels[sample]];

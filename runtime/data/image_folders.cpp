@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "runtime/data/image.hpp"
 #include "runtime/support/hash.hpp"
+#include "runtime/support/json.hpp"
 #include "runtime/support/posix.hpp"
 #include "runtime/support/text.hpp"
 #include "runtime/support/thread_pool.hpp"
@@ -81,6 +83,9 @@ void match_classes(ImageList& list, const fs::path& root, const std::vector<std:
   const std::vector<std::string> folders = std::exchange(list.class_names, classes);
   std::map<int, int> label_of;
   for (const int folder : std::set(list.labels.begin(), list.labels.end())) {
+    if (Json::parse(json_text(folders[folder])) != folders[folder])
+      throw InputError(
+          fmt::format("the name of {} is not UTF-8\nrename it", (root / folders[folder]).string()));
     if (classes.empty()) list.class_names.push_back(folders[folder]);
     const auto found = std::ranges::find(list.class_names, folders[folder]);
     if (found == list.class_names.end()) {
@@ -104,10 +109,12 @@ ImageRoots find_image_roots(const fs::path& folder) {
   // Among vehicles, "train" is a class, and holds pictures instead of folders.
   if (!by_name.contains("train") || std::ranges::none_of(entries_of(by_name["train"]), is_folder))
     return {folder};
+  ImageRoots roots{by_name.extract("train").mapped()};
   for (const char* name : {"val", "valid", "validation"}) {
-    if (by_name.contains(name)) return {by_name["train"], by_name[name]};
+    if (!roots.val && by_name.contains(name)) roots.val = by_name.extract(name).mapped();
   }
-  return {by_name["train"]};
+  for (const auto& other : by_name) roots.unused.push_back(other.second.filename());
+  return roots;
 }
 
 ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes) {

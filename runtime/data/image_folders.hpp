@@ -18,6 +18,7 @@ struct ImageList {
 struct ImageRoots {
   fs::path train;
   std::optional<fs::path> val;
+  std::vector<std::string> unused;  // folders beside those
 };
 
 // The folder's train/ and val/, or itself.

@@ -36,6 +36,21 @@ std::map<std::string, std::size_t> numbered_names(const std::vector<std::string>
   return numbers;
 }
 
+// With classes, such a row shows by its missing label.
+void check_no_totals(const TableCells& cells, const Array& targets) {
+  const std::int64_t width = targets.dimensions[1];
+  const std::int64_t last = targets.samples() - 1;
+  double sum = 0;
+  int terms = 0;
+  for (std::int64_t row = 0; row < last; ++row) {
+    sum += targets.at(row * width);
+    terms += targets.at(row * width) != 0 ? 1 : 0;
+  }
+  if (terms >= 5 && std::abs(sum) > 1e-6 && std::abs(targets.at(last * width) - sum) < 1e-6 * std::abs(sum))
+    throw InputError(fmt::format("{}: row {} holds the total of the rows above it\nremove it",
+                                 cells.file.name, cells.file.rows.back().number));
+}
+
 class TableReader {
  public:
   TableReader(const Settings& settings, const Encoding& known, DataUse use)
@@ -51,12 +66,14 @@ class TableReader {
   Sources read() {
     TableCells train = open(table_.train);
     Encoding& encoding = sources_.encoding;
+    encoding.decimal_mark = train.decimal_mark();
     if (encoding.columns.empty()) {
       for (const std::size_t column : input_columns(train))
         encoding.columns.push_back({train.file.header[column]});
       settle_missing(train);
       for (Column& column : encoding.columns) describe(train, column);
     } else {
+      if (use_ == DataUse::train) check_same_columns(train);
       settle_missing(train);
     }
     if (use_ == DataUse::train && has_labels()) name_classes(train);
@@ -86,7 +103,19 @@ class TableReader {
   TableCells open(const fs::path& file) const {
     std::vector<std::string> required = targets();
     for (const Column& column : sources_.encoding.columns) required.push_back(column.name);
-    return {parse_csv(file, read_file(file, "the table", max_table_bytes), required), table_.decimal_mark};
+    CsvFile csv = parse_csv(file, read_file(file, "the table", max_table_bytes), required);
+    // What is not read as numbers, such as dates, says nothing of how numbers are written.
+    std::set<std::size_t> unread;
+    for (const auto* names : {&table_.ignore, &table_.categorical}) {
+      for (const std::string& name : *names) unread.insert(csv.find(name).value_or(csv.header.size()));
+    }
+    for (std::size_t column = 0; column < csv.header.size(); ++column) {
+      const bool is_required =
+          std::ranges::any_of(required, [&](const std::string& name) { return csv.find(name) == column; });
+      if (sources_.encoding.columns.empty() ? table_.id && csv.find(*table_.id) == column : !is_required)
+        unread.insert(column);
+    }
+    return {std::move(csv), table_.decimal_mark, unread, sources_.encoding.decimal_mark};
   }
 
   std::vector<std::size_t> input_columns(const TableCells& cells) const {
@@ -109,6 +138,20 @@ class TableReader {
                        "and data.ignore leave no column to learn from\ncheck that the file's values are "
                        "separated by commas, semicolons or tabs");
     return columns;
+  }
+
+  void check_same_columns(const TableCells& cells) const {
+    std::set<std::size_t> stored;
+    for (const Column& column : sources_.encoding.columns) stored.insert(cells.file.index_of(column.name));
+    const std::vector<std::size_t> wanted = input_columns(cells);
+    for (std::size_t column = 0; column < cells.file.header.size(); ++column) {
+      if (stored.contains(column) == (std::ranges::count(wanted, column) > 0)) continue;
+      cells.fail(
+          column,
+          stored.contains(column)
+              ? "is an input of model.weights, and not of this run\nkeep its inputs, or start without it"
+              : "is not an input of model.weights\nlist it in data.ignore, or start without those weights");
+    }
   }
 
   // Afterwards only values that are to be filled in are missing.
@@ -136,32 +179,39 @@ class TableReader {
   }
 
   // Numbers in their order, and then texts in theirs.
-  std::vector<std::string> distinct_values(const TableCells& cells, std::size_t column,
-                                           const char* remedy) const {
-    std::set<std::string> distinct;
+  std::vector<std::string> distinct_values(const TableCells& cells, std::size_t column, const char* remedy) {
+    std::map<std::string, int> distinct;
     std::map<std::string, std::string> by_lowercase;
     const bool is_declared = is_listed(table_.categorical, cells, column);
     for (const Record& row : cells.file.rows) {
       const std::string value = cells.text(row, column);
-      const std::string& earlier = by_lowercase.try_emplace(lowercase(value), value).first->second;
+      const std::string& earlier =
+          by_lowercase.try_emplace(lowercase(value.substr(0, value.find_last_not_of(". ") + 1)), value)
+              .first->second;
       if (earlier != value && !is_declared)
         cells.fail(row, column,
                    fmt::format("and an earlier row '{}'\nspell them alike, or list the column in "
                                "data.categorical if they differ",
                                printable(earlier)));
-      distinct.insert(value);
+      ++distinct[value];
     }
     const std::size_t rows = cells.file.rows.size();
     if (distinct.size() > max_categories || (!is_declared && rows >= 20 && 2 * distinct.size() > rows))
       cells.fail(column, fmt::format("has {} different values in {} rows, too many to be categories\n{}",
                                      distinct.size(), rows, remedy));
-    std::vector<std::string> values(distinct.begin(), distinct.end());
+    std::vector<std::string> values;
+    for (const auto& counted_value : distinct) values.push_back(counted_value.first);
+    if (const auto lone = std::ranges::find_if(distinct, [](const auto& entry) { return entry.second == 1; });
+        lone != distinct.end())
+      sources_.notes.push_back(
+          fmt::format("the column '{}' has values that occur only once, such as '{}'; check their spelling",
+                      cells.file.header[column], lone->first));
     std::ranges::stable_sort(
         values, {}, [](const std::string& value) { return parse_decimal(value, '.').value_or(HUGE_VAL); });
     return values;
   }
 
-  void describe(const TableCells& cells, Column& described) const {
+  void describe(const TableCells& cells, Column& described) {
     const std::size_t column = cells.file.index_of(described.name);
     if (is_listed(table_.categorical, cells, column) || !cells.holds_numbers(column)) {
       described.categories = distinct_values(cells, column, "list it in data.ignore, or name it as data.id");
@@ -233,6 +283,10 @@ class TableReader {
       const std::size_t column = cells.file.index_of(names[target]);
       for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
         const Record& row = cells.file.rows[i];
+        if (!has_labels() && i == 0 && !cells.holds_numbers(column))
+          cells.fail(
+              column,
+              "holds text, which this loss cannot learn\nuse one data.target with train.loss: cross_entropy");
         const auto label = labels.find(cells.text(row, column));
         if (has_labels() && label == labels.end())
           cells.fail(row, column,
@@ -246,6 +300,7 @@ class TableReader {
 
   ArrayPair encode(const TableCells& cells) {
     ArrayPair pair{encode_inputs(cells), encode_targets(cells)};
+    if (use_ != DataUse::predict && !has_labels()) check_no_totals(cells, pair.targets);
     const std::optional<std::string>& id = sources_.encoding.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
     if (!id_index && use_ == DataUse::predict) sources_.encoding.id_column.reset();

@@ -29,12 +29,14 @@ bool is_missing(const std::string& cell) {
   return cell.size() < 5 && marks.contains(lowercase(cell));
 }
 
-TableCells::TableCells(CsvFile csv, std::optional<char> decimal_mark)
-    : file(std::move(csv)), decimal_marks_(file.header.size(), decimal_mark) {
-  if (decimal_mark) return;
+TableCells::TableCells(CsvFile csv, std::optional<char> given, const std::set<std::size_t>& unread,
+                       std::optional<char> in_training)
+    : file(std::move(csv)), file_mark_(given), decimal_marks_(file.header.size(), given) {
+  if (given) return;
   std::set<char> in_file;
   for (std::size_t column = 0; column < file.header.size(); ++column) {
-    for (auto row = file.rows.begin(); row != file.rows.end() && !decimal_marks_[column]; ++row) {
+    for (auto row = file.rows.begin();
+         row != file.rows.end() && !decimal_marks_[column] && !unread.contains(column); ++row) {
       const std::string& cell = row->cells[column];
       if (cell.find_first_of(".,") == std::string::npos) continue;
       const bool with_point = parse_decimal(cell, '.').has_value();
@@ -42,8 +44,9 @@ TableCells::TableCells(CsvFile csv, std::optional<char> decimal_mark)
         decimal_marks_[column] = *in_file.insert(with_point ? '.' : ',').first;
     }
   }
-  if (in_file.size() != 1) return;
-  for (std::optional<char>& mark : decimal_marks_) mark = *in_file.begin();
+  if (in_file.size() > 1) return;
+  file_mark_ = in_file.empty() ? in_training : *in_file.begin();
+  std::ranges::fill(decimal_marks_, file_mark_);
 }
 
 bool TableCells::holds_numbers(std::size_t column) const {
@@ -76,6 +79,9 @@ double TableCells::number(const CsvFile::Record& row, std::size_t column) const 
 
 std::string TableCells::text(const CsvFile::Record& row, std::size_t column) const {
   const std::string& cell = row.cells[column];
+  if (is_missing(cell)) return "";
+  if (cell.size() > 1 && cell[0] == '0' && std::isdigit(static_cast<unsigned char>(cell[1])) != 0)
+    return cell;
   const std::optional<double> value = parse_decimal(cell, decimal_marks_[column].value_or('.'));
   return value && std::abs(*value) < 0x1p53 && *value == std::floor(*value)
              ? std::to_string(static_cast<std::int64_t>(*value))

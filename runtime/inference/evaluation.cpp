@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "runtime/report/table.hpp"
 #include "runtime/support/json.hpp"
 

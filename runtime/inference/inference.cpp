@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "nn/model/trace.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/orders.hpp"
@@ -92,7 +94,14 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
   copy_data_section(data.value_or(own), config);
-  return {request, model, request.with_flags(config), DataUse::evaluate_held_out};
+  Inference inference(request, model, request.with_flags(config), DataUse::evaluate_held_out);
+  if (const auto summary = data ? std::nullopt : RunFolder::stored_summary(own.parent_path());
+      summary && summary->val_samples > 0 &&
+      summary->val_samples != inference.dataset_.description.layout.val_samples)
+    request.on_note(
+        "the data has changed since the run, so this validation set is another one, and may hold samples "
+        "that it trained on");
+  return inference;
 }
 
 Inference Inference::of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs) {

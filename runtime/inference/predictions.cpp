@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "runtime/data/csv_file.hpp"
 #include "runtime/inference/evaluation.hpp"
 #include "runtime/report/table.hpp"

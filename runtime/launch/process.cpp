@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "runtime/launch/stop_signals.hpp"
 #include "runtime/support/build_info.hpp"

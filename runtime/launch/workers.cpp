@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <csignal>
+#include <utility>
 
 #include "runtime/devices/gpu_names.hpp"
 

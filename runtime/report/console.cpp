@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/report/describe.hpp"
 #include "runtime/support/posix.hpp"

@@ -1,5 +1,7 @@
 #include "runtime/report/report_page.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <fstream>
 
@@ -37,19 +38,23 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
   };
   const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   if (!input) fail(errno_text());
-  const std::string too_large =
-      "it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes));
-  std::error_code is_a_pipe;
-  const std::uintmax_t size = fs::file_size(file, is_a_pipe);
-  if (!is_a_pipe && size > max_bytes) fail(too_large);
-  std::string contents;
-  contents.reserve(is_a_pipe ? 0 : size);
-  std::string chunk(1 << 16, '\0');
-  while (const ssize_t count = retrying([&] { return read(input.get(), chunk.data(), chunk.size()); })) {
+  const auto check_size = [&](std::size_t size) {
+    if (size > max_bytes)
+      fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)));
+  };
+  struct stat status {};
+  fstat(input.get(), &status);
+  check_size(status.st_size);
+  // A pipe has no size, and grows as it comes.
+  std::string contents(status.st_size + 1, '\0');
+  std::size_t size = 0;
+  while (const ssize_t count =
+             retrying([&] { return read(input.get(), &contents[size], contents.size() - size); })) {
     if (count < 0) fail(errno_text());
-    contents.append(chunk, 0, count);
-    if (contents.size() > max_bytes) fail(too_large);
+    check_size(size += count);
+    if (size == contents.size()) contents.resize(2 * size + 4096);
   }
+  contents.resize(size);
   return contents;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <future>
+#include <utility>
 
 #include "runtime/launch/orders.hpp"
 #include "runtime/launch/supervise.hpp"

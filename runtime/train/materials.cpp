@@ -1,5 +1,7 @@
 #include "runtime/train/materials.hpp"
 
+#include <utility>
+
 namespace gputrain {
 
 Materials Materials::load(const Settings& settings, const std::optional<ResumePoint>& resume_point) {

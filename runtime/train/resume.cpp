@@ -86,7 +86,7 @@ std::optional<std::string> check_fit(const ResumePoint& point, const Settings& s
 
 std::optional<Summary> finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
                                         const Settings& settings, const Timeline& timeline) {
-  std::optional<Summary> summary = folder.stored_summary();
+  std::optional<Summary> summary = RunFolder::stored_summary(folder.path());
   if (!summary || summary->status == "stopped") return std::nullopt;
   summary->folder = folder.path();  // it may have been moved
   if (point) {

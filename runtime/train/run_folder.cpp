@@ -135,9 +135,9 @@ std::map<std::int64_t, fs::path> RunFolder::checkpoints(const fs::path& folder) 
   return files;
 }
 
-std::optional<Summary> RunFolder::stored_summary() const {
-  if (!fs::exists(path_ / summary_file)) return std::nullopt;
-  return parse_summary(read_file(path_ / summary_file, "the summary", 1 << 20));
+std::optional<Summary> RunFolder::stored_summary(const fs::path& folder) {
+  if (!fs::exists(folder / summary_file)) return std::nullopt;
+  return parse_summary(read_file(folder / summary_file, "the summary", 1 << 20));
 }
 
 void RunFolder::check_inputs_are_elsewhere(const Settings& settings) const {

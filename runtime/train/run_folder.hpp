@@ -28,7 +28,7 @@ class RunFolder {
   const fs::path& path() const { return path_; }
 
   fs::path metrics_path() const;
-  std::optional<Summary> stored_summary() const;
+  static std::optional<Summary> stored_summary(const fs::path& folder);
 
   // For a start from the beginning.
   void check_inputs_are_elsewhere(const Settings& settings) const;

@@ -42,7 +42,8 @@ Json encoding_json(const Encoding& encoding) {
           {"columns", columns},
           {"target_columns", encoding.target_columns},
           {"id_column", or_null(encoding.id_column)},
-          {"missing", encoding.missing}};
+          {"missing", encoding.missing},
+          {"decimal_mark", encoding.decimal_mark ? Json(std::string{*encoding.decimal_mark}) : Json()}};
 }
 
 Encoding encoding_from(const Json& json) {
@@ -59,6 +60,8 @@ Encoding encoding_from(const Json& json) {
   for (const Json& column : json.at("columns"))
     encoding.columns.push_back(
         {column.at("name"), column.at("categories"), optional_at<double>(column, "fill")});
+  if (const auto mark = optional_at<std::string>(json, "decimal_mark"))
+    encoding.decimal_mark = *mark == "," ? ',' : '.';
   return encoding;
 }
 
@@ -103,6 +106,7 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
     Scaling scaling{moments(stored.at("normalize")), moments(stored.at("normalize_targets")),
                     stored.at("inputs_are_bytes"),
                     stored.contains("data") ? encoding_from(stored["data"]) : Encoding{}};
+    scaling.has_scaled_targets = stored.at("loss") == "mse" || stored.at("loss") == "l1";
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});
     const bool has_sound_rule =
         rule.size >= 1 && rule.size <= 4096 && rule.crop_fraction >= 0.1 && rule.crop_fraction <= 1;
@@ -141,9 +145,9 @@ StoredModel describe_model(fs::path file, TensorFile tensors) try {
                     shape_from(stored.at("input_shape")),
                     shape_from(stored.at("output_shape")),
                     *scaling};
-  const bool scales_outputs = model.loss == "mse" || model.loss == "l1";
+
   if (std::ssize(scaling->inputs.mean) == model.input.c &&
-      (!scales_outputs || std::ssize(scaling->targets.mean) == model.output.c))
+      (!scaling->has_scaled_targets || std::ssize(scaling->targets.mean) == model.output.c))
     return model;
   throw InputError(file.string() + " has a normalisation that does not fit its shapes\ncopy it again");
 } catch (const Json::exception&) {

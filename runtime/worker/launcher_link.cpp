@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <ctime>
+#include <utility>
 
 namespace gputrain {
 namespace {

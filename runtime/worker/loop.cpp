@@ -1,6 +1,8 @@
 #include "runtime/worker/loop.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "runtime/support/hash.hpp"
 #include "runtime/support/stopwatch.hpp"

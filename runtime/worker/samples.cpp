@@ -1,5 +1,6 @@
 #include "runtime/worker/samples.hpp"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 namespace gputrain {
@@ -8,7 +9,11 @@ Samples::Samples(const Job& job, SharedMemory memory, Vitals& vitals)
     : job_(job), memory_(std::move(memory)), source_(open_samples(job.data, memory_)), vitals_(vitals) {
   // They give way to the thread that keeps the GPU busy.
   const auto lower_priority = [] { setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + 5); };
-  if (job.data.layout.supply == nn::Supply::streamed) loaders_.emplace(job.threads, lower_priority);
+  if (job.data.layout.supply != nn::Supply::streamed) return;
+  // Else each picture's memory goes back to the kernel, and the next one's is faulted in page by page.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  loaders_.emplace(job.threads, lower_priority);
 }
 
 nn::TrainingData Samples::for_trainer() {

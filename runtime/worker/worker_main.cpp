@@ -106,6 +106,7 @@ Outcome run_without_learning(const Replica& replica, const Checkpoint& start) {
 
 int main() try {
   using namespace gputrain;
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // NCCL logs there, and a worker ends without flushing
   const StopSignals signals(StopSignals::always_waits);
   Channel control(passed(control_descriptor));
   const Job job = decode_job(control.receive());

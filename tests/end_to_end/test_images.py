@@ -119,6 +119,20 @@ def test_validation_classes_are_matched_by_name(work):
     assert "perhaps to 'cat'" in work.train(config_for("pets"), code=2).err
 
 
+def test_a_test_folder_is_neither_used_nor_passed_over_in_silence(work):
+    for part in ("train", "test"):
+        fill(work.path / "pets" / part)
+    run = work.train(config_for("pets"))
+    assert "left out test in" in run.err
+    assert (
+        "name the one to score" in work.command("eval", run.folder, "--data", "pets", "--cpu", 1, code=2).err
+    )
+    assert (
+        "for weights"
+        in work.command("export", run.folder, "--onnx", run.folder / "model.safetensors", code=2).err
+    )
+
+
 def test_clutter_is_ignored_or_counted(work):
     folder = fill(work.path / "pets", ["train", "tram"])
     clean = work.train(config_for(folder))

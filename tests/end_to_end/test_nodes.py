@@ -86,7 +86,7 @@ def test_two_nodes_train_through_nccl(work, gpu):
         nodes.start(rank, "--gpus", gpu["uuid"], env=site)
     run, _ = nodes.end(0)
     assert (run.json["backend"], run.json["world_size"]) == ("cuda", 2)
-    assert all("nNodes 2" in log for log in run.logs())
+    assert all("nNodes 2" in log for log in run.logs()), run.logs()
     assert_identical(
         run.folder, work.train(config, "--gpus", gpu["uuid"], "--set", "devices.ranks_per_gpu=2").folder
     )

@@ -95,6 +95,14 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
         (text_of() + '"s60,1,red,4,small\n', {}, ["row 62 opens a quote"]),
         (text_of().encode("cp1252"), {}, ["CSV UTF-8"]),
         (text_of([]), {}, ["no rows"]),
+        (text_of() + text_of(), {}, ["row 62 repeats the header"]),
+        (text_of(changed(9, "kind", "large.")), {}, ["spell them alike"]),
+        (
+            text_of().replace("s3,", '",').replace("s9,", '",').replace('"say ""blue"", twice"', "b"),
+            {},
+            ["runs over the next rows"],
+        ),
+        ("day;x;kind\n01.03;512;a\n02.03;1.234;b\n", {"id": "day"}, ["row 3", "data.decimal"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -129,6 +137,37 @@ def test_predict_matches_columns_by_name(work):
     )
     (work.path / "new.csv").write_text("size,legs\n1,4\n")
     assert "no column 'colour'" in work.command("predict", run.folder, "new.csv", "--cpu", 1, code=2).err
+
+
+def test_a_row_of_totals_is_not_learnt(work):
+    table = text_of([*ROWS, ["total", SIZES.sum(), "red", 240, "large"]])
+    assert (
+        "row 62 holds the total" in train(work, table, "--set", "train.loss=mse", target="size", code=2).err
+    )
+
+
+def test_codes_and_large_constants_stay_as_they_are(work):
+    run = train(work, text_of([[*row[:3], 20240101, "01" if row[1] > 1500 else "1"] for row in ROWS]))
+    assert "the classes are 01 and 1" in run.err
+
+
+def test_the_decimal_mark_goes_with_the_model(work):
+    table = text_of(number=lambda size: f"{1 + size / 1000:.3f}")
+    run = train(work, table, decimal="comma")
+    assert (
+        work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json["accuracy"] > 0.9
+    )
+
+
+def test_starting_weights_fix_the_inputs_but_not_the_targets(work):
+    table = text_of([[*row, 2 * row[1] + 5000] for row in ROWS], [*HEADER, "price"])
+    weights = train(work, table, ignore="price").folder / "model.safetensors"
+    flags = ["--set", f"model.weights={weights}", "--set", "train.loss=mse"]
+    assert (
+        "'size' is an input of model.weights"
+        in train(work, table, *flags, target="size", ignore=["kind", "price"], code=2).err
+    )
+    assert train(work, table, *flags, target="price", ignore="kind").json["val_loss"] < 0.1
 
 
 def test_the_example_learns(work):

@@ -1,6 +1,7 @@
 // Plans for runs of several tasks.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <random>
 
 #include "runtime/cluster/slurm_job.hpp"
