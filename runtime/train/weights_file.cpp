@@ -129,7 +129,7 @@ std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settin
   return is_for_imagenet ? std::optional(Scaling{imagenet_moments(), {}, true}) : std::nullopt;
 }
 
-StoredModel describe_model(fs::path file, TensorFile tensors) try {
+StoredModel describe_model(const fs::path& file, TensorFile tensors) try {
   const std::optional<Scaling> scaling = stored_scaling(tensors);
   if (!scaling)
     throw InputError(

@@ -37,7 +37,7 @@ struct StoredModel {
 };
 
 // Both throw InputError.
-StoredModel describe_model(fs::path file, TensorFile tensors);
+StoredModel describe_model(const fs::path& file, TensorFile tensors);
 inline StoredModel read_model_file(const fs::path& file) {
   return describe_model(file, read_safetensors(file));
 }
