@@ -11,7 +11,7 @@ if(GPUTRAIN_HAS_CUDA)
   target_link_libraries(gputrain-tests PRIVATE gputrain_cuda)
 endif()
 # They compile in half the time, and what they exercise is optimised as usual.
-target_compile_options(gputrain-tests PRIVATE -O1)
+target_compile_options(gputrain-tests PRIVATE $<$<NOT:$<BOOL:${GPUTRAIN_SANITIZE}>>:-O1>)
 set_target_properties(gputrain-tests PROPERTIES UNITY_BUILD OFF)  # their helpers share names
 add_test(NAME unit COMMAND gputrain-tests)
 
