@@ -264,6 +264,7 @@ def test_a_run_on_one_node_listens_on_no_outside_address(work, ranks):
     assert all(address.startswith(("127.", "::1")) for address, _ in work.listeners([run.pid, *run.workers]))
 
 
+@pytest.mark.unsanitized
 def test_memory_stays_flat_over_ten_times_the_run(work, ranks):
     def resident_kib(pid):
         return int(re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
@@ -271,13 +272,7 @@ def test_memory_stays_flat_over_ten_times_the_run(work, ranks):
     config = endless(validate_every="1 epoch")
     config["model"] = {"layers": ["flatten", {"linear": 500}, "relu", {"linear": "auto"}]}
     config["output"] = {"log_every": 1, "checkpoint_every": "10 epochs"}
-    # AddressSanitizer holds on to freed memory unless it is told not to.
-    run = Live(
-        work,
-        config,
-        *ranks(1),
-        env={"ASAN_OPTIONS": "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"},
-    )
+    run = Live(work, config, *ranks(1))
     early = [resident_kib(pid) for pid in [run.until("epoch 500 ").pid, *run.workers]]
     late = [resident_kib(pid) for pid in [run.until("epoch 5000 ").pid, *run.workers]]
     print(f"ours early {early} KiB, late {late} KiB")

@@ -14,7 +14,7 @@ def published(name):
         return pytest.skip(f"needs the model hub: {type(error).__name__}")
 
 
-@pytest.mark.slow
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_timms_weights_give_pytorchs_logits(work, torch, name):
     from pictures import photo

@@ -110,7 +110,7 @@ def test_a_streamed_set_needs_memory_only_for_its_index(work):
     assert peak_kib(20_000) - peak_kib(2_000) < 8_000  # for 360,000 KiB more data
 
 
-@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_the_example_u_net_learns_to_denoise(work):
     y, x = np.mgrid[:16, :16]
     centres, radii = RANDOM.uniform(4, 12, (2, 400, 1, 1)), RANDOM.uniform(2, 5, (400, 1, 1))

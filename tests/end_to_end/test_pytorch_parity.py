@@ -216,7 +216,7 @@ def accuracy_in_pytorch(torch, fashion, name, run):
     return (guesses == read("t10k-labels-idx1-ubyte.gz", 8)).float().mean().item()
 
 
-@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_the_cpu_learns_fashion_mnist(work, torch, fashion):
     run = fashion_run(work, fashion, "mlp", [])
     assert run.json["val_accuracy"] >= 0.890

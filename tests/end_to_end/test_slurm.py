@@ -335,7 +335,7 @@ def test_an_attempt_without_progress_is_not_requeued(work, cluster):
     assert checkpoint_steps(work.path / "run") == [0]
 
 
-@pytest.mark.slow
+@pytest.mark.unsanitized
 def test_real_time_limits(work, cluster, unbroken):
     """At once, since the shortest limit is a minute: a job that runs into it, and two that are warned."""
     work.config(LONG)
