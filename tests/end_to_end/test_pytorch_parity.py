@@ -174,6 +174,7 @@ def peer_model(name):
 
 
 @pytest.mark.parametrize("name", ["mlp", "lenet", "resnet9", "resnet18", "resnet34", "resnet50"])
+@pytest.mark.unsanitized
 def test_built_in_models_are_those_of_the_peer(work, torch, ranks, name):
     """From our initial weights, PyTorch must get our first loss, and have drawn much the same."""
     from safetensors.torch import load_file

@@ -84,6 +84,7 @@ def test_reruns_are_bit_identical(work, ranks):
     assert not np.array_equal(first["0.weight"], other_seed["0.weight"])
 
 
+@pytest.mark.unsanitized
 def test_a_slower_cpu_rank_is_named(work):
     flags = ["--cpu", "2", "--set", "devices.shares=[1, 15]", "--set", "train.max_steps=8"]
     run = work.train(ROOT / "configs/bench/lenet.yaml", *flags)
