@@ -9,7 +9,6 @@
 #include <map>
 
 #include "runtime/support/posix.hpp"
-#include "runtime/support/stopwatch.hpp"
 #include "runtime/support/text.hpp"
 
 namespace gputrain {
@@ -95,7 +94,10 @@ std::unique_ptr<FolderLock> FolderLock::take(const fs::path& folder) {
 }
 
 FolderLock::FolderLock(fs::path file, std::string owner) : file_(std::move(file)), owner_(std::move(owner)) {
-  ticker_.emplace(seconds_between_beats, [this] { beat(); });
+  ticker_.emplace(seconds_between_beats, [this] {
+    const std::scoped_lock lock(beating_);
+    beat();
+  });
 }
 
 FolderLock::~FolderLock() {
@@ -104,7 +106,15 @@ FolderLock::~FolderLock() {
   if (is_held_) unlink(file_.c_str());
 }
 
+bool FolderLock::is_held() {
+  const std::scoped_lock lock(beating_);
+  // After a suspension the caller may well wake before the heartbeat does.
+  if (since_beat_.seconds() > 2 * seconds_between_beats) beat();
+  return is_held_;
+}
+
 void FolderLock::beat() {
+  since_beat_ = {};
   const FileDescriptor file(open(file_.c_str(), O_RDWR | O_CLOEXEC));
   if (!file && errno != ENOENT) return;  // a passing fault of the file system
   if (!file || !read_first_line(file_).value_or(owner_).starts_with(owner_)) is_held_ = false;

@@ -2,10 +2,11 @@
 // fail or hold on one node alone, and it compares no clocks.
 #pragma once
 
-#include <atomic>
+#include <mutex>
 #include <optional>
 
 #include "runtime/support/files.hpp"
+#include "runtime/support/stopwatch.hpp"
 #include "runtime/support/ticker.hpp"
 
 namespace gputrain {
@@ -22,15 +23,17 @@ class FolderLock {
   ~FolderLock();
 
   // False after this process was suspended for so long that another took it for dead.
-  bool is_held() const { return is_held_; }
+  bool is_held();
 
  private:
   void beat();
 
   fs::path file_;
   std::string owner_;
+  std::mutex beating_;
   std::uint64_t beats_ = 0;
-  std::atomic<bool> is_held_ = true;
+  Stopwatch since_beat_;
+  bool is_held_ = true;
   std::optional<Ticker> ticker_;
 };
 
