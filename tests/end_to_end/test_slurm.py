@@ -54,6 +54,8 @@ class Cluster:
             "GPUTRAIN_ADDRESS": "127.0.0.1",
         }
         work.config(tiny())
+        # While the last test's job is still ending, Slurm would place this one's on other nodes or GPUs.
+        wait_until(lambda: self.shell("sinfo -h -o '%t %D'").split() == ["idle", "2"], 60, 0.1)
 
     def shell(self, command, code=0):
         process = self.work.spawn("bash", "-c", command)
@@ -219,7 +221,7 @@ def test_each_task_opens_only_its_own_granted_gpu(cluster, gpus):
 def test_what_cannot_work_is_refused_once_with_the_fix(work, cluster, gpus, command, words):
     err = cluster.shell(f"{command} gputrain --config run.yaml", code=3)
     assert len(re.findall("^error: ", err, re.MULTILINE)) == 1
-    assert all(word in err for word in words)
+    assert all(word in err for word in words), err
     assert not (work.path / "runs").exists()
 
 
