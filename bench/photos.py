@@ -1,4 +1,4 @@
-"""Image folders against PyTorch, on a GPU: `loader` times decoding, `fine-tune` compares accuracy."""
+"""Image folders against PyTorch: `loader` times decoding, and `fine-tune` compares accuracy on a GPU."""
 
 import argparse
 import gzip
@@ -23,6 +23,7 @@ from torchvision.transforms import v2
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0))
+HAS_GPU = torch.cuda.is_available()
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -57,13 +58,23 @@ def write_photo(file: Path) -> int:
 
 
 def torch_loader_rate(folder: Path, load: Callable[[str], Any], last_steps: list[Any]) -> float:
-    transform = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), *last_steps])
+    transform = v2.Compose([v2.RandomResizedCrop(224), *last_steps])
     images = datasets.ImageFolder(folder, transform, loader=load)
     sampler = torch.utils.data.RandomSampler(images, num_samples=256 * 9 * CORES)
-    loader = torch.utils.data.DataLoader(images, 256, sampler=sampler, num_workers=CORES, pin_memory=True)
+    loader = torch.utils.data.DataLoader(images, 256, sampler=sampler, num_workers=CORES, pin_memory=HAS_GPU)
     # From the moment when every worker has delivered once.
     times = [time.perf_counter() for _ in loader][CORES - 1 :]
     return 256 * (len(times) - 1) / (times[-1] - times[0])
+
+
+def our_loader_rate(folder: Path, data: dict[str, Any]) -> float:
+    config = folder / "loader.yaml"
+    config.write_text(json.dumps({"model": "resnet50", "data": data}))
+    return float(
+        subprocess.run(
+            [ROOT / "build/gputrain-loader-bench", config], stdout=subprocess.PIPE, check=True
+        ).stdout
+    )
 
 
 def decode_with_torchvision(file: str) -> Any:
@@ -80,19 +91,19 @@ def loader(folder: Path) -> None:
         "stream": True,
         "val_fraction": 0,
         "normalize": "imagenet",
+        "augment": {"resized_crop": True, "flip": True},
     }
-    streamed = {"data": data | {"augment": {"resized_crop": True, "flip": True}}, "train.epochs": 100}
+    streamed = {"data": data, "train.epochs": 100}
     no_model = {"model": {"layers": [{"max_pool": 8}, "global_avg_pool", {"linear": "auto"}]}}
     resnet = "configs/bench/resnet50.yaml"
-    to_floats = [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+    to_floats = [
+        v2.RandomHorizontalFlip(),
+        v2.PILToTensor(),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize(MEAN, STD),
+    ]
     measurements: dict[str, Callable[[], float]] = {
-        "our loader": lambda: train(folder, resnet, streamed | no_model | {"train.max_steps": 200})[
-            "samples_per_s"
-        ],
-        "resnet50, streamed": lambda: train(folder, resnet, streamed | {"train.max_steps": 150})[
-            "samples_per_s"
-        ],
-        "resnet50, on the GPU": lambda: train(folder, resnet, {"train.max_steps": 150})["samples_per_s"],
+        "our loader": lambda: our_loader_rate(folder, data),
         "DataLoader, Pillow, floats": lambda: torch_loader_rate(
             folder / "photos", datasets.folder.pil_loader, to_floats
         ),
@@ -102,6 +113,14 @@ def loader(folder: Path) -> None:
     }
     for name, measure in measurements.items():
         print(f"{name}: {measure():.0f} images/s")
+    trainings = {
+        "our loader, onto the GPU": streamed | no_model,
+        "resnet50, streamed": streamed,
+        "resnet50, on the GPU": {},
+    }
+    for name, changes in trainings.items() if HAS_GPU else []:
+        summary = train(folder, resnet, changes | {"train.max_steps": 200})
+        print(f"{name}: {summary['samples_per_s']:.0f} images/s")
 
 
 def write_fashion_folders(folder: Path) -> None:

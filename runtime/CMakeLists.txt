@@ -9,8 +9,8 @@ add_library(gputrain STATIC
   config/config.cpp config/data_section.cpp config/device_section.cpp config/model_section.cpp config/node.cpp
   config/settings.cpp config/value.cpp
   data/array.cpp data/array_dataset.cpp data/array_files.cpp data/cifar.cpp data/csv_file.cpp data/dataset.cpp
-  data/image_codecs.cpp data/image_dataset.cpp data/image_folders.cpp data/image_resize.cpp data/sample_view.cpp
-  data/sources.cpp data/table.cpp data/table_cells.cpp data/targets.cpp
+  data/image_codecs.cpp data/image_dataset.cpp data/image_folders.cpp data/image_resize.cpp data/jpeg_scan.cpp
+  data/sample_view.cpp data/sources.cpp data/table.cpp data/table_cells.cpp data/targets.cpp
   devices/assign.cpp devices/claims.cpp devices/cpu_affinity.cpp devices/cuda_driver.cpp devices/discover.cpp
   devices/inventory_json.cpp devices/nvml.cpp devices/placement.cpp devices/rank_order.cpp devices/select.cpp
   devices/selector.cpp devices/split_gpus.cpp devices/usability.cpp

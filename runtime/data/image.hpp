@@ -37,6 +37,7 @@ struct Decoding {
   int least_side = 0;                                // if not 0, a large JPEG may be shrunk as far as this
   std::function<Box(int width, int height)> wanted;  // if set, pixels outside it may stay undefined
   std::int64_t max_pixels = 1 << 28;
+  bool libjpeg_only = false;  // slower, for the same pixels
 };
 
 // By a file's first bytes, whatever its name.

@@ -13,6 +13,7 @@
 #include <png.h>
 
 #include "runtime/data/image.hpp"
+#include "runtime/data/jpeg_scan.hpp"
 
 namespace gputrain {
 namespace {
@@ -98,7 +99,8 @@ class JpegReader {
     const bool in_part = decoding.wanted && orientation == upright && jpeg_.progressive_mode == FALSE &&
                          jpeg_.scale_denom == 1;
     read_box(image,
-             in_part ? decoding.wanted(image.width, image.height) : Box{0, 0, image.width, image.height});
+             in_part ? decoding.wanted(image.width, image.height) : Box{0, 0, image.width, image.height},
+             decoding);
     return turned_upright(std::move(image), orientation);
   }
 
@@ -119,11 +121,15 @@ class JpegReader {
   }
 
   // With a margin, so that colours inside are interpolated from their true neighbours.
-  void read_box(const Image& image, const Box& box) {
+  void read_box(const Image& image, const Box& box, const Decoding& decoding) {
     constexpr int margin = 4;
     auto left = static_cast<JDIMENSION>(std::max(0, box.left - margin));
     JDIMENSION width = std::min(image.width, box.left + box.width + margin) - left;
     if (width < jpeg_.output_width) jpeg_crop_scanline(&jpeg_, &left, &width);
+    const auto scale = static_cast<int>(jpeg_.scale_denom);
+    const auto scan = decoding.libjpeg_only ? nullptr
+                                            : JpegScan::take_over(jpeg_, scale * static_cast<int>(left),
+                                                                  scale * static_cast<int>(left + width));
     if (box.top > margin) jpeg_skip_scanlines(&jpeg_, box.top - margin);
     std::vector<std::uint8_t> inks(jpeg_.out_color_space == JCS_CMYK ? std::size_t{4} * width : 0);
     while (static_cast<int>(jpeg_.output_scanline) < box.top + box.height) {
@@ -199,7 +205,14 @@ bool is_image(std::string_view bytes) {
 
 Image decode_image(std::string_view bytes, const Decoding& decoding) {
   if (!is_image(bytes)) throw InputError("it is neither a JPEG nor a PNG");
-  return bytes.starts_with(png_magic) ? PngReader(bytes).read(decoding) : JpegReader(bytes).read(decoding);
+  if (bytes.starts_with(png_magic)) return PngReader(bytes).read(decoding);
+  try {
+    return JpegReader(bytes).read(decoding);
+  } catch (const IrregularScan&) {
+    Decoding careful = decoding;
+    careful.libjpeg_only = true;
+    return JpegReader(bytes).read(careful);
+  }
 }
 
 std::string encode_png(const Pixels& pixels) {

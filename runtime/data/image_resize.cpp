@@ -36,32 +36,63 @@ struct Filter {
 // A pixel and one value more, in one vector register.
 using Quad = float __attribute__((vector_size(16)));
 
-// Down first, over whole rows, which vectorises; then across.
-void resample(const Pixels& from, const Filter& across, const Filter& down, std::uint8_t* to) {
+// Calls `body` with a small count as a constant, which unrolls its loops.
+void with_taps(int taps, const auto& body) {
+  switch (taps) {
+    case 2:
+      return body(std::integral_constant<int, 2>());
+    case 3:
+      return body(std::integral_constant<int, 3>());
+    case 4:
+      return body(std::integral_constant<int, 4>());
+    case 5:
+      return body(std::integral_constant<int, 5>());
+    default:
+      return body(taps);
+  }
+}
+
+void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weights, auto taps,
+                std::size_t values, float* __restrict to) {
+  for (std::size_t i = 0; i < values; ++i) {
+    float sum = static_cast<float>(rows[i]) * weights[0];
+    for (int tap = 1; tap < taps; ++tap) sum += static_cast<float>(rows[tap * stride + i]) * weights[tap];
+    to[i] = sum;
+  }
+}
+
+void blend_columns(const float* row, const Filter& across, auto taps, float* to) {
+  const float* weight = across.weights.data();
   const int left = across.firsts.front();
-  const std::size_t values = std::size_t{3} * (across.firsts.back() + across.taps - left);
+  for (const int first : across.firsts) {
+    const float* from = row + std::ptrdiff_t{3} * (first - left);
+    Quad sum = Quad{} + 0.5F;  // so that truncating rounds
+    for (int tap = 0; tap < taps; ++tap, from += 3) {
+      Quad pixel;
+      std::memcpy(&pixel, from, sizeof pixel);
+      sum += pixel * *weight++;
+    }
+    std::memcpy(to, &sum, sizeof sum);
+    to += 3;
+  }
+}
+
+// Down first, over whole rows, which vectorises; then across. Without FMA, all processors round alike.
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default"), flatten))
+#endif
+void resample(const Pixels& from, const Filter& across, const Filter& down, std::uint8_t* to) {
+  const std::size_t stride = std::size_t{3} * from.width;
+  const std::uint8_t* left = from.rgb + std::ptrdiff_t{3} * across.firsts.front();
+  const std::size_t values = std::size_t{3} * (across.firsts.back() + across.taps - across.firsts.front());
   std::vector<float> blended(values + 1);
   std::vector<float> scaled(3 * across.firsts.size() + 1);
   for (std::size_t y = 0; y < down.firsts.size(); ++y) {
-    std::ranges::fill(blended, 0.0F);
-    for (int tap = 0; tap < down.taps; ++tap) {
-      const std::uint8_t* row = from.rgb + 3 * (std::size_t{1} * (down.firsts[y] + tap) * from.width + left);
-      const float weight = down.weights[y * down.taps + tap];
-      if (weight > 0)
-        std::transform(
-            row, row + values, blended.begin(), blended.begin(),
-            [=](std::uint8_t value, float sum) { return sum + weight * static_cast<float>(value); });
-    }
-    for (std::size_t x = 0; x < across.firsts.size(); ++x) {
-      Quad sum{};
-      for (int tap = 0; tap < across.taps; ++tap) {
-        Quad pixel;
-        std::memcpy(&pixel, &blended[std::size_t{3} * (across.firsts[x] + tap - left)], sizeof pixel);
-        sum += pixel * across.weights[x * across.taps + tap];
-      }
-      sum += 0.5F;  // so that truncating rounds
-      std::memcpy(&scaled[3 * x], &sum, sizeof sum);
-    }
+    with_taps(down.taps, [&](auto taps) {
+      blend_rows(left + down.firsts[y] * stride, stride, &down.weights[y * taps], taps, values,
+                 blended.data());
+    });
+    with_taps(across.taps, [&](auto taps) { blend_columns(blended.data(), across, taps, scaled.data()); });
     to = std::transform(scaled.begin(), scaled.end() - 1, to,
                         [](float value) { return static_cast<std::uint8_t>(static_cast<int>(value)); });
   }

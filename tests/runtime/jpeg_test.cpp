@@ -1,0 +1,92 @@
+// Our Huffman decoding against libjpeg's own.
+#include <gputrain/errors.hpp>
+#include <gtest/gtest.h>
+
+#include <cstdio>
+#include <random>
+
+// After <cstdio>, which it needs.
+#include <jpeglib.h>
+
+#include "runtime/data/image.hpp"
+
+namespace gputrain {
+namespace {
+
+int pick(std::mt19937& random, int least, int most) {
+  return std::uniform_int_distribution(least, most)(random);
+}
+
+// From smooth to noisy, in every usual kind of sampling and table.
+std::string random_jpeg(std::mt19937& random) {
+  jpeg_compress_struct jpeg{};
+  jpeg_error_mgr errors{};
+  jpeg.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&jpeg);
+  std::vector<unsigned char> file(1 << 20);
+  unsigned char* start = file.data();
+  unsigned long size = file.size();
+  jpeg_mem_dest(&jpeg, &start, &size);
+  jpeg.image_width = pick(random, 1, 150);
+  jpeg.image_height = pick(random, 1, 100);
+  jpeg.input_components = std::array{1, 3, 3, 4}[pick(random, 0, 3)];
+  jpeg.in_color_space = std::array{JCS_GRAYSCALE, JCS_UNKNOWN, JCS_RGB, JCS_CMYK}[jpeg.input_components - 1];
+  jpeg_set_defaults(&jpeg);
+  jpeg_set_quality(&jpeg, std::array{5, 50, 90, 100}[pick(random, 0, 3)], TRUE);
+  jpeg.comp_info[0].h_samp_factor = pick(random, 1, 3);
+  jpeg.comp_info[0].v_samp_factor = pick(random, 1, 2);
+  jpeg.optimize_coding = pick(random, 0, 1);
+  jpeg.restart_interval = pick(random, 0, 9) == 0 ? 3 : 0;
+  jpeg_start_compress(&jpeg, TRUE);
+  const int noise = 1 << pick(random, 0, 8);
+  std::vector<JSAMPLE> values(std::size_t{jpeg.image_width} * jpeg.input_components);
+  while (jpeg.next_scanline < jpeg.image_height) {
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = i + jpeg.next_scanline + random() % noise;
+    JSAMPROW row = values.data();
+    jpeg_write_scanlines(&jpeg, &row, 1);
+  }
+  jpeg_finish_compress(&jpeg);
+  jpeg_destroy_compress(&jpeg);
+  return {start, start + size};
+}
+
+// The pixels of a random crop, or the error.
+std::string crop_of(const std::string& file, nn::RandomKey key, bool libjpeg_only) try {
+  const auto box_in = [&](int width, int height) { return random_box(width, height, key); };
+  const Image image = decode_image(file, {key.below(3) * 12, box_in, 1 << 18, libjpeg_only});
+  const Box box = box_in(image.width, image.height);
+  std::string pixels;
+  for (int y = box.top; y < box.top + box.height; ++y)
+    pixels.append(image.at(y, box.left), image.at(y, box.left + box.width));
+  return pixels;
+} catch (const InputError& error) {
+  return std::string("error: ") + error.what();
+}
+
+TEST(JpegScan, GivesThePixelsOfLibjpeg) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    std::mt19937 random(seed);
+    const std::string file = random_jpeg(random);
+    const nn::RandomKey key = nn::RandomKey{}.at(seed);
+    const std::string expected = crop_of(file, key, true);
+    ASSERT_FALSE(expected.starts_with("error: ")) << expected;
+    ASSERT_TRUE(crop_of(file, key, false) == expected) << "seed " << seed;
+  }
+}
+
+TEST(JpegScan, LeavesTheVerdictOnDamageToLibjpeg) {
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    std::mt19937 random(seed);
+    std::string file = random_jpeg(random);
+    const std::size_t at = random() % file.size();
+    if (seed % 3 == 0)
+      file.erase(at, seed % 2 == 0 ? file.size() : 40);
+    else
+      file[at] = static_cast<char>(random());
+    const nn::RandomKey key = nn::RandomKey{}.at(seed);
+    ASSERT_TRUE(crop_of(file, key, false) == crop_of(file, key, true)) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace gputrain
