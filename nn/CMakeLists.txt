@@ -1,13 +1,13 @@
 add_library(gputrain_nn STATIC
   graph/arena.cpp graph/differentiate.cpp
   model/builtin.cpp model/parameters.cpp model/trace.cpp
-  step/batch_ring.cpp step/buckets.cpp step/step_graph.cpp step/trainer.cpp
+  step/batch_ring.cpp step/buckets.cpp step/hosted_trainer.cpp step/step_graph.cpp step/trainer.cpp
   # These plan for the GPU without needing CUDA, so every build tests them.
   cuda/fuse.cpp cuda/ordering.cpp cuda/unfold.cpp)
 target_link_libraries(gputrain_nn PUBLIC gputrain_options fmt::fmt)
 
-set(cpu_kernels cpu/batch.cpp cpu/channels.cpp cpu/elementwise.cpp cpu/loss.cpp cpu/pooling.cpp cpu/products.cpp
-  cpu/update.cpp)
+set(cpu_kernels cpu/batch.cpp cpu/channels.cpp cpu/elementwise.cpp cpu/host.cpp cpu/loss.cpp cpu/pooling.cpp
+  cpu/products.cpp cpu/update.cpp)
 add_library(gputrain_cpu STATIC cpu/cpu_backend.cpp cpu/threads.cpp ${cpu_kernels})
 target_link_libraries(gputrain_cpu PUBLIC gputrain_nn PRIVATE Eigen3::Eigen Threads::Threads)
 # Neither changes a result, and without them loops with sqrt or a comparison are not vectorised.
@@ -20,7 +20,7 @@ endif()
 if(GPUTRAIN_HAS_CUDA)
   add_library(gputrain_cuda STATIC
     cuda/capture.cpp cuda/convolution.cpp cuda/cuda_backend.cpp cuda/lower.cpp cuda/matmul.cpp cuda/tuner.cpp
-    cuda/kernels/batch.cu cuda/kernels/elementwise.cu cuda/kernels/loss.cu cuda/kernels/norm.cu
+    cuda/kernels/batch.cu cuda/kernels/elementwise.cu cuda/kernels/host.cu cuda/kernels/loss.cu cuda/kernels/norm.cu
     cuda/kernels/norm_gradient.cu cuda/kernels/pooling.cu cuda/kernels/rearrange.cu cuda/kernels/update.cu)
   target_link_libraries(gputrain_cuda PUBLIC gputrain_nn CUDA::cudart_static CUDA::cublasLt gputrain_cudnn)
   target_compile_definitions(gputrain_cuda INTERFACE GPUTRAIN_HAS_CUDA)

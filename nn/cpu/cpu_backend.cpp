@@ -46,9 +46,17 @@ class CpuBackend : public Backend {
   }
 
   void run(int program) override {
-    for (const Op& op : programs_[program]) {
-      std::visit([&](const auto& alternative) { cpu::run(alternative, contexts_[program]); }, op);
+    running_ = program;
+    next_op_ = 0;
+    resume();
+  }
+
+  void resume() override {
+    for (const Program& ops = programs_[running_]; next_op_ < ops.size();) {
+      const Op& op = ops[next_op_++];
+      std::visit([&](const auto& alternative) { cpu::run(alternative, contexts_[running_]); }, op);
       on_progress_();
+      if (std::holds_alternative<Pause>(op)) return;
     }
   }
 
@@ -60,10 +68,8 @@ class CpuBackend : public Backend {
   void read(const Tensor& tensor, void* bytes) override {
     std::memcpy(bytes, fixed_.of<void>(tensor), tensor.bytes());
   }
-  void* host_view(const Tensor& host_visible) const override { return fixed_.of<void>(host_visible); }
-  void start_copy(const Tensor& host_visible, const Tensor& to) override {
-    write(to, host_view(host_visible));
-  }
+  void* address(const Tensor& tensor) const override { return fixed_.of<void>(tensor); }
+  void start_copy(const Tensor& host_visible, const Tensor& to) override { write(to, address(host_visible)); }
 
  private:
   std::vector<Program> programs_;
@@ -72,6 +78,8 @@ class CpuBackend : public Backend {
   std::vector<Block> memory_;
   Addresses fixed_;
   std::vector<cpu::Context> contexts_;
+  int running_ = 0;
+  std::size_t next_op_ = 0;
 };
 
 }  // namespace

@@ -52,9 +52,13 @@ void run(const TakeChannels& op, const Context& at) {
 void run(const Transpose& op, const Context& at) {
   const std::int64_t size = op.x.shape.sample_size();
   const std::int64_t columns = size / op.rows;
-  const float* x = at.of(op.x);
-  fill(at, op.y,
-       [&](std::int64_t i) { return x[i / size * size + i % op.rows * columns + i % size / op.rows]; });
+  const auto move = [&](const auto* x, auto* y) {
+    at.threads->for_each(op.y.size(), 1, [&](std::int64_t i) {
+      y[i] = x[i / size * size + i % op.rows * columns + i % size / op.rows];
+    });
+  };
+  if (op.x.type == DType::u8) return move(at.of<std::uint8_t>(op.x), at.of<std::uint8_t>(op.y));
+  move(at.of(op.x), at.of(op.y));
 }
 
 void run(const Dropout& op, const Context& at) {

@@ -44,6 +44,11 @@ void run(const Dropout& op, const Context& at);
 void run(const Clear& op, const Context& at);
 void run(const Convert& op, const Context& at);
 
+// host.cpp
+inline void run(const Pause& /*op*/, const Context& /*at*/) {}
+void run(const GiveOutput& op, const Context& at);
+void run(const TakeGradient& op, const Context& at);
+
 // pooling.cpp
 void run(const MaxPool& op, const Context& at);
 void run(const MaxPoolGrad& op, const Context& at);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "nn/cuda/capture.hpp"
 #include "nn/cuda/fuse.hpp"
@@ -30,7 +31,7 @@ struct CompiledProgram {
   std::vector<Task> tasks;
   std::vector<Access> accesses;
   Layout arena;
-  Executable executable;
+  std::vector<Executable> parts;  // between its pauses
 };
 
 class CudaBackend : public Backend {
@@ -51,8 +52,15 @@ class CudaBackend : public Backend {
   ~CudaBackend() override { cudaStreamSynchronize(stream_.get()); }
 
   void run(int program) override {
+    running_ = program;
+    next_part_ = 0;
+    resume();
+  }
+
+  void resume() override {
     const ProfilerRange range("replay");
-    check(cudaGraphLaunch(programs_[program].executable.get(), stream_.get()), "to launch a step");
+    check(cudaGraphLaunch(programs_[running_].parts.at(next_part_++).get(), stream_.get()),
+          "to launch a step");
   }
 
   void catch_up() override {
@@ -73,9 +81,9 @@ class CudaBackend : public Backend {
   void read(const Tensor& tensor, void* bytes) override {
     copy(bytes, fixed_.of<void>(tensor), tensor.bytes());
   }
-  void* host_view(const Tensor& host_visible) const override { return fixed_.of<void>(host_visible); }
+  void* address(const Tensor& tensor) const override { return fixed_.of<void>(tensor); }
   void start_copy(const Tensor& host_visible, const Tensor& to) override {
-    check(cudaMemcpyAsync(fixed_.of<void>(to), host_view(host_visible), to.bytes(), cudaMemcpyDefault,
+    check(cudaMemcpyAsync(fixed_.of<void>(to), address(host_visible), to.bytes(), cudaMemcpyDefault,
                           stream_.get()),
           "to copy a batch");
   }
@@ -129,15 +137,25 @@ class CudaBackend : public Backend {
     context.place(graph_.buffers, Lifetime::temporary, program.arena, memory_.get() + persistent_.bytes);
     const auto dependencies = find_dependencies(graph_.buffers, program.arena, program.ops, program.accesses);
     std::vector<Launch> launches;
-    for (std::size_t i = 0; i < program.tasks.size(); ++i) {
+    int first = 0;  // of this part, which follows all of the one before
+    for (int i = 0; i < std::ssize(program.tasks); ++i) {
+      if (std::holds_alternative<Pause>(program.ops[i])) {
+        program.parts.push_back(capture(stream_.get(), std::exchange(launches, {})));
+        first = i + 1;
+        continue;
+      }
+      std::vector<int> after;
+      for (const int earlier : dependencies[i]) {
+        if (earlier >= first) after.push_back(earlier - first);
+      }
       const auto enqueue = [&, i] {
         const ProfilerRange range(phase_of(program.ops, i));
         program.tasks[i].enqueue(context);
         options_.on_progress();
       };
-      launches.push_back({enqueue, dependencies[i], is_background(program.ops[i])});
+      launches.push_back({enqueue, after, is_background(program.ops[i])});
     }
-    program.executable = capture(stream_.get(), launches);
+    program.parts.push_back(capture(stream_.get(), launches));
   }
 
   void copy(void* to, const void* from, std::size_t bytes) {
@@ -157,6 +175,8 @@ class CudaBackend : public Backend {
   PinnedMemory pinned_;
   Addresses fixed_;
   std::vector<CompiledProgram> programs_;
+  int running_ = 0;
+  std::size_t next_part_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
 
@@ -138,7 +139,7 @@ using FusedOp =
                  FinishNormGrad, NormInputGrad, PooledInputGrad, ColumnSums, Activate, ActivateGrad, Add,
                  MaxPool, MaxPoolGrad, WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout,
                  Unfold, Fold, LoadBatch, AdvanceRows, BlockLoss, Tally, Clear, Convert, StartExchange,
-                 AllReduce, SumSquares, BeginUpdate, Update>;
+                 AllReduce, SumSquares, BeginUpdate, Update, Pause, GiveOutput, TakeGradient>;
 using FusedProgram = std::vector<FusedOp>;
 
 // How kernels that reduce over pixels cover a tensor.

@@ -50,7 +50,8 @@ const char* phase_of(const FusedProgram& program, std::size_t index) {
   if (is_one_of<BlockLoss, Tally>(op)) return "loss";
   if (is_one_of<AllReduce>(op)) return "all-reduce";
   if (is_one_of<SumSquares, BeginUpdate, Update>(op)) return "update";
-  return std::ranges::any_of(std::span(program).first(index), is_one_of<BlockLoss>) ? "backward" : "forward";
+  return std::ranges::any_of(std::span(program).first(index), is_one_of<BlockLoss, TakeGradient>) ? "backward"
+                                                                                                  : "forward";
 }
 
 Layout plan_arena_for_overlap(std::span<const Buffer> buffers, const FusedProgram& program,

@@ -40,7 +40,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  // Both run up to the next Pause, or the end. No other program may run in a pause.
   virtual void run(int program) = 0;
+  virtual void resume() = 0;
   // Waits for all that was started before the previous call, which keeps the device busy and the host close.
   virtual void catch_up() = 0;
   virtual void finish() = 0;
@@ -48,7 +50,8 @@ class Backend {
   // Both wait for running programs.
   virtual void write(const Tensor& tensor, const void* bytes) = 0;
   virtual void read(const Tensor& tensor, void* bytes) = 0;
-  virtual void* host_view(const Tensor& host_visible) const = 0;
+  // Of a tensor that is not temporary. The host can read only those that are host-visible.
+  virtual void* address(const Tensor& tensor) const = 0;
   // In order with the programs, without waiting.
   virtual void start_copy(const Tensor& host_visible, const Tensor& to) = 0;
 

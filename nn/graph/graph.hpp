@@ -4,16 +4,17 @@
 #include <variant>
 #include <vector>
 
+#include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn {
 
-using Op =
-    std::variant<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearInputGrad, LinearWeightGrad, AddBias,
-                 BiasGrad, BatchNorm, BatchNormGrad, Activate, ActivateGrad, Add, MaxPool, MaxPoolGrad,
-                 WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout, LoadBatch,
-                 AdvanceRows, Loss, Tally, Clear, Convert, AllReduce, SumSquares, BeginUpdate, Update>;
+using Op = std::variant<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearInputGrad, LinearWeightGrad,
+                        AddBias, BiasGrad, BatchNorm, BatchNormGrad, Activate, ActivateGrad, Add, MaxPool,
+                        MaxPoolGrad, WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout,
+                        LoadBatch, AdvanceRows, Loss, Tally, Clear, Convert, AllReduce, SumSquares,
+                        BeginUpdate, Update, Pause, GiveOutput, TakeGradient>;
 using Program = std::vector<Op>;
 
 template <class... Ops>

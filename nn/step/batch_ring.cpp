@@ -28,8 +28,8 @@ void BatchRing::stage(std::int64_t batch) {
   for (std::int64_t next = batch + std::ssize(requested_); requested_.size() + 1 < samples_.ring.size();
        ++next) {
     requested_.push_back(feed_({is_validation_, rows_of_(next),
-                                static_cast<std::byte*>(backend_.host_view(slot_of(next).inputs)),
-                                static_cast<std::byte*>(backend_.host_view(slot_of(next).targets))}));
+                                static_cast<std::byte*>(backend_.address(slot_of(next).inputs)),
+                                static_cast<std::byte*>(backend_.address(slot_of(next).targets))}));
   }
   const auto start = std::chrono::steady_clock::now();
   requested_.front().get();

@@ -25,7 +25,7 @@ inline Slice split_evenly(int total, int parts, int index) {
 enum class Supply : std::uint8_t {
   resident,  // all samples are on the device
   streamed,  // a Feed fills in each batch
-
+  hosted,    // a HostedTrainer is given each batch
 };
 
 // How the samples are stored. Each shape is that of one sample.

@@ -35,7 +35,7 @@ class StepBuilder {
     add_data();
     step_.optimizer_state = graph_.add_records<OptimizerState>(1, persistent);
     if (recipe_.trains) add_training();
-    add_validation();
+    is_hosted() ? add_inference() : add_validation();
     if (const Tensor narrow = narrow_weights())
       step_.narrow_weights = graph_.add_program({Convert{step_.model.weights, narrow}});
   }
@@ -55,7 +55,10 @@ class StepBuilder {
     insert_exchange(last_pass);
     append_update(last_pass);
     step_.passes.push_back(graph_.add_program(std::move(last_pass)));
+    if (is_hosted() && recipe_.passes == 1) add_cut_step();
   }
+
+  bool is_hosted() const { return recipe_.data.supply == Supply::hosted; }
 
   int pass_rows(int pass) const {
     return split_evenly(recipe_.batch_slice.size(), recipe_.passes, pass).size();
@@ -79,15 +82,28 @@ class StepBuilder {
       StoredSamples result{stored.inputs, stored.targets, graph_.add_records<Clock>(1, persistent)};
       while (data.supply == Supply::streamed && samples > 0 && result.ring.size() < ring_slots)
         result.ring.push_back(slot(batch_rows, Lifetime::host_visible));
+      if (is_hosted() && samples > 0) add_planar_slot(result);
       return result;
     };
     step_.train = store(recipe_.trains ? data.train_samples : 0, recipe_.batch_slice.size());
-    step_.val = store(recipe_.val_slice.size(), pass_rows(0));
+    step_.val = store(is_hosted() ? pass_rows(0) : recipe_.val_slice.size(), pass_rows(0));
     step_.input_normalization = graph_.add({2, 1, 1, data.input.c}, DType::f32, persistent);
     if (data.target_type == DType::f32)
       step_.target_normalization = graph_.add({2, 1, 1, data.target.c}, DType::f32, persistent);
     if (recipe_.weighted_classes)
       step_.class_weights = graph_.add(vector_shape(data.output.c), DType::f32, persistent);
+  }
+
+  void add_planar_slot(StoredSamples& samples) {
+    Program ops;
+    const auto planar_for = [&](const Tensor& slot) {
+      if (slot.shape.c == 1 || !slot.shape.is_spatial()) return slot;
+      const Tensor planar = graph_.add(slot.shape, slot.type, persistent);
+      ops.emplace_back(Transpose{planar, slot, slot.shape.c});
+      return planar;
+    };
+    samples.planar = {planar_for(samples.inputs), planar_for(samples.targets)};
+    if (!ops.empty()) samples.interleave = graph_.add_program(std::move(ops));
   }
 
   void add_optimizer_buffers() {
@@ -164,10 +180,34 @@ class StepBuilder {
     return pass.ops;
   }
 
-  Tensor output_for_host(Pass& pass) {
-    const Tensor output = graph_.add(pass.forward.output.shape, DType::f32, persistent);
-    pass.ops.emplace_back(Convert{pass.forward.output, output});
-    return output;
+  Tensor give_output(Pass& pass) {
+    const Tensor planar = graph_.add(pass.forward.output.shape, DType::f32, persistent);
+    pass.ops.emplace_back(GiveOutput{pass.forward.output, step_.target_normalization, planar});
+    return planar;
+  }
+
+  void add_cut_step() {
+    const int rows = pass_rows(0);
+    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true);
+    const Tensor output = give_output(pass);
+    const Tensor gradient = graph_.add(output.shape, DType::f32, persistent);
+    const Tensor doutput = graph_.add_like(pass.forward.output);
+    pass.ops.emplace_back(Pause{});
+    pass.ops.emplace_back(TakeGradient{gradient, step_.target_normalization, step_.optimizer_state,
+                                       loss_totals(), doutput,
+                                       static_cast<float>(rows) / static_cast<float>(recipe_.batch_size)});
+    append_backward(pass, doutput);
+    insert_exchange(pass.ops);
+    pass.ops.emplace_back(Pause{});
+    append_update(pass.ops);
+    step_.cut = {graph_.add_program(std::move(pass.ops)), output, gradient};
+  }
+
+  void add_inference() {
+    const int rows = pass_rows(0);
+    Pass pass = load_and_forward(step_.val, {.samples = rows, .batch_size = rows, .end = rows}, rows, false);
+    step_.val_output = give_output(pass);
+    step_.validate = graph_.add_program(std::move(pass.ops));
   }
 
   // Passes differ by at most one row, so two programs serve any number of them.
@@ -242,7 +282,8 @@ class StepBuilder {
       pass.ops.emplace_back(Tally{pass.forward.output, pass.batch.targets, pass.batch.present, totals,
                                   step_.tallies, recipe_.loss});
     }
-    step_.val_output = output_for_host(pass);
+    step_.val_output = graph_.add(pass.forward.output.shape, DType::f32, persistent);
+    pass.ops.emplace_back(Convert{pass.forward.output, step_.val_output});
     pass.ops.emplace_back(AdvanceRows{step_.val.clock, rows});
     step_.validate = graph_.add_program(std::move(pass.ops));
     step_.validation_batches = ceil_div(samples, rows);

@@ -18,6 +18,14 @@ struct StoredSamples {
 
   Tensor inputs, targets, clock;  // all samples, or one batch
   std::vector<Slot> ring;         // of host-visible batches, if they are streamed
+  Slot planar;                    // a hosted batch, as the host orders it
+  std::optional<int> interleave;  // the program that reorders it, unless both orders are the same
+};
+
+// A step that pauses for the host's loss after the forward pass, and again before the update.
+struct CutStep {
+  int program = 0;
+  Tensor output, gradient;
 };
 
 struct StepGraph {
@@ -35,7 +43,8 @@ struct StepGraph {
   std::optional<int> narrow_weights;
   std::optional<int> validate;  // one batch; absent if this rank has no validation sample
   int validation_batches = 0;
-  Tensor val_output;  // of the latest batch: in f32
+  Tensor val_output;           // of the latest batch, in f32
+  std::optional<CutStep> cut;  // for hosted batches in one pass
 };
 
 // As if all samples were resident.

@@ -131,7 +131,7 @@ std::int64_t Trainer::finish() {
 }
 
 StepRecord Trainer::record(std::int64_t step) const {
-  return static_cast<const StepRecord*>(backend_->host_view(step_.records))[step % StepRecord::ring_size];
+  return static_cast<const StepRecord*>(backend_->address(step_.records))[step % StepRecord::ring_size];
 }
 
 std::int64_t Trainer::updates() {

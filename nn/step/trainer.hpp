@@ -77,12 +77,13 @@ class Trainer {
   using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
   Tallies validate(const OnOutputs& on_outputs = {});
 
- private:
-  void stream_from(const Feed& feed, const Recipe& recipe);
-
+ protected:
   StepGraph step_;
   std::unique_ptr<Backend> backend_;
   std::int64_t started_ = 0;
+
+ private:
+  void stream_from(const Feed& feed, const Recipe& recipe);
 
   bool scales_loss_;
   Slice val_slice_;

@@ -35,6 +35,11 @@ void launch(const Clear& op, const Context& at);
 void launch(const Convert& op, const Context& at);
 void widen(const void* values, DType type, float* result, std::int64_t count, cudaStream_t stream);
 
+// host.cu
+inline void launch(const Pause& /*op*/, const Context& /*at*/) {}
+void launch(const GiveOutput& op, const Context& at);
+void launch(const TakeGradient& op, const Context& at);
+
 // rearrange.cu
 void launch(const Concat& op, const Context& at);
 void launch(const TakeChannels& op, const Context& at);

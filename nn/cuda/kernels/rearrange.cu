@@ -84,10 +84,12 @@ void launch(const TakeChannels& op, const Context& at) {
 }
 
 void launch(const Transpose& op, const Context& at) {
-  for_type(op.y.type, [&]<class T>() {
+  const auto move = [&]<class T>() {
     start(transpose<T>, one_thread_each(op.y.size()), at.stream, op.y.size(), op.y.shape.sample_size(),
           op.rows, at.of<T>(op.x), at.of<T>(op.y));
-  });
+  };
+  if (op.y.type == DType::u8) return move.operator()<std::uint8_t>();
+  for_type(op.y.type, move);
 }
 
 void launch(const Unfold& op, const Context& at) {
