@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(gputrain VERSION 0.1.0 LANGUAGES CXX)
+project(gputrain VERSION 0.1.0 DESCRIPTION "Trains neural networks on exactly the GPUs that you list" LANGUAGES CXX)
 
 option(GPUTRAIN_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
 option(GPUTRAIN_AVX2 "Use AVX2 and FMA in the CPU kernels on x86-64" ON)
@@ -17,11 +17,13 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-# The launcher finds its helper programs beside itself.
+# The command and the library find their helpers beside themselves.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
+include(cmake/layout.cmake)
 
 add_library(gputrain_options INTERFACE)
 target_include_directories(gputrain_options INTERFACE ${PROJECT_SOURCE_DIR})
@@ -35,7 +37,7 @@ target_compile_options(gputrain_options INTERFACE
 
 if(GPUTRAIN_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-    # Unoptimised, which compiles several times faster, except where tests or fuzzers spend their time.
+  # Unoptimised, which compiles several times faster, except where tests or fuzzers spend their time.
   # GCC's flow analysis raises false alarms on instrumented code.
   set(is_hot $<OR:$<BOOL:${GPUTRAIN_FUZZ}>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,gputrain_cpu>>)
   set(debugging $<IF:${is_hot},-O1,-O0> -g1 -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
@@ -48,9 +50,10 @@ endif()
 
 add_subdirectory(nn)
 add_subdirectory(runtime)
+include(cmake/package.cmake)
 if(GPUTRAIN_TESTS)
   enable_testing()
   add_subdirectory(bench)
-  add_subdirectory(examples)
+  add_subdirectory(examples/embed)
   add_subdirectory(tests)
 endif()

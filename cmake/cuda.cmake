@@ -18,7 +18,12 @@ endif()
 
 # Code for 8.0 runs on all of 8.x, and newer cards compile the PTX of 9.0 when they first meet it.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "Compute capabilities to build for")
+  set(architectures 75-real 80-real 90)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_version)
+  if(nvcc_version MATCHES "release 12")
+    list(PREPEND architectures 60-real 70-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "Compute capabilities to build for")
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 enable_language(CUDA)

@@ -9,21 +9,15 @@ find_package(yaml-cpp REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG 1.6.32 REQUIRED)
 
-# yaml-cpp's shared library changes its name between distributions. Linking it statically where possible lets
-# a program built on a login node run on compute nodes with another system.
-add_library(gputrain_yaml INTERFACE)
-find_library(GPUTRAIN_YAML_ARCHIVE libyaml-cpp.a)
-if(GPUTRAIN_YAML_ARCHIVE)
-  target_include_directories(gputrain_yaml SYSTEM INTERFACE ${YAML_CPP_INCLUDE_DIR})
-  target_link_libraries(gputrain_yaml INTERFACE ${GPUTRAIN_YAML_ARCHIVE})
-elseif(TARGET yaml-cpp::yaml-cpp)
-  target_link_libraries(gputrain_yaml INTERFACE yaml-cpp::yaml-cpp)
-else()
-  target_link_libraries(gputrain_yaml INTERFACE yaml-cpp)
-endif()
-
-# The same goes for libjpeg-turbo.
-add_library(gputrain_jpeg INTERFACE)
-find_library(GPUTRAIN_JPEG_ARCHIVE libjpeg.a)
-target_include_directories(gputrain_jpeg SYSTEM INTERFACE ${JPEG_INCLUDE_DIRS})
-target_link_libraries(gputrain_jpeg INTERFACE $<IF:$<BOOL:${GPUTRAIN_JPEG_ARCHIVE}>,${GPUTRAIN_JPEG_ARCHIVE},JPEG::JPEG>)
+# These two change their shared libraries' names between distributions. Linking them statically where possible lets
+# a program built on a login node run on compute nodes with another system. Debian's archives suit only programs.
+function(gputrain_prefer_archive name archive package_target)
+  find_library(${name}_archive ${archive})
+  set(is_possible $<AND:$<BOOL:${${name}_archive}>,$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>)
+  add_library(${name} INTERFACE)
+  target_include_directories(${name} SYSTEM INTERFACE ${ARGN})
+  target_link_libraries(${name} INTERFACE $<IF:${is_possible},${${name}_archive},${package_target}>)
+endfunction()
+gputrain_prefer_archive(gputrain_jpeg libjpeg.a JPEG::JPEG ${JPEG_INCLUDE_DIRS})
+gputrain_prefer_archive(gputrain_yaml libyaml-cpp.a
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp> ${YAML_CPP_INCLUDE_DIR})

@@ -5,7 +5,7 @@ add_executable(gputrain-tests
   nn/op_cases.cpp nn/ops_test.cpp nn/planning_test.cpp nn/step_test.cpp
   runtime/config_test.cpp runtime/diagnosis_test.cpp runtime/jpeg_test.cpp runtime/placement_test.cpp
   runtime/tasks_test.cpp runtime/tuning_file_test.cpp runtime/watchdog_test.cpp)
-target_link_libraries(gputrain-tests PRIVATE gputrain gputrain_internals gputrain_cpu gputrain_jpeg GTest::gtest_main GTest::gmock)
+target_link_libraries(gputrain-tests PRIVATE gputrain_core gputrain_jpeg GTest::gtest_main GTest::gmock)
 target_compile_definitions(gputrain-tests PRIVATE GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(GPUTRAIN_HAS_CUDA)
   target_link_libraries(gputrain-tests PRIVATE gputrain_cuda)
@@ -15,9 +15,28 @@ target_compile_options(gputrain-tests PRIVATE $<$<NOT:$<BOOL:${GPUTRAIN_SANITIZE
 set_target_properties(gputrain-tests PROPERTIES UNITY_BUILD OFF)  # their helpers share names
 add_test(NAME unit COMMAND gputrain-tests)
 
+# These use the shared library, as hosts do.
+add_executable(gputrain-host-tests embed/guest_test.cpp embed/rank_test.cpp)
+target_link_libraries(gputrain-host-tests PRIVATE gputrain gputrain_options GTest::gtest_main GTest::gmock)
+if(GPUTRAIN_HAS_CUDA)
+  target_sources(gputrain-host-tests PRIVATE embed/gpu_test.cpp)
+  target_link_libraries(gputrain-host-tests PRIVATE CUDA::cudart_static)
+endif()
+target_compile_options(gputrain-host-tests PRIVATE -O0)
+add_test(NAME hosts COMMAND gputrain-host-tests)
+
+add_executable(test-host embed/host_main.cpp)
+target_link_libraries(test-host PRIVATE gputrain gputrain_options ${CMAKE_DL_LIBS})
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  target_compile_definitions(test-host PRIVATE HAS_MPI)
+  target_link_libraries(test-host PRIVATE MPI::MPI_CXX)
+endif()
+
 if(GPUTRAIN_FUZZ)
   add_executable(gputrain-fuzz fuzz/fuzz_main.cpp fuzz/targets.cpp)
-  target_link_libraries(gputrain-fuzz PRIVATE gputrain gputrain_internals -fsanitize=fuzzer)
+  target_link_libraries(gputrain-fuzz PRIVATE gputrain_core -fsanitize=fuzzer)
 endif()
 
 # In a folder of their own, which only tests put on the library path.

@@ -1,9 +1,10 @@
 #include "runtime/cli/flags.hpp"
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 
 #include "runtime/config/settings.hpp"
-#include "runtime/support/build_info.hpp"
+#include "runtime/launch/helpers.hpp"
 #include "runtime/support/text.hpp"
 
 namespace gputrain {
@@ -124,16 +125,20 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
       ->required();
 }
 
+// Only the worker loads NVIDIA's libraries.
 std::string version_text() {
-  const std::string kind = build::cuda_major == 0 ? "CPU-only" : "CUDA " + std::to_string(build::cuda_major);
-  return std::string("gputrain ") + build::version + " (" + kind + ")";
+  Command worker = helper_command("gputrain-worker");
+  worker.arguments.emplace_back("--libraries");
+  const std::string libraries =
+      output_of(worker, Environment(), 60).value_or("gputrain-worker does not answer");
+  return fmt::format("gputrain {} ({})", build::version, trimmed(libraries));
 }
 
 }  // namespace
 
 void parse_flags(int argc, char** argv, Flags& flags) {
   CLI::App app("Trains a neural network on exactly the GPUs that you list.", "gputrain");
-  app.set_version_flag("--version", version_text());
+  app.set_version_flag("--version", version_text);
   app.require_subcommand(0, 1);
   add_training_flags(app, flags);
   CLI::App& devices = add_command(app, "devices", "Show the GPUs, their numbers, and which can be trained on",

@@ -46,10 +46,7 @@ bool is_spoken_for(const Flags& flags) {
 
 template <class Work>
 auto with_console(TrainOptions options, Work work) {
-  Console console;
-  options.on_event = [&](const Event& event) {
-    std::visit([&](const auto& body) { console.show(body); }, event);
-  };
+  options.on_event = print_progress();
   return work(options);
 }
 

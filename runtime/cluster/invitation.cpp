@@ -35,6 +35,12 @@ std::optional<Invitation> Invitation::agreed_beforehand(const TaskContext& task)
   return Invitation{"agreed", token, {*task.rendezvous}};
 }
 
+std::string Invitation::text() const {
+  std::string line = id + " " + token;
+  for (const Address& address : addresses) line += " " + address.text();
+  return line;
+}
+
 std::optional<Invitation> Invitation::parse(std::string_view text) {
   const std::vector<std::string> words = split(trimmed(text), ' ');
   if (words.size() < 3 || words[1].size() > max_token_size) return std::nullopt;
@@ -63,11 +69,9 @@ fs::path invitation_path(const fs::path& folder, const TaskContext& task) {
 
 PostedInvitation::PostedInvitation(fs::path file, const Invitation& invitation)
     : file_(std::move(file)), existing_ancestor_(existing_ancestor(file_.parent_path())) {
-  std::string line = invitation.id + " " + invitation.token;
-  for (const Address& address : invitation.addresses) line += " " + address.text();
   std::error_code reported_by_the_write;
   fs::create_directories(file_.parent_path(), reported_by_the_write);
-  stage_file(file_, line + "\n", fs::perms::owner_read | fs::perms::owner_write);
+  stage_file(file_, invitation.text() + "\n", fs::perms::owner_read | fs::perms::owner_write);
   commit_file(file_);
 }
 

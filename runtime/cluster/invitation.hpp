@@ -17,6 +17,7 @@ struct Invitation {
   // Of a run that meets at an address with $GPUTRAIN_TOKEN, and so needs no file.
   static std::optional<Invitation> agreed_beforehand(const TaskContext& task);
 
+  std::string text() const;
   static std::optional<Invitation> parse(std::string_view text);
   static std::optional<Invitation> read(const fs::path& file);
 };

@@ -4,6 +4,7 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <exception>
 
 #include "nn/cuda/handles.hpp"
 
@@ -19,8 +20,6 @@ void check(ncclResult_t status, const char* doing) {
   throw Crash(message);
 }
 
-// The communicator is never destroyed. That can hang once a peer is gone, and a worker ends by exiting
-// anyway.
 class NcclCollective : public nn::Collective {
  public:
   explicit NcclCollective(const Group& group) {
@@ -29,6 +28,11 @@ class NcclCollective : public nn::Collective {
     group.broadcast_value(id);
     check(ncclCommInitRank(&communicator_, group.size(), id, group.rank()), "to join the ranks");
     rehearse(group.size());
+  }
+
+  // Not after a failure, since that can hang once a peer is gone.
+  ~NcclCollective() override {
+    if (std::uncaught_exceptions() == 0) ncclCommDestroy(communicator_);
   }
 
   void sum(float* values, std::size_t count, void* stream) final {

@@ -44,6 +44,8 @@ Source change_to(const std::string& key, const std::string& source) {
 
 Config::Config(Document document) : document_(std::make_shared<const Document>(std::move(document))) {}
 
+Config::Config() : Config(Document{{.origin = "config"}}) {}
+
 Config Config::load(const fs::path& file) {
   const std::string text = read_file(file, "the config", max_yaml_bytes);
   const fs::path absolute = fs::absolute(file);

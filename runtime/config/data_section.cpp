@@ -49,15 +49,36 @@ TableSettings read_table(const Value& section) {
   return table;
 }
 
+Shape read_shape(const Value& value) {
+  Shape shape;
+  double size = 1;
+  for (const Value& side : value.items())
+    size *= static_cast<double>(shape.emplace_back(side.integer(at_least_one)));
+  if (shape.empty() || shape.size() > 3)
+    value.fail("must be [features], [height, width] or [channels, height, width]");
+  if (size >= 0x1p31) value.fail("has 2^31 values or more\nuse smaller samples");
+  return shape;
+}
+
+// Arrays have their own shapes and types, so only a Rank needs these.
+void read_host_source(const Value& section, DataSettings& data) {
+  if (const Value shape = section["shape"]) data.shape = read_shape(shape);
+  if (const Value shape = section["target_shape"]; shape && !shape.items().empty())
+    data.target_shape = read_shape(shape);
+  if (const Value samples = section["samples"]) data.samples = samples.integer(at_least_one);
+  if (const Value type = section["type"]) data.host_bytes = type.word({"float32", "uint8"}) == "uint8";
+}
+
 void read_source(const Value& section, DataSettings& data) {
-  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic"};  // in the order of the enum
+  const Keys formats{"idx",    "cifar",     "npy", "csv",
+                     "images", "synthetic", "host"};  // in the order of the enum
   const std::string& format = data.format_name = section["format"].word(formats);
   data.format = static_cast<DataSettings::Format>(std::ranges::find(formats, format) - formats.begin());
   const auto only_for = [&](const Keys& allowed, const Keys& keys) {
     if (std::ranges::count(allowed, format) == 0) refuse_keys(section, keys, "the format is " + format);
     return std::ranges::count(allowed, format) > 0;
   };
-  only_for({"idx", "cifar", "npy", "synthetic"}, {"classes"});
+  only_for({"idx", "cifar", "npy", "synthetic", "host"}, {"classes"});
   if (only_for({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
   if (only_for({"idx", "npy", "images"}, {"stream"})) data.stream = section["stream"].flag(false);
   only_for({"npy", "csv"}, {"train", "val"});
@@ -73,10 +94,10 @@ void read_source(const Value& section, DataSettings& data) {
       data.layout =
           layout.choice<DataSettings::Layout>({{"nchw", DataSettings::nchw}, {"nhwc", DataSettings::nhwc}});
   }
-  if (only_for({"synthetic"}, {"shape", "samples"})) {
-    for (const Value& side : section["shape"].items()) data.shape.push_back(side.integer(at_least_one));
-    if (data.shape.empty() || data.shape.size() > 3)
-      section["shape"].fail("must be [features], [height, width] or [channels, height, width]");
+  only_for({"synthetic", "host"}, {"shape", "samples"});
+  if (only_for({"host"}, {"target_shape", "type"})) read_host_source(section, data);
+  if (data.format == DataSettings::synthetic) {
+    data.shape = read_shape(section["shape"]);
     data.samples = section["samples"].integer(at_least_one, 4096);
   }
 }

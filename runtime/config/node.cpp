@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
-#include <yaml-cpp/emitfromevents.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -68,13 +68,28 @@ class Converter {
   std::size_t text_bytes_ = 0;
 };
 
+struct IgnoredEvents : YAML::EventHandler {
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(Mark /*at*/) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(Mark /*at*/, YAML::anchor_t /*anchor*/) override {}
+  void OnAlias(Mark /*at*/, YAML::anchor_t /*anchor*/) override {}
+  void OnScalar(Mark /*at*/, Text /*tag*/, YAML::anchor_t /*anchor*/, Text /*value*/) override {}
+  void OnSequenceStart(Mark /*at*/, Text /*tag*/, YAML::anchor_t /*anchor*/, Style /*style*/) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark /*at*/, Text /*tag*/, YAML::anchor_t /*anchor*/, Style /*style*/) override {}
+  void OnMapEnd() override {}
+};
+
 // yaml-cpp finds empty documents without end in some texts, such as a lone comma.
 void check_documents_end(const std::string& text) {
   constexpr int max_documents = 100;
   std::istringstream input(text);
   YAML::Parser parser(input);
-  YAML::Emitter discarded;
-  YAML::EmitFromEvents handler(discarded);
+  IgnoredEvents handler;
   for (int documents = 0; parser.HandleNextDocument(handler);) {
     if (++documents > max_documents)
       throw YAML::ParserException(YAML::Mark::null_mark(), "a stray comma, or too many documents");

@@ -1,7 +1,7 @@
 // A config, checked and typed. docs/config.md explains each field.
 #pragma once
 
-#include <gputrain/config.hpp>
+#include <gputrain/train.hpp>
 
 #include <map>
 #include <optional>
@@ -47,6 +47,8 @@ struct ModelSettings {
 // Per channel, or one value for all.
 struct Moments {
   std::vector<double> mean, std;
+
+  static Moments none(int channels) { return {std::vector(channels, 0.0), std::vector(channels, 1.0)}; }
 };
 
 inline Moments imagenet_moments() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
@@ -67,7 +69,7 @@ struct TableSettings {
 };
 
 struct DataSettings {
-  enum Format { idx, cifar, npy, csv, images, synthetic };
+  enum Format { idx, cifar, npy, csv, images, synthetic, host };
   enum Layout { unstated, nchw, nhwc };
 
   Format format = idx;
@@ -76,7 +78,7 @@ struct DataSettings {
   ArrayFiles train;
   std::optional<ArrayFiles> val;
   Layout layout = unstated;
-  std::vector<std::int64_t> shape;
+  Shape shape, target_shape;
   int samples = 0;
   std::optional<int> classes;
   double val_fraction = 0.1;
@@ -89,6 +91,8 @@ struct DataSettings {
   TableSettings table;
   ImageRule image;
   std::vector<fs::path> pictures;  // to predict for
+  std::optional<bool> host_bytes;  // whether the host's inputs are uint8, if that is stated
+  std::optional<HostData> host_arrays;
 };
 
 struct Interval {

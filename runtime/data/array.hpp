@@ -34,10 +34,12 @@ struct Array {
   bool fortran_order = false;
   std::vector<std::uint8_t> bytes;
   std::shared_ptr<const MappedFile> mapped;  // in place of `bytes`
+  const std::uint8_t* borrowed = nullptr;    // likewise, from the host program
 
   std::int64_t samples() const { return dimensions.front(); }
   std::int64_t size() const;
   const std::uint8_t* data() const {
+    if (borrowed != nullptr) return borrowed;
     return mapped ? reinterpret_cast<const std::uint8_t*>(mapped->memory.data()) + mapped->header_bytes
                   : bytes.data();
   }

@@ -26,6 +26,7 @@ struct Views {
 bool has_channels_last(const Settings& settings, const Array& inputs) {
   const DataSettings& data = settings.data;
   if (data.format == DataSettings::synthetic) return true;
+  if (data.format == DataSettings::host) return false;
   const auto& sides = inputs.dimensions;
   if (sides.size() > 4)
     throw InputError(fmt::format(

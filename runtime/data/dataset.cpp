@@ -7,6 +7,7 @@
 
 #include "nn/graph/arena.hpp"
 #include "nn/model/trace.hpp"
+#include "runtime/data/host_data.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/data/sample_source.hpp"
 #include "runtime/data/targets.hpp"
@@ -60,8 +61,7 @@ Moments input_moments(const Settings& settings, const std::optional<Scaling>& tr
 Moments target_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
                        const nn::DataLayout& layout, const Moments& measured) {
   const int channels = layout.target.c;
-  if (!settings.train.is_regression() || !settings.data.normalize_targets)
-    return {std::vector(channels, 0.0), std::vector(channels, 1.0)};
+  if (!settings.train.is_regression() || !settings.data.normalize_targets) return Moments::none(channels);
   const bool has_same_targets = trained_with && trained_with->has_scaled_targets &&
                                 std::ssize(trained_with->targets.mean) == channels &&
                                 trained_with->encoding.target_columns == settings.data.table.targets;
@@ -141,11 +141,16 @@ nn::TrainingData DataDescription::view(const SharedMemory& memory) const {
   const auto part = [&](std::size_t index) {
     return storage == samples ? memory.data() + offsets()[index] : nullptr;
   };
-  return {{part(0), part(1)},
-          {part(2), part(3)},
-          scales_then_shifts(input_moments, unit_of(layout.input_type)),
-          scales_then_shifts(target_moments, 1),
-          class_weights};
+  nn::TrainingData data = without_samples();
+  data.train = {part(0), part(1)};
+  data.val = {part(2), part(3)};
+  return data;
+}
+
+nn::TrainingData DataDescription::without_samples() const {
+  return {.input_normalization = scales_then_shifts(input_moments, unit_of(layout.input_type)),
+          .target_normalization = scales_then_shifts(target_moments, 1),
+          .class_weights = class_weights};
 }
 
 // A third leaves the step the larger part. A CPU rank makes its own copy of no more than 1 GiB.
@@ -164,8 +169,10 @@ std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const Sh
 
 Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with, DataUse use) {
   const Encoding known = trained_with ? trained_with->encoding : Encoding{};
-  RawDataset raw =
-      (settings.data.format == DataSettings::images ? load_images : load_arrays)(settings, known, use);
+  const bool is_hosted = use == DataUse::train_on_host_batches;
+  RawDataset raw = is_hosted ? describe_host_batches(settings)
+                             : (settings.data.format == DataSettings::images ? load_images : load_arrays)(
+                                   settings, known, use);
   Dataset& dataset = raw.dataset;
   DataDescription& description = dataset.description;
   const nn::DataLayout& layout = description.layout;
@@ -173,7 +180,7 @@ Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& tra
   description.encoding.format = settings.data.format_name;
   description.input_moments = input_moments(settings, trained_with, layout, description.input_moments);
   description.target_moments = target_moments(settings, trained_with, layout, description.target_moments);
-  if (use != DataUse::train) return std::move(dataset);
+  if (use != DataUse::train && !is_hosted) return std::move(dataset);
   if (std::vector<std::string> names = description.encoding.class_names; !names.empty()) {
     if (names.size() > 10) {
       names.resize(10);

@@ -30,6 +30,7 @@ struct DataDescription {
   // then the end.
   std::array<std::size_t, 5> offsets() const;
   nn::TrainingData view(const SharedMemory& memory) const;
+  nn::TrainingData without_samples() const;
 };
 
 struct Dataset {
@@ -51,9 +52,9 @@ struct Scaling {
   bool has_scaled_targets = false;  // as a regression does
 };
 
-// All but the first yield only validation samples: those that training would hold out, or all, or all without
-// targets.
-enum class DataUse { train, evaluate_held_out, evaluate_all, predict };
+// The second yields no samples, and the last three only validation samples: those that training would hold
+// out, or all, or all without targets.
+enum class DataUse { train, train_on_host_batches, evaluate_held_out, evaluate_all, predict };
 
 // `trained_with` is that of the starting weights, if they state one; every use but training needs it. Throws
 // InputError.

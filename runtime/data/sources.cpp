@@ -8,6 +8,7 @@
 #include <future>
 
 #include "nn/graph/random.hpp"
+#include "runtime/data/host_data.hpp"
 #include "runtime/data/table.hpp"
 #include "runtime/support/memory.hpp"
 #include "runtime/support/text.hpp"
@@ -44,12 +45,7 @@ ArrayPair read_pair(const DataSettings& data, const ArrayFiles& files, ArrayRead
   const std::size_t map_from = data.stream ? 0 : available_memory() / 16;
   ArrayPair pair{read(files.inputs, map_from)};
   pair.targets = files.targets.empty() ? no_targets_for(pair.inputs) : read(files.targets, map_from);
-  if (pair.inputs.samples() != pair.targets.samples()) {
-    throw InputError(
-        fmt::format("{} has {} samples, but {} has {}\neach input needs one target, along the first axis",
-                    pair.inputs.name, pair.inputs.samples(), pair.targets.name, pair.targets.samples()));
-  }
-  return pair;
+  return matched(std::move(pair));
 }
 
 Sources read_both(const DataSettings& data, const ArrayFiles& train, const std::optional<ArrayFiles>& val,
@@ -112,6 +108,13 @@ Sources make_synthetic(const DataSettings& data) {
 
 }  // namespace
 
+ArrayPair matched(ArrayPair pair) {
+  if (pair.inputs.samples() == pair.targets.samples()) return pair;
+  throw InputError(
+      fmt::format("{} has {} samples, but {} has {}\neach input needs one target, along the first axis",
+                  pair.inputs.name, pair.inputs.samples(), pair.targets.name, pair.targets.samples()));
+}
+
 Array no_targets_for(const Array& inputs) {
   return {.dimensions = {inputs.samples()}, .bytes = std::vector<std::uint8_t>(inputs.samples())};
 }
@@ -120,6 +123,7 @@ Sources read_sources(const Settings& settings, const Encoding& known, DataUse us
   const DataSettings& data = settings.data;
   if (data.format == DataSettings::csv) return read_tables(settings, known, use);
   if (data.format == DataSettings::cifar) return read_cifar(settings);
+  if (data.format == DataSettings::host) return read_host_arrays(settings);
   if (data.format == DataSettings::synthetic) return make_synthetic(data);
   return data.format == DataSettings::idx ? read_idx_folder(settings)
                                           : read_both(data, data.train, data.val, read_npy);

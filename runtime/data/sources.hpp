@@ -22,6 +22,9 @@ struct Sources {
 
 Sources read_sources(const Settings& settings, const Encoding& known, DataUse use);
 
+// Throws InputError unless each input has a target.
+ArrayPair matched(ArrayPair pair);
+
 // Zeros, for inputs that come without targets.
 Array no_targets_for(const Array& inputs);
 

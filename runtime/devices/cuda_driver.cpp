@@ -137,6 +137,41 @@ void CudaDriver::confirm_current(const std::string& uuid) const {
     throw RunError(fmt::format("CUDA opened {} when asked for {}", current, uuid));
 }
 
+void* CudaDriver::current_context() const {
+  void* context = nullptr;
+  library_.call("cuCtxGetCurrent", &context);
+  return context;
+}
+
+void CudaDriver::make_current(void* context) const { library_.call("cuCtxSetCurrent", context); }
+
+std::optional<int> CudaDriver::ordinal_holding(const void* memory) const {
+  constexpr int memory_type = 2;
+  constexpr int device_ordinal = 9;
+  constexpr int on_device = 2;
+  const auto attribute = [&](int which) {
+    int value = -1;
+    library_.call("cuPointerGetAttribute", static_cast<void*>(&value), which,
+                  reinterpret_cast<std::uintptr_t>(memory));
+    return value;
+  };
+  return attribute(memory_type) == on_device ? std::optional(attribute(device_ordinal)) : std::nullopt;
+}
+
+void CudaDriver::await_stream(void* stream) const {
+  check(library_.call("cuStreamSynchronize", stream), "in the host's stream");
+}
+
+void CudaDriver::download(void* to, const void* from, std::size_t bytes, void* stream) const {
+  check(library_.call("cuMemcpyDtoHAsync_v2", to, reinterpret_cast<std::uintptr_t>(from), bytes, stream),
+        "to copy memory");
+  await_stream(stream);
+}
+
+void CudaDriver::check(int status, const char* doing) const {
+  if (status != 0) throw RunError(fmt::format("CUDA failed {}: {}", doing, error_text(status)));
+}
+
 std::string CudaDriver::error_text(int status) const {
   const char* text = nullptr;
   library_.call("cuGetErrorString", status, &text);

@@ -1,4 +1,4 @@
-// The CUDA driver's view of the GPUs. Only the probe and the workers use it, since it fixes a process's mask.
+// The CUDA driver's view of the GPUs. It fixes a process's mask, so a launcher never uses it.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -22,10 +22,21 @@ class CudaDriver {
   // Throws RunError unless this thread's context is on that GPU.
   void confirm_current(const std::string& uuid) const;
 
+  // Of this thread. Null stands for none.
+  void* current_context() const;
+  void make_current(void* context) const;
+
+  // Empty if it is not a GPU's memory.
+  std::optional<int> ordinal_holding(const void* memory) const;
+  // Both throw RunError.
+  void await_stream(void* stream) const;
+  void download(void* to, const void* from, std::size_t bytes, void* stream) const;
+
  private:
   Gpu describe(int ordinal) const;
   std::string uuid_of(int device) const;
   std::string error_text(int status) const;
+  void check(int status, const char* doing) const;
 
   SharedLibrary library_{"libcuda.so.1"};
   std::optional<std::string> problem_;

@@ -4,7 +4,7 @@
 #include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/inventory_json.hpp"
-#include "runtime/launch/process.hpp"
+#include "runtime/launch/helpers.hpp"
 
 namespace gputrain {
 namespace {
@@ -16,11 +16,13 @@ struct Views {
 Views probe(const Environment& environment) {
   constexpr double patience_s = 120;  // without persistence mode, each card takes seconds to wake
   const std::optional<std::string> output =
-      output_of({helper_program("gputrain-probe")}, environment, patience_s);
+      output_of(helper_command("gputrain-probe"), environment, patience_s);
   if (!output)
     throw DeviceError(
         "the NVIDIA driver did not answer within 2 minutes\nif `nvidia-smi` hangs too, the machine needs a "
         "restart; --cpu 1 trains without it");
+  if (const std::string refusal = other_version("gputrain-probe"); output->starts_with(refusal))
+    throw RunError(refusal);
   const std::optional<Json> json = parse_json(split(trimmed(*output), '\n').back());
   if (!json || !json->contains("cuda")) {
     throw DeviceError(

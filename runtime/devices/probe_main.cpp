@@ -5,9 +5,11 @@
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/inventory_json.hpp"
 #include "runtime/devices/nvml.hpp"
+#include "runtime/launch/helpers.hpp"
 
-int main() try {
+int main(int argc, char** argv) try {
   using namespace gputrain;
+  if (!is_started_by_own_version("gputrain-probe", argc, argv)) return 1;
   auto from_nvml = std::async(std::launch::async, [] { return Nvml().inventory(); });
   const CudaDriver driver;
   Inventory from_cuda{.driver_cuda = driver.version(), .gpus = driver.gpus()};

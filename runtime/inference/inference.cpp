@@ -20,14 +20,6 @@ bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
 }
 
-// In fp32, with kernels that need no tuning.
-Config config_for(const StoredModel& model) {
-  Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
-  return config.set("model", model.yaml, model.file)
-      .set_text("model.weights", model.file)
-      .set_text("train.loss", model.loss, model.file);
-}
-
 void copy_data_section(const fs::path& file, Config& config) {
   const Facts all = read_settings(Config::load(file)).facts;
   for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets"})) {
@@ -70,6 +62,17 @@ Settings settings_for(const StoredModel& model, const Config& config, DataUse us
 
 }  // namespace
 
+Config inference_config(const StoredModel& model) {
+  Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
+  return config.set("model", model.yaml, model.file)
+      .set_text("model.weights", model.file)
+      .set_text("train.loss", model.loss, model.file);
+}
+
+int most_rows_to_infer(const nn::DataLayout& layout) {
+  return static_cast<int>(std::clamp<std::int64_t>((4 << 20) / layout.input.size(), 1, 1024));
+}
+
 fs::path weights_of_run(const fs::path& run) {
   if (!fs::is_directory(run)) return run;
   for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
@@ -83,7 +86,7 @@ fs::path weights_of_run(const fs::path& run) {
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
                                  const std::optional<fs::path>& targets) {
   const StoredModel model = read_model_file(weights_of_run(request.run));
-  Config config = config_for(model);
+  Config config = inference_config(model);
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
     set_source(config, model, *data, targets);
     return {request, model, request.with_flags(config), DataUse::evaluate_all};
@@ -111,7 +114,7 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
   if (!encoding.image && model.scaling.inputs_are_bytes && model.input.c == 3 &&
       model.input.h == model.input.w)
     encoding.image = {model.input.h, 1};
-  Config config = config_for(model);
+  Config config = inference_config(model);
   if (encoding.image && !is_array) {
     config.set("data", "{format: images, path: .}");
     return {request, model, request.with_flags(config), DataUse::predict, inputs};
@@ -154,9 +157,8 @@ Review Inference::run(const std::function<void(const Outputs&)>& on_outputs) con
   const std::array tasks{local.devices};
   const std::int64_t ranks = place(settings_, tasks).world_size;
   const nn::DataLayout& layout = dataset_.description.layout;
-  const std::int64_t rows = std::clamp<std::int64_t>(
-      (4 << 20) / layout.input.size(), 1,
-      std::min<std::int64_t>(1024, nn::ceil_div<std::int64_t>(layout.val_samples, ranks)));
+  const std::int64_t rows = std::min<std::int64_t>(most_rows_to_infer(layout),
+                                                   nn::ceil_div<std::int64_t>(layout.val_samples, ranks));
   const Settings settings =
       read_settings(Config(settings_.config).set("train.batch_size", std::to_string(rows * ranks)));
   const Plan plan = place(settings, tasks);

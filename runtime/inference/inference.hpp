@@ -14,6 +14,11 @@ struct InferenceRequest {
 
 fs::path weights_of_run(const fs::path& run);
 
+// All but its `data`. It computes in fp32, with kernels that need no tuning.
+Config inference_config(const StoredModel& model);
+// In one pass.
+int most_rows_to_infer(const nn::DataLayout& layout);
+
 class Inference {
  public:
   // On `data`, with `targets` if that is a .npy file; or without it, on the run's own validation set.

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "runtime/launch/stop_signals.hpp"
-#include "runtime/support/build_info.hpp"
 #include "runtime/support/stopwatch.hpp"
 
 namespace gputrain {
@@ -124,7 +123,9 @@ Process::~Process() {
 }
 
 void Process::send_signal(int number) const {
-  if (pid_ > 0) kill(pid_, number);
+  // A host that reaps every child frees its id for another process.
+  siginfo_t state{};
+  if (pid_ > 0 && waitid(P_PID, pid_, &state, WEXITED | WNOHANG | WNOWAIT) == 0) kill(pid_, number);
 }
 
 std::string Process::wait() {
@@ -134,17 +135,6 @@ std::string Process::wait() {
   if (WIFSIGNALED(status))
     return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   return fmt::format("exited with status {}", WEXITSTATUS(status));
-}
-
-fs::path helper_program(const std::string& name) {
-  std::error_code error;
-  const fs::path own_folder = fs::read_symlink("/proc/self/exe", error).parent_path();
-  for (const fs::path& folder : {own_folder, fs::path(build::program_folder)}) {
-    if (access((folder / name).c_str(), X_OK) == 0) return folder / name;
-  }
-  throw RunError(
-      fmt::format("cannot find {} in {}\nkeep gputrain, gputrain-probe and gputrain-worker in one folder",
-                  name, own_folder.string()));
 }
 
 std::optional<std::string> output_of(const Command& command, const Environment& environment,

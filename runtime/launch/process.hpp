@@ -52,9 +52,6 @@ class Process {
   pid_t pid_ = -1;
 };
 
-// Beside the running program, or where the build put it. Throws RunError.
-fs::path helper_program(const std::string& name);
-
 // Empty if the program takes longer than that, in which case it is killed.
 std::optional<std::string> output_of(const Command& command, const Environment& environment,
                                      double patience_s);

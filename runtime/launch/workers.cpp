@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/launch/helpers.hpp"
 
 namespace gputrain {
 namespace {
@@ -72,7 +73,7 @@ void Workers::start(const WorkerOrder& order, std::vector<int> passed) {
   const FileDescriptor output(
       checked(open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "create a rank's log"));
   workers_.push_back({order.rank, log, std::move(ours),
-                      Process({helper_program("gputrain-worker")}, environment, output.get(), passed)});
+                      Process(helper_command("gputrain-worker"), environment, output.get(), passed)});
 }
 
 std::vector<pollfd> Workers::sockets() const {

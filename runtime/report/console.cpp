@@ -75,4 +75,10 @@ void Console::print_above_bar(const std::string& text) const {
   print(fmt::format("{}{}\n{}", bar_.empty() ? "" : erase_line, text, bar_));
 }
 
+OnEvent print_progress() {
+  return [console = std::make_shared<Console>()](const Event& event) {
+    std::visit([&](const auto& body) { console->show(body); }, event);
+  };
+}
+
 }  // namespace gputrain

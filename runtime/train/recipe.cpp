@@ -77,7 +77,9 @@ nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timel
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
   const TrainSettings& train = settings.train;
   const std::int64_t per_epoch = data.train_samples / train.batch_size;
-  const std::int64_t all_epochs = per_epoch * train.epochs;
+  constexpr auto endless = static_cast<std::int64_t>(1e15);
+  const bool has_epochs = data.supply != nn::Supply::hosted || settings.data.samples > 0;
+  const std::int64_t all_epochs = has_epochs ? per_epoch * train.epochs : endless;
   return {per_epoch, std::min(all_epochs, train.max_steps.value_or(all_epochs)),
           train.validate_every.steps(per_epoch)};
 }

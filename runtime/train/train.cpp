@@ -1,5 +1,6 @@
 // The entry points of a run, for whichever task this process is.
 #include "runtime/train/follow.hpp"
+#include "runtime/train/host_callbacks.hpp"
 #include "runtime/train/lead.hpp"
 #include "runtime/train/summary.hpp"
 #include "runtime/train/together.hpp"
@@ -18,11 +19,14 @@ auto with_verdict(Team& team, Work work) try {
   throw;
 }
 
-}  // namespace
-
-Summary train(const Config& config, const TrainOptions& options) try {
+Summary train_as_task(const Config& config, const TrainOptions& options) try {
   const Stopwatch since_start;
-  const Settings settings = read_settings(config);
+  Settings settings = read_settings(config);
+  settings.data.host_arrays = options.data;
+  if (options.data && settings.data.format != DataSettings::host)
+    settings.refuse(
+        "data.format",
+        "names files, and the host has brought arrays too\nwrite data: {format: host}, or pass no arrays");
   if (options.resume && options.overwrite)
     throw InputError("a run cannot be both resumed and overwritten\nask for one of the two");
   Team team(TaskContext::find(options.tasks), settings.output_dir, settings.train.timeout_s, options);
@@ -30,6 +34,19 @@ Summary train(const Config& config, const TrainOptions& options) try {
   return with_verdict(team, [&] { return lead(team, settings, options, since_start); });
 } catch (const StoppedBeforeStart&) {
   return {.status = "stopped"};
+} catch (const Error&) {
+  throw;
+} catch (const std::exception& error) {
+  throw RunError(error.what());
+}
+
+}  // namespace
+
+Summary train(const Config& config, const TrainOptions& options) {
+  HostCallbacks callbacks(options);
+  Summary summary = train_as_task(config, callbacks.options());
+  callbacks.rethrow();
+  return summary;
 }
 
 void fail_together(const InputError& error, const std::optional<fs::path>& output_dir,

@@ -95,6 +95,17 @@ TensorFile weights_file(const SavedModel& model, std::span<const float> flat, st
   return contents;
 }
 
+void fail_as_not_finite(const char* what, std::int64_t step) {
+  throw RunError(fmt::format(
+      "the {} stopped being finite at step {}\nlower optimizer.lr, add a warm-up, or set optimizer.clip_norm",
+      what, step));
+}
+
+void check_finite(const std::vector<float>& weights, std::int64_t step) {
+  if (!std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); }))
+    fail_as_not_finite("weights", step);
+}
+
 std::optional<Scaling> stored_scaling(const TensorFile& file) {
   if (!file.metadata.contains("gputrain")) return std::nullopt;
   const auto moments = [](const Json& stored) { return Moments{stored.at("mean"), stored.at("std")}; };

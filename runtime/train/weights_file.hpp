@@ -21,6 +21,10 @@ void add_tensors(TensorFile& file, const std::string& prefix, const nn::Paramete
 
 TensorFile weights_file(const SavedModel& model, std::span<const float> flat, std::int64_t step);
 
+// Both throw RunError.
+[[noreturn]] void fail_as_not_finite(const char* what, std::int64_t step);
+void check_finite(const std::vector<float>& weights, std::int64_t step);
+
 // Empty unless gputrain wrote the file.
 std::optional<Scaling> stored_scaling(const TensorFile& file);
 

@@ -35,13 +35,8 @@ class Cpu : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group, Vitals& vitals) {
-  if (!job.gpu) return std::make_unique<Cpu>(job, settings, group, vitals);
-#ifdef GPUTRAIN_HAS_CUDA
-  return open_gpu(job, settings, group, vitals);
-#else
-  throw RunError("this gputrain-worker was built without CUDA");
-#endif
+std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group, Vitals& vitals) {
+  return std::make_unique<Cpu>(job, settings, group, vitals);
 }
 
 std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,

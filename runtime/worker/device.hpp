@@ -26,10 +26,13 @@ class Device {
   virtual std::string explain(const nn::OutOfMemory& error) const = 0;
 };
 
-// Every rank calls it at the same point, since it also joins them.
-std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group, Vitals& vitals);
+// Every rank calls one at the same point, since it also joins them.
+std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group, Vitals& vitals);
 std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
                                  Vitals& vitals);
+
+// Such as "CUDA 13.0, cuBLAS 13.1.0, cuDNN 9.19.0, NCCL 2.28.9", as loaded.
+std::string gpu_library_versions();
 
 // What was needed, what there is, and the `accumulate` that would fit.
 std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,

@@ -2,6 +2,7 @@
 #include <cublasLt.h>
 #include <cudnn.h>
 #include <fmt/format.h>
+#include <nccl.h>
 
 #include <algorithm>
 
@@ -34,7 +35,7 @@ class CudaGpu : public Device {
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
     driver.confirm_current(gpu_.uuid);
-    fmt::print(stderr, "rank {} opened {}\n", job.rank, gpu_.uuid);
+
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
     if (group.size() == 1 || (job.purpose != Job::train && job.purpose != Job::time_hardware)) return;
     vitals.begin(Pulse::joining);
@@ -103,6 +104,17 @@ class CudaGpu : public Device {
 std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
                                  Vitals& vitals) {
   return std::make_unique<CudaGpu>(job, settings, group, vitals);
+}
+
+std::string gpu_library_versions() {
+  const auto dotted = [](std::size_t version) {
+    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  int nccl = 0;
+  ncclGetVersion(&nccl);
+  return fmt::format("CUDA {}.{}, cuBLAS {}, cuDNN {}, NCCL {}", CUDART_VERSION / 1000,
+                     CUDART_VERSION % 1000 / 10, dotted(cublasLtGetVersion()), dotted(cudnnGetVersion()),
+                     dotted(nccl));
 }
 
 }  // namespace gputrain

@@ -11,10 +11,14 @@ namespace {
 
 constexpr double seconds_between_pulses = 0.2;
 
-// However the launcher ends, its end of the socket closes. PR_SET_PDEATHSIG would fire when a thread does.
+// However the launcher ends, its end of the socket closes, unless a child that it forked still holds that.
+// PR_SET_PDEATHSIG would fire when a thread does.
 void leave_with_launcher(int control) {
+  constexpr int poll_ms = 200;
+  const pid_t launcher = getppid();
   pollfd closed{control, POLLRDHUP, 0};
-  retrying([&] { return poll(&closed, 1, -1); });
+  while (retrying([&] { return poll(&closed, 1, poll_ms); }) == 0 && getppid() == launcher) {
+  }
   _exit(1);
 }
 

@@ -1,10 +1,5 @@
 #include "runtime/worker/saver.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
-
 #include "runtime/train/run_folder.hpp"
 
 namespace gputrain {
@@ -17,18 +12,7 @@ void await(std::future<void>& writing, Vitals& vitals) {
   vitals.begin(earlier);
 }
 
-void check_finite(const std::vector<float>& weights, std::int64_t step) {
-  if (!std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); }))
-    fail_as_not_finite("weights", step);
-}
-
 }  // namespace
-
-void fail_as_not_finite(const char* what, std::int64_t step) {
-  throw RunError(fmt::format(
-      "the {} stopped being finite at step {}\nlower optimizer.lr, add a warm-up, or set optimizer.clip_norm",
-      what, step));
-}
 
 Saver::Saver(const Replica& replica, const Standing& start, std::vector<float> best_weights)
     : replica_(replica),

@@ -32,6 +32,4 @@ class Saver {
   std::future<void> writing_weights_, writing_checkpoint_;
 };
 
-[[noreturn]] void fail_as_not_finite(const char* what, std::int64_t step);
-
 }  // namespace gputrain

@@ -62,7 +62,7 @@ double host_transfer_gbs(Device& device) {
   const auto backend = device.make_backend(graph, false);
   return 1e-9 * static_cast<double>(to.bytes()) /
          seconds_each(
-             0.2, [&] { backend->write(to, backend->host_view(from)); }, [] {});
+             0.2, [&] { backend->write(to, backend->address(from)); }, [] {});
 }
 
 // As NCCL's own tests report it, "bus bandwidth", which compares with a link's whatever the number of ranks.

@@ -1,8 +1,11 @@
-// gputrain-worker: one rank of a run. The launcher starts it and sends it its job.
+// gputrain-worker: one rank of a run. The launcher starts it and sends it its job. With an argument after the
+// version, it only names its libraries.
+#include <fmt/format.h>
+
 #include <future>
 
 #include "runtime/devices/cpu_affinity.hpp"
-#include "runtime/launch/process.hpp"
+#include "runtime/launch/helpers.hpp"
 #include "runtime/launch/stop_signals.hpp"
 #include "runtime/train/recipe.hpp"
 #include "runtime/worker/launcher_link.hpp"
@@ -21,6 +24,13 @@ Group join_group(const Job& job) {
   channels.reserve(peers);
   for (int peer = 0; peer < peers; ++peer) channels.emplace_back(passed(first_peer_descriptor + peer));
   return {job.rank, size, std::move(channels)};
+}
+
+std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group, Vitals& vitals) {
+  if (!job.gpu) return open_cpu(job, settings, group, vitals);
+  std::unique_ptr<Device> gpu = open_gpu(job, settings, group, vitals);
+  fmt::print(stderr, "rank {} opened {}\n", job.rank, job.gpu->uuid);
+  return gpu;
 }
 
 // Files are read by rank 0 alone, since other nodes may see an older state of them, or none.
@@ -104,8 +114,10 @@ Outcome run_without_learning(const Replica& replica, const Checkpoint& start) {
 }  // namespace
 }  // namespace gputrain
 
-int main() try {
+int main(int argc, char** argv) try {
   using namespace gputrain;
+  if (!is_started_by_own_version("gputrain-worker", argc, argv)) return 1;
+  if (argc > 2) return std::puts(gpu_library_versions().c_str()) < 0 ? 1 : 0;
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // NCCL logs there, and a worker ends without flushing
   const StopSignals signals(StopSignals::always_waits);
   Channel control(passed(control_descriptor));

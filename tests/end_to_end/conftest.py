@@ -19,11 +19,14 @@ GPUTRAIN = BUILD / "gputrain"
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where a GPU test would skip")
     parser.addoption("--require-oracles", action="store_true", help="fail on any other skip")
-    parser.addoption("--soak", action="store_true", help="run the long forms of the random tests")
+    parser.addoption(
+        "--soak", action="store_true", help="add the long tests, and the long forms of random ones"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if config.getoption("--soak") or not item.get_closest_marker("soak")]
     for item in items:
         if "cuda_build" in item.fixturenames:
             item.add_marker("cuda_build")

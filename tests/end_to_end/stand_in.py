@@ -53,6 +53,9 @@ class Machine:
             for *_, gpu, mask in rows
         ]
 
+    def contexts_of_host(self):
+        return [self.uuids.index(id) for id in Path(f"{self.file}.host-contexts").read_text().split()]
+
     def release(self):
         Path(f"{self.file}.released").touch()
         return [launcher.communicate()[1] for launcher in self.launchers]

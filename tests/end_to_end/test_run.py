@@ -4,12 +4,11 @@ import json
 import os
 import pty
 import re
-import subprocess
 
 import numpy as np
 import pytest
 import yaml
-from conftest import BUILD, ROOT, load_file, tiny
+from conftest import ROOT, load_file, tiny
 
 
 def test_the_folder_holds_the_whole_run(work):
@@ -179,12 +178,3 @@ def test_a_terminal_gets_a_bar_that_fits(work):
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/**/*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_configs_are_valid(work, config):
     assert work.command("--config", config, "--cpu", 1, "--dry-run", "--json").json["batch_size"] >= 256
-
-
-def test_the_library_example_trains(work):
-    config = work.config(tiny(devices={"cpu": 1}))
-    result = subprocess.run(
-        [BUILD / "example-train", config], cwd=work.path, capture_output=True, text=True, check=True
-    )
-    assert re.fullmatch(r"(epoch \d: loss [\d.]+\n){2}weights: .*model.safetensors\n", result.stdout)
-    assert result.stderr == ""

@@ -1,5 +1,5 @@
 // A stand-in for libcuda.so.1 that numbers and masks GPUs as CUDA does. It records who opens a context, holds
-// that process until the test lets go, and then refuses.
+// that process until the test lets go, and then refuses. Only the test host gets its contexts.
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +14,7 @@ using stand_in::Card;
 using stand_in::variable;
 
 std::vector<Card> visible;
+thread_local Card* current = nullptr;
 
 // A mask ends at its first entry that names no GPU.
 std::vector<Card> masked(const std::vector<Card>& cards, const std::string& mask) {
@@ -37,6 +38,7 @@ extern "C" {
 
 int cuInit(unsigned /*flags*/) {
   if (!variable("STAND_IN_DRIVER_MISMATCH").empty()) return 803;
+  if (!visible.empty()) return 0;
   visible = stand_in::read_machine();
   std::erase_if(visible, [](const Card& card) { return card.state == "lost"; });
   for (Card& card : visible) {
@@ -92,14 +94,29 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
   return 0;
 }
 
-int cuDevicePrimaryCtxRetain(void** /*context*/, int device) {
+int cuDevicePrimaryCtxRetain(void** context, int device) {
   const std::string machine = variable("STAND_IN_MACHINE");
   const std::string program = std::filesystem::read_symlink("/proc/self/exe").filename();
+  if (program == "test-host") {
+    std::ofstream(machine + ".host-contexts", std::ios::app) << visible[device].uuid + "\n";
+    *context = &visible[device];
+    return 0;
+  }
   const std::string log = std::filesystem::read_symlink("/proc/self/fd/2");
   std::ofstream(machine + ".contexts", std::ios::app)
       << program + " " + log + " " + visible[device].uuid + " " + variable("CUDA_VISIBLE_DEVICES") + "\n";
   while (std::filesystem::exists(machine) && !std::filesystem::exists(machine + ".released")) usleep(5000);
   return 46;
+}
+
+int cuCtxSetCurrent(void* context) {
+  current = static_cast<Card*>(context);
+  return 0;
+}
+
+int cuCtxGetCurrent(void** context) {
+  *context = current;
+  return 0;
 }
 
 int cuGetErrorString(int /*status*/, const char** text) {

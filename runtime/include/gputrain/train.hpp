@@ -3,6 +3,7 @@
 
 #include <gputrain/config.hpp>
 #include <gputrain/devices.hpp>
+#include <gputrain/tensor.hpp>
 
 #include <cstdint>
 #include <filesystem>
@@ -79,20 +80,38 @@ struct Summary {
 
 // How several processes, on one node or many, form one run. Each calls `train` with the same config.
 struct Tasks {
-  bool join_launcher = false;  // the tasks of torchrun, mpirun or srun, innermost first
-  std::optional<int> nodes;    // or so many that were started by hand
+  bool join_launcher = false;               // the tasks of torchrun, mpirun or srun, innermost first
+  std::optional<int> nodes = std::nullopt;  // or so many that were started by hand
   int node_rank = 0;
-  std::string rendezvous;  // HOST:PORT on node 0; needed with `nodes`
+  std::string rendezvous = {};  // HOST:PORT on node 0; needed with `nodes`
 };
 
-struct TrainOptions {
-  std::function<void(const Event&)> on_event;  // called on the caller's thread
-  bool overwrite = false;                      // replace the run that output.dir holds
-  bool resume = false;                         // continue it from its newest checkpoint
-  int max_restarts = 0;                        // from the newest checkpoint, after a crash or a hang
-  std::stop_token stop;                        // makes every rank stop at the same step, with a checkpoint
-  Tasks tasks;
+struct LabelledArrays {
+  Tensor inputs, targets;
 };
+
+// For `data: {format: host}`. It is copied to shared memory before the run is announced as Started.
+struct HostData {
+  LabelledArrays train;
+  std::optional<LabelledArrays> val = std::nullopt;  // else data.val_fraction is held out
+};
+
+using OnEvent = std::function<void(const Event&)>;
+
+// Both callbacks run on the caller's thread. What they throw stops the run too, and then leaves `train`.
+struct TrainOptions {
+  OnEvent on_event = nullptr;
+  bool overwrite = false;     // replace the run that output.dir holds
+  bool resume = false;        // continue it from its newest checkpoint
+  int max_restarts = 0;       // from the newest checkpoint, after a crash or a hang
+  std::stop_token stop = {};  // makes every rank stop at the same step, with a checkpoint
+  Tasks tasks = Tasks();
+  std::function<bool(const Event&)> stop_when = nullptr;  // true does what `stop` does
+  std::optional<HostData> data = std::nullopt;
+};
+
+// Shows events on stderr, as the command line does.
+OnEvent print_progress();
 
 // Throws InputError, DeviceError or RunError.
 Summary train(const Config& config, const TrainOptions& options = {});

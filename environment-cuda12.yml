@@ -1,0 +1,29 @@
+# All that building and testing needs, without root: CUDA 12, which reaches older cards and drivers.
+name: gputrain-cuda12
+channels: [conda-forge, nodefaults]
+dependencies:
+  - cuda-version=12.9
+  - cudnn>=9,<9.11  # later ones need compute capability 7.5
+  - nccl
+  - cuda-nvcc
+  - cuda-cudart-static
+  - cuda-cupti-dev
+  - cuda-nvtx-dev
+  - libcublas-dev
+  - gxx=14
+  - cmake>=3.25
+  - ninja
+  - cli11
+  - eigen
+  - fmt
+  - libjpeg-turbo
+  - libpng
+  - nlohmann_json
+  - yaml-cpp
+  - zlib
+  # For the tests.
+  - gmock
+  - numpy
+  - pytest
+  - pyyaml
+  - safetensors

@@ -1,0 +1,55 @@
+// Layers built in code become YAML, so that one reader checks them and weight files can carry them.
+#include <fmt/ranges.h>
+#include <gputrain/config.hpp>
+
+namespace gputrain {
+namespace {
+
+std::string width_yaml(std::optional<int> width) { return width ? std::to_string(*width) : "auto"; }
+
+std::string list_yaml(const std::vector<Layer>& layers) {
+  std::vector<std::string> items;
+  for (const Layer& layer : layers) items.push_back(layer.yaml);
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+Layer pool_layer(const char* name, const layers::Pool& pool) {
+  return {fmt::format("{}: {{kernel: {}, stride: {}, padding: {}}}", name, pool.kernel,
+                      pool.stride.value_or(pool.kernel), pool.padding)};
+}
+
+}  // namespace
+
+Config& Config::set_layers(const std::vector<Layer>& layers) {
+  return set("model.name", "null").set("model.layers", list_yaml(layers), "set_layers");
+}
+
+namespace layers {
+
+Layer conv(const Conv& options) {
+  return {fmt::format(
+      "conv: {{channels: {}, kernel: {}, stride: {}, padding: {}, dilation: {}, groups: {}, bias: {}}}",
+      width_yaml(options.channels), options.kernel, options.stride, options.padding, options.dilation,
+      options.groups, options.bias)};
+}
+
+Layer linear(std::optional<int> features, bool bias) {
+  return {fmt::format("linear: {{features: {}, bias: {}}}", width_yaml(features), bias)};
+}
+
+Layer batch_norm(double eps, double momentum) {
+  return {fmt::format("batch_norm: {{eps: {}, momentum: {}}}", eps, momentum)};
+}
+Layer max_pool(const Pool& options) { return pool_layer("max_pool", options); }
+Layer avg_pool(const Pool& options) { return pool_layer("avg_pool", options); }
+Layer upsample(int factor) { return {fmt::format("upsample: {}", factor)}; }
+Layer dropout(double rate) { return {fmt::format("dropout: {}", rate)}; }
+Layer concat(const std::vector<Layer>& layers) { return {"concat: " + list_yaml(layers)}; }
+
+Layer residual(const std::vector<Layer>& layers, const std::vector<Layer>& shortcut) {
+  if (shortcut.empty()) return {"residual: " + list_yaml(layers)};
+  return {fmt::format("residual: {{layers: {}, shortcut: {}}}", list_yaml(layers), list_yaml(shortcut))};
+}
+
+}  // namespace layers
+}  // namespace gputrain

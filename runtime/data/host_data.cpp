@@ -1,0 +1,151 @@
+#include "runtime/data/host_data.hpp"
+
+#include <fmt/ranges.h>
+
+#include <functional>
+#include <numeric>
+
+namespace gputrain {
+namespace {
+
+constexpr double max_values = 0x1p31;
+
+double product_of(std::span<const std::int64_t> sides) {
+  return std::accumulate(sides.begin(), sides.end(), 1.0, [](double product, std::int64_t side) {
+    return product * static_cast<double>(side);
+  });
+}
+
+Shape without_ones(Shape sides) {
+  std::erase(sides, 1);
+  return sides;
+}
+
+ArrayPair borrow_pair(const Settings& settings, const LabelledArrays& arrays, const std::string& part) {
+  const auto borrow = [&](const Tensor& tensor, const std::string& name, const Shape& stated) {
+    check_sound(tensor, name);
+    if (tensor.memory != Tensor::host)
+      throw InputError(
+          name +
+          " are in device memory, which workers cannot reach\ncopy them to the host, or train with a Rank");
+    if (tensor.shape.front() == 0) throw InputError(name + " hold no sample\ngive some");
+    Array array = array_of(tensor, name);
+    if (stated.empty()) return array;
+    check_shape(tensor, name, array.samples(), stated);
+    array.dimensions.resize(1);
+    array.dimensions.insert(array.dimensions.end(), stated.begin(), stated.end());
+    return array;
+  };
+  return matched({borrow(arrays.inputs, "the host's " + part + " inputs", settings.data.shape),
+                  borrow(arrays.targets, "the host's " + part + " targets", settings.data.target_shape)});
+}
+
+}  // namespace
+
+std::int64_t Tensor::size() const {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
+}
+
+std::span<const float> Tensor::floats() const {
+  if (type != float32 || memory != host)
+    throw InputError("this tensor is not float32 in host memory\nuse its `data`");
+  return {static_cast<const float*>(data), static_cast<std::size_t>(size())};
+}
+
+void check_sound(const Tensor& tensor, const std::string& name) {
+  const Shape& shape = tensor.shape;
+  if (shape.empty() || shape.size() > 4 || shape.front() < 0 || product_of({shape.data(), 1}) >= max_values ||
+      std::any_of(shape.begin() + 1, shape.end(), [](std::int64_t side) { return side < 1; }) ||
+      product_of(std::span(shape).subspan(1)) >= max_values) {
+    throw InputError(
+        fmt::format("{} cannot have the shape [{}]\ngive the number of samples, and then up to three sides",
+                    name, fmt::join(shape, ", ")));
+  }
+  if (tensor.data == nullptr && shape.front() > 0)
+    throw InputError(name + " are a null pointer\nallocate them first");
+}
+
+void check_shape(const Tensor& tensor, const std::string& name, std::int64_t rows, const Shape& sample) {
+  if (tensor.shape.front() == rows &&
+      without_ones({tensor.shape.begin() + 1, tensor.shape.end()}) == without_ones(sample))
+    return;
+  throw InputError(
+      fmt::format("{} have the shape [{}], and should have [{}, {}]\nsamples come first, and channels before "
+                  "height and width",
+                  name, fmt::join(tensor.shape, ", "), rows, fmt::join(sample, ", ")));
+}
+
+Array array_of(const Tensor& tensor, const std::string& name) {
+  constexpr std::array<ElementType, 5> types{{{ElementType::unsigned_integer, 1},
+                                              {ElementType::signed_integer, 4},
+                                              {ElementType::signed_integer, 8},
+                                              {ElementType::floating, 4},
+                                              {ElementType::floating, 8}}};  // in the order of Tensor::Type
+  return {.name = name,
+          .dimensions = tensor.shape,
+          .type = types.at(tensor.type),
+          .borrowed = static_cast<const std::uint8_t*>(tensor.data)};
+}
+
+Sources read_host_arrays(const Settings& settings) {
+  const std::optional<HostData>& data = settings.data.host_arrays;
+  if (!data) {
+    settings.refuse("data.format",
+                    "is host, and no program has brought the arrays\nfrom C++, pass them to train as .data; "
+                    "on the command line, name files instead");
+  }
+  if (settings.data.host_bytes && *settings.data.host_bytes != (data->train.inputs.type == Tensor::uint8))
+    settings.refuse("data.type", "is not that of the host's inputs\nremove it");
+  return {borrow_pair(settings, data->train, "training"),
+          data->val ? std::optional(borrow_pair(settings, *data->val, "validation")) : std::nullopt};
+}
+
+RawDataset describe_host_batches(const Settings& settings) {
+  const DataSettings& data = settings.data;
+  if (data.format != DataSettings::host)
+    settings.refuse("data.format",
+                    "must be host for a Rank, which reads no files\nwrite data: {format: host, shape: [...], "
+                    "target_shape: [...]}");
+  if (data.shape.empty()) settings.refuse("data.shape", "is missing\ngive the shape of one input");
+  if (data.target_shape.empty() && !data.classes)
+    settings.refuse("data.target_shape",
+                    "is missing\ngive the shape of one target, or data.classes for labels");
+  if (settings.train.balance_classes)
+    settings.refuse(
+        "train.class_weights",
+        "is balanced, but a Rank cannot count the classes beforehand\ngive the weights, like {0: 1, 1: 5}");
+  if (data.samples > 0 && data.samples < settings.train.batch_size)
+    settings.refuse("data.samples",
+                    "is less than train.batch_size\ngive the samples of one epoch over all ranks");
+
+  nn::DataLayout layout{.input = sample_with(data.shape),
+                        .target = sample_with(data.target_shape),
+                        .output = sample_with(data.target_shape),
+                        .input_type = data.host_bytes.value_or(false) ? nn::DType::u8 : nn::DType::f32,
+                        .target_type = nn::DType::f32,
+                        .train_samples = std::max(data.samples, settings.train.batch_size),
+                        .supply = nn::Supply::hosted};
+  if (data.classes && data.classes != layout.target.c) {
+    if (layout.target.c > 1 || settings.train.loss != nn::LossKind::cross_entropy)
+      settings.refuse("data.classes",
+                      "is for labels under cross_entropy, one for each sample or pixel\nremove it, or change "
+                      "data.target_shape and train.loss");
+    layout.target_type = nn::DType::i32;
+    layout.output.c = *data.classes;
+  }
+  return {{{layout, Moments::none(layout.input.c), Moments::none(layout.target.c)}, SharedMemory::create(1)},
+          std::vector(layout.output.c, 1.0)};
+}
+
+Shape sides_of(const nn::Shape& sample) {
+  return sample.is_spatial() ? Shape{sample.c, sample.h, sample.w} : Shape{sample.c};
+}
+
+nn::Shape sample_with(const Shape& sides) {
+  const auto side = [&](std::size_t i) { return static_cast<int>(sides[i]); };
+  if (sides.size() == 3) return {1, side(1), side(2), side(0)};
+  return sides.size() == 2 ? nn::Shape{1, side(0), side(1), 1}
+                           : nn::vector_shape(sides.empty() ? 1 : sides[0]);
+}
+
+}  // namespace gputrain

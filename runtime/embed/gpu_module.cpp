@@ -1,0 +1,11 @@
+#include "runtime/embed/gpu_module.hpp"
+
+#include "runtime/support/build_info.hpp"
+
+namespace gputrain {
+
+OpenGpu* gputrain_gpu_module(const char* version) {
+  return std::string_view(version) == build::version ? open_gpu : nullptr;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,121 @@
+#include "runtime/embed/host_device.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/embed/gpu_module.hpp"
+#include "runtime/launch/helpers.hpp"
+#include "runtime/launch/orders.hpp"
+#include "runtime/support/text.hpp"
+
+namespace gputrain {
+namespace {
+
+// The host's own numbering, even if its environment has changed since CUDA started.
+std::string as_the_host_counts(const std::string& name, const CudaDriver& driver) {
+  for (const Gpu& gpu : driver.gpus()) {
+    if (lowercase(name) == fmt::format("cuda:{}", *gpu.cuda_ordinal)) return "pci:" + gpu.pci;
+  }
+  return name;
+}
+
+OpenGpu& load_gpu_module() {
+  const fs::path file = helper_file(gpu_module_file);
+  const SharedLibrary module(file.c_str());
+  if (!module) {
+    throw DeviceError(
+        fmt::format("cannot load {}: {}\nput this build's cuDNN, cuBLAS and NCCL on LD_LIBRARY_PATH",
+                    file.string(), dlerror()));
+  }
+  auto* entry = module.function<decltype(gputrain_gpu_module)>("gputrain_gpu_module");
+  OpenGpu* open = entry != nullptr ? entry(build::version) : nullptr;
+  if (open == nullptr) throw RunError(other_version(file.string()));
+  return *open;
+}
+
+}  // namespace
+
+HostDevice::HostDevice(Config config, const std::string& name) {
+  config.set("devices.shares", "equal").set("devices.ranks_per_gpu", "1");
+  if (lowercase(name) == "cpu") {
+    config.set("devices.gpus", "null").set("devices.cpu", "1");
+  } else {
+    driver_.emplace();
+    config.set("devices.cpu", "null")
+        .set_text("devices.gpus", as_the_host_counts(name, *driver_), "the device");
+  }
+  settings_ = read_settings(config);
+  local_ = select_here(settings_, {});
+  if (const std::size_t count = task().selection.gpus.size(); count > 1)
+    throw InputError(
+        fmt::format("the device '{}' is {} GPUs\nname one; several need a Rank in a process each",
+                    printable(name), count));
+  const Plan plan = place(settings_, {&task(), 1});
+  precision_ = choose_precision(settings_.train, plan);
+  job_ = orders_for(plan, {&task(), 1}, settings_.devices, {}).front().job;
+}
+
+HostDevice::~HostDevice() {
+  const Visit visit(*this);
+  trainers_.clear();
+  device_.reset();
+}
+
+HostDevice::Visit::Visit(const HostDevice& device) : driver_(device.driver_) {
+  if (!driver_) return;
+  hosts_context_ = driver_->current_context();
+  if (device.context_ != nullptr) driver_->make_current(device.context_);
+}
+
+HostDevice::Visit::~Visit() {
+  if (driver_) driver_->make_current(hosts_context_);
+}
+
+void HostDevice::open(Group& group, const std::vector<int>& batches, int threads) {
+  job_.rank = group.rank();
+  job_.batches = batches;
+  job_.threads = threads;
+  if (!is_gpu()) {
+    device_ = open_cpu(job_, settings_, group, vitals_);
+    return;
+  }
+  run([&] {
+    ordinal_ = driver_->open(job_.gpu->uuid);
+    context_ = driver_->current_context();
+    device_ = load_gpu_module()(job_, settings_, group, vitals_);
+  });
+}
+
+void HostDevice::rethrow_as_ours() const try { throw; } catch (const Error&) {
+  throw;
+} catch (const nn::OutOfMemory& error) {
+  throw RunError(device_->explain(error));
+} catch (const nn::ModelError& error) {
+  settings_.refuse(error);
+} catch (const std::exception& error) {
+  throw RunError(error.what());
+}
+
+nn::HostedTrainer& HostDevice::add_trainer(const nn::Recipe& recipe, const DataDescription& data) {
+  return trainers_.emplace_back(recipe, data.without_samples(), [&](const nn::Graph& graph) {
+    return device_->make_backend(graph, precision_ == "tf32");
+  });
+}
+
+void HostDevice::await(const Tensor& tensor, const std::string& name) const {
+  if (tensor.memory == Tensor::host) return;
+  if (!is_gpu() || driver_->ordinal_holding(tensor.data) != ordinal_) {
+    throw InputError(
+        fmt::format("{} are marked as device memory, but do not lie on {}\nbring them in {}host memory", name,
+                    is_gpu() ? fmt::format("cuda:{}, which computes", ordinal_) : "the CPU, which computes",
+                    is_gpu() ? "that GPU's or in " : ""));
+  }
+  driver_->await_stream(tensor.stream);
+}
+
+std::vector<std::uint8_t> HostDevice::download(const Tensor& tensor, std::size_t bytes) const {
+  std::vector<std::uint8_t> copy(bytes);
+  driver_->download(copy.data(), tensor.data, bytes, tensor.stream);
+  return copy;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,213 @@
+#include <fmt/ranges.h>
+#include <gputrain/rank.hpp>
+
+#include <cmath>
+
+#include "runtime/data/host_data.hpp"
+#include "runtime/embed/intake.hpp"
+#include "runtime/embed/peers.hpp"
+#include "runtime/support/hash.hpp"
+#include "runtime/train/follow.hpp"
+#include "runtime/train/resume.hpp"
+
+namespace gputrain {
+namespace {
+
+bool decays_to_an_end(const ScheduleSettings& schedule) {
+  return schedule.kind == nn::ScheduleKind::cosine || schedule.kind == nn::ScheduleKind::linear;
+}
+
+void check_length_is_known(const Settings& settings) {
+  const ScheduleSettings& schedule = settings.schedule;
+  if (settings.data.samples > 0) return;
+  if (schedule.warmup_epochs > 0 || !schedule.milestones.empty())
+    settings.refuse("schedule", "counts in epochs, and a Rank does not know their length\nset data.samples");
+  if (decays_to_an_end(schedule) && !settings.train.max_steps)
+    settings.refuse("schedule",
+                    "spans the run, and a Rank does not know its length\nset train.max_steps, or "
+                    "data.samples and train.epochs");
+}
+
+}  // namespace
+
+class Rank::State {
+ public:
+  // The group comes first, so that a rank which fails after that ends the others' wait.
+  State(const Config& config, const std::string& device, const Peers& peers)
+      : settings_(read_settings(config)),
+        group_(meet(peers, settings_.train.timeout_s)),
+        device_(config, device) {
+    const std::optional<TensorFile> file =
+        settings_.model.weights ? std::optional(read_safetensors(*settings_.model.weights)) : std::nullopt;
+    describe_data(file ? scaling_of(*file, settings_) : std::nullopt);
+    const std::vector<int> batches =
+        batches_of(assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}}));
+    const nn::Parameters parameters = check_model(settings_, data_, batches);
+    const std::vector<float> weights = file ? starting_weights(*file, parameters, settings_).flat
+                                            : initial_weights(parameters, settings_.train.seed);
+    Facts facts = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
+    facts.insert(data_facts_.begin(), data_facts_.end());
+    facts.insert(
+        {{"the checksum of the starting weights", fingerprint(weights)},
+         {"the batch's split", fmt::format("{}", batches)},
+         {"the arithmetic", device_.precision() + (device_.is_gpu() ? " on a GPU" : " on the CPU")}});
+    check_alike(group_, facts);
+
+    recipe_ = make_recipe(settings_, data_, device_.precision(), batches, peers.rank);
+    device_.open(group_, batches, threads_for(group_, device_.task()));
+    device_.run([&] {
+      trainer_ = &device_.add_trainer(recipe_, data_);
+      trainer_->set_weights(weights);
+    });
+  }
+
+  const nn::Slice& rows() const { return recipe_.batch_slice; }
+  std::int64_t steps() const { return trainer_->steps(); }
+
+  double step(const Tensor& inputs, const Tensor& targets) {
+    if (settings_.train.loss == nn::LossKind::cross_entropy && data_.layout.output.c == 1)
+      settings_.refuse("train.loss",
+                       "is cross_entropy, which needs classes\nset data.classes for labels, or train.loss to "
+                       "mse, l1 or bce");
+    check_schedule_goes_on();
+    const float loss = device_.run([&] {
+      Intake intake(device_, data_.layout);
+      const void* x = intake.inputs(inputs, rows().size());
+      const void* y = intake.targets(targets, rows().size());
+      stage_ = between_steps;
+      return trainer_->step(x, y).loss;
+    });
+    if (!std::isfinite(loss)) fail_as_not_finite("loss", steps());
+    return loss;
+  }
+
+  Tensor forward(const Tensor& inputs) {
+    if (recipe_.passes > 1)
+      settings_.refuse("train.accumulate", "must be 1 for a loss of the host's own\nremove it, or call step");
+    check_schedule_goes_on();
+    return device_.run([&] {
+      trainer_->forward(Intake(device_, data_.layout).inputs(inputs, rows().size()));
+      stage_ = after_forward;
+      Shape shape = sides_of(data_.layout.output);
+      shape.insert(shape.begin(), rows().size());
+      if (inputs.memory == Tensor::device)
+        return Tensor(trainer_->output(), shape, Tensor::device, inputs.stream);
+      output_ = trainer_->read_output();
+      return Tensor(std::as_const(output_).data(), shape);
+    });
+  }
+
+  void backward(const Tensor& gradient) {
+    check_stage(after_forward, "backward must directly follow forward");
+    device_.run([&] { trainer_->backward(Intake(device_, data_.layout).gradient(gradient, rows().size())); });
+    stage_ = after_backward;
+  }
+
+  void update() {
+    check_stage(after_backward, "update must directly follow backward");
+    stage_ = between_steps;
+    device_.run([&] { trainer_->update(); });
+  }
+
+  void evaluate(const Tensor& inputs, const Tensor& outputs) {
+    device_.run([&] {
+      Intake(device_, data_.layout).infer(inputs, outputs, [&](std::int64_t /*rows*/) -> nn::HostedTrainer& {
+        stage_ = between_steps;
+        return *trainer_;
+      });
+    });
+  }
+
+  void save(const fs::path& file, bool as_checkpoint) {
+    device_.run([&] {
+      const Checkpoint state{
+          {.step = steps()},
+          as_checkpoint ? trainer_->snapshot() : nn::Snapshot{.weights = trainer_->weights()}};
+      check_finite(state.snapshot.weights, steps());
+      const SavedModel model{trainer_->parameters(), settings_, data_};
+      write(file, as_checkpoint ? encode_checkpoint(model, data_facts_, state)
+                                : to_safetensors(weights_file(model, state.snapshot.weights, steps())));
+    });
+  }
+
+  void resume(const fs::path& file) {
+    const auto reading = [&](auto read) {
+      try {
+        return read();
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("cannot resume from {}\n{}", file.string(), error.what()));
+      }
+    };
+    const CheckpointFile stored = reading([&] { return CheckpointFile::read(file); });
+    check_fit({file, stored.header()}, settings_, data_facts_, recipe_.schedule.total_steps);
+    const nn::Snapshot snapshot = reading([&] { return stored.contents(trainer_->parameters()); }).snapshot;
+    check_alike(group_, {{"the checkpoint's step", std::to_string(snapshot.step)},
+                         {"the checksum of its weights", fingerprint(snapshot.weights)}});
+    stage_ = between_steps;
+    device_.run([&] { trainer_->restore(snapshot); });
+  }
+
+ private:
+  enum Stage { between_steps, after_forward, after_backward };
+
+  void describe_data(const std::optional<Scaling>& trained_with) {
+    Dataset dataset = load_dataset(settings_, trained_with, DataUse::train_on_host_batches);
+    check_length_is_known(settings_);
+    data_ = std::move(dataset.description);
+    data_facts_ = std::move(dataset.facts);
+    const nn::TrainingData scaling = data_.without_samples();
+    data_facts_["the checksum of the normalisation"] =
+        fingerprint(scaling.input_normalization) + fingerprint(scaling.target_normalization);
+  }
+
+  void check_stage(Stage wanted, const std::string& rule) const {
+    if (stage_ != wanted)
+      throw InputError(rule +
+                       "\ncall forward, backward and update in turn, with no step or evaluate between them");
+  }
+
+  void check_schedule_goes_on() const {
+    if (decays_to_an_end(settings_.schedule) && steps() >= recipe_.schedule.total_steps)
+      settings_.refuse(
+          "schedule",
+          fmt::format("has ended after {} steps\nraise train.max_steps or train.epochs", steps()));
+  }
+
+  // Several ranks may write the same bytes to the same name at once.
+  void write(const fs::path& file, const std::string& bytes) const {
+    if (group_.rank() == 0) return replace_file(file, bytes);
+    const fs::path own = fs::path(file) += fmt::format(".rank-{}", group_.rank());
+    replace_file(own, bytes);
+    fs::rename(own, file);
+  }
+
+  Settings settings_;
+  Group group_;
+  HostDevice device_;
+  DataDescription data_;
+  Facts data_facts_;
+  nn::Recipe recipe_;
+  nn::HostedTrainer* trainer_ = nullptr;
+  Stage stage_ = between_steps;
+  std::vector<float> output_;
+};
+
+Rank::Rank(const Config& config, const std::string& device, const Peers& peers)
+    : state_(std::make_unique<State>(config, device, peers)) {}
+Rank::Rank(Rank&& other) noexcept = default;
+Rank& Rank::operator=(Rank&& other) noexcept = default;
+Rank::~Rank() = default;
+
+int Rank::rows() const { return state_->rows().size(); }
+int Rank::first_row() const { return state_->rows().begin; }
+std::int64_t Rank::steps() const { return state_->steps(); }
+double Rank::step(const Tensor& inputs, const Tensor& targets) { return state_->step(inputs, targets); }
+Tensor Rank::forward(const Tensor& inputs) { return state_->forward(inputs); }
+void Rank::backward(const Tensor& gradient_of_output) { state_->backward(gradient_of_output); }
+void Rank::update() { state_->update(); }
+void Rank::evaluate(const Tensor& inputs, const Tensor& outputs) { state_->evaluate(inputs, outputs); }
+void Rank::save(const fs::path& weights_file) { state_->save(weights_file, false); }
+void Rank::save_checkpoint(const fs::path& file) { state_->save(file, true); }
+void Rank::resume(const fs::path& checkpoint) { state_->resume(checkpoint); }
+
+}  // namespace gputrain

@@ -1,0 +1,51 @@
+// Layers for Config::set_layers. Their options and defaults are those of docs/config.md.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gputrain {
+
+// Any item of `model.layers` can also be written out, as in Layer{"max_pool: {kernel: [2, 1]}"}.
+struct Layer {
+  std::string yaml;
+};
+
+namespace layers {
+
+// As many outputs as the targets need.
+constexpr std::nullopt_t automatic = std::nullopt;
+
+struct Conv {
+  std::optional<int> channels = automatic;
+  int kernel = 0, stride = 1, padding = 0, dilation = 1, groups = 1;
+  bool bias = true;
+};
+
+struct Pool {
+  int kernel = 0;
+  std::optional<int> stride = std::nullopt;  // else the kernel
+  int padding = 0;
+};
+
+Layer conv(const Conv& options);
+Layer linear(std::optional<int> features, bool bias = true);
+Layer batch_norm(double eps = 1e-5, double momentum = 0.1);
+Layer max_pool(const Pool& options);
+Layer avg_pool(const Pool& options);
+Layer upsample(int factor = 2);
+Layer dropout(double rate = 0.5);
+Layer residual(const std::vector<Layer>& layers, const std::vector<Layer>& shortcut = {});
+Layer concat(const std::vector<Layer>& layers);
+
+inline Layer relu() { return {"relu"}; }
+inline Layer gelu() { return {"gelu"}; }
+inline Layer silu() { return {"silu"}; }
+inline Layer tanh() { return {"tanh"}; }
+inline Layer sigmoid() { return {"sigmoid"}; }
+inline Layer global_avg_pool() { return {"global_avg_pool"}; }
+inline Layer flatten() { return {"flatten"}; }
+
+}  // namespace layers
+}  // namespace gputrain

@@ -1,0 +1,13 @@
+// In place of gpu.cpp in a CPU-only build.
+#include "runtime/worker/device.hpp"
+
+namespace gputrain {
+
+std::unique_ptr<Device> open_gpu(const Job& /*job*/, const Settings& /*settings*/, const Group& /*group*/,
+                                 Vitals& /*vitals*/) {
+  throw RunError("this gputrain-worker was built without CUDA");
+}
+
+std::string gpu_library_versions() { return "CPU-only"; }
+
+}  // namespace gputrain

@@ -1,0 +1,121 @@
+"""Packages, unpacked far from the checkout and used with it hidden."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from conftest import BUILD, GPUTRAIN, ROOT, tiny
+
+pytestmark = pytest.mark.unsanitized
+
+
+def run(*command, **options):
+    return subprocess.run(
+        [*map(str, command)], check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def tarball(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packages")
+    run("cpack", "-G", "TGZ", "-B", folder, cwd=BUILD)
+    return next(folder.glob("*.tar.gz"))
+
+
+@pytest.fixture
+def installed(work, tarball):
+    prefix = work.path / "some where"
+    prefix.mkdir()
+    run("tar", "-xf", tarball, "--strip-components=1", "-C", prefix)
+    work.config(tiny(devices={"cpu": 2}))
+    return prefix
+
+
+def without_checkout(work, *command, code=0):
+    hide = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
+    process = work.spawn(*work.unshare("--mount"), "sh", "-c", hide, BUILD, ROOT, *command)
+    out, err = process.communicate(timeout=3000)
+    assert process.returncode == code, out + err
+    return out if code == 0 else err
+
+
+def build_and_train(work, examples, *options):
+    without_checkout(work, "cmake", "-S", examples, "-B", "app", *options)
+    without_checkout(work, "cmake", "--build", "app", "--target", "minimal", "--parallel", 2)
+    assert (work.path / without_checkout(work, "app/minimal").strip()).stat().st_size > 0
+
+
+def test_the_tarball_trains_and_serves_find_package(work, installed):
+    (work.path / "link").symlink_to(installed / "bin/gputrain")
+    assert "completed" in without_checkout(work, "./link", "--config", "run.yaml")
+    assert without_checkout(work, "./link", "--version") == run(GPUTRAIN, "--version")
+    build_and_train(work, installed / "share/doc/gputrain/examples/embed", f"-DCMAKE_PREFIX_PATH={installed}")
+
+
+def test_the_deb_trains(work):
+    if not shutil.which("dpkg-shlibdeps"):
+        pytest.skip("needs dpkg-dev")
+    run("cpack", "-G", "DEB", "-B", work.path, cwd=BUILD)
+    (package,) = work.path.glob("*.deb")
+    assert "libpng" in run("dpkg-deb", "--field", package, "Depends")
+    run("dpkg-deb", "--extract", package, work.path / "root")
+    config = work.config(tiny(devices={"cpu": 2}))
+    assert "completed" in without_checkout(work, "root/usr/bin/gputrain", "--config", config)
+
+
+@pytest.mark.soak
+def test_a_project_fetches_and_builds_it(work):
+    """What is committed, for the CPU."""
+    run("git", "clone", "--quiet", ROOT, work.path / "remote")
+    run("git", "-C", work.path / "remote", "checkout", "--quiet", "-B", "main")
+    work.config(tiny(devices={"cpu": 2}))
+    options = [
+        f"-DGPUTRAIN_GIT_URL=file://{work.path}/remote",
+        "-DGPUTRAIN_CUDA=OFF",
+        "-DCMAKE_UNITY_BUILD=ON",
+    ]
+    build_and_train(work, "remote/examples/embed", *options)
+
+
+@pytest.mark.parametrize(
+    ("helper", "arguments"), [("worker", ["--config", "run.yaml"]), ("probe", ["devices"])]
+)
+def test_a_helper_of_another_version_is_refused(work, installed, helper, arguments):
+    file = installed / f"libexec/gputrain/gputrain-{helper}"
+    file.rename(file.with_suffix(".real"))
+    assert f"cannot find gputrain-{helper}" in without_checkout(
+        work, installed / "bin/gputrain", *arguments, code=1
+    )
+    file.write_text('#!/bin/sh\nexec "$0.real" 0.0.1\n')  # as if an older gputrain had started it
+    file.chmod(0o755)
+    err = without_checkout(work, installed / "bin/gputrain", *arguments, code=1)
+    assert f"gputrain-{helper} is of another version" in err
+
+
+def test_the_version_names_the_libraries(cuda_build):
+    pattern = r"gputrain [\d.]+ \(CUDA 1\d\.\d, cuBLAS 1\d[\d.]+, cuDNN 9[\d.]+, NCCL 2[\d.]+\)\n"
+    assert re.fullmatch(pattern, run(GPUTRAIN, "--version"))
+
+
+def test_the_library_shows_its_host_only_its_own_names():
+    library = BUILD / "libgputrain.so"
+    exported = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library).splitlines()
+    assert exported and all(re.match(r"(typeinfo (name )?for )?gputrain::", name) for name in exported)
+    assert not re.search("libcu|libnccl", run("readelf", "--dynamic", library))
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("gputrain e", ["eval", "export"]),
+        ("gputrain --gp", ["--gpus"]),
+        ("gputrain --gpus a", ["all", "auto"]),
+        ("gputrain submit --gp", ["--gpus-per-node"]),
+        ("gputrain --config r", []),
+    ],
+)
+def test_bash_completes_commands_and_flags(work, typed, offered):
+    script = f"""PATH={BUILD}:$PATH; source {ROOT}/runtime/cli/completion.bash
+        COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _gputrain; echo "${{COMPREPLY[@]}}" """
+    assert run("bash", "-c", script).split() == offered
