@@ -78,7 +78,7 @@ void blend_columns(const float* row, const Filter& across, auto taps, float* to)
 }
 
 // Down first, over whole rows, which vectorises; then across. Without FMA, all processors round alike.
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__)
 __attribute__((target_clones("avx2", "default"), flatten))
 #endif
 void resample(const Pixels& from, const Filter& across, const Filter& down, std::uint8_t* to) {

@@ -119,3 +119,21 @@ def test_bash_completes_commands_and_flags(work, typed, offered):
     script = f"""PATH={BUILD}:$PATH; source {ROOT}/runtime/cli/completion.bash
         COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _gputrain; echo "${{COMPREPLY[@]}}" """
     assert run("bash", "-c", script).split() == offered
+
+
+def test_the_manuals_snippets_run(work, installed):
+    """One after the other, with the CPU in place of the GPUs that they name."""
+    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/embedding.md").read_text()
+    snippets = re.findall(r"```cpp\n(.*?)```", pages, re.DOTALL)
+    body = "".join(f"{{\n{snippet}}}\n" for snippet in snippets)
+    body = body.replace('"cuda:0"', '"cpu"').replace('"devices.gpus", "1,2"', '"devices.cpu", "2"')
+    (work.path / "app.cpp").write_text(f"#include <gputrain/gputrain.hpp>\nint main() {{\n{body}}}\n")
+    (cmake,) = re.findall(r"```cmake\n(.*?)```", pages, re.DOTALL)
+    (work.path / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.25)\nproject(app CXX)\nadd_executable(app app.cpp)\n{cmake}"
+    )
+    run("cmake", "-S", ".", "-B", "out", f"-DCMAKE_PREFIX_PATH={installed}", cwd=work.path)
+    run("cmake", "--build", "out", cwd=work.path)
+    run("out/app", cwd=work.path, env=work.env)
+    assert len(list(work.path.glob("runs/*/model.safetensors"))) == 2
+    assert (work.path / "model.safetensors").exists()
