@@ -4,7 +4,6 @@
 #include <nccl.h>
 
 #include <algorithm>
-#include <exception>
 
 #include "nn/cuda/handles.hpp"
 
@@ -30,10 +29,9 @@ class NcclCollective : public nn::Collective {
     rehearse(group.size());
   }
 
-  // Not after a failure, since that can hang once a peer is gone.
-  ~NcclCollective() override {
-    if (std::uncaught_exceptions() == 0) ncclCommDestroy(communicator_);
-  }
+  // Unlike ncclCommDestroy, it waits for no peer, which may be gone. The graphs that captured it must go
+  // first.
+  ~NcclCollective() override { ncclCommAbort(communicator_); }
 
   void sum(float* values, std::size_t count, void* stream) final {
     check(ncclAllReduce(values, values, count, ncclFloat, ncclSum, communicator_,

@@ -61,6 +61,16 @@ void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weigh
   }
 }
 
+// With a number of taps that is not a constant, only this order of the loops vectorises.
+void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weights, int taps,
+                std::size_t values, float* __restrict to) {
+  std::fill_n(to, values, 0.0F);
+  for (int tap = 0; tap < taps; ++tap, rows += stride) {
+    const float weight = weights[tap];
+    for (std::size_t i = 0; i < values; ++i) to[i] += static_cast<float>(rows[i]) * weight;
+  }
+}
+
 void blend_columns(const float* row, const Filter& across, auto taps, float* to) {
   const float* weight = across.weights.data();
   const int left = across.firsts.front();

@@ -215,11 +215,13 @@ void skip_ac(BitReader& reader, const HuffmanTable& table) {
 // Enough for a whole MCU to be read past the end before that is noticed.
 constexpr std::size_t scan_padding = D_MAX_BLOCKS_IN_MCU * block_size * 4 + 16;
 
-// The coded bytes up to the next marker, without the 0 that follows each 0xff. Empty if there is no marker.
+// The coded bytes up to the next marker, without the 0 that follows each 0xff. Empty if there is no plain
+// marker.
 std::optional<std::string> unstuffed(std::string_view rest) {
   std::string bytes;
   bytes.reserve(rest.size() + scan_padding);
   for (std::size_t at = rest.find('\xff'); at < rest.size() - 1 && !rest.empty(); at = rest.find('\xff')) {
+    if (rest[at + 1] == '\xff') break;
     if (rest[at + 1] != 0) return std::move(bytes.append(rest.substr(0, at)).append(scan_padding, '\0'));
     bytes.append(rest.substr(0, at + 1));
     rest.remove_prefix(at + 2);

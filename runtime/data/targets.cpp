@@ -95,14 +95,16 @@ void describe_targets(const Settings& settings, const Encoding& encoding, const 
   const nn::LossKind loss = settings.train.loss;
   if (loss == nn::LossKind::cross_entropy && layout.target.c == 1)
     return describe_labels(settings, encoding, train, val, layout);
-  for (const SampleView* targets : {&train, val}) {
-    if (targets == nullptr) continue;
-    if (loss == nn::LossKind::cross_entropy) check_probabilities(*targets);
-    if (loss == nn::LossKind::bce) {
-      check_each(*targets,
-                 "but bce needs targets from 0 to 1\nscale them, or use cross_entropy for class labels",
-                 [](double value) { return value >= 0 && value <= 1; });
-    }
+  check_target_values(loss, train);
+  if (val != nullptr) check_target_values(loss, *val);
+}
+
+void check_target_values(nn::LossKind loss, const SampleView& targets) {
+  if (loss == nn::LossKind::cross_entropy) check_probabilities(targets);
+  if (loss == nn::LossKind::bce) {
+    check_each(targets,
+               "but bce needs targets from 0 to 1\nscale them, or use cross_entropy for class labels",
+               [](double value) { return value >= 0 && value <= 1; });
   }
 }
 

@@ -14,6 +14,9 @@ namespace gputrain {
 void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
                       const SampleView* val, nn::DataLayout& layout);
 
+// Of targets that are not labels. Throws InputError.
+void check_target_values(nn::LossKind loss, const SampleView& targets);
+
 // How much of each class these targets hold.
 void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, std::int64_t samples,
                       std::vector<double>& totals);

@@ -24,6 +24,8 @@ enum Attribute {
   minor = 76
 };
 constexpr int prohibited_mode = 2;
+enum PointerAttribute { memory_type = 2, is_managed = 8, device_ordinal = 9 };
+constexpr int device_memory = 2;
 
 const std::map<std::string, int> other_attributes{
     {"max_threads_per_block", 1},
@@ -145,17 +147,21 @@ void* CudaDriver::current_context() const {
 
 void CudaDriver::make_current(void* context) const { library_.call("cuCtxSetCurrent", context); }
 
+// 0 for memory that CUDA does not know.
+int CudaDriver::attribute_of(const void* memory, int attribute) const {
+  int value = 0;
+  library_.call("cuPointerGetAttribute", static_cast<void*>(&value), attribute,
+                reinterpret_cast<std::uintptr_t>(memory));
+  return value;
+}
+
 std::optional<int> CudaDriver::ordinal_holding(const void* memory) const {
-  constexpr int memory_type = 2;
-  constexpr int device_ordinal = 9;
-  constexpr int on_device = 2;
-  const auto attribute = [&](int which) {
-    int value = -1;
-    library_.call("cuPointerGetAttribute", static_cast<void*>(&value), which,
-                  reinterpret_cast<std::uintptr_t>(memory));
-    return value;
-  };
-  return attribute(memory_type) == on_device ? std::optional(attribute(device_ordinal)) : std::nullopt;
+  if (attribute_of(memory, memory_type) != device_memory) return std::nullopt;
+  return attribute_of(memory, device_ordinal);
+}
+
+bool CudaDriver::is_beyond_the_host(const void* memory) const {
+  return ordinal_holding(memory) && attribute_of(memory, is_managed) == 0;
 }
 
 void CudaDriver::await_stream(void* stream) const {

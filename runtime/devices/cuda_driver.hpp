@@ -28,12 +28,14 @@ class CudaDriver {
 
   // Empty if it is not a GPU's memory.
   std::optional<int> ordinal_holding(const void* memory) const;
+  bool is_beyond_the_host(const void* memory) const;
   // Both throw RunError.
   void await_stream(void* stream) const;
   void download(void* to, const void* from, std::size_t bytes, void* stream) const;
 
  private:
   Gpu describe(int ordinal) const;
+  int attribute_of(const void* memory, int attribute) const;
   std::string uuid_of(int device) const;
   std::string error_text(int status) const;
   void check(int status, const char* doing) const;

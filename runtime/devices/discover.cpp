@@ -112,6 +112,7 @@ Inventory devices() {
         parse_number<int>(read_first_line("/sys/bus/pci/devices/" + gpu.pci + "/numa_node").value_or(""))
             .value_or(-1);
     if (node >= 0) gpu.numa_node = node;
+    for (GpuProcess& process : gpu.processes) process.is_caller = process.pid == getpid();
   }
   inventory.has_unreachable_gpu = has_unreachable_gpu(inventory);
   read_claims(inventory);

@@ -51,10 +51,10 @@ std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory
 
 std::optional<std::string> find_use(const Gpu& gpu) {
   std::vector<std::string> users;
-  std::int64_t for_drawing = 0;
+  std::int64_t harmless_mib = 0;
   for (const GpuProcess& process : gpu.processes) {
-    if (process.graphics) {
-      for_drawing += process.memory_mib;
+    if (process.graphics || process.is_caller) {
+      harmless_mib += process.memory_mib;
     } else {
       users.push_back(fmt::format("{} (pid {}, {} MiB)",
                                   process.name.empty() ? "a process" : printable(process.name), process.pid,
@@ -66,7 +66,7 @@ std::optional<std::string> find_use(const Gpu& gpu) {
   if (!users.empty()) return "used by " + listed(users, "and");
   // A container sees other containers' memory and load, but not their processes. The driver keeps some
   // itself.
-  const std::int64_t taken = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - for_drawing;
+  const std::int64_t taken = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - harmless_mib;
   if (taken > std::max<std::int64_t>(1024, gpu.memory_mib / 100))
     return fmt::format("used by something that holds {} MiB", taken);
   if (!gpu.display && gpu.utilization_percent.value_or(0) >= 50)

@@ -102,7 +102,13 @@ nn::HostedTrainer& HostDevice::add_trainer(const nn::Recipe& recipe, const DataD
 }
 
 void HostDevice::await(const Tensor& tensor, const std::string& name) const {
-  if (tensor.memory == Tensor::host) return;
+  if (tensor.memory == Tensor::host) {
+    if (driver_ && driver_->is_beyond_the_host(tensor.data))
+      throw InputError(name +
+                       " lie on a GPU, but are not marked so\nadd gputrain::Tensor::device and the stream to "
+                       "their Tensor");
+    return;
+  }
   if (!is_gpu() || driver_->ordinal_holding(tensor.data) != ordinal_) {
     throw InputError(
         fmt::format("{} are marked as device memory, but do not lie on {}\nbring them in {}host memory", name,

@@ -20,6 +20,8 @@ class HostDevice {
   bool is_gpu() const { return job_.gpu.has_value(); }
   const TaskDevices& task() const { return local_.devices; }
 
+  void give_up_claim() { local_.claims.clear(); }
+
   // All of the group call it together. The group must outlive this.
   void open(Group& group, const std::vector<int>& batches, int threads);
 

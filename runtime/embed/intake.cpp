@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "runtime/data/host_data.hpp"
+#include "runtime/data/targets.hpp"
 
 namespace gputrain {
 namespace {
@@ -39,9 +41,10 @@ const float* Intake::floats(const Tensor& tensor, const std::string& name) {
     return converted_.emplace_back(values, values + tensor.size()).data();
   }
   if (tensor.type != Tensor::float32)
-    throw InputError(name +
-                     " must be float32, or in host memory float64\nconvert them; for bytes as inputs set "
-                     "data.type: uint8, and for labels data.classes");
+    throw InputError(
+        name +
+        " must be float32, or in host memory float64\nconvert them; a Rank takes bytes as inputs with "
+        "data.type: uint8");
   const auto* values = static_cast<const float*>(tensor.data);
   if (tensor.memory == Tensor::host) check_values(values, tensor, name);
   return values;
@@ -74,15 +77,23 @@ const void* Intake::inputs(const Tensor& tensor, std::int64_t rows) {
   throw InputError("the inputs must be uint8, as this model's training data is\ngive it bytes from 0 to 255");
 }
 
-const void* Intake::targets(const Tensor& tensor, std::int64_t rows) {
+const void* Intake::targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss) {
   const bool are_labels = layout_.target_type == nn::DType::i32;
-  if (!are_labels && tensor.type != Tensor::float32 && tensor.type != Tensor::float64)
+  const bool are_whole = tensor.type != Tensor::float32 && tensor.type != Tensor::float64;
+  if (!are_labels && are_whole && loss == nn::LossKind::cross_entropy)
     throw InputError(
-        "the targets are whole numbers, and the config expects values\nfor labels, write data.classes in "
-        "place of data.target_shape");
+        "the targets are whole numbers, and the config expects probabilities\nfor labels, write data.classes "
+        "in place of data.target_shape");
   admit(tensor, "the targets", rows, layout_.target);
   if (are_labels) return labels(tensor);
-  return floats(tensor, "the targets");
+  if (tensor.memory == Tensor::device) return floats(tensor, "the targets");
+  Array array = array_of(tensor, "the targets");
+  array.dimensions = {rows, layout_.target.c, layout_.target.h, layout_.target.w};
+  check_target_values(loss, SampleView(array, false));
+  if (!are_whole) return floats(tensor, "the targets");
+  std::vector<float>& values = converted_.emplace_back(tensor.size());
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<float>(array.at(i));
+  return values.data();
 }
 
 const void* Intake::gradient(const Tensor& tensor, std::int64_t rows) {

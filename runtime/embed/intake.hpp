@@ -11,7 +11,7 @@ class Intake {
   Intake(const HostDevice& device, const nn::DataLayout& layout) : device_(device), layout_(layout) {}
 
   const void* inputs(const Tensor& tensor, std::int64_t rows);
-  const void* targets(const Tensor& tensor, std::int64_t rows);
+  const void* targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss);
   const void* gradient(const Tensor& tensor, std::int64_t rows);
 
   // Runs any number of rows through the trainer that `trainer_for` gives for those that are left.

@@ -86,15 +86,30 @@ void check_alike(const Group& group, const Facts& own) {
   group.broadcast(first);
   const std::string changes =
       differences(own, fmt::format("in rank {}", group.rank()), Json::from_cbor(first), "in rank 0");
-  std::vector<int> differs(group.size());
-  differs[group.rank()] = changes.empty() ? 0 : 1;
-  group.sum(std::span(differs));
-  if (const auto odd = std::ranges::find(differs, 1); odd != differs.end()) {
-    throw InputError(
-        fmt::format("rank {} differs from rank 0\n{}\ngive all the same config, files and kind of device",
-                    changes.empty() ? odd - differs.begin() : group.rank(),
-                    changes.empty() ? "its own error says how" : changes));
+  all_or_none(group, [&] {
+    if (!changes.empty())
+      throw InputError(
+          fmt::format("rank {} differs from rank 0\n{}\ngive all the same config, files and kind of device",
+                      group.rank(), changes));
+  });
+}
+
+void all_or_none(const Group& group, const std::function<void()>& check) {
+  std::optional<std::string> refusal;
+  try {
+    check();
+  } catch (const InputError& error) {
+    refusal = error.what();
   }
+  std::array<int, 1> refusals{refusal ? 1 : 0};
+  group.sum(std::span<int>(refusals));
+  if (refusals[0] == 0) return;
+  throw InputError(refusal.value_or(fmt::format("{} of the group refused this call\nthe error there says why",
+                                                counted(refusals[0], "other rank"))));
+}
+
+void await_all(const Group& group) {
+  all_or_none(group, [] {});
 }
 
 int threads_for(const Group& group, const TaskDevices& own) {

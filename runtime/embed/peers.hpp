@@ -15,6 +15,12 @@ Group meet(const Peers& peers, double timeout_s);
 // Throws InputError in every rank if one's facts are not rank 0's.
 void check_alike(const Group& group, const Facts& own);
 
+// Throws in every rank if the check does in one, so that the group stays in step.
+void all_or_none(const Group& group, const std::function<void()>& check);
+
+// After a collective, so that no rank gives up NCCL while another still needs what that has yet to send.
+void await_all(const Group& group);
+
 // Ranks that run on the same cores split them, as workers do.
 int threads_for(const Group& group, const TaskDevices& own);
 

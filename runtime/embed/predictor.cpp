@@ -31,6 +31,7 @@ struct Predictor::State {
     weights = device.run([&] {
       return matching_weights(model.tensors, build_step_graph(recipe_for(1)).model.parameters, settings);
     });
+    device.give_up_claim();  // or it would keep its own host from training there
     device.open(alone, {1}, device.task().core_count);
   }
 

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "runtime/config/node.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/embed/intake.hpp"
 #include "runtime/embed/peers.hpp"
@@ -15,6 +16,21 @@ namespace {
 
 bool decays_to_an_end(const ScheduleSettings& schedule) {
   return schedule.kind == nn::ScheduleKind::cosine || schedule.kind == nn::ScheduleKind::linear;
+}
+
+bool leaves_loss_open(const Config& config) {
+  const Node* train = config.document().root.find("train");
+  const Node* loss = train != nullptr ? train->find("loss") : nullptr;
+  return (loss == nullptr || loss->kind == Node::null) && !read_settings(config).data.classes;
+}
+
+CheckpointFile read_checkpoint(const fs::path& file) try {
+  return CheckpointFile::read(file);
+} catch (const DamagedCheckpoint& error) {
+  throw InputError(
+      fmt::format("cannot resume from {}: it is no checkpoint, or {}\ngive a file of save_checkpoint; one of "
+                  "save serves as model.weights",
+                  file.string(), error.what()));
 }
 
 void check_length_is_known(const Settings& settings) {
@@ -34,9 +50,10 @@ class Rank::State {
  public:
   // The group comes first, so that a rank which fails after that ends the others' wait.
   State(const Config& config, const std::string& device, const Peers& peers)
-      : settings_(read_settings(config)),
+      : has_no_loss_(leaves_loss_open(config)),
+        settings_(read_settings(has_no_loss_ ? Config(config).set("train.loss", "mse") : config)),
         group_(meet(peers, settings_.train.timeout_s)),
-        device_(config, device) {
+        device_(settings_.config, device) {
     const std::optional<TensorFile> file =
         settings_.model.weights ? std::optional(read_safetensors(*settings_.model.weights)) : std::nullopt;
     describe_data(file ? scaling_of(*file, settings_) : std::nullopt);
@@ -59,12 +76,18 @@ class Rank::State {
       trainer_ = &device_.add_trainer(recipe_, data_);
       trainer_->set_weights(weights);
     });
+    await_all(group_);
   }
 
   const nn::Slice& rows() const { return recipe_.batch_slice; }
   std::int64_t steps() const { return trainer_->steps(); }
 
   double step(const Tensor& inputs, const Tensor& targets) {
+    if (has_no_loss_)
+      settings_.refuse(
+          "train.loss",
+          "is needed for targets that are not labels\nset it to mse, l1 or bce, or for probabilities to "
+          "cross_entropy; for labels, write data.classes in place of data.target_shape");
     if (settings_.train.loss == nn::LossKind::cross_entropy && data_.layout.output.c == 1)
       settings_.refuse("train.loss",
                        "is cross_entropy, which needs classes\nset data.classes for labels, or train.loss to "
@@ -72,11 +95,16 @@ class Rank::State {
     check_schedule_goes_on();
     const float loss = device_.run([&] {
       Intake intake(device_, data_.layout);
-      const void* x = intake.inputs(inputs, rows().size());
-      const void* y = intake.targets(targets, rows().size());
+      const void* x = nullptr;
+      const void* y = nullptr;
+      all_or_none(group_, [&] {
+        x = intake.inputs(inputs, rows().size());
+        y = intake.targets(targets, rows().size(), recipe_.loss);
+      });
       stage_ = between_steps;
       return trainer_->step(x, y).loss;
     });
+    await_all(group_);
     if (!std::isfinite(loss)) fail_as_not_finite("loss", steps());
     return loss;
   }
@@ -84,9 +112,17 @@ class Rank::State {
   Tensor forward(const Tensor& inputs) {
     if (recipe_.passes > 1)
       settings_.refuse("train.accumulate", "must be 1 for a loss of the host's own\nremove it, or call step");
+    if (const nn::Augmentation& augment = recipe_.augmentation;
+        data_.layout.output.is_spatial() && (augment.flip || augment.pad_crop > 0))
+      settings_.refuse("data.augment",
+                       "would move the output away from the targets of the host's own loss\nremove flip and "
+                       "pad_crop, or call step");
     check_schedule_goes_on();
     return device_.run([&] {
-      trainer_->forward(Intake(device_, data_.layout).inputs(inputs, rows().size()));
+      Intake intake(device_, data_.layout);
+      const void* x = nullptr;
+      all_or_none(group_, [&] { x = intake.inputs(inputs, rows().size()); });
+      trainer_->forward(x);
       stage_ = after_forward;
       Shape shape = sides_of(data_.layout.output);
       shape.insert(shape.begin(), rows().size());
@@ -99,7 +135,13 @@ class Rank::State {
 
   void backward(const Tensor& gradient) {
     check_stage(after_forward, "backward must directly follow forward");
-    device_.run([&] { trainer_->backward(Intake(device_, data_.layout).gradient(gradient, rows().size())); });
+    device_.run([&] {
+      Intake intake(device_, data_.layout);
+      const void* values = nullptr;
+      all_or_none(group_, [&] { values = intake.gradient(gradient, rows().size()); });
+      trainer_->backward(values);
+    });
+    await_all(group_);
     stage_ = after_backward;
   }
 
@@ -131,16 +173,12 @@ class Rank::State {
   }
 
   void resume(const fs::path& file) {
-    const auto reading = [&](auto read) {
-      try {
-        return read();
-      } catch (const InputError& error) {
-        throw InputError(fmt::format("cannot resume from {}\n{}", file.string(), error.what()));
-      }
-    };
-    const CheckpointFile stored = reading([&] { return CheckpointFile::read(file); });
-    check_fit({file, stored.header()}, settings_, data_facts_, recipe_.schedule.total_steps);
-    const nn::Snapshot snapshot = reading([&] { return stored.contents(trainer_->parameters()); }).snapshot;
+    nn::Snapshot snapshot;
+    all_or_none(group_, [&] {
+      const CheckpointFile stored = read_checkpoint(file);
+      check_fit({file, stored.header()}, settings_, data_facts_, recipe_.schedule.total_steps);
+      snapshot = stored.contents(trainer_->parameters()).snapshot;
+    });
     check_alike(group_, {{"the checkpoint's step", std::to_string(snapshot.step)},
                          {"the checksum of its weights", fingerprint(snapshot.weights)}});
     stage_ = between_steps;
@@ -181,6 +219,7 @@ class Rank::State {
     fs::rename(own, file);
   }
 
+  bool has_no_loss_;  // but the host's own, so that outputs count as values, not as classes
   Settings settings_;
   Group group_;
   HostDevice device_;

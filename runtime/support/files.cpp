@@ -13,8 +13,9 @@ namespace gputrain {
 namespace {
 
 [[noreturn]] void fail_to_write(const fs::path& file) {
-  throw RunError(fmt::format("cannot write {}: {}\ncheck the folder's free space, quota and permissions",
-                             file.string(), errno_text()));
+  throw RunError(fmt::format(
+      "cannot write {}: {}\ncheck that the folder exists, and its free space, quota and permissions",
+      file.string(), errno_text()));
 }
 
 FileDescriptor write_to(const fs::path& file, int mode, std::string_view contents,

@@ -35,6 +35,7 @@ class CudaGpu : public Device {
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
     driver.confirm_current(gpu_.uuid);
+    vitals.log(fmt::format("rank {} opened {}\n", job.rank, gpu_.uuid));
 
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
     if (group.size() == 1 || (job.purpose != Job::train && job.purpose != Job::time_hardware)) return;

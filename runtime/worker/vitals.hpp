@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <stop_token>
 
 #include "runtime/launch/messages.hpp"
@@ -10,6 +11,7 @@ namespace gputrain {
 
 struct Vitals {
   std::stop_token stop;
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
   std::atomic<Pulse::Activity> activity = Pulse::starting;
   std::atomic<std::int64_t> step = 0, progress = 0;
 

@@ -1,6 +1,5 @@
 // gputrain-worker: one rank of a run. The launcher starts it and sends it its job. With an argument after the
 // version, it only names its libraries.
-#include <fmt/format.h>
 
 #include <future>
 
@@ -27,10 +26,7 @@ Group join_group(const Job& job) {
 }
 
 std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group, Vitals& vitals) {
-  if (!job.gpu) return open_cpu(job, settings, group, vitals);
-  std::unique_ptr<Device> gpu = open_gpu(job, settings, group, vitals);
-  fmt::print(stderr, "rank {} opened {}\n", job.rank, job.gpu->uuid);
-  return gpu;
+  return job.gpu ? open_gpu(job, settings, group, vitals) : open_cpu(job, settings, group, vitals);
 }
 
 // Files are read by rank 0 alone, since other nodes may see an older state of them, or none.
@@ -123,7 +119,7 @@ int main(int argc, char** argv) try {
   Channel control(passed(control_descriptor));
   const Job job = decode_job(control.receive());
   Group group = join_group(job);
-  Vitals vitals{signals.token()};
+  Vitals vitals{signals.token(), [](const std::string& line) { std::fputs(line.c_str(), stderr); }};
   LauncherLink launcher(std::move(control), group, vitals);
   try {
     work(job, group, vitals, launcher);

@@ -102,6 +102,9 @@ TEST_F(GpuHost, TheOutputLiesWhereTheInputsDo) {
   const std::vector<float> copy = download(on_device);
   EXPECT_TRUE(std::ranges::equal(copy, rank.forward(inputs(0)).floats()));
   EXPECT_THROW(rank.forward({x.data(), {rows, 3, 4, 5}, Tensor::device}), InputError);
+  Tensor unmarked = upload(inputs(0));
+  unmarked.memory = Tensor::host;
+  EXPECT_THROW(rank.forward(unmarked), InputError);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <gputrain/gputrain.hpp>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <random>

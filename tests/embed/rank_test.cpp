@@ -1,4 +1,6 @@
 // Rank and Predictor on the CPU, and `train` on the host's arrays.
+#include <future>
+
 #include "tests/embed/host_fixture.hpp"
 
 namespace gputrain {
@@ -66,7 +68,7 @@ TEST_F(Ranks, SpeakInTheTargetsOwnUnits) {
   // With a deviation near 2, the host's squared error is near 4 times the scaled one.
   config.set("data.normalize_targets", "auto").set_text("model.weights", path("run/model.safetensors"));
   Rank ours(config, "cpu");
-  Rank hosts(config.set("optimizer.lr", "0.025"), "cpu");
+  Rank hosts(config.set("optimizer.lr", "0.025").set("train.loss", "null"), "cpu");
   const std::vector<float> before = outputs_of(ours);
   step(ours, 1);
   step_with_own_squared_error(hosts, 1);
@@ -99,11 +101,27 @@ TEST_F(Ranks, RefuseABadBatchAndStayAsTheyWere) {
   EXPECT_THAT(refusal({x.data(), {}}, targets(0)), HasSubstr("cannot have the shape"));
   EXPECT_THAT(refusal({static_cast<float*>(nullptr), {rows, 3, 4, 5}}, targets(0)), HasSubstr("null"));
   EXPECT_THAT(refusal({x.data(), {rows, 3, 4, 5}, Tensor::device}, targets(0)), HasSubstr("device memory"));
-  EXPECT_THAT(refusal(inputs(0), {std::vector<int>(rows).data(), {rows}}), HasSubstr("data.classes"));
+
   y[2 * outputs_each] = NAN;
   EXPECT_THAT(refusal(inputs(0), targets(0)), HasSubstr("nan in sample 2"));
   EXPECT_EQ(rank.steps(), 0);
   EXPECT_EQ(outputs_of(rank), before);
+}
+
+TEST_F(Ranks, RefuseTargetsThatDoNotSuitTheLoss) {
+  const auto refusal = [&](const char* loss, const Tensor& wanted) {
+    return message_of<InputError>(
+        [&] { Rank(config.set("train.loss", loss), "cpu").step(inputs(0), wanted); });
+  };
+  const std::vector<int> ones(rows * outputs_each, 1);
+  EXPECT_THAT(refusal("cross_entropy", targets(0)), HasSubstr("not probabilities"));
+  EXPECT_THAT(refusal("cross_entropy", {ones.data(), {rows}}), HasSubstr("data.classes"));
+  EXPECT_THAT(refusal("bce", targets(0)), HasSubstr("from 0 to 1"));
+  EXPECT_THAT(refusal("null", targets(0)), HasSubstr("train.loss is needed"));
+  std::ranges::fill(y, 1);
+  config.set("train.loss", "bce");
+  EXPECT_EQ(Rank(config, "cpu").step(inputs(0), {ones.data(), {rows, 2, 4, 5}}),
+            Rank(config, "cpu").step(inputs(0), targets(0)));
 }
 
 TEST_F(Ranks, RefuseCallsOutOfTurn) {
@@ -113,6 +131,7 @@ TEST_F(Ranks, RefuseCallsOutOfTurn) {
   EXPECT_THROW(rank.update(), InputError);
   outputs_of(rank);
   EXPECT_THROW(rank.backward(targets(0)), InputError);
+  EXPECT_THROW(Rank(Config(config).set("data.augment.flip", "true"), "cpu").forward(inputs(0)), InputError);
   EXPECT_THROW(Rank(config.set("train.accumulate", "2"), "cpu").forward(inputs(0)), InputError);
 }
 
@@ -127,6 +146,27 @@ TEST_F(Ranks, RefuseAConfigThatLeavesThemGuessing) {
   EXPECT_THAT(refusal("data", "{format: synthetic, shape: [3]}"), HasSubstr("must be host"));
   EXPECT_THROW(Rank(config, "cpu", {.rank = 0, .size = 2}), InputError);
   EXPECT_THROW(Rank(config, "cuda:99"), DeviceError);
+}
+
+TEST_F(Ranks, StayInStepWhenOnlyOneRefusesACall) {
+  setenv("GPUTRAIN_ADDRESS", "127.0.0.1", 1);
+  config.set("train.batch_size", "16");
+  std::promise<std::string> sent;
+  const auto run = [&](int number) {
+    const auto broadcast = [&](void* bytes, std::size_t count) {
+      if (number == 0) return sent.set_value({static_cast<char*>(bytes), count});
+      sent.get_future().get().copy(static_cast<char*>(bytes), count);
+    };
+    Rank rank(config, "cpu", {number, 2, broadcast});
+    if (number == 0) rank.save_checkpoint(path("0"));
+    EXPECT_THROW(rank.resume(path(std::to_string(number))), InputError);
+    EXPECT_THROW(rank.step(number == 0 ? targets(0) : inputs(0), targets(0)), InputError);
+    rank.step(inputs(number), targets(number));
+    return outputs_of(rank);
+  };
+  auto other = std::async(std::launch::async, run, 1);
+  const std::vector<float> outputs = run(0);
+  EXPECT_EQ(outputs, other.get());
 }
 
 TEST_F(Ranks, SaveNoWeightsThatAreNotFinite) {

@@ -118,7 +118,7 @@ def test_ranks_on_a_gpu_sum_through_nccl(work, experiment, gpu):
     [
         (
             {"output": {"keep": 5}, "optimizer": {"name": "sgd", "lr": 1}},
-            "rank 1 differs",
+            "1 other rank of the group refused",
             "optimizer.lr is 1",
         ),
         ({"model": {"layers": LAYERS, "weights": "absent"}}, "lost the connection", "absent"),
@@ -175,6 +175,13 @@ def test_a_host_that_has_started_cuda_on_all_gpus_gets_workers_on_the_listed_one
     assert machine.contexts(2) == [(2, [2, 1]), (1, [2, 1])]
     assert "its context is current" in machine.release()[0]
     assert machine.contexts_of_host() == [3, 2, 1, 0]
+
+
+def test_a_hosts_own_context_does_not_make_its_gpu_busy(work, cuda_build):
+    machine = Machine(work, ["busy", "hosted", "busy"])
+    machine.launchers.append(work.spawn(HOST, "cuda", "train", "auto"))
+    assert machine.contexts(1) == [(1, [1])]
+    machine.release()
 
 
 @pytest.mark.parametrize(("device", "index"), [("1", 1), ("cuda:1", 2)])

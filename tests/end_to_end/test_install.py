@@ -75,7 +75,7 @@ def test_a_project_fetches_and_builds_it(work):
         "-DGPUTRAIN_CUDA=OFF",
         "-DCMAKE_UNITY_BUILD=ON",
     ]
-    build_and_train(work, "remote/examples/embed", *options)
+    build_and_train(work, "remote/examples/embed", "-DCMAKE_CXX_VISIBILITY_PRESET=hidden", *options)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 // The made-up machine of the stand-in libraries. $STAND_IN_MACHINE names a file with a line per GPU, in
-// nvidia-smi's order: its UUID, PCI bus, speed, state (ok, lost, busy, display or mig) and name.
+// nvidia-smi's order: its UUID, PCI bus, speed, state (ok, lost, busy, display, mig, or hosted if the probe's
+// parent uses it) and name.
 #pragma once
 
 #include <cstdlib>

@@ -1,4 +1,6 @@
 // A stand-in for libnvidia-ml.so.1. Like NVML, it ignores the mask, and lists a lost GPU whose handle fails.
+#include <unistd.h>
+
 #include "runtime/devices/nvml_abi.hpp"
 #include "tests/stand_in/machine.hpp"
 
@@ -53,7 +55,7 @@ int nvmlDeviceGetPciInfo_v3(Card* card, PciInfo* pci) {
 }
 
 int nvmlDeviceGetMemoryInfo(Card* card, Memory* memory) {
-  *memory = {16ULL << 30, (card->state == "busy" ? 4ULL : 16ULL) << 30, 0};
+  *memory = {16ULL << 30, (card->state == "busy" || card->state == "hosted" ? 4ULL : 16ULL) << 30, 0};
   return 0;
 }
 
@@ -63,8 +65,8 @@ int nvmlDeviceGetDisplayActive(Card* card, unsigned* active) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Card* card, unsigned* count, ProcessInfo* processes) {
-  *count = card->state == "busy" ? 1 : 0;
-  *processes = {4444, 12ULL << 30};
+  *count = card->state == "busy" || card->state == "hosted" ? 1 : 0;
+  *processes = {card->state == "hosted" ? static_cast<unsigned>(getppid()) : 4444, 12ULL << 30};
   return 0;
 }
 

@@ -17,7 +17,8 @@ struct GpuProcess {
   std::int64_t pid = 0;  // the host's, which means nothing inside a container
   std::string name;
   std::int64_t memory_mib = 0;
-  bool graphics = false;  // draws, and does not compute
+  bool graphics = false;   // draws, and does not compute
+  bool is_caller = false;  // the host program, whose own use does not make a GPU busy
 };
 
 // Zero where unknown.
