@@ -18,10 +18,12 @@ if(GPUTRAIN_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(GPUTRAIN_HAS_CUDA)
-  add_library(gputrain_cuda STATIC
-    cuda/capture.cpp cuda/convolution.cpp cuda/cuda_backend.cpp cuda/lower.cpp cuda/matmul.cpp cuda/tuner.cpp
-    cuda/kernels/batch.cu cuda/kernels/elementwise.cu cuda/kernels/host.cu cuda/kernels/loss.cu cuda/kernels/norm.cu
-    cuda/kernels/norm_gradient.cu cuda/kernels/pooling.cu cuda/kernels/rearrange.cu cuda/kernels/update.cu)
+  set(cuda_kernels batch.cu elementwise.cu host.cu loss.cu norm.cu norm_gradient.cu pooling.cu rearrange.cu update.cu)
+  list(TRANSFORM cuda_kernels PREPEND cuda/kernels/)
+  set_source_files_properties(${cuda_kernels} PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -Wno-deprecated-gpu-targets)
+  add_library(gputrain_cuda STATIC ${cuda_kernels}
+    cuda/capture.cpp cuda/convolution.cpp cuda/cuda_backend.cpp cuda/lower.cpp cuda/matmul.cpp cuda/tuner.cpp)
   target_link_libraries(gputrain_cuda PUBLIC gputrain_nn CUDA::cudart_static CUDA::cublasLt gputrain_cudnn)
   target_compile_definitions(gputrain_cuda INTERFACE GPUTRAIN_HAS_CUDA)
 endif()
