@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ import yaml
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUTRAIN_BUILD", ROOT / "build")).resolve()
 GPUTRAIN = BUILD / "gputrain"
+
+
+def pytest_configure():
+    # Under nohup, every program that a test starts would ignore the signal too. A handler is not inherited.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def pytest_addoption(parser):

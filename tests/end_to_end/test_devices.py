@@ -84,7 +84,8 @@ def test_the_table_says_what_it_can(machine):
     box = machine()
     assert "numbered by PCI address" in box.work.command("devices", env={"STAND_IN_NO_NVML": "1"}).out
     assert "has driver 470.256.02" in box.work.command("devices", env={"STAND_IN_OLD_DRIVER": "1"}).out
-    assert "needs 580 or newer" in box.refusal("--gpus", "0", env={"STAND_IN_OLD_DRIVER": "1"})
+    driver = 525 if "(CUDA 12" in box.work.command("--version").out else 580
+    assert f"needs {driver} or newer" in box.refusal("--gpus", "0", env={"STAND_IN_OLD_DRIVER": "1"})
     box.file.write_text("")
     assert "no NVIDIA GPU was found" in box.work.command("devices").out
     assert "so this run uses the CPU" in box.work.command(*box.arguments).err
