@@ -32,6 +32,7 @@ void Watchdog::hear(int rank, const Pulse& pulse, double now) {
   if (pulse.progress != ranks_[rank].pulse.progress) progress_at_ = now;
   ranks_[rank].pulse = pulse;
   ranks_[rank].heard_at = now;
+  ranks_[rank].has_spoken = true;
 }
 
 void Watchdog::release(int rank, double now) {
@@ -63,6 +64,10 @@ std::string Watchdog::names_of(const std::vector<int>& ranks) const {
 }
 
 std::optional<std::string> Watchdog::find_hang(double now) const {
+  // A program that is still being read from a slow disk cannot show progress.
+  constexpr double seconds_to_load = 10;
+  if (now < seconds_to_load && !std::ranges::all_of(ranks_, &Rank::has_spoken)) return std::nullopt;
+
   const auto silent_for = [&](double seconds) {
     std::vector<int> silent;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {

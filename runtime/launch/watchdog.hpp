@@ -24,7 +24,7 @@ class Watchdog {
   struct Rank {
     Pulse pulse;
     double heard_at = 0;
-    bool has_ended = false;
+    bool has_spoken = false, has_ended = false;
   };
 
   std::vector<int> furthest_behind() const;

@@ -39,6 +39,7 @@ LauncherLink::LauncherLink(Channel control, const Group& group, Vitals& vitals)
       vitals_(vitals),
       pulses_(seconds_between_pulses, [this] { send_pulse(); }) {
   std::thread(leave_with_launcher, control_.descriptor()).detach();
+  send(Pulse{});
 }
 
 void LauncherLink::send(const Report& report) try {

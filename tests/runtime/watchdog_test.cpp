@@ -33,6 +33,15 @@ TEST(Watchdog, NamesASilentRank) {
               StartsWith("rank 2 on GPU 6 (A100) of node7 stopped answering"));
 }
 
+TEST(Watchdog, GivesAProgramTimeToLoadHoweverShortTheTimeout) {
+  const Plan plan{.ranks = {RankPlan{}}};
+  Watchdog watchdog(plan, 1);
+  EXPECT_FALSE(watchdog.find_hang(9));
+  EXPECT_TRUE(watchdog.find_hang(11));
+  watchdog.hear(0, {}, 2);
+  EXPECT_TRUE(watchdog.find_hang(4));
+}
+
 TEST(Watchdog, NamesTheRankThatOthersWaitFor) {
   const Pulse waiting{Pulse::training, 9, 1, true};
   EXPECT_THAT(hang_of({waiting, Pulse{Pulse::training, 9, 1}, waiting}),
