@@ -31,6 +31,9 @@ target_link_libraries(gputrain_core
 if(GPUTRAIN_HAS_CUDA)
   add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_watch.cpp)
   target_link_libraries(gputrain_gpu PRIVATE gputrain_cuda gputrain_nccl)
+  # Never built, but clang-tidy needs its command.
+  add_library(gputrain_no_gpu OBJECT EXCLUDE_FROM_ALL worker/no_gpu.cpp)
+  target_link_libraries(gputrain_no_gpu PRIVATE gputrain_core)
 else()
   add_library(gputrain_gpu STATIC worker/no_gpu.cpp)
 endif()

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-struct jpeg_decompress_struct;
+struct jpeg_decompress_struct;  // NOLINT(readability-identifier-naming): libjpeg's
 
 namespace gputrain {
 
