@@ -1,3 +1,5 @@
+"""What end_to_end/ shares. Before 7.3, as in Debian 12, pytest would miss its options in that folder."""
+
 import contextlib
 import json
 import os
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 import yaml
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("GPUTRAIN_BUILD", ROOT / "build")).resolve()
 GPUTRAIN = BUILD / "gputrain"
 
