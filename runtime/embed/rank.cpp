@@ -213,10 +213,9 @@ class Rank::State {
 
   // Several ranks may write the same bytes to the same name at once.
   void write(const fs::path& file, const std::string& bytes) const {
-    if (group_.rank() == 0) return replace_file(file, bytes);
     const fs::path own = fs::path(file) += fmt::format(".rank-{}", group_.rank());
-    replace_file(own, bytes);
-    fs::rename(own, file);
+    stage_file(own, bytes);
+    commit_file(file, own);
   }
 
   bool has_no_loss_;  // but the host's own, so that outputs count as values, not as classes

@@ -83,8 +83,14 @@ void stage_file(const fs::path& file, std::string_view contents, fs::perms permi
   }
 }
 
-void commit_file(const fs::path& file) {
-  if (rename((fs::path(file) += partial_suffix).c_str(), file.c_str()) < 0) fail_to_write(file);
+void commit_file(const fs::path& file, const fs::path& staged_as) {
+  const fs::path partial = fs::path(staged_as.empty() ? file : staged_as) += partial_suffix;
+  try {
+    if (rename(partial.c_str(), file.c_str()) < 0) fail_to_write(file);
+  } catch (const RunError&) {
+    unlink(partial.c_str());
+    throw;
+  }
   sync_to_disk(fs::absolute(file).parent_path());
 }
 

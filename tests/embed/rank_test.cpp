@@ -176,6 +176,13 @@ TEST_F(Ranks, SaveNoWeightsThatAreNotFinite) {
   EXPECT_FALSE(fs::exists(path("own.safetensors")));
 }
 
+TEST_F(Ranks, LeaveNothingBehindWhereTheyCannotSave) {
+  fs::create_directories(path("parent/taken"));
+  EXPECT_THAT(message_of<RunError>([&] { Rank(config, "cpu").save(path("parent/taken")); }),
+              HasSubstr("taken: Is a directory"));
+  EXPECT_EQ(std::ranges::distance(fs::directory_iterator(path("parent"))), 1);
+}
+
 using Predictors = HostTest;
 
 TEST_F(Predictors, GiveTheSameForAnyNumberOfRows) {
