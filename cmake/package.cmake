@@ -28,5 +28,8 @@ set(CPACK_PACKAGE_DESCRIPTION "A data-parallel trainer, as a command and as a C+
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+# For packages that link the library. CPack's own would stumble over the GPU module.
+get_target_property(soversion gputrain SOVERSION)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/shlibs)
+file(WRITE ${CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA} "libgputrain ${soversion} gputrain (>= ${PROJECT_VERSION})\n")
 include(CPack)

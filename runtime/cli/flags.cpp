@@ -10,6 +10,15 @@
 namespace gputrain {
 namespace {
 
+// Leaves out which flags need and exclude each other, which an error says when it matters.
+class PlainHelp : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const bool takes_value = option->get_items_expected_max() > 0 && !option->get_positional();
+    return (takes_value ? " " + option->get_type_name() : "") + (option->get_required() ? " (required)" : "");
+  }
+};
+
 CLI::Option* add_count(CLI::App& app, const std::string& name, auto& value, int least,
                        const std::string& help) {
   return app.add_option(name, value, help)->type_name("N")->check(CLI::Range(least, 4096).description(""));
@@ -138,6 +147,7 @@ std::string version_text() {
 
 void parse_flags(int argc, char** argv, Flags& flags) {
   CLI::App app("Trains a neural network on exactly the GPUs that you list.", "gputrain");
+  app.formatter(std::make_shared<PlainHelp>());
   app.set_version_flag("--version", version_text);
   app.require_subcommand(0, 1);
   add_training_flags(app, flags);

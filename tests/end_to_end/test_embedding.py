@@ -201,6 +201,11 @@ def test_the_example_on_arrays_learns(work):
     assert finish(work.spawn(BUILD / "from-memory")) == "(0.5, 0) is inside\n(1.2, 0) is outside\n"
 
 
+def test_the_example_on_arrays_learns_on_a_gpu(work, gpu):
+    out = finish(work.spawn(BUILD / "from-memory", gpu["index"]))
+    assert out == "(0.5, 0) is inside\n(1.2, 0) is outside\n"
+
+
 @pytest.mark.unsanitized
 def test_the_mpi_example_learns(work, mpirun):
     losses = re.findall(r"loss (\S+)", finish(work.spawn(*mpirun, 2, BUILD / "mpi-surrogate")))

@@ -43,7 +43,11 @@ def without_checkout(work, *command, code=0):
 def build_and_train(work, examples, *options):
     without_checkout(work, "cmake", "-S", examples, "-B", "app", *options)
     without_checkout(work, "cmake", "--build", "app", "--target", "minimal", "--parallel", 2)
-    assert (work.path / without_checkout(work, "app/minimal").strip()).stat().st_size > 0
+    assert (
+        work.path / without_checkout(work, "app/minimal").strip() / "model.safetensors"
+    ).stat().st_size > 0
+    (work.path / "run.yaml").unlink()
+    assert "cannot read the config" in without_checkout(work, "app/minimal", code=1)
 
 
 def test_the_tarball_trains_and_serves_find_package(work, installed):
@@ -60,6 +64,8 @@ def test_the_deb_trains(work):
     (package,) = work.path.glob("*.deb")
     assert "libpng" in run("dpkg-deb", "--field", package, "Depends")
     run("dpkg-deb", "--extract", package, work.path / "root")
+    library, version, *_ = run("dpkg-deb", "--info", package, "shlibs").split()
+    assert list(work.path.glob(f"root/usr/**/{library}.so.{version}"))
     config = work.config(tiny(devices={"cpu": 2}))
     assert "completed" in without_checkout(work, "root/usr/bin/gputrain", "--config", config)
 
