@@ -26,7 +26,7 @@ constexpr std::string_view partial_suffix = ".partial";
 // its name, and once that returns, a power cut cannot undo it.
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions = fs::perms{0666});
 void commit_file(const fs::path& file, const fs::path& staged_as = {});  // if under another name
-void replace_file(const fs::path& file, std::string_view contents);  // both steps
+void replace_file(const fs::path& file, std::string_view contents);      // both steps
 void append_to_file(const fs::path& file, std::string_view contents);
 // Waits until a file or folder is on the disk, if it exists.
 void sync_to_disk(const fs::path& path);
