@@ -29,7 +29,7 @@ constexpr const char* collective_remedies =
 }  // namespace
 
 void Watchdog::hear(int rank, const Pulse& pulse, double now) {
-  if (pulse.progress != ranks_[rank].pulse.progress) progress_at_ = now;
+  if (!ranks_[rank].has_spoken || pulse.progress != ranks_[rank].pulse.progress) progress_at_ = now;
   ranks_[rank].pulse = pulse;
   ranks_[rank].heard_at = now;
   ranks_[rank].has_spoken = true;

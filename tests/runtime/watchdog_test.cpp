@@ -42,6 +42,15 @@ TEST(Watchdog, GivesAProgramTimeToLoadHoweverShortTheTimeout) {
   EXPECT_TRUE(watchdog.find_hang(4));
 }
 
+TEST(Watchdog, CountsTheTimeoutFromTheEndOfASlowLoad) {
+  const Plan plan{.ranks = {RankPlan{}}};
+  Watchdog watchdog(plan, 2);
+  watchdog.hear(0, {}, 5);
+  EXPECT_FALSE(watchdog.find_hang(6));
+  watchdog.hear(0, {}, 7);
+  EXPECT_TRUE(watchdog.find_hang(8));
+}
+
 TEST(Watchdog, NamesTheRankThatOthersWaitFor) {
   const Pulse waiting{Pulse::training, 9, 1, true};
   EXPECT_THAT(hang_of({waiting, Pulse{Pulse::training, 9, 1}, waiting}),
