@@ -3,6 +3,8 @@
 
 build_packages=(build-essential cmake ninja-build libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev zlib1g-dev libjpeg-dev libpng-dev libgtest-dev libgmock-dev)
+# shellcheck disable=SC2034  # for the scripts that source this
+test_packages=(python3-numpy python3-pytest python3-yaml)
 
 build_folder=${GPUTRAIN_BUILD:-build}
 

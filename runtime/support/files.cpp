@@ -31,6 +31,13 @@ FileDescriptor write_to(const fs::path& file, int mode, std::string_view content
   return output;
 }
 
+void discard_on_failure(const fs::path& partial, const auto& action) try {
+  action();
+} catch (const RunError&) {
+  unlink(partial.c_str());
+  throw;
+}
+
 }  // namespace
 
 std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes) {
@@ -73,24 +80,18 @@ std::vector<std::string> process_status(const std::string& pid) {
 
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions) {
   const fs::path partial = fs::path(file) += partial_suffix;
-  try {
+  discard_on_failure(partial, [&] {
     // NFS reports a failed write only at fsync.
     if (fsync(write_to(partial, O_TRUNC, contents, permissions).get()) < 0 && errno != EINVAL)
       fail_to_write(file);
-  } catch (const RunError&) {
-    unlink(partial.c_str());
-    throw;
-  }
+  });
 }
 
 void commit_file(const fs::path& file, const fs::path& staged_as) {
   const fs::path partial = fs::path(staged_as.empty() ? file : staged_as) += partial_suffix;
-  try {
+  discard_on_failure(partial, [&] {
     if (rename(partial.c_str(), file.c_str()) < 0) fail_to_write(file);
-  } catch (const RunError&) {
-    unlink(partial.c_str());
-    throw;
-  }
+  });
   sync_to_disk(fs::absolute(file).parent_path());
 }
 

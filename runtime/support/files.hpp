@@ -23,10 +23,11 @@ std::vector<std::string> process_status(const std::string& pid);
 constexpr std::string_view partial_suffix = ".partial";
 
 // All throw RunError. A staged file is on the disk under its name plus partial_suffix. Committing gives it
-// its name, and once that returns, a power cut cannot undo it.
+// its name, and once that returns, a power cut cannot undo it. `staged_as` is the name that stage_file was
+// given, if that was another.
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions = fs::perms{0666});
-void commit_file(const fs::path& file, const fs::path& staged_as = {});  // if under another name
-void replace_file(const fs::path& file, std::string_view contents);      // both steps
+void commit_file(const fs::path& file, const fs::path& staged_as = {});
+void replace_file(const fs::path& file, std::string_view contents);  // both steps
 void append_to_file(const fs::path& file, std::string_view contents);
 // Waits until a file or folder is on the disk, if it exists.
 void sync_to_disk(const fs::path& path);

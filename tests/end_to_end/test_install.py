@@ -43,9 +43,8 @@ def without_checkout(work, *command, code=0):
 def build_and_train(work, examples, *options):
     without_checkout(work, "cmake", "-S", examples, "-B", "app", *options)
     without_checkout(work, "cmake", "--build", "app", "--target", "minimal", "--parallel", 2)
-    assert (
-        work.path / without_checkout(work, "app/minimal").strip() / "model.safetensors"
-    ).stat().st_size > 0
+    folder = work.path / without_checkout(work, "app/minimal").strip()
+    assert (folder / "model.safetensors").stat().st_size > 0
     (work.path / "run.yaml").unlink()
     assert "cannot read the config" in without_checkout(work, "app/minimal", code=1)
 
