@@ -21,16 +21,16 @@ Views probe(const Environment& environment) {
     throw DeviceError(
         "the NVIDIA driver did not answer within 2 minutes\nif `nvidia-smi` hangs too, the machine needs a "
         "restart; --cpu 1 trains without it");
-  if (const std::string refusal = other_version("gputrain-probe"); output->starts_with(refusal))
-    throw RunError(refusal);
-  const std::optional<Json> json = parse_json(split(trimmed(*output), '\n').back());
-  if (!json || !json->contains("cuda")) {
-    throw DeviceError(
-        fmt::format("asking the NVIDIA driver for its GPUs failed: {}\ncheck the driver with `nvidia-smi`; "
-                    "--cpu 1 trains without it",
-                    printable(trimmed(output->substr(0, 500)))));
+  // The driver, the loader and preloaded libraries may print too, before the answer or after it.
+  for (const std::string& line : split(*output, '\n')) {
+    if (line == other_version("gputrain-probe")) throw RunError(line);
+    if (const std::optional<Json> json = parse_json(line); json && json->contains("cuda"))
+      return {inventory_from_json(json->at("cuda")), inventory_from_json(json->at("nvml"))};
   }
-  return {inventory_from_json(json->at("cuda")), inventory_from_json(json->at("nvml"))};
+  throw DeviceError(
+      fmt::format("asking the NVIDIA driver for its GPUs failed: {}\ncheck the driver with `nvidia-smi`; "
+                  "--cpu 1 trains without it",
+                  printable(trimmed(output->substr(0, 500)))));
 }
 
 // nvidia-smi numbers by PCI address whatever the mask is, so hidden GPUs have to be counted too.

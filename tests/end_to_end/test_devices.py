@@ -91,6 +91,12 @@ def test_the_table_says_what_it_can(machine):
     assert "so this run uses the CPU" in box.work.command(*box.arguments).err
 
 
+def test_what_other_code_prints_in_the_probe_changes_nothing(machine):
+    """The loader reports as a program starts and as it ends, as a site's preloaded libraries may."""
+    work = machine().work
+    assert work.command("devices", env={"LD_DEBUG": "files"}).out == work.command("devices").out
+
+
 def test_a_broken_driver_is_no_reason_to_use_the_cpu(machine):
     message = machine().refusal(env={"STAND_IN_DRIVER_MISMATCH": "1", "STAND_IN_NO_NVML": "1"})
     assert "do not answer" in message
