@@ -12,6 +12,16 @@ namespace {
 
 constexpr std::size_t max_selectors = 4096;
 
+struct Forms {
+  std::regex range{R"((\d{1,3})(?: *- *(\d{1,3}))?)"};
+  std::regex cuda_ordinal{R"(cuda:(\d{1,3}))"};
+  std::regex uuid{"(gpu|mig)-[0-9a-f][0-9a-f-]*"};
+  std::regex pci{R"(pci:(?:0*([0-9a-f]{1,7}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?)"};
+  std::regex name{"name: *(.+)"};
+  std::regex pool{"pool:.+"};
+  std::regex automatic{R"(auto(?::([1-9]\d{0,2}))?)"};
+};
+
 class Parser {
  public:
   explicit Parser(const Pools& pools) : pools_(pools) {}
@@ -27,9 +37,10 @@ class Parser {
       throw InputError(
           fmt::format("a list of GPUs is past the limit of {} entries of 200 characters", max_selectors));
     }
+    static const Forms forms;
     const std::string typed = lowercase(text);
     std::smatch parts;
-    const auto is = [&](const char* pattern) { return std::regex_match(typed, parts, std::regex(pattern)); };
+    const auto is = [&](const std::regex& form) { return std::regex_match(typed, parts, form); };
     const auto number = [&](int part, int otherwise = 0, int base = 10) {
       return parts[part].matched ? std::stoi(parts[part], nullptr, base) : otherwise;
     };
@@ -37,23 +48,23 @@ class Parser {
       result_.push_back({kind, n, std::move(value), printable(text)});
     };
 
-    if (is(R"((\d{1,3})(?: *- *(\d{1,3}))?)") && number(1) <= number(2, number(1))) {
+    if (is(forms.range) && number(1) <= number(2, number(1))) {
       for (int index = number(1); index <= number(2, number(1)); ++index) emit(Selector::index, index);
-    } else if (is(R"(cuda:(\d{1,3}))")) {
+    } else if (is(forms.cuda_ordinal)) {
       emit(Selector::cuda_ordinal, number(1));
-    } else if (is("(gpu|mig)-[0-9a-f][0-9a-f-]*")) {
+    } else if (is(forms.uuid)) {
       emit(Selector::uuid, 0, typed);
-    } else if (is(R"(pci:(?:0*([0-9a-f]{1,7}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?)")) {
+    } else if (is(forms.pci)) {
       const std::string address =
           pci_address(number(1, 0, 16), number(2, 0, 16), number(3, 0, 16), number(4));
       emit(Selector::pci, 0, parts[1].matched ? address : address.substr(address.find(':')));
-    } else if (is("name: *(.+)")) {
+    } else if (is(forms.name)) {
       emit(Selector::name, 0, parts[1]);
-    } else if (is("pool:.+")) {
+    } else if (is(forms.pool)) {
       add_pool(std::string(trimmed(text.substr(text.find(':') + 1))));
-    } else if (is("all")) {
+    } else if (typed == "all") {
       emit(Selector::all, 0);
-    } else if (is(R"(auto(?::([1-9]\d{0,2}))?)")) {
+    } else if (is(forms.automatic)) {
       emit(Selector::automatic, number(1, 1));
     } else {
       throw InputError(
