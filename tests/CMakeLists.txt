@@ -12,7 +12,6 @@ if(GPUTRAIN_HAS_CUDA)
 endif()
 # They compile in half the time, and what they exercise is optimised as usual.
 target_compile_options(gputrain-tests PRIVATE $<$<NOT:$<BOOL:${GPUTRAIN_SANITIZE}>>:-O1>)
-set_target_properties(gputrain-tests PROPERTIES UNITY_BUILD OFF)  # their helpers share names
 add_test(NAME unit COMMAND gputrain-tests)
 
 # These use the shared library, as hosts do.

@@ -158,6 +158,7 @@ def test_suspending_the_whole_run_is_no_hang(work):
     assert run.end(0).json["steps"] == STEPS
 
 
+@pytest.mark.unsanitized
 def test_a_validation_longer_than_the_timeout_is_progress(work):
     def seconds_with(layers):
         config = tiny(

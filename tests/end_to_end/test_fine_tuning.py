@@ -40,7 +40,10 @@ def test_timms_weights_give_pytorchs_logits(work, torch, name):
     np.testing.assert_allclose(np.log(np.load(work.path / "ours.npy")), expected, atol=2e-4)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "dtype",
+    ["bfloat16", *(pytest.param(name, marks=pytest.mark.unsanitized) for name in ("float16", "float32"))],
+)
 def test_a_head_of_another_size_is_replaced(work, torch, dtype):
     from safetensors.torch import save_file
     from torchvision import models

@@ -84,6 +84,7 @@ def test_a_set_too_large_for_its_part_of_the_gpu_streams(work, gpu):
     assert limited.json["val_loss"] == pytest.approx(resident.json["val_loss"], rel=1e-3)
 
 
+@pytest.mark.unsanitized
 def test_a_streamed_set_needs_memory_only_for_its_index(work):
     def peak_kib(samples):
         np.lib.format.open_memmap(work.path / "x.npy", "w+", np.uint8, (samples, 20_000))  # sparse, so quick
@@ -97,9 +98,7 @@ def test_a_streamed_set_needs_memory_only_for_its_index(work):
         config = tiny(
             model={"layers": [{"linear": "auto"}]}, data=data, train={"epochs": 10**6, "batch_size": 50}
         )
-        run = Live(
-            work, config, "--cpu", 1, "--overwrite", env={"ASAN_OPTIONS": "quarantine_size_mb=0"}
-        ).until()
+        run = Live(work, config, "--cpu", 1, "--overwrite").until()
         peaks = [
             int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
             for pid in [run.pid, *run.workers]

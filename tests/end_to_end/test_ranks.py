@@ -95,6 +95,7 @@ def test_a_slower_cpu_rank_is_named(work):
     )
 
 
+@pytest.mark.unsanitized
 def test_bench_times_every_rank_and_the_all_reduce(work, ranks):
     results = work.command("bench", "--config", work.config(tiny()), "--json", *ranks(2)).json
     assert len(results["ranks"]) == 2

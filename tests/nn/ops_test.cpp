@@ -9,7 +9,7 @@
 namespace gputrain::nn {
 namespace {
 
-using CaseTest = testing::TestWithParam<OpCase>;
+using OpTest = testing::TestWithParam<OpCase>;
 
 std::vector<float> part_of(const std::vector<float>& flat, const Parameter& parameter) {
   return {flat.begin() + parameter.offset, flat.begin() + parameter.offset + parameter.shape.size()};
@@ -43,7 +43,7 @@ void expect_slopes(OpHarness& harness, OpValues& values, std::span<float> nudged
   EXPECT_GE(2 * smooth, trials) << what;
 }
 
-class CpuOp : public CaseTest {};
+class CpuOp : public OpTest {};
 
 TEST_P(CpuOp, GradientsMatchFiniteDifferences) {
   OpHarness harness(GetParam(), DType::f32, on_cpu());
@@ -80,7 +80,7 @@ TEST_P(CpuOp, ThreadsChangeOnlyRounding) {
 
 INSTANTIATE_TEST_SUITE_P(Table, CpuOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
 
-class GpuOp : public NeedsGpu<CaseTest> {
+class GpuOp : public NeedsGpu<OpTest> {
  protected:
   static void expect_like_cpu(DType type, const CudaOptions& options, double forward_tolerance,
                               double backward_tolerance, bool training = true) {

@@ -85,8 +85,8 @@ class Problem {
   TrainingData data_;
 };
 
-using CaseTest = testing::TestWithParam<StepCase>;
-class CpuStep : public CaseTest {};
+using StepTest = testing::TestWithParam<StepCase>;
+class CpuStep : public StepTest {};
 
 // Plain SGD at a rate of 1 moves the weights by exactly the gradient.
 TEST_P(CpuStep, LossGradientMatchesFiniteDifferences) {
@@ -119,7 +119,7 @@ TEST_P(CpuStep, ValidationSeesEachSampleOnceWhateverTheBatch) {
 
 INSTANTIATE_TEST_SUITE_P(Table, CpuStep, testing::ValuesIn(step_cases), testing::PrintToStringParamName());
 
-class GpuStep : public NeedsGpu<CaseTest> {
+class GpuStep : public NeedsGpu<StepTest> {
  protected:
   static void expect_like_cpu(const Optimizer& optimizer, DType type, double tolerance) {
     constexpr int steps = 8;
