@@ -41,11 +41,16 @@ def wait_until(condition, seconds=60, pause=0.01):
     return result
 
 
-def is_running(pid):
+def state_of(pid):
+    """The kernel's letter for a process or a thread. One that is gone counts as a zombie."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return False
+        return "Z"
+
+
+def is_running(pid):
+    return state_of(pid) != "Z"
 
 
 def children_of(pid):
@@ -59,6 +64,12 @@ def send(pids, number):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
+
+
+def suspend(pids):
+    """While one thread waits for the disk, the others may go on for seconds after a SIGSTOP."""
+    send(pids, signal.SIGSTOP)
+    wait_until(lambda: all(state_of(tid) in "TZ" for pid in pids for tid in os.listdir(f"/proc/{pid}/task")))
 
 
 def checkpoint_steps(folder):

@@ -21,6 +21,7 @@ from running import (
     is_running,
     resume,
     send,
+    suspend,
     wait_until,
 )
 
@@ -105,7 +106,7 @@ def test_a_closed_pipe_does_not_spoil_the_checkpoint(work):
 def test_a_second_ctrl_c_quits_at_once(work):
     run = Live(work, endless(), "--cpu", 2).until()
     workers = run.workers
-    send(workers[1:], signal.SIGSTOP)  # so that the stop cannot complete
+    suspend(workers[1:])  # so that the stop cannot complete
     run.launcher.send_signal(signal.SIGINT)
     time.sleep(0.3)
     run.launcher.send_signal(signal.SIGINT)
@@ -141,7 +142,7 @@ def test_a_suspended_rank_is_named_after_the_timeout(work, ranks, leaves_no_gpu_
 def test_a_rank_that_lives_but_hangs_is_named(work):
     run = Live(work, endless(timeout="2s"), "--cpu", 2).until()
     wait_until((run.folder / "best.safetensors").exists)
-    send([run.pid, *run.workers], signal.SIGSTOP)
+    suspend([run.pid, *run.workers])
     step = json.loads((run.folder / "metrics.jsonl").read_text().splitlines()[-1])["step"]
     for later in range(step - 20, step + 20_000):  # opening a pipe that nobody reads blocks for good
         os.mkfifo(run.folder / f"checkpoints/step-{later}.safetensors.partial")
@@ -152,7 +153,7 @@ def test_a_rank_that_lives_but_hangs_is_named(work):
 
 def test_suspending_the_whole_run_is_no_hang(work):
     run = Live(work, experiment(timeout="2s"), "--cpu", 2).until()
-    send([run.pid, *run.workers], signal.SIGSTOP)
+    suspend([run.pid, *run.workers])
     time.sleep(3)
     send([run.pid, *run.workers], signal.SIGCONT)
     assert run.end(0).json["steps"] == STEPS
@@ -251,7 +252,7 @@ def test_an_owner_on_another_machine_holds_the_folder_while_it_lives(work):
     assert "in use by another run" in resume(work, "--cpu", 1, code=2).err
 
     (launcher,) = first.workers
-    os.kill(launcher, signal.SIGSTOP)
+    suspend([launcher])
     second = Live(work, endless(), "--cpu", 1, "--resume").until()
     os.kill(launcher, signal.SIGCONT)
     assert "lost its folder" in first.end(1).err
