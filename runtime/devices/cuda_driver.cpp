@@ -147,11 +147,12 @@ void* CudaDriver::current_context() const {
 
 void CudaDriver::make_current(void* context) const { library_.call("cuCtxSetCurrent", context); }
 
-// 0 for memory that CUDA does not know.
+// 0 for memory that CUDA does not know. The call for a single attribute fails on such memory, which
+// compute-sanitizer would report against the host.
 int CudaDriver::attribute_of(const void* memory, int attribute) const {
   int value = 0;
-  library_.call("cuPointerGetAttribute", static_cast<void*>(&value), attribute,
-                reinterpret_cast<std::uintptr_t>(memory));
+  void* result = &value;
+  library_.call("cuPointerGetAttributes", 1U, &attribute, &result, reinterpret_cast<std::uintptr_t>(memory));
   return value;
 }
 
