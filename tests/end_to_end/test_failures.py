@@ -116,6 +116,7 @@ def test_a_second_ctrl_c_quits_at_once(work):
 
 
 @pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.whole_gpu
 def test_a_killed_rank_is_named_and_ends_the_run(work, ranks, rank, leaves_no_gpu_memory):
     run = Live(work, endless(), *ranks(3)).until()
     workers = run.workers
@@ -129,6 +130,7 @@ def test_a_killed_rank_is_named_and_ends_the_run(work, ranks, rank, leaves_no_gp
     assert not any(map(is_running, workers))
 
 
+@pytest.mark.whole_gpu
 def test_a_suspended_rank_is_named_after_the_timeout(work, ranks, leaves_no_gpu_memory):
     run = Live(work, endless(timeout="4s"), *ranks(3)).until()
     workers = run.workers
@@ -176,6 +178,7 @@ def test_a_validation_longer_than_the_timeout_is_progress(work):
     assert any(seconds_with(2**doublings) > 1.5 for doublings in range(1, 10))
 
 
+@pytest.mark.whole_gpu
 def test_no_worker_outlives_a_killed_launcher(work, ranks, leaves_no_gpu_memory):
     run = Live(work, endless(), *ranks(2)).until()
     workers = run.workers
