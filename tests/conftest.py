@@ -226,11 +226,12 @@ def fashion():
     return pytest.skip("needs Fashion-MNIST, which scripts/demo fetches")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def torch():
     pytest.importorskip("safetensors", reason="needs safetensors")
     module = pytest.importorskip("torch", reason="needs PyTorch")
     module.set_num_threads(2)
+    module.manual_seed(0)
     return module
 
 

@@ -86,7 +86,6 @@ def test_frozen_layers_train_as_in_pytorch(work, torch, ranks, frozen):
     import oracle
     from safetensors.torch import save_file
 
-    torch.manual_seed(0)
     inputs, labels = np.random.default_rng(0).normal(size=(12, 3, 6, 6)).astype(np.float32), np.arange(12) % 3
     model = oracle.Builder().sequence(LAYERS, torch.from_numpy(inputs))
     for name, value in model.state_dict().items():

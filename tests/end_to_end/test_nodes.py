@@ -141,7 +141,8 @@ def test_a_restart_spans_the_nodes(work):
     ],
 )
 def test_nodes_that_differ_are_refused_before_anything_is_written(work, change, message):
-    files = [work.arrays(name, np.random.rand(40, 3), np.arange(40) % 2) for name in "ab"]
+    random = np.random.default_rng(0)
+    files = [work.arrays(name, random.random((40, 3)), np.arange(40) % 2) for name in "ab"]
     nodes = Nodes(work, tiny(data={"format": "npy", "train": files[0]})).start(0).start(1, "--set", change)
     assert all(message in result.err for result in nodes.end(2))
     assert not nodes.folder.exists()

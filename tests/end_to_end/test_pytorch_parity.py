@@ -148,7 +148,6 @@ def test_layers_losses_and_optimizers(work, torch, ranks, case):
     inputs, targets = make_arrays(*shapes)
     config = yaml.safe_load(text)
     config["model"] = {"layers": config.pop("layers")}
-    torch.manual_seed(0)
     builder = oracle.Builder()
     model = builder.sequence(config["model"]["layers"], torch.zeros(2, *shapes[0]))
 

@@ -36,7 +36,7 @@ def test_the_folder_holds_the_whole_run(work):
 
 def test_the_resolved_config_repeats_the_run(work):
     (work.path / "odd: $name #1").mkdir()
-    files = work.arrays("odd: $name #1/a", np.random.rand(40, 2, 6, 5), np.arange(40) % 3)
+    files = work.arrays("odd: $name #1/a", np.random.default_rng(0).random((40, 2, 6, 5)), np.arange(40) % 3)
     layers = [
         {"max_pool": {"kernel": [2, 1]}},
         "batch_norm",
@@ -67,7 +67,7 @@ def test_flags_beat_set_which_beats_the_file(work):
 
 def test_paths_are_relative_to_where_they_were_written(work):
     (work.path / "project").mkdir()
-    work.arrays("project/a", np.random.rand(20, 3), np.arange(20) % 2)
+    work.arrays("project/a", np.random.default_rng(0).random((20, 3)), np.arange(20) % 2)
     data = {"format": "npy", "train": {"inputs": "a-x.npy", "targets": "absent.npy"}}
     config = work.config(tiny(data=data, output={"dir": "out"}), "project/run.yaml")
     work.command("--config", config, "--cpu", 1, "--set", "data.train.targets=project/a-y.npy")
