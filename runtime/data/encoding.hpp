@@ -29,6 +29,7 @@ struct Encoding {
   std::optional<std::string> id_column;
   std::string missing = "error";
   std::optional<char> decimal_mark;
+  std::optional<char> delimiter;  // of the table that had this mark
 
   std::string class_name(std::size_t label) const {
     return label < class_names.size() ? class_names[label] : std::to_string(label);

@@ -67,6 +67,7 @@ class TableReader {
     TableCells train = open(table_.train);
     Encoding& encoding = sources_.encoding;
     encoding.decimal_mark = train.decimal_mark();
+    encoding.delimiter = train.file.delimiter;
     if (encoding.columns.empty()) {
       for (const std::size_t column : input_columns(train))
         encoding.columns.push_back({train.file.header[column]});
@@ -115,7 +116,10 @@ class TableReader {
       if (sources_.encoding.columns.empty() ? table_.id && csv.find(*table_.id) == column : !is_required)
         unread.insert(column);
     }
-    return {std::move(csv), table_.decimal_mark, unread, sources_.encoding.decimal_mark};
+    // Another delimiter suggests another program or language, and so perhaps another mark.
+    const bool is_saved_alike = sources_.encoding.delimiter.value_or(csv.delimiter) == csv.delimiter;
+    return {std::move(csv), table_.decimal_mark, unread,
+            is_saved_alike ? sources_.encoding.decimal_mark : std::nullopt};
   }
 
   std::vector<std::size_t> input_columns(const TableCells& cells) const {

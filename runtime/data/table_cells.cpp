@@ -46,7 +46,14 @@ TableCells::TableCells(CsvFile csv, std::optional<char> given, const std::set<st
   }
   if (in_file.size() > 1) return;
   file_mark_ = in_file.empty() ? in_training : *in_file.begin();
-  std::ranges::fill(decimal_marks_, file_mark_);
+  // Semicolons speak for decimal commas, whatever the points of a column of coordinates say.
+  const bool doubts_commas = file.delimiter == ';' && file_mark_ == '.' && in_training != '.';
+  for (std::size_t column = 0; column < file.header.size(); ++column) {
+    const auto has_comma = [&](const CsvFile::Record& row) {
+      return row.cells[column].find(',') != std::string::npos;
+    };
+    if (!doubts_commas || std::ranges::none_of(file.rows, has_comma)) decimal_marks_[column] = file_mark_;
+  }
 }
 
 bool TableCells::holds_numbers(std::size_t column) const {

@@ -16,7 +16,7 @@ auto fields(ImageRule& r) { return std::tie(r.size, r.crop_fraction); }
 auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
-                  e.missing, e.decimal_mark);
+                  e.missing, e.decimal_mark, e.delimiter);
 }
 auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability); }
 auto fields(Review& r) {

@@ -27,6 +27,8 @@ nn::Shape shape_from(const Json& json) {
   return {1, sides[1], sides[2], sides[0]};
 }
 
+Json mark_json(std::optional<char> mark) { return mark ? Json(std::string{*mark}) : Json(); }
+
 Json encoding_json(const Encoding& encoding) {
   Json columns = Json::array();
   for (const Column& column : encoding.columns)
@@ -43,7 +45,8 @@ Json encoding_json(const Encoding& encoding) {
           {"target_columns", encoding.target_columns},
           {"id_column", or_null(encoding.id_column)},
           {"missing", encoding.missing},
-          {"decimal_mark", encoding.decimal_mark ? Json(std::string{*encoding.decimal_mark}) : Json()}};
+          {"decimal_mark", mark_json(encoding.decimal_mark)},
+          {"delimiter", mark_json(encoding.delimiter)}};
 }
 
 Encoding encoding_from(const Json& json) {
@@ -62,6 +65,8 @@ Encoding encoding_from(const Json& json) {
         {column.at("name"), column.at("categories"), optional_at<double>(column, "fill")});
   if (const auto mark = optional_at<std::string>(json, "decimal_mark"))
     encoding.decimal_mark = *mark == "," ? ',' : '.';
+  if (const auto delimiter = optional_at<std::string>(json, "delimiter"))
+    encoding.delimiter = (*delimiter)[0];
   return encoding;
 }
 

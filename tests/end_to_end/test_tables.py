@@ -103,6 +103,7 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
             ["runs over the next rows"],
         ),
         ("day;x;kind\n01.03;512;a\n02.03;1.234;b\n", {"id": "day"}, ["row 3", "data.decimal"]),
+        ("lat;price;kind\n48.1234;1,789;a\n47.5;1,812;b\n", {"id": None}, ["'price'", "data.decimal"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -157,6 +158,17 @@ def test_the_decimal_mark_goes_with_the_model(work):
     assert (
         work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json["accuracy"] > 0.9
     )
+
+
+def test_the_decimal_mark_does_not_go_to_a_table_saved_otherwise(work):
+    def predict(run, size, delimiter, code=0):
+        (work.path / "new.csv").write_text(text_of([["x", size, "red", 4]], HEADER[:4], delimiter=delimiter))
+        return work.command("predict", run.folder, "new.csv", "--cpu", 1, "--json", code=code)
+
+    german = train(work, SAVED_AS["semicolons and decimal commas"])
+    assert predict(german, "2.900", ",").out == predict(german, "2.9", ",").out
+    assert predict(german, "2.900", ";").out == predict(german, "2900", ";").out
+    assert "data.decimal" in predict(train(work, text_of()), "2,900", ";", code=2).err
 
 
 def test_starting_weights_fix_the_inputs_but_not_the_targets(work):
