@@ -36,19 +36,40 @@ std::map<std::string, std::size_t> numbered_names(const std::vector<std::string>
   return numbers;
 }
 
-// With classes, such a row shows by its missing label.
-void check_no_totals(const TableCells& cells, const Array& targets) {
+bool ends_with_a_sum(const Array& targets) {
   const std::int64_t width = targets.dimensions[1];
-  const std::int64_t last = targets.samples() - 1;
   double sum = 0;
+  double largest = 0;
   int terms = 0;
-  for (std::int64_t row = 0; row < last; ++row) {
-    sum += targets.at(row * width);
-    terms += targets.at(row * width) != 0 ? 1 : 0;
+  for (std::int64_t row = 0; row + 1 < targets.samples(); ++row) {
+    const double value = targets.at(row * width);
+    sum += value;
+    largest = std::max(largest, std::abs(value));
+    terms += value != 0 ? 1 : 0;
   }
-  if (terms >= 5 && std::abs(sum) > 1e-6 && std::abs(targets.at(last * width) - sum) < 1e-6 * std::abs(sum))
-    throw InputError(fmt::format("{}: row {} holds the total of the rows above it\nremove it",
-                                 cells.file.name, cells.file.rows.back().number));
+  const double last = targets.at((targets.samples() - 1) * width);
+  // Spreadsheets save rounded values. Only a row that dwarfs the others is unlikely to come that close by
+  // chance.
+  const double tolerance = std::abs(last) > 2 * largest ? 0.02 : 1e-6;
+  return terms >= 5 && std::abs(sum) > 1e-6 && std::abs(last - sum) < tolerance * std::abs(sum);
+}
+
+bool ends_with_a_summary_title(const std::vector<Record>& rows) {
+  static const std::set<std::string> titles{"total", "totals", "grand total", "sum", "average", "mean"};
+  for (std::size_t column = 0; column < rows.back().cells.size(); ++column) {
+    const std::string& cell = rows.back().cells[column];
+    const auto has_it = [&](const Record& row) { return row.cells[column] == cell; };
+    if (titles.contains(lowercase(cell)) && std::ranges::count_if(rows, has_it) == 1) return rows.size() > 5;
+  }
+  return false;
+}
+
+// With classes, such a row shows by its missing label.
+void check_no_totals(const CsvFile& file, const Array& targets) {
+  if (ends_with_a_sum(targets) || ends_with_a_summary_title(file.rows))
+    throw InputError(fmt::format(
+        "{}: row {} holds the total or mean of the rows above it\nremove it, or move it up if it is a sample",
+        file.name, file.rows.back().number));
 }
 
 class TableReader {
@@ -304,7 +325,7 @@ class TableReader {
 
   ArrayPair encode(const TableCells& cells) {
     ArrayPair pair{encode_inputs(cells), encode_targets(cells)};
-    if (use_ != DataUse::predict && !has_labels()) check_no_totals(cells, pair.targets);
+    if (use_ != DataUse::predict && !has_labels()) check_no_totals(cells.file, pair.targets);
     const std::optional<std::string>& id = sources_.encoding.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
     if (!id_index && use_ == DataUse::predict) sources_.encoding.id_column.reset();

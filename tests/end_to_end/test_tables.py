@@ -140,11 +140,26 @@ def test_predict_matches_columns_by_name(work):
     assert "no column 'colour'" in work.command("predict", run.folder, "new.csv", "--cpu", 1, code=2).err
 
 
-def test_a_row_of_totals_is_not_learnt(work):
-    table = text_of([*ROWS, ["total", SIZES.sum(), "red", 240, "large"]])
+@pytest.mark.parametrize(
+    ("title", "value"), [("all", SIZES.sum()), ("Summe", SIZES.sum().round(-1)), ("Average", SIZES.mean())]
+)
+def test_a_row_of_totals_is_not_learnt(work, title, value):
+    table = text_of([*ROWS, [title, value, "red", 240, "large"]])
     assert (
         "row 62 holds the total" in train(work, table, "--set", "train.loss=mse", target="size", code=2).err
     )
+
+
+def test_a_last_row_that_only_resembles_totals_is_learnt(work):
+    doubling = [[f"s{i}", 2.0**i, ["low", "average"][i % 2], 4, "large"] for i in range(20)]
+    run = train(
+        work,
+        text_of([*doubling[:-1], ["s19", 1.99 * 2**18, "average", 4, "large"]]),
+        "--set",
+        "train.loss=mse",
+        target="size",
+    )
+    assert "on 18 samples, validating on 2" in run.err
 
 
 def test_codes_and_large_constants_stay_as_they_are(work):
