@@ -11,6 +11,7 @@
 #include "runtime/support/json.hpp"
 #include "runtime/support/scratch_folder.hpp"
 #include "runtime/support/text.hpp"
+#include "runtime/train/resume.hpp"
 #include "runtime/train/run_folder.hpp"
 
 namespace gputrain {
@@ -60,6 +61,23 @@ Settings settings_for(const StoredModel& model, const Config& config, DataUse us
   return settings;
 }
 
+// Without a checkpoint that can be read, only the number of samples is on record.
+bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
+  const auto of_validation = [](Facts facts) {
+    std::erase_if(facts, [](const auto& fact) { return fact.first.find("training") != std::string::npos; });
+    return facts;
+  };
+  try {
+    if (const std::optional<ResumePoint> point = find_resume_point(folder))
+      return of_validation(point->header.data) != of_validation(dataset.facts);
+  } catch (const InputError&) {
+    // the summary serves
+  }
+  const std::optional<Summary> summary = RunFolder::stored_summary(folder);
+  return summary && summary->val_samples > 0 &&
+         summary->val_samples != dataset.description.layout.val_samples;
+}
+
 }  // namespace
 
 Config inference_config(const StoredModel& model) {
@@ -98,11 +116,9 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
                                  model.file.string()));
   copy_data_section(data.value_or(own), config);
   Inference inference(request, model, request.with_flags(config), DataUse::evaluate_held_out);
-  if (const auto summary = data ? std::nullopt : RunFolder::stored_summary(own.parent_path());
-      summary && summary->val_samples > 0 &&
-      summary->val_samples != inference.dataset_.description.layout.val_samples)
+  if (!data && validated_on_other_data(own.parent_path(), inference.dataset_))
     request.on_note(
-        "the data has changed since the run, so this validation set is another one, and may hold samples "
+        "the data has changed since the run, so this validation set may be another one, with samples "
         "that it trained on");
   return inference;
 }

@@ -164,6 +164,29 @@ def test_eval_agrees_with_numpy_and_with_the_run(work, ranks):
     assert (own["samples"], own["loss"]) == (4, pytest.approx(run.json["val_loss"], rel=1e-5))
 
 
+@pytest.mark.parametrize("kind", ["csv", "images", "synthetic"])
+def test_eval_says_when_the_data_is_no_longer_the_runs(work, kind):
+    rows = [f"{i / 7},{'' if i == 3 else i % 5},{i % 2}\n" for i in range(40)]
+    (work.path / "table.csv").write_text("x,gap,y\n" + "".join(rows))
+    configs = {
+        "csv": tiny(data={"format": "csv", "train": "table.csv", "target": "y", "missing": "fill"}),
+        "images": config_for(fill(work.path / "pets"), augment={"resized_crop": True}),
+        "synthetic": tiny(train={"seed": 3}),
+    }
+    run = work.train(configs[kind])
+
+    def has_changed(*flags):
+        return "the data has changed" in work.command("eval", run.folder, "--cpu", 1, *flags).err
+
+    assert not has_changed()
+    (work.path / "table.csv").write_text("x,gap,y\n" + "".join(reversed(rows)))
+    (work.path / "pets/cat/1.jpg").rename(work.path / "pets/cat/last.jpg")
+    assert has_changed() == (kind != "synthetic")
+    for checkpoint in (run.folder / "checkpoints").iterdir():
+        checkpoint.write_text("damaged")
+    assert has_changed("--set", "data.val_fraction=0.5")
+
+
 def test_inputs_that_do_not_fit_the_model_are_refused(work):
     run = train_on_arrays(work, "pools")
     work.arrays("small", IMAGES[..., :4], np.arange(40))
