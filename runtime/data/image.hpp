@@ -42,6 +42,8 @@ struct Decoding {
 
 // By a file's first bytes, whatever its name.
 bool is_image(std::string_view bytes);
+// By its last 8 bytes. One that does not is cut short, or has something appended, as some cameras' do.
+bool ends_as_image(std::string_view bytes);
 // Upright, and without its alpha. Throws InputError with the bare cause.
 Image decode_image(std::string_view bytes, const Decoding& decoding = {});
 std::string encode_png(const Pixels& pixels);

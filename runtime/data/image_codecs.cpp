@@ -203,6 +203,10 @@ bool is_image(std::string_view bytes) {
   return bytes.starts_with(jpeg_magic) || bytes.starts_with(png_magic);
 }
 
+bool ends_as_image(std::string_view bytes) {
+  return bytes.ends_with("\xff\xd9") || bytes.ends_with("IEND\xae\x42\x60\x82");
+}
+
 Image decode_image(std::string_view bytes, const Decoding& decoding) {
   if (!is_image(bytes)) throw InputError("it is neither a JPEG nor a PNG");
   if (bytes.starts_with(png_magic)) return PngReader(bytes).read(decoding);

@@ -144,8 +144,10 @@ ImageList gather(const Settings& settings, const Encoding& known, DataUse use, n
                                 [&](int row) { return train.labels[row]; });
   ImageList all{.class_names = train.class_names,
                 .passed_over = train.passed_over,
+                .maybe_cut = train.maybe_cut,
                 .checksum = train.checksum + val.checksum};
   all.passed_over.insert(all.passed_over.end(), val.passed_over.begin(), val.passed_over.end());
+  all.maybe_cut.insert(all.maybe_cut.end(), val.maybe_cut.begin(), val.maybe_cut.end());
   const auto take = [&](const ImageList& from, const std::vector<int>& rows) {
     for (const int row : rows) {
       all.files.push_back(from.files[row]);
@@ -198,6 +200,9 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
   if (!settings.data.stream && !dataset.description.crops_at_random &&
       dataset.description.offsets().back() < available_memory() / 2)
     store_crops(dataset, pool);
+  // A crop may not reach the cut for epochs, and with a mended file the run could not resume.
+  if (dataset.description.storage == DataDescription::image_files)
+    pool.for_each(list.maybe_cut.size(), [&](std::size_t i) { read_image(list.maybe_cut[i], rule); }).get();
   if (!settings.data.normalize)
     dataset.description.input_moments =
         measure_crops(dataset.description, *open_samples(dataset.description, dataset.samples), pool);

@@ -46,34 +46,45 @@ void collect_files(const fs::path& path, std::vector<std::string>& files, std::s
     is_folder(entry) ? collect_files(entry, files, above) : files.push_back(entry);
 }
 
-// Zero for what is not a picture. One with a picture's extension and no content counts as one, to be named as
-// corrupt.
-std::int64_t size_if_image(const std::string& file) {
+struct Glance {
+  std::int64_t size = 0;  // zero for what is not a picture
+  bool ends_well = false;
+};
+
+// A file with a picture's extension that is empty or zeroed counts as a picture, to be named as corrupt.
+Glance glance_at(const std::string& file) {
   const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  std::array<char, 8> start{};
-  if (input && read(input.get(), start.data(), start.size()) > 0)
-    return is_image({start.data(), start.size()}) ? lseek(input.get(), 0, SEEK_END) : 0;
+  std::array<char, 8> bytes{};
+  const std::string_view text(bytes.data(), bytes.size());
+  if (input && read(input.get(), bytes.data(), bytes.size()) > 0 && bytes != decltype(bytes){}) {
+    if (!is_image(text)) return {};
+    const off_t size = lseek(input.get(), 0, SEEK_END);
+    return {size, pread(input.get(), bytes.data(), bytes.size(), size - std::ssize(bytes)) > 0 &&
+                      ends_as_image(text)};
+  }
   const std::string extension = lowercase(fs::path(file).extension().string());
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".png" ? 1 : 0;
+  return {extension == ".jpg" || extension == ".jpeg" || extension == ".png" ? 1 : 0};
 }
 
 void keep_images(ImageList& list) {
   constexpr int threads = 16;  // which mostly wait for the file system
-  std::vector<std::int64_t> sizes(list.files.size());
+  std::vector<Glance> glances(list.files.size());
   ThreadPool(threads)
-      .for_each(sizes.size(), [&](std::size_t i) { sizes[i] = size_if_image(list.files[i]); })
+      .for_each(glances.size(), [&](std::size_t i) { glances[i] = glance_at(list.files[i]); })
       .get();
   std::vector<std::string> files = std::exchange(list.files, {});
   const std::vector<int> labels = std::exchange(list.labels, {});
   Checksum checksum;
   for (std::size_t i = 0; i < files.size(); ++i) {
-    if (sizes[i] > 0) {
+    const auto [size, ends_well] = glances[i];
+    if (size > 0) {
       const std::string entry =
-          fmt::format("{} {} {}\n", labels[i], sizes[i], fs::path(files[i]).filename().string());
+          fmt::format("{} {} {}\n", labels[i], size, fs::path(files[i]).filename().string());
       checksum.add(std::as_bytes(std::span(entry)));
       list.labels.push_back(labels[i]);
+      if (!ends_well) list.maybe_cut.push_back(files[i]);
     }
-    (sizes[i] > 0 ? list.files : list.passed_over).push_back(std::move(files[i]));
+    (size > 0 ? list.files : list.passed_over).push_back(std::move(files[i]));
   }
   list.checksum = checksum.text();
 }
@@ -142,7 +153,7 @@ ImageList list_images(const std::vector<fs::path>& paths) {
   ImageList list;
   for (const fs::path& path : paths) {
     if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
-    if (!is_folder(path) && size_if_image(path) == 0)
+    if (!is_folder(path) && glance_at(path).size == 0)
       throw InputError(fmt::format(
           "{} is neither a JPEG nor a PNG, and this model takes pictures\nconvert it", path.string()));
     collect_files(path, list.files);

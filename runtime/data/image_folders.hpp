@@ -12,6 +12,7 @@ struct ImageList {
   std::vector<std::string> files;
   std::vector<int> labels;
   std::vector<std::string> passed_over;  // neither hidden nor pictures, or in no class
+  std::vector<std::string> maybe_cut;    // those of `files` that do not end as pictures do
   std::string checksum;                  // of the labels, and the files' names and sizes
 };
 

@@ -157,6 +157,20 @@ def test_a_corrupt_picture_is_named(work, form, stream):
     assert "pets/dog/torn.jpg: " in work.train(config, "--max-restarts", "1", code=2).err
 
 
+@pytest.mark.parametrize("damage", ["cut.jpg", "cut.png", "zeroed.png"])
+def test_a_streamed_set_is_checked_before_training(work, damage):
+    file = fill(work.path / "pets") / "dog" / damage
+    photo(0, 200, 200).save(file)
+    whole = file.read_bytes()
+    config = config_for("pets", stream=True, normalize="none", augment={"resized_crop": True})
+    file.write_bytes(whole + b"what a camera appends")
+    work.train(config)
+    file.write_bytes(bytes(len(whole)) if damage == "zeroed.png" else whole[:-100])
+    run = work.train(config, code=2)
+    assert f"{damage}: " in run.err
+    assert not run.folder.exists()
+
+
 @pytest.mark.parametrize(
     ("classes", "message"), [([], "has no folder with JPEG or PNG"), (["cat"], "has only one folder")]
 )
