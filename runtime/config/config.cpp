@@ -36,8 +36,14 @@ Config::Document with_value(Config::Document document, const std::string& dotted
   return document;
 }
 
+// Empty if it was deleted, which matters only to relative paths.
+fs::path working_folder() {
+  std::error_code deleted;
+  return fs::current_path(deleted);
+}
+
 Source change_to(const std::string& key, const std::string& source) {
-  return {source.empty() ? key : source, fs::current_path(), false};
+  return {source.empty() ? key : source, working_folder(), false};
 }
 
 }  // namespace
@@ -46,14 +52,16 @@ Config::Config(Document document) : document_(std::make_shared<const Document>(s
 
 Config::Config() : Config(Document{{.origin = "config"}}) {}
 
-Config Config::load(const fs::path& file) {
+Config Config::load(const fs::path& file) try {
   const std::string text = read_file(file, "the config", max_yaml_bytes);
   const fs::path absolute = fs::absolute(file);
   return Config({parse_yaml(text, {file.string(), absolute.parent_path()}), absolute});
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
 }
 
 Config Config::parse(const std::string& yaml) {
-  return Config({parse_yaml(yaml, {"config", fs::current_path()})});
+  return Config({parse_yaml(yaml, {"config", working_folder()})});
 }
 
 Config& Config::set(const std::string& key, const std::string& yaml_value, const std::string& source) {

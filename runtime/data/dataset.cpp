@@ -167,7 +167,7 @@ std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const Sh
                                                       : open_images(data, memory);
 }
 
-Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with, DataUse use) {
+Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with, DataUse use) try {
   const Encoding known = trained_with ? trained_with->encoding : Encoding{};
   const bool is_hosted = use == DataUse::train_on_host_batches;
   RawDataset raw = is_hosted ? describe_host_batches(settings)
@@ -194,6 +194,8 @@ Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& tra
     dataset.notes.emplace_back(
         "data.val_fraction is too small to hold out a sample, so nothing is validated");
   return std::move(dataset);
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
 }
 
 }  // namespace gputrain

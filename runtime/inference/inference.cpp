@@ -91,7 +91,7 @@ int most_rows_to_infer(const nn::DataLayout& layout) {
   return static_cast<int>(std::clamp<std::int64_t>((4 << 20) / layout.input.size(), 1, 1024));
 }
 
-fs::path weights_of_run(const fs::path& run) {
+fs::path weights_of_run(const fs::path& run) try {
   if (!fs::is_directory(run)) return run;
   for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
     if (fs::exists(run / name)) return run / name;
@@ -99,6 +99,8 @@ fs::path weights_of_run(const fs::path& run) {
   throw InputError(
       fmt::format("{} has neither {} nor {}\nname a run's folder, a weights file or a checkpoint",
                   run.string(), RunFolder::best_weights, RunFolder::final_weights));
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
 }
 
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,

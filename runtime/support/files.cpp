@@ -66,6 +66,12 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
   return contents;
 }
 
+void fail_to_read(const fs::filesystem_error& error) {
+  throw InputError(fmt::format("cannot read {}: {}\ncheck the path, and the permissions of its folders",
+                               error.path1().empty() ? "the working folder" : error.path1().string(),
+                               error.code().message()));
+}
+
 std::optional<std::string> read_first_line(const fs::path& file) {
   std::ifstream input(file);
   std::string line;

@@ -14,6 +14,9 @@ namespace fs = std::filesystem;
 // Throws InputError, with `what` (such as "the config") in the message.
 std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes);
 
+// As an InputError, for a path of the user's that cannot even be looked at.
+[[noreturn]] void fail_to_read(const fs::filesystem_error& error);
+
 // For the kernel's one-line files, which may be absent.
 std::optional<std::string> read_first_line(const fs::path& file);
 

@@ -39,6 +39,18 @@ class Guest : public HostTest {
   }
 };
 
+TEST_F(Guest, ThrowsItsOwnErrorsForPathsThatCannotBeLookedAt) {
+  fs::create_symlink("loop", path("loop"));
+  EXPECT_THROW(Predictor(path("loop"), "cpu"), InputError);
+
+  const fs::path before = fs::current_path();
+  fs::create_directory(path("gone"));
+  fs::current_path(path("gone"));
+  fs::remove(fs::current_path());
+  EXPECT_NO_THROW(Config::parse("model: mlp").set("train.epochs", "1"));
+  fs::current_path(before);
+}
+
 TEST_F(Guest, SetsNoHandlerAndBlocksNoSignal) {
   expect_unchanged([] {
     sigset_t blocked;

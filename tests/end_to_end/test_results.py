@@ -202,6 +202,17 @@ def test_inputs_that_do_not_fit_the_model_are_refused(work):
         assert message in work.command(*arguments, "--cpu", 1, code=2).err
 
 
+def test_a_path_that_cannot_be_looked_at_is_bad_input(work):
+    run = work.train(config_for(fill(work.path / "pets")))
+    (work.path / "loop").symlink_to("loop")
+    errors = [
+        work.command("eval", "loop", code=2).err,
+        work.command("predict", run.folder, "loop", code=2).err,
+        *(work.train(tiny(data={"format": name, "path": "loop"}), code=2).err for name in ("idx", "cifar")),
+    ]
+    assert all("loop" in err and "check the path" in err for err in errors), errors
+
+
 def test_tensorboard_reads_a_resumed_run_without_gap_or_repeat(work):
     reader = pytest.importorskip(
         "tensorboard.backend.event_processing.event_accumulator", reason="needs TensorBoard"
