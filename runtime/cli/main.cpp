@@ -134,13 +134,13 @@ ExitCode run_predict(const Flags& flags) {
     throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
   const Predictions predictions(inference,
                                 ranks_classes ? std::optional(flags.top.value_or(1)) : std::nullopt);
-  if (flags.output) replace_file(*flags.output, as_array ? predictions.to_npy() : predictions.to_csv());
+  if (flags.output) write_output(*flags.output, as_array ? predictions.to_npy() : predictions.to_csv());
   return flags.output && !flags.json ? done : print(predictions, flags);
 }
 
 ExitCode run_export(const Flags& flags) {
   check_output(flags);
-  replace_file(*flags.output, to_onnx(weights_of_run(flags.run)));
+  write_output(*flags.output, to_onnx(weights_of_run(flags.run)));
   return done;
 }
 

@@ -106,6 +106,12 @@ void replace_file(const fs::path& file, std::string_view contents) {
   commit_file(file);
 }
 
+void write_output(const fs::path& file, std::string_view contents) {
+  struct stat status {};
+  if (lstat(file.c_str(), &status) < 0 || S_ISREG(status.st_mode)) return replace_file(file, contents);
+  write_to(file, O_TRUNC, contents);
+}
+
 void sync_to_disk(const fs::path& path) {
   const FileDescriptor opened(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (opened && fsync(opened.get()) < 0 && errno != EINVAL && errno != EBADF) fail_to_write(path);

@@ -31,6 +31,8 @@ constexpr std::string_view partial_suffix = ".partial";
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions = fs::perms{0666});
 void commit_file(const fs::path& file, const fs::path& staged_as = {});
 void replace_file(const fs::path& file, std::string_view contents);  // both steps
+// Replaces a plain file, and writes through a link, a pipe or a device.
+void write_output(const fs::path& file, std::string_view contents);
 void append_to_file(const fs::path& file, std::string_view contents);
 // Waits until a file or folder is on the disk, if it exists.
 void sync_to_disk(const fs::path& path);

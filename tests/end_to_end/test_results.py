@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 from html.parser import HTMLParser
 
 import numpy as np
@@ -211,6 +212,22 @@ def test_a_path_that_cannot_be_looked_at_is_bad_input(work):
         *(work.train(tiny(data={"format": name, "path": "loop"}), code=2).err for name in ("idx", "cifar")),
     ]
     assert all("loop" in err and "check the path" in err for err in errors), errors
+
+
+def test_outputs_go_through_links_and_pipes(work):
+    run = work.train(config_for(fill(work.path / "pets")))
+    (work.path / "link").symlink_to("real")
+    os.mkfifo(work.path / "pipe")
+    for command in (
+        ["predict", run.folder, "pets", "--cpu", 1, "--output"],
+        ["export", run.folder, "--onnx"],
+    ):
+        reader = work.spawn("sh", "-c", "exec cat pipe > piped")
+        for name in ("plain", "link", "pipe"):
+            work.command(*command, name)
+        reader.wait(10)
+        assert (work.path / "link").is_symlink() and (work.path / "pipe").is_fifo()
+        assert len({(work.path / name).read_bytes() for name in ("plain", "real", "piped")}) == 1
 
 
 def test_tensorboard_reads_a_resumed_run_without_gap_or_repeat(work):
