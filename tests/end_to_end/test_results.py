@@ -211,7 +211,7 @@ def test_a_path_that_cannot_be_looked_at_is_bad_input(work):
         work.command("predict", run.folder, "loop", code=2).err,
         *(work.train(tiny(data={"format": name, "path": "loop"}), code=2).err for name in ("idx", "cifar")),
     ]
-    assert all("loop" in err and "check the path" in err for err in errors), errors
+    assert all("loop" in err and "Too many levels of symbolic links" in err for err in errors), errors
 
 
 def test_outputs_go_through_links_and_pipes(work):
