@@ -42,7 +42,7 @@ struct Decoding {
 
 // By a file's first bytes, whatever its name.
 bool is_image(std::string_view bytes);
-// By its last 8 bytes. One that does not is cut short, or has something appended, as some cameras' do.
+// By its last 8 bytes. One that does not is cut short, or a camera has appended something to it.
 bool ends_as_image(std::string_view bytes);
 // Upright, and without its alpha. Throws InputError with the bare cause.
 Image decode_image(std::string_view bytes, const Decoding& decoding = {});

@@ -63,9 +63,9 @@ Settings settings_for(const StoredModel& model, const Config& config, DataUse us
 
 // Without a checkpoint that can be read, only the number of samples is on record.
 bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
-  const auto of_validation = [](Facts facts) {
-    std::erase_if(facts, [](const auto& fact) { return fact.first.find("training") != std::string::npos; });
-    return facts;
+  const auto of_validation = [](const Facts& facts) {
+    return without(facts, {"the number of training samples", "the checksum of the training inputs",
+                           "the checksum of the training targets"});
   };
   try {
     if (const std::optional<ResumePoint> point = find_resume_point(folder))
