@@ -1,10 +1,10 @@
 // Prints how many samples a second the loader delivers for a config, to no model. It needs no GPU.
 #include <fmt/format.h>
 
+#include "nn/core/thread_pool.hpp"
+#include "runtime/base/stopwatch.hpp"
 #include "runtime/data/sample_source.hpp"
-#include "runtime/devices/cpu_affinity.hpp"
-#include "runtime/support/stopwatch.hpp"
-#include "runtime/support/thread_pool.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 
 int main(int count, char** arguments) try {
   using namespace gputrain;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "nn/graph/tensor.hpp"
+#include "nn/core/tensor.hpp"
 
 namespace gputrain::nn {
 

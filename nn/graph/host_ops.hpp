@@ -2,7 +2,7 @@
 // f32, in PyTorch's order, and in the targets' own units: `normalization` is theirs, if they have one.
 #pragma once
 
-#include "nn/graph/tensor.hpp"
+#include "nn/core/tensor.hpp"
 
 namespace gputrain::nn {
 

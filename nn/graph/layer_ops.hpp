@@ -1,9 +1,9 @@
 // The ops that layers are made of, each followed by the ops that compute its gradients.
 #pragma once
 
+#include "nn/core/tensor.hpp"
+#include "nn/core/window.hpp"
 #include "nn/graph/pointwise.hpp"
-#include "nn/graph/tensor.hpp"
-#include "nn/graph/window.hpp"
 
 namespace gputrain::nn {
 

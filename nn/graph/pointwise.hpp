@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "nn/graph/random.hpp"
+#include "nn/core/random.hpp"
 
 namespace gputrain::nn {
 

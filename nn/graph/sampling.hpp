@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "nn/graph/random.hpp"
-#include "nn/graph/tensor.hpp"
+#include "nn/core/random.hpp"
+#include "nn/core/tensor.hpp"
 
 namespace gputrain::nn {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "nn/graph/portable.hpp"
+#include "nn/core/portable.hpp"
 
 namespace gputrain::nn {
 

@@ -1,10 +1,10 @@
 // The ops around the model: loading a batch, the loss, the exchange between ranks and the update.
 #pragma once
 
+#include "nn/core/tensor.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
 #include "nn/graph/sampling.hpp"
-#include "nn/graph/tensor.hpp"
 #include "nn/graph/timing.hpp"
 
 namespace gputrain::nn {

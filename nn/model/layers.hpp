@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "nn/core/window.hpp"
 #include "nn/graph/pointwise.hpp"
-#include "nn/graph/window.hpp"
 
 namespace gputrain::nn {
 

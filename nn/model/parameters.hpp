@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "nn/graph/tensor.hpp"
+#include "nn/core/tensor.hpp"
 
 namespace gputrain::nn {
 

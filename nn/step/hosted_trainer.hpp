@@ -5,7 +5,7 @@
 
 namespace gputrain::nn {
 
-// For a recipe with Supply::hosted. Every call has ended when it returns.
+// For a recipe with DataMode::hosted. Every call has ended when it returns.
 class HostedTrainer : public Trainer {
  public:
   using Trainer::Trainer;

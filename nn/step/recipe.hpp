@@ -22,7 +22,7 @@ inline Slice split_evenly(int total, int parts, int index) {
   return {start(index), start(index + 1)};
 }
 
-enum class Supply : std::uint8_t {
+enum class DataMode : std::uint8_t {
   resident,  // all samples are on the device
   streamed,  // a Feed fills in each batch
   hosted,    // a HostedTrainer is given each batch
@@ -34,7 +34,7 @@ struct DataLayout {
   DType input_type = DType::u8;    // or f32
   DType target_type = DType::i32;  // labels, or f32
   int train_samples = 0, val_samples = 0;
-  Supply supply = Supply::resident;
+  DataMode mode = DataMode::resident;
 };
 
 struct ParameterRates {

@@ -58,7 +58,7 @@ class StepBuilder {
     if (is_hosted() && recipe_.passes == 1) add_cut_step();
   }
 
-  bool is_hosted() const { return recipe_.data.supply == Supply::hosted; }
+  bool is_hosted() const { return recipe_.data.mode == DataMode::hosted; }
 
   int pass_rows(int pass) const {
     return split_evenly(recipe_.batch_slice.size(), recipe_.passes, pass).size();
@@ -78,9 +78,9 @@ class StepBuilder {
                                    graph_.add(data.target.with_rows(rows), data.target_type, lifetime)};
       };
       const StoredSamples::Slot stored =
-          slot(data.supply == Supply::resident || samples == 0 ? samples : batch_rows, persistent);
+          slot(data.mode == DataMode::resident || samples == 0 ? samples : batch_rows, persistent);
       StoredSamples result{stored.inputs, stored.targets, graph_.add_records<Clock>(1, persistent)};
-      while (data.supply == Supply::streamed && samples > 0 && result.ring.size() < ring_slots)
+      while (data.mode == DataMode::streamed && samples > 0 && result.ring.size() < ring_slots)
         result.ring.push_back(slot(batch_rows, Lifetime::host_visible));
       if (is_hosted() && samples > 0) add_planar_slot(result);
       return result;
@@ -121,7 +121,7 @@ class StepBuilder {
 
   Pass load_and_forward(const StoredSamples& samples, Sampling sampling, int rows, bool training) {
     const DataLayout& data = recipe_.data;
-    if (data.supply != Supply::resident) sampling.slot_rows = samples.inputs.shape.n;
+    if (data.mode != DataMode::resident) sampling.slot_rows = samples.inputs.shape.n;
     const LoadBatch batch{samples.inputs,
                           samples.targets,
                           step_.input_normalization,

@@ -42,13 +42,13 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
   const auto own_part = [&](const Tensor& tensor, const std::byte* all) {
     return all + recipe.val_slice.begin * tensor.shape.sample_size() * size_of(tensor.type);
   };
-  if (recipe.data.supply == Supply::resident) {
+  if (recipe.data.mode == DataMode::resident) {
     upload(step_.train.inputs, data.train.inputs);
     upload(step_.train.targets, data.train.targets);
     upload(step_.val.inputs, own_part(step_.val.inputs, data.val.inputs));
     upload(step_.val.targets, own_part(step_.val.targets, data.val.targets));
   }
-  if (recipe.data.supply == Supply::streamed) stream_from(data.feed, recipe);
+  if (recipe.data.mode == DataMode::streamed) stream_from(data.feed, recipe);
 
   upload(step_.input_normalization, data.input_normalization.data());
   upload(step_.target_normalization, data.target_normalization.data());

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "nn/graph/backend.hpp"
-#include "runtime/comm/channel.hpp"
+#include "runtime/os/channel.hpp"
 
 namespace gputrain {
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
+#include "runtime/base/text.hpp"
 #include "runtime/config/node.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -1,6 +1,6 @@
 // The `devices` section, and the user's file of pools.
+#include "runtime/base/text.hpp"
 #include "runtime/config/sections.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

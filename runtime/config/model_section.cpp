@@ -2,8 +2,8 @@
 #include <functional>
 
 #include "nn/model/builtin.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/config/sections.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

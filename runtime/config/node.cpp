@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/support/files.hpp"
+#include "runtime/base/files.hpp"
 
 namespace gputrain {
 

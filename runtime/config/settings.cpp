@@ -5,8 +5,8 @@
 
 #include <cmath>
 
+#include "runtime/base/text.hpp"
 #include "runtime/config/sections.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {
@@ -245,7 +245,7 @@ Settings read_settings(const Config& config) {
                     "as weights, such as the batches in an earlier run's plan.json");
   }
   settings.resolved_yaml = resolved.to_yaml();
-  settings.facts = resolved.to_facts();
+  settings.properties = resolved.to_properties();
   if (const Value dir = root["output"]["dir"]) settings.output_dir = dir.path();
   return settings;
 }

@@ -12,9 +12,9 @@
 #include "nn/graph/pointwise.hpp"
 #include "nn/model/layers.hpp"
 #include "nn/model/model_error.hpp"
-#include "runtime/data/encoding.hpp"
-#include "runtime/support/facts.hpp"
-#include "runtime/support/files.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/properties.hpp"
+#include "runtime/config/encoding.hpp"
 
 namespace gputrain {
 
@@ -166,7 +166,7 @@ struct Settings {
 
   Config config;
   std::string resolved_yaml;  // every default filled in, every path absolute, and no output.dir
-  Facts facts;                // the same, by dotted key
+  Properties properties;      // the same, by dotted key
 
   // For a setting that turns out not to fit the data or the devices. `key` is dotted.
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;

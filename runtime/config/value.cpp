@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {
@@ -83,14 +83,14 @@ std::string Resolved::to_yaml() const {
   return text;
 }
 
-Facts Resolved::to_facts() const {
-  Facts facts;
+Properties Resolved::to_properties() const {
+  Properties properties;
   for (const auto& section : children) {
     for (const auto& entry : section->children) {
-      if (entry->kind != Node::null) facts[section->key + "." + entry->key] = in_one_line(*entry);
+      if (entry->kind != Node::null) properties[section->key + "." + entry->key] = in_one_line(*entry);
     }
   }
-  return facts;
+  return properties;
 }
 
 Value::Value(const Node* node, std::string path, const std::string& parent_origin, Resolved* resolved)

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/base/properties.hpp"
 #include "runtime/config/node.hpp"
-#include "runtime/support/facts.hpp"
 
 namespace gputrain {
 
@@ -35,7 +35,7 @@ struct Resolved {
 
   Resolved& child(const std::string& child_key);
   std::string to_yaml() const;
-  Facts to_facts() const;  // by section.key
+  Properties to_properties() const;  // by section.key
 };
 
 using Keys = std::vector<std::string>;

@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/base/hash.hpp"
+#include "runtime/base/memory.hpp"
 #include "runtime/data/catalog.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/data/sample_source.hpp"
 #include "runtime/data/sources.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/data/targets.hpp"
-#include "runtime/support/hash.hpp"
-#include "runtime/support/memory.hpp"
 
 namespace gputrain {
 namespace {
@@ -126,7 +126,7 @@ void survey(const Settings& settings, const Views& train, const Views& val, cons
     targets.add(samples, count * layout.target.pixels());
     add_class_totals(layout, samples, count, raw.class_totals);
   };
-  raw.dataset.facts = {
+  raw.dataset.properties = {
       {"the checksum of the training inputs",
        convert_rows(train.inputs, split.train, layout.input_type, stored(0), measure_inputs)},
       {"the checksum of the training targets",

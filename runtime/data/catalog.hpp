@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/data/shared_memory.hpp"
+#include "runtime/os/shared_memory.hpp"
 
 namespace gputrain {
 

@@ -1,8 +1,8 @@
 // The binary editions of CIFAR-10 and CIFAR-100.
 #include <fmt/format.h>
 
+#include "runtime/base/text.hpp"
 #include "runtime/data/sources.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

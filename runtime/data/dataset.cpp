@@ -7,11 +7,11 @@
 
 #include "nn/graph/arena.hpp"
 #include "nn/model/trace.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/data/sample_source.hpp"
 #include "runtime/data/targets.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {
@@ -90,7 +90,7 @@ void weigh_classes(const Settings& settings, const std::vector<double>& totals, 
   }
 }
 
-Facts facts_of(const nn::DataLayout& layout) {
+Properties properties_of(const nn::DataLayout& layout) {
   const auto sides = [](const nn::Shape& shape) {
     return fmt::format("[{}, {}, {}]", shape.c, shape.h, shape.w);
   };
@@ -154,11 +154,11 @@ nn::TrainingData DataDescription::without_samples() const {
 }
 
 // A third leaves the step the larger part. A CPU rank makes its own copy of no more than 1 GiB.
-nn::Supply Dataset::supply_for(std::optional<std::int64_t> room_mib) const {
+nn::DataMode Dataset::data_mode_for(std::optional<std::int64_t> room_mib) const {
   const bool fits =
       static_cast<std::int64_t>(description.offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;
-  return description.storage == DataDescription::samples && fits ? nn::Supply::resident
-                                                                 : nn::Supply::streamed;
+  return description.storage == DataDescription::samples && fits ? nn::DataMode::resident
+                                                                 : nn::DataMode::streamed;
 }
 
 std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const SharedMemory& memory) {
@@ -176,7 +176,7 @@ Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& tra
   Dataset& dataset = raw.dataset;
   DataDescription& description = dataset.description;
   const nn::DataLayout& layout = description.layout;
-  dataset.facts.merge(facts_of(layout));
+  dataset.properties.merge(properties_of(layout));
   description.encoding.format = settings.data.format_name;
   description.input_moments = input_moments(settings, trained_with, layout, description.input_moments);
   description.target_moments = target_moments(settings, trained_with, layout, description.target_moments);

@@ -5,9 +5,9 @@
 #include <functional>
 
 #include "nn/step/trainer.hpp"
+#include "runtime/config/encoding.hpp"
 #include "runtime/config/settings.hpp"
-#include "runtime/data/encoding.hpp"
-#include "runtime/data/shared_memory.hpp"
+#include "runtime/os/shared_memory.hpp"
 
 namespace gputrain {
 
@@ -37,11 +37,11 @@ struct Dataset {
   DataDescription description;
   SharedMemory samples;
   std::vector<std::string> notes;
-  Facts facts;  // what tells it from another data set: counts, shapes and checksums
+  Properties properties;  // what tells it from another data set: counts, shapes and checksums
   std::function<std::string(int)> name_of;  // a validation sample: its file, id, row or index
 
   // For a rank with that much of a GPU, or on the CPU.
-  nn::Supply supply_for(std::optional<std::int64_t> room_mib) const;
+  nn::DataMode data_mode_for(std::optional<std::int64_t> room_mib) const;
 };
 
 // How the data of a model's earlier training was scaled and encoded.

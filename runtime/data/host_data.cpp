@@ -125,7 +125,7 @@ RawDataset describe_host_batches(const Settings& settings) {
                         .input_type = data.host_bytes.value_or(false) ? nn::DType::u8 : nn::DType::f32,
                         .target_type = nn::DType::f32,
                         .train_samples = std::max(data.samples, settings.train.batch_size),
-                        .supply = nn::Supply::hosted};
+                        .mode = nn::DataMode::hosted};
   if (data.classes && data.classes != layout.target.c) {
     if (layout.target.c > 1 || settings.train.loss != nn::LossKind::cross_entropy)
       settings.refuse("data.classes",

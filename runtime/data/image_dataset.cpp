@@ -3,15 +3,15 @@
 
 #include <cstring>
 
+#include "nn/core/thread_pool.hpp"
+#include "runtime/base/memory.hpp"
 #include "runtime/data/catalog.hpp"
-#include "runtime/data/image.hpp"
 #include "runtime/data/image_folders.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/data/sample_source.hpp"
 #include "runtime/data/split.hpp"
-#include "runtime/devices/cpu_affinity.hpp"
-#include "runtime/support/memory.hpp"
-#include "runtime/support/thread_pool.hpp"
+#include "runtime/formats/image.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {
 namespace {
@@ -184,7 +184,7 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
                  std::vector<double>(list.class_names.size())};
   Dataset& dataset = raw.dataset;
   for (int sample = 0; sample < layout.train_samples; ++sample) ++raw.class_totals[list.labels[sample]];
-  dataset.facts = {{"the checksum of the images' names and sizes", list.checksum}};
+  dataset.properties = {{"the checksum of the images' names and sizes", list.checksum}};
   dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
                         int sample) { return files[sample]; };
   if (!list.passed_over.empty()) {

@@ -7,12 +7,12 @@
 #include <set>
 #include <utility>
 
-#include "runtime/data/image.hpp"
-#include "runtime/support/hash.hpp"
-#include "runtime/support/json.hpp"
-#include "runtime/support/posix.hpp"
-#include "runtime/support/text.hpp"
-#include "runtime/support/thread_pool.hpp"
+#include "nn/core/thread_pool.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/posix.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/formats/image.hpp"
 
 namespace gputrain {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/support/files.hpp"
+#include "runtime/base/files.hpp"
 
 namespace gputrain {
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "nn/graph/tensor.hpp"
+#include "nn/core/tensor.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace gputrain {

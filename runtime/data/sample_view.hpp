@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "nn/graph/tensor.hpp"
-#include "runtime/data/array.hpp"
+#include "nn/core/tensor.hpp"
+#include "runtime/formats/array.hpp"
 
 namespace gputrain {
 

@@ -7,11 +7,11 @@
 #include <cstring>
 #include <future>
 
-#include "nn/graph/random.hpp"
+#include "nn/core/random.hpp"
+#include "runtime/base/memory.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/data/table.hpp"
-#include "runtime/support/memory.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "runtime/data/array.hpp"
 #include "runtime/data/dataset.hpp"
+#include "runtime/formats/array.hpp"
 
 namespace gputrain {
 

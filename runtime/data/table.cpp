@@ -7,8 +7,8 @@
 #include <cstring>
 #include <set>
 
+#include "runtime/base/text.hpp"
 #include "runtime/data/table_cells.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <set>
 
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "runtime/data/csv_file.hpp"
+#include "runtime/formats/csv_file.hpp"
 
 namespace gputrain {
 

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "nn/model/trace.hpp"
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "runtime/support/stopwatch.hpp"
+#include "runtime/base/stopwatch.hpp"
 
 namespace gputrain {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <gputrain/devices.hpp>
 
-#include "runtime/support/posix.hpp"
+#include "runtime/base/posix.hpp"
 
 namespace gputrain {
 

@@ -3,7 +3,7 @@
 
 #include <gputrain/devices.hpp>
 
-#include "runtime/devices/shared_library.hpp"
+#include "runtime/os/shared_library.hpp"
 
 namespace gputrain {
 

@@ -4,7 +4,7 @@
 #include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/inventory_json.hpp"
-#include "runtime/launch/helpers.hpp"
+#include "runtime/os/helpers.hpp"
 
 namespace gputrain {
 namespace {

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <gputrain/devices.hpp>
 
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/base/files.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/usability.hpp"
-#include "runtime/support/files.hpp"
 
 namespace gputrain {
 namespace {

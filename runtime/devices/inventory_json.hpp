@@ -3,7 +3,7 @@
 
 #include <gputrain/devices.hpp>
 
-#include "runtime/support/json.hpp"
+#include "runtime/base/json.hpp"
 
 namespace gputrain {
 

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <span>
 
+#include "runtime/base/files.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/nvml_abi.hpp"
-#include "runtime/support/files.hpp"
 
 namespace gputrain {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "runtime/devices/shared_library.hpp"
+#include "runtime/os/shared_library.hpp"
 
 namespace gputrain {
 

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "runtime/cluster/slurm_job.hpp"
+#include "runtime/base/environment.hpp"
+#include "runtime/base/json.hpp"
 #include "runtime/config/sections.hpp"
 #include "runtime/devices/claims.hpp"
-#include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"
-#include "runtime/support/environment.hpp"
-#include "runtime/support/json.hpp"
+#include "runtime/os/cpu_affinity.hpp"
+#include "runtime/os/slurm_job.hpp"
 
 namespace gputrain {
 namespace {

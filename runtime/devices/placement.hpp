@@ -1,9 +1,9 @@
 // Placement on this machine: the pure functions, fed with the inventory and the claims of the moment.
 #pragma once
 
-#include "runtime/cluster/task_context.hpp"
+#include "runtime/comm/messages.hpp"
 #include "runtime/devices/assign.hpp"
-#include "runtime/launch/messages.hpp"
+#include "runtime/os/task_context.hpp"
 
 namespace gputrain {
 

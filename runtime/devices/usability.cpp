@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/base/build_info.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/support/build_info.hpp"
 
 namespace gputrain {
 namespace {

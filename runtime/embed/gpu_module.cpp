@@ -1,6 +1,6 @@
 #include "runtime/embed/gpu_module.hpp"
 
-#include "runtime/support/build_info.hpp"
+#include "runtime/base/build_info.hpp"
 
 namespace gputrain {
 

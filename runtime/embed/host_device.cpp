@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "runtime/base/text.hpp"
+#include "runtime/comm/orders.hpp"
 #include "runtime/embed/gpu_module.hpp"
-#include "runtime/launch/helpers.hpp"
-#include "runtime/launch/orders.hpp"
-#include "runtime/support/text.hpp"
+#include "runtime/os/helpers.hpp"
 
 namespace gputrain {
 namespace {
@@ -75,13 +75,13 @@ void HostDevice::open(Group& group, const std::vector<int>& batches, int threads
   job_.batches = batches;
   job_.threads = threads;
   if (!is_gpu()) {
-    device_ = open_cpu(job_, settings_, group, vitals_);
+    device_ = open_cpu(job_, settings_, group, status_);
     return;
   }
   run([&] {
     ordinal_ = driver_->open(job_.gpu->uuid);
     context_ = driver_->current_context();
-    device_ = load_gpu_module()(job_, settings_, group, vitals_);
+    device_ = load_gpu_module()(job_, settings_, group, status_);
   });
 }
 

@@ -62,7 +62,7 @@ class HostDevice {
   LocalDevices local_;
   std::string precision_;
   Job job_;
-  Vitals vitals_;
+  WorkerStatus status_;
   int ordinal_ = 0;
   void* context_ = nullptr;
   std::unique_ptr<Device> device_;

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "runtime/cluster/door.hpp"
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/comm/rendezvous.hpp"
 
 namespace gputrain {
 namespace {
@@ -28,13 +28,13 @@ WhileWaiting for_at_most(double timeout_s, const std::function<std::string()>& m
 }
 
 Group receive_ranks(const Peers& peers, double timeout_s) {
-  std::optional<Door> door;
+  std::optional<RendezvousServer> door;
   try {
     // Only a launcher's variables can tell that loopback will do.
     const TaskContext launched = TaskContext::find({.join_launcher = true});
     door.emplace(
         TaskContext{.count = peers.size, .on_one_node = launched.count >= peers.size && launched.on_one_node},
-        Invitation::with_random_token());
+        RendezvousInfo::with_random_token());
   } catch (const Error&) {
     through_host(peers, "");
     throw;
@@ -50,7 +50,7 @@ Group receive_ranks(const Peers& peers, double timeout_s) {
 }
 
 Group visit_first_rank(const Peers& peers, double timeout_s) {
-  const std::optional<Invitation> invitation = Invitation::parse(through_host(peers, ""));
+  const std::optional<RendezvousInfo> invitation = RendezvousInfo::parse(through_host(peers, ""));
   if (!invitation)
     throw RunError(
         "the broadcast brought nothing from rank 0\nsee whether rank 0 failed, and that the callback copies "
@@ -81,7 +81,7 @@ Group meet(const Peers& peers, double timeout_s) {
   return peers.rank == 0 ? receive_ranks(peers, timeout_s) : visit_first_rank(peers, timeout_s);
 }
 
-void check_alike(const Group& group, const Facts& own) {
+void check_alike(const Group& group, const Properties& own) {
   std::vector<std::uint8_t> first = Json::to_cbor(Json(own));
   group.broadcast(first);
   const std::string changes =

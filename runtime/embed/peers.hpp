@@ -3,9 +3,9 @@
 
 #include <gputrain/rank.hpp>
 
+#include "runtime/base/properties.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/devices/task_devices.hpp"
-#include "runtime/support/facts.hpp"
 
 namespace gputrain {
 
@@ -13,7 +13,7 @@ namespace gputrain {
 Group meet(const Peers& peers, double timeout_s);
 
 // Throws InputError in every rank if one's facts are not rank 0's.
-void check_alike(const Group& group, const Facts& own);
+void check_alike(const Group& group, const Properties& own);
 
 // Throws in every rank if the check does in one, so that the group stays in step.
 void all_or_none(const Group& group, const std::function<void()>& check);

@@ -1,9 +1,9 @@
 #include <gputrain/predictor.hpp>
 
+#include "runtime/commands/inference/inference.hpp"
 #include "runtime/data/host_data.hpp"
-#include "runtime/embed/intake.hpp"
-#include "runtime/inference/inference.hpp"
-#include "runtime/train/recipe.hpp"
+#include "runtime/embed/input_converter.hpp"
+#include "runtime/run/recipe.hpp"
 
 namespace gputrain {
 namespace {
@@ -15,7 +15,7 @@ DataDescription data_for(const StoredModel& model) {
                      .output = model.output,
                      .input_type = scaling.inputs_are_bytes ? nn::DType::u8 : nn::DType::f32,
                      .target_type = nn::DType::f32,
-                     .supply = nn::Supply::hosted},
+                     .mode = nn::DataMode::hosted},
           .input_moments = scaling.inputs,
           .target_moments = scaling.has_scaled_targets ? scaling.targets : Moments::none(model.output.c),
           .encoding = scaling.encoding};
@@ -80,7 +80,7 @@ Tensor::Type Predictor::input_type() const {
 
 void Predictor::run(const Tensor& inputs, const Tensor& outputs) {
   state_->device.run([&] {
-    Intake(state_->device, state_->data.layout)
+    InputConverter(state_->device, state_->data.layout)
         .infer(inputs, outputs,
                [&](std::int64_t rows) -> nn::HostedTrainer& { return state_->trainer_for(rows); });
   });

@@ -3,13 +3,13 @@
 
 #include <cmath>
 
+#include "runtime/base/hash.hpp"
 #include "runtime/config/node.hpp"
 #include "runtime/data/host_data.hpp"
-#include "runtime/embed/intake.hpp"
+#include "runtime/embed/input_converter.hpp"
 #include "runtime/embed/peers.hpp"
-#include "runtime/support/hash.hpp"
-#include "runtime/train/follow.hpp"
-#include "runtime/train/resume.hpp"
+#include "runtime/launch/agent.hpp"
+#include "runtime/run/resume.hpp"
 
 namespace gputrain {
 namespace {
@@ -62,13 +62,13 @@ class Rank::State {
     const nn::Parameters parameters = check_model(settings_, data_, batches);
     const std::vector<float> weights = file ? starting_weights(*file, parameters, settings_).flat
                                             : initial_weights(parameters, settings_.train.seed);
-    Facts facts = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
-    facts.insert(data_facts_.begin(), data_facts_.end());
-    facts.insert(
+    Properties properties = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
+    properties.insert(data_properties_.begin(), data_properties_.end());
+    properties.insert(
         {{"the checksum of the starting weights", fingerprint(weights)},
          {"the batch's split", fmt::format("{}", batches)},
          {"the arithmetic", device_.precision() + (device_.is_gpu() ? " on a GPU" : " on the CPU")}});
-    check_alike(group_, facts);
+    check_alike(group_, properties);
 
     recipe_ = make_recipe(settings_, data_, device_.precision(), batches, peers.rank);
     device_.open(group_, batches, threads_for(group_, device_.task()));
@@ -94,12 +94,12 @@ class Rank::State {
                        "mse, l1 or bce");
     check_schedule_goes_on();
     const float loss = device_.run([&] {
-      Intake intake(device_, data_.layout);
+      InputConverter converter(device_, data_.layout);
       const void* x = nullptr;
       const void* y = nullptr;
       all_or_none(group_, [&] {
-        x = intake.inputs(inputs, rows().size());
-        y = intake.targets(targets, rows().size(), recipe_.loss);
+        x = converter.inputs(inputs, rows().size());
+        y = converter.targets(targets, rows().size(), recipe_.loss);
       });
       stage_ = between_steps;
       return trainer_->step(x, y).loss;
@@ -119,9 +119,9 @@ class Rank::State {
                        "pad_crop, or call step");
     check_schedule_goes_on();
     return device_.run([&] {
-      Intake intake(device_, data_.layout);
+      InputConverter converter(device_, data_.layout);
       const void* x = nullptr;
-      all_or_none(group_, [&] { x = intake.inputs(inputs, rows().size()); });
+      all_or_none(group_, [&] { x = converter.inputs(inputs, rows().size()); });
       trainer_->forward(x);
       stage_ = after_forward;
       Shape shape = sides_of(data_.layout.output);
@@ -136,9 +136,9 @@ class Rank::State {
   void backward(const Tensor& gradient) {
     check_stage(after_forward, "backward must directly follow forward");
     device_.run([&] {
-      Intake intake(device_, data_.layout);
+      InputConverter converter(device_, data_.layout);
       const void* values = nullptr;
-      all_or_none(group_, [&] { values = intake.gradient(gradient, rows().size()); });
+      all_or_none(group_, [&] { values = converter.gradient(gradient, rows().size()); });
       trainer_->backward(values);
     });
     await_all(group_);
@@ -153,10 +153,11 @@ class Rank::State {
 
   void evaluate(const Tensor& inputs, const Tensor& outputs) {
     device_.run([&] {
-      Intake(device_, data_.layout).infer(inputs, outputs, [&](std::int64_t /*rows*/) -> nn::HostedTrainer& {
-        stage_ = between_steps;
-        return *trainer_;
-      });
+      InputConverter(device_, data_.layout)
+          .infer(inputs, outputs, [&](std::int64_t /*rows*/) -> nn::HostedTrainer& {
+            stage_ = between_steps;
+            return *trainer_;
+          });
     });
   }
 
@@ -167,7 +168,7 @@ class Rank::State {
           as_checkpoint ? trainer_->snapshot() : nn::Snapshot{.weights = trainer_->weights()}};
       check_finite(state.snapshot.weights, steps());
       const SavedModel model{trainer_->parameters(), settings_, data_};
-      write(file, as_checkpoint ? encode_checkpoint(model, data_facts_, state)
+      write(file, as_checkpoint ? encode_checkpoint(model, data_properties_, state)
                                 : to_safetensors(weights_file(model, state.snapshot.weights, steps())));
     });
   }
@@ -176,7 +177,7 @@ class Rank::State {
     nn::Snapshot snapshot;
     all_or_none(group_, [&] {
       const CheckpointFile stored = read_checkpoint(file);
-      check_fit({file, stored.header()}, settings_, data_facts_, recipe_.schedule.total_steps);
+      check_fit({file, stored.header()}, settings_, data_properties_, recipe_.schedule.total_steps);
       snapshot = stored.contents(trainer_->parameters()).snapshot;
     });
     check_alike(group_, {{"the checkpoint's step", std::to_string(snapshot.step)},
@@ -192,9 +193,9 @@ class Rank::State {
     Dataset dataset = load_dataset(settings_, trained_with, DataUse::train_on_host_batches);
     check_length_is_known(settings_);
     data_ = std::move(dataset.description);
-    data_facts_ = std::move(dataset.facts);
+    data_properties_ = std::move(dataset.properties);
     const nn::TrainingData scaling = data_.without_samples();
-    data_facts_["the checksum of the normalisation"] =
+    data_properties_["the checksum of the normalisation"] =
         fingerprint(scaling.input_normalization) + fingerprint(scaling.target_normalization);
   }
 
@@ -223,7 +224,7 @@ class Rank::State {
   Group group_;
   HostDevice device_;
   DataDescription data_;
-  Facts data_facts_;
+  Properties data_properties_;
   nn::Recipe recipe_;
   nn::HostedTrainer* trainer_ = nullptr;
   Stage stage_ = between_steps;

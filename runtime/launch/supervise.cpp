@@ -14,13 +14,13 @@ class Supervisor {
         outcomes_(plan.ranks.size()),
         running_(plan.world_size) {}
 
-  std::vector<Outcome> watch(Team& team, Workers& workers) {
+  std::vector<Outcome> watch(TaskGroup& task_group, Workers& workers) {
     // A rank that merely lost its peer may be heard first, so the cause gets a moment to arrive.
     constexpr double wait_for_cause_s = 1;
     while (running_ > 0 && !(consequence_ && clock_.seconds() - consequence_at_ > wait_for_cause_s)) {
       if (supervision_.stop.stop_requested()) workers.ask_to_stop();
       std::vector<pollfd> sockets = workers.sockets();
-      for (const Team::Arrival& arrival : team.listen(sockets)) {
+      for (const TaskGroup::Arrival& arrival : task_group.listen(sockets)) {
         const auto* relayed = std::get_if<RankReport>(&arrival.dispatch);
         if (relayed != nullptr && relayed->attempt == supervision_.attempt) take(*relayed);
       }
@@ -33,8 +33,8 @@ class Supervisor {
 
  private:
   void take(const RankReport& from) {
-    if (const auto* pulse = std::get_if<Pulse>(&from.report))
-      watchdog_.hear(from.rank, *pulse, clock_.seconds());
+    if (const auto* heartbeat = std::get_if<Heartbeat>(&from.report))
+      watchdog_.hear(from.rank, *heartbeat, clock_.seconds());
     const auto* outcome = std::get_if<Outcome>(&from.report);
     const auto* failure = std::get_if<Failure>(&from.report);
     if (outcome == nullptr && failure == nullptr) return supervision_.on_report(from.report);
@@ -64,17 +64,19 @@ class Supervisor {
 
 }  // namespace
 
-std::vector<Outcome> run_workers(Team& team, const Plan& plan, const std::vector<WorkerOrder>& orders,
-                                 const Dataset& dataset, const Supervision& supervision) {
-  std::vector<Attempt> by_task(team.task().count, {supervision.attempt, plan.ranks.front().host});
+std::vector<Outcome> run_workers(TaskGroup& task_group, const Plan& plan,
+                                 const std::vector<WorkerOrder>& orders, const Dataset& dataset,
+                                 const Supervision& supervision) {
+  std::vector<Attempt> by_task(task_group.task().count, {supervision.attempt, plan.ranks.front().host});
   std::set<int> remote_ranks;
   for (const WorkerOrder& order : orders) {
     by_task[order.rank.task].orders.push_back(order);
     if (order.rank.task > 0) remote_ranks.insert(order.rank.rank);
   }
-  for (int task = 1; task < team.task().count; ++task) team.send(task, by_task[task]);
-  Workers workers(by_task.front().orders, dataset, team.admit_ranks(remote_ranks), supervision.timeout_s);
-  return Supervisor(plan, supervision).watch(team, workers);
+  for (int task = 1; task < task_group.task().count; ++task) task_group.send(task, by_task[task]);
+  Workers workers(by_task.front().orders, dataset, task_group.admit_ranks(remote_ranks),
+                  supervision.timeout_s);
+  return Supervisor(plan, supervision).watch(task_group, workers);
 }
 
 }  // namespace gputrain

@@ -2,7 +2,7 @@
 // end.
 #pragma once
 
-#include "runtime/cluster/team.hpp"
+#include "runtime/comm/task_group.hpp"
 
 namespace gputrain {
 
@@ -15,7 +15,8 @@ struct Supervision {
 
 // Returns each rank's outcome. Throws RunError with the first cause of a failure, as a Crash if a restart may
 // help. This task has no worker left either way.
-std::vector<Outcome> run_workers(Team& team, const Plan& plan, const std::vector<WorkerOrder>& orders,
-                                 const Dataset& dataset, const Supervision& supervision);
+std::vector<Outcome> run_workers(TaskGroup& task_group, const Plan& plan,
+                                 const std::vector<WorkerOrder>& orders, const Dataset& dataset,
+                                 const Supervision& supervision);
 
 }  // namespace gputrain

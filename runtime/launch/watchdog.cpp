@@ -8,7 +8,7 @@
 namespace gputrain {
 namespace {
 
-std::string doing(const Pulse& pulse) {
+std::string doing(const Heartbeat& heartbeat) {
   constexpr std::array activities{"while starting",
                                   "in the first collective",
                                   "while preparing the step",
@@ -16,8 +16,8 @@ std::string doing(const Pulse& pulse) {
                                   "in step",
                                   "while validating after step",
                                   "while saving after step"};
-  const std::string activity = activities.at(pulse.activity);
-  return pulse.activity < Pulse::training ? activity : fmt::format("{} {}", activity, pulse.step);
+  const std::string activity = activities.at(heartbeat.activity);
+  return heartbeat.activity < Heartbeat::training ? activity : fmt::format("{} {}", activity, heartbeat.step);
 }
 
 constexpr const char* collective_remedies =
@@ -28,9 +28,9 @@ constexpr const char* collective_remedies =
 
 }  // namespace
 
-void Watchdog::hear(int rank, const Pulse& pulse, double now) {
-  if (!ranks_[rank].has_spoken || pulse.progress != ranks_[rank].pulse.progress) progress_at_ = now;
-  ranks_[rank].pulse = pulse;
+void Watchdog::hear(int rank, const Heartbeat& heartbeat, double now) {
+  if (!ranks_[rank].has_spoken || heartbeat.progress != ranks_[rank].heartbeat.progress) progress_at_ = now;
+  ranks_[rank].heartbeat = heartbeat;
   ranks_[rank].heard_at = now;
   ranks_[rank].has_spoken = true;
 }
@@ -43,7 +43,8 @@ void Watchdog::release(int rank, double now) {
 // The others wait for these: in the open, or inside a collective that the laggard has not reached.
 std::vector<int> Watchdog::furthest_behind() const {
   const auto place = [](const Rank& rank) {
-    return std::tuple(rank.has_ended, rank.pulse.waits_for_ranks, rank.pulse.step, rank.pulse.activity);
+    return std::tuple(rank.has_ended, rank.heartbeat.waits_for_ranks, rank.heartbeat.step,
+                      rank.heartbeat.activity);
   };
   const auto last = place(*std::ranges::min_element(ranks_, {}, place));
   std::vector<int> behind;
@@ -79,12 +80,12 @@ std::optional<std::string> Watchdog::find_hang(double now) const {
 
   const std::vector<int> silent = silent_for(timeout_s_ / 2);
   const std::vector<int> suspects = silent.empty() ? furthest_behind() : silent;
-  const Pulse& last_seen = ranks_[suspects.front()].pulse;
+  const Heartbeat& last_seen = ranks_[suspects.front()].heartbeat;
   const char* remedy =
       !silent.empty() ? "check whether it was suspended, or its machine is out of memory or off the network"
-      : last_seen.activity == Pulse::joining ? collective_remedies
-      : last_seen.activity == Pulse::saving  ? "check the file system of the run folder"
-                                             : "`nvidia-smi` and `dmesg` show a faulty GPU";
+      : last_seen.activity == Heartbeat::joining ? collective_remedies
+      : last_seen.activity == Heartbeat::saving  ? "check the file system of the run folder"
+                                                 : "`nvidia-smi` and `dmesg` show a faulty GPU";
   return fmt::format("{} {} {}, and made no progress for {}\n{}\nif it is only slow, raise train.timeout",
                      names_of(suspects), silent.empty() ? "got stuck" : "stopped answering, last seen",
                      doing(last_seen), human_duration(timeout_s_), remedy);

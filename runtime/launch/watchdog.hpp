@@ -3,7 +3,7 @@
 
 #include <gputrain/devices.hpp>
 
-#include "runtime/launch/messages.hpp"
+#include "runtime/comm/messages.hpp"
 
 namespace gputrain {
 
@@ -13,7 +13,7 @@ class Watchdog {
   Watchdog(const Plan& plan, double timeout_s)
       : plan_(plan), timeout_s_(timeout_s), ranks_(plan.ranks.size()) {}
 
-  void hear(int rank, const Pulse& pulse, double now);
+  void hear(int rank, const Heartbeat& heartbeat, double now);
   // It has ended, and sends no more.
   void release(int rank, double now);
 
@@ -22,7 +22,7 @@ class Watchdog {
 
  private:
   struct Rank {
-    Pulse pulse;
+    Heartbeat heartbeat;
     double heard_at = 0;
     bool has_spoken = false, has_ended = false;
   };

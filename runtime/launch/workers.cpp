@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/launch/helpers.hpp"
+#include "runtime/os/helpers.hpp"
 
 namespace gputrain {
 namespace {
@@ -46,7 +46,7 @@ Workers::Workers(const std::vector<WorkerOrder>& orders, const Dataset& dataset,
     // Each task keeps the data as its own memory allows.
     Job job = orders[i].job;
     job.data.storage = dataset.description.storage;
-    job.data.layout.supply = dataset.supply_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
+    job.data.layout.mode = dataset.data_mode_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
     try {
       workers_[i].control.set_patience(timeout_s);
       workers_[i].control.send(encode(std::move(job)));

@@ -1,8 +1,8 @@
 // The worker processes of one task. None outlives this object.
 #pragma once
 
-#include "runtime/cluster/team.hpp"
-#include "runtime/launch/process.hpp"
+#include "runtime/comm/task_group.hpp"
+#include "runtime/os/process.hpp"
 
 namespace gputrain {
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/base/posix.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/report/describe.hpp"
-#include "runtime/support/posix.hpp"
-#include "runtime/support/text.hpp"
 
 namespace gputrain {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <gputrain/train.hpp>
 
-#include "runtime/support/stopwatch.hpp"
+#include "runtime/base/stopwatch.hpp"
 
 namespace gputrain {
 

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <map>
 
-#include "runtime/support/json.hpp"
+#include "runtime/base/json.hpp"
 
 namespace gputrain {
 namespace {

@@ -1,7 +1,7 @@
 // Charts of a run's metrics.
 #pragma once
 
-#include "runtime/support/files.hpp"
+#include "runtime/base/files.hpp"
 
 namespace gputrain {
 

@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
+#include "runtime/base/text_table.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/rank_order.hpp"
 #include "runtime/devices/usability.hpp"
-#include "runtime/report/table.hpp"
 
 namespace gputrain {
 namespace {

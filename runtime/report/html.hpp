@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/data/image.hpp"
 #include "runtime/data/sample_source.hpp"
+#include "runtime/formats/image.hpp"
 #include "runtime/report/curves.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/report/html.hpp"
@@ -35,8 +35,8 @@ std::string confusion_html(const Evaluation& evaluation) {
   constexpr std::size_t max_side = 30;
   const std::vector<std::string> names = evaluation.class_names();
   if (names.empty()) return "<h2>Errors</h2><pre>" + escaped_lines(describe(evaluation)) + "</pre>";
-  const auto& confusion = evaluation.review.confusion;
-  const std::vector<ClassScore> scores = evaluation.review.class_scores(names.size());
+  const auto& confusion = evaluation.stats.confusion;
+  const std::vector<ClassScore> scores = evaluation.stats.class_scores(names.size());
   std::vector<int> shown(names.size());
   std::iota(shown.begin(), shown.end(), 0);
   std::ranges::stable_sort(
@@ -93,24 +93,24 @@ std::string picture_html(const DataDescription& data, const SampleSource& source
   return R"(<img alt="" src="data:image/png;base64,)" + base64(encode_png(image.pixels())) + "\">";
 }
 
-std::string mistakes_html(const Dataset& dataset, const Review& review) {
-  if (review.worst.empty()) return "";
+std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
+  if (stats.worst.empty()) return "";
   const DataDescription& data = dataset.description;
   const std::unique_ptr<SampleSource> source = open_samples(data, dataset.samples);
   std::string html = "<h2>The worst mistakes</h2>";
-  for (const Mistake& mistake : review.worst) {
+  for (const Mistake& mistake : stats.worst) {
     const std::string name = dataset.name_of(mistake.sample);
     const char* kind = data.encoding.image || data.encoding.id_column ? ""
                        : data.encoding.format == "csv"                ? "row "
                                                                       : "sample ";
-    const std::string verdict =
+    const std::string task_result =
         mistake.label < 0
             ? fmt::format("loss {:.3g}", mistake.loss)
             : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
                           escaped(data.encoding.class_name(mistake.label)),
                           escaped(data.encoding.class_name(mistake.predicted)), 100 * mistake.probability);
     html += fmt::format("<figure class=mistake title=\"{}\">{}<figcaption>{}<br>{}{}</figcaption></figure>\n",
-                        escaped(name), picture_html(data, *source, mistake.sample), verdict, kind,
+                        escaped(name), picture_html(data, *source, mistake.sample), task_result, kind,
                         escaped(data.encoding.image ? fs::path(name).filename().string() : name));
   }
   return html;
@@ -140,8 +140,8 @@ std::string report_page(const Summary& summary, const Plan& plan, const Dataset&
       "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1><pre>{2}</pre>\n<h2>Curves</"
       "h2>{3}\n{4}{5}{6}\n<h2>Placement</h2><pre>{7}</pre></html>\n",
       escaped(summary.folder.filename().string()), page_style, escaped_lines(describe(summary)),
-      curves_html(metrics, summary.steps), evaluation.review.samples > 0 ? confusion_html(evaluation) : "",
-      mistakes_html(dataset, evaluation.review), time_html(summary), escaped_lines(describe(plan)));
+      curves_html(metrics, summary.steps), evaluation.stats.samples > 0 ? confusion_html(evaluation) : "",
+      mistakes_html(dataset, evaluation.stats), time_html(summary), escaped_lines(describe(plan)));
 }
 
 }  // namespace gputrain

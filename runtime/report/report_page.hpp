@@ -3,7 +3,7 @@
 
 #include <gputrain/train.hpp>
 
-#include "runtime/inference/evaluation.hpp"
+#include "runtime/metrics/evaluation.hpp"
 
 namespace gputrain {
 

@@ -5,18 +5,18 @@
 #include <cmath>
 
 #include "nn/cpu/cpu_backend.hpp"
-#include "runtime/support/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {
 
 class Cpu : public Device {
  public:
-  Cpu(const Job& job, const Settings& settings, Group& group, Vitals& vitals)
-      : job_(job), passes_(settings.train.accumulate), group_(group), vitals_(vitals) {}
+  Cpu(const Job& job, const Settings& settings, Group& group, WorkerStatus& status)
+      : job_(job), passes_(settings.train.accumulate), group_(group), status_(status) {}
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
-    return make_cpu_backend(graph, {job_.threads, &group_, [this] { ++vitals_.progress; }});
+    return make_cpu_backend(graph, {job_.threads, &group_, [this] { ++status_.progress; }});
   }
   bool is_asynchronous() const override { return false; }
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
@@ -30,13 +30,14 @@ class Cpu : public Device {
   const Job& job_;
   int passes_;
   Group& group_;
-  Vitals& vitals_;
+  WorkerStatus& status_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group, Vitals& vitals) {
-  return std::make_unique<Cpu>(job, settings, group, vitals);
+std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group,
+                                 WorkerStatus& status) {
+  return std::make_unique<Cpu>(job, settings, group, status);
 }
 
 std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,

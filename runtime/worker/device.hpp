@@ -6,8 +6,8 @@
 
 #include "nn/graph/graph.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/launch/messages.hpp"
-#include "runtime/worker/vitals.hpp"
+#include "runtime/comm/messages.hpp"
+#include "runtime/worker/worker_status.hpp"
 
 namespace gputrain {
 
@@ -27,9 +27,10 @@ class Device {
 };
 
 // Every rank calls one at the same point, since it also joins them.
-std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group, Vitals& vitals);
+std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group,
+                                 WorkerStatus& status);
 std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
-                                 Vitals& vitals);
+                                 WorkerStatus& status);
 
 // Such as "CUDA 13.0, cuBLAS 13.1.0, cuDNN 9.19.0, NCCL 2.28.9", as loaded.
 std::string gpu_library_versions();

@@ -8,11 +8,11 @@
 
 #include "nn/cuda/cuda_backend.hpp"
 #include "nn/cuda/handles.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/comm/nccl_collective.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
-#include "runtime/support/text.hpp"
 #include "runtime/worker/device.hpp"
 #include "runtime/worker/gpu_watch.hpp"
 #include "runtime/worker/tuning_file.hpp"
@@ -29,17 +29,17 @@ std::string tuning_scope(int ordinal) {
 
 class CudaGpu : public Device {
  public:
-  CudaGpu(const Job& job, const Settings& settings, const Group& group, Vitals& vitals)
-      : job_(job), gpu_(*job.gpu), settings_(settings), vitals_(vitals) {
+  CudaGpu(const Job& job, const Settings& settings, const Group& group, WorkerStatus& status)
+      : job_(job), gpu_(*job.gpu), settings_(settings), status_(status) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
     driver.confirm_current(gpu_.uuid);
-    vitals.log(fmt::format("rank {} opened {}\n", job.rank, gpu_.uuid));
+    status.log(fmt::format("rank {} opened {}\n", job.rank, gpu_.uuid));
 
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
     if (group.size() == 1 || (job.purpose != Job::train && job.purpose != Job::time_hardware)) return;
-    vitals.begin(Pulse::joining);
+    status.begin(Heartbeat::joining);
     nccl_ = make_nccl_collective(group);
   }
 
@@ -49,7 +49,7 @@ class CudaGpu : public Device {
                             .collective = nccl_.get(),
                             .tuning_cache = &*tuning_,
                             .on_allocation = [this] { peak_mib(); },
-                            .on_progress = [this] { ++vitals_.progress; }};
+                            .on_progress = [this] { ++status_.progress; }};
     if (gpu_.memory_limit_mib) options.memory_limit = allowance();
     return make_cuda_backend(graph, options);
   }
@@ -92,7 +92,7 @@ class CudaGpu : public Device {
   const Job& job_;
   const GpuAssignment& gpu_;
   const Settings& settings_;
-  Vitals& vitals_;
+  WorkerStatus& status_;
   Nvml nvml_;
   std::optional<GpuWatch> watch_;
   std::optional<TuningFile> tuning_;
@@ -103,8 +103,8 @@ class CudaGpu : public Device {
 }  // namespace
 
 std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
-                                 Vitals& vitals) {
-  return std::make_unique<CudaGpu>(job, settings, group, vitals);
+                                 WorkerStatus& status) {
+  return std::make_unique<CudaGpu>(job, settings, group, status);
 }
 
 std::string gpu_library_versions() {

@@ -3,8 +3,8 @@
 
 #include <thread>
 
+#include "runtime/comm/messages.hpp"
 #include "runtime/devices/nvml.hpp"
-#include "runtime/launch/messages.hpp"
 
 namespace gputrain {
 

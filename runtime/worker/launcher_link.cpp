@@ -9,7 +9,7 @@
 namespace gputrain {
 namespace {
 
-constexpr double seconds_between_pulses = 0.2;
+constexpr double seconds_between_heartbeats = 0.2;
 
 // However the launcher ends, its end of the socket closes, unless a child that it forked still holds that.
 // PR_SET_PDEATHSIG would fire when a thread does.
@@ -33,13 +33,13 @@ Failure::Kind kind_of(const std::exception& error) {
 
 }  // namespace
 
-LauncherLink::LauncherLink(Channel control, const Group& group, Vitals& vitals)
+LauncherLink::LauncherLink(Channel control, const Group& group, WorkerStatus& status)
     : control_(std::move(control)),
       group_(group),
-      vitals_(vitals),
-      pulses_(seconds_between_pulses, [this] { send_pulse(); }) {
+      status_(status),
+      heartbeats_(seconds_between_heartbeats, [this] { send_heartbeat(); }) {
   std::thread(leave_with_launcher, control_.descriptor()).detach();
-  send(Pulse{});
+  send(Heartbeat{});
 }
 
 void LauncherLink::send(const Report& report) try {
@@ -49,16 +49,16 @@ void LauncherLink::send(const Report& report) try {
   _exit(1);
 }
 
-void LauncherLink::send_pulse() {
+void LauncherLink::send_heartbeat() {
   // Where no GPU is awaited, which spins, a busy processor is progress too: in a library, a checksum or a
   // large copy.
-  const Pulse::Activity activity = vitals_.activity;
+  const Heartbeat::Activity activity = status_.activity;
   const bool works_on_host =
-      activity == Pulse::starting || activity == Pulse::loading || activity == Pulse::saving;
+      activity == Heartbeat::starting || activity == Heartbeat::loading || activity == Heartbeat::saving;
   const std::clock_t earlier = std::exchange(cpu_time_, std::clock());
-  if (works_on_host && !group_.is_waiting() && cpu_time_ - earlier > CLOCKS_PER_SEC / 100) ++vitals_.progress;
-  send(Pulse{activity, vitals_.step, vitals_.progress + group_.exchanges(), group_.is_waiting(),
-             vitals_.stop.stop_requested()});
+  if (works_on_host && !group_.is_waiting() && cpu_time_ - earlier > CLOCKS_PER_SEC / 100) ++status_.progress;
+  send(Heartbeat{activity, status_.step, status_.progress + group_.exchanges(), group_.is_waiting(),
+                 status_.stop.stop_requested()});
 }
 
 void LauncherLink::leave(const Report& last_report) {

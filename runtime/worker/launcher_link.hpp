@@ -4,15 +4,15 @@
 
 #include <mutex>
 
+#include "runtime/base/ticker.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/support/ticker.hpp"
-#include "runtime/worker/vitals.hpp"
+#include "runtime/worker/worker_status.hpp"
 
 namespace gputrain {
 
 class LauncherLink {
  public:
-  LauncherLink(Channel control, const Group& group, Vitals& vitals);
+  LauncherLink(Channel control, const Group& group, WorkerStatus& status);
 
   // From any thread.
   void send(const Report& report);
@@ -22,14 +22,14 @@ class LauncherLink {
   [[noreturn]] void leave_after(const std::exception& error);
 
  private:
-  void send_pulse();
+  void send_heartbeat();
 
   Channel control_;
   const Group& group_;
-  Vitals& vitals_;
+  WorkerStatus& status_;
   std::mutex sending_;
   std::clock_t cpu_time_ = 0;
-  Ticker pulses_;
+  Ticker heartbeats_;
 };
 
 }  // namespace gputrain

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <utility>
 
-#include "runtime/support/hash.hpp"
-#include "runtime/support/stopwatch.hpp"
-#include "runtime/train/recipe.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/base/stopwatch.hpp"
+#include "runtime/run/recipe.hpp"
 #include "runtime/worker/saver.hpp"
 
 namespace gputrain {
@@ -48,15 +48,15 @@ class Loop {
         settings_(replica.settings),
         trainer_(replica.trainer),
         timeline_(timeline_of(settings_, replica.job.data.layout)),
-        standing_(start.standing),
-        start_{standing_.step},
+        state_(start.trainer_state),
+        start_{state_.step},
         steady_(start_),
         logged_(start_),
         now_(start_) {
     trainer_.restore(start.snapshot);
-    replica_.vitals.step = standing_.step;
-    if (is_first_rank()) saver_.emplace(replica, standing_, std::move(start.best_weights));
-    if (replica.job.checkpoint) checkpointed_step_ = standing_.step;
+    replica_.status.step = state_.step;
+    if (is_first_rank()) saver_.emplace(replica, state_, std::move(start.best_weights));
+    if (replica.job.checkpoint) checkpointed_step_ = state_.step;
     if (const auto& every = settings_.output.checkpoint_interval)
       steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);
   }
@@ -72,31 +72,31 @@ class Loop {
         validate();
     }
     vote();  // no rank may exit while another still needs what NCCL has yet to send
-    if (is_over() && standing_.unlogged_steps > 0 && now_.steps > start_.steps)
+    if (is_over() && state_.unlogged_steps > 0 && now_.steps > start_.steps)
       report_progress(now_.steps, true);
     Outcome outcome = now_.steps > start_.steps ? timings() : Outcome{};
     outcome.skipped_steps = now_.steps - trainer_.updates();
-    outcome.standing = standing_;
+    outcome.trainer_state = state_;
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
     outcome.weights_fingerprint = fingerprint(trainer_.weights());
-    if (is_over() && standing_.best) outcome.review = review_best();
+    if (is_over() && state_.best) outcome.stats = evaluate_best();
     if (saver_) saver_->finish();
     return outcome;
   }
 
  private:
   bool is_first_rank() const { return replica_.group.rank() == 0; }
-  bool is_over() const { return end_of(standing_, settings_, timeline_).has_value(); }
+  bool is_over() const { return end_of(state_, settings_, timeline_).has_value(); }
   bool validates() const { return replica_.job.data.layout.val_samples > 0; }
 
-  Review review_best() {
-    if (standing_.best->step != now_.steps) {
+  EvalStats evaluate_best() {
+    if (state_.best->step != now_.steps) {
       std::vector<float> weights = saver_ ? saver_->best_weights() : std::vector<float>();
       replica_.group.broadcast(weights);
       trainer_.set_weights(weights);
     }
-    return replica_.samples.review(trainer_, settings_.train.loss);
+    return replica_.samples.stats(trainer_, settings_.train.loss);
   }
 
   Outcome timings() {
@@ -140,12 +140,12 @@ class Loop {
 
   // Ends sooner if the ranks decide to stop or to save.
   void train_until(std::int64_t end) {
-    replica_.vitals.begin(Pulse::training);
+    replica_.status.begin(Heartbeat::training);
     const Stopwatch stretch;
     const Mark start = now_;
     for (std::int64_t started = start.steps; now_.steps < end;) {
       for (const std::int64_t last = std::min(end, started + decision_.steps_until_vote); started < last;) {
-        replica_.vitals.step = ++started;
+        replica_.status.step = ++started;
         trainer_.start_step();
       }
       vote();
@@ -159,7 +159,7 @@ class Loop {
   // Between hosts, while their GPUs are busy. Any rank can ask for a stop; what goes by the clock, rank 0
   // decides.
   void vote() {
-    std::array<int, 3> votes{replica_.vitals.stop.stop_requested() ? 1 : 0};
+    std::array<int, 3> votes{replica_.status.stop.stop_requested() ? 1 : 0};
     if (is_first_rank()) {
       saver_->check();
       votes[1] = since_checkpoint_.seconds() >= settings_.output.checkpoint_seconds ? 1 : 0;
@@ -177,52 +177,52 @@ class Loop {
 
   void read_records(const Mark& mark) {
     const std::int64_t first = std::exchange(now_, mark).steps + 1;
-    standing_.step = now_.steps;
+    state_.step = now_.steps;
     samples_per_s_ = settings_.train.batch_size / now_.seconds_per_step_since(logged_);
     for (std::int64_t step = first; step <= mark.steps; ++step) {
       const nn::StepRecord record = trainer_.record(step - 1);
       if (!std::isfinite(record.loss)) fail_as_not_finite("loss", step);
-      standing_.unlogged_loss += record.loss;
-      ++standing_.unlogged_steps;
+      state_.unlogged_loss += record.loss;
+      ++state_.unlogged_steps;
       if (step % settings_.output.log_every == 0 || step == timeline_.total_steps)
         report_progress(step, true);
     }
-    if (standing_.unlogged_steps > 0 && since_progress_.seconds() > seconds_between_progress)
+    if (state_.unlogged_steps > 0 && since_progress_.seconds() > seconds_between_progress)
       report_progress(mark.steps, false);
   }
 
   void report_progress(std::int64_t step, bool logged) {
-    const double loss = standing_.unlogged_loss / static_cast<double>(standing_.unlogged_steps);
+    const double loss = state_.unlogged_loss / static_cast<double>(state_.unlogged_steps);
     report(
         Progress{step, timeline_.epoch_of(step), loss, trainer_.record(step - 1).lr, samples_per_s_, logged});
     since_progress_ = {};
     if (!logged) return;
-    standing_.logged_loss = loss;
-    standing_.unlogged_loss = 0;
-    standing_.unlogged_steps = 0;
+    state_.logged_loss = loss;
+    state_.unlogged_loss = 0;
+    state_.unlogged_steps = 0;
     logged_ = now_;
   }
 
   // Every rank gets the same sums, and so makes the same decisions.
   void validate() {
-    replica_.vitals.begin(Pulse::validating);
+    replica_.status.begin(Heartbeat::validating);
     nn::Tallies tallies = trainer_.validate();
     replica_.group.sum(std::span(tallies.values));
     Validation validation{now_.steps,         timeline_.epoch_of(now_.steps), tallies.loss(),
                           tallies.accuracy(), tallies.balanced_accuracy(),    tallies.samples()};
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
     const TrainSettings::Monitor monitor = settings_.train.monitor;
-    validation.best = !standing_.best || score_of(validation, monitor) > score_of(*standing_.best, monitor);
-    standing_.latest = validation;
-    standing_.validations_since_best = validation.best ? 0 : standing_.validations_since_best + 1;
-    if (validation.best) standing_.best = validation;
+    validation.best = !state_.best || score_of(validation, monitor) > score_of(*state_.best, monitor);
+    state_.latest = validation;
+    state_.validations_since_best = validation.best ? 0 : state_.validations_since_best + 1;
+    if (validation.best) state_.best = validation;
     if (validation.best && saver_) saver_->save_best(now_.steps);
     report(validation);
   }
 
   void save_checkpoint() {
     if (saver_ && std::exchange(checkpointed_step_, now_.steps) != now_.steps)
-      saver_->save_checkpoint(standing_);
+      saver_->save_checkpoint(state_);
     since_checkpoint_ = {};
   }
 
@@ -234,7 +234,7 @@ class Loop {
   const Settings& settings_;
   nn::Trainer& trainer_;
   Timeline timeline_;
-  Standing standing_;
+  TrainerState state_;
   Decision decision_;
 
   Mark start_, steady_, logged_, now_;

@@ -5,8 +5,8 @@
 
 #include "nn/step/trainer.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/launch/messages.hpp"
-#include "runtime/train/checkpoint.hpp"
+#include "runtime/comm/messages.hpp"
+#include "runtime/run/checkpoint.hpp"
 #include "runtime/worker/device.hpp"
 #include "runtime/worker/samples.hpp"
 
@@ -19,7 +19,7 @@ struct Replica {
   Device& device;
   nn::Trainer& trainer;
   const Samples& samples;
-  Vitals& vitals;
+  WorkerStatus& status;
   std::function<void(const Report&)> report;
 };
 

@@ -4,7 +4,7 @@
 namespace gputrain {
 
 std::unique_ptr<Device> open_gpu(const Job& /*job*/, const Settings& /*settings*/, const Group& /*group*/,
-                                 Vitals& /*vitals*/) {
+                                 WorkerStatus& /*vitals*/) {
   throw RunError("this gputrain-worker was built without CUDA");
 }
 

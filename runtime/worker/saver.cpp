@@ -1,20 +1,20 @@
 #include "runtime/worker/saver.hpp"
 
-#include "runtime/train/run_folder.hpp"
+#include "runtime/run/run_folder.hpp"
 
 namespace gputrain {
 namespace {
 
-void await(std::future<void>& writing, Vitals& vitals) {
-  const Pulse::Activity earlier = vitals.activity;
-  vitals.begin(Pulse::saving);
+void await(std::future<void>& writing, WorkerStatus& status) {
+  const Heartbeat::Activity earlier = status.activity;
+  status.begin(Heartbeat::saving);
   if (writing.valid()) writing.get();
-  vitals.begin(earlier);
+  status.begin(earlier);
 }
 
 }  // namespace
 
-Saver::Saver(const Replica& replica, const Standing& start, std::vector<float> best_weights)
+Saver::Saver(const Replica& replica, const TrainerState& start, std::vector<float> best_weights)
     : replica_(replica),
       model_{replica.trainer.parameters(), replica.settings, replica.job.data},
       best_weights_(std::move(best_weights)) {
@@ -35,23 +35,24 @@ void Saver::save_final(std::int64_t step) {
 }
 
 void Saver::write_weights(const char* name, std::vector<float> weights, std::int64_t step) {
-  await(writing_weights_, replica_.vitals);
+  await(writing_weights_, replica_.status);
   writing_weights_ = std::async(std::launch::async, [this, name, flat = std::move(weights), step] {
     check_finite(flat, step);
     replace_file(fs::path(replica_.job.folder) / name, to_safetensors(weights_file(model_, flat, step)));
   });
 }
 
-void Saver::save_checkpoint(const Standing& standing) {
-  await(writing_checkpoint_, replica_.vitals);
-  writing_checkpoint_ = std::async(
-      std::launch::async, [this, taken = Checkpoint{standing, replica_.trainer.snapshot(), best_weights_}] {
-        const std::int64_t step = taken.standing.step;
-        check_finite(taken.snapshot.weights, step);
-        stage_file(RunFolder::checkpoint_path(replica_.job.folder, step),
-                   encode_checkpoint(model_, replica_.job.data_facts, taken));
-        replica_.report(CheckpointStaged{step});
-      });
+void Saver::save_checkpoint(const TrainerState& trainer_state) {
+  await(writing_checkpoint_, replica_.status);
+  writing_checkpoint_ =
+      std::async(std::launch::async,
+                 [this, taken = Checkpoint{trainer_state, replica_.trainer.snapshot(), best_weights_}] {
+                   const std::int64_t step = taken.trainer_state.step;
+                   check_finite(taken.snapshot.weights, step);
+                   stage_file(RunFolder::checkpoint_path(replica_.job.folder, step),
+                              encode_checkpoint(model_, replica_.job.data_properties, taken));
+                   replica_.report(CheckpointStaged{step});
+                 });
 }
 
 void Saver::check() {
@@ -62,8 +63,8 @@ void Saver::check() {
 }
 
 void Saver::finish() {
-  await(writing_checkpoint_, replica_.vitals);
-  await(writing_weights_, replica_.vitals);
+  await(writing_checkpoint_, replica_.status);
+  await(writing_weights_, replica_.status);
 }
 
 }  // namespace gputrain

@@ -11,12 +11,12 @@ namespace gputrain {
 class Saver {
  public:
   // Makes the folder's best weights those of `start`, since an earlier attempt may have got further.
-  Saver(const Replica& replica, const Standing& start, std::vector<float> best_weights);
+  Saver(const Replica& replica, const TrainerState& start, std::vector<float> best_weights);
 
   // All take the trainer as it is, between steps.
   void save_best(std::int64_t step);
   void save_final(std::int64_t step);
-  void save_checkpoint(const Standing& standing);
+  void save_checkpoint(const TrainerState& trainer_state);
 
   const std::vector<float>& best_weights() const { return best_weights_; }
 

@@ -1,7 +1,7 @@
 #include "runtime/worker/timings.hpp"
 
-#include "runtime/bench/limits.hpp"
-#include "runtime/support/stopwatch.hpp"
+#include "runtime/base/stopwatch.hpp"
+#include "runtime/devices/limits.hpp"
 
 namespace gputrain {
 namespace {

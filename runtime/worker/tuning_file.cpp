@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "runtime/support/hash.hpp"
-#include "runtime/support/text.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {

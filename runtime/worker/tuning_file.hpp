@@ -4,7 +4,7 @@
 #include <map>
 
 #include "nn/graph/backend.hpp"
-#include "runtime/support/files.hpp"
+#include "runtime/base/files.hpp"
 
 namespace gputrain {
 

@@ -121,7 +121,7 @@ def test_the_library_shows_its_host_only_its_own_names():
     ],
 )
 def test_bash_completes_commands_and_flags(work, typed, offered):
-    script = f"""PATH={BUILD}:$PATH; source {ROOT}/runtime/cli/completion.bash
+    script = f"""PATH={BUILD}:$PATH; source {ROOT}/runtime/apps/completion.bash
         COMP_WORDS=({typed}); COMP_CWORD={typed.count(" ")}; _gputrain; echo "${{COMPREPLY[@]}}" """
     assert run("bash", "-c", script).split() == offered
 

@@ -1,7 +1,7 @@
 // Replays the fuzzers' seeds, and every input with which one of them found a fault.
 #include <gtest/gtest.h>
 
-#include "runtime/support/files.hpp"
+#include "runtime/base/files.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace gputrain {

@@ -2,17 +2,17 @@
 
 #include <sys/mman.h>
 
-#include "runtime/cluster/door.hpp"
-#include "runtime/cluster/slurm_job.hpp"
-#include "runtime/cluster/submit.hpp"
-#include "runtime/data/image.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/comm/rendezvous.hpp"
+#include "runtime/commands/submit/submit.hpp"
 #include "runtime/data/sources.hpp"
-#include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/selector.hpp"
+#include "runtime/formats/image.hpp"
+#include "runtime/os/cpu_affinity.hpp"
+#include "runtime/os/slurm_job.hpp"
 #include "runtime/report/describe.hpp"
-#include "runtime/support/hash.hpp"
-#include "runtime/train/checkpoint.hpp"
-#include "runtime/train/summary.hpp"
+#include "runtime/run/checkpoint.hpp"
+#include "runtime/run/summary.hpp"
 #include "runtime/worker/tuning_file.hpp"
 
 namespace gputrain {
@@ -62,8 +62,8 @@ void read_checkpoint(std::string bytes) {
 }
 
 void read_meeting_texts(const std::string& bytes) {
-  Invitation::parse(bytes);
-  Guest::parse(bytes);
+  RendezvousInfo::parse(bytes);
+  PeerHello::parse(bytes);
   Address::parse(bytes);
 }
 

@@ -3,7 +3,7 @@
 
 #include "nn/graph/differentiate.hpp"
 #include "nn/model/trace.hpp"
-#include "runtime/data/array.hpp"
+#include "runtime/formats/array.hpp"
 #include "tests/nn/op_cases.hpp"
 #include "tests/support/numbers.hpp"
 

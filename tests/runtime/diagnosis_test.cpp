@@ -1,9 +1,9 @@
 // Each rule of the diagnosis, as a change to a healthy run.
-#include "runtime/train/diagnosis.hpp"
+#include "runtime/report/diagnosis.hpp"
 
 #include <gmock/gmock.h>
 
-#include "runtime/bench/limits.hpp"
+#include "runtime/devices/limits.hpp"
 
 namespace gputrain {
 namespace {

@@ -8,7 +8,7 @@
 // After <cstdio>, which it needs.
 #include <jpeglib.h>
 
-#include "runtime/data/image.hpp"
+#include "runtime/formats/image.hpp"
 
 namespace gputrain {
 namespace {

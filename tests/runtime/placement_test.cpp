@@ -7,8 +7,8 @@
 #include <set>
 
 #include "runtime/devices/assign.hpp"
-#include "runtime/devices/cpu_affinity.hpp"
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 #include "tests/support/errors.hpp"
 
 namespace gputrain {

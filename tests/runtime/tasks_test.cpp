@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <random>
 
-#include "runtime/cluster/slurm_job.hpp"
-#include "runtime/cluster/submit.hpp"
+#include "runtime/comm/orders.hpp"
+#include "runtime/commands/submit/submit.hpp"
 #include "runtime/devices/assign.hpp"
-#include "runtime/launch/orders.hpp"
+#include "runtime/os/slurm_job.hpp"
 #include "tests/support/errors.hpp"
 
 namespace gputrain {

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "nn/core/random.hpp"
 #include "nn/cpu/cpu_backend.hpp"
-#include "nn/graph/random.hpp"
 #include "nn/step/trainer.hpp"
 
 namespace gputrain::nn {

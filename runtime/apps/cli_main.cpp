@@ -1,0 +1,192 @@
+// The gputrain command: flags in, a call to the library, and an exit code out.
+#include <iostream>
+
+#include "runtime/apps/flags.hpp"
+#include "runtime/base/task_result.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/commands/bench/bench.hpp"
+#include "runtime/commands/export_onnx.hpp"
+#include "runtime/commands/inference/predictions.hpp"
+#include "runtime/commands/train/multi_task.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/metrics/evaluation.hpp"
+#include "runtime/os/stop_signals.hpp"
+#include "runtime/os/task_context.hpp"
+#include "runtime/report/console.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/run/summary.hpp"
+
+namespace gputrain {
+namespace {
+
+enum ExitCode { done = 0, run_failed = 1, bad_input = 2, no_devices = 3, stopped = 75 };
+
+ExitCode print_text(const std::string& text) {
+  std::cout << text << std::flush;
+  if (!std::cout) throw RunError("cannot write the result to stdout");
+  return done;
+}
+
+template <class Result>
+ExitCode print(const Result& result, const Flags& flags) {
+  return print_text(flags.json ? to_json(result) + "\n" : describe(result));
+}
+
+Config config_of(const Flags& flags) {
+  if (!flags.config)
+    throw InputError("no config was given\ntry gputrain --config run.yaml, or gputrain --help");
+  return with_flags(Config::load(*flags.config), flags);
+}
+
+// Tasks that share a log leave it to their leader.
+bool is_spoken_for(const Flags& flags) {
+  const TaskContext task = TaskContext::find(flags.options.tasks);
+  return task.shares_output && !task.leads();
+}
+
+template <class Work>
+auto with_console(TrainOptions options, Work work) {
+  options.on_event = print_progress();
+  return work(options);
+}
+
+Config config_for_tasks(const Flags& flags) try {
+  Config config = config_of(flags);
+  read_settings(config);
+  return config;
+} catch (const InputError& error) {
+  fail_together(error, flags.output ? std::optional(fs::absolute(*flags.output)) : std::nullopt,
+                flags.options);
+  throw;
+}
+
+ExitCode run_dry(const Flags& flags) {
+  if (flags.inventory) return print(plan(config_of(flags), load_inventory(*flags.inventory)), flags);
+  const Config config = config_for_tasks(flags);
+  const std::optional<Plan> planned = with_console(
+      flags.options, [&](const TrainOptions& options) { return plan_with_tasks(config, options); });
+  return planned ? print(*planned, flags) : done;
+}
+
+ExitCode run_training(const Flags& flags) {
+  const StopSignals signals(StopSignals::second_interrupt_quits);
+  const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
+    options.stop = signals.token();
+    return train(config_for_tasks(flags), options);
+  });
+  const ExitCode code = summary.status == "stopped" ? stopped : done;
+  try {
+    if (!is_spoken_for(flags)) print(summary, flags);
+  } catch (const RunError&) {
+    if (code != stopped) throw;  // whatever stopped the run may have closed the terminal or the pipe too
+  }
+  return code;
+}
+
+ExitCode run_bench(const Flags& flags) {
+  std::vector<Workload> workloads = flags.config
+                                        ? std::vector<Workload>{{*flags.config, Config::load(*flags.config)}}
+                                        : builtin_workloads();
+  for (Workload& workload : workloads) workload.config = with_flags(workload.config, flags);
+  return print(bench(workloads, [](const std::string& note) { std::cerr << printable(note) << '\n'; }),
+               flags);
+}
+
+ExitCode run_submit(const Flags& flags) {
+  const Config config = config_of(flags);
+  SubmitRequest request = flags.request;
+  request.options = flags.options;
+  request.config_flags = {"--config", *flags.config};
+  for (const std::string& change : flags.changes)
+    request.config_flags.insert(request.config_flags.end(), {"--set", change});
+  if (flags.cpu) request.config_flags.insert(request.config_flags.end(), {"--cpu", *flags.cpu});
+  return flags.print ? print_text(preview_script(config, request)) : print(submit(config, request), flags);
+}
+
+InferenceRequest inference_request(const Flags& flags) {
+  return {flags.run, [&](const Config& config) { return with_flags(config, flags); },
+          [](const std::string& note) { Console().show(Note{note}); }};
+}
+
+void check_output(const Flags& flags) {
+  if (flags.output.value_or("").ends_with(".safetensors"))
+    throw InputError(*flags.output + " is a name for weights\nname another file to write");
+  std::vector<fs::path> inputs(flags.inputs.begin(), flags.inputs.end());
+  inputs.push_back(weights_of_run(flags.run));
+  for (const fs::path& input : inputs) {
+    if (std::error_code absent; fs::equivalent(input, flags.output.value_or(""), absent))
+      throw InputError(*flags.output + " is an input too, and would be lost\nname another file to write");
+  }
+}
+
+ExitCode run_eval(const Flags& flags) {
+  const Inference inference = Inference::of_labelled(inference_request(flags), flags.data, flags.targets);
+  return print(Evaluation{inference.run(), inference.dataset().description, inference.loss()}, flags);
+}
+
+ExitCode run_predict(const Flags& flags) {
+  check_output(flags);
+  const Inference inference =
+      Inference::of_inputs(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()});
+  const bool as_array = lowercase(flags.output.value_or("")).ends_with(".npy");
+  const bool ranks_classes = Predictions::has_one_class(inference) && !as_array;
+  if (flags.top && !ranks_classes)
+    throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
+  const Predictions predictions(inference,
+                                ranks_classes ? std::optional(flags.top.value_or(1)) : std::nullopt);
+  if (flags.output) write_output(*flags.output, as_array ? predictions.to_npy() : predictions.to_csv());
+  return flags.output && !flags.json ? done : print(predictions, flags);
+}
+
+ExitCode run_export(const Flags& flags) {
+  check_output(flags);
+  write_output(*flags.output, to_onnx(weights_of_run(flags.run)));
+  return done;
+}
+
+ExitCode run(const Flags& flags) {
+  switch (flags.command) {
+    case Flags::train:
+      return flags.dry_run ? run_dry(flags) : run_training(flags);
+    case Flags::devices:
+      return print(flags.inventory ? load_inventory(*flags.inventory) : devices(), flags);
+    case Flags::bench:
+      return run_bench(flags);
+    case Flags::submit:
+      return run_submit(flags);
+    case Flags::eval:
+      return run_eval(flags);
+    case Flags::predict:
+      return run_predict(flags);
+    case Flags::export_model:
+      return run_export(flags);
+    case Flags::answered:
+      break;
+  }
+  return done;
+}
+
+ExitCode fail(const std::exception& error, const Flags& flags) {
+  if (dynamic_cast<const Relayed*>(&error) == nullptr || !is_spoken_for(flags)) {
+    std::string text;
+    for (const std::string& line : split(error.what(), '\n'))
+      text += (text.empty() ? "error: " : "  ") + printable(line) + '\n';
+    std::cerr << text;
+    if (flags.json) std::cout << failure_json(error.what()) << '\n';
+  }
+  const TaskResult::Kind kind = TaskResult::of(error).kind;
+  return kind == TaskResult::bad_input ? bad_input : kind == TaskResult::no_devices ? no_devices : run_failed;
+}
+
+}  // namespace
+}  // namespace gputrain
+
+int main(int argc, char** argv) {
+  gputrain::Flags flags;
+  try {
+    gputrain::parse_flags(argc, argv, flags);
+    return gputrain::run(flags);
+  } catch (const std::exception& error) {
+    return gputrain::fail(error, flags);
+  }
+}

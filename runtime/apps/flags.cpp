@@ -1,0 +1,204 @@
+#include "runtime/apps/flags.hpp"
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include "runtime/base/text.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/os/helpers.hpp"
+
+namespace gputrain {
+namespace {
+
+// Leaves out which flags need and exclude each other, which an error says when it matters.
+class PlainHelp : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    const bool takes_value = option->get_items_expected_max() > 0 && !option->get_positional();
+    return (takes_value ? " " + option->get_type_name() : "") + (option->get_required() ? " (required)" : "");
+  }
+};
+
+CLI::Option* add_count(CLI::App& app, const std::string& name, auto& value, int least,
+                       const std::string& help) {
+  return app.add_option(name, value, help)->type_name("N")->check(CLI::Range(least, 4096).description(""));
+}
+
+void add_common_flags(CLI::App& app, Flags& flags) {
+  app.add_option("--set", flags.changes, "Change a config key, as in train.epochs=3")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  app.add_flag("--json", flags.json, "Print the result as JSON");
+}
+
+void add_config_flags(CLI::App& app, Flags& flags) {
+  app.add_option("--config", flags.config, "The run's YAML file")->type_name("FILE");
+  add_common_flags(app, flags);
+}
+
+void add_device_flags(CLI::App& app, Flags& flags) {
+  auto* gpus = app.add_option("--gpus", flags.gpus,
+                              "nvidia-smi's numbers (1,2 or 1-3), cuda:0, GPU-8932f9, pci:03:00.0, "
+                              "name:A100, pool:NAME, all, auto, auto:2");
+  gpus->type_name("LIST");
+  app.add_option("--cpu", flags.cpu, "Use this many CPU ranks instead")->type_name("N")->excludes(gpus);
+  app.add_option("--exclude", flags.exclude, "GPUs to keep off")->type_name("LIST");
+}
+
+void add_folder_flags(CLI::App& app, Flags& flags) {
+  app.add_option("--output", flags.output, "The run folder; by default a new one under runs/")
+      ->type_name("DIR");
+  auto* overwrite =
+      app.add_flag("--overwrite", flags.options.overwrite, "Replace the run that the folder holds");
+  app.add_flag("--resume", flags.options.resume, "Continue it from its newest checkpoint")
+      ->excludes(overwrite);
+  add_count(app, "--max-restarts", flags.options.max_restarts, 0,
+            "Resume up to this often after a crash or a hang");
+}
+
+void add_training_flags(CLI::App& app, Flags& flags) {
+  add_config_flags(app, flags);
+  add_device_flags(app, flags);
+  add_folder_flags(app, flags);
+  auto* dry_run =
+      app.add_flag("--dry-run", flags.dry_run, "Print which rank would use which GPU, and start nothing");
+  app.add_option("--inventory", flags.inventory,
+                 "Plan for the machine that `gputrain devices --json` described")
+      ->type_name("FILE")
+      ->needs(dry_run);
+
+  Tasks& tasks = flags.options.tasks;
+  tasks.join_launcher = true;
+  auto* standalone = app.add_flag_callback(
+      "--standalone", [&] { tasks.join_launcher = false; },
+      "Do not join the other tasks of srun, mpirun or torchrun");
+  auto* nodes = add_count(app, "--nodes", tasks.nodes, 1, "Join so many hosts, each started by hand")
+                    ->excludes(standalone);
+  auto* node_rank =
+      add_count(app, "--node-rank", tasks.node_rank, 0, "Which of them this is, from 0")->needs(nodes);
+  auto* rendezvous = app.add_option("--rendezvous", tasks.rendezvous, "Where node 0 listens for the others")
+                         ->type_name("HOST:PORT")
+                         ->excludes(standalone);
+  nodes->needs(node_rank, rendezvous);
+}
+
+void add_submit_flags(CLI::App& app, Flags& flags) {
+  add_config_flags(app, flags);
+  add_count(app, "--nodes", flags.request.nodes, 1, "How many nodes; 1 by default");
+  auto* gpus = add_count(app, "--gpus-per-node", flags.request.gpus_per_node, 1,
+                         "How many GPUs on each; 1 by default");
+  app.add_option("--cpu", flags.cpu, "So many CPU ranks on each instead")->type_name("N")->excludes(gpus);
+  add_folder_flags(app, flags);
+  app.add_option("--sweep", flags.request.sweeps, "An array, with a run for each value")
+      ->type_name("KEY=A,B,C")
+      ->allow_extra_args(false);
+  app.add_flag("--print", flags.print, "Print a batch script, and submit nothing")->excludes("--json");
+  app.footer("Options after -- go to sbatch, as in -- --partition=gpu --time=4:00:00");
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help, Flags::Command command,
+                      Flags& flags) {
+  return *app.add_subcommand(name, help)->excludes(app.get_option("--dry-run"))->callback([&flags, command] {
+    flags.command = command;
+  });
+}
+
+void add_inference_commands(CLI::App& app, Flags& flags) {
+  const auto add = [&](const char* name, const char* help, Flags::Command command) -> CLI::App& {
+    CLI::App& added = add_command(app, name, help, command, flags);
+    added.add_option("RUN", flags.run, "A weights file, or a run folder for its best weights")
+        ->type_name("")
+        ->required();
+    if (command == Flags::export_model) return added;
+    add_common_flags(added, flags);
+    add_device_flags(added, flags);
+    return added;
+  };
+  CLI::App& eval = add("eval", "Score a model, on its validation set or other data", Flags::eval);
+  auto* data =
+      eval.add_option("--data", flags.data, "A folder, table or array like the training data, or a config")
+          ->type_name("PATH");
+  eval.add_option("--targets", flags.targets, "The labels or values, if --data is a .npy file")
+      ->type_name("FILE")
+      ->needs(data);
+  CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array", Flags::predict);
+  predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one CSV or .npy file")
+      ->type_name("")
+      ->required();
+  add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
+  predict.add_option("--output", flags.output, "Write a .csv file, or a .npy file of all outputs")
+      ->type_name("FILE");
+  add("export", "Write a model in another format", Flags::export_model)
+      .add_option("--onnx", flags.output, "The ONNX file")
+      ->type_name("FILE")
+      ->required();
+}
+
+// Only the worker loads NVIDIA's libraries.
+std::string version_text() {
+  Command worker = helper_command("gputrain-worker");
+  worker.arguments.emplace_back("--libraries");
+  const std::string libraries =
+      output_of(worker, Environment(), 60).value_or("gputrain-worker does not answer");
+  return fmt::format("gputrain {} ({})", build::version, trimmed(libraries));
+}
+
+}  // namespace
+
+void parse_flags(int argc, char** argv, Flags& flags) {
+  CLI::App app("Trains a neural network on exactly the GPUs that you list.", "gputrain");
+  app.formatter(std::make_shared<PlainHelp>());
+  app.set_version_flag("--version", version_text);
+  app.require_subcommand(0, 1);
+  add_training_flags(app, flags);
+  CLI::App& devices = add_command(app, "devices", "Show the GPUs, their numbers, and which can be trained on",
+                                  Flags::devices, flags);
+  devices.add_flag("--json", flags.json, "Print an inventory, with more properties");
+  devices.add_option("--inventory", flags.inventory, "Show a saved inventory instead")->type_name("FILE");
+  CLI::App& bench =
+      add_command(app, "bench", "Time the selected GPUs, and the built-in models or --config on them",
+                  Flags::bench, flags);
+  add_config_flags(bench, flags);
+  add_device_flags(bench, flags);
+  add_submit_flags(
+      add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
+
+  add_inference_commands(app, flags);
+
+  if (argc > 1 && std::string_view(argv[1]) == "submit") {
+    char** separator = std::find(argv, argv + argc, std::string_view("--"));
+    flags.request.sbatch_options.assign(std::min(separator + 1, argv + argc), argv + argc);
+    argc = static_cast<int>(separator - argv);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    app.exit(help);
+    flags.command = Flags::answered;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(std::string(error.what()) +
+                     "\nsee gputrain --help; a list has commas and no spaces, as in --gpus 1,2");
+  }
+}
+
+Config with_flags(Config config, const Flags& flags) {
+  for (const std::string& change : flags.changes) {
+    const std::size_t equals = change.find('=');
+    if (equals == std::string::npos || trimmed(change.substr(equals + 1)).empty())
+      throw InputError("--set " + printable(change) +
+                       " has no value\nwrite it like --set train.epochs=3; null restores a default");
+    config.set(change.substr(0, equals), change.substr(equals + 1), "--set");
+  }
+  if (flags.gpus) config.set_text("devices.gpus", *flags.gpus, "--gpus").set("devices.cpu", "null");
+  if (flags.cpu) config.set_text("devices.cpu", *flags.cpu, "--cpu").set("devices.gpus", "null");
+  if (flags.exclude) {
+    // Added to the config's, since one more exclusion must never widen the pool.
+    std::string selectors = *flags.exclude;
+    for (const std::string& selector : read_settings(config).devices.exclude) selectors += "," + selector;
+    config.set_text("devices.exclude", selectors, "--exclude");
+  }
+  if (flags.output) config.set_text("output.dir", *flags.output, "--output");
+  return config;
+}
+
+}  // namespace gputrain

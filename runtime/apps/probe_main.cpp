@@ -1,0 +1,27 @@
+// gputrain-probe: prints what CUDA and NVML each see, and exits. Its parent thus never starts CUDA.
+#include <future>
+#include <iostream>
+
+#include "runtime/devices/cuda_driver.hpp"
+#include "runtime/devices/inventory_json.hpp"
+#include "runtime/devices/nvml.hpp"
+#include "runtime/os/helpers.hpp"
+
+int main(int argc, char** argv) try {
+  using namespace gputrain;
+  if (!is_started_by_own_version("gputrain-probe", argc, argv)) return 1;
+  auto from_nvml = std::async(std::launch::async, [] { return Nvml().inventory(); });
+  const CudaDriver driver;
+  Inventory from_cuda{.driver_cuda = driver.version(), .gpus = driver.gpus()};
+  if (driver.problem()) from_cuda.notes.push_back(*driver.problem());
+  // On a line of its own, since the driver may print warnings too.
+  std::cout << '\n'
+            << json_text(
+                   {{"cuda", inventory_to_json(from_cuda)}, {"nvml", inventory_to_json(from_nvml.get())}})
+            << '\n'
+            << std::flush;
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,129 @@
+#include "runtime/base/files.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <fstream>
+
+#include "runtime/base/posix.hpp"
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+namespace {
+
+[[noreturn]] void fail_to_write(const fs::path& file) {
+  throw RunError(fmt::format(
+      "cannot write {}: {}\ncheck that the folder exists, and its free space, quota and permissions",
+      file.string(), errno_text()));
+}
+
+FileDescriptor write_to(const fs::path& file, int mode, std::string_view contents,
+                        fs::perms permissions = fs::perms{0666}) {
+  FileDescriptor output(
+      open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | mode, static_cast<mode_t>(permissions)));
+  if (!output) fail_to_write(file);
+  while (!contents.empty()) {
+    const ssize_t written = retrying([&] { return write(output.get(), contents.data(), contents.size()); });
+    if (written < 0) fail_to_write(file);
+    contents.remove_prefix(written);
+  }
+  return output;
+}
+
+void discard_on_failure(const fs::path& partial, const auto& action) try {
+  action();
+} catch (const RunError&) {
+  unlink(partial.c_str());
+  throw;
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes) {
+  const auto fail = [&](const std::string& cause) {
+    throw InputError(fmt::format("cannot read {} {}: {}\ncheck the path", what, file.string(), cause));
+  };
+  const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!input) fail(errno_text());
+  const auto check_size = [&](std::size_t size) {
+    if (size > max_bytes)
+      fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)));
+  };
+  struct stat status {};
+  fstat(input.get(), &status);
+  check_size(status.st_size);
+  // A pipe has no size, and grows as it comes.
+  std::string contents(status.st_size + 1, '\0');
+  std::size_t size = 0;
+  while (const ssize_t count =
+             retrying([&] { return read(input.get(), &contents[size], contents.size() - size); })) {
+    if (count < 0) fail(errno_text());
+    check_size(size += count);
+    if (size == contents.size()) contents.resize(2 * size + 4096);
+  }
+  contents.resize(size);
+  return contents;
+}
+
+void fail_to_read(const fs::filesystem_error& error) {
+  throw InputError(fmt::format("cannot read {}: {}\ncheck the path, and the permissions of its folders",
+                               error.path1().empty() ? "the working folder" : error.path1().string(),
+                               error.code().message()));
+}
+
+std::optional<std::string> read_first_line(const fs::path& file) {
+  std::ifstream input(file);
+  std::string line;
+  return std::getline(input, line) ? std::optional(line) : std::nullopt;
+}
+
+std::vector<std::string> process_status(const std::string& pid) {
+  const std::string line = read_first_line("/proc/" + pid + "/stat").value_or("");
+  const std::size_t name_end = line.rfind(") ");
+  return name_end == std::string::npos ? std::vector<std::string>() : split(line.substr(name_end + 2), ' ');
+}
+
+void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions) {
+  const fs::path partial = fs::path(file) += partial_suffix;
+  discard_on_failure(partial, [&] {
+    // NFS reports a failed write only at fsync.
+    if (fsync(write_to(partial, O_TRUNC, contents, permissions).get()) < 0 && errno != EINVAL)
+      fail_to_write(file);
+  });
+}
+
+void commit_file(const fs::path& file, const fs::path& staged_as) {
+  const fs::path partial = fs::path(staged_as.empty() ? file : staged_as) += partial_suffix;
+  discard_on_failure(partial, [&] {
+    if (rename(partial.c_str(), file.c_str()) < 0) fail_to_write(file);
+  });
+  sync_to_disk(fs::absolute(file).parent_path());
+}
+
+void replace_file(const fs::path& file, std::string_view contents) {
+  stage_file(file, contents);
+  commit_file(file);
+}
+
+void write_output(const fs::path& file, std::string_view contents) {
+  struct stat status {};
+  if (lstat(file.c_str(), &status) < 0 || S_ISREG(status.st_mode)) return replace_file(file, contents);
+  write_to(file, O_TRUNC, contents);
+}
+
+void sync_to_disk(const fs::path& path) {
+  const FileDescriptor opened(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (opened && fsync(opened.get()) < 0 && errno != EINVAL && errno != EBADF) fail_to_write(path);
+}
+
+void append_to_file(const fs::path& file, std::string_view contents) { write_to(file, O_APPEND, contents); }
+
+std::optional<fs::path> xdg_folder(const char* variable, const char* under_home) {
+  const fs::path chosen = environment_variable(variable).value_or("");
+  if (chosen.is_absolute()) return chosen / "gputrain";
+  const fs::path home = environment_variable("HOME").value_or("");
+  return home.empty() ? std::nullopt : std::optional(home / under_home / "gputrain");
+}
+
+}  // namespace gputrain

@@ -1,0 +1,35 @@
+// How much memory this process can take without harm.
+#pragma once
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "runtime/base/files.hpp"
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+
+// What the machine has free, but no more than a container or a Slurm job allows.
+inline std::size_t available_memory() {
+  std::size_t bytes = std::numeric_limits<std::size_t>::max();
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string word; meminfo >> word;) {
+    if (std::size_t kib = 0; word == "MemAvailable:" && meminfo >> kib) bytes = kib << 10;
+  }
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const std::vector<std::string> fields = split(line, ':');
+    if (fields.size() < 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
+    const bool is_v2 = fields[1].empty();
+    for (fs::path group = fields[2];; group = group.parent_path()) {
+      const fs::path limit = fs::path("/sys/fs/cgroup") / fields[1] / group.relative_path() /
+                             (is_v2 ? "memory.max" : "memory.limit_in_bytes");
+      bytes = std::min(bytes, parse_number<std::size_t>(read_first_line(limit).value_or("")).value_or(bytes));
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,158 @@
+#include "runtime/comm/messages.hpp"
+
+#include <tuple>
+
+namespace gputrain {
+namespace {
+
+// Each message's fields, once for both directions. They travel as an array, since both ends are one build.
+auto fields(nn::Shape& s) { return std::tie(s.n, s.h, s.w, s.c); }
+auto fields(nn::DataLayout& l) {
+  return std::tie(l.input, l.target, l.output, l.input_type, l.target_type, l.train_samples, l.val_samples,
+                  l.mode);
+}
+auto fields(Moments& m) { return std::tie(m.mean, m.std); }
+auto fields(ImageRule& r) { return std::tie(r.size, r.crop_fraction); }
+auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
+auto fields(Encoding& e) {
+  return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
+                  e.missing, e.decimal_mark, e.delimiter);
+}
+auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability); }
+auto fields(EvalStats& r) {
+  return std::tie(r.samples, r.terms, r.loss_sum, r.in_top_5, r.confusion, r.absolute_errors,
+                  r.squared_errors, r.worst);
+}
+auto fields(Outputs& o) { return std::tie(o.first, o.values); }
+auto fields(DataDescription& d) {
+  return std::tie(d.layout, d.input_moments, d.target_moments, d.class_weights, d.encoding, d.storage,
+                  d.crops_at_random);
+}
+auto fields(GpuAssignment& g) {
+  return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
+}
+auto fields(Job& j) {
+  return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_properties,
+                  j.gpu, j.threads, j.checkpoint);
+}
+auto fields(Progress& p) { return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged); }
+auto fields(Validation& v) {
+  return std::tie(v.step, v.epoch, v.loss, v.accuracy, v.balanced_accuracy, v.samples, v.best);
+}
+auto fields(FirstStepDone& /*empty*/) { return std::tie(); }
+auto fields(CheckpointStaged& c) { return std::tie(c.step); }
+auto fields(Heartbeat& p) {
+  return std::tie(p.activity, p.step, p.progress, p.waits_for_ranks, p.was_asked_to_stop);
+}
+auto fields(TrainerState& s) {
+  return std::tie(s.step, s.logged_loss, s.unlogged_loss, s.unlogged_steps, s.latest, s.best,
+                  s.validations_since_best);
+}
+auto fields(StepSplit& s) { return std::tie(s.compute, s.data, s.ranks, s.host); }
+auto fields(PcieLink& l) { return std::tie(l.generation, l.width); }
+auto fields(GpuConditions& c) {
+  return std::tie(c.mean_processes, c.part_slowed_by_heat, c.part_slowed_by_power, c.mean_clock_mhz, c.pcie);
+}
+auto fields(Outcome& o) {
+  return std::tie(o.steps, o.skipped_steps, o.trainer_state, o.stats, o.step_ms, o.split, o.ops_per_step,
+                  o.conditions, o.hardware, o.peak_device_mib, o.weights_fingerprint);
+}
+auto fields(Failure& f) { return std::tie(f.message, f.kind); }
+
+auto fields(GpuProcess& p) { return std::tie(p.pid, p.name, p.memory_mib, p.graphics); }
+auto fields(Gpu& g) {
+  return std::tie(g.index, g.cuda_ordinal, g.uuid, g.pci, g.name, g.compute_capability, g.memory_mib,
+                  g.free_mib, g.multiprocessors, g.clock_mhz, g.numa_node, g.utilization_percent, g.pcie,
+                  g.best_pcie, g.display, g.processes, g.claim, g.error, g.properties);
+}
+auto fields(UnusedGpu& u) { return std::tie(u.index, u.reason, u.host); }
+auto fields(Selection& s) { return std::tie(s.gpus, s.unused, s.warnings, s.is_automatic); }
+auto fields(TaskDevices& t) {
+  return std::tie(t.host, t.selection, t.cpu_ranks, t.node, t.machine, t.cores, t.core_count,
+                  t.reachable_uuids, t.needs_peer_access, t.granted_gpus, t.granted_nodes);
+}
+auto fields(RankPlan& r) { return std::tie(r.rank, r.host, r.batch, r.gpu, r.task); }
+auto fields(WorkerOrder& o) { return std::tie(o.rank, o.job, o.variables, o.default_variables); }
+auto fields(KeepAlive& /*empty*/) { return std::tie(); }
+auto fields(Offer& o) { return std::tie(o.devices, o.settings, o.data); }
+auto fields(Attempt& a) { return std::tie(a.number, a.leader_host, a.orders); }
+auto fields(RankReport& r) { return std::tie(r.rank, r.report, r.attempt); }
+auto fields(TaskResult& v) { return std::tie(v.kind, v.text); }
+
+template <class T>
+concept Record = requires(T& value) {
+  fields(value);
+};
+template <class T>
+concept Records = Record<typename T::value_type> && requires(T& values) {
+  values.emplace_back();
+};
+template <class T>
+concept Optional = requires(T& value) {
+  value.has_value();
+};
+template <class T>
+concept Variant = requires(T& value) {
+  value.valueless_by_exception();
+};
+
+template <class T>
+Json pack(T& value) {
+  Json array = Json::array();
+  if constexpr (Record<T>) {
+    std::apply([&](auto&... field) { (array.push_back(pack(field)), ...); }, fields(value));
+  } else if constexpr (Records<T>) {
+    for (auto& item : value) array.push_back(pack(item));
+  } else if constexpr (Variant<T>) {
+    array.push_back(value.index());
+    std::visit([&](auto& body) { array.push_back(pack(body)); }, value);
+  } else if constexpr (Optional<T>) {
+    return value ? pack(*value) : Json();
+  } else {
+    return value;
+  }
+  return array;
+}
+
+template <class T, std::size_t... Kinds>
+T of_kind(std::size_t kind, std::index_sequence<Kinds...> /*all*/) {
+  T value;
+  ((kind == Kinds ? static_cast<void>(value.template emplace<Kinds>()) : void()), ...);
+  return value;
+}
+
+template <class T>
+void unpack(const Json& json, T& value) {
+  if constexpr (Record<T>) {
+    [[maybe_unused]] std::size_t next = 0;
+    std::apply([&](auto&... field) { (unpack(json.at(next++), field), ...); }, fields(value));
+  } else if constexpr (Records<T>) {
+    for (const Json& item : json) unpack(item, value.emplace_back());
+  } else if constexpr (Variant<T>) {
+    value = of_kind<T>(json.at(0), std::make_index_sequence<std::variant_size_v<T>>());
+    std::visit([&](auto& body) { unpack(json.at(1), body); }, value);
+  } else if constexpr (Optional<T>) {
+    if (!json.is_null()) unpack(json, value.emplace());
+  } else {
+    json.get_to(value);
+  }
+}
+
+template <class T>
+T unpacked(const Json& message) {
+  T value;
+  unpack(message, value);
+  return value;
+}
+
+}  // namespace
+
+Json encode(Job job) { return pack(job); }
+Json encode(Report report) { return pack(report); }
+Json encode(Dispatch dispatch) { return pack(dispatch); }
+
+Job decode_job(const Json& message) { return unpacked<Job>(message); }
+Report decode_report(const Json& message) { return unpacked<Report>(message); }
+Dispatch decode_dispatch(const Json& message) { return unpacked<Dispatch>(message); }
+
+}  // namespace gputrain

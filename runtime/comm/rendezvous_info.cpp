@@ -1,0 +1,84 @@
+#include "runtime/comm/rendezvous_info.hpp"
+
+#include <fcntl.h>
+
+#include <random>
+
+#include "runtime/base/environment.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/run/folder_rules.hpp"
+
+namespace gputrain {
+namespace {
+
+std::string random_text() {
+  std::random_device source("/dev/urandom");
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
+}
+
+fs::path existing_ancestor(fs::path path) {
+  for (std::error_code error; !fs::exists(path, error) && path.has_relative_path();)
+    path = path.parent_path();
+  return path;
+}
+
+}  // namespace
+
+RendezvousInfo RendezvousInfo::with_random_token() { return {random_text(), random_text()}; }
+
+std::optional<RendezvousInfo> RendezvousInfo::agreed_beforehand(const TaskContext& task) {
+  const std::string token = text_variable("GPUTRAIN_TOKEN");
+  if (!task.rendezvous || token.empty()) return std::nullopt;
+  if (token.size() > max_token_size)
+    throw InputError(
+        fmt::format("GPUTRAIN_TOKEN is longer than {} characters\nuse a shorter one", max_token_size));
+  return RendezvousInfo{"agreed", token, {*task.rendezvous}};
+}
+
+std::string RendezvousInfo::text() const {
+  std::string line = id + " " + token;
+  for (const Address& address : addresses) line += " " + address.text();
+  return line;
+}
+
+std::optional<RendezvousInfo> RendezvousInfo::parse(std::string_view text) {
+  const std::vector<std::string> words = split(trimmed(text), ' ');
+  if (words.size() < 3 || words[1].size() > max_token_size) return std::nullopt;
+  RendezvousInfo invitation{words[0], words[1]};
+  for (std::size_t i = 2; i < words.size(); ++i) {
+    if (const auto address = Address::parse(words[i])) invitation.addresses.push_back(*address);
+  }
+  return invitation;
+}
+
+std::optional<RendezvousInfo> RendezvousInfo::read(const fs::path& file) {
+  // Opening the folders makes NFS forget that it did not find the file a moment ago.
+  const FileDescriptor folder(
+      open(existing_ancestor(file.parent_path()).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return parse(read_first_line(file).value_or(""));
+}
+
+fs::path invitation_path(const fs::path& folder, const TaskContext& task) {
+  // Every task checks, since the leader could not tell the others.
+  const fs::path existing = existing_ancestor(folder);
+  if (access((existing / ".").c_str(), W_OK) < 0)
+    refuse_folder(folder,
+                  fmt::format("cannot be written: {}\nname another folder with --output", errno_text()));
+  return folder / (".meeting-" + fingerprint(task.key));
+}
+
+PostedInvitation::PostedInvitation(fs::path file, const RendezvousInfo& invitation)
+    : file_(std::move(file)), existing_ancestor_(existing_ancestor(file_.parent_path())) {
+  std::error_code reported_by_the_write;
+  fs::create_directories(file_.parent_path(), reported_by_the_write);
+  stage_file(file_, invitation.text() + "\n", fs::perms::owner_read | fs::perms::owner_write);
+  commit_file(file_);
+}
+
+PostedInvitation::~PostedInvitation() {
+  std::error_code not_empty;
+  for (fs::path path = file_; path != existing_ancestor_ && fs::remove(path, not_empty);)
+    path = path.parent_path();
+}
+
+}  // namespace gputrain

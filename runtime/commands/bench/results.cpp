@@ -1,0 +1,76 @@
+// The results of `gputrain bench`, as JSON and as text.
+#include "runtime/base/json.hpp"
+#include "runtime/base/text_table.hpp"
+#include "runtime/commands/bench/bench.hpp"
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/limits.hpp"
+
+namespace gputrain {
+namespace {
+
+struct Line {
+  const char *key, *title, *unit;
+};
+
+constexpr std::array<Line, 7> lines{{{figure::bf16, "bf16 matrix product", "TFLOP/s"},
+                                     {figure::fp16, "fp16 matrix product", "TFLOP/s"},
+                                     {figure::tf32, "tf32 matrix product", "TFLOP/s"},
+                                     {figure::fp32, "fp32 matrix product", "TFLOP/s"},
+                                     {figure::memory, "memory", "GB/s"},
+                                     {figure::host_transfer, "host to GPU", "GB/s"},
+                                     {figure::all_reduce, "all-reduce", "GB/s"}}};
+
+std::optional<double> limit_of(const RankPlan& rank, const std::string& key) {
+  const auto limits = rank.gpu ? limits_of(*rank.gpu) : std::map<std::string, double>{};
+  return limits.contains(key) ? std::optional(limits.at(key)) : std::nullopt;
+}
+
+double samples_per_s(const StepTiming& step) { return 1000.0 * step.batch / step.step_ms; }
+
+Json step_json(const StepTiming& step) {
+  Json json{{"workload", step.workload}, {"precision", step.precision}, {"batch", step.batch}};
+  json.update(step.error ? Json{{"error", *step.error}}
+                         : Json{{"step_ms", step.step_ms}, {"samples_per_s", samples_per_s(step)}});
+  return json;
+}
+
+}  // namespace
+
+std::string to_json(const BenchResults& results) {
+  Json ranks = Json::array();
+  for (const RankResults& result : results.ranks) {
+    Json json{{"rank", result.rank.rank}};
+    if (const auto& gpu = result.rank.gpu)
+      json.update({{"index", gpu->index}, {"uuid", gpu->uuid}, {"name", gpu->name}});
+    for (const auto& [key, measured] : result.hardware)
+      json["hardware"][key] = {{"measured", measured}, {"limit", or_null(limit_of(result.rank, key))}};
+    for (const StepTiming& step : result.steps) json["steps"].push_back(step_json(step));
+    ranks.push_back(json);
+  }
+  return json_text({{"ranks", ranks}}, 2);
+}
+
+std::string describe(const BenchResults& results) {
+  std::string text;
+  for (const RankResults& result : results.ranks) {
+    std::vector<Row> rows;
+    for (const Line& line : lines) {
+      if (!result.hardware.contains(line.key)) continue;
+      const double measured = result.hardware.at(line.key);
+      Row& row = rows.emplace_back(Row{"", line.title, fmt::format("{:.4g} {}", measured, line.unit)});
+      if (const auto limit = limit_of(result.rank, line.key))
+        row.push_back(fmt::format("{:.0f}% of its limit of {:.4g}", 100 * measured / *limit, *limit));
+    }
+    for (const StepTiming& step : result.steps) {
+      const std::string title = fmt::format("{}, batch {}, {}", step.workload, step.batch, step.precision);
+      rows.push_back(step.error ? Row{"", title, "failed", split(*step.error, '\n').front()}
+                                : Row{"", title, fmt::format("{:.4g} ms a step", step.step_ms),
+                                      fmt::format("{:.0f} samples/s", samples_per_s(step))});
+    }
+    text += fmt::format("rank {} on {}\n{}", result.rank.rank,
+                        result.rank.gpu ? label(*result.rank.gpu) : "the CPU", format_table(rows));
+  }
+  return text;
+}
+
+}  // namespace gputrain

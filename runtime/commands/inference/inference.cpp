@@ -1,0 +1,202 @@
+#include "runtime/commands/inference/inference.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "nn/model/trace.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/comm/orders.hpp"
+#include "runtime/devices/placement.hpp"
+#include "runtime/launch/supervise.hpp"
+#include "runtime/run/resume.hpp"
+#include "runtime/run/run_folder.hpp"
+
+namespace gputrain {
+namespace {
+
+bool has_extension(const fs::path& file, const char* extension) {
+  return lowercase(file.extension().string()) == extension;
+}
+
+void copy_data_section(const fs::path& file, Config& config) {
+  const Properties all = read_settings(Config::load(file)).properties;
+  for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets"})) {
+    if (key.starts_with("data.")) config.set(key, value, file);
+  }
+}
+
+void set_source(Config& config, const StoredModel& model, const fs::path& data,
+                const std::optional<fs::path>& targets) {
+  const Encoding& encoding = model.scaling.encoding;
+  const bool is_of_folders =
+      encoding.format == "idx" || encoding.format == "cifar" || encoding.format == "images";
+  if (encoding.format == "csv") {
+    config.set("data", "{format: csv}")
+        .set_text("data.train", data)
+        .set("data.target", json_text(encoding.target_columns))
+        .set_text("data.missing", encoding.missing);
+  } else if (is_of_folders && !has_extension(data, ".npy")) {
+    config.set_text("data.format", encoding.format).set_text("data.path", data);
+  } else if (targets) {
+    const bool channels_last = encoding.channels_last && encoding.format == "npy";
+    config.set("data", fmt::format("{{format: npy, layout: {}}}", channels_last ? "nhwc" : "nchw"))
+        .set_text("data.train.inputs", data)
+        .set_text("data.train.targets", *targets);
+  } else {
+    throw InputError(
+        "--data needs labels\ngive this model a .npy file of inputs as --data, and one of labels or values "
+        "as --targets");
+  }
+}
+
+Settings settings_for(const StoredModel& model, const Config& config, DataUse use,
+                      const std::vector<fs::path>& pictures) {
+  Settings settings = read_settings(config);
+  settings.data.pictures = pictures;
+  if (use == DataUse::predict) settings.data.train.targets.clear();
+  if (settings.train.loss == nn::LossKind::cross_entropy) settings.data.classes = model.output.c;
+  return settings;
+}
+
+// Without a checkpoint that can be read, only the number of samples is on record.
+bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
+  const auto of_validation = [](const Properties& properties) {
+    return without(properties, {"the number of training samples", "the checksum of the training inputs",
+                                "the checksum of the training targets"});
+  };
+  try {
+    if (const std::optional<ResumePoint> point = find_resume_point(folder))
+      return of_validation(point->header.data) != of_validation(dataset.properties);
+  } catch (const InputError&) {
+    // the summary serves
+  }
+  const std::optional<Summary> summary = RunFolder::stored_summary(folder);
+  return summary && summary->val_samples > 0 &&
+         summary->val_samples != dataset.description.layout.val_samples;
+}
+
+}  // namespace
+
+Config inference_config(const StoredModel& model) {
+  Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
+  return config.set("model", model.yaml, model.file)
+      .set_text("model.weights", model.file)
+      .set_text("train.loss", model.loss, model.file);
+}
+
+int most_rows_to_infer(const nn::DataLayout& layout) {
+  return static_cast<int>(std::clamp<std::int64_t>((4 << 20) / layout.input.size(), 1, 1024));
+}
+
+fs::path weights_of_run(const fs::path& run) try {
+  if (!fs::is_directory(run)) return run;
+  for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
+    if (fs::exists(run / name)) return run / name;
+  }
+  throw InputError(
+      fmt::format("{} has neither {} nor {}\nname a run's folder, a weights file or a checkpoint",
+                  run.string(), RunFolder::best_weights, RunFolder::final_weights));
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
+}
+
+Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
+                                 const std::optional<fs::path>& targets) {
+  const StoredModel model = read_model_file(weights_of_run(request.run));
+  Config config = inference_config(model);
+  if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
+    set_source(config, model, *data, targets);
+    return {request, model, request.with_flags(config), DataUse::evaluate_all};
+  }
+  const fs::path folder = fs::absolute(model.file).parent_path();
+  const fs::path own = (folder.filename() == "checkpoints" ? folder.parent_path() : folder) / "config.yaml";
+  if (!data && !fs::exists(own))
+    throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
+                                 model.file.string()));
+  copy_data_section(data.value_or(own), config);
+  Inference inference(request, model, request.with_flags(config), DataUse::evaluate_held_out);
+  if (!data && validated_on_other_data(own.parent_path(), inference.dataset_))
+    request.on_note(
+        "the data has changed since the run, so this validation set may be another one, with samples "
+        "that it trained on");
+  return inference;
+}
+
+Inference Inference::of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs) {
+  StoredModel model = read_model_file(weights_of_run(request.run));
+  Encoding& encoding = model.scaling.encoding;
+  const bool is_array = has_extension(inputs.front(), ".npy");
+  if (!encoding.image && model.scaling.inputs_are_bytes && model.input.c == 3 &&
+      model.input.h == model.input.w)
+    encoding.image = {model.input.h, 1};
+  Config config = inference_config(model);
+  if (encoding.image && !is_array) {
+    config.set("data", "{format: images, path: .}");
+    return {request, model, request.with_flags(config), DataUse::predict, inputs};
+  }
+  if (inputs.size() > 1 || is_array == (encoding.format == "csv")) {
+    throw InputError(fmt::format("this model takes one {}",
+                                 encoding.format == "csv"
+                                     ? "CSV file\ngive it one with the columns that it was trained on"
+                                     : ".npy file\nsave its inputs as one array, with samples of " +
+                                           nn::describe_sample(model.input)));
+  }
+  set_source(config, model, inputs.front(), inputs.front());
+  return {request, model, request.with_flags(config), DataUse::predict};
+}
+
+Inference::Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
+                     DataUse use, const std::vector<fs::path>& pictures)
+    : settings_(settings_for(model, config, use, pictures)),
+      dataset_(load_dataset(settings_, model.scaling, use)),
+      use_(use) {
+  DataDescription& data = dataset_.description;
+  const auto check_shape = [&](const char* what, const nn::Shape& found, const nn::Shape& wanted) {
+    if (found == wanted) return;
+    throw InputError(fmt::format(
+        "the {} have the shape {}, and the model's have {}\ngive it data like that which it was trained on",
+        what, nn::describe_sample(found), nn::describe_sample(wanted)));
+  };
+  check_shape("inputs", data.layout.input, model.input);
+  if (use != DataUse::predict) check_shape("targets", data.layout.output, model.output);
+  if (data.layout.val_samples == 0)
+    throw InputError("this run has no validation set\nname data to evaluate on with --data");
+  data.layout.output = model.output;
+  data.target_moments = model.scaling.targets;
+  data.encoding.class_names = model.scaling.encoding.class_names;
+  for (const std::string& note : dataset_.notes) request.on_note(note);
+}
+
+EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) const {
+  const LocalDevices local = select_here(settings_, {});
+  const std::array tasks{local.devices};
+  const std::int64_t ranks = place(settings_, tasks).world_size;
+  const nn::DataLayout& layout = dataset_.description.layout;
+  const std::int64_t rows = std::min<std::int64_t>(most_rows_to_infer(layout),
+                                                   nn::ceil_div<std::int64_t>(layout.val_samples, ranks));
+  const Settings settings =
+      read_settings(Config(settings_.config).set("train.batch_size", std::to_string(rows * ranks)));
+  const Plan plan = place(settings, tasks);
+
+  const ScratchFolder folder;
+  const Job job{.purpose = use_ == DataUse::predict ? Job::predict : Job::evaluate,
+                .config = settings.resolved_yaml,
+                .folder = folder.path(),
+                .precision = "fp32",
+                .data = dataset_.description};
+  const auto on_report = [&](const Report& report) {
+    if (const auto* outputs = std::get_if<Outputs>(&report)) on_outputs(*outputs);
+  };
+  TaskGroup alone;
+  EvalStats stats;
+  for (const Outcome& outcome :
+       run_workers(alone, plan, orders_for(plan, tasks, settings.devices, job), dataset_,
+                   {.timeout_s = settings.train.timeout_s, .on_report = on_report}))
+    stats.merge(outcome.stats);
+  return stats;
+}
+
+}  // namespace gputrain

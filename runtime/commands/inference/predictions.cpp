@@ -1,0 +1,111 @@
+#include "runtime/commands/inference/predictions.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "runtime/base/json.hpp"
+#include "runtime/base/text_table.hpp"
+#include "runtime/formats/csv_file.hpp"
+#include "runtime/metrics/evaluation.hpp"
+
+namespace gputrain {
+
+bool Predictions::has_one_class(const Inference& inference) {
+  return inference.loss() == nn::LossKind::cross_entropy &&
+         !inference.dataset().description.layout.output.is_spatial();
+}
+
+Predictions::Predictions(const Inference& inference, std::optional<int> top)
+    : dataset_(inference.dataset()), loss_(inference.loss()), top_(top) {
+  const nn::DataLayout& layout = dataset_.description.layout;
+  const auto size = static_cast<std::size_t>(layout.output.size());
+  width_ = std::min<std::size_t>(size, top.value_or(size));
+  guesses_.resize(width_ * layout.val_samples);
+  inference.run([&](const Outputs& outputs) {
+    for (std::size_t row = 0; row < outputs.values.size() / size; ++row)
+      add(outputs.first + static_cast<int>(row), std::span(outputs.values).subspan(row * size, size));
+  });
+}
+
+void Predictions::add(int sample, std::span<const float> output) {
+  const DataDescription& data = dataset_.description;
+  const std::size_t channels = data.layout.output.c;
+  const std::size_t pixels = output.size() / channels;
+  std::vector<Guess> all(output.size());
+  for (std::size_t pixel = 0; pixel < pixels; ++pixel) {
+    const std::span<const float> own = output.subspan(pixel * channels, channels);
+    std::vector<double> values(own.begin(), own.end());
+    if (loss_ == nn::LossKind::cross_entropy) softmax(values);
+    for (std::size_t c = 0; c < channels; ++c) {
+      if (loss_ == nn::LossKind::bce) values[c] = nn::sigmoid(own[c]);
+      if (loss_ == nn::LossKind::mse || loss_ == nn::LossKind::l1)
+        values[c] = values[c] * data.target_moments.std[c] + data.target_moments.mean[c];
+      all[c * pixels + pixel] = {static_cast<int>(c), static_cast<float>(values[c])};
+    }
+  }
+  if (top_) std::ranges::stable_sort(all, std::greater{}, &Guess::value);
+  std::copy_n(all.begin(), width_, &guesses_[sample * width_]);
+}
+
+std::vector<Row> Predictions::rows() const {
+  const DataDescription& data = dataset_.description;
+  std::vector<Row> rows{{data.encoding.id_column.value_or(data.encoding.format == "csv" ? "row" : "input")}};
+  for (std::size_t i = 0; i < width_; ++i) {
+    const std::string suffix = i == 0 ? "" : fmt::format("_{}", i + 1);
+    if (top_) rows.front().push_back("class" + suffix);
+    rows.front().push_back(top_ ? "probability" + suffix : output_name(data, i));
+  }
+  for (int sample = 0; sample < data.layout.val_samples; ++sample) {
+    Row& row = rows.emplace_back(Row{dataset_.name_of(sample)});
+    for (const Guess& guess : std::span(guesses_).subspan(sample * width_, width_)) {
+      if (top_) row.push_back(data.encoding.class_name(guess.label));
+      row.push_back(fmt::format("{}", guess.value));
+    }
+  }
+  return rows;
+}
+
+std::string Predictions::to_csv() const {
+  std::string text;
+  for (Row& row : rows()) {
+    std::ranges::transform(row, row.begin(), csv_cell);
+    text += fmt::format("{}\n", fmt::join(row, ","));
+  }
+  return text;
+}
+
+std::string Predictions::to_npy() const {
+  const nn::Shape shape =
+      dataset_.description.layout.output.with_rows(dataset_.description.layout.val_samples);
+  const std::string sides = fmt::format("{}, {}{}", shape.n, shape.c,
+                                        shape.is_spatial() ? fmt::format(", {}, {}", shape.h, shape.w) : "");
+  constexpr std::string_view lead("\x93NUMPY\1\0\x76\0", 10);  // for a header that ends at byte 128
+  std::string bytes = fmt::format("{}{:<117}\n", lead,
+                                  "{'descr': '<f4', 'fortran_order': False, 'shape': (" + sides + "), }");
+  for (const Guess& guess : guesses_)
+    bytes.append(reinterpret_cast<const char*>(&guess.value), sizeof guess.value);
+  return bytes;
+}
+
+std::string to_json(const Predictions& predictions) {
+  const DataDescription& data = predictions.dataset_.description;
+  Json list = Json::array();
+  for (int sample = 0; sample < data.layout.val_samples; ++sample) {
+    Json values = Json::array();
+    for (const Predictions::Guess& guess :
+         std::span(predictions.guesses_).subspan(sample * predictions.width_, predictions.width_))
+      values.push_back(predictions.top_ ? Json{{"class", data.encoding.class_name(guess.label)},
+                                               {"probability", guess.value}}
+                                        : Json(guess.value));
+    Json entry{{"input", predictions.dataset_.name_of(sample)}};
+    if (predictions.top_) entry.update(values.front());
+    entry[predictions.top_ ? "top" : "values"] = values;
+    list.push_back(std::move(entry));
+  }
+  return json_text({{"predictions", list}}, 2);
+}
+
+std::string describe(const Predictions& predictions) { return format_table(predictions.rows()); }
+
+}  // namespace gputrain

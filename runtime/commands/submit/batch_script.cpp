@@ -1,0 +1,136 @@
+#include "runtime/commands/submit/batch_script.hpp"
+
+#include <fmt/ranges.h>
+#include <gputrain/errors.hpp>
+
+#include <algorithm>
+
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr const char* supervision = R"script(
+last_checkpoint() {
+  find "$folder/checkpoints" -name 'step-*.safetensors' -printf '%f\n' 2>/dev/null | tr -cd '0-9\n' | sort -n | tail -n 1
+}
+before=$(last_checkpoint)
+
+# In the background, since a shell takes no signal while it waits for a command.
+srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$gputrain" "${arguments[@]}" --output "$folder" &
+step=$!
+warned=false cancelled=false
+trap 'warned=true; kill -USR1 $step' USR1
+trap 'cancelled=true' TERM
+while jobs -r | grep -q .; do wait $step; done
+wait $step
+status=$?
+
+# 75 means stopped with a checkpoint. An array's own job id would requeue all of its elements.
+job=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+job=${job:-$SLURM_JOB_ID}
+if ((status == 75)) && $warned && ! $cancelled && [[ $(squeue --noheader --format=%T --jobs="$job") == RUNNING ]]; then
+  after=$(last_checkpoint)
+  if ((${after:-0} > ${before:-0})); then
+    echo "the time limit is near: requeuing job $job at step $after"
+    scontrol requeue "$job"
+  else
+    echo "not requeuing, since this attempt made no progress; ask for more --time" >&2
+  fi
+fi
+exit $status
+)script";
+
+bool is_plain(const std::string& word) {
+  return !word.empty() && std::ranges::all_of(word, [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-+=.,:/@%").find(static_cast<char>(c)) != std::string_view::npos;
+  });
+}
+
+std::string for_shell(const std::string& word) {
+  return is_plain(word) ? word : fmt::format("'{}'", fmt::join(split(word, '\''), "'\\''"));
+}
+
+// sbatch reads its lines itself, with backslashes and quotes but no expansion.
+std::string for_sbatch(const std::string& word) {
+  if (printable(word) != word)
+    throw InputError(
+        fmt::format("the sbatch option '{}' holds a control character\nremove it", printable(word)));
+  if (is_plain(word)) return word;
+  std::string quoted = "\"";
+  for (const char c : word) quoted += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
+  return quoted + '"';
+}
+
+bool asks_for_gpus(const std::vector<std::string>& options) {
+  const std::string gres = option_value(options, {"--gres"}).value_or("");
+  return gres.find("gpu") != std::string::npos || gres.find("shard") != std::string::npos ||
+         option_value(options, {"--gpus", "--gpus-per-node", "--gpus-per-task", "-G"});
+}
+
+// sbatch keeps only the last --gres, so the site's other resources join our GPUs.
+std::string gres_directive(const BatchJob& job) {
+  const std::string others = option_value(job.site_options, {"--gres"}).value_or("");
+  if (job.gpus_per_node == 0 || asks_for_gpus(job.site_options)) return "";
+  return fmt::format("\n#SBATCH --gres=gpu:{}{}", job.gpus_per_node,
+                     others.empty() ? "" : for_sbatch("," + others));
+}
+
+std::string directives(const BatchJob& job) {
+  const auto unless_given = [&](const std::string& option, const std::vector<std::string>& names) {
+    return option_value(job.site_options, names) ? "" : "#SBATCH " + option + "\n";
+  };
+  const std::string one_task =
+      unless_given("--ntasks-per-node=1", {"--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "-n"});
+  const bool knows_ranks = job.gpus_per_node == 0 || (!one_task.empty() && !asks_for_gpus(job.site_options));
+  const std::string cpus = knows_ranks
+                               ? fmt::format("--cpus-per-task={}", job.cpus_per_node)
+                               : fmt::format("--cpus-per-gpu={}", job.cpus_per_node / job.gpus_per_node);
+  std::string text = unless_given("--job-name=" + for_sbatch(printable(job.name)), {"--job-name", "-J"}) +
+                     fmt::format("#SBATCH --nodes={}\n", job.nodes) + one_task +
+                     unless_given(cpus, {"--cpus-per-task", "--cpus-per-gpu", "-c"}) +
+                     unless_given("--signal=B:USR1@120", {"--signal"}) +
+                     unless_given("--requeue", {"--no-requeue"}) + "#SBATCH --open-mode=append";
+  if (job.is_array)
+    text += "\n" + std::string(trimmed(
+                       unless_given(fmt::format("--array=0-{}", job.runs.size() - 1), {"--array", "-a"})));
+  for (const std::string& word : job.site_options)
+    text += (word.starts_with('-') ? "\n#SBATCH " : " ") + for_sbatch(word);
+  return text + gres_directive(job) + "\n";
+}
+
+std::string assignments(const BatchRun& run) {
+  std::vector<std::string> words(run.arguments.size());
+  std::ranges::transform(run.arguments, words.begin(), for_shell);
+  return fmt::format("folder={} arguments=({})", for_shell(run.folder), fmt::join(words, " "));
+}
+
+}  // namespace
+
+std::optional<std::string> option_value(const std::vector<std::string>& options,
+                                        const std::vector<std::string>& names) {
+  std::optional<std::string> value;
+  for (std::size_t i = 0; i < options.size(); ++i) {
+    const std::string& option = options[i];
+    const bool is_long = option.starts_with("--");
+    const std::string name = option.substr(0, is_long ? option.find('=') : 2);
+    if (std::ranges::count(names, name) == 0) continue;
+    value = option != name           ? option.substr(name.size() + (is_long ? 1 : 0))
+            : i + 1 < options.size() ? options[i + 1]
+                                     : "";
+  }
+  return value;
+}
+
+std::string batch_script(const BatchJob& job) {
+  std::string text = fmt::format("#!/bin/bash\n{}\ncd {} || exit\ngputrain={}\n", directives(job),
+                                 for_shell(job.working_folder), for_shell(job.program));
+  if (!job.is_array) return text + assignments(job.runs.front()) + "\n" + supervision;
+  text += "case $SLURM_ARRAY_TASK_ID in\n";
+  for (std::size_t i = 0; i < job.runs.size(); ++i)
+    text += fmt::format("  {}) {} ;;\n", i, assignments(job.runs[i]));
+  return text + "  *) exit 2 ;;\nesac\n" + supervision;
+}
+
+}  // namespace gputrain

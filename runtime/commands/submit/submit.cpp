@@ -1,0 +1,264 @@
+#include "runtime/commands/submit/submit.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/base/environment.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/tentative_files.hpp"
+#include "runtime/base/text_table.hpp"
+#include "runtime/commands/submit/batch_script.hpp"
+#include "runtime/config/node.hpp"
+#include "runtime/devices/assign.hpp"
+#include "runtime/os/process.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/run/folder_rules.hpp"
+#include "runtime/run/run_inputs.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr std::size_t max_sweep_runs = 1000;
+constexpr int cpus_per_rank = 2;
+constexpr const char* frozen_config = "slurm-config.yaml";
+constexpr const char* script_file = "slurm-job.sh";
+
+struct Variant {
+  Config config;
+  std::vector<std::string> changes;  // as for --set
+};
+
+std::vector<Variant> expand(const Config& config, const std::vector<std::string>& sweeps) {
+  std::vector<Variant> variants{{config}};
+  std::set<std::string> keys;
+  for (const std::string& sweep : sweeps) {
+    const std::size_t equals = sweep.find('=');
+    const std::string key = sweep.substr(0, equals);
+    const std::vector<std::string> values =
+        split_values(equals == std::string::npos ? "" : sweep.substr(equals + 1));
+    const std::set<std::string> distinct(values.begin(), values.end());
+    if (distinct.contains("") || distinct.size() < values.size() || !keys.insert(key).second ||
+        key == "output.dir")
+      throw InputError(
+          fmt::format("--sweep {} has an empty or repeated value, or a key that cannot vary here\nwrite it "
+                      "like --sweep optimizer.lr=0.1,0.01",
+                      printable(sweep)));
+    if (variants.size() * values.size() > max_sweep_runs)
+      throw InputError(fmt::format("the sweep has more than {} runs\nsubmit it in parts", max_sweep_runs));
+    std::vector<Variant> product;
+    for (const Variant& variant : variants) {
+      for (const std::string& value : values) {
+        Variant& next = product.emplace_back(variant);
+        next.config.set(key, value, "--sweep");
+        next.changes.push_back(fmt::format("{}={}", key, value));
+      }
+    }
+    variants = std::move(product);
+  }
+  return variants;
+}
+
+// The index keeps apart what the rest no longer does.
+std::string folder_name(std::size_t index, const Variant& variant) {
+  std::string name = fmt::format("{}-{}", index, fmt::join(variant.changes, ",")).substr(0, 120);
+  std::ranges::replace_if(
+      name,
+      [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '=' && c != ',' && c != '-'; },
+      '_');
+  return name;
+}
+
+BatchJob job_for(const std::vector<Variant>& variants, const SubmitRequest& request, const fs::path& folder) {
+  if (option_value(request.sbatch_options, {"--nodes", "-N", "--wrap"}) ||
+      (!request.sbatch_options.empty() && !request.sbatch_options.front().starts_with('-')))
+    throw InputError(
+        "after `--` come only options for sbatch, other than --nodes and --wrap\nas in -- --partition=gpu "
+        "--time=4:00:00");
+  BatchJob job{.name = variants.front().config.document().file.stem(),
+               .nodes = request.nodes,
+               .site_options = request.sbatch_options,
+               .program = fs::read_symlink("/proc/self/exe"),
+               .working_folder = fs::current_path(),
+               .is_array = !request.sweeps.empty()};
+  for (const Variant& variant : variants) {
+    const DeviceSettings devices = read_settings(variant.config).devices;
+    const int gpus = request.gpus_per_node.value_or(devices.cpu_ranks ? 0 : 1);
+    job.gpus_per_node = std::max(job.gpus_per_node, gpus);
+    job.cpus_per_node =
+        std::max(job.cpus_per_node, cpus_per_rank * devices.cpu_ranks.value_or(gpus * devices.ranks_per_gpu));
+    BatchRun run{job.is_array ? folder / folder_name(job.runs.size(), variant) : folder};
+    if (request.options.resume) run.arguments.emplace_back("--resume");
+    if (request.options.overwrite) run.arguments.emplace_back("--overwrite");
+    if (request.options.max_restarts > 0)
+      run.arguments.push_back(fmt::format("--max-restarts={}", request.options.max_restarts));
+    job.runs.push_back(std::move(run));
+  }
+  return job;
+}
+
+// All that can be known before there is a node.
+void check(const Settings& settings, const BatchJob& job, const fs::path& folder,
+           const TrainOptions& options) {
+  files_to_replace(folder, settings, options);
+  if (fs::exists(folder / frozen_config) && !options.resume && !options.overwrite)
+    refuse_folder(
+        folder,
+        "already has a job\nname another folder, or pass --resume or --overwrite once that job has ended");
+  const DeviceSettings& devices = settings.devices;
+  if (devices.gpus && *devices.gpus != Selectors{"all"})
+    settings.refuse("devices.gpus",
+                    "names GPUs, but Slurm chooses a job's\nremove it with --set devices.gpus=null, and give "
+                    "--gpus-per-node");
+  const int ranks_per_node = devices.cpu_ranks.value_or(job.gpus_per_node * devices.ranks_per_gpu);
+  const Plan plan = assign_ranks(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}));
+  const std::optional<ResumePoint> point = options.resume ? find_resume_point(folder) : std::nullopt;
+  RunInputs inputs = RunInputs::load(settings, point);
+  inputs.check(settings, batches_of(plan));
+  if (point)
+    check_fit(*point, settings, inputs.dataset.properties,
+              timeline_of(settings, inputs.dataset.description.layout).total_steps);
+  for (const auto& log : {option_value(job.site_options, {"--output", "-o"}),
+                          option_value(job.site_options, {"--error", "-e"})}) {
+    if (log && fs::weakly_canonical(fs::absolute(*log)).parent_path() == folder &&
+        !is_slurm_log(fs::path(*log).filename()))
+      refuse_folder(folder,
+                    fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
+                                printable(*log)));
+  }
+}
+
+// In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.
+std::string log_pattern(const fs::path& folder, const BatchJob& job) {
+  if (folder.string().find('\\') != std::string::npos)
+    refuse_folder(folder, "has a backslash in its path, which Slurm cannot log to\nname another folder");
+  return fmt::format("{}/{}", fmt::join(split(folder.string(), '%'), "%%"),
+                     job.is_array ? "slurm-%A_%a.out" : "slurm-%j.out");
+}
+
+constexpr double patience_s = 300;
+
+void check_slurm_is_here() {
+  const auto has_sbatch = [](const std::string& folder) {
+    return access((folder + "/sbatch").c_str(), X_OK) == 0;
+  };
+  if (std::ranges::none_of(split(text_variable("PATH"), ':'), has_sbatch))
+    throw InputError(
+        "there is no sbatch on the PATH\nrun this on a login node of a Slurm cluster; --print shows the "
+        "script");
+}
+
+// Such a job would read the frozen config that this one is about to replace.
+void check_no_job_waits_on(const fs::path& script) {
+  if (!fs::exists(script)) return;
+  const std::string commands =
+      output_of({"squeue", {"--noheader", "--format=%o"}}, Environment(), patience_s).value_or("");
+  if (std::ranges::count(split(commands, '\n'), script.string()) > 0)
+    refuse_folder(script.parent_path(),
+                  "has a job that is still queued or running\nwait for it, or end it with scancel");
+}
+
+std::string run_sbatch(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), "--parsable");
+  const std::optional<std::string> output = output_of({"sbatch", arguments}, Environment(), patience_s);
+  if (!output)
+    throw RunError("sbatch did not answer within 5 minutes\ncheck with squeue whether the job is there");
+  for (const std::string& line : split(*output, '\n')) {
+    if (std::string id = split(line, ';').front(); parse_number<std::uint64_t>(id)) return id;
+  }
+  throw InputError(
+      fmt::format("sbatch did not take the job\n{}\noptions for it, such as --partition, go after `--`",
+                  trimmed(*output)));
+}
+
+}  // namespace
+
+std::vector<std::string> split_values(std::string_view list) {
+  std::vector<std::string> values(1);
+  int depth = 0;
+  char quote = 0;
+  for (const char c : list) {
+    const bool starts_value = trimmed(values.back()).empty() || depth > 0;
+    if (quote != 0 ? c == quote : starts_value && (c == '"' || c == '\'')) quote = quote != 0 ? '\0' : c;
+    if (quote == 0) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+    if (c == ',' && depth == 0 && quote == 0) {
+      values.emplace_back();
+    } else {
+      values.back() += c;
+    }
+  }
+  for (std::string& value : values) value = std::string(trimmed(value));
+  return values;
+}
+
+std::string preview_script(const Config& config, const SubmitRequest& request) {
+  const std::vector<Variant> variants = expand(config, request.sweeps);
+  const Settings settings = read_settings(variants.front().config);
+  BatchJob job =
+      job_for(variants, request, settings.output_dir.value_or(default_folder(settings, std::nullopt)));
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    std::vector<std::string>& arguments = job.runs[i].arguments;
+    arguments.insert(arguments.end(), request.config_flags.begin(), request.config_flags.end());
+    for (const std::string& change : variants[i].changes)
+      arguments.insert(arguments.end(), {"--set", change});
+  }
+  return batch_script(job);
+}
+
+Submission submit(const Config& config, const SubmitRequest& request) try {
+  const std::vector<Variant> variants = expand(config, request.sweeps);
+  const Settings first = read_settings(variants.front().config);
+  if (request.options.resume && !first.output_dir) refuse_resume_without_folder(first);
+  const fs::path name = first.output_dir.value_or(default_folder(first, std::nullopt));
+  TentativeFiles written;
+  const fs::path folder = first.output_dir ? name : written.adopt(create_unused_folder(name));
+  BatchJob job = job_for(variants, request, folder);
+  std::vector<std::string> frozen;
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    const Settings settings = read_settings(variants[i].config);
+    check(settings, job, job.runs[i].folder, request.options);
+    frozen.push_back(settings.resolved_yaml);
+    job.runs[i].arguments.insert(job.runs[i].arguments.begin(),
+                                 {"--config", job.runs[i].folder / frozen_config});
+  }
+  const bool has_own_log = option_value(request.sbatch_options, {"--output", "-o"}).has_value();
+  Submission submission{.script = folder / script_file};
+  std::vector<std::string> arguments{submission.script};
+  if (!has_own_log) arguments.insert(arguments.begin(), "--output=" + log_pattern(folder, job));
+
+  check_slurm_is_here();
+  check_no_job_waits_on(submission.script);
+  written.write(submission.script, batch_script(job));
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    written.write(job.runs[i].folder / frozen_config, frozen[i]);
+    submission.folders.push_back(job.runs[i].folder);
+  }
+  submission.job_id = run_sbatch(arguments);
+  written.keep();
+  if (!has_own_log)
+    submission.log = folder / fmt::format("slurm-{}{}.out", submission.job_id, job.is_array ? "_*" : "");
+  return submission;
+} catch (const fs::filesystem_error& error) {
+  refuse_folder(error.path1(), fmt::format("cannot be written: {}\nname another folder with --output",
+                                           error.code().message()));
+}
+
+std::string to_json(const Submission& submission) {
+  return json_text({{"job_id", submission.job_id},
+                    {"log", submission.log.empty() ? Json() : Json(submission.log)},
+                    {"script", submission.script},
+                    {"folders", submission.folders}},
+                   2);
+}
+
+std::string describe(const Submission& submission) {
+  std::vector<Row> rows{
+      {"job", submission.job_id},
+      {"script", short_path(submission.script)},
+      {"log", submission.log.empty() ? "where your --output says" : short_path(submission.log)}};
+  for (const fs::path& folder : submission.folders) rows.push_back({"run folder", short_path(folder)});
+  return format_table(rows);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,257 @@
+#include "runtime/commands/train/coordinator.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "runtime/base/text.hpp"
+#include "runtime/comm/orders.hpp"
+#include "runtime/launch/agent.hpp"
+#include "runtime/launch/supervise.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/report/diagnosis.hpp"
+#include "runtime/report/report_page.hpp"
+#include "runtime/run/run_inputs.hpp"
+
+namespace gputrain {
+namespace {
+
+class Run {
+ public:
+  // Waking the driver and unpacking the data each take a good part of a second, so they overlap.
+  Run(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
+      const Stopwatch& since_start)
+      : task_group_(task_group),
+        settings_(settings),
+        options_(options),
+        since_start_(since_start),
+        folder_(RunFolder::reopen(settings, options)),
+        selecting_(
+            std::async(std::launch::async, select_here, std::cref(settings), std::cref(task_group.task()))),
+        resume_point_(folder_ ? find_resume_point(folder_->path()) : std::nullopt) {}
+
+  Summary execute() {
+    load();
+    if (folder_) {
+      if (const auto finished = finished_summary(*folder_, resume_point_, settings_, timeline_)) {
+        emit(Note{fmt::format("this run is finished already; more train.{} would continue it",
+                              finished->status == "completed" ? "epochs" : "patience")});
+        return *finished;
+      }
+    }
+    place_ranks();
+    open_folder();
+    try {
+      if (settings_.devices.measure_shares && plan_.world_size > 1) measure_shares();
+      announce();
+      conclude(train_with_restarts());
+      folder_->write(summary_);
+      return summary_;
+    } catch (const Error& error) {
+      folder_->write_failure(error.what());
+      throw;
+    }
+  }
+
+ private:
+  const DataDescription& data() const { return inputs_->dataset.description; }
+
+  void load() {
+    try {
+      inputs_ = RunInputs::load(settings_, resume_point_);
+    } catch (const InputError&) {
+      selecting_.get();  // a wrong GPU is said first
+      throw;
+    }
+    data_properties_ = inputs_->dataset.properties;
+    timeline_ = timeline_of(settings_, data().layout);
+
+    if (!resume_point_) return;
+    if (const auto note = check_fit(*resume_point_, settings_, data_properties_, timeline_.total_steps))
+      inputs_->dataset.notes.push_back(*note);
+  }
+
+  void place_ranks() {
+    local_ = selecting_.get();
+    tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
+    plan_ = place(settings_, tasks_);
+    parameter_count_ = inputs_->check(settings_, batches_of(plan_)).trainable_count();
+
+    summary_ = {.backend = plan_.backend,
+                .precision = choose_precision(settings_.train, plan_),
+                .world_size = plan_.world_size};
+  }
+
+  // The first thing that is written.
+  void open_folder() {
+    // Whoever stops a run that is about to replace another has most likely thought better of it.
+    if (options_.overwrite && !folder_ && options_.stop.stop_requested()) throw StoppedBeforeStart();
+    if (!folder_) folder_ = RunFolder::create(settings_, options_);
+    if (!resume_point_) folder_->check_inputs_are_elsewhere(settings_);
+    folder_->begin(settings_, plan_);
+    summary_.folder = folder_->path();
+  }
+
+  std::vector<Outcome> launch(Job::Purpose purpose) {
+    const Job job{.purpose = purpose,
+                  .config = settings_.resolved_yaml,
+                  .folder = folder_->path(),
+                  .precision = summary_.precision,
+                  .data = data(),
+                  .data_properties = data_properties_,
+                  .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
+    const std::vector<WorkerOrder> orders = orders_for(plan_, tasks_, settings_.devices, job);
+    local_.claim_for(orders, settings_.devices);
+    const auto on_report = [this](const Report& report) {
+      std::visit([this](const auto& body) { this->record(body); }, report);
+    };
+    return run_workers(task_group_, plan_, orders, inputs_->dataset,
+                       {++attempts_, settings_.train.timeout_s, options_.stop, on_report});
+  }
+
+  void measure_shares() {
+    emit(Note{"measuring each rank's speed, to share the batch"});
+    const std::vector<Outcome> outcomes = launch(Job::time_step);
+    std::vector<double> speeds;
+    speeds.reserve(outcomes.size());
+    for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / outcomes[rank.rank].step_ms);
+    plan_ = assign_ranks(settings_, tasks_, speeds);
+    check_model(settings_, data(), batches_of(plan_));
+    folder_->write(plan_);
+  }
+
+  void announce() const {
+    emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
+                 data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
+    for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
+    if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
+        warmup >= timeline_.total_steps)
+      emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
+    const std::string& asked = settings_.train.precision;
+    if (asked != "auto" && asked != summary_.precision)
+      emit(Note{fmt::format("the CPU computes in fp32, not {}", asked)});
+  }
+
+  std::vector<Outcome> train_with_restarts() {
+    for (;; resume_point_ = find_resume_point(folder_->path())) {
+      rewind();
+      try {
+        return launch(Job::train);
+      } catch (const Crash& crash) {
+        if (summary_.restarts >= options_.max_restarts || is_stopping_ || options_.stop.stop_requested())
+          throw;
+        emit(Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts,
+                              split(crash.what(), '\n').front())});
+      }
+    }
+  }
+
+  void rewind() {
+    if (resume_point_) {
+      summary_.resumed_from_step = resume_point_->header.trainer_state.step;
+      for (const std::string& note : resume_point_->notes) emit(Note{note});
+      emit(Note{"resuming from " + short_path(resume_point_->file)});
+    }
+    folder_->rewind_to(summary_.resumed_from_step.value_or(0));
+  }
+
+  void record(const Progress& progress) {
+    if (progress.logged) folder_->append(progress);
+    emit(progress);
+  }
+
+  void record(const Validation& validation) {
+    folder_->append(validation);
+    emit(validation);
+  }
+
+  void record(const Heartbeat& heartbeat) {
+    if (heartbeat.was_asked_to_stop && !std::exchange(is_stopping_, true))
+      emit(Note{"stopping with a checkpoint"});
+  }
+
+  void record(const CheckpointStaged& staged) {
+    folder_->commit_checkpoint(staged.step, settings_.output.keep);
+  }
+  void record(const FirstStepDone& /*done*/) {
+    if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
+  }
+  static void record(const Outputs& /*of predictions*/) {}
+  static void record(const Outcome& /*returned by run_workers*/) {}
+  static void record(const Failure& /*thrown by run_workers*/) {}
+
+  void conclude(const std::vector<Outcome>& outcomes) {
+    const Outcome& first = outcomes.front();
+    for (const RankPlan& rank : plan_.ranks) {
+      if (outcomes[rank.rank].weights_fingerprint != first.weights_fingerprint) {
+        throw RunError(
+            fmt::format("rank {} ended with other weights than rank 0, whose weights were saved\nsuspect "
+                        "that rank's GPU or its link",
+                        rank.rank));
+      }
+      summary_.peak_device_mib = std::max(summary_.peak_device_mib, outcomes[rank.rank].peak_device_mib);
+    }
+    summarize(first.trainer_state);
+    summary_.skipped_steps = first.skipped_steps;
+    summary_.step_ms = first.step_ms;
+    summary_.samples_per_s = first.steps > 0 ? 1000.0 * plan_.batch_size / first.step_ms : 0;
+    summary_.step_split_ms = split_of_run(outcomes);
+    // As if all ranks had the cores that the leader's have.
+    const int cores =
+        tasks_.front().core_count * plan_.world_size / ranks_on_cores_of(tasks_.front(), plan_, tasks_);
+    summary_.diagnosis = diagnose(plan_, outcomes, cores);
+    summary_.total_s = since_start_.seconds();
+    Evaluation evaluation{{}, data(), settings_.train.loss};
+    for (const Outcome& outcome : outcomes) evaluation.stats.merge(outcome.stats);
+    folder_->write_report(
+        report_page(summary_, plan_, inputs_->dataset, evaluation, folder_->metrics_path()));
+  }
+
+  void summarize(const TrainerState& trainer_state) {
+    summary_.status = end_of(trainer_state, settings_, timeline_).value_or("stopped");
+    summary_.steps = trainer_state.step;
+    summary_.train_loss = trainer_state.logged_loss;
+    if (trainer_state.best) summary_.best_step = trainer_state.best->step;
+    if (!trainer_state.latest || trainer_state.latest->step != trainer_state.step) return;
+    summary_.val_loss = trainer_state.latest->loss;
+    summary_.val_accuracy = trainer_state.latest->accuracy;
+    summary_.val_balanced_accuracy = trainer_state.latest->balanced_accuracy;
+    summary_.val_samples = trainer_state.latest->samples;
+  }
+
+  void emit(const Event& event) const {
+    if (options_.on_event) options_.on_event(event);
+  }
+
+  TaskGroup& task_group_;
+  const Settings& settings_;
+  const TrainOptions& options_;
+  const Stopwatch& since_start_;
+
+  std::optional<RunFolder> folder_;
+  std::future<LocalDevices> selecting_;
+  std::optional<ResumePoint> resume_point_;
+  std::optional<RunInputs> inputs_;
+  Properties data_properties_;
+  Timeline timeline_;
+
+  LocalDevices local_;
+  std::vector<TaskDevices> tasks_;
+  Plan plan_;
+  std::int64_t parameter_count_ = 0;
+
+  int attempts_ = 0;
+  bool is_stopping_ = false;
+  Summary summary_;
+};
+
+}  // namespace
+
+Summary lead(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
+             const Stopwatch& since_start) {
+  return Run(task_group, settings, options, since_start).execute();
+}
+
+}  // namespace gputrain

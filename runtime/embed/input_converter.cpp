@@ -1,0 +1,122 @@
+#include "runtime/embed/input_converter.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runtime/data/host_data.hpp"
+#include "runtime/data/targets.hpp"
+
+namespace gputrain {
+namespace {
+
+template <class Real>
+void check_values(const Real* values, const Tensor& tensor, const std::string& name) {
+  const auto is_finite = [](Real value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
+  const Real* end = values + tensor.size();
+  // Counting vectorises, and finding does not.
+  if (std::count_if(values, end, is_finite) == tensor.size()) return;
+  const Real* found = std::find_if_not(values, end, is_finite);
+  throw InputError(
+      fmt::format("{} hold {} in sample {}, which is not a finite 32-bit number\nnothing was changed; "
+                  "replace it, or leave the batch out",
+                  name, *found, (found - values) / (tensor.size() / tensor.shape.front())));
+}
+
+}  // namespace
+
+void InputConverter::admit(const Tensor& tensor, const std::string& name, std::int64_t rows,
+                           const nn::Shape& sample) const {
+  check_sound(tensor, name);
+  check_shape(tensor, name, rows, sides_of(sample));
+  if (rows > 0) device_.await(tensor, name);
+}
+
+const float* InputConverter::floats(const Tensor& tensor, const std::string& name) {
+  if (tensor.type == Tensor::float64 && tensor.memory == Tensor::host) {
+    const auto* values = static_cast<const double*>(tensor.data);
+    check_values(values, tensor, name);
+    return converted_.emplace_back(values, values + tensor.size()).data();
+  }
+  if (tensor.type != Tensor::float32)
+    throw InputError(
+        name +
+        " must be float32, or in host memory float64\nconvert them; a Rank takes bytes as inputs with "
+        "data.type: uint8");
+  const auto* values = static_cast<const float*>(tensor.data);
+  if (tensor.memory == Tensor::host) check_values(values, tensor, name);
+  return values;
+}
+
+// Through the host even from a GPU, since a kernel would index memory with a wrong one.
+const int* InputConverter::labels(const Tensor& tensor) {
+  Array array = array_of(tensor, "the labels");
+  if (tensor.memory == Tensor::device) {
+    array.borrowed = nullptr;
+    array.bytes = device_.download(tensor, tensor.size() * array.type.bytes);
+  }
+  labels_.resize(tensor.size());
+  for (std::int64_t i = 0; i < std::ssize(labels_); ++i) {
+    const double label = array.at(i);
+    if (!(label >= 0 && label < layout_.output.c) || label != std::floor(label)) {
+      throw InputError(fmt::format(
+          "sample {} has the label {}\ndata.classes is {}, so labels are whole numbers from 0 to {}",
+          i / layout_.target.size(), label, layout_.output.c, layout_.output.c - 1));
+    }
+    labels_[i] = static_cast<int>(label);
+  }
+  return labels_.data();
+}
+
+const void* InputConverter::inputs(const Tensor& tensor, std::int64_t rows) {
+  admit(tensor, "the inputs", rows, layout_.input);
+  if (layout_.input_type == nn::DType::f32) return floats(tensor, "the inputs");
+  if (tensor.type == Tensor::uint8) return tensor.data;
+  throw InputError("the inputs must be uint8, as this model's training data is\ngive it bytes from 0 to 255");
+}
+
+const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss) {
+  const bool are_labels = layout_.target_type == nn::DType::i32;
+  const bool are_whole = tensor.type != Tensor::float32 && tensor.type != Tensor::float64;
+  if (!are_labels && are_whole && loss == nn::LossKind::cross_entropy)
+    throw InputError(
+        "the targets are whole numbers, and the config expects probabilities\nfor labels, write data.classes "
+        "in place of data.target_shape");
+  admit(tensor, "the targets", rows, layout_.target);
+  if (are_labels) return labels(tensor);
+  if (tensor.memory == Tensor::device) return floats(tensor, "the targets");
+  Array array = array_of(tensor, "the targets");
+  array.dimensions = {rows, layout_.target.c, layout_.target.h, layout_.target.w};
+  check_target_values(loss, SampleView(array, false));
+  if (!are_whole) return floats(tensor, "the targets");
+  std::vector<float>& values = converted_.emplace_back(tensor.size());
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<float>(array.at(i));
+  return values.data();
+}
+
+const void* InputConverter::gradient(const Tensor& tensor, std::int64_t rows) {
+  admit(tensor, "the gradients", rows, layout_.output);
+  return floats(tensor, "the gradients");
+}
+
+void InputConverter::infer(const Tensor& from, const Tensor& to,
+                           const std::function<nn::HostedTrainer&(std::int64_t rows)>& trainer_for) {
+  check_sound(from, "the inputs");
+  std::int64_t left = from.shape.front();
+  const auto* input = static_cast<const std::byte*>(inputs(from, left));
+  admit(to, "the outputs", left, layout_.output);
+  if (to.type != Tensor::float32 || !to.is_writable)
+    throw InputError("the outputs must be float32, and not const\nmake their Tensor from a float*");
+  for (auto* output = static_cast<float*>(const_cast<void*>(to.data)); left > 0;) {
+    nn::HostedTrainer& trainer = trainer_for(left);
+    const auto rows = static_cast<int>(std::min<std::int64_t>(left, trainer.rows_at_once()));
+    trainer.infer(input, rows, output);
+    input += rows * layout_.input.size() * size_of(layout_.input_type);
+    output += rows * layout_.output.size();
+    left -= rows;
+  }
+}
+
+}  // namespace gputrain

@@ -1,0 +1,69 @@
+// Field numbers are those of TensorBoard's event.proto and summary.proto.
+#include "runtime/formats/event_file.hpp"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <chrono>
+
+#include "runtime/base/files.hpp"
+
+namespace gputrain {
+namespace {
+
+template <class T>
+std::string raw_bytes(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+// CRC-32C, not zlib's, and then masked.
+std::string record_checksum(std::string_view bytes) {
+  std::uint32_t crc = ~0U;
+  for (const char byte : bytes) {
+    crc ^= static_cast<std::uint8_t>(byte);
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1) * 0x82f63b78U;
+  }
+  return raw_bytes(std::rotr(~crc, 15) + 0xa282ead8U);
+}
+
+std::string event_record(std::int64_t step, Message event) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  const std::string& data = event.real(1, now.count()).integer(2, step).bytes();
+  const std::string length = raw_bytes<std::uint64_t>(data.size());
+  return length + record_checksum(length) + data + record_checksum(data);
+}
+
+}  // namespace
+
+// TensorBoard reads files in the order of their names, so they are numbered: the clocks of nodes differ.
+EventFile::EventFile(const fs::path& folder, std::int64_t first_step) {
+  for (int number = 1; path_.empty() || fs::exists(path_); ++number)
+    path_ = folder / fmt::format("events.out.tfevents.{:06}", number);
+  constexpr int session_start = 1;
+  append_to_file(path_,
+                 event_record(0, Message().text(3, "brain.Event:2")) +
+                     event_record(first_step, Message().nested(7, Message().integer(1, session_start))));
+}
+
+void EventFile::append_scalars(
+    std::int64_t step, const std::vector<std::pair<const char*, std::optional<double>>>& scalars) const {
+  Message summary;
+  for (const auto& [tag, value] : scalars) {
+    if (value) summary.nested(1, Message().text(1, tag).single(2, static_cast<float>(*value)));
+  }
+  append_to_file(path_, event_record(step, Message().nested(5, summary)));
+}
+
+void EventFile::append(const Progress& progress) const {
+  append_scalars(progress.step, {{"train/loss", progress.loss},
+                                 {"train/lr", progress.lr},
+                                 {"train/samples_per_s", progress.samples_per_s}});
+}
+
+void EventFile::append(const Validation& validation) const {
+  append_scalars(validation.step, {{"val/loss", validation.loss},
+                                   {"val/accuracy", validation.accuracy},
+                                   {"val/balanced_accuracy", validation.balanced_accuracy}});
+}
+
+}  // namespace gputrain

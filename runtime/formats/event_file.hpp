@@ -1,0 +1,28 @@
+// Curves for TensorBoard.
+#pragma once
+
+#include <gputrain/train.hpp>
+
+#include "runtime/formats/protobuf.hpp"
+
+namespace gputrain {
+
+// Each attempt of a run has its own. All throw RunError.
+class EventFile {
+ public:
+  // TensorBoard then forgets what earlier files hold from `first_step` on.
+  EventFile(const std::filesystem::path& folder, std::int64_t first_step);
+
+  void append(const Progress& progress) const;
+  void append(const Validation& validation) const;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  void append_scalars(std::int64_t step,
+                      const std::vector<std::pair<const char*, std::optional<double>>>& scalars) const;
+
+  std::filesystem::path path_;
+};
+
+}  // namespace gputrain

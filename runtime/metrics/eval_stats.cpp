@@ -1,0 +1,115 @@
+#include "runtime/metrics/eval_stats.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace gputrain {
+namespace {
+
+void keep_worst(std::vector<Mistake>& mistakes) {
+  std::ranges::sort(mistakes, {},
+                    [](const Mistake& mistake) { return std::pair(-mistake.loss, mistake.sample); });
+  mistakes.resize(std::min(mistakes.size(), EvalStats::max_mistakes));
+}
+
+double log_sum_exp(std::span<const float> logits) {
+  const double largest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  return largest + std::log(sum);
+}
+
+// Of one pixel. `wanted` has a probability per class, or is empty for a label.
+Mistake add_classes(EvalStats& stats, std::span<const float> logits, int label,
+                    std::span<const float> wanted) {
+  if (!wanted.empty()) label = static_cast<int>(std::ranges::max_element(wanted) - wanted.begin());
+  const double normalizer = log_sum_exp(logits);
+  const auto predicted = static_cast<int>(std::ranges::max_element(logits) - logits.begin());
+  double loss = wanted.empty() ? normalizer - logits[label] : 0;
+  for (std::size_t c = 0; c < wanted.size(); ++c) loss += wanted[c] * (normalizer - logits[c]);
+  ++stats.confusion[{label, predicted}];
+  stats.in_top_5 +=
+      std::ranges::count_if(logits, [&](float logit) { return logit > logits[label]; }) < 5 ? 1 : 0;
+  return {0, loss, label, predicted, std::exp(logits[predicted] - normalizer)};
+}
+
+double add_value(EvalStats& stats, const Moments& moments, nn::LossKind loss, std::size_t channel,
+                 float output, float target) {
+  if (loss == nn::LossKind::bce) {
+    ++stats.confusion[{target > 0.5F ? 1 : 0, output > 0 ? 1 : 0}];
+    return nn::elementwise_loss(loss, output, target).value;
+  }
+  const double error = output * moments.std[channel] + moments.mean[channel] - target;
+  stats.absolute_errors.resize(moments.mean.size());
+  stats.squared_errors.resize(moments.mean.size());
+  stats.absolute_errors[channel] += std::abs(error);
+  stats.squared_errors[channel] += error * error;
+  return nn::elementwise_loss(loss, static_cast<float>(error / moments.std[channel]), 0).value;
+}
+
+}  // namespace
+
+void softmax(std::span<double> values) {
+  const double largest = std::ranges::max(values);
+  for (double& value : values) value = std::exp(value - largest);
+  const double sum = std::accumulate(values.begin(), values.end(), 0.0);
+  for (double& value : values) value /= sum;
+}
+
+void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, std::span<const float> output,
+                    const std::byte* target) {
+  const std::size_t channels = data.layout.output.c;
+  const bool has_classes = loss == nn::LossKind::cross_entropy;
+  const std::size_t count = has_classes ? output.size() / channels : output.size();
+  const auto* values = reinterpret_cast<const float*>(target);
+  Mistake last;
+  double sum = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (!has_classes) {
+      last.loss = add_value(*this, data.target_moments, loss, i % channels, output[i], values[i]);
+    } else if (data.layout.target_type == nn::DType::i32) {
+      last = add_classes(*this, output.subspan(i * channels, channels),
+                         reinterpret_cast<const int*>(target)[i], {});
+    } else {
+      last = add_classes(*this, output.subspan(i * channels, channels), 0, {values + i * channels, channels});
+    }
+    sum += last.loss;
+  }
+  ++samples;
+  terms += static_cast<std::int64_t>(count);
+  loss_sum += sum;
+  const bool has_one_class = has_classes && count == 1;
+  if ((has_one_class && last.label == last.predicted) || std::isnan(sum)) return;
+  worst.push_back(has_one_class ? Mistake{sample, sum, last.label, last.predicted, last.probability}
+                                : Mistake{sample, sum / static_cast<double>(count)});
+  if (worst.size() > 4 * max_mistakes) keep_worst(worst);
+}
+
+void EvalStats::merge(const EvalStats& other) {
+  samples += other.samples;
+  terms += other.terms;
+  loss_sum += other.loss_sum;
+  in_top_5 += other.in_top_5;
+  for (const auto& [cell, count] : other.confusion) confusion[cell] += count;
+  absolute_errors.resize(std::max(absolute_errors.size(), other.absolute_errors.size()));
+  squared_errors.resize(absolute_errors.size());
+  for (std::size_t c = 0; c < other.absolute_errors.size(); ++c) {
+    absolute_errors[c] += other.absolute_errors[c];
+    squared_errors[c] += other.squared_errors[c];
+  }
+  worst.insert(worst.end(), other.worst.begin(), other.worst.end());
+  keep_worst(worst);
+}
+
+std::vector<ClassScore> EvalStats::class_scores(std::size_t classes) const {
+  std::vector<ClassScore> scores(classes);
+  for (const auto& [cell, count] : confusion) {
+    scores.at(cell.first).samples += count;
+    scores.at(cell.second).predicted += count;
+    if (cell.first == cell.second) scores[cell.first].found += count;
+  }
+  return scores;
+}
+
+}  // namespace gputrain

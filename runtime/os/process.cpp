@@ -1,0 +1,158 @@
+#include "runtime/os/process.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "runtime/base/stopwatch.hpp"
+#include "runtime/os/stop_signals.hpp"
+
+namespace gputrain {
+namespace {
+
+class FileActions {
+ public:
+  // `sources[i]` becomes descriptor i + 1.
+  explicit FileActions(const std::vector<int>& sources) {
+    const int end = static_cast<int>(sources.size()) + 1;
+    // Copied out of the way first, or one could be overwritten before its turn.
+    for (const int source : sources)
+      copies_.emplace_back(checked(fcntl(source, F_DUPFD_CLOEXEC, end), "copy a file descriptor"));
+    posix_spawn_file_actions_init(&actions_);
+    posix_spawn_file_actions_addopen(&actions_, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    for (int target = 1; target < end; ++target)
+      posix_spawn_file_actions_adddup2(&actions_, copies_[target - 1].get(), target);
+#if __GLIBC_PREREQ(2, 34)
+    posix_spawn_file_actions_addclosefrom_np(&actions_, end);
+#endif
+  }
+
+  ~FileActions() { posix_spawn_file_actions_destroy(&actions_); }
+
+  const posix_spawn_file_actions_t* get() const { return &actions_; }
+
+ private:
+  std::vector<FileDescriptor> copies_;
+  posix_spawn_file_actions_t actions_{};
+};
+
+// A stop signal that arrives before the child can handle it stays pending, instead of killing it.
+class SpawnAttributes {
+ public:
+  SpawnAttributes() {
+    const sigset_t blocked = stop_signal_set();
+    posix_spawnattr_init(&attributes_);
+    posix_spawnattr_setsigmask(&attributes_, &blocked);
+    posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK);
+  }
+
+  ~SpawnAttributes() { posix_spawnattr_destroy(&attributes_); }
+
+  const posix_spawnattr_t* get() const { return &attributes_; }
+
+ private:
+  posix_spawnattr_t attributes_{};
+};
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
+  return pointers;
+}
+
+}  // namespace
+
+Environment::Environment() {
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals != std::string::npos) with_default(text.substr(0, equals), text.substr(equals + 1));
+  }
+}
+
+Environment& Environment::with(const std::string& name, const std::string& value) {
+  variables_[name] = value;
+  return *this;
+}
+
+Environment& Environment::with_default(const std::string& name, const std::string& value) {
+  variables_.try_emplace(name, value);
+  return *this;
+}
+
+Environment& Environment::without(const std::string& name) {
+  variables_.erase(name);
+  return *this;
+}
+
+std::vector<std::string> Environment::entries() const {
+  std::vector<std::string> entries;
+  entries.reserve(variables_.size());
+  for (const auto& [name, value] : variables_) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+Process::Process(const Command& command, const Environment& environment, int output,
+                 const std::vector<int>& passed) {
+  std::vector<int> sources{output, output};
+  sources.insert(sources.end(), passed.begin(), passed.end());
+  const FileActions actions(sources);
+  const std::string name = command.program.string();
+  std::vector<std::string> words = command.arguments;
+  words.insert(words.begin(), name);
+  std::vector<std::string> entries = environment.entries();
+  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), SpawnAttributes().get(), pointers_to(words).data(),
+                       pointers_to(entries).data());
+  if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));
+}
+
+Process::~Process() {
+  if (pid_ < 0) return;
+  send_signal(SIGKILL);
+  // A process stuck inside the GPU driver may never end, and must not take its parent with it.
+  for (const Stopwatch waited; waitpid(pid_, nullptr, WNOHANG) == 0 && waited.seconds() < 10;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void Process::send_signal(int number) const {
+  // A host that reaps every child frees its id for another process.
+  siginfo_t state{};
+  if (pid_ > 0 && waitid(P_PID, pid_, &state, WEXITED | WNOHANG | WNOWAIT) == 0) kill(pid_, number);
+}
+
+std::string Process::wait() {
+  int status = 0;
+  const pid_t pid = std::exchange(pid_, -1);
+  if (pid < 0 || retrying([&] { return waitpid(pid, &status, 0); }) < 0) return "ended";
+  if (WIFSIGNALED(status))
+    return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  return fmt::format("exited with status {}", WEXITSTATUS(status));
+}
+
+std::optional<std::string> output_of(const Command& command, const Environment& environment,
+                                     double patience_s) {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  const FileDescriptor reading(ends[0]);
+  Process process(command, environment, FileDescriptor(ends[1]).get());
+  std::string output;
+  std::array<char, 4096> chunk{};
+  for (const Stopwatch waited; waited.seconds() < patience_s;) {
+    pollfd readable{reading.get(), POLLIN, 0};
+    if (poll(&readable, 1, 200) <= 0) continue;
+    const ssize_t count = retrying([&] { return read(reading.get(), chunk.data(), chunk.size()); });
+    if (count <= 0) return output.empty() ? "it " + process.wait() : output;
+    output.append(chunk.data(), count);
+  }
+  return std::nullopt;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,151 @@
+#include "runtime/report/diagnosis.hpp"
+
+#include <algorithm>
+
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/limits.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr double least_ms_to_judge = 250;
+constexpr double notable_part = 0.2;  // of a step
+// Starting and draining a kernel takes a few microseconds, however little it does.
+constexpr double least_us_per_op = 10;
+// A card at its power limit is normal; one that loses this much of its clock rate to it is not.
+constexpr double throttled_clock_part = 0.6;
+
+double work_ms(const Outcome& outcome) {
+  return outcome.split.compute + outcome.split.data + outcome.split.host;
+}
+
+class Doctor {
+ public:
+  Doctor(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores)
+      : plan_(plan), outcomes_(outcomes), cpu_cores_(cpu_cores) {}
+
+  std::vector<Finding> run() {
+    for (const RankPlan& rank : plan_.ranks) {
+      const Outcome& outcome = outcomes_[rank.rank];
+      if (rank.gpu && outcome.conditions) check_gpu(*rank.gpu, *outcome.conditions);
+      check_host(outcome);
+      check_loading(outcome);
+    }
+    check_waiting();
+    if (findings_.empty() && plan_.backend == "cuda") check_size();
+    return std::move(findings_);
+  }
+
+ private:
+  void check_gpu(const Gpu& gpu, const GpuConditions& seen) {
+    const auto own =
+        std::ranges::count_if(plan_.ranks, [&](const RankPlan& rank) { return rank.gpu->uuid == gpu.uuid; });
+    if (seen.mean_processes > static_cast<double>(own) + notable_part) {
+      add("shared_gpu",
+          label(gpu) + " was shared with another process; `gputrain devices` shows who uses it");
+    }
+    const std::string clock =
+        fmt::format("{} ran at {:.0f} of {} MHz", label(gpu), seen.mean_clock_mhz, gpu.clock_mhz);
+    if (seen.part_slowed_by_heat > notable_part) {
+      add("throttling", clock + " to protect itself; check its cooling and power supply");
+    } else if (seen.part_slowed_by_power > notable_part &&
+               seen.mean_clock_mhz < throttled_clock_part * gpu.clock_mhz) {
+      add("throttling",
+          clock + " at its power limit; `nvidia-smi -q -d POWER` shows whether that was lowered");
+    }
+    // With the data on the GPU, only gradients cross the link.
+    const bool is_poor =
+        seen.pcie.width > 0 && (seen.pcie.width <= 4 || 2 * gb_per_s(seen.pcie) < gb_per_s(gpu.best_pcie));
+    if (is_poor && is_exchange_slow()) {
+      add("pcie_link", fmt::format("{} has a PCIe {}.0 x{} link, of {:.1f} GB/s; use a full slot, not a "
+                                   "riser or an external enclosure",
+                                   label(gpu), seen.pcie.generation, seen.pcie.width, gb_per_s(seen.pcie)));
+    }
+  }
+
+  void check_host(const Outcome& outcome) {
+    if (plan_.backend == "cpu" && cpu_cores_ < plan_.world_size) {
+      add("too_few_cpu_cores", fmt::format("{} shared {}; use fewer ranks", counted(plan_.world_size, "rank"),
+                                           counted(cpu_cores_, "CPU core")));
+    }
+    // Another process's turn on the GPU looks the same from here.
+    if (plan_.backend == "cpu" || !is_notable(outcome.split.host, outcome) || has("shared_gpu")) return;
+    if (outcome.split.host * 1000 < 2 * least_us_per_op)
+      return;  // the gap that follows any step, however short
+    add("too_few_cpu_cores",
+        fmt::format("a GPU waited for its worker {} of the time; each rank needs a CPU core that nothing "
+                    "else uses, and the run had {} for {}",
+                    percent(outcome.split.host, outcome), cpu_cores_, counted(plan_.world_size, "rank")));
+  }
+
+  void check_loading(const Outcome& outcome) {
+    if (!is_notable(outcome.split.data, outcome) || outcome.split.data * 1000 < 2 * least_us_per_op) return;
+    add("data_loading",
+        fmt::format("loading the batch took {} of a step; store the inputs as bytes, at the size that the "
+                    "model needs, or give a run that streams them more CPU cores",
+                    percent(outcome.split.data, outcome)));
+  }
+
+  void check_waiting() {
+    const auto [fastest, slowest] = std::ranges::minmax_element(outcomes_, {}, work_ms);
+    if (is_notable(work_ms(*slowest) - work_ms(*fastest), *slowest)) {
+      const RankPlan& rank = plan_.ranks[slowest - outcomes_.begin()];
+      add("slower_rank", fmt::format("rank {} on {} took {:.3g} ms a step where another took {:.3g}; "
+                                     "devices.shares can give it less of the batch",
+                                     rank.rank, rank.gpu ? label(*rank.gpu) : "the CPU", work_ms(*slowest),
+                                     work_ms(*fastest)));
+    }
+    if (is_exchange_slow() && !has("pcie_link") && !has("too_few_cpu_cores")) {
+      add("gradient_exchange",
+          fmt::format("exchanging gradients took {} of a step; use a larger batch or fewer ranks",
+                      percent(slowest->split.ranks, *slowest)));
+    }
+  }
+
+  void check_size() {
+    const Outcome& outcome = *std::ranges::max_element(outcomes_, {}, work_ms);
+    const double us_per_op = 1000 * outcome.split.compute / static_cast<double>(outcome.ops_per_step);
+    if (us_per_op >= least_us_per_op) return;
+    add("too_small",
+        fmt::format("the model or batch is too small to fill the GPU: its ops take {:.1f} microseconds each, "
+                    "much of it to start; a larger batch gives more samples/s",
+                    us_per_op));
+  }
+
+  // The slowest rank waits for nobody, so what it spends on the exchange is the exchange itself.
+  bool is_exchange_slow() const {
+    const Outcome& slowest = *std::ranges::max_element(outcomes_, {}, work_ms);
+    return is_notable(slowest.split.ranks, slowest);
+  }
+
+  static bool is_notable(double ms, const Outcome& outcome) { return ms > notable_part * outcome.step_ms; }
+  static std::string percent(double ms, const Outcome& outcome) {
+    return fmt::format("{:.0f}%", 100 * ms / outcome.step_ms);
+  }
+  bool has(const std::string& cause) const {
+    return std::ranges::count(findings_, cause, &Finding::cause) > 0;
+  }
+
+  void add(const std::string& cause, const std::string& explanation) {
+    if (!has(cause)) findings_.push_back({cause, explanation});
+  }
+
+  const Plan& plan_;
+  std::span<const Outcome> outcomes_;
+  int cpu_cores_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace
+
+StepSplit split_of_run(std::span<const Outcome> outcomes) {
+  return std::ranges::max_element(outcomes, {}, [](const Outcome& outcome) { return outcome.split.ranks; })
+      ->split;
+}
+
+std::vector<Finding> diagnose(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores) {
+  if (outcomes.front().step_ms * static_cast<double>(outcomes.front().steps) < least_ms_to_judge) return {};
+  return Doctor(plan, outcomes, cpu_cores).run();
+}
+
+}  // namespace gputrain

@@ -1,0 +1,142 @@
+#include "runtime/run/recipe.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+namespace {
+
+bool matches(const std::string& pattern, const nn::Parameter& parameter) {
+  using enum nn::Role;
+  if (parameter.is_statistic()) return false;
+  if (pattern == "bias") return parameter.role == bias || parameter.role == norm_bias;
+  if (pattern == "norm") return parameter.role == norm_weight || parameter.role == norm_bias;
+  return nn::starts_with_parts(parameter.name, pattern);
+}
+
+// Each group that matches sets what it names, so a later one wins only where both name the same thing.
+nn::ParameterRates rates_of(const OptimizerSettings& optimizer, const nn::Parameter& parameter) {
+  double lr_scale = 1;
+  double weight_decay = optimizer.weight_decay;
+  for (const OptimizerGroup& group : optimizer.groups) {
+    if (std::ranges::none_of(group.match,
+                             [&](const std::string& pattern) { return matches(pattern, parameter); }))
+      continue;
+    lr_scale = group.lr_scale.value_or(lr_scale);
+    weight_decay = group.weight_decay.value_or(weight_decay);
+  }
+  return {static_cast<float>(lr_scale), static_cast<float>(weight_decay)};
+}
+
+void check_patterns(const Settings& settings, const nn::Parameters& parameters) {
+  std::vector<std::string> layers;
+  for (const nn::Parameter& parameter : parameters.tensors)
+    layers.push_back(parameter.name.substr(0, parameter.name.rfind('.')));
+  for (const std::string& pattern : settings.model.freeze) {
+    if (std::ranges::any_of(parameters.tensors, [&](const nn::Parameter& parameter) {
+          return nn::starts_with_parts(parameter.name, pattern);
+        }))
+      continue;
+    settings.refuse("model.freeze",
+                    fmt::format("lists '{}', which no tensor's name starts with\ndid you mean '{}'?",
+                                printable(pattern), nearest(pattern, layers)));
+  }
+  for (const OptimizerGroup& group : settings.optimizer.groups) {
+    for (const std::string& pattern : group.match) {
+      const bool is_kind = pattern == "bias" || pattern == "norm";
+      if (is_kind || std::ranges::any_of(parameters.tensors, [&](const nn::Parameter& parameter) {
+            return matches(pattern, parameter);
+          }))
+        continue;
+      throw InputError(fmt::format(
+          "{}: optimizer.groups matches '{}', which no tensor's name starts with\ndid you mean '{}'?",
+          group.origin, printable(pattern), nearest(pattern, layers)));
+    }
+  }
+}
+
+}  // namespace
+
+nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline) {
+  const auto in_steps = [&](double epochs) {
+    return std::llround(epochs * static_cast<double>(timeline.steps_per_epoch));
+  };
+  nn::Schedule schedule{settings.kind, settings.warmup_steps.value_or(in_steps(settings.warmup_epochs)),
+                        timeline.total_steps, settings.gamma};
+  for (const double epoch : settings.milestones)
+    schedule.milestones[schedule.milestone_count++] = in_steps(epoch);
+  return schedule;
+}
+
+Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
+  const TrainSettings& train = settings.train;
+  const std::int64_t per_epoch = data.train_samples / train.batch_size;
+  constexpr auto endless = static_cast<std::int64_t>(1e15);
+  const bool has_epochs = data.mode != nn::DataMode::hosted || settings.data.samples > 0;
+  const std::int64_t all_epochs = has_epochs ? per_epoch * train.epochs : endless;
+  return {per_epoch, std::min(all_epochs, train.max_steps.value_or(all_epochs)),
+          train.validate_every.steps(per_epoch)};
+}
+
+std::optional<std::string> end_of(const TrainerState& trainer_state, const Settings& settings,
+                                  const Timeline& timeline) {
+  if (trainer_state.step >= timeline.total_steps) return "completed";
+  const std::optional<int>& patience = settings.train.patience;
+  if (patience && trainer_state.validations_since_best >= *patience) return "stopped_early";
+  return std::nullopt;
+}
+
+nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
+                       std::span<const int> batches, int rank) {
+  const TrainSettings& train = settings.train;
+  const int begin = std::accumulate(batches.begin(), batches.begin() + rank, 0);
+  const int end = begin + batches[rank];
+  const auto in_validation = [&](std::int64_t row) {
+    return static_cast<int>(row * data.layout.val_samples / train.batch_size);
+  };
+  return {.layers = settings.model.layers,
+          .data = data.layout,
+          .compute_type = precision == "bf16"   ? nn::DType::bf16
+                          : precision == "fp16" ? nn::DType::f16
+                                                : nn::DType::f32,
+          .loss = train.loss,
+          .label_smoothing = static_cast<float>(train.label_smoothing),
+          .weighted_classes = !data.class_weights.empty(),
+          .optimizer = settings.optimizer.rule,
+          .schedule = schedule_of(settings.schedule, timeline_of(settings, data.layout)),
+          .rates = [optimizer = settings.optimizer](
+                       const nn::Parameter& parameter) { return rates_of(optimizer, parameter); },
+          .seed = train.seed,
+          .shuffle = train.shuffle,
+          .augmentation = settings.data.augment,
+          .batch_size = train.batch_size,
+          .passes = train.accumulate,
+          .batch_slice = {begin, end},
+          .val_slice = {in_validation(begin), in_validation(end)},
+          .has_peers = batches.size() > 1,
+          .frozen = settings.model.freeze};
+}
+
+nn::Parameters check_model(const Settings& settings, const DataDescription& data,
+                           std::span<const int> batches) {
+  nn::Parameters parameters;
+  std::set<int> checked;
+  try {
+    for (int rank = 0; rank < std::ssize(batches); ++rank) {
+      if (checked.insert(batches[rank]).second)
+        parameters = build_step_graph(make_recipe(settings, data, "fp32", batches, rank)).model.parameters;
+    }
+  } catch (const nn::ModelError& error) {
+    settings.refuse(error);
+  }
+  check_patterns(settings, parameters);
+  return parameters;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,120 @@
+#include "runtime/run/resume.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "runtime/base/text.hpp"
+#include "runtime/run/folder_rules.hpp"
+
+namespace gputrain {
+namespace {
+
+// Data is compared by its contents, so it may move.
+Properties experiment_of(const Settings& settings) {
+  return without(settings.properties,
+                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.train",
+                  "data.val", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
+                  "train.precision", "train.deterministic", "train.timeout"});
+}
+
+std::string note_on_length(const Settings& settings, const CheckpointHeader& header,
+                           std::int64_t total_steps) {
+  const std::string lengthened =
+      fmt::format("the run now has {} steps instead of {}", total_steps, header.total_steps);
+  const nn::ScheduleKind kind = settings.schedule.kind;
+  if (kind != nn::ScheduleKind::cosine && kind != nn::ScheduleKind::linear)
+    return lengthened + "; its learning rate does not depend on that";
+  return lengthened +
+         "; the schedule stretches over them, so the learning rate jumps up and then falls to zero at the "
+         "new end";
+}
+
+}  // namespace
+
+bool could_continue(const fs::path& folder, const Settings& settings) try {
+  return experiment_of(read_settings(Config::load(folder / "config.yaml"))) == experiment_of(settings);
+} catch (const InputError&) {
+  return false;
+}
+
+std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
+  const std::map<std::int64_t, fs::path> files = RunFolder::checkpoints(folder);
+  std::vector<std::string> damaged;
+  for (auto newest = files.rbegin(); newest != files.rend(); ++newest) {
+    const fs::path& file = newest->second;
+    try {
+      ResumePoint point{file, CheckpointFile::read(file).header(), damaged};
+      if (point.header.trainer_state.step == newest->first) return point;
+      throw InputError(
+          fmt::format("it holds step {}; give it that name again", point.header.trainer_state.step));
+    } catch (const DamagedCheckpoint& error) {
+      damaged.push_back(fmt::format("{} is damaged: {}", file.string(), error.what()));
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("cannot resume from {}\n{}", file.string(), error.what()));
+    }
+  }
+  if (damaged.empty()) return std::nullopt;
+  refuse_folder(
+      folder,
+      fmt::format(
+          "has no checkpoint that is whole\n{}\nrestore one from a copy, or start again with --overwrite",
+          first_lines(damaged)));
+}
+
+std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings,
+                                     const Properties& data, std::int64_t total_steps) {
+  const CheckpointHeader& header = point.header;
+  const auto compare = [&](const char* what, const Properties& now, const Properties& then) {
+    const std::string changes = differences(now, "now", then, "in the checkpoint");
+    if (changes.empty()) return;
+    throw InputError(
+        fmt::format("cannot resume from {}: {} has changed\n{}\nundo that, or begin a new run in another "
+                    "folder with this file as model.weights",
+                    point.file.string(), what, changes));
+  };
+  compare("the config", experiment_of(settings), experiment_of(read_settings(Config::parse(header.config))));
+  compare("the data", data, header.data);
+  if (total_steps < header.total_steps) {
+    throw InputError(
+        fmt::format("cannot resume from {}: the run is {} steps long now and {} in the checkpoint\n"
+                    "raise train.epochs or train.max_steps; the folder's config.yaml has the earlier values",
+                    point.file.string(), total_steps, header.total_steps));
+  }
+  return total_steps > header.total_steps ? std::optional(note_on_length(settings, header, total_steps))
+                                          : std::nullopt;
+}
+
+std::optional<Summary> finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
+                                        const Settings& settings, const Timeline& timeline) {
+  std::optional<Summary> summary = RunFolder::stored_summary(folder.path());
+  if (!summary || summary->status == "stopped") return std::nullopt;
+  summary->folder = folder.path();  // it may have been moved
+  if (point) {
+    const bool has_weights = fs::exists(folder.path() / RunFolder::final_weights);
+    return has_weights && (summary->steps == timeline.total_steps ||
+                           end_of(point->header.trainer_state, settings, timeline))
+               ? summary
+               : std::nullopt;
+  }
+  const bool is_long_enough = summary->steps == timeline.total_steps || summary->status == "stopped_early";
+  if (is_long_enough && could_continue(folder.path(), settings)) return summary;
+  refuse_folder(
+      folder.path(),
+      "holds a finished run of another config or length, and no checkpoint\n"
+      "begin a new run in another folder with its weights as model.weights, or replace it with --overwrite");
+}
+
+void refuse_resume_without_folder(const Settings& settings) {
+  std::set<std::string> runs;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, absent)) {
+    if (could_continue(entry, settings)) runs.insert("--output " + entry.path().string());
+  }
+  throw InputError("--resume needs the run's folder\n" +
+                   (runs.empty() ? "name it with --output; runs/ holds no run of this config"
+                                 : "add one of these, which hold runs of this config:\n" +
+                                       first_lines({runs.rbegin(), runs.rend()})));
+}
+
+}  // namespace gputrain
