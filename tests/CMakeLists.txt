@@ -33,6 +33,11 @@ if(MPI_FOUND)
   target_link_libraries(test-host PRIVATE MPI::MPI_CXX)
 endif()
 
+# A host written for version 0.1. It shows that such programs still compile and run.
+add_executable(format-1-host formats/1/host/host.cpp)
+target_link_libraries(format-1-host PRIVATE gputrain gputrain_options)
+target_compile_options(format-1-host PRIVATE -O0)
+
 if(GPUTRAIN_FUZZ)
   add_executable(gputrain-fuzz fuzz/fuzz_main.cpp fuzz/targets.cpp)
   target_link_libraries(gputrain-fuzz PRIVATE gputrain_core -fsanitize=fuzzer)

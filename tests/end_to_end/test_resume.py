@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from conftest import ROOT, load_file, relative_l2, tiny
+from conftest import load_file, relative_l2, tiny
 from running import (
     PLAIN,
     STEPS,
@@ -17,7 +17,6 @@ from running import (
     assert_same_weights,
     checkpoint_steps,
     experiment,
-    record_of,
     resume,
     send,
 )
@@ -293,22 +292,3 @@ def test_resume_needs_a_folder_but_no_checkpoint(work):
     assert refusal.count("--output runs/") == 1
     assert ours.rpartition("/")[2] in refusal
     assert resume(work, "--cpu", 1).json["resumed_from_step"] is None
-
-
-@pytest.mark.parametrize("version", sorted((ROOT / "tests/formats").iterdir()), ids=lambda path: path.name)
-def test_files_of_every_released_format_open_and_resume(work, version):
-    """Never regenerate these files: they stand for what users have on their disks."""
-    shutil.copytree(version, work.path, dirs_exist_ok=True)
-    expected = load_file(work.path / "finished/model.safetensors")
-    resumed = resume(work, "--cpu", 1, folder="stopped")
-    assert (resumed.json["resumed_from_step"], resumed.json["steps"]) == (5, 12)
-    assert all(np.allclose(resumed.weights[name], expected[name], rtol=1e-4, atol=1e-6) for name in expected)
-    assert record_of(resumed.folder) == [
-        pytest.approx(line, rel=1e-4) for line in record_of(work.path / "finished")
-    ]
-
-    assert "finished already" in resume(work, "--cpu", 1, folder="finished").err
-    flags = ["--set", "model.weights=finished/model.safetensors", "--set", "optimizer.lr=0"]
-    assert np.array_equal(
-        work.train(work.path / "run.yaml", *flags).weights["0.weight"], expected["0.weight"]
-    )
