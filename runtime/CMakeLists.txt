@@ -1,8 +1,21 @@
 configure_file(base/build_info.hpp.in ${PROJECT_BINARY_DIR}/generated/runtime/base/build_info.hpp)
 
-# What the library and the programs share. It links nothing of CUDA, so it loads on any machine and in any host.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} base/*.cpp os/*.cpp formats/*.cpp
-  config/*.cpp devices/*.cpp data/*.cpp metrics/*.cpp run/*.cpp comm/*.cpp launch/*.cpp report/*.cpp commands/*.cpp)
+# The workloads of `gputrain bench` are embedded in the order in which it times them.
+set(workload_configs "")
+foreach(name mlp lenet resnet9 resnet18 resnet50)
+  set(file ${PROJECT_SOURCE_DIR}/configs/bench/${name}.yaml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} yaml)
+  string(APPEND workload_configs "    WorkloadConfig{\"${name}\", R\"yaml(${yaml})yaml\"},\n")
+endforeach()
+configure_file(commands/bench/workload_configs.hpp.in
+  ${PROJECT_BINARY_DIR}/generated/runtime/commands/bench/workload_configs.hpp @ONLY)
+
+# gputrain_core is the code that the library and the programs share. It links no CUDA library, so it loads on any
+# machine and in any host program.
+set(core_patterns base os formats config devices data metrics run comm launch report commands)
+list(TRANSFORM core_patterns APPEND /*.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${core_patterns})
 list(REMOVE_ITEM core_sources comm/nccl_collective.cpp)
 add_library(gputrain_core STATIC ${core_sources} worker/device.cpp worker/tuning_file.cpp)
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
@@ -13,7 +26,7 @@ target_link_libraries(gputrain_core
 if(GPUTRAIN_HAS_CUDA)
   add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_watch.cpp)
   target_link_libraries(gputrain_gpu PRIVATE gputrain_cuda gputrain_nccl)
-  # Never built, but clang-tidy needs its command.
+  # This target is never built. It gives clang-tidy a compile command for no_gpu.cpp.
   add_library(gputrain_no_gpu OBJECT EXCLUDE_FROM_ALL worker/no_gpu.cpp)
   target_link_libraries(gputrain_no_gpu PRIVATE gputrain_core)
 else()
@@ -33,7 +46,8 @@ add_executable(gputrain-cli apps/cli_main.cpp apps/flags.cpp)
 set_target_properties(gputrain-cli PROPERTIES OUTPUT_NAME gputrain)
 target_link_libraries(gputrain-cli PRIVATE gputrain_core CLI11::CLI11)
 
-# Both export only what is listed, so that no copy of Eigen, nlohmann-json or CUDA's runtime meets the host's.
+# Makes a shared library export only the symbols in its .map file, so that its copies of Eigen, nlohmann-json and the
+# CUDA runtime cannot clash with those of the host program.
 function(gputrain_export_only target)
   set(list ${CMAKE_CURRENT_SOURCE_DIR}/embed/${target}.map)
   target_link_options(${target} PRIVATE LINKER:--version-script=${list} LINKER:-z,nodelete)

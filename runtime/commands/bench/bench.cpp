@@ -6,6 +6,7 @@
 
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/comm/orders.hpp"
+#include "runtime/commands/bench/workload_configs.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/run/recipe.hpp"
@@ -43,19 +44,14 @@ void time_workload(const Workload& workload, Plan plan, const TaskDevices& devic
 }  // namespace
 
 std::vector<Workload> builtin_workloads() {
-  const auto workload = [](const std::string& model, bool is_imagenet, int batch, const char* optimizer) {
-    const std::string yaml = fmt::format(
-        "{{model: {}, train: {{batch_size: {}}}, optimizer: {},"
-        " data: {{format: synthetic, shape: {}, classes: {}, samples: {}, val_fraction: 0, normalize: "
-        "{{mean: 0.5, std: 0.29}}}}}}",
-        model, batch, optimizer, is_imagenet ? "[3, 224, 224]" : "[1, 28, 28]", is_imagenet ? 1000 : 10,
-        is_imagenet ? 1024 : 60'000);
-    return Workload{model, Config::parse(yaml), model.starts_with("resnet")};
-  };
-  const char* sgd = "{name: sgd, lr: 0.01, momentum: 0.9, weight_decay: 0.0005}";
-  return {workload("mlp", false, 256, "{name: adamw, weight_decay: 0.01}"),
-          workload("lenet", false, 256, sgd), workload("resnet9", false, 512, sgd),
-          workload("resnet18", true, 256, sgd), workload("resnet50", true, 256, sgd)};
+  std::vector<Workload> workloads;
+  for (const WorkloadConfig& file : workload_configs) {
+    Config config = Config::parse(file.yaml);
+    // Large pictures are slow to generate, and timing a step needs only a few batches of them.
+    if (read_settings(config).data.shape.back() >= 224) config.set("data.samples", "1024");
+    workloads.push_back({file.name, config, std::string_view(file.name).starts_with("resnet")});
+  }
+  return workloads;
 }
 
 BenchResults bench(const std::vector<Workload>& workloads,
