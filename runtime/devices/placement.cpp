@@ -79,10 +79,10 @@ LocalDevices select_here(const Settings& settings, const TaskContext& task) {
   return local;
 }
 
-void LocalDevices::claim_for(const std::vector<WorkerOrder>& orders, const DeviceSettings& settings) {
+void LocalDevices::claim_for(const Plan& plan, const DeviceSettings& settings) {
   std::vector<Gpu> gpus;
-  for (const WorkerOrder& order : orders) {
-    if (order.rank.task == task && order.rank.gpu) gpus.push_back(*order.rank.gpu);
+  for (const RankPlan& rank : plan.ranks) {
+    if (rank.task == task && rank.gpu) gpus.push_back(*rank.gpu);
   }
   if (claims.empty() && !gpus.empty()) claims = take_claims(gpus, settings.exclusive, ClaimLock());
 }

@@ -1,7 +1,7 @@
 // Placement on this machine: the pure functions, fed with the inventory and the claims of the moment.
 #pragma once
 
-#include "runtime/comm/messages.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/os/task_context.hpp"
 
@@ -14,7 +14,7 @@ struct LocalDevices {
   int task = 0;
 
   // A task that may have to split its selection with others claims only its own part, once it knows that.
-  void claim_for(const std::vector<WorkerOrder>& orders, const DeviceSettings& settings);
+  void claim_for(const Plan& plan, const DeviceSettings& settings);
 };
 
 LocalDevices select_here(const Settings& settings, const TaskContext& task);

@@ -48,8 +48,12 @@ class Follower {
     attempt_ = attempt.number;
     task_group_.name_host(0, attempt.leader_host);
     std::set<int> ranks;
-    for (const WorkerOrder& order : attempt.orders) ranks.insert(order.rank.rank);
-    local_.claim_for(attempt.orders, settings_.devices);
+    Plan local_plan;
+    for (const WorkerOrder& order : attempt.orders) {
+      ranks.insert(order.rank.rank);
+      local_plan.ranks.push_back(order.rank);
+    }
+    local_.claim_for(local_plan, settings_.devices);
     workers_.emplace(attempt.orders, dataset_.value(), task_group_.connect_ranks(ranks),
                      settings_.train.timeout_s);
   }

@@ -4,6 +4,7 @@
 
 #include <ctime>
 #include <regex>
+#include <set>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
@@ -92,6 +93,31 @@ std::vector<fs::path> files_to_replace(const fs::path& folder, const Settings& s
     }
   }
   return files;
+}
+
+Properties experiment_of(const Settings& settings) {
+  return without(settings.properties,
+                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.train",
+                  "data.val", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
+                  "train.precision", "train.deterministic", "train.timeout"});
+}
+
+bool could_continue(const fs::path& folder, const Settings& settings) try {
+  return experiment_of(read_settings(Config::load(folder / "config.yaml"))) == experiment_of(settings);
+} catch (const InputError&) {
+  return false;
+}
+
+void refuse_resume_without_folder(const Settings& settings) {
+  std::set<std::string> runs;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, absent)) {
+    if (could_continue(entry, settings)) runs.insert("--output " + entry.path().string());
+  }
+  throw InputError("--resume needs the run's folder\n" +
+                   (runs.empty() ? "name it with --output; runs/ holds no run of this config"
+                                 : "add one of these, which hold runs of this config:\n" +
+                                       first_lines({runs.rbegin(), runs.rend()})));
 }
 
 }  // namespace gputrain

@@ -31,4 +31,14 @@ std::vector<fs::path> files_of_run(const fs::path& folder);
 std::vector<fs::path> files_to_replace(const fs::path& folder, const Settings& settings,
                                        const TrainOptions& options);
 
+// Returns the settings that a resumed run may not change. Data paths are left out, because data is compared
+// by its contents and may move.
+Properties experiment_of(const Settings& settings);
+
+// Returns whether the folder's config.yaml describes the same experiment as `settings`.
+bool could_continue(const fs::path& folder, const Settings& settings);
+
+// Throws the error for --resume without --output, which lists the default folders that hold this experiment.
+[[noreturn]] void refuse_resume_without_folder(const Settings& settings);
+
 }  // namespace gputrain

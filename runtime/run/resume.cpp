@@ -2,21 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 #include "runtime/base/text.hpp"
 #include "runtime/run/folder_rules.hpp"
 
 namespace gputrain {
 namespace {
-
-// Data is compared by its contents, so it may move.
-Properties experiment_of(const Settings& settings) {
-  return without(settings.properties,
-                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.train",
-                  "data.val", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
-                  "train.precision", "train.deterministic", "train.timeout"});
-}
 
 std::string note_on_length(const Settings& settings, const CheckpointHeader& header,
                            std::int64_t total_steps) {
@@ -31,12 +21,6 @@ std::string note_on_length(const Settings& settings, const CheckpointHeader& hea
 }
 
 }  // namespace
-
-bool could_continue(const fs::path& folder, const Settings& settings) try {
-  return experiment_of(read_settings(Config::load(folder / "config.yaml"))) == experiment_of(settings);
-} catch (const InputError&) {
-  return false;
-}
 
 std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
   const std::map<std::int64_t, fs::path> files = RunFolder::checkpoints(folder);
@@ -103,18 +87,6 @@ std::optional<Summary> finished_summary(const RunFolder& folder, const std::opti
       folder.path(),
       "holds a finished run of another config or length, and no checkpoint\n"
       "begin a new run in another folder with its weights as model.weights, or replace it with --overwrite");
-}
-
-void refuse_resume_without_folder(const Settings& settings) {
-  std::set<std::string> runs;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, absent)) {
-    if (could_continue(entry, settings)) runs.insert("--output " + entry.path().string());
-  }
-  throw InputError("--resume needs the run's folder\n" +
-                   (runs.empty() ? "name it with --output; runs/ holds no run of this config"
-                                 : "add one of these, which hold runs of this config:\n" +
-                                       first_lines({runs.rbegin(), runs.rend()})));
 }
 
 }  // namespace gputrain

@@ -13,9 +13,6 @@ struct ResumePoint {
   std::vector<std::string> notes;  // on newer ones that are damaged
 };
 
-// Whether the folder's config is the same experiment.
-bool could_continue(const fs::path& folder, const Settings& settings);
-
 // The newest checkpoint that is whole. Refuses a folder in which all are damaged.
 std::optional<ResumePoint> find_resume_point(const fs::path& folder);
 
@@ -26,8 +23,5 @@ std::optional<std::string> check_fit(const ResumePoint& point, const Settings& s
 // The summary of a run that leaves nothing to do.
 std::optional<Summary> finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
                                         const Settings& settings, const Timeline& timeline);
-
-// Lists the default folders that this config could continue.
-[[noreturn]] void refuse_resume_without_folder(const Settings& settings);
 
 }  // namespace gputrain

@@ -8,7 +8,6 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/run/folder_rules.hpp"
-#include "runtime/run/resume.hpp"
 #include "runtime/run/summary.hpp"
 
 namespace gputrain {

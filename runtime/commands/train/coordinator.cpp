@@ -103,7 +103,7 @@ class Run {
                   .data_properties = data_properties_,
                   .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
     const std::vector<WorkerOrder> orders = orders_for(plan_, tasks_, settings_.devices, job);
-    local_.claim_for(orders, settings_.devices);
+    local_.claim_for(plan_, settings_.devices);
     const auto on_report = [this](const Report& report) {
       std::visit([this](const auto& body) { this->record(body); }, report);
     };
