@@ -15,7 +15,7 @@ target_compile_options(gputrain-tests PRIVATE $<$<NOT:$<BOOL:${GPUTRAIN_SANITIZE
 add_test(NAME unit COMMAND gputrain-tests)
 
 # These use the shared library, as hosts do.
-add_executable(gputrain-host-tests embed/guest_test.cpp embed/rank_test.cpp)
+add_executable(gputrain-host-tests embed/isolation_test.cpp embed/rank_test.cpp)
 target_link_libraries(gputrain-host-tests PRIVATE gputrain gputrain_options GTest::gtest_main GTest::gmock)
 if(GPUTRAIN_HAS_CUDA)
   target_sources(gputrain-host-tests PRIVATE embed/gpu_test.cpp)

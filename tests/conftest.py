@@ -1,4 +1,4 @@
-"""What end_to_end/ shares. Before 7.3, as in Debian 12, pytest would miss its options in that folder."""
+"""Fixtures for end_to_end/. In that folder, pytest before 7.3 (Debian 12) would miss this file's options."""
 
 import contextlib
 import json
@@ -36,6 +36,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if config.getoption("--soak") or not item.get_closest_marker("soak")]
+    # Slurm's tests wait for minutes. When they come first, other pytest-xdist processes use that time.
+    items.sort(key=lambda item: "slurm_conf" not in item.fixturenames)
     for item in items:
         if "cuda_build" in item.fixturenames:
             item.add_marker("cuda_build")
@@ -84,6 +86,7 @@ class Workspace:
         self.path = path
         self.runs = 0
         self.processes = []
+        self.sockets = []
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_")}
         self.env |= {"XDG_CACHE_HOME": str(cache), "XDG_CONFIG_HOME": str(path / "xdg")}
 
@@ -93,9 +96,19 @@ class Workspace:
         return {"inputs": f"{name}-x.npy", "targets": f"{name}-y.npy"}
 
     def config(self, config, name="run.yaml"):
-        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
-        (self.path / name).write_text(text)
+        """Replaces the file atomically, since a process that was started earlier may be reading it."""
+        staged = self.path / f"{name}.new"
+        staged.write_text(config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False))
+        staged.replace(self.path / name)
         return name
+
+    def reserve_port(self):
+        """Returns a port that a server can listen on, and that the kernel assigns to no other socket."""
+        holder = socket.socket()
+        self.sockets.append(holder)
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
     def spawn(self, *command, env=None, **options):
         options = {
@@ -122,7 +135,7 @@ class Workspace:
         return Result(process.returncode, out, err, self.path / folder)
 
     def train(self, config, *flags, code=0, env=None):
-        """On one CPU rank, unless the flags say otherwise."""
+        """Trains on one CPU rank, unless the flags say otherwise."""
         self.runs += 1
         folder = f"out-{self.runs}"
         name = config if isinstance(config, Path) else self.config(config)
@@ -132,14 +145,14 @@ class Workspace:
 
     @staticmethod
     def unshare(*kinds):
-        """What to put before a command to give it namespaces of its own."""
+        """Returns a command prefix that gives the command namespaces of its own."""
         command = ["unshare", "--map-root-user", *kinds]
         if not shutil.which("unshare") or subprocess.run([*command, "true"], capture_output=True).returncode:
             pytest.skip("needs user namespaces")
         return command
 
     def namespace(self, *kinds, within=None):
-        """The same, for namespaces that several commands share. Its third word is a process in them."""
+        """Returns a prefix for namespaces that several commands share. Its third word is a pid in them."""
         create = [*within, "unshare", *kinds] if within else self.unshare(*kinds)
         holder = self.spawn(*create, "sh", "-c", "echo; exec sleep 600")
         holder.stdout.readline()
@@ -154,7 +167,7 @@ class Workspace:
         ]
 
     def network(self):
-        """The same, for a network that has only loopback."""
+        """Returns a prefix for a shared network namespace that has only loopback."""
         if not shutil.which("ip"):
             pytest.skip("needs iproute2")
         inside = self.namespace("--net")
@@ -162,8 +175,9 @@ class Workspace:
         return inside
 
     @staticmethod
-    def listeners(pids):
-        """The address and port of each TCP socket on which these processes listen."""
+    def tcp_sockets(pids, state):
+        """Returns the local address and port of each of these processes' TCP sockets in that state."""
+        state_code = {"connected": "01", "listening": "0A"}[state]
         sockets = set()
         for descriptor in (path for pid in pids for path in Path(f"/proc/{pid}/fd").iterdir()):
             with contextlib.suppress(OSError):
@@ -172,7 +186,7 @@ class Workspace:
         for table, family in {"tcp": socket.AF_INET, "tcp6": socket.AF_INET6}.items():
             file = Path(f"/proc/{pids[0]}/net/{table}")
             for row in map(str.split, file.read_text().splitlines()[1:] if file.exists() else []):
-                if row[3] == "0A" and f"socket:[{row[9]}]" in sockets:
+                if row[3] == state_code and f"socket:[{row[9]}]" in sockets:
                     address, port = row[1].split(":")
                     words = np.frombuffer(bytes.fromhex(address), ">u4").astype("=u4")
                     found.append((socket.inet_ntop(family, words.tobytes()), int(port, 16)))
@@ -191,6 +205,8 @@ def work(tmp_path, tuning_cache):
     for process in workspace.processes:
         with process:
             process.kill()
+    for holder in workspace.sockets:
+        holder.close()
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """Runs that a test interferes with while they train."""
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -18,7 +17,7 @@ STEPS = 600
 
 
 def experiment(layers=NORMED, **train):
-    """It reports so much that it cannot finish while nobody reads its stderr, however fast the machine is."""
+    """This run logs so much that it cannot finish while nobody reads its stderr, even on a fast machine."""
     defaults = {"epochs": 1000, "max_steps": STEPS, "validate_every": "1 step", "deterministic": True}
     return tiny(
         model={"layers": layers},
@@ -66,10 +65,28 @@ def send(pids, number):
             os.kill(pid, number)
 
 
+def thread_states(pid):
+    return {state_of(thread) for thread in os.listdir(f"/proc/{pid}/task")}
+
+
+def has_pending(pid, number):
+    mask = re.search(r"ShdPnd:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return bool(int(mask, 16) >> (number - 1) & 1)
+
+
+def wait_until_handled(pid, number):
+    """Waits until an idle process has taken a signal that was sent to it, and has gone back to sleep."""
+    wait_until(lambda: not has_pending(pid, number) and thread_states(pid) == {"S"})
+
+
+def wait_until_gone(pids):
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
 def suspend(pids):
     """While one thread waits for the disk, the others may go on for seconds after a SIGSTOP."""
     send(pids, signal.SIGSTOP)
-    wait_until(lambda: all(state_of(tid) in "TZ" for pid in pids for tid in os.listdir(f"/proc/{pid}/task")))
+    wait_until(lambda: all(thread_states(pid) <= {"T", "Z"} for pid in pids))
 
 
 def checkpoint_steps(folder):
@@ -77,14 +94,14 @@ def checkpoint_steps(folder):
 
 
 class Live:
+    """A run in the background. Its stderr is a small pipe, so it cannot get far ahead of `until`."""
+
     def __init__(self, work, config, *flags, folder="run", **options):
         self.folder = work.path / folder
         self.arguments = ["--config", work.config(config), "--output", folder, "--json"]
-        self.launcher = work.start(*self.arguments, *flags, **options)
+        self.launcher = work.start(*self.arguments, *flags, **{"pipesize": 4096} | options)
         self.pid = self.launcher.pid
         self.err = ""
-        with contextlib.suppress(OSError):  # too late if it has written more already
-            fcntl.fcntl(self.launcher.stderr, fcntl.F_SETPIPE_SZ, 4096)
 
     def until(self, pattern="val_loss"):
         line = ""

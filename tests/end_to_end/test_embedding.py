@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import BUILD, load_file, relative_l2, tiny
-from running import assert_same_weights, children_of, endless, is_running, wait_until
+from running import assert_same_weights, children_of, endless, is_running, wait_until_gone
 from stand_in import Machine
 
 HOST = BUILD / "test-host"
@@ -165,7 +165,7 @@ def test_a_host_that_dies_leaves_no_workers_though_its_child_lives(work):
     workers = set(children_of(host.pid)) - {child}
     assert len(workers) == 2
     host.send_signal(signal.SIGKILL)
-    wait_until(lambda: not any(map(is_running, workers)), 2)
+    wait_until_gone(workers)
     assert is_running(child)
 
 

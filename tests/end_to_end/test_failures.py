@@ -23,6 +23,8 @@ from running import (
     send,
     suspend,
     wait_until,
+    wait_until_gone,
+    wait_until_handled,
 )
 
 
@@ -42,7 +44,7 @@ def leaves_no_gpu_memory(request):
     before = gpu_memory_mib() if on_gpu else 0
     yield
     if on_gpu:
-        wait_until(lambda: gpu_memory_mib() <= before, 5)
+        wait_until(lambda: gpu_memory_mib() <= before)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP"])
@@ -68,7 +70,7 @@ def test_a_signal_during_the_start_stops_before_the_first_step(work):
     run = Live(work, tiny(data={"format": "npy", "train": files | {"inputs": "slow.npy"}}), "--cpu", 2)
     with open(work.path / "slow.npy", "wb") as pipe:
         run.launcher.terminate()
-        time.sleep(0.2)
+        wait_until_handled(run.pid, signal.SIGTERM)
         pipe.write((work.path / files["inputs"]).read_bytes())
     assert run.end(75).json["steps"] == 0
     assert resume(work, "--cpu", 1, "--set", f"data.train.inputs={files['inputs']}").json["steps"] == 6
@@ -82,7 +84,7 @@ def test_a_signal_during_the_start_calls_off_an_overwrite(work):
     run = Live(work, config, "--cpu", 1, "--overwrite", folder=earlier.folder)
     with open(work.path / "slow.npy", "wb") as pipe:
         run.launcher.terminate()
-        time.sleep(0.2)
+        wait_until_handled(run.pid, signal.SIGTERM)
         pipe.write((work.path / files["inputs"]).read_bytes())
     run.end(75)
     assert json.loads((earlier.folder / "summary.json").read_text()) == earlier.json
@@ -108,11 +110,12 @@ def test_a_second_ctrl_c_quits_at_once(work):
     workers = run.workers
     suspend(workers[1:])  # so that the stop cannot complete
     run.launcher.send_signal(signal.SIGINT)
-    time.sleep(0.3)
+    wait_until_handled(run.pid, signal.SIGINT)
+    time.sleep(0.1)  # two signals within 50 ms count as one
     run.launcher.send_signal(signal.SIGINT)
     run.end(-signal.SIGINT)
     send(workers, signal.SIGCONT)
-    wait_until(lambda: not any(map(is_running, workers)), 2)
+    wait_until_gone(workers)
 
 
 @pytest.mark.parametrize("rank", [0, 2])
@@ -134,8 +137,8 @@ def test_a_killed_rank_is_named_and_ends_the_run(work, ranks, rank, leaves_no_gp
 def test_a_suspended_rank_is_named_after_the_timeout(work, ranks, leaves_no_gpu_memory):
     run = Live(work, endless(timeout="4s"), *ranks(3)).until()
     workers = run.workers
-    os.kill(workers[1], signal.SIGSTOP)
     suspended = time.monotonic()
+    os.kill(workers[1], signal.SIGSTOP)
     assert re.search(r"error: rank 1 on .* stopped answering", run.end(1).err)
     assert 3.5 < time.monotonic() - suspended < 9
     assert not any(map(is_running, workers))
@@ -184,7 +187,7 @@ def test_no_worker_outlives_a_killed_launcher(work, ranks, leaves_no_gpu_memory)
     workers = run.workers
     run.launcher.kill()
     assert len(workers) == 2
-    wait_until(lambda: not any(map(is_running, workers)), 2)
+    wait_until_gone(workers)
 
 
 def test_restarts_recover_from_a_crash_and_a_hang(work):
@@ -266,7 +269,8 @@ def test_an_owner_on_another_machine_holds_the_folder_while_it_lives(work):
 
 def test_a_run_on_one_node_listens_on_no_outside_address(work, ranks):
     run = Live(work, endless(), *ranks(2)).until()
-    assert all(address.startswith(("127.", "::1")) for address, _ in work.listeners([run.pid, *run.workers]))
+    listeners = work.tcp_sockets([run.pid, *run.workers], "listening")
+    assert all(address.startswith(("127.", "::1")) for address, _ in listeners)
 
 
 @pytest.mark.unsanitized

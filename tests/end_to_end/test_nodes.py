@@ -22,22 +22,18 @@ from running import (
     children_of,
     endless,
     experiment,
-    is_running,
     send,
+    suspend,
     wait_until,
+    wait_until_gone,
 )
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo"]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Nodes:
     def __init__(self, work, config, count=2, host="127.0.0.1"):
-        self.work, self.count, self.port = work, count, free_port()
+        self.work, self.count, self.port = work, count, work.reserve_port()
         self.folder = work.path / "run"
         self.flags = ["--config", work.config(config), "--json", "--rendezvous", f"{host}:{self.port}"]
         self.launchers = {}
@@ -116,7 +112,7 @@ def test_a_death_on_any_node_ends_all(work, node, victim, cause):
     killed = time.monotonic()
     assert all(re.search(f"error: {cause}", result.err) for result in nodes.end(1))
     assert time.monotonic() - killed < 5
-    wait_until(lambda: not any(map(is_running, workers)), 2)
+    wait_until_gone(workers)
 
 
 def test_a_restart_spans_the_nodes(work):
@@ -154,55 +150,63 @@ def test_node_counts_that_differ_are_refused(work):
     )
 
 
-def invitation_in(folder):
+def wait_for_rendezvous_file(folder):
     (file,) = wait_until(lambda: list(folder.glob(".meeting-????????")))
     return file
 
 
 def test_another_version_is_refused(work):
     nodes = Nodes(work, tiny()).start(0)
-    token = invitation_in(nodes.folder).read_bytes().split()[1]
-    with socket.create_connection(("127.0.0.1", nodes.port)) as guest:
-        guest.sendall(token.ljust(128, b"\0") + b"9.9.9 1 2".ljust(64, b"\0"))
+    token = wait_for_rendezvous_file(nodes.folder).read_bytes().split()[1]
+    with socket.create_connection(("127.0.0.1", nodes.port)) as peer:
+        peer.sendall(token.ljust(128, b"\0") + b"9.9.9 1 2".ljust(64, b"\0"))
         assert "task 1 runs gputrain 9.9.9" in nodes.end(2)[0].err
-        assert b"one version on all nodes" in guest.recv(4096, socket.MSG_WAITALL)
+        assert b"one version on all nodes" in peer.recv(4096, socket.MSG_WAITALL)
 
 
 def test_strangers_are_dropped_and_learn_no_secret(work):
     nodes = Nodes(work, tiny()).start(0)
-    invitation = invitation_in(nodes.folder)
-    assert stat.S_IMODE(invitation.stat().st_mode) == 0o600
+    rendezvous_file = wait_for_rendezvous_file(nodes.folder)
+    assert stat.S_IMODE(rendezvous_file.stat().st_mode) == 0o600
     silent = [socket.create_connection(("127.0.0.1", nodes.port)) for _ in range(150)]
     for message in (b"GET / HTTP/1.1\r\n" * 12, b"\xff" * 192, bytes(128) + b"0.1.0 1 2".ljust(64, b"\0")):
         with socket.create_connection(("127.0.0.1", nodes.port)) as stranger:
             stranger.sendall(message)
             heard = stranger.recv(4096, socket.MSG_WAITALL)
         assert len(heard) == 64
-        assert invitation.read_bytes().split()[1] not in heard
+        assert rendezvous_file.read_bytes().split()[1] not in heard
     assert nodes.start(1).end(0)[0].json["world_size"] == 2
     for connection in silent:
         connection.close()
 
 
-def test_what_a_killed_meeting_leaves_does_no_harm(work):
+def test_what_a_killed_rendezvous_leaves_does_no_harm(work):
     nodes = Nodes(work, tiny()).start(0)
-    leftover = invitation_in(nodes.folder)
+    leftover = wait_for_rendezvous_file(nodes.folder)
     nodes.launchers[0].kill()
     nodes.launchers[0].wait()
-    nodes.start(1)
-    time.sleep(0.3)
+    with socket.create_server(("127.0.0.1", nodes.port)) as old_address:
+        old_address.settimeout(60)
+        nodes.start(1)
+        old_address.accept()[0].close()  # node 1 has read the leftover file
     assert leftover.exists()
     assert nodes.start(0).end(0)[0].json["world_size"] == 2
 
 
 def test_a_timeout_names_who_is_missing(work):
-    nodes = Nodes(work, tiny(train={"timeout": "2s"}), 4).start(2).start(0)
+    nodes = Nodes(work, tiny(train={"timeout": "2s"}), 4).start(0)
+    wait_for_rendezvous_file(nodes.folder)
+    coordinator = nodes.launchers[0].pid
+    suspend([coordinator])  # which stops its clock, however long node 2 takes to start
+    nodes.start(2, "--set", "train.timeout=5m")
+    wait_until(lambda: work.tcp_sockets([nodes.launchers[2].pid], "connected"))
+    os.kill(coordinator, signal.SIGCONT)
     assert all("2 tasks of 4 did not come: number 1, 3" in result.err for result in nodes.end(1))
 
 
 def test_a_signal_ends_the_wait(work):
     nodes = Nodes(work, tiny()).start(0)
-    invitation_in(nodes.folder)
+    wait_for_rendezvous_file(nodes.folder)
     nodes.launchers[0].terminate()
     nodes.end(75)
     assert not nodes.folder.exists()
@@ -216,10 +220,9 @@ def test_a_folder_that_is_not_shared_is_named_or_needs_a_token(work):
     )
     assert all("all nodes must share the folder" in result.err for result in nodes.end(1))
     secret = {"GPUTRAIN_TOKEN": "correct horse"}
-    nodes.start(0, env=secret)
-    wrong = Nodes(work, tiny())
-    wrong.flags = nodes.flags
-    assert "GPUTRAIN_TOKEN" in wrong.start(1, output="other", env={"GPUTRAIN_TOKEN": "wrong"}).end(1)[0].err
+    wrong = nodes.start(0, env=secret).start(1, output="other", env={"GPUTRAIN_TOKEN": "wrong"}).launchers[1]
+    assert "GPUTRAIN_TOKEN" in wrong.communicate(timeout=120)[1]
+    assert wrong.returncode == 1
     assert nodes.start(1, output="other", env=secret).end(0)[1].json["world_size"] == 2
 
 
@@ -265,9 +268,9 @@ def as_mpi_task(rank, count, on_one_node):
 
 
 def test_tasks_on_one_node_listen_on_loopback_only(work):
-    leader = work.start("--config", work.config(tiny()), "--cpu", 1, env=as_mpi_task(0, 2, True))
-    invitation_in(work.path / "runs")
-    assert [address for address, _ in work.listeners([leader.pid])] == ["127.0.0.1"]
+    coordinator = work.start("--config", work.config(tiny()), "--cpu", 1, env=as_mpi_task(0, 2, True))
+    wait_for_rendezvous_file(work.path / "runs")
+    assert [address for address, _ in work.tcp_sockets([coordinator.pid], "listening")] == ["127.0.0.1"]
 
 
 @pytest.fixture

@@ -225,7 +225,7 @@ def test_outputs_go_through_links_and_pipes(work):
         reader = work.spawn("sh", "-c", "exec cat pipe > piped")
         for name in ("plain", "link", "pipe"):
             work.command(*command, name)
-        reader.wait(10)
+        reader.wait(60)
         assert (work.path / "link").is_symlink() and (work.path / "pipe").is_fifo()
         assert len({(work.path / name).read_bytes() for name in ("plain", "real", "piped")}) == 1
 

@@ -97,8 +97,10 @@ def test_random_kills_never_change_the_result(work, request):
     longest_life = (time.monotonic() - started) / 2
     chance = random.Random(5)
     kills, torn_files, wanted = 0, 0, 200 if request.config.getoption("--soak") else 15
-    while kills < wanted:
-        run = Live(work, config, "--cpu", 2, "--resume")
+    while kills < wanted or torn_files == 0:
+        assert kills < wanted + 200, "no kill fell into a save"
+        # The pipe holds all of its output, so the run cannot block while the loop below waits for a save.
+        run = Live(work, config, "--cpu", 2, "--resume", pipesize=1 << 16)
         time.sleep(chance.uniform(0, longest_life))
         aims_at_a_save = chance.random() < 0.5
         while aims_at_a_save and run.launcher.poll() is None and not any(run.folder.glob("*/*.partial")):
@@ -115,7 +117,6 @@ def test_random_kills_never_change_the_result(work, request):
         kills += run.launcher.returncode != 0
         torn_files += any(run.folder.rglob("*.partial"))
     assert_identical(resume(work, "--cpu", 2).folder, unbroken)
-    assert torn_files > 0
     print(f"{kills} kills, {torn_files} of them during a save")
 
 

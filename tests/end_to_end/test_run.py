@@ -1,5 +1,6 @@
 """What a user sees of a run: its output, its folder, and the ways in which it ends."""
 
+import contextlib
 import json
 import os
 import pty
@@ -165,10 +166,14 @@ def test_lines_are_plain_off_a_terminal(work):
 def test_a_terminal_gets_a_bar_that_fits(work):
     ours, theirs = pty.openpty()
     launcher = work.start("--config", work.config(tiny()), "--cpu", 1, stderr=theirs, env={"TERM": "xterm"})
-    launcher.communicate()
-    shown = os.read(ours, 1 << 16).decode()
-    os.close(ours)
     os.close(theirs)
+    output = b""
+    with contextlib.suppress(OSError):  # a terminal reports its end as EIO
+        while chunk := os.read(ours, 4096):
+            output += chunk
+    os.close(ours)
+    assert launcher.wait(60) == 0
+    shown = output.decode()
     bars = re.findall(r"\[[# ]+\] step [^\r]*", shown)
     assert bars
     assert all(len(bar) < 80 for bar in bars)

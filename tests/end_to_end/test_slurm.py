@@ -1,5 +1,6 @@
 """Every way to launch under a real Slurm, whose two nodes have four made-up GPUs each."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -20,8 +22,11 @@ from running import (
     children_of,
     endless,
     experiment,
+    has_pending,
     send,
+    suspend,
     wait_until,
+    wait_until_handled,
 )
 from stand_in import Machine
 
@@ -127,10 +132,13 @@ def hold(folder):
     return worker
 
 
-def has_pending(pid, number):
-    return (
-        int(re.search(r"ShdPnd:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())[1], 16) >> (number - 1) & 1
-    )
+def find_reader(pipe):
+    """Returns the pid of another process that has the named pipe open, or None."""
+    for pid in set(filter(str.isdigit, os.listdir("/proc"))) - {str(os.getpid())}:
+        with contextlib.suppress(OSError):
+            if any(link.readlink() == pipe for link in Path(f"/proc/{pid}/fd").iterdir()):
+                return int(pid)
+    return None
 
 
 LONG = experiment(max_steps=6000, validate_every="50 steps")
@@ -273,7 +281,7 @@ def test_a_failure_on_one_node_ends_the_step(work, cluster):
     step = work.spawn("srun", "-N2", "bash", "-c", f"echo $$ > pid-$SLURM_PROCID; exec {TRAIN}")
     assert any("val_loss" in line for line in step.stderr)
     send(children_of(int((work.path / "pid-1").read_text())), signal.SIGKILL)
-    assert step.communicate(timeout=5)[1].count("error: rank 1 on the CPU of node2 was killed") == 1
+    assert step.communicate(timeout=60)[1].count("error: rank 1 on the CPU of node2 was killed") == 1
 
 
 def test_a_requeued_job_carries_on_whatever_its_flags(work, cluster, unbroken):
@@ -310,7 +318,8 @@ def test_only_the_warned_element_of_an_array_is_requeued(work, cluster, unbroken
     work.config(LONG)
     job = cluster.submit("--sweep", "output.keep=1,2")
     folders = [Path(folder) for folder in job["folders"]]
-    workers = [hold(folder) for folder in folders]
+    with ThreadPoolExecutor() as threads:  # one run could finish before the other starts
+        workers = list(threads.map(hold, folders))
     last = f"{job['job_id']}_1"  # its own id is the array's
     cluster.shell(f"scancel --batch --signal=USR1 {last}")
     wait_until(lambda: has_pending(workers[1], signal.SIGUSR1))
@@ -330,7 +339,12 @@ def test_an_attempt_without_progress_is_not_requeued(work, cluster):
         "gputrain submit --config run.yaml --cpu 1 --output run --print | sbatch --parsable"
     ).strip()
     with open(work.path / "slow.npy", "wb") as pipe:
-        cluster.shell(f"scancel --full --signal=USR1 {job}; sleep 1")
+        launcher = wait_until(lambda: find_reader(work.path / "slow.npy"))
+        suspend([launcher])  # so that the signal stays pending, which shows that Slurm has delivered it
+        cluster.shell(f"scancel --full --signal=USR1 {job}")
+        wait_until(lambda: has_pending(launcher, signal.SIGUSR1))
+        os.kill(launcher, signal.SIGCONT)
+        wait_until_handled(launcher, signal.SIGUSR1)
         pipe.write((work.path / files["inputs"]).read_bytes())
     cluster.wait(job, "FAILED")
     assert "made no progress" in (work.path / f"slurm-{job}.out").read_text()

@@ -15,7 +15,7 @@ namespace {
 
 std::ptrdiff_t entries_in(const char* folder) { return std::distance(fs::directory_iterator(folder), {}); }
 
-class PeerHello : public HostTest {
+class HostIsolation : public HostTest {
  protected:
   // Every entry point, with a success and a failure. `look` is called in their midst too.
   void use_everything(const std::function<void()>& look = [] {}) {
@@ -39,7 +39,7 @@ class PeerHello : public HostTest {
   }
 };
 
-TEST_F(PeerHello, ThrowsItsOwnErrorsForPathsThatCannotBeLookedAt) {
+TEST_F(HostIsolation, ThrowsItsOwnErrorsForPathsThatCannotBeLookedAt) {
   fs::create_symlink("loop", path("loop"));
   EXPECT_THROW(Predictor(path("loop"), "cpu"), InputError);
 
@@ -51,7 +51,7 @@ TEST_F(PeerHello, ThrowsItsOwnErrorsForPathsThatCannotBeLookedAt) {
   fs::current_path(before);
 }
 
-TEST_F(PeerHello, SetsNoHandlerAndBlocksNoSignal) {
+TEST_F(HostIsolation, SetsNoHandlerAndBlocksNoSignal) {
   expect_unchanged([] {
     sigset_t blocked;
     pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
@@ -65,7 +65,7 @@ TEST_F(PeerHello, SetsNoHandlerAndBlocksNoSignal) {
   });
 }
 
-TEST_F(PeerHello, KeepsTheEnvironmentAndTheWorkingFolder) {
+TEST_F(HostIsolation, KeepsTheEnvironmentAndTheWorkingFolder) {
   expect_unchanged([] {
     std::vector<std::string> entries{fs::current_path()};
     for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
@@ -73,7 +73,7 @@ TEST_F(PeerHello, KeepsTheEnvironmentAndTheWorkingFolder) {
   });
 }
 
-TEST_F(PeerHello, PrintsOnlyWhenAsked) {
+TEST_F(HostIsolation, PrintsOnlyWhenAsked) {
   testing::internal::CaptureStdout();
   testing::internal::CaptureStderr();
   use_everything();
@@ -84,7 +84,7 @@ TEST_F(PeerHello, PrintsOnlyWhenAsked) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("on 48 samples"));
 }
 
-TEST_F(PeerHello, LeavesNoDescriptorThreadOrChild) {
+TEST_F(HostIsolation, LeavesNoDescriptorThreadOrChild) {
   const auto descriptors = entries_in("/proc/self/fd");
   const auto threads = entries_in("/proc/self/task");
   use_everything();
@@ -95,7 +95,7 @@ TEST_F(PeerHello, LeavesNoDescriptorThreadOrChild) {
   EXPECT_LE(entries_in("/proc/self/task"), threads);
 }
 
-TEST_F(PeerHello, DoesNotReapTheHostsChildren) {
+TEST_F(HostIsolation, DoesNotReapTheHostsChildren) {
   const pid_t child = fork();
   if (child == 0) _exit(7);
   use_everything();
@@ -104,14 +104,14 @@ TEST_F(PeerHello, DoesNotReapTheHostsChildren) {
   EXPECT_EQ(WEXITSTATUS(status), 7);
 }
 
-TEST_F(PeerHello, WorksInAHostThatReapsEveryChild) {
+TEST_F(HostIsolation, WorksInAHostThatReapsEveryChild) {
   std::signal(SIGCHLD, SIG_IGN);
   use_everything();
   std::signal(SIGCHLD, SIG_DFL);
 }
 
 // libjpeg's own answer to damage is to call exit.
-TEST_F(PeerHello, ThrowsWhereALibraryWouldExit) {
+TEST_F(HostIsolation, ThrowsWhereALibraryWouldExit) {
   for (const char* name : {"a", "b"}) {
     fs::create_directories(path("photos") / name);
     std::ofstream(path("photos") / name / "1.jpg") << "\xff\xd8\xff\xd8 and no more";
@@ -122,7 +122,7 @@ TEST_F(PeerHello, ThrowsWhereALibraryWouldExit) {
   EXPECT_THAT(message_of<InputError>([&] { train(config); }), HasSubstr("cannot read the image"));
 }
 
-TEST_F(PeerHello, IgnoresTheHostsLocale) {
+TEST_F(HostIsolation, IgnoresTheHostsLocale) {
   struct DecimalComma : std::numpunct<char> {
     char do_decimal_point() const override { return ','; }
     char do_thousands_sep() const override { return '.'; }
@@ -136,7 +136,7 @@ TEST_F(PeerHello, IgnoresTheHostsLocale) {
   EXPECT_TRUE(contents_of(path("run/model.safetensors")) == expected);
 }
 
-TEST_F(PeerHello, TrainsTwiceAtOnceWithEachCallbackOnItsCallersThread) {
+TEST_F(HostIsolation, TrainsTwiceAtOnceWithEachCallbackOnItsCallersThread) {
   std::array<std::promise<void>, 2> started;
   const std::array<std::future<void>, 2> has_started{started[0].get_future(), started[1].get_future()};
   const auto run = [&](int which) {
