@@ -24,7 +24,7 @@ target_link_libraries(gputrain_core
   PRIVATE gputrain_yaml gputrain_jpeg PNG::PNG)
 
 if(GPUTRAIN_HAS_CUDA)
-  add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_watch.cpp)
+  add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_monitor.cpp)
   target_link_libraries(gputrain_gpu PRIVATE gputrain_cuda gputrain_nccl)
   # This target is never built. It gives clang-tidy a compile command for no_gpu.cpp.
   add_library(gputrain_no_gpu OBJECT EXCLUDE_FROM_ALL worker/no_gpu.cpp)

@@ -1,4 +1,5 @@
-// gputrain-probe: prints what CUDA and NVML each see, and exits. Its parent thus never starts CUDA.
+// gputrain-probe prints, as JSON, the GPUs that CUDA and NVML each report. It is a separate program so that
+// its parent never has to initialise CUDA.
 #include <future>
 #include <iostream>
 
@@ -14,7 +15,7 @@ int main(int argc, char** argv) try {
   const CudaDriver driver;
   Inventory from_cuda{.driver_cuda = driver.version(), .gpus = driver.gpus()};
   if (driver.problem()) from_cuda.notes.push_back(*driver.problem());
-  // On a line of its own, since the driver may print warnings too.
+  // The JSON gets a line of its own, since the driver may print warnings too.
   std::cout << '\n'
             << json_text(
                    {{"cuda", inventory_to_json(from_cuda)}, {"nvml", inventory_to_json(from_nvml.get())}})

@@ -1,3 +1,4 @@
+// Encodes and decodes the messages between a run's processes as JSON values.
 #include "runtime/comm/messages.hpp"
 
 #include <tuple>
@@ -5,7 +6,8 @@
 namespace gputrain {
 namespace {
 
-// Each message's fields, once for both directions. They travel as an array, since both ends are one build.
+// Each overload lists a struct's fields for both encoding and decoding. The fields are sent as an array
+// without names, since both ends are the same build.
 auto fields(nn::Shape& s) { return std::tie(s.n, s.h, s.w, s.c); }
 auto fields(nn::DataLayout& l) {
   return std::tie(l.input, l.target, l.output, l.input_type, l.target_type, l.train_samples, l.val_samples,
@@ -41,8 +43,8 @@ auto fields(Validation& v) {
 }
 auto fields(FirstStepDone& /*empty*/) { return std::tie(); }
 auto fields(CheckpointStaged& c) { return std::tie(c.step); }
-auto fields(Heartbeat& p) {
-  return std::tie(p.activity, p.step, p.progress, p.waits_for_ranks, p.was_asked_to_stop);
+auto fields(Heartbeat& h) {
+  return std::tie(h.activity, h.step, h.progress, h.is_waiting_for_peers, h.is_stopping);
 }
 auto fields(TrainerState& s) {
   return std::tie(s.step, s.logged_loss, s.unlogged_loss, s.unlogged_steps, s.latest, s.best,
@@ -68,23 +70,23 @@ auto fields(Gpu& g) {
 auto fields(UnusedGpu& u) { return std::tie(u.index, u.reason, u.host); }
 auto fields(Selection& s) { return std::tie(s.gpus, s.unused, s.warnings, s.is_automatic); }
 auto fields(TaskDevices& t) {
-  return std::tie(t.host, t.selection, t.cpu_ranks, t.node, t.machine, t.cores, t.core_count,
-                  t.reachable_uuids, t.needs_peer_access, t.granted_gpus, t.granted_nodes);
+  return std::tie(t.host, t.selection, t.cpu_ranks, t.node, t.uuid_scope, t.cpu_set_id, t.core_count,
+                  t.accessible_uuids, t.needs_peer_access, t.granted_gpus, t.granted_nodes);
 }
 auto fields(RankPlan& r) { return std::tie(r.rank, r.host, r.batch, r.gpu, r.task); }
-auto fields(WorkerOrder& o) { return std::tie(o.rank, o.job, o.variables, o.default_variables); }
+auto fields(WorkerSpec& o) { return std::tie(o.rank, o.job, o.environment, o.default_environment); }
 auto fields(KeepAlive& /*empty*/) { return std::tie(); }
-auto fields(Offer& o) { return std::tie(o.devices, o.settings, o.data); }
-auto fields(Attempt& a) { return std::tie(a.number, a.leader_host, a.orders); }
-auto fields(RankReport& r) { return std::tie(r.rank, r.report, r.attempt); }
-auto fields(TaskResult& v) { return std::tie(v.kind, v.text); }
+auto fields(TaskRegistration& o) { return std::tie(o.devices, o.settings, o.data); }
+auto fields(StartWorkers& a) { return std::tie(a.attempt, a.coordinator_host, a.specs); }
+auto fields(RankMessage& r) { return std::tie(r.rank, r.message, r.attempt); }
+auto fields(TaskResult& r) { return std::tie(r.kind, r.text); }
 
 template <class T>
 concept Record = requires(T& value) {
   fields(value);
 };
 template <class T>
-concept Records = Record<typename T::value_type> && requires(T& values) {
+concept RecordList = Record<typename T::value_type> && requires(T& values) {
   values.emplace_back();
 };
 template <class T>
@@ -101,7 +103,7 @@ Json pack(T& value) {
   Json array = Json::array();
   if constexpr (Record<T>) {
     std::apply([&](auto&... field) { (array.push_back(pack(field)), ...); }, fields(value));
-  } else if constexpr (Records<T>) {
+  } else if constexpr (RecordList<T>) {
     for (auto& item : value) array.push_back(pack(item));
   } else if constexpr (Variant<T>) {
     array.push_back(value.index());
@@ -114,10 +116,11 @@ Json pack(T& value) {
   return array;
 }
 
-template <class T, std::size_t... Kinds>
-T of_kind(std::size_t kind, std::index_sequence<Kinds...> /*all*/) {
+// Returns a variant that holds a default value of the alternative with the given index.
+template <class T, std::size_t... Indices>
+T make_variant(std::size_t kind, std::index_sequence<Indices...> /*all*/) {
   T value;
-  ((kind == Kinds ? static_cast<void>(value.template emplace<Kinds>()) : void()), ...);
+  ((kind == Indices ? static_cast<void>(value.template emplace<Indices>()) : void()), ...);
   return value;
 }
 
@@ -126,10 +129,10 @@ void unpack(const Json& json, T& value) {
   if constexpr (Record<T>) {
     [[maybe_unused]] std::size_t next = 0;
     std::apply([&](auto&... field) { (unpack(json.at(next++), field), ...); }, fields(value));
-  } else if constexpr (Records<T>) {
+  } else if constexpr (RecordList<T>) {
     for (const Json& item : json) unpack(item, value.emplace_back());
   } else if constexpr (Variant<T>) {
-    value = of_kind<T>(json.at(0), std::make_index_sequence<std::variant_size_v<T>>());
+    value = make_variant<T>(json.at(0), std::make_index_sequence<std::variant_size_v<T>>());
     std::visit([&](auto& body) { unpack(json.at(1), body); }, value);
   } else if constexpr (Optional<T>) {
     if (!json.is_null()) unpack(json, value.emplace());
@@ -139,7 +142,7 @@ void unpack(const Json& json, T& value) {
 }
 
 template <class T>
-T unpacked(const Json& message) {
+T unpack_as(const Json& message) {
   T value;
   unpack(message, value);
   return value;
@@ -148,11 +151,11 @@ T unpacked(const Json& message) {
 }  // namespace
 
 Json encode(Job job) { return pack(job); }
-Json encode(Report report) { return pack(report); }
-Json encode(Dispatch dispatch) { return pack(dispatch); }
+Json encode(Report message) { return pack(message); }
+Json encode(TaskMessage message) { return pack(message); }
 
-Job decode_job(const Json& message) { return unpacked<Job>(message); }
-Report decode_report(const Json& message) { return unpacked<Report>(message); }
-Dispatch decode_dispatch(const Json& message) { return unpacked<Dispatch>(message); }
+Job decode_job(const Json& message) { return unpack_as<Job>(message); }
+Report decode_worker_message(const Json& message) { return unpack_as<Report>(message); }
+TaskMessage decode_task_message(const Json& message) { return unpack_as<TaskMessage>(message); }
 
 }  // namespace gputrain

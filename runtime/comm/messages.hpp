@@ -1,4 +1,7 @@
-// What launchers say to their workers, and to each other.
+// The messages between the processes of a run, and their encoding.
+// A run has one or more tasks, each a launcher process that starts one worker process per local rank. Task 0
+// is the coordinator, which plans and records the run. The other tasks are agents, which start workers for
+// it.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -14,123 +17,151 @@
 
 namespace gputrain {
 
-// A worker's descriptors, in this order from Process::first_passed on. The rest join it to other ranks.
+// The file descriptors that a worker inherits, numbered from Process::first_passed: the socket to its
+// launcher, the shared memory with the samples, and then the sockets to other ranks.
 enum PassedDescriptor { control_descriptor, data_descriptor, first_peer_descriptor };
 
+// The GPU that a worker uses.
 struct GpuAssignment {
   std::string uuid;
-  std::optional<int> numa_node;                                   // to bind to
-  std::optional<std::int64_t> free_mib_before, memory_limit_mib;  // the limit is this rank's part
-  std::int64_t room_mib = 0;                                      // for this rank's tensors
+  std::optional<int> numa_node;                  // The NUMA node to bind the worker to.
+  std::optional<std::int64_t> free_mib_before;   // Free memory before the run started.
+  std::optional<std::int64_t> memory_limit_mib;  // This rank's part of devices.memory_limit.
+  std::int64_t room_mib = 0;                     // Memory available for this rank's tensors.
 };
 
-// The one message that a worker receives.
+// The only message that a worker receives. It says what the worker is to do.
 struct Job {
-  enum Purpose { train, evaluate, predict, time_step, time_hardware };
+  enum Purpose {
+    train,
+    evaluate,      // Computes metrics on the validation samples.
+    predict,       // Sends the model's outputs for the validation samples.
+    time_step,     // Times a training step, without the other ranks.
+    time_hardware  // Runs the hardware benchmarks of `gputrain bench`.
+  };
 
   int rank = 0;
-  std::vector<int> batches;  // of all ranks
+  std::vector<int> batches;  // The batch size of every rank.
   Purpose purpose = train;
-  std::string config, folder, precision;
+  std::string config;  // The resolved config, as YAML.
+  std::string folder;  // The run folder.
+  std::string precision;
   DataDescription data;
-  Properties data_properties;
+  Properties data_properties;  // Sizes and checksums of the data, to store in checkpoints.
   std::optional<GpuAssignment> gpu;
   int threads = 1;
-  std::optional<std::string> checkpoint;  // to continue from
+  std::optional<std::string> checkpoint;  // The path of the checkpoint to resume from.
 };
 
+// Lets the coordinator measure the start-up time.
 struct FirstStepDone {};
 
-// Of validation samples from `first` on.
+// The model's outputs for consecutive validation samples, starting at index `first`.
 struct Outputs {
   int first = 0;
   std::vector<float> values;
 };
 
-// The launcher commits it, once the metrics that led up to it are on the disk too.
+// Says that a checkpoint was written under a temporary name. The coordinator commits it once the metrics up
+// to that step are on disk too.
 struct CheckpointStaged {
   std::int64_t step = 0;
 };
 
-// A worker's sign of life, several times a second.
+// A worker sends a heartbeat several times a second, so that the coordinator can detect a hang.
 struct Heartbeat {
-  // In the order in which a rank passes through them.
-  enum Activity { starting, joining, tuning, loading, training, validating, saving };
+  // A rank goes through the activities in this order. `init_nccl` includes the first collective, `tuning` is
+  // building the step and choosing its kernels, and `loading` is loading the weights.
+  enum Activity { starting, init_nccl, tuning, loading, training, validating, saving };
 
   Activity activity = starting;
-  std::int64_t step = 0;      // the last that was started
-  std::int64_t progress = 0;  // grows while it gets anything done
-  bool waits_for_ranks = false, was_asked_to_stop = false;
+  std::int64_t step = 0;      // The last step that was started.
+  std::int64_t progress = 0;  // A counter that grows whenever the worker makes progress.
+  bool is_waiting_for_peers = false, is_stopping = false;
 };
 
-// What NVML showed of a GPU while it trained.
+// Statistics of a GPU that NVML sampled during training.
 struct GpuConditions {
-  double mean_processes = 0;  // that computed on it
-  double part_slowed_by_heat = 0, part_slowed_by_power = 0;
+  double mean_processes = 0;  // The mean number of processes computing on the GPU.
+  double part_slowed_by_heat = 0, part_slowed_by_power = 0;  // Fractions of the time.
   double mean_clock_mhz = 0;
-  PcieLink pcie;  // at its best
+  PcieLink pcie;  // The highest generation and width seen.
 };
 
+// The last message of a worker that succeeded. Which fields are set depends on the job.
 struct Outcome {
-  std::int64_t steps = 0;  // that this worker ran
-  std::int64_t skipped_steps = 0;
+  std::int64_t steps = 0;          // Steps run by this worker, not counting those before a resume.
+  std::int64_t skipped_steps = 0;  // Steps that fp16 loss scaling skipped.
   TrainerState trainer_state;
   EvalStats stats;
   double step_ms = 0;
   StepSplit split;
   std::int64_t ops_per_step = 0;
   std::optional<GpuConditions> conditions;
-  std::map<std::string, double> hardware;  // what time_hardware measured
+  std::map<std::string, double> hardware;  // The results of time_hardware, by metric.
   std::optional<std::int64_t> peak_device_mib;
-  std::string weights_fingerprint;
+  std::string weights_fingerprint;  // A checksum of the final weights, which must be equal on all ranks.
 };
 
+// The last message of a worker that failed.
 struct Failure {
-  enum Kind { crash, lasting, bad_input, consequence };  // a restart can help only the first
+  enum Kind {
+    transient,  // A restart may help.
+    lasting,    // A restart would fail again, as with a full disk.
+    bad_input,  // The config or a file is wrong.
+    peer_lost   // Another process failed first, so its error is the one to report.
+  };
 
   std::string message;
-  Kind kind = crash;
+  Kind kind = transient;
 };
 
-// A worker's last is an Outcome or a Failure. All send pulses and outputs, and only rank 0 the other kinds.
+// A message from a worker to its launcher. Only rank 0 sends Progress, Validation, FirstStepDone and
+// CheckpointStaged.
 using Report =
     std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Outputs, Heartbeat, Outcome, Failure>;
 
-struct WorkerOrder {
+// Everything that a task needs to start one worker.
+struct WorkerSpec {
   RankPlan rank;
   Job job;
-  std::map<std::string, std::string> variables, default_variables;
+  std::map<std::string, std::string> environment;          // Environment variables to set.
+  std::map<std::string, std::string> default_environment;  // Variables to set unless the user has.
 };
 
+// Tasks send this message regularly, so that silence means a lost task.
 struct KeepAlive {};
 
-struct Offer {
+// An agent's first message. The coordinator plans with the devices, and checks that the settings and the data
+// match its own.
+struct TaskRegistration {
   TaskDevices devices;
   Properties settings, data;
 };
 
-// It ends the one before.
-struct Attempt {
-  int number = 0;
-  std::string leader_host;
-  std::vector<WorkerOrder> orders;
+// Tells an agent to kill any workers that it has, and to start these.
+struct StartWorkers {
+  int attempt = 0;  // Counts the times that the run has started workers.
+  std::string coordinator_host;
+  std::vector<WorkerSpec> specs;
 };
 
-struct RankReport {
+// A worker's message, tagged with its sender and with the attempt that started the sender.
+struct RankMessage {
   int rank = 0;
-  Report report;
+  Report message;
   int attempt = 0;
 };
 
-// Between the leader and another task, which sends one Offer, and then relays reports until it gets the
-// TaskResult.
-using Dispatch = std::variant<KeepAlive, Offer, Attempt, RankReport, TaskResult>;
+// A message between the coordinator and an agent. An agent sends one TaskRegistration, and then forwards its
+// workers' messages until it receives a TaskResult.
+using TaskMessage = std::variant<KeepAlive, TaskRegistration, StartWorkers, RankMessage, TaskResult>;
 
-Json encode(Dispatch dispatch);
-Dispatch decode_dispatch(const Json& message);
+Json encode(TaskMessage message);
+TaskMessage decode_task_message(const Json& message);
 Json encode(Job job);
-Json encode(Report report);
+Json encode(Report message);
 Job decode_job(const Json& message);
-Report decode_report(const Json& message);
+Report decode_worker_message(const Json& message);
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Implements the gradient all-reduce of GPU ranks with NCCL.
 #include "runtime/comm/nccl_collective.hpp"
 
 #include <fmt/format.h>
@@ -10,10 +11,10 @@
 namespace gputrain {
 namespace {
 
-void check(ncclResult_t status, const char* doing) {
+void check(ncclResult_t status, const char* action) {
   if (status == ncclSuccess) return;
   const std::string message =
-      fmt::format("NCCL failed {}: {}\n{}\nrun with NCCL_DEBUG=WARN for details in the rank's log", doing,
+      fmt::format("NCCL failed {}: {}\n{}\nrun with NCCL_DEBUG=WARN for details in the rank's log", action,
                   ncclGetErrorString(status), ncclGetLastError(nullptr));
   if (status == ncclRemoteError) throw PeerLost(message);
   throw Crash(message);
@@ -26,11 +27,11 @@ class NcclCollective : public nn::Collective {
     if (group.rank() == 0) check(ncclGetUniqueId(&id), "to start");
     group.broadcast_value(id);
     check(ncclCommInitRank(&communicator_, group.size(), id, group.rank()), "to join the ranks");
-    rehearse(group.size());
+    warm_up(group.size());
   }
 
-  // Unlike ncclCommDestroy, it waits for no peer, which may be gone. The graphs that captured it must go
-  // first.
+  // Unlike ncclCommDestroy, ncclCommAbort does not wait for peers, which may have died. CUDA graphs that
+  // captured the communicator must be destroyed first.
   ~NcclCollective() override { ncclCommAbort(communicator_); }
 
   void sum(float* values, std::size_t count, void* stream) final {
@@ -40,8 +41,9 @@ class NcclCollective : public nn::Collective {
   }
 
  private:
-  // Peers connect at their first collective, which should not be one that is being captured.
-  void rehearse(int ranks) {
+  // Runs one all-reduce and checks its sum. NCCL connects the peers during their first collective, which must
+  // not happen inside a CUDA graph capture.
+  void warm_up(int ranks) {
     std::vector<float> values(1 << 16, 1);
     const std::size_t bytes = values.size() * sizeof(float);
     const nn::cuda::Stream stream = nn::cuda::make_stream();

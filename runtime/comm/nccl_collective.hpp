@@ -8,7 +8,7 @@
 
 namespace gputrain {
 
-// All ranks call it together, each with its GPU current.
+// Creates the NCCL communicator. Every rank must call this at the same point, with its GPU current.
 std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group);
 
 }  // namespace gputrain

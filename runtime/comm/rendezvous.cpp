@@ -1,3 +1,5 @@
+// Both sides of the TCP handshake by which a run's tasks and ranks connect to task 0, the coordinator. The
+// server sends a greeting, the client sends a hello with the token, and the server sends the result.
 #include "runtime/comm/rendezvous.hpp"
 
 #include <fmt/format.h>
@@ -16,14 +18,15 @@
 namespace gputrain {
 namespace {
 
-// The leader's greeting, the guest's answer (its token, then who it is), and the leader's verdict.
+// These are the sizes in bytes of the handshake's three records.
 constexpr std::size_t greeting_size = 64;
-constexpr std::size_t answer_size = RendezvousInfo::max_token_size + 64;
-constexpr std::size_t task_result_size = 2048;
+constexpr std::size_t hello_size = RendezvousInfo::max_token_size + 64;
+constexpr std::size_t result_size = 2048;
 
-constexpr double seconds_to_connect = 2;
-constexpr double seconds_to_answer = 10;
-constexpr std::size_t max_strangers = 128;
+constexpr double connect_timeout_s = 2;
+constexpr double handshake_timeout_s = 10;
+// This many unauthenticated connections are kept beyond the expected peers. The oldest is dropped first.
+constexpr std::size_t max_extra_connections = 128;
 constexpr int poll_ms = 50;
 
 std::string padded(std::string text, std::size_t size) {
@@ -31,12 +34,11 @@ std::string padded(std::string text, std::size_t size) {
   return text;
 }
 
-std::string greeting_for(const RendezvousInfo& invitation) {
-  return padded("gputrain " + invitation.id, greeting_size);
-}
+std::string make_greeting(const RendezvousInfo& info) { return padded("gputrain " + info.id, greeting_size); }
 
-// Short enough never to block. A peer that has gone shows when it is next read from.
-void tell(const Channel& channel, const std::string& record) {
+// A record is short enough that sending never blocks. Errors are ignored, since the next read detects a
+// closed connection.
+void send_record(const Channel& channel, const std::string& record) {
   send(channel.descriptor(), record.data(), record.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -46,16 +48,17 @@ std::string receive_record(const Channel& channel, std::size_t size) {
   return record;
 }
 
-// In a time that does not tell how much of it was right.
-bool starts_with_token(const std::string& answer, const std::string& token) {
+// Compares in constant time, so that timing does not reveal how much of the token was right.
+bool starts_with_token(const std::string& hello, const std::string& token) {
   const std::string expected = padded(token, RendezvousInfo::max_token_size);
   int difference = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) difference |= answer[i] ^ expected[i];
+  for (std::size_t i = 0; i < expected.size(); ++i) difference |= hello[i] ^ expected[i];
   return difference == 0;
 }
 
-// A name that stands for loopback here, as Debian has it for a machine's own, does not on the other nodes.
-std::string interface_for(const TaskContext& task) {
+// Returns the address to listen on, or "" for all interfaces. A host name that resolves to loopback here, as
+// a machine's own name does on Debian, resolves to another address on the other nodes.
+std::string choose_listen_host(const TaskContext& task) {
   if (const std::string chosen = text_variable("GPUTRAIN_ADDRESS"); !chosen.empty()) return chosen;
   if (!task.rendezvous) return task.on_one_node ? "127.0.0.1" : "";
   const std::string& host = task.rendezvous->host;
@@ -67,97 +70,102 @@ std::string interface_for(const TaskContext& task) {
   return is_loopback && !task.on_one_node && host != resolved.front() && host != "localhost" ? "" : host;
 }
 
-// Has connected, and may be anybody.
-struct Caller {
+// A client that has connected and has not yet sent its token.
+struct PendingClient {
   Channel channel;
-  std::string answer;
-  Stopwatch since_call;
+  std::string hello;  // The bytes received so far.
+  Stopwatch since_connect;
 
-  // False once it has hung up or taken too long.
-  bool listen() {
-    std::array<char, answer_size> bytes{};
-    const ssize_t count = recv(channel.descriptor(), bytes.data(), answer_size - answer.size(), MSG_DONTWAIT);
-    if (count > 0) answer.append(bytes.data(), count);
-    return count > 0 || (count < 0 && errno == EAGAIN && since_call.seconds() < seconds_to_answer);
+  // Reads the bytes that have arrived. Returns false if the client has disconnected or timed out.
+  bool read_available() {
+    std::array<char, hello_size> bytes{};
+    const ssize_t count = recv(channel.descriptor(), bytes.data(), hello_size - hello.size(), MSG_DONTWAIT);
+    if (count > 0) hello.append(bytes.data(), count);
+    return count > 0 || (count < 0 && errno == EAGAIN && since_connect.seconds() < handshake_timeout_s);
   }
 };
 
-class Reception {
+// The server's state while it accepts one set of peers.
+class Acceptor {
  public:
-  Reception(const RendezvousInfo& invitation, int task_count, std::set<int>& expected)
-      : invitation_(invitation), task_count_(task_count), expected_(expected) {}
+  Acceptor(const RendezvousInfo& info, int task_count, std::set<int>& expected)
+      : info_(info), task_count_(task_count), expected_(expected) {}
 
-  void attend(const FileDescriptor& listener) {
-    // A round late, since the signal that stopped it may be on its way to this task too.
-    if (departed_)
-      throw RunError(
-          fmt::format("task {} ended while the run's tasks were meeting\nsee its output", *departed_));
+  // Waits briefly for activity, accepts a new connection, and reads from the pending ones.
+  void poll_once(const FileDescriptor& listener) {
+    // A disconnect is reported one call late, since the signal that stopped the peer may be about to reach
+    // this task too.
+    if (disconnected_peer_)
+      throw RunError(fmt::format("task {} ended while the run's tasks were meeting\nsee its output",
+                                 *disconnected_peer_));
     std::vector<pollfd> sockets;
-    for (const auto& guest : guests_) sockets.push_back({guest.second.descriptor(), POLLRDHUP, 0});
-    for (const Caller& caller : callers_) sockets.push_back({caller.channel.descriptor(), POLLIN, 0});
+    for (const auto& peer : peers_) sockets.push_back({peer.second.descriptor(), POLLRDHUP, 0});
+    for (const PendingClient& client : pending_) sockets.push_back({client.channel.descriptor(), POLLIN, 0});
     sockets.push_back({listener.get(), POLLIN, 0});
     poll(sockets.data(), sockets.size(), poll_ms);
 
     auto socket = sockets.begin();
-    for (const auto& guest : guests_) {
-      if ((socket++)->revents != 0) departed_ = guest.first;
+    for (const auto& peer : peers_) {
+      if ((socket++)->revents != 0) disconnected_peer_ = peer.first;
     }
-    if (departed_) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    if (disconnected_peer_) std::this_thread::sleep_for(std::chrono::milliseconds(200));
     if (FileDescriptor accepted = accept_from(listener)) {
-      tell(callers_.emplace_back(Caller{Channel(std::move(accepted))}).channel, greeting_for(invitation_));
-      if (callers_.size() > expected_.size() + max_strangers) callers_.pop_front();
+      send_record(pending_.emplace_back(PendingClient{Channel(std::move(accepted))}).channel,
+                  make_greeting(info_));
+      if (pending_.size() > expected_.size() + max_extra_connections) pending_.pop_front();
     }
-    for (auto caller = callers_.begin(); caller != callers_.end();) {
-      const bool is_there = caller->listen();
-      const bool has_answered = caller->answer.size() == answer_size;
-      if (has_answered && starts_with_token(caller->answer, invitation_.token)) welcome(*caller);
-      caller = is_there && !has_answered ? std::next(caller) : callers_.erase(caller);
+    for (auto client = pending_.begin(); client != pending_.end();) {
+      const bool is_connected = client->read_available();
+      const bool is_complete = client->hello.size() == hello_size;
+      if (is_complete && starts_with_token(client->hello, info_.token)) register_peer(*client);
+      client = is_connected && !is_complete ? std::next(client) : pending_.erase(client);
     }
   }
 
-  // Only now is another version refused, so that no task is left to wait for a leader that has gone.
-  std::map<int, Channel> close() {
-    if (mismatch_) throw InputError(*mismatch_);
-    tell_all({});
-    return std::move(guests_);
+  // A version mismatch is reported only after all peers have connected, so that none is left waiting for a
+  // coordinator that has exited.
+  std::map<int, Channel> finish() {
+    if (version_mismatch_) throw InputError(*version_mismatch_);
+    send_result({});
+    return std::move(peers_);
   }
 
-  void tell_all(const TaskResult& task_result) const {
-    for (const auto& guest : guests_)
-      tell(guest.second,
-           padded(static_cast<char>('0' + task_result.kind) + task_result.text, task_result_size));
+  void send_result(const TaskResult& result) const {
+    for (const auto& peer : peers_)
+      send_record(peer.second, padded(static_cast<char>('0' + result.kind) + result.text, result_size));
   }
 
  private:
-  void welcome(Caller& caller) {
-    const std::optional<PeerHello> guest =
-        PeerHello::parse(caller.answer.c_str() + RendezvousInfo::max_token_size);
-    if (!guest) return;
-    const bool is_expected = expected_.erase(guest->number) == 1;
-    guests_.emplace(is_expected ? guest->number : -1, std::move(caller.channel));
-    if (guest->task_count != task_count_) {
+  void register_peer(PendingClient& client) {
+    const std::optional<PeerHello> peer =
+        PeerHello::parse(client.hello.c_str() + RendezvousInfo::max_token_size);
+    if (!peer) return;
+    const bool is_expected = expected_.erase(peer->number) == 1;
+    peers_.emplace(is_expected ? peer->number : -1, std::move(client.channel));
+    if (peer->task_count != task_count_) {
       throw InputError(fmt::format("task {} expects {} and task 0 expects {}\ngive all the same --nodes",
-                                   guest->number, counted(guest->task_count, "node"), task_count_));
+                                   peer->number, counted(peer->task_count, "node"), task_count_));
     }
     if (!is_expected) {
       throw InputError(
           fmt::format("two processes came as task {}\ngive each node its own --node-rank, and runs that "
                       "start together their own --output",
-                      guest->number));
+                      peer->number));
     }
-    if (guest->version != build::version) {
-      mismatch_ = fmt::format("task {} runs gputrain {} and task 0 runs {}\nuse one version on all nodes",
-                              guest->number, printable(guest->version), build::version);
+    if (peer->version != build::version) {
+      version_mismatch_ =
+          fmt::format("task {} runs gputrain {} and task 0 runs {}\nuse one version on all nodes",
+                      peer->number, printable(peer->version), build::version);
     }
   }
 
-  const RendezvousInfo& invitation_;
+  const RendezvousInfo& info_;
   int task_count_;
   std::set<int>& expected_;
-  std::list<Caller> callers_;
-  std::map<int, Channel> guests_;
-  std::optional<std::string> mismatch_;
-  std::optional<int> departed_;
+  std::list<PendingClient> pending_;
+  std::map<int, Channel> peers_;
+  std::optional<std::string> version_mismatch_;
+  std::optional<int> disconnected_peer_;
 };
 
 }  // namespace
@@ -170,59 +178,59 @@ std::optional<PeerHello> PeerHello::parse(std::string_view text) {
   return number && task_count ? std::optional(PeerHello{words[0], *number, *task_count}) : std::nullopt;
 }
 
-RendezvousServer::RendezvousServer(const TaskContext& task, RendezvousInfo invitation)
-    : task_count_(task.count), invitation_(std::move(invitation)) {
-  const Address own{interface_for(task), task.rendezvous ? task.rendezvous->port : 0};
-  listener_ = listen_on(own);
+RendezvousServer::RendezvousServer(const TaskContext& task, RendezvousInfo info)
+    : task_count_(task.count), info_(std::move(info)) {
+  const Address local{choose_listen_host(task), task.rendezvous ? task.rendezvous->port : 0};
+  listener_ = listen_on(local);
   if (!listener_) {
     throw InputError(fmt::format(
         "cannot listen on {}: {}\nname a free port, and an address of task 0's machine; GPUTRAIN_ADDRESS "
         "names the one to listen on where others reach it by another",
-        printable(own.text()), errno_text()));
+        printable(local.text()), errno_text()));
   }
-  invitation_.addresses.clear();
+  info_.addresses.clear();
   if (task.rendezvous) {
-    invitation_.addresses.push_back(*task.rendezvous);
+    info_.addresses.push_back(*task.rendezvous);
     return;
   }
-  for (const std::string& host : own.host.empty() ? own_hosts() : std::vector{own.host})
-    invitation_.addresses.push_back({host, port_of(listener_)});
+  for (const std::string& host : local.host.empty() ? own_hosts() : std::vector{local.host})
+    info_.addresses.push_back({host, port_of(listener_)});
 }
 
-std::map<int, Channel> RendezvousServer::admit(std::set<int>& expected,
-                                               const WhileWaiting& while_waiting) const {
-  Reception reception(invitation_, task_count_, expected);
+std::map<int, Channel> RendezvousServer::accept_peers(std::set<int>& expected,
+                                                      const WaitCallback& on_wait) const {
+  Acceptor acceptor(info_, task_count_, expected);
   try {
-    for (WakingClock waited; !expected.empty(); reception.attend(listener_)) while_waiting(waited.seconds());
-    return reception.close();
+    for (WakingClock waited; !expected.empty(); acceptor.poll_once(listener_)) on_wait(waited.seconds());
+    return acceptor.finish();
   } catch (const std::exception& error) {
-    reception.tell_all(TaskResult::of(error));
+    acceptor.send_result(TaskResult::of(error));
     throw;
   }
 }
 
-std::optional<Channel> knock(const RendezvousInfo& invitation, int number, int task_count) {
-  for (const Address& address : invitation.addresses) {
-    FileDescriptor socket = connect_to(address, seconds_to_connect);
+std::optional<Channel> connect_to_rendezvous(const RendezvousInfo& info, int number, int task_count) {
+  for (const Address& address : info.addresses) {
+    FileDescriptor socket = connect_to(address, connect_timeout_s);
     if (!socket) continue;
     Channel channel(std::move(socket));
-    channel.set_patience(seconds_to_answer);
+    channel.set_patience(handshake_timeout_s);
     try {
-      if (receive_record(channel, greeting_size) != greeting_for(invitation)) continue;
+      if (receive_record(channel, greeting_size) != make_greeting(info)) continue;
     } catch (const PeerLost&) {
       continue;
     }
-    const std::string who = fmt::format("{} {} {}", build::version, number, task_count);
-    tell(channel, padded(padded(invitation.token, RendezvousInfo::max_token_size) + who, answer_size));
+    const std::string identity = fmt::format("{} {} {}", build::version, number, task_count);
+    send_record(channel, padded(padded(info.token, RendezvousInfo::max_token_size) + identity, hello_size));
     return channel;
   }
   return std::nullopt;
 }
 
-void await_admission(const Channel& channel, const WhileWaiting& while_waiting) try {
+void wait_until_accepted(const Channel& channel, const WaitCallback& on_wait) try {
   pollfd readable{channel.descriptor(), POLLIN, 0};
-  for (WakingClock waited; poll(&readable, 1, poll_ms) <= 0;) while_waiting(waited.seconds());
-  const std::string record = receive_record(channel, task_result_size);
+  for (WakingClock waited; poll(&readable, 1, poll_ms) <= 0;) on_wait(waited.seconds());
+  const std::string record = receive_record(channel, result_size);
   TaskResult{static_cast<TaskResult::Kind>(record[0] - '0'), record.c_str() + 1}.throw_as_relayed();
 } catch (const PeerLost&) {
   throw RunError(

@@ -1,6 +1,7 @@
-// The leader's listening socket, and how a guest gets through it. The records that they exchange have fixed
-// sizes and are the same in every version, and a stranger is dropped before anything that it sent is
-// interpreted.
+// The TCP handshake by which peers connect to the coordinator: the server sends its id, the client sends the
+// token and a PeerHello, and the server replies with a TaskResult. The three records have fixed sizes that
+// are the same in every version. A client with a wrong token is dropped before the rest of its record is
+// parsed.
 #pragma once
 
 #include <functional>
@@ -12,37 +13,41 @@
 
 namespace gputrain {
 
-// A task comes once for itself, and in each attempt once for each of its ranks.
+// How a client identifies itself. An agent connects once for itself, and once for each of its ranks whenever
+// it starts workers.
 struct PeerHello {
   std::string version;
-  int number = 0, task_count = 0;
+  int number = 0;  // The index of the task or the rank that is connecting.
+  int task_count = 0;
 
   static std::optional<PeerHello> parse(std::string_view text);
 };
 
-// Called several times a second during a wait, with its length so far. It throws to give up.
-using WhileWaiting = std::function<void(double seconds)>;
+// A callback that runs several times a second during a wait, with the seconds waited so far. It throws to
+// abandon the wait.
+using WaitCallback = std::function<void(double seconds)>;
 
 class RendezvousServer {
  public:
-  // Adds the addresses that it can be reached at to the invitation.
-  RendezvousServer(const TaskContext& task, RendezvousInfo invitation);
+  // Starts listening, and replaces the addresses in `info` with those at which the server can be reached.
+  RendezvousServer(const TaskContext& task, RendezvousInfo info);
 
-  const RendezvousInfo& invitation() const { return invitation_; }
+  const RendezvousInfo& info() const { return info_; }
 
-  // Waits until `expected`, which shrinks, is empty. All guests are then told that they are in; or, if this
-  // throws, why not.
-  std::map<int, Channel> admit(std::set<int>& expected, const WhileWaiting& while_waiting) const;
+  // Accepts peers, removing each one's number from `expected`, until that set is empty. Every peer is then
+  // told that it was accepted or, if this function throws, what the error was.
+  std::map<int, Channel> accept_peers(std::set<int>& expected, const WaitCallback& on_wait) const;
 
  private:
   int task_count_;
-  RendezvousInfo invitation_;
+  RendezvousInfo info_;
   FileDescriptor listener_;
 };
 
-// Empty if the leader is not at any of the invitation's addresses, or not yet.
-std::optional<Channel> knock(const RendezvousInfo& invitation, int number, int task_count);
-// Throws what the leader says instead.
-void await_admission(const Channel& channel, const WhileWaiting& while_waiting);
+// Connects to the server and sends the hello. Returns nothing if the server does not answer at any of its
+// addresses.
+std::optional<Channel> connect_to_rendezvous(const RendezvousInfo& info, int number, int task_count);
+// Blocks until the server has accepted all peers. Throws the server's error if it reports one.
+void wait_until_accepted(const Channel& channel, const WaitCallback& on_wait);
 
 }  // namespace gputrain

@@ -1,3 +1,5 @@
+// Creates, publishes and reads the address and token with which a run's tasks connect to task 0, the
+// coordinator.
 #include "runtime/comm/rendezvous_info.hpp"
 
 #include <fcntl.h>
@@ -11,12 +13,12 @@
 namespace gputrain {
 namespace {
 
-std::string random_text() {
+std::string random_hex() {
   std::random_device source("/dev/urandom");
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
-fs::path existing_ancestor(fs::path path) {
+fs::path nearest_existing_ancestor(fs::path path) {
   for (std::error_code error; !fs::exists(path, error) && path.has_relative_path();)
     path = path.parent_path();
   return path;
@@ -24,9 +26,9 @@ fs::path existing_ancestor(fs::path path) {
 
 }  // namespace
 
-RendezvousInfo RendezvousInfo::with_random_token() { return {random_text(), random_text()}; }
+RendezvousInfo RendezvousInfo::with_random_token() { return {random_hex(), random_hex()}; }
 
-std::optional<RendezvousInfo> RendezvousInfo::agreed_beforehand(const TaskContext& task) {
+std::optional<RendezvousInfo> RendezvousInfo::from_environment(const TaskContext& task) {
   const std::string token = text_variable("GPUTRAIN_TOKEN");
   if (!task.rendezvous || token.empty()) return std::nullopt;
   if (token.size() > max_token_size)
@@ -44,38 +46,39 @@ std::string RendezvousInfo::text() const {
 std::optional<RendezvousInfo> RendezvousInfo::parse(std::string_view text) {
   const std::vector<std::string> words = split(trimmed(text), ' ');
   if (words.size() < 3 || words[1].size() > max_token_size) return std::nullopt;
-  RendezvousInfo invitation{words[0], words[1]};
+  RendezvousInfo info{words[0], words[1]};
   for (std::size_t i = 2; i < words.size(); ++i) {
-    if (const auto address = Address::parse(words[i])) invitation.addresses.push_back(*address);
+    if (const auto address = Address::parse(words[i])) info.addresses.push_back(*address);
   }
-  return invitation;
+  return info;
 }
 
 std::optional<RendezvousInfo> RendezvousInfo::read(const fs::path& file) {
-  // Opening the folders makes NFS forget that it did not find the file a moment ago.
+  // Opening the folder makes NFS drop its cached answer that the file does not exist.
   const FileDescriptor folder(
-      open(existing_ancestor(file.parent_path()).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+      open(nearest_existing_ancestor(file.parent_path()).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   return parse(read_first_line(file).value_or(""));
 }
 
-fs::path invitation_path(const fs::path& folder, const TaskContext& task) {
-  // Every task checks, since the leader could not tell the others.
-  const fs::path existing = existing_ancestor(folder);
+fs::path rendezvous_file_path(const fs::path& folder, const TaskContext& task) {
+  // Every task makes this check, since without the file the coordinator could not tell the others of the
+  // error.
+  const fs::path existing = nearest_existing_ancestor(folder);
   if (access((existing / ".").c_str(), W_OK) < 0)
-    refuse_folder(folder,
-                  fmt::format("cannot be written: {}\nname another folder with --output", errno_text()));
+    throw_folder_error(folder,
+                       fmt::format("cannot be written: {}\nname another folder with --output", errno_text()));
   return folder / (".meeting-" + fingerprint(task.key));
 }
 
-PostedInvitation::PostedInvitation(fs::path file, const RendezvousInfo& invitation)
-    : file_(std::move(file)), existing_ancestor_(existing_ancestor(file_.parent_path())) {
-  std::error_code reported_by_the_write;
-  fs::create_directories(file_.parent_path(), reported_by_the_write);
-  stage_file(file_, invitation.text() + "\n", fs::perms::owner_read | fs::perms::owner_write);
+RendezvousFile::RendezvousFile(fs::path file, const RendezvousInfo& info)
+    : file_(std::move(file)), existing_ancestor_(nearest_existing_ancestor(file_.parent_path())) {
+  std::error_code ignored_error;
+  fs::create_directories(file_.parent_path(), ignored_error);
+  stage_file(file_, info.text() + "\n", fs::perms::owner_read | fs::perms::owner_write);
   commit_file(file_);
 }
 
-PostedInvitation::~PostedInvitation() {
+RendezvousFile::~RendezvousFile() {
   std::error_code not_empty;
   for (fs::path path = file_; path != existing_ancestor_ && fs::remove(path, not_empty);)
     path = path.parent_path();

@@ -1,4 +1,5 @@
-// How the other tasks find the leader: a file in the run folder, which only its owner can read.
+// What a task needs to connect to the coordinator, and the file in the run folder that publishes it. Only the
+// file's owner can read it.
 #pragma once
 
 #include "runtime/base/files.hpp"
@@ -9,28 +10,32 @@ namespace gputrain {
 struct RendezvousInfo {
   static constexpr std::size_t max_token_size = 128;
 
-  std::string id;     // the leader says it first, so that a leftover file leads nobody to a stranger
-  std::string token;  // a guest answers with it
+  // The server sends the id first, so that a stale file cannot make a client give its token to another
+  // server.
+  std::string id;
+  std::string token;  // The secret that a client must send.
   std::vector<Address> addresses;
 
   static RendezvousInfo with_random_token();
-  // Of a run that meets at an address with $GPUTRAIN_TOKEN, and so needs no file.
-  static std::optional<RendezvousInfo> agreed_beforehand(const TaskContext& task);
+  // Returns the info given by --rendezvous and $GPUTRAIN_TOKEN, if both are set. Such a run needs no file.
+  static std::optional<RendezvousInfo> from_environment(const TaskContext& task);
 
+  // Formats the info as the line that `parse` reads: the id, the token and the addresses.
   std::string text() const;
   static std::optional<RendezvousInfo> parse(std::string_view text);
   static std::optional<RendezvousInfo> read(const fs::path& file);
 };
 
-// Throws InputError if no file could be written there.
-fs::path invitation_path(const fs::path& folder, const TaskContext& task);
+// Returns the path of the launch's rendezvous file. Throws InputError if the folder is not writable.
+fs::path rendezvous_file_path(const fs::path& folder, const TaskContext& task);
 
-// The file, for as long as this lives. The folders that it needed go with it, unless they are in use by then.
-class PostedInvitation {
+// Writes the rendezvous file, and removes it on destruction, along with the folders that were created for it
+// if they are empty.
+class RendezvousFile {
  public:
-  PostedInvitation(fs::path file, const RendezvousInfo& invitation);
-  PostedInvitation(const PostedInvitation&) = delete;
-  ~PostedInvitation();
+  RendezvousFile(fs::path file, const RendezvousInfo& info);
+  RendezvousFile(const RendezvousFile&) = delete;
+  ~RendezvousFile();
 
  private:
   fs::path file_, existing_ancestor_;

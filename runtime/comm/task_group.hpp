@@ -1,5 +1,5 @@
-// The tasks of a run once they have met: the leader has a line to each other one. A lone process is a team of
-// one.
+// The connections between the tasks of a run. The coordinator, task 0, has one to each agent, and an agent
+// has one to the coordinator. A run of a single task has none.
 #pragma once
 
 #include <poll.h>
@@ -15,57 +15,60 @@ namespace gputrain {
 
 class TaskGroup {
  public:
-  struct Arrival {
-    int task = 0;
-    Dispatch dispatch;
+  struct Received {
+    int task = 0;  // The sender.
+    TaskMessage message;
   };
 
+  // Makes the group of a run that has only this task.
   TaskGroup() = default;
-  // Waits for the others. Throws StoppedBeforeStart too.
+  // Blocks until all tasks have connected. Throws StoppedBeforeStart if a stop is requested meanwhile.
   TaskGroup(TaskContext task, const std::optional<fs::path>& output_dir, double timeout_s,
             const TrainOptions& options);
 
   const TaskContext& task() const { return task_; }
 
-  // It does not fail: a task that is lost shows in `listen`.
-  void send(int task, const Dispatch& dispatch);
-  // For the leader. It waits a moment for the others to hang up, since closing first could discard the
-  // verdict unread.
-  void conclude(const TaskResult& task_result);
+  // Sends a message. A lost connection is not reported here, but by the next `poll_messages`.
+  void send(int task, const TaskMessage& message);
+  // Sends the run's result from the coordinator to every agent. It then waits briefly for them to disconnect,
+  // since closing first could discard the result before they read it.
+  void broadcast_result(const TaskResult& result);
 
-  // Waits a moment for them or for `others`, whose revents it sets. Throws if a task has failed, gone or
-  // fallen silent.
-  std::vector<Arrival> listen(std::span<pollfd> others = {});
+  // Waits briefly for messages or for activity on `others`, whose revents it sets. Throws if a task has
+  // failed, disconnected or timed out.
+  std::vector<Received> poll_messages(std::span<pollfd> others = {});
 
-  // Connections from the other tasks' ranks to rank 0: the leader's ends, and one rank's.
-  std::map<int, Channel> admit_ranks(std::set<int> ranks);
+  // These connect the agents' ranks to rank 0, and return one channel per rank. The coordinator calls
+  // accept_ranks while each agent calls connect_ranks.
+  std::map<int, Channel> accept_ranks(std::set<int> ranks);
   std::map<int, Channel> connect_ranks(const std::set<int>& ranks) const;
 
   bool has_lost_a_task() const { return has_lost_a_task_; }
-  void name_host(int task, const std::string& host) { lines_.at(task).host = host; }
+  // Records a task's host name for error messages.
+  void set_host_name(int task, const std::string& host) { connections_.at(task).host = host; }
 
  private:
-  struct Line {
+  struct Connection {
     Channel channel;
     std::string host;
-    double heard_at = 0;
-    bool is_broken = false;  // a send failed, perhaps halfway
+    double last_heard_s = 0;  // The time of the last message, on clock_.
+    bool is_broken = false;   // True once a send has failed, perhaps halfway.
   };
 
-  std::map<int, Channel> receive_followers(const fs::path& folder, const TrainOptions& options);
-  Channel find_leader(const fs::path& folder, const TrainOptions& options);
-  std::string name_of(int task) const;
-  Dispatch receive(int task);
-  void send_to_all(const Dispatch& dispatch);
+  std::map<int, Channel> accept_agents(const fs::path& folder, const TrainOptions& options);
+  Channel connect_to_coordinator(const fs::path& folder, const TrainOptions& options);
+  std::string describe_task(int task) const;
+  TaskMessage receive(int task);
+  void send_to_all(const TaskMessage& message);
 
   TaskContext task_;
   double timeout_s_ = 0;
-  std::optional<RendezvousServer> door_;  // the leader's
-  RendezvousInfo invitation_;             // a follower's
-  std::map<int, Line> lines_;
+  std::optional<RendezvousServer> server_;  // Set only in the coordinator.
+  RendezvousInfo server_info_;              // Set only in an agent.
+  std::map<int, Connection> connections_;
   bool has_lost_a_task_ = false;
   WakingClock clock_;
-  std::mutex sending_;
+  std::mutex send_mutex_;
   std::optional<Ticker> keep_alive_;
 };
 

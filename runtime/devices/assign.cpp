@@ -1,3 +1,5 @@
+// Builds a run's Plan from the GPUs that its tasks selected: the ranks, each rank's batch size, and warnings
+// about slow setups.
 #include "runtime/devices/assign.hpp"
 
 #include <algorithm>
@@ -10,6 +12,8 @@
 namespace gputrain {
 namespace {
 
+// Returns each rank's relative share of the batch. devices.shares may list one weight per rank or one per
+// GPU.
 std::vector<double> share_weights(const Settings& settings, const Plan& plan, std::size_t gpus,
                                   std::span<const double> measured) {
   const DeviceSettings& devices = settings.devices;
@@ -29,7 +33,7 @@ std::vector<double> share_weights(const Settings& settings, const Plan& plan, st
   return weights;
 }
 
-void share_batch(const Settings& settings, std::span<const double> weights, Plan& plan) {
+void divide_batch(const Settings& settings, std::span<const double> weights, Plan& plan) {
   const int passes = settings.train.accumulate;
   if (plan.batch_size / plan.world_size < passes) {
     settings.refuse("train.batch_size",
@@ -37,10 +41,10 @@ void share_batch(const Settings& settings, std::span<const double> weights, Plan
                                 counted(plan.world_size, "rank"), counted(passes, "pass"),
                                 std::int64_t{plan.world_size} * passes));
   }
-  // A measured share is ours to round, and batch norm needs two samples in a pass.
-  const int least =
+  // A measured share may be rounded up, so that batch norm gets the two samples per pass that it needs.
+  const int minimum =
       settings.devices.measure_shares ? std::min(plan.batch_size / plan.world_size / passes, 2) * passes : 0;
-  const std::vector<int> batches = apportion(plan.batch_size, weights, least);
+  const std::vector<int> batches = apportion(plan.batch_size, weights, minimum);
   for (RankPlan& rank : plan.ranks) {
     rank.batch = batches[rank.rank];
     if (rank.batch >= passes) continue;
@@ -76,7 +80,7 @@ void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
     if (gpu.display) warnings.push_back(label(gpu) + " drives a display, which will lag while it trains");
     if (const auto use = find_use(gpu))
       warnings.push_back(fmt::format("{} is {}; they will share its time and memory", label(gpu), *use));
-    // An idle card lowers its link's generation, so only the width tells anything yet.
+    // An idle GPU lowers its PCIe generation to save power, so only the width is meaningful before training.
     if (gpu.pcie.width > 0 && gpu.pcie.width <= 4) {
       warnings.push_back(
           fmt::format("{} has a PCIe link of x{}, as on a riser or in an external enclosure, which slows the "
@@ -89,14 +93,14 @@ void add_warnings(const DeviceSettings& settings, const std::vector<Gpu>& gpus,
         "ranks that share a GPU talk through sockets: this rehearses a run, and is slower than one rank");
 }
 
-void add_once(const std::vector<std::string>& more, std::vector<std::string>& warnings) {
+void append_unique(const std::vector<std::string>& more, std::vector<std::string>& warnings) {
   for (const std::string& warning : more) {
     if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
   }
 }
 
-// What one task leaves may be another's.
-void add_unused(std::span<const TaskDevices> tasks, Plan& plan) {
+// Lists the GPUs that no rank uses. A GPU that one task did not select may be in use by another task.
+void add_unused_gpus(std::span<const TaskDevices> tasks, Plan& plan) {
   std::set<std::pair<std::string, int>> accounted_for;
   for (const RankPlan& rank : plan.ranks) {
     if (rank.gpu && tasks.size() > 1) accounted_for.emplace(rank.host, rank.gpu->index);
@@ -127,21 +131,21 @@ std::vector<int> batches_of(const Plan& plan) {
   return batches;
 }
 
-std::vector<int> apportion(int total, std::span<const double> weights, int least) {
+std::vector<int> apportion(int total, std::span<const double> weights, int minimum) {
   const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
   std::vector<int> parts;
-  std::vector<double> owed;
+  std::vector<double> remainders;
   for (const double weight : weights) {
     const double exact = total * (weight / sum);
-    parts.push_back(std::max(least, static_cast<int>(exact)));
-    owed.push_back(exact - parts.back());
+    parts.push_back(std::max(minimum, static_cast<int>(exact)));
+    remainders.push_back(exact - parts.back());
   }
   for (std::int64_t missing = total - std::accumulate(parts.begin(), parts.end(), std::int64_t{0});
        missing != 0; missing += missing > 0 ? -1 : 1) {
-    const auto index = missing > 0 ? std::ranges::max_element(owed) - owed.begin()
+    const auto index = missing > 0 ? std::ranges::max_element(remainders) - remainders.begin()
                                    : std::ranges::max_element(parts) - parts.begin();
     parts[index] += missing > 0 ? 1 : -1;
-    owed[index] -= 1;
+    remainders[index] -= 1;
   }
   return parts;
 }
@@ -156,10 +160,10 @@ Plan assign_ranks(const Settings& settings, std::span<const TaskDevices> tasks,
   for (const RankPlan& rank : plan.ranks) {
     if (rank.gpu && std::ranges::count(gpus, rank.gpu->uuid, &Gpu::uuid) == 0) gpus.push_back(*rank.gpu);
   }
-  add_unused(tasks, plan);
-  share_batch(settings, share_weights(settings, plan, gpus.size(), measured_speeds), plan);
-  for (const TaskDevices& task : tasks) add_once(task.selection.warnings, plan.warnings);
-  add_once(grant_warnings(tasks, plan.ranks), plan.warnings);
+  add_unused_gpus(tasks, plan);
+  divide_batch(settings, share_weights(settings, plan, gpus.size(), measured_speeds), plan);
+  for (const TaskDevices& task : tasks) append_unique(task.selection.warnings, plan.warnings);
+  append_unique(idle_allocation_warnings(tasks, plan.ranks), plan.warnings);
   add_warnings(devices, gpus, plan.warnings);
   for (const Gpu& gpu : gpus) check_memory_limit(settings, gpu, plan.warnings);
   if (devices.measure_shares && measured_speeds.empty() && plan.world_size > 1) {

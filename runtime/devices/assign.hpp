@@ -1,4 +1,5 @@
-// The second half of placement, a pure function: ranks and their shares of the batch.
+// The second stage of placement: turns the GPUs that each task selected into ranks, and divides the batch
+// among them. These functions are pure.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -10,20 +11,24 @@
 
 namespace gputrain {
 
-// With `shares: auto`, `measured_speeds` has one figure per rank; without them the shares are provisional.
-// Throws InputError if the batch cannot be shared as asked.
+// Builds the plan of a run. With `shares: auto`, `measured_speeds` holds each rank's samples per unit of
+// time; while it is empty, the shares come from nominal speeds. Throws InputError if the batch cannot be
+// divided as configured.
 Plan assign_ranks(const Settings& settings, std::span<const TaskDevices> tasks,
                   std::span<const double> measured_speeds = {});
 
-// What a rank holds beside its tensors: the context, the libraries' kernels, graphs and NCCL's buffers.
+// The GPU memory that a rank uses besides its tensors: the CUDA context, library kernels, CUDA graphs and
+// NCCL's buffers.
 constexpr std::int64_t rank_overhead_mib = 1280;
 
-// One rank's part of devices.memory_limit, if there is one.
+// Returns one rank's part of devices.memory_limit, or nothing if no limit is set.
 std::optional<std::int64_t> rank_memory_limit_mib(const DeviceSettings& settings, const Gpu& gpu);
 
+// Returns each rank's batch size, in rank order.
 std::vector<int> batches_of(const Plan& plan);
 
-// Whole parts of `total` in proportion to `weights`, none below `least`.
-std::vector<int> apportion(int total, std::span<const double> weights, int least);
+// Divides `total` into integers in proportion to `weights`, none below `minimum`, by the largest remainder
+// method.
+std::vector<int> apportion(int total, std::span<const double> weights, int minimum);
 
 }  // namespace gputrain

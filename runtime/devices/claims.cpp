@@ -1,3 +1,5 @@
+// Takes and reads claims, the advisory locks on GPUs. Binding an abstract Unix socket takes a claim, and
+// connecting to it tests whether someone holds it.
 #include "runtime/devices/claims.hpp"
 
 #include <sys/socket.h>
@@ -12,11 +14,12 @@
 namespace gputrain {
 namespace {
 
-// Runs that share a GPU each hold a slot, so it stays claimed whichever of them ends first.
+// Each run that shares a GPU binds a numbered slot, so the GPU stays claimed until the last run ends.
 constexpr int shared_slots = 32;
 
-// The socket, if `operation` (bind or connect) succeeds with that name. Nothing is ever sent or read.
-FileDescriptor socket_for(const std::string& name, int (*operation)(int, const sockaddr*, socklen_t)) {
+// Binds or connects a socket to the abstract name, and returns an empty descriptor on failure. The socket
+// never carries data.
+FileDescriptor try_socket(const std::string& name, int (*operation)(int, const sockaddr*, socklen_t)) {
   FileDescriptor socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t length = ("gputrain/" + name).copy(address.sun_path + 1, sizeof address.sun_path - 1);
@@ -31,20 +34,21 @@ std::string exclusive_name(const Gpu& gpu) { return gpu.uuid + "/exclusive"; }
 
 }  // namespace
 
-// It is held for a millisecond. A holder that was suspended must not block everyone, so the wait is bounded.
+// The lock is normally held for a millisecond. The wait is bounded, so that a suspended holder cannot block
+// every other run.
 ClaimLock::ClaimLock() {
-  constexpr double patience_s = 5;
+  constexpr double timeout_s = 5;
   for (const Stopwatch waited;
-       !(socket_ = socket_for("claims", bind)) && errno == EADDRINUSE && waited.seconds() < patience_s;) {
+       !(socket_ = try_socket("claims", bind)) && errno == EADDRINUSE && waited.seconds() < timeout_s;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 
 void read_claims(Inventory& inventory) {
   for (Gpu& gpu : inventory.gpus) {
-    gpu.claim = socket_for(exclusive_name(gpu), connect) ? Claim::exclusive : Claim::none;
+    gpu.claim = try_socket(exclusive_name(gpu), connect) ? Claim::exclusive : Claim::none;
     for (int slot = 0; slot < shared_slots && gpu.claim == Claim::none; ++slot) {
-      if (socket_for(slot_name(gpu, slot), connect)) gpu.claim = Claim::shared;
+      if (try_socket(slot_name(gpu, slot), connect)) gpu.claim = Claim::shared;
     }
   }
 }
@@ -55,8 +59,8 @@ std::vector<FileDescriptor> take_claims(const std::vector<Gpu>& gpus, bool exclu
   std::set<std::string> claimed;
   for (const Gpu& gpu : gpus) {
     if (!claimed.insert(gpu.uuid).second) continue;
-    FileDescriptor claim = exclusive ? socket_for(exclusive_name(gpu), bind) : FileDescriptor();
-    for (int slot = 0; slot < shared_slots && !claim; ++slot) claim = socket_for(slot_name(gpu, slot), bind);
+    FileDescriptor claim = exclusive ? try_socket(exclusive_name(gpu), bind) : FileDescriptor();
+    for (int slot = 0; slot < shared_slots && !claim; ++slot) claim = try_socket(slot_name(gpu, slot), bind);
     claims.push_back(std::move(claim));
   }
   return claims;

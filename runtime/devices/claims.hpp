@@ -1,5 +1,6 @@
-// Claims that keep runs off each other's GPUs. Each is an abstract Unix socket named after a UUID: all users
-// of one network namespace see it, and it ends with its process, however that ends.
+// Advisory locks, called claims, that keep gputrain runs off each other's GPUs. A claim is an abstract Unix
+// socket named after the GPU's UUID, so every user in the network namespace sees it, and the kernel releases
+// it however its process ends.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -8,7 +9,7 @@
 
 namespace gputrain {
 
-// While it lives, no other run is between reading claims and taking its own.
+// A machine-wide mutex that makes reading the claims and taking new ones a single step.
 class ClaimLock {
  public:
   ClaimLock();
@@ -17,9 +18,10 @@ class ClaimLock {
   FileDescriptor socket_;
 };
 
+// Sets Gpu::claim for every GPU in the inventory.
 void read_claims(Inventory& inventory);
 
-// The claims last as long as the result.
+// Claims the GPUs until the returned sockets are closed.
 std::vector<FileDescriptor> take_claims(const std::vector<Gpu>& gpus, bool exclusive, const ClaimLock& lock);
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Calls the CUDA driver API through dlopen, to list GPUs, open a context and inspect pointers.
 #include "runtime/devices/cuda_driver.hpp"
 
 #include <fmt/format.h>
@@ -11,7 +12,8 @@
 namespace gputrain {
 namespace {
 
-// From the driver's stable ABI, so that a build without a CUDA toolkit can still list GPUs.
+// These constants are copied from the driver's stable ABI, so that a build without a CUDA toolkit can list
+// GPUs.
 constexpr int no_device = 100;
 enum Attribute {
   clock_khz = 13,
@@ -27,6 +29,7 @@ constexpr int prohibited_mode = 2;
 enum PointerAttribute { memory_type = 2, is_managed = 8, device_ordinal = 9 };
 constexpr int device_memory = 2;
 
+// The CUdevice_attribute values that fill Gpu::properties.
 const std::map<std::string, int> other_attributes{
     {"max_threads_per_block", 1},
     {"max_block_x", 2},
@@ -73,11 +76,11 @@ std::vector<Gpu> CudaDriver::gpus() const {
   int count = 0;
   library_.call("cuDeviceGetCount", &count);
   std::vector<Gpu> gpus(count);
-  for (int ordinal = 0; ordinal < count; ++ordinal) gpus[ordinal] = describe(ordinal);
+  for (int ordinal = 0; ordinal < count; ++ordinal) gpus[ordinal] = query_gpu(ordinal);
   return gpus;
 }
 
-Gpu CudaDriver::describe(int ordinal) const {
+Gpu CudaDriver::query_gpu(int ordinal) const {
   Gpu gpu{.cuda_ordinal = ordinal};
   int device = 0;
   std::array<char, 256> name{};
@@ -92,7 +95,7 @@ Gpu CudaDriver::describe(int ordinal) const {
     library_.call("cuDeviceGetAttribute", &value, which, device);
     return value;
   };
-  gpu.uuid = uuid_of(device);
+  gpu.uuid = device_uuid(device);
   gpu.pci = pci_address(attribute(pci_domain), attribute(pci_bus), attribute(pci_device));
   gpu.name = name.data();
   gpu.compute_capability = 10 * attribute(major) + attribute(minor);
@@ -104,9 +107,9 @@ Gpu CudaDriver::describe(int ordinal) const {
   return gpu;
 }
 
-std::string CudaDriver::uuid_of(int device) const {
+std::string CudaDriver::device_uuid(int device) const {
   std::array<std::uint8_t, 16> bytes{};
-  // Only the newer call tells a MIG slice from its card.
+  // Only the _v2 call gives a MIG slice a UUID different from its GPU's.
   if (library_.call("cuDeviceGetUuid_v2", bytes.data(), device) != 0)
     library_.call("cuDeviceGetUuid", bytes.data(), device);
   std::string hex = fmt::format("{:02x}", fmt::join(bytes, ""));
@@ -132,9 +135,9 @@ int CudaDriver::open(const std::string& uuid) const {
                              problem_ ? ": " + *problem_ : ""));
 }
 
-void CudaDriver::confirm_current(const std::string& uuid) const {
+void CudaDriver::check_current_gpu(const std::string& uuid) const {
   int device = 0;
-  const std::string current = library_.call("cuCtxGetDevice", &device) == 0 ? uuid_of(device) : "no GPU";
+  const std::string current = library_.call("cuCtxGetDevice", &device) == 0 ? device_uuid(device) : "no GPU";
   if (!same_uuid(current, uuid))
     throw RunError(fmt::format("CUDA opened {} when asked for {}", current, uuid));
 }
@@ -147,36 +150,36 @@ void* CudaDriver::current_context() const {
 
 void CudaDriver::make_current(void* context) const { library_.call("cuCtxSetCurrent", context); }
 
-// 0 for memory that CUDA does not know. The call for a single attribute fails on such memory, which
-// compute-sanitizer would report against the host.
-int CudaDriver::attribute_of(const void* memory, int attribute) const {
+// Returns 0 for memory that CUDA does not know. cuPointerGetAttribute, the singular call, fails on such
+// memory, and compute-sanitizer would report that as an error of the host program.
+int CudaDriver::pointer_attribute(const void* memory, int attribute) const {
   int value = 0;
   void* result = &value;
   library_.call("cuPointerGetAttributes", 1U, &attribute, &result, reinterpret_cast<std::uintptr_t>(memory));
   return value;
 }
 
-std::optional<int> CudaDriver::ordinal_holding(const void* memory) const {
-  if (attribute_of(memory, memory_type) != device_memory) return std::nullopt;
-  return attribute_of(memory, device_ordinal);
+std::optional<int> CudaDriver::find_device_ordinal(const void* memory) const {
+  if (pointer_attribute(memory, memory_type) != device_memory) return std::nullopt;
+  return pointer_attribute(memory, device_ordinal);
 }
 
-bool CudaDriver::is_beyond_the_host(const void* memory) const {
-  return ordinal_holding(memory) && attribute_of(memory, is_managed) == 0;
+bool CudaDriver::is_device_only(const void* memory) const {
+  return find_device_ordinal(memory) && pointer_attribute(memory, is_managed) == 0;
 }
 
-void CudaDriver::await_stream(void* stream) const {
+void CudaDriver::synchronize_stream(void* stream) const {
   check(library_.call("cuStreamSynchronize", stream), "in the host's stream");
 }
 
 void CudaDriver::download(void* to, const void* from, std::size_t bytes, void* stream) const {
   check(library_.call("cuMemcpyDtoHAsync_v2", to, reinterpret_cast<std::uintptr_t>(from), bytes, stream),
         "to copy memory");
-  await_stream(stream);
+  synchronize_stream(stream);
 }
 
-void CudaDriver::check(int status, const char* doing) const {
-  if (status != 0) throw RunError(fmt::format("CUDA failed {}: {}", doing, error_text(status)));
+void CudaDriver::check(int status, const char* action) const {
+  if (status != 0) throw RunError(fmt::format("CUDA failed {}: {}", action, error_text(status)));
 }
 
 std::string CudaDriver::error_text(int status) const {

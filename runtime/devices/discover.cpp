@@ -1,4 +1,4 @@
-// This machine's inventory: what the probe saw through CUDA and NVML, joined by UUID.
+// Implements devices(): runs gputrain-probe, and merges what CUDA and NVML report into one inventory by UUID.
 #include <algorithm>
 
 #include "runtime/devices/claims.hpp"
@@ -9,19 +9,19 @@
 namespace gputrain {
 namespace {
 
-struct Views {
+struct ProbeResult {
   Inventory cuda, nvml;
 };
 
-Views probe(const Environment& environment) {
-  constexpr double patience_s = 120;  // without persistence mode, each card takes seconds to wake
+ProbeResult run_probe(const Environment& environment) {
+  constexpr double timeout_s = 120;  // Without persistence mode, each GPU takes seconds to initialise.
   const std::optional<std::string> output =
-      output_of(helper_command("gputrain-probe"), environment, patience_s);
+      output_of(helper_command("gputrain-probe"), environment, timeout_s);
   if (!output)
     throw DeviceError(
         "the NVIDIA driver did not answer within 2 minutes\nif `nvidia-smi` hangs too, the machine needs a "
         "restart; --cpu 1 trains without it");
-  // The driver, the loader and preloaded libraries may print too, before the answer or after it.
+  // The driver, the dynamic loader and preloaded libraries may print lines around the probe's JSON.
   for (const std::string& line : split(*output, '\n')) {
     if (line == other_version("gputrain-probe")) throw RunError(line);
     if (const std::optional<Json> json = parse_json(line); json && json->contains("cuda"))
@@ -33,10 +33,11 @@ Views probe(const Environment& environment) {
                   printable(trimmed(output->substr(0, 500)))));
 }
 
-// nvidia-smi numbers by PCI address whatever the mask is, so hidden GPUs have to be counted too.
-std::vector<Gpu> number_without_nvml(const Inventory& cuda, bool is_masked) {
+// Numbers the GPUs as nvidia-smi does, by PCI address. The GPUs that CUDA_VISIBLE_DEVICES hides count too, so
+// the probe runs again without that variable.
+std::vector<Gpu> number_without_nvml(const Inventory& cuda, bool has_visible_devices) {
   std::vector<Gpu> gpus =
-      is_masked ? probe(Environment().without("CUDA_VISIBLE_DEVICES")).cuda.gpus : cuda.gpus;
+      has_visible_devices ? run_probe(Environment().without("CUDA_VISIBLE_DEVICES")).cuda.gpus : cuda.gpus;
   std::ranges::stable_sort(gpus, {}, &Gpu::pci);
   for (int index = 0; index < std::ssize(gpus); ++index) {
     gpus[index].index = index;
@@ -45,11 +46,12 @@ std::vector<Gpu> number_without_nvml(const Inventory& cuda, bool is_masked) {
   return gpus;
 }
 
-// CUDA shows a MIG slice in place of its card, at the card's address.
-void add_slice(std::vector<Gpu>& gpus, Gpu slice) {
+// Adds a device that CUDA lists and NVML does not. That is usually a MIG slice, which CUDA shows in place of
+// its GPU, at the same PCI address.
+void add_mig_slice(std::vector<Gpu>& gpus, Gpu slice) {
   const auto card = std::ranges::find(gpus, slice.pci, &Gpu::pci);
   if (card == gpus.end()) {
-    slice.index = static_cast<int>(gpus.size());  // not a slice, but a GPU that NVML left out
+    slice.index = static_cast<int>(gpus.size());  // This is a whole GPU that NVML left out.
     gpus.push_back(slice);
     return;
   }
@@ -62,20 +64,22 @@ void add_slice(std::vector<Gpu>& gpus, Gpu slice) {
   }
 }
 
-void add_cuda_view(std::vector<Gpu>& gpus, const Gpu& seen) {
-  const auto gpu = std::ranges::find(gpus, seen.uuid, &Gpu::uuid);
-  if (gpu == gpus.end()) return add_slice(gpus, seen);
-  gpu->cuda_ordinal = seen.cuda_ordinal;
-  gpu->compute_capability = seen.compute_capability;
-  gpu->multiprocessors = seen.multiprocessors;
-  gpu->clock_mhz = seen.clock_mhz;
-  gpu->properties = seen.properties;
-  if (gpu->memory_mib == 0) gpu->memory_mib = seen.memory_mib;
-  if (gpu->pci.empty()) gpu->pci = seen.pci;
-  if (!gpu->error) gpu->error = seen.error;
+// Merges what CUDA reports about one GPU into NVML's list.
+void merge_cuda_gpu(std::vector<Gpu>& gpus, const Gpu& from_cuda) {
+  const auto gpu = std::ranges::find(gpus, from_cuda.uuid, &Gpu::uuid);
+  if (gpu == gpus.end()) return add_mig_slice(gpus, from_cuda);
+  gpu->cuda_ordinal = from_cuda.cuda_ordinal;
+  gpu->compute_capability = from_cuda.compute_capability;
+  gpu->multiprocessors = from_cuda.multiprocessors;
+  gpu->clock_mhz = from_cuda.clock_mhz;
+  gpu->properties = from_cuda.properties;
+  if (gpu->memory_mib == 0) gpu->memory_mib = from_cuda.memory_mib;
+  if (gpu->pci.empty()) gpu->pci = from_cuda.pci;
+  if (!gpu->error) gpu->error = from_cuda.error;
 }
 
-// A container without GPUs sees its host's PCI devices too, but is given no driver.
+// Returns whether the machine has an NVIDIA GPU that no driver answers for. A container without GPUs does not
+// count, although it sees its host's PCI devices.
 bool has_unreachable_gpu(const Inventory& inventory) {
   if (!inventory.gpus.empty() || inventory.notes.empty()) return false;
   if (inventory.driver_cuda && inventory.notes.front().starts_with("CUDA did not start")) return true;
@@ -93,20 +97,20 @@ bool has_unreachable_gpu(const Inventory& inventory) {
 }  // namespace
 
 Inventory devices() {
-  Views views = probe(Environment());
-  Inventory inventory = std::move(views.nvml);
+  ProbeResult probed = run_probe(Environment());
+  Inventory inventory = std::move(probed.nvml);
   inventory.host = host_name();
-  inventory.driver_cuda = views.cuda.driver_cuda;
+  inventory.driver_cuda = probed.cuda.driver_cuda;
   inventory.visible_devices = environment_variable("CUDA_VISIBLE_DEVICES");
   if (!inventory.driver && !inventory.driver_cuda)
-    inventory.notes.clear();  // one note is enough for no driver
+    inventory.notes.clear();  // CUDA's note already says that there is no driver.
   if (!inventory.driver && inventory.driver_cuda) {
-    inventory.gpus = number_without_nvml(views.cuda, inventory.visible_devices.has_value());
+    inventory.gpus = number_without_nvml(probed.cuda, inventory.visible_devices.has_value());
     inventory.notes.emplace_back(
         "without NVML, GPUs are numbered by PCI address, and other programs' use of them is unknown");
   }
-  inventory.notes.insert(inventory.notes.begin(), views.cuda.notes.begin(), views.cuda.notes.end());
-  for (const Gpu& seen : views.cuda.gpus) add_cuda_view(inventory.gpus, seen);
+  inventory.notes.insert(inventory.notes.begin(), probed.cuda.notes.begin(), probed.cuda.notes.end());
+  for (const Gpu& from_cuda : probed.cuda.gpus) merge_cuda_gpu(inventory.gpus, from_cuda);
   for (Gpu& gpu : inventory.gpus) {
     const int node =
         parse_number<int>(read_first_line("/sys/bus/pci/devices/" + gpu.pci + "/numa_node").value_or(""))

@@ -1,3 +1,4 @@
+// Writes and reads the JSON form of an Inventory, the list of a machine's GPUs.
 #include "runtime/devices/inventory_json.hpp"
 
 #include <gputrain/errors.hpp>
@@ -15,7 +16,7 @@ namespace {
 constexpr std::size_t max_inventory_bytes = 4 << 20;
 constexpr std::array claim_names{"none", "shared", "exclusive"};
 
-Json link_to_json(const PcieLink& link) {
+Json pcie_link_to_json(const PcieLink& link) {
   return link.width == 0 ? Json() : Json{{"generation", link.generation}, {"width", link.width}};
 }
 
@@ -40,8 +41,8 @@ Json gpu_to_json(const Gpu& gpu) {
           {"clock_mhz", gpu.clock_mhz},
           {"numa_node", or_null(gpu.numa_node)},
           {"utilization_percent", or_null(gpu.utilization_percent)},
-          {"pcie", link_to_json(gpu.pcie)},
-          {"best_pcie", link_to_json(gpu.best_pcie)},
+          {"pcie", pcie_link_to_json(gpu.pcie)},
+          {"best_pcie", pcie_link_to_json(gpu.best_pcie)},
           {"display", gpu.display},
           {"processes", processes},
           {"claim", claim_names.at(static_cast<std::size_t>(gpu.claim))},
@@ -49,10 +50,10 @@ Json gpu_to_json(const Gpu& gpu) {
           {"properties", gpu.properties}};
 }
 
-// Reads one object's fields, and names the one that is wrong.
-class Fields {
+// Reads the fields of one JSON object. Its errors give the path of the bad field.
+class ObjectReader {
  public:
-  Fields(const Json& object, std::string path) : object_(object), path_(std::move(path)) {
+  ObjectReader(const Json& object, std::string path) : object_(object), path_(std::move(path)) {
     if (!object.is_object())
       throw InputError((path_.empty() ? "its top level" : path_) + " is not an object");
   }
@@ -77,31 +78,31 @@ class Fields {
     }
   }
 
-  std::vector<Fields> list(const char* key) const {
-    std::vector<Fields> items;
+  std::vector<ObjectReader> list(const char* key) const {
+    std::vector<ObjectReader> items;
     if (!optional<std::vector<Json>>(key)) return items;
     for (const Json& item : object_[key])
-      items.emplace_back(item, fmt::format("{}[{}]", path_of(key), items.size()));
+      items.emplace_back(item, fmt::format("{}[{}]", field_path(key), items.size()));
     return items;
   }
 
   [[noreturn]] void fail(const char* key, const std::string& problem) const {
-    throw InputError(path_of(key) + " " + problem);
+    throw InputError(field_path(key) + " " + problem);
   }
 
  private:
-  std::string path_of(const char* key) const { return path_.empty() ? key : path_ + "." + key; }
+  std::string field_path(const char* key) const { return path_.empty() ? key : path_ + "." + key; }
 
   const Json& object_;
   std::string path_;
 };
 
-PcieLink link_from(const Fields& gpu, const char* key) {
+PcieLink read_pcie_link(const ObjectReader& gpu, const char* key) {
   auto link = gpu.get<std::map<std::string, int>>(key);
   return {link["generation"], link["width"]};
 }
 
-int capability_from(const Fields& gpu) {
+int read_capability(const ObjectReader& gpu) {
   const auto text = gpu.optional<std::string>("compute_capability");
   if (!text) return 0;
   const double value = parse_number<double>(*text).value_or(0);
@@ -109,7 +110,7 @@ int capability_from(const Fields& gpu) {
   return static_cast<int>(std::lround(10 * value));
 }
 
-Gpu gpu_from(const Fields& fields) {
+Gpu read_gpu(const ObjectReader& fields) {
   fields.require({"index", "cuda_ordinal", "uuid", "name", "compute_capability"});
   const std::ptrdiff_t claim =
       std::ranges::find(claim_names, fields.optional<std::string>("claim").value_or("none")) -
@@ -120,20 +121,20 @@ Gpu gpu_from(const Fields& fields) {
           .uuid = fields.get<std::string>("uuid"),
           .pci = lowercase(fields.get<std::string>("pci")),
           .name = fields.get<std::string>("name"),
-          .compute_capability = capability_from(fields),
+          .compute_capability = read_capability(fields),
           .memory_mib = fields.get<int>("memory_mib"),
           .free_mib = fields.optional<int>("free_mib"),
           .multiprocessors = fields.get<int>("multiprocessors"),
           .clock_mhz = fields.get<int>("clock_mhz"),
           .numa_node = fields.optional<int>("numa_node"),
           .utilization_percent = fields.optional<int>("utilization_percent"),
-          .pcie = link_from(fields, "pcie"),
-          .best_pcie = link_from(fields, "best_pcie"),
+          .pcie = read_pcie_link(fields, "pcie"),
+          .best_pcie = read_pcie_link(fields, "best_pcie"),
           .display = fields.get<bool>("display"),
           .claim = static_cast<Claim>(claim),
           .error = fields.optional<std::string>("error"),
           .properties = fields.get<std::map<std::string, std::int64_t>>("properties")};
-  for (const Fields& process : fields.list("processes")) {
+  for (const ObjectReader& process : fields.list("processes")) {
     const auto name = process.get<std::string>("name");
     const bool is_display_server = name == "Xorg" || name == "Xwayland" || name == "gnome-shell";
     gpu.processes.push_back({process.get<std::int64_t>("pid"), name, process.get<int>("memory_mib"),
@@ -158,7 +159,7 @@ Json inventory_to_json(const Inventory& inventory) {
 }
 
 Inventory inventory_from_json(const Json& json) {
-  const Fields fields(json, "");
+  const ObjectReader fields(json, "");
   fields.require({"gpus"});
   Inventory inventory{fields.get<std::string>("host"),
                       fields.optional<std::string>("driver"),
@@ -169,8 +170,8 @@ Inventory inventory_from_json(const Json& json) {
                       fields.get<std::vector<std::string>>("notes"),
                       fields.get<bool>("has_unreachable_gpu")};
   std::set<std::string> uuids;
-  for (const Fields& gpu : fields.list("gpus")) {
-    const std::string& uuid = inventory.gpus.emplace_back(gpu_from(gpu)).uuid;
+  for (const ObjectReader& gpu : fields.list("gpus")) {
+    const std::string& uuid = inventory.gpus.emplace_back(read_gpu(gpu)).uuid;
     if (!uuid.empty() && !uuids.insert(uuid).second) gpu.fail("uuid", "is that of an earlier GPU");
   }
   return inventory;
@@ -191,10 +192,10 @@ Inventory load_inventory(const fs::path& file) {
 std::string to_json(const Inventory& inventory) {
   Json json = inventory_to_json(inventory);
   for (std::size_t i = 0; i < inventory.gpus.size(); ++i) {
-    const std::optional<Obstacle> obstacle =
+    const std::optional<Obstacle> unusable =
         find_obstacle(inventory.gpus[i], inventory, Requirements::of_this_build());
-    json["gpus"][i]["usable"] = !obstacle;
-    json["gpus"][i]["why_not"] = obstacle ? Json(obstacle->reason) : Json();
+    json["gpus"][i]["usable"] = !unusable;
+    json["gpus"][i]["why_not"] = unusable ? Json(unusable->reason) : Json();
   }
   return json_text(json, 2);
 }

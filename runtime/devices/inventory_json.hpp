@@ -1,4 +1,4 @@
-// Inventories as JSON.
+// Converts inventories to and from the JSON that gputrain-probe and `gputrain devices --json` print.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -8,7 +8,7 @@
 namespace gputrain {
 
 Json inventory_to_json(const Inventory& inventory);
-// Throws InputError, without the file's name.
+// Throws an InputError that names the bad field. The caller adds the file's name.
 Inventory inventory_from_json(const Json& json);
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Computes a GPU's theoretical peak arithmetic rates and bandwidths from its attributes.
 #include "runtime/devices/limits.hpp"
 
 #include <cmath>
@@ -5,14 +6,14 @@
 namespace gputrain {
 namespace {
 
-// Per multiprocessor and clock. Tensor rates are left out where GeForce and professional cards of one compute
-// capability differ.
-struct Flops {
+// Floating-point operations per multiprocessor and clock cycle. The tensor core rate is 0 where GeForce and
+// professional GPUs of the same compute capability differ.
+struct FlopsPerCycle {
   int fp32 = 0, tensor_16_bit = 0;
 };
 
-const std::map<int, Flops> flops_by_capability{{75, {128}},       {80, {128, 2048}}, {86, {256}}, {89, {256}},
-                                               {90, {256, 4096}}, {100, {256}},      {120, {256}}};
+const std::map<int, FlopsPerCycle> flops_by_capability{
+    {75, {128}}, {80, {128, 2048}}, {86, {256}}, {89, {256}}, {90, {256, 4096}}, {100, {256}}, {120, {256}}};
 
 }  // namespace
 
@@ -20,9 +21,9 @@ std::map<std::string, double> limits_of(const Gpu& gpu) {
   const auto property = [&](const char* name) {
     return gpu.properties.contains(name) ? static_cast<double>(gpu.properties.at(name)) : 0;
   };
-  const Flops flops = flops_by_capability.contains(gpu.compute_capability)
-                          ? flops_by_capability.at(gpu.compute_capability)
-                          : Flops{};
+  const FlopsPerCycle flops = flops_by_capability.contains(gpu.compute_capability)
+                                  ? flops_by_capability.at(gpu.compute_capability)
+                                  : FlopsPerCycle{};
   const double teracycles = 1e-6 * gpu.multiprocessors * gpu.clock_mhz;
   std::map<std::string, double> limits{
       {figure::bf16, teracycles * flops.tensor_16_bit},
@@ -36,6 +37,8 @@ std::map<std::string, double> limits_of(const Gpu& gpu) {
 }
 
 double gb_per_s(const PcieLink& link) {
+  // PCIe 1 and 2 use 8b/10b encoding. PCIe 3 carries 8 Gb/s a lane with 128b/130b, and each later generation
+  // doubles that.
   const double per_lane =
       link.generation < 3 ? 0.25 * link.generation : std::ldexp(128.0 / 130, link.generation - 3);
   return per_lane * link.width;

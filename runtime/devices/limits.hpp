@@ -1,10 +1,11 @@
-// The figures that `gputrain bench` measures, and the most that a card's specification allows for each.
+// Names the hardware metrics that `gputrain bench` measures, and computes their theoretical peaks for a GPU.
 #pragma once
 
 #include <gputrain/devices.hpp>
 
 namespace gputrain {
 
+// These strings are the keys in the JSON output of `gputrain bench`.
 namespace figure {
 
 constexpr const char* bf16 = "bf16_tflops";
@@ -17,10 +18,10 @@ constexpr const char* all_reduce = "all_reduce_gb_per_s";
 
 }  // namespace figure
 
-// Only those that can be derived.
+// Returns the theoretical peak of each metric that can be derived from the GPU's attributes.
 std::map<std::string, double> limits_of(const Gpu& gpu);
 
-// In one direction; 0 if the link is unknown.
+// Returns a PCIe link's bandwidth in one direction, or 0 if the link is unknown.
 double gb_per_s(const PcieLink& link);
 
 }  // namespace gputrain

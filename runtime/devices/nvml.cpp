@@ -1,3 +1,4 @@
+// Calls NVML, the library behind nvidia-smi, through dlopen, to list GPUs and their current use.
 #include "runtime/devices/nvml.hpp"
 
 #include <algorithm>
@@ -11,12 +12,12 @@
 namespace gputrain {
 namespace {
 
-template <class... Subject>
-std::string text_from(const SharedLibrary& library, const char* query, Subject... subject) {
+// Calls an NVML function that fills a text buffer, and returns the text, or "" on failure.
+template <class... Args>
+std::string query_text(const SharedLibrary& library, const char* query, Args... args) {
   std::array<char, 256> text{};
-  return library.call(query, subject..., text.data(), static_cast<unsigned>(text.size() - 1)) == 0
-             ? text.data()
-             : "";
+  return library.call(query, args..., text.data(), static_cast<unsigned>(text.size() - 1)) == 0 ? text.data()
+                                                                                                : "";
 }
 
 }  // namespace
@@ -36,32 +37,32 @@ Inventory Nvml::inventory() const {
                                        : "NVML was not found (libnvidia-ml.so.1)");
     return inventory;
   }
-  inventory.driver = text_from(library_, "nvmlSystemGetDriverVersion");
+  inventory.driver = query_text(library_, "nvmlSystemGetDriverVersion");
   std::vector<Device> devices(count);
   for (unsigned index = 0; index < count; ++index) {
     const int status = library_.call("nvmlDeviceGetHandleByIndex_v2", index, &devices[index]);
     if (status != 0) devices[index] = nullptr;
-    inventory.gpus.push_back(status == 0 ? describe(devices[index]) : Gpu{.error = error_text(status)});
+    inventory.gpus.push_back(status == 0 ? query_gpu(devices[index]) : Gpu{.error = error_text(status)});
     inventory.gpus.back().index = static_cast<int>(index);
   }
   inventory.nvlink = nvlinks(devices);
   return inventory;
 }
 
-Nvml::Device Nvml::handle_of(const std::string& uuid) const {
+Nvml::Device Nvml::find_handle(const std::string& uuid) const {
   Device device = nullptr;
   return status_ == 0 && library_.call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) == 0 ? device
                                                                                                 : nullptr;
 }
 
 std::optional<Gpu> Nvml::find(const std::string& uuid) const {
-  Device device = handle_of(uuid);
-  return device != nullptr ? std::optional(describe(device)) : std::nullopt;
+  Device device = find_handle(uuid);
+  return device != nullptr ? std::optional(query_gpu(device)) : std::nullopt;
 }
 
 std::optional<std::set<std::int64_t>> Nvml::active_processes(const std::string& uuid) const {
   using namespace std::chrono_literals;
-  Device device = handle_of(uuid);
+  Device device = find_handle(uuid);
   if (device == nullptr) return std::nullopt;
   std::vector<nvml_abi::ProcessSample> samples(1024);
   auto count = static_cast<unsigned>(samples.size());
@@ -77,7 +78,7 @@ std::optional<std::set<std::int64_t>> Nvml::active_processes(const std::string& 
 }
 
 std::optional<Throttling> Nvml::throttling(const std::string& uuid) const {
-  Device device = handle_of(uuid);
+  Device device = find_handle(uuid);
   unsigned long long reasons = 0;
   unsigned clock = 0;
   if (device == nullptr ||
@@ -89,9 +90,9 @@ std::optional<Throttling> Nvml::throttling(const std::string& uuid) const {
                     static_cast<int>(clock)};
 }
 
-Gpu Nvml::describe(Device device) const {
-  Gpu gpu{.uuid = text_from(library_, "nvmlDeviceGetUUID", device),
-          .name = text_from(library_, "nvmlDeviceGetName", device)};
+Gpu Nvml::query_gpu(Device device) const {
+  Gpu gpu{.uuid = query_text(library_, "nvmlDeviceGetUUID", device),
+          .name = query_text(library_, "nvmlDeviceGetName", device)};
   if (nvml_abi::PciInfo pci{}; library_.call("nvmlDeviceGetPciInfo_v3", device, &pci) == 0)
     gpu.pci = pci_address(pci.domain, pci.bus, pci.device);
   nvml_abi::Memory memory{};
@@ -106,15 +107,16 @@ Gpu Nvml::describe(Device device) const {
     gpu.compute_capability = 10 * major + minor;
   if (nvml_abi::Utilization use{}; library_.call("nvmlDeviceGetUtilizationRates", device, &use) == 0)
     gpu.utilization_percent = use.gpu;
-  gpu.pcie = {number("nvmlDeviceGetCurrPcieLinkGeneration", device).value_or(0),
-              number("nvmlDeviceGetCurrPcieLinkWidth", device).value_or(0)};
-  gpu.best_pcie = {number("nvmlDeviceGetMaxPcieLinkGeneration", device).value_or(0),
-                   number("nvmlDeviceGetMaxPcieLinkWidth", device).value_or(0)};
-  gpu.display = number("nvmlDeviceGetDisplayActive", device).value_or(0) != 0;
+  gpu.pcie = {query_int("nvmlDeviceGetCurrPcieLinkGeneration", device).value_or(0),
+              query_int("nvmlDeviceGetCurrPcieLinkWidth", device).value_or(0)};
+  gpu.best_pcie = {query_int("nvmlDeviceGetMaxPcieLinkGeneration", device).value_or(0),
+                   query_int("nvmlDeviceGetMaxPcieLinkWidth", device).value_or(0)};
+  gpu.display = query_int("nvmlDeviceGetDisplayActive", device).value_or(0) != 0;
   gpu.processes = processes(device, "nvmlDeviceGetComputeRunningProcesses", false);
-  for (const GpuProcess& drawing : processes(device, "nvmlDeviceGetGraphicsRunningProcesses", true)) {
-    if (std::ranges::find(gpu.processes, drawing.pid, &GpuProcess::pid) == gpu.processes.end())
-      gpu.processes.push_back(drawing);
+  for (const GpuProcess& graphics_process :
+       processes(device, "nvmlDeviceGetGraphicsRunningProcesses", true)) {
+    if (std::ranges::find(gpu.processes, graphics_process.pid, &GpuProcess::pid) == gpu.processes.end())
+      gpu.processes.push_back(graphics_process);
   }
   return gpu;
 }
@@ -128,7 +130,7 @@ std::vector<GpuProcess> Nvml::processes(Device device, const char* query, bool g
   running.resize(status == 0 ? count : 0);
   std::vector<GpuProcess> result;
   for (const nvml_abi::ProcessInfo& process : running) {
-    const std::string command = text_from(library_, "nvmlSystemGetProcessName", process.pid);
+    const std::string command = query_text(library_, "nvmlSystemGetProcessName", process.pid);
     const auto mib = static_cast<std::int64_t>(
         process.used_memory == nvml_abi::unknown_memory ? 0 : process.used_memory >> 20);
     result.push_back(
@@ -137,7 +139,7 @@ std::vector<GpuProcess> Nvml::processes(Device device, const char* query, bool g
   return result;
 }
 
-// Asking by pairs also sees links that go through an NVSwitch.
+// Querying each pair of GPUs also finds links that go through an NVSwitch.
 std::vector<std::pair<int, int>> Nvml::nvlinks(const std::vector<Device>& devices) const {
   std::vector<std::pair<int, int>> links;
   for (int a = 0; a < std::ssize(devices); ++a) {
@@ -154,7 +156,7 @@ std::vector<std::pair<int, int>> Nvml::nvlinks(const std::vector<Device>& device
   return links;
 }
 
-std::optional<int> Nvml::number(const char* query, Device device) const {
+std::optional<int> Nvml::query_int(const char* query, Device device) const {
   unsigned value = 0;
   return library_.call(query, device, &value) == 0 ? std::optional<int>(value) : std::nullopt;
 }

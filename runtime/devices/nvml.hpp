@@ -1,4 +1,5 @@
-// NVML's view of the GPUs: nvidia-smi's numbers, and what is happening on each card. It ignores the mask.
+// A wrapper of NVML, loaded at run time. NVML gives nvidia-smi's numbering and each GPU's current use, and it
+// ignores CUDA_VISIBLE_DEVICES.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -9,6 +10,7 @@
 
 namespace gputrain {
 
+// Whether a GPU's clock is being lowered by its power cap or its temperature, and the current SM clock.
 struct Throttling {
   bool power = false, heat = false;
   int clock_mhz = 0;
@@ -21,23 +23,25 @@ class Nvml {
   Nvml& operator=(const Nvml&) = delete;
   ~Nvml();
 
-  // Fills in the driver, the GPUs and the NVLinks; or else a note.
+  // Returns the driver version, the GPUs and the NVLinks. If NVML is unavailable, the result has only a note
+  // that says why.
   Inventory inventory() const;
 
-  // All are empty where NVML does not know.
+  // These queries return nothing if NVML cannot answer them.
   std::optional<Gpu> find(const std::string& uuid) const;
   std::optional<Throttling> throttling(const std::string& uuid) const;
-  // Those that ran kernels in the last half second, and did not merely hold a context.
+  // Returns the ids of the processes that ran kernels in the last half second, as opposed to only holding a
+  // context.
   std::optional<std::set<std::int64_t>> active_processes(const std::string& uuid) const;
 
  private:
   using Device = void*;
 
-  Device handle_of(const std::string& uuid) const;
-  Gpu describe(Device device) const;
+  Device find_handle(const std::string& uuid) const;
+  Gpu query_gpu(Device device) const;
   std::vector<GpuProcess> processes(Device device, const char* query, bool graphics) const;
   std::vector<std::pair<int, int>> nvlinks(const std::vector<Device>& devices) const;
-  std::optional<int> number(const char* query, Device device) const;
+  std::optional<int> query_int(const char* query, Device device) const;
   std::string error_text(int status) const;
 
   SharedLibrary library_{"libnvidia-ml.so.1"};

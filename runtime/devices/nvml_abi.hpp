@@ -1,15 +1,16 @@
-// The parts of NVML's stable ABI that we use. A partial CUDA toolkit has no nvml.h, and a CPU-only build
-// none.
+// The parts of NVML's stable ABI that gputrain uses. They are declared here because CPU-only builds and
+// partial CUDA toolkits have no nvml.h.
 #pragma once
 
 #include <array>
 
 namespace gputrain::nvml_abi {
 
-constexpr int not_found = 6, gpu_is_lost = 15;
-constexpr int clock_sm = 1;
-constexpr int p2p_by_nvlink = 2, p2p_ok = 0;
-constexpr unsigned long long unknown_memory = ~0ULL;
+constexpr int not_found = 6, gpu_is_lost = 15;        // Values of nvmlReturn_t.
+constexpr int clock_sm = 1;                           // NVML_CLOCK_SM.
+constexpr int p2p_by_nvlink = 2, p2p_ok = 0;          // NVML_P2P_CAPS_INDEX_NVLINK and NVML_P2P_STATUS_OK.
+constexpr unsigned long long unknown_memory = ~0ULL;  // NVML_VALUE_NOT_AVAILABLE.
+// These are masks of nvmlClocksThrottleReason bits.
 constexpr unsigned long long slowed_by_power = 0x4 | 0x80, slowed_by_heat = 0x8 | 0x20 | 0x40;
 
 struct PciInfo {

@@ -1,3 +1,4 @@
+// Selects and claims this machine's devices, chooses the precision, and implements the public plan().
 #include "runtime/devices/placement.hpp"
 
 #include <fmt/ranges.h>
@@ -16,7 +17,8 @@
 namespace gputrain {
 namespace {
 
-// The config's own pools win over the user's.
+// Adds the pools of the user's pools.yaml if a selector needs them. A pool in the config wins over one of the
+// same name there.
 DeviceSettings with_user_pools(DeviceSettings settings) {
   const auto names_a_pool = [](const std::string& selector) {
     return lowercase(selector).starts_with("pool:");
@@ -28,8 +30,8 @@ DeviceSettings with_user_pools(DeviceSettings settings) {
   return settings;
 }
 
-TaskDevices select(const Settings& settings, const Inventory& inventory, const JobContext& job,
-                   const Requirements& requirements) {
+TaskDevices select_devices(const Settings& settings, const Inventory& inventory, const SlurmAllocation& job,
+                           const Requirements& requirements) {
   TaskDevices task{.host = inventory.host, .cpu_ranks = settings.devices.cpu_ranks.value_or(1)};
   if (settings.devices.cpu_ranks) {
     parse_selectors(settings.devices.exclude, with_user_pools(settings.devices).pools);
@@ -41,25 +43,27 @@ TaskDevices select(const Settings& settings, const Inventory& inventory, const J
   return task;
 }
 
+// Selects the task's devices, and adds what the coordinator needs to know about its node and its Slurm
+// allocation.
 TaskDevices describe_task(const Settings& settings, const Inventory& inventory, const TaskContext& context) {
   const std::optional<SlurmJob> job = SlurmJob::from_environment();
-  const JobContext granted =
-      job ? JobContext{true, job->has_gpus, job->gpus_on_node, !job->node} : JobContext{};
-  TaskDevices task = select(settings, inventory, granted, Requirements::of_this_build());
+  const SlurmAllocation allocation =
+      job ? SlurmAllocation{true, job->has_gpus, job->gpus_on_node, !job->node} : SlurmAllocation{};
+  TaskDevices task = select_devices(settings, inventory, allocation, Requirements::of_this_build());
   task.host = node_name();
   task.node = context.node;
-  task.machine = text_variable("SLURMD_NODENAME") + " " + text_variable("NCCL_HOSTID");
-  task.cores = fmt::format("{} {}", host_name(), fmt::join(inherited_cpus(), ","));
+  task.uuid_scope = text_variable("SLURMD_NODENAME") + " " + text_variable("NCCL_HOSTID");
+  task.cpu_set_id = fmt::format("{} {}", host_name(), fmt::join(inherited_cpus(), ","));
   task.core_count = usable_cpu_count();
-  for (const Gpu& gpu : inventory.gpus) task.reachable_uuids.push_back(gpu.uuid);
+  for (const Gpu& gpu : inventory.gpus) task.accessible_uuids.push_back(gpu.uuid);
   task.needs_peer_access = text_variable("NCCL_P2P_DISABLE") != "1";
-  task.granted_gpus = granted.slurm_gpu_count;
+  task.granted_gpus = allocation.slurm_gpu_count;
   task.granted_nodes = job ? job->nodes : 1;
   return task;
 }
 
-// A CPU run does not ask the driver, which may be what is broken.
-Inventory inventory_for(const Settings& settings) {
+// A CPU run does not query the driver, since a broken driver may be the reason for using the CPU.
+Inventory query_inventory(const Settings& settings) {
   return settings.devices.cpu_ranks ? Inventory{host_name()} : devices();
 }
 
@@ -67,8 +71,8 @@ Inventory inventory_for(const Settings& settings) {
 
 std::string node_name() { return environment_variable("SLURMD_NODENAME").value_or(host_name()); }
 
-LocalDevices select_here(const Settings& settings, const TaskContext& task) {
-  Inventory inventory = inventory_for(settings);
+LocalDevices select_local_devices(const Settings& settings, const TaskContext& task) {
+  Inventory inventory = query_inventory(settings);
   if (inventory.gpus.empty()) return {describe_task(settings, inventory, task)};
   const ClaimLock lock;
   read_claims(inventory);
@@ -87,7 +91,7 @@ void LocalDevices::claim_for(const Plan& plan, const DeviceSettings& settings) {
   if (claims.empty() && !gpus.empty()) claims = take_claims(gpus, settings.exclusive, ClaimLock());
 }
 
-Plan place(const Settings& settings, std::span<const TaskDevices> tasks) {
+Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks) {
   Plan plan = assign_ranks(settings, tasks);
   choose_precision(settings.train, plan);
   return plan;
@@ -95,30 +99,31 @@ Plan place(const Settings& settings, std::span<const TaskDevices> tasks) {
 
 std::string choose_precision(const TrainSettings& train, const Plan& plan) {
   if (plan.backend == "cpu") return "fp32";
-  const auto old = std::ranges::find_if(
+  const auto pre_ampere = std::ranges::find_if(
       plan.ranks, [](const RankPlan& rank) { return rank.gpu->compute_capability < 80; });
-  const bool all_are_recent = old == plan.ranks.end();
-  if (train.precision == "auto" && train.is_regression()) return all_are_recent ? "tf32" : "fp32";
-  if (train.precision == "auto") return all_are_recent ? "bf16" : "fp16";
-  if (!all_are_recent && (train.precision == "bf16" || train.precision == "tf32")) {
-    throw DeviceError(
-        fmt::format("{} has compute capability {}, and {} needs 8.0\ntry --set train.precision=auto",
-                    label(*old->gpu), capability_text(old->gpu->compute_capability), train.precision));
+  const bool all_are_ampere_or_newer = pre_ampere == plan.ranks.end();
+  if (train.precision == "auto" && train.is_regression()) return all_are_ampere_or_newer ? "tf32" : "fp32";
+  if (train.precision == "auto") return all_are_ampere_or_newer ? "bf16" : "fp16";
+  if (!all_are_ampere_or_newer && (train.precision == "bf16" || train.precision == "tf32")) {
+    throw DeviceError(fmt::format(
+        "{} has compute capability {}, and {} needs 8.0\ntry --set train.precision=auto",
+        label(*pre_ampere->gpu), capability_text(pre_ampere->gpu->compute_capability), train.precision));
   }
   return train.precision;
 }
 
 Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
-  return place(settings, std::array{describe_task(settings, inventory_for(settings), {})});
+  return make_plan(settings, std::array{describe_task(settings, query_inventory(settings), {})});
 }
 
 Plan plan(const Config& config, const Inventory& other_machine) {
-  const Requirements own = Requirements::of_this_build();
+  const Requirements this_build = Requirements::of_this_build();
   const Settings settings = read_settings(config);
-  Plan result = place(
-      settings, std::array{select(settings, other_machine, {}, own.cuda_major == 0 ? Requirements{} : own)});
-  if (own.cuda_major == 0 && result.backend == "cuda")
+  Plan result = make_plan(
+      settings, std::array{select_devices(settings, other_machine, {},
+                                          this_build.cuda_major == 0 ? Requirements{} : this_build)});
+  if (this_build.cuda_major == 0 && result.backend == "cuda")
     result.warnings.emplace_back("this build is CPU-only; the plan is that of a CUDA 13 build");
   return result;
 }

@@ -1,4 +1,5 @@
-// Placement on this machine: the pure functions, fed with the inventory and the claims of the moment.
+// Places a run on this machine: reads the current inventory and claims, and passes them to the pure functions
+// in select.hpp and assign.hpp.
 #pragma once
 
 #include "runtime/base/posix.hpp"
@@ -7,25 +8,28 @@
 
 namespace gputrain {
 
-// Its GPUs stay claimed for as long as it lives.
+// The devices that this task selected. Its GPUs stay claimed until the object is destroyed.
 struct LocalDevices {
   TaskDevices devices;
   std::vector<FileDescriptor> claims;
-  int task = 0;
+  int task = 0;  // This task's index in the run.
 
-  // A task that may have to split its selection with others claims only its own part, once it knows that.
+  // Claims the GPUs that the plan gives to this task, unless select_local_devices has claimed them already.
   void claim_for(const Plan& plan, const DeviceSettings& settings);
 };
 
-LocalDevices select_here(const Settings& settings, const TaskContext& task);
+// Selects this task's devices. The GPUs are claimed at once if the task is alone or chose them with `auto`.
+// Other tasks may have to share out their selection, so they call claim_for once the plan is known.
+LocalDevices select_local_devices(const Settings& settings, const TaskContext& task);
 
-// assign_ranks, and a check of the precision.
-Plan place(const Settings& settings, std::span<const TaskDevices> tasks);
+// Calls assign_ranks, and checks that the planned GPUs support the configured precision.
+Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks);
 
-// "bf16", "fp16", "tf32" or "fp32". Throws DeviceError if a GPU cannot compute in it.
+// Resolves train.precision to "bf16", "fp16", "tf32" or "fp32". Throws DeviceError if a GPU does not support
+// the precision.
 std::string choose_precision(const TrainSettings& train, const Plan& plan);
 
-// Slurm's name for this machine, or else its own.
+// Returns Slurm's name for this node, or the host name outside Slurm.
 std::string node_name();
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Sorts GPUs into rank order by PCI address, speed or interconnect topology.
 #include "runtime/devices/rank_order.hpp"
 
 #include <algorithm>
@@ -7,18 +8,19 @@
 namespace gputrain {
 namespace {
 
-// Walks from each GPU to the closest one left. Among equals it takes the one with the fewest links still
-// open, so that a chain of NVLinks is entered at its end and not split in the middle.
+// Orders the GPUs greedily, each followed by the nearest remaining one: by NVLink first, then by NUMA node.
+// Ties go to the GPU with the fewest NVLinks to remaining GPUs, so that a chain of links is entered at its
+// end and not in its middle.
 void order_by_topology(std::vector<Gpu>& gpus, const Inventory& inventory) {
   std::ranges::stable_sort(gpus, {}, [](const Gpu& gpu) { return std::pair(gpu.numa_node, gpu.pci); });
   for (auto next = gpus.begin(); next != gpus.end(); ++next) {
     const bool is_first = next == gpus.begin();
-    const Gpu& from = is_first ? *next : next[-1];
+    const Gpu& previous = is_first ? *next : next[-1];
     const auto closest = std::ranges::min_element(next, gpus.end(), {}, [&](const Gpu& gpu) {
-      const auto open_links = std::count_if(
+      const auto remaining_links = std::count_if(
           next, gpus.end(), [&](const Gpu& other) { return have_nvlink(inventory, gpu, other); });
-      return std::tuple(is_first || !have_nvlink(inventory, from, gpu), gpu.numa_node != from.numa_node,
-                        open_links);
+      return std::tuple(is_first || !have_nvlink(inventory, previous, gpu),
+                        gpu.numa_node != previous.numa_node, remaining_links);
     });
     std::rotate(next, closest, closest + 1);
   }
@@ -26,7 +28,7 @@ void order_by_topology(std::vector<Gpu>& gpus, const Inventory& inventory) {
 
 }  // namespace
 
-void put_in_rank_order(std::vector<Gpu>& gpus, DeviceSettings::Order order, const Inventory& inventory) {
+void sort_into_rank_order(std::vector<Gpu>& gpus, DeviceSettings::Order order, const Inventory& inventory) {
   if (order == DeviceSettings::pci) std::ranges::stable_sort(gpus, {}, &Gpu::pci);
   if (order == DeviceSettings::speed) std::ranges::stable_sort(gpus, std::greater{}, nominal_speed);
   if (order == DeviceSettings::topology) order_by_topology(gpus, inventory);

@@ -1,4 +1,4 @@
-// Which of the chosen GPUs is which rank.
+// Orders the selected GPUs as devices.order asks. A GPU's position becomes its rank.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -7,7 +7,7 @@
 
 namespace gputrain {
 
-void put_in_rank_order(std::vector<Gpu>& gpus, DeviceSettings::Order order, const Inventory& inventory);
+void sort_into_rank_order(std::vector<Gpu>& gpus, DeviceSettings::Order order, const Inventory& inventory);
 
 bool have_nvlink(const Inventory& inventory, const Gpu& a, const Gpu& b);
 

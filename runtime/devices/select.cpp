@@ -1,3 +1,4 @@
+// Chooses a task's GPUs from an inventory, following devices.gpus, devices.exclude and the Slurm allocation.
 #include "runtime/devices/select.hpp"
 
 #include <fmt/ranges.h>
@@ -16,16 +17,18 @@ namespace {
 
 using Gpus = std::vector<const Gpu*>;
 
-std::string numbers_of(const Gpus& gpus) {
+// Formats the GPUs as a value for --gpus.
+std::string format_gpu_list(const Gpus& gpus) {
   std::vector<std::string> names;
   for (const Gpu* gpu : gpus)
     names.push_back(is_mig_slice(*gpu) ? short_uuid(*gpu) : std::to_string(gpu->index));
   return fmt::format("{}", fmt::join(names, ","));
 }
 
-class Chooser {
+// Resolves selectors against an inventory, and explains in its errors why a GPU cannot be used.
+class GpuChooser {
  public:
-  Chooser(const DeviceSettings& settings, const Inventory& inventory, const Requirements& requirements)
+  GpuChooser(const DeviceSettings& settings, const Inventory& inventory, const Requirements& requirements)
       : settings_(settings), inventory_(inventory), requirements_(requirements) {}
 
   Selection run(const std::vector<Selector>& wanted, const std::vector<Selector>& excluded) {
@@ -33,26 +36,26 @@ class Chooser {
     const bool is_automatic = std::ranges::find(wanted, Selector::automatic, &Selector::kind) != wanted.end();
     if (is_automatic && wanted.size() > 1)
       throw InputError("`auto` cannot be listed with other GPUs\nuse it alone; --exclude narrows its choice");
-    const Gpus chosen = is_automatic ? best_idle(wanted.front()) : named(wanted);
-    if (chosen.empty()) refuse("the selection leaves no GPU to train on", survey());
+    const Gpus chosen = is_automatic ? choose_best_idle(wanted.front()) : choose_listed(wanted);
+    if (chosen.empty()) throw_unavailable("the selection leaves no GPU to train on", describe_all_gpus());
     if (chosen.size() > 1 && std::ranges::any_of(chosen, [](const Gpu* gpu) { return is_mig_slice(*gpu); })) {
       throw DeviceError(
           fmt::format("a MIG slice can only train alone, since NCCL does not join slices\ntry --gpus {}",
-                      numbers_of({chosen.front()})));
+                      format_gpu_list({chosen.front()})));
     }
     for (const Gpu& gpu : inventory_.gpus) {
       if (std::ranges::find(chosen, &gpu) == chosen.end())
         result_.unused.push_back({gpu.index, why_unused(gpu, is_automatic)});
     }
     for (const Gpu* gpu : chosen) result_.gpus.push_back(*gpu);
-    put_in_rank_order(result_.gpus, settings_.order, inventory_);
+    sort_into_rank_order(result_.gpus, settings_.order, inventory_);
     result_.is_automatic = is_automatic;
     return std::move(result_);
   }
 
  private:
-  template <class Keep>
-  Gpus where(Keep keep) const {
+  template <class Predicate>
+  Gpus filter(Predicate keep) const {
     Gpus gpus;
     for (const Gpu& gpu : inventory_.gpus) {
       if (keep(gpu)) gpus.push_back(&gpu);
@@ -60,16 +63,16 @@ class Chooser {
     return gpus;
   }
 
-  std::optional<Obstacle> obstacle(const Gpu& gpu) const {
+  std::optional<Obstacle> unusable_reason(const Gpu& gpu) const {
     return find_obstacle(gpu, inventory_, requirements_);
   }
-  bool is_candidate(const Gpu& gpu) const { return !obstacle(gpu) && !excluded_.contains(&gpu); }
-  bool is_refused_as_busy(const Gpu& gpu) const {
+  bool is_candidate(const Gpu& gpu) const { return !unusable_reason(gpu) && !excluded_.contains(&gpu); }
+  bool is_busy_and_unshareable(const Gpu& gpu) const {
     return gpu.claim == Claim::exclusive || (settings_.exclusive && find_use(gpu));
   }
 
-  Gpus matching(const Selector& selector) const {
-    Gpus gpus = where([&](const Gpu& gpu) { return selector.matches(gpu); });
+  Gpus find_matches(const Selector& selector) const {
+    Gpus gpus = filter([&](const Gpu& gpu) { return selector.matches(gpu); });
     if (gpus.size() > 1 && !selector.is_group()) {
       std::string choices;
       for (const Gpu* gpu : gpus)
@@ -81,30 +84,33 @@ class Chooser {
     return gpus;
   }
 
-  [[noreturn]] void refuse_as_missing(const Selector& selector) const {
+  [[noreturn]] void throw_no_match(const Selector& selector) const {
     const std::string asked = selector.kind == Selector::index
                                   ? fmt::format("there is no GPU {}", selector.number)
                                   : fmt::format("no GPU here is '{}'", selector.text);
-    refuse(selector.kind == Selector::all ? "there is no GPU here" : asked, survey());
+    throw_unavailable(selector.kind == Selector::all ? "there is no GPU here" : asked, describe_all_gpus());
   }
 
-  // A name may be absent from some of the machines that a config serves; a wrong number is a slip.
+  // An excluded name or UUID that matches nothing is only a warning, since one config may serve different
+  // machines. An index that matches nothing is probably a typo, and is an error.
   void exclude(const Selector& selector) {
     if (selector.kind == Selector::automatic)
       throw InputError("`auto` cannot be excluded\nname the GPUs to keep off");
-    const Gpus gpus = matching(selector);
+    const Gpus gpus = find_matches(selector);
     if (gpus.empty() && (selector.kind == Selector::index || selector.kind == Selector::cuda_ordinal))
-      refuse_as_missing(selector);
+      throw_no_match(selector);
     if (gpus.empty())
       result_.warnings.push_back(fmt::format("the exclusion '{}' fits no GPU here", selector.text));
     excluded_.insert(gpus.begin(), gpus.end());
   }
 
-  Gpus named(const std::vector<Selector>& selectors) const {
+  // Resolves selectors other than `auto`, and throws if a GPU is repeated, unusable, or busy and not to be
+  // shared.
+  Gpus choose_listed(const std::vector<Selector>& selectors) const {
     Gpus gpus;
     std::map<const Gpu*, const Selector*> named_by;
     for (const Selector& selector : selectors) {
-      for (const Gpu* gpu : allowed_of(selector)) {
+      for (const Gpu* gpu : find_allowed_matches(selector)) {
         if (!named_by.try_emplace(gpu, &selector).second) {
           throw InputError(
               fmt::format("{} is listed twice, as '{}' and as '{}'\nlist it once; devices.ranks_per_gpu puts "
@@ -115,42 +121,46 @@ class Chooser {
       }
     }
     for (const Gpu* gpu : gpus) {
-      if (const auto found = obstacle(*gpu)) refuse(label(*gpu) + " " + found->reason, found->detail);
-      if (is_refused_as_busy(*gpu)) {
-        refuse(label(*gpu) + " is " + *find_use(*gpu), gpu->claim == Claim::exclusive
-                                                           ? "wait for that run to end"
-                                                           : "devices.exclusive refuses to share it");
+      if (const auto found = unusable_reason(*gpu))
+        throw_unavailable(label(*gpu) + " " + found->reason, found->detail);
+      if (is_busy_and_unshareable(*gpu)) {
+        throw_unavailable(label(*gpu) + " is " + *find_use(*gpu),
+                          gpu->claim == Claim::exclusive ? "wait for that run to end"
+                                                         : "devices.exclusive refuses to share it");
       }
     }
     return gpus;
   }
 
-  Gpus allowed_of(const Selector& selector) const {
-    Gpus gpus = matching(selector);
-    if (gpus.empty()) refuse_as_missing(selector);
+  // Returns a selector's matches, without the GPUs that `all` and `name:` skip silently.
+  Gpus find_allowed_matches(const Selector& selector) const {
+    Gpus gpus = find_matches(selector);
+    if (gpus.empty()) throw_no_match(selector);
     if (selector.kind == Selector::all)
-      std::erase_if(gpus, [&](const Gpu* gpu) { return obstacle(*gpu).has_value(); });
-    // If all that have the name are hidden, they stay, to be refused with the reason.
+      std::erase_if(gpus, [&](const Gpu* gpu) { return unusable_reason(*gpu).has_value(); });
+    // If every match is hidden by CUDA_VISIBLE_DEVICES, the matches are kept so that the error can say so.
     const auto is_hidden = [](const Gpu* gpu) { return !gpu->cuda_ordinal; };
     if (selector.kind == Selector::name && !std::ranges::all_of(gpus, is_hidden))
       std::erase_if(gpus, is_hidden);
     return gpus;
   }
 
-  Gpus best_idle(const Selector& selector) const {
-    Gpus idle = where([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+  // Resolves `auto`. It prefers GPUs without a display, then faster ones, then those with more memory.
+  Gpus choose_best_idle(const Selector& selector) const {
+    Gpus idle = filter([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
     if (std::ssize(idle) < selector.number) {
-      Gpus shareable = where(
-          [&](const Gpu& gpu) { return is_candidate(gpu) && find_use(gpu) && !is_refused_as_busy(gpu); });
+      Gpus shareable = filter([&](const Gpu& gpu) {
+        return is_candidate(gpu) && find_use(gpu) && !is_busy_and_unshareable(gpu);
+      });
       std::ranges::stable_sort(shareable, std::greater{}, &Gpu::free_mib);
       const std::string how_to_share =
           shareable.empty()
               ? ""
               : fmt::format("\nto share a GPU, name it: --gpus {} --set devices.memory_limit=40%",
-                            numbers_of({shareable.front()}));
-      refuse(fmt::format("'{}' needs {}, and found {}", selector.text, counted(selector.number, "idle GPU"),
-                         idle.size()),
-             survey() + how_to_share);
+                            format_gpu_list({shareable.front()}));
+      throw_unavailable(fmt::format("'{}' needs {}, and found {}", selector.text,
+                                    counted(selector.number, "idle GPU"), idle.size()),
+                        describe_all_gpus() + how_to_share);
     }
     std::ranges::stable_sort(idle, {}, [](const Gpu* gpu) {
       return std::tuple(gpu->display, -nominal_speed(*gpu), -gpu->memory_mib);
@@ -161,13 +171,14 @@ class Chooser {
 
   std::string why_unused(const Gpu& gpu, bool is_automatic) const {
     if (excluded_.contains(&gpu)) return "is excluded";
-    if (const auto found = obstacle(gpu)) return found->reason;
+    if (const auto found = unusable_reason(gpu)) return found->reason;
     if (!is_automatic) return "is not listed";
     if (const auto use = find_use(gpu)) return "is " + *use;
     return gpu.display ? "drives a display" : "is not needed";
   }
 
-  std::string survey() const {
+  // Returns a line on the state of each GPU, for error messages.
+  std::string describe_all_gpus() const {
     std::vector<std::string> lines;
     for (const Gpu& gpu : inventory_.gpus) {
       lines.push_back(label(gpu) + " " +
@@ -178,11 +189,12 @@ class Chooser {
     return fmt::format("{}", fmt::join(lines, "\n"));
   }
 
-  [[noreturn]] void refuse(const std::string& problem, const std::string& detail) const {
-    Gpus idle = where([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+  // Throws a DeviceError that ends by suggesting the idle GPUs, or the CPU if there are none.
+  [[noreturn]] void throw_unavailable(const std::string& problem, const std::string& detail) const {
+    Gpus idle = filter([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
     if (!std::ranges::all_of(idle, &Gpu::display)) std::erase_if(idle, std::mem_fn(&Gpu::display));
     const std::string remedy =
-        idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + numbers_of(idle);
+        idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + format_gpu_list(idle);
     throw DeviceError(fmt::format("{}\n{}{}{}", problem, detail, detail.empty() ? "" : "\n", remedy));
   }
 
@@ -193,44 +205,45 @@ class Chooser {
   Selection result_;
 };
 
-// Without cgroups, a job sees the GPUs of other jobs too, and only the mask tells its own.
-void check_grant(const Inventory& inventory, const JobContext& job) {
+// Checks that the Slurm job has GPUs, and that they can be identified. Without cgroups a job also sees other
+// jobs' GPUs, and only CUDA_VISIBLE_DEVICES says which are its own.
+void check_slurm_allocation(const Inventory& inventory, const SlurmAllocation& allocation) {
   const auto visible =
       std::ranges::count_if(inventory.gpus, [](const Gpu& gpu) { return gpu.cuda_ordinal.has_value(); });
-  if (!job.slurm_granted_gpus && !(inventory.visible_devices && visible > 0)) {
+  if (!allocation.slurm_granted_gpus && !(inventory.visible_devices && visible > 0)) {
     throw DeviceError(std::string("this Slurm job was given no GPU\nask for one with --gres=gpu:1, or train "
                                   "on the CPU with --cpu 1") +
-                      (job.is_off_the_nodes
+                      (allocation.is_outside_allocation
                            ? "\nif it has some, this shell is not on their node: start gputrain with srun"
                            : ""));
   }
-  if (!inventory.visible_devices && job.slurm_gpu_count && visible > *job.slurm_gpu_count) {
+  if (!inventory.visible_devices && allocation.slurm_gpu_count && visible > *allocation.slurm_gpu_count) {
     throw DeviceError(
         fmt::format("Slurm granted {} of the {} GPUs here, and did not say which\nleave out --gpu-bind=none, "
                     "and do not unset CUDA_VISIBLE_DEVICES",
-                    *job.slurm_gpu_count, visible));
+                    *allocation.slurm_gpu_count, visible));
   }
 }
 
 }  // namespace
 
-Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory, const JobContext& job,
-                      const Requirements& requirements) {
-  const bool was_granted = job.in_slurm_job || inventory.visible_devices;
+Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory,
+                      const SlurmAllocation& allocation, const Requirements& requirements) {
+  const bool were_gpus_assigned = allocation.in_slurm_job || inventory.visible_devices;
   const std::vector<Selector> wanted =
-      parse_selectors(settings.gpus.value_or(Selectors{was_granted ? "all" : "auto"}), settings.pools);
+      parse_selectors(settings.gpus.value_or(Selectors{were_gpus_assigned ? "all" : "auto"}), settings.pools);
   const std::vector<Selector> excluded = parse_selectors(settings.exclude, settings.pools);
 
-  if (job.in_slurm_job) check_grant(inventory, job);
+  if (allocation.in_slurm_job) check_slurm_allocation(inventory, allocation);
   if (inventory.has_unreachable_gpu) {
     throw DeviceError(fmt::format(
         "this machine has an NVIDIA GPU or its driver, but they do not answer\n{}\n"
         "check the driver with `nvidia-smi`; after an update it needs a restart. --cpu 1 trains without it",
         printable(inventory.notes.empty() ? "no cause is known" : inventory.notes.front())));
   }
-  if (!settings.gpus && !was_granted && inventory.gpus.empty())
+  if (!settings.gpus && !were_gpus_assigned && inventory.gpus.empty())
     return {.warnings = {"no NVIDIA GPU was found, so this run uses the CPU"}};
-  return Chooser(settings, inventory, requirements).run(wanted, excluded);
+  return GpuChooser(settings, inventory, requirements).run(wanted, excluded);
 }
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// The first half of placement, a pure function: which GPUs a run takes, in rank order.
+// The first stage of placement: a pure function that decides which GPUs a task uses, and in which order.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -8,25 +8,26 @@
 
 namespace gputrain {
 
-struct JobContext {
+// What Slurm allocated to this process. The defaults describe a process outside Slurm.
+struct SlurmAllocation {
   bool in_slurm_job = false;
   bool slurm_granted_gpus = false;
 
-  std::optional<int> slurm_gpu_count;  // on this node
-  bool is_off_the_nodes = false;       // as the shell of salloc is
+  std::optional<int> slurm_gpu_count;  // GPUs allocated on this node.
+  bool is_outside_allocation = false;  // True in the shell that salloc opens on a login node.
 };
 
-// No GPUs means the CPU.
+// The result of selection. If `gpus` is empty, the task trains on the CPU.
 struct Selection {
   std::vector<Gpu> gpus;
   std::vector<UnusedGpu> unused;
   std::vector<std::string> warnings;
-  bool is_automatic = false;
+  bool is_automatic = false;  // True if `auto` chose the GPUs.
 };
 
 // Throws InputError for selectors that are malformed, repeated or ambiguous, and DeviceError for GPUs that
 // cannot be had.
-Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory, const JobContext& job,
-                      const Requirements& requirements);
+Selection select_gpus(const DeviceSettings& settings, const Inventory& inventory,
+                      const SlurmAllocation& allocation, const Requirements& requirements);
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Parses the entries of --gpus and --exclude. A pool is a named list of such entries.
 #include "runtime/devices/selector.hpp"
 
 #include <gputrain/errors.hpp>
@@ -12,7 +13,7 @@ namespace {
 
 constexpr std::size_t max_selectors = 4096;
 
-struct Forms {
+struct Patterns {
   std::regex range{R"((\d{1,3})(?: *- *(\d{1,3}))?)"};
   std::regex cuda_ordinal{R"(cuda:(\d{1,3}))"};
   std::regex uuid{"(gpu|mig)-[0-9a-f][0-9a-f-]*"};
@@ -22,9 +23,9 @@ struct Forms {
   std::regex automatic{R"(auto(?::([1-9]\d{0,2}))?)"};
 };
 
-class Parser {
+class SelectorParser {
  public:
-  explicit Parser(const Pools& pools) : pools_(pools) {}
+  explicit SelectorParser(const Pools& pools) : pools_(pools) {}
 
   std::vector<Selector> run(const Selectors& texts) {
     for (const std::string& text : texts) add(text);
@@ -33,38 +34,38 @@ class Parser {
 
  private:
   void add(const std::string& text) {
-    if (text.size() > 200 || ++seen_ + result_.size() > max_selectors) {
+    if (text.size() > 200 || ++entry_count_ + result_.size() > max_selectors) {
       throw InputError(
           fmt::format("a list of GPUs is past the limit of {} entries of 200 characters", max_selectors));
     }
-    static const Forms forms;
-    const std::string typed = lowercase(text);
+    static const Patterns patterns;
+    const std::string lowered = lowercase(text);
     std::smatch parts;
-    const auto is = [&](const std::regex& form) { return std::regex_match(typed, parts, form); };
-    const auto number = [&](int part, int otherwise = 0, int base = 10) {
-      return parts[part].matched ? std::stoi(parts[part], nullptr, base) : otherwise;
+    const auto matches = [&](const std::regex& pattern) { return std::regex_match(lowered, parts, pattern); };
+    const auto number = [&](int part, int fallback = 0, int base = 10) {
+      return parts[part].matched ? std::stoi(parts[part], nullptr, base) : fallback;
     };
     const auto emit = [&](Selector::Kind kind, int n, std::string value = "") {
       result_.push_back({kind, n, std::move(value), printable(text)});
     };
 
-    if (is(forms.range) && number(1) <= number(2, number(1))) {
+    if (matches(patterns.range) && number(1) <= number(2, number(1))) {
       for (int index = number(1); index <= number(2, number(1)); ++index) emit(Selector::index, index);
-    } else if (is(forms.cuda_ordinal)) {
+    } else if (matches(patterns.cuda_ordinal)) {
       emit(Selector::cuda_ordinal, number(1));
-    } else if (is(forms.uuid)) {
-      emit(Selector::uuid, 0, typed);
-    } else if (is(forms.pci)) {
+    } else if (matches(patterns.uuid)) {
+      emit(Selector::uuid, 0, lowered);
+    } else if (matches(patterns.pci)) {
       const std::string address =
           pci_address(number(1, 0, 16), number(2, 0, 16), number(3, 0, 16), number(4));
       emit(Selector::pci, 0, parts[1].matched ? address : address.substr(address.find(':')));
-    } else if (is(forms.name)) {
+    } else if (matches(patterns.name)) {
       emit(Selector::name, 0, parts[1]);
-    } else if (is(forms.pool)) {
+    } else if (matches(patterns.pool)) {
       add_pool(std::string(trimmed(text.substr(text.find(':') + 1))));
-    } else if (typed == "all") {
+    } else if (lowered == "all") {
       emit(Selector::all, 0);
-    } else if (is(forms.automatic)) {
+    } else if (matches(patterns.automatic)) {
       emit(Selector::automatic, number(1, 1));
     } else {
       throw InputError(
@@ -92,8 +93,8 @@ class Parser {
   }
 
   const Pools& pools_;
-  std::vector<std::string> open_pools_;
-  std::size_t seen_ = 0;
+  std::vector<std::string> open_pools_;  // The pools being expanded, to detect cycles.
+  std::size_t entry_count_ = 0;
   std::vector<Selector> result_;
 };
 
@@ -119,7 +120,7 @@ bool Selector::matches(const Gpu& gpu) const {
 }
 
 std::vector<Selector> parse_selectors(const Selectors& texts, const Pools& pools) {
-  return Parser(pools).run(texts);
+  return SelectorParser(pools).run(texts);
 }
 
 }  // namespace gputrain

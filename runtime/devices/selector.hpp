@@ -1,4 +1,4 @@
-// The ways to name GPUs, such as `1-3`, `cuda:0` or `name:A100`, and which GPUs each one means.
+// Parses GPU selectors, such as `1-3`, `cuda:0` or `name:A100`, and matches them against GPUs.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -11,16 +11,16 @@ struct Selector {
   enum Kind { index, cuda_ordinal, uuid, pci, name, all, automatic };
 
   Kind kind = index;
-  int number = 0;     // the index, the ordinal, or how many `auto` wants
-  std::string value;  // the UUID's start, the address or a part of the name, in lower case
-  std::string text;   // as typed
+  int number = 0;     // The index, the CUDA ordinal, or the count of `auto:N`.
+  std::string value;  // A UUID prefix, a PCI address or part of a name, in lower case.
+  std::string text;   // The selector as the user wrote it.
 
-  // Some stand for whichever allowed GPUs fit, the others for one card.
+  // Returns whether the selector may match several GPUs. Any other selector that does so is ambiguous.
   bool is_group() const { return kind == name || kind == all; }
   bool matches(const Gpu& gpu) const;
 };
 
-// With ranges and pools expanded. Throws InputError.
+// Parses selectors, expanding ranges and pools. Throws InputError.
 std::vector<Selector> parse_selectors(const Selectors& texts, const Pools& pools);
 
 }  // namespace gputrain

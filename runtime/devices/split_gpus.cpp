@@ -1,3 +1,5 @@
+// Turns the GPUs that each task (a launcher process) selected into ranks. A GPU that several tasks selected
+// is divided among them.
 #include "runtime/devices/split_gpus.hpp"
 
 #include <gputrain/errors.hpp>
@@ -11,48 +13,50 @@ namespace gputrain {
 namespace {
 
 using TaskList = std::vector<int>;
-using Seats = std::vector<std::string>;  // a UUID for each rank that it can take
+using Slots = std::vector<std::string>;  // One GPU UUID per rank; a GPU appears ranks_per_gpu times.
 
-// GPUs that the same tasks have selected, those with the fewest takers first.
-std::vector<std::pair<TaskList, Seats>> group_by_takers(std::span<const TaskDevices> tasks,
-                                                        int ranks_per_gpu) {
-  std::map<std::pair<std::string, std::string>, TaskList> takers;
+// Groups the GPUs by the set of tasks that selected them. The groups with the fewest tasks come first.
+std::vector<std::pair<TaskList, Slots>> group_by_selecting_tasks(std::span<const TaskDevices> tasks,
+                                                                 int ranks_per_gpu) {
+  std::map<std::pair<std::string, std::string>, TaskList> selecting_tasks;
   for (int task = 0; task < std::ssize(tasks); ++task) {
-    for (const Gpu& gpu : tasks[task].selection.gpus) takers[{tasks[task].machine, gpu.uuid}].push_back(task);
+    for (const Gpu& gpu : tasks[task].selection.gpus)
+      selecting_tasks[{tasks[task].uuid_scope, gpu.uuid}].push_back(task);
   }
-  std::map<TaskList, Seats> seats;
+  std::map<TaskList, Slots> slots;
   for (int task = 0; task < std::ssize(tasks); ++task) {
     for (const Gpu& gpu : tasks[task].selection.gpus) {
-      const TaskList& list = takers[{tasks[task].machine, gpu.uuid}];
-      if (list.front() == task) seats[list].insert(seats[list].end(), ranks_per_gpu, gpu.uuid);
+      const TaskList& list = selecting_tasks[{tasks[task].uuid_scope, gpu.uuid}];
+      if (list.front() == task) slots[list].insert(slots[list].end(), ranks_per_gpu, gpu.uuid);
     }
   }
-  std::vector<std::pair<TaskList, Seats>> groups(seats.begin(), seats.end());
+  std::vector<std::pair<TaskList, Slots>> groups(slots.begin(), slots.end());
   std::ranges::stable_sort(groups, {}, [](const auto& group) { return group.first.size(); });
   return groups;
 }
 
-// Evenly, and in blocks, so that the listed order stays the rank order.
-std::vector<Seats> deal(std::span<const TaskDevices> tasks, int ranks_per_gpu) {
-  std::vector<Seats> dealt(tasks.size());
-  for (const auto& [takers, seats] : group_by_takers(tasks, ranks_per_gpu)) {
+// Returns each task's slots. They are distributed evenly and in contiguous blocks, so that the order in which
+// the GPUs were listed remains the rank order.
+std::vector<Slots> distribute_slots(std::span<const TaskDevices> tasks, int ranks_per_gpu) {
+  std::vector<Slots> task_slots(tasks.size());
+  for (const auto& [selecting_tasks, slots] : group_by_selecting_tasks(tasks, ranks_per_gpu)) {
     std::map<int, std::size_t> quota;
-    for (std::size_t i = 0; i < seats.size(); ++i)
-      ++quota[*std::ranges::min_element(takers, {},
-                                        [&](int task) { return dealt[task].size() + quota[task]; })];
-    auto seat = seats.begin();
+    for (std::size_t i = 0; i < slots.size(); ++i)
+      ++quota[*std::ranges::min_element(selecting_tasks, {},
+                                        [&](int task) { return task_slots[task].size() + quota[task]; })];
+    auto slot = slots.begin();
     for (const auto& [task, count] : quota) {
-      for (std::size_t i = 0; i < count; ++i) dealt[task].push_back(*seat++);
+      for (std::size_t i = 0; i < count; ++i) task_slots[task].push_back(*slot++);
     }
   }
-  return dealt;
+  return task_slots;
 }
 
-[[noreturn]] void refuse_as_crowded(std::span<const TaskDevices> tasks, int task) {
+[[noreturn]] void throw_too_many_tasks(std::span<const TaskDevices> tasks, int task) {
   const TaskDevices& left_out = tasks[task];
   const std::int64_t gpus = std::ssize(left_out.selection.gpus);
   const std::int64_t sharers = std::ranges::count_if(tasks, [&](const TaskDevices& other) {
-    return other.machine == left_out.machine &&
+    return other.uuid_scope == left_out.uuid_scope &&
            std::ranges::count(other.selection.gpus, left_out.selection.gpus.front().uuid, &Gpu::uuid) > 0;
   });
   throw DeviceError(fmt::format(
@@ -63,21 +67,22 @@ std::vector<Seats> deal(std::span<const TaskDevices> tasks, int ranks_per_gpu) {
       std::max<std::int64_t>(2, (sharers + gpus - 1) / gpus)));
 }
 
-// NCCL would take such GPUs for neighbours, and fail to connect them.
-void check_reach(std::span<const TaskDevices> tasks, std::span<const RankPlan> ranks) {
+// Throws if cgroups hide one task's GPU from another task on the same node. NCCL would try peer-to-peer
+// transfers between the two GPUs, and fail.
+void check_peer_visibility(std::span<const TaskDevices> tasks, std::span<const RankPlan> ranks) {
   for (int task = 0; task < std::ssize(tasks); ++task) {
-    const TaskDevices& own = tasks[task];
+    const TaskDevices& devices = tasks[task];
     for (const RankPlan& rank : ranks) {
-      const bool is_neighbour = rank.task != task && tasks[rank.task].node == own.node;
-      if (!is_neighbour || !own.needs_peer_access ||
-          std::ranges::count(own.reachable_uuids, rank.gpu->uuid) > 0)
+      const bool is_on_same_node = rank.task != task && tasks[rank.task].node == devices.node;
+      if (!is_on_same_node || !devices.needs_peer_access ||
+          std::ranges::count(devices.accessible_uuids, rank.gpu->uuid) > 0)
         continue;
       throw DeviceError(
           fmt::format("cgroups hide the GPU of task {} from task {} on {}, so NCCL could not connect them\n"
                       "start one task per node (--ntasks-per-node=1 --gpus-per-node=N), or give srun "
                       "--gres-flags=allow-task-sharing or --gpu-bind=none\n"
                       "NCCL_P2P_DISABLE=1 goes on without direct transfers, which is slower",
-                      rank.task, task, printable(own.host)));
+                      rank.task, task, printable(devices.host)));
     }
   }
 }
@@ -85,25 +90,25 @@ void check_reach(std::span<const TaskDevices> tasks, std::span<const RankPlan> r
 }  // namespace
 
 std::vector<RankPlan> split_gpus(std::span<const TaskDevices> tasks, int ranks_per_gpu) {
-  const std::vector<Seats> dealt = deal(tasks, ranks_per_gpu);
-  const bool on_cpu = std::ranges::all_of(dealt, &Seats::empty);
+  const std::vector<Slots> task_slots = distribute_slots(tasks, ranks_per_gpu);
+  const bool on_cpu = std::ranges::all_of(task_slots, &Slots::empty);
   std::vector<RankPlan> ranks;
   for (int task = 0; task < std::ssize(tasks); ++task) {
-    const TaskDevices& own = tasks[task];
+    const TaskDevices& devices = tasks[task];
     const auto add = [&](const std::optional<Gpu>& gpu, std::int64_t count) {
       for (int i = 0; i < count; ++i)
-        ranks.push_back({static_cast<int>(ranks.size()), own.host, 0, gpu, task});
+        ranks.push_back({static_cast<int>(ranks.size()), devices.host, 0, gpu, task});
     };
     if (on_cpu) {
-      add(std::nullopt, own.cpu_ranks);
+      add(std::nullopt, devices.cpu_ranks);
       continue;
     }
-    if (own.selection.gpus.empty())
+    if (devices.selection.gpus.empty())
       throw DeviceError(
           fmt::format("task {} on {} would use the CPU, and others GPUs\ngive all of them GPUs, or all --cpu",
-                      task, printable(own.host)));
-    if (dealt[task].empty()) refuse_as_crowded(tasks, task);
-    for (const Gpu& gpu : own.selection.gpus) add(gpu, std::ranges::count(dealt[task], gpu.uuid));
+                      task, printable(devices.host)));
+    if (task_slots[task].empty()) throw_too_many_tasks(tasks, task);
+    for (const Gpu& gpu : devices.selection.gpus) add(gpu, std::ranges::count(task_slots[task], gpu.uuid));
   }
   if (on_cpu) return ranks;
   if (tasks.size() > 1 &&
@@ -111,12 +116,13 @@ std::vector<RankPlan> split_gpus(std::span<const TaskDevices> tasks, int ranks_p
     throw DeviceError(
         "a MIG slice can only train alone, since NCCL does not join slices\nstart one task, or pass "
         "--standalone");
-  check_reach(tasks, ranks);
+  check_peer_visibility(tasks, ranks);
   return ranks;
 }
 
-std::vector<std::string> grant_warnings(std::span<const TaskDevices> tasks, std::span<const RankPlan> ranks) {
-  std::map<std::string, std::set<std::string>> used;  // by host
+std::vector<std::string> idle_allocation_warnings(std::span<const TaskDevices> tasks,
+                                                  std::span<const RankPlan> ranks) {
+  std::map<std::string, std::set<std::string>> used;  // GPU UUIDs by host.
   for (const RankPlan& rank : ranks) {
     std::set<std::string>& uuids = used[rank.host];
     if (rank.gpu) uuids.insert(rank.gpu->uuid);

@@ -1,4 +1,5 @@
-// Deals the GPUs that several tasks have selected out among them, and checks the result against the job.
+// Distributes GPUs among tasks that selected the same ones, and checks the result against the Slurm
+// allocation.
 #pragma once
 
 #include <span>
@@ -7,10 +8,11 @@
 
 namespace gputrain {
 
-// Task by task, without batches. Throws DeviceError.
+// Returns the ranks in task order, with their batch sizes unset. Throws DeviceError.
 std::vector<RankPlan> split_gpus(std::span<const TaskDevices> tasks, int ranks_per_gpu);
 
-// On what Slurm granted and the run leaves idle.
-std::vector<std::string> grant_warnings(std::span<const TaskDevices> tasks, std::span<const RankPlan> ranks);
+// Returns warnings about GPUs and nodes that Slurm allocated and the run leaves idle.
+std::vector<std::string> idle_allocation_warnings(std::span<const TaskDevices> tasks,
+                                                  std::span<const RankPlan> ranks);
 
 }  // namespace gputrain

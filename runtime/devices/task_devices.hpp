@@ -1,4 +1,5 @@
-// What one of a run's tasks brings to it.
+// Describes the devices and the node of one task. A task is one launcher process of a run, as in Slurm, and
+// starts one worker per local rank.
 #pragma once
 
 #include "runtime/devices/select.hpp"
@@ -6,19 +7,19 @@
 namespace gputrain {
 
 struct TaskDevices {
-  std::string host;  // for people
+  std::string host;  // The node's name in messages and plans.
   Selection selection;
-  int cpu_ranks = 1;  // if it selected no GPU
+  int cpu_ranks = 1;  // The number of ranks if no GPU is selected.
 
-  std::string node;     // the same for tasks that need no network between them
-  std::string machine;  // where this differs, equal UUIDs count as different GPUs
-  std::string cores;    // the same for tasks that run on the same CPU cores
+  std::string node;        // An id shared by tasks that need no network between them.
+  std::string uuid_scope;  // A GPU's UUID is unique only among tasks of the same scope.
+  std::string cpu_set_id;  // An id shared by tasks that run on the same CPU cores.
   int core_count = 1;
 
-  std::vector<std::string> reachable_uuids;  // what no cgroup hides from it
-  bool needs_peer_access = true;
-  std::optional<int> granted_gpus;  // by Slurm, on its node
-  int granted_nodes = 1;
+  std::vector<std::string> accessible_uuids;  // The GPUs that no cgroup hides from the task.
+  bool needs_peer_access = true;              // False with NCCL_P2P_DISABLE=1.
+  std::optional<int> granted_gpus;            // The GPUs that Slurm allocated on the task's node.
+  int granted_nodes = 1;                      // The nodes that Slurm allocated to the job.
 };
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Explains why a GPU cannot be trained on, and who else is using it.
 #include "runtime/devices/usability.hpp"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace gputrain {
 namespace {
 
-std::optional<Obstacle> find_old_driver(const Inventory& inventory, int cuda_major) {
+std::optional<Obstacle> check_driver_version(const Inventory& inventory, int cuda_major) {
   const int needed = cuda_major >= 13 ? 580 : 525;
   const std::string version = inventory.driver.value_or("");
   const std::optional<int> branch = parse_number<int>(version.substr(0, version.find('.')));
@@ -46,15 +47,15 @@ std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory
             ? "no release of cuDNN 9 runs on it"
             : "a build for it would need a CUDA toolkit and a cuDNN that still support it"};
   }
-  return find_old_driver(inventory, requirements.cuda_major);
+  return check_driver_version(inventory, requirements.cuda_major);
 }
 
 std::optional<std::string> find_use(const Gpu& gpu) {
   std::vector<std::string> users;
-  std::int64_t harmless_mib = 0;
+  std::int64_t ignored_mib = 0;
   for (const GpuProcess& process : gpu.processes) {
     if (process.graphics || process.is_caller) {
-      harmless_mib += process.memory_mib;
+      ignored_mib += process.memory_mib;
     } else {
       users.push_back(fmt::format("{} (pid {}, {} MiB)",
                                   process.name.empty() ? "a process" : printable(process.name), process.pid,
@@ -64,11 +65,11 @@ std::optional<std::string> find_use(const Gpu& gpu) {
   if (gpu.claim == Claim::exclusive) return "held exclusively by another gputrain run";
   if (gpu.claim == Claim::shared) return "used by another gputrain run";
   if (!users.empty()) return "used by " + listed(users, "and");
-  // A container sees other containers' memory and load, but not their processes. The driver keeps some
-  // itself.
-  const std::int64_t taken = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - harmless_mib;
-  if (taken > std::max<std::int64_t>(1024, gpu.memory_mib / 100))
-    return fmt::format("used by something that holds {} MiB", taken);
+  // In a container, NVML shows the memory and load of other containers, but not their processes. The
+  // threshold allows for the memory that the driver reserves.
+  const std::int64_t unexplained_mib = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - ignored_mib;
+  if (unexplained_mib > std::max<std::int64_t>(1024, gpu.memory_mib / 100))
+    return fmt::format("used by something that holds {} MiB", unexplained_mib);
   if (!gpu.display && gpu.utilization_percent.value_or(0) >= 50)
     return fmt::format("used by something that keeps it {}% busy", *gpu.utilization_percent);
   return std::nullopt;

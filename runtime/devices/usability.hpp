@@ -1,32 +1,36 @@
-// Whether a GPU can be trained on, and whether it is idle.
+// Decides whether this build can train on a GPU, and whether the GPU is idle.
 #pragma once
 
 #include <gputrain/devices.hpp>
 
 namespace gputrain {
 
+// What a build of gputrain needs from a GPU and its driver.
 struct Requirements {
-  int cuda_major = 13;  // 0 for a CPU-only build
-  int min_capability = 75;
+  int cuda_major = 13;      // The major CUDA version, or 0 for a CPU-only build.
+  int min_capability = 75;  // The lowest compute capability: 75 means 7.5.
 
   static Requirements of_this_build();
 };
 
+// Why a GPU cannot be used.
 struct Obstacle {
-  std::string reason;  // continues "GPU 0 (name) ..."
-  std::string detail;  // what is true, and what would help; may be empty
+  std::string reason;  // Completes a sentence that starts with "GPU 0 (name)".
+  std::string detail;  // Further facts or a remedy. May be empty.
 };
 
 std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory,
                                       const Requirements& requirements);
 
-// Such as "used by python (pid 4444, 80100 MiB)". Empty for an idle GPU, which may still drive a display.
+// Describes who is using the GPU, such as "used by python (pid 4444, 80100 MiB)". Returns nothing for an idle
+// GPU, even if it drives a display.
 std::optional<std::string> find_use(const Gpu& gpu);
 
-// "CUDA_VISIBLE_DEVICES=2,3 allows GPUs 2 and 3, which CUDA calls cuda:0 and cuda:1". Empty without a mask.
+// Returns a sentence such as "CUDA_VISIBLE_DEVICES=2,3 allows GPUs 2 and 3, which CUDA calls cuda:0 and
+// cuda:1", or "" if the variable is not set.
 std::string describe_mask(const Inventory& inventory);
 
-// A rough figure for comparing cards before anything is measured.
+// Returns multiprocessors times clock rate, a rough way to compare GPUs before anything is measured.
 double nominal_speed(const Gpu& gpu);
 
 }  // namespace gputrain

@@ -1,17 +1,20 @@
+// Opens a CPU or GPU device inside the host program, the program that links libgputrain, without disturbing
+// that program's CUDA context.
 #include "runtime/embed/host_device.hpp"
 
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
-#include "runtime/comm/orders.hpp"
+#include "runtime/comm/worker_spec.hpp"
 #include "runtime/embed/gpu_module.hpp"
 #include "runtime/os/helpers.hpp"
 
 namespace gputrain {
 namespace {
 
-// The host's own numbering, even if its environment has changed since CUDA started.
-std::string as_the_host_counts(const std::string& name, const CudaDriver& driver) {
+// Translates "cuda:N" to a PCI selector with this process's CUDA numbering, which holds even if the
+// environment has changed since CUDA was initialised.
+std::string resolve_cuda_ordinal(const std::string& name, const CudaDriver& driver) {
   for (const Gpu& gpu : driver.gpus()) {
     if (lowercase(name) == fmt::format("cuda:{}", *gpu.cuda_ordinal)) return "pci:" + gpu.pci;
   }
@@ -41,33 +44,33 @@ HostDevice::HostDevice(Config config, const std::string& name) {
   } else {
     driver_.emplace();
     config.set("devices.cpu", "null")
-        .set_text("devices.gpus", as_the_host_counts(name, *driver_), "the device");
+        .set_text("devices.gpus", resolve_cuda_ordinal(name, *driver_), "the device");
   }
   settings_ = read_settings(config);
-  local_ = select_here(settings_, {});
+  local_ = select_local_devices(settings_, {});
   if (const std::size_t count = task().selection.gpus.size(); count > 1)
     throw InputError(
         fmt::format("the device '{}' is {} GPUs\nname one; several need a Rank in a process each",
                     printable(name), count));
-  const Plan plan = place(settings_, {&task(), 1});
+  const Plan plan = make_plan(settings_, {&task(), 1});
   precision_ = choose_precision(settings_.train, plan);
-  job_ = orders_for(plan, {&task(), 1}, settings_.devices, {}).front().job;
+  job_ = make_worker_specs(plan, {&task(), 1}, settings_.devices, {}).front().job;
 }
 
 HostDevice::~HostDevice() {
-  const Visit visit(*this);
+  const ContextGuard guard(*this);
   trainers_.clear();
   device_.reset();
 }
 
-HostDevice::Visit::Visit(const HostDevice& device) : driver_(device.driver_) {
+HostDevice::ContextGuard::ContextGuard(const HostDevice& device) : driver_(device.driver_) {
   if (!driver_) return;
-  hosts_context_ = driver_->current_context();
+  previous_context_ = driver_->current_context();
   if (device.context_ != nullptr) driver_->make_current(device.context_);
 }
 
-HostDevice::Visit::~Visit() {
-  if (driver_) driver_->make_current(hosts_context_);
+HostDevice::ContextGuard::~ContextGuard() {
+  if (driver_) driver_->make_current(previous_context_);
 }
 
 void HostDevice::open(Group& group, const std::vector<int>& batches, int threads) {
@@ -85,7 +88,7 @@ void HostDevice::open(Group& group, const std::vector<int>& batches, int threads
   });
 }
 
-void HostDevice::rethrow_as_ours() const try { throw; } catch (const Error&) {
+void HostDevice::rethrow_as_gputrain_error() const try { throw; } catch (const Error&) {
   throw;
 } catch (const nn::OutOfMemory& error) {
   throw RunError(device_->explain(error));
@@ -101,21 +104,21 @@ nn::HostedTrainer& HostDevice::add_trainer(const nn::Recipe& recipe, const DataD
   });
 }
 
-void HostDevice::await(const Tensor& tensor, const std::string& name) const {
+void HostDevice::check_and_synchronize(const Tensor& tensor, const std::string& name) const {
   if (tensor.memory == Tensor::host) {
-    if (driver_ && driver_->is_beyond_the_host(tensor.data))
+    if (driver_ && driver_->is_device_only(tensor.data))
       throw InputError(name +
                        " lie on a GPU, but are not marked so\nadd gputrain::Tensor::device and the stream to "
                        "their Tensor");
     return;
   }
-  if (!is_gpu() || driver_->ordinal_holding(tensor.data) != ordinal_) {
+  if (!is_gpu() || driver_->find_device_ordinal(tensor.data) != ordinal_) {
     throw InputError(
         fmt::format("{} are marked as device memory, but do not lie on {}\nbring them in {}host memory", name,
                     is_gpu() ? fmt::format("cuda:{}, which computes", ordinal_) : "the CPU, which computes",
                     is_gpu() ? "that GPU's or in " : ""));
   }
-  driver_->await_stream(tensor.stream);
+  driver_->synchronize_stream(tensor.stream);
 }
 
 std::vector<std::uint8_t> HostDevice::download(const Tensor& tensor, std::size_t bytes) const {

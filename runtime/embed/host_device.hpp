@@ -1,4 +1,5 @@
-// The CPU or the one GPU that a Rank or a Predictor computes on, inside the host's process.
+// The CPU or the one GPU that a Rank or a Predictor computes on. It lives in the process of the host program,
+// the program that links libgputrain.
 #pragma once
 
 #include <list>
@@ -12,7 +13,7 @@ namespace gputrain {
 
 class HostDevice {
  public:
-  // Selects and claims it, without opening it.
+  // Selects the device that `name` refers to and claims it, without opening it.
   HostDevice(Config config, const std::string& name);
   ~HostDevice();
 
@@ -20,42 +21,46 @@ class HostDevice {
   bool is_gpu() const { return job_.gpu.has_value(); }
   const TaskDevices& task() const { return local_.devices; }
 
+  // Lets other gputrain runs treat the GPU as idle.
   void give_up_claim() { local_.claims.clear(); }
 
-  // All of the group call it together. The group must outlive this.
+  // Opens the device. Every rank of the group must call this at the same point, and the group must outlive
+  // this object.
   void open(Group& group, const std::vector<int>& batches, int threads);
 
-  // With the GPU current on this thread for just so long, and with whatever fails as one of our errors. The
-  // rest must be called from within it.
+  // Calls `work` with the GPU's context current on this thread, and converts any exception to a
+  // gputrain::Error. The functions below must be called from inside `work`.
   template <class Work>
   auto run(Work work) const {
-    const Visit visit(*this);
+    const ContextGuard guard(*this);
     try {
       return work();
     } catch (...) {
-      rethrow_as_ours();
+      rethrow_as_gputrain_error();
     }
   }
 
-  // It lives as long as this does.
+  // Builds a trainer on this device. The trainer lives as long as this object.
   nn::HostedTrainer& add_trainer(const nn::Recipe& recipe, const DataDescription& data);
-  // Refuses memory that is not this device's, and waits for the tensor's stream.
-  void await(const Tensor& tensor, const std::string& name) const;
+  // Throws InputError unless the tensor is in the memory that it claims and this device can read it. For a
+  // device tensor, it then waits for the tensor's stream.
+  void check_and_synchronize(const Tensor& tensor, const std::string& name) const;
   std::vector<std::uint8_t> download(const Tensor& tensor, std::size_t bytes) const;
 
  private:
-  class Visit {
+  // Makes the device's CUDA context current for a scope, and then restores the host program's context.
+  class ContextGuard {
    public:
-    explicit Visit(const HostDevice& device);
-    Visit(const Visit&) = delete;
-    ~Visit();
+    explicit ContextGuard(const HostDevice& device);
+    ContextGuard(const ContextGuard&) = delete;
+    ~ContextGuard();
 
    private:
     const std::optional<CudaDriver>& driver_;
-    void* hosts_context_ = nullptr;
+    void* previous_context_ = nullptr;
   };
 
-  [[noreturn]] void rethrow_as_ours() const;
+  [[noreturn]] void rethrow_as_gputrain_error() const;
 
   std::optional<CudaDriver> driver_;
   Settings settings_;

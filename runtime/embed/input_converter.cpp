@@ -1,3 +1,5 @@
+// Validates the tensors that a program passes to a Rank or a Predictor, and converts them to the types that a
+// step takes.
 #include "runtime/embed/input_converter.hpp"
 
 #include <fmt/format.h>
@@ -13,10 +15,10 @@ namespace gputrain {
 namespace {
 
 template <class Real>
-void check_values(const Real* values, const Tensor& tensor, const std::string& name) {
+void check_finite_values(const Real* values, const Tensor& tensor, const std::string& name) {
   const auto is_finite = [](Real value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
   const Real* end = values + tensor.size();
-  // Counting vectorises, and finding does not.
+  // The common case uses count_if, which vectorises; find_if_not does not.
   if (std::count_if(values, end, is_finite) == tensor.size()) return;
   const Real* found = std::find_if_not(values, end, is_finite);
   throw InputError(
@@ -27,17 +29,17 @@ void check_values(const Real* values, const Tensor& tensor, const std::string& n
 
 }  // namespace
 
-void InputConverter::admit(const Tensor& tensor, const std::string& name, std::int64_t rows,
-                           const nn::Shape& sample) const {
+void InputConverter::check_tensor(const Tensor& tensor, const std::string& name, std::int64_t rows,
+                                  const nn::Shape& sample) const {
   check_sound(tensor, name);
   check_shape(tensor, name, rows, sides_of(sample));
-  if (rows > 0) device_.await(tensor, name);
+  if (rows > 0) device_.check_and_synchronize(tensor, name);
 }
 
-const float* InputConverter::floats(const Tensor& tensor, const std::string& name) {
+const float* InputConverter::to_floats(const Tensor& tensor, const std::string& name) {
   if (tensor.type == Tensor::float64 && tensor.memory == Tensor::host) {
     const auto* values = static_cast<const double*>(tensor.data);
-    check_values(values, tensor, name);
+    check_finite_values(values, tensor, name);
     return converted_.emplace_back(values, values + tensor.size()).data();
   }
   if (tensor.type != Tensor::float32)
@@ -46,12 +48,12 @@ const float* InputConverter::floats(const Tensor& tensor, const std::string& nam
         " must be float32, or in host memory float64\nconvert them; a Rank takes bytes as inputs with "
         "data.type: uint8");
   const auto* values = static_cast<const float*>(tensor.data);
-  if (tensor.memory == Tensor::host) check_values(values, tensor, name);
+  if (tensor.memory == Tensor::host) check_finite_values(values, tensor, name);
   return values;
 }
 
-// Through the host even from a GPU, since a kernel would index memory with a wrong one.
-const int* InputConverter::labels(const Tensor& tensor) {
+// Labels on a GPU are copied to the host and checked too, since a kernel would use a bad label as an index.
+const int* InputConverter::to_labels(const Tensor& tensor) {
   Array array = array_of(tensor, "the labels");
   if (tensor.memory == Tensor::device) {
     array.borrowed = nullptr;
@@ -71,51 +73,51 @@ const int* InputConverter::labels(const Tensor& tensor) {
 }
 
 const void* InputConverter::inputs(const Tensor& tensor, std::int64_t rows) {
-  admit(tensor, "the inputs", rows, layout_.input);
-  if (layout_.input_type == nn::DType::f32) return floats(tensor, "the inputs");
+  check_tensor(tensor, "the inputs", rows, layout_.input);
+  if (layout_.input_type == nn::DType::f32) return to_floats(tensor, "the inputs");
   if (tensor.type == Tensor::uint8) return tensor.data;
   throw InputError("the inputs must be uint8, as this model's training data is\ngive it bytes from 0 to 255");
 }
 
 const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss) {
   const bool are_labels = layout_.target_type == nn::DType::i32;
-  const bool are_whole = tensor.type != Tensor::float32 && tensor.type != Tensor::float64;
-  if (!are_labels && are_whole && loss == nn::LossKind::cross_entropy)
+  const bool are_integers = tensor.type != Tensor::float32 && tensor.type != Tensor::float64;
+  if (!are_labels && are_integers && loss == nn::LossKind::cross_entropy)
     throw InputError(
         "the targets are whole numbers, and the config expects probabilities\nfor labels, write data.classes "
         "in place of data.target_shape");
-  admit(tensor, "the targets", rows, layout_.target);
-  if (are_labels) return labels(tensor);
-  if (tensor.memory == Tensor::device) return floats(tensor, "the targets");
+  check_tensor(tensor, "the targets", rows, layout_.target);
+  if (are_labels) return to_labels(tensor);
+  if (tensor.memory == Tensor::device) return to_floats(tensor, "the targets");
   Array array = array_of(tensor, "the targets");
   array.dimensions = {rows, layout_.target.c, layout_.target.h, layout_.target.w};
   check_target_values(loss, SampleView(array, false));
-  if (!are_whole) return floats(tensor, "the targets");
+  if (!are_integers) return to_floats(tensor, "the targets");
   std::vector<float>& values = converted_.emplace_back(tensor.size());
   for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<float>(array.at(i));
   return values.data();
 }
 
 const void* InputConverter::gradient(const Tensor& tensor, std::int64_t rows) {
-  admit(tensor, "the gradients", rows, layout_.output);
-  return floats(tensor, "the gradients");
+  check_tensor(tensor, "the gradients", rows, layout_.output);
+  return to_floats(tensor, "the gradients");
 }
 
 void InputConverter::infer(const Tensor& from, const Tensor& to,
                            const std::function<nn::HostedTrainer&(std::int64_t rows)>& trainer_for) {
   check_sound(from, "the inputs");
-  std::int64_t left = from.shape.front();
-  const auto* input = static_cast<const std::byte*>(inputs(from, left));
-  admit(to, "the outputs", left, layout_.output);
+  std::int64_t remaining = from.shape.front();
+  const auto* input = static_cast<const std::byte*>(inputs(from, remaining));
+  check_tensor(to, "the outputs", remaining, layout_.output);
   if (to.type != Tensor::float32 || !to.is_writable)
     throw InputError("the outputs must be float32, and not const\nmake their Tensor from a float*");
-  for (auto* output = static_cast<float*>(const_cast<void*>(to.data)); left > 0;) {
-    nn::HostedTrainer& trainer = trainer_for(left);
-    const auto rows = static_cast<int>(std::min<std::int64_t>(left, trainer.rows_at_once()));
+  for (auto* output = static_cast<float*>(const_cast<void*>(to.data)); remaining > 0;) {
+    nn::HostedTrainer& trainer = trainer_for(remaining);
+    const auto rows = static_cast<int>(std::min<std::int64_t>(remaining, trainer.rows_at_once()));
     trainer.infer(input, rows, output);
     input += rows * layout_.input.size() * size_of(layout_.input_type);
     output += rows * layout_.output.size();
-    left -= rows;
+    remaining -= rows;
   }
 }
 

@@ -1,4 +1,4 @@
-// How the Ranks of a group find each other, and make sure that they are alike.
+// Connects the Rank objects of a group, each in its own process, and checks that they agree.
 #pragma once
 
 #include <gputrain/rank.hpp>
@@ -9,19 +9,22 @@
 
 namespace gputrain {
 
-// Rank 0's invitation travels by the host's broadcast. From then on the ranks use sockets of their own.
+// Connects the ranks. The host program's broadcast callback carries only rank 0's RendezvousInfo; after that,
+// the ranks use their own sockets.
 Group meet(const Peers& peers, double timeout_s);
 
-// Throws InputError in every rank if one's facts are not rank 0's.
+// Throws InputError in every rank if any rank's properties differ from rank 0's.
 void check_alike(const Group& group, const Properties& own);
 
-// Throws in every rank if the check does in one, so that the group stays in step.
+// Runs `check` in every rank. If it throws InputError in any rank, all ranks throw, so that none enters a
+// collective alone.
 void all_or_none(const Group& group, const std::function<void()>& check);
 
-// After a collective, so that no rank gives up NCCL while another still needs what that has yet to send.
+// Blocks until every rank has called it. Call it after a collective, so that no rank destroys its NCCL
+// communicator while a peer still needs its data.
 void await_all(const Group& group);
 
-// Ranks that run on the same cores split them, as workers do.
+// Returns this rank's number of threads. Ranks that run on the same cores divide them equally, as workers do.
 int threads_for(const Group& group, const TaskDevices& own);
 
 }  // namespace gputrain

@@ -1,3 +1,5 @@
+// Runs an agent, which is any launcher process of a run but task 0, the coordinator. The coordinator's side
+// of an agent's registration is here too.
 #include "runtime/launch/agent.hpp"
 
 #include <fmt/format.h>
@@ -10,51 +12,51 @@
 namespace gputrain {
 namespace {
 
-class Follower {
+class Agent {
  public:
-  Follower(TaskGroup& task_group, const Settings& settings, bool with_data)
+  Agent(TaskGroup& task_group, const Settings& settings, bool with_data)
       : task_group_(task_group), settings_(settings) {
-    auto selecting =
-        std::async(std::launch::async, select_here, std::cref(settings), std::cref(task_group.task()));
+    auto selection = std::async(std::launch::async, select_local_devices, std::cref(settings),
+                                std::cref(task_group.task()));
     if (with_data) dataset_ = load_dataset(settings, std::nullopt);
-    local_ = selecting.get();
-    task_group_.send(
-        0, Offer{local_.devices, common_settings(settings), dataset_ ? dataset_->properties : Properties{}});
+    local_ = selection.get();
+    task_group_.send(0, TaskRegistration{local_.devices, common_settings(settings),
+                                         dataset_ ? dataset_->properties : Properties{}});
   }
 
-  std::string serve(const std::stop_token& stop) {
+  std::string run(const std::stop_token& stop) {
     for (;;) {
-      if (workers_ && stop.stop_requested()) workers_->ask_to_stop();
+      if (workers_ && stop.stop_requested()) workers_->request_stop();
       std::vector<pollfd> sockets = workers_ ? workers_->sockets() : std::vector<pollfd>();
-      const std::vector<TaskGroup::Arrival> arrivals = task_group_.listen(sockets);
-      if (workers_) relay(workers_->reports(sockets));
-      for (const TaskGroup::Arrival& arrival : arrivals) {
-        if (const auto* task_result = std::get_if<TaskResult>(&arrival.dispatch)) return task_result->text;
-        if (const auto* attempt = std::get_if<Attempt>(&arrival.dispatch)) begin(*attempt);
+      const std::vector<TaskGroup::Received> inbox = task_group_.poll_messages(sockets);
+      if (workers_) forward(workers_->receive_messages(sockets));
+      for (const TaskGroup::Received& received : inbox) {
+        if (const auto* result = std::get_if<TaskResult>(&received.message)) return result->text;
+        if (const auto* request = std::get_if<StartWorkers>(&received.message)) start_workers(*request);
       }
     }
   }
 
  private:
-  void relay(std::vector<RankReport> reports) {
-    for (RankReport& report : reports) {
-      report.attempt = attempt_;
-      task_group_.send(0, report);
+  void forward(std::vector<RankMessage> messages) {
+    for (RankMessage& message : messages) {
+      message.attempt = attempt_;
+      task_group_.send(0, message);
     }
   }
 
-  void begin(const Attempt& attempt) {
+  void start_workers(const StartWorkers& request) {
     workers_.reset();
-    attempt_ = attempt.number;
-    task_group_.name_host(0, attempt.leader_host);
+    attempt_ = request.attempt;
+    task_group_.set_host_name(0, request.coordinator_host);
     std::set<int> ranks;
     Plan local_plan;
-    for (const WorkerOrder& order : attempt.orders) {
-      ranks.insert(order.rank.rank);
-      local_plan.ranks.push_back(order.rank);
+    for (const WorkerSpec& spec : request.specs) {
+      ranks.insert(spec.rank.rank);
+      local_plan.ranks.push_back(spec.rank);
     }
     local_.claim_for(local_plan, settings_.devices);
-    workers_.emplace(attempt.orders, dataset_.value(), task_group_.connect_ranks(ranks),
+    workers_.emplace(request.specs, dataset_.value(), task_group_.connect_ranks(ranks),
                      settings_.train.timeout_s);
   }
 
@@ -68,59 +70,58 @@ class Follower {
 
 }  // namespace
 
-// Each node names its own devices, and may keep the data elsewhere.
+// Device selection and data paths are left out, since they may differ between nodes.
 Properties common_settings(const Settings& settings) {
   return without(settings.properties,
                  {"devices.gpus", "devices.cpu", "devices.exclude", "devices.pools", "devices.order",
                   "data.path", "data.stream", "data.train", "data.val"});
 }
 
-std::string follow(TaskGroup& task_group, const Settings& settings, const std::stop_token& stop,
-                   bool with_data) try {
-  return Follower(task_group, settings, with_data).serve(stop);
+std::string run_agent(TaskGroup& task_group, const Settings& settings, const std::stop_token& stop,
+                      bool with_data) try {
+  return Agent(task_group, settings, with_data).run(stop);
 } catch (const Relayed&) {
   throw;
 } catch (const std::exception& error) {
-  report_to_leader(task_group, error, settings.train.timeout_s);
+  report_to_coordinator(task_group, error, settings.train.timeout_s);
   throw;
 }
 
-void report_to_leader(TaskGroup& task_group, const std::exception& error, double patience_s) try {
-  TaskResult task_result = TaskResult::of(error);
-  task_result.text +=
-      fmt::format("\nreported by task {} on {}", task_group.task().index, printable(node_name()));
-  task_group.send(0, task_result);
-  for (const Stopwatch waited; waited.seconds() < patience_s && !task_group.has_lost_a_task();)
-    task_group.listen();
+void report_to_coordinator(TaskGroup& task_group, const std::exception& error, double timeout_s) try {
+  TaskResult result = TaskResult::of(error);
+  result.text += fmt::format("\nreported by task {} on {}", task_group.task().index, printable(node_name()));
+  task_group.send(0, result);
+  for (const Stopwatch waited; waited.seconds() < timeout_s && !task_group.has_lost_a_task();)
+    task_group.poll_messages();
 } catch (const Relayed&) {
   throw;
 } catch (const RunError&) {
-  // then this task has to speak for itself
+  // The coordinator is unreachable, so the caller reports its own error.
 }
 
-std::vector<TaskDevices> gather_devices(TaskGroup& task_group, const Offer& own) {
-  std::map<int, Offer> offers{{0, own}};
-  while (std::ssize(offers) < task_group.task().count) {
-    for (const TaskGroup::Arrival& arrival : task_group.listen()) {
-      const auto* offer = std::get_if<Offer>(&arrival.dispatch);
-      if (offer == nullptr) continue;
-      offers[arrival.task] = *offer;
-      task_group.name_host(arrival.task, offer->devices.host);
+std::vector<TaskDevices> gather_devices(TaskGroup& task_group, const TaskRegistration& own) {
+  std::map<int, TaskRegistration> registrations{{0, own}};
+  while (std::ssize(registrations) < task_group.task().count) {
+    for (const TaskGroup::Received& received : task_group.poll_messages()) {
+      const auto* registration = std::get_if<TaskRegistration>(&received.message);
+      if (registration == nullptr) continue;
+      registrations[received.task] = *registration;
+      task_group.set_host_name(received.task, registration->devices.host);
     }
   }
   std::vector<TaskDevices> tasks;
-  for (const auto& [task, offer] : offers) {
+  for (const auto& [task, registration] : registrations) {
     const std::string there = fmt::format("in task {}", task);
-    std::string changes = differences(offer.settings, there, own.settings, "in task 0");
+    std::string changes = differences(registration.settings, there, own.settings, "in task 0");
     const char* what = changes.empty() ? "other data" : "another config";
-    if (changes.empty()) changes = differences(offer.data, there, own.data, "in task 0");
+    if (changes.empty()) changes = differences(registration.data, there, own.data, "in task 0");
     if (!changes.empty()) {
       throw InputError(
           fmt::format("task {} on {} has {} than task 0\n{}\nmake them the same, or pass --standalone to "
                       "give each task a run of its own",
-                      task, printable(offer.devices.host), what, changes));
+                      task, printable(registration.devices.host), what, changes));
     }
-    tasks.push_back(offer.devices);
+    tasks.push_back(registration.devices);
   }
   return tasks;
 }

@@ -1,3 +1,4 @@
+// Has every task of a run start its workers, and monitors the workers until they finish, fail or hang.
 #include "runtime/launch/supervise.hpp"
 
 #include "runtime/launch/watchdog.hpp"
@@ -8,75 +9,75 @@ namespace {
 
 class Supervisor {
  public:
-  Supervisor(const Plan& plan, const Supervision& supervision)
-      : supervision_(supervision),
-        watchdog_(plan, supervision.timeout_s),
-        outcomes_(plan.ranks.size()),
+  Supervisor(const Plan& plan, const SupervisorOptions& options)
+      : options_(options),
+        watchdog_(plan, options.timeout_s),
+        results_(plan.ranks.size()),
         running_(plan.world_size) {}
 
-  std::vector<Outcome> watch(TaskGroup& task_group, Workers& workers) {
-    // A rank that merely lost its peer may be heard first, so the cause gets a moment to arrive.
-    constexpr double wait_for_cause_s = 1;
-    while (running_ > 0 && !(consequence_ && clock_.seconds() - consequence_at_ > wait_for_cause_s)) {
-      if (supervision_.stop.stop_requested()) workers.ask_to_stop();
+  std::vector<Outcome> run(TaskGroup& task_group, Workers& workers) {
+    // A rank that only lost its peer may report before the rank that failed, so the real error gets a moment
+    // to arrive.
+    constexpr double root_cause_wait_s = 1;
+    while (running_ > 0 && !(peer_lost_error_ && clock_.seconds() - peer_lost_at_ > root_cause_wait_s)) {
+      if (options_.stop.stop_requested()) workers.request_stop();
       std::vector<pollfd> sockets = workers.sockets();
-      for (const TaskGroup::Arrival& arrival : task_group.listen(sockets)) {
-        const auto* relayed = std::get_if<RankReport>(&arrival.dispatch);
-        if (relayed != nullptr && relayed->attempt == supervision_.attempt) take(*relayed);
+      for (const TaskGroup::Received& received : task_group.poll_messages(sockets)) {
+        const auto* forwarded = std::get_if<RankMessage>(&received.message);
+        if (forwarded != nullptr && forwarded->attempt == options_.attempt) handle(*forwarded);
       }
-      for (const RankReport& report : workers.reports(sockets)) take(report);
+      for (const RankMessage& message : workers.receive_messages(sockets)) handle(message);
       if (const auto hang = watchdog_.find_hang(clock_.seconds())) throw Crash(*hang);
     }
-    if (consequence_) throw Crash(*consequence_);
-    return std::move(outcomes_);
+    if (peer_lost_error_) throw Crash(*peer_lost_error_);
+    return std::move(results_);
   }
 
  private:
-  void take(const RankReport& from) {
-    if (const auto* heartbeat = std::get_if<Heartbeat>(&from.report))
-      watchdog_.hear(from.rank, *heartbeat, clock_.seconds());
-    const auto* outcome = std::get_if<Outcome>(&from.report);
-    const auto* failure = std::get_if<Failure>(&from.report);
-    if (outcome == nullptr && failure == nullptr) return supervision_.on_report(from.report);
+  void handle(const RankMessage& tagged) {
+    if (const auto* heartbeat = std::get_if<Heartbeat>(&tagged.message))
+      watchdog_.record_heartbeat(tagged.rank, *heartbeat, clock_.seconds());
+    const auto* result = std::get_if<Outcome>(&tagged.message);
+    const auto* failure = std::get_if<Failure>(&tagged.message);
+    if (result == nullptr && failure == nullptr) return options_.on_message(tagged.message);
     --running_;
-    watchdog_.release(from.rank, clock_.seconds());
-    if (outcome != nullptr) outcomes_.at(from.rank) = *outcome;
-    if (failure != nullptr) fail(*failure);
+    watchdog_.record_exit(tagged.rank, clock_.seconds());
+    if (result != nullptr) results_.at(tagged.rank) = *result;
+    if (failure != nullptr) handle_failure(*failure);
   }
 
-  void fail(const Failure& failure) {
-    if (failure.kind == Failure::crash) throw Crash(failure.message);
+  void handle_failure(const Failure& failure) {
+    if (failure.kind == Failure::transient) throw Crash(failure.message);
     if (failure.kind == Failure::bad_input) throw InputError(failure.message);
     if (failure.kind == Failure::lasting) throw RunError(failure.message);
-    if (consequence_) return;
-    consequence_ = failure.message;
-    consequence_at_ = clock_.seconds();
+    if (peer_lost_error_) return;
+    peer_lost_error_ = failure.message;
+    peer_lost_at_ = clock_.seconds();
   }
 
-  const Supervision& supervision_;
+  const SupervisorOptions& options_;
   WakingClock clock_;
   Watchdog watchdog_;
-  std::vector<Outcome> outcomes_;
+  std::vector<Outcome> results_;
   int running_;
-  std::optional<std::string> consequence_;
-  double consequence_at_ = 0;
+  std::optional<std::string> peer_lost_error_;
+  double peer_lost_at_ = 0;
 };
 
 }  // namespace
 
 std::vector<Outcome> run_workers(TaskGroup& task_group, const Plan& plan,
-                                 const std::vector<WorkerOrder>& orders, const Dataset& dataset,
-                                 const Supervision& supervision) {
-  std::vector<Attempt> by_task(task_group.task().count, {supervision.attempt, plan.ranks.front().host});
+                                 const std::vector<WorkerSpec>& specs, const Dataset& dataset,
+                                 const SupervisorOptions& options) {
+  std::vector<StartWorkers> by_task(task_group.task().count, {options.attempt, plan.ranks.front().host});
   std::set<int> remote_ranks;
-  for (const WorkerOrder& order : orders) {
-    by_task[order.rank.task].orders.push_back(order);
-    if (order.rank.task > 0) remote_ranks.insert(order.rank.rank);
+  for (const WorkerSpec& spec : specs) {
+    by_task[spec.rank.task].specs.push_back(spec);
+    if (spec.rank.task > 0) remote_ranks.insert(spec.rank.rank);
   }
   for (int task = 1; task < task_group.task().count; ++task) task_group.send(task, by_task[task]);
-  Workers workers(by_task.front().orders, dataset, task_group.admit_ranks(remote_ranks),
-                  supervision.timeout_s);
-  return Supervisor(plan, supervision).watch(task_group, workers);
+  Workers workers(by_task.front().specs, dataset, task_group.accept_ranks(remote_ranks), options.timeout_s);
+  return Supervisor(plan, options).run(task_group, workers);
 }
 
 }  // namespace gputrain

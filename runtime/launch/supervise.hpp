@@ -1,22 +1,23 @@
-// The leader's side of one attempt: has every task start its workers, and watches over all of them until they
-// end.
+// The coordinator's side of one attempt at a job: has every task start its workers, and monitors all of them
+// until they end.
 #pragma once
 
 #include "runtime/comm/task_group.hpp"
 
 namespace gputrain {
 
-struct Supervision {
-  int attempt = 0;  // tells its reports from those of the one before
+struct SupervisorOptions {
+  int attempt = 0;  // Distinguishes this attempt's messages from late ones of the previous attempt.
   double timeout_s = 0;
   std::stop_token stop;
-  std::function<void(const Report&)> on_report = [](const Report& /*report*/) {};
+  // Receives every message except a worker's last.
+  std::function<void(const Report&)> on_message = [](const Report& /*report*/) {};
 };
 
-// Returns each rank's outcome. Throws RunError with the first cause of a failure, as a Crash if a restart may
-// help. This task has no worker left either way.
+// Returns each rank's result. If the run fails, it throws the first cause, which is a Crash if a restart may
+// help. In both cases this task's workers have ended.
 std::vector<Outcome> run_workers(TaskGroup& task_group, const Plan& plan,
-                                 const std::vector<WorkerOrder>& orders, const Dataset& dataset,
-                                 const Supervision& supervision);
+                                 const std::vector<WorkerSpec>& specs, const Dataset& dataset,
+                                 const SupervisorOptions& options);
 
 }  // namespace gputrain

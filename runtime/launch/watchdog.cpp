@@ -1,3 +1,4 @@
+// Detects a hang from the ranks' heartbeats, and words the error that names the ranks at fault.
 #include "runtime/launch/watchdog.hpp"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace gputrain {
 namespace {
 
-std::string doing(const Heartbeat& heartbeat) {
+std::string describe_activity(const Heartbeat& heartbeat) {
   constexpr std::array activities{"while starting",
                                   "in the first collective",
                                   "while preparing the step",
@@ -28,67 +29,70 @@ constexpr const char* collective_remedies =
 
 }  // namespace
 
-void Watchdog::hear(int rank, const Heartbeat& heartbeat, double now) {
-  if (!ranks_[rank].has_spoken || heartbeat.progress != ranks_[rank].heartbeat.progress) progress_at_ = now;
+void Watchdog::record_heartbeat(int rank, const Heartbeat& heartbeat, double now) {
+  if (!ranks_[rank].has_sent_heartbeat || heartbeat.progress != ranks_[rank].heartbeat.progress)
+    last_progress_s_ = now;
   ranks_[rank].heartbeat = heartbeat;
-  ranks_[rank].heard_at = now;
-  ranks_[rank].has_spoken = true;
+  ranks_[rank].last_heard_s = now;
+  ranks_[rank].has_sent_heartbeat = true;
 }
 
-void Watchdog::release(int rank, double now) {
+void Watchdog::record_exit(int rank, double now) {
   ranks_[rank].has_ended = true;
-  progress_at_ = now;
+  last_progress_s_ = now;
 }
 
-// The others wait for these: in the open, or inside a collective that the laggard has not reached.
-std::vector<int> Watchdog::furthest_behind() const {
-  const auto place = [](const Rank& rank) {
-    return std::tuple(rank.has_ended, rank.heartbeat.waits_for_ranks, rank.heartbeat.step,
+// Returns the ranks that the others are waiting for, either on a socket or inside a collective that these
+// ranks have not reached.
+std::vector<int> Watchdog::find_stragglers() const {
+  const auto position = [](const RankState& rank) {
+    return std::tuple(rank.has_ended, rank.heartbeat.is_waiting_for_peers, rank.heartbeat.step,
                       rank.heartbeat.activity);
   };
-  const auto last = place(*std::ranges::min_element(ranks_, {}, place));
+  const auto last = position(*std::ranges::min_element(ranks_, {}, position));
   std::vector<int> behind;
   for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
-    if (place(ranks_[rank]) == last) behind.push_back(rank);
+    if (position(ranks_[rank]) == last) behind.push_back(rank);
   }
   return behind;
 }
 
-std::string Watchdog::names_of(const std::vector<int>& ranks) const {
+std::string Watchdog::describe_ranks(const std::vector<int>& ranks) const {
   if (ranks.size() > 1 && ranks.size() == ranks_.size()) return "every rank";
-  constexpr std::size_t shown = 4;
+  constexpr std::size_t max_shown = 4;
   std::vector<std::string> names;
-  for (std::size_t i = 0; i < std::min(ranks.size(), shown); ++i)
+  for (std::size_t i = 0; i < std::min(ranks.size(), max_shown); ++i)
     names.push_back(label(plan_.ranks[ranks[i]]));
-  if (ranks.size() > shown) names.push_back(fmt::format("{} more", ranks.size() - shown));
+  if (ranks.size() > max_shown) names.push_back(fmt::format("{} more", ranks.size() - max_shown));
   return listed(names, "and");
 }
 
 std::optional<std::string> Watchdog::find_hang(double now) const {
-  // A program that is still being read from a slow disk cannot show progress.
-  constexpr double seconds_to_load = 10;
-  if (now < seconds_to_load && !std::ranges::all_of(ranks_, &Rank::has_spoken)) return std::nullopt;
+  // A worker whose executable is still loading from a slow disk cannot send heartbeats.
+  constexpr double startup_grace_s = 10;
+  if (now < startup_grace_s && !std::ranges::all_of(ranks_, &RankState::has_sent_heartbeat))
+    return std::nullopt;
 
   const auto silent_for = [&](double seconds) {
     std::vector<int> silent;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
-      if (!ranks_[rank].has_ended && now - ranks_[rank].heard_at > seconds) silent.push_back(rank);
+      if (!ranks_[rank].has_ended && now - ranks_[rank].last_heard_s > seconds) silent.push_back(rank);
     }
     return silent;
   };
-  if (now - progress_at_ <= timeout_s_ && silent_for(timeout_s_).empty()) return std::nullopt;
+  if (now - last_progress_s_ <= timeout_s_ && silent_for(timeout_s_).empty()) return std::nullopt;
 
   const std::vector<int> silent = silent_for(timeout_s_ / 2);
-  const std::vector<int> suspects = silent.empty() ? furthest_behind() : silent;
+  const std::vector<int> suspects = silent.empty() ? find_stragglers() : silent;
   const Heartbeat& last_seen = ranks_[suspects.front()].heartbeat;
   const char* remedy =
       !silent.empty() ? "check whether it was suspended, or its machine is out of memory or off the network"
-      : last_seen.activity == Heartbeat::joining ? collective_remedies
-      : last_seen.activity == Heartbeat::saving  ? "check the file system of the run folder"
-                                                 : "`nvidia-smi` and `dmesg` show a faulty GPU";
+      : last_seen.activity == Heartbeat::init_nccl ? collective_remedies
+      : last_seen.activity == Heartbeat::saving    ? "check the file system of the run folder"
+                                                   : "`nvidia-smi` and `dmesg` show a faulty GPU";
   return fmt::format("{} {} {}, and made no progress for {}\n{}\nif it is only slow, raise train.timeout",
-                     names_of(suspects), silent.empty() ? "got stuck" : "stopped answering, last seen",
-                     doing(last_seen), human_duration(timeout_s_), remedy);
+                     describe_ranks(suspects), silent.empty() ? "got stuck" : "stopped answering, last seen",
+                     describe_activity(last_seen), human_duration(timeout_s_), remedy);
 }
 
 }  // namespace gputrain

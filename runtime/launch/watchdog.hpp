@@ -1,4 +1,4 @@
-// Tells from the ranks' pulses whether a run hangs, and which ranks are to blame.
+// Detects from the ranks' heartbeats that a run hangs, and works out which ranks cause the hang.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -13,26 +13,28 @@ class Watchdog {
   Watchdog(const Plan& plan, double timeout_s)
       : plan_(plan), timeout_s_(timeout_s), ranks_(plan.ranks.size()) {}
 
-  void hear(int rank, const Heartbeat& heartbeat, double now);
-  // It has ended, and sends no more.
-  void release(int rank, double now);
+  void record_heartbeat(int rank, const Heartbeat& heartbeat, double now);
+  // Records that a rank has ended, so that its silence is not taken for a hang.
+  void record_exit(int rank, double now);
 
-  // The error message, if the run hangs.
+  // Returns an error message if a rank has been silent, or no rank has made progress, for longer than the
+  // timeout.
   std::optional<std::string> find_hang(double now) const;
 
  private:
-  struct Rank {
+  struct RankState {
     Heartbeat heartbeat;
-    double heard_at = 0;
-    bool has_spoken = false, has_ended = false;
+    double last_heard_s = 0;
+    bool has_sent_heartbeat = false, has_ended = false;
   };
 
-  std::vector<int> furthest_behind() const;
-  std::string names_of(const std::vector<int>& ranks) const;
+  std::vector<int> find_stragglers() const;
+  std::string describe_ranks(const std::vector<int>& ranks) const;
 
   const Plan& plan_;
-  double timeout_s_, progress_at_ = 0;
-  std::vector<Rank> ranks_;
+  double timeout_s_;
+  double last_progress_s_ = 0;  // When any rank last made progress.
+  std::vector<RankState> ranks_;
 };
 
 }  // namespace gputrain

@@ -1,3 +1,5 @@
+// Spawns a gputrain-worker process for each local rank, connects the ranks to rank 0, and reads the workers'
+// messages.
 #include "runtime/launch/workers.hpp"
 
 #include <fcntl.h>
@@ -11,7 +13,8 @@
 namespace gputrain {
 namespace {
 
-std::string last_words(const fs::path& log) {
+// Returns the last line of a worker's log, formatted to end an error message.
+std::string last_log_line(const fs::path& log) {
   try {
     const std::string line = split(trimmed(read_file(log, "", 16 << 20)), '\n').back();
     return line.empty() ? "" : "\nthe last line of its log: " + printable(line.substr(0, 300));
@@ -22,58 +25,58 @@ std::string last_words(const fs::path& log) {
 
 }  // namespace
 
-Workers::Workers(const std::vector<WorkerOrder>& orders, const Dataset& dataset,
-                 std::map<int, Channel> remote, double timeout_s) {
-  const bool has_first_rank = orders.front().rank.rank == 0;
-  std::map<int, Channel> at_first_rank;
-  std::map<int, Channel> at_others;
-  (has_first_rank ? at_first_rank : at_others) = std::move(remote);
-  for (std::size_t rank = 1; has_first_rank && rank < orders.size(); ++rank) {
+Workers::Workers(const std::vector<WorkerSpec>& specs, const Dataset& dataset, std::map<int, Channel> remote,
+                 double timeout_s) {
+  const bool has_rank_0 = specs.front().rank.rank == 0;
+  std::map<int, Channel> rank_0_ends;
+  std::map<int, Channel> peer_ends;
+  (has_rank_0 ? rank_0_ends : peer_ends) = std::move(remote);
+  for (std::size_t rank = 1; has_rank_0 && rank < specs.size(); ++rank) {
     auto ends = Channel::make_pair();
-    at_first_rank.emplace(rank, std::move(ends.first));
-    at_others.emplace(rank, std::move(ends.second));
+    rank_0_ends.emplace(rank, std::move(ends.first));
+    peer_ends.emplace(rank, std::move(ends.second));
   }
-  for (const WorkerOrder& order : orders) {
-    std::vector<int> passed{dataset.samples.descriptor()};
-    if (order.rank.rank > 0) {
-      passed.push_back(at_others.at(order.rank.rank).descriptor());
+  for (const WorkerSpec& spec : specs) {
+    std::vector<int> inherited_fds{dataset.samples.descriptor()};
+    if (spec.rank.rank > 0) {
+      inherited_fds.push_back(peer_ends.at(spec.rank.rank).descriptor());
     } else {
-      for (const auto& end : at_first_rank) passed.push_back(end.second.descriptor());
+      for (const auto& end : rank_0_ends) inherited_fds.push_back(end.second.descriptor());
     }
-    start(order, std::move(passed));
+    start(spec, std::move(inherited_fds));
   }
-  for (std::size_t i = 0; i < orders.size(); ++i) {
-    // Each task keeps the data as its own memory allows.
-    Job job = orders[i].job;
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    // Each task stores the samples in the way that its own memory allows.
+    Job job = specs[i].job;
     job.data.storage = dataset.description.storage;
     job.data.layout.mode = dataset.data_mode_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
     try {
       workers_[i].control.set_patience(timeout_s);
       workers_[i].control.send(encode(std::move(job)));
     } catch (const PeerLost&) {
-      // watching it will tell how it died
+      // receive_messages reports how the worker died.
     }
   }
 }
 
-// All at once, since each may take a while to give up its GPU.
+// All workers are signalled before any is waited for, since each may take a while to release its GPU.
 Workers::~Workers() {
   for (const Worker& worker : workers_) worker.process.send_signal(SIGKILL);
 }
 
-void Workers::start(const WorkerOrder& order, std::vector<int> passed) {
-  auto [ours, theirs] = Channel::make_pair();
-  passed.insert(passed.begin(), theirs.descriptor());
+void Workers::start(const WorkerSpec& spec, std::vector<int> inherited_fds) {
+  auto [launcher_end, worker_end] = Channel::make_pair();
+  inherited_fds.insert(inherited_fds.begin(), worker_end.descriptor());
   Environment environment;
-  for (const auto& [name, value] : order.variables) environment.with(name, value);
-  for (const auto& [name, value] : order.default_variables) environment.with_default(name, value);
-  const fs::path log = fs::path(order.job.folder) / "logs" / fmt::format("rank-{}.log", order.rank.rank);
-  std::error_code reported_by_open;
-  fs::create_directories(log.parent_path(), reported_by_open);
+  for (const auto& [name, value] : spec.environment) environment.with(name, value);
+  for (const auto& [name, value] : spec.default_environment) environment.with_default(name, value);
+  const fs::path log = fs::path(spec.job.folder) / "logs" / fmt::format("rank-{}.log", spec.rank.rank);
+  std::error_code ignored_error;
+  fs::create_directories(log.parent_path(), ignored_error);
   const FileDescriptor output(
       checked(open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "create a rank's log"));
-  workers_.push_back({order.rank, log, std::move(ours),
-                      Process(helper_command("gputrain-worker"), environment, output.get(), passed)});
+  workers_.push_back({spec.rank, log, std::move(launcher_end),
+                      Process(helper_command("gputrain-worker"), environment, output.get(), inherited_fds)});
 }
 
 std::vector<pollfd> Workers::sockets() const {
@@ -84,32 +87,33 @@ std::vector<pollfd> Workers::sockets() const {
   return sockets;
 }
 
-Report Workers::next_report(Worker& worker) try {
-  Report report = decode_report(worker.control.receive());
-  if (auto* failure = std::get_if<Failure>(&report))
+Report Workers::receive_message(Worker& worker) try {
+  Report message = decode_worker_message(worker.control.receive());
+  if (auto* failure = std::get_if<Failure>(&message))
     failure->message += "\nreported by " + label(worker.rank);
-  return report;
+  return message;
 } catch (const PeerLost&) {
-  worker.process.send_signal(SIGKILL);  // no effect on how it ended, unless it hangs in mid-message
+  // The signal changes the exit status only of a worker that hung in the middle of a message.
+  worker.process.send_signal(SIGKILL);
   const std::string end = worker.process.wait();
-  return Failure{fmt::format("{} {}{}\nits log is {}", label(worker.rank), end, last_words(worker.log),
+  return Failure{fmt::format("{} {}{}\nits log is {}", label(worker.rank), end, last_log_line(worker.log),
                              worker.log.string())};
 }
 
-std::vector<RankReport> Workers::reports(std::span<const pollfd> polled) {
-  std::vector<RankReport> reports;
+std::vector<RankMessage> Workers::receive_messages(std::span<const pollfd> polled) {
+  std::vector<RankMessage> messages;
   for (std::size_t i = 0; i < workers_.size(); ++i) {
     if (polled[i].revents == 0) continue;
-    const Report& report =
-        reports.emplace_back(RankReport{workers_[i].rank.rank, next_report(workers_[i])}).report;
+    const Report& message =
+        messages.emplace_back(RankMessage{workers_[i].rank.rank, receive_message(workers_[i])}).message;
     workers_[i].has_ended =
-        std::holds_alternative<Failure>(report) || std::holds_alternative<Outcome>(report);
+        std::holds_alternative<Failure>(message) || std::holds_alternative<Outcome>(message);
   }
-  return reports;
+  return messages;
 }
 
-void Workers::ask_to_stop() {
-  if (std::exchange(asked_to_stop_, true)) return;
+void Workers::request_stop() {
+  if (std::exchange(stop_requested_, true)) return;
   for (const Worker& worker : workers_) worker.process.send_signal(SIGUSR1);
 }
 

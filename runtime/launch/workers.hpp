@@ -1,4 +1,5 @@
-// The worker processes of one task. None outlives this object.
+// Starts the worker processes of one task and receives their messages. The workers are killed when the
+// Workers object is destroyed.
 #pragma once
 
 #include "runtime/comm/task_group.hpp"
@@ -8,32 +9,35 @@ namespace gputrain {
 
 class Workers {
  public:
-  // `remote` has, by rank, this task's ends of the connections between rank 0 and the ranks of other tasks.
-  Workers(const std::vector<WorkerOrder>& orders, const Dataset& dataset, std::map<int, Channel> remote,
+  // `remote` holds this task's ends of the connections between rank 0 and the agents' ranks, keyed by the
+  // rank that is not 0.
+  Workers(const std::vector<WorkerSpec>& specs, const Dataset& dataset, std::map<int, Channel> remote,
           double timeout_s);
   Workers(const Workers&) = delete;
   ~Workers();
 
-  // To poll, and then to pass to `reports`, in which a death is a Failure.
+  // The caller polls `sockets()` and passes the result to `receive_messages`. A worker that has died yields a
+  // Failure.
   std::vector<pollfd> sockets() const;
-  std::vector<RankReport> reports(std::span<const pollfd> polled);
+  std::vector<RankMessage> receive_messages(std::span<const pollfd> polled);
 
-  void ask_to_stop();
+  // Asks the workers to stop at a common step and save a checkpoint.
+  void request_stop();
 
  private:
   struct Worker {
     RankPlan rank;
     fs::path log;
-    Channel control;
+    Channel control;  // The socket for the job and the worker's messages.
     Process process;
     bool has_ended = false;
   };
 
-  void start(const WorkerOrder& order, std::vector<int> passed);
-  static Report next_report(Worker& worker);
+  void start(const WorkerSpec& spec, std::vector<int> inherited_fds);
+  static Report receive_message(Worker& worker);
 
   std::vector<Worker> workers_;
-  bool asked_to_stop_ = false;
+  bool stop_requested_ = false;
 };
 
 }  // namespace gputrain

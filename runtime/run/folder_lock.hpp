@@ -1,5 +1,5 @@
-// Keeps two runs out of one folder. It needs only exclusive creation, since on shared file systems flock may
-// fail or hold on one node alone, and it compares no clocks.
+// A lock that keeps two runs out of one folder. It relies only on exclusive file creation, because on shared
+// file systems flock may fail or apply to one node only. It never compares the clocks of different machines.
 #pragma once
 
 #include <mutex>
@@ -15,24 +15,25 @@ class FolderLock {
  public:
   static constexpr std::string_view file_prefix = ".lock-";
 
-  // Null if a live run holds it. A dead owner on another machine takes ten seconds to tell. Throws
-  // fs::filesystem_error.
-  static std::unique_ptr<FolderLock> take(const fs::path& folder);
+  // Takes the lock, or returns null if a live run holds it. Detecting that an owner on another machine has
+  // died takes ten seconds. Throws fs::filesystem_error.
+  static std::unique_ptr<FolderLock> try_lock(const fs::path& folder);
 
   FolderLock(fs::path file, std::string owner);
   ~FolderLock();
 
-  // False after this process was suspended for so long that another took it for dead.
+  // Returns false if the lock file was removed, or if this process was suspended for so long that another run
+  // took the lock over.
   bool is_held();
 
  private:
-  void beat();
+  void heartbeat();
 
   fs::path file_;
   std::string owner_;
-  std::mutex beating_;
-  std::uint64_t beats_ = 0;
-  Stopwatch since_beat_;
+  std::mutex mutex_;
+  std::uint64_t heartbeat_count_ = 0;
+  Stopwatch since_heartbeat_;
   bool is_held_ = true;
   std::optional<Ticker> ticker_;
 };

@@ -1,3 +1,4 @@
+// Names run folders, and checks that a folder holds only a run's files before any of them is replaced.
 #include "runtime/run/folder_rules.hpp"
 
 #include <gputrain/errors.hpp>
@@ -12,14 +13,15 @@
 
 namespace gputrain {
 
-void refuse_folder(const fs::path& folder, const std::string& problem) {
+void throw_folder_error(const fs::path& folder, const std::string& problem) {
   throw InputError(fmt::format("the output folder {} {}", folder.string(), problem));
 }
 
 fs::path default_folder(const Settings& settings, const std::optional<std::string>& label) {
   const fs::path& file = settings.config.document().file;
   const std::string& yaml = settings.resolved_yaml;
-  const std::string experiment = fingerprint(yaml.substr(yaml.find("\nmodel:")));  // whatever devices run it
+  // The hash skips the devices section, which precedes the model.
+  const std::string experiment = fingerprint(yaml.substr(yaml.find("\nmodel:")));
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::array<char, 32> time{};
@@ -29,40 +31,41 @@ fs::path default_folder(const Settings& settings, const std::optional<std::strin
                                                            experiment, label.value_or(time.data()));
 }
 
-fs::path numbered(const fs::path& folder, int number) {
+fs::path numbered_folder(const fs::path& folder, int number) {
   return number == 1 ? folder : fs::path(fmt::format("{}-{}", folder.string(), number));
 }
 
 fs::path create_unused_folder(const fs::path& name) {
   int number = 1;
-  while (!fs::create_directories(numbered(name, number))) ++number;
-  return numbered(name, number);
+  while (!fs::create_directories(numbered_folder(name, number))) ++number;
+  return numbered_folder(name, number);
 }
 
 bool is_slurm_log(const std::string& name) {
   return name.starts_with("slurm-") && (name.ends_with(".out") || name.ends_with(".err"));
 }
 
-std::vector<fs::path> files_of_run(const fs::path& folder) try {
-  const std::regex ours(
+std::vector<fs::path> list_run_files(const fs::path& folder) try {
+  const std::regex run_files(
       R"((config\.yaml|plan\.json|metrics\.jsonl|summary\.json|report\.html|(model|best)\.safetensors|)"
       R"(checkpoints/step-\d+\.safetensors)(\.partial|\.damaged)?|logs/rank-\d+\.log|tensorboard/events\.out\.tfevents\.\d+)");
-  const std::regex our_folders("logs|checkpoints|tensorboard");
-  // Neither a sign of a run nor in its way. NFS leaves the last kind while a removed file is still open.
-  const std::regex harmless(
+  const std::regex run_folders("logs|checkpoints|tensorboard");
+  // These files neither indicate a run nor block one. NFS creates .nfs* files while a removed file is still
+  // open.
+  const std::regex ignored(
       R"(slurm-(job\.sh|config\.yaml)|plan\.json\.partial|\.(lock-|meeting-|slurm-job).*|(.*/)?\.nfs\w+)");
   std::vector<fs::path> files;
   if (!fs::exists(folder)) return files;
-  if (!fs::is_directory(folder)) refuse_folder(folder, "is a file\nname a new or empty folder");
-  // A config.yaml with no plan beside it is somebody's own.
+  if (!fs::is_directory(folder)) throw_folder_error(folder, "is a file\nname a new or empty folder");
+  // A config.yaml without a plan.json beside it is the user's own file.
   const bool holds_a_run = fs::exists(folder / "plan.json");
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     const std::string name = entry.path().lexically_relative(folder).string();
-    if (is_slurm_log(name) || std::regex_match(name, harmless) ||
-        (holds_a_run && std::regex_match(name, our_folders) && !entry.is_symlink()))
+    if (is_slurm_log(name) || std::regex_match(name, ignored) ||
+        (holds_a_run && std::regex_match(name, run_folders) && !entry.is_symlink()))
       continue;
-    if (!holds_a_run || !std::regex_match(name, ours))
-      refuse_folder(
+    if (!holds_a_run || !std::regex_match(name, run_files))
+      throw_folder_error(
           folder,
           fmt::format("holds {}, which is not part of a run\nmove that, or name a new or empty folder",
                       printable(name)));
@@ -70,23 +73,24 @@ std::vector<fs::path> files_of_run(const fs::path& folder) try {
   }
   return files;
 } catch (const fs::filesystem_error& error) {
-  refuse_folder(folder,
-                fmt::format("cannot be read: {}\nname another folder with --output", error.code().message()));
+  throw_folder_error(
+      folder, fmt::format("cannot be read: {}\nname another folder with --output", error.code().message()));
 }
 
-std::vector<fs::path> files_to_replace(const fs::path& folder, const Settings& settings,
-                                       const TrainOptions& options) {
-  std::vector<fs::path> files = files_of_run(folder);
+std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Settings& settings,
+                                             const TrainOptions& options) {
+  std::vector<fs::path> files = list_run_files(folder);
   if (!files.empty() && !options.overwrite && !options.resume) {
-    refuse_folder(folder,
-                  "already holds a run\npass --resume to continue that run or --overwrite to replace it, or "
-                  "name another folder");
+    throw_folder_error(
+        folder,
+        "already holds a run\npass --resume to continue that run or --overwrite to replace it, or "
+        "name another folder");
   }
   for (const fs::path& file : files) {
-    std::error_code absent;
-    if ((options.overwrite && fs::equivalent(file, settings.config.document().file, absent)) ||
-        fs::equivalent(file, settings.model.weights.value_or(""), absent)) {
-      refuse_folder(
+    std::error_code ignored_error;
+    if ((options.overwrite && fs::equivalent(file, settings.config.document().file, ignored_error)) ||
+        fs::equivalent(file, settings.model.weights.value_or(""), ignored_error)) {
+      throw_folder_error(
           folder,
           fmt::format("holds {}, which this run reads and starting anew would remove\nname another folder",
                       file.filename().string()));
@@ -95,24 +99,25 @@ std::vector<fs::path> files_to_replace(const fs::path& folder, const Settings& s
   return files;
 }
 
-Properties experiment_of(const Settings& settings) {
+Properties experiment_settings(const Settings& settings) {
   return without(settings.properties,
                  {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.train",
                   "data.val", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
                   "train.precision", "train.deterministic", "train.timeout"});
 }
 
-bool could_continue(const fs::path& folder, const Settings& settings) try {
-  return experiment_of(read_settings(Config::load(folder / "config.yaml"))) == experiment_of(settings);
+bool holds_same_experiment(const fs::path& folder, const Settings& settings) try {
+  return experiment_settings(read_settings(Config::load(folder / "config.yaml"))) ==
+         experiment_settings(settings);
 } catch (const InputError&) {
   return false;
 }
 
-void refuse_resume_without_folder(const Settings& settings) {
+void throw_resume_needs_folder(const Settings& settings) {
   std::set<std::string> runs;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, absent)) {
-    if (could_continue(entry, settings)) runs.insert("--output " + entry.path().string());
+  std::error_code ignored_error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, ignored_error)) {
+    if (holds_same_experiment(entry, settings)) runs.insert("--output " + entry.path().string());
   }
   throw InputError("--resume needs the run's folder\n" +
                    (runs.empty() ? "name it with --output; runs/ holds no run of this config"

@@ -1,4 +1,4 @@
-// Which folder a run gets, and what it may remove there. All refusals are InputErrors.
+// Decides which folder a run writes to, and which files it may replace there. Every error is an InputError.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -11,34 +11,38 @@ namespace gputrain {
 
 constexpr const char* default_parent_folder = "runs";
 
-[[noreturn]] void refuse_folder(const fs::path& folder, const std::string& problem);
+// Throws an InputError that reads "the output folder <folder> <problem>".
+[[noreturn]] void throw_folder_error(const fs::path& folder, const std::string& problem);
 
-// <config name>-<hash of the experiment>-<label>, or with the time as its label.
+// Returns runs/<config name>-<hash of the settings>-<label>. The label defaults to the current time.
 fs::path default_folder(const Settings& settings, const std::optional<std::string>& label);
 
-// The folder itself, and then with -2, -3 and so on.
-fs::path numbered(const fs::path& folder, int number);
+// Returns `folder` for number 1, and `folder` with the suffix -2, -3 and so on for higher numbers.
+fs::path numbered_folder(const fs::path& folder, int number);
 
-// Creating it is what reserves the name, so that runs which start together get different ones.
+// Creates the first numbered variant of `name` that does not exist. Creation reserves the name, so runs that
+// start together get different folders.
 fs::path create_unused_folder(const fs::path& name);
 
 bool is_slurm_log(const std::string& name);
 
-// The files of the run that the folder holds. Refuses a folder with anything else but Slurm's files.
-std::vector<fs::path> files_of_run(const fs::path& folder);
+// Lists the files of the run in the folder. Throws if the folder holds anything that neither a run nor Slurm
+// wrote.
+std::vector<fs::path> list_run_files(const fs::path& folder);
 
-// The same, for a run that starts there from the beginning. Refuses what the options do not allow.
-std::vector<fs::path> files_to_replace(const fs::path& folder, const Settings& settings,
-                                       const TrainOptions& options);
+// Lists the files that a run must remove to start from step 0 in the folder. Throws if the options do not
+// allow that, or if the run reads one of the files.
+std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Settings& settings,
+                                             const TrainOptions& options);
 
 // Returns the settings that a resumed run may not change. Data paths are left out, because data is compared
 // by its contents and may move.
-Properties experiment_of(const Settings& settings);
+Properties experiment_settings(const Settings& settings);
 
 // Returns whether the folder's config.yaml describes the same experiment as `settings`.
-bool could_continue(const fs::path& folder, const Settings& settings);
+bool holds_same_experiment(const fs::path& folder, const Settings& settings);
 
 // Throws the error for --resume without --output, which lists the default folders that hold this experiment.
-[[noreturn]] void refuse_resume_without_folder(const Settings& settings);
+[[noreturn]] void throw_resume_needs_folder(const Settings& settings);
 
 }  // namespace gputrain

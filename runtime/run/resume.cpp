@@ -1,3 +1,4 @@
+// Finds a run's newest intact checkpoint, and checks that the current config and data can continue from it.
 #include "runtime/run/resume.hpp"
 
 #include <fmt/format.h>
@@ -8,8 +9,8 @@
 namespace gputrain {
 namespace {
 
-std::string note_on_length(const Settings& settings, const CheckpointHeader& header,
-                           std::int64_t total_steps) {
+std::string describe_longer_run(const Settings& settings, const CheckpointHeader& header,
+                                std::int64_t total_steps) {
   const std::string lengthened =
       fmt::format("the run now has {} steps instead of {}", total_steps, header.total_steps);
   const nn::ScheduleKind kind = settings.schedule.kind;
@@ -39,7 +40,7 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
     }
   }
   if (damaged.empty()) return std::nullopt;
-  refuse_folder(
+  throw_folder_error(
       folder,
       fmt::format(
           "has no checkpoint that is whole\n{}\nrestore one from a copy, or start again with --overwrite",
@@ -49,15 +50,16 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
 std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings,
                                      const Properties& data, std::int64_t total_steps) {
   const CheckpointHeader& header = point.header;
-  const auto compare = [&](const char* what, const Properties& now, const Properties& then) {
-    const std::string changes = differences(now, "now", then, "in the checkpoint");
+  const auto compare = [&](const char* what, const Properties& current, const Properties& stored) {
+    const std::string changes = differences(current, "now", stored, "in the checkpoint");
     if (changes.empty()) return;
     throw InputError(
         fmt::format("cannot resume from {}: {} has changed\n{}\nundo that, or begin a new run in another "
                     "folder with this file as model.weights",
                     point.file.string(), what, changes));
   };
-  compare("the config", experiment_of(settings), experiment_of(read_settings(Config::parse(header.config))));
+  compare("the config", experiment_settings(settings),
+          experiment_settings(read_settings(Config::parse(header.config))));
   compare("the data", data, header.data);
   if (total_steps < header.total_steps) {
     throw InputError(
@@ -65,15 +67,15 @@ std::optional<std::string> check_fit(const ResumePoint& point, const Settings& s
                     "raise train.epochs or train.max_steps; the folder's config.yaml has the earlier values",
                     point.file.string(), total_steps, header.total_steps));
   }
-  return total_steps > header.total_steps ? std::optional(note_on_length(settings, header, total_steps))
+  return total_steps > header.total_steps ? std::optional(describe_longer_run(settings, header, total_steps))
                                           : std::nullopt;
 }
 
-std::optional<Summary> finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
-                                        const Settings& settings, const Timeline& timeline) {
+std::optional<Summary> find_finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
+                                             const Settings& settings, const Timeline& timeline) {
   std::optional<Summary> summary = RunFolder::stored_summary(folder.path());
   if (!summary || summary->status == "stopped") return std::nullopt;
-  summary->folder = folder.path();  // it may have been moved
+  summary->folder = folder.path();  // The folder may have been moved since the run.
   if (point) {
     const bool has_weights = fs::exists(folder.path() / RunFolder::final_weights);
     return has_weights && (summary->steps == timeline.total_steps ||
@@ -82,8 +84,8 @@ std::optional<Summary> finished_summary(const RunFolder& folder, const std::opti
                : std::nullopt;
   }
   const bool is_long_enough = summary->steps == timeline.total_steps || summary->status == "stopped_early";
-  if (is_long_enough && could_continue(folder.path(), settings)) return summary;
-  refuse_folder(
+  if (is_long_enough && holds_same_experiment(folder.path(), settings)) return summary;
+  throw_folder_error(
       folder.path(),
       "holds a finished run of another config or length, and no checkpoint\n"
       "begin a new run in another folder with its weights as model.weights, or replace it with --overwrite");

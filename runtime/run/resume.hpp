@@ -1,4 +1,5 @@
-// Where a run goes on from, and whether it may. All refusals are InputErrors.
+// Finds the checkpoint that a run resumes from, and checks that it fits the config and the data. Every error
+// is an InputError.
 #pragma once
 
 #include "runtime/run/checkpoint.hpp"
@@ -10,18 +11,21 @@ namespace gputrain {
 struct ResumePoint {
   fs::path file;
   CheckpointHeader header;
-  std::vector<std::string> notes;  // on newer ones that are damaged
+  std::vector<std::string> notes;  // One note for each newer checkpoint that is damaged.
 };
 
-// The newest checkpoint that is whole. Refuses a folder in which all are damaged.
+// Returns the newest intact checkpoint, or nothing if the folder has no checkpoints. Throws if all of them
+// are damaged.
 std::optional<ResumePoint> find_resume_point(const fs::path& folder);
 
-// Refuses another experiment or other data. Returns a note if the run has become longer.
+// Throws if the settings or the data differ from the checkpoint's, or if the run has become shorter. Returns
+// a note for the user if it has become longer.
 std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings,
                                      const Properties& data, std::int64_t total_steps);
 
-// The summary of a run that leaves nothing to do.
-std::optional<Summary> finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
-                                        const Settings& settings, const Timeline& timeline);
+// Returns the stored summary if the run in the folder has no steps left to train. Throws if the folder holds
+// a different finished run and no checkpoint.
+std::optional<Summary> find_finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
+                                             const Settings& settings, const Timeline& timeline);
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Creates or reopens a run's output folder, and writes its files while holding the folder's lock.
 #include "runtime/run/run_folder.hpp"
 
 #include <fmt/format.h>
@@ -16,43 +17,44 @@ namespace {
 constexpr const char* metrics_file = "metrics.jsonl";
 constexpr const char* summary_file = "summary.json";
 
-constexpr const char* job_file = ".slurm-job";  // the job that last ran here, and its restart count
+// This file holds the id and the restart count of the Slurm job that last ran in the folder.
+constexpr const char* slurm_job_file = ".slurm-job";
 
-[[noreturn]] void refuse_as_unwritable(const fs::path& folder, const fs::filesystem_error& error) {
-  refuse_folder(folder, fmt::format("cannot be written: {}\nname another folder with --output",
-                                    error.code().message()));
+[[noreturn]] void throw_unwritable(const fs::path& folder, const fs::filesystem_error& error) {
+  throw_folder_error(folder, fmt::format("cannot be written: {}\nname another folder with --output",
+                                         error.code().message()));
 }
 
-bool is_of_earlier_attempt(const fs::path& folder, const SlurmJob& job) {
-  const std::string line = read_first_line(folder / job_file).value_or("");
+bool was_used_before_requeue(const fs::path& folder, const SlurmJob& job) {
+  const std::string line = read_first_line(folder / slurm_job_file).value_or("");
   return line.starts_with(job.id + " ") &&
          parse_number<int>(line.substr(job.id.size() + 1)).value_or(0) < job.restarts;
 }
 
-// First those with this very name. Then those whose hash differs by what a resume may change, such as the
-// data's path.
-std::vector<fs::path> default_folders_of(const SlurmJob& job, const Settings& settings) {
+// Lists the default folders that a requeued job may have used. Those with the exact default name come first.
+// Then come those whose hash differs only by settings that a resume may change, such as the data's path.
+std::vector<fs::path> list_requeue_candidates(const SlurmJob& job, const Settings& settings) {
   const fs::path name = default_folder(settings, job.label);
   std::vector<fs::path> folders;
-  for (int number = 1; fs::exists(numbered(name, number)); ++number)
-    folders.push_back(numbered(name, number));
+  for (int number = 1; fs::exists(numbered_folder(name, number)); ++number)
+    folders.push_back(numbered_folder(name, number));
   std::map<fs::file_time_type, fs::path> by_age;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(name.parent_path(), absent)) {
-    if (is_of_earlier_attempt(entry, job) && could_continue(entry, settings))
-      by_age[fs::last_write_time(entry.path() / job_file, absent)] = entry;
+  std::error_code ignored_error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(name.parent_path(), ignored_error)) {
+    if (was_used_before_requeue(entry, job) && holds_same_experiment(entry, settings))
+      by_age[fs::last_write_time(entry.path() / slurm_job_file, ignored_error)] = entry;
   }
   for (const auto& folder : by_age) folders.push_back(folder.second);
   return folders;
 }
 
-void record_job(const fs::path& folder) {
+void record_slurm_job(const fs::path& folder) {
   if (const auto job = SlurmJob::from_environment())
-    return replace_file(folder / job_file, fmt::format("{} {}\n", job->id, job->restarts));
-  fs::remove(folder / job_file);
+    return replace_file(folder / slurm_job_file, fmt::format("{} {}\n", job->id, job->restarts));
+  fs::remove(folder / slurm_job_file);
 }
 
-// Up to the first line that is later or torn.
+// Returns the length of metrics.jsonl up to the first line that is incomplete or belongs to a later step.
 std::size_t bytes_through_step(const fs::path& metrics, std::int64_t step) {
   std::ifstream input(metrics);
   std::size_t bytes = 0;
@@ -71,38 +73,38 @@ fs::path RunFolder::checkpoint_path(const fs::path& folder, std::int64_t step) {
 
 RunFolder RunFolder::lock(const fs::path& path) try {
   fs::create_directories(path);
-  std::unique_ptr<FolderLock> taken = FolderLock::take(path);
+  std::unique_ptr<FolderLock> taken = FolderLock::try_lock(path);
   if (!taken)
-    refuse_folder(path, "is in use by another run\nname another folder, or wait for that run to end");
+    throw_folder_error(path, "is in use by another run\nname another folder, or wait for that run to end");
   return {path, std::move(taken)};
 } catch (const fs::filesystem_error& error) {
-  refuse_as_unwritable(path, error);
+  throw_unwritable(path, error);
 }
 
-// Identical runs of one job take its numbered folders in turn.
+// If one job holds several identical runs, each takes the first of the job's folders that is not locked.
 std::optional<RunFolder> RunFolder::reopen_after_requeue(const Settings& settings, const SlurmJob& job) try {
   for (const fs::path& path :
-       settings.output_dir ? std::vector{*settings.output_dir} : default_folders_of(job, settings)) {
-    if (!is_of_earlier_attempt(path, job)) continue;
-    files_of_run(path);
-    RunFolder folder = settings.output_dir ? lock(path) : RunFolder(path, FolderLock::take(path));
-    if (!folder.lock_ || !is_of_earlier_attempt(path, job)) continue;
-    record_job(path);
+       settings.output_dir ? std::vector{*settings.output_dir} : list_requeue_candidates(job, settings)) {
+    if (!was_used_before_requeue(path, job)) continue;
+    list_run_files(path);
+    RunFolder folder = settings.output_dir ? lock(path) : RunFolder(path, FolderLock::try_lock(path));
+    if (!folder.lock_ || !was_used_before_requeue(path, job)) continue;
+    record_slurm_job(path);
     return folder;
   }
   return std::nullopt;
 } catch (const fs::filesystem_error& error) {
-  refuse_as_unwritable(error.path1(), error);
+  throw_unwritable(error.path1(), error);
 }
 
 std::optional<RunFolder> RunFolder::reopen(const Settings& settings, const TrainOptions& options) {
   if (const auto job = SlurmJob::from_environment(); job && job->restarts > 0) {
     if (auto folder = reopen_after_requeue(settings, *job)) return folder;
   }
-  if (options.resume && !settings.output_dir) refuse_resume_without_folder(settings);
+  if (options.resume && !settings.output_dir) throw_resume_needs_folder(settings);
   if (!settings.output_dir) return std::nullopt;
-  if (options.resume && !files_of_run(*settings.output_dir).empty()) return lock(*settings.output_dir);
-  files_to_replace(*settings.output_dir, settings, options);
+  if (options.resume && !list_run_files(*settings.output_dir).empty()) return lock(*settings.output_dir);
+  list_replaceable_files(*settings.output_dir, settings, options);
   return std::nullopt;
 }
 
@@ -112,22 +114,23 @@ RunFolder RunFolder::create(const Settings& settings, const TrainOptions& option
       settings.output_dir
           ? *settings.output_dir
           : create_unused_folder(default_folder(settings, job ? std::optional(job->label) : std::nullopt)));
-  // What is left if this is killed midway must still be a run's folder, and not pass for a finished one.
+  // The summary is removed first and the plan is kept. If the process is killed midway, the folder is then
+  // still recognised as a run's, but not as a finished one.
   const std::vector<fs::path> files =
-      files_to_replace(folder.path_, settings, {.overwrite = options.overwrite});
+      list_replaceable_files(folder.path_, settings, {.overwrite = options.overwrite});
   fs::remove(folder.path_ / summary_file);
   for (const fs::path& file : files) {
     if (file.filename() != "plan.json") fs::remove(file);
   }
   return folder;
 } catch (const fs::filesystem_error& error) {
-  refuse_as_unwritable(settings.output_dir.value_or(default_parent_folder), error);
+  throw_unwritable(settings.output_dir.value_or(default_parent_folder), error);
 }
 
 std::map<std::int64_t, fs::path> RunFolder::checkpoints(const fs::path& folder) {
   std::map<std::int64_t, fs::path> files;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder / "checkpoints", absent)) {
+  std::error_code ignored_error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / "checkpoints", ignored_error)) {
     const auto step = parse_number<std::int64_t>(split(entry.path().stem().string(), '-').back());
     if (step && entry.path() == checkpoint_path(folder, *step)) files[*step] = entry.path();
   }
@@ -140,10 +143,10 @@ std::optional<Summary> RunFolder::stored_summary(const fs::path& folder) {
 }
 
 void RunFolder::check_inputs_are_elsewhere(const Settings& settings) const {
-  files_to_replace(path_, settings, {.resume = true});
+  list_replaceable_files(path_, settings, {.resume = true});
 }
 
-fs::path RunFolder::to_write(const fs::path& name) const {
+fs::path RunFolder::writable_path(const fs::path& name) const {
   if (lock_->is_held()) return path_ / name;
   throw RunError(
       fmt::format("this run has lost its folder {}\nit was removed, or another run took it over while this "
@@ -152,13 +155,13 @@ fs::path RunFolder::to_write(const fs::path& name) const {
 }
 
 void RunFolder::begin(const Settings& settings, const Plan& plan) const try {
-  record_job(path_);
+  record_slurm_job(path_);
   write(plan);
-  fs::remove(to_write(summary_file));
+  fs::remove(writable_path(summary_file));
   for (const char* name : {"logs", "checkpoints", "tensorboard"}) fs::create_directories(path_ / name);
-  replace_file(to_write("config.yaml"), settings.resolved_yaml);
+  replace_file(writable_path("config.yaml"), settings.resolved_yaml);
 } catch (const fs::filesystem_error& error) {
-  refuse_as_unwritable(path_, error);
+  throw_unwritable(path_, error);
 }
 
 void RunFolder::rewind_to(std::int64_t step) try {
@@ -168,7 +171,7 @@ void RunFolder::rewind_to(std::int64_t step) try {
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path_)) {
     if (entry.path().extension() == partial_suffix) fs::remove(entry);
   }
-  if (const fs::path metrics = to_write(metrics_file); fs::exists(metrics))
+  if (const fs::path metrics = writable_path(metrics_file); fs::exists(metrics))
     fs::resize_file(metrics, bytes_through_step(metrics, step));
   events_.emplace(path_ / "tensorboard", step + 1);
 } catch (const fs::filesystem_error& error) {
@@ -176,7 +179,9 @@ void RunFolder::rewind_to(std::int64_t step) try {
                              error.code().message()));
 }
 
-void RunFolder::write(const Plan& plan) const { replace_file(to_write("plan.json"), to_json(plan) + "\n"); }
+void RunFolder::write(const Plan& plan) const {
+  replace_file(writable_path("plan.json"), to_json(plan) + "\n");
+}
 
 void RunFolder::append(const Progress& progress) const {
   const Json line{{"step", progress.step},
@@ -184,7 +189,7 @@ void RunFolder::append(const Progress& progress) const {
                   {"loss", progress.loss},
                   {"lr", progress.lr},
                   {"samples_per_s", progress.samples_per_s}};
-  append_to_file(to_write(metrics_file), json_text(line) + "\n");
+  append_to_file(writable_path(metrics_file), json_text(line) + "\n");
   events_->append(progress);
 }
 
@@ -195,32 +200,34 @@ void RunFolder::append(const Validation& validation) const {
                   {"val_accuracy", or_null(validation.accuracy)},
                   {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
                   {"val_samples", validation.samples}};
-  append_to_file(to_write(metrics_file), json_text(line) + "\n");
+  append_to_file(writable_path(metrics_file), json_text(line) + "\n");
   events_->append(validation);
 }
 
 void RunFolder::commit_checkpoint(std::int64_t step, int keep) const {
-  sync_to_disk(to_write(metrics_file));
+  sync_to_disk(writable_path(metrics_file));
   sync_to_disk(events_->path());
   commit_file(checkpoint_path(path_, step));
-  std::error_code costs_only_space;
+  std::error_code ignored_error;
   for (auto files = checkpoints(path_); std::ssize(files) > keep; files.erase(files.begin()))
-    fs::remove(files.begin()->second, costs_only_space);
+    fs::remove(files.begin()->second, ignored_error);
 }
 
 fs::path RunFolder::metrics_path() const { return path_ / metrics_file; }
 
-void RunFolder::write_report(const std::string& html) const { replace_file(to_write("report.html"), html); }
+void RunFolder::write_report(const std::string& html) const {
+  replace_file(writable_path("report.html"), html);
+}
 
 void RunFolder::write(const Summary& summary) const {
-  replace_file(to_write(summary_file), to_json(summary) + "\n");
+  replace_file(writable_path(summary_file), to_json(summary) + "\n");
 }
 
 void RunFolder::write_failure(const std::string& message) const {
   try {
-    replace_file(to_write(summary_file), failure_json(message) + "\n");
+    replace_file(writable_path(summary_file), failure_json(message) + "\n");
   } catch (const RunError&) {
-    // the caller is about to report the first error
+    // The caller reports the original error.
   }
 }
 

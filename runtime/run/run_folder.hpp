@@ -1,4 +1,5 @@
-// The folder that a run writes, locked for as long as this lives.
+// The folder in which a run writes its config, plan, metrics, checkpoints and summary. The folder is locked
+// for the lifetime of a RunFolder.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -17,34 +18,36 @@ class RunFolder {
   static constexpr const char* final_weights = "model.safetensors";
   static constexpr const char* best_weights = "best.safetensors";
   static fs::path checkpoint_path(const fs::path& folder, std::int64_t step);
-  static std::map<std::int64_t, fs::path> checkpoints(const fs::path& folder);  // by step
+  static std::map<std::int64_t, fs::path> checkpoints(const fs::path& folder);  // The keys are steps.
 
-  // The folder of a run that is to be continued, by `resume` or by a requeued Slurm job. Otherwise throws the
-  // InputError that `create` would.
+  // Locks the folder of a run that --resume or a requeued Slurm job continues. For a new run it returns
+  // nothing, after making the checks of `create`, so that a bad folder is reported early.
   static std::optional<RunFolder> reopen(const Settings& settings, const TrainOptions& options);
-  // Empty of any earlier run.
+  // Creates and locks the folder of a new run, and removes the files of a run that it overwrites.
   static RunFolder create(const Settings& settings, const TrainOptions& options);
 
   const fs::path& path() const { return path_; }
 
   fs::path metrics_path() const;
+  // Returns nothing if the folder has no summary.json, or if the run failed.
   static std::optional<Summary> stored_summary(const fs::path& folder);
 
-  // For a start from the beginning.
+  // Throws InputError if starting from step 0 would remove the file in model.weights.
   void check_inputs_are_elsewhere(const Settings& settings) const;
 
-  // The rest throw RunError.
+  // The functions below throw RunError if a write fails or the lock has been lost.
+  // `begin` creates the subfolders, and writes the plan and the resolved config.
   void begin(const Settings& settings, const Plan& plan) const;
-  // Takes back what was recorded after that step.
+  // Discards the metrics after `step`, marks later checkpoints as damaged, and opens a new event file.
   void rewind_to(std::int64_t step);
   void write(const Plan& plan) const;
   void append(const Progress& progress) const;
   void append(const Validation& validation) const;
-  // Of one that a worker has staged. Only then do the oldest go.
+  // Commits a checkpoint that a worker has staged, then deletes all but the newest `keep`.
   void commit_checkpoint(std::int64_t step, int keep) const;
   void write_report(const std::string& html) const;
   void write(const Summary& summary) const;
-  // Best effort, since the folder may be what failed.
+  // Records the error in summary.json. A write error is ignored, since the folder may be what failed.
   void write_failure(const std::string& message) const;
 
  private:
@@ -53,7 +56,8 @@ class RunFolder {
   static RunFolder lock(const fs::path& path);
   static std::optional<RunFolder> reopen_after_requeue(const Settings& settings, const SlurmJob& job);
 
-  fs::path to_write(const fs::path& name) const;
+  // Returns the path of a file in the folder, after checking that the lock is still held.
+  fs::path writable_path(const fs::path& name) const;
 
   fs::path path_;
   std::unique_ptr<FolderLock> lock_;

@@ -1,3 +1,4 @@
+// Converts a run's Summary to and from the JSON of summary.json.
 #include "runtime/run/summary.hpp"
 
 #include "runtime/base/json.hpp"

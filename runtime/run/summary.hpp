@@ -1,4 +1,4 @@
-// summary.json, beside the public to_json.
+// Writes and parses summary.json. The public header train.hpp declares to_json for a Summary.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -7,9 +7,10 @@
 
 namespace gputrain {
 
+// Returns the contents of summary.json for a run that failed.
 std::string failure_json(const std::string& message);
 
-// Empty for that of a failure, and for anything else that is not a summary.
+// Returns nothing if the text records a failure or is not a summary.
 std::optional<Summary> parse_summary(std::string_view text);
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Implements the Device for the CPU, and the out-of-memory message that all devices share.
 #include "runtime/worker/device.hpp"
 
 #include <fmt/format.h>
@@ -10,9 +11,9 @@
 namespace gputrain {
 namespace {
 
-class Cpu : public Device {
+class CpuDevice : public Device {
  public:
-  Cpu(const Job& job, const Settings& settings, Group& group, WorkerStatus& status)
+  CpuDevice(const Job& job, const Settings& settings, Group& group, WorkerStatus& status)
       : job_(job), passes_(settings.train.accumulate), group_(group), status_(status) {}
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
@@ -22,8 +23,9 @@ class Cpu : public Device {
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
 
   std::string explain(const nn::OutOfMemory& error) const override {
-    return explain_shortage(error, "this machine has " + human_bytes(static_cast<double>(error.available)),
-                            passes_, job_.batches[job_.rank]);
+    return format_out_of_memory(error,
+                                "this machine has " + human_bytes(static_cast<double>(error.available)),
+                                passes_, job_.batches[job_.rank]);
   }
 
  private:
@@ -37,15 +39,17 @@ class Cpu : public Device {
 
 std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group,
                                  WorkerStatus& status) {
-  return std::make_unique<Cpu>(job, settings, group, status);
+  return std::make_unique<CpuDevice>(job, settings, group, status);
 }
 
-std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,
-                             int rank_batch) {
+std::string format_out_of_memory(const nn::OutOfMemory& error, const std::string& availability, int passes,
+                                 int rank_batch) {
   const auto activations = static_cast<double>(error.for_activations);
   const double fixed = static_cast<double>(error.needed) - activations;
-  const double room = 0.9 * (static_cast<double>(error.available) - fixed);  // the rest is for workspaces
-  const double passes_needed = room > 0 ? std::ceil(passes * activations / room) : INFINITY;
+  // A tenth is kept for library workspaces.
+  const double activation_budget = 0.9 * (static_cast<double>(error.available) - fixed);
+  const double passes_needed =
+      activation_budget > 0 ? std::ceil(passes * activations / activation_budget) : INFINITY;
   const std::string remedy =
       passes_needed <= rank_batch
           ? fmt::format("try --set train.accumulate={:.0f}, which computes the same batch in more passes",
@@ -54,7 +58,7 @@ std::string explain_shortage(const nn::OutOfMemory& error, const std::string& wh
   return fmt::format(
       "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data "
       "{}\n{}",
-      human_bytes(static_cast<double>(error.needed)), what_there_is, human_bytes(activations),
+      human_bytes(static_cast<double>(error.needed)), availability, human_bytes(activations),
       human_bytes(fixed), remedy);
 }
 

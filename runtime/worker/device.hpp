@@ -1,4 +1,4 @@
-// What a worker computes on: the CPU, or the one GPU that it was given.
+// The device that a worker computes on: the CPU, or the one GPU assigned to it.
 #pragma once
 
 #include <memory>
@@ -16,27 +16,31 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) = 0;
-  // Whether steps run while the host goes on.
+  // Returns whether the device executes steps while the calling thread continues.
   virtual bool is_asynchronous() const = 0;
-  // Looks once more, and returns the most seen. Empty on the CPU, and where NVML cannot tell.
+  // Samples the GPU memory in use, and returns the highest value so far. Returns nothing on the CPU, or if
+  // NVML cannot tell.
   virtual std::optional<std::int64_t> peak_mib() = 0;
-  // The second returns what was seen since the first; nothing on the CPU.
+  // These bracket a period in which the GPU's clocks and load are sampled. The CPU has nothing to report.
   virtual void start_watching() {}
   virtual std::optional<GpuConditions> stop_watching() { return std::nullopt; }
+  // Returns the message for the user about an out-of-memory error on this device.
   virtual std::string explain(const nn::OutOfMemory& error) const = 0;
 };
 
-// Every rank calls one at the same point, since it also joins them.
+// Every rank must open its device at the same point, since that also sets up the collectives.
 std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group,
                                  WorkerStatus& status);
 std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
                                  WorkerStatus& status);
 
-// Such as "CUDA 13.0, cuBLAS 13.1.0, cuDNN 9.19.0, NCCL 2.28.9", as loaded.
+// Returns the versions of the loaded libraries, such as "CUDA 13.0, cuBLAS 13.1.0, cuDNN 9.19.0, NCCL
+// 2.28.9".
 std::string gpu_library_versions();
 
-// What was needed, what there is, and the `accumulate` that would fit.
-std::string explain_shortage(const nn::OutOfMemory& error, const std::string& what_there_is, int passes,
-                             int rank_batch);
+// Formats an out-of-memory error, and suggests a train.accumulate that would fit. `availability` is a clause
+// that says how much memory there is.
+std::string format_out_of_memory(const nn::OutOfMemory& error, const std::string& availability, int passes,
+                                 int rank_batch);
 
 }  // namespace gputrain

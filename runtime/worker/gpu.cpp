@@ -1,4 +1,5 @@
-// A worker's GPU: opened by UUID, joined to the others by NCCL, and held to its memory limit.
+// The Device for a GPU: opens it by UUID, connects it to the other ranks with NCCL, and enforces its memory
+// limit.
 #include <cublasLt.h>
 #include <cudnn.h>
 #include <fmt/format.h>
@@ -14,32 +15,33 @@
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
 #include "runtime/worker/device.hpp"
-#include "runtime/worker/gpu_watch.hpp"
+#include "runtime/worker/gpu_monitor.hpp"
 #include "runtime/worker/tuning_file.hpp"
 
 namespace gputrain {
 namespace {
 
+// Identifies the GPU model and the library versions for which tuning results are valid.
 std::string tuning_scope(int ordinal) {
-  cudaDeviceProp card{};
-  nn::cuda::check(cudaGetDeviceProperties(&card, ordinal), "to describe the device");
-  return fmt::format("{} x{} cudnn {} cublas {}", static_cast<const char*>(card.name),
-                     card.multiProcessorCount, cudnnGetVersion(), cublasLtGetVersion());
+  cudaDeviceProp properties{};
+  nn::cuda::check(cudaGetDeviceProperties(&properties, ordinal), "to describe the device");
+  return fmt::format("{} x{} cudnn {} cublas {}", static_cast<const char*>(properties.name),
+                     properties.multiProcessorCount, cudnnGetVersion(), cublasLtGetVersion());
 }
 
-class CudaGpu : public Device {
+class GpuDevice : public Device {
  public:
-  CudaGpu(const Job& job, const Settings& settings, const Group& group, WorkerStatus& status)
+  GpuDevice(const Job& job, const Settings& settings, const Group& group, WorkerStatus& status)
       : job_(job), gpu_(*job.gpu), settings_(settings), status_(status) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
-    driver.confirm_current(gpu_.uuid);
+    driver.check_current_gpu(gpu_.uuid);
     status.log(fmt::format("rank {} opened {}\n", job.rank, gpu_.uuid));
 
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
     if (group.size() == 1 || (job.purpose != Job::train && job.purpose != Job::time_hardware)) return;
-    status.begin(Heartbeat::joining);
+    status.begin(Heartbeat::init_nccl);
     nccl_ = make_nccl_collective(group);
   }
 
@@ -50,7 +52,7 @@ class CudaGpu : public Device {
                             .tuning_cache = &*tuning_,
                             .on_allocation = [this] { peak_mib(); },
                             .on_progress = [this] { ++status_.progress; }};
-    if (gpu_.memory_limit_mib) options.memory_limit = allowance();
+    if (gpu_.memory_limit_mib) options.memory_limit = tensor_limit_bytes();
     return make_cuda_backend(graph, options);
   }
 
@@ -58,27 +60,27 @@ class CudaGpu : public Device {
 
   std::optional<std::int64_t> peak_mib() override { return peak_mib_ = std::max(peak_mib_, used_mib()); }
 
-  void start_watching() override { watch_.emplace(nvml_, gpu_.uuid); }
-  std::optional<GpuConditions> stop_watching() override { return watch_->stop(); }
+  void start_watching() override { monitor_.emplace(nvml_, gpu_.uuid); }
+  std::optional<GpuConditions> stop_watching() override { return monitor_->stop(); }
 
   std::string explain(const nn::OutOfMemory& error) const override {
-    const std::string room = human_bytes(static_cast<double>(error.available));
-    const bool is_limited = gpu_.memory_limit_mib && error.available == allowance();
-    return explain_shortage(error,
-                            is_limited
-                                ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself",
-                                              room, rank_overhead_mib)
-                                : "the GPU has room for " + room,
-                            settings_.train.accumulate, job_.batches[job_.rank]);
+    const std::string available = human_bytes(static_cast<double>(error.available));
+    const bool is_limited = gpu_.memory_limit_mib && error.available == tensor_limit_bytes();
+    return format_out_of_memory(
+        error,
+        is_limited ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself", available,
+                                 rank_overhead_mib)
+                   : "the GPU has room for " + available,
+        settings_.train.accumulate, job_.batches[job_.rank]);
   }
 
  private:
-  std::size_t allowance() const {
+  std::size_t tensor_limit_bytes() const {
     return static_cast<std::size_t>(*gpu_.memory_limit_mib - rank_overhead_mib) << 20;
   }
 
-  // In a container NVML lists other process ids than ours. Then all that the card has lost counts as this
-  // run's.
+  // Returns the memory that this run uses on the GPU. In a container NVML reports the host's process ids, so
+  // this process is not found; the drop in free memory since the start is used instead.
   std::optional<std::int64_t> used_mib() const {
     const std::optional<Gpu> now = nvml_.find(gpu_.uuid);
     if (!now) return std::nullopt;
@@ -94,7 +96,7 @@ class CudaGpu : public Device {
   const Settings& settings_;
   WorkerStatus& status_;
   Nvml nvml_;
-  std::optional<GpuWatch> watch_;
+  std::optional<GpuMonitor> monitor_;
   std::optional<TuningFile> tuning_;
   std::unique_ptr<nn::Collective> nccl_;
   std::optional<std::int64_t> peak_mib_;
@@ -104,18 +106,18 @@ class CudaGpu : public Device {
 
 std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
                                  WorkerStatus& status) {
-  return std::make_unique<CudaGpu>(job, settings, group, status);
+  return std::make_unique<GpuDevice>(job, settings, group, status);
 }
 
 std::string gpu_library_versions() {
-  const auto dotted = [](std::size_t version) {
+  const auto format_version = [](std::size_t version) {
     return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   };
   int nccl = 0;
   ncclGetVersion(&nccl);
   return fmt::format("CUDA {}.{}, cuBLAS {}, cuDNN {}, NCCL {}", CUDART_VERSION / 1000,
-                     CUDART_VERSION % 1000 / 10, dotted(cublasLtGetVersion()), dotted(cudnnGetVersion()),
-                     dotted(nccl));
+                     CUDART_VERSION % 1000 / 10, format_version(cublasLtGetVersion()),
+                     format_version(cudnnGetVersion()), format_version(nccl));
 }
 
 }  // namespace gputrain

@@ -1,3 +1,4 @@
+// Sends a worker's messages and heartbeats to the launcher process that started it.
 #include "runtime/worker/launcher_link.hpp"
 
 #include <fmt/format.h>
@@ -9,11 +10,12 @@
 namespace gputrain {
 namespace {
 
-constexpr double seconds_between_heartbeats = 0.2;
+constexpr double heartbeat_interval_s = 0.2;
 
-// However the launcher ends, its end of the socket closes, unless a child that it forked still holds that.
-// PR_SET_PDEATHSIG would fire when a thread does.
-void leave_with_launcher(int control) {
+// Exits this process when the launcher ends. The launcher's socket then closes, unless a child that it forked
+// still holds it, so the parent id is checked too. PR_SET_PDEATHSIG is unsuitable, since it fires when the
+// parent thread ends.
+void exit_when_launcher_ends(int control) {
   constexpr int poll_ms = 200;
   const pid_t launcher = getppid();
   pollfd closed{control, POLLRDHUP, 0};
@@ -22,13 +24,13 @@ void leave_with_launcher(int control) {
   _exit(1);
 }
 
-// What is not one of our own errors comes from CUDA or its libraries.
-Failure::Kind kind_of(const std::exception& error) {
-  if (dynamic_cast<const PeerLost*>(&error) != nullptr) return Failure::consequence;
+// An exception that is not a gputrain::Error comes from CUDA or its libraries, and may be transient.
+Failure::Kind classify_error(const std::exception& error) {
+  if (dynamic_cast<const PeerLost*>(&error) != nullptr) return Failure::peer_lost;
   if (dynamic_cast<const InputError*>(&error) != nullptr) return Failure::bad_input;
-  const bool is_crash =
+  const bool is_transient =
       dynamic_cast<const Crash*>(&error) != nullptr || dynamic_cast<const Error*>(&error) == nullptr;
-  return is_crash ? Failure::crash : Failure::lasting;
+  return is_transient ? Failure::transient : Failure::lasting;
 }
 
 }  // namespace
@@ -37,21 +39,21 @@ LauncherLink::LauncherLink(Channel control, const Group& group, WorkerStatus& st
     : control_(std::move(control)),
       group_(group),
       status_(status),
-      heartbeats_(seconds_between_heartbeats, [this] { send_heartbeat(); }) {
-  std::thread(leave_with_launcher, control_.descriptor()).detach();
+      heartbeats_(heartbeat_interval_s, [this] { send_heartbeat(); }) {
+  std::thread(exit_when_launcher_ends, control_.descriptor()).detach();
   send(Heartbeat{});
 }
 
-void LauncherLink::send(const Report& report) try {
-  const std::lock_guard lock(sending_);
-  control_.send(encode(report));
+void LauncherLink::send(const Report& message) try {
+  const std::lock_guard lock(send_mutex_);
+  control_.send(encode(message));
 } catch (const PeerLost&) {
   _exit(1);
 }
 
 void LauncherLink::send_heartbeat() {
-  // Where no GPU is awaited, which spins, a busy processor is progress too: in a library, a checksum or a
-  // large copy.
+  // CPU time counts as progress in the phases that run on the host, which may spend long in a library, a
+  // checksum or a large copy. In the other phases it does not, because waiting for a GPU spins.
   const Heartbeat::Activity activity = status_.activity;
   const bool works_on_host =
       activity == Heartbeat::starting || activity == Heartbeat::loading || activity == Heartbeat::saving;
@@ -61,16 +63,18 @@ void LauncherLink::send_heartbeat() {
                  status_.stop.stop_requested()});
 }
 
-void LauncherLink::leave(const Report& last_report) {
-  const auto* failure = std::get_if<Failure>(&last_report);
-  const std::string words = failure != nullptr ? "error: " + failure->message
-                                               : "done; the weights' CRC-32 is " +
-                                                     std::get<Outcome>(last_report).weights_fingerprint;
-  std::fputs((words + "\n").c_str(), stderr);  // which may be on a full disk
-  send(last_report);
+void LauncherLink::leave(const Report& last_message) {
+  const auto* failure = std::get_if<Failure>(&last_message);
+  const std::string log_line = failure != nullptr ? "error: " + failure->message
+                                                  : "done; the weights' CRC-32 is " +
+                                                        std::get<Outcome>(last_message).weights_fingerprint;
+  std::fputs((log_line + "\n").c_str(), stderr);  // The log may be on a full disk, so errors are ignored.
+  send(last_message);
   _exit(failure != nullptr ? 1 : 0);
 }
 
-void LauncherLink::leave_after(const std::exception& error) { leave(Failure{error.what(), kind_of(error)}); }
+void LauncherLink::leave_after(const std::exception& error) {
+  leave(Failure{error.what(), classify_error(error)});
+}
 
 }  // namespace gputrain

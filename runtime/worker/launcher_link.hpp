@@ -1,5 +1,5 @@
-// A worker's line to its launcher: the job in, and reports and pulses out. The worker ends when the launcher
-// does.
+// A worker's connection to the launcher that started it. It sends the worker's messages and heartbeats, and
+// ends the worker if the launcher dies.
 #pragma once
 
 #include <mutex>
@@ -14,11 +14,12 @@ class LauncherLink {
  public:
   LauncherLink(Channel control, const Group& group, WorkerStatus& status);
 
-  // From any thread.
-  void send(const Report& report);
+  // Any thread may call this.
+  void send(const Report& message);
 
-  // Nothing is torn down: that is slow, and with NCCL it can hang.
-  [[noreturn]] void leave(const Report& last_report);
+  // These send the worker's last message and exit the process. No destructors run, because teardown is slow
+  // and can hang in NCCL.
+  [[noreturn]] void leave(const Report& last_message);
   [[noreturn]] void leave_after(const std::exception& error);
 
  private:
@@ -27,7 +28,7 @@ class LauncherLink {
   Channel control_;
   const Group& group_;
   WorkerStatus& status_;
-  std::mutex sending_;
+  std::mutex send_mutex_;
   std::clock_t cpu_time_ = 0;
   Ticker heartbeats_;
 };

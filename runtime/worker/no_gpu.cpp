@@ -1,10 +1,10 @@
-// In place of gpu.cpp in a CPU-only build.
+// Replaces gpu.cpp in a CPU-only build.
 #include "runtime/worker/device.hpp"
 
 namespace gputrain {
 
 std::unique_ptr<Device> open_gpu(const Job& /*job*/, const Settings& /*settings*/, const Group& /*group*/,
-                                 WorkerStatus& /*vitals*/) {
+                                 WorkerStatus& /*status*/) {
   throw RunError("this gputrain-worker was built without CUDA");
 }
 

@@ -1,3 +1,4 @@
+// Times a training step, and benchmarks a device's matrix products, memory, host transfers and all-reduce.
 #include "runtime/worker/timings.hpp"
 
 #include "runtime/base/stopwatch.hpp"
@@ -10,13 +11,15 @@ using nn::DType;
 using nn::Tensor;
 constexpr nn::Lifetime persistent = nn::Lifetime::persistent;
 
+// Returns the mean time of an operation that `start` queues and `finish` waits for. After one warm-up, it
+// runs growing bursts for `min_seconds` or longer.
 template <class Start, class Finish>
-double seconds_each(double at_least, Start start, Finish finish) {
+double measure_seconds(double min_seconds, Start start, Finish finish) {
   start();
   finish();
   const Stopwatch stopwatch;
   int runs = 0;
-  for (int burst = 1; stopwatch.seconds() < at_least; burst = runs / 2 + 1) {
+  for (int burst = 1; stopwatch.seconds() < min_seconds; burst = runs / 2 + 1) {
     for (int i = 0; i < burst; ++i, ++runs) start();
     finish();
   }
@@ -24,29 +27,30 @@ double seconds_each(double at_least, Start start, Finish finish) {
 }
 
 double seconds_per_run(nn::Backend& backend, int program) {
-  return seconds_each(
+  return measure_seconds(
       0.2, [&] { backend.run(program); }, [&] { backend.finish(); });
 }
 
-// On random values: zeros draw less power, and so flatter a GPU that slows down at its power limit.
+// The operands are random, because zeros draw less power and would overstate the speed of a power-limited
+// GPU.
 double matrix_tflops(Device& device, int side, DType type, bool tf32) {
   nn::Graph graph;
   const nn::Shape square{side, 1, 1, side};
   const Tensor source = graph.add(square, DType::f32, persistent);
   const Tensor operand = type == DType::f32 ? source : graph.add(square, type, persistent);
   const int multiply = graph.add_program({nn::Linear{operand, operand, {}, graph.add(square, type)}});
-  const std::optional<int> narrow =
+  const std::optional<int> convert =
       type == DType::f32 ? std::nullopt : std::optional(graph.add_program({nn::Convert{source, operand}}));
   std::vector<float> values(square.size());
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = nn::RandomKey{}.at(i).uniform() - 0.5F;
 
   const auto backend = device.make_backend(graph, tf32);
   backend->write(source, values.data());
-  if (narrow) backend->run(*narrow);
+  if (convert) backend->run(*convert);
   return 2e-12 * side * side * side / seconds_per_run(*backend, multiply);
 }
 
-double memory_gbs(Device& device) {
+double memory_gb_per_s(Device& device) {
   nn::Graph graph;
   const auto vector = [&] { return graph.add(nn::vector_shape(64 << 20), DType::f32, persistent); };
   const nn::Add sum{vector(), vector(), vector()};
@@ -55,19 +59,20 @@ double memory_gbs(Device& device) {
          seconds_per_run(*device.make_backend(graph, false), program);
 }
 
-double host_transfer_gbs(Device& device) {
+double host_transfer_gb_per_s(Device& device) {
   nn::Graph graph;
   const Tensor from = graph.add(nn::vector_shape(128 << 20), DType::u8, nn::Lifetime::host_visible);
   const Tensor to = graph.add(from.shape, DType::u8, persistent);
   const auto backend = device.make_backend(graph, false);
   return 1e-9 * static_cast<double>(to.bytes()) /
-         seconds_each(
+         measure_seconds(
              0.2, [&] { backend->write(to, backend->address(from)); }, [] {});
 }
 
-// As NCCL's own tests report it, "bus bandwidth", which compares with a link's whatever the number of ranks.
-double all_reduce_gbs(Device& device, double ranks) {
-  constexpr int runs = 5;  // the same on every rank, so not by the clock
+// Returns the "bus bandwidth" of nccl-tests, which can be compared with a link's bandwidth for any number of
+// ranks.
+double all_reduce_gb_per_s(Device& device, double ranks) {
+  constexpr int runs = 5;  // The count is fixed, because all ranks must run the same collectives.
   nn::Graph graph;
   const Tensor values = graph.add(nn::vector_shape(16 << 20), DType::f32, persistent);
   const int program = graph.add_program({nn::AllReduce{values}});
@@ -83,26 +88,26 @@ double all_reduce_gbs(Device& device, double ranks) {
 }  // namespace
 
 Outcome time_step(nn::Trainer& trainer) {
-  return {.step_ms = 1000 * seconds_each(
+  return {.step_ms = 1000 * measure_seconds(
                                 0.5, [&] { trainer.start_step(); }, [&] { trainer.finish(); })};
 }
 
 Outcome time_hardware(const Job& job, Device& device) {
-  std::map<std::string, double> figures;
+  std::map<std::string, double> metrics;
   const int side = job.gpu ? 8192 : 1024;
   if (job.precision == "bf16") {
-    figures[figure::bf16] = matrix_tflops(device, side, DType::bf16, false);
-    figures[figure::tf32] = matrix_tflops(device, side, DType::f32, true);
+    metrics[figure::bf16] = matrix_tflops(device, side, DType::bf16, false);
+    metrics[figure::tf32] = matrix_tflops(device, side, DType::f32, true);
   }
   if (job.gpu) {
-    figures[figure::fp16] = matrix_tflops(device, side, DType::f16, false);
-    figures[figure::host_transfer] = host_transfer_gbs(device);
+    metrics[figure::fp16] = matrix_tflops(device, side, DType::f16, false);
+    metrics[figure::host_transfer] = host_transfer_gb_per_s(device);
   }
-  figures[figure::fp32] = matrix_tflops(device, side, DType::f32, false);
-  figures[figure::memory] = memory_gbs(device);
+  metrics[figure::fp32] = matrix_tflops(device, side, DType::f32, false);
+  metrics[figure::memory] = memory_gb_per_s(device);
   if (job.batches.size() > 1)
-    figures[figure::all_reduce] = all_reduce_gbs(device, static_cast<double>(job.batches.size()));
-  return {.hardware = figures};
+    metrics[figure::all_reduce] = all_reduce_gb_per_s(device, static_cast<double>(job.batches.size()));
+  return {.hardware = metrics};
 }
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// What a worker measures for `gputrain bench` and for `shares: auto`.
+// The benchmarks that a worker runs for `gputrain bench` and for `shares: auto`.
 #pragma once
 
 #include "nn/step/trainer.hpp"
@@ -6,10 +6,11 @@
 
 namespace gputrain {
 
-// Of a replica that has no peers.
+// Measures the time of a training step. The trainer must have been built without other ranks.
 Outcome time_step(nn::Trainer& trainer);
 
-// Products, memory, transfers from the host, and all-reduce. Every rank calls it together.
+// Measures matrix products, memory bandwidth, host-to-device transfers and all-reduce. Every rank must call
+// this at the same point.
 Outcome time_hardware(const Job& job, Device& device);
 
 }  // namespace gputrain

@@ -1,3 +1,5 @@
+// Stores which kernel autotuning chose for each problem, meaning an operation and its shapes, in a
+// tab-separated file.
 #include "runtime/worker/tuning_file.hpp"
 
 #include <gputrain/errors.hpp>
@@ -12,7 +14,7 @@ namespace {
 
 constexpr std::size_t max_file_bytes = 64 << 20;
 
-// Raised whenever a kernel's name comes to mean another kernel.
+// Increase this version whenever a stored name would select a different kernel than before.
 constexpr int tuning_version = 1;
 
 }  // namespace
@@ -52,7 +54,7 @@ void TuningFile::store(const std::string& problem, const std::string& kernel) {
   std::error_code error;
   fs::create_directories(file_.parent_path(), error);
   try {
-    // The newline comes first, to close whatever a killed writer left unfinished.
+    // The newline comes first, to end any line that a killed writer left unfinished.
     append_to_file(file_, fmt::format("\n{}\t{}\t{}", problem, kernel, fingerprint(problem + kernel)));
   } catch (const RunError&) {
     file_.clear();

@@ -1,4 +1,4 @@
-// What a worker is doing, kept where the thread that sends its pulses can read it.
+// What a worker is doing. The training thread writes it, and the heartbeat thread reads it.
 #pragma once
 
 #include <atomic>
@@ -10,9 +10,10 @@
 namespace gputrain {
 
 struct WorkerStatus {
-  std::stop_token stop;
+  std::stop_token stop;  // Set when the run is asked to stop with a checkpoint.
   std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
   std::atomic<Heartbeat::Activity> activity = Heartbeat::starting;
+  // These two have the same meaning as in Heartbeat.
   std::atomic<std::int64_t> step = 0, progress = 0;
 
   void begin(Heartbeat::Activity next) {

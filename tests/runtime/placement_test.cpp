@@ -1,4 +1,4 @@
-// The two pure functions of placement, on described and on random machines.
+// Tests select_gpus and assign_ranks, on the machines in tests/inventories/ and on random ones.
 #include <gputrain/errors.hpp>
 
 #include <algorithm>
@@ -19,11 +19,11 @@ using testing::Contains;
 using testing::HasSubstr;
 using Numbers = std::vector<int>;
 
-Inventory machine(const std::string& name) {
+Inventory load_machine(const std::string& name) {
   return load_inventory(GPUTRAIN_SOURCE_DIR "/tests/inventories/" + name + ".json");
 }
 
-Plan place(const Inventory& inventory, const std::string& devices, const JobContext& job = {},
+Plan place(const Inventory& inventory, const std::string& devices, const SlurmAllocation& job = {},
            int batch = 256) {
   const Settings settings = read_settings(Config::parse(fmt::format(
       "{{model: mlp, data: {{format: synthetic, shape: [1]}}, train: {{batch_size: {}}}, devices: {{{}}}}}",
@@ -41,12 +41,13 @@ Numbers gpus_of(const Plan& plan) {
 }
 
 template <class Kind>
-std::string refusal(const Inventory& inventory, const std::string& devices, const JobContext& job = {}) {
+std::string error_message(const Inventory& inventory, const std::string& devices,
+                          const SlurmAllocation& job = {}) {
   return message_of<Kind>([&] { place(inventory, devices, job); });
 }
 
 TEST(Placement, EverySelectorFindsTheTwoComputeCards) {
-  const Inventory workstation = machine("display-card-first");
+  const Inventory workstation = load_machine("display-card-first");
   for (const char* devices :
        {"gpus: '1,2'", "gpus: [1, 2]", "gpus: 1-2", "gpus: ' 1 , 2 '", "gpus: all, exclude: 0",
         "gpus: 'name:a6000'", "gpus: 'cuda:0,cuda:1'",
@@ -60,32 +61,33 @@ TEST(Placement, EverySelectorFindsTheTwoComputeCards) {
 }
 
 TEST(Placement, TheDefaultIsWhatWasGrantedOrOneIdleGpu) {
-  EXPECT_EQ(gpus_of(place(machine("display-card-first"), "")), Numbers{1});
-  EXPECT_EQ(gpus_of(place(machine("busy-and-broken"), "")), Numbers{1});
-  EXPECT_EQ(gpus_of(place(machine("masked"), "")), (Numbers{2, 3}));
-  EXPECT_EQ(gpus_of(place(machine("display-card-first"), "", {true, true})), (Numbers{0, 1, 2}));
-  EXPECT_EQ(gpus_of(place(machine("display-card-first"), "exclude: [1, 2]")), Numbers{0});
+  EXPECT_EQ(gpus_of(place(load_machine("display-card-first"), "")), Numbers{1});
+  EXPECT_EQ(gpus_of(place(load_machine("busy-and-broken"), "")), Numbers{1});
+  EXPECT_EQ(gpus_of(place(load_machine("masked"), "")), (Numbers{2, 3}));
+  EXPECT_EQ(gpus_of(place(load_machine("display-card-first"), "", {true, true})), (Numbers{0, 1, 2}));
+  EXPECT_EQ(gpus_of(place(load_machine("display-card-first"), "exclude: [1, 2]")), Numbers{0});
 }
 
 TEST(Placement, TheCpuIsUsedUnaskedOnlyWithoutGpuMaskAndSlurm) {
   const Plan plan = place({}, "");
   EXPECT_EQ(plan.backend, "cpu");
   EXPECT_THAT(plan.warnings, Contains(HasSubstr("uses the CPU")));
-  EXPECT_THAT(refusal<DeviceError>({}, "gpus: auto"), HasSubstr("--cpu 1"));
-  EXPECT_THAT(refusal<DeviceError>({.visible_devices = "0"}, ""), HasSubstr("allows no GPU"));
-  EXPECT_THAT(refusal<DeviceError>(machine("too-old"), ""), HasSubstr("driver 470.256.02"));
+  EXPECT_THAT(error_message<DeviceError>({}, "gpus: auto"), HasSubstr("--cpu 1"));
+  EXPECT_THAT(error_message<DeviceError>({.visible_devices = "0"}, ""), HasSubstr("allows no GPU"));
+  EXPECT_THAT(error_message<DeviceError>(load_machine("too-old"), ""), HasSubstr("driver 470.256.02"));
   for (const char* devices : {"", "gpus: [1]"}) {
-    EXPECT_THAT(refusal<DeviceError>(machine("display-card-first"), devices, {.in_slurm_job = true}),
-                AllOf(HasSubstr("--gres"), HasSubstr("--cpu")));
+    EXPECT_THAT(
+        error_message<DeviceError>(load_machine("display-card-first"), devices, {.in_slurm_job = true}),
+        AllOf(HasSubstr("--gres"), HasSubstr("--cpu")));
   }
 }
 
 TEST(Placement, OrdersRankTheGpus) {
-  const Inventory workstation = machine("display-card-first");
+  const Inventory workstation = load_machine("display-card-first");
   EXPECT_EQ(gpus_of(place(workstation, "gpus: [2, 0, 1]")), (Numbers{2, 0, 1}));
   EXPECT_EQ(gpus_of(place(workstation, "gpus: [2, 0, 1], order: pci")), (Numbers{0, 1, 2}));
   EXPECT_EQ(gpus_of(place(workstation, "gpus: [2, 0, 1], order: speed")), (Numbers{2, 1, 0}));
-  Inventory box = machine("busy-and-broken");
+  Inventory box = load_machine("busy-and-broken");
   EXPECT_EQ(gpus_of(place(box, "gpus: [3, 0, 2, 1], order: topology")), (Numbers{0, 1, 2, 3}));
   box.nvlink = {{0, 1}, {0, 3}, {2, 3}};
   EXPECT_EQ(gpus_of(place(box, "gpus: all, order: topology")), (Numbers{1, 0, 3, 2}));
@@ -95,57 +97,59 @@ TEST(Placement, OrdersRankTheGpus) {
 }
 
 TEST(Placement, BadSelectorsAreBadInput) {
-  const Inventory box = machine("busy-and-broken");
+  const Inventory box = load_machine("busy-and-broken");
   for (const char* gpus :
        {"'1,'", "''", "gpu1", "'-1'", "3-1", "'1 2'", "'cuda:'", "'auto:0'", "'pci:3'", "'name:'", "'1.0'"}) {
-    EXPECT_THAT(refusal<InputError>(box, fmt::format("gpus: {}", gpus)), HasSubstr("does not name a GPU"))
+    EXPECT_THAT(error_message<InputError>(box, fmt::format("gpus: {}", gpus)),
+                HasSubstr("does not name a GPU"))
         << gpus;
   }
-  EXPECT_THAT(refusal<InputError>(box, "gpus: [1, 'cuda:1']"),
+  EXPECT_THAT(error_message<InputError>(box, "gpus: [1, 'cuda:1']"),
               HasSubstr("listed twice, as '1' and as 'cuda:1'"));
-  EXPECT_THAT(refusal<InputError>(box, "gpus: [1, auto]"), HasSubstr("use it alone"));
-  EXPECT_THAT(refusal<InputError>(box, "gpus: 'pool:b', pools: {a: 1}"), HasSubstr("the pools are a"));
-  EXPECT_THAT(refusal<InputError>(box, "gpus: 'pool:a', pools: {a: 'pool:a'}"), HasSubstr("contains itself"));
+  EXPECT_THAT(error_message<InputError>(box, "gpus: [1, auto]"), HasSubstr("use it alone"));
+  EXPECT_THAT(error_message<InputError>(box, "gpus: 'pool:b', pools: {a: 1}"), HasSubstr("the pools are a"));
+  EXPECT_THAT(error_message<InputError>(box, "gpus: 'pool:a', pools: {a: 'pool:a'}"),
+              HasSubstr("contains itself"));
   Inventory twins = box;
   twins.gpus[2].uuid.replace(4, 2, "98");
-  EXPECT_THAT(refusal<InputError>(twins, "gpus: GPU-98"), HasSubstr("fits 2 GPUs"));
+  EXPECT_THAT(error_message<InputError>(twins, "gpus: GPU-98"), HasSubstr("fits 2 GPUs"));
 }
 
 TEST(Placement, RefusalsSayWhatIsThereAndWhatToType) {
-  Inventory box = machine("busy-and-broken");
+  Inventory box = load_machine("busy-and-broken");
   EXPECT_THAT(
-      refusal<DeviceError>(machine("masked"), "gpus: [0]"),
+      error_message<DeviceError>(load_machine("masked"), "gpus: [0]"),
       AllOf(HasSubstr("GPU 0 (NVIDIA A100-SXM4-80GB) is hidden"), HasSubstr("try --gpus 2,3"),
             HasSubstr("CUDA_VISIBLE_DEVICES=2,3 allows GPUs 2 and 3, which CUDA calls cuda:0 and cuda:1")));
-  EXPECT_THAT(refusal<DeviceError>(machine("too-old"), "gpus: [1, 2]"),
+  EXPECT_THAT(error_message<DeviceError>(load_machine("too-old"), "gpus: [1, 2]"),
               HasSubstr("(Tesla K40c) has compute capability 3.5, and this build needs 7.5"));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: [4]"),
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: [4]"),
               AllOf(HasSubstr("GPU is lost"), HasSubstr("try --gpus 1,2,3")));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: [7]"),
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: [7]"),
               AllOf(HasSubstr("there is no GPU 7"), HasSubstr("GPU 3 (NVIDIA A100 80GB PCIe) is idle")));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: all, exclude: 9"), HasSubstr("there is no GPU 9"));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: 'name:H100'"), HasSubstr("no GPU here is 'name:H100'"));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: [1], exclude: 1"), HasSubstr("leaves no GPU"));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: 'auto:4'"),
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: all, exclude: 9"), HasSubstr("there is no GPU 9"));
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: 'name:H100'"), HasSubstr("no GPU here is 'name:H100'"));
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: [1], exclude: 1"), HasSubstr("leaves no GPU"));
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: 'auto:4'"),
               AllOf(HasSubstr("and found 3"), HasSubstr("to share a GPU, name it: --gpus 0")));
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: [0], exclusive: true"),
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: [0], exclusive: true"),
               HasSubstr("is used by python (pid 4444, 80100 MiB)"));
   box.gpus[1].claim = Claim::exclusive;
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: [1]"), HasSubstr("held exclusively"));
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: [1]"), HasSubstr("held exclusively"));
   box.gpus[2].uuid.replace(0, 3, "MIG");
   EXPECT_EQ(gpus_of(place(box, "gpus: MIG-d55")), Numbers{2});
-  EXPECT_THAT(refusal<DeviceError>(box, "gpus: [2, 3]"), HasSubstr("can only train alone"));
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: [2, 3]"), HasSubstr("can only train alone"));
 }
 
 TEST(Placement, AutoSeesUseThatHasNoProcess) {
-  Inventory box = machine("busy-and-broken");
+  Inventory box = load_machine("busy-and-broken");
   box.gpus[1].free_mib = 60000;
   box.gpus[2].utilization_percent = 90;
   EXPECT_EQ(gpus_of(place(box, "gpus: auto")), Numbers{3});
 }
 
 TEST(Placement, WarningsNameWhatWillBeSlow) {
-  Inventory workstation = machine("display-card-first");
+  Inventory workstation = load_machine("display-card-first");
   workstation.gpus[1].pcie = {3, 4};
   workstation.gpus[1].best_pcie = {4, 16};
   workstation.gpus[2].claim = Claim::shared;
@@ -157,26 +161,26 @@ TEST(Placement, WarningsNameWhatWillBeSlow) {
 }
 
 TEST(Placement, SharesDivideTheBatch) {
-  const Inventory workstation = machine("display-card-first");
+  const Inventory workstation = load_machine("display-card-first");
   EXPECT_EQ(batches_of(place(workstation, "gpus: all")), (Numbers{86, 85, 85}));
   EXPECT_EQ(batches_of(place(workstation, "gpus: [1, 0], shares: [3, 1]")), (Numbers{192, 64}));
   EXPECT_EQ(batches_of(place(workstation, "gpus: [1, 0], shares: [3, 1], ranks_per_gpu: 2")),
             (Numbers{96, 96, 32, 32}));
   EXPECT_EQ(batches_of(place(workstation, "gpus: [1, 0], shares: auto")), (Numbers{222, 34}));
   EXPECT_EQ(batches_of(place(workstation, "gpus: [1, 0], shares: auto", {}, 5)), (Numbers{3, 2}));
-  EXPECT_THAT(refusal<InputError>(workstation, "gpus: all, shares: [3, 1]"),
+  EXPECT_THAT(error_message<InputError>(workstation, "gpus: all, shares: [3, 1]"),
               HasSubstr("has 2 weights, but the run has 3 ranks"));
-  EXPECT_THAT(refusal<InputError>(workstation, "gpus: 1-2, shares: [1000, 1]"),
+  EXPECT_THAT(error_message<InputError>(workstation, "gpus: 1-2, shares: [1000, 1]"),
               HasSubstr("leaves rank 1 with 0 samples"));
 }
 
 TEST(Placement, AMemoryLimitMustLeaveRoom) {
-  const Inventory workstation = machine("display-card-first");
-  EXPECT_THAT(refusal<InputError>(workstation, "gpus: [0], memory_limit: 50%, ranks_per_gpu: 2"),
+  const Inventory workstation = load_machine("display-card-first");
+  EXPECT_THAT(error_message<InputError>(workstation, "gpus: [0], memory_limit: 50%, ranks_per_gpu: 2"),
               HasSubstr("leaves a rank 1024 MiB"));
   EXPECT_THAT(place(workstation, "gpus: [1], memory_limit: 800GiB").warnings,
               Contains(HasSubstr("more than the 49140 MiB")));
-  EXPECT_THAT(refusal<DeviceError>(workstation, "gpus: 0-7"), HasSubstr("try --gpus 1,2"));
+  EXPECT_THAT(error_message<DeviceError>(workstation, "gpus: 0-7"), HasSubstr("try --gpus 1,2"));
 }
 
 TEST(Placement, BindingNeverLeavesTheInheritedCpus) {
@@ -186,31 +190,32 @@ TEST(Placement, BindingNeverLeavesTheInheritedCpus) {
   EXPECT_EQ(narrowed_to({8, 9}, ""), (Cpus{8, 9}));
 }
 
-// A made-up machine and request, which knows by construction what may be used.
+// A random machine and request. It records, as it is built, which GPUs a plan may use.
 class Scenario {
  public:
   explicit Scenario(unsigned seed) : random_(seed) {
-    const int count = 1 + below(8);
+    const int count = 1 + random_below(8);
     Numbers ordinals;
-    const bool masked = below(3) == 0;
-    for (int index = 0; index < count; ++index) add_gpu(index, masked && below(2) == 0, ordinals);
+    const bool masked = random_below(3) == 0;
+    for (int index = 0; index < count; ++index) add_gpu(index, masked && random_below(2) == 0, ordinals);
     std::shuffle(ordinals.begin(), ordinals.end(), random_);
     for (int ordinal = 0; ordinal < std::ssize(ordinals); ++ordinal)
       inventory.gpus[ordinals[ordinal]].cuda_ordinal = ordinal;
     if (masked) inventory.visible_devices = "some";
 
-    const bool automatic = below(4) == 0;
-    std::string gpus = automatic       ? fmt::format("auto:{}", 1 + below(2))
-                       : below(4) == 0 ? "all"
-                                       : some_selectors(listed);
+    const bool automatic = random_below(4) == 0;
+    std::string gpus = automatic              ? fmt::format("auto:{}", 1 + random_below(2))
+                       : random_below(4) == 0 ? "all"
+                                              : random_selectors(listed);
     for (const Gpu& gpu : inventory.gpus) {
       if (gpus == "all" || (automatic && gpu.processes.empty())) listed.insert(gpu.index);
     }
     const std::array orders{"listed", "pci", "speed", "topology"};
-    devices = fmt::format("gpus: '{}', order: {}, shares: {}, ranks_per_gpu: {}", gpus, orders.at(below(4)),
-                          below(2) == 0 ? "auto" : "equal", 1 + below(2));
-    if (below(3) == 0) devices += fmt::format(", exclude: '{}'", some_selectors(excluded));
-    batch = 16 + below(500);
+    devices =
+        fmt::format("gpus: '{}', order: {}, shares: {}, ranks_per_gpu: {}", gpus, orders.at(random_below(4)),
+                    random_below(2) == 0 ? "auto" : "equal", 1 + random_below(2));
+    if (random_below(3) == 0) devices += fmt::format(", exclude: '{}'", random_selectors(excluded));
+    batch = 16 + random_below(500);
   }
 
   Inventory inventory;
@@ -219,37 +224,39 @@ class Scenario {
   std::set<int> listed, excluded, usable;
 
  private:
-  int below(int bound) { return static_cast<int>(random_() % bound); }
+  int random_below(int bound) { return static_cast<int>(random_() % bound); }
 
   void add_gpu(int index, bool hidden, Numbers& visible) {
     Gpu gpu{.index = index,
-            .uuid = fmt::format("GPU-{:x}{:07x}", index, below(1 << 28)),
-            .pci = pci_address(0, 16 * below(9) + index, 0),
-            .name = below(2) == 0 ? "Alpha" : "Beta",
-            .compute_capability = below(8) == 0 ? 61 : 86,
-            .multiprocessors = 10 + below(100),
+            .uuid = fmt::format("GPU-{:x}{:07x}", index, random_below(1 << 28)),
+            .pci = pci_address(0, 16 * random_below(9) + index, 0),
+            .name = random_below(2) == 0 ? "Alpha" : "Beta",
+            .compute_capability = random_below(8) == 0 ? 61 : 86,
+            .multiprocessors = 10 + random_below(100),
             .clock_mhz = 1500,
-            .numa_node = below(2),
-            .display = below(6) == 0};
-    if (below(10) == 0) gpu.error = "GPU is lost";
-    if (below(5) == 0) gpu.processes.push_back({1, "python", 100});
-    if (index > 0 && below(2) == 0) inventory.nvlink.emplace_back(below(index), index);
+            .numa_node = random_below(2),
+            .display = random_below(6) == 0};
+    if (random_below(10) == 0) gpu.error = "GPU is lost";
+    if (random_below(5) == 0) gpu.processes.push_back({1, "python", 100});
+    if (index > 0 && random_below(2) == 0) inventory.nvlink.emplace_back(random_below(index), index);
     if (!hidden && !gpu.error) visible.push_back(index);
     if (!hidden && !gpu.error && gpu.compute_capability == 86) usable.insert(index);
     inventory.gpus.push_back(gpu);
   }
 
-  std::string some_selectors(std::set<int>& meant) {
+  // Returns a list of selectors in random forms, and adds the indices of the GPUs that they match to
+  // `matched`.
+  std::string random_selectors(std::set<int>& matched) {
     std::string text;
-    for (int left = 1 + below(2); left > 0; --left) {
-      const Gpu& gpu = inventory.gpus[below(static_cast<int>(inventory.gpus.size()))];
+    for (int left = 1 + random_below(2); left > 0; --left) {
+      const Gpu& gpu = inventory.gpus[random_below(static_cast<int>(inventory.gpus.size()))];
       const std::array<std::string, 5> forms{
           std::to_string(gpu.index), gpu.uuid.substr(0, 7), "pci:" + gpu.pci,
           gpu.cuda_ordinal ? fmt::format("cuda:{}", *gpu.cuda_ordinal) : gpu.uuid, "name:" + gpu.name};
-      const int form = below(5);
+      const int form = random_below(5);
       text += forms.at(form) + (left > 1 ? "," : "");
       for (const Gpu& other : inventory.gpus) {
-        if (other.index == gpu.index || (form == 4 && other.name == gpu.name)) meant.insert(other.index);
+        if (other.index == gpu.index || (form == 4 && other.name == gpu.name)) matched.insert(other.index);
       }
     }
     return text;

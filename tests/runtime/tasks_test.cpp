@@ -1,10 +1,10 @@
-// Plans for runs of several tasks.
+// Tests the planning of runs that have several tasks.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <random>
 
-#include "runtime/comm/orders.hpp"
+#include "runtime/comm/worker_spec.hpp"
 #include "runtime/commands/submit/submit.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/os/slurm_job.hpp"
@@ -18,11 +18,11 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 TaskDevices task_with(const std::string& node, const std::vector<int>& indices) {
-  TaskDevices task{.host = node, .node = node, .machine = node, .cores = node, .core_count = 8};
+  TaskDevices task{.host = node, .node = node, .uuid_scope = node, .cpu_set_id = node, .core_count = 8};
   for (const int index : indices)
     task.selection.gpus.push_back({.index = index, .uuid = fmt::format("GPU-{}{}", node, index)});
   for (int index = 0; index < 8; ++index)
-    task.reachable_uuids.push_back(fmt::format("GPU-{}{}", node, index));
+    task.accessible_uuids.push_back(fmt::format("GPU-{}{}", node, index));
   return task;
 }
 
@@ -32,34 +32,34 @@ Settings settings_with(int ranks_per_gpu) {
                   ranks_per_gpu)));
 }
 
-// Each as "task:GPU".
-std::vector<std::string> seats_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
-  std::vector<std::string> seats;
+// Returns each rank's placement as "task:GPU".
+std::vector<std::string> placements_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
+  std::vector<std::string> placements;
   for (const RankPlan& rank : assign_ranks(settings_with(ranks_per_gpu), tasks).ranks)
-    seats.push_back(fmt::format("{}:{}", rank.task, rank.gpu->index));
-  return seats;
+    placements.push_back(fmt::format("{}:{}", rank.task, rank.gpu->index));
+  return placements;
 }
 
-std::vector<WorkerOrder> orders_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
+std::vector<WorkerSpec> worker_specs_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
   const Settings settings = settings_with(ranks_per_gpu);
-  return orders_for(assign_ranks(settings, tasks), tasks, settings.devices, {});
+  return make_worker_specs(assign_ranks(settings, tasks), tasks, settings.devices, {});
 }
 
 TEST(Tasks, ThoseThatSeeTheSameGpusSplitThemInTheListedOrder) {
-  EXPECT_THAT(seats_of({task_with("a", {3, 1, 0}), task_with("a", {3, 1, 0})}),
+  EXPECT_THAT(placements_of({task_with("a", {3, 1, 0}), task_with("a", {3, 1, 0})}),
               ElementsAre("0:3", "0:1", "1:0"));
-  EXPECT_THAT(seats_of({task_with("a", {0, 1}), task_with("b", {0}), task_with("a", {0, 1})}),
+  EXPECT_THAT(placements_of({task_with("a", {0, 1}), task_with("b", {0}), task_with("a", {0, 1})}),
               ElementsAre("0:0", "1:0", "2:1"));
-  EXPECT_THAT(seats_of({task_with("a", {0, 1}), task_with("a", {0})}), ElementsAre("0:1", "1:0"));
+  EXPECT_THAT(placements_of({task_with("a", {0, 1}), task_with("a", {0})}), ElementsAre("0:1", "1:0"));
 }
 
 TEST(Tasks, ShareAGpuOnlyWhenAsked) {
   const std::vector tasks{task_with("a", {0}), task_with("a", {0})};
-  EXPECT_THAT(message_of<DeviceError>([&] { seats_of(tasks); }),
+  EXPECT_THAT(message_of<DeviceError>([&] { placements_of(tasks); }),
               AllOf(HasSubstr("ranks_per_gpu=2"), HasSubstr("--standalone")));
-  EXPECT_THAT(seats_of(tasks, 2), ElementsAre("0:0", "1:0"));
-  const std::vector<WorkerOrder> orders = orders_of(tasks, 2);
-  EXPECT_NE(orders[0].variables.at("NCCL_HOSTID"), orders[1].variables.at("NCCL_HOSTID"));
+  EXPECT_THAT(placements_of(tasks, 2), ElementsAre("0:0", "1:0"));
+  const std::vector<WorkerSpec> specs = worker_specs_of(tasks, 2);
+  EXPECT_NE(specs[0].environment.at("NCCL_HOSTID"), specs[1].environment.at("NCCL_HOSTID"));
 }
 
 TEST(Tasks, EveryGpuGetsOneRankOfATaskThatSelectedIt) {
@@ -92,23 +92,24 @@ TEST(Tasks, EveryGpuGetsOneRankOfATaskThatSelectedIt) {
 
 TEST(Tasks, GpusThatCgroupsHideFromEachOtherAreRefusedWithTheFlags) {
   std::vector tasks{task_with("a", {0}), task_with("a", {1})};
-  for (TaskDevices& task : tasks) task.reachable_uuids = {task.selection.gpus.front().uuid};
-  EXPECT_THAT(message_of<DeviceError>([&] { seats_of(tasks); }),
+  for (TaskDevices& task : tasks) task.accessible_uuids = {task.selection.gpus.front().uuid};
+  EXPECT_THAT(message_of<DeviceError>([&] { placements_of(tasks); }),
               AllOf(HasSubstr("--ntasks-per-node=1"), HasSubstr("allow-task-sharing")));
   for (TaskDevices& task : tasks) task.needs_peer_access = false;
-  EXPECT_THAT(seats_of(tasks), ElementsAre("0:0", "1:1"));
+  EXPECT_THAT(placements_of(tasks), ElementsAre("0:0", "1:1"));
 }
 
 TEST(Tasks, TheSitesNcclSettingsHoldBetweenNodes) {
-  for (const WorkerOrder& order : orders_of({task_with("a", {0, 1}), task_with("b", {0})})) {
-    EXPECT_THAT(order.variables,
-                ElementsAre(testing::Pair("CUDA_VISIBLE_DEVICES",
-                                          order.rank.task == 0 ? "GPU-a0,GPU-a1" : "GPU-b0")));
-    EXPECT_TRUE(order.default_variables.empty());
-    EXPECT_EQ(order.job.threads, order.rank.task == 0 ? 4 : 8);
+  for (const WorkerSpec& spec : worker_specs_of({task_with("a", {0, 1}), task_with("b", {0})})) {
+    EXPECT_THAT(
+        spec.environment,
+        ElementsAre(testing::Pair("CUDA_VISIBLE_DEVICES", spec.rank.task == 0 ? "GPU-a0,GPU-a1" : "GPU-b0")));
+    EXPECT_TRUE(spec.default_environment.empty());
+    EXPECT_EQ(spec.job.threads, spec.rank.task == 0 ? 4 : 8);
   }
-  EXPECT_EQ(orders_of({task_with("a", {0}), task_with("a", {1})})[1].variables.at("NCCL_SOCKET_IFNAME"),
-            "lo");
+  EXPECT_EQ(
+      worker_specs_of({task_with("a", {0}), task_with("a", {1})})[1].environment.at("NCCL_SOCKET_IFNAME"),
+      "lo");
 }
 
 TEST(Tasks, SlurmsCountsAreRead) {

@@ -1,3 +1,4 @@
+// Tests the on-disk cache of autotuning results.
 #include "runtime/worker/tuning_file.hpp"
 
 #include <gtest/gtest.h>

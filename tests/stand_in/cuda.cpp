@@ -1,5 +1,6 @@
-// A stand-in for libcuda.so.1 that numbers and masks GPUs as CUDA does. It records who opens a context, holds
-// that process until the test lets go, and then refuses. Only the test host gets its contexts.
+// A stand-in for libcuda.so.1 that numbers and hides GPUs as CUDA does. When a process opens a context, the
+// library records that, blocks until the test releases it, and then fails. Only the program test-host gets a
+// context.
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,8 +17,8 @@ using stand_in::variable;
 std::vector<Card> visible;
 thread_local Card* current = nullptr;
 
-// A mask ends at its first entry that names no GPU.
-std::vector<Card> masked(const std::vector<Card>& cards, const std::string& mask) {
+// Applies CUDA_VISIBLE_DEVICES. As in CUDA, the list ends at its first entry that names no GPU.
+std::vector<Card> apply_visible_devices(const std::vector<Card>& cards, const std::string& mask) {
   std::vector<Card> result;
   std::istringstream entries(mask);
   for (std::string entry; std::getline(entries, entry, ',');) {
@@ -47,7 +48,7 @@ int cuInit(unsigned /*flags*/) {
   if (variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID")
     std::ranges::stable_sort(visible, std::greater{}, &Card::multiprocessors);
   if (std::getenv("CUDA_VISIBLE_DEVICES") != nullptr)
-    visible = masked(visible, variable("CUDA_VISIBLE_DEVICES"));
+    visible = apply_visible_devices(visible, variable("CUDA_VISIBLE_DEVICES"));
   return visible.empty() ? 100 : 0;
 }
 

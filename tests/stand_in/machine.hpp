@@ -1,6 +1,6 @@
-// The made-up machine of the stand-in libraries. $STAND_IN_MACHINE names a file with a line per GPU, in
-// nvidia-smi's order: its UUID, PCI bus, speed, state (ok, lost, busy, display, mig, or hosted if the probe's
-// parent uses it) and name.
+// The machine that the stand-in libraries simulate. $STAND_IN_MACHINE names a file with one line per GPU, in
+// nvidia-smi's order: UUID, PCI bus, multiprocessor count, state and name. The state is ok, lost, busy,
+// display, mig, or hosted, which means that the probe's parent process uses the GPU.
 #pragma once
 
 #include <cstdlib>

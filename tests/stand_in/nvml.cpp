@@ -1,4 +1,5 @@
-// A stand-in for libnvidia-ml.so.1. Like NVML, it ignores the mask, and lists a lost GPU whose handle fails.
+// A stand-in for libnvidia-ml.so.1. Like NVML, it ignores CUDA_VISIBLE_DEVICES, and it counts a lost GPU but
+// fails to return its handle.
 #include <unistd.h>
 
 #include "runtime/devices/nvml_abi.hpp"

@@ -1,3 +1,4 @@
+// Implements `gputrain bench`: starts workers that time the hardware, and then each workload's training step.
 #include "runtime/commands/bench/bench.hpp"
 
 #include <fmt/format.h>
@@ -5,7 +6,7 @@
 #include <algorithm>
 
 #include "runtime/base/scratch_folder.hpp"
-#include "runtime/comm/orders.hpp"
+#include "runtime/comm/worker_spec.hpp"
 #include "runtime/commands/bench/workload_configs.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/supervise.hpp"
@@ -14,29 +15,31 @@
 namespace gputrain {
 namespace {
 
-std::vector<Outcome> time_on(const Plan& plan, const TaskDevices& devices, const Settings& settings, Job job,
-                             const Dataset& dataset) {
+std::vector<Outcome> run_timing_job(const Plan& plan, const TaskDevices& devices, const Settings& settings,
+                                    Job job, const Dataset& dataset) {
   const ScratchFolder folder;
   job.config = settings.resolved_yaml;
   job.folder = folder.path();
-  TaskGroup alone;
-  return run_workers(alone, plan, orders_for(plan, std::array{devices}, settings.devices, std::move(job)),
-                     dataset, {.timeout_s = settings.train.timeout_s});
+  TaskGroup single_task;
+  return run_workers(single_task, plan,
+                     make_worker_specs(plan, std::array{devices}, settings.devices, std::move(job)), dataset,
+                     {.timeout_s = settings.train.timeout_s});
 }
 
 void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
   const Settings settings = read_settings(workload.config);
   const Dataset dataset = load_dataset(settings, std::nullopt);
-  const StepTiming blank{workload.name, choose_precision(settings.train, plan), settings.train.batch_size};
-  check_model(settings, dataset.description, std::array{blank.batch});
-  for (RankPlan& rank : plan.ranks) rank.batch = blank.batch;
-  for (RankResults& rank : results.ranks) rank.steps.push_back(blank);
+  const StepTiming timing{workload.name, choose_precision(settings.train, plan), settings.train.batch_size};
+  check_model(settings, dataset.description, std::array{timing.batch});
+  for (RankPlan& rank : plan.ranks) rank.batch = timing.batch;
+  for (RankResults& rank : results.ranks) rank.steps.push_back(timing);
   try {
-    const auto outcomes = time_on(
+    const auto worker_results = run_timing_job(
         plan, devices, settings,
-        {.purpose = Job::time_step, .precision = blank.precision, .data = dataset.description}, dataset);
-    for (RankResults& rank : results.ranks) rank.steps.back().step_ms = outcomes[rank.rank.rank].step_ms;
-  } catch (const RunError& error) {  // most likely a model that is too large for the card
+        {.purpose = Job::time_step, .precision = timing.precision, .data = dataset.description}, dataset);
+    for (RankResults& rank : results.ranks)
+      rank.steps.back().step_ms = worker_results[rank.rank.rank].step_ms;
+  } catch (const RunError& error) {  // The likeliest cause is a model too large for the GPU.
     for (RankResults& rank : results.ranks) rank.steps.back().error = error.what();
   }
 }
@@ -57,16 +60,16 @@ std::vector<Workload> builtin_workloads() {
 BenchResults bench(const std::vector<Workload>& workloads,
                    const std::function<void(const std::string&)>& on_note) {
   const Settings settings = read_settings(workloads.front().config);
-  const LocalDevices local = select_here(settings, {});
-  const Plan plan = place(settings, std::array{local.devices});
+  const LocalDevices local = select_local_devices(settings, {});
+  const Plan plan = make_plan(settings, std::array{local.devices});
   for (const std::string& warning : plan.warnings) on_note("warning: " + warning);
 
   on_note("timing the hardware");
   const Job job{.purpose = Job::time_hardware, .precision = choose_precision({.precision = "auto"}, plan)};
-  const std::vector<Outcome> outcomes =
-      time_on(plan, local.devices, settings, job, {.samples = SharedMemory::create(1)});
+  const std::vector<Outcome> worker_results =
+      run_timing_job(plan, local.devices, settings, job, {.samples = SharedMemory::create(1)});
   BenchResults results;
-  for (const RankPlan& rank : plan.ranks) results.ranks.push_back({rank, outcomes[rank.rank].hardware});
+  for (const RankPlan& rank : plan.ranks) results.ranks.push_back({rank, worker_results[rank.rank].hardware});
   for (const Workload& workload : workloads) {
     if (workload.needs_gpu && plan.backend == "cpu") continue;
     on_note("timing " + workload.name);

@@ -1,4 +1,5 @@
-// `gputrain bench`: what the selected devices can do, measured by the workers that would train on them.
+// `gputrain bench`: measures the speed of the selected devices, in the same worker processes that would train
+// on them.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -10,22 +11,22 @@ namespace gputrain {
 struct Workload {
   std::string name;
   Config config;
-  bool needs_gpu = false;  // too slow to time on a CPU
+  bool needs_gpu = false;  // True if the model is too slow to time on a CPU.
 };
 
-// Those of configs/bench/, on less data.
+// Returns the workloads in configs/bench/, which are embedded at build time.
 std::vector<Workload> builtin_workloads();
 
 struct StepTiming {
   std::string workload, precision;
   int batch = 0;
   double step_ms = 0;
-  std::optional<std::string> error;  // in place of the figures
+  std::optional<std::string> error;  // Set if the workload failed; step_ms is then meaningless.
 };
 
 struct RankResults {
   RankPlan rank;
-  std::map<std::string, double> hardware;
+  std::map<std::string, double> hardware;  // Measurements by metric name.
   std::vector<StepTiming> steps;
 };
 
@@ -33,7 +34,8 @@ struct BenchResults {
   std::vector<RankResults> ranks;
 };
 
-// The first workload's config selects the devices. Each rank times a workload alone, on the whole batch.
+// Runs the hardware benchmarks and then the workloads, on the devices that the first workload's config
+// selects. Each rank times a workload independently, on the whole batch.
 BenchResults bench(const std::vector<Workload>& workloads,
                    const std::function<void(const std::string&)>& on_note);
 

@@ -1,4 +1,4 @@
-// The results of `gputrain bench`, as JSON and as text.
+// Formats the results of `gputrain bench` as JSON and as text.
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/bench/bench.hpp"
@@ -8,19 +8,19 @@
 namespace gputrain {
 namespace {
 
-struct Line {
+struct MetricLabel {
   const char *key, *title, *unit;
 };
 
-constexpr std::array<Line, 7> lines{{{figure::bf16, "bf16 matrix product", "TFLOP/s"},
-                                     {figure::fp16, "fp16 matrix product", "TFLOP/s"},
-                                     {figure::tf32, "tf32 matrix product", "TFLOP/s"},
-                                     {figure::fp32, "fp32 matrix product", "TFLOP/s"},
-                                     {figure::memory, "memory", "GB/s"},
-                                     {figure::host_transfer, "host to GPU", "GB/s"},
-                                     {figure::all_reduce, "all-reduce", "GB/s"}}};
+constexpr std::array<MetricLabel, 7> metric_labels{{{figure::bf16, "bf16 matrix product", "TFLOP/s"},
+                                                    {figure::fp16, "fp16 matrix product", "TFLOP/s"},
+                                                    {figure::tf32, "tf32 matrix product", "TFLOP/s"},
+                                                    {figure::fp32, "fp32 matrix product", "TFLOP/s"},
+                                                    {figure::memory, "memory", "GB/s"},
+                                                    {figure::host_transfer, "host to GPU", "GB/s"},
+                                                    {figure::all_reduce, "all-reduce", "GB/s"}}};
 
-std::optional<double> limit_of(const RankPlan& rank, const std::string& key) {
+std::optional<double> find_peak(const RankPlan& rank, const std::string& key) {
   const auto limits = rank.gpu ? limits_of(*rank.gpu) : std::map<std::string, double>{};
   return limits.contains(key) ? std::optional(limits.at(key)) : std::nullopt;
 }
@@ -43,7 +43,7 @@ std::string to_json(const BenchResults& results) {
     if (const auto& gpu = result.rank.gpu)
       json.update({{"index", gpu->index}, {"uuid", gpu->uuid}, {"name", gpu->name}});
     for (const auto& [key, measured] : result.hardware)
-      json["hardware"][key] = {{"measured", measured}, {"limit", or_null(limit_of(result.rank, key))}};
+      json["hardware"][key] = {{"measured", measured}, {"limit", or_null(find_peak(result.rank, key))}};
     for (const StepTiming& step : result.steps) json["steps"].push_back(step_json(step));
     ranks.push_back(json);
   }
@@ -54,11 +54,11 @@ std::string describe(const BenchResults& results) {
   std::string text;
   for (const RankResults& result : results.ranks) {
     std::vector<Row> rows;
-    for (const Line& line : lines) {
-      if (!result.hardware.contains(line.key)) continue;
-      const double measured = result.hardware.at(line.key);
-      Row& row = rows.emplace_back(Row{"", line.title, fmt::format("{:.4g} {}", measured, line.unit)});
-      if (const auto limit = limit_of(result.rank, line.key))
+    for (const MetricLabel& metric : metric_labels) {
+      if (!result.hardware.contains(metric.key)) continue;
+      const double measured = result.hardware.at(metric.key);
+      Row& row = rows.emplace_back(Row{"", metric.title, fmt::format("{:.4g} {}", measured, metric.unit)});
+      if (const auto limit = find_peak(result.rank, metric.key))
         row.push_back(fmt::format("{:.0f}% of its limit of {:.4g}", 100 * measured / *limit, *limit));
     }
     for (const StepTiming& step : result.steps) {

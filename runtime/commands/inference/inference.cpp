@@ -1,3 +1,5 @@
+// Builds the config and loads the data for evaluating a stored model or predicting with it, and runs the
+// workers.
 #include "runtime/commands/inference/inference.hpp"
 
 #include <fmt/format.h>
@@ -8,7 +10,7 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/comm/orders.hpp"
+#include "runtime/comm/worker_spec.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/run/resume.hpp"
@@ -21,6 +23,8 @@ bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
 }
 
+// Copies the `data` settings of a config file, except for the normalisation, which comes from the stored
+// model.
 void copy_data_section(const fs::path& file, Config& config) {
   const Properties all = read_settings(Config::load(file)).properties;
   for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets"})) {
@@ -28,17 +32,18 @@ void copy_data_section(const fs::path& file, Config& config) {
   }
 }
 
-void set_source(Config& config, const StoredModel& model, const fs::path& data,
-                const std::optional<fs::path>& targets) {
+// Fills in the `data` section so that it reads `data` in the format that the model was trained on.
+void set_data_source(Config& config, const StoredModel& model, const fs::path& data,
+                     const std::optional<fs::path>& targets) {
   const Encoding& encoding = model.scaling.encoding;
-  const bool is_of_folders =
+  const bool reads_a_folder =
       encoding.format == "idx" || encoding.format == "cifar" || encoding.format == "images";
   if (encoding.format == "csv") {
     config.set("data", "{format: csv}")
         .set_text("data.train", data)
         .set("data.target", json_text(encoding.target_columns))
         .set_text("data.missing", encoding.missing);
-  } else if (is_of_folders && !has_extension(data, ".npy")) {
+  } else if (reads_a_folder && !has_extension(data, ".npy")) {
     config.set_text("data.format", encoding.format).set_text("data.path", data);
   } else if (targets) {
     const bool channels_last = encoding.channels_last && encoding.format == "npy";
@@ -52,8 +57,8 @@ void set_source(Config& config, const StoredModel& model, const fs::path& data,
   }
 }
 
-Settings settings_for(const StoredModel& model, const Config& config, DataUse use,
-                      const std::vector<fs::path>& pictures) {
+Settings make_inference_settings(const StoredModel& model, const Config& config, DataUse use,
+                                 const std::vector<fs::path>& pictures) {
   Settings settings = read_settings(config);
   settings.data.pictures = pictures;
   if (use == DataUse::predict) settings.data.train.targets.clear();
@@ -61,17 +66,18 @@ Settings settings_for(const StoredModel& model, const Config& config, DataUse us
   return settings;
 }
 
-// Without a checkpoint that can be read, only the number of samples is on record.
+// Returns whether the validation set differs from the one that the run used. Checkpoints record its
+// checksums; without a readable checkpoint, only the number of samples can be compared.
 bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
-  const auto of_validation = [](const Properties& properties) {
+  const auto validation_properties = [](const Properties& properties) {
     return without(properties, {"the number of training samples", "the checksum of the training inputs",
                                 "the checksum of the training targets"});
   };
   try {
     if (const std::optional<ResumePoint> point = find_resume_point(folder))
-      return of_validation(point->header.data) != of_validation(dataset.properties);
+      return validation_properties(point->header.data) != validation_properties(dataset.properties);
   } catch (const InputError&) {
-    // the summary serves
+    // The check falls back on the summary.
   }
   const std::optional<Summary> summary = RunFolder::stored_summary(folder);
   return summary && summary->val_samples > 0 &&
@@ -108,17 +114,18 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   const StoredModel model = read_model_file(weights_of_run(request.run));
   Config config = inference_config(model);
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
-    set_source(config, model, *data, targets);
+    set_data_source(config, model, *data, targets);
     return {request, model, request.with_flags(config), DataUse::evaluate_all};
   }
   const fs::path folder = fs::absolute(model.file).parent_path();
-  const fs::path own = (folder.filename() == "checkpoints" ? folder.parent_path() : folder) / "config.yaml";
-  if (!data && !fs::exists(own))
+  const fs::path run_config =
+      (folder.filename() == "checkpoints" ? folder.parent_path() : folder) / "config.yaml";
+  if (!data && !fs::exists(run_config))
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
-  copy_data_section(data.value_or(own), config);
+  copy_data_section(data.value_or(run_config), config);
   Inference inference(request, model, request.with_flags(config), DataUse::evaluate_held_out);
-  if (!data && validated_on_other_data(own.parent_path(), inference.dataset_))
+  if (!data && validated_on_other_data(run_config.parent_path(), inference.dataset_))
     request.on_note(
         "the data has changed since the run, so this validation set may be another one, with samples "
         "that it trained on");
@@ -144,13 +151,13 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
                                      : ".npy file\nsave its inputs as one array, with samples of " +
                                            nn::describe_sample(model.input)));
   }
-  set_source(config, model, inputs.front(), inputs.front());
+  set_data_source(config, model, inputs.front(), inputs.front());
   return {request, model, request.with_flags(config), DataUse::predict};
 }
 
 Inference::Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
                      DataUse use, const std::vector<fs::path>& pictures)
-    : settings_(settings_for(model, config, use, pictures)),
+    : settings_(make_inference_settings(model, config, use, pictures)),
       dataset_(load_dataset(settings_, model.scaling, use)),
       use_(use) {
   DataDescription& data = dataset_.description;
@@ -171,15 +178,15 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
 }
 
 EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) const {
-  const LocalDevices local = select_here(settings_, {});
+  const LocalDevices local = select_local_devices(settings_, {});
   const std::array tasks{local.devices};
-  const std::int64_t ranks = place(settings_, tasks).world_size;
+  const std::int64_t ranks = make_plan(settings_, tasks).world_size;
   const nn::DataLayout& layout = dataset_.description.layout;
   const std::int64_t rows = std::min<std::int64_t>(most_rows_to_infer(layout),
                                                    nn::ceil_div<std::int64_t>(layout.val_samples, ranks));
   const Settings settings =
       read_settings(Config(settings_.config).set("train.batch_size", std::to_string(rows * ranks)));
-  const Plan plan = place(settings, tasks);
+  const Plan plan = make_plan(settings, tasks);
 
   const ScratchFolder folder;
   const Job job{.purpose = use_ == DataUse::predict ? Job::predict : Job::evaluate,
@@ -187,15 +194,15 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
                 .folder = folder.path(),
                 .precision = "fp32",
                 .data = dataset_.description};
-  const auto on_report = [&](const Report& report) {
-    if (const auto* outputs = std::get_if<Outputs>(&report)) on_outputs(*outputs);
+  const auto on_message = [&](const Report& message) {
+    if (const auto* outputs = std::get_if<Outputs>(&message)) on_outputs(*outputs);
   };
-  TaskGroup alone;
+  TaskGroup single_task;
   EvalStats stats;
-  for (const Outcome& outcome :
-       run_workers(alone, plan, orders_for(plan, tasks, settings.devices, job), dataset_,
-                   {.timeout_s = settings.train.timeout_s, .on_report = on_report}))
-    stats.merge(outcome.stats);
+  for (const Outcome& result :
+       run_workers(single_task, plan, make_worker_specs(plan, tasks, settings.devices, job), dataset_,
+                   {.timeout_s = settings.train.timeout_s, .on_message = on_message}))
+    stats.merge(result.stats);
   return stats;
 }
 

@@ -1,4 +1,5 @@
-// Runs stored weights over a data set, in worker processes. All refusals are InputErrors.
+// Runs a stored model over a data set in worker processes, for `gputrain eval` and `gputrain predict`.
+// Problems with the request are thrown as InputError.
 #pragma once
 
 #include "runtime/comm/messages.hpp"
@@ -7,29 +8,35 @@
 namespace gputrain {
 
 struct InferenceRequest {
-  fs::path run;  // a weights file, or a run folder for its best
-  std::function<Config(Config)> with_flags;
+  fs::path run;                              // A weights file or a run folder.
+  std::function<Config(Config)> with_flags;  // Applies the command line's overrides to a config.
   std::function<void(const std::string&)> on_note;
 };
 
+// Returns a run folder's best weights file, or its final one if it has no best. Any other path is returned
+// unchanged.
 fs::path weights_of_run(const fs::path& run);
 
-// All but its `data`. It computes in fp32, with kernels that need no tuning.
+// Returns a config for running the model, without a `data` section. It computes in fp32, with kernels that
+// need no tuning.
 Config inference_config(const StoredModel& model);
-// In one pass.
+// Returns the most samples that one forward pass should take.
 int most_rows_to_infer(const nn::DataLayout& layout);
 
 class Inference {
  public:
-  // On `data`, with `targets` if that is a .npy file; or without it, on the run's own validation set.
+  // Prepares an evaluation on `data`, or on the run's own validation set if `data` is empty. `targets` is
+  // needed when `data` is a .npy file.
   static Inference of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
                                const std::optional<fs::path>& targets);
+  // Prepares a prediction on inputs that have no targets.
   static Inference of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs);
 
   const Dataset& dataset() const { return dataset_; }
   nn::LossKind loss() const { return settings_.train.loss; }
 
-  // `on_outputs` gets them in any order, if the samples have no targets.
+  // Runs the model. An evaluation returns its statistics. A prediction passes batches of outputs to
+  // `on_outputs`, in no particular order.
   EvalStats run(const std::function<void(const Outputs&)>& on_outputs = {}) const;
 
  private:

@@ -1,3 +1,4 @@
+// Converts a model's raw outputs to probabilities or values, and formats them for `gputrain predict`.
 #include "runtime/commands/inference/predictions.hpp"
 
 #include <fmt/ranges.h>
@@ -21,31 +22,33 @@ Predictions::Predictions(const Inference& inference, std::optional<int> top)
   const nn::DataLayout& layout = dataset_.description.layout;
   const auto size = static_cast<std::size_t>(layout.output.size());
   width_ = std::min<std::size_t>(size, top.value_or(size));
-  guesses_.resize(width_ * layout.val_samples);
+  scores_.resize(width_ * layout.val_samples);
   inference.run([&](const Outputs& outputs) {
     for (std::size_t row = 0; row < outputs.values.size() / size; ++row)
       add(outputs.first + static_cast<int>(row), std::span(outputs.values).subspan(row * size, size));
   });
 }
 
+// Converts one sample's raw output to probabilities, or to values in the targets' units, and reorders it from
+// HWC to CHW.
 void Predictions::add(int sample, std::span<const float> output) {
   const DataDescription& data = dataset_.description;
   const std::size_t channels = data.layout.output.c;
   const std::size_t pixels = output.size() / channels;
-  std::vector<Guess> all(output.size());
+  std::vector<Score> all(output.size());
   for (std::size_t pixel = 0; pixel < pixels; ++pixel) {
-    const std::span<const float> own = output.subspan(pixel * channels, channels);
-    std::vector<double> values(own.begin(), own.end());
+    const std::span<const float> raw = output.subspan(pixel * channels, channels);
+    std::vector<double> values(raw.begin(), raw.end());
     if (loss_ == nn::LossKind::cross_entropy) softmax(values);
     for (std::size_t c = 0; c < channels; ++c) {
-      if (loss_ == nn::LossKind::bce) values[c] = nn::sigmoid(own[c]);
+      if (loss_ == nn::LossKind::bce) values[c] = nn::sigmoid(raw[c]);
       if (loss_ == nn::LossKind::mse || loss_ == nn::LossKind::l1)
         values[c] = values[c] * data.target_moments.std[c] + data.target_moments.mean[c];
       all[c * pixels + pixel] = {static_cast<int>(c), static_cast<float>(values[c])};
     }
   }
-  if (top_) std::ranges::stable_sort(all, std::greater{}, &Guess::value);
-  std::copy_n(all.begin(), width_, &guesses_[sample * width_]);
+  if (top_) std::ranges::stable_sort(all, std::greater{}, &Score::value);
+  std::copy_n(all.begin(), width_, &scores_[sample * width_]);
 }
 
 std::vector<Row> Predictions::rows() const {
@@ -58,9 +61,9 @@ std::vector<Row> Predictions::rows() const {
   }
   for (int sample = 0; sample < data.layout.val_samples; ++sample) {
     Row& row = rows.emplace_back(Row{dataset_.name_of(sample)});
-    for (const Guess& guess : std::span(guesses_).subspan(sample * width_, width_)) {
-      if (top_) row.push_back(data.encoding.class_name(guess.label));
-      row.push_back(fmt::format("{}", guess.value));
+    for (const Score& score : std::span(scores_).subspan(sample * width_, width_)) {
+      if (top_) row.push_back(data.encoding.class_name(score.label));
+      row.push_back(fmt::format("{}", score.value));
     }
   }
   return rows;
@@ -78,13 +81,14 @@ std::string Predictions::to_csv() const {
 std::string Predictions::to_npy() const {
   const nn::Shape shape =
       dataset_.description.layout.output.with_rows(dataset_.description.layout.val_samples);
-  const std::string sides = fmt::format("{}, {}{}", shape.n, shape.c,
-                                        shape.is_spatial() ? fmt::format(", {}, {}", shape.h, shape.w) : "");
-  constexpr std::string_view lead("\x93NUMPY\1\0\x76\0", 10);  // for a header that ends at byte 128
-  std::string bytes = fmt::format("{}{:<117}\n", lead,
-                                  "{'descr': '<f4', 'fortran_order': False, 'shape': (" + sides + "), }");
-  for (const Guess& guess : guesses_)
-    bytes.append(reinterpret_cast<const char*>(&guess.value), sizeof guess.value);
+  const std::string dimensions = fmt::format(
+      "{}, {}{}", shape.n, shape.c, shape.is_spatial() ? fmt::format(", {}, {}", shape.h, shape.w) : "");
+  // The .npy magic, version and header length. The header ends at byte 128.
+  constexpr std::string_view preamble("\x93NUMPY\1\0\x76\0", 10);
+  std::string bytes = fmt::format(
+      "{}{:<117}\n", preamble, "{'descr': '<f4', 'fortran_order': False, 'shape': (" + dimensions + "), }");
+  for (const Score& score : scores_)
+    bytes.append(reinterpret_cast<const char*>(&score.value), sizeof score.value);
   return bytes;
 }
 
@@ -93,11 +97,11 @@ std::string to_json(const Predictions& predictions) {
   Json list = Json::array();
   for (int sample = 0; sample < data.layout.val_samples; ++sample) {
     Json values = Json::array();
-    for (const Predictions::Guess& guess :
-         std::span(predictions.guesses_).subspan(sample * predictions.width_, predictions.width_))
-      values.push_back(predictions.top_ ? Json{{"class", data.encoding.class_name(guess.label)},
-                                               {"probability", guess.value}}
-                                        : Json(guess.value));
+    for (const Predictions::Score& score :
+         std::span(predictions.scores_).subspan(sample * predictions.width_, predictions.width_))
+      values.push_back(predictions.top_ ? Json{{"class", data.encoding.class_name(score.label)},
+                                               {"probability", score.value}}
+                                        : Json(score.value));
     Json entry{{"input", predictions.dataset_.name_of(sample)}};
     if (predictions.top_) entry.update(values.front());
     entry[predictions.top_ ? "top" : "values"] = values;

@@ -1,4 +1,4 @@
-// What `gputrain predict` finds, and the forms in which it writes that.
+// Collects the results of `gputrain predict`, and formats them as CSV, .npy, JSON or a text table.
 #pragma once
 
 #include "runtime/commands/inference/inference.hpp"
@@ -7,18 +7,20 @@ namespace gputrain {
 
 class Predictions {
  public:
-  // Keeps the `top` likeliest classes of each input; or, with none, every value.
+  // Runs the inference. It keeps the `top` most probable classes of each input, or every output value if
+  // `top` is empty.
   Predictions(const Inference& inference, std::optional<int> top);
 
+  // Returns whether the model predicts one class per input, as opposed to values or a class per pixel.
   static bool has_one_class(const Inference& inference);
 
   std::string to_csv() const;
-  std::string to_npy() const;  // probabilities or values, NCHW
+  std::string to_npy() const;  // Probabilities or values, in NCHW order.
   friend std::string to_json(const Predictions& predictions);
   friend std::string describe(const Predictions& predictions);
 
  private:
-  struct Guess {
+  struct Score {
     int label = 0;
     float value = 0;
   };
@@ -29,8 +31,8 @@ class Predictions {
   const Dataset& dataset_;
   nn::LossKind loss_;
   std::optional<int> top_;
-  std::size_t width_;
-  std::vector<Guess> guesses_;  // width_ for each sample
+  std::size_t width_;          // Scores kept per sample.
+  std::vector<Score> scores_;  // The scores of all samples, in sample order.
 };
 
 }  // namespace gputrain

@@ -1,3 +1,5 @@
+// Generates a Slurm batch script: the #SBATCH directives, each run's arguments, and the shell code that
+// requeues the job.
 #include "runtime/commands/submit/batch_script.hpp"
 
 #include <fmt/ranges.h>
@@ -10,7 +12,9 @@
 namespace gputrain {
 namespace {
 
-constexpr const char* supervision = R"script(
+// The end of every script. It runs gputrain under srun, forwards Slurm's time limit warning (SIGUSR1), and
+// requeues the job if the run then stopped with a new checkpoint.
+constexpr const char* script_body = R"script(
 last_checkpoint() {
   find "$folder/checkpoints" -name 'step-*.safetensors' -printf '%f\n' 2>/dev/null | tr -cd '0-9\n' | sort -n | tail -n 1
 }
@@ -41,75 +45,78 @@ fi
 exit $status
 )script";
 
-bool is_plain(const std::string& word) {
+bool needs_no_quotes(const std::string& word) {
   return !word.empty() && std::ranges::all_of(word, [](unsigned char c) {
     return std::isalnum(c) != 0 ||
            std::string_view("_-+=.,:/@%").find(static_cast<char>(c)) != std::string_view::npos;
   });
 }
 
-std::string for_shell(const std::string& word) {
-  return is_plain(word) ? word : fmt::format("'{}'", fmt::join(split(word, '\''), "'\\''"));
+std::string quote_for_shell(const std::string& word) {
+  return needs_no_quotes(word) ? word : fmt::format("'{}'", fmt::join(split(word, '\''), "'\\''"));
 }
 
-// sbatch reads its lines itself, with backslashes and quotes but no expansion.
-std::string for_sbatch(const std::string& word) {
+// sbatch parses #SBATCH lines itself. It honours backslashes and quotes, and expands nothing.
+std::string quote_for_sbatch(const std::string& word) {
   if (printable(word) != word)
     throw InputError(
         fmt::format("the sbatch option '{}' holds a control character\nremove it", printable(word)));
-  if (is_plain(word)) return word;
+  if (needs_no_quotes(word)) return word;
   std::string quoted = "\"";
   for (const char c : word) quoted += c == '"' || c == '\\' ? std::string{'\\', c} : std::string{c};
   return quoted + '"';
 }
 
 bool asks_for_gpus(const std::vector<std::string>& options) {
-  const std::string gres = option_value(options, {"--gres"}).value_or("");
+  const std::string gres = find_option_value(options, {"--gres"}).value_or("");
   return gres.find("gpu") != std::string::npos || gres.find("shard") != std::string::npos ||
-         option_value(options, {"--gpus", "--gpus-per-node", "--gpus-per-task", "-G"});
+         find_option_value(options, {"--gpus", "--gpus-per-node", "--gpus-per-task", "-G"});
 }
 
-// sbatch keeps only the last --gres, so the site's other resources join our GPUs.
+// sbatch keeps only the last --gres, so the user's other resources are repeated after the GPUs.
 std::string gres_directive(const BatchJob& job) {
-  const std::string others = option_value(job.site_options, {"--gres"}).value_or("");
-  if (job.gpus_per_node == 0 || asks_for_gpus(job.site_options)) return "";
+  const std::string others = find_option_value(job.user_options, {"--gres"}).value_or("");
+  if (job.gpus_per_node == 0 || asks_for_gpus(job.user_options)) return "";
   return fmt::format("\n#SBATCH --gres=gpu:{}{}", job.gpus_per_node,
-                     others.empty() ? "" : for_sbatch("," + others));
+                     others.empty() ? "" : quote_for_sbatch("," + others));
 }
 
-std::string directives(const BatchJob& job) {
+std::string format_directives(const BatchJob& job) {
   const auto unless_given = [&](const std::string& option, const std::vector<std::string>& names) {
-    return option_value(job.site_options, names) ? "" : "#SBATCH " + option + "\n";
+    return find_option_value(job.user_options, names) ? "" : "#SBATCH " + option + "\n";
   };
   const std::string one_task =
       unless_given("--ntasks-per-node=1", {"--ntasks", "--ntasks-per-node", "--ntasks-per-gpu", "-n"});
-  const bool knows_ranks = job.gpus_per_node == 0 || (!one_task.empty() && !asks_for_gpus(job.site_options));
-  const std::string cpus = knows_ranks
+  const bool knows_ranks_per_node =
+      job.gpus_per_node == 0 || (!one_task.empty() && !asks_for_gpus(job.user_options));
+  const std::string cpus = knows_ranks_per_node
                                ? fmt::format("--cpus-per-task={}", job.cpus_per_node)
                                : fmt::format("--cpus-per-gpu={}", job.cpus_per_node / job.gpus_per_node);
-  std::string text = unless_given("--job-name=" + for_sbatch(printable(job.name)), {"--job-name", "-J"}) +
-                     fmt::format("#SBATCH --nodes={}\n", job.nodes) + one_task +
-                     unless_given(cpus, {"--cpus-per-task", "--cpus-per-gpu", "-c"}) +
-                     unless_given("--signal=B:USR1@120", {"--signal"}) +
-                     unless_given("--requeue", {"--no-requeue"}) + "#SBATCH --open-mode=append";
+  std::string text =
+      unless_given("--job-name=" + quote_for_sbatch(printable(job.name)), {"--job-name", "-J"}) +
+      fmt::format("#SBATCH --nodes={}\n", job.nodes) + one_task +
+      unless_given(cpus, {"--cpus-per-task", "--cpus-per-gpu", "-c"}) +
+      unless_given("--signal=B:USR1@120", {"--signal"}) + unless_given("--requeue", {"--no-requeue"}) +
+      "#SBATCH --open-mode=append";
   if (job.is_array)
     text += "\n" + std::string(trimmed(
                        unless_given(fmt::format("--array=0-{}", job.runs.size() - 1), {"--array", "-a"})));
-  for (const std::string& word : job.site_options)
-    text += (word.starts_with('-') ? "\n#SBATCH " : " ") + for_sbatch(word);
+  for (const std::string& word : job.user_options)
+    text += (word.starts_with('-') ? "\n#SBATCH " : " ") + quote_for_sbatch(word);
   return text + gres_directive(job) + "\n";
 }
 
-std::string assignments(const BatchRun& run) {
+// Returns the shell assignments of the variables that script_body reads.
+std::string format_assignments(const BatchRun& run) {
   std::vector<std::string> words(run.arguments.size());
-  std::ranges::transform(run.arguments, words.begin(), for_shell);
-  return fmt::format("folder={} arguments=({})", for_shell(run.folder), fmt::join(words, " "));
+  std::ranges::transform(run.arguments, words.begin(), quote_for_shell);
+  return fmt::format("folder={} arguments=({})", quote_for_shell(run.folder), fmt::join(words, " "));
 }
 
 }  // namespace
 
-std::optional<std::string> option_value(const std::vector<std::string>& options,
-                                        const std::vector<std::string>& names) {
+std::optional<std::string> find_option_value(const std::vector<std::string>& options,
+                                             const std::vector<std::string>& names) {
   std::optional<std::string> value;
   for (std::size_t i = 0; i < options.size(); ++i) {
     const std::string& option = options[i];
@@ -124,13 +131,13 @@ std::optional<std::string> option_value(const std::vector<std::string>& options,
 }
 
 std::string batch_script(const BatchJob& job) {
-  std::string text = fmt::format("#!/bin/bash\n{}\ncd {} || exit\ngputrain={}\n", directives(job),
-                                 for_shell(job.working_folder), for_shell(job.program));
-  if (!job.is_array) return text + assignments(job.runs.front()) + "\n" + supervision;
+  std::string text = fmt::format("#!/bin/bash\n{}\ncd {} || exit\ngputrain={}\n", format_directives(job),
+                                 quote_for_shell(job.working_folder), quote_for_shell(job.program));
+  if (!job.is_array) return text + format_assignments(job.runs.front()) + "\n" + script_body;
   text += "case $SLURM_ARRAY_TASK_ID in\n";
   for (std::size_t i = 0; i < job.runs.size(); ++i)
-    text += fmt::format("  {}) {} ;;\n", i, assignments(job.runs[i]));
-  return text + "  *) exit 2 ;;\nesac\n" + supervision;
+    text += fmt::format("  {}) {} ;;\n", i, format_assignments(job.runs[i]));
+  return text + "  *) exit 2 ;;\nesac\n" + script_body;
 }
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// The text of the batch script that `gputrain submit` writes.
+// Generates the Slurm batch script of `gputrain submit`.
 #pragma once
 
 #include <string>
@@ -8,25 +8,26 @@
 
 namespace gputrain {
 
+// One training run of a job. A job array has one run per element.
 struct BatchRun {
   fs::path folder;
-  std::vector<std::string> arguments;  // of gputrain, but for --output
+  std::vector<std::string> arguments;  // The arguments of gputrain, except for --output.
 };
 
 struct BatchJob {
   std::string name;
   int nodes = 1, gpus_per_node = 0, cpus_per_node = 1;
-  std::vector<std::string> site_options;  // for sbatch; they beat ours
+  std::vector<std::string> user_options;  // The user's sbatch options, which override the generated ones.
   fs::path program, working_folder;
   std::vector<BatchRun> runs;
   bool is_array = false;
 };
 
-// What follows the last of these sbatch options, like "--time" or "-t", if there is one.
-std::optional<std::string> option_value(const std::vector<std::string>& options,
-                                        const std::vector<std::string>& names);
+// Returns the value of the last option that has one of the names, such as {"--time", "-t"}.
+std::optional<std::string> find_option_value(const std::vector<std::string>& options,
+                                             const std::vector<std::string>& names);
 
-// Throws InputError for an option that a script cannot hold.
+// Returns the script. Throws InputError if an option contains a control character.
 std::string batch_script(const BatchJob& job);
 
 }  // namespace gputrain

@@ -1,3 +1,5 @@
+// Implements `gputrain submit`: expands sweeps, checks each run, writes its config and the batch script, and
+// calls sbatch.
 #include "runtime/commands/submit/submit.hpp"
 
 #include <fmt/ranges.h>
@@ -22,16 +24,18 @@ namespace {
 
 constexpr std::size_t max_sweep_runs = 1000;
 constexpr int cpus_per_rank = 2;
-constexpr const char* frozen_config = "slurm-config.yaml";
+constexpr const char* config_copy_file = "slurm-config.yaml";
 constexpr const char* script_file = "slurm-job.sh";
 
-struct Variant {
+// One combination of the swept values.
+struct SweepPoint {
   Config config;
-  std::vector<std::string> changes;  // as for --set
+  std::vector<std::string> changes;  // Each has the form KEY=VALUE, as for --set.
 };
 
-std::vector<Variant> expand(const Config& config, const std::vector<std::string>& sweeps) {
-  std::vector<Variant> variants{{config}};
+// Returns the Cartesian product of the sweeps.
+std::vector<SweepPoint> expand_sweeps(const Config& config, const std::vector<std::string>& sweeps) {
+  std::vector<SweepPoint> points{{config}};
   std::set<std::string> keys;
   for (const std::string& sweep : sweeps) {
     const std::size_t equals = sweep.find('=');
@@ -45,24 +49,24 @@ std::vector<Variant> expand(const Config& config, const std::vector<std::string>
           fmt::format("--sweep {} has an empty or repeated value, or a key that cannot vary here\nwrite it "
                       "like --sweep optimizer.lr=0.1,0.01",
                       printable(sweep)));
-    if (variants.size() * values.size() > max_sweep_runs)
+    if (points.size() * values.size() > max_sweep_runs)
       throw InputError(fmt::format("the sweep has more than {} runs\nsubmit it in parts", max_sweep_runs));
-    std::vector<Variant> product;
-    for (const Variant& variant : variants) {
+    std::vector<SweepPoint> product;
+    for (const SweepPoint& point : points) {
       for (const std::string& value : values) {
-        Variant& next = product.emplace_back(variant);
+        SweepPoint& next = product.emplace_back(point);
         next.config.set(key, value, "--sweep");
         next.changes.push_back(fmt::format("{}={}", key, value));
       }
     }
-    variants = std::move(product);
+    points = std::move(product);
   }
-  return variants;
+  return points;
 }
 
-// The index keeps apart what the rest no longer does.
-std::string folder_name(std::size_t index, const Variant& variant) {
-  std::string name = fmt::format("{}-{}", index, fmt::join(variant.changes, ",")).substr(0, 120);
+// The index keeps the names distinct after they have been truncated and sanitised.
+std::string folder_name(std::size_t index, const SweepPoint& point) {
+  std::string name = fmt::format("{}-{}", index, fmt::join(point.changes, ",")).substr(0, 120);
   std::ranges::replace_if(
       name,
       [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '=' && c != ',' && c != '-'; },
@@ -70,25 +74,26 @@ std::string folder_name(std::size_t index, const Variant& variant) {
   return name;
 }
 
-BatchJob job_for(const std::vector<Variant>& variants, const SubmitRequest& request, const fs::path& folder) {
-  if (option_value(request.sbatch_options, {"--nodes", "-N", "--wrap"}) ||
+BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitRequest& request,
+                        const fs::path& folder) {
+  if (find_option_value(request.sbatch_options, {"--nodes", "-N", "--wrap"}) ||
       (!request.sbatch_options.empty() && !request.sbatch_options.front().starts_with('-')))
     throw InputError(
         "after `--` come only options for sbatch, other than --nodes and --wrap\nas in -- --partition=gpu "
         "--time=4:00:00");
-  BatchJob job{.name = variants.front().config.document().file.stem(),
+  BatchJob job{.name = points.front().config.document().file.stem(),
                .nodes = request.nodes,
-               .site_options = request.sbatch_options,
+               .user_options = request.sbatch_options,
                .program = fs::read_symlink("/proc/self/exe"),
                .working_folder = fs::current_path(),
                .is_array = !request.sweeps.empty()};
-  for (const Variant& variant : variants) {
-    const DeviceSettings devices = read_settings(variant.config).devices;
+  for (const SweepPoint& point : points) {
+    const DeviceSettings devices = read_settings(point.config).devices;
     const int gpus = request.gpus_per_node.value_or(devices.cpu_ranks ? 0 : 1);
     job.gpus_per_node = std::max(job.gpus_per_node, gpus);
     job.cpus_per_node =
         std::max(job.cpus_per_node, cpus_per_rank * devices.cpu_ranks.value_or(gpus * devices.ranks_per_gpu));
-    BatchRun run{job.is_array ? folder / folder_name(job.runs.size(), variant) : folder};
+    BatchRun run{job.is_array ? folder / folder_name(job.runs.size(), point) : folder};
     if (request.options.resume) run.arguments.emplace_back("--resume");
     if (request.options.overwrite) run.arguments.emplace_back("--overwrite");
     if (request.options.max_restarts > 0)
@@ -98,12 +103,13 @@ BatchJob job_for(const std::vector<Variant>& variants, const SubmitRequest& requ
   return job;
 }
 
-// All that can be known before there is a node.
-void check(const Settings& settings, const BatchJob& job, const fs::path& folder,
-           const TrainOptions& options) {
-  files_to_replace(folder, settings, options);
-  if (fs::exists(folder / frozen_config) && !options.resume && !options.overwrite)
-    refuse_folder(
+// Makes every check that needs no compute node, so that a mistake shows before the job has waited in the
+// queue.
+void check_run(const Settings& settings, const BatchJob& job, const fs::path& folder,
+               const TrainOptions& options) {
+  list_replaceable_files(folder, settings, options);
+  if (fs::exists(folder / config_copy_file) && !options.resume && !options.overwrite)
+    throw_folder_error(
         folder,
         "already has a job\nname another folder, or pass --resume or --overwrite once that job has ended");
   const DeviceSettings& devices = settings.devices;
@@ -113,33 +119,33 @@ void check(const Settings& settings, const BatchJob& job, const fs::path& folder
                     "--gpus-per-node");
   const int ranks_per_node = devices.cpu_ranks.value_or(job.gpus_per_node * devices.ranks_per_gpu);
   const Plan plan = assign_ranks(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}));
-  const std::optional<ResumePoint> point = options.resume ? find_resume_point(folder) : std::nullopt;
-  RunInputs inputs = RunInputs::load(settings, point);
+  const std::optional<ResumePoint> checkpoint = options.resume ? find_resume_point(folder) : std::nullopt;
+  RunInputs inputs = RunInputs::load(settings, checkpoint);
   inputs.check(settings, batches_of(plan));
-  if (point)
-    check_fit(*point, settings, inputs.dataset.properties,
+  if (checkpoint)
+    check_fit(*checkpoint, settings, inputs.dataset.properties,
               timeline_of(settings, inputs.dataset.description.layout).total_steps);
-  for (const auto& log : {option_value(job.site_options, {"--output", "-o"}),
-                          option_value(job.site_options, {"--error", "-e"})}) {
+  for (const auto& log : {find_option_value(job.user_options, {"--output", "-o"}),
+                          find_option_value(job.user_options, {"--error", "-e"})}) {
     if (log && fs::weakly_canonical(fs::absolute(*log)).parent_path() == folder &&
         !is_slurm_log(fs::path(*log).filename()))
-      refuse_folder(folder,
-                    fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
-                                printable(*log)));
+      throw_folder_error(
+          folder, fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
+                              printable(*log)));
   }
 }
 
 // In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.
 std::string log_pattern(const fs::path& folder, const BatchJob& job) {
   if (folder.string().find('\\') != std::string::npos)
-    refuse_folder(folder, "has a backslash in its path, which Slurm cannot log to\nname another folder");
+    throw_folder_error(folder, "has a backslash in its path, which Slurm cannot log to\nname another folder");
   return fmt::format("{}/{}", fmt::join(split(folder.string(), '%'), "%%"),
                      job.is_array ? "slurm-%A_%a.out" : "slurm-%j.out");
 }
 
-constexpr double patience_s = 300;
+constexpr double slurm_timeout_s = 300;
 
-void check_slurm_is_here() {
+void check_sbatch_exists() {
   const auto has_sbatch = [](const std::string& folder) {
     return access((folder + "/sbatch").c_str(), X_OK) == 0;
   };
@@ -149,19 +155,20 @@ void check_slurm_is_here() {
         "script");
 }
 
-// Such a job would read the frozen config that this one is about to replace.
-void check_no_job_waits_on(const fs::path& script) {
+// A queued or running job of the same script would read the config copy that this submission is about to
+// replace.
+void check_script_is_not_queued(const fs::path& script) {
   if (!fs::exists(script)) return;
   const std::string commands =
-      output_of({"squeue", {"--noheader", "--format=%o"}}, Environment(), patience_s).value_or("");
+      output_of({"squeue", {"--noheader", "--format=%o"}}, Environment(), slurm_timeout_s).value_or("");
   if (std::ranges::count(split(commands, '\n'), script.string()) > 0)
-    refuse_folder(script.parent_path(),
-                  "has a job that is still queued or running\nwait for it, or end it with scancel");
+    throw_folder_error(script.parent_path(),
+                       "has a job that is still queued or running\nwait for it, or end it with scancel");
 }
 
 std::string run_sbatch(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), "--parsable");
-  const std::optional<std::string> output = output_of({"sbatch", arguments}, Environment(), patience_s);
+  const std::optional<std::string> output = output_of({"sbatch", arguments}, Environment(), slurm_timeout_s);
   if (!output)
     throw RunError("sbatch did not answer within 5 minutes\ncheck with squeue whether the job is there");
   for (const std::string& line : split(*output, '\n')) {
@@ -193,45 +200,44 @@ std::vector<std::string> split_values(std::string_view list) {
 }
 
 std::string preview_script(const Config& config, const SubmitRequest& request) {
-  const std::vector<Variant> variants = expand(config, request.sweeps);
-  const Settings settings = read_settings(variants.front().config);
+  const std::vector<SweepPoint> points = expand_sweeps(config, request.sweeps);
+  const Settings settings = read_settings(points.front().config);
   BatchJob job =
-      job_for(variants, request, settings.output_dir.value_or(default_folder(settings, std::nullopt)));
-  for (std::size_t i = 0; i < variants.size(); ++i) {
+      make_batch_job(points, request, settings.output_dir.value_or(default_folder(settings, std::nullopt)));
+  for (std::size_t i = 0; i < points.size(); ++i) {
     std::vector<std::string>& arguments = job.runs[i].arguments;
     arguments.insert(arguments.end(), request.config_flags.begin(), request.config_flags.end());
-    for (const std::string& change : variants[i].changes)
-      arguments.insert(arguments.end(), {"--set", change});
+    for (const std::string& change : points[i].changes) arguments.insert(arguments.end(), {"--set", change});
   }
   return batch_script(job);
 }
 
 Submission submit(const Config& config, const SubmitRequest& request) try {
-  const std::vector<Variant> variants = expand(config, request.sweeps);
-  const Settings first = read_settings(variants.front().config);
-  if (request.options.resume && !first.output_dir) refuse_resume_without_folder(first);
+  const std::vector<SweepPoint> points = expand_sweeps(config, request.sweeps);
+  const Settings first = read_settings(points.front().config);
+  if (request.options.resume && !first.output_dir) throw_resume_needs_folder(first);
   const fs::path name = first.output_dir.value_or(default_folder(first, std::nullopt));
   TentativeFiles written;
   const fs::path folder = first.output_dir ? name : written.adopt(create_unused_folder(name));
-  BatchJob job = job_for(variants, request, folder);
-  std::vector<std::string> frozen;
-  for (std::size_t i = 0; i < variants.size(); ++i) {
-    const Settings settings = read_settings(variants[i].config);
-    check(settings, job, job.runs[i].folder, request.options);
-    frozen.push_back(settings.resolved_yaml);
+  BatchJob job = make_batch_job(points, request, folder);
+  std::vector<std::string> resolved_configs;
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const Settings settings = read_settings(points[i].config);
+    check_run(settings, job, job.runs[i].folder, request.options);
+    resolved_configs.push_back(settings.resolved_yaml);
     job.runs[i].arguments.insert(job.runs[i].arguments.begin(),
-                                 {"--config", job.runs[i].folder / frozen_config});
+                                 {"--config", job.runs[i].folder / config_copy_file});
   }
-  const bool has_own_log = option_value(request.sbatch_options, {"--output", "-o"}).has_value();
+  const bool has_own_log = find_option_value(request.sbatch_options, {"--output", "-o"}).has_value();
   Submission submission{.script = folder / script_file};
   std::vector<std::string> arguments{submission.script};
   if (!has_own_log) arguments.insert(arguments.begin(), "--output=" + log_pattern(folder, job));
 
-  check_slurm_is_here();
-  check_no_job_waits_on(submission.script);
+  check_sbatch_exists();
+  check_script_is_not_queued(submission.script);
   written.write(submission.script, batch_script(job));
-  for (std::size_t i = 0; i < variants.size(); ++i) {
-    written.write(job.runs[i].folder / frozen_config, frozen[i]);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    written.write(job.runs[i].folder / config_copy_file, resolved_configs[i]);
     submission.folders.push_back(job.runs[i].folder);
   }
   submission.job_id = run_sbatch(arguments);
@@ -240,8 +246,8 @@ Submission submit(const Config& config, const SubmitRequest& request) try {
     submission.log = folder / fmt::format("slurm-{}{}.out", submission.job_id, job.is_array ? "_*" : "");
   return submission;
 } catch (const fs::filesystem_error& error) {
-  refuse_folder(error.path1(), fmt::format("cannot be written: {}\nname another folder with --output",
-                                           error.code().message()));
+  throw_folder_error(error.path1(), fmt::format("cannot be written: {}\nname another folder with --output",
+                                                error.code().message()));
 }
 
 std::string to_json(const Submission& submission) {

@@ -1,4 +1,5 @@
-// gputrain submit: checks a config, freezes it, and hands a batch script for it to Slurm.
+// `gputrain submit`: checks a config, saves a resolved copy of it in the run folder, and submits a batch
+// script that trains on the copy.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -8,24 +9,25 @@ namespace gputrain {
 struct SubmitRequest {
   int nodes = 1;
   std::optional<int> gpus_per_node;
-  std::vector<std::string> sweeps;  // each KEY=A,B,C
+  std::vector<std::string> sweeps;  // Each has the form KEY=A,B,C.
   std::vector<std::string> sbatch_options;
-  std::vector<std::string> config_flags;  // that made the config out of its file
+  std::vector<std::string> config_flags;  // The command line's flags that changed the config, such as --set.
   TrainOptions options;
 };
 
 struct Submission {
   std::string job_id, log;
   std::filesystem::path script;
-  std::vector<std::filesystem::path> folders;
+  std::vector<std::filesystem::path> folders;  // One run folder per sweep point.
 };
 
 Submission submit(const Config& config, const SubmitRequest& request);
 
-// Reads no data and writes nothing, so its runs read the config where it is.
+// Returns the batch script without submitting it. It reads no data and writes no files, so the script refers
+// to the original config file.
 std::string preview_script(const Config& config, const SubmitRequest& request);
 
-// At the commas that no bracket or quote encloses.
+// Splits a sweep's values at the commas that are outside brackets and quotes.
 std::vector<std::string> split_values(std::string_view list);
 
 std::string to_json(const Submission& submission);

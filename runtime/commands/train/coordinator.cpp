@@ -1,3 +1,5 @@
+// The coordinator, task 0 of a training run. It loads the inputs, plans the ranks, starts and restarts the
+// workers, and writes the run folder.
 #include "runtime/commands/train/coordinator.hpp"
 
 #include <fmt/format.h>
@@ -7,7 +9,7 @@
 #include <utility>
 
 #include "runtime/base/text.hpp"
-#include "runtime/comm/orders.hpp"
+#include "runtime/comm/worker_spec.hpp"
 #include "runtime/launch/agent.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/report/describe.hpp"
@@ -18,24 +20,24 @@
 namespace gputrain {
 namespace {
 
-class Run {
+class Coordinator {
  public:
-  // Waking the driver and unpacking the data each take a good part of a second, so they overlap.
-  Run(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-      const Stopwatch& since_start)
+  // Devices are selected on another thread while the data loads, since each takes a good part of a second.
+  Coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
+              const Stopwatch& since_start)
       : task_group_(task_group),
         settings_(settings),
         options_(options),
         since_start_(since_start),
         folder_(RunFolder::reopen(settings, options)),
-        selecting_(
-            std::async(std::launch::async, select_here, std::cref(settings), std::cref(task_group.task()))),
+        selection_(std::async(std::launch::async, select_local_devices, std::cref(settings),
+                              std::cref(task_group.task()))),
         resume_point_(folder_ ? find_resume_point(folder_->path()) : std::nullopt) {}
 
-  Summary execute() {
-    load();
+  Summary run() {
+    load_inputs();
     if (folder_) {
-      if (const auto finished = finished_summary(*folder_, resume_point_, settings_, timeline_)) {
+      if (const auto finished = find_finished_summary(*folder_, resume_point_, settings_, timeline_)) {
         emit(Note{fmt::format("this run is finished already; more train.{} would continue it",
                               finished->status == "completed" ? "epochs" : "patience")});
         return *finished;
@@ -45,8 +47,8 @@ class Run {
     open_folder();
     try {
       if (settings_.devices.measure_shares && plan_.world_size > 1) measure_shares();
-      announce();
-      conclude(train_with_restarts());
+      emit_start_events();
+      finish(train_with_restarts());
       folder_->write(summary_);
       return summary_;
     } catch (const Error& error) {
@@ -58,11 +60,11 @@ class Run {
  private:
   const DataDescription& data() const { return inputs_->dataset.description; }
 
-  void load() {
+  void load_inputs() {
     try {
       inputs_ = RunInputs::load(settings_, resume_point_);
     } catch (const InputError&) {
-      selecting_.get();  // a wrong GPU is said first
+      selection_.get();  // An error in the device selection takes precedence.
       throw;
     }
     data_properties_ = inputs_->dataset.properties;
@@ -74,9 +76,9 @@ class Run {
   }
 
   void place_ranks() {
-    local_ = selecting_.get();
+    local_ = selection_.get();
     tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
-    plan_ = place(settings_, tasks_);
+    plan_ = make_plan(settings_, tasks_);
     parameter_count_ = inputs_->check(settings_, batches_of(plan_)).trainable_count();
 
     summary_ = {.backend = plan_.backend,
@@ -84,9 +86,9 @@ class Run {
                 .world_size = plan_.world_size};
   }
 
-  // The first thing that is written.
+  // Nothing is written to the run's files before this function.
   void open_folder() {
-    // Whoever stops a run that is about to replace another has most likely thought better of it.
+    // A user who stops a run before it overwrites another most likely wants to keep the old one.
     if (options_.overwrite && !folder_ && options_.stop.stop_requested()) throw StoppedBeforeStart();
     if (!folder_) folder_ = RunFolder::create(settings_, options_);
     if (!resume_point_) folder_->check_inputs_are_elsewhere(settings_);
@@ -102,36 +104,37 @@ class Run {
                   .data = data(),
                   .data_properties = data_properties_,
                   .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
-    const std::vector<WorkerOrder> orders = orders_for(plan_, tasks_, settings_.devices, job);
+    const std::vector<WorkerSpec> specs = make_worker_specs(plan_, tasks_, settings_.devices, job);
     local_.claim_for(plan_, settings_.devices);
-    const auto on_report = [this](const Report& report) {
-      std::visit([this](const auto& body) { this->record(body); }, report);
+    const auto on_message = [this](const Report& message) {
+      std::visit([this](const auto& body) { this->record(body); }, message);
     };
-    return run_workers(task_group_, plan_, orders, inputs_->dataset,
-                       {++attempts_, settings_.train.timeout_s, options_.stop, on_report});
+    return run_workers(task_group_, plan_, specs, inputs_->dataset,
+                       {++attempts_, settings_.train.timeout_s, options_.stop, on_message});
   }
 
+  // Times a step on every rank, and divides the batch again in proportion to the speeds.
   void measure_shares() {
     emit(Note{"measuring each rank's speed, to share the batch"});
-    const std::vector<Outcome> outcomes = launch(Job::time_step);
+    const std::vector<Outcome> results = launch(Job::time_step);
     std::vector<double> speeds;
-    speeds.reserve(outcomes.size());
-    for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / outcomes[rank.rank].step_ms);
+    speeds.reserve(results.size());
+    for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / results[rank.rank].step_ms);
     plan_ = assign_ranks(settings_, tasks_, speeds);
     check_model(settings_, data(), batches_of(plan_));
     folder_->write(plan_);
   }
 
-  void announce() const {
+  void emit_start_events() const {
     emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
     for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
     if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
         warmup >= timeline_.total_steps)
       emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
-    const std::string& asked = settings_.train.precision;
-    if (asked != "auto" && asked != summary_.precision)
-      emit(Note{fmt::format("the CPU computes in fp32, not {}", asked)});
+    const std::string& requested = settings_.train.precision;
+    if (requested != "auto" && requested != summary_.precision)
+      emit(Note{fmt::format("the CPU computes in fp32, not {}", requested)});
   }
 
   std::vector<Outcome> train_with_restarts() {
@@ -139,15 +142,16 @@ class Run {
       rewind();
       try {
         return launch(Job::train);
-      } catch (const Crash& crash) {
+      } catch (const Crash& error) {
         if (summary_.restarts >= options_.max_restarts || is_stopping_ || options_.stop.stop_requested())
           throw;
         emit(Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts,
-                              split(crash.what(), '\n').front())});
+                              split(error.what(), '\n').front())});
       }
     }
   }
 
+  // Resets the run folder to the step at which the next attempt starts.
   void rewind() {
     if (resume_point_) {
       summary_.resumed_from_step = resume_point_->header.trainer_state.step;
@@ -168,8 +172,7 @@ class Run {
   }
 
   void record(const Heartbeat& heartbeat) {
-    if (heartbeat.was_asked_to_stop && !std::exchange(is_stopping_, true))
-      emit(Note{"stopping with a checkpoint"});
+    if (heartbeat.is_stopping && !std::exchange(is_stopping_, true)) emit(Note{"stopping with a checkpoint"});
   }
 
   void record(const CheckpointStaged& staged) {
@@ -178,38 +181,39 @@ class Run {
   void record(const FirstStepDone& /*done*/) {
     if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
   }
-  static void record(const Outputs& /*of predictions*/) {}
-  static void record(const Outcome& /*returned by run_workers*/) {}
-  static void record(const Failure& /*thrown by run_workers*/) {}
+  // Training sends no outputs, and run_workers handles results and failures itself.
+  static void record(const Outputs& /*outputs*/) {}
+  static void record(const Outcome& /*result*/) {}
+  static void record(const Failure& /*failure*/) {}
 
-  void conclude(const std::vector<Outcome>& outcomes) {
-    const Outcome& first = outcomes.front();
+  void finish(const std::vector<Outcome>& results) {
+    const Outcome& rank_0 = results.front();
     for (const RankPlan& rank : plan_.ranks) {
-      if (outcomes[rank.rank].weights_fingerprint != first.weights_fingerprint) {
+      if (results[rank.rank].weights_fingerprint != rank_0.weights_fingerprint) {
         throw RunError(
             fmt::format("rank {} ended with other weights than rank 0, whose weights were saved\nsuspect "
                         "that rank's GPU or its link",
                         rank.rank));
       }
-      summary_.peak_device_mib = std::max(summary_.peak_device_mib, outcomes[rank.rank].peak_device_mib);
+      summary_.peak_device_mib = std::max(summary_.peak_device_mib, results[rank.rank].peak_device_mib);
     }
-    summarize(first.trainer_state);
-    summary_.skipped_steps = first.skipped_steps;
-    summary_.step_ms = first.step_ms;
-    summary_.samples_per_s = first.steps > 0 ? 1000.0 * plan_.batch_size / first.step_ms : 0;
-    summary_.step_split_ms = split_of_run(outcomes);
-    // As if all ranks had the cores that the leader's have.
-    const int cores =
-        tasks_.front().core_count * plan_.world_size / ranks_on_cores_of(tasks_.front(), plan_, tasks_);
-    summary_.diagnosis = diagnose(plan_, outcomes, cores);
+    summarize_state(rank_0.trainer_state);
+    summary_.skipped_steps = rank_0.skipped_steps;
+    summary_.step_ms = rank_0.step_ms;
+    summary_.samples_per_s = rank_0.steps > 0 ? 1000.0 * plan_.batch_size / rank_0.step_ms : 0;
+    summary_.step_split_ms = split_of_run(results);
+    // The estimate assumes that every rank has as many cores as the coordinator's ranks have.
+    const int cores = tasks_.front().core_count * plan_.world_size /
+                      count_ranks_sharing_cores(tasks_.front(), plan_, tasks_);
+    summary_.diagnosis = diagnose(plan_, results, cores);
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data(), settings_.train.loss};
-    for (const Outcome& outcome : outcomes) evaluation.stats.merge(outcome.stats);
+    for (const Outcome& result : results) evaluation.stats.merge(result.stats);
     folder_->write_report(
         report_page(summary_, plan_, inputs_->dataset, evaluation, folder_->metrics_path()));
   }
 
-  void summarize(const TrainerState& trainer_state) {
+  void summarize_state(const TrainerState& trainer_state) {
     summary_.status = end_of(trainer_state, settings_, timeline_).value_or("stopped");
     summary_.steps = trainer_state.step;
     summary_.train_loss = trainer_state.logged_loss;
@@ -231,7 +235,7 @@ class Run {
   const Stopwatch& since_start_;
 
   std::optional<RunFolder> folder_;
-  std::future<LocalDevices> selecting_;
+  std::future<LocalDevices> selection_;
   std::optional<ResumePoint> resume_point_;
   std::optional<RunInputs> inputs_;
   Properties data_properties_;
@@ -249,9 +253,9 @@ class Run {
 
 }  // namespace
 
-Summary lead(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-             const Stopwatch& since_start) {
-  return Run(task_group, settings, options, since_start).execute();
+Summary run_coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
+                        const Stopwatch& since_start) {
+  return Coordinator(task_group, settings, options, since_start).run();
 }
 
 }  // namespace gputrain

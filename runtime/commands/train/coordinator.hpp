@@ -1,11 +1,13 @@
-// The leader's side of a run: check everything, have the workers started, and record what they report.
+// The work of task 0 in a training run: checks the inputs, plans the ranks, has the workers started, and
+// records what they report.
 #pragma once
 
 #include "runtime/comm/task_group.hpp"
 
 namespace gputrain {
 
-Summary lead(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-             const Stopwatch& since_start);
+// Runs the training to its end. `since_start` has been running since `train` was called.
+Summary run_coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
+                        const Stopwatch& since_start);
 
 }  // namespace gputrain

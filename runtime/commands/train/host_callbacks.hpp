@@ -1,4 +1,5 @@
-// Lets the host's callbacks end a run as its stop token does: at a step, with a checkpoint.
+// Wraps the callbacks of the program that calls `train`. If one throws, or stop_when returns true, the run
+// stops as it does for the stop token: at the end of a step, with a checkpoint.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -9,16 +10,16 @@ namespace gputrain {
 
 class HostCallbacks {
  public:
-  explicit HostCallbacks(const TrainOptions& hosts)
-      : hosts_(hosts), options_(hosts), on_stop_(hosts.stop, [this] { stop_.request_stop(); }) {
+  explicit HostCallbacks(const TrainOptions& original)
+      : original_(original), options_(original), on_stop_(original.stop, [this] { stop_.request_stop(); }) {
     options_.stop = stop_.get_token();
     options_.on_event = [this](const Event& event) { call(event); };
   }
 
-  // To run with.
+  // Returns the options to train with, whose callback and stop token are this object's.
   const TrainOptions& options() const { return options_; }
 
-  // What a callback threw, if one did. None was called after that.
+  // Rethrows the exception that a callback threw, if any. No callback is called after one has thrown.
   void rethrow() const {
     if (thrown_) std::rethrow_exception(thrown_);
   }
@@ -26,15 +27,15 @@ class HostCallbacks {
  private:
   void call(const Event& event) try {
     if (thrown_) return;
-    if (hosts_.on_event) hosts_.on_event(event);
-    if (hosts_.stop_when && hosts_.stop_when(event)) stop_.request_stop();
+    if (original_.on_event) original_.on_event(event);
+    if (original_.stop_when && original_.stop_when(event)) stop_.request_stop();
   } catch (...) {
     thrown_ = std::current_exception();
-    if (!thrown_) throw;  // a thread's cancellation must go on
+    if (!thrown_) throw;  // Thread cancellation has no exception_ptr, and must propagate.
     stop_.request_stop();
   }
 
-  const TrainOptions& hosts_;
+  const TrainOptions& original_;
   TrainOptions options_;
   std::stop_source stop_;
   std::stop_callback<std::function<void()>> on_stop_;

@@ -1,4 +1,5 @@
-// The entry points of a run, for whichever task this process is.
+// The entry points of a run. Each connects the tasks, and then acts as the coordinator in task 0 and as an
+// agent in the others.
 #include "runtime/commands/train/coordinator.hpp"
 #include "runtime/commands/train/host_callbacks.hpp"
 #include "runtime/commands/train/multi_task.hpp"
@@ -8,14 +9,15 @@
 namespace gputrain {
 namespace {
 
-// However the leader's work ends, the other tasks end the same way.
+// Runs the coordinator's work and sends its result or error to the agents, so that every task ends the same
+// way.
 template <class Work>
-auto with_shared_result(TaskGroup& task_group, Work work) try {
+auto run_and_broadcast_result(TaskGroup& task_group, Work work) try {
   auto result = work();
-  task_group.conclude({TaskResult::done, to_json(result)});
+  task_group.broadcast_result({TaskResult::done, to_json(result)});
   return result;
 } catch (const std::exception& error) {
-  task_group.conclude(TaskResult::of(error));
+  task_group.broadcast_result(TaskResult::of(error));
   throw;
 }
 
@@ -32,8 +34,9 @@ Summary train_as_task(const Config& config, const TrainOptions& options) try {
   TaskGroup task_group(TaskContext::find(options.tasks), settings.output_dir, settings.train.timeout_s,
                        options);
   if (!task_group.task().leads())
-    return parse_summary(follow(task_group, settings, options.stop, true)).value();
-  return with_shared_result(task_group, [&] { return lead(task_group, settings, options, since_start); });
+    return parse_summary(run_agent(task_group, settings, options.stop, true)).value();
+  return run_and_broadcast_result(
+      task_group, [&] { return run_coordinator(task_group, settings, options, since_start); });
 } catch (const StoppedBeforeStart&) {
   return {.status = "stopped"};
 } catch (const Error&) {
@@ -53,16 +56,16 @@ Summary train(const Config& config, const TrainOptions& options) {
 
 void fail_together(const InputError& error, const std::optional<fs::path>& output_dir,
                    const TrainOptions& options) {
-  constexpr double patience_s = 5;
+  constexpr double timeout_s = 5;
   const TaskContext task = TaskContext::find(options.tasks);
   std::optional<TaskGroup> task_group;
   try {
-    task_group.emplace(task, output_dir, patience_s, options);
+    task_group.emplace(task, output_dir, timeout_s, options);
   } catch (const std::exception&) {
     return;
   }
-  task.leads() ? task_group->conclude(TaskResult::of(error))
-               : report_to_leader(*task_group, error, patience_s);
+  task.leads() ? task_group->broadcast_result(TaskResult::of(error))
+               : report_to_coordinator(*task_group, error, timeout_s);
 }
 
 std::optional<Plan> plan_with_tasks(const Config& config, const TrainOptions& options) {
@@ -71,12 +74,12 @@ std::optional<Plan> plan_with_tasks(const Config& config, const TrainOptions& op
                        options);
   if (task_group.task().count == 1) return plan(config);
   if (!task_group.task().leads()) {
-    follow(task_group, settings, options.stop, false);
+    run_agent(task_group, settings, options.stop, false);
     return std::nullopt;
   }
-  return with_shared_result(task_group, [&] {
-    const LocalDevices local = select_here(settings, task_group.task());
-    return place(settings, gather_devices(task_group, {local.devices, common_settings(settings)}));
+  return run_and_broadcast_result(task_group, [&] {
+    const LocalDevices local = select_local_devices(settings, task_group.task());
+    return make_plan(settings, gather_devices(task_group, {local.devices, common_settings(settings)}));
   });
 }
 

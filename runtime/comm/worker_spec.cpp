@@ -1,0 +1,70 @@
+// Builds the job and the environment variables, CUDA's and NCCL's, with which each rank's worker is started.
+#include "runtime/comm/worker_spec.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "runtime/devices/assign.hpp"
+
+namespace gputrain {
+namespace {
+
+// Returns CUDA_VISIBLE_DEVICES for a task's workers. It lists every GPU of the run that the task selected,
+// because NCCL must see a peer's GPU to transfer to it directly.
+std::string format_visible_devices(const TaskDevices& task, const Plan& plan) {
+  std::vector<std::string> uuids;
+  for (const Gpu& gpu : task.selection.gpus) {
+    const auto uses_it = [&](const RankPlan& rank) { return rank.gpu->uuid == gpu.uuid; };
+    if (std::ranges::any_of(plan.ranks, uses_it)) uuids.push_back(gpu.uuid);
+  }
+  return fmt::format("{}", fmt::join(uuids, ","));
+}
+
+std::int64_t tensor_budget_mib(const Gpu& gpu, const DeviceSettings& settings) {
+  const std::int64_t free = gpu.free_mib.value_or(gpu.memory_mib) / settings.ranks_per_gpu;
+  return std::min(free, rank_memory_limit_mib(settings, gpu).value_or(free)) - rank_overhead_mib;
+}
+
+void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevices> tasks,
+                    int ranks_per_gpu) {
+  const TaskDevices& task = tasks[spec.rank.task];
+  // A run on one node is kept off the network. On several nodes these variables stay unset, because they
+  // would override the site's nccl.conf.
+  if (std::ranges::all_of(tasks, [&](const TaskDevices& other) { return other.node == task.node; })) {
+    spec.environment["NCCL_SOCKET_IFNAME"] = "lo";
+    spec.default_environment = {{"NCCL_RAS_ENABLE", "0"}, {"NCCL_IB_DISABLE", "1"}};
+  }
+  if (ranks_per_gpu == 1) return;
+  // NCCL rejects two ranks on one GPU unless their host ids differ.
+  const auto earlier_on_gpu =
+      std::count_if(plan.ranks.begin(), plan.ranks.begin() + spec.rank.rank,
+                    [&](const RankPlan& other) { return other.gpu->uuid == spec.rank.gpu->uuid; });
+  spec.environment["NCCL_HOSTID"] = fmt::format("gputrain-{}-{}", task.node, earlier_on_gpu);
+}
+
+}  // namespace
+
+int count_ranks_sharing_cores(const TaskDevices& task, const Plan& plan, std::span<const TaskDevices> tasks) {
+  return static_cast<int>(std::ranges::count_if(
+      plan.ranks, [&](const RankPlan& rank) { return tasks[rank.task].cpu_set_id == task.cpu_set_id; }));
+}
+
+std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const TaskDevices> tasks,
+                                          const DeviceSettings& settings, Job job) {
+  job.batches = batches_of(plan);
+  std::vector<WorkerSpec> specs;
+  for (const RankPlan& rank : plan.ranks) {
+    const TaskDevices& task = tasks[rank.task];
+    job.rank = rank.rank;
+    job.threads = std::max(1, task.core_count / count_ranks_sharing_cores(task, plan, tasks));
+    if (const auto& gpu = rank.gpu)
+      job.gpu = {gpu->uuid, settings.bind_cpus ? gpu->numa_node : std::nullopt, gpu->free_mib,
+                 rank_memory_limit_mib(settings, *gpu), tensor_budget_mib(*gpu, settings)};
+    specs.push_back({rank, job, {{"CUDA_VISIBLE_DEVICES", format_visible_devices(task, plan)}}});
+    if (rank.gpu && plan.world_size > 1) configure_nccl(specs.back(), plan, tasks, settings.ranks_per_gpu);
+  }
+  return specs;
+}
+
+}  // namespace gputrain
