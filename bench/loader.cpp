@@ -3,7 +3,7 @@
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/stopwatch.hpp"
-#include "runtime/data/sample_source.hpp"
+#include "runtime/data/dataset.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
 int main(int count, char** arguments) try {

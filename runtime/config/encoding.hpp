@@ -5,13 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace gputrain {
+#include "runtime/formats/image.hpp"
 
-// The shorter side is scaled to size / crop_fraction, and the centre is cropped.
-struct ImageRule {
-  int size = 224;
-  double crop_fraction = 0.875;
-};
+namespace gputrain {
 
 struct Column {
   std::string name;

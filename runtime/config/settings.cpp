@@ -205,12 +205,6 @@ ScheduleSettings read_schedule(const Value& section) {
 
 }  // namespace
 
-void refuse_keys(const Value& section, const Keys& keys, const std::string& because) {
-  for (const std::string& key : keys) {
-    if (section.has(key)) section[key].fail(fmt::format("has no effect, because {}\nremove it", because));
-  }
-}
-
 void Settings::refuse(const std::string& key, const std::string& problem) const {
   const Node* node = &config.document().root;
   for (const std::string& part : split(key, '.')) {

@@ -243,4 +243,10 @@ void Value::record(std::string yaml) const {
   resolved_->yaml = std::move(yaml);
 }
 
+void refuse_keys(const Value& section, const Keys& keys, const std::string& because) {
+  for (const std::string& key : keys) {
+    if (section.has(key)) section[key].fail(fmt::format("has no effect, because {}\nremove it", because));
+  }
+}
+
 }  // namespace gputrain

@@ -109,4 +109,7 @@ class Value {
   Resolved* resolved_;
 };
 
+// For keys that another choice, such as `format` or `name`, has made meaningless.
+void refuse_keys(const Value& section, const Keys& keys, const std::string& because);
+
 }  // namespace gputrain

@@ -1,4 +1,5 @@
-// Data sets that are arrays: IDX, .npy, CIFAR, tables and synthetic data.
+#include "runtime/data/array_dataset.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,8 +8,8 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/data/catalog.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/data/moments.hpp"
-#include "runtime/data/sample_source.hpp"
 #include "runtime/data/sources.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/data/targets.hpp"
@@ -127,13 +128,12 @@ void survey(const Settings& settings, const Views& train, const Views& val, cons
     add_class_totals(layout, samples, count, raw.class_totals);
   };
   raw.dataset.properties = {
-      {"the checksum of the training inputs",
+      {data_key::train_inputs_checksum,
        convert_rows(train.inputs, split.train, layout.input_type, stored(0), measure_inputs)},
-      {"the checksum of the training targets",
+      {data_key::train_targets_checksum,
        convert_rows(train.targets, split.train, layout.target_type, stored(1), measure_targets)},
-      {"the checksum of the validation inputs",
-       convert_rows(val.inputs, split.val, layout.input_type, stored(2), {})},
-      {"the checksum of the validation targets",
+      {data_key::val_inputs_checksum, convert_rows(val.inputs, split.val, layout.input_type, stored(2), {})},
+      {data_key::val_targets_checksum,
        convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}};
   description.input_moments = inputs.moments();
   description.target_moments = targets.moments();

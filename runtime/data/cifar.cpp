@@ -1,8 +1,8 @@
-// The binary editions of CIFAR-10 and CIFAR-100.
+#include "runtime/data/cifar.hpp"
+
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
-#include "runtime/data/sources.hpp"
 
 namespace gputrain {
 namespace {

@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "nn/graph/arena.hpp"
 #include "nn/model/trace.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/array_dataset.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
-#include "runtime/data/moments.hpp"
-#include "runtime/data/sample_source.hpp"
+#include "runtime/data/image_dataset.hpp"
 #include "runtime/data/targets.hpp"
 
 namespace gputrain {
@@ -69,14 +68,6 @@ Moments target_moments(const Settings& settings, const std::optional<Scaling>& t
   return measured;
 }
 
-std::vector<float> scales_then_shifts(const Moments& moments, double unit) {
-  std::vector<float> rows;
-  for (const double deviation : moments.std) rows.push_back(static_cast<float>(unit / deviation));
-  for (std::size_t c = 0; c < moments.mean.size(); ++c)
-    rows.push_back(static_cast<float>(-moments.mean[c] / moments.std[c]));
-  return rows;
-}
-
 void weigh_classes(const Settings& settings, const std::vector<double>& totals, Dataset& dataset) {
   if (settings.train.loss != nn::LossKind::cross_entropy) return;
   const Encoding& encoding = dataset.description.encoding;
@@ -94,72 +85,13 @@ Properties properties_of(const nn::DataLayout& layout) {
   const auto sides = [](const nn::Shape& shape) {
     return fmt::format("[{}, {}, {}]", shape.c, shape.h, shape.w);
   };
-  return {{"the number of training samples", std::to_string(layout.train_samples)},
-          {"the number of validation samples", std::to_string(layout.val_samples)},
-          {"the shape of an input", sides(layout.input)},
-          {"the shape of an output", sides(layout.output)}};
+  return {{data_key::train_samples, std::to_string(layout.train_samples)},
+          {data_key::val_samples, std::to_string(layout.val_samples)},
+          {data_key::input_shape, sides(layout.input)},
+          {data_key::output_shape, sides(layout.output)}};
 }
-
-class StoredSource : public SampleSource {
- public:
-  StoredSource(const DataDescription& data, const SharedMemory& memory) : data_(data), memory_(memory) {}
-
-  void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
-    copy(0, data_.input_bytes(), sample, to);
-  }
-  void load_target(std::size_t sample, std::byte* to) const override {
-    copy(1, data_.target_bytes(), sample, to);
-  }
-
- private:
-  void copy(std::size_t part, std::size_t bytes, std::size_t sample, std::byte* to) const {
-    const std::size_t in_training = data_.layout.train_samples;
-    const bool is_validation = sample >= in_training;
-    std::memcpy(to,
-                memory_.data() + data_.offsets()[part + (is_validation ? 2 : 0)] +
-                    (sample - (is_validation ? in_training : 0)) * bytes,
-                bytes);
-  }
-
-  const DataDescription& data_;
-  const SharedMemory& memory_;
-};
 
 }  // namespace
-
-std::array<std::size_t, 5> DataDescription::offsets() const {
-  std::array<std::size_t, 5> result{};
-  for (std::size_t part = 0; part < 4; ++part) {
-    const std::size_t count = part < 2 ? layout.train_samples : layout.val_samples;
-    result[part + 1] = result[part] + nn::round_up(count * (part % 2 == 0 ? input_bytes() : target_bytes()),
-                                                   nn::buffer_alignment);
-  }
-  return result;
-}
-
-nn::TrainingData DataDescription::view(const SharedMemory& memory) const {
-  const auto part = [&](std::size_t index) {
-    return storage == samples ? memory.data() + offsets()[index] : nullptr;
-  };
-  nn::TrainingData data = without_samples();
-  data.train = {part(0), part(1)};
-  data.val = {part(2), part(3)};
-  return data;
-}
-
-nn::TrainingData DataDescription::without_samples() const {
-  return {.input_normalization = scales_then_shifts(input_moments, unit_of(layout.input_type)),
-          .target_normalization = scales_then_shifts(target_moments, 1),
-          .class_weights = class_weights};
-}
-
-// A third leaves the step the larger part. A CPU rank makes its own copy of no more than 1 GiB.
-nn::DataMode Dataset::data_mode_for(std::optional<std::int64_t> room_mib) const {
-  const bool fits =
-      static_cast<std::int64_t>(description.offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;
-  return description.storage == DataDescription::samples && fits ? nn::DataMode::resident
-                                                                 : nn::DataMode::streamed;
-}
 
 std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const SharedMemory& memory) {
   if (data.storage == DataDescription::samples) return std::make_unique<StoredSource>(data, memory);

@@ -43,16 +43,6 @@ ArrayPair borrow_pair(const Settings& settings, const LabelledArrays& arrays, co
 
 }  // namespace
 
-std::int64_t Tensor::size() const {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
-}
-
-std::span<const float> Tensor::floats() const {
-  if (type != float32 || memory != host)
-    throw InputError("this tensor is not float32 in host memory\nuse its `data`");
-  return {static_cast<const float*>(data), static_cast<std::size_t>(size())};
-}
-
 void check_sound(const Tensor& tensor, const std::string& name) {
   const Shape& shape = tensor.shape;
   if (shape.empty() || shape.size() > 4 || shape.front() < 0 || product_of({shape.data(), 1}) >= max_values ||

@@ -1,7 +1,8 @@
 // Data that the host program brings: whole arrays for `train`, or a batch at a time for a Rank.
 #pragma once
 
-#include "runtime/data/sources.hpp"
+#include "runtime/data/array_pair.hpp"
+#include "runtime/data/dataset_types.hpp"
 
 namespace gputrain {
 

@@ -1,4 +1,5 @@
-// Data sets of pictures. Their pixels are the same whether they are decoded once or every time.
+#include "runtime/data/image_dataset.hpp"
+
 #include <fmt/format.h>
 
 #include <cstring>
@@ -6,9 +7,9 @@
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/data/catalog.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/data/image_folders.hpp"
 #include "runtime/data/moments.hpp"
-#include "runtime/data/sample_source.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/formats/image.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -184,7 +185,7 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
                  std::vector<double>(list.class_names.size())};
   Dataset& dataset = raw.dataset;
   for (int sample = 0; sample < layout.train_samples; ++sample) ++raw.class_totals[list.labels[sample]];
-  dataset.properties = {{"the checksum of the images' names and sizes", list.checksum}};
+  dataset.properties = {{data_key::image_list_checksum, list.checksum}};
   dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
                         int sample) { return files[sample]; };
   if (!list.passed_over.empty()) {
@@ -203,9 +204,12 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
   // A crop may not reach the cut for epochs, and with a mended file the run could not resume.
   if (dataset.description.storage == DataDescription::image_files)
     pool.for_each(list.maybe_cut.size(), [&](std::size_t i) { read_image(list.maybe_cut[i], rule); }).get();
-  if (!settings.data.normalize)
-    dataset.description.input_moments =
-        measure_crops(dataset.description, *open_samples(dataset.description, dataset.samples), pool);
+  if (!settings.data.normalize) {
+    DataDescription& data = dataset.description;
+    data.input_moments = data.storage == DataDescription::samples
+                             ? measure_crops(data, StoredSource(data, dataset.samples), pool)
+                             : measure_crops(data, ImageSource(data, dataset.samples), pool);
+  }
   return raw;
 }
 

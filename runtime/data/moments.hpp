@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "nn/core/tensor.hpp"
-#include "runtime/config/settings.hpp"
+#include "runtime/config/settings_types.hpp"
 
 namespace gputrain {
 

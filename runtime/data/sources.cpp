@@ -108,17 +108,6 @@ Sources make_synthetic(const DataSettings& data) {
 
 }  // namespace
 
-ArrayPair matched(ArrayPair pair) {
-  if (pair.inputs.samples() == pair.targets.samples()) return pair;
-  throw InputError(
-      fmt::format("{} has {} samples, but {} has {}\neach input needs one target, along the first axis",
-                  pair.inputs.name, pair.inputs.samples(), pair.targets.name, pair.targets.samples()));
-}
-
-Array no_targets_for(const Array& inputs) {
-  return {.dimensions = {inputs.samples()}, .bytes = std::vector<std::uint8_t>(inputs.samples())};
-}
-
 Sources read_sources(const Settings& settings, const Encoding& known, DataUse use) {
   const DataSettings& data = settings.data;
   if (data.format == DataSettings::csv) return read_tables(settings, known, use);

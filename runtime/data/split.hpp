@@ -6,7 +6,7 @@
 #include <functional>
 #include <numeric>
 
-#include "runtime/data/dataset.hpp"
+#include "runtime/data/dataset_types.hpp"
 
 namespace gputrain {
 

@@ -2,7 +2,8 @@
 // row and column.
 #pragma once
 
-#include "runtime/data/sources.hpp"
+#include "runtime/data/array_pair.hpp"
+#include "runtime/data/dataset_types.hpp"
 
 namespace gputrain {
 

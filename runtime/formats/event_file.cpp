@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "runtime/base/files.hpp"
+#include "runtime/formats/protobuf.hpp"
 
 namespace gputrain {
 namespace {

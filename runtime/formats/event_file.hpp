@@ -3,7 +3,11 @@
 
 #include <gputrain/train.hpp>
 
-#include "runtime/formats/protobuf.hpp"
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <utility>
+#include <vector>
 
 namespace gputrain {
 
@@ -13,15 +17,15 @@ class EventFile {
   // TensorBoard then forgets what earlier files hold from `first_step` on.
   EventFile(const std::filesystem::path& folder, std::int64_t first_step);
 
+  // Writes one point of each tagged curve, such as "train/loss". An empty value is left out.
+  void append_scalars(std::int64_t step,
+                      const std::vector<std::pair<const char*, std::optional<double>>>& scalars) const;
   void append(const Progress& progress) const;
   void append(const Validation& validation) const;
 
   const std::filesystem::path& path() const { return path_; }
 
  private:
-  void append_scalars(std::int64_t step,
-                      const std::vector<std::pair<const char*, std::optional<double>>>& scalars) const;
-
   std::filesystem::path path_;
 };
 

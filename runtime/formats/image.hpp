@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "nn/core/random.hpp"
-#include "runtime/config/encoding.hpp"
 
 namespace gputrain {
 
@@ -31,6 +30,12 @@ struct Image {
 
 struct Box {
   int left = 0, top = 0, width = 0, height = 0;
+};
+
+// The shorter side is scaled to size / crop_fraction, and the centre is cropped.
+struct ImageRule {
+  int size = 224;
+  double crop_fraction = 0.875;
 };
 
 struct Decoding {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/data/sample_source.hpp"
+#include "runtime/data/dataset.hpp"
 #include "runtime/formats/image.hpp"
 #include "runtime/report/curves.hpp"
 #include "runtime/report/describe.hpp"

@@ -1,0 +1,32 @@
+// Names the properties that identify a data set: counts, shapes and checksums. A checkpoint stores them, and
+// a run resumes only on data that has the same values.
+#pragma once
+
+#include "runtime/base/properties.hpp"
+
+namespace gputrain {
+
+// These strings are part of checkpoint format 1 and must never change. They read as English, but messages
+// take their wording from `with_labels`. To add a property, add a key here and a label in
+// data_properties.cpp.
+namespace data_key {
+constexpr const char* train_samples = "the number of training samples";
+constexpr const char* val_samples = "the number of validation samples";
+constexpr const char* input_shape = "the shape of an input";
+constexpr const char* output_shape = "the shape of an output";
+constexpr const char* train_inputs_checksum = "the checksum of the training inputs";
+constexpr const char* train_targets_checksum = "the checksum of the training targets";
+constexpr const char* val_inputs_checksum = "the checksum of the validation inputs";
+constexpr const char* val_targets_checksum = "the checksum of the validation targets";
+constexpr const char* image_list_checksum = "the checksum of the images' names and sizes";
+constexpr const char* normalization_checksum = "the checksum of the normalisation";
+}  // namespace data_key
+
+// Replaces each data key by its wording for messages. Any other key stays as it is.
+Properties with_labels(const Properties& properties);
+
+// Returns `current` without the properties that were introduced after the checkpoint was written, so that the
+// result can be compared with `stored`, the checkpoint's properties.
+Properties comparable_with(Properties current, const Properties& stored);
+
+}  // namespace gputrain

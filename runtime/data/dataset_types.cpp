@@ -1,0 +1,53 @@
+#include "runtime/data/dataset_types.hpp"
+
+#include "nn/graph/arena.hpp"
+#include "runtime/data/moments.hpp"
+
+namespace gputrain {
+namespace {
+
+std::vector<float> scales_then_shifts(const Moments& moments, double unit) {
+  std::vector<float> rows;
+  for (const double deviation : moments.std) rows.push_back(static_cast<float>(unit / deviation));
+  for (std::size_t c = 0; c < moments.mean.size(); ++c)
+    rows.push_back(static_cast<float>(-moments.mean[c] / moments.std[c]));
+  return rows;
+}
+
+}  // namespace
+
+std::array<std::size_t, 5> DataDescription::offsets() const {
+  std::array<std::size_t, 5> result{};
+  for (std::size_t part = 0; part < 4; ++part) {
+    const std::size_t count = part < 2 ? layout.train_samples : layout.val_samples;
+    result[part + 1] = result[part] + nn::round_up(count * (part % 2 == 0 ? input_bytes() : target_bytes()),
+                                                   nn::buffer_alignment);
+  }
+  return result;
+}
+
+nn::TrainingData DataDescription::view(const SharedMemory& memory) const {
+  const auto part = [&](std::size_t index) {
+    return storage == samples ? memory.data() + offsets()[index] : nullptr;
+  };
+  nn::TrainingData data = without_samples();
+  data.train = {part(0), part(1)};
+  data.val = {part(2), part(3)};
+  return data;
+}
+
+nn::TrainingData DataDescription::without_samples() const {
+  return {.input_normalization = scales_then_shifts(input_moments, unit_of(layout.input_type)),
+          .target_normalization = scales_then_shifts(target_moments, 1),
+          .class_weights = class_weights};
+}
+
+// A third leaves the step the larger part. A CPU rank makes its own copy of no more than 1 GiB.
+nn::DataMode Dataset::data_mode_for(std::optional<std::int64_t> room_mib) const {
+  const bool fits =
+      static_cast<std::int64_t>(description.offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;
+  return description.storage == DataDescription::samples && fits ? nn::DataMode::resident
+                                                                 : nn::DataMode::streamed;
+}
+
+}  // namespace gputrain
