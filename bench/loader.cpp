@@ -1,4 +1,4 @@
-// Prints how many samples a second the loader delivers for a config, to no model. It needs no GPU.
+// Prints how many samples per second the loader delivers for a config. It runs no model and needs no GPU.
 #include <fmt/format.h>
 
 #include "nn/core/thread_pool.hpp"

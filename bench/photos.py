@@ -1,4 +1,7 @@
-"""Image folders against PyTorch: `loader` times decoding, and `fine-tune` compares accuracy on a GPU."""
+"""Compares gputrain with PyTorch on image folders.
+
+`loader` measures decoding speed, and `fine-tune` measures accuracy on a GPU.
+"""
 
 import argparse
 import gzip
@@ -44,12 +47,12 @@ def train(folder: Path, config: str, changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_photo(file: Path) -> int:
-    """Noise with a photograph's spectrum, which compresses like one: about 110 kB."""
+    """Writes noise with a photograph's spectrum, which compresses to about 110 kB, and returns its size."""
     random = np.random.default_rng(int(file.stem))
     frequency = np.hypot(*np.meshgrid(np.fft.rfftfreq(500), np.fft.fftfreq(375))) + 0.003
     grey, *tints = (
-        np.fft.irfft2(np.fft.rfft2(random.normal(size=(375, 500))) / frequency**fall)
-        for fall in (1, 1.3, 1.3, 1.3)
+        np.fft.irfft2(np.fft.rfft2(random.normal(size=(375, 500))) / frequency**exponent)
+        for exponent in (1, 1.3, 1.3, 1.3)
     )
     pixels = 120 + 45 * grey[..., None] / grey.std() + 20 * np.stack(tints, -1) / np.std(tints)
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +65,7 @@ def torch_loader_rate(folder: Path, load: Callable[[str], Any], last_steps: list
     images = datasets.ImageFolder(folder, transform, loader=load)
     sampler = torch.utils.data.RandomSampler(images, num_samples=256 * 9 * CORES)
     loader = torch.utils.data.DataLoader(images, 256, sampler=sampler, num_workers=CORES, pin_memory=HAS_GPU)
-    # From the moment when every worker has delivered once.
+    # Timing starts once every worker has delivered a batch.
     times = [time.perf_counter() for _ in loader][CORES - 1 :]
     return 256 * (len(times) - 1) / (times[-1] - times[0])
 
@@ -136,7 +139,7 @@ def write_fashion_folders(folder: Path) -> None:
 
 
 def torch_fine_tune(folder: Path, weights: Path, seed: int) -> float:
-    """The recipe of examples/photos.yaml."""
+    """Runs the recipe of examples/photos.yaml in PyTorch, and returns the validation accuracy."""
     torch.manual_seed(seed)
     model = models.resnet18()
     model.load_state_dict(load_file(weights))
@@ -201,7 +204,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["loader", "fine-tune"])
     parser.add_argument(
-        "--weights", type=Path, default="resnet18.safetensors", help="of timm/resnet18.a1_in1k"
+        "--weights", type=Path, default="resnet18.safetensors", help="the weights of timm/resnet18.a1_in1k"
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-// How much memory this process can take without harm.
+// Finds out how much memory this process can safely allocate.
 #pragma once
 
 #include <algorithm>
@@ -10,13 +10,14 @@
 
 namespace gputrain {
 
-// What the machine has free, but no more than a container or a Slurm job allows.
+// Returns the machine's available memory in bytes, capped by the cgroup limits of a container or Slurm job.
 inline std::size_t available_memory() {
   std::size_t bytes = std::numeric_limits<std::size_t>::max();
   std::ifstream meminfo("/proc/meminfo");
   for (std::string word; meminfo >> word;) {
     if (std::size_t kib = 0; word == "MemAvailable:" && meminfo >> kib) bytes = kib << 10;
   }
+  // Each line is "id:controller:path". The limit of every ancestor of that cgroup applies too.
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const std::vector<std::string> fields = split(line, ':');

@@ -1,4 +1,5 @@
-// File descriptors with an owner, the environment, and errno as an exception.
+// Wraps POSIX basics: errors as exceptions, an owning file descriptor, environment variables and the host
+// name.
 #pragma once
 
 #include <gputrain/errors.hpp>
@@ -16,13 +17,15 @@ namespace gputrain {
 
 inline std::string errno_text() { return std::generic_category().message(errno); }
 
-// Returns the result of a system call, unless it reports a failure.
+// Returns a system call's result. If the result is negative, throws a RunError that reads "cannot <action>:
+// <errno text>".
 template <class Result>
-Result checked(Result result, const char* doing) {
-  if (result < 0) throw RunError(std::string("cannot ") + doing + ": " + errno_text());
+Result checked(Result result, const char* action) {
+  if (result < 0) throw RunError(std::string("cannot ") + action + ": " + errno_text());
   return result;
 }
 
+// Repeats a system call for as long as a signal interrupts it.
 template <class Call>
 auto retrying(Call call) {
   auto result = call();
@@ -30,6 +33,7 @@ auto retrying(Call call) {
   return result;
 }
 
+// Owns a file descriptor, and closes it when destroyed. A negative number means that there is none.
 class FileDescriptor {
  public:
   explicit FileDescriptor(int number = -1) : number_(number) {}

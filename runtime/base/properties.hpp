@@ -1,4 +1,5 @@
-// Named values that describe something, to say how two of its kind differ.
+// Properties are named text values that describe a config or a data set, so that two can be compared and
+// their differences reported.
 #pragma once
 
 #include <map>
@@ -9,11 +10,12 @@ namespace gputrain {
 
 using Properties = std::map<std::string, std::string>;
 
-// Without those that `names` lists. A name that ends in a dot stands for all that start with it.
+// Returns `properties` without the listed names. A name that ends in a dot removes every property that starts
+// with it.
 Properties without(Properties properties, const std::vector<std::string>& names);
 
-// A line for each of the first few, like "optimizer.lr is 0.1 here and 0.2 in the checkpoint". Empty for
-// none.
+// Describes the first few differences, one on each line, like "optimizer.lr is 0.1 here and 0.2 in the
+// checkpoint", where `where_first` is "here". Returns "" if there is no difference.
 std::string differences(const Properties& first, const std::string& where_first, const Properties& second,
                         const std::string& where_second);
 

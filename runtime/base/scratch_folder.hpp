@@ -1,4 +1,4 @@
-// Holds the workers' logs, for commands that leave no run folder.
+// ScratchFolder is a temporary folder. It holds the workers' logs for commands that write no run folder.
 #pragma once
 
 #include "runtime/base/files.hpp"
@@ -14,7 +14,7 @@ class ScratchFolder {
 
   ScratchFolder(const ScratchFolder&) = delete;
 
-  // It stays after a failure, whose message may point into it.
+  // The folder is kept if an exception is propagating, because the error message may refer to a log in it.
   ~ScratchFolder() {
     if (std::uncaught_exceptions() > 0) return;
     std::error_code ignored;

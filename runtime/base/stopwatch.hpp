@@ -1,4 +1,4 @@
-// Elapsed wall-clock time.
+// Measures elapsed wall-clock time.
 #pragma once
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 namespace gputrain {
 
+// A Stopwatch starts when it is constructed.
 class Stopwatch {
  public:
   double seconds() const {
@@ -17,8 +18,9 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// Leaves out long gaps between readings, in which the process was suspended with its job or held up. Time
-// limits on other processes use it.
+// Counts only the time for which this process was running: a gap between two readings counts as half a second
+// at most. Timeouts on other processes use this clock, so that suspending and resuming a whole job does not
+// trigger them.
 class WakingClock {
  public:
   double seconds() {

@@ -1,4 +1,4 @@
-// Files and folders that are put back as they were, unless `keep` is called.
+// Records changes to files and folders, and undoes them when it is destroyed, unless `keep` was called.
 #pragma once
 
 #include <utility>
@@ -15,18 +15,20 @@ class TentativeFiles {
 
   ~TentativeFiles() {
     for (; !changes_.empty(); changes_.pop_back()) {
-      const auto& [path, earlier] = changes_.back();
+      const auto& [path, previous_contents] = changes_.back();
       try {
-        earlier ? replace_file(path, *earlier) : static_cast<void>(fs::remove(path));
+        previous_contents ? replace_file(path, *previous_contents) : static_cast<void>(fs::remove(path));
       } catch (const std::exception&) {
-        // the error that led here matters more
+        // The error that caused the rollback matters more than a failure to roll back.
       }
     }
   }
 
-  // Something that has just been created.
+  // Registers a file or folder that the caller has just created, so that a rollback removes it. Returns
+  // `path`.
   fs::path adopt(const fs::path& path) { return changes_.emplace_back(path, std::nullopt).first; }
 
+  // Writes a file, and creates any missing folders above it.
   void write(const fs::path& file, std::string_view contents) {
     create_folder(file.parent_path());
     changes_.emplace_back(
@@ -43,6 +45,7 @@ class TentativeFiles {
     if (fs::create_directory(folder)) adopt(folder);
   }
 
+  // Each entry is a path and its previous contents, which are absent if the path is new.
   std::vector<std::pair<fs::path, std::optional<std::string>>> changes_;
 };
 

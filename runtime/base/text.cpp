@@ -11,6 +11,7 @@
 namespace gputrain {
 namespace {
 
+// Returns the Levenshtein distance.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -53,7 +54,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
 
 std::string nearest(std::string_view word, const std::vector<std::string>& options) {
   const std::string typed = lowercase(word.substr(0, 100));
-  // Relative to the length, or the shortest option would win whenever none is close.
+  // The distance is divided by the length. Otherwise the shortest option would win whenever none is close.
   return *std::ranges::min_element(options, {}, [&](const std::string& option) {
     return static_cast<double>(edit_distance(typed, option)) /
            static_cast<double>(std::max(typed.size(), option.size()));

@@ -1,4 +1,4 @@
-// Small helpers for reading and writing what people type and read.
+// Helpers that parse what users type, and format messages for them.
 #pragma once
 
 #include <charconv>
@@ -12,10 +12,10 @@ namespace gputrain {
 
 std::string lowercase(std::string_view text);
 std::string_view trimmed(std::string_view text);
-// Keeps empty parts.
+// Splits at every separator, and keeps empty parts.
 std::vector<std::string> split(std::string_view text, char separator);
 
-// Empty unless all of `text` is one number.
+// Returns nothing unless the whole of `text` is one number.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   Number value{};
@@ -24,18 +24,22 @@ std::optional<Number> parse_number(std::string_view text) {
                                                                              : std::nullopt;
 }
 
-// The option with the fewest edits from `word`.
+// Returns the option that is spelt most like `word`, for "did you mean" messages.
 std::string nearest(std::string_view word, const std::vector<std::string>& options);
 
-// "a", "a or b", "a, b or c".
+// Joins items as a sentence would: "a", "a or b", "a, b or c".
 std::string listed(const std::vector<std::string>& items, std::string_view conjunction);
-// The first dozen as lines, and how many more there are.
+// Joins the first 12 lines, and adds "and N more" if there are others.
 std::string first_lines(const std::vector<std::string>& lines);
+// Returns a count with its noun in the right number: "1 row", "2 rows", "2 classes".
 std::string counted(std::int64_t count, std::string_view noun);
+// Returns text such as "512 bytes", "40 MiB" or "1.5 GiB".
 std::string human_bytes(double bytes);
+// Returns text such as "2.5s", "3m05s" or "1h20m".
 std::string human_duration(double seconds);
 
-// With control characters replaced, so that text from files and other programs cannot steer a terminal.
+// Replaces control characters by '?', so that text from files and other programs cannot send escape sequences
+// to a terminal.
 std::string printable(std::string_view text);
 
 }  // namespace gputrain

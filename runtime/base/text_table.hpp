@@ -1,4 +1,4 @@
-// Text in aligned columns.
+// Formats rows of text as left-aligned columns.
 #pragma once
 
 #include <algorithm>

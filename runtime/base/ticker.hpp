@@ -1,4 +1,4 @@
-// Calls a function at intervals, from a thread of its own, for as long as it lives.
+// A Ticker calls a function at a fixed interval, on a thread of its own, until the Ticker is destroyed.
 #pragma once
 
 #include <chrono>

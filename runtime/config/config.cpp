@@ -1,3 +1,4 @@
+// Implements the public Config class: loading YAML, and setting single keys.
 #include <gputrain/config.hpp>
 #include <gputrain/errors.hpp>
 
@@ -9,6 +10,7 @@
 namespace gputrain {
 namespace {
 
+// Returns `document` with `value` at a dotted key, creating the maps above it as needed.
 Config::Document with_value(Config::Document document, const std::string& dotted_key, Node value) {
   const std::vector<std::string> keys = split(dotted_key, '.');
   if (std::ranges::any_of(keys, &std::string::empty) || keys.size() > 16) {
@@ -20,7 +22,7 @@ Config::Document with_value(Config::Document document, const std::string& dotted
     if (node->kind == Node::list)
       throw InputError(value.origin + ": '" + node->key +
                        "' is a list, which has no keys\nset the whole list");
-    if (node->kind == Node::scalar) {  // `model: resnet9` is short for `model: {name: resnet9}`
+    if (node->kind == Node::scalar) {  // `model: resnet9` is short for `model: {name: resnet9}`.
       Node name = *node;
       name.key = "name";
       node->children = {name};
@@ -36,13 +38,14 @@ Config::Document with_value(Config::Document document, const std::string& dotted
   return document;
 }
 
-// Empty if it was deleted, which matters only to relative paths.
+// Returns an empty path if the working folder has been deleted, which matters only to relative paths.
 fs::path working_folder() {
   std::error_code deleted;
   return fs::current_path(deleted);
 }
 
-Source change_to(const std::string& key, const std::string& source) {
+// Describes where a value that is given to `set` came from.
+YamlSource source_of_override(const std::string& key, const std::string& source) {
   return {source.empty() ? key : source, working_folder(), false};
 }
 
@@ -65,17 +68,17 @@ Config Config::parse(const std::string& yaml) {
 }
 
 Config& Config::set(const std::string& key, const std::string& yaml_value, const std::string& source) {
-  return *this = Config(with_value(*document_, key, parse_yaml(yaml_value, change_to(key, source))));
+  return *this = Config(with_value(*document_, key, parse_yaml(yaml_value, source_of_override(key, source))));
 }
 
 Config& Config::set_text(const std::string& key, const std::string& text, const std::string& source) {
-  const Source change = change_to(key, source);
+  const YamlSource override_source = source_of_override(key, source);
   return *this = Config(with_value(*document_, key,
                                    {.kind = Node::scalar,
                                     .text = text,
                                     .quoted = true,
-                                    .origin = change.name,
-                                    .folder = change.folder}));
+                                    .origin = override_source.name,
+                                    .folder = override_source.folder}));
 }
 
 }  // namespace gputrain

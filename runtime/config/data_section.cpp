@@ -1,4 +1,4 @@
-// The `data` section.
+// Reads the config's `data` section.
 #include <algorithm>
 
 #include "runtime/config/sections.hpp"
@@ -12,6 +12,7 @@ ArrayFiles read_array_files(const Value& value) {
   return {value["inputs"].path(), value["targets"].path()};
 }
 
+// Returns nothing for `auto`, which means that the moments are measured from the data.
 std::optional<Moments> read_normalization(const Value& value) {
   if (!value.is(Node::map)) {
     return value.choice<std::optional<Moments>>(
@@ -60,42 +61,46 @@ Shape read_shape(const Value& value) {
   return shape;
 }
 
-// Arrays have their own shapes and types, so only a Rank needs these.
+// Reads the keys of `format: host`. They are optional, because only a Rank needs them: arrays that are passed
+// to `train` have their own shapes and types.
 void read_host_source(const Value& section, DataSettings& data) {
   if (const Value shape = section["shape"]) data.shape = read_shape(shape);
   if (const Value shape = section["target_shape"]; shape && !shape.items().empty())
     data.target_shape = read_shape(shape);
   if (const Value samples = section["samples"]) data.samples = samples.integer(at_least_one);
-  if (const Value type = section["type"]) data.host_bytes = type.word({"float32", "uint8"}) == "uint8";
+  if (const Value type = section["type"])
+    data.host_inputs_are_bytes = type.word({"float32", "uint8"}) == "uint8";
 }
 
 void read_source(const Value& section, DataSettings& data) {
-  const Keys formats{"idx",    "cifar",     "npy", "csv",
-                     "images", "synthetic", "host"};  // in the order of the enum
+  // The formats are listed in the order of DataSettings::Format.
+  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic", "host"};
   const std::string& format = data.format_name = section["format"].word(formats);
   data.format = static_cast<DataSettings::Format>(std::ranges::find(formats, format) - formats.begin());
-  const auto only_for = [&](const Keys& allowed, const Keys& keys) {
+  // Returns whether the format is one of `allowed`. If it is not, and the section has any of `keys`, throws
+  // InputError.
+  const auto restrict_to_formats = [&](const Keys& allowed, const Keys& keys) {
     if (std::ranges::count(allowed, format) == 0) refuse_keys(section, keys, "the format is " + format);
     return std::ranges::count(allowed, format) > 0;
   };
-  only_for({"idx", "cifar", "npy", "synthetic", "host"}, {"classes"});
-  if (only_for({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
-  if (only_for({"idx", "npy", "images"}, {"stream"})) data.stream = section["stream"].flag(false);
-  only_for({"npy", "csv"}, {"train", "val"});
-  if (only_for({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal"}))
+  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host"}, {"classes"});
+  if (restrict_to_formats({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
+  if (restrict_to_formats({"idx", "npy", "images"}, {"stream"})) data.stream = section["stream"].flag(false);
+  restrict_to_formats({"npy", "csv"}, {"train", "val"});
+  if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal"}))
     data.table = read_table(section);
-  if (only_for({"images"}, {"size", "crop_fraction"}))
+  if (restrict_to_formats({"images"}, {"size", "crop_fraction"}))
     data.image = {section["size"].integer({1, 4096}, data.image.size),
                   section["crop_fraction"].number({0.1, 1}, data.image.crop_fraction)};
-  if (only_for({"npy"}, {"layout"})) {
+  if (restrict_to_formats({"npy"}, {"layout"})) {
     data.train = read_array_files(section["train"]);
     if (const Value val = section["val"]) data.val = read_array_files(val);
     if (const Value layout = section["layout"])
       data.layout =
           layout.choice<DataSettings::Layout>({{"nchw", DataSettings::nchw}, {"nhwc", DataSettings::nhwc}});
   }
-  only_for({"synthetic", "host"}, {"shape", "samples"});
-  if (only_for({"host"}, {"target_shape", "type"})) read_host_source(section, data);
+  restrict_to_formats({"synthetic", "host"}, {"shape", "samples"});
+  if (restrict_to_formats({"host"}, {"target_shape", "type"})) read_host_source(section, data);
   if (data.format == DataSettings::synthetic) {
     data.shape = read_shape(section["shape"]);
     data.samples = section["samples"].integer(at_least_one, 4096);

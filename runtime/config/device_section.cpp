@@ -1,4 +1,4 @@
-// The `devices` section, and the user's file of pools.
+// Reads the config's `devices` section, and the user's file of named GPU pools.
 #include "runtime/base/text.hpp"
 #include "runtime/config/sections.hpp"
 

@@ -13,21 +13,22 @@
 namespace gputrain {
 namespace {
 
-// Aliases can make a tiny file expand without end.
+// These limits exist because YAML aliases can make a tiny file expand without end.
 constexpr int max_values = 20'000;
 constexpr int max_depth = 64;
 
-class Converter {
+// Converts yaml-cpp's tree to Nodes, expanding aliases within the limits above.
+class NodeConverter {
  public:
-  explicit Converter(const Source& source) : source_(source) {}
+  explicit NodeConverter(const YamlSource& source) : source_(source) {}
 
-  std::string origin_of(const YAML::Mark& mark) const {
+  std::string describe_position(const YAML::Mark& mark) const {
     return source_.has_lines && !mark.is_null() ? fmt::format("{}:{}", source_.name, mark.line + 1)
                                                 : source_.name;
   }
 
   Node convert(const YAML::Node& yaml, int depth) {
-    Node node{.origin = origin_of(yaml.Mark()), .folder = source_.folder};
+    Node node{.origin = describe_position(yaml.Mark()), .folder = source_.folder};
     text_bytes_ += yaml.IsScalar() ? yaml.Scalar().size() : 0;
     if (++values_ > max_values || depth > max_depth || text_bytes_ > 4 * max_yaml_bytes) {
       throw InputError(
@@ -63,12 +64,12 @@ class Converter {
     map.children.push_back(std::move(value));
   }
 
-  const Source& source_;
+  const YamlSource& source_;
   int values_ = 0;
   std::size_t text_bytes_ = 0;
 };
 
-struct IgnoredEvents : YAML::EventHandler {
+struct NullEventHandler : YAML::EventHandler {
   using Mark = const YAML::Mark&;
   using Text = const std::string&;
   using Style = YAML::EmitterStyle::value;
@@ -84,12 +85,13 @@ struct IgnoredEvents : YAML::EventHandler {
   void OnMapEnd() override {}
 };
 
-// yaml-cpp finds empty documents without end in some texts, such as a lone comma.
-void check_documents_end(const std::string& text) {
+// Throws if the text has too many documents. In some texts, such as a lone comma, yaml-cpp finds empty
+// documents without end, and LoadAll would never return.
+void check_document_count(const std::string& text) {
   constexpr int max_documents = 100;
   std::istringstream input(text);
   YAML::Parser parser(input);
-  IgnoredEvents handler;
+  NullEventHandler handler;
   for (int documents = 0; parser.HandleNextDocument(handler);) {
     if (++documents > max_documents)
       throw YAML::ParserException(YAML::Mark::null_mark(), "a stray comma, or too many documents");
@@ -103,12 +105,12 @@ const Node* Node::find(const std::string& child_key) const {
   return kind == map && child != children.end() ? &*child : nullptr;
 }
 
-Node parse_yaml(std::string text, const Source& source) {
+Node parse_yaml(std::string text, const YamlSource& source) {
   if (text.find('\n') == std::string::npos)
-    std::ranges::replace(text, '\r', '\n');  // yaml-cpp knows no lone CR
-  Converter converter(source);
+    std::ranges::replace(text, '\r', '\n');  // yaml-cpp does not accept a lone CR as a line break.
+  NodeConverter converter(source);
   try {
-    check_documents_end(text);
+    check_document_count(text);
     std::vector<Node> documents;
     for (const YAML::Node& document : YAML::LoadAll(text)) {
       if (!document.IsNull()) documents.push_back(converter.convert(document, 0));
@@ -121,7 +123,7 @@ Node parse_yaml(std::string text, const Source& source) {
     throw InputError(
         fmt::format("{}: this is not valid YAML: {}\nindent with spaces, not tabs, and quote text that holds "
                     "`: ` or starts with a symbol{}",
-                    converter.origin_of(error.mark), printable(error.msg),
+                    converter.describe_position(error.mark), printable(error.msg),
                     text.find("\xc2\xa0") != std::string::npos
                         ? "\nit has a no-break space, as text from web pages does: retype that"
                         : ""));

@@ -1,4 +1,5 @@
-// A YAML tree in which every value remembers where it was written.
+// Parses YAML into a tree of Nodes, each of which records where it was written, for error messages and
+// relative paths.
 #pragma once
 
 #include <gputrain/config.hpp>
@@ -14,30 +15,32 @@ struct Node {
   enum Kind { null, scalar, list, map };
 
   Kind kind = null;
-  std::string text;  // of a scalar
-  bool quoted = false;
+  std::string text;     // A scalar's text.
+  bool quoted = false;  // True if the scalar was quoted or tagged, and so is not a bare number.
   std::vector<Node> children;
-  std::string key;     // in its parent, if that is a map
-  std::string origin;  // such as "run.yaml:12", or "--set train.epochs"
-  fs::path folder;     // that its paths are relative to
+  std::string key;     // This node's key, if its parent is a map.
+  std::string origin;  // Where the node was written, such as "run.yaml:12" or "--set train.epochs".
+  fs::path folder;     // The folder that a relative path in this node starts from.
 
+  // Returns null unless this node is a map that has the key.
   const Node* find(const std::string& child_key) const;
 };
 
-struct Source {
-  std::string name;
-  fs::path folder;
-  bool has_lines = true;
+// A YamlSource says where a YAML text came from.
+struct YamlSource {
+  std::string name;       // The source's name in messages, such as a file's path.
+  fs::path folder;        // The folder that relative paths start from.
+  bool has_lines = true;  // True if messages should give line numbers.
 };
 
 constexpr std::size_t max_yaml_bytes = 1 << 20;
 
-// Throws InputError.
-Node parse_yaml(std::string text, const Source& source);
+// Parses one YAML document. Throws InputError.
+Node parse_yaml(std::string text, const YamlSource& source);
 
 struct Config::Document {
   Node root;
-  fs::path file;  // empty unless it was loaded
+  fs::path file;  // Empty unless the config was loaded from a file.
 };
 
 }  // namespace gputrain

@@ -1,4 +1,5 @@
-// The readers of the config's larger sections.
+// Declares the readers of the config's larger sections, each of which has its own source file. They throw
+// InputError.
 #pragma once
 
 #include "runtime/config/settings_types.hpp"
@@ -10,7 +11,7 @@ DeviceSettings read_devices(const Value& section);
 ModelSettings read_model(const Value& section);
 DataSettings read_data(const Value& section);
 
-// The pools of $XDG_CONFIG_HOME/gputrain/pools.yaml, if there is such a file.
+// Reads $XDG_CONFIG_HOME/gputrain/pools.yaml. Returns no pools if the file does not exist.
 Pools read_user_pools();
 
 }  // namespace gputrain

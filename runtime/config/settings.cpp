@@ -33,7 +33,8 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
 
 constexpr Range step_count{1, 1e15};
 
-// All of them first: a misspelt key is the likely cause of whatever else is wrong.
+// Refuses unknown keys in every section. This check runs before any value is read, because a misspelt key is
+// the likely cause of any other error.
 void check_keys(const Value& root) {
   Keys sections;
   Keys dotted;
@@ -45,7 +46,7 @@ void check_keys(const Value& root) {
   for (const auto& [section, keys] : section_keys) root[section].allow(keys, dotted);
 }
 
-// A number and the word after it.
+// A Quantity is a number followed by a unit, such as "500 steps" or "10m".
 struct Quantity {
   explicit Quantity(const std::string& text) {
     const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
@@ -86,11 +87,11 @@ double read_timeout(const Value& value) {
 
 OutputSettings read_output(const Value& section) {
   OutputSettings output{section["log_every"].integer(at_least_one, 50)};
-  const Quantity every(section["checkpoint_every"].text("10m"));
-  if (!every.interval() && !every.seconds())
+  const Quantity period(section["checkpoint_every"].text("10m"));
+  if (!period.interval() && !period.seconds())
     section["checkpoint_every"].fail_as_not("a number with its unit, like 10m, '1 epoch' or '500 steps'");
-  output.checkpoint_interval = every.interval();
-  output.checkpoint_seconds = every.seconds().value_or(HUGE_VAL);
+  output.checkpoint_interval = period.interval();
+  output.checkpoint_seconds = period.seconds().value_or(HUGE_VAL);
   output.keep = section["keep"].integer(at_least_one, output.keep);
   return output;
 }
@@ -99,7 +100,7 @@ void read_class_weights(const Value& weights, TrainSettings& train) {
   if (!weights) return;
   if (!weights.is(Node::map)) {
     if (!weights.is_word("balanced")) weights.fail_as_not("balanced, or a map like {0: 1, 1: 5}");
-    weights.word({"balanced"});
+    weights.word({"balanced"});  // Reading the word records it in the resolved config.
     train.balance_classes = true;
     return;
   }

@@ -1,4 +1,4 @@
-// A config, checked and typed. docs/config.md explains each field.
+// Settings is a whole config with its values checked and typed, and `read_settings` makes one.
 #pragma once
 
 #include <gputrain/config.hpp>
@@ -22,16 +22,19 @@ struct Settings {
   OutputSettings output;
   std::optional<fs::path> output_dir;
 
-  Config config;
-  std::string resolved_yaml;  // every default filled in, every path absolute, and no output.dir
-  Properties properties;      // the same, by dotted key
+  Config config;  // The config that these settings were read from.
+  // The config as YAML, with defaults filled in, paths made absolute, and output.dir left out.
+  std::string resolved_yaml;
+  Properties properties;  // The values of `resolved_yaml`, by dotted key.
 
-  // For a setting that turns out not to fit the data or the devices. `key` is dotted.
+  // Throws an InputError that says where the dotted `key` was written, followed by `problem`. It is for
+  // settings that turn out not to suit the data or the devices.
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
+  // Throws an InputError that says where the failing layer was written.
   [[noreturn]] void refuse(const nn::ModelError& error) const;
 };
 
-// Throws InputError.
+// Checks and converts every section. Throws InputError.
 Settings read_settings(const Config& config);
 
 }  // namespace gputrain

@@ -17,6 +17,8 @@
 
 namespace gputrain {
 
+// A selector names GPUs in the syntax of --gpus, such as "0-3" or "auto:2". A pool is a named list of
+// selectors.
 using Selectors = std::vector<std::string>;
 using Pools = std::map<std::string, Selectors>;
 
@@ -28,8 +30,8 @@ struct DeviceSettings {
   Selectors exclude;
   Pools pools;
   Order order = listed;
-  std::vector<double> shares;  // empty for equal or measured ones
-  bool measure_shares = false;
+  std::vector<double> shares;   // Each rank's relative part of the batch; empty for equal or measured shares.
+  bool measure_shares = false;  // True for `shares: auto`.
   int ranks_per_gpu = 1;
   std::optional<double> memory_limit_bytes, memory_limit_fraction;
   bool exclusive = false;
@@ -38,15 +40,17 @@ struct DeviceSettings {
 
 struct ModelSettings {
   nn::Layers layers;
-  std::string yaml;  // the name or the layers, which weight files carry
+  std::string yaml;  // The model's name or layers as YAML, which weights files store.
   std::optional<fs::path> weights;
   std::vector<std::string> freeze;
 };
 
-// Per channel, or one value for all.
+// Moments are the means and standard deviations that normalise data. There is one of each per channel, or one
+// for all channels.
 struct Moments {
   std::vector<double> mean, std;
 
+  // Returns the moments that leave data unchanged.
   static Moments none(int channels) { return {std::vector(channels, 0.0), std::vector(channels, 1.0)}; }
 };
 
@@ -58,13 +62,14 @@ struct ArrayFiles {
 
 constexpr int max_classes = 1'000'000;
 
+// TableSettings holds the keys of `format: csv`.
 struct TableSettings {
   fs::path train;
   std::optional<fs::path> val;
-  std::vector<std::string> targets, ignore, categorical;
+  std::vector<std::string> targets, ignore, categorical;  // Column names.
   std::optional<std::string> id;
-  std::string missing = "error";  // or drop, or fill
-  std::optional<char> decimal_mark;
+  std::string missing = "error";     // One of "error", "drop" and "fill".
+  std::optional<char> decimal_mark;  // Empty if the mark is to be detected.
 };
 
 struct DataSettings {
@@ -82,18 +87,19 @@ struct DataSettings {
   std::optional<int> classes;
   double val_fraction = 0.1;
   std::uint64_t split_seed = 0;
-  std::optional<Moments> normalize;  // empty for auto
+  std::optional<Moments> normalize;  // Empty if the moments are to be measured from the data.
   bool normalize_targets = true;
   nn::Augmentation augment;
   bool resized_crop = false;
-  bool stream = false;  // even what would fit in memory
+  bool stream = false;  // Reads samples from the disk even if they would fit in memory.
   TableSettings table;
   ImageRule image;
-  std::vector<fs::path> pictures;  // to predict for
-  std::optional<bool> host_bytes;  // whether the host's inputs are uint8, if that is stated
-  std::optional<HostData> host_arrays;
+  std::vector<fs::path> pictures;  // The image files and folders that were given to `gputrain predict`.
+  std::optional<bool> host_inputs_are_bytes;  // Whether data.type is uint8; empty if the key is absent.
+  std::optional<HostData> host_arrays;        // The arrays that the calling program passed to `train`.
 };
 
+// An Interval is a number of epochs or of steps.
 struct Interval {
   std::int64_t count = 1;
   bool in_epochs = true;
@@ -105,9 +111,9 @@ struct Interval {
 
 struct OutputSettings {
   int log_every = 50;
-  std::optional<Interval> checkpoint_interval;  // else by the clock
+  std::optional<Interval> checkpoint_interval;  // If empty, `checkpoint_seconds` applies.
   double checkpoint_seconds = 600;
-  int keep = 2;
+  int keep = 2;  // The number of checkpoints to keep.
 };
 
 struct TrainSettings {
@@ -119,8 +125,8 @@ struct TrainSettings {
   nn::LossKind loss = nn::LossKind::cross_entropy;
   std::string loss_name;
   double label_smoothing = 0;
-  bool balance_classes = false;
-  std::map<std::string, double> class_weights;  // by name or number
+  bool balance_classes = false;                 // True for `class_weights: balanced`.
+  std::map<std::string, double> class_weights;  // Keyed by a class's name or number.
   std::string precision;
   Interval validate_every;
   Monitor monitor = val_loss;
@@ -136,7 +142,7 @@ struct TrainSettings {
 struct OptimizerGroup {
   std::vector<std::string> match;
   std::optional<double> lr_scale, weight_decay;
-  std::string origin;
+  std::string origin;  // Where the group was written, for error messages.
 };
 
 struct OptimizerSettings {
@@ -149,7 +155,7 @@ struct ScheduleSettings {
   nn::ScheduleKind kind = nn::ScheduleKind::constant;
   double warmup_epochs = 0;
   std::optional<std::int64_t> warmup_steps;
-  std::vector<double> milestones;  // in epochs
+  std::vector<double> milestones;  // The epochs at which the learning rate is multiplied by `gamma`.
   double gamma = 0.1;
 };
 

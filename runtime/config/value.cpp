@@ -20,7 +20,7 @@ const Keys false_words{"false", "no", "off"};
 
 std::string_view without_plus(std::string_view text) { return text.starts_with('+') ? text.substr(1) : text; }
 
-// Quoted unless every YAML reader would take it as this very text.
+// Formats text as a YAML scalar, quoted unless every YAML reader would parse the bare word as the same text.
 std::string yaml_text(const std::string& text) {
   const auto is_plain = [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '_'; };
   const bool is_word = !text.empty() && text[0] >= 'a' && std::ranges::all_of(text, is_plain);
@@ -33,7 +33,8 @@ std::string yaml_text(const std::string& text) {
   return quoted + '"';
 }
 
-// PyYAML takes 1e-08 for text, and 1.0e-08 for a number.
+// Formats a number for YAML. An exponent is always preceded by a decimal point, because PyYAML reads 1e-08 as
+// text and 1.0e-08 as a number.
 std::string yaml_number(double value) {
   std::string text = fmt::format("{}", value);
   const std::size_t exponent = text.find('e');
@@ -41,16 +42,17 @@ std::string yaml_number(double value) {
                                                                               : text;
 }
 
-std::string in_one_line(const Resolved& value) {
+std::string to_flow_yaml(const Resolved& value) {
   if (value.kind == Node::null) return "null";
   if (value.kind == Node::scalar) return value.yaml;
   std::vector<std::string> parts;
   for (const auto& child : value.children)
-    parts.push_back((value.kind == Node::map ? yaml_text(child->key) + ": " : "") + in_one_line(*child));
+    parts.push_back((value.kind == Node::map ? yaml_text(child->key) + ": " : "") + to_flow_yaml(*child));
   return value.kind == Node::map ? fmt::format("{{{}}}", fmt::join(parts, ", "))
                                  : fmt::format("[{}]", fmt::join(parts, ", "));
 }
 
+// Returns a phrase such as " of at least 1". Bounds of 1e30 or beyond count as absent.
 std::string describe(const Range& range) {
   if (range.min <= -1e30) return "";
   const std::string lower = fmt::format("{} {}", range.excludes_min ? "above" : "of at least", range.min);
@@ -70,14 +72,14 @@ Resolved& Resolved::child(const std::string& child_key) {
 std::string Resolved::to_yaml() const {
   std::string text;
   for (const auto& section : children) {
-    text += section->key + ":" + (section->kind == Node::map ? "" : " " + in_one_line(*section)) + "\n";
+    text += section->key + ":" + (section->kind == Node::map ? "" : " " + to_flow_yaml(*section)) + "\n";
     if (section->kind != Node::map) continue;
     for (const auto& entry : section->children) {
-      const std::string line = in_one_line(*entry);
+      const std::string line = to_flow_yaml(*entry);
       const bool is_long_list = entry->kind == Node::list && line.size() > 80;
       text += fmt::format("  {}:{}\n", entry->key, is_long_list ? "" : " " + line);
       if (!is_long_list) continue;
-      for (const auto& item : entry->children) text += "    - " + in_one_line(*item) + "\n";
+      for (const auto& item : entry->children) text += "    - " + to_flow_yaml(*item) + "\n";
     }
   }
   return text;
@@ -87,7 +89,7 @@ Properties Resolved::to_properties() const {
   Properties properties;
   for (const auto& section : children) {
     for (const auto& entry : section->children) {
-      if (entry->kind != Node::null) properties[section->key + "." + entry->key] = in_one_line(*entry);
+      if (entry->kind != Node::null) properties[section->key + "." + entry->key] = to_flow_yaml(*entry);
     }
   }
   return properties;
@@ -107,15 +109,15 @@ bool Value::is_bare_number() const {
   return is(Node::scalar) && !node_->quoted && parse_number<double>(node_->text);
 }
 
-const Value& Value::allow(const Keys& keys, const Keys& elsewhere) const {
+const Value& Value::allow(const Keys& keys, const Keys& other_sections_keys) const {
   if (!is(Node::map)) return *this;
   for (const Node& child : node_->children) {
     if (is_one_of(child.key, keys)) continue;
     const std::string prefix = path_.empty() ? "" : path_ + ".";
     const auto misplaced = std::ranges::find_if(
-        elsewhere, [&](const std::string& other) { return other.ends_with("." + child.key); });
+        other_sections_keys, [&](const std::string& other) { return other.ends_with("." + child.key); });
     const std::string suggestion =
-        misplaced != elsewhere.end() ? *misplaced : prefix + nearest(child.key, keys);
+        misplaced != other_sections_keys.end() ? *misplaced : prefix + nearest(child.key, keys);
     throw InputError(fmt::format("{}: unknown key '{}{}'\ndid you mean '{}'?\n{} takes {}", child.origin,
                                  prefix, printable(child.key), suggestion, path_.empty() ? "a config" : path_,
                                  listed(keys, "and")));
@@ -124,6 +126,7 @@ const Value& Value::allow(const Keys& keys, const Keys& elsewhere) const {
 }
 
 Value Value::operator[](const std::string& key) const {
+  // A value that was already read as shorthand for one key need not be a map; its other keys are absent.
   const bool is_short_form = resolved_->kind == Node::map;
   if (*this && !is(Node::map) && !is_short_form)
     fail_as_not("a map of keys", "write `key: value`, with a space after the colon");
@@ -213,22 +216,22 @@ std::string Value::word(const Keys& options, const std::optional<std::string>& f
   return value;
 }
 
-std::string Value::as_read() const { return in_one_line(*resolved_); }
+std::string Value::as_read() const { return to_flow_yaml(*resolved_); }
 
 void Value::fail(const std::string& problem) const {
   throw InputError(fmt::format("{}: {} {}", origin_, path_.empty() ? "the config" : path_, problem));
 }
 
-void Value::fail_as_not(const std::string& wanted, const std::string& remedy) const {
-  if (!*this) fail("is missing\ngive it " + wanted);
+void Value::fail_as_not(const std::string& expected, const std::string& remedy) const {
+  if (!*this) fail("is missing\ngive it " + expected);
   const std::string found = is(Node::list)  ? "a list"
                             : is(Node::map) ? "a map"
                                             : "'" + printable(node_->text.substr(0, 200)) + "'";
-  fail(fmt::format("must be {}, but is {}{}", wanted, found, remedy.empty() ? "" : "\n" + remedy));
+  fail(fmt::format("must be {}, but is {}{}", expected, found, remedy.empty() ? "" : "\n" + remedy));
 }
 
-const std::string& Value::scalar(const std::string& wanted) const {
-  if (!is(Node::scalar)) fail_as_not(wanted);
+const std::string& Value::scalar(const std::string& expected) const {
+  if (!is(Node::scalar)) fail_as_not(expected);
   return node_->text;
 }
 
@@ -243,9 +246,9 @@ void Value::record(std::string yaml) const {
   resolved_->yaml = std::move(yaml);
 }
 
-void refuse_keys(const Value& section, const Keys& keys, const std::string& because) {
+void refuse_keys(const Value& section, const Keys& keys, const std::string& reason) {
   for (const std::string& key : keys) {
-    if (section.has(key)) section[key].fail(fmt::format("has no effect, because {}\nremove it", because));
+    if (section.has(key)) section[key].fail(fmt::format("has no effect, because {}\nremove it", reason));
   }
 }
 

@@ -17,13 +17,14 @@
 namespace gputrain {
 namespace {
 
-struct Views {
-  Views(const ArrayPair& pair, bool channels_last)
+struct ViewPair {
+  ViewPair(const ArrayPair& pair, bool channels_last)
       : inputs(pair.inputs, channels_last), targets(pair.targets, channels_last) {}
 
   SampleView inputs, targets;
 };
 
+// Decides whether the inputs are NHWC rather than NCHW. Throws if data.layout is needed to decide.
 bool has_channels_last(const Settings& settings, const Array& inputs) {
   const DataSettings& data = settings.data;
   if (data.format == DataSettings::synthetic) return true;
@@ -43,7 +44,7 @@ bool has_channels_last(const Settings& settings, const Array& inputs) {
   return data.layout == DataSettings::nhwc;
 }
 
-void check_alike(const SampleView& train, const SampleView& val, bool same_scale) {
+void check_val_matches_train(const SampleView& train, const SampleView& val, bool needs_same_scale) {
   const Array& a = train.array();
   const Array& b = val.array();
   if (train.shape() != val.shape()) {
@@ -51,7 +52,7 @@ void check_alike(const SampleView& train, const SampleView& val, bool same_scale
         "{} has the shape {}, but {} has {}\nvalidation samples must be shaped like training samples", b.name,
         b.shape_text(), a.name, a.shape_text()));
   }
-  if (same_scale && a.type.is_byte() != b.type.is_byte()) {
+  if (needs_same_scale && a.type.is_byte() != b.type.is_byte()) {
     throw InputError(
         fmt::format("only one of {} and {} holds bytes, which are scaled to 0..1\nsave both with one type",
                     a.name, b.name));
@@ -67,7 +68,7 @@ std::string feature_name(const Encoding& encoding, std::size_t feature) {
   return fmt::format("channel or feature {}", feature);
 }
 
-// Such as timestamps, whose differences are lost in the 24 bits of a float.
+// Refuses a feature that varies too little for float32's 24 bits to tell its values apart, as timestamps may.
 void check_resolution(const SampleView& view, const Moments& measured, const Encoding& encoding) {
   const Array& array = view.array();
   const auto is_constant = [&](std::int64_t c) {
@@ -78,6 +79,7 @@ void check_resolution(const SampleView& view, const Moments& measured, const Enc
   };
   if (array.type.bytes < 4 || (array.type.kind == ElementType::floating && array.type.bytes == 4)) return;
   for (std::size_t c = 0; c < measured.mean.size(); ++c) {
+    // MomentSums reports a deviation of 1 for a channel that does not vary, and such a channel is accepted.
     const bool may_be_constant = measured.std[c] == 1 && (std::abs(measured.mean[c]) < 0x1p24 ||
                                                           is_constant(static_cast<std::int64_t>(c)));
     if (may_be_constant || measured.std[c] > 0x1p-20 * std::abs(measured.mean[c])) continue;
@@ -90,7 +92,8 @@ void check_resolution(const SampleView& view, const Moments& measured, const Enc
 
 using OnChunk = std::function<void(const std::byte* samples, std::int64_t count)>;
 
-// Converts the rows a few megabytes at a time, into `stored` if that is not null, and returns their checksum.
+// Converts the given rows to `type`, a few megabytes at a time, and passes each chunk to `on_chunk`. The
+// result is kept in `stored` unless that is null. Returns the checksum of the converted bytes.
 std::string convert_rows(const SampleView& view, std::span<const int> rows, nn::DType type, std::byte* stored,
                          const OnChunk& on_chunk) {
   const std::size_t sample_bytes = view.shape().size() * size_of(type);
@@ -107,11 +110,13 @@ std::string convert_rows(const SampleView& view, std::span<const int> rows, nn::
   return stored != nullptr ? fingerprint_in_parallel({stored, rows.size() * sample_bytes}) : checksum.text();
 }
 
-// One pass over all samples, which checks and measures them, and stores them unless they are to be streamed.
-void survey(const Settings& settings, const Views& train, const Views& val, const Split& split,
-            RawDataset& raw) {
+// Makes one pass over all samples, which validates them, computes their checksums, moments and class totals,
+// and stores them unless they are to be streamed.
+void scan_samples(const Settings& settings, const ViewPair& train, const ViewPair& val, const Split& split,
+                  RawDataset& raw) {
   DataDescription& description = raw.dataset.description;
   const nn::DataLayout& layout = description.layout;
+  // `part` is an index into DataDescription::offsets().
   const auto stored = [&](std::size_t part) {
     return description.storage == DataDescription::samples
                ? raw.dataset.samples.data() + description.offsets()[part]
@@ -142,21 +147,22 @@ void survey(const Settings& settings, const Views& train, const Views& val, cons
     check_resolution(train.targets, description.target_moments, {});
 }
 
-// Its catalog has each sample's row, and the four files.
+// Streams samples from IDX or .npy files. The catalog's numbers are each sample's row. Its four texts are the
+// paths of the training inputs, training targets, validation inputs and validation targets.
 class ArrayFileSource : public SampleSource {
  public:
   ArrayFileSource(const DataDescription& data, const SharedMemory& memory)
       : layout_(data.layout),
         catalog_(memory),
         arrays_{reopen(data, 0), reopen(data, 2)},
-        views_{Views(arrays_[0], data.encoding.channels_last),
-               Views(arrays_[1], data.encoding.channels_last)} {}
+        views_{ViewPair(arrays_[0], data.encoding.channels_last),
+               ViewPair(arrays_[1], data.encoding.channels_last)} {}
 
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
-    views_of(sample).inputs.copy(std::array{catalog_.number(sample)}, layout_.input_type, to);
+    views_for(sample).inputs.copy(std::array{catalog_.number(sample)}, layout_.input_type, to);
   }
   void load_target(std::size_t sample, std::byte* to) const override {
-    views_of(sample).targets.copy(std::array{catalog_.number(sample)}, layout_.target_type, to);
+    views_for(sample).targets.copy(std::array{catalog_.number(sample)}, layout_.target_type, to);
   }
 
  private:
@@ -164,18 +170,18 @@ class ArrayFileSource : public SampleSource {
     const auto read = data.encoding.format == "idx" ? read_idx : read_npy;
     Array inputs = read(catalog_.text(first), 0);
     Array targets =
-        catalog_.text(first + 1).empty() ? no_targets_for(inputs) : read(catalog_.text(first + 1), 0);
+        catalog_.text(first + 1).empty() ? make_zero_targets(inputs) : read(catalog_.text(first + 1), 0);
     return {std::move(inputs), std::move(targets)};
   }
 
-  const Views& views_of(std::size_t sample) const {
+  const ViewPair& views_for(std::size_t sample) const {
     return views_[sample < static_cast<std::size_t>(layout_.train_samples) ? 0 : 1];
   }
 
   nn::DataLayout layout_;
   Catalog catalog_;
-  std::array<ArrayPair, 2> arrays_;
-  std::array<Views, 2> views_;
+  std::array<ArrayPair, 2> arrays_;  // The training arrays, then the validation arrays.
+  std::array<ViewPair, 2> views_;
 };
 
 }  // namespace
@@ -184,15 +190,15 @@ std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, cons
   return std::make_unique<ArrayFileSource>(data, memory);
 }
 
-RawDataset load_arrays(const Settings& settings, const Encoding& known, DataUse use) {
-  Sources sources = read_sources(settings, known, use);
+RawDataset load_arrays(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
+  SourceArrays sources = read_sources(settings, trained_encoding, use);
   const ArrayPair& val_pair = sources.val ? *sources.val : sources.train;
   DataDescription description{.encoding = sources.encoding};
   description.encoding.channels_last = has_channels_last(settings, sources.train.inputs);
-  const Views train(sources.train, description.encoding.channels_last);
-  const Views val(val_pair, description.encoding.channels_last);
-  check_alike(train.inputs, val.inputs, true);
-  check_alike(train.targets, val.targets, false);
+  const ViewPair train(sources.train, description.encoding.channels_last);
+  const ViewPair val(val_pair, description.encoding.channels_last);
+  check_val_matches_train(train.inputs, val.inputs, true);
+  check_val_matches_train(train.targets, val.targets, false);
 
   nn::DataLayout& layout = description.layout;
   layout = {.input = train.inputs.shape(),
@@ -201,9 +207,9 @@ RawDataset load_arrays(const Settings& settings, const Encoding& known, DataUse 
     describe_targets(settings, description.encoding, train.targets, sources.val ? &val.targets : nullptr,
                      layout);
   const bool has_one_label = layout.target.size() == 1 && !settings.train.is_regression();
-  Split split = split_for(use, settings, sources.train.inputs.samples(),
-                          sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
-                          [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; });
+  Split split = split_rows(use, settings, sources.train.inputs.samples(),
+                           sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
+                           [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; });
   layout.train_samples = static_cast<int>(split.train.size());
   layout.val_samples = static_cast<int>(split.val.size());
 
@@ -218,7 +224,7 @@ RawDataset load_arrays(const Settings& settings, const Encoding& known, DataUse 
                   streams ? Catalog::pack(rows, files)
                           : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1)),
                   sources.notes}};
-  survey(settings, train, val, split, raw);
+  scan_samples(settings, train, val, split, raw);
   raw.dataset.name_of = [rows = std::move(split.val), names = val_pair.names](int sample) {
     return names.empty() ? std::to_string(rows[sample]) : names[rows[sample]];
   };

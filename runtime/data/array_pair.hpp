@@ -12,18 +12,19 @@ namespace gputrain {
 
 struct ArrayPair {
   Array inputs, targets;
-  std::vector<std::string> names;  // of the samples, if they have any
+  std::vector<std::string> names;  // Each sample's name, such as a table's ID or row number; may be empty.
 };
 
-struct Sources {
+// SourceArrays is everything that one format's reader found.
+struct SourceArrays {
   ArrayPair train;
-  std::optional<ArrayPair> val;
+  std::optional<ArrayPair> val;  // Empty if the data has no validation set of its own.
   Encoding encoding;
-  std::vector<std::string> notes;
+  std::vector<std::string> notes;  // Remarks for the user.
 };
 
 // Returns `pair`, or throws InputError unless it has as many targets as inputs.
-inline ArrayPair matched(ArrayPair pair) {
+inline ArrayPair check_sample_counts(ArrayPair pair) {
   if (pair.inputs.samples() == pair.targets.samples()) return pair;
   throw InputError(
       fmt::format("{} has {} samples, but {} has {}\neach input needs one target, along the first axis",
@@ -31,7 +32,7 @@ inline ArrayPair matched(ArrayPair pair) {
 }
 
 // Returns placeholder targets for inputs that have none, as in prediction.
-inline Array no_targets_for(const Array& inputs) {
+inline Array make_zero_targets(const Array& inputs) {
   return {.dimensions = {inputs.samples()}, .bytes = std::vector<std::uint8_t>(inputs.samples())};
 }
 

@@ -1,5 +1,5 @@
-// Numbers and byte strings in shared memory: what workers need to find samples that are not stored ready for
-// use.
+// A Catalog is a list of numbers and a list of byte strings in shared memory. It tells workers where to find
+// samples that are not stored ready for use: their rows or labels, and their file names or decoded pixels.
 #pragma once
 
 #include <algorithm>
@@ -11,9 +11,11 @@
 
 namespace gputrain {
 
-// Its layout: both counts, the numbers, where each text starts and the last one ends, and the texts.
+// The memory starts with 64-bit integers: the count of numbers, the count of texts, the numbers, the offset
+// of each text, and the offset of the end. The texts' bytes follow.
 class Catalog {
  public:
+  // Writes a catalog into new shared memory.
   static SharedMemory pack(std::span<const int> numbers, std::span<const std::string> texts) {
     std::vector<std::int64_t> table{std::ssize(numbers), std::ssize(texts)};
     table.insert(table.end(), numbers.begin(), numbers.end());
@@ -26,6 +28,7 @@ class Catalog {
     return memory;
   }
 
+  // Reads a catalog that `pack` wrote. `memory` must outlive the Catalog.
   explicit Catalog(const SharedMemory& memory)
       : table_(reinterpret_cast<const std::int64_t*>(memory.data())) {}
 

@@ -35,25 +35,25 @@ void append_cifar_records(const std::string& name, std::string_view bytes, std::
         fmt::format("{} is truncated, or not made of CIFAR's records of {} bytes\ncopy or download it again",
                     name, record));
   for (; !bytes.empty(); bytes.remove_prefix(record)) {
-    pair.targets.bytes.push_back(bytes[label_bytes - 1]);  // CIFAR-100 has its coarse label first
+    pair.targets.bytes.push_back(bytes[label_bytes - 1]);  // CIFAR-100's fine label follows its coarse one.
     pair.inputs.bytes.insert(pair.inputs.bytes.end(), bytes.begin() + label_bytes, bytes.begin() + record);
   }
   pair.inputs.dimensions.front() = pair.targets.dimensions.front() = std::ssize(pair.targets.bytes);
 }
 
-Sources read_cifar(const Settings& settings) {
+SourceArrays read_cifar(const Settings& settings) {
   const fs::path& root = settings.data.path;
   for (const fs::path& folder : {root, root / "cifar-10-batches-bin", root / "cifar-100-binary"}) {
-    const bool has_100 = fs::exists(folder / "train.bin");
-    if (!has_100 && !fs::exists(folder / "data_batch_1.bin")) continue;
+    const bool is_cifar100 = fs::exists(folder / "train.bin");
+    if (!is_cifar100 && !fs::exists(folder / "data_batch_1.bin")) continue;
     std::vector<fs::path> batches;
-    for (int batch = 1; batch <= (has_100 ? 1 : 5); ++batch)
-      batches.push_back(folder / (has_100 ? "train.bin" : fmt::format("data_batch_{}.bin", batch)));
-    Sources sources{read_batches(batches, has_100 ? 2 : 1)};
-    if (const fs::path test = folder / (has_100 ? "test.bin" : "test_batch.bin"); fs::exists(test))
-      sources.val = read_batches({test}, has_100 ? 2 : 1);
+    for (int batch = 1; batch <= (is_cifar100 ? 1 : 5); ++batch)
+      batches.push_back(folder / (is_cifar100 ? "train.bin" : fmt::format("data_batch_{}.bin", batch)));
+    SourceArrays sources{read_batches(batches, is_cifar100 ? 2 : 1)};
+    if (const fs::path test = folder / (is_cifar100 ? "test.bin" : "test_batch.bin"); fs::exists(test))
+      sources.val = read_batches({test}, is_cifar100 ? 2 : 1);
     sources.encoding.class_names =
-        read_class_names(folder / (has_100 ? "fine_label_names.txt" : "batches.meta.txt"));
+        read_class_names(folder / (is_cifar100 ? "fine_label_names.txt" : "batches.meta.txt"));
     return sources;
   }
   settings.refuse("data.path", fmt::format("is {}, which has neither data_batch_1.bin nor train.bin\nget "

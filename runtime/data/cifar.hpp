@@ -6,7 +6,10 @@
 
 namespace gputrain {
 
-Sources read_cifar(const Settings& settings);
+// Reads the files in data.path, or in the folder that CIFAR's archive unpacks to there.
+SourceArrays read_cifar(const Settings& settings);
+// Appends the images and labels of one file to `pair`. `label_bytes` is 1 for CIFAR-10 and 2 for CIFAR-100.
+// `name` is the file's name in messages.
 void append_cifar_records(const std::string& name, std::string_view bytes, std::size_t label_bytes,
                           ArrayPair& pair);
 

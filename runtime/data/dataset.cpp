@@ -31,8 +31,10 @@ void check_augmentation(const Settings& settings, const nn::DataLayout& layout) 
   }
 }
 
-Moments input_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
-                      const nn::DataLayout& layout, const Moments& measured) {
+// Chooses the moments that normalise the inputs: those of data.normalize if it is given, else those that the
+// starting weights were trained with, else the measured ones.
+Moments choose_input_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
+                             const nn::DataLayout& layout, const Moments& measured) {
   const int channels = layout.input.c;
   std::optional<Moments> given = settings.data.normalize;
   if (!given && trained_with) {
@@ -57,8 +59,10 @@ Moments input_moments(const Settings& settings, const std::optional<Scaling>& tr
   return *given;
 }
 
-Moments target_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
-                       const nn::DataLayout& layout, const Moments& measured) {
+// Chooses the moments that normalise a regression's targets: those of the starting weights if they were
+// trained on the same targets, else the measured ones.
+Moments choose_target_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
+                              const nn::DataLayout& layout, const Moments& measured) {
   const int channels = layout.target.c;
   if (!settings.train.is_regression() || !settings.data.normalize_targets) return Moments::none(channels);
   const bool has_same_targets = trained_with && trained_with->has_scaled_targets &&
@@ -68,7 +72,8 @@ Moments target_moments(const Settings& settings, const std::optional<Scaling>& t
   return measured;
 }
 
-void weigh_classes(const Settings& settings, const std::vector<double>& totals, Dataset& dataset) {
+// Sets the class weights, and adds a note if some class has no training sample.
+void set_class_weights(const Settings& settings, const std::vector<double>& totals, Dataset& dataset) {
   if (settings.train.loss != nn::LossKind::cross_entropy) return;
   const Encoding& encoding = dataset.description.encoding;
   dataset.description.class_weights = class_weights(settings, encoding, totals);
@@ -81,7 +86,17 @@ void weigh_classes(const Settings& settings, const std::vector<double>& totals, 
   }
 }
 
-Properties properties_of(const nn::DataLayout& layout) {
+std::string describe_classes(std::vector<std::string> names) {
+  constexpr std::size_t max_items = 10;
+  if (const std::size_t count = names.size(); count > max_items) {
+    names.resize(max_items);
+    names.back() = fmt::format("{} more", count - (max_items - 1));
+  }
+  return "the classes are " + listed(names, "and");
+}
+
+// Checkpoints store these values, so their spelling must not change.
+Properties layout_properties(const nn::DataLayout& layout) {
   const auto sides = [](const nn::Shape& shape) {
     return fmt::format("[{}, {}, {}]", shape.c, shape.h, shape.w);
   };
@@ -100,28 +115,24 @@ std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const Sh
 }
 
 Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with, DataUse use) try {
-  const Encoding known = trained_with ? trained_with->encoding : Encoding{};
+  const Encoding trained_encoding = trained_with ? trained_with->encoding : Encoding{};
   const bool is_hosted = use == DataUse::train_on_host_batches;
   RawDataset raw = is_hosted ? describe_host_batches(settings)
                              : (settings.data.format == DataSettings::images ? load_images : load_arrays)(
-                                   settings, known, use);
+                                   settings, trained_encoding, use);
   Dataset& dataset = raw.dataset;
   DataDescription& description = dataset.description;
   const nn::DataLayout& layout = description.layout;
-  dataset.properties.merge(properties_of(layout));
+  dataset.properties.merge(layout_properties(layout));
   description.encoding.format = settings.data.format_name;
-  description.input_moments = input_moments(settings, trained_with, layout, description.input_moments);
-  description.target_moments = target_moments(settings, trained_with, layout, description.target_moments);
+  description.input_moments = choose_input_moments(settings, trained_with, layout, description.input_moments);
+  description.target_moments =
+      choose_target_moments(settings, trained_with, layout, description.target_moments);
   if (use != DataUse::train && !is_hosted) return std::move(dataset);
-  if (std::vector<std::string> names = description.encoding.class_names; !names.empty()) {
-    if (names.size() > 10) {
-      names.resize(10);
-      names.back() = fmt::format("{} more", description.encoding.class_names.size() - 9);
-    }
-    dataset.notes.push_back("the classes are " + listed(names, "and"));
-  }
+  if (!description.encoding.class_names.empty())
+    dataset.notes.push_back(describe_classes(description.encoding.class_names));
   check_augmentation(settings, layout);
-  weigh_classes(settings, raw.class_totals, dataset);
+  set_class_weights(settings, raw.class_totals, dataset);
   if (layout.val_samples == 0 && settings.data.val_fraction > 0)
     dataset.notes.emplace_back(
         "data.val_fraction is too small to hold out a sample, so nothing is validated");

@@ -6,7 +6,9 @@
 namespace gputrain {
 namespace {
 
-std::vector<float> scales_then_shifts(const Moments& moments, double unit) {
+// Returns each channel's scale followed by each channel's shift, such that stored value * scale + shift is
+// normalised. `unit` is what a stored 1 stands for.
+std::vector<float> normalization_coefficients(const Moments& moments, double unit) {
   std::vector<float> rows;
   for (const double deviation : moments.std) rows.push_back(static_cast<float>(unit / deviation));
   for (std::size_t c = 0; c < moments.mean.size(); ++c)
@@ -37,12 +39,13 @@ nn::TrainingData DataDescription::view(const SharedMemory& memory) const {
 }
 
 nn::TrainingData DataDescription::without_samples() const {
-  return {.input_normalization = scales_then_shifts(input_moments, unit_of(layout.input_type)),
-          .target_normalization = scales_then_shifts(target_moments, 1),
+  return {.input_normalization = normalization_coefficients(input_moments, value_scale(layout.input_type)),
+          .target_normalization = normalization_coefficients(target_moments, 1),
           .class_weights = class_weights};
 }
 
-// A third leaves the step the larger part. A CPU rank makes its own copy of no more than 1 GiB.
+// The samples may take a third of the GPU's memory, which leaves the larger part for the training step. A
+// rank on the CPU copies them only if they take less than 1 GiB.
 nn::DataMode Dataset::data_mode_for(std::optional<std::int64_t> room_mib) const {
   const bool fits =
       static_cast<std::int64_t>(description.offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;

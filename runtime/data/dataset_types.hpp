@@ -11,55 +11,71 @@
 
 namespace gputrain {
 
-// All that a worker needs beside the shared memory.
+// A DataDescription is everything that a worker needs in order to use the data set's shared memory.
 struct DataDescription {
-  // What that memory holds: samples ready for the step, or a Catalog.
-  enum Storage { samples, array_files, image_files, decoded_images };
+  // Storage says what the shared memory holds.
+  enum Storage {
+    samples,        // The samples themselves, ready for the training step.
+    array_files,    // A Catalog of rows in IDX or .npy files.
+    image_files,    // A Catalog of labels and image paths.
+    decoded_images  // A Catalog of labels and decoded, uncropped images.
+  };
 
   nn::DataLayout layout;
-  Moments input_moments;  // per channel, of the inputs with bytes scaled to 0..1
+  Moments input_moments;  // Per channel, after uint8 inputs are scaled to 0..1.
   Moments target_moments;
-  std::vector<float> class_weights;  // empty if there are none
+  std::vector<float> class_weights;  // Empty if the classes are not weighted.
   Encoding encoding;
   Storage storage = samples;
-  bool crops_at_random = false;
+  bool crops_at_random = false;  // True if training images get a random resized crop.
 
+  // input_bytes and target_bytes are the sizes of one sample.
   std::size_t input_bytes() const { return layout.input.size() * size_of(layout.input_type); }
   std::size_t target_bytes() const { return layout.target.size() * size_of(layout.target_type); }
-  // Of stored samples: the training inputs, training targets, validation inputs and validation targets, and
-  // then the end.
+  // Returns the byte offsets of the four parts of `samples` storage, and then its total size. The parts are
+  // the training inputs, training targets, validation inputs and validation targets.
   std::array<std::size_t, 5> offsets() const;
+  // Returns the data as the trainer takes it. The sample pointers are null unless the storage is `samples`.
   nn::TrainingData view(const SharedMemory& memory) const;
+  // Returns only the normalisation and the class weights.
   nn::TrainingData without_samples() const;
 };
 
 struct Dataset {
   DataDescription description;
-  SharedMemory samples;
-  std::vector<std::string> notes;
-  Properties properties;  // what tells it from another data set: counts, shapes and checksums
-  std::function<std::string(int)> name_of;  // a validation sample: its file, id, row or index
+  SharedMemory samples;            // The samples or a Catalog, as description.storage says.
+  std::vector<std::string> notes;  // Remarks for the user.
+  Properties properties;  // The counts, shapes and checksums that identify the data; see data_properties.hpp.
+  // `name_of` returns a validation sample's name for reports: its file, ID, row or index.
+  std::function<std::string(int)> name_of;
 
-  // For a rank with that much of a GPU, or on the CPU.
+  // Decides whether a rank keeps all samples on its device or streams them. `room_mib` is the GPU memory that
+  // the rank may use, and is empty on the CPU.
   nn::DataMode data_mode_for(std::optional<std::int64_t> room_mib) const;
 };
 
-// How the data of a model's earlier training was scaled and encoded.
+// Scaling records how the data was normalised and encoded when a model was trained.
 struct Scaling {
   Moments inputs, targets;
   bool inputs_are_bytes = false;
   Encoding encoding;
-  bool has_scaled_targets = false;  // as a regression does
+  bool has_scaled_targets = false;  // True if the targets were normalised, as a regression's are.
 };
 
-// The second yields no samples, and the last three only validation samples: those that training would hold
-// out, or all, or all without targets.
-enum class DataUse { train, train_on_host_batches, evaluate_held_out, evaluate_all, predict };
+// DataUse says what the data is loaded for. Only `train` yields training samples.
+enum class DataUse {
+  train,                  // Yields training and validation samples.
+  train_on_host_batches,  // Yields no samples, because the calling program supplies each batch.
+  evaluate_held_out,      // Yields the samples that training would validate on.
+  evaluate_all,           // Yields the validation set if the data has one, and otherwise every sample.
+  predict                 // Yields every sample, without targets.
+};
 
-// What the readers of each kind of data give. The moments are as measured.
+// A RawDataset is what a reader returns to load_dataset. Its moments are the measured ones, which the config
+// or the starting weights may still override.
 struct RawDataset {
   Dataset dataset;
-  std::vector<double> class_totals;
+  std::vector<double> class_totals;  // The number of training samples in each class.
 };
 
 }  // namespace gputrain

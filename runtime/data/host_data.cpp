@@ -11,17 +11,20 @@ namespace {
 
 constexpr double max_values = 0x1p31;
 
+// The product is a double so that it cannot overflow.
 double product_of(std::span<const std::int64_t> sides) {
   return std::accumulate(sides.begin(), sides.end(), 1.0, [](double product, std::int64_t side) {
     return product * static_cast<double>(side);
   });
 }
 
-Shape without_ones(Shape sides) {
+Shape squeeze(Shape sides) {
   std::erase(sides, 1);
   return sides;
 }
 
+// Checks the host's arrays, and gives them the sample shapes that the config states, if it states any. `part`
+// is "training" or "validation".
 ArrayPair borrow_pair(const Settings& settings, const LabelledArrays& arrays, const std::string& part) {
   const auto borrow = [&](const Tensor& tensor, const std::string& name, const Shape& stated) {
     check_sound(tensor, name);
@@ -37,8 +40,9 @@ ArrayPair borrow_pair(const Settings& settings, const LabelledArrays& arrays, co
     array.dimensions.insert(array.dimensions.end(), stated.begin(), stated.end());
     return array;
   };
-  return matched({borrow(arrays.inputs, "the host's " + part + " inputs", settings.data.shape),
-                  borrow(arrays.targets, "the host's " + part + " targets", settings.data.target_shape)});
+  return check_sample_counts(
+      {borrow(arrays.inputs, "the host's " + part + " inputs", settings.data.shape),
+       borrow(arrays.targets, "the host's " + part + " targets", settings.data.target_shape)});
 }
 
 }  // namespace
@@ -58,7 +62,7 @@ void check_sound(const Tensor& tensor, const std::string& name) {
 
 void check_shape(const Tensor& tensor, const std::string& name, std::int64_t rows, const Shape& sample) {
   if (tensor.shape.front() == rows &&
-      without_ones({tensor.shape.begin() + 1, tensor.shape.end()}) == without_ones(sample))
+      squeeze({tensor.shape.begin() + 1, tensor.shape.end()}) == squeeze(sample))
     return;
   throw InputError(
       fmt::format("{} have the shape [{}], and should have [{}, {}]\nsamples come first, and channels before "
@@ -67,25 +71,27 @@ void check_shape(const Tensor& tensor, const std::string& name, std::int64_t row
 }
 
 Array array_of(const Tensor& tensor, const std::string& name) {
+  // The types are listed in the order of Tensor::Type.
   constexpr std::array<ElementType, 5> types{{{ElementType::unsigned_integer, 1},
                                               {ElementType::signed_integer, 4},
                                               {ElementType::signed_integer, 8},
                                               {ElementType::floating, 4},
-                                              {ElementType::floating, 8}}};  // in the order of Tensor::Type
+                                              {ElementType::floating, 8}}};
   return {.name = name,
           .dimensions = tensor.shape,
           .type = types.at(tensor.type),
           .borrowed = static_cast<const std::uint8_t*>(tensor.data)};
 }
 
-Sources read_host_arrays(const Settings& settings) {
+SourceArrays read_host_arrays(const Settings& settings) {
   const std::optional<HostData>& data = settings.data.host_arrays;
   if (!data) {
     settings.refuse("data.format",
                     "is host, and no program has brought the arrays\nfrom C++, pass them to train as .data; "
                     "on the command line, name files instead");
   }
-  if (settings.data.host_bytes && *settings.data.host_bytes != (data->train.inputs.type == Tensor::uint8))
+  if (settings.data.host_inputs_are_bytes &&
+      *settings.data.host_inputs_are_bytes != (data->train.inputs.type == Tensor::uint8))
     settings.refuse("data.type", "is not that of the host's inputs\nremove it");
   return {borrow_pair(settings, data->train, "training"),
           data->val ? std::optional(borrow_pair(settings, *data->val, "validation")) : std::nullopt};
@@ -109,13 +115,14 @@ RawDataset describe_host_batches(const Settings& settings) {
     settings.refuse("data.samples",
                     "is less than train.batch_size\ngive the samples of one epoch over all ranks");
 
-  nn::DataLayout layout{.input = sample_with(data.shape),
-                        .target = sample_with(data.target_shape),
-                        .output = sample_with(data.target_shape),
-                        .input_type = data.host_bytes.value_or(false) ? nn::DType::u8 : nn::DType::f32,
-                        .target_type = nn::DType::f32,
-                        .train_samples = std::max(data.samples, settings.train.batch_size),
-                        .mode = nn::DataMode::hosted};
+  nn::DataLayout layout{
+      .input = sample_with(data.shape),
+      .target = sample_with(data.target_shape),
+      .output = sample_with(data.target_shape),
+      .input_type = data.host_inputs_are_bytes.value_or(false) ? nn::DType::u8 : nn::DType::f32,
+      .target_type = nn::DType::f32,
+      .train_samples = std::max(data.samples, settings.train.batch_size),
+      .mode = nn::DataMode::hosted};
   if (data.classes && data.classes != layout.target.c) {
     if (layout.target.c > 1 || settings.train.loss != nn::LossKind::cross_entropy)
       settings.refuse("data.classes",

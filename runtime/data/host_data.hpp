@@ -1,4 +1,5 @@
-// Data that the host program brings: whole arrays for `train`, or a batch at a time for a Rank.
+// Checks and wraps the data that the host program (the one that links gputrain) supplies: whole arrays for
+// `train`, or one batch at a time for a Rank. Invalid data throws InputError.
 #pragma once
 
 #include "runtime/data/array_pair.hpp"
@@ -6,18 +7,23 @@
 
 namespace gputrain {
 
-// All throw InputError. `name` is such as "the inputs".
+// Checks that a tensor has a usable shape and is not null. `name` is the tensor's name in messages, such as
+// "the inputs".
 void check_sound(const Tensor& tensor, const std::string& name);
-// Axes of length 1 within a sample are passed over.
+// Checks that a tensor has `rows` samples of the shape `sample`. Axes of length 1 within a sample are
+// ignored.
 void check_shape(const Tensor& tensor, const std::string& name, std::int64_t rows, const Shape& sample);
-// Of host memory, which it does not copy.
+// Returns an Array that refers to a tensor in host memory, without copying it.
 Array array_of(const Tensor& tensor, const std::string& name);
 
-Sources read_host_arrays(const Settings& settings);
-// From the config alone.
+// Returns the arrays that were passed to `train`, without copying them.
+SourceArrays read_host_arrays(const Settings& settings);
+// Describes a Rank's data from the config alone. The result has no samples.
 RawDataset describe_host_batches(const Settings& settings);
 
+// Converts a sample's shape to the public form: [features] or [channels, height, width].
 Shape sides_of(const nn::Shape& sample);
+// Converts [], [features], [height, width] or [channels, height, width] to a sample's shape.
 nn::Shape sample_with(const Shape& sides);
 
 }  // namespace gputrain

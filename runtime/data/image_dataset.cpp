@@ -17,39 +17,44 @@
 namespace gputrain {
 namespace {
 
-using Sides = std::array<int, 2>;  // which lead a decoded picture in the catalog
+using ImageSize = std::array<int, 2>;  // A decoded image in the catalog starts with its width and height.
 
-Image read_image(const fs::path& file, const ImageRule& rule, std::function<Box(int, int)> wanted = {}) {
+// Decodes an image file. A large JPEG may be scaled down, but keeps twice the resolution that `rule` needs.
+Image read_image(const fs::path& file, const ImageRule& rule,
+                 std::function<CropBox(int, int)> select_crop = {}) {
   const std::string bytes = read_file(file, "the image", 1 << 30);
   try {
-    return decode_image(bytes, {static_cast<int>(2 * rule.size / rule.crop_fraction), std::move(wanted)});
+    return decode_image(bytes,
+                        {static_cast<int>(2 * rule.size / rule.crop_fraction), std::move(select_crop)});
   } catch (const InputError& error) {
     throw InputError(
         fmt::format("cannot read the image {}: {}\nreplace it or remove it", file.string(), error.what()));
   }
 }
 
-// Its catalog has each sample's label, and its file or its pixels.
+// Crops an image for each sample. The catalog's numbers are the labels, and its texts are either file paths
+// or decoded images.
 class ImageSource : public SampleSource {
  public:
   ImageSource(DataDescription data, const SharedMemory& memory)
       : data_(std::move(data)), rule_(data_.encoding.image.value()), catalog_(memory) {}
 
   void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
-    std::function<Box(int, int)> box_in;
-    // Dropout counts its layers from 0 under the same key.
+    std::function<CropBox(int, int)> select_crop;
+    // The crop uses the subkey ~0, because dropout layers use the subkeys from 0 upward.
     if (key && data_.crops_at_random)
-      box_in = [&](int width, int height) { return random_box(width, height, key->at(~0U)); };
-    const auto crop = [&](const Pixels& pixels) {
+      select_crop = [&](int width, int height) { return random_box(width, height, key->at(~0U)); };
+    const auto crop = [&](const ImageView& pixels) {
       auto* rgb = reinterpret_cast<std::uint8_t*>(to);
-      box_in ? resize_box(pixels, box_in(pixels.width, pixels.height), rule_.size, rgb)
-             : crop_centre(pixels, rule_, rgb);
+      select_crop ? resize_box(pixels, select_crop(pixels.width, pixels.height), rule_.size, rgb)
+                  : crop_centre(pixels, rule_, rgb);
     };
     const std::string_view entry = catalog_.text(sample);
-    if (data_.storage == DataDescription::image_files) return crop(read_image(entry, rule_, box_in).pixels());
-    Sides sides{};
-    std::memcpy(sides.data(), entry.data(), sizeof sides);
-    crop({sides[0], sides[1], reinterpret_cast<const std::uint8_t*>(entry.data()) + sizeof sides});
+    if (data_.storage == DataDescription::image_files)
+      return crop(read_image(entry, rule_, select_crop).pixels());
+    ImageSize size{};
+    std::memcpy(size.data(), entry.data(), sizeof size);
+    crop({size[0], size[1], reinterpret_cast<const std::uint8_t*>(entry.data()) + sizeof size});
   }
 
   void load_target(std::size_t sample, std::byte* to) const override {
@@ -63,35 +68,36 @@ class ImageSource : public SampleSource {
   Catalog catalog_;
 };
 
-// Of up to 512 centre crops, evenly spread.
+// Measures the moments of up to 512 centre crops, spread evenly over the training samples.
 Moments measure_crops(const DataDescription& data, const SampleSource& source, ThreadPool& pool) {
   const std::size_t count = std::min(data.layout.train_samples, 512);
   MomentSums sums(3, nn::DType::u8);
-  constexpr std::size_t at_once = 64;
-  std::vector<std::byte> crops(std::min(at_once, count) * data.input_bytes());
-  for (std::size_t first = 0; first < count; first += at_once) {
-    const std::size_t now = std::min(at_once, count - first);
-    pool.for_each(now,
+  constexpr std::size_t chunk_size = 64;
+  std::vector<std::byte> crops(std::min(chunk_size, count) * data.input_bytes());
+  for (std::size_t first = 0; first < count; first += chunk_size) {
+    const std::size_t in_chunk = std::min(chunk_size, count - first);
+    pool.for_each(in_chunk,
                   [&](std::size_t i) {
                     source.load_input((first + i) * data.layout.train_samples / count, {},
                                       &crops[i * data.input_bytes()]);
                   })
         .get();
-    sums.add(crops.data(), static_cast<std::int64_t>(now) * data.layout.input.pixels());
+    sums.add(crops.data(), static_cast<std::int64_t>(in_chunk) * data.layout.input.pixels());
   }
   return sums.moments();
 }
 
+// Replaces the catalog of files by the centre crops themselves, so that each file is decoded only once.
 void store_crops(Dataset& dataset, ThreadPool& pool) {
   DataDescription& data = dataset.description;
   const ImageSource source(data, dataset.samples);
   const std::array offsets = data.offsets();
   SharedMemory stored = SharedMemory::create(offsets.back());
-  const std::size_t in_training = data.layout.train_samples;
-  pool.for_each(in_training + data.layout.val_samples,
+  const std::size_t train_samples = data.layout.train_samples;
+  pool.for_each(train_samples + data.layout.val_samples,
                 [&](std::size_t sample) {
-                  const std::size_t part = sample < in_training ? 0 : 2;
-                  const std::size_t row = sample < in_training ? sample : sample - in_training;
+                  const std::size_t part = sample < train_samples ? 0 : 2;
+                  const std::size_t row = sample < train_samples ? sample : sample - train_samples;
                   source.load_input(sample, {}, stored.data() + offsets[part] + row * data.input_bytes());
                   source.load_target(sample, stored.data() + offsets[part + 1] + row * data.target_bytes());
                 })
@@ -100,33 +106,35 @@ void store_crops(Dataset& dataset, ThreadPool& pool) {
   data.storage = DataDescription::samples;
 }
 
-// Unless they turn out not to fit, or every thousandth already shows that.
+// Replaces the catalog of files by a catalog of decoded images, unless those would not fit in memory. A first
+// pass over every thousandth image estimates their size, so that a data set that is far too large is not
+// decoded.
 void store_decoded(Dataset& dataset, const ImageList& list, ThreadPool& pool) {
-  const std::size_t room = available_memory() / 3;  // they are there twice for a moment
+  const std::size_t max_bytes = available_memory() / 3;  // Packing the catalog briefly needs a second copy.
   std::vector<std::string> pictures(list.files.size());
   for (const std::size_t stride : {1000, 1}) {
     std::atomic<std::size_t> bytes = 0;
     pool.for_each(pictures.size() / stride,
                   [&](std::size_t i) {
-                    if (bytes > room) return;
+                    if (bytes > max_bytes) return;
                     const Image image =
                         read_image(list.files[i * stride], *dataset.description.encoding.image);
-                    const Sides sides{image.width, image.height};
+                    const ImageSize size{image.width, image.height};
                     pictures[i * stride]
-                        .assign(reinterpret_cast<const char*>(sides.data()), sizeof sides)
+                        .assign(reinterpret_cast<const char*>(size.data()), sizeof size)
                         .append(reinterpret_cast<const char*>(image.at(0)), image.bytes());
                     bytes += image.bytes() * stride;
                   })
         .get();
-    if (bytes > room) return;
+    if (bytes > max_bytes) return;
   }
   dataset.samples = Catalog::pack(list.labels, pictures);
   dataset.description.storage = DataDescription::decoded_images;
 }
 
-// The training samples, and then the validation samples.
-ImageList gather(const Settings& settings, const Encoding& known, DataUse use, nn::DataLayout& layout,
-                 std::vector<std::string>& notes) {
+// Lists the training images followed by the validation images, and sets their counts in `layout`.
+ImageList list_and_split(const Settings& settings, const Encoding& trained_encoding, DataUse use,
+                         nn::DataLayout& layout, std::vector<std::string>& notes) {
   const ImageRoots roots = use == DataUse::predict ? ImageRoots{} : find_image_roots(settings.data.path);
   if (!roots.unused.empty()) {
     if (use == DataUse::evaluate_all && !roots.val)
@@ -135,20 +143,21 @@ ImageList gather(const Settings& settings, const Encoding& known, DataUse use, n
     notes.push_back(fmt::format("left out {} in {}, since train/ holds the classes",
                                 listed(roots.unused, "and"), settings.data.path.string()));
   }
-  const std::vector<std::string> given =
-      use == DataUse::train ? std::vector<std::string>() : known.class_names;
-  const ImageList train =
-      use == DataUse::predict ? list_images(settings.data.pictures) : list_classes(roots.train, given);
+  const std::vector<std::string> required_classes =
+      use == DataUse::train ? std::vector<std::string>() : trained_encoding.class_names;
+  const ImageList train = use == DataUse::predict ? list_images(settings.data.pictures)
+                                                  : list_classes(roots.train, required_classes);
   const ImageList val = roots.val ? list_classes(*roots.val, train.class_names) : ImageList{};
-  const Split split = split_for(use, settings, std::ssize(train.files),
-                                roots.val ? std::optional(std::ssize(val.files)) : std::nullopt,
-                                [&](int row) { return train.labels[row]; });
+  const Split split = split_rows(use, settings, std::ssize(train.files),
+                                 roots.val ? std::optional(std::ssize(val.files)) : std::nullopt,
+                                 [&](int row) { return train.labels[row]; });
   ImageList all{.class_names = train.class_names,
-                .passed_over = train.passed_over,
-                .maybe_cut = train.maybe_cut,
+                .skipped = train.skipped,
+                .maybe_truncated = train.maybe_truncated,
                 .checksum = train.checksum + val.checksum};
-  all.passed_over.insert(all.passed_over.end(), val.passed_over.begin(), val.passed_over.end());
-  all.maybe_cut.insert(all.maybe_cut.end(), val.maybe_cut.begin(), val.maybe_cut.end());
+  all.skipped.insert(all.skipped.end(), val.skipped.begin(), val.skipped.end());
+  all.maybe_truncated.insert(all.maybe_truncated.end(), val.maybe_truncated.begin(),
+                             val.maybe_truncated.end());
   const auto take = [&](const ImageList& from, const std::vector<int>& rows) {
     for (const int row : rows) {
       all.files.push_back(from.files[row]);
@@ -167,14 +176,14 @@ std::unique_ptr<SampleSource> open_images(const DataDescription& data, const Sha
   return std::make_unique<ImageSource>(data, memory);
 }
 
-RawDataset load_images(const Settings& settings, const Encoding& known, DataUse use) {
+RawDataset load_images(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
   if (settings.train.loss != nn::LossKind::cross_entropy)
     settings.refuse("train.loss", "must be cross_entropy for folders of classes\nremove it");
   const ImageRule rule =
-      use == DataUse::train ? settings.data.image : known.image.value_or(settings.data.image);
+      use == DataUse::train ? settings.data.image : trained_encoding.image.value_or(settings.data.image);
   nn::DataLayout layout{.input = {1, rule.size, rule.size, 3}};
   std::vector<std::string> notes;
-  const ImageList list = gather(settings, known, use, layout, notes);
+  const ImageList list = list_and_split(settings, trained_encoding, use, layout, notes);
   layout.output = nn::vector_shape(std::ssize(list.class_names));
   RawDataset raw{{{.layout = layout,
                    .encoding = {.class_names = list.class_names, .image = rule},
@@ -188,11 +197,10 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
   dataset.properties = {{data_key::image_list_checksum, list.checksum}};
   dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
                         int sample) { return files[sample]; };
-  if (!list.passed_over.empty()) {
+  if (!list.skipped.empty()) {
     dataset.notes.push_back(fmt::format("left out {} that {} not JPEG or PNG, or in no class, such as {}",
-                                        counted(std::ssize(list.passed_over), "file"),
-                                        list.passed_over.size() == 1 ? "is" : "are",
-                                        list.passed_over.front()));
+                                        counted(std::ssize(list.skipped), "file"),
+                                        list.skipped.size() == 1 ? "is" : "are", list.skipped.front()));
   }
   if (use != DataUse::train) return raw;
 
@@ -201,9 +209,12 @@ RawDataset load_images(const Settings& settings, const Encoding& known, DataUse 
   if (!settings.data.stream && !dataset.description.crops_at_random &&
       dataset.description.offsets().back() < available_memory() / 2)
     store_crops(dataset, pool);
-  // A crop may not reach the cut for epochs, and with a mended file the run could not resume.
+  // Files that may be truncated are decoded in full before training. Otherwise a random crop might reach the
+  // damage only after epochs, and replacing the file would then stop the run from resuming.
   if (dataset.description.storage == DataDescription::image_files)
-    pool.for_each(list.maybe_cut.size(), [&](std::size_t i) { read_image(list.maybe_cut[i], rule); }).get();
+    pool.for_each(list.maybe_truncated.size(),
+                  [&](std::size_t i) { read_image(list.maybe_truncated[i], rule); })
+        .get();
   if (!settings.data.normalize) {
     DataDescription& data = dataset.description;
     data.input_moments = data.storage == DataDescription::samples

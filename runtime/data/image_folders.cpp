@@ -17,8 +17,8 @@
 namespace gputrain {
 namespace {
 
-// In order, and without what file managers leave.
-std::set<fs::path> entries_of(const fs::path& folder) {
+// Returns a folder's entries in sorted order, without hidden files and those that file managers create.
+std::set<fs::path> list_folder(const fs::path& folder) {
   std::set<fs::path> entries;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
@@ -38,21 +38,23 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, broken_link);
 }
 
-// `above` keeps a link to a folder further up from being followed for ever.
-void collect_files(const fs::path& path, std::vector<std::string>& files, std::set<fs::path> above = {}) {
+// Appends every file under `path`. `ancestors` holds the folders above it, so that a symbolic link to one of
+// them is not followed for ever.
+void collect_files(const fs::path& path, std::vector<std::string>& files, std::set<fs::path> ancestors = {}) {
   if (!is_folder(path)) return files.push_back(path);
-  if (!above.insert(fs::canonical(path)).second) return;
-  for (const fs::path& entry : entries_of(path))
-    is_folder(entry) ? collect_files(entry, files, above) : files.push_back(entry);
+  if (!ancestors.insert(fs::canonical(path)).second) return;
+  for (const fs::path& entry : list_folder(path))
+    is_folder(entry) ? collect_files(entry, files, ancestors) : files.push_back(entry);
 }
 
-struct Glance {
-  std::int64_t size = 0;  // zero for what is not a picture
-  bool ends_well = false;
+struct FileProbe {
+  std::int64_t size = 0;  // The file's size in bytes, or 0 if it is not an image.
+  bool has_end_marker = false;
 };
 
-// A file with a picture's extension that is empty or zeroed counts as a picture, to be named as corrupt.
-Glance glance_at(const std::string& file) {
+// Inspects only a file's first and last bytes. An empty, zeroed or unreadable file with an image extension
+// counts as an image, so that decoding later reports it as corrupt.
+FileProbe probe_file(const std::string& file) {
   const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   std::array<char, 8> bytes{};
   const std::string_view text(bytes.data(), bytes.size());
@@ -60,40 +62,45 @@ Glance glance_at(const std::string& file) {
     if (!is_image(text)) return {};
     const off_t size = lseek(input.get(), 0, SEEK_END);
     return {size, pread(input.get(), bytes.data(), bytes.size(), size - std::ssize(bytes)) > 0 &&
-                      ends_as_image(text)};
+                      has_image_end_marker(text)};
   }
   const std::string extension = lowercase(fs::path(file).extension().string());
   return {extension == ".jpg" || extension == ".jpeg" || extension == ".png" ? 1 : 0};
 }
 
+// Moves the files that are not images to `skipped`, and fills in `maybe_truncated` and `checksum`.
 void keep_images(ImageList& list) {
-  constexpr int threads = 16;  // which mostly wait for the file system
-  std::vector<Glance> glances(list.files.size());
+  // The threads mostly wait for the file system, so they may outnumber the cores.
+  constexpr int threads = 16;
+  std::vector<FileProbe> probes(list.files.size());
   ThreadPool(threads)
-      .for_each(glances.size(), [&](std::size_t i) { glances[i] = glance_at(list.files[i]); })
+      .for_each(probes.size(), [&](std::size_t i) { probes[i] = probe_file(list.files[i]); })
       .get();
   std::vector<std::string> files = std::exchange(list.files, {});
   const std::vector<int> labels = std::exchange(list.labels, {});
   Checksum checksum;
   for (std::size_t i = 0; i < files.size(); ++i) {
-    const auto [size, ends_well] = glances[i];
+    const auto [size, has_end_marker] = probes[i];
     if (size > 0) {
+      // Checkpoints store this checksum, so the text that goes into it must not change.
       const std::string entry =
           fmt::format("{} {} {}\n", labels[i], size, fs::path(files[i]).filename().string());
       checksum.add(std::as_bytes(std::span(entry)));
       list.labels.push_back(labels[i]);
-      if (!ends_well) list.maybe_cut.push_back(files[i]);
+      if (!has_end_marker) list.maybe_truncated.push_back(files[i]);
     }
-    (size > 0 ? list.files : list.passed_over).push_back(std::move(files[i]));
+    (size > 0 ? list.files : list.skipped).push_back(std::move(files[i]));
   }
   list.checksum = checksum.text();
 }
 
-// Numbers the labels, which are folders, by `classes`, or else by the folders that hold a picture.
-void match_classes(ImageList& list, const fs::path& root, const std::vector<std::string>& classes) {
+// Converts the labels from folder indices to class indices. The classes are `classes` if any are given, and
+// otherwise the folders that hold an image.
+void assign_labels(ImageList& list, const fs::path& root, const std::vector<std::string>& classes) {
   const std::vector<std::string> folders = std::exchange(list.class_names, classes);
-  std::map<int, int> label_of;
+  std::map<int, int> label_by_folder;
   for (const int folder : std::set(list.labels.begin(), list.labels.end())) {
+    // A name survives the round trip through JSON only if it is valid UTF-8.
     if (Json::parse(json_text(folders[folder])) != folders[folder])
       throw InputError(
           fmt::format("the name of {} is not UTF-8\nrename it", (root / folders[folder]).string()));
@@ -105,20 +112,21 @@ void match_classes(ImageList& list, const fs::path& root, const std::vector<std:
                       "'{}', or remove it",
                       (root / folders[folder]).string(), nearest(folders[folder], classes)));
     }
-    label_of[folder] = static_cast<int>(found - list.class_names.begin());
+    label_by_folder[folder] = static_cast<int>(found - list.class_names.begin());
   }
-  for (int& label : list.labels) label = label_of[label];
+  for (int& label : list.labels) label = label_by_folder[label];
 }
 
 }  // namespace
 
 ImageRoots find_image_roots(const fs::path& folder) {
   std::map<std::string, fs::path> by_name;
-  for (const fs::path& entry : entries_of(folder)) {
+  for (const fs::path& entry : list_folder(folder)) {
     if (is_folder(entry)) by_name[lowercase(entry.filename().string())] = entry;
   }
-  // Among vehicles, "train" is a class, and holds pictures instead of folders.
-  if (!by_name.contains("train") || std::ranges::none_of(entries_of(by_name["train"]), is_folder))
+  // A folder called "train" that holds no folders is a class, as in a data set of vehicles, and not the
+  // training split.
+  if (!by_name.contains("train") || std::ranges::none_of(list_folder(by_name["train"]), is_folder))
     return {folder};
   ImageRoots roots{by_name.extract("train").mapped()};
   for (const char* name : {"val", "valid", "validation"}) {
@@ -130,9 +138,9 @@ ImageRoots find_image_roots(const fs::path& folder) {
 
 ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes) {
   ImageList list;
-  for (const fs::path& entry : entries_of(root)) {
+  for (const fs::path& entry : list_folder(root)) {
     if (!is_folder(entry)) {
-      list.passed_over.push_back(entry);
+      list.skipped.push_back(entry);
       continue;
     }
     collect_files(entry, list.files, {fs::canonical(root)});
@@ -140,7 +148,7 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
     list.class_names.push_back(entry.filename());
   }
   keep_images(list);
-  match_classes(list, root, classes);
+  assign_labels(list, root, classes);
   if (list.files.empty() || list.class_names.size() < 2) {
     throw InputError(fmt::format(
         "{} has {} with JPEG or PNG pictures\nmake a folder in it for each class, such as cats/ and dogs/",
@@ -153,7 +161,7 @@ ImageList list_images(const std::vector<fs::path>& paths) {
   ImageList list;
   for (const fs::path& path : paths) {
     if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
-    if (!is_folder(path) && glance_at(path).size == 0)
+    if (!is_folder(path) && probe_file(path).size == 0)
       throw InputError(fmt::format(
           "{} is neither a JPEG nor a PNG, and this model takes pictures\nconvert it", path.string()));
     collect_files(path, list.files);

@@ -1,4 +1,4 @@
-// Each channel's mean and deviation, over samples that come a few at a time.
+// MomentSums computes each channel's mean and standard deviation over samples that arrive in chunks.
 #pragma once
 
 #include <cmath>
@@ -8,42 +8,45 @@
 
 namespace gputrain {
 
-inline double unit_of(nn::DType type) { return type == nn::DType::u8 ? 1.0 / 255 : 1; }
+// Returns the factor that scales a stored value before normalisation: uint8 data is scaled to 0..1.
+inline double value_scale(nn::DType type) { return type == nn::DType::u8 ? 1.0 / 255 : 1; }
 
 class MomentSums {
  public:
   MomentSums(int channels, nn::DType type) : type_(type), sums_(channels), squares_(channels) {}
 
+  // Adds pixels whose channels are interleaved. Class labels (int32) are ignored.
   void add(const std::byte* stored, std::int64_t pixels) {
     if (type_ == nn::DType::u8) add_as<std::int64_t>(reinterpret_cast<const std::uint8_t*>(stored), pixels);
     if (type_ == nn::DType::f32) add_as<double>(reinterpret_cast<const float*>(stored), pixels);
   }
 
-  // With bytes scaled to 0..1. A channel that does not vary gets a deviation of 1.
+  // Returns the moments, with uint8 data scaled to 0..1. A channel that does not vary gets a deviation of 1.
   Moments moments() const {
     Moments moments;
     for (std::size_t c = 0; c < origin_.size(); ++c) {
       const double offset = sums_[c] / pixels_;
       const double variance = squares_[c] / pixels_ - offset * offset;
-      moments.mean.push_back((origin_[c] + offset) * unit_of(type_));
-      moments.std.push_back(variance > 1e-60 ? std::sqrt(variance) * unit_of(type_) : 1);
+      moments.mean.push_back((origin_[c] + offset) * value_scale(type_));
+      moments.std.push_back(variance > 1e-60 ? std::sqrt(variance) * value_scale(type_) : 1);
     }
     return moments;
   }
 
  private:
-  // From the first pixel, to avoid cancellation. In runs, so that few channels still sum in registers.
+  // Sums each value's difference from the first pixel, which avoids cancellation in the variance. The pixels
+  // are taken in blocks, one channel at a time, so that the sums stay in registers even with few channels.
   template <class Sum, class T>
   void add_as(const T* values, std::int64_t pixels) {
     const std::int64_t channels = std::ssize(sums_);
     if (origin_.empty()) origin_.assign(values, values + channels);
-    constexpr std::int64_t run = 256;
-    for (std::int64_t first = 0; first < pixels; first += run) {
+    constexpr std::int64_t block = 256;
+    for (std::int64_t first = 0; first < pixels; first += block) {
       for (std::int64_t c = 0; c < channels; ++c) {
         const auto origin = static_cast<Sum>(origin_[c]);
         Sum sum = 0;
         Sum square = 0;
-        for (std::int64_t pixel = first; pixel < std::min(pixels, first + run); ++pixel) {
+        for (std::int64_t pixel = first; pixel < std::min(pixels, first + block); ++pixel) {
           const Sum offset = static_cast<Sum>(values[pixel * channels + c]) - origin;
           sum += offset;
           square += offset * offset;
@@ -56,7 +59,7 @@ class MomentSums {
   }
 
   nn::DType type_;
-  std::vector<double> origin_, sums_, squares_;
+  std::vector<double> origin_, sums_, squares_;  // Per channel; `origin_` is the first pixel.
   double pixels_ = 0;
 };
 

@@ -18,11 +18,12 @@ SampleView::SampleView(const Array& array, bool channels_last)
   if (axes.size() == 3 && !channels_last) axes = {2, 3, 1};
   const std::vector<std::int64_t> strides = array.strides();
   for (const std::size_t axis : axes) {
-    std::vector<std::int64_t> finer;
+    std::vector<std::int64_t> expanded;
     for (const std::int64_t offset : offsets_) {
-      for (std::int64_t i = 0; i < array.dimensions[axis]; ++i) finer.push_back(offset + i * strides[axis]);
+      for (std::int64_t i = 0; i < array.dimensions[axis]; ++i)
+        expanded.push_back(offset + i * strides[axis]);
     }
-    offsets_ = std::move(finer);
+    offsets_ = std::move(expanded);
   }
   is_contiguous_ = !array.fortran_order && std::ranges::is_sorted(offsets_);
   const auto side = [&](std::size_t i) {
@@ -32,8 +33,9 @@ SampleView::SampleView(const Array& array, bool channels_last)
                                                 : nn::vector_shape(std::ssize(offsets_));
 }
 
-// Reading, unlike touching the mapping, does not add the file's pages to this process.
-const std::uint8_t* SampleView::bytes_of(int sample, std::vector<std::uint8_t>& buffer) const {
+// Returns a pointer to a sample's bytes. A sample of a mapped file is read into `buffer` with pread, because
+// touching the mapping would add the file's pages to this process's resident memory.
+const std::uint8_t* SampleView::read_sample(int sample, std::vector<std::uint8_t>& buffer) const {
   const std::int64_t start = sample * sample_stride_ * array_.type.bytes;
   if (!array_.mapped || array_.fortran_order) return array_.data() + start;
   buffer.resize(offsets_.size() * array_.type.bytes);
@@ -50,7 +52,7 @@ void SampleView::copy(std::span<const int> samples, nn::DType type, std::byte* t
   if (type == nn::DType::i32) return copy_as(samples, reinterpret_cast<int*>(to));
   std::vector<std::uint8_t> buffer;
   for (const int sample : samples) {
-    const std::uint8_t* from = bytes_of(sample, buffer);
+    const std::uint8_t* from = read_sample(sample, buffer);
     if (is_contiguous_) {
       std::memcpy(to, from, offsets_.size());
     } else {
@@ -67,7 +69,7 @@ void SampleView::copy_as(std::span<const int> samples, T* to) const {
       type.kind == ElementType::floating && type.bytes == sizeof(float) && !type.big_endian;
   std::vector<std::uint8_t> buffer;
   for (const int sample : samples) {
-    const std::uint8_t* from = bytes_of(sample, buffer);
+    const std::uint8_t* from = read_sample(sample, buffer);
     for (std::int64_t element = 0; element < std::ssize(offsets_); ++element) {
       float native = 0;
       if (is_native_float) std::memcpy(&native, from + offsets_[element] * type.bytes, sizeof native);

@@ -1,4 +1,4 @@
-// Reads an array as samples in NHWC order, whatever order its file has.
+// A SampleView reads an array's samples in NHWC order, whatever the order of the array's axes.
 #pragma once
 
 #include <span>
@@ -10,8 +10,9 @@ namespace gputrain {
 
 class SampleView {
  public:
-  // One axis after the first is features, two are height and width, and three have channels first or last.
-  // With more, a sample is flattened.
+  // The array's first axis counts the samples. One further axis is features, two are height and width, and
+  // three are an image whose channels come first or last. A sample with more axes is flattened. `array` must
+  // outlive the view.
   SampleView(const Array& array, bool channels_last);
 
   const Array& array() const { return array_; }
@@ -20,19 +21,20 @@ class SampleView {
     return array_.at(sample * sample_stride_ + offsets_[element]);
   }
 
-  // Writes the given samples one after the other. Throws InputError for a value that is not finite.
+  // Converts the given samples to `type`, and writes them consecutively. Throws InputError for a value that
+  // is not finite or does not fit the type.
   void copy(std::span<const int> samples, nn::DType type, std::byte* to) const;
 
  private:
-  const std::uint8_t* bytes_of(int sample, std::vector<std::uint8_t>& buffer) const;
+  const std::uint8_t* read_sample(int sample, std::vector<std::uint8_t>& buffer) const;
   template <class T>
   void copy_as(std::span<const int> samples, T* to) const;
 
   const Array& array_;
   nn::Shape shape_;
   std::int64_t sample_stride_;
-  bool is_contiguous_ = false;
-  std::vector<std::int64_t> offsets_;  // of each element, within a sample
+  bool is_contiguous_ = false;         // True if a sample's elements are already stored in NHWC order.
+  std::vector<std::int64_t> offsets_;  // For each element in NHWC order, its index within a stored sample.
 };
 
 }  // namespace gputrain

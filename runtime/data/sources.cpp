@@ -16,7 +16,8 @@
 namespace gputrain {
 namespace {
 
-// MNIST's names and those of its relatives: "train-images-idx3-ubyte.gz", "t10k-labels.idx1-ubyte",
+// Finds the IDX file in data.path whose name contains one of `stems`. It accepts the names of MNIST and its
+// relatives, such as "train-images-idx3-ubyte.gz", "t10k-labels.idx1-ubyte" and
 // "emnist-digits-test-images-idx3-ubyte".
 std::optional<fs::path> find_idx(const Settings& settings, const std::vector<std::string>& stems) {
   std::map<std::string, fs::path> by_name;
@@ -28,7 +29,8 @@ std::optional<fs::path> find_idx(const Settings& settings, const std::vector<std
     });
     if (!matches || name.starts_with('.') || !name.ends_with("byte") || entry.is_directory()) continue;
     std::ranges::replace(name, '.', '-');
-    fs::path& kept = by_name[name];  // torchvision leaves both the archive and its contents
+    // torchvision leaves both the .gz and the unpacked file; the unpacked one is preferred.
+    fs::path& kept = by_name[name];
     if (kept.empty() || entry.path() < kept) kept = entry.path();
   }
   if (by_name.size() > 1) {
@@ -39,24 +41,26 @@ std::optional<fs::path> find_idx(const Settings& settings, const std::vector<std
   return by_name.empty() ? std::nullopt : std::optional(by_name.begin()->second);
 }
 
-using ArrayReader = Array (*)(const fs::path&, std::size_t map_from);
+using ArrayReader = Array (*)(const fs::path&, std::size_t min_mapped_bytes);
 
 ArrayPair read_pair(const DataSettings& data, const ArrayFiles& files, ArrayReader read) {
-  const std::size_t map_from = data.stream ? 0 : available_memory() / 16;
-  ArrayPair pair{read(files.inputs, map_from)};
-  pair.targets = files.targets.empty() ? no_targets_for(pair.inputs) : read(files.targets, map_from);
-  return matched(std::move(pair));
+  const std::size_t min_mapped_bytes = data.stream ? 0 : available_memory() / 16;
+  ArrayPair pair{read(files.inputs, min_mapped_bytes)};
+  pair.targets =
+      files.targets.empty() ? make_zero_targets(pair.inputs) : read(files.targets, min_mapped_bytes);
+  return check_sample_counts(std::move(pair));
 }
 
-Sources read_both(const DataSettings& data, const ArrayFiles& train, const std::optional<ArrayFiles>& val,
-                  ArrayReader read) {
+// Reads the training files and the validation files in parallel.
+SourceArrays read_train_and_val(const DataSettings& data, const ArrayFiles& train,
+                                const std::optional<ArrayFiles>& val, ArrayReader read) {
   auto validation =
       std::async([&] { return val ? std::optional(read_pair(data, *val, read)) : std::nullopt; });
   ArrayPair training = read_pair(data, train, read);
   return {std::move(training), validation.get()};
 }
 
-Sources read_idx_folder(const Settings& settings) {
+SourceArrays read_idx_folder(const Settings& settings) {
   const std::string folder = settings.data.path.string();
   std::error_code error;
   const fs::directory_iterator listing(folder, error);
@@ -76,19 +80,20 @@ Sources read_idx_folder(const Settings& settings) {
                          require(find_idx(settings, {"train-labels"}), "train-labels-idx1-ubyte")};
   const auto images = find_idx(settings, {"t10k-images", "test-images"});
   const auto labels = find_idx(settings, {"t10k-labels", "test-labels"});
-  if (!images && !labels) return read_both(settings.data, train, std::nullopt, read_idx);
-  return read_both(
+  if (!images && !labels) return read_train_and_val(settings.data, train, std::nullopt, read_idx);
+  return read_train_and_val(
       settings.data, train,
       ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")},
       read_idx);
 }
 
-// Random bytes with random labels: for timing, since there is nothing to learn.
-Sources make_synthetic(const DataSettings& data) {
+// Generates random bytes with random labels. Such data is only for timing, since there is nothing to learn
+// from it.
+SourceArrays make_synthetic(const DataSettings& data) {
   const nn::RandomKey key = nn::random_key(data.split_seed, nn::RandomUse::synthetic_data);
   Array inputs{.name = "the synthetic data", .dimensions = data.shape};
   if (data.shape.size() == 3)
-    inputs.dimensions = {data.shape[1], data.shape[2], data.shape[0]};  // channels last
+    inputs.dimensions = {data.shape[1], data.shape[2], data.shape[0]};  // The data is generated as NHWC.
   inputs.dimensions.insert(inputs.dimensions.begin(), data.samples);
   inputs.bytes.resize(checked_byte_count(inputs));
   const nn::RandomKey pixels = key.at(0);
@@ -108,14 +113,14 @@ Sources make_synthetic(const DataSettings& data) {
 
 }  // namespace
 
-Sources read_sources(const Settings& settings, const Encoding& known, DataUse use) {
+SourceArrays read_sources(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
   const DataSettings& data = settings.data;
-  if (data.format == DataSettings::csv) return read_tables(settings, known, use);
+  if (data.format == DataSettings::csv) return read_tables(settings, trained_encoding, use);
   if (data.format == DataSettings::cifar) return read_cifar(settings);
   if (data.format == DataSettings::host) return read_host_arrays(settings);
   if (data.format == DataSettings::synthetic) return make_synthetic(data);
   return data.format == DataSettings::idx ? read_idx_folder(settings)
-                                          : read_both(data, data.train, data.val, read_npy);
+                                          : read_train_and_val(data, data.train, data.val, read_npy);
 }
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// Finds and reads the arrays that the `data` section names.
+// Finds and reads the arrays that the config's `data` section names, with the reader for their format.
 #pragma once
 
 #include "runtime/data/array_pair.hpp"
@@ -7,6 +7,8 @@
 
 namespace gputrain {
 
-Sources read_sources(const Settings& settings, const Encoding& known, DataUse use);
+// `trained_encoding` is the encoding that the starting weights were trained with, or an empty one. Throws
+// InputError.
+SourceArrays read_sources(const Settings& settings, const Encoding& trained_encoding, DataUse use);
 
 }  // namespace gputrain

@@ -18,7 +18,8 @@ constexpr std::size_t max_categories = 10'000;
 
 using Record = CsvFile::Record;
 
-Array matrix_of(const std::string& name, std::size_t rows, std::size_t width) {
+// Returns a matrix of float64 zeros.
+Array make_matrix(const std::string& name, std::size_t rows, std::size_t width) {
   Array array{name,
               {static_cast<std::int64_t>(rows), static_cast<std::int64_t>(width)},
               {ElementType::floating, sizeof(double)}};
@@ -26,17 +27,18 @@ Array matrix_of(const std::string& name, std::size_t rows, std::size_t width) {
   return array;
 }
 
-void put(Array& matrix, std::size_t row, std::size_t column, double value) {
+void set_element(Array& matrix, std::size_t row, std::size_t column, double value) {
   std::memcpy(&matrix.bytes[(row * matrix.dimensions[1] + column) * sizeof value], &value, sizeof value);
 }
 
-std::map<std::string, std::size_t> numbered_names(const std::vector<std::string>& names) {
+std::map<std::string, std::size_t> index_by_name(const std::vector<std::string>& names) {
   std::map<std::string, std::size_t> numbers;
   for (const std::string& name : names) numbers.emplace(name, numbers.size());
   return numbers;
 }
 
-bool ends_with_a_sum(const Array& targets) {
+// Returns whether the first target's last value is the sum of the values above it.
+bool last_row_is_sum(const Array& targets) {
   const std::int64_t width = targets.dimensions[1];
   double sum = 0;
   double largest = 0;
@@ -48,73 +50,77 @@ bool ends_with_a_sum(const Array& targets) {
     terms += value != 0 ? 1 : 0;
   }
   const double last = targets.at((targets.samples() - 1) * width);
-  // Spreadsheets save rounded values. Only a row that dwarfs the others is unlikely to come that close by
-  // chance.
+  // Spreadsheets save rounded values, so the sum may be inexact. The loose tolerance applies only to a value
+  // that is far larger than the others, which is unlikely to come that close to their sum by chance.
   const double tolerance = std::abs(last) > 2 * largest ? 0.02 : 1e-6;
   return terms >= 5 && std::abs(sum) > 1e-6 && std::abs(last - sum) < tolerance * std::abs(sum);
 }
 
-bool ends_with_a_summary_title(const std::vector<Record>& rows) {
+// Returns whether the last row has a cell like "Total" that no other row has in that column.
+bool last_row_has_summary_title(const std::vector<Record>& rows) {
   static const std::set<std::string> titles{"total", "totals", "grand total", "sum", "average", "mean"};
   for (std::size_t column = 0; column < rows.back().cells.size(); ++column) {
     const std::string& cell = rows.back().cells[column];
-    const auto has_it = [&](const Record& row) { return row.cells[column] == cell; };
-    if (titles.contains(lowercase(cell)) && std::ranges::count_if(rows, has_it) == 1) return rows.size() > 5;
+    const auto has_same_cell = [&](const Record& row) { return row.cells[column] == cell; };
+    if (titles.contains(lowercase(cell)) && std::ranges::count_if(rows, has_same_cell) == 1)
+      return rows.size() > 5;
   }
   return false;
 }
 
-// With classes, such a row shows by its missing label.
+// Refuses a table whose last row is a total or a mean. Classification needs no such check, because that row
+// would have no label.
 void check_no_totals(const CsvFile& file, const Array& targets) {
-  if (ends_with_a_sum(targets) || ends_with_a_summary_title(file.rows))
+  if (last_row_is_sum(targets) || last_row_has_summary_title(file.rows))
     throw InputError(fmt::format(
         "{}: row {} holds the total or mean of the rows above it\nremove it, or move it up if it is a sample",
         file.name, file.rows.back().number));
 }
 
+// Reads the training and validation tables, and encodes both with the same columns and categories.
 class TableReader {
  public:
-  TableReader(const Settings& settings, const Encoding& known, DataUse use)
+  TableReader(const Settings& settings, const Encoding& trained_encoding, DataUse use)
       : settings_(settings), table_(settings.data.table), use_(use) {
-    Encoding& encoding = sources_.encoding;
-    encoding =
-        use == DataUse::train
-            ? Encoding{.columns = known.columns, .target_columns = table_.targets, .id_column = table_.id}
-            : known;
+    Encoding& encoding = result_.encoding;
+    encoding = use == DataUse::train ? Encoding{.columns = trained_encoding.columns,
+                                                .target_columns = table_.targets,
+                                                .id_column = table_.id}
+                                     : trained_encoding;
     encoding.missing = table_.missing;
   }
 
-  Sources read() {
+  SourceArrays read() {
     TableCells train = open(table_.train);
-    Encoding& encoding = sources_.encoding;
+    Encoding& encoding = result_.encoding;
     encoding.decimal_mark = train.decimal_mark();
     encoding.delimiter = train.file.delimiter;
     if (encoding.columns.empty()) {
       for (const std::size_t column : input_columns(train))
         encoding.columns.push_back({train.file.header[column]});
-      settle_missing(train);
-      for (Column& column : encoding.columns) describe(train, column);
+      apply_missing_policy(train);
+      for (Column& column : encoding.columns) infer_column(train, column);
     } else {
       if (use_ == DataUse::train) check_same_columns(train);
-      settle_missing(train);
+      apply_missing_policy(train);
     }
-    if (use_ == DataUse::train && has_labels()) name_classes(train);
-    sources_.train = encode(train);
+    if (use_ == DataUse::train && has_labels()) find_class_names(train);
+    result_.train = encode(train);
     if (table_.val) {
       TableCells val = open(*table_.val);
-      settle_missing(val);
-      sources_.val = encode(val);
+      apply_missing_policy(val);
+      result_.val = encode(val);
     }
-    return std::move(sources_);
+    return std::move(result_);
   }
 
  private:
+  // Returns whether the target column holds classes rather than quantities.
   bool has_labels() const {
-    return settings_.train.loss == nn::LossKind::cross_entropy &&
-           sources_.encoding.target_columns.size() == 1;
+    return settings_.train.loss == nn::LossKind::cross_entropy && result_.encoding.target_columns.size() == 1;
   }
   std::vector<std::string> targets() const {
-    return use_ == DataUse::predict ? std::vector<std::string>() : sources_.encoding.target_columns;
+    return use_ == DataUse::predict ? std::vector<std::string>() : result_.encoding.target_columns;
   }
 
   static bool is_listed(const std::vector<std::string>& names, const TableCells& cells, std::size_t column) {
@@ -124,34 +130,36 @@ class TableReader {
 
   TableCells open(const fs::path& file) const {
     std::vector<std::string> required = targets();
-    for (const Column& column : sources_.encoding.columns) required.push_back(column.name);
+    for (const Column& column : result_.encoding.columns) required.push_back(column.name);
     CsvFile csv = parse_csv(file, read_file(file, "the table", max_table_bytes), required);
-    // What is not read as numbers, such as dates, says nothing of how numbers are written.
-    std::set<std::size_t> unread;
+    // Columns that are not read as numbers, such as dates, must not influence the detection of the decimal
+    // mark.
+    std::set<std::size_t> non_numeric;
     for (const auto* names : {&table_.ignore, &table_.categorical}) {
-      for (const std::string& name : *names) unread.insert(csv.find(name).value_or(csv.header.size()));
+      for (const std::string& name : *names) non_numeric.insert(csv.find(name).value_or(csv.header.size()));
     }
     for (std::size_t column = 0; column < csv.header.size(); ++column) {
       const bool is_required =
           std::ranges::any_of(required, [&](const std::string& name) { return csv.find(name) == column; });
-      if (sources_.encoding.columns.empty() ? table_.id && csv.find(*table_.id) == column : !is_required)
-        unread.insert(column);
+      if (result_.encoding.columns.empty() ? table_.id && csv.find(*table_.id) == column : !is_required)
+        non_numeric.insert(column);
     }
-    // Another delimiter suggests another program or language, and so perhaps another mark.
-    const bool is_saved_alike = sources_.encoding.delimiter.value_or(csv.delimiter) == csv.delimiter;
-    return {std::move(csv), table_.decimal_mark, unread,
-            is_saved_alike ? sources_.encoding.decimal_mark : std::nullopt};
+    // The training table's decimal mark is a fallback only for a file with the same delimiter. Another
+    // delimiter suggests another program or locale, and so perhaps another mark.
+    const bool has_same_delimiter = result_.encoding.delimiter.value_or(csv.delimiter) == csv.delimiter;
+    return {std::move(csv), table_.decimal_mark, non_numeric,
+            has_same_delimiter ? result_.encoding.decimal_mark : std::nullopt};
   }
 
   std::vector<std::size_t> input_columns(const TableCells& cells) const {
-    std::set<std::size_t> others;
+    std::set<std::size_t> excluded;
     for (const auto* names : {&table_.targets, &table_.ignore}) {
-      for (const std::string& name : *names) others.insert(cells.file.index_of(name));
+      for (const std::string& name : *names) excluded.insert(cells.file.index_of(name));
     }
-    if (table_.id) others.insert(cells.file.index_of(*table_.id));
+    if (table_.id) excluded.insert(cells.file.index_of(*table_.id));
     std::vector<std::size_t> columns;
     for (std::size_t column = 0; column < cells.file.header.size(); ++column) {
-      if (others.contains(column)) continue;
+      if (excluded.contains(column)) continue;
       if (cells.file.header[column].starts_with("unnamed "))
         cells.fail(column,
                    "has values but no name, like the row numbers that pandas and R save\nname it, or list it "
@@ -165,9 +173,10 @@ class TableReader {
     return columns;
   }
 
+  // Refuses a table whose input columns differ from those that the starting weights were trained on.
   void check_same_columns(const TableCells& cells) const {
     std::set<std::size_t> stored;
-    for (const Column& column : sources_.encoding.columns) stored.insert(cells.file.index_of(column.name));
+    for (const Column& column : result_.encoding.columns) stored.insert(cells.file.index_of(column.name));
     const std::vector<std::size_t> wanted = input_columns(cells);
     for (std::size_t column = 0; column < cells.file.header.size(); ++column) {
       if (stored.contains(column) == (std::ranges::count(wanted, column) > 0)) continue;
@@ -179,19 +188,20 @@ class TableReader {
     }
   }
 
-  // Afterwards only values that are to be filled in are missing.
-  void settle_missing(TableCells& cells) {
+  // Applies data.missing: drops or refuses the rows that lack a needed value. Any value that is still missing
+  // afterwards is one to be filled in.
+  void apply_missing_policy(TableCells& cells) {
     std::vector<std::size_t> needed;
     for (const std::string& name : targets()) needed.push_back(cells.file.index_of(name));
-    for (const Column& column : sources_.encoding.columns) {
+    for (const Column& column : result_.encoding.columns) {
       if (table_.missing != "fill") needed.push_back(cells.file.index_of(column.name));
     }
     const auto dropped = static_cast<std::int64_t>(std::erase_if(cells.file.rows, [&](const Record& row) {
-      const auto gap =
+      const auto missing =
           std::ranges::find_if(needed, [&](std::size_t column) { return is_missing(row.cells[column]); });
-      if (gap == needed.end() || table_.missing == "drop") return gap != needed.end();
-      const bool is_target = gap - needed.begin() < std::ssize(targets());
-      cells.fail(row, *gap,
+      if (missing == needed.end() || table_.missing == "drop") return missing != needed.end();
+      const bool is_target = missing - needed.begin() < std::ssize(targets());
+      cells.fail(row, *missing,
                  fmt::format("a missing value\ncomplete it, or set data.missing to drop{}",
                              is_target ? "" : " or fill"));
     }));
@@ -199,11 +209,13 @@ class TableReader {
       throw InputError(cells.file.name +
                        " has a missing value in every row\nlist the emptiest columns in data.ignore");
     if (dropped > 0)
-      sources_.notes.push_back(
+      result_.notes.push_back(
           fmt::format("dropped {} of {} with missing values", counted(dropped, "row"), cells.file.name));
   }
 
-  // Numbers in their order, and then texts in theirs.
+  // Returns a column's categories: numbers in numeric order, then texts in alphabetical order. It refuses a
+  // column with too many values, adding `remedy` to the message, and undeclared categories that differ only
+  // in case or trailing dots.
   std::vector<std::string> distinct_values(const TableCells& cells, std::size_t column, const char* remedy) {
     std::map<std::string, int> distinct;
     std::map<std::string, std::string> by_lowercase;
@@ -226,20 +238,22 @@ class TableReader {
                                      distinct.size(), rows, remedy));
     std::vector<std::string> values;
     for (const auto& counted_value : distinct) values.push_back(counted_value.first);
-    if (const auto lone = std::ranges::find_if(distinct, [](const auto& entry) { return entry.second == 1; });
-        lone != distinct.end())
-      sources_.notes.push_back(
+    if (const auto singleton =
+            std::ranges::find_if(distinct, [](const auto& entry) { return entry.second == 1; });
+        singleton != distinct.end())
+      result_.notes.push_back(
           fmt::format("the column '{}' has values that occur only once, such as '{}'; check their spelling",
-                      cells.file.header[column], lone->first));
+                      cells.file.header[column], singleton->first));
     std::ranges::stable_sort(
         values, {}, [](const std::string& value) { return parse_decimal(value, '.').value_or(HUGE_VAL); });
     return values;
   }
 
-  void describe(const TableCells& cells, Column& described) {
-    const std::size_t column = cells.file.index_of(described.name);
+  // Gives a categorical column its categories, and a numeric column its mean as the fill value.
+  void infer_column(const TableCells& cells, Column& input) {
+    const std::size_t column = cells.file.index_of(input.name);
     if (is_listed(table_.categorical, cells, column) || !cells.holds_numbers(column)) {
-      described.categories = distinct_values(cells, column, "list it in data.ignore, or name it as data.id");
+      input.categories = distinct_values(cells, column, "list it in data.ignore, or name it as data.id");
       return;
     }
     double sum = 0;
@@ -249,10 +263,10 @@ class TableReader {
       sum += cells.number(row, column);
       ++count;
     }
-    described.fill = count > 0 ? sum / count : 0;
+    input.fill = count > 0 ? sum / count : 0;
   }
 
-  void name_classes(const TableCells& cells) {
+  void find_class_names(const TableCells& cells) {
     const std::size_t column = cells.file.index_of(table_.targets.front());
     const char* remedy = "to learn a quantity, set train.loss to mse";
     for (const Record& row : cells.file.rows) {
@@ -262,48 +276,50 @@ class TableReader {
       if (is_fraction && !is_listed(table_.categorical, cells, column))
         cells.fail(row, column, fmt::format("which is not a class\n{}", remedy));
     }
-    sources_.encoding.class_names = distinct_values(cells, column, remedy);
-    if (sources_.encoding.class_names.size() < 2)
+    result_.encoding.class_names = distinct_values(cells, column, remedy);
+    if (result_.encoding.class_names.size() < 2)
       cells.fail(column, "has one value in every row\nname a data.target that varies");
   }
 
   Array encode_inputs(const TableCells& cells) {
     const std::vector<Record>& rows = cells.file.rows;
     std::size_t width = 0;
-    for (const Column& column : sources_.encoding.columns)
+    for (const Column& column : result_.encoding.columns)
       width += std::max<std::size_t>(column.categories.size(), 1);
-    Array inputs = matrix_of(cells.file.name, rows.size(), width);
+    Array inputs = make_matrix(cells.file.name, rows.size(), width);
     std::size_t first = 0;
-    for (const Column& described : sources_.encoding.columns) {
-      const std::size_t column = cells.file.index_of(described.name);
-      const auto categories = numbered_names(described.categories);
+    for (const Column& input : result_.encoding.columns) {
+      const std::size_t column = cells.file.index_of(input.name);
+      const auto categories = index_by_name(input.categories);
       std::vector<std::string> unknown;
       for (std::size_t i = 0; i < rows.size(); ++i) {
         if (categories.empty()) {
-          put(inputs, i, first,
-              is_missing(rows[i].cells[column]) ? described.fill.value_or(0) : cells.number(rows[i], column));
+          set_element(
+              inputs, i, first,
+              is_missing(rows[i].cells[column]) ? input.fill.value_or(0) : cells.number(rows[i], column));
         } else if (const auto found = categories.find(cells.text(rows[i], column));
                    found != categories.end()) {
-          put(inputs, i, first + found->second, 1);
+          set_element(inputs, i, first + found->second, 1);
         } else {
           unknown.push_back(rows[i].cells[column]);
         }
       }
       first += std::max<std::size_t>(categories.size(), 1);
       if (unknown.empty()) continue;
-      sources_.notes.push_back(
+      result_.notes.push_back(
           fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as "
                       "none of the categories",
-                      counted(std::ssize(unknown), "row"), cells.file.name, described.name, unknown.front()));
+                      counted(std::ssize(unknown), "row"), cells.file.name, input.name, unknown.front()));
     }
     return inputs;
   }
 
   Array encode_targets(const TableCells& cells) const {
     const std::vector<std::string> names = targets();
-    const std::vector<std::string>& classes = sources_.encoding.class_names;
-    const auto labels = numbered_names(classes);
-    Array matrix = matrix_of(cells.file.name, cells.file.rows.size(), std::max<std::size_t>(names.size(), 1));
+    const std::vector<std::string>& classes = result_.encoding.class_names;
+    const auto labels = index_by_name(classes);
+    Array matrix =
+        make_matrix(cells.file.name, cells.file.rows.size(), std::max<std::size_t>(names.size(), 1));
     for (std::size_t target = 0; target < names.size(); ++target) {
       const std::size_t column = cells.file.index_of(names[target]);
       for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
@@ -317,7 +333,8 @@ class TableReader {
           cells.fail(row, column,
                      fmt::format("a class that training does not have\ndid you mean '{}'?",
                                  printable(nearest(row.cells[column], classes))));
-        put(matrix, i, target, has_labels() ? static_cast<double>(label->second) : cells.number(row, column));
+        set_element(matrix, i, target,
+                    has_labels() ? static_cast<double>(label->second) : cells.number(row, column));
       }
     }
     return matrix;
@@ -326,9 +343,9 @@ class TableReader {
   ArrayPair encode(const TableCells& cells) {
     ArrayPair pair{encode_inputs(cells), encode_targets(cells)};
     if (use_ != DataUse::predict && !has_labels()) check_no_totals(cells.file, pair.targets);
-    const std::optional<std::string>& id = sources_.encoding.id_column;
+    const std::optional<std::string>& id = result_.encoding.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
-    if (!id_index && use_ == DataUse::predict) sources_.encoding.id_column.reset();
+    if (!id_index && use_ == DataUse::predict) result_.encoding.id_column.reset();
     for (const Record& row : cells.file.rows)
       pair.names.push_back(id_index ? row.cells[*id_index] : std::to_string(row.number));
     return pair;
@@ -337,13 +354,13 @@ class TableReader {
   const Settings& settings_;
   const TableSettings& table_;
   DataUse use_;
-  Sources sources_;
+  SourceArrays result_;
 };
 
 }  // namespace
 
-Sources read_tables(const Settings& settings, const Encoding& known, DataUse use) {
-  return TableReader(settings, known, use).read();
+SourceArrays read_tables(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
+  return TableReader(settings, trained_encoding, use).read();
 }
 
 }  // namespace gputrain

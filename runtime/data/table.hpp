@@ -1,5 +1,5 @@
-// Turns the columns of CSV files into inputs and targets. What is missing or ambiguous is refused, with its
-// row and column.
+// Turns the columns of CSV files into arrays of inputs and targets. A missing or ambiguous value throws an
+// InputError that gives its row and column.
 #pragma once
 
 #include "runtime/data/array_pair.hpp"
@@ -7,7 +7,8 @@
 
 namespace gputrain {
 
-// `known` has the columns of an earlier training, if they are to be kept.
-Sources read_tables(const Settings& settings, const Encoding& known, DataUse use);
+// If `trained_encoding` has columns, from the training of the starting weights, the tables are encoded with
+// those. Otherwise the columns are inferred from the training table.
+SourceArrays read_tables(const Settings& settings, const Encoding& trained_encoding, DataUse use);
 
 }  // namespace gputrain

@@ -12,8 +12,8 @@
 namespace gputrain {
 namespace {
 
-// Digits with signs, separators, and symbols other than letters: the kind of thing that is no category by
-// accident.
+// Returns whether a cell is a number, or looks like one with a symbol or unit, such as 12% or $5. Such a cell
+// is more likely a number that needs correcting than a category.
 bool resembles_number(const std::string& cell) {
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   const bool starts_like_one =
@@ -29,30 +29,34 @@ bool is_missing(const std::string& cell) {
   return cell.size() < 5 && marks.contains(lowercase(cell));
 }
 
-TableCells::TableCells(CsvFile csv, std::optional<char> given, const std::set<std::size_t>& unread,
-                       std::optional<char> in_training)
-    : file(std::move(csv)), file_mark_(given), decimal_marks_(file.header.size(), given) {
-  if (given) return;
-  std::set<char> in_file;
+TableCells::TableCells(CsvFile csv, std::optional<char> stated_mark, const std::set<std::size_t>& non_numeric,
+                       std::optional<char> training_mark)
+    : file(std::move(csv)), file_mark_(stated_mark), decimal_marks_(file.header.size(), stated_mark) {
+  if (stated_mark) return;
+  // Each column takes its mark from its first cell that is a number with only one of the two marks.
+  std::set<char> marks_seen;
   for (std::size_t column = 0; column < file.header.size(); ++column) {
     for (auto row = file.rows.begin();
-         row != file.rows.end() && !decimal_marks_[column] && !unread.contains(column); ++row) {
+         row != file.rows.end() && !decimal_marks_[column] && !non_numeric.contains(column); ++row) {
       const std::string& cell = row->cells[column];
       if (cell.find_first_of(".,") == std::string::npos) continue;
       const bool with_point = parse_decimal(cell, '.').has_value();
       if (with_point != parse_decimal(cell, ',').has_value())
-        decimal_marks_[column] = *in_file.insert(with_point ? '.' : ',').first;
+        decimal_marks_[column] = *marks_seen.insert(with_point ? '.' : ',').first;
     }
   }
-  if (in_file.size() > 1) return;
-  file_mark_ = in_file.empty() ? in_training : *in_file.begin();
-  // Semicolons speak for decimal commas, whatever the points of a column of coordinates say.
-  const bool doubts_commas = file.delimiter == ';' && file_mark_ == '.' && in_training != '.';
+  // If the columns disagree, each keeps its own mark, and the file has none.
+  if (marks_seen.size() > 1) return;
+  file_mark_ = marks_seen.empty() ? training_mark : *marks_seen.begin();
+  // A semicolon delimiter suggests decimal commas, even if some column, such as coordinates, has decimal
+  // points. In that case the file's mark is not imposed on columns that contain commas.
+  const bool commas_may_be_decimal = file.delimiter == ';' && file_mark_ == '.' && training_mark != '.';
   for (std::size_t column = 0; column < file.header.size(); ++column) {
     const auto has_comma = [&](const CsvFile::Record& row) {
       return row.cells[column].find(',') != std::string::npos;
     };
-    if (!doubts_commas || std::ranges::none_of(file.rows, has_comma)) decimal_marks_[column] = file_mark_;
+    if (!commas_may_be_decimal || std::ranges::none_of(file.rows, has_comma))
+      decimal_marks_[column] = file_mark_;
   }
 }
 

@@ -13,6 +13,7 @@
 namespace gputrain {
 namespace {
 
+// Throws an InputError that ends with `problem` for the first target value that is not valid.
 template <class IsValid>
 void check_each(const SampleView& targets, const std::string& problem, IsValid is_valid) {
   for (std::int64_t sample = 0; sample < targets.array().samples(); ++sample) {
@@ -25,6 +26,7 @@ void check_each(const SampleView& targets, const std::string& problem, IsValid i
   }
 }
 
+// `limit` tells the user where the number of classes came from.
 void check_labels(const SampleView& labels, int classes, const std::string& limit) {
   check_each(labels,
              "which is not a class label\ncross_entropy needs whole numbers from 0; for other targets set "
@@ -48,7 +50,9 @@ void check_probabilities(const SampleView& targets) {
              });
 }
 
-// A model that ends in `linear: 10` makes a label of 12 a wrong label, more likely than a wrong model.
+// Returns the number of outputs that the model would have for this many classes. If the model fixes a smaller
+// number, as `linear: 10` does, a label of 12 is reported as a wrong label, which is more likely than a wrong
+// model.
 int output_width(const Settings& settings, const nn::DataLayout& layout, int classes) {
   nn::Graph graph;
   nn::ModelState state(graph, nn::DType::f32);
@@ -64,6 +68,7 @@ int output_width(const Settings& settings, const nn::DataLayout& layout, int cla
   }
 }
 
+// Works out the number of classes, checks the labels against it, and sets the layout's output.
 void describe_labels(const Settings& settings, const Encoding& encoding, const SampleView& train,
                      const SampleView* val, nn::DataLayout& layout) {
   check_labels(train, max_classes, fmt::format("the limit is {} classes", max_classes));
@@ -144,7 +149,7 @@ std::vector<float> class_weights(const Settings& settings, const Encoding& encod
   if (std::inner_product(totals.begin(), totals.end(), weights.begin(), 0.0) == 0) {
     settings.refuse("train.class_weights", "gives every training sample a weight of 0\nraise one of them");
   }
-  if (train.balance_classes) {  // as scikit-learn does
+  if (train.balance_classes) {  // The formula is that of scikit-learn's class_weight="balanced".
     const auto present =
         static_cast<double>(std::ranges::count_if(totals, [](double total) { return total > 0; }));
     const double even_total = std::accumulate(totals.begin(), totals.end(), 0.0) / present;

@@ -1,4 +1,5 @@
-// Decides what the targets are, labels or values, and checks them against the loss and the model.
+// Decides whether the targets are class labels or values, checks them against the loss and the model, and
+// computes class weights.
 #pragma once
 
 #include <span>
@@ -14,14 +15,16 @@ namespace gputrain {
 void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
                       const SampleView* val, nn::DataLayout& layout);
 
-// Of targets that are not labels. Throws InputError.
+// Checks that targets which are not class labels suit the loss: probabilities for cross_entropy, and values
+// from 0 to 1 for bce. Throws InputError.
 void check_target_values(nn::LossKind loss, const SampleView& targets);
 
-// How much of each class these targets hold.
+// Adds the targets to `totals`, which has one entry per class. A label adds 1, and a probability adds its
+// value.
 void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, std::int64_t samples,
                       std::vector<double>& totals);
 
-// Empty if the config asks for none.
+// Returns each class's weight in the loss, or nothing if the config sets no class weights.
 std::vector<float> class_weights(const Settings& settings, const Encoding& encoding,
                                  std::span<const double> totals);
 

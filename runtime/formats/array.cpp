@@ -15,6 +15,7 @@
 namespace gputrain {
 namespace {
 
+// Converts an IEEE 754 half-precision value.
 double decode_half(std::uint64_t bits) {
   const auto exponent = static_cast<int>(bits >> 10 & 31);
   const auto fraction = static_cast<double>(bits & 1023);

@@ -1,4 +1,5 @@
-// An array as a file holds it, and the readers of the formats that hold one.
+// Declares Array, an n-dimensional array in the element type and order of its file, and the readers of IDX
+// and .npy files.
 #pragma once
 
 #include <cstdint>
@@ -17,24 +18,27 @@ struct ElementType {
   int bytes = 1;
   bool big_endian = false;
 
+  // Returns whether the type is uint8.
   bool is_byte() const { return kind == unsigned_integer && bytes == 1; }
+  // Returns the value of the element that starts at `element`.
   double decode(const std::uint8_t* element) const;
 };
 
-// A file that stays on the disk.
+// A MappedFile is an array file that is memory-mapped instead of being read into memory.
 struct MappedFile {
   SharedMemory memory;
   std::size_t header_bytes = 0;
 };
 
 struct Array {
-  std::string name;  // its file, for messages
+  std::string name;  // The array's name in messages, usually its file's path.
   std::vector<std::int64_t> dimensions;
   ElementType type;
-  bool fortran_order = false;
+  bool fortran_order = false;  // True if the first axis varies fastest.
+  // The elements are in exactly one of `bytes`, `mapped` and `borrowed`.
   std::vector<std::uint8_t> bytes;
-  std::shared_ptr<const MappedFile> mapped;  // in place of `bytes`
-  const std::uint8_t* borrowed = nullptr;    // likewise, from the host program
+  std::shared_ptr<const MappedFile> mapped;
+  const std::uint8_t* borrowed = nullptr;  // Memory that the calling program owns.
 
   std::int64_t samples() const { return dimensions.front(); }
   std::int64_t size() const;
@@ -43,18 +47,18 @@ struct Array {
     return mapped ? reinterpret_cast<const std::uint8_t*>(mapped->memory.data()) + mapped->header_bytes
                   : bytes.data();
   }
-  std::vector<std::int64_t> strides() const;  // in elements
+  std::vector<std::int64_t> strides() const;  // Strides count elements, not bytes.
   double at(std::int64_t index) const { return type.decode(data() + index * type.bytes); }
   std::string shape_text() const;
 };
 
-// Both read gzipped files too, and throw InputError. A plain file of `map_from` bytes or more is mapped, not
-// read.
-Array read_idx(const fs::path& file, std::size_t map_from);
-Array read_npy(const fs::path& file, std::size_t map_from);
+// read_idx and read_npy also accept gzipped files, and throw InputError. They map an uncompressed file of at
+// least `min_mapped_bytes` instead of reading it.
+Array read_idx(const fs::path& file, std::size_t min_mapped_bytes);
+Array read_npy(const fs::path& file, std::size_t min_mapped_bytes);
 
-// Throws InputError unless the dimensions are sane and, if it is to be held there, their data would fit in
-// this machine's memory.
+// Returns the size of the array's data in bytes. Throws InputError if the array is empty or too large to
+// index, or if `in_memory` is set and the data exceeds this machine's memory.
 std::size_t checked_byte_count(const Array& header, bool in_memory = true);
 
 }  // namespace gputrain

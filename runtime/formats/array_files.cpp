@@ -1,4 +1,4 @@
-// The IDX and .npy formats.
+// Reads arrays from IDX files (the format of MNIST) and from NumPy's .npy files.
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <zlib.h>
@@ -14,10 +14,11 @@
 namespace gputrain {
 namespace {
 
-// zlib passes a file that is not gzipped through as it is.
-class Input {
+// Reads a file from front to back through zlib, which passes a file that is not gzipped through unchanged.
+class ArrayFileReader {
  public:
-  explicit Input(const fs::path& file) : name_(file.string()), file_(gzopen(file.c_str(), "rbe"), gzclose) {
+  explicit ArrayFileReader(const fs::path& file)
+      : name_(file.string()), file_(gzopen(file.c_str(), "rbe"), gzclose) {
     if (!file_)
       throw InputError(
           fmt::format("cannot read {}: {}\ncheck the path; in a config file it is relative to that file",
@@ -25,18 +26,18 @@ class Input {
     gzbuffer(file_.get(), 1 << 18);
     std::error_code is_a_pipe;
     const std::uintmax_t size = fs::file_size(file, is_a_pipe);
-    constexpr std::size_t best_compression = 1032;
+    constexpr std::size_t max_compression_ratio = 1032;  // Deflate cannot compress by more than this factor.
     if (is_a_pipe) return;
-    is_plain_ = gzdirect(file_.get()) != 0;
-    most_bytes_ = size * (is_plain_ ? 1 : best_compression);
+    is_uncompressed_ = gzdirect(file_.get()) != 0;
+    max_bytes_ = size * (is_uncompressed_ ? 1 : max_compression_ratio);
   }
 
-  // Whatever a header claims, memory is reserved only for what the file could hold, and touched as that
-  // arrives.
-  std::vector<std::uint8_t> take(std::size_t count, const char* part) {
+  // Reads exactly `count` bytes. `part` names them in error messages. A damaged header can claim any size, so
+  // no more memory is reserved than the file could hold, and it is touched only as data arrives.
+  std::vector<std::uint8_t> read_bytes(std::size_t count, const char* part) {
     constexpr std::size_t chunk = 1 << 22;
     std::vector<std::uint8_t> bytes;
-    bytes.reserve(std::min(count, most_bytes_));
+    bytes.reserve(std::min(count, max_bytes_));
     while (bytes.size() < count) {
       const std::size_t start = bytes.size();
       bytes.resize(std::min(count, start + chunk));
@@ -47,20 +48,21 @@ class Input {
     return bytes;
   }
 
-  std::string take_text(std::size_t count) {
-    const std::vector<std::uint8_t> bytes = take(count, "header");
+  std::string read_text(std::size_t count) {
+    const std::vector<std::uint8_t> bytes = read_bytes(count, "header");
     return {bytes.begin(), bytes.end()};
   }
 
-  std::int64_t take_integer(int bytes, bool big_endian) {
-    return static_cast<std::int64_t>(
-        ElementType{ElementType::unsigned_integer, bytes, big_endian}.decode(take(bytes, "header").data()));
+  std::int64_t read_integer(int bytes, bool big_endian) {
+    return static_cast<std::int64_t>(ElementType{ElementType::unsigned_integer, bytes, big_endian}.decode(
+        read_bytes(bytes, "header").data()));
   }
 
-  // Reading to the end also makes zlib verify its checksum.
-  Array take_values(Array header, std::size_t map_from) {
-    if (is_plain_ && most_bytes_ >= map_from) return map_values(std::move(header));
-    header.bytes = take(checked_byte_count(header), "data");
+  // Returns `header` with its data read or mapped. Reading to the end of the file makes zlib verify its
+  // checksum.
+  Array read_values(Array header, std::size_t min_mapped_bytes) {
+    if (is_uncompressed_ && max_bytes_ >= min_mapped_bytes) return map_values(std::move(header));
+    header.bytes = read_bytes(checked_byte_count(header), "data");
     if (gzgetc(file_.get()) >= 0) fail_as_too_long(header);
     int status = Z_OK;
     gzerror(file_.get(), &status);
@@ -74,8 +76,8 @@ class Input {
   Array map_values(Array header) const {
     const auto header_bytes = static_cast<std::size_t>(gztell(file_.get()));
     const std::size_t claimed = checked_byte_count(header, false);
-    if (most_bytes_ - header_bytes < claimed) fail_as_truncated("data", most_bytes_ - header_bytes, claimed);
-    if (most_bytes_ - header_bytes > claimed) fail_as_too_long(header);
+    if (max_bytes_ - header_bytes < claimed) fail_as_truncated("data", max_bytes_ - header_bytes, claimed);
+    if (max_bytes_ - header_bytes > claimed) fail_as_too_long(header);
     header.mapped = std::make_shared<MappedFile>(MappedFile{
         SharedMemory::map_lazily(FileDescriptor(open(name_.c_str(), O_RDONLY | O_CLOEXEC))), header_bytes});
     return header;
@@ -98,12 +100,13 @@ class Input {
   }
 
   std::string name_;
-  std::size_t most_bytes_ = 0;
-  bool is_plain_ = false;
+  std::size_t max_bytes_ = 0;  // An upper bound on the uncompressed size; 0 for a pipe.
+  bool is_uncompressed_ = false;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
-std::optional<ElementType> npy_type(const std::string& descriptor) {
+// Parses a NumPy type descriptor such as "<f4". Returns nothing unless the type is a plain number.
+std::optional<ElementType> parse_npy_type(const std::string& descriptor) {
   std::smatch parts;
   if (!std::regex_match(descriptor, parts, std::regex("([<>|=]?)(b1|[ui][1248]|f[248])")))
     return std::nullopt;
@@ -117,34 +120,35 @@ std::optional<ElementType> npy_type(const std::string& descriptor) {
 
 }  // namespace
 
-Array read_idx(const fs::path& file, std::size_t map_from) {
+Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
   const std::map<int, ElementType> types{
       {0x08, {ElementType::unsigned_integer, 1, true}}, {0x09, {ElementType::signed_integer, 1, true}},
       {0x0b, {ElementType::signed_integer, 2, true}},   {0x0c, {ElementType::signed_integer, 4, true}},
       {0x0d, {ElementType::floating, 4, true}},         {0x0e, {ElementType::floating, 8, true}}};
-  Input input(file);
-  const std::vector<std::uint8_t> magic = input.take(4, "header");
+  ArrayFileReader input(file);
+  const std::vector<std::uint8_t> magic = input.read_bytes(4, "header");
+  // The magic number is two zero bytes, the element type and the number of axes.
   if (magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2]))
     input.fail("is not an IDX file\nif it was downloaded, it may be an error page: download it again");
   Array header{.name = file.string(), .type = types.at(magic[2])};
-  for (int axis = 0; axis < magic[3]; ++axis) header.dimensions.push_back(input.take_integer(4, true));
-  return input.take_values(std::move(header), map_from);
+  for (int axis = 0; axis < magic[3]; ++axis) header.dimensions.push_back(input.read_integer(4, true));
+  return input.read_values(std::move(header), min_mapped_bytes);
 }
 
-Array read_npy(const fs::path& file, std::size_t map_from) {
+Array read_npy(const fs::path& file, std::size_t min_mapped_bytes) {
   constexpr std::int64_t max_header_bytes = 4096;
-  Input input(file);
-  const std::string magic = input.take_text(8);
+  ArrayFileReader input(file);
+  const std::string magic = input.read_text(8);
   if (magic.starts_with("PK"))
     input.fail("is a .npz or another zip archive\nsave each array by itself, with numpy.save");
   if (!magic.starts_with("\x93NUMPY") || magic[6] < 1 || magic[6] > 3)
     input.fail("is not a .npy file\nwrite it with numpy.save");
-  const std::int64_t length = input.take_integer(magic[6] == 1 ? 2 : 4, false);
+  const std::int64_t length = input.read_integer(magic[6] == 1 ? 2 : 4, false);
   if (length > max_header_bytes)
     input.fail(fmt::format("has a header of {} bytes, and the limit is {}\nsave a plain numeric array",
                            length, max_header_bytes));
 
-  const std::string dictionary = input.take_text(length);
+  const std::string dictionary = input.read_text(length);
   const auto field = [&](const std::string& key, const std::string& pattern) {
     std::smatch found;
     if (!std::regex_search(dictionary, found, std::regex("['\"]" + key + "['\"]\\s*:\\s*" + pattern))) {
@@ -153,7 +157,7 @@ Array read_npy(const fs::path& file, std::size_t map_from) {
     return found[1].str();
   };
   const std::string descriptor = field("descr", "['\"]([^'\"]*)['\"]");
-  const std::optional<ElementType> type = npy_type(descriptor);
+  const std::optional<ElementType> type = parse_npy_type(descriptor);
   if (!type)
     input.fail(
         fmt::format("holds values of type '{}', which are not plain numbers\nconvert them first, as with "
@@ -163,11 +167,11 @@ Array read_npy(const fs::path& file, std::size_t map_from) {
                .type = *type,
                .fortran_order = field("fortran_order", "(True|False)") == "True"};
   for (const std::string& part : split(field("shape", "\\(([0-9L, ]*)\\)"), ',')) {
-    const std::string digits = part.substr(0, part.find('L'));  // Python 2 wrote 60000L
+    const std::string digits = part.substr(0, part.find('L'));  // Python 2 wrote sizes like 60000L.
     if (!trimmed(digits).empty())
       header.dimensions.push_back(parse_number<std::int64_t>(trimmed(digits)).value_or(0));
   }
-  return input.take_values(std::move(header), map_from);
+  return input.read_values(std::move(header), min_mapped_bytes);
 }
 
 }  // namespace gputrain

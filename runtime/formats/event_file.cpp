@@ -1,4 +1,4 @@
-// Field numbers are those of TensorBoard's event.proto and summary.proto.
+// The protobuf field numbers in this file are those of TensorBoard's event.proto and summary.proto.
 #include "runtime/formats/event_file.hpp"
 
 #include <fmt/format.h>
@@ -17,7 +17,7 @@ std::string raw_bytes(T value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// CRC-32C, not zlib's, and then masked.
+// Returns the masked CRC-32C that TFRecord files use. zlib's CRC has a different polynomial.
 std::string record_checksum(std::string_view bytes) {
   std::uint32_t crc = ~0U;
   for (const char byte : bytes) {
@@ -27,6 +27,7 @@ std::string record_checksum(std::string_view bytes) {
   return raw_bytes(std::rotr(~crc, 15) + 0xa282ead8U);
 }
 
+// Adds the wall time and step to an event, and frames it as a TFRecord.
 std::string event_record(std::int64_t step, Message event) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
   const std::string& data = event.real(1, now.count()).integer(2, step).bytes();
@@ -36,7 +37,8 @@ std::string event_record(std::int64_t step, Message event) {
 
 }  // namespace
 
-// TensorBoard reads files in the order of their names, so they are numbered: the clocks of nodes differ.
+// TensorBoard reads files in the order of their names. The names have a serial number instead of the usual
+// timestamp, because the clocks of nodes differ.
 EventFile::EventFile(const fs::path& folder, std::int64_t first_step) {
   for (int number = 1; path_.empty() || fs::exists(path_); ++number)
     path_ = folder / fmt::format("events.out.tfevents.{:06}", number);

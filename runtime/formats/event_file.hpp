@@ -1,4 +1,4 @@
-// Curves for TensorBoard.
+// Writes scalar curves as TensorBoard event files.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -11,10 +11,10 @@
 
 namespace gputrain {
 
-// Each attempt of a run has its own. All throw RunError.
+// Each EventFile creates a new file in its folder. Its methods throw RunError.
 class EventFile {
  public:
-  // TensorBoard then forgets what earlier files hold from `first_step` on.
+  // The new file tells TensorBoard to discard what earlier files hold from `first_step` on.
   EventFile(const std::filesystem::path& folder, std::int64_t first_step);
 
   // Writes one point of each tagged curve, such as "train/loss". An empty value is left out.

@@ -1,4 +1,4 @@
-// Pictures as RGB bytes: reading JPEG and PNG, and cropping and scaling them.
+// Decodes JPEG and PNG files to 8-bit RGB, crops and resizes the pixels, and encodes PNG.
 #pragma once
 
 #include <cstdint>
@@ -11,52 +11,61 @@
 
 namespace gputrain {
 
-struct Pixels {
+// An ImageView refers to interleaved RGB pixels, stored row by row without padding.
+struct ImageView {
   int width = 0, height = 0;
   const std::uint8_t* rgb = nullptr;
 };
 
+// An Image owns interleaved RGB pixels, which start uninitialised.
 struct Image {
   Image(int width, int height)
       : width(width), height(height), rgb(std::make_unique_for_overwrite<std::uint8_t[]>(bytes())) {}
 
   std::size_t bytes() const { return std::size_t{3} * width * height; }
   std::uint8_t* at(int y, int x = 0) const { return rgb.get() + 3 * (std::size_t{1} * y * width + x); }
-  Pixels pixels() const { return {width, height, rgb.get()}; }
+  ImageView pixels() const { return {width, height, rgb.get()}; }
 
   int width, height;
   std::unique_ptr<std::uint8_t[]> rgb;
 };
 
-struct Box {
+struct CropBox {
   int left = 0, top = 0, width = 0, height = 0;
 };
 
-// The shorter side is scaled to size / crop_fraction, and the centre is cropped.
+// An ImageRule describes the centre crop: the shorter side is scaled to size / crop_fraction, and the central
+// square of `size` pixels is kept.
 struct ImageRule {
   int size = 224;
   double crop_fraction = 0.875;
 };
 
-struct Decoding {
-  int least_side = 0;                                // if not 0, a large JPEG may be shrunk as far as this
-  std::function<Box(int width, int height)> wanted;  // if set, pixels outside it may stay undefined
-  std::int64_t max_pixels = 1 << 28;
-  bool libjpeg_only = false;  // slower, for the same pixels
+struct DecodeOptions {
+  // If `min_side` is not 0, a large JPEG may be scaled down while decoding, as long as its shorter side keeps
+  // that many pixels.
+  int min_side = 0;
+  // If `select_crop` is set, it is given the image's size, and pixels outside the box that it returns may
+  // stay undefined.
+  std::function<CropBox(int width, int height)> select_crop;
+  std::int64_t max_pixels = 1 << 28;  // Larger images are refused.
+  bool libjpeg_only = false;          // Bypasses JpegScan. The pixels are the same, but decoding is slower.
 };
 
-// By a file's first bytes, whatever its name.
+// Returns whether the bytes start with the signature of a JPEG or PNG file.
 bool is_image(std::string_view bytes);
-// By its last 8 bytes. One that does not is cut short, or a camera has appended something to it.
-bool ends_as_image(std::string_view bytes);
-// Upright, and without its alpha. Throws InputError with the bare cause.
-Image decode_image(std::string_view bytes, const Decoding& decoding = {});
-std::string encode_png(const Pixels& pixels);
+// Returns whether the bytes end with a JPEG or PNG end marker; a file's last 8 bytes suffice. A file without
+// one is truncated, or has data that a camera appended.
+bool has_image_end_marker(std::string_view bytes);
+// Decodes a JPEG or PNG file, applies its EXIF orientation, and drops any alpha channel. Throws an InputError
+// whose message is only the cause, without a file name.
+Image decode_image(std::string_view bytes, const DecodeOptions& options = {});
+std::string encode_png(const ImageView& pixels);
 
-// As torchvision's RandomResizedCrop picks one.
-Box random_box(int width, int height, nn::RandomKey key);
-// Both write a square of RGB, filtered as Pillow's bilinear resize does.
-void resize_box(const Pixels& from, const Box& box, int side, std::uint8_t* to);
-void crop_centre(const Pixels& from, const ImageRule& rule, std::uint8_t* to);
+// Picks a crop as torchvision's RandomResizedCrop does.
+CropBox random_box(int width, int height, nn::RandomKey key);
+// resize_box and crop_centre write a square of RGB pixels to `to`, filtered as Pillow's bilinear resize does.
+void resize_box(const ImageView& from, const CropBox& box, int side, std::uint8_t* to);
+void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to);
 
 }  // namespace gputrain

@@ -1,4 +1,5 @@
-// Cropping and scaling, with a triangle filter that widens as a picture shrinks.
+// Crops and resizes RGB images with a triangle filter, which widens as the image shrinks so that it
+// antialiases.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -9,34 +10,37 @@
 namespace gputrain {
 namespace {
 
-// Which source pixels make each output pixel, along one axis. All have as many taps, some with no weight.
+// A Filter says, for one axis, which source pixels (taps) are blended into each output pixel. Every output
+// pixel has the same number of taps, of which some may have a weight of 0.
 struct Filter {
-  // The source from `begin` on is scaled from `length` to `scaled_length`, of which `count` from `skipped` on
-  // are wanted.
+  // The `length` source pixels from `begin` on are scaled to `scaled_length` pixels. The filter produces
+  // `count` of those, leaving out the first `skipped`.
   Filter(int begin, int length, std::int64_t scaled_length, std::int64_t skipped, int count) {
     const double step = static_cast<double>(length) / static_cast<double>(scaled_length);
-    const double reach = std::max(step, 1.0);
-    taps = std::min(length, static_cast<int>(std::ceil(2 * reach)));
+    const double radius = std::max(step, 1.0);
+    taps = std::min(length, static_cast<int>(std::ceil(2 * radius)));
     for (int i = 0; i < count; ++i) {
       const double centre = (static_cast<double>(skipped + i) + 0.5) * step - 0.5;
-      const int first = std::clamp(static_cast<int>(std::floor(centre - reach)) + 1, 0, length - taps);
-      const auto weight = [&](int tap) { return std::max(0.0, 1 - std::abs(first + tap - centre) / reach); };
+      const int first = std::clamp(static_cast<int>(std::floor(centre - radius)) + 1, 0, length - taps);
+      const auto weight = [&](int tap) { return std::max(0.0, 1 - std::abs(first + tap - centre) / radius); };
       double total = 0;
       for (int tap = 0; tap < taps; ++tap) total += weight(tap);
       for (int tap = 0; tap < taps; ++tap) weights.push_back(static_cast<float>(weight(tap) / total));
-      firsts.push_back(begin + first);
+      first_taps.push_back(begin + first);
     }
   }
 
   int taps;
-  std::vector<int> firsts;
-  std::vector<float> weights;
+  std::vector<int> first_taps;  // The first source pixel of each output pixel.
+  std::vector<float> weights;   // `taps` weights for each output pixel.
 };
 
-// A pixel and one value more, in one vector register.
-using Quad = float __attribute__((vector_size(16)));
+// A Float4 holds an RGB pixel and one unused value in a vector register. Buffers that are accessed through it
+// need one spare element at their end.
+using Float4 = float __attribute__((vector_size(16)));
 
-// Calls `body` with a small count as a constant, which unrolls its loops.
+// Calls `body` with the number of taps, as a compile-time constant if it is small, so that the loops over
+// taps unroll.
 void with_taps(int taps, const auto& body) {
   switch (taps) {
     case 2:
@@ -52,6 +56,7 @@ void with_taps(int taps, const auto& body) {
   }
 }
 
+// Writes the weighted sum of `taps` consecutive source rows, of `values` bytes each.
 void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weights, auto taps,
                 std::size_t values, float* __restrict to) {
   for (std::size_t i = 0; i < values; ++i) {
@@ -61,7 +66,8 @@ void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weigh
   }
 }
 
-// With a number of taps that is not a constant, only this order of the loops vectorises.
+// This overload is for a number of taps that is not a constant, where only this order of the loops
+// vectorises.
 void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weights, int taps,
                 std::size_t values, float* __restrict to) {
   std::fill_n(to, values, 0.0F);
@@ -71,14 +77,15 @@ void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weigh
   }
 }
 
-void blend_columns(const float* row, const Filter& across, auto taps, float* to) {
-  const float* weight = across.weights.data();
-  const int left = across.firsts.front();
-  for (const int first : across.firsts) {
+// Resamples one row horizontally.
+void blend_columns(const float* row, const Filter& horizontal, auto taps, float* to) {
+  const float* weight = horizontal.weights.data();
+  const int left = horizontal.first_taps.front();
+  for (const int first : horizontal.first_taps) {
     const float* from = row + std::ptrdiff_t{3} * (first - left);
-    Quad sum = Quad{} + 0.5F;  // so that truncating rounds
+    Float4 sum = Float4{} + 0.5F;  // Adding 0.5 makes the later truncation round to nearest.
     for (int tap = 0; tap < taps; ++tap, from += 3) {
-      Quad pixel;
+      Float4 pixel;
       std::memcpy(&pixel, from, sizeof pixel);
       sum += pixel * *weight++;
     }
@@ -87,22 +94,25 @@ void blend_columns(const float* row, const Filter& across, auto taps, float* to)
   }
 }
 
-// Down first, over whole rows, which vectorises; then across. Without FMA, all processors round alike.
+// Resamples vertically first, over whole rows, which vectorises well, and then horizontally. The AVX2 clone
+// does not use FMA, so all processors give the same pixels.
 #if defined(__x86_64__) && !defined(__clang__)
 __attribute__((target_clones("avx2", "default"), flatten))
 #endif
-void resample(const Pixels& from, const Filter& across, const Filter& down, std::uint8_t* to) {
+void resample(const ImageView& from, const Filter& horizontal, const Filter& vertical, std::uint8_t* to) {
   const std::size_t stride = std::size_t{3} * from.width;
-  const std::uint8_t* left = from.rgb + std::ptrdiff_t{3} * across.firsts.front();
-  const std::size_t values = std::size_t{3} * (across.firsts.back() + across.taps - across.firsts.front());
+  const std::uint8_t* left = from.rgb + std::ptrdiff_t{3} * horizontal.first_taps.front();
+  const std::size_t values =
+      std::size_t{3} * (horizontal.first_taps.back() + horizontal.taps - horizontal.first_taps.front());
   std::vector<float> blended(values + 1);
-  std::vector<float> scaled(3 * across.firsts.size() + 1);
-  for (std::size_t y = 0; y < down.firsts.size(); ++y) {
-    with_taps(down.taps, [&](auto taps) {
-      blend_rows(left + down.firsts[y] * stride, stride, &down.weights[y * taps], taps, values,
+  std::vector<float> scaled(3 * horizontal.first_taps.size() + 1);
+  for (std::size_t y = 0; y < vertical.first_taps.size(); ++y) {
+    with_taps(vertical.taps, [&](auto taps) {
+      blend_rows(left + vertical.first_taps[y] * stride, stride, &vertical.weights[y * taps], taps, values,
                  blended.data());
     });
-    with_taps(across.taps, [&](auto taps) { blend_columns(blended.data(), across, taps, scaled.data()); });
+    with_taps(horizontal.taps,
+              [&](auto taps) { blend_columns(blended.data(), horizontal, taps, scaled.data()); });
     to = std::transform(scaled.begin(), scaled.end() - 1, to,
                         [](float value) { return static_cast<std::uint8_t>(static_cast<int>(value)); });
   }
@@ -110,28 +120,29 @@ void resample(const Pixels& from, const Filter& across, const Filter& down, std:
 
 }  // namespace
 
-Box random_box(int width, int height, nn::RandomKey key) {
-  constexpr double least_area = 0.08;
-  constexpr double widest = 4.0 / 3;
+CropBox random_box(int width, int height, nn::RandomKey key) {
+  constexpr double min_area = 0.08;
+  constexpr double max_aspect_ratio = 4.0 / 3;
   for (int attempt = 0; attempt < 10; ++attempt) {
     const nn::RandomKey draws = key.at(attempt);
-    const double area = 1.0 * width * height * (least_area + (1 - least_area) * draws.at(0).uniform());
-    const double ratio = std::pow(widest, 2.0 * draws.at(1).uniform() - 1);
+    const double area = 1.0 * width * height * (min_area + (1 - min_area) * draws.at(0).uniform());
+    const double ratio = std::pow(max_aspect_ratio, 2.0 * draws.at(1).uniform() - 1);
     const auto w = static_cast<int>(std::lround(std::sqrt(area * ratio)));
     const auto h = static_cast<int>(std::lround(std::sqrt(area / ratio)));
     if (w > 0 && w <= width && h > 0 && h <= height)
       return {draws.at(2).below(width - w + 1), draws.at(3).below(height - h + 1), w, h};
   }
-  const int w = std::min(width, static_cast<int>(std::lround(height * widest)));
-  const int h = std::min(height, static_cast<int>(std::lround(width * widest)));
+  // If no attempt fits, the crop is the largest central box within the allowed aspect ratios.
+  const int w = std::min(width, static_cast<int>(std::lround(height * max_aspect_ratio)));
+  const int h = std::min(height, static_cast<int>(std::lround(width * max_aspect_ratio)));
   return {(width - w) / 2, (height - h) / 2, w, h};
 }
 
-void resize_box(const Pixels& from, const Box& box, int side, std::uint8_t* to) {
+void resize_box(const ImageView& from, const CropBox& box, int side, std::uint8_t* to) {
   resample(from, {box.left, box.width, side, 0, side}, {box.top, box.height, side, 0, side}, to);
 }
 
-void crop_centre(const Pixels& from, const ImageRule& rule, std::uint8_t* to) {
+void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to) {
   const std::int64_t shorter = std::llround(rule.size / rule.crop_fraction);
   const auto filter = [&](int length) {
     const std::int64_t scaled = shorter * length / std::min(from.width, from.height);

@@ -1,6 +1,7 @@
 #include "runtime/formats/jpeg_scan.hpp"
 
-// Most distributions install this header, which declares libjpeg's replaceable modules.
+// jpegint.h is libjpeg's private header, which declares its replaceable modules. Most distributions install
+// it.
 #if __has_include(<jpegint.h>)
 
 #include <endian.h>
@@ -16,7 +17,7 @@
 #include <string_view>
 #include <vector>
 
-// After <cstdio>, and in this order.
+// libjpeg's headers must come after <cstdio>, and in this order.
 // clang-format off
 #include <jpeglib.h>
 #include <jpegint.h>
@@ -27,7 +28,8 @@ namespace {
 
 constexpr int block_size = DCTSIZE2;
 
-// Where each coefficient goes. As in libjpeg, a run past the end lands on the last.
+// `zigzag` maps a coefficient's position in the coded stream to its position in the 8x8 block. As in libjpeg,
+// positions past the end of the block map to its last coefficient.
 constexpr auto zigzag = [] {
   std::array<std::uint8_t, std::size_t{3} * block_size> order{};
   order.fill(block_size - 1);
@@ -42,7 +44,7 @@ class BitReader {
  public:
   explicit BitReader(const char* bytes) : next_(bytes) {}
 
-  // At least 56 bits, from the top down.
+  // Returns a window on the stream: at least 56 of the next bits, starting at the most significant bit.
   std::uint64_t peek() {
     std::uint64_t word = 0;
     std::memcpy(&word, next_, sizeof word);
@@ -62,16 +64,18 @@ class BitReader {
  private:
   const char* next_;
   std::uint64_t bits_ = 0;
-  unsigned count_ = 0;
+  unsigned count_ = 0;  // The number of unread bits in `bits_`.
 };
 
-// A code and the value that follows it.
+// A Symbol describes a Huffman code and the coefficient value that follows it in the stream.
 struct alignas(4) Symbol {
-  std::uint8_t bits = 0;  // of both
+  std::uint8_t bits = 0;  // The length of the code and the value together.
   std::uint8_t value_bits = 0;
-  std::uint8_t advance = 0;  // in the block
+  // The coefficients covered: the run of zeros plus one, or block_size at a block's end.
+  std::uint8_t advance = 0;
 
-  // Values with a leading 0 are the negative ones.
+  // Extracts the value from a window that starts with this symbol. In JPEG, a leading 0 bit means a negative
+  // value.
   JCOEF value(std::uint64_t window) const {
     const int mask = (1 << value_bits) - 1;
     const int raw = static_cast<int>(window >> (64 - bits)) & mask;
@@ -79,27 +83,35 @@ struct alignas(4) Symbol {
   }
 };
 
-// All the symbols whose codes fit in one look.
-struct alignas(4) Leap {
+// A SymbolRun totals all the symbols whose codes fit in one table lookup, so that they can be skipped at
+// once.
+struct alignas(4) SymbolRun {
   std::uint8_t bits = 0, advance = 0;
-  std::uint8_t advance_before_last = block_size;  // a block may end early in it, when it is full
+  // A full block has no end-of-block symbol, so a run applies only if its symbols before the last do not fill
+  // the block. The default marks an unusable table entry.
+  std::uint8_t advance_before_last = block_size;
 };
 
-// The one or two symbols that fit in one look with their values.
-struct alignas(8) Pair {
+// A SymbolPair holds the one or two symbols that fit, with their values, in one table lookup.
+struct alignas(8) SymbolPair {
   std::uint8_t bits = 0, advance = 0;
-  std::uint8_t first_advance = block_size;  // as in a Leap
+  // A pair applies only if its first symbol does not fill the block. The default marks an unusable table
+  // entry.
+  std::uint8_t first_advance = block_size;
   JCOEF first = 0, second = 0;
 
-  // Its zero goes where a zero is due, or is overwritten.
-  static Pair of_one(Symbol symbol, std::uint64_t window) {
+  // Makes a pair from a single symbol. The pair's first value is a 0, which is either written where the run
+  // of zeros starts or overwritten by the second value.
+  static SymbolPair from_symbol(Symbol symbol, std::uint64_t window) {
     return {symbol.bits, symbol.advance, 1, 0, symbol.value(window)};
   }
 };
 
+// Decodes symbols by looking up the first `lookup_bits` bits of a window. Longer codes are found by binary
+// search.
 class HuffmanTable {
  public:
-  // libjpeg has checked the table.
+  // libjpeg must already have validated `table`.
   HuffmanTable(const JHUFF_TBL& table, bool is_dc) {
     std::uint64_t first_window = 0;
     for (int length = 1, index = 0; length <= 16; ++length) {
@@ -109,32 +121,32 @@ class HuffmanTable {
         const bool ends_block = !is_dc && value_bits == 0 && zeros != 15;
         const Symbol symbol{static_cast<std::uint8_t>(length + value_bits), value_bits,
                             static_cast<std::uint8_t>(ends_block ? block_size : zeros + 1)};
-        if (length > look_bits)
+        if (length > lookup_bits)
           long_codes_.emplace_back(first_window, symbol);
         else
-          std::fill_n(&symbols_[look(first_window)], 1 << (look_bits - length), symbol);
+          std::fill_n(&symbols_[lookup_index(first_window)], 1 << (lookup_bits - length), symbol);
       }
     }
     long_codes_.emplace_back(first_window, Symbol{});
-    for (std::uint64_t start = 0; start < leaps_.size() && !is_dc; ++start) {
-      leaps_[start] = find_leap(start << (64 - look_bits));
-      pairs_[start] = find_pair(start << (64 - look_bits));
+    for (std::uint64_t start = 0; start < runs_.size() && !is_dc; ++start) {
+      runs_[start] = find_run(start << (64 - lookup_bits));
+      pairs_[start] = find_pair(start << (64 - lookup_bits));
     }
   }
 
   Symbol symbol(std::uint64_t window) const {
-    const Symbol found = symbols_[look(window)];
+    const Symbol found = symbols_[lookup_index(window)];
     if (found.bits == 0) [[unlikely]]
       return long_symbol(window);
     return found;
   }
 
-  const Leap& leap(std::uint64_t window) const { return leaps_[look(window)]; }
-  const Pair& pair(std::uint64_t window) const { return pairs_[look(window)]; }
+  const SymbolRun& run(std::uint64_t window) const { return runs_[lookup_index(window)]; }
+  const SymbolPair& pair(std::uint64_t window) const { return pairs_[lookup_index(window)]; }
 
  private:
-  static constexpr int look_bits = 11;
-  static std::size_t look(std::uint64_t window) { return window >> (64 - look_bits); }
+  static constexpr int lookup_bits = 11;
+  static std::size_t lookup_index(std::uint64_t window) { return window >> (64 - lookup_bits); }
 
   Symbol long_symbol(std::uint64_t window) const {
     const auto after = std::ranges::upper_bound(long_codes_, window, {}, &LongCode::first);
@@ -142,54 +154,57 @@ class HuffmanTable {
     return std::prev(after)->second;
   }
 
-  Leap find_leap(std::uint64_t window) const {
-    Leap leap;
-    while (leap.advance < block_size) {
-      const Symbol next = symbols_[look(window << leap.bits)];
-      if (next.bits == 0 || leap.bits + next.bits - next.value_bits > look_bits) break;
-      leap = {static_cast<std::uint8_t>(leap.bits + next.bits),
-              static_cast<std::uint8_t>(leap.advance + next.advance), leap.advance};
+  SymbolRun find_run(std::uint64_t window) const {
+    SymbolRun run;
+    while (run.advance < block_size) {
+      const Symbol next = symbols_[lookup_index(window << run.bits)];
+      if (next.bits == 0 || run.bits + next.bits - next.value_bits > lookup_bits) break;
+      run = {static_cast<std::uint8_t>(run.bits + next.bits),
+             static_cast<std::uint8_t>(run.advance + next.advance), run.advance};
     }
-    return leap;
+    return run;
   }
 
-  Pair find_pair(std::uint64_t window) const {
-    const Symbol first = symbols_[look(window)];
-    if (first.bits == 0 || first.bits > look_bits) return {};
-    const Symbol second = symbols_[look(window << first.bits)];
-    if (first.advance == block_size || second.bits == 0 || first.bits + second.bits > look_bits)
-      return Pair::of_one(first, window);
+  SymbolPair find_pair(std::uint64_t window) const {
+    const Symbol first = symbols_[lookup_index(window)];
+    if (first.bits == 0 || first.bits > lookup_bits) return {};
+    const Symbol second = symbols_[lookup_index(window << first.bits)];
+    if (first.advance == block_size || second.bits == 0 || first.bits + second.bits > lookup_bits)
+      return SymbolPair::from_symbol(first, window);
     return {static_cast<std::uint8_t>(first.bits + second.bits),
             static_cast<std::uint8_t>(first.advance + second.advance), first.advance, first.value(window),
             second.value(window << first.bits)};
   }
 
-  using LongCode = std::pair<std::uint64_t, Symbol>;  // by the least window that starts with it
+  // The smallest window that starts with a code, and that code's symbol.
+  using LongCode = std::pair<std::uint64_t, Symbol>;
 
-  std::array<Symbol, 1 << look_bits> symbols_{};
-  std::array<Leap, 1 << look_bits> leaps_{};
-  std::array<Pair, 1 << look_bits> pairs_{};
+  std::array<Symbol, 1 << lookup_bits> symbols_{};
+  std::array<SymbolRun, 1 << lookup_bits> runs_{};
+  std::array<SymbolPair, 1 << lookup_bits> pairs_{};
   std::vector<LongCode> long_codes_;
 };
 
-// Most files have the same few tables, which take as long to prepare as a tenth of a picture to decode.
-std::shared_ptr<const HuffmanTable> prepared(const JHUFF_TBL& stored, bool is_dc) {
-  thread_local std::map<std::string, std::shared_ptr<const HuffmanTable>> recent;
-  if (recent.size() > 16) recent.clear();
+// Returns the lookup tables for a stored Huffman table, from a per-thread cache. Most files use the same few
+// tables, and building them takes a tenth as long as decoding an image.
+std::shared_ptr<const HuffmanTable> cached_table(const JHUFF_TBL& stored, bool is_dc) {
+  thread_local std::map<std::string, std::shared_ptr<const HuffmanTable>> cache;
+  if (cache.size() > 16) cache.clear();
   std::string key(is_dc ? "DC" : "AC");
   key.append(std::begin(stored.bits), std::end(stored.bits))
       .append(std::begin(stored.huffval), std::end(stored.huffval));
-  auto& table = recent[key];
+  auto& table = cache[key];
   if (!table) table = std::make_shared<HuffmanTable>(stored, is_dc);
   return table;
 }
 
+// Decodes a block's 63 AC coefficients, up to two symbols per lookup.
 void read_ac(BitReader& reader, const HuffmanTable& table, JCOEF* block) {
   for (unsigned next = 1; next < block_size;) {
     const std::uint64_t window = reader.peek();
-    Pair pair = table.pair(window);
+    SymbolPair pair = table.pair(window);
     if (next + pair.first_advance >= block_size) [[unlikely]]
-      pair = Pair::of_one(table.symbol(window), window);
+      pair = SymbolPair::from_symbol(table.symbol(window), window);
     reader.skip(pair.bits);
     const std::size_t first = zigzag[next + pair.first_advance - 1];
     next += pair.advance;
@@ -199,25 +214,27 @@ void read_ac(BitReader& reader, const HuffmanTable& table, JCOEF* block) {
   }
 }
 
+// Moves past a block's AC coefficients without decoding their values.
 void skip_ac(BitReader& reader, const HuffmanTable& table) {
   for (int next = 1; next < block_size;) {
     const std::uint64_t window = reader.peek();
-    Leap leap = table.leap(window);
-    if (next + leap.advance_before_last >= block_size) [[unlikely]] {
+    SymbolRun run = table.run(window);
+    if (next + run.advance_before_last >= block_size) [[unlikely]] {
       const Symbol symbol = table.symbol(window);
-      leap = {symbol.bits, symbol.advance};
+      run = {symbol.bits, symbol.advance};
     }
-    reader.skip(leap.bits);
-    next += leap.advance;
+    reader.skip(run.bits);
+    next += run.advance;
   }
 }
 
-// Enough for a whole MCU to be read past the end before that is noticed.
+// The scan is padded by enough bytes for a whole MCU, because reading past the end is checked only after each
+// MCU.
 constexpr std::size_t scan_padding = D_MAX_BLOCKS_IN_MCU * block_size * 4 + 16;
 
-// The coded bytes up to the next marker, without the 0 that follows each 0xff. Empty if there is no plain
-// marker.
-std::optional<std::string> unstuffed(std::string_view rest) {
+// Returns the coded bytes up to the next marker, padded, and without the 0 that JPEG stuffs after each 0xff.
+// Returns nothing if no marker follows, or if fill bytes precede it.
+std::optional<std::string> unstuff(std::string_view rest) {
   std::string bytes;
   bytes.reserve(rest.size() + scan_padding);
   for (std::size_t at = rest.find('\xff'); at < rest.size() - 1 && !rest.empty(); at = rest.find('\xff')) {
@@ -229,7 +246,8 @@ std::optional<std::string> unstuffed(std::string_view rest) {
   return std::nullopt;
 }
 
-// An MCU is the blocks of all components that cover the same pixels.
+// Decodes a baseline scan one MCU (minimum coded unit) at a time. An MCU is the blocks of all colour
+// components that cover the same pixels.
 class BaselineScan : public JpegScan {
  public:
   BaselineScan(const jpeg_decompress_struct& jpeg, std::string bytes, int left, int right)
@@ -240,28 +258,28 @@ class BaselineScan : public JpegScan {
 
     for (int block = 0; block < jpeg.blocks_in_MCU; ++block) {
       const jpeg_component_info& component = *jpeg.cur_comp_info[jpeg.MCU_membership[block]];
-      blocks_.push_back({prepared(*jpeg.dc_huff_tbl_ptrs[component.dc_tbl_no], true),
-                         prepared(*jpeg.ac_huff_tbl_ptrs[component.ac_tbl_no], false),
-                         &latest_dc_[jpeg.MCU_membership[block]]});
+      blocks_.push_back({cached_table(*jpeg.dc_huff_tbl_ptrs[component.dc_tbl_no], true),
+                         cached_table(*jpeg.ac_huff_tbl_ptrs[component.ac_tbl_no], false),
+                         &previous_dc_[jpeg.MCU_membership[block]]});
     }
   }
 
-  // Into zeroed blocks, or none in rows that are skipped.
+  // Decodes the next MCU into `to`, whose blocks libjpeg has zeroed. `to` is null in rows that libjpeg skips.
   void read_mcu(JBLOCKROW* to) {
     if (column_ < first_column_ || column_ > last_column_) to = nullptr;
     if (++column_ == columns_) column_ = 0;
-    BitReader reader = reader_;  // a copy stays in registers
+    BitReader reader = reader_;  // A local copy can stay in registers.
     for (const Block& block : blocks_) {
       const std::uint64_t window = reader.peek();
-      const Symbol change = block.dc->symbol(window);
-      reader.skip(change.bits);
-      *block.latest_dc = static_cast<JCOEF>(*block.latest_dc + change.value(window));
+      const Symbol dc_difference = block.dc->symbol(window);
+      reader.skip(dc_difference.bits);
+      *block.previous_dc = static_cast<JCOEF>(*block.previous_dc + dc_difference.value(window));
       if (to == nullptr) {
         skip_ac(reader, *block.ac);
         continue;
       }
       JCOEF* coefficients = **to++;
-      coefficients[0] = *block.latest_dc;
+      coefficients[0] = *block.previous_dc;
       read_ac(reader, *block.ac, coefficients);
     }
     if (reader.is_past(bytes_.data() + bytes_.size() - scan_padding)) throw IrregularScan();
@@ -271,25 +289,24 @@ class BaselineScan : public JpegScan {
  private:
   struct Block {
     std::shared_ptr<const HuffmanTable> dc, ac;
-    JCOEF* latest_dc;
+    JCOEF* previous_dc;  // The component's previous DC value; the stream holds only differences.
   };
 
   std::string bytes_;
   BitReader reader_;
 
   std::vector<Block> blocks_;
-  std::array<JCOEF, MAX_COMPS_IN_SCAN> latest_dc_{};
-  int columns_, column_ = 0, first_column_, last_column_;
+  std::array<JCOEF, MAX_COMPS_IN_SCAN> previous_dc_{};
+  int columns_, column_ = 0, first_column_, last_column_;  // These count columns of MCUs.
 };
 
 }  // namespace
 
-std::unique_ptr<JpegScan> JpegScan::take_over(jpeg_decompress_struct& jpeg, int left, int right) {
+std::unique_ptr<JpegScan> JpegScan::install(jpeg_decompress_struct& jpeg, int left, int right) {
   if (jpeg_has_multiple_scans(&jpeg) == TRUE || jpeg.arith_code == TRUE || jpeg.restart_interval > 0 ||
       jpeg.Se != block_size - 1)
     return nullptr;
-  auto bytes =
-      unstuffed({reinterpret_cast<const char*>(jpeg.src->next_input_byte), jpeg.src->bytes_in_buffer});
+  auto bytes = unstuff({reinterpret_cast<const char*>(jpeg.src->next_input_byte), jpeg.src->bytes_in_buffer});
   if (!bytes) return nullptr;
   auto scan = std::make_unique<BaselineScan>(jpeg, std::move(*bytes), left, right);
   jpeg.client_data = scan.get();
@@ -304,8 +321,8 @@ std::unique_ptr<JpegScan> JpegScan::take_over(jpeg_decompress_struct& jpeg, int 
 
 #else
 
-std::unique_ptr<gputrain::JpegScan> gputrain::JpegScan::take_over(jpeg_decompress_struct& /*jpeg*/,
-                                                                  int /*left*/, int /*right*/) {
+std::unique_ptr<gputrain::JpegScan> gputrain::JpegScan::install(jpeg_decompress_struct& /*jpeg*/,
+                                                                int /*left*/, int /*right*/) {
   return nullptr;
 }
 

@@ -1,4 +1,4 @@
-// Writes protocol buffers, which is all that ONNX and TensorBoard need of them.
+// Encodes protocol buffer messages, for ONNX models and TensorBoard events. Nothing needs to decode them.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,8 @@
 
 namespace gputrain {
 
+// Each method appends one field with the given field number. `single` writes a float, `real` a double, and
+// `text` a string or bytes.
 class Message {
  public:
   Message& integer(int field, std::int64_t value) { return tag(field, varint_wire).varint(value); }
@@ -14,16 +16,16 @@ class Message {
   Message& real(int field, double value) { return tag(field, fixed64_wire).raw(value); }
   Message& nested(int field, const Message& value) { return text(field, value.bytes_); }
   Message& text(int field, std::string_view value) {
-    tag(field, sized_wire).varint(value.size()).bytes_ += value;
+    tag(field, length_delimited_wire).varint(value.size()).bytes_ += value;
     return *this;
   }
 
   const std::string& bytes() const { return bytes_; }
 
  private:
-  enum Wire { varint_wire = 0, fixed64_wire = 1, sized_wire = 2, fixed32_wire = 5 };
+  enum WireType { varint_wire = 0, fixed64_wire = 1, length_delimited_wire = 2, fixed32_wire = 5 };
 
-  Message& tag(int field, Wire wire) { return varint(field << 3 | wire); }
+  Message& tag(int field, WireType wire) { return varint(field << 3 | wire); }
 
   Message& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7) bytes_ += static_cast<char>(value | 0x80);

@@ -36,9 +36,11 @@ void Channel::receive_bytes(std::span<std::byte> bytes) const {
   }
 }
 
-// CBOR, because JSON text holds neither NaN nor paths that are not UTF-8.
+// A message is its 64-bit length followed by CBOR. JSON text could hold neither NaN nor paths that are not
+// UTF-8.
 void Channel::send(const Json& message) const {
-  // In one piece, so that a process which is suspended leaves no half of a short message.
+  // The length and body are sent in one call, so that a suspended process never leaves half of a short
+  // message.
   std::vector<std::uint8_t> bytes(sizeof(std::uint64_t));
   Json::to_cbor(message, bytes);
   const std::uint64_t size = bytes.size() - sizeof size;

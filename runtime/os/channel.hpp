@@ -1,4 +1,5 @@
-// One end of a connection between two of a run's processes, carrying bytes or whole messages.
+// A Channel is one end of a connection between two processes of a run. It carries raw bytes or whole JSON
+// messages.
 #pragma once
 
 #include <span>
@@ -9,12 +10,13 @@
 
 namespace gputrain {
 
-// A failure that may not happen again, unlike a full disk or a loss that is not finite.
+// This error is a failure that a restart may cure, unlike a full disk or a loss that is not finite.
 struct Crash : RunError {
   using RunError::RunError;
 };
 
-// The other process is gone. That is the consequence of a failure, not its cause.
+// This error means that the process at the other end is gone. That is the consequence of a failure elsewhere,
+// not its cause.
 struct PeerLost : RunError {
   using RunError::RunError;
 };
@@ -27,10 +29,10 @@ class Channel {
 
   int descriptor() const { return socket_.get(); }
 
-  // From then on, a peer that takes longer over a transfer counts as lost.
+  // Sets the time after which a blocked send or receive throws PeerLost.
   void set_patience(double seconds) const;
 
-  // All block, and throw PeerLost.
+  // Sending and receiving block until they are complete, and throw PeerLost if the connection fails.
   void send_bytes(std::span<const std::byte> bytes) const;
   void receive_bytes(std::span<std::byte> bytes) const;
   void send(const Json& message) const;

@@ -40,11 +40,12 @@ void bind_to_numa_node(int node) {
   cpu_set_t set;
   CPU_ZERO(&set);
   for (const int cpu : narrowed_to(inherited_cpus(), list)) CPU_SET(cpu, &set);
-  sched_setaffinity(0, sizeof set, &set);  // a refusal costs only speed
+  sched_setaffinity(0, sizeof set, &set);  // A failure is ignored, because it costs only speed.
 }
 
 int usable_cpu_count() {
   const auto inherited = std::max(1, static_cast<int>(inherited_cpus().size()));
+  // The cgroup file holds "<quota> <period>", where the quota is "max" if there is no limit.
   const std::vector<std::string> limit = split(read_first_line("/sys/fs/cgroup/cpu.max").value_or(""), ' ');
   const auto quota = parse_number<double>(limit.front());
   const auto period = parse_number<double>(limit.back());

@@ -1,4 +1,4 @@
-// Which CPUs a worker may run on.
+// Reads and restricts the set of CPUs that this process may run on.
 #pragma once
 
 #include <optional>
@@ -9,15 +9,18 @@ namespace gputrain {
 
 using Cpus = std::set<int>;
 
+// Returns the calling thread's affinity mask.
 Cpus inherited_cpus();
 
-// Those of `inherited` that a list such as "0-7,16-23" names, or all of them if it names none.
+// Returns the CPUs of `inherited` that are in a list such as "0-7,16-23". Returns all of `inherited` if none
+// is.
 Cpus narrowed_to(const Cpus& inherited, std::string_view list);
 
-// Keeps this thread, and those that it starts, on the node's CPUs as far as they were inherited.
+// Restricts this thread, and the threads that it starts later, to those inherited CPUs that are on the NUMA
+// node.
 void bind_to_numa_node(int node);
 
-// The inherited CPUs, but no more than a container's CPU quota pays for.
+// Returns the number of inherited CPUs, capped by the container's CPU quota.
 int usable_cpu_count();
 
 }  // namespace gputrain

@@ -1,4 +1,5 @@
-// The programs and the module that are installed with gputrain. They serve only their own version.
+// Finds the helpers that are installed with gputrain: the worker and probe programs, and the GPU module. A
+// helper works only with the same version of gputrain.
 #pragma once
 
 #include "runtime/base/build_info.hpp"
@@ -6,13 +7,16 @@
 
 namespace gputrain {
 
-// Beside the program or library that this code is in, or where an installation has it. Throws RunError.
+// Returns the path of a helper, which is beside the running binary or in the installation's helper folder.
+// Throws RunError if it is in neither.
 fs::path helper_file(const std::string& name);
-// With the version as its first argument.
+// Returns the command that starts a helper program, with gputrain's version as the first argument.
 Command helper_command(const std::string& name);
 
-// For a helper's main. If it is false, the helper has said why.
+// A helper's `main` calls this function to check its first argument. On a mismatch, it prints the reason and
+// returns false.
 bool is_started_by_own_version(const std::string& name, int argc, char** argv);
+// Returns the message for a helper whose version differs from gputrain's.
 std::string other_version(const std::string& name);
 
 }  // namespace gputrain

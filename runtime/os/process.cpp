@@ -19,10 +19,11 @@ namespace {
 
 class FileActions {
  public:
-  // `sources[i]` becomes descriptor i + 1.
+  // In the child, `sources[i]` becomes descriptor i + 1, and stdin is /dev/null.
   explicit FileActions(const std::vector<int>& sources) {
     const int end = static_cast<int>(sources.size()) + 1;
-    // Copied out of the way first, or one could be overwritten before its turn.
+    // The sources are first duplicated above the target range. Otherwise one dup2 could overwrite the source
+    // of a later one.
     for (const int source : sources)
       copies_.emplace_back(checked(fcntl(source, F_DUPFD_CLOEXEC, end), "copy a file descriptor"));
     posix_spawn_file_actions_init(&actions_);
@@ -43,7 +44,8 @@ class FileActions {
   posix_spawn_file_actions_t actions_{};
 };
 
-// A stop signal that arrives before the child can handle it stays pending, instead of killing it.
+// These attributes block the stop signals in the child, so that one that arrives before the child can handle
+// it stays pending instead of killing it.
 class SpawnAttributes {
  public:
   SpawnAttributes() {
@@ -61,7 +63,8 @@ class SpawnAttributes {
   posix_spawnattr_t attributes_{};
 };
 
-std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+// Returns a null-terminated array, as argv and envp must be.
+std::vector<char*> to_c_strings(std::vector<std::string>& texts) {
   std::vector<char*> pointers(texts.size() + 1);
   for (std::size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
   return pointers;
@@ -100,30 +103,32 @@ std::vector<std::string> Environment::entries() const {
 }
 
 Process::Process(const Command& command, const Environment& environment, int output,
-                 const std::vector<int>& passed) {
+                 const std::vector<int>& passed_fds) {
   std::vector<int> sources{output, output};
-  sources.insert(sources.end(), passed.begin(), passed.end());
+  sources.insert(sources.end(), passed_fds.begin(), passed_fds.end());
   const FileActions actions(sources);
   const std::string name = command.program.string();
   std::vector<std::string> words = command.arguments;
   words.insert(words.begin(), name);
   std::vector<std::string> entries = environment.entries();
-  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), SpawnAttributes().get(), pointers_to(words).data(),
-                       pointers_to(entries).data());
+  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), SpawnAttributes().get(),
+                       to_c_strings(words).data(), to_c_strings(entries).data());
   if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));
 }
 
 Process::~Process() {
   if (pid_ < 0) return;
   send_signal(SIGKILL);
-  // A process stuck inside the GPU driver may never end, and must not take its parent with it.
+  // The wait is limited, because a process that is stuck in the GPU driver may never exit, and must not hang
+  // its parent.
   for (const Stopwatch waited; waitpid(pid_, nullptr, WNOHANG) == 0 && waited.seconds() < 10;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
 
 void Process::send_signal(int number) const {
-  // A host that reaps every child frees its id for another process.
+  // A host program that reaps all of its children may have freed this PID for reuse, so waitid first checks
+  // that it is still a child's.
   siginfo_t state{};
   if (pid_ > 0 && waitid(P_PID, pid_, &state, WEXITED | WNOHANG | WNOWAIT) == 0) kill(pid_, number);
 }
@@ -138,17 +143,17 @@ std::string Process::wait() {
 }
 
 std::optional<std::string> output_of(const Command& command, const Environment& environment,
-                                     double patience_s) {
+                                     double timeout_s) {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
-  const FileDescriptor reading(ends[0]);
+  const FileDescriptor read_end(ends[0]);
   Process process(command, environment, FileDescriptor(ends[1]).get());
   std::string output;
   std::array<char, 4096> chunk{};
-  for (const Stopwatch waited; waited.seconds() < patience_s;) {
-    pollfd readable{reading.get(), POLLIN, 0};
+  for (const Stopwatch waited; waited.seconds() < timeout_s;) {
+    pollfd readable{read_end.get(), POLLIN, 0};
     if (poll(&readable, 1, 200) <= 0) continue;
-    const ssize_t count = retrying([&] { return read(reading.get(), chunk.data(), chunk.size()); });
+    const ssize_t count = retrying([&] { return read(read_end.get(), chunk.data(), chunk.size()); });
     if (count <= 0) return output.empty() ? "it " + process.wait() : output;
     output.append(chunk.data(), count);
   }

@@ -1,4 +1,5 @@
-// Child processes. They are exec'd, and nothing of the parent is changed to start them.
+// Starts child processes with posix_spawn. The parent's environment, signal mask and descriptors are not
+// changed.
 #pragma once
 
 #include <sys/types.h>
@@ -13,14 +14,16 @@
 
 namespace gputrain {
 
-// A copy of this process's environment.
+// An Environment starts as a copy of this process's variables, and can be edited for a child.
 class Environment {
  public:
   Environment();
 
   Environment& with(const std::string& name, const std::string& value);
+  // Sets the variable only if it is not set yet.
   Environment& with_default(const std::string& name, const std::string& value);
   Environment& without(const std::string& name);
+  // Returns a "NAME=value" string for each variable.
   std::vector<std::string> entries() const;
 
  private:
@@ -28,7 +31,7 @@ class Environment {
 };
 
 struct Command {
-  fs::path program;  // looked for on the PATH if it is only a name
+  fs::path program;  // A name without a slash is searched for on the PATH.
   std::vector<std::string> arguments;
 };
 
@@ -36,24 +39,26 @@ class Process {
  public:
   static constexpr int first_passed = 3;
 
-  // Its stdout and stderr go to `output`, and `passed` become its descriptors from first_passed on.
+  // Starts the command. Its stdout and stderr go to the descriptor `output`. It receives `passed_fds` as
+  // consecutive descriptors, starting at first_passed.
   Process(const Command& command, const Environment& environment, int output,
-          const std::vector<int>& passed = {});
+          const std::vector<int>& passed_fds = {});
   Process(Process&& other) noexcept : pid_(std::exchange(other.pid_, -1)) {}
   Process& operator=(Process&&) = delete;
-  // Kills it if it is still there.
+  // Kills the child if it is still running.
   ~Process();
 
   void send_signal(int number) const;
-  // Returns how it ended, such as "was killed by signal 9 (Killed)".
+  // Waits for the child, and returns how it ended, such as "was killed by signal 9 (Killed)".
   std::string wait();
 
  private:
   pid_t pid_ = -1;
 };
 
-// Empty if the program takes longer than that, in which case it is killed.
+// Runs a command and returns its stdout and stderr, or how it ended if it printed nothing. If it takes longer
+// than `timeout_s`, kills it and returns nothing.
 std::optional<std::string> output_of(const Command& command, const Environment& environment,
-                                     double patience_s);
+                                     double timeout_s);
 
 }  // namespace gputrain

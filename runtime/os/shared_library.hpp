@@ -1,11 +1,11 @@
-// A library that may be absent, opened at run time.
+// SharedLibrary opens a library with dlopen, for libraries that may not be installed.
 #pragma once
 
 #include <dlfcn.h>
 
 namespace gputrain {
 
-// It is never closed: the NVIDIA libraries keep threads of their own.
+// The library is never closed, because NVIDIA's libraries keep threads running.
 class SharedLibrary {
  public:
   static constexpr int missing_function = -1;
@@ -14,13 +14,14 @@ class SharedLibrary {
 
   explicit operator bool() const { return handle_ != nullptr; }
 
-  // Null if it is absent.
+  // Returns null if the library or the function is missing.
   template <class Signature>
   Signature* function(const char* name) const {
     return reinterpret_cast<Signature*>(handle_ != nullptr ? dlsym(handle_, name) : nullptr);
   }
 
-  // Calls a C function that returns a status. The arguments must have exactly its parameters' types.
+  // Calls a C function and returns its status, or `missing_function`. The arguments must have exactly the
+  // types of the function's parameters.
   template <class... Arguments>
   int call(const char* name, Arguments... arguments) const {
     auto* found = function<int(Arguments...)>(name);

@@ -1,4 +1,4 @@
-// Memory that the launcher fills once and every worker maps.
+// SharedMemory is a mapped file. The launcher fills one with the data set, and every worker maps it.
 #pragma once
 
 #include <sys/mman.h>
@@ -12,7 +12,8 @@ namespace gputrain {
 
 class SharedMemory {
  public:
-  // It has no name, so nothing outlives a killed run, and it does not count against a container's /dev/shm.
+  // Creates writable memory in an anonymous file. Such a file cannot outlive a killed run, and does not count
+  // against a container's /dev/shm.
   static SharedMemory create(std::size_t bytes) {
     FileDescriptor file(checked(memfd_create("gputrain-data", MFD_CLOEXEC), "create shared memory"));
     checked(ftruncate(file.get(), static_cast<off_t>(bytes)), "size shared memory");
@@ -20,7 +21,7 @@ class SharedMemory {
   }
 
   static SharedMemory open_to_read(FileDescriptor file) { return {std::move(file), PROT_READ, MAP_POPULATE}; }
-  // Of any file, whose pages are read only as they are touched.
+  // Maps any file read-only. Its pages are read from the disk only when they are touched.
   static SharedMemory map_lazily(FileDescriptor file) { return {std::move(file), PROT_READ, 0}; }
 
   std::byte* data() const { return mapping_.get(); }

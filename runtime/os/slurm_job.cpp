@@ -8,8 +8,9 @@
 namespace gputrain {
 namespace {
 
-// A batch script that was submitted from inside a step inherits that step's variables. Slurm's daemon for the
-// script, among its ancestors, has a title that tells.
+// Returns whether this process runs in a batch script rather than in a step. The variables cannot tell,
+// because a script that was submitted from inside a step inherits that step's. The title of the nearest
+// slurmstepd ancestor can: it contains ".batch".
 bool descends_from_batch_script() {
   for (std::string pid = std::to_string(getppid()); pid != "0" && pid != "1";) {
     const std::string title = read_first_line("/proc/" + pid + "/cmdline").value_or("");
@@ -20,25 +21,28 @@ bool descends_from_batch_script() {
   return false;
 }
 
-// In a container, where the ancestors are hidden, the inherited variables mostly contradict the script's own.
+// Returns whether the step's variables agree with the job's. A container hides this process's ancestors, but
+// step variables that were only inherited usually contradict those of the script's own job.
 bool is_consistent(const SlurmStep& step) {
-  const std::optional<int> here =
+  const std::optional<int> local_tasks =
       tasks_on_node(text_variable("SLURM_STEP_TASKS_PER_NODE"), number_variable("SLURM_NODEID").value_or(0));
   const std::string ids = text_variable("SLURM_GTIDS");
   return step.tasks == number_variable("SLURM_NTASKS").value_or(step.tasks) &&
          step.nodes <= number_variable("SLURM_JOB_NUM_NODES").value_or(step.nodes) &&
-         (!here || ids.empty() || std::ssize(split(ids, ',')) == *here);
+         (!local_tasks || ids.empty() || std::ssize(split(ids, ',')) == *local_tasks);
 }
 
 }  // namespace
 
 std::optional<int> tasks_on_node(const std::string& list, int node) {
-  for (const std::string& run : split(list, ',')) {
-    const std::size_t times = run.find("(x");
+  for (const std::string& entry : split(list, ',')) {
+    const std::size_t repeat_at = entry.find("(x");
     const std::optional<int> nodes =
-        times == std::string::npos ? 1 : parse_number<int>(run.substr(times + 2, run.size() - times - 3));
+        repeat_at == std::string::npos
+            ? 1
+            : parse_number<int>(entry.substr(repeat_at + 2, entry.size() - repeat_at - 3));
     if (nodes.value_or(0) < 1) break;
-    if (node < *nodes) return parse_number<int>(run.substr(0, times));
+    if (node < *nodes) return parse_number<int>(entry.substr(0, repeat_at));
     node -= *nodes;
   }
   return std::nullopt;
@@ -67,7 +71,8 @@ std::optional<SlurmStep> SlurmStep::from_environment() {
                  fmt::format("{}.{}.{}", text_variable("SLURM_JOB_ID"), text_variable("SLURM_STEP_ID"),
                              text_variable("SLURM_RESTART_COUNT"))};
   if (step.tasks < 2 || !is_consistent(step) || descends_from_batch_script()) return std::nullopt;
-  // Only the first task has the terminal, so what is typed into its shell runs in no other.
+  // Under srun --pty only task 0 has the terminal, so a command that is typed into its shell runs in no other
+  // task.
   if (!text_variable("SLURM_PTY_PORT").empty() && number_variable("SLURM_TASK_PID") != getpid()) {
     if (step.task == 0) return std::nullopt;
     throw InputError(

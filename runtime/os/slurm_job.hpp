@@ -1,4 +1,4 @@
-// What the environment says of the Slurm job that this process is in.
+// Reads the Slurm job and job step that this process belongs to from its environment variables.
 #pragma once
 
 #include <optional>
@@ -8,25 +8,28 @@
 namespace gputrain {
 
 struct SlurmJob {
-  std::string id;     // stays the same when it is requeued
-  std::string label;  // as squeue prints it: the id, or an array's id and index
+  std::string id;     // "cluster/job ID", which stays the same when the job is requeued.
+  std::string label;  // The ID as squeue prints it: "123", or "123_4" in a job array.
   int restarts = 0, nodes = 1;
-  std::optional<std::string> node;  // Slurm's name for this one; empty in the shell of salloc
+  std::optional<std::string> node;  // Slurm's name for this node; empty in salloc's shell.
   std::optional<int> gpus_on_node;
   bool has_gpus = false;
 
+  // Returns nothing outside a Slurm job.
   static std::optional<SlurmJob> from_environment();
 };
 
+// A SlurmStep is a group of tasks that one srun started.
 struct SlurmStep {
-  int tasks = 1, task = 0, nodes = 1;
-  std::string key;
+  int tasks = 1, task = 0, nodes = 1;  // `task` is this process's index among the `tasks`.
+  std::string key;                     // Identifies the step; the same in all of its tasks.
 
-  // Empty for a process that srun did not start along with others, whatever variables it has inherited.
+  // Returns nothing unless srun started this process along with others, whatever variables it has inherited.
   static std::optional<SlurmStep> from_environment();
 };
 
-// Reads a list like "2(x2),1". Empty if it is malformed or has no such node.
+// Returns a node's number of tasks from a Slurm list like "2(x2),1", which means 2, 2, 1. Returns nothing if
+// the list is malformed or too short.
 std::optional<int> tasks_on_node(const std::string& list, int node);
 
 }  // namespace gputrain

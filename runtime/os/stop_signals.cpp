@@ -8,8 +8,8 @@
 namespace gputrain {
 namespace {
 
-// As if there were no handler, so that a shell's loop around the program ends too.
-void die_of_interrupt() {
+// Ends the process by SIGINT's default action, so that a shell loop around the program ends too.
+void terminate_by_sigint() {
   sigset_t interrupt;
   sigemptyset(&interrupt);
   sigaddset(&interrupt, SIGINT);
@@ -18,14 +18,15 @@ void die_of_interrupt() {
   std::raise(SIGINT);
 }
 
-void await_signals(const sigset_t& signals, std::stop_source&& source, StopSignals::Patience patience) {
-  // `timeout` signals both the program and its group, which is still one request.
+void handle_signals(const sigset_t& signals, std::stop_source&& source, StopSignals::Policy policy) {
+  // The `timeout` command signals both the program and its process group, so two signals this close together
+  // count as one request.
   constexpr double same_request_s = 0.05;
   std::optional<Stopwatch> since_interrupt;
   for (int number = 0; sigwait(&signals, &number) == 0;) {
     source.request_stop();
-    if (number != SIGINT || patience == StopSignals::always_waits) continue;
-    if (since_interrupt && since_interrupt->seconds() > same_request_s) die_of_interrupt();
+    if (number != SIGINT || policy == StopSignals::always_waits) continue;
+    if (since_interrupt && since_interrupt->seconds() > same_request_s) terminate_by_sigint();
     if (!since_interrupt) since_interrupt.emplace();
   }
 }
@@ -42,11 +43,11 @@ sigset_t stop_signal_set() {
   return signals;
 }
 
-StopSignals::StopSignals(Patience patience) {
+StopSignals::StopSignals(Policy policy) {
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
   const sigset_t signals = stop_signal_set();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::thread(await_signals, signals, source_, patience).detach();
+  std::thread(handle_signals, signals, source_, policy).detach();
 }
 
 }  // namespace gputrain

@@ -1,4 +1,5 @@
-// Turns the signals that ask a program to stop into a stop token. Only programs use it, never the library.
+// Turns the signals that ask a program to stop into a stop token. Only gputrain's executables install this
+// handling; the library never does.
 #pragma once
 
 #include <csignal>
@@ -6,16 +7,20 @@
 
 namespace gputrain {
 
-// SIGINT, SIGTERM, SIGUSR1, and SIGHUP unless that is ignored, as under nohup.
+// Returns SIGINT, SIGTERM and SIGUSR1, and also SIGHUP unless it is ignored, as under nohup.
 sigset_t stop_signal_set();
 
-// Make it before any thread. It lasts for the rest of the process. A closed pipe or a limit on file sizes
-// then makes a write fail, instead of killing the process.
+// Construct StopSignals before starting any thread. Its handling lasts until the process exits. It also
+// ignores SIGPIPE and SIGXFSZ, so that a closed pipe or a file size limit makes a write fail instead of
+// killing the process.
 class StopSignals {
  public:
-  enum Patience { always_waits, second_interrupt_quits };
+  enum Policy {
+    always_waits,           // Every signal only requests a stop.
+    second_interrupt_quits  // A second SIGINT ends the process at once.
+  };
 
-  explicit StopSignals(Patience patience);
+  explicit StopSignals(Policy policy);
 
   std::stop_token token() const { return source_.get_token(); }
 

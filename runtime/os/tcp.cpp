@@ -15,17 +15,17 @@
 namespace gputrain {
 namespace {
 
-using Candidates = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-Candidates look_up(const Address& address) {
-  const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+AddressList resolve_address(const Address& address) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &wanted, &found) != 0)
+  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found) != 0)
     errno = EADDRNOTAVAIL;
   return {found, freeaddrinfo};
 }
 
-FileDescriptor socket_for(const addrinfo& candidate) {
+FileDescriptor open_socket(const addrinfo& candidate) {
   return FileDescriptor(socket(candidate.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
@@ -33,8 +33,9 @@ void set_option(const FileDescriptor& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
-// Ranks wait for each other's short messages, which must not be held back.
-FileDescriptor ready_for_use(FileDescriptor socket) {
+// Makes a connected socket blocking, and turns off Nagle's algorithm, because ranks wait for each other's
+// short messages.
+FileDescriptor configure_connection(FileDescriptor socket) {
   fcntl(socket.get(), F_SETFL, 0);
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
@@ -72,9 +73,9 @@ FileDescriptor listen_on(const Address& address) {
     FileDescriptor both_families = listen_on({"::", address.port});
     return both_families ? std::move(both_families) : listen_on({"0.0.0.0", address.port});
   }
-  const Candidates candidates = look_up(address);
+  const AddressList candidates = resolve_address(address);
   for (const addrinfo* next = candidates.get(); next != nullptr; next = next->ai_next) {
-    FileDescriptor listener = socket_for(*next);
+    FileDescriptor listener = open_socket(*next);
     set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
     if (next->ai_family == AF_INET6) set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     if (bind(listener.get(), next->ai_addr, next->ai_addrlen) == 0 && listen(listener.get(), SOMAXCONN) == 0)
@@ -84,7 +85,7 @@ FileDescriptor listen_on(const Address& address) {
 }
 
 int port_of(const FileDescriptor& listener) {
-  sockaddr_in6 address{};  // an IPv4 address has its port in the same place
+  sockaddr_in6 address{};  // sockaddr_in has its port at the same offset.
   socklen_t size = sizeof address;
   checked(getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size), "find a socket's port");
   return ntohs(address.sin6_port);
@@ -94,24 +95,24 @@ FileDescriptor accept_from(const FileDescriptor& listener) {
   FileDescriptor accepted(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!accepted && errno == EMFILE)
     throw RunError("this process may open too few files for so many ranks\nraise `ulimit -n`");
-  return ready_for_use(std::move(accepted));
+  return configure_connection(std::move(accepted));
 }
 
-FileDescriptor connect_to(const Address& address, double patience_s) {
-  const Candidates candidates = look_up(address);
+FileDescriptor connect_to(const Address& address, double timeout_s) {
+  const AddressList candidates = resolve_address(address);
   for (const addrinfo* next = candidates.get(); next != nullptr; next = next->ai_next) {
-    FileDescriptor socket = socket_for(*next);
+    FileDescriptor socket = open_socket(*next);
     if (connect(socket.get(), next->ai_addr, next->ai_addrlen) < 0 && errno != EINPROGRESS) continue;
     pollfd connected{socket.get(), POLLOUT, 0};
-    if (poll(&connected, 1, static_cast<int>(1000 * patience_s)) == 1 && connected.revents == POLLOUT)
-      return ready_for_use(std::move(socket));
+    if (poll(&connected, 1, static_cast<int>(1000 * timeout_s)) == 1 && connected.revents == POLLOUT)
+      return configure_connection(std::move(socket));
   }
   return FileDescriptor();
 }
 
 std::vector<std::string> resolve(const std::string& host) {
   std::vector<std::string> hosts;
-  const Candidates candidates = look_up({host});
+  const AddressList candidates = resolve_address({host});
   for (const addrinfo* next = candidates.get(); next != nullptr; next = next->ai_next)
     hosts.push_back(numeric_host(next->ai_addr));
   return hosts;

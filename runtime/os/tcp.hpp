@@ -1,4 +1,4 @@
-// TCP sockets, for the launchers of one run.
+// Opens the TCP sockets that connect the processes of one run, and looks up addresses.
 #pragma once
 
 #include <vector>
@@ -11,24 +11,24 @@ struct Address {
   std::string host;
   int port = 0;
 
-  // HOST:PORT, with an IPv6 address in brackets.
+  // Parses HOST:PORT, where an IPv6 host is in brackets. Returns nothing if the text is malformed.
   static std::optional<Address> parse(std::string_view text);
   std::string text() const;
 };
 
-// An empty host means every interface, and port 0 a free one. Not valid if that fails, with the cause in
-// errno.
+// Opens a non-blocking listening socket. An empty host means every interface, and port 0 means any free port.
+// On failure, returns an invalid descriptor and sets errno.
 FileDescriptor listen_on(const Address& address);
 int port_of(const FileDescriptor& listener);
-// Not valid if nobody is waiting.
+// Returns an invalid descriptor if no connection is pending.
 FileDescriptor accept_from(const FileDescriptor& listener);
 
-// Not valid if that fails or takes longer.
-FileDescriptor connect_to(const Address& address, double patience_s);
+// Returns an invalid descriptor if connecting fails or times out.
+FileDescriptor connect_to(const Address& address, double timeout_s);
 
-// Empty if the name does not resolve.
+// Returns the host's numeric addresses, or none if the name does not resolve.
 std::vector<std::string> resolve(const std::string& host);
-// Those of this machine's interfaces, loopback last.
+// Returns the numeric addresses of this machine's interfaces, with loopback last.
 std::vector<std::string> own_hosts();
 
 }  // namespace gputrain

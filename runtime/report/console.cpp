@@ -20,7 +20,7 @@ int terminal_width() {
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-// A closed or full stderr is no reason to end a run.
+// Write errors are ignored, because a closed or full stderr is no reason to end a run.
 void print(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 }  // namespace
@@ -55,11 +55,11 @@ void Console::show(const Progress& progress) {
       fmt::format("step {}/{}  loss {:.4g}  {:.0f} samples/s  {} left", progress.step, run_.total_steps,
                   progress.loss, progress.samples_per_s, human_duration(seconds_left));
   if (!is_terminal_) return print(fmt::format("epoch {}  {}\n", progress.epoch, figures));
-  // One column stays free, since a line that wraps cannot be erased.
+  // The last column stays free, because a line that wraps cannot be erased.
   const int width = terminal_width() - 1;
-  const int cells = std::min(width - 68, 30);
-  const auto filled = static_cast<int>(cells * progress.step / run_.total_steps);
-  bar_ = ((cells >= 5 ? fmt::format("[{:<{}}] ", std::string(filled, '#'), cells) : "") + figures)
+  const int bar_width = std::min(width - 68, 30);
+  const auto filled = static_cast<int>(bar_width * progress.step / run_.total_steps);
+  bar_ = ((bar_width >= 5 ? fmt::format("[{:<{}}] ", std::string(filled, '#'), bar_width) : "") + figures)
              .substr(0, width);
   print(erase_line + bar_);
 }

@@ -1,4 +1,4 @@
-// Shows a run's events on stderr: a progress bar on a terminal, and plain lines anywhere else.
+// Console prints a run's events on stderr: a progress bar on a terminal, and plain lines anywhere else.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -22,8 +22,8 @@ class Console {
 
   bool is_terminal_;
   Started run_;
-  std::string bar_;
-  std::optional<Stopwatch> since_shown_;
+  std::string bar_;                       // The progress line that is on the screen, if any.
+  std::optional<Stopwatch> since_shown_;  // The time since progress was last printed.
 };
 
 }  // namespace gputrain

@@ -11,15 +11,17 @@
 namespace gputrain {
 namespace {
 
-// The means over stretches of steps, so that a chart has the same size however long the run was.
-struct Point {
-  double steps = 0, values = 0, count = 0;
+// A Bin sums the logged points in a range of steps. A chart plots each bin's mean, so it has the same size
+// however long the run was.
+struct Bin {
+  double step_sum = 0, value_sum = 0, count = 0;
 };
-using Curve = std::map<std::int64_t, Point>;
+// A Curve maps a bin's index to the bin, and Curves maps a metric's name to its curve.
+using Curve = std::map<std::int64_t, Bin>;
 using Curves = std::map<std::string, Curve>;
 
 Curves read_curves(const fs::path& metrics, std::int64_t last_step) {
-  const std::int64_t stretch = last_step / 400 + 1;
+  const std::int64_t steps_per_bin = last_step / 400 + 1;
   Curves curves;
   std::ifstream input(metrics);
   for (std::string line; std::getline(input, line);) {
@@ -27,38 +29,41 @@ Curves read_curves(const fs::path& metrics, std::int64_t last_step) {
     const std::int64_t step = entry.value("step", std::int64_t{0});
     for (const auto& field : entry.items()) {
       if (!field.value().is_number()) continue;
-      Point& point = curves[field.key()][step / stretch];
-      point = {point.steps + static_cast<double>(step), point.values + field.value().get<double>(),
-               point.count + 1};
+      Bin& bin = curves[field.key()][step / steps_per_bin];
+      bin = {bin.step_sum + static_cast<double>(step), bin.value_sum + field.value().get<double>(),
+             bin.count + 1};
     }
   }
   return curves;
 }
 
-std::string chart(Curves& curves, const std::vector<std::string>& keys, std::int64_t last_step) {
+// Draws one or two metrics in one SVG figure. Returns "" if they have no positive value.
+std::string chart_html(Curves& curves, const std::vector<std::string>& keys, std::int64_t last_step) {
   constexpr std::array colours{"#2563eb", "#d9480f"};
   constexpr double left = 62;
   constexpr double width = 380;
   constexpr double bottom = 190;
   constexpr double height = 180;
-  double top = 0;
+  double max_value = 0;
   for (const std::string& key : keys) {
-    for (const auto& point : curves[key]) top = std::max(top, point.second.values / point.second.count);
+    for (const auto& bin : curves[key])
+      max_value = std::max(max_value, bin.second.value_sum / bin.second.count);
   }
-  if (top == 0) return "";
+  if (max_value == 0) return "";
   std::string svg;
   std::string legend;
-  for (const double part : {0.0, 0.25, 0.5, 0.75, 1.0}) {
+  for (const double fraction : {0.0, 0.25, 0.5, 0.75, 1.0}) {
     svg += fmt::format(
         R"(<path d="M{0} {1}h{2}" stroke="#8884"/><text x="{3}" y="{4}" text-anchor="end">{5:.3g}</text>)",
-        left, bottom - part * height, width, left - 6, bottom - part * height + 4, part * top);
+        left, bottom - fraction * height, width, left - 6, bottom - fraction * height + 4,
+        fraction * max_value);
   }
   for (std::size_t i = 0; i < keys.size(); ++i) {
     std::string points;
     std::string dots;
-    for (const auto& [stretch, point] : curves[keys[i]]) {
-      const double x = left + width * point.steps / point.count / static_cast<double>(last_step);
-      const double y = bottom - height * point.values / point.count / top;
+    for (const auto& [index, bin] : curves[keys[i]]) {
+      const double x = left + width * bin.step_sum / bin.count / static_cast<double>(last_step);
+      const double y = bottom - height * bin.value_sum / bin.count / max_value;
       points += fmt::format("{:.1f},{:.1f} ", x, y);
       if (curves[keys[i]].size() <= 30)
         dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", x, y);
@@ -81,7 +86,7 @@ std::string curves_html(const fs::path& metrics, std::int64_t last_step) {
   std::string html;
   for (const std::vector<std::string>& keys : std::vector<std::vector<std::string>>{
            {"loss", "val_loss"}, {"val_accuracy", "val_balanced_accuracy"}, {"lr"}, {"samples_per_s"}})
-    html += chart(curves, keys, last_step);
+    html += chart_html(curves, keys, last_step);
   return html;
 }
 

@@ -21,7 +21,7 @@ std::string link_text(const PcieLink& link) {
   return link.width == 0 ? "-" : fmt::format("{}x{}", link.generation, link.width);
 }
 
-std::string users_of(const Gpu& gpu) {
+std::string describe_users(const Gpu& gpu) {
   std::vector<std::string> users;
   if (gpu.claim != Claim::none)
     users.emplace_back(gpu.claim == Claim::exclusive ? "gputrain (exclusive)" : "gputrain");
@@ -31,7 +31,7 @@ std::string users_of(const Gpu& gpu) {
   return or_dash(fmt::format("{}", fmt::join(users, " ")));
 }
 
-Row row_of(const Gpu& gpu, const Inventory& inventory) {
+Row gpu_row(const Gpu& gpu, const Inventory& inventory) {
   std::vector<int> peers;
   for (const Gpu& other : inventory.gpus) {
     if (have_nvlink(inventory, gpu, other)) peers.push_back(other.index);
@@ -48,7 +48,7 @@ Row row_of(const Gpu& gpu, const Inventory& inventory) {
           or_dash(gpu.numa_node),
           or_dash(fmt::format("{}", fmt::join(peers, ","))),
           gpu.display ? "yes" : "no",
-          users_of(gpu),
+          describe_users(gpu),
           obstacle ? "no: it " + obstacle->reason : "yes"};
 }
 
@@ -59,7 +59,7 @@ std::string describe(const Inventory& inventory) {
                          "NUMA", "NVLink", "Display", "Used by", "Usable"}};
   std::vector<std::string> renumbered;
   for (const Gpu& gpu : inventory.gpus) {
-    rows.push_back(row_of(gpu, inventory));
+    rows.push_back(gpu_row(gpu, inventory));
     if (gpu.cuda_ordinal.value_or(gpu.index) != gpu.index)
       renumbered.push_back(fmt::format("GPU {} is cuda:{}", gpu.index, *gpu.cuda_ordinal));
   }

@@ -1,4 +1,4 @@
-// Inventories, plans and summaries as text for people.
+// Formats inventories, plans and summaries as text for the terminal.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -11,7 +11,7 @@ std::string describe(const Inventory& inventory);
 std::string describe(const Plan& plan);
 std::string describe(const Summary& summary);
 
-// Relative to the working folder, if it lies within it.
+// Returns a path relative to the working folder if it is inside that folder, and otherwise unchanged.
 std::string short_path(const std::filesystem::path& path);
 
 }  // namespace gputrain

@@ -8,20 +8,25 @@
 namespace gputrain {
 namespace {
 
-constexpr double least_ms_to_judge = 250;
-constexpr double notable_part = 0.2;  // of a step
-// Starting and draining a kernel takes a few microseconds, however little it does.
-constexpr double least_us_per_op = 10;
-// A card at its power limit is normal; one that loses this much of its clock rate to it is not.
-constexpr double throttled_clock_part = 0.6;
+// A run whose steps took less than this in total is too short to diagnose.
+constexpr double min_total_ms = 250;
+constexpr double notable_fraction =
+    0.2;  // The fraction of the time above which a cost or condition is reported.
+// Launching a kernel and waiting for it takes a few microseconds, however little work it does.
+constexpr double min_us_per_op = 10;
+// A GPU at its power limit is normal, and is reported only if its clock falls below this fraction of the
+// maximum.
+constexpr double throttled_clock_fraction = 0.6;
 
+// Returns a rank's step time without the time that it spends on other ranks.
 double work_ms(const Outcome& outcome) {
   return outcome.split.compute + outcome.split.data + outcome.split.host;
 }
 
-class Doctor {
+// Applies each rule to the ranks' measurements, and reports each cause at most once.
+class Diagnoser {
  public:
-  Doctor(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores)
+  Diagnoser(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores)
       : plan_(plan), outcomes_(outcomes), cpu_cores_(cpu_cores) {}
 
   std::vector<Finding> run() {
@@ -31,35 +36,38 @@ class Doctor {
       check_host(outcome);
       check_loading(outcome);
     }
-    check_waiting();
-    if (findings_.empty() && plan_.backend == "cuda") check_size();
+    check_rank_waits();
+    if (findings_.empty() && plan_.backend == "cuda") check_workload_size();
     return std::move(findings_);
   }
 
  private:
-  void check_gpu(const Gpu& gpu, const GpuConditions& seen) {
-    const auto own =
+  void check_gpu(const Gpu& gpu, const GpuConditions& observed) {
+    const auto own_ranks =
         std::ranges::count_if(plan_.ranks, [&](const RankPlan& rank) { return rank.gpu->uuid == gpu.uuid; });
-    if (seen.mean_processes > static_cast<double>(own) + notable_part) {
+    if (observed.mean_processes > static_cast<double>(own_ranks) + notable_fraction) {
       add("shared_gpu",
           label(gpu) + " was shared with another process; `gputrain devices` shows who uses it");
     }
     const std::string clock =
-        fmt::format("{} ran at {:.0f} of {} MHz", label(gpu), seen.mean_clock_mhz, gpu.clock_mhz);
-    if (seen.part_slowed_by_heat > notable_part) {
+        fmt::format("{} ran at {:.0f} of {} MHz", label(gpu), observed.mean_clock_mhz, gpu.clock_mhz);
+    if (observed.part_slowed_by_heat > notable_fraction) {
       add("throttling", clock + " to protect itself; check its cooling and power supply");
-    } else if (seen.part_slowed_by_power > notable_part &&
-               seen.mean_clock_mhz < throttled_clock_part * gpu.clock_mhz) {
+    } else if (observed.part_slowed_by_power > notable_fraction &&
+               observed.mean_clock_mhz < throttled_clock_fraction * gpu.clock_mhz) {
       add("throttling",
           clock + " at its power limit; `nvidia-smi -q -d POWER` shows whether that was lowered");
     }
-    // With the data on the GPU, only gradients cross the link.
-    const bool is_poor =
-        seen.pcie.width > 0 && (seen.pcie.width <= 4 || 2 * gb_per_s(seen.pcie) < gb_per_s(gpu.best_pcie));
-    if (is_poor && is_exchange_slow()) {
-      add("pcie_link", fmt::format("{} has a PCIe {}.0 x{} link, of {:.1f} GB/s; use a full slot, not a "
-                                   "riser or an external enclosure",
-                                   label(gpu), seen.pcie.generation, seen.pcie.width, gb_per_s(seen.pcie)));
+    // A slow link matters only if the gradient exchange is slow, because nothing else crosses the link once
+    // the data is on the GPU.
+    const bool is_link_slow =
+        observed.pcie.width > 0 &&
+        (observed.pcie.width <= 4 || 2 * gb_per_s(observed.pcie) < gb_per_s(gpu.best_pcie));
+    if (is_link_slow && is_exchange_slow()) {
+      add("pcie_link",
+          fmt::format("{} has a PCIe {}.0 x{} link, of {:.1f} GB/s; use a full slot, not a "
+                      "riser or an external enclosure",
+                      label(gpu), observed.pcie.generation, observed.pcie.width, gb_per_s(observed.pcie)));
     }
   }
 
@@ -68,10 +76,11 @@ class Doctor {
       add("too_few_cpu_cores", fmt::format("{} shared {}; use fewer ranks", counted(plan_.world_size, "rank"),
                                            counted(cpu_cores_, "CPU core")));
     }
-    // Another process's turn on the GPU looks the same from here.
+    // A shared GPU is not blamed on the CPU: another process's time slice also appears as idle time between
+    // steps.
     if (plan_.backend == "cpu" || !is_notable(outcome.split.host, outcome) || has("shared_gpu")) return;
-    if (outcome.split.host * 1000 < 2 * least_us_per_op)
-      return;  // the gap that follows any step, however short
+    if (outcome.split.host * 1000 < 2 * min_us_per_op)
+      return;  // Every step is followed by a gap of about this length.
     add("too_few_cpu_cores",
         fmt::format("a GPU waited for its worker {} of the time; each rank needs a CPU core that nothing "
                     "else uses, and the run had {} for {}",
@@ -79,14 +88,14 @@ class Doctor {
   }
 
   void check_loading(const Outcome& outcome) {
-    if (!is_notable(outcome.split.data, outcome) || outcome.split.data * 1000 < 2 * least_us_per_op) return;
+    if (!is_notable(outcome.split.data, outcome) || outcome.split.data * 1000 < 2 * min_us_per_op) return;
     add("data_loading",
         fmt::format("loading the batch took {} of a step; store the inputs as bytes, at the size that the "
                     "model needs, or give a run that streams them more CPU cores",
                     percent(outcome.split.data, outcome)));
   }
 
-  void check_waiting() {
+  void check_rank_waits() {
     const auto [fastest, slowest] = std::ranges::minmax_element(outcomes_, {}, work_ms);
     if (is_notable(work_ms(*slowest) - work_ms(*fastest), *slowest)) {
       const RankPlan& rank = plan_.ranks[slowest - outcomes_.begin()];
@@ -102,23 +111,25 @@ class Doctor {
     }
   }
 
-  void check_size() {
+  void check_workload_size() {
     const Outcome& outcome = *std::ranges::max_element(outcomes_, {}, work_ms);
     const double us_per_op = 1000 * outcome.split.compute / static_cast<double>(outcome.ops_per_step);
-    if (us_per_op >= least_us_per_op) return;
+    if (us_per_op >= min_us_per_op) return;
     add("too_small",
         fmt::format("the model or batch is too small to fill the GPU: its ops take {:.1f} microseconds each, "
                     "much of it to start; a larger batch gives more samples/s",
                     us_per_op));
   }
 
-  // The slowest rank waits for nobody, so what it spends on the exchange is the exchange itself.
+  // The slowest rank waits for no other, so its time in the exchange is the cost of the exchange itself.
   bool is_exchange_slow() const {
     const Outcome& slowest = *std::ranges::max_element(outcomes_, {}, work_ms);
     return is_notable(slowest.split.ranks, slowest);
   }
 
-  static bool is_notable(double ms, const Outcome& outcome) { return ms > notable_part * outcome.step_ms; }
+  static bool is_notable(double ms, const Outcome& outcome) {
+    return ms > notable_fraction * outcome.step_ms;
+  }
   static std::string percent(double ms, const Outcome& outcome) {
     return fmt::format("{:.0f}%", 100 * ms / outcome.step_ms);
   }
@@ -144,8 +155,8 @@ StepSplit split_of_run(std::span<const Outcome> outcomes) {
 }
 
 std::vector<Finding> diagnose(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores) {
-  if (outcomes.front().step_ms * static_cast<double>(outcomes.front().steps) < least_ms_to_judge) return {};
-  return Doctor(plan, outcomes, cpu_cores).run();
+  if (outcomes.front().step_ms * static_cast<double>(outcomes.front().steps) < min_total_ms) return {};
+  return Diagnoser(plan, outcomes, cpu_cores).run();
 }
 
 }  // namespace gputrain

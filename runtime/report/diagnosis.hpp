@@ -1,4 +1,4 @@
-// Why a run was slow: pure rules over what its ranks measured.
+// Explains why a run was slow, by rules that depend only on what its ranks measured.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -9,9 +9,11 @@
 
 namespace gputrain {
 
+// Returns the step time by phase of the rank that waited longest for the others.
 StepSplit split_of_run(std::span<const Outcome> outcomes);
 
-// Empty for a healthy run, and for one too short to judge.
+// `outcomes` has one entry per rank. Returns no findings for a healthy run, or for one that is too short to
+// judge.
 std::vector<Finding> diagnose(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores);
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// Pieces of HTML.
+// Encodes text and bytes for use in an HTML page.
 #pragma once
 
 #include <fmt/format.h>
@@ -10,8 +10,8 @@
 
 namespace gputrain {
 
-// Safe between tags and in a quoted attribute.
-inline std::string escaped(std::string_view text) {
+// Escapes text so that it is safe between tags and in a quoted attribute.
+inline std::string escape_html(std::string_view text) {
   std::string html;
   for (const char c : printable(text))
     html += std::string_view("<>&\"'").find(c) == std::string_view::npos ? std::string{c}
@@ -19,9 +19,10 @@ inline std::string escaped(std::string_view text) {
   return html;
 }
 
-inline std::string escaped_lines(std::string_view text) {
+// Escapes text but keeps its line breaks, for a <pre> element.
+inline std::string escape_html_lines(std::string_view text) {
   std::string html;
-  for (const std::string& line : split(trimmed(text), '\n')) html += escaped(line) + "\n";
+  for (const std::string& line : split(trimmed(text), '\n')) html += escape_html(line) + "\n";
   return html;
 }
 

@@ -31,33 +31,35 @@ svg { max-width: 100%; font-size: 11px; fill: currentColor }
 meter { width: 16rem }
 )";
 
+// Draws the confusion matrix of the most confused classes. For a regression, it lists the errors instead.
 std::string confusion_html(const Evaluation& evaluation) {
-  constexpr std::size_t max_side = 30;
+  constexpr std::size_t max_classes_shown = 30;
   const std::vector<std::string> names = evaluation.class_names();
-  if (names.empty()) return "<h2>Errors</h2><pre>" + escaped_lines(describe(evaluation)) + "</pre>";
+  if (names.empty()) return "<h2>Errors</h2><pre>" + escape_html_lines(describe(evaluation)) + "</pre>";
   const auto& confusion = evaluation.stats.confusion;
   const std::vector<ClassScore> scores = evaluation.stats.class_scores(names.size());
   std::vector<int> shown(names.size());
   std::iota(shown.begin(), shown.end(), 0);
+  // The sort key is minus the sum of a class's false negatives and false positives.
   std::ranges::stable_sort(
       shown, {}, [&](int c) { return 2 * scores[c].found - scores[c].samples - scores[c].predicted; });
-  shown.resize(std::min(shown.size(), max_side));
+  shown.resize(std::min(shown.size(), max_classes_shown));
   std::ranges::sort(shown);
 
   std::string html = fmt::format(
       "<h2>Confusion matrix</h2><p>Of the best weights. A row is a true class, and a column a "
       "prediction.{}<table class=matrix><thead><tr><th>",
-      names.size() > max_side
-          ? fmt::format(" These are the {} most confused of {} classes.", max_side, names.size())
+      names.size() > max_classes_shown
+          ? fmt::format(" These are the {} most confused of {} classes.", max_classes_shown, names.size())
           : "");
-  for (const int c : shown) html += "<th>" + escaped(names[c]);
+  for (const int c : shown) html += "<th>" + escape_html(names[c]);
   html += "<th>recall</thead>";
   for (const int label : shown) {
     const auto share = [&](std::int64_t count) {
       return static_cast<double>(count) /
              static_cast<double>(std::max<std::int64_t>(scores[label].samples, 1));
     };
-    html += "<tr><th>" + escaped(names[label]);
+    html += "<tr><th>" + escape_html(names[label]);
     for (const int predicted : shown) {
       const auto cell = confusion.find({label, predicted});
       html += cell == confusion.end() ? "<td>"
@@ -71,7 +73,8 @@ std::string confusion_html(const Evaluation& evaluation) {
   return html + "</table>";
 }
 
-// Floats are stretched to their own range, and of other than three channels the first is shown.
+// Returns a validation sample as an inline PNG, or "" if the inputs are not images. Float values are scaled
+// to the sample's own range. Unless there are three channels, only the first is shown.
 std::string picture_html(const DataDescription& data, const SampleSource& source, int sample) {
   const nn::Shape& shape = data.layout.input;
   if (!shape.is_spatial()) return "";
@@ -100,23 +103,23 @@ std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
   std::string html = "<h2>The worst mistakes</h2>";
   for (const Mistake& mistake : stats.worst) {
     const std::string name = dataset.name_of(mistake.sample);
-    const char* kind = data.encoding.image || data.encoding.id_column ? ""
-                       : data.encoding.format == "csv"                ? "row "
-                                                                      : "sample ";
-    const std::string task_result =
-        mistake.label < 0
-            ? fmt::format("loss {:.3g}", mistake.loss)
-            : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
-                          escaped(data.encoding.class_name(mistake.label)),
-                          escaped(data.encoding.class_name(mistake.predicted)), 100 * mistake.probability);
+    const char* name_prefix = data.encoding.image || data.encoding.id_column ? ""
+                              : data.encoding.format == "csv"                ? "row "
+                                                                             : "sample ";
+    const std::string caption = mistake.label < 0
+                                    ? fmt::format("loss {:.3g}", mistake.loss)
+                                    : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
+                                                  escape_html(data.encoding.class_name(mistake.label)),
+                                                  escape_html(data.encoding.class_name(mistake.predicted)),
+                                                  100 * mistake.probability);
     html += fmt::format("<figure class=mistake title=\"{}\">{}<figcaption>{}<br>{}{}</figcaption></figure>\n",
-                        escaped(name), picture_html(data, *source, mistake.sample), task_result, kind,
-                        escaped(data.encoding.image ? fs::path(name).filename().string() : name));
+                        escape_html(name), picture_html(data, *source, mistake.sample), caption, name_prefix,
+                        escape_html(data.encoding.image ? fs::path(name).filename().string() : name));
   }
   return html;
 }
 
-std::string time_html(const Summary& summary) {
+std::string step_time_html(const Summary& summary) {
   if (summary.step_ms == 0) return "";
   const StepSplit& split = summary.step_split_ms;
   std::string html = "<h2>Where a step's time goes</h2><table>";
@@ -139,9 +142,9 @@ std::string report_page(const Summary& summary, const Plan& plan, const Dataset&
       "'unsafe-inline'\">"
       "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1><pre>{2}</pre>\n<h2>Curves</"
       "h2>{3}\n{4}{5}{6}\n<h2>Placement</h2><pre>{7}</pre></html>\n",
-      escaped(summary.folder.filename().string()), page_style, escaped_lines(describe(summary)),
+      escape_html(summary.folder.filename().string()), page_style, escape_html_lines(describe(summary)),
       curves_html(metrics, summary.steps), evaluation.stats.samples > 0 ? confusion_html(evaluation) : "",
-      mistakes_html(dataset, evaluation.stats), time_html(summary), escaped_lines(describe(plan)));
+      mistakes_html(dataset, evaluation.stats), step_time_html(summary), escape_html_lines(describe(plan)));
 }
 
 }  // namespace gputrain

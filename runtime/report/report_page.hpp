@@ -1,4 +1,4 @@
-// report.html: one page on a run, which needs no other file and runs no script.
+// Builds report.html, a single page about a run that needs no other file and runs no script.
 #pragma once
 
 #include <gputrain/train.hpp>
@@ -7,7 +7,7 @@
 
 namespace gputrain {
 
-// The evaluation is that of the best weights, and may have no samples.
+// `evaluation` is that of the best weights, and may have no samples. `metrics` is the path of metrics.jsonl.
 std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
                         const Evaluation& evaluation, const fs::path& metrics);
 

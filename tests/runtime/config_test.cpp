@@ -1,3 +1,4 @@
+// Tests reading a config: its defaults, the spellings that it accepts, and its error messages.
 #include <gputrain/errors.hpp>
 
 #include "runtime/config/settings.hpp"
@@ -11,11 +12,13 @@ using testing::HasSubstr;
 const std::string data_line = "data: {format: synthetic, shape: [4]}\n";
 const std::string minimal = "model: mlp\n" + data_line;
 
-std::string refusal_of(const std::string& yaml) {
+std::string error_for(const std::string& yaml) {
   return message_of<InputError>([&] { read_settings(Config::parse(yaml)); });
 }
 
-std::string resolved(const std::string& yaml) { return read_settings(Config::parse(yaml)).resolved_yaml; }
+std::string resolved_yaml_for(const std::string& yaml) {
+  return read_settings(Config::parse(yaml)).resolved_yaml;
+}
 
 TEST(Config, DefaultsAreThoseOfTheReference) {
   const Settings settings = read_settings(Config::parse(minimal));
@@ -27,7 +30,7 @@ TEST(Config, DefaultsAreThoseOfTheReference) {
   EXPECT_EQ(settings.data.val_fraction, 0.1);
   EXPECT_EQ(settings.output.log_every, 50);
   EXPECT_FALSE(settings.devices.gpus);
-  EXPECT_EQ(resolved(settings.resolved_yaml), settings.resolved_yaml);
+  EXPECT_EQ(resolved_yaml_for(settings.resolved_yaml), settings.resolved_yaml);
 }
 
 TEST(Config, EachMistakeIsNamedWithItsLine) {
@@ -68,7 +71,7 @@ TEST(Config, EachMistakeIsNamedWithItsLine) {
       {"---\ntrain: {}", "a second YAML document"},
       {"train: &loop {epochs: *loop}", "expands past the limit"},
   };
-  for (const auto& [yaml, message] : mistakes) EXPECT_THAT(refusal_of(minimal + yaml), HasSubstr(message));
+  for (const auto& [yaml, message] : mistakes) EXPECT_THAT(error_for(minimal + yaml), HasSubstr(message));
 }
 
 TEST(Config, EachMistakeInAModelIsNamed) {
@@ -87,7 +90,7 @@ TEST(Config, EachMistakeInAModelIsNamed) {
       {"model: {layers: [max_pool: {kernel: 2, padding: 2}]}", "at most half the kernel"},
       {"model:\n  layers:\n    - conv:\n      channels: 8", "indent its options"},
   };
-  for (const auto& [yaml, message] : mistakes) EXPECT_THAT(refusal_of(data_line + yaml), HasSubstr(message));
+  for (const auto& [yaml, message] : mistakes) EXPECT_THAT(error_for(data_line + yaml), HasSubstr(message));
 }
 
 TEST(Config, AnAliasBombEndsAtOnce) {
@@ -98,23 +101,24 @@ TEST(Config, AnAliasBombEndsAtOnce) {
     for (int copy = 0; copy < 8; ++copy)
       yaml.append("*a").append(std::to_string(level - 1)).append(copy < 7 ? ", " : "]\n");
   }
-  EXPECT_THAT(refusal_of(yaml), HasSubstr("expands past the limit"));
+  EXPECT_THAT(error_for(yaml), HasSubstr("expands past the limit"));
 }
 
 TEST(Config, OrdinarySpellingsReadAlike) {
-  const std::string clean = resolved(minimal + "train: {shuffle: false}\noptimizer: {lr: 0.01}");
-  EXPECT_EQ(resolved("\xef\xbb\xbf---\r\nmodel: MLP\r\n" + data_line +
-                     "train:\r\n  shuffle: No\r\noptimizer:\r\n  lr: 1e-2  # why\r\n"),
+  const std::string clean = resolved_yaml_for(minimal + "train: {shuffle: false}\noptimizer: {lr: 0.01}");
+  EXPECT_EQ(resolved_yaml_for("\xef\xbb\xbf---\r\nmodel: MLP\r\n" + data_line +
+                              "train:\r\n  shuffle: No\r\noptimizer:\r\n  lr: 1e-2  # why\r\n"),
             clean);
   EXPECT_EQ(
-      resolved(minimal +
-               "train: {shuffle: 'false', patience: ~}\noptimizer: {name: AdamW, lr: \"+.01\"}\nschedule:\n"),
+      resolved_yaml_for(
+          minimal +
+          "train: {shuffle: 'false', patience: ~}\noptimizer: {name: AdamW, lr: \"+.01\"}\nschedule:\n"),
       clean);
 }
 
 TEST(Config, AShortFormMayBeAList) {
-  EXPECT_EQ(resolved(data_line + "model: {layers: [max_pool: [2, 1]]}"),
-            resolved(data_line + "model: {layers: [max_pool: {kernel: [2, 1]}]}"));
+  EXPECT_EQ(resolved_yaml_for(data_line + "model: {layers: [max_pool: [2, 1]]}"),
+            resolved_yaml_for(data_line + "model: {layers: [max_pool: {kernel: [2, 1]}]}"));
 }
 
 TEST(Config, SetChangesOneKeyOfACopy) {

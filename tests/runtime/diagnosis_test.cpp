@@ -1,4 +1,4 @@
-// Each rule of the diagnosis, as a change to a healthy run.
+// Tests each rule of the diagnosis by changing one thing in the measurements of a healthy run.
 #include "runtime/report/diagnosis.hpp"
 
 #include <gmock/gmock.h>
@@ -23,7 +23,7 @@ class Diagnosis : public testing::Test {
     for (int rank = 0; rank < 2; ++rank) {
       plan.ranks.push_back({.rank = rank, .gpu = h100});
       plan.ranks.back().gpu->uuid = std::to_string(rank);
-      // At its power limit, as a busy card usually is.
+      // The GPU is at its power limit, as a busy one usually is.
       outcomes.push_back(
           {.steps = 10'000, .ops_per_step = 400, .conditions = GpuConditions{1, 0, 1, 1600, {5, 16}}});
     }
@@ -42,7 +42,7 @@ class Diagnosis : public testing::Test {
     return found;
   }
 
-  GpuConditions& seen() { return *outcomes[1].conditions; }
+  GpuConditions& second_gpu() { return *outcomes[1].conditions; }
 
   Plan plan{"cuda", 2};
   std::vector<Outcome> outcomes;
@@ -76,15 +76,15 @@ TEST_F(Diagnosis, TooFewCores) {
 }
 
 TEST_F(Diagnosis, APoorLinkIsNamedOnlyWhereItCosts) {
-  seen().pcie = {3, 4};
+  second_gpu().pcie = {3, 4};
   EXPECT_EQ(causes(), Causes{});
   set_splits({40, 0, 1, 0}, {20, 0, 21, 0});
   EXPECT_EQ(causes(), Causes{"slower_rank"});
   set_splits({30, 0, 20, 0}, {30, 0, 20, 0});
   EXPECT_EQ(causes(), Causes{"pcie_link"});
-  seen().pcie = {1, 16};
+  second_gpu().pcie = {1, 16};
   EXPECT_EQ(causes(), Causes{"pcie_link"});
-  seen().pcie = {5, 16};
+  second_gpu().pcie = {5, 16};
   EXPECT_EQ(causes(), Causes{"gradient_exchange"});
 }
 
@@ -96,25 +96,25 @@ TEST_F(Diagnosis, ASlowerRank) {
 }
 
 TEST_F(Diagnosis, Throttling) {
-  seen().mean_clock_mhz = 900;
+  second_gpu().mean_clock_mhz = 900;
   EXPECT_EQ(causes(), Causes{"throttling"});
-  seen().part_slowed_by_power = 0;
+  second_gpu().part_slowed_by_power = 0;
   EXPECT_EQ(causes(), Causes{});
-  seen().part_slowed_by_heat = 0.5;
+  second_gpu().part_slowed_by_heat = 0.5;
   EXPECT_EQ(causes(), Causes{"throttling"});
 }
 
 TEST_F(Diagnosis, AnotherProcessButNotAnotherRank) {
-  seen().mean_processes = 1.01;
+  second_gpu().mean_processes = 1.01;
   EXPECT_EQ(causes(), Causes{});
-  seen().mean_processes = 2;
+  second_gpu().mean_processes = 2;
   EXPECT_EQ(causes(), Causes{"shared_gpu"});
   plan.ranks[1].gpu = plan.ranks[0].gpu;
   EXPECT_EQ(causes(), Causes{});
 }
 
-// NVIDIA's data sheets: 67 TFLOP/s in fp32 and 3.35 TB/s for the H100 SXM, and 312 TFLOP/s in bf16 for the
-// A100.
+// NVIDIA's data sheets give 67 TFLOP/s in fp32 and 3.35 TB/s for the H100 SXM, and 312 TFLOP/s in bf16 for
+// the A100.
 TEST(Limits, AgreeWithTheDataSheets) {
   EXPECT_NEAR(limits_of(h100).at(figure::fp32), 67, 0.5);
   EXPECT_NEAR(limits_of(h100).at(figure::memory), 3350, 5);

@@ -1,11 +1,11 @@
-// Our Huffman decoding against libjpeg's own.
+// Tests that JpegScan's Huffman decoding gives the same pixels and errors as libjpeg's.
 #include <gputrain/errors.hpp>
 #include <gtest/gtest.h>
 
 #include <cstdio>
 #include <random>
 
-// After <cstdio>, which it needs.
+// jpeglib.h must come after <cstdio>.
 #include <jpeglib.h>
 
 #include "runtime/formats/image.hpp"
@@ -13,11 +13,11 @@
 namespace gputrain {
 namespace {
 
-int pick(std::mt19937& random, int least, int most) {
-  return std::uniform_int_distribution(least, most)(random);
+int random_int(std::mt19937& random, int min, int max) {
+  return std::uniform_int_distribution(min, max)(random);
 }
 
-// From smooth to noisy, in every usual kind of sampling and table.
+// Encodes a random image, with a random amount of noise, colour space, subsampling and kind of Huffman table.
 std::string random_jpeg(std::mt19937& random) {
   jpeg_compress_struct jpeg{};
   jpeg_error_mgr errors{};
@@ -27,18 +27,18 @@ std::string random_jpeg(std::mt19937& random) {
   unsigned char* start = file.data();
   unsigned long size = file.size();
   jpeg_mem_dest(&jpeg, &start, &size);
-  jpeg.image_width = pick(random, 1, 150);
-  jpeg.image_height = pick(random, 1, 100);
-  jpeg.input_components = std::array{1, 3, 3, 4}[pick(random, 0, 3)];
+  jpeg.image_width = random_int(random, 1, 150);
+  jpeg.image_height = random_int(random, 1, 100);
+  jpeg.input_components = std::array{1, 3, 3, 4}[random_int(random, 0, 3)];
   jpeg.in_color_space = std::array{JCS_GRAYSCALE, JCS_UNKNOWN, JCS_RGB, JCS_CMYK}[jpeg.input_components - 1];
   jpeg_set_defaults(&jpeg);
-  jpeg_set_quality(&jpeg, std::array{5, 50, 90, 100}[pick(random, 0, 3)], TRUE);
-  jpeg.comp_info[0].h_samp_factor = pick(random, 1, 3);
-  jpeg.comp_info[0].v_samp_factor = pick(random, 1, 2);
-  jpeg.optimize_coding = pick(random, 0, 1);
-  jpeg.restart_interval = pick(random, 0, 9) == 0 ? 3 : 0;
+  jpeg_set_quality(&jpeg, std::array{5, 50, 90, 100}[random_int(random, 0, 3)], TRUE);
+  jpeg.comp_info[0].h_samp_factor = random_int(random, 1, 3);
+  jpeg.comp_info[0].v_samp_factor = random_int(random, 1, 2);
+  jpeg.optimize_coding = random_int(random, 0, 1);
+  jpeg.restart_interval = random_int(random, 0, 9) == 0 ? 3 : 0;
   jpeg_start_compress(&jpeg, TRUE);
-  const int noise = 1 << pick(random, 0, 8);
+  const int noise = 1 << random_int(random, 0, 8);
   std::vector<JSAMPLE> values(std::size_t{jpeg.image_width} * jpeg.input_components);
   while (jpeg.next_scanline < jpeg.image_height) {
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = i + jpeg.next_scanline + random() % noise;
@@ -50,11 +50,11 @@ std::string random_jpeg(std::mt19937& random) {
   return {start, start + size};
 }
 
-// The pixels of a random crop, or the error.
-std::string crop_of(const std::string& file, nn::RandomKey key, bool libjpeg_only) try {
-  const auto box_in = [&](int width, int height) { return random_box(width, height, key); };
-  const Image image = decode_image(file, {key.below(3) * 12, box_in, 1 << 18, libjpeg_only});
-  const Box box = box_in(image.width, image.height);
+// Returns the pixels of a random crop, or the error message if decoding fails.
+std::string decode_crop(const std::string& file, nn::RandomKey key, bool libjpeg_only) try {
+  const auto select_crop = [&](int width, int height) { return random_box(width, height, key); };
+  const Image image = decode_image(file, {key.below(3) * 12, select_crop, 1 << 18, libjpeg_only});
+  const CropBox box = select_crop(image.width, image.height);
   std::string pixels;
   for (int y = box.top; y < box.top + box.height; ++y)
     pixels.append(image.at(y, box.left), image.at(y, box.left + box.width));
@@ -68,13 +68,13 @@ TEST(JpegScan, GivesThePixelsOfLibjpeg) {
     std::mt19937 random(seed);
     const std::string file = random_jpeg(random);
     const nn::RandomKey key = nn::RandomKey{}.at(seed);
-    const std::string expected = crop_of(file, key, true);
+    const std::string expected = decode_crop(file, key, true);
     ASSERT_FALSE(expected.starts_with("error: ")) << expected;
-    ASSERT_TRUE(crop_of(file, key, false) == expected) << "seed " << seed;
+    ASSERT_TRUE(decode_crop(file, key, false) == expected) << "seed " << seed;
   }
 }
 
-TEST(JpegScan, LeavesTheVerdictOnDamageToLibjpeg) {
+TEST(JpegScan, TreatsDamagedFilesAsLibjpegDoes) {
   for (unsigned seed = 0; seed < 600; ++seed) {
     std::mt19937 random(seed);
     std::string file = random_jpeg(random);
@@ -84,7 +84,7 @@ TEST(JpegScan, LeavesTheVerdictOnDamageToLibjpeg) {
     else
       file[at] = static_cast<char>(random());
     const nn::RandomKey key = nn::RandomKey{}.at(seed);
-    ASSERT_TRUE(crop_of(file, key, false) == crop_of(file, key, true)) << "seed " << seed;
+    ASSERT_TRUE(decode_crop(file, key, false) == decode_crop(file, key, true)) << "seed " << seed;
   }
 }
 

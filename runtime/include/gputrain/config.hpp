@@ -1,4 +1,5 @@
-// A run's settings, as described in docs/config.md. They are checked when they are used.
+// Config holds a run's settings, which docs/config.md describes. The values are checked when the config is
+// used, not when they are set.
 #pragma once
 
 #include <gputrain/layers.hpp>
@@ -11,21 +12,23 @@ namespace gputrain {
 
 class Config {
  public:
-  // Empty, to be filled in with `set`.
+  // Makes an empty config, to be filled in with `set`.
   Config();
-  // Paths in it are relative to the file.
+  // Reads a YAML file. Paths in the file are relative to the file's folder.
   static Config load(const std::filesystem::path& file);
-  // Paths in it, and in what is set later, are relative to the working folder.
+  // Parses YAML text. Paths in the text, like paths given to `set`, are relative to the working folder.
   static Config parse(const std::string& yaml);
 
-  // `key` is dotted, such as "train.epochs". `source` names the change in error messages.
+  // Sets a dotted key, such as "train.epochs", to a value written in YAML. `source` names the change in error
+  // messages.
   Config& set(const std::string& key, const std::string& yaml_value, const std::string& source = "");
-  // The same for a value that is text, whatever it looks like.
+  // Sets a dotted key to literal text, which is not parsed as YAML.
   Config& set_text(const std::string& key, const std::string& text, const std::string& source = "");
 
-  // In place of the model's name or layers.
+  // Replaces the model's name or list of layers.
   Config& set_layers(const std::vector<Layer>& layers);
 
+  // The parsed YAML is for the library's own use.
   struct Document;
   const Document& document() const { return *document_; }
 

@@ -1,4 +1,4 @@
-// Which GPUs a machine has, and which of them a run would use.
+// Lists a machine's GPUs, and works out which of them a run would use.
 #pragma once
 
 #include <gputrain/config.hpp>
@@ -13,78 +13,84 @@
 
 namespace gputrain {
 
+// A GpuProcess is a process that the driver reports as using a GPU.
 struct GpuProcess {
-  std::int64_t pid = 0;  // the host's, which means nothing inside a container
+  std::int64_t pid = 0;  // The ID in the machine's PID namespace, which a container does not share.
   std::string name;
   std::int64_t memory_mib = 0;
-  bool graphics = false;   // draws, and does not compute
-  bool is_caller = false;  // the host program, whose own use does not make a GPU busy
+  bool graphics = false;   // True if the process only draws, and does not compute.
+  bool is_caller = false;  // True for the calling program, whose own use does not make a GPU busy.
 };
 
-// Zero where unknown.
+// Both fields of a PcieLink are 0 if they are unknown.
 struct PcieLink {
-  int generation = 0, width = 0;
+  int generation = 0, width = 0;  // The width is in lanes.
 };
 
-// How other gputrain runs hold a GPU.
+// A Claim says whether other gputrain runs have reserved a GPU, and whether they would share it.
 enum class Claim : std::uint8_t { none, shared, exclusive };
 
 struct Gpu {
-  int index = 0;                    // nvidia-smi's number
-  std::optional<int> cuda_ordinal;  // empty if the environment hides it
+  int index = 0;                    // The GPU's number in nvidia-smi.
+  std::optional<int> cuda_ordinal;  // CUDA's device number; empty if the environment hides the GPU.
   std::string uuid, pci, name;
-  int compute_capability = 0;  // 86 for 8.6; 0 where unknown
+  int compute_capability = 0;  // 86 means 8.6, and 0 means unknown.
   std::int64_t memory_mib = 0;
   std::optional<std::int64_t> free_mib;
   int multiprocessors = 0, clock_mhz = 0;
   std::optional<int> numa_node, utilization_percent;
-  PcieLink pcie, best_pcie;
-  bool display = false;
+  PcieLink pcie, best_pcie;  // The current link, and the fastest one that the GPU can have.
+  bool display = false;      // True if the GPU drives a display.
   std::vector<GpuProcess> processes;
   Claim claim = Claim::none;
-  std::optional<std::string> error;                // set if it does not answer
-  std::map<std::string, std::int64_t> properties;  // the rest of what deviceQuery prints
+  std::optional<std::string> error;                // The driver's error, if the GPU does not respond.
+  std::map<std::string, std::int64_t> properties;  // The other values that CUDA's deviceQuery prints.
 };
 
+// An Inventory describes one machine's GPUs and their driver.
 struct Inventory {
   std::string host;
-  std::optional<std::string> driver;           // its version, such as "580.65.06"
-  std::optional<int> driver_cuda;              // the newest CUDA that it runs: 13000 for 13.0
-  std::optional<std::string> visible_devices;  // the inherited CUDA_VISIBLE_DEVICES
-  std::vector<std::pair<int, int>> nvlink;
+  std::optional<std::string> driver;           // The driver's version, such as "580.65.06".
+  std::optional<int> driver_cuda;              // The newest CUDA that the driver supports; 13000 means 13.0.
+  std::optional<std::string> visible_devices;  // The inherited CUDA_VISIBLE_DEVICES.
+  std::vector<std::pair<int, int>> nvlink;     // Pairs of GPU indices that NVLink connects.
   std::vector<Gpu> gpus;
-  std::vector<std::string> notes;    // what could not be found out, and why
-  bool has_unreachable_gpu = false;  // the machine has one, but no driver answers for it
+  std::vector<std::string> notes;    // What could not be found out, and why.
+  bool has_unreachable_gpu = false;  // True if the machine has a GPU for which no driver responds.
 };
 
+// A RankPlan says where one rank runs, and how much of each batch it computes.
 struct RankPlan {
   int rank = 0;
   std::string host;
-  int batch = 0;
-  std::optional<Gpu> gpu;  // empty on the CPU
-  int task = 0;            // which of the run's launchers starts it
+  int batch = 0;           // This rank's samples in each batch.
+  std::optional<Gpu> gpu;  // Empty for a rank on the CPU.
+  int task = 0;            // The index of the task (a launcher process) that starts this rank.
 };
 
 struct UnusedGpu {
   int index = 0;
   std::string reason;
-  std::string host;  // empty in a run of one task
+  std::string host;  // Empty if the run has only one task.
 };
 
+// A Plan assigns each rank of a run to a device.
 struct Plan {
-  std::string backend;  // "cuda" or "cpu"
+  std::string backend;  // Either "cuda" or "cpu".
   int world_size = 0, batch_size = 0;
   std::vector<RankPlan> ranks;
   std::vector<UnusedGpu> unused;
   std::vector<std::string> warnings;
 };
 
-// Asks the driver from a short-lived child process, so CUDA in the caller is neither needed nor disturbed.
+// Lists this machine's GPUs. A short-lived child process queries the driver, so the caller needs no CUDA, and
+// any CUDA state that it has is left alone.
 Inventory devices();
-// Reads what `gputrain devices --json` printed.
+// Reads a file that holds the output of `gputrain devices --json`.
 Inventory load_inventory(const std::filesystem::path& file);
 
-// Both start nothing and read no data.
+// Plans a run on this machine, or on another machine's inventory. Planning starts no worker and reads no
+// data.
 Plan plan(const Config& config);
 Plan plan(const Config& config, const Inventory& other_machine);
 

@@ -1,4 +1,5 @@
-// What gputrain throws. A message's first line is the cause; the lines after it give details and the remedy.
+// Declares the exceptions that gputrain throws. A message's first line is the cause; the lines after it give
+// details and the remedy.
 #pragma once
 
 #include <stdexcept>
@@ -9,12 +10,12 @@ struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A bad flag, config or data file. Nothing was started.
+// A flag, the config or a data file is invalid. Nothing was started.
 struct InputError : Error {
   using Error::Error;
 };
 
-// The requested devices cannot be had.
+// The requested devices are not available.
 struct DeviceError : Error {
   using Error::Error;
 };

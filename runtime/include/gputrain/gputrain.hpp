@@ -1,4 +1,4 @@
-// The whole public interface. It needs only the standard library.
+// Includes the whole public interface, which depends only on the standard library.
 #pragma once
 
 #include <gputrain/config.hpp>

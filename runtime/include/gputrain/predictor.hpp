@@ -1,4 +1,4 @@
-// A trained model, run inside the host's process.
+// Predictor runs a trained model inside the calling program's process.
 #pragma once
 
 #include <gputrain/tensor.hpp>
@@ -9,26 +9,27 @@
 
 namespace gputrain {
 
-// Any thread may call it, one at a time. It throws InputError, DeviceError or RunError.
+// Any thread may call a Predictor, but only one at a time. Its methods throw InputError, DeviceError or
+// RunError.
 class Predictor {
  public:
-  // `model` is a weights file, or a run folder for its best weights. `device` is "cpu", or one GPU as --gpus
-  // would name it.
+  // `model` is a weights file, or a run folder whose best weights are used. `device` is "cpu", or one GPU in
+  // the syntax of --gpus.
   Predictor(const std::filesystem::path& model, const std::string& device);
   Predictor(Predictor&& other) noexcept;
   Predictor& operator=(Predictor&& other) noexcept;
   ~Predictor();
 
-  // Of one sample.
+  // The input and output shapes are those of one sample, without the batch axis.
   Shape input_shape() const;
   Shape output_shape() const;
-  // That of the training data: uint8 or float32.
+  // Returns the type of the training inputs: uint8 or float32.
   Tensor::Type input_type() const;
-  // Empty where classes are only numbered.
+  // Returns the class names by label, or nothing if the classes have only numbers.
   const std::vector<std::string>& class_names() const;
 
-  // For any number of samples. It normalises as training did, and writes logits, or targets in their own
-  // units.
+  // Computes the outputs for any number of samples, normalising the inputs as training did. The outputs are
+  // logits, or for a regression, predictions in the targets' original units.
   void run(const Tensor& inputs, const Tensor& outputs);
 
  private:

@@ -1,4 +1,4 @@
-// A view of the host program's numbers. It owns nothing.
+// Tensor is a non-owning view of an array that belongs to the calling program.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,15 @@
 
 namespace gputrain {
 
-// As in PyTorch: samples first, then features, or channels, height and width. The last axis varies fastest.
+// Axes are ordered as in PyTorch: samples first, then either features, or channels, height and width. The
+// last axis varies fastest.
 using Shape = std::vector<std::int64_t>;
 
 struct Tensor {
   enum Type { uint8, int32, int64, float32, float64 };
   enum Memory { host, device };
 
-  // `stream` is the cudaStream_t whose work must end before device memory is touched.
+  // For device memory, `stream` is the cudaStream_t whose work must finish before gputrain touches `data`.
   template <class T>
   Tensor(T* data, Shape shape, Memory memory = host, void* stream = nullptr)
       : data(data),
@@ -26,8 +27,9 @@ struct Tensor {
         stream(stream),
         is_writable(!std::is_const_v<T>) {}
 
+  // Returns the number of elements.
   std::int64_t size() const;
-  // Throws InputError unless it is float32 in host memory.
+  // Returns the elements. Throws InputError unless the tensor is float32 in host memory.
   std::span<const float> floats() const;
 
   const void* data;
@@ -35,7 +37,7 @@ struct Tensor {
   Type type;
   Memory memory;
   void* stream;
-  bool is_writable;
+  bool is_writable;  // False if the tensor was made from a pointer to const.
 
  private:
   template <class T>

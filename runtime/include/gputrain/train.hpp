@@ -1,4 +1,5 @@
-// Training in worker processes, one per rank.
+// Declares `train`, which runs a whole training in worker processes, one per rank, and the events and summary
+// that it reports.
 #pragma once
 
 #include <gputrain/config.hpp>
@@ -16,7 +17,7 @@
 
 namespace gputrain {
 
-// Everything was checked, and the workers are starting.
+// Started is sent once the config and data have been checked, as the workers start.
 struct Started {
   Plan plan;
   std::filesystem::path folder;
@@ -24,48 +25,54 @@ struct Started {
   std::int64_t parameters = 0, train_samples = 0, val_samples = 0, total_steps = 0, steps_per_epoch = 0;
 };
 
+// A Note is a remark or warning for the user.
 struct Note {
   std::string text;
 };
 
-// Steps and epochs count from 1. The loss is the mean since the last logged line.
+// Progress is sent during training. Steps and epochs count from 1. The loss is the mean since the last line
+// of metrics.jsonl.
 struct Progress {
   std::int64_t step = 0, epoch = 0;
   double loss = 0, lr = 0, samples_per_s = 0;
-  bool logged = false;  // a line of metrics.jsonl; the others come about ten times a second
+  // True if this event is also a line of metrics.jsonl. Unlogged events come about ten times a second.
+  bool logged = false;
 };
 
+// Validation is sent after each pass over the validation samples.
 struct Validation {
   std::int64_t step = 0, epoch = 0;
   double loss = 0;
-  std::optional<double> accuracy, balanced_accuracy;  // empty for regression
+  std::optional<double> accuracy, balanced_accuracy;  // Empty for a regression.
   std::int64_t samples = 0;
-  bool best = false;
+  bool best = false;  // True if train.monitor has its best value so far.
 };
 
 using Event = std::variant<Started, Note, Progress, Validation>;
 
-// Of the mean step, in milliseconds, on the rank that waits longest for the others.
+// StepSplit is the average step time by phase, in milliseconds, on the rank that waits longest for the
+// others.
 struct StepSplit {
-  double compute = 0;
-  double data = 0;   // gathering and augmenting the batch
-  double ranks = 0;  // exchanging gradients and waiting for other ranks, where computing does not hide it
-  double host = 0;   // the device idle between steps
+  double compute = 0;  // The forward pass, the backward pass and the update.
+  double data = 0;     // Gathering and augmenting the batch.
+  double ranks = 0;    // Exchanging gradients and waiting for other ranks, unless overlapped with compute.
+  double host = 0;     // Time for which the device is idle between steps.
 };
 
-// A reason why the run was slow. docs/performance.md lists the causes.
+// A Finding is one reason why the run was slow. docs/performance.md lists the causes.
 struct Finding {
   std::string cause, explanation;
 };
 
-// The validation figures are those of the final weights.
+// A Summary describes a run that has ended. Its validation figures are those of the final weights.
 struct Summary {
-  std::string status;  // "completed", "stopped_early" by train.patience, or "stopped" on request
+  // The status is "completed", "stopped_early" (by train.patience) or "stopped" (on request).
+  std::string status;
   std::string backend, precision;
   int world_size = 0;
   std::int64_t steps = 0;
-  std::int64_t skipped_steps = 0;  // by fp16, while it looked for a loss scale
-  double train_loss = 0;           // the mean over the last logged interval
+  std::int64_t skipped_steps = 0;  // Steps that fp16 training skipped while it searched for a loss scale.
+  double train_loss = 0;           // The mean over the last logged interval.
   std::optional<double> val_loss, val_accuracy, val_balanced_accuracy;
   std::int64_t val_samples = 0;
   std::optional<std::int64_t> best_step;
@@ -74,46 +81,52 @@ struct Summary {
   std::vector<Finding> diagnosis;
   std::optional<std::int64_t> peak_device_mib;
   std::filesystem::path folder;
-  std::optional<std::int64_t> resumed_from_step;  // of the last attempt, which the timings describe
+  // The step at which the last attempt resumed. The timings describe only that attempt.
+  std::optional<std::int64_t> resumed_from_step;
   int restarts = 0;
 };
 
-// How several processes, on one node or many, form one run. Each calls `train` with the same config.
+// Tasks says how several processes, on one node or many, form one run. Each process is a task, and calls
+// `train` with the same config.
 struct Tasks {
-  bool join_launcher = false;               // the tasks of torchrun, mpirun or srun, innermost first
-  std::optional<int> nodes = std::nullopt;  // or so many that were started by hand
+  // If true, the tasks are those that torchrun, mpirun or srun started, looked for in that order.
+  bool join_launcher = false;
+  // `nodes` is the number of tasks if they are started by hand, one on each node.
+  std::optional<int> nodes = std::nullopt;
   int node_rank = 0;
-  std::string rendezvous = {};  // HOST:PORT on node 0; needed with `nodes`
+  std::string rendezvous = {};  // HOST:PORT on node 0. Required with `nodes`.
 };
 
 struct LabelledArrays {
   Tensor inputs, targets;
 };
 
-// For `data: {format: host}`. It is copied to shared memory before the run is announced as Started.
+// HostData is the data set for `data: {format: host}`. The arrays are copied to shared memory before the
+// Started event.
 struct HostData {
   LabelledArrays train;
-  std::optional<LabelledArrays> val = std::nullopt;  // else data.val_fraction is held out
+  std::optional<LabelledArrays> val = std::nullopt;  // If empty, data.val_fraction of `train` is held out.
 };
 
 using OnEvent = std::function<void(const Event&)>;
 
-// Both callbacks run on the caller's thread. What they throw stops the run too, and then leaves `train`.
+// `on_event` and `stop_when` run on the caller's thread. An exception from either stops the run, and `train`
+// then rethrows it.
 struct TrainOptions {
   OnEvent on_event = nullptr;
-  bool overwrite = false;     // replace the run that output.dir holds
-  bool resume = false;        // continue it from its newest checkpoint
-  int max_restarts = 0;       // from the newest checkpoint, after a crash or a hang
-  std::stop_token stop = {};  // makes every rank stop at the same step, with a checkpoint
+  bool overwrite = false;     // Replaces the run that output.dir holds.
+  bool resume = false;        // Continues the run in output.dir from its newest checkpoint.
+  int max_restarts = 0;       // How often to restart from the newest checkpoint after a crash or hang.
+  std::stop_token stop = {};  // Stops every rank at the same step, with a checkpoint.
   Tasks tasks = Tasks();
-  std::function<bool(const Event&)> stop_when = nullptr;  // true does what `stop` does
+  std::function<bool(const Event&)> stop_when = nullptr;  // Returning true has the effect of `stop`.
   std::optional<HostData> data = std::nullopt;
 };
 
-// Shows events on stderr, as the command line does.
+// Returns a callback that prints events on stderr, as the command line does.
 OnEvent print_progress();
 
-// Throws InputError, DeviceError or RunError.
+// Trains until the run ends or is stopped. Throws InputError, DeviceError or RunError.
 Summary train(const Config& config, const TrainOptions& options = {});
 
 std::string to_json(const Summary& summary);
