@@ -42,7 +42,7 @@ if(GPUTRAIN_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   # Unoptimised, which compiles several times faster, except where tests or fuzzers spend their time.
   # GCC's flow analysis raises false alarms on instrumented code.
-  set(is_hot $<OR:$<BOOL:${GPUTRAIN_FUZZ}>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,gputrain_cpu>>)
+  set(is_hot $<OR:$<BOOL:${GPUTRAIN_FUZZ}>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,gputrain_nn_archive>>)
   set(debugging $<IF:${is_hot},-O1,-O0> -g1 -D_GLIBCXX_ASSERTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};${debugging}>")
   add_link_options(${sanitizers})

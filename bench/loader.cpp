@@ -15,7 +15,7 @@ int main(int count, char** arguments) try {
   const auto source = open_samples(data, dataset.samples);
   const std::size_t rows = settings.train.batch_size;
   std::vector<std::byte> batch(rows * data.input_bytes());
-  ThreadPool loaders(usable_cpu_count());
+  nn::ThreadPool loaders(usable_cpu_count());
   const Stopwatch elapsed;
   std::size_t done = 0;
   for (; elapsed.seconds() < 10; done += rows) {

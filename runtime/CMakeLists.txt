@@ -20,7 +20,7 @@ list(REMOVE_ITEM core_sources comm/nccl_collective.cpp)
 add_library(gputrain_core STATIC ${core_sources} worker/device.cpp worker/tuning_file.cpp)
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gputrain_core
-  PUBLIC gputrain_cpu nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
+  PUBLIC gputrain_nn nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE gputrain_yaml gputrain_jpeg PNG::PNG)
 
 if(GPUTRAIN_HAS_CUDA)

@@ -7,11 +7,11 @@
 
 namespace gputrain::nn {
 
-// Changing any formula here changes every user's experiment; the oracle tests pin them.
+// Changing any formula here changes every user's experiment, so tests/end_to_end/oracle.py pins them.
 struct RandomKey {
   std::uint64_t bits = 0;
 
-  // An independent key for each index, by SplitMix64's output function.
+  // Derives an independent key for each index, with SplitMix64's output function.
   GPUTRAIN_PORTABLE RandomKey at(std::uint64_t index) const {
     std::uint64_t z = bits + (index + 1) * 0x9e3779b97f4a7c15ULL;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ULL;
@@ -19,24 +19,27 @@ struct RandomKey {
     return {z ^ (z >> 31)};
   }
 
-  // In [0, 1).
+  // Returns a number in [0, 1).
   GPUTRAIN_PORTABLE float uniform() const { return static_cast<float>(bits >> 40) * 0x1p-24F; }
 
+  // Returns a whole number in [0, bound).
   GPUTRAIN_PORTABLE int below(int bound) const {
     return static_cast<int>(((bits >> 32) * static_cast<std::uint64_t>(bound)) >> 32);
   }
 };
 
+// Each use gets a stream of its own from the seed. The enumerators' numbers are part of the formula.
 enum class RandomUse : std::uint8_t { weights, order, sample, synthetic_data, split };
 
 GPUTRAIN_PORTABLE RandomKey random_key(std::uint64_t seed, RandomUse use) {
   return RandomKey{seed}.at(static_cast<std::uint64_t>(use));
 }
 
-// Where `index` lands in a shuffle of [0, count): a Feistel network, repeated until it is back in range.
+// Returns where `index` lands in a shuffle of [0, count). The shuffle is a Feistel network, applied again
+// until the result is in range.
 GPUTRAIN_PORTABLE int shuffled(int index, int count, RandomKey key) {
   constexpr int rounds = 6;
-  int half = 2;
+  int half = 2;  // Bits in each half of the value.
   while ((std::int64_t{1} << (2 * half)) < count) ++half;
   const std::uint32_t mask = (1U << half) - 1;
   auto value = static_cast<std::uint32_t>(index);

@@ -1,8 +1,9 @@
-// A tensor: a typed NHWC view of one of a graph's buffers. It owns nothing.
+// A tensor is a typed NHWC view of one of a graph's buffers. It owns nothing.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "nn/core/portable.hpp"
@@ -37,7 +38,11 @@ constexpr T round_up(T value, T multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
-// Weights use it too: n is the output channel, and h, w and c span the input.
+// The length of each axis, in the order that PyTorch, NumPy and files use.
+using Dims = std::vector<std::int64_t>;
+
+// Samples (also called rows), height, width and channels. In a weight's shape, n counts the output channels,
+// and h, w and c span the input. Sizes and offsets have 64 bits; a single axis has 32.
 struct Shape {
   int n = 1, h = 1, w = 1, c = 1;
 
@@ -47,15 +52,26 @@ struct Shape {
   bool is_spatial() const { return h > 1 || w > 1; }
   Shape with_rows(int rows) const { return {rows, h, w, c}; }
   Shape with_channels(int channels) const { return {n, h, w, channels}; }
+  // One sample as PyTorch sees it: [channels, height, width], or [features].
+  Dims sample_dims() const { return is_spatial() ? Dims{c, h, w} : Dims{c}; }
   bool operator==(const Shape&) const = default;
 };
 
-inline Shape vector_shape(std::int64_t length) { return {1, 1, 1, static_cast<int>(length)}; }
+inline Shape vector_shape(int length) { return {1, 1, 1, length}; }
+
+// Returns text such as "[3, 32, 32]". Every message writes shapes this way.
+inline std::string format_dims(const Dims& dims) {
+  std::string text;
+  for (const std::int64_t length : dims) text += (text.empty() ? "" : ", ") + std::to_string(length);
+  return "[" + text + "]";
+}
+
+inline std::string format_sample(const Shape& shape) { return format_dims(shape.sample_dims()); }
 
 // A default-constructed tensor stands for an operand that is absent.
 struct Tensor {
-  int buffer = -1;
-  std::int64_t offset = 0;  // in elements
+  int buffer = -1;          // Index into Graph::buffers.
+  std::int64_t offset = 0;  // In elements.
   Shape shape;
   DType type = DType::f32;
 
@@ -66,11 +82,6 @@ struct Tensor {
   Tensor reshaped(const Shape& other) const { return {buffer, offset, other, type}; }
   Tensor slice(std::int64_t first, const Shape& part) const { return {buffer, offset + first, part, type}; }
   bool operator==(const Tensor&) const = default;
-};
-
-// What an op touches: all that liveness and stream ordering need to know about it.
-struct Access {
-  std::vector<Tensor> reads, writes;
 };
 
 }  // namespace gputrain::nn

@@ -1,4 +1,4 @@
-// Threads that work through loops, in the order in which those were started.
+// A pool of threads for parallel loops. It runs the loops in the order in which they were started.
 #pragma once
 
 #include <condition_variable>
@@ -8,10 +8,11 @@
 #include <thread>
 #include <vector>
 
-namespace gputrain {
+namespace gputrain::nn {
 
 class ThreadPool {
  public:
+  // Each thread calls `on_start` once, before its first loop.
   explicit ThreadPool(
       int threads, const std::function<void()>& on_start = [] {}) {
     for (int i = 0; i < threads; ++i) {
@@ -22,8 +23,8 @@ class ThreadPool {
     }
   }
 
-  // Calls `body` for each index below `count`. The result holds the first exception, after which the rest are
-  // left out.
+  // Starts to call `body` for each index below `count`, and returns at once. If a call throws, the remaining
+  // indices are skipped and the future holds that exception.
   std::future<void> for_each(std::size_t count, std::function<void(std::size_t)> body) {
     const auto loop =
         std::make_shared<Loop>(Loop{std::move(body), count, count / (16 * threads_.size()) + 1});
@@ -41,7 +42,9 @@ class ThreadPool {
  private:
   struct Loop {
     std::function<void(std::size_t)> body;
-    std::size_t count, grain, started = 0, ended = 0;
+    std::size_t count;
+    std::size_t grain;                   // Indices that a thread takes at a time.
+    std::size_t started = 0, ended = 0;  // Indices that threads have taken, and have finished.
     std::exception_ptr error;
     std::promise<void> done;
   };
@@ -73,4 +76,4 @@ class ThreadPool {
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace gputrain
+}  // namespace gputrain::nn

@@ -1,66 +1,76 @@
-// Loading a batch from the stored samples.
-#include "nn/cpu/kernels.hpp"
+// The CPU kernels that load a batch from the stored samples.
+#include "nn/cpu/kernel.hpp"
+#include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {
 
-// Padding is a stored zero, which is black in an image; a hole is zero after normalisation.
+// Padding is zero before normalisation, which is black in an image. A cutout is zero after normalisation.
 template <class Stored>
-void load_values(const Stored* stored, const float* normalization, const Draw& drawn, bool with_hole,
+void load_values(const Stored* stored, const float* normalization, const SampleDraw& draw, bool with_cutout,
                  const Shape& shape, float* values) {
   for (int y = 0; y < shape.h; ++y) {
     for (int x = 0; x < shape.w; ++x) {
-      const std::int64_t source = drawn.source_pixel(y, x, shape);
-      const bool in_hole = with_hole && drawn.in_hole(y, x);
+      const std::int64_t source = draw.source_pixel(y, x, shape);
+      const bool in_cutout = with_cutout && draw.in_cutout(y, x);
       for (int c = 0; c < shape.c; ++c) {
         const float value = source < 0 ? 0 : static_cast<float>(stored[source * shape.c + c]);
-        *values++ = in_hole ? 0 : value * normalization[c] + normalization[shape.c + c];
+        *values++ = in_cutout ? 0 : value * normalization[c] + normalization[shape.c + c];
       }
     }
   }
 }
 
-void load_labels(const int* stored, const Draw& drawn, const Shape& shape, int* labels) {
+void load_labels(const int* stored, const SampleDraw& draw, const Shape& shape, int* labels) {
   for (int pixel = 0; pixel < shape.h * shape.w; ++pixel) {
-    const std::int64_t source = drawn.source_pixel(pixel / shape.w, pixel % shape.w, shape);
+    const std::int64_t source = draw.source_pixel(pixel / shape.w, pixel % shape.w, shape);
     labels[pixel] = source < 0 ? ignored_label : stored[source];
   }
 }
 
-}  // namespace
-
-void run(const LoadBatch& op, const Context& at) {
+void load_row(const LoadBatch& op, const Context& ctx, std::int64_t row) {
   const Shape& input = op.inputs.shape;
   const Shape& target = op.targets.shape;
-  const StepTimes::Nanoseconds start = now();
-  at.threads->for_each(input.n, 4 * input.sample_size(), [&](std::int64_t row) {
-    const Draw drawn = draw(op.sampling, *at.of<Clock>(op.clock), static_cast<int>(row), input);
-    at.of<RandomKey>(op.keys)[row] = drawn.dropout;
-    at.of(op.present)[row] = drawn.sample < 0 ? 0 : 1;
+  const SampleDraw draw =
+      draw_sample(op.sampling, *ctx.data<Cursor>(op.cursor), static_cast<int>(row), input);
+  ctx.data<RandomKey>(op.keys)[row] = draw.key;
+  ctx.data(op.row_mask)[row] = draw.sample < 0 ? 0 : 1;
 
-    float* inputs = at.of(op.inputs) + row * input.sample_size();
-    if (op.all_inputs.type == DType::u8) {
-      load_values(at.of<std::uint8_t>(op.all_inputs), at.of(op.input_normalization), drawn, true, input,
-                  inputs);
-    } else {
-      load_values(at.of(op.all_inputs), at.of(op.input_normalization), drawn, true, input, inputs);
-    }
+  const auto load_input = [&](const auto* stored) {
+    load_values(stored, ctx.data(op.input_normalization), draw, true, input,
+                ctx.data(op.inputs) + row * input.sample_size());
+  };
+  op.stored_inputs.type == DType::u8 ? load_input(ctx.data<std::uint8_t>(op.stored_inputs))
+                                     : load_input(ctx.data(op.stored_inputs));
 
-    const Draw for_target = target.is_spatial() ? drawn : drawn.unmoved();
-    const std::int64_t first = row * target.sample_size();
-    if (op.targets.type == DType::i32) {
-      load_labels(at.of<int>(op.all_targets), for_target, target, at.of<int>(op.targets) + first);
-    } else {
-      load_values(at.of(op.all_targets), at.of(op.target_normalization), for_target, false, target,
-                  at.of(op.targets) + first);
-    }
-  });
-  auto* times = at.of<StepTimes>(op.times);
-  if (times == nullptr) return;
-  times->loading += now() - start;
-  if (at.of<Clock>(op.clock)->rows_done == 0) times->whole -= start;
+  const SampleDraw target_draw = target.is_spatial() ? draw : draw.without_augmentation();
+  const std::int64_t first = row * target.sample_size();
+  if (op.targets.type == DType::i32) {
+    load_labels(ctx.data<int>(op.stored_targets), target_draw, target, ctx.data<int>(op.targets) + first);
+  } else {
+    load_values(ctx.data(op.stored_targets), ctx.data(op.target_normalization), target_draw, false, target,
+                ctx.data(op.targets) + first);
+  }
 }
 
-void run(const AdvanceRows& op, const Context& at) { at.of<Clock>(op.clock)->rows_done += op.rows; }
+void load_batch(const LoadBatch& op, const Context& ctx) {
+  const StepTimes::Nanoseconds start = now();
+  ctx.parallel_for(op.inputs.shape.n, 4 * op.inputs.shape.sample_size(),
+                   [&](std::int64_t row) { load_row(op, ctx, row); });
+  auto* times = ctx.data<StepTimes>(op.times);
+  if (times == nullptr) return;
+  times->loading += now() - start;
+  if (ctx.data<Cursor>(op.cursor)->rows_done == 0) times->total -= start;
+}
 
+void advance_rows(const AdvanceRows& op, const Context& ctx) {
+  ctx.data<Cursor>(op.cursor)->rows_done += op.rows;
+}
+
+const Registration batch_kernels([] {
+  register_kernel(load_batch);
+  register_kernel(advance_rows);
+});
+
+}  // namespace
 }  // namespace gputrain::nn::cpu

@@ -2,17 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
-#include "nn/cpu/kernels.hpp"
+#include "nn/cpu/kernel.hpp"
+#include "nn/graph/host_ops.hpp"
 
 namespace gputrain::nn {
 namespace {
-
-// Eigen sums in another order when the alignment differs, so it must be the same in every run.
-struct alignas(buffer_alignment) Block {
-  std::byte bytes[buffer_alignment];
-};
 
 std::size_t physical_memory() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
@@ -22,9 +19,9 @@ class CpuBackend : public Backend {
  public:
   CpuBackend(const Graph& graph, const CpuOptions& options)
       : programs_(graph.programs), threads_(options.threads), on_progress_(options.on_progress) {
-    const Layout persistent = plan_side_by_side(graph.buffers, Lifetime::persistent);
-    const Layout host_visible = plan_side_by_side(graph.buffers, Lifetime::host_visible);
-    std::vector<Layout> arenas;
+    const MemoryLayout persistent = plan_side_by_side(graph.buffers, Lifetime::persistent);
+    const MemoryLayout host_visible = plan_side_by_side(graph.buffers, Lifetime::host_visible);
+    std::vector<MemoryLayout> arenas;
     std::size_t arena_bytes = 0;
     for (const Program& program : programs_) {
       arenas.push_back(plan_arena(graph.buffers, accesses_of(program)));
@@ -32,14 +29,14 @@ class CpuBackend : public Backend {
     }
     const std::size_t total = persistent.bytes + host_visible.bytes + arena_bytes;
     if (total > physical_memory()) throw OutOfMemory(total, arena_bytes, physical_memory());
-    memory_.resize(total / sizeof(Block) + 1);
+    memory_ = cpu::AlignedMemory(total);
 
-    std::byte* base = memory_.front().bytes;
-    fixed_ = Addresses(graph.buffers.size());
-    fixed_.place(graph.buffers, Lifetime::persistent, persistent, base);
-    fixed_.place(graph.buffers, Lifetime::host_visible, host_visible, base + persistent.bytes);
-    for (const Layout& arena : arenas) {
-      contexts_.push_back({fixed_, &threads_, options.collective});
+    std::byte* base = memory_.data<std::byte>();
+    persistent_ = Addresses(graph.buffers.size());
+    persistent_.place(graph.buffers, Lifetime::persistent, persistent, base);
+    persistent_.place(graph.buffers, Lifetime::host_visible, host_visible, base + persistent.bytes);
+    for (const MemoryLayout& arena : arenas) {
+      contexts_.push_back({persistent_, &threads_, options.collective});
       contexts_.back().place(graph.buffers, Lifetime::temporary, arena,
                              base + persistent.bytes + host_visible.bytes);
     }
@@ -54,30 +51,30 @@ class CpuBackend : public Backend {
   void resume() override {
     for (const Program& ops = programs_[running_]; next_op_ < ops.size();) {
       const Op& op = ops[next_op_++];
-      std::visit([&](const auto& alternative) { cpu::run(alternative, contexts_[running_]); }, op);
+      if (op.is<Pause>()) return;
+      cpu::kernel_table().at(op.name())(op, contexts_[running_]);
       on_progress_();
-      if (std::holds_alternative<Pause>(op)) return;
     }
   }
 
   void catch_up() override {}
   void finish() override {}
   void write(const Tensor& tensor, const void* bytes) override {
-    std::memcpy(fixed_.of<void>(tensor), bytes, tensor.bytes());
+    std::memcpy(persistent_.data<void>(tensor), bytes, tensor.bytes());
   }
   void read(const Tensor& tensor, void* bytes) override {
-    std::memcpy(bytes, fixed_.of<void>(tensor), tensor.bytes());
+    std::memcpy(bytes, persistent_.data<void>(tensor), tensor.bytes());
   }
-  void* address(const Tensor& tensor) const override { return fixed_.of<void>(tensor); }
+  void* address(const Tensor& tensor) const override { return persistent_.data<void>(tensor); }
   void start_copy(const Tensor& host_visible, const Tensor& to) override { write(to, address(host_visible)); }
 
  private:
   std::vector<Program> programs_;
   cpu::Threads threads_;
   std::function<void()> on_progress_;
-  std::vector<Block> memory_;
-  Addresses fixed_;
-  std::vector<cpu::Context> contexts_;
+  cpu::AlignedMemory memory_;
+  Addresses persistent_;                // Includes the host-visible buffers.
+  std::vector<cpu::Context> contexts_;  // One for each program.
   int running_ = 0;
   std::size_t next_op_ = 0;
 };
@@ -85,7 +82,7 @@ class CpuBackend : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const CpuOptions& options) {
-#ifdef GPUTRAIN_CPU_KERNELS_NEED_AVX2
+#ifdef GPUTRAIN_AVX2
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
     throw std::runtime_error(
         "this build's CPU kernels need AVX2, which this processor lacks\nbuild with -DGPUTRAIN_AVX2=OFF");

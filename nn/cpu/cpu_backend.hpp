@@ -1,4 +1,4 @@
-// The Eigen back end: the reference, and what runs where there is no GPU. It computes in f32.
+// The CPU back end. It runs where there is no GPU, and is the reference for the GPU. It computes in f32.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,7 @@ namespace gputrain::nn {
 struct CpuOptions {
   int threads = 1;
   Collective* collective = nullptr;
-  std::function<void()> on_progress = [] {};  // after each op
+  std::function<void()> on_progress = [] {};  // Called after each op.
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const CpuOptions& options);

@@ -1,22 +1,31 @@
-// The exchange with the host program.
-#include "nn/cpu/kernels.hpp"
+// The CPU kernels that exchange outputs and gradients with the program that embeds gputrain.
+#include "nn/cpu/kernel.hpp"
+#include "nn/graph/host_ops.hpp"
+#include "nn/graph/optimizer.hpp"
 
 namespace gputrain::nn::cpu {
+namespace {
 
-void run(const GiveOutput& op, const Context& at) {
-  at.threads->for_each(op.output.size(), 16, [&](std::int64_t i) {
-    const HostValue value(op.output.shape, i, at.of(op.normalization));
-    at.of(op.planar)[value.planar_index] = (at.of(op.output)[i] - value.shift) / value.scale;
+void export_output(const ExportOutput& op, const Context& ctx) {
+  ctx.parallel_for(op.output.size(), 16, [&](std::int64_t i) {
+    const HostValue value(op.output.shape, i, ctx.data(op.normalization));
+    ctx.data(op.host_output)[value.nchw_index] = (ctx.data(op.output)[i] - value.shift) / value.scale;
   });
 }
 
-void run(const TakeGradient& op, const Context& at) {
-  const float factor = op.share * at.of<OptimizerState>(op.state)->loss_scale;
-  at.threads->for_each(op.doutput.size(), 16, [&](std::int64_t i) {
-    const HostValue value(op.doutput.shape, i, at.of(op.normalization));
-    at.of(op.doutput)[i] = at.of(op.planar)[value.planar_index] / value.scale * factor;
+void import_gradient(const ImportGradient& op, const Context& ctx) {
+  const float factor = op.share * ctx.data<OptimizerState>(op.state)->loss_scale;
+  ctx.parallel_for(op.doutput.size(), 16, [&](std::int64_t i) {
+    const HostValue value(op.doutput.shape, i, ctx.data(op.normalization));
+    ctx.data(op.doutput)[i] = ctx.data(op.host_gradient)[value.nchw_index] / value.scale * factor;
   });
-  *at.of<LossTotals>(op.totals) = {0, op.share};
+  *ctx.data<LossTotals>(op.totals) = {0, op.share};
 }
 
+const Registration host_kernels([] {
+  register_kernel(export_output);
+  register_kernel(import_gradient);
+});
+
+}  // namespace
 }  // namespace gputrain::nn::cpu

@@ -1,8 +1,8 @@
 #include "nn/cpu/threads.hpp"
 
-#include <unsupported/Eigen/CXX11/ThreadPool>
-
 #include <algorithm>
+
+#include "nn/core/thread_pool.hpp"
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -14,7 +14,7 @@ namespace {
 // Waking a thread takes about as long as this many operations.
 constexpr std::int64_t min_cost_per_part = 100'000;
 
-// The moments of dead units decay into denormals, which x86 handles a hundred times more slowly.
+// The optimizer's moments of dead units decay into denormals, which x86 handles a hundred times more slowly.
 #ifdef __SSE__
 class FlushDenormals {
  public:
@@ -31,15 +31,13 @@ struct FlushDenormals {};
 
 }  // namespace
 
-struct Threads::Pool : Eigen::ThreadPool {
-  using Eigen::ThreadPool::ThreadPool;
-};
-
-Threads::Threads(int count) : count_(count), pool_(count > 1 ? std::make_unique<Pool>(count - 1) : nullptr) {}
+Threads::Threads(int count)
+    : count_(count), pool_(count > 1 ? std::make_unique<ThreadPool>(count - 1) : nullptr) {}
 
 Threads::~Threads() = default;
 
-void Threads::split(std::int64_t items, std::int64_t cost, const Body& body) const {
+void Threads::run_parts(std::int64_t items, std::int64_t cost,
+                        const std::function<void(std::int64_t, std::int64_t, int)>& body) const {
   if (items == 0) return;
   const auto parts = static_cast<int>(
       std::clamp<std::int64_t>(items * cost / min_cost_per_part, 1, std::min<std::int64_t>(count_, items)));
@@ -47,15 +45,16 @@ void Threads::split(std::int64_t items, std::int64_t cost, const Body& body) con
     [[maybe_unused]] const FlushDenormals flush;
     body(items * part / parts, items * (part + 1) / parts, part);
   };
-  Eigen::Barrier others(parts - 1);
-  for (int part = 1; part < parts; ++part) {
-    pool_->Schedule([&, part] {
-      run_part(part);
-      others.Notify();
-    });
+  if (parts == 1) return run_part(0);
+  std::future<void> others =
+      pool_->for_each(parts - 1, [&](std::size_t other) { run_part(static_cast<int>(other) + 1); });
+  try {
+    run_part(0);
+  } catch (...) {
+    others.wait();  // They refer to this frame.
+    throw;
   }
-  run_part(0);
-  others.Wait();
+  others.get();
 }
 
 }  // namespace gputrain::nn::cpu

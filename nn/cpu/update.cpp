@@ -1,66 +1,83 @@
-// From gradients to new weights.
+// The CPU kernels that turn gradients into new weights.
 #include <numeric>
 
-#include "nn/cpu/kernels.hpp"
+#include "nn/cpu/kernel.hpp"
+#include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn::cpu {
+namespace {
 
-void run(const AllReduce& op, const Context& at) {
+void all_reduce(const AllReduce& op, const Context& ctx) {
   const StepTimes::Nanoseconds start = now();
-  at.collective->sum(at.of(op.values), op.values.size(), nullptr);
-  if (op.times) at.of<StepTimes>(op.times)->exchange += now() - start;
+  ctx.collective->sum(ctx.data(op.values), op.values.size(), nullptr);
+  if (op.times) ctx.data<StepTimes>(op.times)->exchange += now() - start;
 }
 
-void run(const SumSquares& op, const Context& at) {
-  at.threads->for_each(op.segments.shape.n, Segment::max_size, [&](std::int64_t index) {
-    const Segment segment = at.of<Segment>(op.segments)[index];
-    const float* first = at.of(op.gradients) + segment.offset;
-    at.of(op.sums)[index] =
-        segment.is_statistic
-            ? 0
-            : static_cast<float>(std::inner_product(first, first + segment.size, first, 0.0));
+void sum_squares(const SumSquares& op, const Context& ctx) {
+  ctx.parallel_for(op.segments.shape.n, Segment::max_size, [&](std::int64_t index) {
+    const Segment segment = ctx.data<Segment>(op.segments)[index];
+    const float* first = ctx.data(op.gradients) + segment.offset;
+    ctx.data(op.sums)[index] =
+        static_cast<float>(std::inner_product(first, first + segment.size, first, 0.0));
   });
 }
 
-void run(const BeginUpdate& op, const Context& at) {
+void begin_update(const BeginUpdate& op, const Context& ctx) {
   const double squares =
-      op.squares ? std::accumulate(at.of(op.squares), at.of(op.squares) + op.squares.size(), 0.0) : 0;
-  *at.of<UpdateFactors>(op.factors) =
-      op.rule.begin(*at.of<LossTotals>(op.totals), squares, *at.of<OptimizerState>(op.state),
-                    *at.of<Clock>(op.clock), at.of<StepRecord>(op.records));
+      op.squares ? std::accumulate(ctx.data(op.squares), ctx.data(op.squares) + op.squares.size(), 0.0) : 0;
+  *ctx.data<UpdateFactors>(op.factors) =
+      op.rule.begin(*ctx.data<LossTotals>(op.totals), squares, *ctx.data<OptimizerState>(op.state),
+                    *ctx.data<Cursor>(op.cursor), ctx.data<StepRecord>(op.records));
 }
 
-void run(const Update& op, const Context& at) {
-  const int segments = at.of<UpdateFactors>(op.factors)->skip ? 0 : op.segments.shape.n;
-  at.threads->for_each(segments, Segment::max_size, [&](std::int64_t index) {
-    const UpdateFactors factors = *at.of<UpdateFactors>(op.factors);
-    const Segment segment = at.of<Segment>(op.segments)[index];
-    const auto part_of = [&](const Tensor& flat) {
-      return flat ? at.of(flat) + (segment.offset - flat.offset) : nullptr;
-    };
-    const float* gradients = part_of(op.gradients);
-    float* weights = part_of(op.weights);
-    float* first = part_of(op.first_moments);
-    float* second = part_of(op.second_moments);
-    const auto apply = [&](auto rule) {
-      for (int i = 0; i < segment.size; ++i) weights[i] = rule(i);
-    };
-    if (segment.is_statistic) {
-      apply([&](int i) { return updated_statistic(segment, weights[i], gradients[i]); });
-    } else if (factors.kind == OptimizerKind::adamw) {
-      apply([&](int i) {
-        return updated_by_adamw(factors, segment, weights[i], gradients[i], first[i], second[i]);
-      });
-    } else if (first != nullptr) {
-      apply([&](int i) { return updated_by_sgd(factors, segment, weights[i], gradients[i], first[i]); });
-    } else {
-      apply([&](int i) {
-        float no_velocity = 0;
-        return updated_by_sgd(factors, segment, weights[i], gradients[i], no_velocity);
-      });
-    }
+void update_statistics(const UpdateStatistics& op, const Context& ctx) {
+  if (ctx.data<UpdateFactors>(op.factors)->skip) return;
+  ctx.fill(op.running, [&](std::int64_t i) {
+    return updated_statistic(ctx.data(op.running)[i], ctx.data(op.batch)[i], ctx.data(op.momenta)[i]);
   });
-  if (op.times) at.of<StepTimes>(op.times)->whole += now();
 }
 
+// Each optimizer has a loop of its own, so that the compiler can vectorise it.
+void update_segment(const Update& op, const Context& ctx, std::int64_t index) {
+  const UpdateFactors factors = *ctx.data<UpdateFactors>(op.factors);
+  const Segment segment = ctx.data<Segment>(op.segments)[index];
+  const auto segment_of = [&](const Tensor& bucket) {
+    return bucket ? ctx.data(bucket) + (segment.offset - bucket.offset) : nullptr;
+  };
+  const float* gradients = segment_of(op.gradients);
+  float* weights = segment_of(op.weights);
+  float* first = segment_of(op.first_moments);
+  float* second = segment_of(op.second_moments);
+  const auto apply = [&](auto rule) {
+    for (int i = 0; i < segment.size; ++i) weights[i] = rule(i);
+  };
+  if (factors.kind == OptimizerKind::adamw) {
+    apply([&](int i) {
+      return updated_by_adamw(factors, segment, weights[i], gradients[i], first[i], second[i]);
+    });
+  } else if (first != nullptr) {
+    apply([&](int i) { return updated_by_sgd(factors, segment, weights[i], gradients[i], first[i]); });
+  } else {
+    apply([&](int i) {
+      float no_velocity = 0;
+      return updated_by_sgd(factors, segment, weights[i], gradients[i], no_velocity);
+    });
+  }
+}
+
+void update(const Update& op, const Context& ctx) {
+  const int segments = ctx.data<UpdateFactors>(op.factors)->skip ? 0 : op.segments.shape.n;
+  ctx.parallel_for(segments, Segment::max_size, [&](std::int64_t index) { update_segment(op, ctx, index); });
+  if (op.times) ctx.data<StepTimes>(op.times)->total += now();
+}
+
+const Registration update_kernels([] {
+  register_kernel(all_reduce);
+  register_kernel(sum_squares);
+  register_kernel(begin_update);
+  register_kernel(update_statistics);
+  register_kernel(update);
+});
+
+}  // namespace
 }  // namespace gputrain::nn::cpu

@@ -20,7 +20,7 @@ constexpr auto update_capture_dependencies = cudaStreamUpdateCaptureDependencies
 
 class Recording {
  public:
-  // In thread-local mode, so that CUDA calls of other threads cannot spoil it.
+  // The capture is thread-local, so that CUDA calls of other threads cannot invalidate it.
   explicit Recording(cudaStream_t stream) : stream_(stream) {
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "to start recording a graph");
   }
@@ -42,6 +42,7 @@ class Recording {
           "to order a graph");
   }
 
+  // Returns the nodes that the next launch would depend on.
   Nodes latest() const {
     cudaStreamCaptureStatus status{};
     const cudaGraphNode_t* nodes = nullptr;
@@ -77,7 +78,7 @@ void set_priority(const Nodes& nodes, int priority) {
 
 Executable capture(cudaStream_t stream, const std::vector<Launch>& launches) {
   Recording recording(stream);
-  std::vector<Nodes> ends;  // of each launch, which may be several kernels
+  std::vector<Nodes> ends;  // The last nodes of each launch, which may consist of several kernels.
   std::vector<bool> awaited(launches.size());
   for (const Launch& launch : launches) {
     Nodes before;

@@ -9,9 +9,9 @@
 namespace gputrain::nn::cuda {
 
 struct Launch {
-  std::function<void()> enqueue;  // onto the stream being captured
-  std::vector<int> after;         // earlier launches
-  bool background = false;        // yields the GPU to the others
+  std::function<void()> enqueue;  // Launches onto the stream that is being captured.
+  std::vector<int> after;         // The indices of the earlier launches that this one waits for.
+  bool background = false;        // Gives it a low priority.
 };
 
 Executable capture(cudaStream_t stream, const std::vector<Launch>& launches);

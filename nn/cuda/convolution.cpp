@@ -6,26 +6,28 @@
 #include <array>
 
 #include "nn/cuda/cudnn_descriptor.hpp"
-#include "nn/cuda/kernels/kernels.hpp"
+#include "nn/cuda/kernel.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
 
+// cuDNN identifies the tensors of a graph by these numbers.
 enum Uid : std::int64_t { uid_a = 1, uid_b, uid_result, uid_sums, uid_squares };
 
-struct Role {
+struct OperandName {
   cudnnBackendAttributeName_t attribute;
   Uid uid;
 };
 
-// What cuDNN calls the parts of each direction, in the order of Convolution::Direction.
-struct Vocabulary {
+// cuDNN has separate names for the attributes of each direction.
+struct AttributeNames {
   cudnnBackendDescriptorType_t operation;
   cudnnBackendAttributeName_t geometry, alpha, beta;
-  Role x, weight, y;
+  OperandName x, weight, y;
 };
 
-constexpr std::array<Vocabulary, 3> vocabularies{{
+// The entries are in the order of Convolution::Direction.
+constexpr std::array<AttributeNames, 3> attribute_names{{
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
@@ -87,7 +89,7 @@ Descriptor describe_moments(const Descriptor& y, int channels) {
 }
 
 Descriptor describe_graph(cudnnHandle_t handle, const Convolution& conv) {
-  const Vocabulary& names = vocabularies.at(conv.direction);
+  const AttributeNames& names = attribute_names.at(conv.direction);
   const Descriptor y = describe_tensor(conv.y, conv.type, names.y.uid);
   const Descriptor operation =
       Descriptor(names.operation)
@@ -127,10 +129,10 @@ std::optional<LibraryKernel> build_kernel(cudnnHandle_t handle, const Descriptor
   const auto launch = [handle, plan, channels](const Operands& operands, cudaStream_t stream) {
     std::vector<std::int64_t> uids{uid_a, uid_b, uid_result};
     std::vector<void*> addresses{operands.a, operands.b, operands.result};
-    if (operands.channels != nullptr) {
+    if (operands.per_channel != nullptr) {
       uids.insert(uids.end(), {uid_sums, uid_squares});
       addresses.insert(addresses.end(),
-                       {operands.channels, static_cast<float*>(operands.channels) + channels});
+                       {operands.per_channel, static_cast<float*>(operands.per_channel) + channels});
     }
     const Descriptor pointers =
         Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
@@ -146,10 +148,10 @@ std::optional<LibraryKernel> build_kernel(cudnnHandle_t handle, const Descriptor
 }
 
 // cuDNN's fast kernels write a weight gradient in the operands' type, so it passes through the workspace.
-LibraryKernel widened(const LibraryKernel& narrow, const Convolution& conv) {
+LibraryKernel with_f32_result(const LibraryKernel& kernel, const Convolution& conv) {
   const std::size_t staging = round_up(conv.weight.size() * size_of(conv.type), buffer_alignment);
-  return {staging + narrow.workspace_bytes, [=](const Operands& operands, cudaStream_t stream) {
-            narrow.launch({operands.a, operands.b, nullptr, operands.workspace,
+  return {staging + kernel.workspace_bytes, [=](const Operands& operands, cudaStream_t stream) {
+            kernel.launch({operands.a, operands.b, nullptr, operands.workspace,
                            static_cast<std::byte*>(operands.workspace) + staging},
                           stream);
             widen(operands.workspace, conv.type, static_cast<float*>(operands.result), conv.weight.size(),
@@ -194,7 +196,7 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
            !(deterministic_ && has(numerics, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
            !(conv.type == DType::f32 && !tf32_ && has(numerics, CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
   };
-  const bool widen_result = conv.direction == Convolution::weight_gradient && conv.type != DType::f32;
+  const bool needs_widening = conv.direction == Convolution::weight_gradient && conv.type != DType::f32;
   const Descriptor graph = describe_graph(handle_.get(), conv);
   Candidates candidates;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
@@ -209,7 +211,7 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
                             [=, handle = handle_.get()] {
                               const std::optional<LibraryKernel> kernel =
                                   build_kernel(handle, config, conv.y.c);
-                              return kernel && widen_result ? widened(*kernel, conv) : kernel;
+                              return kernel && needs_widening ? with_f32_result(*kernel, conv) : kernel;
                             }});
     }
   }

@@ -3,23 +3,27 @@
 
 #include <cudnn.h>
 
+#include "nn/core/window.hpp"
 #include "nn/cuda/matmul.hpp"
 #include "nn/cuda/tuner.hpp"
 
 namespace gputrain::nn::cuda {
 
 struct Convolution {
-  // The operands a and b are: x and the weight; dy and the weight; dy and x. A weight gradient is f32.
-  enum Direction { forward, input_gradient, weight_gradient };
+  enum Direction {
+    forward,         // The operands a and b are x and the weight.
+    input_gradient,  // They are dy and the weight.
+    weight_gradient  // They are dy and x, and the result is f32.
+  };
 
   Direction direction = forward;
   Shape x, weight, y;
   Window window;
   DType type = DType::f32;
-  bool with_moments = false;  // forward only: also the sums of y and of its square, by channel
+  bool with_moments = false;  // Makes a forward pass also sum y and its square for each channel.
 
   std::string description() const;
-  // The same computation, if it is a plain matrix product.
+  // Returns the same computation as a matrix product, if it is one.
   std::optional<Matmul> as_matmul() const;
 };
 
@@ -27,7 +31,7 @@ class Cudnn {
  public:
   explicit Cudnn(const CudaOptions& options);
 
-  // They use this object.
+  // This object must outlive the candidates.
   Candidates candidates(const Convolution& convolution) const;
 
  private:

@@ -8,14 +8,15 @@
 #include <utility>
 
 #include "nn/cuda/capture.hpp"
-#include "nn/cuda/fuse.hpp"
 #include "nn/cuda/lower.hpp"
-#include "nn/cuda/ordering.hpp"
+#include "nn/graph/host_ops.hpp"
+#include "nn/passes/fuse.hpp"
+#include "nn/passes/ordering.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
 
-// The libraries load their kernels, and the driver its graphs, into memory that we must leave them.
+// This much memory stays free, for the libraries' kernels and the driver's graphs.
 constexpr std::size_t library_reserve = std::size_t{256} << 20;
 constexpr std::size_t largest_workspace = std::size_t{512} << 20;
 
@@ -27,11 +28,11 @@ struct ProfilerRange {
 };
 
 struct CompiledProgram {
-  FusedProgram ops;
-  std::vector<Task> tasks;
+  Program ops;
+  std::vector<LoweredOp> lowered;
   std::vector<Access> accesses;
-  Layout arena;
-  std::vector<Executable> parts;  // between its pauses
+  MemoryLayout arena;
+  std::vector<Executable> parts;  // One CUDA graph for each stretch between pauses.
 };
 
 class CudaBackend : public Backend {
@@ -42,7 +43,7 @@ class CudaBackend : public Backend {
       programs_.push_back({fuse(graph_, program, fusion)});
       programs_.back().accesses = accesses_of(programs_.back().ops);
     }
-    plan_memory();  // without workspaces, to refuse at once what cannot fit
+    plan_memory();  // This first plan lacks the workspaces, and refuses at once what cannot fit.
     choose_kernels();
     plan_memory();
     allocate();
@@ -64,9 +65,9 @@ class CudaBackend : public Backend {
   }
 
   void catch_up() override {
-    std::swap(newer_mark_, older_mark_);
-    check(cudaEventRecord(newer_mark_.get(), stream_.get()), "to record an event");
-    check(cudaEventSynchronize(older_mark_.get()), "in a step");
+    std::swap(newer_event_, older_event_);
+    check(cudaEventRecord(newer_event_.get(), stream_.get()), "to record an event");
+    check(cudaEventSynchronize(older_event_.get()), "in a step");
     options_.on_progress();
   }
 
@@ -76,20 +77,20 @@ class CudaBackend : public Backend {
   }
 
   void write(const Tensor& tensor, const void* bytes) override {
-    copy(fixed_.of<void>(tensor), bytes, tensor.bytes());
+    copy(persistent_addresses_.data<void>(tensor), bytes, tensor.bytes());
   }
   void read(const Tensor& tensor, void* bytes) override {
-    copy(bytes, fixed_.of<void>(tensor), tensor.bytes());
+    copy(bytes, persistent_addresses_.data<void>(tensor), tensor.bytes());
   }
-  void* address(const Tensor& tensor) const override { return fixed_.of<void>(tensor); }
+  void* address(const Tensor& tensor) const override { return persistent_addresses_.data<void>(tensor); }
   void start_copy(const Tensor& host_visible, const Tensor& to) override {
-    check(cudaMemcpyAsync(fixed_.of<void>(to), address(host_visible), to.bytes(), cudaMemcpyDefault,
-                          stream_.get()),
+    check(cudaMemcpyAsync(persistent_addresses_.data<void>(to), address(host_visible), to.bytes(),
+                          cudaMemcpyDefault, stream_.get()),
           "to copy a batch");
   }
 
  private:
-  std::size_t needed() const { return persistent_.bytes + arena_bytes_; }
+  std::size_t needed() const { return persistent_layout_.bytes + arena_bytes_; }
 
   std::size_t available() const {
     const std::size_t free = free_device_memory();
@@ -97,7 +98,7 @@ class CudaBackend : public Backend {
   }
 
   void plan_memory() {
-    persistent_ = plan_side_by_side(graph_.buffers, Lifetime::persistent);
+    persistent_layout_ = plan_side_by_side(graph_.buffers, Lifetime::persistent);
     arena_bytes_ = 0;
     for (CompiledProgram& program : programs_) {
       program.arena = plan_arena_for_overlap(graph_.buffers, program.ops, program.accesses);
@@ -113,33 +114,34 @@ class CudaBackend : public Backend {
         std::min(largest_workspace, std::bit_floor((available() - std::min(available(), needed())) / 4));
     Tuner tuner(options_, stream_.get(), available(), workspace);
     for (CompiledProgram& program : programs_) {
-      program.tasks = lower(graph_, program.ops, options_, libraries_, tuner);
-      program.accesses.resize(program.tasks.size());
-      std::ranges::transform(program.tasks, program.accesses.begin(), &Task::access);
+      program.lowered = lower(graph_, program.ops, options_, libraries_, tuner);
+      program.accesses.resize(program.lowered.size());
+      std::ranges::transform(program.lowered, program.accesses.begin(), &LoweredOp::access);
     }
   }
 
   void allocate() {
     memory_ = try_allocate(needed());
     if (!memory_) throw OutOfMemory(needed(), arena_bytes_, available());
-    check(cudaMemsetAsync(memory_.get(), 0, persistent_.bytes, stream_.get()), "to clear memory");
-    const Layout host_visible = plan_side_by_side(graph_.buffers, Lifetime::host_visible);
+    check(cudaMemsetAsync(memory_.get(), 0, persistent_layout_.bytes, stream_.get()), "to clear memory");
+    const MemoryLayout host_visible = plan_side_by_side(graph_.buffers, Lifetime::host_visible);
     pinned_ = allocate_pinned(host_visible.bytes + 1);
     std::memset(pinned_.get(), 0, host_visible.bytes);
-    fixed_ = Addresses(graph_.buffers.size());
-    fixed_.place(graph_.buffers, Lifetime::persistent, persistent_, memory_.get());
-    fixed_.place(graph_.buffers, Lifetime::host_visible, host_visible, pinned_.get());
+    persistent_addresses_ = Addresses(graph_.buffers.size());
+    persistent_addresses_.place(graph_.buffers, Lifetime::persistent, persistent_layout_, memory_.get());
+    persistent_addresses_.place(graph_.buffers, Lifetime::host_visible, host_visible, pinned_.get());
     options_.on_allocation();
   }
 
   void record(CompiledProgram& program) {
-    Context context{fixed_, stream_.get()};
-    context.place(graph_.buffers, Lifetime::temporary, program.arena, memory_.get() + persistent_.bytes);
+    Context context{persistent_addresses_, stream_.get(), options_.collective};
+    context.place(graph_.buffers, Lifetime::temporary, program.arena,
+                  memory_.get() + persistent_layout_.bytes);
     const auto dependencies = find_dependencies(graph_.buffers, program.arena, program.ops, program.accesses);
     std::vector<Launch> launches;
-    int first = 0;  // of this part, which follows all of the one before
-    for (int i = 0; i < std::ssize(program.tasks); ++i) {
-      if (std::holds_alternative<Pause>(program.ops[i])) {
+    int first = 0;  // The first op of this part. All earlier ops have ended when the part starts.
+    for (int i = 0; i < std::ssize(program.lowered); ++i) {
+      if (program.ops[i].is<Pause>()) {
         program.parts.push_back(capture(stream_.get(), std::exchange(launches, {})));
         first = i + 1;
         continue;
@@ -149,8 +151,8 @@ class CudaBackend : public Backend {
         if (earlier >= first) after.push_back(earlier - first);
       }
       const auto enqueue = [&, i] {
-        const ProfilerRange range(phase_of(program.ops, i));
-        program.tasks[i].enqueue(context);
+        const ProfilerRange range(phase_name(program.ops, i));
+        program.lowered[i].enqueue(context);
         options_.on_progress();
       };
       launches.push_back({enqueue, after, is_background(program.ops[i])});
@@ -166,14 +168,14 @@ class CudaBackend : public Backend {
   Graph graph_;
   CudaOptions options_;
   Stream stream_ = make_stream();
-  Event older_mark_ = make_event(cudaEventDisableTiming);
-  Event newer_mark_ = make_event(cudaEventDisableTiming);
+  Event older_event_ = make_event(cudaEventDisableTiming);
+  Event newer_event_ = make_event(cudaEventDisableTiming);
   Libraries libraries_;
-  Layout persistent_;
+  MemoryLayout persistent_layout_;
   std::size_t arena_bytes_ = 0;
   DeviceMemory memory_;
   PinnedMemory pinned_;
-  Addresses fixed_;
+  Addresses persistent_addresses_;
   std::vector<CompiledProgram> programs_;
   int running_ = 0;
   std::size_t next_part_ = 0;

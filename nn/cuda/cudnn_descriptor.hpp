@@ -75,7 +75,7 @@ class Descriptor {
 
   std::int64_t integer(Attribute name) const { return values<std::int64_t>(name, CUDNN_TYPE_INT64, 1).at(0); }
 
-  // Empty if cuDNN has none to give.
+  // Returns the descriptors that an attribute holds, or none if cuDNN cannot supply them.
   std::vector<Descriptor> children(Attribute name, cudnnBackendDescriptorType_t type,
                                    std::int64_t at_most) const {
     std::vector<Descriptor> result;

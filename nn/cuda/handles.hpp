@@ -44,7 +44,7 @@ inline Event make_event(unsigned flags = cudaEventDefault) {
   return Event(event);
 }
 
-// Null if the device has no room.
+// Returns null if the device has no room.
 inline DeviceMemory try_allocate(std::size_t bytes) {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, bytes);

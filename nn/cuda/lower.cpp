@@ -2,7 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "nn/cuda/fuse.hpp"
+#include "nn/graph/host_ops.hpp"
+#include "nn/passes/fuse.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -12,30 +13,17 @@ class Lowering {
   Lowering(Graph& graph, const CudaOptions& options, Libraries& libraries, Tuner& tuner)
       : graph_(graph), options_(options), libraries_(libraries), tuner_(tuner) {}
 
-  // Our own kernels.
-  template <class Own>
-  Task operator()(const Own& op) {
-    return {op.access(), [op](const Context& at) { launch(op, at); }};
-  }
-
-  Task operator()(const AllReduce& op) {
+  LoweredOp lower(const Op& op) {
+    std::optional<LoweredOp> product = try_lower<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear,
+                                                 LinearRelu, LinearInputGrad, LinearWeightGrad>(op);
+    if (product) return *product;
+    if (op.is<Pause>()) return {};
     return {op.access(),
-            [op, collective = options_.collective](const Context& at) { launch(op, at, *collective); }};
+            [op, launcher = kernel_table().at(op.name())](const Context& ctx) { launcher(op, ctx); }};
   }
 
-  Task operator()(const Conv& op) {
-    return tuned(
-        convolution({Convolution::forward, op.x.shape, op.weight.shape, op.y.shape, op.window, op.x.type},
-                    op.x, op.weight, op.y));
-  }
-
-  Task operator()(const ConvMoments& op) {
-    Task task = tuned(with_moments(op));
-    task.access.writes.push_back(op.partials);
-    return task;
-  }
-
-  // cuDNN's kernels for it are known to be fast only in fp16 on Hopper, and may not repeat bit for bit.
+  // cuDNN's kernels for ConvMoments are known to be fast only in fp16 on Hopper, and may not repeat bit for
+  // bit.
   bool has_kernel(const ConvMoments& op) {
     const bool is_worthwhile = op.conv.x.type == DType::f16 && op.conv.y.shape.c % 8 == 0 && options_.fuse &&
                                !options_.deterministic;
@@ -43,19 +31,39 @@ class Lowering {
            tuner_.choose(with_moments(op));
   }
 
-  Task operator()(const ConvInputGrad& op) {
+ private:
+  template <class... Products>
+  std::optional<LoweredOp> try_lower(const Op& op) {
+    std::optional<LoweredOp> lowered;
+    ((op.is<Products>() ? void(lowered = lower_product(op.get<Products>())) : void()), ...);
+    return lowered;
+  }
+
+  LoweredOp lower_product(const Conv& op) {
+    return tuned(
+        convolution({Convolution::forward, op.x.shape, op.weight.shape, op.y.shape, op.window, op.x.type},
+                    op.x, op.weight, op.y));
+  }
+
+  LoweredOp lower_product(const ConvMoments& op) {
+    LoweredOp lowered = tuned(with_moments(op));
+    lowered.access.writes.push_back(op.partials);
+    return lowered;
+  }
+
+  LoweredOp lower_product(const ConvInputGrad& op) {
     return tuned(convolution(
         {Convolution::input_gradient, op.dx.shape, op.weight.shape, op.dy.shape, op.window, op.dy.type},
         op.dy, op.weight, op.dx));
   }
 
-  Task operator()(const ConvWeightGrad& op) {
+  LoweredOp lower_product(const ConvWeightGrad& op) {
     return tuned(convolution(
         {Convolution::weight_gradient, op.x.shape, op.dweight.shape, op.dy.shape, op.window, op.x.type},
         op.dy, op.x, op.dweight));
   }
 
-  Task operator()(const Linear& op, bool relu = false) {
+  LoweredOp lower_product(const Linear& op, bool relu = false) {
     return multiply({.rows = op.x.shape.n,
                      .inner = op.x.shape.sample_size(),
                      .columns = op.y.shape.c,
@@ -64,14 +72,14 @@ class Lowering {
                     op.x, op.weight, op.bias, op.y);
   }
 
-  Task operator()(const LinearRelu& op) { return (*this)(op.linear, true); }
+  LoweredOp lower_product(const LinearRelu& op) { return lower_product(op.linear, true); }
 
-  Task operator()(const LinearInputGrad& op) {
+  LoweredOp lower_product(const LinearInputGrad& op) {
     return multiply({.rows = op.dy.shape.n, .inner = op.dy.shape.c, .columns = op.dx.shape.sample_size()},
                     op.dy, op.weight, {}, op.dx);
   }
 
-  Task operator()(const LinearWeightGrad& op) {
+  LoweredOp lower_product(const LinearWeightGrad& op) {
     return multiply({.rows = op.dy.shape.c,
                      .inner = op.dy.shape.n,
                      .columns = op.x.shape.sample_size(),
@@ -79,13 +87,13 @@ class Lowering {
                     op.dy, op.x, {}, op.dweight);
   }
 
- private:
   Candidates from_cublas(const Matmul& matmul) {
     if (!libraries_.cublas) libraries_.cublas.emplace(options_);
     return libraries_.cublas->candidates(matmul, tuner_.max_workspace());
   }
 
-  Task multiply(Matmul matmul, const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& result) {
+  LoweredOp multiply(Matmul matmul, const Tensor& a, const Tensor& b, const Tensor& bias,
+                     const Tensor& result) {
     matmul.bias = static_cast<bool>(bias);
     matmul.operand_type = a.type;
     matmul.result_type = result.type;
@@ -112,7 +120,7 @@ class Lowering {
     return {conv.description(), a, b, moments, result, candidates};
   }
 
-  Task tuned(const Problem& problem) {
+  LoweredOp tuned(const Problem& problem) {
     const std::optional<LibraryKernel>& chosen = tuner_.choose(problem);
     if (!chosen) {
       throw std::runtime_error(
@@ -123,14 +131,14 @@ class Lowering {
     const LibraryKernel& kernel = *chosen;
     const Tensor workspace =
         kernel.workspace_bytes > 0
-            ? graph_.add(vector_shape(static_cast<std::int64_t>(kernel.workspace_bytes)), DType::u8)
+            ? graph_.add(vector_shape(static_cast<int>(kernel.workspace_bytes)), DType::u8)
             : Tensor{};
-    return {{{problem.a, problem.b, problem.channels}, {problem.result, workspace}},
-            [kernel, workspace, a = problem.a, b = problem.b, channels = problem.channels,
-             result = problem.result](const Context& at) {
-              kernel.launch({at.of<void>(a), at.of<void>(b), at.of<void>(channels), at.of<void>(result),
-                             at.of<void>(workspace)},
-                            at.stream);
+    return {{{problem.a, problem.b, problem.per_channel}, {problem.result, workspace}},
+            [kernel, workspace, a = problem.a, b = problem.b, per_channel = problem.per_channel,
+             result = problem.result](const Context& ctx) {
+              kernel.launch({ctx.data<void>(a), ctx.data<void>(b), ctx.data<void>(per_channel),
+                             ctx.data<void>(result), ctx.data<void>(workspace)},
+                            ctx.stream);
             }};
   }
 
@@ -142,14 +150,14 @@ class Lowering {
 
 }  // namespace
 
-std::vector<Task> lower(Graph& graph, FusedProgram& program, const CudaOptions& options, Libraries& libraries,
-                        Tuner& tuner) {
+std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& options, Libraries& libraries,
+                             Tuner& tuner) {
   Lowering lowering(graph, options, libraries, tuner);
   program =
       fuse_moments(graph, std::move(program), [&](const ConvMoments& op) { return lowering.has_kernel(op); });
-  std::vector<Task> tasks;
-  for (const FusedOp& op : program) tasks.push_back(std::visit(lowering, op));
-  return tasks;
+  std::vector<LoweredOp> lowered;
+  for (const Op& op : program) lowered.push_back(lowering.lower(op));
+  return lowered;
 }
 
 }  // namespace gputrain::nn::cuda

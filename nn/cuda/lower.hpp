@@ -1,30 +1,30 @@
-// Gives every fused op the kernel that runs it.
+// Gives every op the kernel that runs it: one of cuDNN's or cuBLASLt's for a product, and otherwise one from
+// the table of kernels.
 #pragma once
 
 #include <functional>
 #include <optional>
 
 #include "nn/cuda/convolution.hpp"
-#include "nn/cuda/fused_ops.hpp"
-#include "nn/cuda/kernels/kernels.hpp"
+#include "nn/cuda/kernel.hpp"
 #include "nn/cuda/matmul.hpp"
 
 namespace gputrain::nn::cuda {
 
-// Each starts when it is first needed, which spares a model without convolutions the start of cuDNN.
+// Each library starts when it is first needed, which spares a model without convolutions the start of cuDNN.
 struct Libraries {
   std::optional<Cudnn> cudnn;
   std::optional<Cublas> cublas;
 };
 
-struct Task {
-  Access access;  // the op's, and its workspace
+struct LoweredOp {
+  Access access;  // Includes the kernel's workspace.
   std::function<void(const Context&)> enqueue;
 };
 
-// Adds workspaces to `graph`, and fuses further where the libraries turn out to allow it.
-// The tasks use `libraries`.
-std::vector<Task> lower(Graph& graph, FusedProgram& program, const CudaOptions& options, Libraries& libraries,
-                        Tuner& tuner);
+// Returns an entry for each op of `program`, which it first fuses further where the libraries allow it. It
+// adds workspaces to `graph`. `libraries` must outlive the result.
+std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& options, Libraries& libraries,
+                             Tuner& tuner);
 
 }  // namespace gputrain::nn::cuda

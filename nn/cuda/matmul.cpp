@@ -98,7 +98,7 @@ Candidates Cublas::candidates(const Matmul& matmul, std::size_t max_workspace) c
                                                                 cudaStream_t stream) {
       const float one = 1;
       const float zero = 0;
-      d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.channels);
+      d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.per_channel);
       check(cublasLtMatmul(handle, d->product.get(), &one, operands.b, d->b.get(), operands.a, d->a.get(),
                            &zero, operands.result, d->result.get(), operands.result, d->result.get(),
                            &suggestion.algo, operands.workspace, suggestion.workspaceSize, stream),

@@ -10,7 +10,7 @@ namespace gputrain::nn::cuda {
 // result[rows, columns] = relu(a[rows, inner] * b[inner, columns] + bias), all row-major.
 struct Matmul {
   std::int64_t rows = 0, inner = 0, columns = 0;
-  bool a_transposed = false, b_transposed = false;  // as stored
+  bool a_transposed = false, b_transposed = false;  // Whether the operand is stored transposed.
   bool bias = false, relu = false;
   DType operand_type = DType::f32, result_type = DType::f32;
 
@@ -21,7 +21,7 @@ class Cublas {
  public:
   explicit Cublas(const CudaOptions& options);
 
-  // They use this object.
+  // This object must outlive the candidates.
   Candidates candidates(const Matmul& matmul, std::size_t max_workspace) const;
 
  private:

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "nn/cuda/capture.hpp"
-#include "nn/graph/arena.hpp"
+#include "nn/passes/arena.hpp"
 
 namespace gputrain::nn::cuda {
 
@@ -64,7 +64,7 @@ std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Proble
 
 std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::size_t workspace_bytes) {
   std::array<std::size_t, 5> offsets{};
-  const std::array tensors{problem.a, problem.b, problem.channels, problem.result};
+  const std::array tensors{problem.a, problem.b, problem.per_channel, problem.result};
   for (std::size_t i = 0; i < tensors.size(); ++i)
     offsets[i + 1] = offsets[i] + round_up(tensors[i].bytes(), buffer_alignment);
   const std::size_t bytes = offsets.back() + workspace_bytes;
@@ -75,15 +75,18 @@ std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::siz
     scratch_bytes_ = scratch_ ? bytes : 0;
     if (!scratch_) return std::nullopt;
     options_.on_allocation();
-    constexpr int small_in_every_type = 0x2c;
-    check(cudaMemsetAsync(scratch_.get(), small_in_every_type, bytes, stream_), "to fill memory");
+    // Zeros would draw less power than real data, and time too well. This byte makes a small number in every
+    // type.
+    constexpr int filler_byte = 0x2c;
+    check(cudaMemsetAsync(scratch_.get(), filler_byte, bytes, stream_), "to fill memory");
   }
   std::byte* base = scratch_.get();
-  return Operands{base, base + offsets[1], problem.channels ? base + offsets[2] : nullptr, base + offsets[3],
-                  base + offsets[4]};
+  return Operands{base, base + offsets[1], problem.per_channel ? base + offsets[2] : nullptr,
+                  base + offsets[3], base + offsets[4]};
 }
 
-// Inside a graph, as in the step: launched one by one, small kernels would be timed by their host code.
+// Kernels are timed inside a graph, as the step runs them. Launched one by one, small kernels would show only
+// the time of their host code.
 float Tuner::time_us(const LibraryKernel& kernel, const Operands& operands, float best_us) const {
   const Event start = make_event();
   const Event stop = make_event();
@@ -107,7 +110,7 @@ float Tuner::time_us(const LibraryKernel& kernel, const Operands& operands, floa
   try {
     kernel.launch(operands, stream_);
   } catch (const std::runtime_error&) {
-    return INFINITY;  // some kernels reveal only now that they do not serve this problem
+    return INFINITY;  // Some kernels refuse a problem only when they are launched.
   }
   const float rough_us = time_graph(1, 2);
   if (rough_us > 1.3F * best_us + 10) return rough_us;

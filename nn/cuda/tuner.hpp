@@ -7,14 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "nn/cuda/cuda_backend.hpp"
 #include "nn/cuda/handles.hpp"
+#include "nn/cuda/options.hpp"
 
 namespace gputrain::nn::cuda {
 
-// `channels` is optional: the bias of a matrix product, or where a convolution leaves its moments.
+// `per_channel` may be null. It is the bias of a matrix product, or the sums that a ConvMoments writes.
 struct Operands {
-  void *a, *b, *channels, *result, *workspace;
+  void *a, *b, *per_channel, *result, *workspace;
 };
 
 struct LibraryKernel {
@@ -29,10 +29,11 @@ struct Candidate {
 };
 using Candidates = std::vector<Candidate>;
 
+// A product or a convolution for which a kernel is to be chosen.
 struct Problem {
-  std::string description;  // tells it from every other problem
-  Tensor a, b, channels, result;
-  std::function<Candidates()> candidates;  // the libraries' favourites first
+  std::string description;  // Tells this problem from every other, and so serves as the key of the cache.
+  Tensor a, b, per_channel, result;
+  std::function<Candidates()> candidates;  // Returns those that the libraries expect to be fastest first.
 };
 
 class Tuner {
@@ -41,7 +42,7 @@ class Tuner {
   Tuner(const CudaOptions& options, cudaStream_t stream, std::size_t memory, std::size_t max_workspace);
 
   std::size_t max_workspace() const { return max_workspace_; }
-  // Empty if no candidate works.
+  // Returns nothing if no candidate works.
   const std::optional<LibraryKernel>& choose(const Problem& problem);
 
  private:

@@ -1,4 +1,4 @@
-// What runs a graph, and the services that it takes from the runtime.
+// The interface of a back end, which runs a graph, and the services that it takes from the runtime.
 #pragma once
 
 #include <optional>
@@ -13,11 +13,12 @@ namespace gputrain::nn {
 class Collective {
  public:
   virtual ~Collective() = default;
-  // In place, over all ranks. `stream` is the CUDA stream, or null on the CPU.
+  // Sums the values over all ranks, in place. `stream` is the CUDA stream, or null on the CPU.
   virtual void sum(float* values, std::size_t count, void* stream) = 0;
 };
 
-// Remembers which kernel was fastest for a problem. Any answer is safe: an unknown one is tuned again.
+// Remembers which kernel was fastest for a problem. A stale answer is safe: if no kernel has that name, the
+// problem is tuned again.
 class TuningCache {
  public:
   virtual ~TuningCache() = default;
@@ -32,27 +33,30 @@ struct OutOfMemory : std::runtime_error {
         for_activations(for_activations),
         available(available) {}
 
-  std::size_t needed, for_activations, available;  // bytes
+  std::size_t needed, for_activations, available;  // In bytes. `needed` includes `for_activations`.
 };
 
-// Programs run in the order given, possibly after `run` returns.
+// Programs run in the order in which they were started, and may still be running when `run` returns.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Both run up to the next Pause, or the end. No other program may run in a pause.
+  // Starts the program with that index. It runs up to its first Pause, or to its end.
   virtual void run(int program) = 0;
+  // Continues after a Pause. No other program may have run in between.
   virtual void resume() = 0;
-  // Waits for all that was started before the previous call, which keeps the device busy and the host close.
+  // Waits for the work that was started before the previous call of this function. The device thus stays
+  // busy, while the host cannot run far ahead of it.
   virtual void catch_up() = 0;
+  // Waits for all work.
   virtual void finish() = 0;
 
-  // Both wait for running programs.
+  // Writing and reading first wait for the running programs.
   virtual void write(const Tensor& tensor, const void* bytes) = 0;
   virtual void read(const Tensor& tensor, void* bytes) = 0;
-  // Of a tensor that is not temporary. The host can read only those that are host-visible.
+  // Returns where a persistent or host-visible tensor lies. The host may dereference only the latter.
   virtual void* address(const Tensor& tensor) const = 0;
-  // In order with the programs, without waiting.
+  // Queues a copy behind the running programs, and returns without waiting.
   virtual void start_copy(const Tensor& host_visible, const Tensor& to) = 0;
 
   template <class T>

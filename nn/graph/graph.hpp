@@ -1,31 +1,22 @@
-// A graph: buffers, and programs that are flat lists of ops over them.
+// A graph is a set of buffers, and programs that are flat lists of ops over those buffers.
 #pragma once
 
-#include <variant>
 #include <vector>
 
-#include "nn/graph/host_ops.hpp"
-#include "nn/graph/layer_ops.hpp"
-#include "nn/graph/step_ops.hpp"
+#include "nn/graph/op.hpp"
 
 namespace gputrain::nn {
 
-using Op = std::variant<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearInputGrad, LinearWeightGrad,
-                        AddBias, BiasGrad, BatchNorm, BatchNormGrad, Activate, ActivateGrad, Add, MaxPool,
-                        MaxPoolGrad, WindowGather, WindowScatter, Concat, TakeChannels, Transpose, Dropout,
-                        LoadBatch, AdvanceRows, Loss, Tally, Clear, Convert, AllReduce, SumSquares,
-                        BeginUpdate, Update, Pause, GiveOutput, TakeGradient>;
 using Program = std::vector<Op>;
 
-template <class... Ops>
-Access access_of(const std::variant<Ops...>& op) {
-  return std::visit([](const auto& alternative) { return alternative.access(); }, op);
+inline void append(Program& program, const Program& more) {
+  program.insert(program.end(), more.begin(), more.end());
 }
 
 enum class Lifetime : std::uint8_t {
-  temporary,     // in the arena, from its first use to its last within one program
-  persistent,    // starts as zeros
-  host_visible,  // persistent, and readable without waiting for the device
+  temporary,     // Lives in the arena, from its first use to its last within one program.
+  persistent,    // Keeps its contents between programs, and starts as zeros.
+  host_visible,  // Is persistent, and the host can use it without waiting for the device.
 };
 
 struct Buffer {
@@ -37,6 +28,7 @@ struct Graph {
   std::vector<Buffer> buffers;
   std::vector<Program> programs;
 
+  // Adds a buffer, and returns the tensor that covers it.
   Tensor add(const Shape& shape, DType type, Lifetime lifetime = Lifetime::temporary) {
     buffers.push_back({shape.size() * size_of(type), lifetime});
     return {static_cast<int>(buffers.size()) - 1, 0, shape, type};
@@ -44,12 +36,13 @@ struct Graph {
 
   Tensor add_like(const Tensor& other) { return add(other.shape, other.type); }
 
-  // Bytes for `count` plain structs.
+  // Adds a buffer of bytes with one row for each of `count` plain structs.
   template <class Record>
   Tensor add_records(std::size_t count, Lifetime lifetime) {
     return add({static_cast<int>(count), 1, 1, sizeof(Record)}, DType::u8, lifetime);
   }
 
+  // Returns the program's index, which Backend::run takes.
   int add_program(Program program) {
     programs.push_back(std::move(program));
     return static_cast<int>(programs.size()) - 1;

@@ -1,41 +1,46 @@
-// The ops that hand a step's output to the host program, and take its gradient back. The host's tensors are
-// f32, in PyTorch's order, and in the targets' own units: `normalization` is theirs, if they have one.
+// The ops that hand a step's output to the program that embeds gputrain, and take its gradient back. That
+// host's tensors are f32, in NCHW order, and in the targets' own units. `normalization` is the targets'
+// normalisation, and is absent if they have none.
 #pragma once
 
-#include "nn/core/tensor.hpp"
+#include "nn/graph/op.hpp"
 
 namespace gputrain::nn {
 
-// Ends one part of a program. Backend::resume runs the next.
+// Ends one part of a program. Backend::resume runs the next part.
 struct Pause {
+  static constexpr auto name = "pause";
   Access access() const { return {}; }
 };
 
-struct GiveOutput {
-  Tensor output, normalization, planar;
-  Access access() const { return {{output, normalization}, {planar}}; }
+struct ExportOutput {
+  static constexpr auto name = "export_output";
+  Tensor output, normalization, host_output;
+  Access access() const { return {{output, normalization}, {host_output}}; }
 };
 
-// In place of a Loss. The gradient is that of a mean over this rank's rows, which are `share` of the batch.
-struct TakeGradient {
-  Tensor planar, normalization, state, totals, doutput;
+// Takes the place of a Loss. The host's gradient is that of a mean over this rank's rows, and `share` is the
+// part of the global batch that those rows make up.
+struct ImportGradient {
+  static constexpr auto name = "import_gradient";
+  Tensor host_gradient, normalization, state, totals, doutput;
   float share = 1;
-  Access access() const { return {{planar, normalization, state}, {totals, doutput}}; }
+  Access access() const { return {{host_gradient, normalization, state}, {totals, doutput}}; }
 };
 
-// One value of an NHWC tensor, as the host sees it.
+// Where one value of an NHWC tensor lies in the host's tensor, and how the two are scaled.
 struct HostValue {
   GPUTRAIN_PORTABLE HostValue(const Shape& shape, std::int64_t index, const float* normalization) {
     const std::int64_t channel = index % shape.c;
-    const std::int64_t within = index % shape.sample_size();
-    planar_index = index - within + channel * shape.h * shape.w + within / shape.c;
+    const std::int64_t in_sample = index % shape.sample_size();
+    nchw_index = index - in_sample + channel * shape.h * shape.w + in_sample / shape.c;
     if (normalization == nullptr) return;
     scale = normalization[channel];
     shift = normalization[shape.c + channel];
   }
 
-  std::int64_t planar_index;
-  float scale = 1, shift = 0;  // from the host's units to the model's
+  std::int64_t nchw_index;
+  float scale = 1, shift = 0;  // The model's value is the host's times `scale`, plus `shift`.
 };
 
 }  // namespace gputrain::nn

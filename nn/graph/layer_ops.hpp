@@ -1,56 +1,69 @@
-// The ops that layers are made of, each followed by the ops that compute its gradients.
+// The layers' ops that fusion matches on, or that several layers share. Each is followed by the ops that
+// compute its gradients, and nn/layers implements them. x is an input, y an output, and dx the gradient of x.
 #pragma once
 
-#include "nn/core/tensor.hpp"
 #include "nn/core/window.hpp"
+#include "nn/graph/op.hpp"
 #include "nn/graph/pointwise.hpp"
 
 namespace gputrain::nn {
 
-// The number of groups is the input's channels over the weight's.
+// The number of groups is the input's channels divided by the weight's.
 struct Conv {
+  static constexpr auto name = "conv";
   Tensor x, weight, y;
   Window window;
   Access access() const { return {{x, weight}, {y}}; }
 };
 struct ConvInputGrad {
+  static constexpr auto name = "conv_input_grad";
   Tensor dy, weight, dx;
   Window window;
   Access access() const { return {{dy, weight}, {dx}}; }
 };
 struct ConvWeightGrad {
+  static constexpr auto name = "conv_weight_grad";
   Tensor x, dy, dweight;
   Window window;
   Access access() const { return {{x, dy}, {dweight}}; }
 };
 
-// Takes each sample of x as one row. The bias is optional.
+// Each sample of x is one row of the product. The bias may be absent.
 struct Linear {
+  static constexpr auto name = "linear";
   Tensor x, weight, bias, y;
   Access access() const { return {{x, weight, bias}, {y}}; }
 };
 struct LinearInputGrad {
+  static constexpr auto name = "linear_input_grad";
   Tensor dy, weight, dx;
   Access access() const { return {{dy, weight}, {dx}}; }
 };
 struct LinearWeightGrad {
+  static constexpr auto name = "linear_weight_grad";
   Tensor x, dy, dweight;
   Access access() const { return {{x, dy}, {dweight}}; }
 };
 
+// Adds one value to each channel.
 struct AddBias {
+  static constexpr auto name = "add_bias";
   Tensor x, bias, y;
   Access access() const { return {{x, bias}, {y}}; }
 };
 struct BiasGrad {
+  static constexpr auto name = "bias_grad";
   Tensor dy, dbias;
+  Tensor forward_output;  // Not read. Fusion finds the matching AddBias by it.
   Access access() const { return {{dy}, {dbias}}; }
 };
 
-// In training, `mean` and `variance` receive the batch's statistics times `share`, this pass's part of the
-// global batch, so that summing over passes and ranks gives their weighted mean. Otherwise they are read.
+// In training, `mean` and `variance` receive the batch's statistics times `share`, which is this pass's part
+// of the global batch. Their sum over passes and ranks is then a weighted mean. Outside training they are the
+// running statistics, and are read.
 struct BatchNorm {
-  // The rows of `saved`, each with a value per channel: y = x * scale + shift.
+  static constexpr auto name = "batch_norm";
+  // The rows of `saved`, each with a value for each channel. With the last two, y = x * scale + shift.
   enum SavedRow { saved_mean, saved_inverse_std, saved_scale, saved_shift, saved_rows };
 
   Tensor x, gamma, beta, mean, variance, saved, y;
@@ -62,78 +75,67 @@ struct BatchNorm {
   }
 };
 struct BatchNormGrad {
+  static constexpr auto name = "batch_norm_grad";
   Tensor x, dy, saved, dgamma, dbeta, dx;
-  bool training = true;  // else the statistics did not depend on x
+  bool training = true;  // False if the statistics were fixed, and so did not depend on x.
   Access access() const { return {{x, dy, saved}, {dgamma, dbeta, dx}}; }
 };
 
-struct Activate {
+struct Activation {
+  static constexpr auto name = "activation";
   Tensor x, y;
-  Activation kind;
+  ActivationKind kind;
   Access access() const { return {{x}, {y}}; }
 };
-// `at` is the activation's input or output, as slope_needs_input says.
-struct ActivateGrad {
-  Tensor at, dy, dx;
-  Activation kind;
-  Access access() const { return {{at, dy}, {dx}}; }
+struct ActivationGrad {
+  static constexpr auto name = "activation_grad";
+  Tensor saved;  // The activation's input or output, as derivative_needs_input says.
+  Tensor dy, dx;
+  ActivationKind kind;
+  Access access() const { return {{saved, dy}, {dx}}; }
 };
 
-// y may be one of the operands.
+// y may be the same tensor as a or b.
 struct Add {
+  static constexpr auto name = "add";
   Tensor a, b, y;
   Access access() const { return {{a, b}, {y}}; }
 };
 
-// `winners` holds each maximum's place in its window.
+// `argmax` holds the position of each maximum within its window, counted row by row.
 struct MaxPool {
-  Tensor x, winners, y;
+  static constexpr auto name = "max_pool";
+  Tensor x, argmax, y;
   Window window;
-  Access access() const { return {{x}, {winners, y}}; }
+  Access access() const { return {{x}, {argmax, y}}; }
 };
 struct MaxPoolGrad {
-  Tensor dy, winners, dx;
+  static constexpr auto name = "max_pool_grad";
+  Tensor dy, argmax, dx;
   Window window;
-  Access access() const { return {{dy, winners}, {dx}}; }
+  Access access() const { return {{dy, argmax}, {dx}}; }
 };
 
-// Each is the other's gradient. Gathering is average pooling; scattering is nearest-neighbour upsampling.
-struct WindowGather {
+// Padding counts as zeros, so every window has the same divisor.
+struct AvgPool {
+  static constexpr auto name = "avg_pool";
   Tensor x, y;
   Window window;
-  float factor = 1;
   Access access() const { return {{x}, {y}}; }
 };
-struct WindowScatter {
-  Tensor x, y;
+struct AvgPoolGrad {
+  static constexpr auto name = "avg_pool_grad";
+  Tensor dy, dx;
   Window window;
-  float factor = 1;
-  Access access() const { return {{x}, {y}}; }
+  Access access() const { return {{dy}, {dx}}; }
 };
 
-struct Concat {
-  Tensor a, b, y;
-  Access access() const { return {{a, b}, {y}}; }
-};
-struct TakeChannels {
-  Tensor x, y;
-  int first = 0;
-  Access access() const { return {{x}, {y}}; }
-};
-
-// Of each sample, as a matrix with `rows` rows: converts between NHWC and PyTorch's flattened order.
+// Transposes each sample as a matrix with `rows` rows, which converts between NHWC and PyTorch's order.
 struct Transpose {
+  static constexpr auto name = "transpose";
   Tensor x, y;
   int rows = 1;
   Access access() const { return {{x}, {y}}; }
-};
-
-// Its own gradient: the mask is computed again from each row's RandomKey.
-struct Dropout {
-  Tensor x, keys, y;
-  float rate = 0;
-  int layer = 0;
-  Access access() const { return {{x, keys}, {y}}; }
 };
 
 }  // namespace gputrain::nn

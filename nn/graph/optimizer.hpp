@@ -17,43 +17,44 @@ struct Optimizer {
   double momentum = 0;
   bool nesterov = false;
   double beta1 = 0.9, beta2 = 0.999, eps = 1e-8;
-  double clip_norm = 0;  // 0 for none
+  double clip_norm = 0;  // Zero turns clipping off.
 };
 
-// A run of the flat parameter buffer that lies within one tensor.
+// A run of the flat weight buffer that lies within one parameter. One thread block updates it.
 struct Segment {
   static constexpr int max_size = 2048;
 
-  int offset, size;
-  float rate;  // scales the learning rate; for a running statistic, its momentum
-  float weight_decay;
-  bool is_statistic;
+  std::int64_t offset;
+  int size;
+  float lr_scale, weight_decay;
 };
 
-// Leads the gradient buffer, and so is summed over passes and ranks with it.
+// The mean loss is `loss` divided by `weight`. Both are summed over passes and ranks.
 struct LossTotals {
   float loss, weight;
 };
 
-// One step's coefficients, in the form that the per-weight code wants.
+// The coefficients of one step, in the form that the code for each weight uses.
 struct UpdateFactors {
   OptimizerKind kind;
-  bool nesterov, skip;
-  float lr, gradient_scale;
-  float momentum, first_rate, second_rate, eps;
-  float first_correction, second_correction;
+  bool nesterov;
+  bool skip;  // The gradients overflowed, so nothing may change.
+  float lr;
+  float gradient_scale;  // Averages the gradients, removes the loss scale, and clips them.
+  float momentum, one_minus_beta1, one_minus_beta2, eps;
+  float first_correction, second_correction;  // Adam's bias corrections, as factors.
 };
 
 struct OptimizerState {
   static constexpr float initial_loss_scale = 65536;
   static constexpr int steps_between_growth = 2000;
 
-  std::int64_t updates = 0;  // steps that were not skipped
+  std::int64_t updates = 0;  // Steps that were not skipped.
   float loss_scale = 1;
   int steps_since_overflow = 0;
 };
 
-// The host reads these from a ring, some steps behind the device.
+// The device writes each step's record to a ring buffer, and the host reads it some steps later.
 struct StepRecord {
   static constexpr int ring_size = 256;
 
@@ -63,18 +64,19 @@ struct StepRecord {
 struct UpdateRule {
   Optimizer optimizer;
   Schedule schedule;
-  bool scale_loss = false;
+  bool scale_loss = false;  // Dynamic loss scaling, which fp16 needs.
 
   bool needs_gradient_norm() const { return scale_loss || optimizer.clip_norm > 0; }
 
-  // `squares` is the sum of the squared gradients as stored, if they are needed. Ends the step on `clock`.
+  // Works out a step's coefficients, writes its record, and moves the cursor on to the next step. `squares`
+  // is the sum of the squared gradients before any scaling, and matters only if needs_gradient_norm().
   GPUTRAIN_PORTABLE UpdateFactors begin(const LossTotals& totals, double squares, OptimizerState& state,
-                                        Clock& clock, StepRecord* ring) const {
-    const double lr = optimizer.lr * schedule.factor(clock.step);
+                                        Cursor& cursor, StepRecord* ring) const {
+    const double lr = optimizer.lr * schedule.factor(cursor.step);
     const double per_weight = totals.weight == 0 ? 0 : 1.0 / totals.weight;
-    ring[clock.step % StepRecord::ring_size] = {static_cast<float>(totals.loss * per_weight),
-                                                static_cast<float>(lr)};
-    clock = {clock.step + 1, 0};
+    ring[cursor.step % StepRecord::ring_size] = {static_cast<float>(totals.loss * per_weight),
+                                                 static_cast<float>(lr)};
+    cursor = {cursor.step + 1, 0};
 
     double scale = per_weight / state.loss_scale;
     if (optimizer.clip_norm > 0) scale *= fmin(1.0, optimizer.clip_norm / (sqrt(squares) * scale + 1e-6));
@@ -106,23 +108,24 @@ struct UpdateRule {
   }
 };
 
-GPUTRAIN_PORTABLE float updated_statistic(const Segment& segment, float running, float batch) {
-  return running + segment.rate * (batch - running);
+GPUTRAIN_PORTABLE float updated_statistic(float running, float batch, float momentum) {
+  return running + momentum * (batch - running);
 }
 
+// These return the new weight, and update the moments in place. They follow torch.optim.
 GPUTRAIN_PORTABLE float updated_by_sgd(const UpdateFactors& f, const Segment& segment, float weight,
                                        float gradient, float& velocity) {
-  const float push = gradient * f.gradient_scale + segment.weight_decay * weight;
-  velocity = f.momentum * velocity + push;
-  return weight - f.lr * segment.rate * (f.nesterov ? push + f.momentum * velocity : velocity);
+  const float decayed = gradient * f.gradient_scale + segment.weight_decay * weight;
+  velocity = f.momentum * velocity + decayed;
+  return weight - f.lr * segment.lr_scale * (f.nesterov ? decayed + f.momentum * velocity : velocity);
 }
 
 GPUTRAIN_PORTABLE float updated_by_adamw(const UpdateFactors& f, const Segment& segment, float weight,
                                          float gradient, float& first, float& second) {
   const float scaled = gradient * f.gradient_scale;
-  const float lr = f.lr * segment.rate;
-  first += f.first_rate * (scaled - first);
-  second += f.second_rate * (scaled * scaled - second);
+  const float lr = f.lr * segment.lr_scale;
+  first += f.one_minus_beta1 * (scaled - first);
+  second += f.one_minus_beta2 * (scaled * scaled - second);
   return weight * (1 - lr * segment.weight_decay) -
          lr * f.first_correction * first / (sqrtf(second) * f.second_correction + f.eps);
 }

@@ -1,4 +1,5 @@
-// Which sample fills each row of a batch, and how it is augmented: functions of seed, epoch and position.
+// Decides which sample fills each row of a batch, and how it is augmented. Both are pure functions of the
+// seed, the epoch and the position in the epoch.
 #pragma once
 
 #include <cstdint>
@@ -8,40 +9,43 @@
 
 namespace gputrain::nn {
 
-// Lives in device memory, so that a replayed step moves on by itself.
-struct Clock {
+// How far a rank has come through its data. It lives in device memory, so that a replayed step advances by
+// itself.
+struct Cursor {
   std::int64_t step = 0;
-  std::int64_t rows_done = 0;  // by this rank's earlier passes of the step or validation
+  std::int64_t rows_done = 0;  // Rows that this rank has loaded so far in this step or validation.
 };
 
 struct Augmentation {
-  bool flip = false;
-  int pad_crop = 0;
-  int cutout = 0;
+  bool flip = false;  // Mirrors half of the pictures from left to right.
+  int pad_crop = 0;   // Shifts each picture by up to this many pixels along each axis.
+  int cutout = 0;     // Blanks a square with this side.
 };
 
 struct Sampling {
   std::uint64_t seed = 0;
   int samples = 0;
-  int batch_size = 0;      // over all ranks. For validation, the whole set
-  int begin = 0, end = 0;  // this rank's slice of the batch
+  int batch_size = 0;      // Rows over all ranks. A validation treats its whole set as one batch.
+  int begin = 0, end = 0;  // This rank's rows of the batch.
   bool shuffle = false;
   Augmentation augmentation;
-  int slot_rows =
-      0;  // if not 0, the host has picked the samples, and stored them in order, so many at a time
+  // Zero if all samples are on the device. Otherwise the host picks the samples and uploads them in order,
+  // this many at a time.
+  int staged_rows = 0;
 };
 
-// The label of a pixel that a crop brought in from outside the image.
+// A crop gives this label to pixels that it brings in from outside the image, and the loss skips them.
 constexpr int ignored_label = -1;
 
-struct Draw {
-  int sample;  // negative for a row that only pads the last validation batch
-  RandomKey dropout;
+// The random choices for one row of a batch.
+struct SampleDraw {
+  int sample;     // Negative for a row that only pads the last validation batch.
+  RandomKey key;  // Seeds the row's further choices, such as dropout masks.
   bool flip;
   int shift_y, shift_x;
-  int hole_y, hole_x, hole_side;
+  int cutout_y, cutout_x, cutout_side;
 
-  // The stored pixel that appears at (y, x), or a negative number for padding.
+  // Returns the index of the stored pixel that appears at (y, x), or a negative number for padding.
   GPUTRAIN_PORTABLE std::int64_t source_pixel(int y, int x, const Shape& shape) const {
     const int from_y = y + shift_y;
     const int from_x = (flip ? shape.w - 1 - x : x) + shift_x;
@@ -49,34 +53,36 @@ struct Draw {
     return (std::int64_t{sample} * shape.h + from_y) * shape.w + from_x;
   }
 
-  GPUTRAIN_PORTABLE bool in_hole(int y, int x) const {
-    return y >= hole_y && y < hole_y + hole_side && x >= hole_x && x < hole_x + hole_side;
+  GPUTRAIN_PORTABLE bool in_cutout(int y, int x) const {
+    return y >= cutout_y && y < cutout_y + cutout_side && x >= cutout_x && x < cutout_x + cutout_side;
   }
 
-  // For a target without pixels, which stays as it is.
-  GPUTRAIN_PORTABLE Draw unmoved() const { return {sample, dropout, false, 0, 0, 0, 0, 0}; }
+  // A target that is not an image is loaded with this draw, since it must not move with the input.
+  GPUTRAIN_PORTABLE SampleDraw without_augmentation() const { return {sample, key, false, 0, 0, 0, 0, 0}; }
 };
 
-GPUTRAIN_PORTABLE Draw draw(const Sampling& sampling, const Clock& clock, int row, const Shape& image) {
-  const int place = sampling.begin + static_cast<int>(clock.rows_done) + row;
-  if (place >= sampling.end) return {-1, {}, false, 0, 0, 0, 0, 0};
+GPUTRAIN_PORTABLE SampleDraw draw_sample(const Sampling& sampling, const Cursor& cursor, int row,
+                                         const Shape& image) {
+  const int batch_row = sampling.begin + static_cast<int>(cursor.rows_done) + row;
+  if (batch_row >= sampling.end) return {-1, {}, false, 0, 0, 0, 0, 0};
   const int steps_per_epoch = sampling.samples / sampling.batch_size;
-  const std::int64_t epoch = clock.step / steps_per_epoch;
-  const int position = static_cast<int>(clock.step - epoch * steps_per_epoch) * sampling.batch_size + place;
+  const std::int64_t epoch = cursor.step / steps_per_epoch;
+  const int position =
+      static_cast<int>(cursor.step - epoch * steps_per_epoch) * sampling.batch_size + batch_row;
   const RandomKey order = random_key(sampling.seed, RandomUse::order).at(epoch);
   const RandomKey key = random_key(sampling.seed, RandomUse::sample).at(epoch).at(position);
   const int pad = sampling.augmentation.pad_crop;
-  const int hole = sampling.augmentation.cutout;
-  return {sampling.slot_rows > 0 ? (place - sampling.begin) % sampling.slot_rows
-          : sampling.shuffle     ? shuffled(position, sampling.samples, order)
-                                 : position,
+  const int cutout = sampling.augmentation.cutout;
+  return {sampling.staged_rows > 0 ? (batch_row - sampling.begin) % sampling.staged_rows
+          : sampling.shuffle       ? shuffled(position, sampling.samples, order)
+                                   : position,
           key.at(0),
           sampling.augmentation.flip && key.at(1).below(2) == 1,
           key.at(2).below(2 * pad + 1) - pad,
           key.at(3).below(2 * pad + 1) - pad,
-          key.at(4).below(image.h) - hole / 2,
-          key.at(5).below(image.w) - hole / 2,
-          hole};
+          key.at(4).below(image.h) - cutout / 2,
+          key.at(5).below(image.w) - cutout / 2,
+          cutout};
 }
 
 }  // namespace gputrain::nn

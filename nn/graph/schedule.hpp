@@ -18,9 +18,9 @@ struct Schedule {
   std::int64_t total_steps = 1;
   double gamma = 0.1;
   int milestone_count = 0;
-  std::int64_t milestones[max_milestones] = {};  // in steps
+  std::int64_t milestones[max_milestones] = {};  // In steps.
 
-  // `step` counts from 0.
+  // Returns the learning rate as a part of its peak. `step` counts from 0.
   GPUTRAIN_PORTABLE double factor(std::int64_t step) const {
     constexpr double pi = 3.14159265358979323846;
     double decay = 1;

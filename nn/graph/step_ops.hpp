@@ -1,7 +1,8 @@
-// The ops around the model: loading a batch, the loss, the exchange between ranks and the update.
+// The ops around the model: loading a batch, the loss, the exchange between ranks and the update. An op that
+// has a `times` tensor adds its duration to the StepTimes there; the tensor may be absent.
 #pragma once
 
-#include "nn/core/tensor.hpp"
+#include "nn/graph/op.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
 #include "nn/graph/sampling.hpp"
@@ -9,81 +10,96 @@
 
 namespace gputrain::nn {
 
-// Gathers, augments and normalises. A normalisation is a row of scales, then a row of shifts; labels have
-// none. `present` is 1 for a real row and 0 for padding. Ops with `times` add to those StepTimes.
+// Gathers a batch from the stored samples, and augments and normalises it. A normalisation has a row of
+// scales and then a row of shifts, with a value for each channel. Labels have no normalisation.
 struct LoadBatch {
-  Tensor all_inputs, all_targets, input_normalization, target_normalization, clock;
-  Tensor inputs, targets, keys, present;
+  static constexpr auto name = "load_batch";
+  Tensor stored_inputs, stored_targets, input_normalization, target_normalization, cursor;
+  Tensor inputs, targets;
+  Tensor keys;      // A RandomKey for each row.
+  Tensor row_mask;  // 1 for a row that holds a sample, and 0 for one that pads the last batch.
   Sampling sampling;
   Tensor times;
   Access access() const {
-    return {{all_inputs, all_targets, input_normalization, target_normalization, clock},
-            {inputs, targets, keys, present, times}};
+    return {{stored_inputs, stored_targets, input_normalization, target_normalization, cursor},
+            {inputs, targets, keys, row_mask, times}};
   }
 };
 
+// Moves a Cursor on to the next pass or validation batch.
 struct AdvanceRows {
-  Tensor clock;
+  static constexpr auto name = "advance_rows";
+  Tensor cursor;
   int rows = 0;
-  Access access() const { return {{clock}, {clock}}; }
+  Access access() const { return {{cursor}, {cursor}}; }
 };
 
-// Writes LossTotals and the optional gradient as sums times `factor`; the update divides by the total weight.
-// Targets are a label per pixel (i32) or a value per output. `state` supplies the loss scale.
+// Writes LossTotals and the gradient as sums times `factor`; the update later divides by the total weight.
+// The targets are a label for each pixel (i32) or a value for each output (f32). `state` is the
+// OptimizerState, which supplies the loss scale. `class_weights` and `doutput` may be absent.
 struct Loss {
-  Tensor output, targets, present, class_weights, state, totals, doutput;
+  static constexpr auto name = "loss";
+  Tensor output, targets, row_mask, class_weights, state, totals, doutput;
   LossKind kind = LossKind::cross_entropy;
   float smoothing = 0, factor = 1;
-  Access access() const { return {{output, targets, present, class_weights, state}, {totals, doutput}}; }
+  Access access() const { return {{output, targets, row_mask, class_weights, state}, {totals, doutput}}; }
 };
 
-// Adds one validation batch to `tallies`, which are f64.
-struct Tally {
-  // From `per_class` on, each class has two: how often it was the target, and how often it was then found.
-  enum Slot { loss, weight, samples, per_class };
-
-  Tensor output, targets, present, totals, tallies;
-  LossKind kind = LossKind::cross_entropy;
-  Access access() const { return {{output, targets, present, totals, tallies}, {tallies}}; }
-};
-
+// Fills y with zeros.
 struct Clear {
+  static constexpr auto name = "clear";
   Tensor y;
   Access access() const { return {{}, {y}}; }
 };
 
-// Between f32 and another float type, or itself.
+// Copies x to y. Both have floating-point types, and at least one of them is f32.
 struct Convert {
+  static constexpr auto name = "convert";
   Tensor x, y;
   Access access() const { return {{x}, {y}}; }
 };
 
+// Sums `values` over all ranks, in place.
 struct AllReduce {
+  static constexpr auto name = "all_reduce";
   Tensor values, times;
-  bool is_last = false;
+  bool is_last = false;  // Whether no other all-reduce follows in this step.
   Access access() const { return {{values}, {values, times}}; }
 };
 
-// One sum per segment; running statistics count as zero.
+// Writes the sum of the squared gradients of each Segment.
 struct SumSquares {
+  static constexpr auto name = "sum_squares";
   Tensor gradients, segments, sums;
   Access access() const { return {{gradients, segments}, {sums}}; }
 };
 
+// Runs UpdateRule::begin. `squares` is the output of SumSquares, and is absent if the rule needs no norm.
 struct BeginUpdate {
-  Tensor totals, squares, state, clock, records, factors;
+  static constexpr auto name = "begin_update";
+  Tensor totals, squares, state, cursor, records, factors;
   UpdateRule rule;
-  Access access() const { return {{totals, squares, state, clock}, {state, clock, records, factors}}; }
+  Access access() const { return {{totals, squares, state, cursor}, {state, cursor, records, factors}}; }
 };
 
-// Updates one bucket. The flat tensors are that bucket's slices; those that the rule does not need are
-// absent.
+// Moves each running statistic towards the batch's. `momenta` has a value for each of them.
+struct UpdateStatistics {
+  static constexpr auto name = "update_statistics";
+  Tensor momenta, factors, batch, running;
+  Access access() const { return {{momenta, factors, batch}, {running}}; }
+};
+
+// Updates the weights of one bucket. The tensors are that bucket's slices of the flat buffers, and those that
+// the optimizer or the precision does not need are absent.
 struct Update {
-  Tensor segments, factors, gradients, weights, first_moments, second_moments, narrow_weights;
-  Tensor times, all_weights;  // of the last bucket, which waits for the others and so ends the step
+  static constexpr auto name = "update";
+  Tensor segments, factors, gradients, weights, first_moments, second_moments, half_weights;
+  // Only the last bucket has these. Reading all weights makes it wait for the other buckets, so that it can
+  // record the end of the step.
+  Tensor times, all_weights;
   Access access() const {
     return {{segments, factors, gradients, all_weights},
-            {weights, first_moments, second_moments, narrow_weights, times}};
+            {weights, first_moments, second_moments, half_weights, times}};
   }
 };
 

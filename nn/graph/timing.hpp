@@ -5,14 +5,14 @@
 
 namespace gputrain::nn {
 
-// Sums in nanoseconds. Whatever begins a span subtracts the time, and whatever ends it adds the time, so they
-// need no other state, and are right whenever no step is running.
+// Each field sums the lengths of many spans. The op that begins a span subtracts the clock's reading, and the
+// op that ends it adds the reading. The sums thus need no other state, and are right whenever no step runs.
 struct StepTimes {
-  using Nanoseconds = unsigned long long;  // the type that CUDA's atomics take
+  using Nanoseconds = unsigned long long;  // CUDA's atomics take this type.
 
-  Nanoseconds whole = 0;     // from a step's first op to its last
-  Nanoseconds loading = 0;   // of that, gathering the batch
-  Nanoseconds exchange = 0;  // and the all-reduces that nothing hides
+  Nanoseconds total = 0;     // From a step's first op to its last.
+  Nanoseconds loading = 0;   // The part of `total` spent on gathering the batch.
+  Nanoseconds exchange = 0;  // The part of `total` spent on all-reduces that no computation overlaps.
 };
 
 }  // namespace gputrain::nn

@@ -5,10 +5,11 @@
 
 namespace gputrain::nn {
 
-BatchRing::BatchRing(Backend& backend, StoredSamples samples, Feed feed, bool is_validation, RowsOf rows_of)
+BatchRing::BatchRing(Backend& backend, SampleBuffers samples, BatchLoader loader, bool is_validation,
+                     RowsOf rows_of)
     : backend_(backend),
       samples_(std::move(samples)),
-      feed_(std::move(feed)),
+      loader_(std::move(loader)),
       is_validation_(is_validation),
       rows_of_(std::move(rows_of)) {}
 
@@ -24,19 +25,19 @@ void BatchRing::stage(std::int64_t batch) {
     backend_.finish();
   }
   const auto slot_of = [&](std::int64_t number) { return samples_.ring[number % samples_.ring.size()]; };
-  // One slot is left to the batch before, whose copy may still be under way.
+  // One slot stays reserved for the previous batch, whose copy may still be under way.
   for (std::int64_t next = batch + std::ssize(requested_); requested_.size() + 1 < samples_.ring.size();
        ++next) {
-    requested_.push_back(feed_({is_validation_, rows_of_(next),
-                                static_cast<std::byte*>(backend_.address(slot_of(next).inputs)),
-                                static_cast<std::byte*>(backend_.address(slot_of(next).targets))}));
+    requested_.push_back(loader_({is_validation_, rows_of_(next),
+                                  static_cast<std::byte*>(backend_.address(slot_of(next).inputs)),
+                                  static_cast<std::byte*>(backend_.address(slot_of(next).targets))}));
   }
   const auto start = std::chrono::steady_clock::now();
   requested_.front().get();
   requested_.pop_front();
   waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  backend_.start_copy(slot_of(batch).inputs, samples_.inputs);
-  backend_.start_copy(slot_of(batch).targets, samples_.targets);
+  backend_.start_copy(slot_of(batch).inputs, samples_.stored.inputs);
+  backend_.start_copy(slot_of(batch).targets, samples_.stored.targets);
   backend_.catch_up();
 }
 

@@ -1,5 +1,4 @@
-// Batches that the host prepares ahead of the device, in memory that the device can copy from without
-// waiting.
+// Prefetches streamed batches: the host loads the next few into pinned memory while the device computes.
 #pragma once
 
 #include <deque>
@@ -14,39 +13,41 @@ namespace gputrain::nn {
 
 struct BatchRequest {
   bool is_validation = false;
-  std::vector<Draw> rows;
+  std::vector<SampleDraw> rows;
   std::byte* inputs = nullptr;
   std::byte* targets = nullptr;
 };
 
-// Fills in the samples, in the order of the requests, and returns at once.
-using Feed = std::function<std::future<void>(BatchRequest)>;
+// Starts to write the requested samples to `inputs` and `targets`, and returns at once. Requests are served
+// in the order in which they were made.
+using BatchLoader = std::function<std::future<void>(BatchRequest)>;
 
 class BatchRing {
  public:
-  // `rows_of` gives the samples of each batch from 0 on, and none if there is no such batch.
-  using RowsOf = std::function<std::vector<Draw>(std::int64_t batch)>;
+  // Returns the samples of a batch, counted from 0, or none if there is no such batch.
+  using RowsOf = std::function<std::vector<SampleDraw>(std::int64_t batch)>;
 
-  BatchRing(Backend& backend, StoredSamples samples, Feed feed, bool is_validation, RowsOf rows_of);
+  BatchRing(Backend& backend, SampleBuffers samples, BatchLoader loader, bool is_validation, RowsOf rows_of);
   BatchRing(BatchRing&&) = default;
   ~BatchRing() { drain(); }
 
-  // Puts the batch on the device for the next program. It waits for the one before the last, to reuse its
-  // memory.
+  // Queues the copy of a batch to the device, for the next program. It waits until the previous batch has
+  // been copied, so that its slot can be reused.
   void stage(std::int64_t batch);
 
   double take_waited_seconds() { return std::exchange(waited_seconds_, 0); }
 
  private:
+  // Waits for all requested loads, and discards them.
   void drain();
 
   Backend& backend_;
-  StoredSamples samples_;
-  Feed feed_;
+  SampleBuffers samples_;
+  BatchLoader loader_;
   bool is_validation_;
   RowsOf rows_of_;
   std::int64_t next_ = 0;
-  std::deque<std::future<void>> requested_;  // from next_ on
+  std::deque<std::future<void>> requested_;  // The loads of the batches from next_ on.
   double waited_seconds_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// Cuts the flat parameter buffer into the pieces that are exchanged and updated.
+// Divides the flat buffers into buckets, which are all-reduced and updated one by one.
 #pragma once
 
 #include <vector>
@@ -8,15 +8,18 @@
 namespace gputrain::nn {
 
 struct Bucket {
-  Slice values;    // of the flat buffers
-  Slice segments;  // of the segment table
+  std::int64_t begin = 0, end = 0;  // Its range of the flat buffers.
+  Slice segments;                   // Its range of BucketPlan::segments.
 
-  bool is_last() const { return values.begin == 0; }
+  // The backward pass ends with the first parameters.
+  bool is_last() const { return begin == 0; }
+  // Returns the bucket's part of a flat buffer, which is absent if the buffer is.
+  Tensor of(const Tensor& flat) const { return flat ? flat.slice(begin, flat_shape(end - begin)) : Tensor{}; }
 };
 
 struct BucketPlan {
   std::vector<Segment> segments;
-  std::vector<Bucket> buckets;  // in the order in which the backward pass completes them
+  std::vector<Bucket> buckets;  // In the order in which the backward pass completes them.
 };
 
 BucketPlan plan_buckets(const Parameters& parameters, const Recipe& recipe);

@@ -1,11 +1,11 @@
-// A Trainer on batches that its caller brings, in PyTorch's order, from host or device memory.
+// A Trainer whose caller passes in each batch, in NCHW order, from host or device memory.
 #pragma once
 
 #include "nn/step/trainer.hpp"
 
 namespace gputrain::nn {
 
-// For a recipe with DataMode::hosted. Every call has ended when it returns.
+// The recipe must have DataMode::hosted. Every call waits until the device has finished.
 class HostedTrainer : public Trainer {
  public:
   using Trainer::Trainer;
@@ -14,21 +14,21 @@ class HostedTrainer : public Trainer {
 
   StepRecord step(const void* inputs, const void* targets);
 
-  // The parts of a step with the caller's loss, in this order and with nothing else run between them. They
-  // need a recipe of one pass.
+  // These three make up a step with the caller's own loss. They must be called in this order with nothing
+  // else in between, and need a recipe of one pass.
   void forward(const void* inputs);
   void backward(const void* gradient);
   void update();
-  // Of the last `forward`: where it lies in the back end's memory, and a copy.
+  // These return the output of the last `forward`: its address in the back end's memory, and a copy.
   const float* output() const;
   std::vector<float> read_output();
 
-  // As in validation, for up to `rows_at_once`.
-  int rows_at_once() const { return step_.val.inputs.shape.n; }
+  // `infer` computes outputs as a validation does, for up to rows_at_once() rows.
+  int rows_at_once() const { return step_.val.stored.inputs.shape.n; }
   void infer(const void* inputs, int rows, void* output);
 
  private:
-  void stage(const StoredSamples& samples, const void* inputs, int rows);
+  void stage(const SampleBuffers& samples, const void* inputs, int rows);
 };
 
 }  // namespace gputrain::nn

@@ -4,10 +4,9 @@
 #include <functional>
 #include <vector>
 
+#include "nn/graph/builder.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
-#include "nn/model/layers.hpp"
-#include "nn/model/parameters.hpp"
 
 namespace gputrain::nn {
 
@@ -16,33 +15,34 @@ struct Slice {
   int size() const { return end - begin; }
 };
 
-// Part `index` of `parts` nearly equal ones, the larger first.
+// Splits `total` items into `parts` nearly equal slices, of which the larger come first, and returns one.
 inline Slice split_evenly(int total, int parts, int index) {
   const auto start = [&](int i) { return i * (total / parts) + std::min(i, total % parts); };
   return {start(index), start(index + 1)};
 }
 
 enum class DataMode : std::uint8_t {
-  resident,  // all samples are on the device
-  streamed,  // a Feed fills in each batch
-  hosted,    // a HostedTrainer is given each batch
+  resident,  // All samples are on the device.
+  streamed,  // A BatchLoader fills in each batch.
+  hosted,    // The host program passes each batch to a HostedTrainer.
 };
 
 // How the samples are stored. Each shape is that of one sample.
 struct DataLayout {
   Shape input, target, output;
-  DType input_type = DType::u8;    // or f32
-  DType target_type = DType::i32;  // labels, or f32
+  DType input_type = DType::u8;    // u8 or f32.
+  DType target_type = DType::i32;  // i32 for labels, and otherwise f32.
   int train_samples = 0, val_samples = 0;
   DataMode mode = DataMode::resident;
 };
 
+// The optimizer's settings that can differ between parameters.
 struct ParameterRates {
   float lr_scale = 1, weight_decay = 0;
 };
 
 struct Recipe {
-  Layers layers;
+  Layer model;
   DataLayout data;
   DType compute_type = DType::f32;
 
@@ -57,13 +57,14 @@ struct Recipe {
   std::uint64_t seed = 0;
   bool shuffle = true;
   Augmentation augmentation;
-  int batch_size = 0;  // over all ranks
-  int passes = 1;
-  Slice batch_slice, val_slice;  // this rank's
+  int batch_size = 0;            // The global batch, over all ranks.
+  int passes = 1;                // Forward and backward passes whose gradients add up to one step.
+  Slice batch_slice, val_slice;  // This rank's rows of the global batch, and its validation samples.
   bool has_peers = false;
 
-  std::vector<std::string> frozen;  // dotted parts that tensor names start with
-  bool trains = true;               // else there is only validation, without a loss
+  std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
+  bool trains = true;               // If false, the model only computes outputs, and all of it is frozen.
+  bool saves_weights = true;        // If false, frozen weights cannot be read back, which saves host memory.
 };
 
 }  // namespace gputrain::nn

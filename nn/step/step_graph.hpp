@@ -4,53 +4,56 @@
 #include <optional>
 #include <vector>
 
-#include "nn/graph/graph.hpp"
-#include "nn/model/trace.hpp"
 #include "nn/step/buckets.hpp"
-#include "nn/step/recipe.hpp"
 
 namespace gputrain::nn {
 
-struct StoredSamples {
-  struct Slot {
-    Tensor inputs, targets;
-  };
-
-  Tensor inputs, targets, clock;  // all samples, or one batch
-  std::vector<Slot> ring;         // of host-visible batches, if they are streamed
-  Slot planar;                    // a hosted batch, as the host orders it
-  std::optional<int> interleave;  // the program that reorders it, unless both orders are the same
+struct SampleTensors {
+  Tensor inputs, targets;
 };
 
-// A step that pauses for the host's loss after the forward pass, and again before the update.
-struct CutStep {
+// The buffers that the training or the validation samples pass through.
+struct SampleBuffers {
+  SampleTensors stored;  // Holds all samples if they are resident, and otherwise one batch.
+  Tensor cursor;
+  std::vector<SampleTensors> ring;  // Host-visible batches, if the samples are streamed.
+  SampleTensors nchw;               // A hosted batch, in the host program's order.
+  std::optional<int>
+      to_nhwc;  // The program that copies `nchw` to `stored`, unless they are the same tensors.
+};
+
+// A step for a loss that the host program computes. It pauses after the forward pass, and before the update.
+struct HostLossStep {
   int program = 0;
   Tensor output, gradient;
 };
 
 struct StepGraph {
-  explicit StepGraph(DType compute_type) : model(graph, compute_type) {}
+  explicit StepGraph(const Recipe& recipe)
+      : store(graph, recipe.compute_type, recipe.frozen, !recipe.trains) {}
 
   Graph graph;
-  ModelState model;
+  ParameterStore store;
   BucketPlan bucket_plan;
 
-  StoredSamples train, val;
+  SampleBuffers train, val;
   Tensor input_normalization, target_normalization, class_weights;
-  Tensor segments, optimizer_state, first_moments, second_moments, records, tallies, times;
+  Tensor segments, optimizer_state, records, times;
+  Tensor first_moments,
+      second_moments;        // Laid out like the store's weights. Absent if the optimizer has none.
+  Tensor statistic_momenta;  // Laid out like the store's running statistics.
 
-  std::vector<int> passes;  // the programs of one step, in order
-  std::optional<int> narrow_weights;
-  std::optional<int> validate;  // one batch; absent if this rank has no validation sample
+  std::vector<int> passes;      // The programs of one step, in order.
+  std::optional<int> validate;  // The program for one batch. Absent if this rank has no validation sample.
   int validation_batches = 0;
-  Tensor val_output;           // of the latest batch, in f32
-  std::optional<CutStep> cut;  // for hosted batches in one pass
+  Tensor val_output, val_totals;               // The latest batch's output in f32, and its LossTotals.
+  std::optional<HostLossStep> host_loss_step;  // Present for hosted batches in one pass.
 };
 
-// As if all samples were resident.
+// Returns how this rank draws its training rows from the whole training set.
 Sampling training_sampling(const Recipe& recipe);
 
-// Throws ModelError where the model does not fit the data or the batch.
+// Throws ModelError if the model does not fit the data or the batch.
 StepGraph build_step_graph(const Recipe& recipe);
 
 }  // namespace gputrain::nn

@@ -2,39 +2,29 @@
 
 #include <utility>
 
+#include "nn/core/half.hpp"
+
 namespace gputrain::nn {
 
-double Tallies::loss() const {
-  return values[Tally::weight] == 0 ? 0 : values[Tally::loss] / values[Tally::weight];
+namespace {
+
+// Returns the part of a parameter's tensor that a block of values covers.
+Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
+  return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
 }
 
-std::int64_t Tallies::samples() const { return static_cast<std::int64_t>(values[Tally::samples]); }
-
-std::optional<double> Tallies::accuracy() const {
-  double seen = 0;
-  double found = 0;
-  for (std::size_t i = Tally::per_class; i < values.size(); i += 2) {
-    seen += values[i];
-    found += values[i + 1];
-  }
-  return seen > 0 ? std::optional(found / seen) : std::nullopt;
+// Returns a parameter's part of a buffer that is laid out like the flat buffer of its value.
+Tensor part_for(const Parameter& parameter, const Tensor& flat) {
+  return flat.slice(parameter.value.offset, parameter.shape);
 }
 
-std::optional<double> Tallies::balanced_accuracy() const {
-  double recalls = 0;
-  int classes = 0;
-  for (std::size_t i = Tally::per_class; i < values.size(); i += 2) {
-    if (values[i] == 0) continue;
-    recalls += values[i + 1] / values[i];
-    ++classes;
-  }
-  return classes > 0 ? std::optional(recalls / classes) : std::nullopt;
-}
+}  // namespace
 
 Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend)
     : step_(build_step_graph(recipe)),
       backend_(make_backend(step_.graph)),
       scales_loss_(recipe.compute_type == DType::f16),
+      saves_weights_(recipe.trains && recipe.saves_weights),
       val_slice_(recipe.val_slice) {
   const auto upload = [this](const Tensor& tensor, const void* bytes) {
     if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
@@ -43,12 +33,12 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
     return all + recipe.val_slice.begin * tensor.shape.sample_size() * size_of(tensor.type);
   };
   if (recipe.data.mode == DataMode::resident) {
-    upload(step_.train.inputs, data.train.inputs);
-    upload(step_.train.targets, data.train.targets);
-    upload(step_.val.inputs, own_part(step_.val.inputs, data.val.inputs));
-    upload(step_.val.targets, own_part(step_.val.targets, data.val.targets));
+    upload(step_.train.stored.inputs, data.train.inputs);
+    upload(step_.train.stored.targets, data.train.targets);
+    upload(step_.val.stored.inputs, own_part(step_.val.stored.inputs, data.val.inputs));
+    upload(step_.val.stored.targets, own_part(step_.val.stored.targets, data.val.targets));
   }
-  if (recipe.data.mode == DataMode::streamed) stream_from(data.feed, recipe);
+  if (recipe.data.mode == DataMode::streamed) stream_from(data.loader, recipe);
 
   upload(step_.input_normalization, data.input_normalization.data());
   upload(step_.target_normalization, data.target_normalization.data());
@@ -56,61 +46,106 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
   upload(step_.segments, step_.bucket_plan.segments.data());
   const OptimizerState state{.loss_scale = scales_loss_ ? OptimizerState::initial_loss_scale : 1};
   upload(step_.optimizer_state, &state);
+  upload_statistic_momenta();
 }
 
-void Trainer::stream_from(const Feed& feed, const Recipe& recipe) {
+void Trainer::stream_from(const BatchLoader& loader, const Recipe& recipe) {
   const auto training_rows = [sampling = training_sampling(recipe),
                               image = recipe.data.input](std::int64_t step) {
-    std::vector<Draw> rows;
+    std::vector<SampleDraw> rows;
     for (int row = 0; row < sampling.end - sampling.begin; ++row)
-      rows.push_back(draw(sampling, {step}, row, image));
+      rows.push_back(draw_sample(sampling, {step}, row, image));
     return rows;
   };
-  const auto validation_rows = [slice = val_slice_, size = step_.val.inputs.shape.n](std::int64_t batch) {
-    std::vector<Draw> rows;
+  const auto validation_rows = [slice = val_slice_,
+                                size = step_.val.stored.inputs.shape.n](std::int64_t batch) {
+    std::vector<SampleDraw> rows;
     for (std::int64_t sample = slice.begin + batch * size; sample < slice.end && std::ssize(rows) < size;
          ++sample)
       rows.push_back({static_cast<int>(sample)});
     return rows;
   };
-  if (recipe.trains) train_ring_.emplace(*backend_, step_.train, feed, false, training_rows);
-  if (step_.validate) val_ring_.emplace(*backend_, step_.val, feed, true, validation_rows);
+  if (recipe.trains) train_ring_.emplace(*backend_, step_.train, loader, false, training_rows);
+  if (step_.validate) val_ring_.emplace(*backend_, step_.val, loader, true, validation_rows);
 }
 
-void Trainer::set_weights(std::span<const float> flat) {
-  if (std::ssize(flat) != parameters().size) throw std::invalid_argument("these weights are another model's");
-  backend_->write(step_.model.weights, flat.data());
-  if (step_.narrow_weights) backend_->run(*step_.narrow_weights);
+void Trainer::upload_statistic_momenta() {
+  for (const Parameter& parameter : parameters()) {
+    if (!parameter.is_running()) continue;
+    const std::vector momenta(parameter.shape.size(), parameter.momentum);
+    backend_->write(part_for(parameter, step_.statistic_momenta), momenta.data());
+  }
 }
 
-std::vector<float> Trainer::weights() { return backend_->read_as<float>(step_.model.weights); }
+void Trainer::set_weights(const ValueSource& weights) {
+  for (const Parameter& parameter : parameters()) {
+    const bool keeps_unrounded = saves_weights_ && !parameter.value;
+    if (keeps_unrounded) unrounded_weights_.add(parameter, weights);
+    const auto upload = [&](std::int64_t first, std::span<const float> values) {
+      if (parameter.value) backend_->write(block_of(parameter.value, first, values.size()), values.data());
+      if (parameter.half)
+        backend_->write(block_of(parameter.half, first, values.size()),
+                        to_half(values, parameter.half.type).data());
+    };
+    for_each_block(parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights, upload);
+  }
+}
 
-Snapshot Trainer::snapshot() {
-  const auto moments = [this](const Tensor& flat) {
-    return flat ? backend_->read_as<float>(flat) : std::vector<float>();
+void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
+  if (!moments || !source) return;
+  for (const Parameter& parameter : parameters()) {
+    if (!parameter.is_trainable()) continue;
+    for_each_block(parameter, source, [&](std::int64_t first, std::span<const float> values) {
+      backend_->write(block_of(part_for(parameter, moments), first, values.size()), values.data());
+    });
+  }
+}
+
+ValueSource Trainer::view_moments(const Tensor& moments) {
+  if (!moments) return nullptr;
+  return [this, moments](const Parameter& parameter, std::int64_t first, std::span<float> values) {
+    backend_->read(block_of(part_for(parameter, moments), first, values.size()), values.data());
   };
-  Snapshot taken{started_, weights(), moments(step_.first_moments), moments(step_.second_moments),
-                 backend_->read_as<OptimizerState>(step_.optimizer_state).front()};
-  if (!scales_loss_) taken.optimizer.loss_scale = 0;
-  return taken;
+}
+
+Snapshot Trainer::view() {
+  OptimizerState optimizer = backend_->read_as<OptimizerState>(step_.optimizer_state).front();
+  if (!scales_loss_) optimizer.loss_scale = 0;
+  const auto weights = [this](const Parameter& parameter, std::int64_t first, std::span<float> values) {
+    if (!parameter.value) return unrounded_weights_(parameter, first, values);
+    backend_->read(block_of(parameter.value, first, values.size()), values.data());
+  };
+  return {started_, optimizer, weights, view_moments(step_.first_moments),
+          view_moments(step_.second_moments)};
+}
+
+HostValues Trainer::copy_weights() {
+  const ValueSource weights = view().weights;
+  HostValues copy = unrounded_weights_;
+  for (const Parameter& parameter : parameters()) {
+    if (!copy.contains(parameter)) copy.add(parameter, weights);
+  }
+  return copy;
+}
+
+HostValues Trainer::copy_moments(const ValueSource& moments) const {
+  HostValues copy;
+  for (const Parameter& parameter : parameters()) {
+    if (parameter.is_trainable()) copy.add(parameter, moments);
+  }
+  return copy;
 }
 
 void Trainer::restore(const Snapshot& snapshot) {
   set_weights(snapshot.weights);
-  const auto set_moments = [this](const Tensor& flat, std::vector<float> values) {
-    values.resize(flat.size());
-    if (flat) backend_->write(flat, values.data());
-  };
-  if (snapshot.step > 0) {
-    set_moments(step_.first_moments, snapshot.first_moments);
-    set_moments(step_.second_moments, snapshot.second_moments);
-  }
+  set_moments(step_.first_moments, snapshot.first_moments);
+  set_moments(step_.second_moments, snapshot.second_moments);
   OptimizerState state = snapshot.optimizer;
   if (state.loss_scale == 0) state.loss_scale = OptimizerState::initial_loss_scale;
   if (!scales_loss_) state = {state.updates};
   backend_->write(step_.optimizer_state, &state);
-  const Clock clock{snapshot.step};
-  backend_->write(step_.train.clock, &clock);
+  const Cursor cursor{snapshot.step};
+  backend_->write(step_.train.cursor, &cursor);
   started_ = started_at_last_wait_ = snapshot.step;
 }
 
@@ -151,22 +186,22 @@ std::int64_t Trainer::ops_per_step() const {
   return ops;
 }
 
-Tallies Trainer::validate(const OnOutputs& on_outputs) {
-  const Clock start;
-  const std::vector<double> zeros(step_.tallies.size());
-  backend_->write(step_.val.clock, &start);
-  backend_->write(step_.tallies, zeros.data());
+LossSum Trainer::validate(const OnOutputs& on_outputs) {
+  const Cursor start;
+  backend_->write(step_.val.cursor, &start);
+  LossSum sum;
   for (int batch = 0; batch < step_.validation_batches; ++batch) {
     if (val_ring_) val_ring_->stage(batch);
     backend_->run(*step_.validate);
-    if (batch % 8 == 7) backend_->catch_up();  // so that a long validation shows progress
-    if (!on_outputs) continue;
     const Shape& shape = step_.val_output.shape;
     const int first = val_slice_.begin + batch * shape.n;
-    on_outputs(first, backend_->read_as<float>(step_.val_output.slice(
-                          0, shape.with_rows(std::min(shape.n, val_slice_.end - first)))));
+    const Tensor outputs =
+        step_.val_output.slice(0, shape.with_rows(std::min(shape.n, val_slice_.end - first)));
+    on_outputs ? on_outputs(first, backend_->read_as<float>(outputs)) : backend_->finish();
+    if (const auto* totals = static_cast<const LossTotals*>(backend_->address(step_.val_totals)))
+      sum = sum + LossSum{totals->loss, totals->weight};
   }
-  return {backend_->read_as<double>(step_.tallies)};
+  return sum;
 }
 
 }  // namespace gputrain::nn

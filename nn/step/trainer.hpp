@@ -1,4 +1,4 @@
-// One replica of a model in training: a step graph on a back end.
+// One rank's replica of a model: a step graph that runs on a back end.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "nn/graph/backend.hpp"
+#include "nn/graph/timing.hpp"
 #include "nn/step/batch_ring.hpp"
+#include "nn/step/parameter_values.hpp"
 
 namespace gputrain::nn {
 
@@ -17,78 +19,87 @@ struct SampleBytes {
   const std::byte* targets = nullptr;
 };
 
-// Laid out as the recipe's DataLayout says. A normalisation holds each channel's scale, then each one's
-// shift.
+// The samples are laid out as the recipe's DataLayout says. A normalisation holds each channel's scale, and
+// then each channel's shift.
 struct TrainingData {
   SampleBytes train, val;
   std::vector<float> input_normalization, target_normalization, class_weights;
-  Feed feed;  // in place of `train` and `val`, if the samples are streamed
+  BatchLoader loader;  // Takes the place of `train` and `val` if the samples are streamed.
 };
 
-// Sums over validation samples; those of several ranks add up element by element.
-struct Tallies {
-  std::vector<double> values;
+// The sum of LossTotals over several batches.
+struct LossSum {
+  double loss = 0, weight = 0;
 
-  double loss() const;
-  std::int64_t samples() const;
-  // Both are empty for regression.
-  std::optional<double> accuracy() const;
-  std::optional<double> balanced_accuracy() const;
+  double mean() const { return weight == 0 ? 0 : loss / weight; }
+  LossSum operator+(const LossSum& other) const { return {loss + other.loss, weight + other.weight}; }
 };
 
-// All that a replica has learnt, which is the same on every rank. The vectors are flat buffers.
+// All that a replica has learnt, which is the same on every rank.
 struct Snapshot {
   std::int64_t step = 0;
-  std::vector<float> weights;
-  std::vector<float> first_moments, second_moments;  // empty where the optimizer has none, or they are zero
-  OptimizerState optimizer{.loss_scale = 0};         // a scale of 0 unless it trained in fp16
+  OptimizerState optimizer{.loss_scale = 0};  // The scale is 0 unless it trained in fp16.
+  ValueSource weights;
+  // Only trainable parameters have moments. A source is null if the optimizer has no such moments, or if the
+  // first step is still to come.
+  ValueSource first_moments, second_moments;
 };
 
 using BackendFactory = std::function<std::unique_ptr<Backend>(const Graph&)>;
 
 class Trainer {
  public:
-  // Starts with all weights zero.
+  // All weights start as zero.
   Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend);
 
-  const Parameters& parameters() const { return step_.model.parameters; }
-  void set_weights(std::span<const float> flat);
-  std::vector<float> weights();
-  // Both wait for running steps.
-  Snapshot snapshot();
-  void restore(const Snapshot& snapshot);
+  const Parameters& parameters() const { return step_.store.parameters; }
 
-  // Returns before the step has run.
+  // The functions of this group wait for running steps.
+  void set_weights(const ValueSource& weights);
+  void restore(const Snapshot& snapshot);
+  // Returns a view: its sources read from the device whenever they are called.
+  Snapshot view();
+  // These return copies in host memory, which another thread may read while training goes on.
+  HostValues copy_weights();
+  HostValues copy_moments(const ValueSource& moments) const;
+
+  // Queues a step, and returns before it has run.
   void start_step();
-  // Both return how many steps are known to have ended. See Backend for how long each waits.
+  // Both return how many steps are known to have ended. They wait as Backend's functions of that name do.
   std::int64_t catch_up();
   std::int64_t finish();
-  // Of a step that has ended, counted from 0, and less than StepRecord::ring_size steps ago.
+  // `step` counts from 0. It must have ended, less than StepRecord::ring_size steps ago.
   StepRecord record(std::int64_t step) const;
-  // Steps that changed the weights: with fp16, those whose gradients overflowed do not.
+  // Counts the steps that changed the weights. With fp16, those whose gradients overflowed did not.
   std::int64_t updates();
 
-  // Waits for running steps, and starts the sums again.
+  // Waits for running steps, returns the sums, and resets them.
   StepTimes take_times();
   double take_seconds_waited_for_data() { return train_ring_ ? train_ring_->take_waited_seconds() : 0; }
   std::int64_t ops_per_step() const;
 
-  // Gets the outputs of the validation samples from `first` on.
+  // Receives the outputs of consecutive validation samples, of which the first has the index `first`.
   using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
-  Tallies validate(const OnOutputs& on_outputs = {});
+  // Runs this rank's validation samples. The loss is zero for a recipe that does not train.
+  LossSum validate(const OnOutputs& on_outputs = {});
 
  protected:
   StepGraph step_;
   std::unique_ptr<Backend> backend_;
-  std::int64_t started_ = 0;
+  std::int64_t started_ = 0;  // The number of steps that have been queued.
 
  private:
-  void stream_from(const Feed& feed, const Recipe& recipe);
+  void stream_from(const BatchLoader& loader, const Recipe& recipe);
+  void upload_statistic_momenta();
+  void set_moments(const Tensor& moments, const ValueSource& source);
+  ValueSource view_moments(const Tensor& moments);
 
-  bool scales_loss_;
+  bool scales_loss_, saves_weights_;
   Slice val_slice_;
   std::int64_t started_at_last_wait_ = 0;
   std::optional<BatchRing> train_ring_, val_ring_;
+  // The device has some frozen weights only in 16 bits. Saving needs them unrounded, so they are kept here.
+  HostValues unrounded_weights_;
 };
 
 }  // namespace gputrain::nn

@@ -1,4 +1,4 @@
-// The gputrain command: flags in, a call to the library, and an exit code out.
+// The gputrain command. It parses the flags, calls the library, prints the result and chooses the exit code.
 #include <iostream>
 
 #include "runtime/apps/flags.hpp"
@@ -7,6 +7,7 @@
 #include "runtime/commands/bench/bench.hpp"
 #include "runtime/commands/export_onnx.hpp"
 #include "runtime/commands/inference/predictions.hpp"
+#include "runtime/commands/model_summary.hpp"
 #include "runtime/commands/train/multi_task.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/metrics/evaluation.hpp"
@@ -38,8 +39,8 @@ Config config_of(const Flags& flags) {
   return with_flags(Config::load(*flags.config), flags);
 }
 
-// Tasks that share a log leave it to their leader.
-bool is_spoken_for(const Flags& flags) {
+// Whether this task shares its output with the coordinator, which then prints the result for all tasks.
+bool coordinator_prints(const Flags& flags) {
   const TaskContext task = TaskContext::find(flags.options.tasks);
   return task.shares_output && !task.leads();
 }
@@ -50,6 +51,8 @@ auto with_console(TrainOptions options, Work work) {
   return work(options);
 }
 
+// Reads and checks the config. If it is invalid, the other tasks are told, so that they do not wait for this
+// one.
 Config config_for_tasks(const Flags& flags) try {
   Config config = config_of(flags);
   read_settings(config);
@@ -76,9 +79,10 @@ ExitCode run_training(const Flags& flags) {
   });
   const ExitCode code = summary.status == "stopped" ? stopped : done;
   try {
-    if (!is_spoken_for(flags)) print(summary, flags);
+    if (!coordinator_prints(flags)) print(summary, flags);
   } catch (const RunError&) {
-    if (code != stopped) throw;  // whatever stopped the run may have closed the terminal or the pipe too
+    // Whatever stopped the run may have closed the terminal or the pipe too.
+    if (code != stopped) throw;
   }
   return code;
 }
@@ -108,6 +112,7 @@ InferenceRequest inference_request(const Flags& flags) {
           [](const std::string& note) { Console().show(Note{note}); }};
 }
 
+// Refuses an output name that would overwrite weights or an input.
 void check_output(const Flags& flags) {
   if (flags.output.value_or("").ends_with(".safetensors"))
     throw InputError(*flags.output + " is a name for weights\nname another file to write");
@@ -144,6 +149,16 @@ ExitCode run_export(const Flags& flags) {
   return done;
 }
 
+ExitCode run_model(const Flags& flags) {
+  if (flags.config) return print(summarize_model(config_of(flags)), flags);
+  if (flags.run.empty())
+    throw InputError(
+        "no model was given\nname a built-in model such as resnet18, a run folder, or a config with "
+        "--config");
+  return print(summarize_model(flags.run, [&](const Config& config) { return with_flags(config, flags); }),
+               flags);
+}
+
 ExitCode run(const Flags& flags) {
   switch (flags.command) {
     case Flags::train:
@@ -160,14 +175,16 @@ ExitCode run(const Flags& flags) {
       return run_predict(flags);
     case Flags::export_model:
       return run_export(flags);
-    case Flags::answered:
+    case Flags::model:
+      return run_model(flags);
+    case Flags::none:
       break;
   }
   return done;
 }
 
 ExitCode fail(const std::exception& error, const Flags& flags) {
-  if (dynamic_cast<const Relayed*>(&error) == nullptr || !is_spoken_for(flags)) {
+  if (dynamic_cast<const Relayed*>(&error) == nullptr || !coordinator_prints(flags)) {
     std::string text;
     for (const std::string& line : split(error.what(), '\n'))
       text += (text.empty() ? "error: " : "  ") + printable(line) + '\n';

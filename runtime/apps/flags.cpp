@@ -10,7 +10,7 @@
 namespace gputrain {
 namespace {
 
-// Leaves out which flags need and exclude each other, which an error says when it matters.
+// This help omits which flags need or exclude each other. An error message says so when it matters.
 class PlainHelp : public CLI::Formatter {
  public:
   std::string make_option_opts(const CLI::Option* option) const override {
@@ -134,7 +134,7 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
       ->required();
 }
 
-// Only the worker loads NVIDIA's libraries.
+// The worker is asked for the versions, since only it loads NVIDIA's libraries.
 std::string version_text() {
   Command worker = helper_command("gputrain-worker");
   worker.arguments.emplace_back("--libraries");
@@ -164,6 +164,11 @@ void parse_flags(int argc, char** argv, Flags& flags) {
       add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
 
   add_inference_commands(app, flags);
+  CLI::App& model = add_command(app, "model", "List a model's layers and tensors", Flags::model, flags);
+  add_config_flags(model, flags);
+  model.add_option("MODEL", flags.run, "The name of a built-in model, a run folder or a weights file")
+      ->type_name("")
+      ->excludes("--config");
 
   if (argc > 1 && std::string_view(argv[1]) == "submit") {
     char** separator = std::find(argv, argv + argc, std::string_view("--"));
@@ -174,7 +179,7 @@ void parse_flags(int argc, char** argv, Flags& flags) {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
     app.exit(help);
-    flags.command = Flags::answered;
+    flags.command = Flags::none;
   } catch (const CLI::ParseError& error) {
     throw InputError(std::string(error.what()) +
                      "\nsee gputrain --help; a list has commas and no spaces, as in --gpus 1,2");
@@ -192,7 +197,7 @@ Config with_flags(Config config, const Flags& flags) {
   if (flags.gpus) config.set_text("devices.gpus", *flags.gpus, "--gpus").set("devices.cpu", "null");
   if (flags.cpu) config.set_text("devices.cpu", *flags.cpu, "--cpu").set("devices.gpus", "null");
   if (flags.exclude) {
-    // Added to the config's, since one more exclusion must never widen the pool.
+    // The flag adds to the config's exclusions instead of replacing them, which could allow more GPUs.
     std::string selectors = *flags.exclude;
     for (const std::string& selector : read_settings(config).devices.exclude) selectors += "," + selector;
     config.set_text("devices.exclude", selectors, "--exclude");

@@ -1,4 +1,4 @@
-// The command line, parsed.
+// Parses the command line.
 #pragma once
 
 #include <gputrain/gputrain.hpp>
@@ -8,32 +8,26 @@
 namespace gputrain {
 
 struct Flags {
-  enum Command {
-    train,
-    devices,
-    bench,
-    submit,
-    eval,
-    predict,
-    export_model,
-    answered
-  };  // the last for --help and --version
+  // `none` means that --help or --version has been answered, and nothing is left to do.
+  enum Command { train, devices, bench, submit, eval, predict, export_model, model, none };
 
   Command command = train;
   std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
-  std::string run;
+  std::string
+      run;  // A run folder or a weights file. For `model`, it may also be the name of a built-in model.
   std::optional<std::string> data, targets;
   std::optional<int> top;
-  std::vector<std::string> changes, inputs;
+  std::vector<std::string> changes;  // The values of --set.
+  std::vector<std::string> inputs;
   bool json = false, dry_run = false, print = false;
   TrainOptions options;
   SubmitRequest request;
 };
 
-// Fills in `flags` as far as it gets. Throws InputError.
+// Throws InputError. `flags` then holds what was parsed before the error, so that --json still applies to it.
 void parse_flags(int argc, char** argv, Flags& flags);
 
-// With what the flags change.
+// Returns the config with the changes that --set, --gpus and the other flags make.
 Config with_flags(Config config, const Flags& flags);
 
 }  // namespace gputrain

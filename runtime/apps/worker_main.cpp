@@ -1,11 +1,11 @@
-// gputrain-worker: one rank of a run. The launcher starts it and sends it its job. With an argument after the
-// version, it only names its libraries.
-
+// gputrain-worker runs one rank. The launcher starts it and sends it a job. With --libraries, it only prints
+// the versions of NVIDIA's libraries.
 #include <future>
 
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
+#include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
@@ -14,73 +14,79 @@
 namespace gputrain {
 namespace {
 
-FileDescriptor passed(int position) { return FileDescriptor(Process::first_passed + position); }
+FileDescriptor inherited_descriptor(int position) { return FileDescriptor(Process::first_passed + position); }
 
-Group join_group(const Job& job) {
+Group join_group(const WorkerJob& job) {
   const auto size = static_cast<int>(job.batches.size());
   const int peers = job.rank == 0 ? size - 1 : 1;
   std::vector<Channel> channels;
   channels.reserve(peers);
-  for (int peer = 0; peer < peers; ++peer) channels.emplace_back(passed(first_peer_descriptor + peer));
+  for (int peer = 0; peer < peers; ++peer)
+    channels.emplace_back(inherited_descriptor(first_peer_descriptor + peer));
   return {job.rank, size, std::move(channels)};
 }
 
-std::unique_ptr<Device> open_device(const Job& job, const Settings& settings, Group& group,
+std::unique_ptr<Device> open_device(const WorkerJob& job, const Settings& settings, Group& group,
                                     WorkerStatus& status) {
   return job.gpu ? open_gpu(job, settings, group, status) : open_cpu(job, settings, group, status);
 }
 
-// Files are read by rank 0 alone, since other nodes may see an older state of them, or none.
-bool starts_from_a_file(const Job& job, const Settings& settings) {
-  return job.purpose != Job::time_step && (job.checkpoint || settings.model.weights);
+bool starts_from_a_file(const WorkerJob& job, const Settings& settings) {
+  return job.purpose != WorkerJob::time_step && (job.checkpoint || settings.model.weights);
 }
 
-Checkpoint starting_point(const Job& job, const Settings& settings, const nn::Recipe& recipe) {
-  const nn::Parameters parameters = build_step_graph(recipe).model.parameters;
+// Only rank 0 reads files, since other nodes may see an older state of them, or none.
+Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const nn::Recipe& recipe) {
+  const nn::Parameters parameters = build_step_graph(recipe).store.parameters;
   if (!starts_from_a_file(job, settings))
-    return {.snapshot = {.weights = initial_weights(parameters, recipe.seed)}};
+    return {.snapshot = {.weights = initial_values(parameters, recipe.seed, job.threads)}};
   if (job.rank != 0) return {};
-  if (job.checkpoint) return CheckpointFile::read(*job.checkpoint).contents(parameters);
-  const TensorFile file = read_safetensors(*settings.model.weights);
-  return {.snapshot = {.weights = recipe.trains ? starting_weights(file, parameters, settings).flat
+  if (job.checkpoint) return CheckpointFile(*job.checkpoint).contents(parameters);
+  const TensorFile file = open_safetensors(*settings.model.weights);
+  return {.snapshot = {.weights = recipe.trains ? starting_weights(file, parameters, settings).values
                                                 : matching_weights(file, parameters, settings)}};
 }
 
-void share(Checkpoint& start, const Group& group) {
+// Gives every rank the starting point of rank 0. The values travel later, while the trainers read them.
+void broadcast_start(Checkpoint& start, const Group& group) {
   nn::Snapshot& snapshot = start.snapshot;
   group.broadcast_value(start.trainer_state);
   group.broadcast_value(snapshot.optimizer);
   snapshot.step = start.trainer_state.step;
-  for (std::vector<float>* flat : {&snapshot.weights, &snapshot.first_moments, &snapshot.second_moments})
-    group.broadcast(*flat);
+  for (nn::ValueSource* source : {&snapshot.weights, &snapshot.first_moments, &snapshot.second_moments}) {
+    bool is_present = *source != nullptr;
+    group.broadcast_value(is_present);
+    if (is_present) *source = broadcast_values(group, *source);
+  }
 }
 
-Outcome run_without_learning(const Replica& replica, const Checkpoint& start) {
+WorkerResult run_without_training(const Replica& replica, const Checkpoint& start) {
   replica.trainer.set_weights(start.snapshot.weights);
-  if (replica.job.purpose == Job::time_step) return time_step(replica.trainer);
-  if (replica.job.purpose == Job::evaluate)
-    return {.stats = replica.samples.stats(replica.trainer, replica.settings.train.loss)};
+  if (replica.job.purpose == WorkerJob::time_step) return time_step(replica.trainer);
+  if (replica.job.purpose == WorkerJob::evaluate)
+    return {.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.loss)};
   replica.trainer.validate([&](int first, std::span<const float> outputs) {
-    replica.report(Outputs{first, {outputs.begin(), outputs.end()}});
+    replica.send(Outputs{first, {outputs.begin(), outputs.end()}});
   });
   return {};
 }
 
-[[noreturn]] void work(const Job& job, Group& group, WorkerStatus& status, LauncherLink& launcher) {
+[[noreturn]] void work(const WorkerJob& job, Group& group, WorkerStatus& status, LauncherLink& launcher) {
   if (job.gpu && job.gpu->numa_node) bind_to_numa_node(*job.gpu->numa_node);
   const Settings settings = read_settings(Config::parse(job.config));
-  if (job.purpose == Job::time_hardware)
+  if (job.purpose == WorkerJob::time_hardware)
     launcher.leave(time_hardware(job, *open_device(job, settings, group, status)));
   // A step is timed as if its rank were the only one.
-  const bool alone = job.purpose == Job::time_step;
+  const bool alone = job.purpose == WorkerJob::time_step;
   nn::Recipe recipe =
       make_recipe(settings, job.data, job.precision,
                   alone ? std::span(job.batches).subspan(job.rank, 1) : job.batches, alone ? 0 : job.rank);
 
-  recipe.trains = job.purpose == Job::train || alone;
+  recipe.trains = job.purpose == WorkerJob::train || alone;
 
-  // While the GPU starts.
-  auto mapping = std::async(std::launch::async, SharedMemory::open_to_read, passed(data_descriptor));
+  // The data is mapped and the starting file is checked while the GPU starts.
+  auto mapping =
+      std::async(std::launch::async, SharedMemory::open_to_read, inherited_descriptor(data_descriptor));
   auto loading = std::async(std::launch::async, [&] { return starting_point(job, settings, recipe); });
 
   const std::unique_ptr<Device> device = open_device(job, settings, group, status);
@@ -95,16 +101,18 @@ Outcome run_without_learning(const Replica& replica, const Checkpoint& start) {
     });
     status.begin(Heartbeat::loading);
     Checkpoint start = loading.get();
-    if (starts_from_a_file(job, settings)) share(start, group);
+    if (starts_from_a_file(job, settings)) broadcast_start(start, group);
     status.begin(Heartbeat::training);
-    const auto report = [&](const Report& message) { launcher.send(message); };
-    const Replica replica{job, settings, group, *device, *trainer, *samples, status, report};
-    launcher.leave(job.purpose == Job::train ? run_training(replica, std::move(start))
-                                             : run_without_learning(replica, start));
+    const auto send = [&](const WorkerMessage& message) { launcher.send(message); };
+    const Replica replica{job, settings, group, *device, *trainer, *samples, status, send};
+    launcher.leave(job.purpose == WorkerJob::train ? run_training(replica, start)
+                                                   : run_without_training(replica, start));
   } catch (const nn::OutOfMemory& error) {
-    launcher.leave(Failure{device->explain(error), Failure::lasting});
+    launcher.leave(WorkerFailure{device->explain(error), WorkerFailure::permanent});
   } catch (const std::exception& error) {
-    launcher.leave_after(error);  // here, before the trainer would wait for steps that wait for other ranks
+    // The error is caught here because the trainer's destructor would wait for steps that wait for other
+    // ranks.
+    launcher.leave_after(error);
   }
 }
 
@@ -115,10 +123,10 @@ int main(int argc, char** argv) try {
   using namespace gputrain;
   if (!is_started_by_own_version("gputrain-worker", argc, argv)) return 1;
   if (argc > 2) return std::puts(gpu_library_versions().c_str()) < 0 ? 1 : 0;
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // NCCL logs there, and a worker ends without flushing
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // NCCL logs to stdout, and a worker exits without flushing.
   const StopSignals signals(StopSignals::always_waits);
-  Channel control(passed(control_descriptor));
-  const Job job = decode_job(control.receive());
+  Channel control(inherited_descriptor(control_descriptor));
+  const WorkerJob job = decode_job(control.receive());
   Group group = join_group(job);
   WorkerStatus status{signals.token(), [](const std::string& line) { std::fputs(line.c_str(), stderr); }};
   LauncherLink launcher(std::move(control), group, status);

@@ -18,32 +18,29 @@ namespace {
       file.string(), errno_text()));
 }
 
-FileDescriptor write_to(const fs::path& file, int mode, std::string_view contents,
-                        fs::perms permissions = fs::perms{0666}) {
+FileDescriptor open_to_write(const fs::path& file, int mode, fs::perms permissions = fs::perms{0666}) {
   FileDescriptor output(
       open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | mode, static_cast<mode_t>(permissions)));
   if (!output) fail_to_write(file);
+  return output;
+}
+
+void write_all(const FileDescriptor& output, const fs::path& file, std::string_view contents) {
   while (!contents.empty()) {
     const ssize_t written = retrying([&] { return write(output.get(), contents.data(), contents.size()); });
     if (written < 0) fail_to_write(file);
     contents.remove_prefix(written);
   }
-  return output;
 }
 
-void discard_on_failure(const fs::path& partial, const auto& action) try {
-  action();
-} catch (const RunError&) {
-  unlink(partial.c_str());
-  throw;
+[[noreturn]] void fail_to_read_file(const fs::path& file, std::string_view what, const std::string& cause) {
+  throw InputError(fmt::format("cannot read {} {}: {}\ncheck the path", what, file.string(), cause));
 }
 
 }  // namespace
 
 std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes) {
-  const auto fail = [&](const std::string& cause) {
-    throw InputError(fmt::format("cannot read {} {}: {}\ncheck the path", what, file.string(), cause));
-  };
+  const auto fail = [&](const std::string& cause) { fail_to_read_file(file, what, cause); };
   const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   if (!input) fail(errno_text());
   const auto check_size = [&](std::size_t size) {
@@ -53,7 +50,7 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
   struct stat status {};
   fstat(input.get(), &status);
   check_size(status.st_size);
-  // A pipe has no size, and grows as it comes.
+  // A pipe reports no size, so the buffer grows while it is read.
   std::string contents(status.st_size + 1, '\0');
   std::size_t size = 0;
   while (const ssize_t count =
@@ -64,6 +61,36 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
   }
   contents.resize(size);
   return contents;
+}
+
+// O_NONBLOCK keeps the opening of a named pipe from waiting for a writer.
+InputFile::InputFile(fs::path path, std::string what)
+    : path_(std::move(path)),
+      what_(std::move(what)),
+      descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status {};
+  if (!descriptor_ || fstat(descriptor_.get(), &status) < 0) fail_to_read_file(path_, what_, errno_text());
+  if (!S_ISREG(status.st_mode))
+    fail_to_read_file(path_, what_,
+                      S_ISDIR(status.st_mode) ? "it is a folder" : "it is a pipe or a device, not a file");
+  size_ = status.st_size;
+}
+
+void InputFile::read(std::uint64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = retrying(
+        [&] { return pread(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)); });
+    if (count <= 0)
+      fail_to_read_file(path_, what_, count < 0 ? errno_text() : "it was cut short while being read");
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+std::string InputFile::read_string(std::uint64_t offset, std::size_t count) const {
+  std::string text(std::min(count, size_ - std::min(offset, size_)), '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
 }
 
 void fail_to_read(const fs::filesystem_error& error) {
@@ -84,20 +111,42 @@ std::vector<std::string> process_status(const std::string& pid) {
   return name_end == std::string::npos ? std::vector<std::string>() : split(line.substr(name_end + 2), ' ');
 }
 
+StagedFile::StagedFile(fs::path file, fs::perms permissions)
+    : file_(std::move(file)),
+      partial_(fs::path(file_) += partial_suffix),
+      descriptor_(open_to_write(partial_, O_TRUNC, permissions)) {}
+
+StagedFile::~StagedFile() {
+  if (!is_finished_) unlink(partial_.c_str());
+}
+
+void StagedFile::append(std::string_view bytes) { write_all(descriptor_, partial_, bytes); }
+
+void StagedFile::overwrite(std::uint64_t offset, std::string_view bytes) {
+  if (lseek(descriptor_.get(), static_cast<off_t>(offset), SEEK_SET) < 0) fail_to_write(partial_);
+  append(bytes);
+}
+
+void StagedFile::finish() {
+  // NFS reports a failed write only at fsync.
+  if (fsync(descriptor_.get()) < 0 && errno != EINVAL) fail_to_write(file_);
+  is_finished_ = true;
+}
+
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions) {
-  const fs::path partial = fs::path(file) += partial_suffix;
-  discard_on_failure(partial, [&] {
-    // NFS reports a failed write only at fsync.
-    if (fsync(write_to(partial, O_TRUNC, contents, permissions).get()) < 0 && errno != EINVAL)
-      fail_to_write(file);
-  });
+  StagedFile staged(file, permissions);
+  staged.append(contents);
+  staged.finish();
 }
 
 void commit_file(const fs::path& file, const fs::path& staged_as) {
   const fs::path partial = fs::path(staged_as.empty() ? file : staged_as) += partial_suffix;
-  discard_on_failure(partial, [&] {
-    if (rename(partial.c_str(), file.c_str()) < 0) fail_to_write(file);
-  });
+  if (rename(partial.c_str(), file.c_str()) < 0) {
+    const int cause = errno;
+    unlink(partial.c_str());
+    errno = cause;
+    fail_to_write(file);
+  }
   sync_to_disk(fs::absolute(file).parent_path());
 }
 
@@ -109,7 +158,7 @@ void replace_file(const fs::path& file, std::string_view contents) {
 void write_output(const fs::path& file, std::string_view contents) {
   struct stat status {};
   if (lstat(file.c_str(), &status) < 0 || S_ISREG(status.st_mode)) return replace_file(file, contents);
-  write_to(file, O_TRUNC, contents);
+  write_all(open_to_write(file, O_TRUNC), file, contents);
 }
 
 void sync_to_disk(const fs::path& path) {
@@ -117,7 +166,9 @@ void sync_to_disk(const fs::path& path) {
   if (opened && fsync(opened.get()) < 0 && errno != EINVAL && errno != EBADF) fail_to_write(path);
 }
 
-void append_to_file(const fs::path& file, std::string_view contents) { write_to(file, O_APPEND, contents); }
+void append_to_file(const fs::path& file, std::string_view contents) {
+  write_all(open_to_write(file, O_APPEND), file, contents);
+}
 
 std::optional<fs::path> xdg_folder(const char* variable, const char* under_home) {
   const fs::path chosen = environment_variable(variable).value_or("");

@@ -1,43 +1,86 @@
-// Reading users' files, and writing ours so that they are whole or absent.
+// Reads users' files, and writes ours so that each is either whole or absent.
 #pragma once
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "runtime/base/posix.hpp"
 
 namespace gputrain {
 
 namespace fs = std::filesystem;
 
-// Throws InputError, with `what` (such as "the config") in the message.
+// Reads a whole file or pipe. Throws InputError, whose message calls the file `what`, such as "the config".
 std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes);
 
-// As an InputError, for a path of the user's that cannot even be looked at.
+// A regular file that is read in parts. Its functions throw InputError, as read_file does.
+class InputFile {
+ public:
+  InputFile(fs::path path, std::string what);
+
+  std::uint64_t size() const { return size_; }
+  // Fills `bytes` with the file's contents from `offset` on. Several threads may read at once.
+  void read(std::uint64_t offset, std::span<std::byte> bytes) const;
+  // Returns up to `count` bytes, and fewer if the file ends before that.
+  std::string read_string(std::uint64_t offset, std::size_t count) const;
+
+ private:
+  fs::path path_;
+  std::string what_;
+  FileDescriptor descriptor_;
+  std::uint64_t size_ = 0;
+};
+
+// Rethrows an error about one of the user's paths as an InputError.
 [[noreturn]] void fail_to_read(const fs::filesystem_error& error);
 
-// For the kernel's one-line files, which may be absent.
+// Returns nothing if the file is absent or empty. It is meant for the one-line files in /proc and /sys.
 std::optional<std::string> read_first_line(const fs::path& file);
 
-// The fields of /proc/PID/stat from the state on; none if there is no such process.
+// Returns the fields of /proc/PID/stat, beginning with the state. Returns none if there is no such process.
 std::vector<std::string> process_status(const std::string& pid);
 
+// A file is written in two steps. Staging puts it on the disk under its name plus this suffix. Committing
+// then renames it, and once that has returned, a power cut cannot undo it. All writing functions throw
+// RunError.
 constexpr std::string_view partial_suffix = ".partial";
 
-// All throw RunError. A staged file is on the disk under its name plus partial_suffix. Committing gives it
-// its name, and once that returns, a power cut cannot undo it. `staged_as` is the name that stage_file was
-// given, if that was another.
+// Stages a file in parts. Unless `finish` succeeds, the destructor removes what was written.
+class StagedFile {
+ public:
+  explicit StagedFile(fs::path file, fs::perms permissions = fs::perms{0666});
+  StagedFile(const StagedFile&) = delete;
+  ~StagedFile();
+
+  void append(std::string_view bytes);
+  // Replaces bytes that were appended earlier. Nothing can be appended afterwards.
+  void overwrite(std::uint64_t offset, std::string_view bytes);
+  // Waits until the contents are on the disk.
+  void finish();
+
+ private:
+  fs::path file_, partial_;
+  FileDescriptor descriptor_;
+  bool is_finished_ = false;
+};
+
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions = fs::perms{0666});
+// `staged_as` is the name under which the file was staged, if that is not `file`.
 void commit_file(const fs::path& file, const fs::path& staged_as = {});
-void replace_file(const fs::path& file, std::string_view contents);  // both steps
-// Replaces a plain file, and writes through a link, a pipe or a device.
+// Stages and commits a file.
+void replace_file(const fs::path& file, std::string_view contents);
+// Replaces a regular file, and writes through a link, a pipe or a device.
 void write_output(const fs::path& file, std::string_view contents);
 void append_to_file(const fs::path& file, std::string_view contents);
-// Waits until a file or folder is on the disk, if it exists.
+// Waits until a file or folder is on the disk. Does nothing if it does not exist.
 void sync_to_disk(const fs::path& path);
 
-// $variable, or the folder that the XDG specification gives under $HOME, with "gputrain" appended.
+// Returns gputrain's folder within the XDG folder that `variable` names. If the variable is not set, the XDG
+// folder is `under_home` in $HOME.
 std::optional<fs::path> xdg_folder(const char* variable, const char* under_home);
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// A short fingerprint of bytes, for names and comparisons.
+// Computes CRC-32 checksums as eight hexadecimal digits, for names and comparisons.
 #pragma once
 
 #include <fmt/format.h>
@@ -29,7 +29,7 @@ std::string fingerprint(const Range& values) {
   return checksum.text();
 }
 
-// The same, for gigabytes.
+// Returns the same result as `fingerprint`, but uses several threads for large inputs.
 inline std::string fingerprint_in_parallel(std::span<const std::byte> bytes) {
   const std::size_t part_size = std::max<std::size_t>(bytes.size() / 8 + 1, 4 << 20);
   std::vector<std::future<uLong>> parts;

@@ -1,5 +1,5 @@
-// The ranks of a run, joined through rank 0 by sockets. It sums the gradients of CPU ranks, and carries what
-// GPU ranks exchange outside the step.
+// A Group connects the ranks of a run through sockets to rank 0. It sums the gradients of CPU ranks, and
+// carries everything that GPU ranks exchange outside the training step.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ class Group : public nn::Collective {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  // Any thread may ask these.
+  // The heartbeat thread reads these two, to tell a rank that waits for its peers from one that hangs.
   bool is_waiting() const { return waits_ > 0; }
   std::int64_t exchanges() const { return exchanges_; }
 
@@ -35,19 +35,20 @@ class Group : public nn::Collective {
   requires std::is_trivially_copyable_v<T>
   void broadcast_value(T& value) const { broadcast(std::as_writable_bytes(std::span(&value, 1))); }
 
-  // Resizes the other ranks' vectors.
+  // Sends rank 0's values. The other ranks' vectors are resized to fit.
   template <class T>
   void broadcast(std::vector<T>& values) const {
     std::uint64_t size = values.size();
     broadcast_value(size);
     values.resize(size);
-    // In parts, each of which shows progress.
+    // The values travel in parts, so that a long transfer still counts as progress.
     constexpr std::size_t part = 1 << 20;
     for (std::size_t start = 0; start < size; start += part)
       broadcast(std::as_writable_bytes(std::span(values).subspan(start, std::min(part, size - start))));
   }
 
-  // In rank order, so every run and every rank gets the same bits.
+  // Sums the values of all ranks in place. They are added in rank order, so every rank and every run gets the
+  // same bits.
   template <class T>
   void sum(std::span<T> values) const {
     const Wait wait(waits_);
@@ -66,6 +67,7 @@ class Group : public nn::Collective {
   void sum(float* values, std::size_t count, void* /*stream*/) override { sum(std::span(values, count)); }
 
  private:
+  // Marks this rank as waiting for as long as it exists.
   struct Wait {
     explicit Wait(std::atomic<int>& count) : count(count) { ++count; }
     ~Wait() { --count; }

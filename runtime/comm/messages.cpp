@@ -33,7 +33,7 @@ auto fields(DataDescription& d) {
 auto fields(GpuAssignment& g) {
   return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
 }
-auto fields(Job& j) {
+auto fields(WorkerJob& j) {
   return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_properties,
                   j.gpu, j.threads, j.checkpoint);
 }
@@ -55,11 +55,11 @@ auto fields(PcieLink& l) { return std::tie(l.generation, l.width); }
 auto fields(GpuConditions& c) {
   return std::tie(c.mean_processes, c.part_slowed_by_heat, c.part_slowed_by_power, c.mean_clock_mhz, c.pcie);
 }
-auto fields(Outcome& o) {
+auto fields(WorkerResult& o) {
   return std::tie(o.steps, o.skipped_steps, o.trainer_state, o.stats, o.step_ms, o.split, o.ops_per_step,
                   o.conditions, o.hardware, o.peak_device_mib, o.weights_fingerprint);
 }
-auto fields(Failure& f) { return std::tie(f.message, f.kind); }
+auto fields(WorkerFailure& f) { return std::tie(f.message, f.kind); }
 
 auto fields(GpuProcess& p) { return std::tie(p.pid, p.name, p.memory_mib, p.graphics); }
 auto fields(Gpu& g) {
@@ -150,12 +150,12 @@ T unpack_as(const Json& message) {
 
 }  // namespace
 
-Json encode(Job job) { return pack(job); }
-Json encode(Report message) { return pack(message); }
+Json encode(WorkerJob job) { return pack(job); }
+Json encode(WorkerMessage message) { return pack(message); }
 Json encode(TaskMessage message) { return pack(message); }
 
-Job decode_job(const Json& message) { return unpack_as<Job>(message); }
-Report decode_worker_message(const Json& message) { return unpack_as<Report>(message); }
+WorkerJob decode_job(const Json& message) { return unpack_as<WorkerJob>(message); }
+WorkerMessage decode_worker_message(const Json& message) { return unpack_as<WorkerMessage>(message); }
 TaskMessage decode_task_message(const Json& message) { return unpack_as<TaskMessage>(message); }
 
 }  // namespace gputrain

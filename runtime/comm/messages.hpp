@@ -31,7 +31,7 @@ struct GpuAssignment {
 };
 
 // The only message that a worker receives. It says what the worker is to do.
-struct Job {
+struct WorkerJob {
   enum Purpose {
     train,
     evaluate,      // Computes metrics on the validation samples.
@@ -89,7 +89,7 @@ struct GpuConditions {
 };
 
 // The last message of a worker that succeeded. Which fields are set depends on the job.
-struct Outcome {
+struct WorkerResult {
   std::int64_t steps = 0;          // Steps run by this worker, not counting those before a resume.
   std::int64_t skipped_steps = 0;  // Steps that fp16 loss scaling skipped.
   TrainerState trainer_state;
@@ -104,10 +104,10 @@ struct Outcome {
 };
 
 // The last message of a worker that failed.
-struct Failure {
+struct WorkerFailure {
   enum Kind {
     transient,  // A restart may help.
-    lasting,    // A restart would fail again, as with a full disk.
+    permanent,  // A restart would fail again, as with a full disk.
     bad_input,  // The config or a file is wrong.
     peer_lost   // Another process failed first, so its error is the one to report.
   };
@@ -118,13 +118,13 @@ struct Failure {
 
 // A message from a worker to its launcher. Only rank 0 sends Progress, Validation, FirstStepDone and
 // CheckpointStaged.
-using Report =
-    std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Outputs, Heartbeat, Outcome, Failure>;
+using WorkerMessage = std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Outputs, Heartbeat,
+                                   WorkerResult, WorkerFailure>;
 
 // Everything that a task needs to start one worker.
 struct WorkerSpec {
   RankPlan rank;
-  Job job;
+  WorkerJob job;
   std::map<std::string, std::string> environment;          // Environment variables to set.
   std::map<std::string, std::string> default_environment;  // Variables to set unless the user has.
 };
@@ -149,7 +149,7 @@ struct StartWorkers {
 // A worker's message, tagged with its sender and with the attempt that started the sender.
 struct RankMessage {
   int rank = 0;
-  Report message;
+  WorkerMessage message;
   int attempt = 0;
 };
 
@@ -159,9 +159,9 @@ using TaskMessage = std::variant<KeepAlive, TaskRegistration, StartWorkers, Rank
 
 Json encode(TaskMessage message);
 TaskMessage decode_task_message(const Json& message);
-Json encode(Job job);
-Json encode(Report message);
-Job decode_job(const Json& message);
-Report decode_worker_message(const Json& message);
+Json encode(WorkerJob job);
+Json encode(WorkerMessage message);
+WorkerJob decode_job(const Json& message);
+WorkerMessage decode_worker_message(const Json& message);
 
 }  // namespace gputrain

@@ -17,7 +17,7 @@ void check(ncclResult_t status, const char* action) {
       fmt::format("NCCL failed {}: {}\n{}\nrun with NCCL_DEBUG=WARN for details in the rank's log", action,
                   ncclGetErrorString(status), ncclGetLastError(nullptr));
   if (status == ncclRemoteError) throw PeerLost(message);
-  throw Crash(message);
+  throw TransientError(message);
 }
 
 class NcclCollective : public nn::Collective {

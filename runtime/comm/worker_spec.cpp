@@ -51,7 +51,7 @@ int count_ranks_sharing_cores(const TaskDevices& task, const Plan& plan, std::sp
 }
 
 std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const TaskDevices> tasks,
-                                          const DeviceSettings& settings, Job job) {
+                                          const DeviceSettings& settings, WorkerJob job) {
   job.batches = batches_of(plan);
   std::vector<WorkerSpec> specs;
   for (const RankPlan& rank : plan.ranks) {

@@ -1,194 +1,135 @@
-// Field numbers are those of onnx.proto. Every value inside has four axes; a vector is [N, C, 1, 1].
+// Each op exports itself through an nn::OnnxWriter. This file adds the normalisation around the ops, and
+// encodes the result. The field numbers are those of onnx.proto.
 #include "runtime/commands/export_onnx.hpp"
 
 #include <fmt/format.h>
 
-#include <numbers>
-
-#include "nn/model/trace.hpp"
+#include "nn/graph/onnx_writer.hpp"
 #include "runtime/base/build_info.hpp"
+#include "runtime/commands/inference/inference.hpp"
 #include "runtime/formats/protobuf.hpp"
-#include "runtime/run/weights_file.hpp"
+#include "runtime/run/load_weights.hpp"
+#include "runtime/run/recipe.hpp"
 
 namespace gputrain {
 namespace {
 
-using Name = std::string;
-using Integers = std::vector<std::int64_t>;
-using Attributes = std::vector<Message>;
+enum OnnxElementType { onnx_float = 1, onnx_int64 = 7 };
+enum OnnxAttributeType { float_attribute = 1, int_attribute = 2, string_attribute = 3, ints_attribute = 7 };
 
-enum OnnxType { onnx_float = 1, onnx_int64 = 7 };
-
-Message attribute(const char* name, int type) { return Message().text(1, name).integer(20, type); }
-Message float_attribute(const char* name, float value) { return attribute(name, 1).single(2, value); }
-Message int_attribute(const char* name, int value) { return attribute(name, 2).integer(3, value); }
-Message text_attribute(const char* name, const char* value) { return attribute(name, 3).text(4, value); }
-Message ints_attribute(const char* name, const Integers& values) {
-  Message message = attribute(name, 7);
-  for (const std::int64_t value : values) message.integer(8, value);
-  return message;
+// Encodes an AttributeProto.
+Message encode_attribute(const std::string& name, const nn::OnnxWriter::Attributes::mapped_type& value) {
+  Message message = Message().text(1, name);
+  if (const auto* number = std::get_if<float>(&value))
+    return message.integer(20, float_attribute).single(2, *number);
+  if (const auto* number = std::get_if<std::int64_t>(&value))
+    return message.integer(20, int_attribute).integer(3, *number);
+  if (const auto* text = std::get_if<std::string>(&value))
+    return message.integer(20, string_attribute).text(4, *text);
+  for (const std::int64_t item : std::get<nn::Dims>(value)) message.integer(8, item);
+  return message.integer(20, ints_attribute);
 }
 
-Attributes window_attributes(const nn::Window& window, const Attributes& more) {
-  Attributes all{
-      ints_attribute("kernel_shape", {window.kernel.h, window.kernel.w}),
-      ints_attribute("strides", {window.stride.h, window.stride.w}),
-      ints_attribute("pads", {window.padding.h, window.padding.w, window.padding.h, window.padding.w})};
-  all.insert(all.end(), more.begin(), more.end());
-  return all;
-}
-
-// With 0, which Reshape takes for "as it is", in place of the batch.
-Integers sides_of(const nn::Shape& shape) {
-  return shape.is_spatial() ? Integers{0, shape.c, shape.h, shape.w} : Integers{0, shape.c};
-}
-
-Message value_info(const char* name, const nn::Shape& shape) {
-  Message dimensions;
-  for (const std::int64_t side : sides_of(shape))
-    dimensions.nested(1, side == 0 ? Message().text(2, "batch") : Message().integer(1, side));
+// Encodes the ValueInfoProto of the graph's input or output, whose first axis is the batch.
+Message encode_value_info(const char* name, const nn::Shape& sample) {
+  Message dimensions = Message().nested(1, Message().text(2, "batch"));
+  for (const std::int64_t length : sample.sample_dims()) dimensions.nested(1, Message().integer(1, length));
   return Message().text(1, name).nested(
       2, Message().nested(1, Message().integer(1, onnx_float).nested(2, dimensions)));
 }
 
-class GraphWriter {
+// Builds a GraphProto.
+class GraphWriter final : public nn::OnnxWriter {
  public:
-  explicit GraphWriter(const StoredModel& model) : model_(model) {}
+  GraphWriter(const StoredModel& model, const TracedModel& traced) : model_(model), traced_(traced) {}
 
-  Message write(const Settings& settings) {
+  Message write(bool is_regression) {
     const Scaling& scaling = model_.scaling;
-    Name x = model_.input.is_spatial() ? "input" : as_vector("input");
-    x = node("Sub", {x, by_channel(scaling.inputs.mean, model_.input)});
-    x = apply_all(settings.model.layers, node("Div", {x, by_channel(scaling.inputs.std, model_.input)}));
-    x = reshaped(x, {0, model_.output.c, model_.output.h, model_.output.w});
-    if (settings.train.is_regression()) {
-      x = node("Mul", {x, by_channel(scaling.targets.std, model_.output)});
-      x = node("Add", {x, by_channel(scaling.targets.mean, model_.output)});
-    }
-    node("Reshape", {x, integers(sides_of(model_.output))}, {}, "output");
+    const Name centred = node("Sub", {reshape_like("input", model_.input), per_channel(scaling.inputs.mean)});
+    set(traced_.input, node("Div", {centred, per_channel(scaling.inputs.std)}));
+    for (const nn::Op& op : traced_.forward.ops) nn::onnx_table().at(op.name())(op, *this);
+
+    Name output = get(traced_.forward.output);
+    if (is_regression)
+      output = node("Add", {node("Mul", {output, per_channel(scaling.targets.std)}),
+                            per_channel(scaling.targets.mean)});
+    nn::Dims output_dims = model_.output.sample_dims();
+    output_dims.insert(output_dims.begin(), 0);
+    add_node("output", "Reshape", {output, integers(output_dims)}, {});
     return graph_.text(2, "gputrain")
-        .nested(11, value_info("input", model_.input))
-        .nested(12, value_info("output", model_.output));
+        .nested(11, encode_value_info("input", model_.input))
+        .nested(12, encode_value_info("output", model_.output));
+  }
+
+  Name get(const nn::Tensor& tensor) override {
+    const auto parameter = std::ranges::find(traced_.parameters, tensor, &nn::Parameter::value);
+    if (parameter != traced_.parameters.end()) return add_parameter(*parameter);
+    // A flatten that moves no values emits no op, and only gives the buffer another shape.
+    const auto& [name, shape] = activations_.at(tensor.buffer);
+    return shape == tensor.shape ? name : reshape_like(name, tensor.shape);
+  }
+
+  void set(const nn::Tensor& tensor, const Name& value) override {
+    activations_[tensor.buffer] = {value, tensor.shape};
+  }
+
+  Name floats(const nn::Dims& dims, const std::vector<float>& values) override {
+    return add_initializer(new_name("constant"), dims, values);
+  }
+  Name integers(const nn::Dims& values) override {
+    return add_initializer(new_name("constant"), {std::ssize(values)}, values);
   }
 
  private:
-  Name node(const char* type, const std::vector<Name>& inputs, const Attributes& attributes = {},
-            Name output = "") {
-    if (output.empty()) output = fmt::format("{}_{}", type, count_++);
+  Name new_name(const std::string& kind) { return fmt::format("{}_{}", kind, name_count_++); }
+
+  Name per_channel(const std::vector<double>& values) {
+    return floats({1, std::ssize(values), 1, 1}, {values.begin(), values.end()});
+  }
+
+  Name emit_node(const std::string& type, const std::vector<Name>& inputs,
+                 const Attributes& attributes) override {
+    return add_node(new_name(type), type, inputs, attributes);
+  }
+
+  Name add_node(const Name& output, const std::string& type, const std::vector<Name>& inputs,
+                const Attributes& attributes) {
     Message message;
     for (const Name& input : inputs) message.text(1, input);
-    for (const Message& each : attributes) message.nested(5, each);
+    for (const auto& [name, value] : attributes) message.nested(5, encode_attribute(name, value));
     graph_.nested(1, message.text(2, output).text(3, output).text(4, type));
     return output;
   }
 
   template <class T>
-  Name constant(const Integers& sides, const std::vector<T>& values, Name name = "") {
-    if (name.empty()) name = fmt::format("constant_{}", count_++);
+  Name add_initializer(const Name& name, const nn::Dims& dims, const std::vector<T>& values) {
     Message tensor;
-    for (const std::int64_t side : sides) tensor.integer(1, side);
+    for (const std::int64_t length : dims) tensor.integer(1, length);
     tensor.integer(2, std::is_same_v<T, float> ? onnx_float : onnx_int64).text(8, name);
     graph_.nested(5,
                   tensor.text(9, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)}));
     return name;
   }
 
-  Name integers(const Integers& values) { return constant({std::ssize(values)}, values); }
-  Name scalar(float value) { return constant({}, std::vector{value}); }
-  Name by_channel(const std::vector<double>& values, const nn::Shape& shape) {
-    return constant({1, shape.c, 1, 1}, std::vector<float>(values.begin(), values.end()));
-  }
-  Name reshaped(const Name& x, const Integers& sides) { return node("Reshape", {x, integers(sides)}); }
-  Name as_vector(const Name& x) { return reshaped(node("Flatten", {x}), {0, 0, 1, 1}); }
-
-  // x, and then the layer's tensors.
-  std::vector<Name> with_tensors(const Name& x, const std::vector<const char*>& parts) {
-    std::vector<Name> names{x};
-    for (const char* part : parts) {
-      const auto stored = model_.tensors.tensors.find(layer_ + "." + part);
-      if (stored != model_.tensors.tensors.end())
-        names.push_back(constant(stored->second.shape, stored->second.values, stored->first));
-    }
-    return names;
-  }
-
-  Name apply_all(const nn::Layers& layers, Name x) {
-    for (const nn::Layer& layer : layers) {
-      layer_ = layer.name;
-      x = std::visit([&](const auto& kind) { return apply(kind, x); }, layer.kind);
-    }
-    return x;
-  }
-
-  Name apply(const nn::ConvLayer& layer, const Name& x) {
-    const nn::Extent& gaps = layer.window.dilation;
-    return node("Conv", with_tensors(x, {"weight", "bias"}),
-                window_attributes(layer.window, {ints_attribute("dilations", {gaps.h, gaps.w}),
-                                                 int_attribute("group", layer.groups)}));
-  }
-  Name apply(const nn::LinearLayer& /*layer*/, const Name& x) {
-    return reshaped(
-        node("Gemm", with_tensors(node("Flatten", {x}), {"weight", "bias"}), {int_attribute("transB", 1)}),
-        {0, 0, 1, 1});
-  }
-  Name apply(const nn::BatchNormLayer& layer, const Name& x) {
-    return node("BatchNormalization", with_tensors(x, {"weight", "bias", "running_mean", "running_var"}),
-                {float_attribute("epsilon", layer.eps)});
-  }
-  Name apply(const nn::ActivationLayer& layer, const Name& x) {
-    using enum nn::Activation;
-    if (layer.kind == silu) return node("Mul", {x, node("Sigmoid", {x})});
-    if (layer.kind != gelu)
-      return node(layer.kind == relu ? "Relu" : layer.kind == tanh ? "Tanh" : "Sigmoid", {x});
-    const Name twice_cdf =
-        node("Add", {node("Erf", {node("Div", {x, scalar(std::numbers::sqrt2_v<float>)})}), scalar(1)});
-    return node("Mul", {node("Mul", {x, twice_cdf}), scalar(0.5F)});
-  }
-  Name apply(const nn::MaxPoolLayer& layer, const Name& x) {
-    return node("MaxPool", {x}, window_attributes(layer.window, {}));
-  }
-  Name apply(const nn::AvgPoolLayer& layer, const Name& x) {
-    return node("AveragePool", {x}, window_attributes(layer.window, {int_attribute("count_include_pad", 1)}));
-  }
-  Name apply(const nn::GlobalAvgPoolLayer& /*layer*/, const Name& x) {
-    return node("GlobalAveragePool", {x});
-  }
-  Name apply(const nn::UpsampleLayer& layer, const Name& x) {
-    const auto factor = static_cast<float>(layer.factor);
-    return node("Resize", {x, "", constant({4}, std::vector<float>{1, 1, factor, factor})},
-                {text_attribute("coordinate_transformation_mode", "asymmetric"),
-                 text_attribute("nearest_mode", "floor")});
-  }
-  Name apply(const nn::FlattenLayer& /*layer*/, const Name& x) { return as_vector(x); }
-  static Name apply(const nn::DropoutLayer& /*layer*/, const Name& x) { return x; }
-  Name apply(const nn::ResidualLayer& layer, const Name& x) {
-    return node("Add", {apply_all(layer.layers, x), apply_all(layer.shortcut, x)});
-  }
-  Name apply(const nn::ConcatLayer& layer, const Name& x) {
-    return node("Concat", {x, apply_all(layer.layers, x)}, {int_attribute("axis", 1)});
+  // A parameter that several ops use is stored once.
+  Name add_parameter(const nn::Parameter& parameter) {
+    if (!added_parameters_.insert(parameter.name).second) return parameter.name;
+    std::vector<float> values(parameter.shape.size());
+    model_.tensors.read(model_.tensors.tensors.at(parameter.name), 0, values);
+    return add_initializer(parameter.name, parameter.torch_shape, values);
   }
 
   const StoredModel& model_;
+  const TracedModel& traced_;
   Message graph_;
-  std::string layer_;
-  int count_ = 0;
+  std::map<int, std::pair<Name, nn::Shape>> activations_;  // The value that each buffer holds, and its shape.
+  std::set<Name> added_parameters_;
+  int name_count_ = 0;
 };
 
-// The layers, once the file's tensors are known to fit them.
-Settings checked_settings(const StoredModel& model) {
-  Config config = Config::parse("data: {format: synthetic, shape: [1]}");
-  Settings settings = read_settings(
-      config.set("model", model.yaml, model.file).set_text("train.loss", model.loss, model.file));
-  nn::Graph graph;
-  nn::ModelState state(graph, nn::DType::f32);
-  try {
-    trace(graph, state, settings.model.layers, graph.add(model.input, nn::DType::f32),
-          {.training = false, .output = model.output});
-  } catch (const nn::ModelError& error) {
-    settings.refuse(error);
-  }
-  matching_weights(model.tensors, state.parameters, settings);
-  return settings;
+void check_onnx_size(std::size_t bytes) {
+  if (bytes >= std::size_t{1} << 31)
+    throw InputError("the model is over ONNX's limit of 2 GiB\nload its weights in PyTorch instead");
 }
 
 }  // namespace
@@ -197,16 +138,21 @@ std::string to_onnx(const fs::path& weights_file) {
   constexpr int ir_version = 8;
   constexpr int opset = 17;
   const StoredModel model = read_model_file(weights_file);
+  const Settings settings = settings_without_data(model);
+  const TracedModel traced = trace_model(settings, model.input, model.output);
+  check_onnx_size(count_trainable(traced.parameters) * sizeof(float));
+  matching_weights(model.tensors, traced.parameters,
+                   settings);  // This refuses tensors that do not fit the model.
+
   Message onnx;
   onnx.integer(1, ir_version)
       .text(2, "gputrain")
       .text(3, build::version)
       .nested(8, Message().integer(2, opset));
-  onnx.nested(7, GraphWriter(model).write(checked_settings(model)));
+  onnx.nested(7, GraphWriter(model, traced).write(settings.train.is_regression()));
   for (const auto& [key, value] : encoding_as_metadata(model.scaling.encoding))
     onnx.nested(14, Message().text(1, key).text(2, value));
-  if (onnx.bytes().size() >= std::size_t{1} << 31)
-    throw InputError("the model is over ONNX's limit of 2 GiB\nload its weights in PyTorch instead");
+  check_onnx_size(onnx.bytes().size());
   return onnx.bytes();
 }
 

@@ -1,11 +1,12 @@
-// gputrain export.
+// Implements `gputrain export --onnx`.
 #pragma once
 
 #include "runtime/base/files.hpp"
 
 namespace gputrain {
 
-// With the normalisation inside, and a free batch size. Throws InputError.
+// Returns the bytes of an ONNX model that includes the normalisation and takes any batch size. Throws
+// InputError.
 std::string to_onnx(const fs::path& weights_file);
 
 }  // namespace gputrain

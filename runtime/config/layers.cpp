@@ -1,4 +1,5 @@
-// Layers built in code become YAML, so that one reader checks them and weight files can carry them.
+// Implements the public layers.hpp. A layer that is built in code becomes YAML, so that the config's reader
+// checks it and a weights file can store it.
 #include <fmt/ranges.h>
 #include <gputrain/config.hpp>
 

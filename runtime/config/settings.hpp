@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 
-#include "nn/model/model_error.hpp"
 #include "runtime/base/properties.hpp"
 #include "runtime/config/settings_types.hpp"
 

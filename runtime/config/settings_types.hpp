@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "nn/graph/builder.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
-#include "nn/model/layers.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/config/encoding.hpp"
 
@@ -39,7 +39,7 @@ struct DeviceSettings {
 };
 
 struct ModelSettings {
-  nn::Layers layers;
+  nn::Layer network;
   std::string yaml;  // The model's name or layers as YAML, which weights files store.
   std::optional<fs::path> weights;
   std::vector<std::string> freeze;

@@ -10,17 +10,13 @@
 #include <utility>
 #include <vector>
 
+#include "nn/layers/options.hpp"
 #include "runtime/base/properties.hpp"
 #include "runtime/config/node.hpp"
 
 namespace gputrain {
 
-// A Range gives the bounds that a number must lie within.
-struct Range {
-  double min = 0, max = std::numeric_limits<int>::max();
-  bool excludes_min = false, excludes_max = false;
-};
-
+using nn::Range;
 constexpr Range at_least_one{1};
 constexpr Range non_negative{0, 1e30};
 constexpr Range positive{0, 1e30, true};

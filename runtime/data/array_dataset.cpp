@@ -33,13 +33,13 @@ bool has_channels_last(const Settings& settings, const Array& inputs) {
   if (sides.size() > 4)
     throw InputError(fmt::format(
         "{} has the shape {}\ninputs may have up to four axes: samples, channels, height and width",
-        inputs.name, inputs.shape_text()));
+        inputs.name, nn::format_dims(inputs.dimensions)));
   const bool looks_channels_last = sides.size() == 4 && sides[3] <= 4 && sides[1] > 4;
   if (data.format == DataSettings::idx) return looks_channels_last;
   if (looks_channels_last && data.layout == DataSettings::unstated) {
     settings.refuse("data.layout", fmt::format("is needed: {} has the shape {}, which looks as if channels "
                                                "came last\nset it to nhwc if they do, or to nchw",
-                                               inputs.name, inputs.shape_text()));
+                                               inputs.name, nn::format_dims(inputs.dimensions)));
   }
   return data.layout == DataSettings::nhwc;
 }
@@ -50,7 +50,7 @@ void check_val_matches_train(const SampleView& train, const SampleView& val, boo
   if (train.shape() != val.shape()) {
     throw InputError(fmt::format(
         "{} has the shape {}, but {} has {}\nvalidation samples must be shaped like training samples", b.name,
-        b.shape_text(), a.name, a.shape_text()));
+        nn::format_dims(b.dimensions), a.name, nn::format_dims(a.dimensions)));
   }
   if (needs_same_scale && a.type.is_byte() != b.type.is_byte()) {
     throw InputError(

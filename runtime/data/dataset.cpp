@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "nn/model/trace.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/array_dataset.hpp"
 #include "runtime/data/data_properties.hpp"
@@ -19,7 +18,7 @@ void check_augmentation(const Settings& settings, const nn::DataLayout& layout) 
   const nn::Augmentation& augment = settings.data.augment;
   if ((augment.flip || augment.pad_crop > 0 || augment.cutout > 0) && !layout.input.is_spatial()) {
     settings.refuse("data.augment", fmt::format("needs images, but the inputs are {}\nremove it",
-                                                nn::describe_sample(layout.input)));
+                                                nn::format_sample(layout.input)));
   }
   if (augment.pad_crop > 0 && layout.target.is_spatial() &&
       layout.target.with_channels(1) != layout.input.with_channels(1)) {
@@ -27,7 +26,7 @@ void check_augmentation(const Settings& settings, const nn::DataLayout& layout) 
         "data.augment.pad_crop",
         fmt::format(
             "cannot move targets of {} along with inputs of {}\nremove it, or give both one height and width",
-            nn::describe_sample(layout.target), nn::describe_sample(layout.input)));
+            nn::format_sample(layout.target), nn::format_sample(layout.input)));
   }
 }
 

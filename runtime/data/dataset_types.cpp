@@ -1,6 +1,6 @@
 #include "runtime/data/dataset_types.hpp"
 
-#include "nn/graph/arena.hpp"
+#include "nn/passes/arena.hpp"
 #include "runtime/data/moments.hpp"
 
 namespace gputrain {

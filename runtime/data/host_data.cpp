@@ -9,7 +9,7 @@
 namespace gputrain {
 namespace {
 
-constexpr double max_values = 0x1p31;
+constexpr double size_limit = 0x1p31;
 
 // The product is a double so that it cannot overflow.
 double product_of(std::span<const std::int64_t> sides) {
@@ -49,12 +49,12 @@ ArrayPair borrow_pair(const Settings& settings, const LabelledArrays& arrays, co
 
 void check_sound(const Tensor& tensor, const std::string& name) {
   const Shape& shape = tensor.shape;
-  if (shape.empty() || shape.size() > 4 || shape.front() < 0 || product_of({shape.data(), 1}) >= max_values ||
+  if (shape.empty() || shape.size() > 4 || shape.front() < 0 || product_of({shape.data(), 1}) >= size_limit ||
       std::any_of(shape.begin() + 1, shape.end(), [](std::int64_t side) { return side < 1; }) ||
-      product_of(std::span(shape).subspan(1)) >= max_values) {
+      product_of(std::span(shape).subspan(1)) >= size_limit) {
     throw InputError(
-        fmt::format("{} cannot have the shape [{}]\ngive the number of samples, and then up to three sides",
-                    name, fmt::join(shape, ", ")));
+        fmt::format("{} cannot have the shape {}\ngive the number of samples, and then up to three sides",
+                    name, nn::format_dims(shape)));
   }
   if (tensor.data == nullptr && shape.front() > 0)
     throw InputError(name + " are a null pointer\nallocate them first");
@@ -64,10 +64,12 @@ void check_shape(const Tensor& tensor, const std::string& name, std::int64_t row
   if (tensor.shape.front() == rows &&
       squeeze({tensor.shape.begin() + 1, tensor.shape.end()}) == squeeze(sample))
     return;
+  Shape wanted = sample;
+  wanted.insert(wanted.begin(), rows);
   throw InputError(
-      fmt::format("{} have the shape [{}], and should have [{}, {}]\nsamples come first, and channels before "
+      fmt::format("{} have the shape {}, and should have {}\nsamples come first, and channels before "
                   "height and width",
-                  name, fmt::join(tensor.shape, ", "), rows, fmt::join(sample, ", ")));
+                  name, nn::format_dims(tensor.shape), nn::format_dims(wanted)));
 }
 
 Array array_of(const Tensor& tensor, const std::string& name) {
@@ -133,10 +135,6 @@ RawDataset describe_host_batches(const Settings& settings) {
   }
   return {{{layout, Moments::none(layout.input.c), Moments::none(layout.target.c)}, SharedMemory::create(1)},
           std::vector(layout.output.c, 1.0)};
-}
-
-Shape sides_of(const nn::Shape& sample) {
-  return sample.is_spatial() ? Shape{sample.c, sample.h, sample.w} : Shape{sample.c};
 }
 
 nn::Shape sample_with(const Shape& sides) {

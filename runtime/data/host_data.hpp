@@ -21,8 +21,6 @@ SourceArrays read_host_arrays(const Settings& settings);
 // Describes a Rank's data from the config alone. The result has no samples.
 RawDataset describe_host_batches(const Settings& settings);
 
-// Converts a sample's shape to the public form: [features] or [channels, height, width].
-Shape sides_of(const nn::Shape& sample);
 // Converts [], [features], [height, width] or [channels, height, width] to a sample's shape.
 nn::Shape sample_with(const Shape& sides);
 

@@ -69,7 +69,7 @@ class ImageSource : public SampleSource {
 };
 
 // Measures the moments of up to 512 centre crops, spread evenly over the training samples.
-Moments measure_crops(const DataDescription& data, const SampleSource& source, ThreadPool& pool) {
+Moments measure_crops(const DataDescription& data, const SampleSource& source, nn::ThreadPool& pool) {
   const std::size_t count = std::min(data.layout.train_samples, 512);
   MomentSums sums(3, nn::DType::u8);
   constexpr std::size_t chunk_size = 64;
@@ -88,7 +88,7 @@ Moments measure_crops(const DataDescription& data, const SampleSource& source, T
 }
 
 // Replaces the catalog of files by the centre crops themselves, so that each file is decoded only once.
-void store_crops(Dataset& dataset, ThreadPool& pool) {
+void store_crops(Dataset& dataset, nn::ThreadPool& pool) {
   DataDescription& data = dataset.description;
   const ImageSource source(data, dataset.samples);
   const std::array offsets = data.offsets();
@@ -109,7 +109,7 @@ void store_crops(Dataset& dataset, ThreadPool& pool) {
 // Replaces the catalog of files by a catalog of decoded images, unless those would not fit in memory. A first
 // pass over every thousandth image estimates their size, so that a data set that is far too large is not
 // decoded.
-void store_decoded(Dataset& dataset, const ImageList& list, ThreadPool& pool) {
+void store_decoded(Dataset& dataset, const ImageList& list, nn::ThreadPool& pool) {
   const std::size_t max_bytes = available_memory() / 3;  // Packing the catalog briefly needs a second copy.
   std::vector<std::string> pictures(list.files.size());
   for (const std::size_t stride : {1000, 1}) {
@@ -204,7 +204,7 @@ RawDataset load_images(const Settings& settings, const Encoding& trained_encodin
   }
   if (use != DataUse::train) return raw;
 
-  ThreadPool pool(usable_cpu_count());
+  nn::ThreadPool pool(usable_cpu_count());
   if (!settings.data.stream && dataset.description.crops_at_random) store_decoded(dataset, list, pool);
   if (!settings.data.stream && !dataset.description.crops_at_random &&
       dataset.description.offsets().back() < available_memory() / 2)

@@ -73,7 +73,7 @@ void keep_images(ImageList& list) {
   // The threads mostly wait for the file system, so they may outnumber the cores.
   constexpr int threads = 16;
   std::vector<FileProbe> probes(list.files.size());
-  ThreadPool(threads)
+  nn::ThreadPool(threads)
       .for_each(probes.size(), [&](std::size_t i) { probes[i] = probe_file(list.files[i]); })
       .get();
   std::vector<std::string> files = std::exchange(list.files, {});

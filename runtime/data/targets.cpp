@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "nn/model/trace.hpp"
+#include "nn/graph/builder.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {
@@ -55,12 +55,12 @@ void check_probabilities(const SampleView& targets) {
 // model.
 int output_width(const Settings& settings, const nn::DataLayout& layout, int classes) {
   nn::Graph graph;
-  nn::ModelState state(graph, nn::DType::f32);
+  nn::ParameterStore store(graph, nn::DType::f32);
   const nn::TraceOptions options{
       .training = false, .output = layout.target.with_channels(classes), .must_fit_targets = false};
   try {
     const nn::Shape output =
-        trace(graph, state, settings.model.layers, graph.add(layout.input, nn::DType::f32), options)
+        trace(graph, store, settings.model.network, graph.add(layout.input, nn::DType::f32), options)
             .output.shape;
     return output.h == layout.target.h && output.w == layout.target.w ? output.c : classes;
   } catch (const nn::ModelError& error) {

@@ -66,7 +66,7 @@ class HostDevice {
   Settings settings_;
   LocalDevices local_;
   std::string precision_;
-  Job job_;
+  WorkerJob job_;
   WorkerStatus status_;
   int ordinal_ = 0;
   void* context_ = nullptr;

@@ -32,7 +32,7 @@ void check_finite_values(const Real* values, const Tensor& tensor, const std::st
 void InputConverter::check_tensor(const Tensor& tensor, const std::string& name, std::int64_t rows,
                                   const nn::Shape& sample) const {
   check_sound(tensor, name);
-  check_shape(tensor, name, rows, sides_of(sample));
+  check_shape(tensor, name, rows, sample.sample_dims());
   if (rows > 0) device_.check_and_synchronize(tensor, name);
 }
 

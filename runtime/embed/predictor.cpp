@@ -1,8 +1,10 @@
+// Implements Predictor, which runs a stored model inside the host program.
 #include <gputrain/predictor.hpp>
 
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
+#include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 
 namespace gputrain {
@@ -25,25 +27,26 @@ DataDescription data_for(const StoredModel& model) {
 
 struct Predictor::State {
   State(const StoredModel& model, const std::string& device_name)
-      : settings(read_settings(inference_config(model).set("data", "{format: host}"))),
-        data(data_for(model)),
-        device(settings.config, device_name) {
+      : settings(settings_without_data(model)), data(data_for(model)), device(settings.config, device_name) {
     weights = device.run([&] {
-      return matching_weights(model.tensors, build_step_graph(recipe_for(1)).model.parameters, settings);
+      const nn::Parameters parameters = trace_model(settings, model.input, model.output).parameters;
+      return nn::HostValues(parameters, matching_weights(model.tensors, parameters, settings));
     });
-    device.give_up_claim();  // or it would keep its own host from training there
+    device.give_up_claim();  // A claim would keep the host program from training on this GPU.
     device.open(alone, {1}, device.task().core_count);
   }
 
   nn::Recipe recipe_for(int rows) const {
-    return {.layers = settings.model.layers,
+    return {.model = settings.model.network,
             .data = data.layout,
             .batch_size = rows,
             .batch_slice = {0, rows},
             .trains = false};
   }
 
-  // A step has one size. Each is built on first use, and a power of 4 keeps both them and the padding few.
+  // A trainer has a fixed number of rows, and is built on first use. Rounding up to a power of 4 needs few
+  // trainers
+  // and wastes few rows.
   nn::HostedTrainer& trainer_for(std::int64_t wanted) {
     int rows = 1;
     while (rows < wanted && 4 * rows <= most_rows_to_infer(data.layout)) rows *= 4;
@@ -60,7 +63,7 @@ struct Predictor::State {
   DataDescription data;
   Group alone{0, 1, {}};
   HostDevice device;
-  std::vector<float> weights;
+  nn::HostValues weights;  // These are copied, since the file may change before a trainer needs them.
   std::map<int, nn::HostedTrainer*> by_rows;
 };
 
@@ -70,8 +73,8 @@ Predictor::Predictor(Predictor&& other) noexcept = default;
 Predictor& Predictor::operator=(Predictor&& other) noexcept = default;
 Predictor::~Predictor() = default;
 
-Shape Predictor::input_shape() const { return sides_of(state_->data.layout.input); }
-Shape Predictor::output_shape() const { return sides_of(state_->data.layout.output); }
+Shape Predictor::input_shape() const { return state_->data.layout.input.sample_dims(); }
+Shape Predictor::output_shape() const { return state_->data.layout.output.sample_dims(); }
 const std::vector<std::string>& Predictor::class_names() const { return state_->data.encoding.class_names; }
 
 Tensor::Type Predictor::input_type() const {

@@ -1,14 +1,17 @@
 #include <fmt/ranges.h>
+// Implements Rank, which trains inside the host program on batches that the host passes in.
 #include <gputrain/rank.hpp>
 
 #include <cmath>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/config/node.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
 #include "runtime/embed/peers.hpp"
 #include "runtime/launch/agent.hpp"
+#include "runtime/run/load_weights.hpp"
 #include "runtime/run/resume.hpp"
 
 namespace gputrain {
@@ -18,6 +21,7 @@ bool decays_to_an_end(const ScheduleSettings& schedule) {
   return schedule.kind == nn::ScheduleKind::cosine || schedule.kind == nn::ScheduleKind::linear;
 }
 
+// Whether the config names neither a loss nor classes, so that only the host can compute a loss.
 bool leaves_loss_open(const Config& config) {
   const Node* train = config.document().root.find("train");
   const Node* loss = train != nullptr ? train->find("loss") : nullptr;
@@ -25,7 +29,7 @@ bool leaves_loss_open(const Config& config) {
 }
 
 CheckpointFile read_checkpoint(const fs::path& file) try {
-  return CheckpointFile::read(file);
+  return CheckpointFile(file);
 } catch (const DamagedCheckpoint& error) {
   throw InputError(
       fmt::format("cannot resume from {}: it is no checkpoint, or {}\ngive a file of save_checkpoint; one of "
@@ -48,29 +52,31 @@ void check_length_is_known(const Settings& settings) {
 
 class Rank::State {
  public:
-  // The group comes first, so that a rank which fails after that ends the others' wait.
+  // The ranks connect first. If one fails later in this constructor, its sockets close and the others stop
+  // waiting.
   State(const Config& config, const std::string& device, const Peers& peers)
       : has_no_loss_(leaves_loss_open(config)),
         settings_(read_settings(has_no_loss_ ? Config(config).set("train.loss", "mse") : config)),
         group_(meet(peers, settings_.train.timeout_s)),
         device_(settings_.config, device) {
     const std::optional<TensorFile> file =
-        settings_.model.weights ? std::optional(read_safetensors(*settings_.model.weights)) : std::nullopt;
+        settings_.model.weights ? std::optional(open_safetensors(*settings_.model.weights)) : std::nullopt;
     describe_data(file ? scaling_of(*file, settings_) : std::nullopt);
     const std::vector<int> batches =
         batches_of(assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}}));
     const nn::Parameters parameters = check_model(settings_, data_, batches);
-    const std::vector<float> weights = file ? starting_weights(*file, parameters, settings_).flat
-                                            : initial_weights(parameters, settings_.train.seed);
+    const nn::ValueSource weights = file ? starting_weights(*file, parameters, settings_).values
+                                         : initial_values(parameters, settings_.train.seed);
     Properties properties = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
     properties.insert(data_properties_.begin(), data_properties_.end());
     properties.insert(
-        {{"the checksum of the starting weights", fingerprint(weights)},
+        {{"the checksum of the starting weights", file ? weights_fingerprint(parameters, weights) : "none"},
          {"the batch's split", fmt::format("{}", batches)},
          {"the arithmetic", device_.precision() + (device_.is_gpu() ? " on a GPU" : " on the CPU")}});
     check_alike(group_, properties);
 
     recipe_ = make_recipe(settings_, data_, device_.precision(), batches, peers.rank);
+    recipe_.saves_weights = true;  // The host may save from any rank.
     device_.open(group_, batches, threads_for(group_, device_.task()));
     device_.run([&] {
       trainer_ = &device_.add_trainer(recipe_, data_);
@@ -124,7 +130,7 @@ class Rank::State {
       all_or_none(group_, [&] { x = converter.inputs(inputs, rows().size()); });
       trainer_->forward(x);
       stage_ = after_forward;
-      Shape shape = sides_of(data_.layout.output);
+      Shape shape = data_.layout.output.sample_dims();
       shape.insert(shape.begin(), rows().size());
       if (inputs.memory == Tensor::device)
         return Tensor(trainer_->output(), shape, Tensor::device, inputs.stream);
@@ -162,26 +168,28 @@ class Rank::State {
   }
 
   void save(const fs::path& file, bool as_checkpoint) {
+    // Each rank stages under a name of its own, since several may save to the same file at once.
+    const fs::path staged = fs::path(file) += fmt::format(".rank-{}", group_.rank());
     device_.run([&] {
-      const Checkpoint state{
-          {.step = steps()},
-          as_checkpoint ? trainer_->snapshot() : nn::Snapshot{.weights = trainer_->weights()}};
-      check_finite(state.snapshot.weights, steps());
       const SavedModel model{trainer_->parameters(), settings_, data_};
-      write(file, as_checkpoint ? encode_checkpoint(model, data_properties_, state)
-                                : to_safetensors(weights_file(model, state.snapshot.weights, steps())));
+      const nn::Snapshot snapshot = trainer_->view();
+      as_checkpoint ? stage_checkpoint(staged, model, data_properties_, {{.step = steps()}, snapshot})
+                    : stage_weights_file(staged, model, snapshot.weights, steps());
+      commit_file(file, staged);
     });
   }
 
   void resume(const fs::path& file) {
     nn::Snapshot snapshot;
+    std::string checksum;
     all_or_none(group_, [&] {
       const CheckpointFile stored = read_checkpoint(file);
-      check_fit({file, stored.header()}, settings_, data_properties_, recipe_.schedule.total_steps);
+      check_resumable({file, stored.header()}, settings_, data_properties_, recipe_.schedule.total_steps);
       snapshot = stored.contents(trainer_->parameters()).snapshot;
+      checksum = weights_fingerprint(trainer_->parameters(), snapshot.weights);
     });
     check_alike(group_, {{"the checkpoint's step", std::to_string(snapshot.step)},
-                         {"the checksum of its weights", fingerprint(snapshot.weights)}});
+                         {"the checksum of its weights", checksum}});
     stage_ = between_steps;
     device_.run([&] { trainer_->restore(snapshot); });
   }
@@ -195,7 +203,7 @@ class Rank::State {
     data_ = std::move(dataset.description);
     data_properties_ = std::move(dataset.properties);
     const nn::TrainingData scaling = data_.without_samples();
-    data_properties_["the checksum of the normalisation"] =
+    data_properties_[data_key::normalization_checksum] =
         fingerprint(scaling.input_normalization) + fingerprint(scaling.target_normalization);
   }
 
@@ -212,14 +220,8 @@ class Rank::State {
           fmt::format("has ended after {} steps\nraise train.max_steps or train.epochs", steps()));
   }
 
-  // Several ranks may write the same bytes to the same name at once.
-  void write(const fs::path& file, const std::string& bytes) const {
-    const fs::path own = fs::path(file) += fmt::format(".rank-{}", group_.rank());
-    stage_file(own, bytes);
-    commit_file(file, own);
-  }
-
-  bool has_no_loss_;  // but the host's own, so that outputs count as values, not as classes
+  bool has_no_loss_;  // True if only the host computes a loss. The outputs then count as values, not as
+                      // classes.
   Settings settings_;
   Group group_;
   HostDevice device_;

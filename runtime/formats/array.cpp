@@ -63,11 +63,10 @@ std::vector<std::int64_t> Array::strides() const {
   return result;
 }
 
-std::string Array::shape_text() const { return fmt::format("[{}]", fmt::join(dimensions, ", ")); }
-
 std::size_t checked_byte_count(const Array& header, bool in_memory) {
   const auto fail = [&](const std::string& problem) {
-    throw InputError(fmt::format("{} has the shape {}, {}", header.name, header.shape_text(), problem));
+    throw InputError(
+        fmt::format("{} has the shape {}, {}", header.name, nn::format_dims(header.dimensions), problem));
   };
   if (header.dimensions.empty() || std::ranges::min(header.dimensions) < 1)
     fail("which holds no samples\nthe first axis must count the samples");

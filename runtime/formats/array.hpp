@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "nn/core/tensor.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/os/shared_memory.hpp"
 
@@ -49,7 +50,6 @@ struct Array {
   }
   std::vector<std::int64_t> strides() const;  // Strides count elements, not bytes.
   double at(std::int64_t index) const { return type.decode(data() + index * type.bytes); }
-  std::string shape_text() const;
 };
 
 // read_idx and read_npy also accept gzipped files, and throw InputError. They map an uncompressed file of at

@@ -89,7 +89,8 @@ class ArrayFileReader {
   }
 
   [[noreturn]] void fail_as_too_long(const Array& header) const {
-    fail("holds more data than its shape " + header.shape_text() + " says\nsave it again, as one array");
+    fail("holds more data than its shape " + nn::format_dims(header.dimensions) +
+         " says\nsave it again, as one array");
   }
 
   [[noreturn]] void fail_as_damaged() const {

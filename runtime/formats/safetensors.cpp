@@ -4,10 +4,11 @@
 #include <gputrain/errors.hpp>
 
 #include <bit>
+#include <cmath>
+#include <numeric>
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/formats/array.hpp"
 
 namespace gputrain {
 namespace {
@@ -23,73 +24,66 @@ const std::map<std::string, ElementType> element_types{{"F16", {ElementType::flo
                                                        {"F64", {ElementType::floating, 8}},
                                                        {"I64", {ElementType::signed_integer, 8}}};
 
-double decode(const ElementType& type, std::string_view bytes, std::size_t index) {
-  return type.decode(reinterpret_cast<const std::uint8_t*>(bytes.data()) + index * type.bytes);
-}
-
-// Returns the bytes that it takes.
-std::size_t read_entry(const std::string& name, const Json& entry, std::string_view data,
-                       TensorFile& contents) {
+// Adds one entry of the header to `file`, and returns its size in bytes. The tensors' data lies between
+// `data_start` and `file_size`.
+std::uint64_t add_entry(const std::string& name, const Json& entry, std::uint64_t data_start,
+                        std::uint64_t file_size, TensorFile& file) {
   const std::string type_name = entry.at("dtype");
   if (!element_types.contains(type_name))
     throw InputError(fmt::format("'{}' has the type {}", printable(name), printable(type_name)));
-  const ElementType& type = element_types.at(type_name);
-  StoredTensor tensor{entry.at("shape")};
-  const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();
-  double bytes = type.bytes;
-  for (const std::int64_t side : tensor.shape) bytes *= side < 0 ? NAN : static_cast<double>(side);
+  const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::uint64_t, std::uint64_t>>();
+  const StoredTensor tensor{entry.at("shape"), element_types.at(type_name), data_start + begin};
+  double bytes = tensor.type.bytes;
+  for (const std::int64_t length : tensor.shape) bytes *= length < 0 ? NAN : static_cast<double>(length);
   if (begin > end || bytes != static_cast<double>(end - begin))
     throw InputError(fmt::format("the size of '{}' does not fit its shape", printable(name)));
-  if (end > data.size()) throw InputError("it is truncated");
-  if (type_name == "I64" && end - begin == sizeof(std::int64_t)) {
-    data.copy(reinterpret_cast<char*>(&contents.counters[name]), end - begin, begin);
-    return end - begin;
-  }
-  tensor.values.resize((end - begin) / type.bytes);
-  if (type_name == "F32") {
-    data.copy(reinterpret_cast<char*>(tensor.values.data()), end - begin, begin);
-  } else {
-    for (std::size_t i = 0; i < tensor.values.size(); ++i)
-      tensor.values[i] = static_cast<float>(decode(type, data.substr(begin), i));
-  }
-  contents.tensors[name] = std::move(tensor);
+  if (end > file_size - data_start) throw InputError("it is truncated");
+  if (type_name != "I64" || end - begin != sizeof(std::int64_t)) file.tensors[name] = tensor;
   return end - begin;
 }
 
 }  // namespace
 
-TensorFile parse_safetensors(std::string_view bytes) {
-  const double length = bytes.size() < length_bytes
-                            ? INFINITY
-                            : decode({ElementType::unsigned_integer, length_bytes}, bytes, 0);
+TensorFile::TensorFile(std::shared_ptr<const InputFile> file) : file_(std::move(file)) {
+  std::uint64_t length = UINT64_MAX;
+  if (file_->size() >= length_bytes) file_->read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > max_header_bytes)
     throw InputError("it does not start like one, or its header is over the limit of 16 MiB");
-  if (length > static_cast<double>(bytes.size() - length_bytes)) throw InputError("it is truncated");
-  const std::optional<Json> header = parse_json(bytes.substr(length_bytes, static_cast<std::size_t>(length)));
+  const std::uint64_t data_start = length_bytes + length;
+  if (data_start > file_->size()) throw InputError("it is truncated");
+  const std::optional<Json> header = parse_json(file_->read_string(length_bytes, length));
   if (!header || !header->is_object()) throw InputError("its header is not a JSON object");
-  const std::string_view data = bytes.substr(length_bytes + static_cast<std::size_t>(length));
-  std::size_t claimed_bytes = 0;
-  TensorFile contents;
+
+  std::uint64_t claimed_bytes = 0;
   try {
     for (const auto& item : header->items()) {
       if (item.key() != "__metadata__") {
-        // Else a small file could list the same bytes until memory runs out.
-        claimed_bytes += read_entry(item.key(), item.value(), data, contents);
-        if (claimed_bytes > data.size()) throw InputError("its tensors overlap");
+        claimed_bytes += add_entry(item.key(), item.value(), data_start, file_->size(), *this);
+        if (claimed_bytes > file_->size() - data_start) throw InputError("its tensors overlap");
       } else if (!item.value().is_null()) {
-        item.value().get_to(contents.metadata);
+        item.value().get_to(metadata);
       }
     }
   } catch (const Json::exception&) {
     throw InputError("its header does not describe tensors");
   }
-  return contents;
 }
 
-TensorFile read_safetensors(const fs::path& file) {
-  const std::string bytes = read_file(file, "the weights", max_tensor_file_bytes);
+void TensorFile::read(const StoredTensor& tensor, std::int64_t first, std::span<float> values) const {
+  const ElementType& type = tensor.type;
+  const std::uint64_t offset = tensor.offset + first * type.bytes;
+  if (type.kind == ElementType::floating && type.bytes == sizeof(float))
+    return file_->read(offset, std::as_writable_bytes(values));
+  std::vector<std::uint8_t> bytes(values.size() * type.bytes);
+  file_->read(offset, std::as_writable_bytes(std::span(bytes)));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
+}
+
+TensorFile open_safetensors(const fs::path& file) {
+  const auto input = std::make_shared<InputFile>(file, "the weights");
   try {
-    return parse_safetensors(bytes);
+    return TensorFile(input);
   } catch (const InputError& error) {
     throw InputError(
         fmt::format("cannot read {} as safetensors: {}\ncopy it again, or save it with "
@@ -98,29 +92,28 @@ TensorFile read_safetensors(const fs::path& file) {
   }
 }
 
-std::string to_safetensors(const TensorFile& contents) {
+void write_safetensors(const TensorFileContents& contents, const ByteSink& sink) {
   Json header{{"__metadata__", contents.metadata}};
-  std::vector<std::string_view> parts;
-  std::size_t size = 0;
-  const auto add = [&](const std::string& name, const char* type, const std::vector<std::int64_t>& shape,
-                       const void* data, std::size_t bytes) {
+  std::int64_t size = 0;
+  const auto add = [&](const std::string& name, const char* type, const nn::Dims& shape) {
+    const std::int64_t bytes = std::accumulate(shape.begin(), shape.end(),
+                                               std::int64_t{element_types.at(type).bytes}, std::multiplies{});
     header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {size, size + bytes}}};
-    parts.emplace_back(static_cast<const char*>(data), bytes);
     size += bytes;
   };
-  // The wider type first keeps every tensor aligned, with no gaps, which the format forbids.
-  for (const auto& [name, count] : contents.counters) add(name, "I64", {}, &count, sizeof count);
-  for (const auto& [name, tensor] : contents.tensors)
-    add(name, "F32", tensor.shape, tensor.values.data(), tensor.values.size() * sizeof(float));
+  // The wider type comes first. That aligns every tensor without gaps, which the format forbids.
+  for (const auto& counter : contents.counters) add(counter.first, "I64", {});
+  for (const auto& [name, tensor] : contents.tensors) add(name, "F32", tensor.shape);
 
   std::string text = json_text(header);
-  text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
-  const std::uint64_t length = text.size();
-  std::string bytes(reinterpret_cast<const char*>(&length), length_bytes);
-  bytes.reserve(length_bytes + length + size);
-  bytes += text;
-  for (const std::string_view part : parts) bytes += part;
-  return bytes;
+  text.resize(nn::round_up(text.size(), length_bytes), ' ');
+  const auto write_integer = [&](std::int64_t value) {
+    sink({reinterpret_cast<const char*>(&value), sizeof value});
+  };
+  write_integer(std::ssize(text));
+  sink(text);
+  for (const auto& counter : contents.counters) write_integer(counter.second);
+  for (const auto& tensor : contents.tensors) tensor.second.write_values(sink);
 }
 
 }  // namespace gputrain

@@ -1,31 +1,53 @@
-// The safetensors format.
+// Reads and writes the safetensors format. Values pass through in blocks, so no file is ever held in memory.
 #pragma once
 
+#include <functional>
 #include <map>
-#include <string>
-#include <vector>
+#include <memory>
 
-#include "runtime/base/files.hpp"
+#include "runtime/formats/array.hpp"
 
 namespace gputrain {
 
+// One tensor of a file's header.
 struct StoredTensor {
-  std::vector<std::int64_t> shape;
-  std::vector<float> values;
+  nn::Dims shape;
+  ElementType type;
+  std::uint64_t offset = 0;  // In bytes, from the start of the file.
 };
 
-struct TensorFile {
-  std::map<std::string, StoredTensor> tensors;   // written as F32; read from F16, BF16, F32 or F64
-  std::map<std::string, std::int64_t> counters;  // I64 scalars
+// An open file and its header. Copies of this object share the file.
+class TensorFile {
+ public:
+  // Reads only the header. Throws an InputError whose message has the cause, but not the file's name.
+  explicit TensorFile(std::shared_ptr<const InputFile> file);
+
+  // Fills `values` with a tensor's values from the index `first` on, converted to f32.
+  void read(const StoredTensor& tensor, std::int64_t first, std::span<float> values) const;
+
+  // Integer scalars, such as a batch norm's num_batches_tracked, are left out.
+  std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, std::string> metadata;
+
+ private:
+  std::shared_ptr<const InputFile> file_;
+};
+
+// Throws an InputError that names the file and the remedy.
+TensorFile open_safetensors(const fs::path& file);
+
+using ByteSink = std::function<void(std::string_view)>;
+
+struct TensorFileContents {
+  struct Tensor {
+    nn::Dims shape;
+    std::function<void(const ByteSink&)> write_values;  // Passes on all values in order, as f32.
+  };
+  std::map<std::string, Tensor> tensors;
+  std::map<std::string, std::int64_t> counters;  // These are written as I64 scalars.
   std::map<std::string, std::string> metadata;
 };
 
-constexpr std::size_t max_tensor_file_bytes = std::size_t{64} << 30;
-
-// Throws InputError with the bare cause.
-TensorFile parse_safetensors(std::string_view bytes);
-// Throws InputError.
-TensorFile read_safetensors(const fs::path& file);
-std::string to_safetensors(const TensorFile& contents);
+void write_safetensors(const TensorFileContents& contents, const ByteSink& sink);
 
 }  // namespace gputrain

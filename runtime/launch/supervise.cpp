@@ -15,7 +15,7 @@ class Supervisor {
         results_(plan.ranks.size()),
         running_(plan.world_size) {}
 
-  std::vector<Outcome> run(TaskGroup& task_group, Workers& workers) {
+  std::vector<WorkerResult> run(TaskGroup& task_group, Workers& workers) {
     // A rank that only lost its peer may report before the rank that failed, so the real error gets a moment
     // to arrive.
     constexpr double root_cause_wait_s = 1;
@@ -27,9 +27,9 @@ class Supervisor {
         if (forwarded != nullptr && forwarded->attempt == options_.attempt) handle(*forwarded);
       }
       for (const RankMessage& message : workers.receive_messages(sockets)) handle(message);
-      if (const auto hang = watchdog_.find_hang(clock_.seconds())) throw Crash(*hang);
+      if (const auto hang = watchdog_.find_hang(clock_.seconds())) throw TransientError(*hang);
     }
-    if (peer_lost_error_) throw Crash(*peer_lost_error_);
+    if (peer_lost_error_) throw TransientError(*peer_lost_error_);
     return std::move(results_);
   }
 
@@ -37,8 +37,8 @@ class Supervisor {
   void handle(const RankMessage& tagged) {
     if (const auto* heartbeat = std::get_if<Heartbeat>(&tagged.message))
       watchdog_.record_heartbeat(tagged.rank, *heartbeat, clock_.seconds());
-    const auto* result = std::get_if<Outcome>(&tagged.message);
-    const auto* failure = std::get_if<Failure>(&tagged.message);
+    const auto* result = std::get_if<WorkerResult>(&tagged.message);
+    const auto* failure = std::get_if<WorkerFailure>(&tagged.message);
     if (result == nullptr && failure == nullptr) return options_.on_message(tagged.message);
     --running_;
     watchdog_.record_exit(tagged.rank, clock_.seconds());
@@ -46,10 +46,10 @@ class Supervisor {
     if (failure != nullptr) handle_failure(*failure);
   }
 
-  void handle_failure(const Failure& failure) {
-    if (failure.kind == Failure::transient) throw Crash(failure.message);
-    if (failure.kind == Failure::bad_input) throw InputError(failure.message);
-    if (failure.kind == Failure::lasting) throw RunError(failure.message);
+  void handle_failure(const WorkerFailure& failure) {
+    if (failure.kind == WorkerFailure::transient) throw TransientError(failure.message);
+    if (failure.kind == WorkerFailure::bad_input) throw InputError(failure.message);
+    if (failure.kind == WorkerFailure::permanent) throw RunError(failure.message);
     if (peer_lost_error_) return;
     peer_lost_error_ = failure.message;
     peer_lost_at_ = clock_.seconds();
@@ -58,7 +58,7 @@ class Supervisor {
   const SupervisorOptions& options_;
   WakingClock clock_;
   Watchdog watchdog_;
-  std::vector<Outcome> results_;
+  std::vector<WorkerResult> results_;
   int running_;
   std::optional<std::string> peer_lost_error_;
   double peer_lost_at_ = 0;
@@ -66,9 +66,9 @@ class Supervisor {
 
 }  // namespace
 
-std::vector<Outcome> run_workers(TaskGroup& task_group, const Plan& plan,
-                                 const std::vector<WorkerSpec>& specs, const Dataset& dataset,
-                                 const SupervisorOptions& options) {
+std::vector<WorkerResult> run_workers(TaskGroup& task_group, const Plan& plan,
+                                      const std::vector<WorkerSpec>& specs, const Dataset& dataset,
+                                      const SupervisorOptions& options) {
   std::vector<StartWorkers> by_task(task_group.task().count, {options.attempt, plan.ranks.front().host});
   std::set<int> remote_ranks;
   for (const WorkerSpec& spec : specs) {

@@ -11,13 +11,13 @@ struct SupervisorOptions {
   double timeout_s = 0;
   std::stop_token stop;
   // Receives every message except a worker's last.
-  std::function<void(const Report&)> on_message = [](const Report& /*report*/) {};
+  std::function<void(const WorkerMessage&)> on_message = [](const WorkerMessage& /*report*/) {};
 };
 
-// Returns each rank's result. If the run fails, it throws the first cause, which is a Crash if a restart may
-// help. In both cases this task's workers have ended.
-std::vector<Outcome> run_workers(TaskGroup& task_group, const Plan& plan,
-                                 const std::vector<WorkerSpec>& specs, const Dataset& dataset,
-                                 const SupervisorOptions& options);
+// Returns each rank's result. If the run fails, it throws the first cause, which is a TransientError if a
+// restart may help. In both cases this task's workers have ended.
+std::vector<WorkerResult> run_workers(TaskGroup& task_group, const Plan& plan,
+                                      const std::vector<WorkerSpec>& specs, const Dataset& dataset,
+                                      const SupervisorOptions& options);
 
 }  // namespace gputrain

@@ -47,7 +47,7 @@ Workers::Workers(const std::vector<WorkerSpec>& specs, const Dataset& dataset, s
   }
   for (std::size_t i = 0; i < specs.size(); ++i) {
     // Each task stores the samples in the way that its own memory allows.
-    Job job = specs[i].job;
+    WorkerJob job = specs[i].job;
     job.data.storage = dataset.description.storage;
     job.data.layout.mode = dataset.data_mode_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
     try {
@@ -87,27 +87,27 @@ std::vector<pollfd> Workers::sockets() const {
   return sockets;
 }
 
-Report Workers::receive_message(Worker& worker) try {
-  Report message = decode_worker_message(worker.control.receive());
-  if (auto* failure = std::get_if<Failure>(&message))
+WorkerMessage Workers::receive_message(Worker& worker) try {
+  WorkerMessage message = decode_worker_message(worker.control.receive());
+  if (auto* failure = std::get_if<WorkerFailure>(&message))
     failure->message += "\nreported by " + label(worker.rank);
   return message;
 } catch (const PeerLost&) {
   // The signal changes the exit status only of a worker that hung in the middle of a message.
   worker.process.send_signal(SIGKILL);
   const std::string end = worker.process.wait();
-  return Failure{fmt::format("{} {}{}\nits log is {}", label(worker.rank), end, last_log_line(worker.log),
-                             worker.log.string())};
+  return WorkerFailure{fmt::format("{} {}{}\nits log is {}", label(worker.rank), end,
+                                   last_log_line(worker.log), worker.log.string())};
 }
 
 std::vector<RankMessage> Workers::receive_messages(std::span<const pollfd> polled) {
   std::vector<RankMessage> messages;
   for (std::size_t i = 0; i < workers_.size(); ++i) {
     if (polled[i].revents == 0) continue;
-    const Report& message =
+    const WorkerMessage& message =
         messages.emplace_back(RankMessage{workers_[i].rank.rank, receive_message(workers_[i])}).message;
     workers_[i].has_ended =
-        std::holds_alternative<Failure>(message) || std::holds_alternative<Outcome>(message);
+        std::holds_alternative<WorkerFailure>(message) || std::holds_alternative<WorkerResult>(message);
   }
   return messages;
 }

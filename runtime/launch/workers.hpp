@@ -34,7 +34,7 @@ class Workers {
   };
 
   void start(const WorkerSpec& spec, std::vector<int> inherited_fds);
-  static Report receive_message(Worker& worker);
+  static WorkerMessage receive_message(Worker& worker);
 
   std::vector<Worker> workers_;
   bool stop_requested_ = false;

@@ -20,26 +20,22 @@ double log_sum_exp(std::span<const float> logits) {
   return largest + std::log(sum);
 }
 
-// Of one pixel. `wanted` has a probability per class, or is empty for a label.
-Mistake add_classes(EvalStats& stats, std::span<const float> logits, int label,
-                    std::span<const float> wanted) {
-  if (!wanted.empty()) label = static_cast<int>(std::ranges::max_element(wanted) - wanted.begin());
+// Returns one pixel's loss, and counts the pixel in the top-5 accuracy. `wanted` has a probability for each
+// class, and is empty if the target is a label.
+Mistake add_pixel(EvalStats& stats, std::span<const float> logits, int label, int predicted,
+                  std::span<const float> wanted) {
   const double normalizer = log_sum_exp(logits);
-  const auto predicted = static_cast<int>(std::ranges::max_element(logits) - logits.begin());
   double loss = wanted.empty() ? normalizer - logits[label] : 0;
   for (std::size_t c = 0; c < wanted.size(); ++c) loss += wanted[c] * (normalizer - logits[c]);
-  ++stats.confusion[{label, predicted}];
   stats.in_top_5 +=
       std::ranges::count_if(logits, [&](float logit) { return logit > logits[label]; }) < 5 ? 1 : 0;
   return {0, loss, label, predicted, std::exp(logits[predicted] - normalizer)};
 }
 
+// Returns one value's loss, and in a regression adds its error to the sums.
 double add_value(EvalStats& stats, const Moments& moments, nn::LossKind loss, std::size_t channel,
                  float output, float target) {
-  if (loss == nn::LossKind::bce) {
-    ++stats.confusion[{target > 0.5F ? 1 : 0, output > 0 ? 1 : 0}];
-    return nn::elementwise_loss(loss, output, target).value;
-  }
+  if (loss == nn::LossKind::bce) return nn::elementwise_loss(loss, output, target).value;
   const double error = output * moments.std[channel] + moments.mean[channel] - target;
   stats.absolute_errors.resize(moments.mean.size());
   stats.squared_errors.resize(moments.mean.size());
@@ -65,17 +61,17 @@ void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, 
   const auto* values = reinterpret_cast<const float*>(target);
   Mistake last;
   double sum = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    if (!has_classes) {
-      last.loss = add_value(*this, data.target_moments, loss, i % channels, output[i], values[i]);
-    } else if (data.layout.target_type == nn::DType::i32) {
-      last = add_classes(*this, output.subspan(i * channels, channels),
-                         reinterpret_cast<const int*>(target)[i], {});
-    } else {
-      last = add_classes(*this, output.subspan(i * channels, channels), 0, {values + i * channels, channels});
-    }
+  for_each_prediction(data.layout, loss, output, target, [&](std::size_t i, int label, int predicted) {
+    ++confusion[{label, predicted}];
+    if (!has_classes) return;
+    const auto wanted = data.layout.target_type == nn::DType::i32
+                            ? std::span<const float>()
+                            : std::span(values + i * channels, channels);
+    last = add_pixel(*this, output.subspan(i * channels, channels), label, predicted, wanted);
     sum += last.loss;
-  }
+  });
+  for (std::size_t i = 0; !has_classes && i < count; ++i)
+    sum += add_value(*this, data.target_moments, loss, i % channels, output[i], values[i]);
   ++samples;
   terms += static_cast<std::int64_t>(count);
   loss_sum += sum;
@@ -104,11 +100,7 @@ void EvalStats::merge(const EvalStats& other) {
 
 std::vector<ClassScore> EvalStats::class_scores(std::size_t classes) const {
   std::vector<ClassScore> scores(classes);
-  for (const auto& [cell, count] : confusion) {
-    scores.at(cell.first).samples += count;
-    scores.at(cell.second).predicted += count;
-    if (cell.first == cell.second) scores[cell.first].found += count;
-  }
+  for (const auto& [cell, count] : confusion) count_prediction(scores, cell.first, cell.second, count);
   return scores;
 }
 

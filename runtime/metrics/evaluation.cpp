@@ -23,21 +23,15 @@ void add_classes(const Evaluation& evaluation, Json& json) {
   const std::vector<std::string> names = evaluation.class_names();
   const std::vector<ClassScore> scores = stats.class_scores(names.size());
   Json classes = Json::array();
-  std::int64_t found = 0;
-  std::int64_t present = 0;
-  double recalls = 0;
   for (std::size_t c = 0; c < names.size(); ++c) {
     const ClassScore& score = scores[c];
     classes.push_back({{"name", names[c]},
                        {"samples", score.samples},
-                       {"recall", ratio(score.found, score.samples)},
-                       {"precision", ratio(score.found, score.predicted)}});
-    found += score.found;
-    present += score.samples > 0 ? 1 : 0;
-    recalls += score.samples > 0 ? classes.back()["recall"].get<double>() : 0;
+                       {"recall", ratio(score.correct, score.samples)},
+                       {"precision", ratio(score.correct, score.predicted)}});
   }
-  json["accuracy"] = ratio(found, stats.terms);
-  json["balanced_accuracy"] = ratio(recalls, present);
+  json["accuracy"] = or_null(accuracy(scores));
+  json["balanced_accuracy"] = or_null(balanced_accuracy(scores));
   if (evaluation.loss == nn::LossKind::cross_entropy)
     json["top5_accuracy"] = ratio(stats.in_top_5, stats.terms);
   json["classes"] = classes;

@@ -1,4 +1,4 @@
-// What `gputrain eval` prints.
+// Formats the result of `gputrain eval`, as text or JSON.
 #pragma once
 
 #include "runtime/metrics/eval_stats.hpp"
@@ -10,14 +10,14 @@ struct Evaluation {
   DataDescription data;
   nn::LossKind loss;
 
-  // None for a regression. With bce, every output is one of two.
+  // Returns no names for a regression, and "0" and "1" for bce.
   std::vector<std::string> class_names() const;
 };
 
 std::string to_json(const Evaluation& evaluation);
 std::string describe(const Evaluation& evaluation);
 
-// A table's target column, or else "output" and the number.
+// Returns the name of a table's target column, or for other data a name like "output_0".
 std::string output_name(const DataDescription& data, std::size_t channel);
 
 }  // namespace gputrain

@@ -11,7 +11,7 @@
 namespace gputrain {
 
 // This error is a failure that a restart may cure, unlike a full disk or a loss that is not finite.
-struct Crash : RunError {
+struct TransientError : RunError {
   using RunError::RunError;
 };
 

@@ -19,19 +19,19 @@ constexpr double min_us_per_op = 10;
 constexpr double throttled_clock_fraction = 0.6;
 
 // Returns a rank's step time without the time that it spends on other ranks.
-double work_ms(const Outcome& outcome) {
+double work_ms(const WorkerResult& outcome) {
   return outcome.split.compute + outcome.split.data + outcome.split.host;
 }
 
 // Applies each rule to the ranks' measurements, and reports each cause at most once.
 class Diagnoser {
  public:
-  Diagnoser(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores)
+  Diagnoser(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores)
       : plan_(plan), outcomes_(outcomes), cpu_cores_(cpu_cores) {}
 
   std::vector<Finding> run() {
     for (const RankPlan& rank : plan_.ranks) {
-      const Outcome& outcome = outcomes_[rank.rank];
+      const WorkerResult& outcome = outcomes_[rank.rank];
       if (rank.gpu && outcome.conditions) check_gpu(*rank.gpu, *outcome.conditions);
       check_host(outcome);
       check_loading(outcome);
@@ -71,7 +71,7 @@ class Diagnoser {
     }
   }
 
-  void check_host(const Outcome& outcome) {
+  void check_host(const WorkerResult& outcome) {
     if (plan_.backend == "cpu" && cpu_cores_ < plan_.world_size) {
       add("too_few_cpu_cores", fmt::format("{} shared {}; use fewer ranks", counted(plan_.world_size, "rank"),
                                            counted(cpu_cores_, "CPU core")));
@@ -87,7 +87,7 @@ class Diagnoser {
                     percent(outcome.split.host, outcome), cpu_cores_, counted(plan_.world_size, "rank")));
   }
 
-  void check_loading(const Outcome& outcome) {
+  void check_loading(const WorkerResult& outcome) {
     if (!is_notable(outcome.split.data, outcome) || outcome.split.data * 1000 < 2 * min_us_per_op) return;
     add("data_loading",
         fmt::format("loading the batch took {} of a step; store the inputs as bytes, at the size that the "
@@ -112,7 +112,7 @@ class Diagnoser {
   }
 
   void check_workload_size() {
-    const Outcome& outcome = *std::ranges::max_element(outcomes_, {}, work_ms);
+    const WorkerResult& outcome = *std::ranges::max_element(outcomes_, {}, work_ms);
     const double us_per_op = 1000 * outcome.split.compute / static_cast<double>(outcome.ops_per_step);
     if (us_per_op >= min_us_per_op) return;
     add("too_small",
@@ -123,14 +123,14 @@ class Diagnoser {
 
   // The slowest rank waits for no other, so its time in the exchange is the cost of the exchange itself.
   bool is_exchange_slow() const {
-    const Outcome& slowest = *std::ranges::max_element(outcomes_, {}, work_ms);
+    const WorkerResult& slowest = *std::ranges::max_element(outcomes_, {}, work_ms);
     return is_notable(slowest.split.ranks, slowest);
   }
 
-  static bool is_notable(double ms, const Outcome& outcome) {
+  static bool is_notable(double ms, const WorkerResult& outcome) {
     return ms > notable_fraction * outcome.step_ms;
   }
-  static std::string percent(double ms, const Outcome& outcome) {
+  static std::string percent(double ms, const WorkerResult& outcome) {
     return fmt::format("{:.0f}%", 100 * ms / outcome.step_ms);
   }
   bool has(const std::string& cause) const {
@@ -142,19 +142,20 @@ class Diagnoser {
   }
 
   const Plan& plan_;
-  std::span<const Outcome> outcomes_;
+  std::span<const WorkerResult> outcomes_;
   int cpu_cores_;
   std::vector<Finding> findings_;
 };
 
 }  // namespace
 
-StepSplit split_of_run(std::span<const Outcome> outcomes) {
-  return std::ranges::max_element(outcomes, {}, [](const Outcome& outcome) { return outcome.split.ranks; })
+StepSplit split_of_run(std::span<const WorkerResult> outcomes) {
+  return std::ranges::max_element(outcomes, {},
+                                  [](const WorkerResult& outcome) { return outcome.split.ranks; })
       ->split;
 }
 
-std::vector<Finding> diagnose(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores) {
+std::vector<Finding> diagnose(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores) {
   if (outcomes.front().step_ms * static_cast<double>(outcomes.front().steps) < min_total_ms) return {};
   return Diagnoser(plan, outcomes, cpu_cores).run();
 }

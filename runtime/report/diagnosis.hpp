@@ -10,10 +10,10 @@
 namespace gputrain {
 
 // Returns the step time by phase of the rank that waited longest for the others.
-StepSplit split_of_run(std::span<const Outcome> outcomes);
+StepSplit split_of_run(std::span<const WorkerResult> outcomes);
 
 // `outcomes` has one entry per rank. Returns no findings for a healthy run, or for one that is too short to
 // judge.
-std::vector<Finding> diagnose(const Plan& plan, std::span<const Outcome> outcomes, int cpu_cores);
+std::vector<Finding> diagnose(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores);
 
 }  // namespace gputrain

@@ -42,7 +42,7 @@ std::string confusion_html(const Evaluation& evaluation) {
   std::iota(shown.begin(), shown.end(), 0);
   // The sort key is minus the sum of a class's false negatives and false positives.
   std::ranges::stable_sort(
-      shown, {}, [&](int c) { return 2 * scores[c].found - scores[c].samples - scores[c].predicted; });
+      shown, {}, [&](int c) { return 2 * scores[c].correct - scores[c].samples - scores[c].predicted; });
   shown.resize(std::min(shown.size(), max_classes_shown));
   std::ranges::sort(shown);
 
@@ -67,8 +67,8 @@ std::string confusion_html(const Evaluation& evaluation) {
                                                     label == predicted ? "37 99 235" : "217 72 15",
                                                     0.7 * std::sqrt(share(cell->second)), cell->second);
     }
-    html +=
-        scores[label].samples > 0 ? fmt::format("<td>{:.1f}%\n", 100 * share(scores[label].found)) : "<td>\n";
+    html += scores[label].samples > 0 ? fmt::format("<td>{:.1f}%\n", 100 * share(scores[label].correct))
+                                      : "<td>\n";
   }
   return html + "</table>";
 }

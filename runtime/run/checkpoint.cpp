@@ -2,33 +2,43 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 
 namespace gputrain {
 namespace {
 
-constexpr int checkpoint_version = 1;
+// Version 1 also stored moments for statistics and frozen weights. They are zeros, and reading ignores them.
+constexpr int checkpoint_version = 2;
 
-// The CRC-32 of the whole file as it was with this value blank. Its key sorts first, so no user's text comes
-// before it.
+// The checksum is the CRC-32 of the whole file, computed with blank_checksum in its place. Its key sorts
+// first, so it is always at the same offset.
 constexpr std::string_view checksum_lead = R"({"__metadata__":{"checksum":")";
 constexpr std::size_t checksum_start = sizeof(std::uint64_t) + checksum_lead.size();
 constexpr std::string_view blank_checksum = "00000000";
 
-const std::string first_moments = "first_moment/";
-const std::string second_moments = "second_moment/";
-const std::string best_weights = "best/";
+// The names of a checkpoint's further tensors start with one of these.
+const std::string first_moment_prefix = "first_moment/";
+const std::string second_moment_prefix = "second_moment/";
+const std::string best_weights_prefix = "best/";
 
-std::string checksum_of(const std::string& bytes) {
-  return fingerprint_in_parallel(std::as_bytes(std::span(bytes)));
+std::shared_ptr<const InputFile> open_verified(const fs::path& path) {
+  constexpr std::size_t block_bytes = 4 << 20;
+  auto file = std::make_shared<InputFile>(path, "the checkpoint");
+  const std::string stated = file->read_string(checksum_start, blank_checksum.size());
+  if (stated.size() < blank_checksum.size()) throw DamagedCheckpoint("it is truncated");
+  Checksum checksum;
+  for (std::uint64_t offset = 0; offset < file->size(); offset += block_bytes) {
+    std::string block = file->read_string(offset, block_bytes);
+    if (offset == 0) block.replace(checksum_start, blank_checksum.size(), blank_checksum);
+    checksum.add(std::as_bytes(std::span(block)));
+  }
+  if (checksum.text() != stated) throw DamagedCheckpoint("its checksum does not match");
+  return file;
 }
 
-void verify(std::string& bytes) {
-  if (bytes.size() < checksum_start + blank_checksum.size()) throw DamagedCheckpoint("it is truncated");
-  const std::string stated = bytes.substr(checksum_start, blank_checksum.size());
-  blank_checksum.copy(&bytes[checksum_start], blank_checksum.size());
-  if (checksum_of(bytes) != stated) throw DamagedCheckpoint("its checksum does not match");
-}
+// If the best weights are the current ones, they are not stored a second time.
+bool stores_best_weights(const TrainerState& state) { return state.best && state.best->step != state.step; }
 
 Json validation_to_json(const std::optional<Validation>& validation) {
   if (!validation) return nullptr;
@@ -52,19 +62,22 @@ std::optional<Validation> validation_from(const Json& json) {
 
 }  // namespace
 
-std::string encode_checkpoint(const SavedModel& model, const Properties& data, const Checkpoint& checkpoint) {
+void stage_checkpoint(const fs::path& file, const SavedModel& model, const Properties& data,
+                      const Checkpoint& checkpoint) {
   const TrainerState& trainer_state = checkpoint.trainer_state;
   const nn::Snapshot& snapshot = checkpoint.snapshot;
-  TensorFile file = weights_file(model, snapshot.weights, trainer_state.step);
-  const auto add = [&](const std::string& prefix, const std::vector<float>& flat) {
-    if (!flat.empty()) add_tensors(file, prefix, model.parameters, flat);
-  };
-  add(first_moments, snapshot.first_moments);
-  add(second_moments, snapshot.second_moments);
-  if (trainer_state.best && trainer_state.best->step != trainer_state.step)
-    add(best_weights, checkpoint.best_weights);
-  file.metadata["checksum"] = blank_checksum;
-  file.metadata["gputrain_checkpoint"] =
+  TensorFileContents contents = weights_file_contents(model, std::cref(snapshot.weights), trainer_state.step);
+  for (const nn::Parameter& parameter : model.parameters) {
+    const auto add = [&](const std::string& prefix, const nn::ValueSource& source) {
+      if (source) add_tensor(contents, prefix + parameter.name, parameter, std::cref(source));
+    };
+    if (stores_best_weights(trainer_state)) add(best_weights_prefix, checkpoint.best_weights);
+    if (!parameter.is_trainable()) continue;
+    add(first_moment_prefix, snapshot.first_moments);
+    add(second_moment_prefix, snapshot.second_moments);
+  }
+  contents.metadata["checksum"] = blank_checksum;
+  contents.metadata["gputrain_checkpoint"] =
       json_text({{"version", checkpoint_version},
                  {"step", trainer_state.step},
                  {"total_steps", timeline_of(model.settings, model.data.layout).total_steps},
@@ -79,14 +92,18 @@ std::string encode_checkpoint(const SavedModel& model, const Properties& data, c
                  {"validations_since_best", trainer_state.validations_since_best},
                  {"data", data},
                  {"config", model.settings.resolved_yaml}});
-  std::string bytes = to_safetensors(file);
-  checksum_of(bytes).copy(&bytes[checksum_start], blank_checksum.size());
-  return bytes;
+
+  StagedFile staged(file);
+  Checksum checksum;
+  write_safetensors(contents, [&](std::string_view bytes) {
+    checksum.add(std::as_bytes(std::span(bytes)));
+    staged.append(bytes);
+  });
+  staged.overwrite(checksum_start, checksum.text());
+  staged.finish();
 }
 
-CheckpointFile::CheckpointFile(std::string bytes) {
-  verify(bytes);
-  file_ = parse_safetensors(bytes);
+CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)) {
   try {
     const Json state = parse_json(file_.metadata["gputrain_checkpoint"]).value_or(Json());
     if (const int version = state.at("version"); version > checkpoint_version)
@@ -104,33 +121,35 @@ CheckpointFile::CheckpointFile(std::string bytes) {
     optimizer_ = {state.at("updates"), state.at("loss_scale"), state.at("steps_since_overflow")};
     if (scaling && header_.trainer_state.step >= 0) return;
   } catch (const Json::exception&) {
-    // reported below
+    // The error below covers this case too.
   }
   throw InputError("it does not describe a run");
 }
 
-CheckpointFile CheckpointFile::read(const fs::path& file) {
-  return CheckpointFile(read_file(file, "the checkpoint", max_tensor_file_bytes));
-}
-
 Checkpoint CheckpointFile::contents(const nn::Parameters& parameters) const {
-  const auto flat = [&](const std::string& prefix) {
-    std::vector<float> values;
-    if (!prefix.empty() && !file_.tensors.contains(prefix + parameters.tensors.front().name)) return values;
-    values.resize(parameters.size);
-    for (const nn::Parameter& parameter : parameters.tensors) {
+  const auto values_of = [&](const nn::Parameters& wanted, const std::string& prefix) {
+    for (const nn::Parameter& parameter : wanted) {
       const auto stored = file_.tensors.find(prefix + parameter.name);
       if (stored == file_.tensors.end() || stored->second.shape != parameter.torch_shape)
         throw InputError(
             fmt::format("the checkpoint has no {}{} that fits the model", prefix, parameter.name));
-      from_torch_layout(parameter, stored->second.values, values);
     }
-    return values;
+    return values_in(file_, prefix);
   };
-  const TrainerState& trainer_state = header_.trainer_state;
-  return {trainer_state,
-          {trainer_state.step, flat(""), flat(first_moments), flat(second_moments), optimizer_},
-          flat(trainer_state.best && trainer_state.best->step == trainer_state.step ? "" : best_weights)};
+  nn::Parameters trainable;
+  std::ranges::copy_if(parameters, std::back_inserter(trainable), &nn::Parameter::is_trainable);
+  // An optimizer may have fewer than two moments.
+  const auto moments = [&](const std::string& prefix) {
+    const bool has_any = std::ranges::any_of(
+        file_.tensors, [&](const auto& tensor) { return tensor.first.starts_with(prefix); });
+    return has_any ? values_of(trainable, prefix) : nullptr;
+  };
+  const TrainerState& state = header_.trainer_state;
+  return {
+      state,
+      {state.step, optimizer_, values_of(parameters, ""), moments(first_moment_prefix),
+       moments(second_moment_prefix)},
+      state.best ? values_of(parameters, stores_best_weights(state) ? best_weights_prefix : "") : nullptr};
 }
 
 }  // namespace gputrain

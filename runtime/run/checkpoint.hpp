@@ -1,4 +1,4 @@
-// The checkpoint format: a weights file that also holds all else that a run needs to go on.
+// The checkpoint format: a weights file that also holds everything else that a run needs in order to resume.
 #pragma once
 
 #include "runtime/run/trainer_state.hpp"
@@ -9,32 +9,36 @@ namespace gputrain {
 struct Checkpoint {
   TrainerState trainer_state;
   nn::Snapshot snapshot;
-  std::vector<float> best_weights;  // empty before the first validation
+  nn::ValueSource best_weights;  // Null before the first validation.
 };
 
-// What a checkpoint says of the run that wrote it.
+// What a checkpoint records about the run that wrote it.
 struct CheckpointHeader {
   TrainerState trainer_state;
-  std::string config;
-  Properties data;
+  std::string config;  // The resolved config, as YAML.
+  Properties data;     // See data_properties.hpp.
   std::int64_t total_steps = 0;
   Scaling scaling;
 };
 
-// Unlike a file that is whole but of no use, this is a reason to try an older one.
+// The file is truncated or its checksum is wrong. Only this error is a reason to try an older checkpoint.
 struct DamagedCheckpoint : InputError {
   using InputError::InputError;
 };
 
-std::string encode_checkpoint(const SavedModel& model, const Properties& data, const Checkpoint& checkpoint);
+// Writes a checkpoint under its staged name, for commit_file. Throws RunError.
+void stage_checkpoint(const fs::path& file, const SavedModel& model, const Properties& data,
+                      const Checkpoint& checkpoint);
 
-// All throw InputError with the bare cause.
+// The functions of this class throw an InputError whose message has the cause, but not the file's name.
 class CheckpointFile {
  public:
-  explicit CheckpointFile(std::string bytes);
-  static CheckpointFile read(const fs::path& file);
+  // Verifies the file's checksum and reads its header. It decodes no tensor.
+  explicit CheckpointFile(const fs::path& file);
 
   const CheckpointHeader& header() const { return header_; }
+  // Checks that the tensors fit the parameters. The result reads their values from the file when they are
+  // needed.
   Checkpoint contents(const nn::Parameters& parameters) const;
 
  private:

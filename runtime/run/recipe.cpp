@@ -17,10 +17,10 @@ bool matches(const std::string& pattern, const nn::Parameter& parameter) {
   if (parameter.is_statistic()) return false;
   if (pattern == "bias") return parameter.role == bias || parameter.role == norm_bias;
   if (pattern == "norm") return parameter.role == norm_weight || parameter.role == norm_bias;
-  return nn::starts_with_parts(parameter.name, pattern);
+  return nn::has_name_prefix(parameter.name, pattern);
 }
 
-// Each group that matches sets what it names, so a later one wins only where both name the same thing.
+// Every matching group applies in order. A later group overrides only the settings that it states.
 nn::ParameterRates rates_of(const OptimizerSettings& optimizer, const nn::Parameter& parameter) {
   double lr_scale = 1;
   double weight_decay = optimizer.weight_decay;
@@ -34,13 +34,14 @@ nn::ParameterRates rates_of(const OptimizerSettings& optimizer, const nn::Parame
   return {static_cast<float>(lr_scale), static_cast<float>(weight_decay)};
 }
 
-void check_patterns(const Settings& settings, const nn::Parameters& parameters) {
+}  // namespace
+
+void check_name_patterns(const Settings& settings, const nn::Parameters& parameters) {
   std::vector<std::string> layers;
-  for (const nn::Parameter& parameter : parameters.tensors)
-    layers.push_back(parameter.name.substr(0, parameter.name.rfind('.')));
+  for (const nn::Parameter& parameter : parameters) layers.push_back(parameter.layer_name());
   for (const std::string& pattern : settings.model.freeze) {
-    if (std::ranges::any_of(parameters.tensors, [&](const nn::Parameter& parameter) {
-          return nn::starts_with_parts(parameter.name, pattern);
+    if (std::ranges::any_of(parameters, [&](const nn::Parameter& parameter) {
+          return nn::has_name_prefix(parameter.name, pattern);
         }))
       continue;
     settings.refuse("model.freeze",
@@ -50,7 +51,7 @@ void check_patterns(const Settings& settings, const nn::Parameters& parameters) 
   for (const OptimizerGroup& group : settings.optimizer.groups) {
     for (const std::string& pattern : group.match) {
       const bool is_kind = pattern == "bias" || pattern == "norm";
-      if (is_kind || std::ranges::any_of(parameters.tensors, [&](const nn::Parameter& parameter) {
+      if (is_kind || std::ranges::any_of(parameters, [&](const nn::Parameter& parameter) {
             return matches(pattern, parameter);
           }))
         continue;
@@ -60,8 +61,6 @@ void check_patterns(const Settings& settings, const nn::Parameters& parameters) 
     }
   }
 }
-
-}  // namespace
 
 nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline) {
   const auto in_steps = [&](double epochs) {
@@ -100,7 +99,7 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
   const auto in_validation = [&](std::int64_t row) {
     return static_cast<int>(row * data.layout.val_samples / train.batch_size);
   };
-  return {.layers = settings.model.layers,
+  return {.model = settings.model.network,
           .data = data.layout,
           .compute_type = precision == "bf16"   ? nn::DType::bf16
                           : precision == "fp16" ? nn::DType::f16
@@ -120,7 +119,20 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
           .batch_slice = {begin, end},
           .val_slice = {in_validation(begin), in_validation(end)},
           .has_peers = batches.size() > 1,
-          .frozen = settings.model.freeze};
+          .frozen = settings.model.freeze,
+          .saves_weights = rank == 0};
+}
+
+TracedModel trace_model(const Settings& settings, const nn::Shape& input_shape,
+                        const nn::Shape& output_shape) try {
+  nn::Graph graph;
+  nn::ParameterStore store(graph, nn::DType::f32, settings.model.freeze);
+  const nn::Tensor input = graph.add(input_shape, nn::DType::f32);
+  nn::Forward forward =
+      trace(graph, store, settings.model.network, input, {.training = false, .output = output_shape});
+  return {std::move(store.parameters), input, std::move(forward)};
+} catch (const nn::ModelError& error) {
+  settings.refuse(error);
 }
 
 nn::Parameters check_model(const Settings& settings, const DataDescription& data,
@@ -130,12 +142,12 @@ nn::Parameters check_model(const Settings& settings, const DataDescription& data
   try {
     for (int rank = 0; rank < std::ssize(batches); ++rank) {
       if (checked.insert(batches[rank]).second)
-        parameters = build_step_graph(make_recipe(settings, data, "fp32", batches, rank)).model.parameters;
+        parameters = build_step_graph(make_recipe(settings, data, "fp32", batches, rank)).store.parameters;
     }
   } catch (const nn::ModelError& error) {
     settings.refuse(error);
   }
-  check_patterns(settings, parameters);
+  check_name_patterns(settings, parameters);
   return parameters;
 }
 

@@ -1,4 +1,5 @@
-// From settings and data to what nn/ needs for one rank.
+// Turns the settings and the data into what nn/ needs: a rank's Recipe, the schedule, and the length of the
+// run.
 #pragma once
 
 #include <span>
@@ -12,23 +13,37 @@ namespace gputrain {
 struct Timeline {
   std::int64_t steps_per_epoch = 1, total_steps = 1, steps_per_validation = 1;
 
-  // Of a step, both counted from 1.
+  // Returns the epoch that a step belongs to. Both count from 1.
   std::int64_t epoch_of(std::int64_t step) const { return (step - 1) / steps_per_epoch + 1; }
 };
 
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data);
 
-// "completed" or "stopped_early"; empty while there is more to train.
+// Returns the status of a run that has ended: "completed" or "stopped_early". Returns nothing if it goes on.
 std::optional<std::string> end_of(const TrainerState& trainer_state, const Settings& settings,
                                   const Timeline& timeline);
 
 nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline);
 
-// `batches` holds every rank's share.
+// `batches` holds the batch size of every rank.
 nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
                        std::span<const int> batches, int rank);
 
-// Builds each rank's step without running it, and returns the model's tensors. Throws InputError.
+// A model's forward pass for one sample, as it runs outside training.
+struct TracedModel {
+  nn::Parameters parameters;
+  nn::Tensor input;
+  nn::Forward forward;
+};
+
+// Throws InputError if the model does not fit the shapes.
+TracedModel trace_model(const Settings& settings, const nn::Shape& input_shape,
+                        const nn::Shape& output_shape);
+
+// Throws InputError if a name in model.freeze or optimizer.groups matches no parameter.
+void check_name_patterns(const Settings& settings, const nn::Parameters& parameters);
+
+// Builds each rank's step without running it, and returns the model's parameters. Throws InputError.
 nn::Parameters check_model(const Settings& settings, const DataDescription& data,
                            std::span<const int> batches);
 

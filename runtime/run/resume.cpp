@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/run/folder_rules.hpp"
 
 namespace gputrain {
@@ -29,7 +30,7 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
   for (auto newest = files.rbegin(); newest != files.rend(); ++newest) {
     const fs::path& file = newest->second;
     try {
-      ResumePoint point{file, CheckpointFile::read(file).header(), damaged};
+      ResumePoint point{file, CheckpointFile(file).header(), damaged};
       if (point.header.trainer_state.step == newest->first) return point;
       throw InputError(
           fmt::format("it holds step {}; give it that name again", point.header.trainer_state.step));
@@ -47,8 +48,8 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
           first_lines(damaged)));
 }
 
-std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings,
-                                     const Properties& data, std::int64_t total_steps) {
+std::optional<std::string> check_resumable(const ResumePoint& point, const Settings& settings,
+                                           const Properties& data, std::int64_t total_steps) {
   const CheckpointHeader& header = point.header;
   const auto compare = [&](const char* what, const Properties& current, const Properties& stored) {
     const std::string changes = differences(current, "now", stored, "in the checkpoint");
@@ -60,7 +61,7 @@ std::optional<std::string> check_fit(const ResumePoint& point, const Settings& s
   };
   compare("the config", experiment_settings(settings),
           experiment_settings(read_settings(Config::parse(header.config))));
-  compare("the data", data, header.data);
+  compare("the data", with_labels(comparable_with(data, header.data)), with_labels(header.data));
   if (total_steps < header.total_steps) {
     throw InputError(
         fmt::format("cannot resume from {}: the run is {} steps long now and {} in the checkpoint\n"

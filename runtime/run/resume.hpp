@@ -20,8 +20,8 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder);
 
 // Throws if the settings or the data differ from the checkpoint's, or if the run has become shorter. Returns
 // a note for the user if it has become longer.
-std::optional<std::string> check_fit(const ResumePoint& point, const Settings& settings,
-                                     const Properties& data, std::int64_t total_steps);
+std::optional<std::string> check_resumable(const ResumePoint& point, const Settings& settings,
+                                           const Properties& data, std::int64_t total_steps);
 
 // Returns the stored summary if the run in the folder has no steps left to train. Throws if the folder holds
 // a different finished run and no checkpoint.

@@ -2,11 +2,13 @@
 
 #include <utility>
 
+#include "runtime/run/load_weights.hpp"
+
 namespace gputrain {
 
 RunInputs RunInputs::load(const Settings& settings, const std::optional<ResumePoint>& resume_point) {
   std::optional<TensorFile> weights;
-  if (settings.model.weights && !resume_point) weights = read_safetensors(*settings.model.weights);
+  if (settings.model.weights && !resume_point) weights = open_safetensors(*settings.model.weights);
   Dataset dataset = load_dataset(settings, resume_point ? resume_point->header.scaling
                                            : weights    ? scaling_of(*weights, settings)
                                                         : std::nullopt);

@@ -1,4 +1,4 @@
-// The data and the model of a run, read and checked against each other.
+// Loads a run's data and starting weights, and checks that the model fits both.
 #pragma once
 
 #include "runtime/run/resume.hpp"
@@ -7,12 +7,13 @@ namespace gputrain {
 
 struct RunInputs {
   Dataset dataset;
-  std::optional<TensorFile> weights;  // to start from
+  std::optional<TensorFile> weights;  // The file in model.weights.
 
-  // A resumed run needs no model.weights, and scales its data as it did before. Throws InputError.
+  // A resumed run ignores model.weights, and normalises its data as the checkpoint says. Throws InputError.
   static RunInputs load(const Settings& settings, const std::optional<ResumePoint>& resume_point);
 
-  // Returns the model's tensors. Lets go of the weights, and may add a note. Throws InputError.
+  // Checks the model and returns its parameters. It closes `weights`, and may add a note to the data set's.
+  // Throws InputError.
   nn::Parameters check(const Settings& settings, std::span<const int> batches);
 };
 

@@ -14,9 +14,6 @@ namespace {
 
 constexpr int format_version = 1;
 
-Json shape_json(const nn::Shape& shape) {
-  return shape.is_spatial() ? Json{shape.c, shape.h, shape.w} : Json::array({shape.c});
-}
 Json moments_json(const Moments& moments) { return {{"mean", moments.mean}, {"std", moments.std}}; }
 
 nn::Shape shape_from(const Json& json) {
@@ -72,26 +69,39 @@ Encoding encoding_from(const Json& json) {
 
 }  // namespace
 
-void add_tensors(TensorFile& file, const std::string& prefix, const nn::Parameters& parameters,
-                 std::span<const float> flat) {
-  for (const nn::Parameter& parameter : parameters.tensors)
-    file.tensors[prefix + parameter.name] = {parameter.torch_shape, to_torch_layout(parameter, flat)};
+void add_tensor(TensorFileContents& file, const std::string& name, const nn::Parameter& parameter,
+                const nn::ValueSource& source) {
+  const auto write_values = [parameter, source](const ByteSink& sink) {
+    for_each_block(parameter, source, [&](std::int64_t /*first*/, std::span<const float> block) {
+      const std::vector<float> values = to_torch_order(parameter, block);
+      sink({reinterpret_cast<const char*>(values.data()), block.size_bytes()});
+    });
+  };
+  file.tensors[name] = {parameter.torch_shape, write_values};
 }
 
-TensorFile weights_file(const SavedModel& model, std::span<const float> flat, std::int64_t step) {
-  TensorFile contents;
-  add_tensors(contents, "", model.parameters, flat);
-  for (const nn::Parameter& parameter : model.parameters.tensors) {
-    if (parameter.role != nn::Role::running_mean) continue;
-    contents.counters[parameter.name.substr(0, parameter.name.rfind('.')) + ".num_batches_tracked"] = step;
+TensorFileContents weights_file_contents(const SavedModel& model, const nn::ValueSource& weights,
+                                         std::int64_t step) {
+  const auto checked = [weights, step](const nn::Parameter& parameter, std::int64_t first,
+                                       std::span<float> values) {
+    weights(parameter, first, values);
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+      fail_as_not_finite("weights", step);
+  };
+  TensorFileContents contents;
+  for (const nn::Parameter& parameter : model.parameters) {
+    add_tensor(contents, parameter.name, parameter, checked);
+    // PyTorch's batch norm expects this counter.
+    if (parameter.role == nn::Role::running_mean)
+      contents.counters[parameter.layer_name() + ".num_batches_tracked"] = step;
   }
   const nn::DataLayout& layout = model.data.layout;
   const Json description{{"version", format_version},
                          {"step", step},
                          {"model", model.settings.model.yaml},
                          {"loss", model.settings.train.loss_name},
-                         {"input_shape", shape_json(layout.input)},
-                         {"output_shape", shape_json(layout.output)},
+                         {"input_shape", layout.input.sample_dims()},
+                         {"output_shape", layout.output.sample_dims()},
                          {"inputs_are_bytes", layout.input_type == nn::DType::u8},
                          {"normalize", moments_json(model.data.input_moments)},
                          {"normalize_targets", moments_json(model.data.target_moments)},
@@ -100,15 +110,18 @@ TensorFile weights_file(const SavedModel& model, std::span<const float> flat, st
   return contents;
 }
 
+void stage_weights_file(const fs::path& file, const SavedModel& model, const nn::ValueSource& weights,
+                        std::int64_t step) {
+  StagedFile staged(file);
+  write_safetensors(weights_file_contents(model, std::cref(weights), step),
+                    [&](std::string_view bytes) { staged.append(bytes); });
+  staged.finish();
+}
+
 void fail_as_not_finite(const char* what, std::int64_t step) {
   throw RunError(fmt::format(
       "the {} stopped being finite at step {}\nlower optimizer.lr, add a warm-up, or set optimizer.clip_norm",
       what, step));
-}
-
-void check_finite(const std::vector<float>& weights, std::int64_t step) {
-  if (!std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); }))
-    fail_as_not_finite("weights", step);
 }
 
 std::optional<Scaling> stored_scaling(const TensorFile& file) {
@@ -128,24 +141,13 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
         rule.size >= 1 && rule.size <= 4096 && rule.crop_fraction >= 0.1 && rule.crop_fraction <= 1;
     if (is_sound(scaling.inputs) && is_sound(scaling.targets) && has_sound_rule) return scaling;
   } catch (const Json::exception&) {
-    // reported below
+    // The error below covers this case too.
   }
   throw InputError("the description stored in model.weights is damaged\ncopy the file again");
 }
 
-std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings) {
-  if (file.metadata.contains("gputrain")) return stored_scaling(file);
-  const auto has = [&](const char* name, std::size_t axis, std::int64_t side) {
-    const auto found = file.tensors.find(name);
-    return found != file.tensors.end() && found->second.shape.size() > axis &&
-           found->second.shape[axis] == side;
-  };
-  const bool is_for_imagenet = has("conv1.weight", 1, 3) &&
-                               (has("fc.weight", 0, 1000) || settings.data.format == DataSettings::images);
-  return is_for_imagenet ? std::optional(Scaling{imagenet_moments(), {}, true}) : std::nullopt;
-}
-
-StoredModel describe_model(const fs::path& file, TensorFile tensors) try {
+StoredModel read_model_file(const fs::path& file) try {
+  TensorFile tensors = open_safetensors(file);
   const std::optional<Scaling> scaling = stored_scaling(tensors);
   if (!scaling)
     throw InputError(
@@ -176,66 +178,6 @@ std::map<std::string, std::string> encoding_as_metadata(const Encoding& encoding
   for (const char* key : {"class_names", "resize", "columns", "target_columns"})
     metadata[key] = json_text(all[key]);
   return metadata;
-}
-
-StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters,
-                                 const Settings& settings) {
-  const auto head = std::find_if(parameters.tensors.rbegin(), parameters.tensors.rend(),
-                                 [](const nn::Parameter& p) { return p.role == nn::Role::weight; });
-  const auto stored = head != parameters.tensors.rend() ? file.tensors.find(head->name) : file.tensors.end();
-  const auto differs_only_in_outputs = [&](const std::vector<std::int64_t>& a,
-                                           const std::vector<std::int64_t>& b) {
-    return a != b && a.size() == b.size() && std::equal(a.begin() + 1, a.end(), b.begin() + 1);
-  };
-  if (stored == file.tensors.end() || !differs_only_in_outputs(stored->second.shape, head->torch_shape))
-    return {matching_weights(file, parameters, settings)};
-
-  const std::string layer = head->name.substr(0, head->name.rfind('.'));
-  const std::string note =
-      fmt::format("layer {} has {} outputs in model.weights and {} here, so it starts afresh", layer,
-                  stored->second.shape.front(), head->torch_shape.front());
-  nn::Parameters fresh;
-  for (const nn::Parameter& parameter : parameters.tensors) {
-    if (nn::starts_with_parts(parameter.name, layer)) fresh.declare(parameter);
-  }
-  if (head->is_frozen)
-    settings.refuse("model.freeze", fmt::format("holds the last layer, but {}\nleave it out", note));
-  add_tensors(file, "", fresh, initial_weights(fresh, settings.train.seed));
-  return {matching_weights(file, parameters, settings), note};
-}
-
-std::vector<float> matching_weights(const TensorFile& file, const nn::Parameters& parameters,
-                                    const Settings& settings) {
-  std::vector<float> flat(parameters.size);
-  std::vector<std::string> problems;
-  for (const nn::Parameter& parameter : parameters.tensors) {
-    const auto stored = file.tensors.find(parameter.name);
-    if (stored == file.tensors.end()) {
-      problems.push_back(parameter.name + " is missing from the file");
-    } else if (stored->second.shape != parameter.torch_shape) {
-      problems.push_back(fmt::format("{} is [{}] in the file and [{}] in the model", parameter.name,
-                                     fmt::join(stored->second.shape, ", "),
-                                     fmt::join(parameter.torch_shape, ", ")));
-    } else if (!std::ranges::all_of(stored->second.values,
-                                    [](float value) { return std::isfinite(value); })) {
-      problems.push_back(parameter.name + " holds values that are not finite");
-    } else {
-      from_torch_layout(parameter, stored->second.values, flat);
-    }
-  }
-  for (const auto& stored : file.tensors) {
-    const bool is_of_a_checkpoint =
-        file.metadata.contains("gputrain") && stored.first.find('/') != std::string::npos;
-    if (!is_of_a_checkpoint &&
-        std::ranges::count(parameters.tensors, stored.first, &nn::Parameter::name) == 0)
-      problems.push_back(printable(stored.first) + " is not in the model");
-  }
-  if (problems.empty()) return flat;
-  settings.refuse(
-      "model.weights",
-      fmt::format(
-          "does not fit the model\n{}\nuse the model and the classes that these weights were trained with",
-          first_lines(problems)));
 }
 
 }  // namespace gputrain

@@ -1,64 +1,50 @@
-// A model's weights in PyTorch's names and layouts, with what is needed to use them again.
+// The weights file: a model's tensors in PyTorch's names and layouts, and a description with which gputrain
+// can run the model again.
 #pragma once
 
-#include <span>
-
-#include "nn/model/parameters.hpp"
 #include "runtime/data/dataset.hpp"
 #include "runtime/formats/safetensors.hpp"
 
 namespace gputrain {
 
+// What a weights file is made from, apart from the values.
 struct SavedModel {
   const nn::Parameters& parameters;
   const Settings& settings;
   const DataDescription& data;
 };
 
-// Each tensor's name gets `prefix`. In a file, names with a slash are those of a checkpoint's other parts.
-void add_tensors(TensorFile& file, const std::string& prefix, const nn::Parameters& parameters,
-                 std::span<const float> flat);
+// Adds one parameter under `name`. Its values are read from `source` only when the file is written.
+void add_tensor(TensorFileContents& file, const std::string& name, const nn::Parameter& parameter,
+                const nn::ValueSource& source);
 
-TensorFile weights_file(const SavedModel& model, std::span<const float> flat, std::int64_t step);
+// Returns the contents of a weights file. Writing them throws RunError if a weight is not finite.
+TensorFileContents weights_file_contents(const SavedModel& model, const nn::ValueSource& weights,
+                                         std::int64_t step);
 
-// Both throw RunError.
+// Writes a weights file under its staged name, for commit_file. Throws RunError.
+void stage_weights_file(const fs::path& file, const SavedModel& model, const nn::ValueSource& weights,
+                        std::int64_t step);
+
+// Throws a RunError which says that training has diverged. `what` is, for example, "loss".
 [[noreturn]] void fail_as_not_finite(const char* what, std::int64_t step);
-void check_finite(const std::vector<float>& weights, std::int64_t step);
 
-// Empty unless gputrain wrote the file.
+// Returns how the model's data was preprocessed, or nothing if gputrain did not write the file.
 std::optional<Scaling> stored_scaling(const TensorFile& file);
 
-// Also for a ResNet of torchvision or timm, which states none.
-std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings);
-
-// A file that gputrain wrote, with all that it says of itself.
+// A weights file that gputrain wrote, and its description.
 struct StoredModel {
   fs::path file;
   TensorFile tensors;
-  std::string yaml, loss;
+  std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
   nn::Shape input, output;
   Scaling scaling;
 };
 
-// Both throw InputError.
-StoredModel describe_model(const fs::path& file, TensorFile tensors);
-inline StoredModel read_model_file(const fs::path& file) {
-  return describe_model(file, read_safetensors(file));
-}
+// Reads the header of a weights file or a checkpoint. Throws InputError.
+StoredModel read_model_file(const fs::path& file);
 
-// Each part as JSON.
+// Returns the parts of an encoding that a user of an exported model needs, each as JSON.
 std::map<std::string, std::string> encoding_as_metadata(const Encoding& encoding);
-
-struct StartingWeights {
-  std::vector<float> flat;
-  std::optional<std::string> note;
-};
-
-// As matching_weights, but a last layer with another number of outputs starts afresh.
-StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings);
-
-// As a flat buffer. Throws InputError that lists the tensors that do not fit.
-std::vector<float> matching_weights(const TensorFile& file, const nn::Parameters& parameters,
-                                    const Settings& settings);
 
 }  // namespace gputrain

@@ -13,7 +13,7 @@ namespace {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(const Job& job, const Settings& settings, Group& group, WorkerStatus& status)
+  CpuDevice(const WorkerJob& job, const Settings& settings, Group& group, WorkerStatus& status)
       : job_(job), passes_(settings.train.accumulate), group_(group), status_(status) {}
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
@@ -29,7 +29,7 @@ class CpuDevice : public Device {
   }
 
  private:
-  const Job& job_;
+  const WorkerJob& job_;
   int passes_;
   Group& group_;
   WorkerStatus& status_;
@@ -37,7 +37,7 @@ class CpuDevice : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group,
+std::unique_ptr<Device> open_cpu(const WorkerJob& job, const Settings& settings, Group& group,
                                  WorkerStatus& status) {
   return std::make_unique<CpuDevice>(job, settings, group, status);
 }

@@ -29,9 +29,9 @@ class Device {
 };
 
 // Every rank must open its device at the same point, since that also sets up the collectives.
-std::unique_ptr<Device> open_cpu(const Job& job, const Settings& settings, Group& group,
+std::unique_ptr<Device> open_cpu(const WorkerJob& job, const Settings& settings, Group& group,
                                  WorkerStatus& status);
-std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
+std::unique_ptr<Device> open_gpu(const WorkerJob& job, const Settings& settings, const Group& group,
                                  WorkerStatus& status);
 
 // Returns the versions of the loaded libraries, such as "CUDA 13.0, cuBLAS 13.1.0, cuDNN 9.19.0, NCCL

@@ -31,7 +31,7 @@ std::string tuning_scope(int ordinal) {
 
 class GpuDevice : public Device {
  public:
-  GpuDevice(const Job& job, const Settings& settings, const Group& group, WorkerStatus& status)
+  GpuDevice(const WorkerJob& job, const Settings& settings, const Group& group, WorkerStatus& status)
       : job_(job), gpu_(*job.gpu), settings_(settings), status_(status) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
@@ -40,7 +40,8 @@ class GpuDevice : public Device {
     status.log(fmt::format("rank {} opened {}\n", job.rank, gpu_.uuid));
 
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
-    if (group.size() == 1 || (job.purpose != Job::train && job.purpose != Job::time_hardware)) return;
+    if (group.size() == 1 || (job.purpose != WorkerJob::train && job.purpose != WorkerJob::time_hardware))
+      return;
     status.begin(Heartbeat::init_nccl);
     nccl_ = make_nccl_collective(group);
   }
@@ -91,7 +92,7 @@ class GpuDevice : public Device {
                                                  : std::nullopt;
   }
 
-  const Job& job_;
+  const WorkerJob& job_;
   const GpuAssignment& gpu_;
   const Settings& settings_;
   WorkerStatus& status_;
@@ -104,7 +105,7 @@ class GpuDevice : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_gpu(const Job& job, const Settings& settings, const Group& group,
+std::unique_ptr<Device> open_gpu(const WorkerJob& job, const Settings& settings, const Group& group,
                                  WorkerStatus& status) {
   return std::make_unique<GpuDevice>(job, settings, group, status);
 }

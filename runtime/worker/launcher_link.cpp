@@ -25,12 +25,12 @@ void exit_when_launcher_ends(int control) {
 }
 
 // An exception that is not a gputrain::Error comes from CUDA or its libraries, and may be transient.
-Failure::Kind classify_error(const std::exception& error) {
-  if (dynamic_cast<const PeerLost*>(&error) != nullptr) return Failure::peer_lost;
-  if (dynamic_cast<const InputError*>(&error) != nullptr) return Failure::bad_input;
+WorkerFailure::Kind classify_error(const std::exception& error) {
+  if (dynamic_cast<const PeerLost*>(&error) != nullptr) return WorkerFailure::peer_lost;
+  if (dynamic_cast<const InputError*>(&error) != nullptr) return WorkerFailure::bad_input;
   const bool is_transient =
-      dynamic_cast<const Crash*>(&error) != nullptr || dynamic_cast<const Error*>(&error) == nullptr;
-  return is_transient ? Failure::transient : Failure::lasting;
+      dynamic_cast<const TransientError*>(&error) != nullptr || dynamic_cast<const Error*>(&error) == nullptr;
+  return is_transient ? WorkerFailure::transient : WorkerFailure::permanent;
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ LauncherLink::LauncherLink(Channel control, const Group& group, WorkerStatus& st
   send(Heartbeat{});
 }
 
-void LauncherLink::send(const Report& message) try {
+void LauncherLink::send(const WorkerMessage& message) try {
   const std::lock_guard lock(send_mutex_);
   control_.send(encode(message));
 } catch (const PeerLost&) {
@@ -63,18 +63,19 @@ void LauncherLink::send_heartbeat() {
                  status_.stop.stop_requested()});
 }
 
-void LauncherLink::leave(const Report& last_message) {
-  const auto* failure = std::get_if<Failure>(&last_message);
-  const std::string log_line = failure != nullptr ? "error: " + failure->message
-                                                  : "done; the weights' CRC-32 is " +
-                                                        std::get<Outcome>(last_message).weights_fingerprint;
+void LauncherLink::leave(const WorkerMessage& last_message) {
+  const auto* failure = std::get_if<WorkerFailure>(&last_message);
+  const std::string log_line =
+      failure != nullptr
+          ? "error: " + failure->message
+          : "done; the weights' CRC-32 is " + std::get<WorkerResult>(last_message).weights_fingerprint;
   std::fputs((log_line + "\n").c_str(), stderr);  // The log may be on a full disk, so errors are ignored.
   send(last_message);
   _exit(failure != nullptr ? 1 : 0);
 }
 
 void LauncherLink::leave_after(const std::exception& error) {
-  leave(Failure{error.what(), classify_error(error)});
+  leave(WorkerFailure{error.what(), classify_error(error)});
 }
 
 }  // namespace gputrain

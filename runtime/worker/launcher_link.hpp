@@ -15,11 +15,11 @@ class LauncherLink {
   LauncherLink(Channel control, const Group& group, WorkerStatus& status);
 
   // Any thread may call this.
-  void send(const Report& message);
+  void send(const WorkerMessage& message);
 
   // These send the worker's last message and exit the process. No destructors run, because teardown is slow
   // and can hang in NCCL.
-  [[noreturn]] void leave(const Report& last_message);
+  [[noreturn]] void leave(const WorkerMessage& last_message);
   [[noreturn]] void leave_after(const std::exception& error);
 
  private:

@@ -4,15 +4,16 @@
 #include <cmath>
 #include <utility>
 
-#include "runtime/base/hash.hpp"
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 #include "runtime/worker/saver.hpp"
 
 namespace gputrain {
 namespace {
 
-// The host is at most twice this many steps ahead of a GPU, and fewer where they would delay a stop.
+// Every few steps the ranks vote on whether to stop or to save a checkpoint. The host runs at most two such
+// intervals ahead of a GPU. Slow steps make the interval shorter, so that a stop is not delayed.
 constexpr int max_steps_between_votes = 16;
 static_assert(2 * max_steps_between_votes < nn::StepRecord::ring_size);
 constexpr double seconds_between_votes = 0.25;
@@ -29,12 +30,13 @@ struct Mark {
   }
 };
 
-// What all ranks do after the steps that they have started.
+// The result of a vote: what all ranks do once the steps that they have started are done.
 struct Decision {
   bool stop = false, checkpoint = false;
   int steps_until_vote = 1;
 };
 
+// A higher score is better.
 double score_of(const Validation& validation, TrainSettings::Monitor monitor) {
   if (monitor == TrainSettings::val_loss) return -validation.loss;
   return (monitor == TrainSettings::val_accuracy ? validation.accuracy : validation.balanced_accuracy)
@@ -43,7 +45,7 @@ double score_of(const Validation& validation, TrainSettings::Monitor monitor) {
 
 class Loop {
  public:
-  Loop(const Replica& replica, Checkpoint start)
+  Loop(const Replica& replica, const Checkpoint& start)
       : replica_(replica),
         settings_(replica.settings),
         trainer_(replica.trainer),
@@ -55,34 +57,34 @@ class Loop {
         now_(start_) {
     trainer_.restore(start.snapshot);
     replica_.status.step = state_.step;
-    if (is_first_rank()) saver_.emplace(replica, state_, std::move(start.best_weights));
+    if (is_first_rank()) saver_.emplace(replica, state_, start.best_weights);
     if (replica.job.checkpoint) checkpointed_step_ = state_.step;
     if (const auto& every = settings_.output.checkpoint_interval)
       steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);
   }
 
-  Outcome run() {
+  WorkerResult run() {
     vote();
     while (!decision_.stop && !is_over()) {
       if (decision_.checkpoint || (now_.steps > start_.steps && now_.steps % steps_per_checkpoint_ == 0))
         save_checkpoint();
-      train_stretch();
+      train_to_next_pause();
       if (validates() &&
           (now_.steps % timeline_.steps_per_validation == 0 || now_.steps == timeline_.total_steps))
         validate();
     }
-    vote();  // no rank may exit while another still needs what NCCL has yet to send
+    vote();  // This is a barrier: no rank may exit while NCCL still has its data to send to another.
     if (is_over() && state_.unlogged_steps > 0 && now_.steps > start_.steps)
       report_progress(now_.steps, true);
-    Outcome outcome = now_.steps > start_.steps ? timings() : Outcome{};
-    outcome.skipped_steps = now_.steps - trainer_.updates();
-    outcome.trainer_state = state_;
+    WorkerResult result = now_.steps > start_.steps ? timings() : WorkerResult{};
+    result.skipped_steps = now_.steps - trainer_.updates();
+    result.trainer_state = state_;
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
-    outcome.weights_fingerprint = fingerprint(trainer_.weights());
-    if (is_over() && state_.best) outcome.stats = evaluate_best();
+    result.weights_fingerprint = fingerprint_of_learnt_values();
+    if (is_over() && state_.best) result.stats = evaluate_best();
     if (saver_) saver_->finish();
-    return outcome;
+    return result;
   }
 
  private:
@@ -90,37 +92,45 @@ class Loop {
   bool is_over() const { return end_of(state_, settings_, timeline_).has_value(); }
   bool validates() const { return replica_.job.data.layout.val_samples > 0; }
 
-  EvalStats evaluate_best() {
-    if (state_.best->step != now_.steps) {
-      std::vector<float> weights = saver_ ? saver_->best_weights() : std::vector<float>();
-      replica_.group.broadcast(weights);
-      trainer_.set_weights(weights);
-    }
-    return replica_.samples.stats(trainer_, settings_.train.loss);
+  // Frozen weights are left out, since they cannot drift apart and only rank 0 can read them back.
+  std::string fingerprint_of_learnt_values() {
+    nn::Parameters learnt = trainer_.parameters();
+    std::erase_if(learnt, [](const nn::Parameter& parameter) { return parameter.is_frozen; });
+    return weights_fingerprint(learnt, trainer_.view().weights);
   }
 
-  Outcome timings() {
+  // Computes the statistics for the report. It leaves the best weights in the trainer.
+  EvalStats evaluate_best() {
+    if (state_.best->step != now_.steps)
+      trainer_.set_weights(
+          broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()));
+    return replica_.samples.evaluate(trainer_, settings_.train.loss);
+  }
+
+  WorkerResult timings() {
     const double step_ms = 1000 * now_.seconds_per_step_since(steady_);
     const nn::StepTimes times = trainer_.take_times();
     const auto per_step = [&](nn::StepTimes::Nanoseconds sum) {
       return std::max(0.0, 1e-6 * static_cast<double>(static_cast<std::int64_t>(sum)) /
                                static_cast<double>(now_.steps - steady_.steps));
     };
-    // The device idles either for a batch or for its host.
-    const double idle_ms = std::max(0.0, step_ms - per_step(times.whole));
+    // When the device is idle, it waits either for a streamed batch or for the host to queue a step.
+    const double idle_ms = std::max(0.0, step_ms - per_step(times.total));
     const double starved_ms = std::min(idle_ms, 1000 * trainer_.take_seconds_waited_for_data() /
                                                     static_cast<double>(now_.steps - steady_.steps));
     return {.steps = now_.steps - start_.steps,
             .step_ms = step_ms,
-            .split = {per_step(times.whole - times.loading - times.exchange),
+            .split = {per_step(times.total - times.loading - times.exchange),
                       per_step(times.loading) + starved_ms, per_step(times.exchange), idle_ms - starved_ms},
             .ops_per_step = trainer_.ops_per_step(),
             .conditions = replica_.device.stop_watching(),
             .peak_device_mib = replica_.device.peak_mib()};
   }
 
-  // The first step loads kernels, so it stands apart from the timing of the others.
-  void train_stretch() {
+  // Trains until the next validation or checkpoint is due. The first step loads kernels, so it runs alone and
+  // is left
+  // out of the timings.
+  void train_to_next_pause() {
     if (now_.steps == start_.steps) {
       train_until(now_.steps + 1);
       report(FirstStepDone{});
@@ -138,10 +148,10 @@ class Loop {
                   validates() ? next_multiple(timeline_.steps_per_validation) : timeline_.total_steps}));
   }
 
-  // Ends sooner if the ranks decide to stop or to save.
+  // Trains up to the step `end`, or less far if the ranks vote to stop or to save.
   void train_until(std::int64_t end) {
     replica_.status.begin(Heartbeat::training);
-    const Stopwatch stretch;
+    const Stopwatch elapsed;
     const Mark start = now_;
     for (std::int64_t started = start.steps; now_.steps < end;) {
       for (const std::int64_t last = std::min(end, started + decision_.steps_until_vote); started < last;) {
@@ -152,16 +162,17 @@ class Loop {
       if (decision_.stop || decision_.checkpoint) end = started;
       const std::int64_t ended =
           started == end || !replica_.device.is_asynchronous() ? trainer_.finish() : trainer_.catch_up();
-      if (ended > now_.steps) read_records({ended, start.seconds + stretch.seconds()});
+      if (ended > now_.steps) read_records({ended, start.seconds + elapsed.seconds()});
     }
   }
 
-  // Between hosts, while their GPUs are busy. Any rank can ask for a stop; what goes by the clock, rank 0
-  // decides.
+  // The ranks vote over their sockets while their GPUs are busy. Any rank can ask for a stop. Rank 0 alone
+  // decides
+  // what depends on elapsed time, since the ranks' clocks differ.
   void vote() {
     std::array<int, 3> votes{replica_.status.stop.stop_requested() ? 1 : 0};
     if (is_first_rank()) {
-      saver_->check();
+      saver_->rethrow_failed_write();
       votes[1] = since_checkpoint_.seconds() >= settings_.output.checkpoint_seconds ? 1 : 0;
       votes[2] = steps_between_votes();
     }
@@ -206,10 +217,15 @@ class Loop {
   // Every rank gets the same sums, and so makes the same decisions.
   void validate() {
     replica_.status.begin(Heartbeat::validating);
-    nn::Tallies tallies = trainer_.validate();
-    replica_.group.sum(std::span(tallies.values));
-    Validation validation{now_.steps,         timeline_.epoch_of(now_.steps), tallies.loss(),
-                          tallies.accuracy(), tallies.balanced_accuracy(),    tallies.samples()};
+    ValidationSums sums = replica_.samples.validate(trainer_, settings_.train.loss);
+    replica_.group.sum(std::span(&sums.loss, 1));
+    replica_.group.sum(std::span<ClassScore>(sums.classes));
+    Validation validation{now_.steps,
+                          timeline_.epoch_of(now_.steps),
+                          sums.loss.mean(),
+                          accuracy(sums.classes),
+                          balanced_accuracy(sums.classes),
+                          replica_.job.data.layout.val_samples};
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
     const TrainSettings::Monitor monitor = settings_.train.monitor;
     validation.best = !state_.best || score_of(validation, monitor) > score_of(*state_.best, monitor);
@@ -226,8 +242,8 @@ class Loop {
     since_checkpoint_ = {};
   }
 
-  void report(const Report& message) const {
-    if (is_first_rank()) replica_.report(message);
+  void report(const WorkerMessage& message) const {
+    if (is_first_rank()) replica_.send(message);
   }
 
   const Replica& replica_;
@@ -237,6 +253,8 @@ class Loop {
   TrainerState state_;
   Decision decision_;
 
+  // These mark the start, the end of the first step, the last line of the metrics, and the latest step that
+  // has ended.
   Mark start_, steady_, logged_, now_;
   double samples_per_s_ = 0;
   Stopwatch since_progress_;
@@ -249,8 +267,16 @@ class Loop {
 
 }  // namespace
 
-Outcome run_training(const Replica& replica, Checkpoint start) {
-  Loop loop(replica, std::move(start));
+nn::ValueSource broadcast_values(const Group& group, nn::ValueSource source) {
+  return [&group, source = std::move(source)](const nn::Parameter& parameter, std::int64_t first,
+                                              std::span<float> values) {
+    if (group.rank() == 0) source(parameter, first, values);
+    group.broadcast(std::as_writable_bytes(values));
+  };
+}
+
+WorkerResult run_training(const Replica& replica, const Checkpoint& start) {
+  Loop loop(replica, start);
   return loop.run();
 }
 

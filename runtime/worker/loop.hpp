@@ -1,4 +1,4 @@
-// The training loop, the same on every rank and every kind of device.
+// The training loop, which is the same on every rank and every kind of device.
 #pragma once
 
 #include <functional>
@@ -12,18 +12,23 @@
 
 namespace gputrain {
 
+// The parts of a worker that its job uses.
 struct Replica {
-  const Job& job;
+  const WorkerJob& job;
   const Settings& settings;
   const Group& group;
   Device& device;
   nn::Trainer& trainer;
   const Samples& samples;
   WorkerStatus& status;
-  std::function<void(const Report&)> report;
+  std::function<void(const WorkerMessage&)> send;  // Sends a message to the launcher.
 };
 
-// Trains on from `start`, to which it sets the trainer. Rank 0 also reports and saves.
-Outcome run_training(const Replica& replica, Checkpoint start);
+// Returns a source that gives every rank the values of rank 0's `source`. All ranks must read the same blocks
+// in the same order.
+nn::ValueSource broadcast_values(const Group& group, nn::ValueSource source);
+
+// Restores `start` and trains until the run ends or is stopped. Rank 0 also reports progress and saves.
+WorkerResult run_training(const Replica& replica, const Checkpoint& start);
 
 }  // namespace gputrain

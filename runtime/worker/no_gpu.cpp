@@ -3,8 +3,8 @@
 
 namespace gputrain {
 
-std::unique_ptr<Device> open_gpu(const Job& /*job*/, const Settings& /*settings*/, const Group& /*group*/,
-                                 WorkerStatus& /*status*/) {
+std::unique_ptr<Device> open_gpu(const WorkerJob& /*job*/, const Settings& /*settings*/,
+                                 const Group& /*group*/, WorkerStatus& /*status*/) {
   throw RunError("this gputrain-worker was built without CUDA");
 }
 

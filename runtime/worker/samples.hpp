@@ -1,4 +1,5 @@
-// A worker's access to the data set: as the trainer takes it, and to judge the outputs by.
+// A worker's access to the data set. It supplies the trainer with samples, and compares the outputs with the
+// targets.
 #pragma once
 
 #include "nn/core/thread_pool.hpp"
@@ -7,22 +8,33 @@
 
 namespace gputrain {
 
+// One rank's part of a validation. The parts of all ranks add up.
+struct ValidationSums {
+  nn::LossSum loss;
+  std::vector<ClassScore> classes;
+};
+
 class Samples {
  public:
-  Samples(const Job& job, SharedMemory memory, WorkerStatus& status);
+  Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status);
 
   // This object must outlive the trainer.
   nn::TrainingData for_trainer();
 
-  // Of the trainer's weights, on its part of the validation set.
-  EvalStats stats(nn::Trainer& trainer, nn::LossKind loss) const;
+  // Both run the trainer on its part of the validation set. `validate` is the quick one, for use during
+  // training.
+  ValidationSums validate(nn::Trainer& trainer, nn::LossKind loss) const;
+  EvalStats evaluate(nn::Trainer& trainer, nn::LossKind loss) const;
 
  private:
-  const Job& job_;
+  using OnSample = std::function<void(int sample, std::span<const float> output, const std::byte* target)>;
+  nn::LossSum for_each_output(nn::Trainer& trainer, const OnSample& on_sample) const;
+
+  const WorkerJob& job_;
   SharedMemory memory_;
   std::unique_ptr<SampleSource> source_;
   WorkerStatus& status_;
-  std::optional<ThreadPool> loaders_;
+  std::optional<nn::ThreadPool> loaders_;
 };
 
 }  // namespace gputrain

@@ -14,48 +14,61 @@ void await(std::future<void>& writing, WorkerStatus& status) {
 
 }  // namespace
 
-Saver::Saver(const Replica& replica, const TrainerState& start, std::vector<float> best_weights)
-    : replica_(replica),
-      model_{replica.trainer.parameters(), replica.settings, replica.job.data},
-      best_weights_(std::move(best_weights)) {
-  if (best_weights_.empty()) {
-    fs::remove(fs::path(replica.job.folder) / RunFolder::best_weights);
-  } else {
+Saver::Saver(const Replica& replica, const TrainerState& start, const nn::ValueSource& best_weights)
+    : replica_(replica), model_{replica.trainer.parameters(), replica.settings, replica.job.data} {
+  if (best_weights) {
+    best_weights_ = nn::HostValues(model_.parameters, best_weights);
     write_weights(RunFolder::best_weights, best_weights_, start.best->step);
+  } else {
+    fs::remove(fs::path(replica.job.folder) / RunFolder::best_weights);
   }
 }
 
+// All files of one step share a copy. A new copy is made only after the earlier writes have released theirs.
+const nn::HostValues& Saver::current_weights(std::int64_t step) {
+  if (std::exchange(copied_step_, step) != step) {
+    finish();
+    copied_weights_ = {};
+    copied_weights_ = replica_.trainer.copy_weights();
+  }
+  return copied_weights_;
+}
+
 void Saver::save_best(std::int64_t step) {
-  best_weights_ = replica_.trainer.weights();
+  best_weights_ = current_weights(step);
   write_weights(RunFolder::best_weights, best_weights_, step);
 }
 
 void Saver::save_final(std::int64_t step) {
-  write_weights(RunFolder::final_weights, replica_.trainer.weights(), step);
+  write_weights(RunFolder::final_weights, current_weights(step), step);
 }
 
-void Saver::write_weights(const char* name, std::vector<float> weights, std::int64_t step) {
+void Saver::write_weights(const char* name, const nn::HostValues& weights, std::int64_t step) {
   await(writing_weights_, replica_.status);
-  writing_weights_ = std::async(std::launch::async, [this, name, flat = std::move(weights), step] {
-    check_finite(flat, step);
-    replace_file(fs::path(replica_.job.folder) / name, to_safetensors(weights_file(model_, flat, step)));
-  });
+  writing_weights_ =
+      std::async(std::launch::async, [this, file = fs::path(replica_.job.folder) / name, weights, step] {
+        stage_weights_file(file, model_, weights, step);
+        commit_file(file);
+      });
 }
 
 void Saver::save_checkpoint(const TrainerState& trainer_state) {
   await(writing_checkpoint_, replica_.status);
+  nn::Snapshot snapshot = replica_.trainer.view();
+  snapshot.weights = current_weights(trainer_state.step);
+  for (nn::ValueSource* moments : {&snapshot.first_moments, &snapshot.second_moments}) {
+    if (*moments) *moments = replica_.trainer.copy_moments(*moments);
+  }
   writing_checkpoint_ =
-      std::async(std::launch::async,
-                 [this, taken = Checkpoint{trainer_state, replica_.trainer.snapshot(), best_weights_}] {
-                   const std::int64_t step = taken.trainer_state.step;
-                   check_finite(taken.snapshot.weights, step);
-                   stage_file(RunFolder::checkpoint_path(replica_.job.folder, step),
-                              encode_checkpoint(model_, replica_.job.data_properties, taken));
-                   replica_.report(CheckpointStaged{step});
-                 });
+      std::async(std::launch::async, [this, checkpoint = Checkpoint{trainer_state, snapshot, best_weights_}] {
+        const std::int64_t step = checkpoint.trainer_state.step;
+        stage_checkpoint(RunFolder::checkpoint_path(replica_.job.folder, step), model_,
+                         replica_.job.data_properties, checkpoint);
+        replica_.send(CheckpointStaged{step});
+      });
 }
 
-void Saver::check() {
+void Saver::rethrow_failed_write() {
   for (std::future<void>* writing : {&writing_weights_, &writing_checkpoint_}) {
     if (writing->valid() && writing->wait_for(std::chrono::seconds(0)) == std::future_status::ready)
       writing->get();

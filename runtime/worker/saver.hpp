@@ -7,28 +7,34 @@
 
 namespace gputrain {
 
-// A write that failed throws from a later call.
+// Each save copies the values to host memory, and writes them on another thread. If that write fails, a later
+// call throws its error. At most four copies of a parameter exist at once: the best weights, the current
+// weights and two moments.
 class Saver {
  public:
-  // Makes the folder's best weights those of `start`, since an earlier attempt may have got further.
-  Saver(const Replica& replica, const TrainerState& start, std::vector<float> best_weights);
+  // Resets the folder's best weights to those of `start`, since an earlier attempt may have got further.
+  // `best_weights` is null if there are none yet.
+  Saver(const Replica& replica, const TrainerState& start, const nn::ValueSource& best_weights);
 
-  // All take the trainer as it is, between steps.
+  // These save the trainer's current state, and must be called between steps.
   void save_best(std::int64_t step);
   void save_final(std::int64_t step);
   void save_checkpoint(const TrainerState& trainer_state);
 
-  const std::vector<float>& best_weights() const { return best_weights_; }
+  const nn::HostValues& best_weights() const { return best_weights_; }
 
-  void check();
+  void rethrow_failed_write();
+  // Waits for all writes.
   void finish();
 
  private:
-  void write_weights(const char* name, std::vector<float> weights, std::int64_t step);
+  const nn::HostValues& current_weights(std::int64_t step);
+  void write_weights(const char* name, const nn::HostValues& weights, std::int64_t step);
 
   const Replica& replica_;
   SavedModel model_;
-  std::vector<float> best_weights_;
+  nn::HostValues best_weights_, copied_weights_;
+  std::optional<std::int64_t> copied_step_;  // The step at which copied_weights_ were taken.
   std::future<void> writing_weights_, writing_checkpoint_;
 };
 

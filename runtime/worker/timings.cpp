@@ -1,6 +1,8 @@
 // Times a training step, and benchmarks a device's matrix products, memory, host transfers and all-reduce.
 #include "runtime/worker/timings.hpp"
 
+#include "nn/graph/layer_ops.hpp"
+#include "nn/graph/step_ops.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/devices/limits.hpp"
 
@@ -87,12 +89,12 @@ double all_reduce_gb_per_s(Device& device, double ranks) {
 
 }  // namespace
 
-Outcome time_step(nn::Trainer& trainer) {
+WorkerResult time_step(nn::Trainer& trainer) {
   return {.step_ms = 1000 * measure_seconds(
                                 0.5, [&] { trainer.start_step(); }, [&] { trainer.finish(); })};
 }
 
-Outcome time_hardware(const Job& job, Device& device) {
+WorkerResult time_hardware(const WorkerJob& job, Device& device) {
   std::map<std::string, double> metrics;
   const int side = job.gpu ? 8192 : 1024;
   if (job.precision == "bf16") {

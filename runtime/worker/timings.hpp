@@ -7,10 +7,10 @@
 namespace gputrain {
 
 // Measures the time of a training step. The trainer must have been built without other ranks.
-Outcome time_step(nn::Trainer& trainer);
+WorkerResult time_step(nn::Trainer& trainer);
 
 // Measures matrix products, memory bandwidth, host-to-device transfers and all-reduce. Every rank must call
 // this at the same point.
-Outcome time_hardware(const Job& job, Device& device);
+WorkerResult time_hardware(const WorkerJob& job, Device& device);
 
 }  // namespace gputrain

@@ -176,6 +176,8 @@ def test_a_host_program_compiles_unchanged_and_computes_the_same(work):
     results = parse(out)
     for name, expected in parse((stored / "stdout.txt").read_text()).items():
         assert_close(results[name], expected, name)
-    assert_includes(read_json(work.path / "plan.json"), read_json(stored / "plan.json"))
+    plan = read_json(work.path / "plan.json")
+    plan["warnings"] = [warning for warning in plan["warnings"] if "CPU-only" not in warning]
+    assert_includes(plan, read_json(stored / "plan.json"))
     for name in ("model.safetensors", "resumed.safetensors"):
         assert_same_weights_file(work.path / name, stored / "model.safetensors")

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <numeric>
+
 #include "runtime/base/hash.hpp"
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/submit/submit.hpp"
@@ -48,17 +50,29 @@ void decode_ends(const Array& array) {
   array.at(array.size() - 1);
 }
 
-// With a checksum that fits, or nothing behind it would be reached.
+// The checksum is corrected first, or the fuzzer would reach nothing behind it.
 void read_checkpoint(std::string bytes) {
   constexpr std::size_t checksum_start = 37;
   if (bytes.size() >= checksum_start + 8) {
     bytes.replace(checksum_start, 8, "00000000");
     bytes.replace(checksum_start, 8, fingerprint(bytes));
   }
-  nn::Parameters parameters;
-  parameters.declare(
-      {.name = "1.bias", .role = nn::Role::bias, .shape = nn::vector_shape(2), .torch_shape = {2}});
-  CheckpointFile(bytes).contents(parameters);
+  const nn::Parameters parameters{
+      {.name = "1.bias", .role = nn::Role::bias, .shape = nn::vector_shape(2), .torch_shape = {2}}};
+  const nn::HostValues weights(
+      parameters, CheckpointFile(MemoryFile(bytes).path()).contents(parameters).snapshot.weights);
+}
+
+void read_weights(const std::string& bytes) {
+  const MemoryFile memory(bytes);
+  const TensorFile file = open_safetensors(memory.path());
+  for (const auto& [name, tensor] : file.tensors) {
+    if (std::ranges::count(tensor.shape, 0) > 0) continue;
+    std::vector<float> values(
+        std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::size_t{1}, std::multiplies{}));
+    file.read(tensor, 0, values);
+  }
+  read_model_file(memory.path());
 }
 
 void read_meeting_texts(const std::string& bytes) {
@@ -108,7 +122,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
       {"lists", read_lists},
       {"meeting", read_meeting_texts},
       {"npy", [](Bytes bytes) { decode_ends(read_npy(MemoryFile(bytes).path(), bytes.size() % 3 << 30)); }},
-      {"safetensors", [](Bytes bytes) { describe_model("fuzz", parse_safetensors(bytes)); }},
+      {"safetensors", read_weights},
       {"selectors",
        [](Bytes bytes) {
          parse_selectors({bytes}, {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
@@ -122,9 +136,9 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
 void run_fuzz_target(const std::string& name, const std::string& bytes) try {
   fuzz_targets().at(name)(bytes);
 } catch (const InputError&) {
-  // the answer to bad input
+  // This is the right answer to bad input.
 } catch (const DeviceError&) {
-  // and to an inventory without a usable GPU
+  // This is the right answer to an inventory without a usable GPU.
 }
 
 }  // namespace gputrain

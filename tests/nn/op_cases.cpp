@@ -3,13 +3,24 @@
 #include "runtime/config/settings.hpp"
 
 namespace gputrain::nn {
-namespace {
 
-OpCase make_case(const std::string& name, const Shape& input, const std::string& layers) {
+OpCase make_case(const std::string& name, const Shape& input, const std::string& layers,
+                 const std::vector<std::string>& frozen) {
   return {
       name, input,
       read_settings(Config::parse("data: {format: synthetic, shape: [1]}\nmodel: {layers: [" + layers + "]}"))
-          .model.layers};
+          .model.network,
+      frozen};
+}
+
+namespace {
+
+// Applies the same layers twice, so that each of their parameters has two uses.
+OpCase applied_twice(OpCase op_case) {
+  op_case.model = {"twice", [block = op_case.model](Builder& builder, const Value& x) {
+                     return builder.apply("block", block, builder.apply("block", block, x));
+                   }};
+  return op_case;
 }
 
 }  // namespace
@@ -92,6 +103,16 @@ const std::vector<OpCase>& op_cases() {
       make_case("concat_odd", {2, 3, 3, 8}, "concat: [conv: {channels: 3, kernel: 1}]"),
       make_case("dropout", {4, 3, 3, 8}, "dropout: 0.3"),
       make_case("dropout_odd", {3, 1, 1, 11}, "dropout: 0.5, dropout: 0.2"),
+
+      applied_twice(make_case("shared_linear", {5, 1, 1, 8}, "linear: 8, tanh")),
+      applied_twice(
+          make_case("shared_conv", {2, 5, 4, 3}, "conv: {channels: 3, kernel: 3, padding: 1}, relu")),
+      make_case("frozen_linear", {5, 1, 1, 8}, "linear: 16, relu, linear: 3", {"0"}),
+      make_case("frozen_conv_norm", {3, 6, 5, 3},
+                "conv: {channels: 8, kernel: 3}, batch_norm, relu, conv: {channels: 8, kernel: 1}",
+                {"0", "1"}),
+      make_case("frozen_bias_before_pool", {2, 6, 6, 8}, "conv: {channels: 8, kernel: 1}, relu, max_pool: 2",
+                {"0.bias"}),
   };
   return cases;
 }

@@ -1,90 +1,131 @@
 // Runs one op case forwards and backwards on a back end.
 #pragma once
 
-#include "nn/graph/differentiate.hpp"
-#include "nn/model/trace.hpp"
+#include "nn/core/half.hpp"
+#include "nn/graph/builder.hpp"
+#include "nn/passes/differentiate.hpp"
 #include "runtime/formats/array.hpp"
 #include "tests/nn/op_cases.hpp"
 #include "tests/support/numbers.hpp"
 
 namespace gputrain::nn {
 
+using ValuesByName = std::map<std::string, std::vector<float>>;
+
 struct OpValues {
-  std::vector<float> input, weights, doutput;
+  std::vector<float> input, doutput;
+  ValuesByName weights;
 };
 
 struct OpResults {
-  std::vector<float> output, dinput, gradients;  // the gradients hold the batch statistics too
+  std::vector<float> output, dinput;
+  ValuesByName gradients;  // For a running statistic, this holds the batch's statistic.
+};
+
+// The program of a case, before any back end has seen it.
+struct OpGraph {
+  // The batch is the case's own, repeated `copies` times.
+  OpGraph(const OpCase& op_case, DType type, bool training = true, int copies = 1)
+      : store(graph, type, op_case.frozen) {
+    const Shape batch = op_case.input.with_rows(op_case.input.n * copies);
+    keys = graph.add_records<RandomKey>(batch.n, Lifetime::persistent);
+    input = graph.add(batch, type, Lifetime::persistent);
+    forward = trace(graph, store, op_case.model, input,
+                    {.training = training, .keys = keys, .must_fit_targets = false});
+    ops = forward.ops;
+    output = keep(forward.output);
+    doutput = graph.add(output.shape, type, Lifetime::persistent);
+    if (training) {
+      const Backward backward(graph, store.parameters, forward.ops, forward.output, doutput, input);
+      append(ops, backward.ops());
+      dinput = keep(backward.dinput());
+    }
+    graph.add_program(ops);
+  }
+
+  // Copies a temporary to a buffer that can be read after the program has ended.
+  Tensor keep(const Tensor& tensor) {
+    const Tensor copy = graph.add(tensor.shape, tensor.type, Lifetime::persistent);
+    ops.emplace_back(CustomOp{.name = "slice_channels",
+                              .inputs = {{"x", tensor}},
+                              .outputs = {{"y", copy}},
+                              .attributes = {{"first", 0}}});
+    return copy;
+  }
+
+  Graph graph;
+  ParameterStore store;
+  Forward forward;
+  Program ops;
+  Tensor keys, input, doutput, output, dinput;
 };
 
 class OpHarness {
  public:
-  OpHarness(const OpCase& op_case, DType type, const BackendFactory& make_backend, bool training = true)
-      : state_(graph_, type) {
-    Program ops;
-    const Tensor keys = graph_.add_records<RandomKey>(op_case.input.n, Lifetime::persistent);
-    const Tensor x = fed(ops, op_case.input, input_);
-    const Forward forward = trace(graph_, state_, op_case.layers, x,
-                                  {.training = training, .keys = keys, .must_fit_targets = false});
-    if (type != DType::f32) ops.emplace_back(Convert{state_.weights, state_.compute_weights});
-    ops.insert(ops.end(), forward.ops.begin(), forward.ops.end());
-    output_ = kept(ops, forward.output);
-    const Tensor doutput = fed(ops, forward.output.shape, doutput_);
-    if (training) {
-      const Backward backward =
-          differentiate(graph_, forward.ops, forward.output, doutput, state_.gradients, x);
-      ops.insert(ops.end(), backward.ops.begin(), backward.ops.end());
-      dinput_ = kept(ops, backward.dinput);
-    }
-    graph_.add_program(ops);
-    backend_ = make_backend(graph_);
-    backend_->write(keys, random_values(2L * op_case.input.n, 9).data());
+  OpHarness(const OpCase& op_case, DType type, const BackendFactory& make_backend, bool training = true,
+            int copies = 1)
+      : built_(op_case, type, training, copies), copies_(copies), backend_(make_backend(built_.graph)) {
+    backend_->write(built_.keys, random_values(2L * built_.keys.shape.n, 9).data());
   }
 
-  const Parameters& parameters() const { return state_.parameters; }
+  const Parameters& parameters() const { return built_.store.parameters; }
 
   // Coarse values are eighths. Every 16-bit type holds them and their small sums of products exactly, so
   // rounding rarely decides a ReLU or a maximum.
   OpValues sample_values(std::uint64_t seed, bool coarse = false) const {
-    OpValues values{random_values(input_.size(), seed), random_values(parameters().size, seed + 1),
-                    random_values(output_.size(), seed + 2)};
-    for (const Parameter& parameter : parameters().tensors) {
-      for (float& weight : std::span(values.weights).subspan(parameter.offset, parameter.shape.size())) {
+    const auto rounded = [coarse](float value) { return coarse ? std::round(8 * value) / 8 : value; };
+    OpValues values{random_values(built_.input.size() / copies_, seed),
+                    random_values(built_.output.size() / copies_, seed + 2)};
+    for (float& value : values.input) value = rounded(value);
+    for (float& value : values.doutput) value = rounded(value);
+    for (const Parameter& parameter : parameters()) {
+      std::vector<float> weights =
+          random_values(parameter.shape.size(), seed + 1 + 10 * values.weights.size());
+      for (float& weight : weights) {
         if (parameter.role == Role::running_variance) weight = std::abs(weight) + 0.5F;
         if (parameter.role == Role::norm_weight) weight += std::copysign(0.5F, weight);
+        weight = rounded(weight);
       }
-    }
-    if (!coarse) return values;
-    for (auto* list : {&values.input, &values.weights, &values.doutput}) {
-      for (float& value : *list) value = std::round(8 * value) / 8;
+      values.weights[parameter.name] = weights;
     }
     return values;
   }
 
   OpResults run(const OpValues& values) {
-    backend_->write(input_, values.input.data());
-    backend_->write(state_.weights, values.weights.data());
-    backend_->write(doutput_, values.doutput.data());
+    write(built_.input, values.input, copies_);
+    write(built_.doutput, values.doutput, copies_);
+    for (const Parameter& parameter : parameters()) {
+      write(parameter.value, values.weights.at(parameter.name));
+      write(parameter.half, values.weights.at(parameter.name));
+    }
     backend_->run(0);
-    return {read(output_), dinput_ ? read(dinput_) : std::vector<float>{}, read(state_.gradients)};
+    return results(0);
+  }
+
+  // Returns the latest results, with the output and the input's gradient of one copy of the batch.
+  OpResults results(int copy) {
+    OpResults results{read(copy_of(built_.output, copy, copies_)),
+                      read(copy_of(built_.dinput, copy, copies_))};
+    for (const Parameter& parameter : parameters())
+      results.gradients[parameter.name] = read(parameter.gradient);
+    return results;
   }
 
  private:
-  Tensor fed(Program& ops, const Shape& shape, Tensor& source) {
-    source = graph_.add(shape, DType::f32, Lifetime::persistent);
-    if (state_.compute_weights.type == DType::f32) return source;
-    const Tensor narrow = graph_.add(shape, state_.compute_weights.type);
-    ops.emplace_back(Convert{source, narrow});
-    return narrow;
+  static Tensor copy_of(const Tensor& tensor, int copy, int copies) {
+    return tensor.slice(tensor.size() / copies * copy, tensor.shape.with_rows(tensor.shape.n / copies));
   }
 
-  Tensor kept(Program& ops, const Tensor& tensor) {
-    const Tensor copy = graph_.add(tensor.shape, tensor.type, Lifetime::persistent);
-    ops.emplace_back(TakeChannels{tensor, copy, 0});
-    return copy;
+  void write(const Tensor& tensor, const std::vector<float>& values, int copies = 1) {
+    if (!tensor) return;
+    const auto halves =
+        tensor.type == DType::f32 ? std::vector<std::uint16_t>() : to_half(values, tensor.type);
+    const void* bytes = halves.empty() ? static_cast<const void*>(values.data()) : halves.data();
+    for (int copy = 0; copy < copies; ++copy) backend_->write(copy_of(tensor, copy, copies), bytes);
   }
 
   std::vector<float> read(const Tensor& tensor) {
+    if (!tensor) return {};
     const ElementType type{tensor.type == DType::bf16 ? ElementType::brain_floating : ElementType::floating,
                            static_cast<int>(size_of(tensor.type))};
     const auto bytes = backend_->read_as<std::uint8_t>(tensor);
@@ -94,9 +135,8 @@ class OpHarness {
     return values;
   }
 
-  Graph graph_;
-  ModelState state_;
-  Tensor input_, doutput_, output_, dinput_;
+  OpGraph built_;
+  int copies_;
   std::unique_ptr<Backend> backend_;
 };
 

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "nn/layers/layers.hpp"
+#include "nn/layers/table.hpp"
 #include "tests/nn/op_harness.hpp"
 #include "tests/support/gpu.hpp"
 
@@ -10,10 +12,6 @@ namespace gputrain::nn {
 namespace {
 
 using OpTest = testing::TestWithParam<OpCase>;
-
-std::vector<float> part_of(const std::vector<float>& flat, const Parameter& parameter) {
-  return {flat.begin() + parameter.offset, flat.begin() + parameter.offset + parameter.shape.size()};
-}
 
 // Nudges single values. A ReLU or a maximum may switch within the nudge; the two one-sided slopes then
 // differ, and that value says nothing. Most values must say something.
@@ -45,16 +43,58 @@ void expect_slopes(OpHarness& harness, OpValues& values, std::span<float> nudged
 
 class CpuOp : public OpTest {};
 
-TEST_P(CpuOp, GradientsMatchFiniteDifferences) {
-  OpHarness harness(GetParam(), DType::f32, on_cpu());
+void expect_right_gradients(const OpCase& op_case) {
+  OpHarness harness(op_case, DType::f32, on_cpu());
   OpValues values = harness.sample_values(1);
   const OpResults results = harness.run(values);
   expect_slopes(harness, values, values.input, results.dinput, "input");
-  for (const Parameter& parameter : harness.parameters().tensors) {
-    if (parameter.is_statistic()) continue;
-    expect_slopes(harness, values,
-                  std::span(values.weights).subspan(parameter.offset, parameter.shape.size()),
-                  part_of(results.gradients, parameter), parameter.name);
+  for (const Parameter& parameter : harness.parameters()) {
+    if (parameter.is_trainable())
+      expect_slopes(harness, values, values.weights[parameter.name], results.gradients.at(parameter.name),
+                    parameter.name);
+  }
+}
+
+TEST_P(CpuOp, GradientsMatchFiniteDifferences) { expect_right_gradients(GetParam()); }
+
+// No built-in op has two outputs that need gradients, so this one stands in: it computes 2x and x squared.
+void register_op_with_two_outputs() {
+  const auto forward = [](const CustomOp& op, const cpu::Context& ctx) {
+    const float* x = ctx.data(op["x"]);
+    ctx.fill(op["double"], [=](std::int64_t i) { return 2 * x[i]; });
+    ctx.fill(op["square"], [=](std::int64_t i) { return x[i] * x[i]; });
+  };
+  const auto vjp = [](const CustomOp& op, Backward& backward) {
+    backward.emit(CustomOp{.name = "two_outputs_grad",
+                           .inputs = {{"x", op["x"]},
+                                      {"ddouble", backward.grad(op["double"])},
+                                      {"dsquare", backward.grad(op["square"])}},
+                           .outputs = {{"dx", backward.new_grad(op["x"])}}});
+  };
+  const auto grad = [](const CustomOp& op, const cpu::Context& ctx) {
+    ctx.fill(op["dx"], [&](std::int64_t i) {
+      return 2 * ctx.data(op["ddouble"])[i] + 2 * ctx.data(op["x"])[i] * ctx.data(op["dsquare"])[i];
+    });
+  };
+  register_op("two_outputs", {.cpu = forward, .vjp = vjp});
+  register_op("two_outputs_grad", {.cpu = grad});
+}
+
+const Registration two_outputs_registration(register_op_with_two_outputs);
+
+TEST(Differentiation, AnOpMayHaveSeveralOutputsOfWhichSomeAreUnused) {
+  for (const bool uses_both : {true, false}) {
+    const auto forward = [uses_both](Builder& builder, const Value& x) {
+      const Value twice{builder.new_tensor(x.tensor.shape)};
+      const Value square{builder.new_tensor(x.tensor.shape)};
+      builder.emit(CustomOp{.name = "two_outputs",
+                            .inputs = {{"x", x.tensor}},
+                            .outputs = {{"double", twice.tensor}, {"square", square.tensor}}});
+      return uses_both ? add_residual(builder, builder.apply("tanh", activation(ActivationKind::tanh), twice),
+                                      square)
+                       : square;
+    };
+    expect_right_gradients({"two_outputs", {3, 2, 2, 5}, {"two_outputs", forward}});
   }
 }
 
@@ -62,8 +102,8 @@ void expect_close(const OpResults& actual, const OpResults& expected, const Para
                   double forward_tolerance, double backward_tolerance) {
   EXPECT_LE(relative_l2(actual.output, expected.output), forward_tolerance) << "output";
   EXPECT_LE(relative_l2(actual.dinput, expected.dinput), backward_tolerance) << "input gradient";
-  for (const Parameter& parameter : parameters.tensors) {
-    EXPECT_LE(relative_l2(part_of(actual.gradients, parameter), part_of(expected.gradients, parameter)),
+  for (const Parameter& parameter : parameters) {
+    EXPECT_LE(relative_l2(actual.gradients.at(parameter.name), expected.gradients.at(parameter.name)),
               backward_tolerance)
         << parameter.name;
   }
@@ -87,7 +127,8 @@ class GpuOp : public NeedsGpu<OpTest> {
     OpHarness cpu(GetParam(), DType::f32, on_cpu(), training);
     const OpValues values = cpu.sample_values(1, type != DType::f32 || options.tf32);
     OpHarness gpu(GetParam(), type, on_gpu(options), training);
-    gpu.run(cpu.sample_values(2));  // so that no kernel can count on finding zeros
+    gpu.run(
+        cpu.sample_values(2));  // This run leaves other values behind, so that no kernel can count on zeros.
     expect_close(gpu.run(values), cpu.run(values), cpu.parameters(), forward_tolerance, backward_tolerance);
   }
 };

@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <set>
 
-#include "nn/cuda/fuse.hpp"
-#include "nn/cuda/ordering.hpp"
-#include "nn/model/builtin.hpp"
+#include "nn/layers/layers.hpp"
+#include "nn/models/builtin.hpp"
+#include "nn/passes/fuse.hpp"
+#include "nn/passes/ordering.hpp"
 #include "nn/step/step_graph.hpp"
 
 namespace gputrain::nn {
@@ -33,7 +34,7 @@ TEST(Sampling, EverySampleIsEquallyLikelyAtEveryPlace) {
   for (const auto& at_place : seen) {
     for (const int times : at_place) chi_square += (times - expected) * (times - expected) / expected;
   }
-  EXPECT_LT(chi_square, 140);  // the 99.9th percentile for a true shuffle
+  EXPECT_LT(chi_square, 140);  // This is the 99.9th percentile for a true shuffle.
 }
 
 TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
@@ -49,7 +50,7 @@ TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
       steps[first].writes.push_back(tensor);
       steps[lives.back().second].reads.push_back(tensor);
     }
-    const Layout arena = plan_arena(graph.buffers, steps);
+    const MemoryLayout arena = plan_arena(graph.buffers, steps);
     EXPECT_LT(arena.bytes, plan_side_by_side(graph.buffers, Lifetime::temporary).bytes / 2);
     for (int a = 0; a < 60; ++a) {
       EXPECT_LE(arena.offsets[a] + graph.buffers[a].bytes, arena.bytes);
@@ -65,34 +66,58 @@ TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
 
 struct FusedStep {
   explicit FusedStep(const std::string& model, bool fusion = true, int passes = 1)
-      : step(build_step_graph({.layers = builtin_model(model),
+      : step(build_step_graph({.model = builtin_model(model).model,
                                .data = {{1, 64, 64, 3}, {}, {1, 1, 1, 10}, DType::u8, DType::i32, 64, 0},
                                .compute_type = DType::bf16,
                                .batch_size = 16,
                                .passes = passes,
                                .batch_slice = {0, 8},
                                .has_peers = true})),
-        ops(cuda::fuse(step.graph, step.graph.programs[step.passes.back()], {fusion, 132})) {}
+        ops(fuse(step.graph, step.graph.programs[step.passes.back()], {fusion, 132})) {}
 
   template <class Kind>
   std::ptrdiff_t count() const {
-    return std::ranges::count_if(ops,
-                                 [](const cuda::FusedOp& op) { return std::holds_alternative<Kind>(op); });
+    return std::ranges::count_if(ops, [](const Op& op) { return op.is<Kind>(); });
   }
 
   StepGraph step;
-  cuda::FusedProgram ops;
+  Program ops;
 };
+
+std::size_t persistent_bytes(const Recipe& recipe) {
+  return plan_side_by_side(build_step_graph(recipe).graph.buffers, Lifetime::persistent).bytes;
+}
+
+TEST(Parameters, AFrozenWeightHasOneCopyAndIsNeverExchanged) {
+  constexpr int width = 4096;
+  constexpr double frozen_values = 1.0 * width * width;
+  Recipe recipe{.model = sequential({linear(width), relu(), linear(2)}),
+                .data = {vector_shape(width), {}, vector_shape(2), DType::u8, DType::i32, 4, 0},
+                .batch_size = 4,
+                .passes = 2,
+                .batch_slice = {0, 2},
+                .has_peers = true,
+                .frozen = {"0"}};
+  EXPECT_NEAR(persistent_bytes(recipe) / frozen_values, 4, 0.05);
+  recipe.compute_type = DType::bf16;
+  EXPECT_NEAR(persistent_bytes(recipe) / frozen_values, 2, 0.05);
+  const StepGraph step = build_step_graph(recipe);
+  std::int64_t exchanged = 0;
+  for (const Op& op : step.graph.programs[step.passes.back()])
+    exchanged += op.is<AllReduce>() ? op.get<AllReduce>().values.size() : 0;
+  EXPECT_NEAR(exchanged, 2 * width, 3 * parameter_alignment);
+}
 
 TEST(Fusion, AResNetHasNoReluSumOrPoolOfItsOwn) {
   const FusedStep fused("resnet50");
-  EXPECT_EQ(fused.count<Activate>() + fused.count<ActivateGrad>() + fused.count<Add>() +
+  EXPECT_EQ(fused.count<Activation>() + fused.count<ActivationGrad>() + fused.count<Add>() +
                 fused.count<MaxPool>() + fused.count<MaxPoolGrad>(),
             0);
-  EXPECT_EQ(fused.count<cuda::ScaleShift>(), 53 - 1 - 4);  // but for the stem's and the shortcuts'
+  EXPECT_EQ(fused.count<ScaleShift>(),
+            53 - 1 - 4);  // The stem's batch norm joins its pool, and those of the four shortcuts join a sum.
   const FusedStep plain("resnet50", false);
-  EXPECT_EQ(plain.count<Activate>(), 49);
-  EXPECT_EQ(plain.count<cuda::Unfold>(), 0);
+  EXPECT_EQ(plain.count<Activation>(), 49);
+  EXPECT_EQ(plain.count<Unfold>(), 0);
 }
 
 TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {
@@ -112,30 +137,28 @@ TEST(Ordering, OnlyTheUpdateWaitsForAnAllReduce) {
     const FusedStep fused("resnet50", true, passes);
     const std::vector<Access> steps = accesses_of(fused.ops);
     const auto& buffers = fused.step.graph.buffers;
-    const auto dependencies = cuda::find_dependencies(
-        buffers, cuda::plan_arena_for_overlap(buffers, fused.ops, steps), fused.ops, steps);
+    const auto dependencies =
+        find_dependencies(buffers, plan_arena_for_overlap(buffers, fused.ops, steps), fused.ops, steps);
     std::vector<bool> follows_all_reduce;
     std::ptrdiff_t convolutions_after_first = 0;
     for (std::size_t i = 0; i < steps.size(); ++i) {
-      const cuda::FusedOp& op = fused.ops[i];
+      const Op& op = fused.ops[i];
       const bool waits =
           std::ranges::any_of(dependencies[i], [&](int earlier) { return follows_all_reduce[earlier]; });
-      const bool is_all_reduce = std::holds_alternative<AllReduce>(op);
+      const bool is_all_reduce = op.is<AllReduce>();
       const bool one_has_started = std::ranges::count(follows_all_reduce, true) > 0;
-      EXPECT_EQ(waits, is_all_reduce
-                           ? one_has_started
-                           : std::holds_alternative<BeginUpdate>(op) || std::holds_alternative<Update>(op))
+      EXPECT_EQ(waits, is_all_reduce ? one_has_started : (op.is<BeginUpdate, UpdateStatistics, Update>()))
           << "op " << i;
-      convolutions_after_first += one_has_started && std::holds_alternative<ConvWeightGrad>(op) ? 1 : 0;
+      convolutions_after_first += one_has_started && op.is<ConvWeightGrad>() ? 1 : 0;
       follows_all_reduce.push_back(waits || is_all_reduce);
     }
     EXPECT_GT(fused.count<AllReduce>(), 5);
-    EXPECT_EQ(fused.count<cuda::StartExchange>(), 1);
+    EXPECT_EQ(fused.count<StartExchange>(), 1);
     EXPECT_GE(std::ssize(dependencies.back()), fused.count<Update>() - 1);
     EXPECT_GT(convolutions_after_first, 45);
     std::size_t edges = 0;
     for (const auto& earlier : dependencies) edges += earlier.size();
-    EXPECT_LT(edges, 2 * steps.size());  // those that others imply are left out
+    EXPECT_LT(edges, 2 * steps.size());  // Dependencies that follow from others are left out.
   }
 }
 

@@ -1,6 +1,7 @@
 // The ops around the model, through whole steps: loading, every loss, the update and validation.
 #include <gtest/gtest.h>
 
+#include "nn/layers/layers.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/numbers.hpp"
 
@@ -39,7 +40,7 @@ class Problem {
     const bool has_labels = step_case.target_type == DType::i32;
     const bool has_classes = step_case.loss == LossKind::cross_entropy;
     const Shape target = has_labels ? step_case.output.with_channels(1) : step_case.output;
-    recipe = {.layers = {{FlattenLayer{}, "0"}, {DropoutLayer{0.2F}, "1"}, {LinearLayer{}, "2"}},
+    recipe = {.model = sequential({flatten(), dropout(0.2F), linear(std::nullopt)}),
               .data = {step_case.input, target, step_case.output, step_case.input_type, step_case.target_type,
                        samples, samples},
               .loss = step_case.loss,
@@ -52,7 +53,8 @@ class Problem {
               .passes = 2,
               .batch_slice = {0, 7},
               .val_slice = {0, samples}};
-    inputs_ = random_values(samples * step_case.input.size(), 1);  // as bytes too
+    inputs_ = random_values(samples * step_case.input.size(),
+                            1);  // A case with byte inputs reads the bytes of these floats.
     targets_ = random_values(samples * target.size(), 2);
     for (float& value : targets_) value = std::abs(value);
     for (const float value : targets_)
@@ -67,11 +69,14 @@ class Problem {
     for (float& weight : data_.class_weights) weight += 1.5F;
   }
 
-  std::vector<float> start() const { return initial_weights(build_step_graph(recipe).model.parameters, 0); }
+  std::vector<float> start() const {
+    const Parameters parameters = build_step_graph(recipe).store.parameters;
+    return concatenate(parameters, initial_values(parameters, 0));
+  }
 
   Trainer train(const BackendFactory& backend, const std::vector<float>& weights, int steps) const {
     Trainer trainer(recipe, data_, backend);
-    trainer.set_weights(weights);
+    trainer.set_weights(source_of(trainer.parameters(), weights));
     for (int step = 0; step < steps; ++step) trainer.start_step();
     trainer.finish();
     return trainer;
@@ -85,6 +90,23 @@ class Problem {
   TrainingData data_;
 };
 
+std::vector<float> weights_of(Trainer& trainer) {
+  return concatenate(trainer.parameters(), trainer.view().weights);
+}
+
+struct Validated {
+  double loss;
+  std::vector<float> outputs;
+};
+
+Validated validate(Trainer& trainer) {
+  std::vector<float> all;
+  const LossSum sum = trainer.validate([&](int /*first*/, std::span<const float> outputs) {
+    all.insert(all.end(), outputs.begin(), outputs.end());
+  });
+  return {sum.mean(), all};
+}
+
 using StepTest = testing::TestWithParam<StepCase>;
 class CpuStep : public StepTest {};
 
@@ -92,7 +114,8 @@ class CpuStep : public StepTest {};
 TEST_P(CpuStep, LossGradientMatchesFiniteDifferences) {
   const Problem problem(GetParam());
   const std::vector<float> start = problem.start();
-  const std::vector<float> gradient = plus(start, -1, problem.train(on_cpu(), start, 1).weights());
+  Trainer stepped = problem.train(on_cpu(), start, 1);
+  const std::vector<float> gradient = plus(start, -1, weights_of(stepped));
   const double length = std::sqrt(dot(gradient, gradient));
   const std::vector<float> direction =
       plus(random_values(std::ssize(start), 7), static_cast<float>(10 / length), gradient);
@@ -109,12 +132,13 @@ TEST_P(CpuStep, ValidationSeesEachSampleOnceWhateverTheBatch) {
   const std::vector<float> start = problem.start();
   Trainer padded = problem.train(on_cpu(), start, 0);
   padded.validate();
-  const Tallies again = padded.validate();
+  const Validated again = validate(padded);
   problem.recipe.passes = 7;
-  const Tallies one_by_one = problem.train(on_cpu(), start, 0).validate();
-  EXPECT_EQ(again.samples(), 23);
-  EXPECT_NEAR(again.loss(), one_by_one.loss(), 1e-5);
-  EXPECT_EQ(again.balanced_accuracy(), one_by_one.balanced_accuracy());
+  Trainer unpadded = problem.train(on_cpu(), start, 0);
+  const Validated one_by_one = validate(unpadded);
+  ASSERT_EQ(again.outputs.size(), 23 * GetParam().output.size());
+  EXPECT_NEAR(again.loss, one_by_one.loss, 1e-5);
+  EXPECT_LE(relative_l2(again.outputs, one_by_one.outputs), 1e-5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Table, CpuStep, testing::ValuesIn(step_cases), testing::PrintToStringParamName());
@@ -133,17 +157,16 @@ class GpuStep : public NeedsGpu<StepTest> {
     Trainer cpu = problem.train(on_cpu(), start, steps);
     problem.recipe.compute_type = type;
     Trainer gpu = problem.train(on_gpu(), start, steps);
-    EXPECT_LE(relative_l2(plus(gpu.weights(), -1, start), plus(cpu.weights(), -1, start)), tolerance);
+    EXPECT_LE(relative_l2(plus(weights_of(gpu), -1, start), plus(weights_of(cpu), -1, start)), tolerance);
     for (int step = 0; step < steps; ++step) {
       EXPECT_NEAR(gpu.record(step).loss / cpu.record(step).loss, 1, tolerance);
       EXPECT_FLOAT_EQ(gpu.record(step).lr, cpu.record(step).lr);
     }
-    const Tallies ours = gpu.validate();
-    const Tallies expected = cpu.validate();
-    EXPECT_NEAR(ours.loss() / expected.loss(), 1, tolerance);
+    const Validated ours = validate(gpu);
+    const Validated expected = validate(cpu);
+    EXPECT_NEAR(ours.loss / expected.loss, 1, tolerance);
     if (type != DType::f32) return;
-    EXPECT_TRUE(std::equal(ours.values.begin() + Tally::samples, ours.values.end(),
-                           expected.values.begin() + Tally::samples));
+    EXPECT_LE(relative_l2(ours.outputs, expected.outputs), tolerance);
   }
 };
 
@@ -168,17 +191,17 @@ INSTANTIATE_TEST_SUITE_P(Table, GpuStep, testing::ValuesIn(step_cases), testing:
 TEST(LossScaling, AnOverflowSkipsTheStepAndHalvesTheScale) {
   const UpdateRule rule{.scale_loss = true};
   OptimizerState state{.loss_scale = 1024};
-  Clock clock;
+  Cursor cursor;
   std::vector<StepRecord> ring(StepRecord::ring_size);
   for (const double squares : {double{INFINITY}, double{NAN}})
-    EXPECT_TRUE(rule.begin({1, 1}, squares, state, clock, ring.data()).skip);
+    EXPECT_TRUE(rule.begin({1, 1}, squares, state, cursor, ring.data()).skip);
   EXPECT_EQ(state.loss_scale, 256);
   EXPECT_EQ(state.updates, 0);
-  EXPECT_EQ(clock.step, 2);
+  EXPECT_EQ(cursor.step, 2);
 
-  EXPECT_EQ(rule.begin({1, 0.5F}, 9, state, clock, ring.data()).gradient_scale, 2.0F / 256);
+  EXPECT_EQ(rule.begin({1, 0.5F}, 9, state, cursor, ring.data()).gradient_scale, 2.0F / 256);
   for (int step = 1; step < OptimizerState::steps_between_growth; ++step)
-    rule.begin({1, 1}, 9, state, clock, ring.data());
+    rule.begin({1, 1}, 9, state, cursor, ring.data());
   EXPECT_EQ(state.loss_scale, 512);
 }
 

@@ -33,7 +33,8 @@ class Diagnosis : public testing::Test {
   void set_splits(const StepSplit& first, const StepSplit& second) {
     outcomes[0].split = first;
     outcomes[1].split = second;
-    for (Outcome& outcome : outcomes) outcome.step_ms = first.compute + first.data + first.ranks + first.host;
+    for (WorkerResult& outcome : outcomes)
+      outcome.step_ms = first.compute + first.data + first.ranks + first.host;
   }
 
   Causes causes() const {
@@ -45,7 +46,7 @@ class Diagnosis : public testing::Test {
   GpuConditions& second_gpu() { return *outcomes[1].conditions; }
 
   Plan plan{"cuda", 2};
-  std::vector<Outcome> outcomes;
+  std::vector<WorkerResult> outcomes;
   int cores = 8;
 };
 

@@ -15,23 +15,24 @@
 namespace gputrain::nn {
 
 #ifdef GPUTRAIN_HAS_CUDA
-inline bool has_gpu() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+inline bool has_gpu(std::size_t min_gib = 0) {
+  cudaDeviceProp properties{};
+  return cudaGetDeviceProperties(&properties, 0) == cudaSuccess && properties.totalGlobalMem >= min_gib << 30;
 }
 
 inline BackendFactory on_gpu(const CudaOptions& options = {}) {
   return [options](const Graph& graph) { return make_cuda_backend(graph, options); };
 }
 #else
-inline bool has_gpu() { return false; }
+inline bool has_gpu(std::size_t /*min_gib*/ = 0) { return false; }
 inline BackendFactory on_gpu(const CudaOptions& /*options*/ = {}) { return nullptr; }
 #endif
 
-template <class Base = testing::Test>
+template <class Base = testing::Test, int MinGib = 0>
 class NeedsGpu : public Base {
   void SetUp() override {
-    if (has_gpu()) return;
+    if (has_gpu(MinGib)) return;
+    if (has_gpu()) GTEST_SKIP() << "needs a GPU with " << MinGib << " GiB";
     if (std::getenv("GPUTRAIN_REQUIRE_GPU") != nullptr)
       FAIL() << "there is no GPU, or this build is CPU-only";
     GTEST_SKIP() << "needs a GPU";

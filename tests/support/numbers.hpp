@@ -15,7 +15,27 @@ inline BackendFactory on_cpu(int threads = 1) {
   return [threads](const Graph& graph) { return make_cpu_backend(graph, {threads}); };
 }
 
-// In [-1, 1).
+// Returns the values of all parameters, one after the other.
+inline std::vector<float> concatenate(const Parameters& parameters, const ValueSource& source) {
+  std::vector<float> all;
+  for (const Parameter& parameter : parameters) {
+    for_each_block(parameter, source, [&](std::int64_t /*first*/, std::span<const float> values) {
+      all.insert(all.end(), values.begin(), values.end());
+    });
+  }
+  return all;
+}
+
+// Reverses `concatenate`.
+inline ValueSource source_of(const Parameters& parameters, const std::vector<float>& all) {
+  auto next = all.begin();
+  return HostValues(parameters,
+                    [&](const Parameter& /*parameter*/, std::int64_t /*first*/, std::span<float> values) {
+                      next = std::ranges::copy_n(next, std::ssize(values), values.begin()).in;
+                    });
+}
+
+// The values lie in [-1, 1).
 inline std::vector<float> random_values(std::int64_t count, std::uint64_t seed) {
   std::vector<float> values(count);
   for (std::int64_t i = 0; i < count; ++i) values[i] = 2 * RandomKey{seed}.at(i).uniform() - 1;

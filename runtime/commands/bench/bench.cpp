@@ -15,8 +15,8 @@
 namespace gputrain {
 namespace {
 
-std::vector<Outcome> run_timing_job(const Plan& plan, const TaskDevices& devices, const Settings& settings,
-                                    Job job, const Dataset& dataset) {
+std::vector<WorkerResult> run_timing_job(const Plan& plan, const TaskDevices& devices,
+                                         const Settings& settings, WorkerJob job, const Dataset& dataset) {
   const ScratchFolder folder;
   job.config = settings.resolved_yaml;
   job.folder = folder.path();
@@ -36,7 +36,8 @@ void time_workload(const Workload& workload, Plan plan, const TaskDevices& devic
   try {
     const auto worker_results = run_timing_job(
         plan, devices, settings,
-        {.purpose = Job::time_step, .precision = timing.precision, .data = dataset.description}, dataset);
+        {.purpose = WorkerJob::time_step, .precision = timing.precision, .data = dataset.description},
+        dataset);
     for (RankResults& rank : results.ranks)
       rank.steps.back().step_ms = worker_results[rank.rank.rank].step_ms;
   } catch (const RunError& error) {  // The likeliest cause is a model too large for the GPU.
@@ -65,8 +66,9 @@ BenchResults bench(const std::vector<Workload>& workloads,
   for (const std::string& warning : plan.warnings) on_note("warning: " + warning);
 
   on_note("timing the hardware");
-  const Job job{.purpose = Job::time_hardware, .precision = choose_precision({.precision = "auto"}, plan)};
-  const std::vector<Outcome> worker_results =
+  const WorkerJob job{.purpose = WorkerJob::time_hardware,
+                      .precision = choose_precision({.precision = "auto"}, plan)};
+  const std::vector<WorkerResult> worker_results =
       run_timing_job(plan, local.devices, settings, job, {.samples = SharedMemory::create(1)});
   BenchResults results;
   for (const RankPlan& rank : plan.ranks) results.ranks.push_back({rank, worker_results[rank.rank].hardware});

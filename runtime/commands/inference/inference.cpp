@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
-#include "nn/model/trace.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/run/resume.hpp"
@@ -70,12 +70,13 @@ Settings make_inference_settings(const StoredModel& model, const Config& config,
 // checksums; without a readable checkpoint, only the number of samples can be compared.
 bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
   const auto validation_properties = [](const Properties& properties) {
-    return without(properties, {"the number of training samples", "the checksum of the training inputs",
-                                "the checksum of the training targets"});
+    return without(properties, {data_key::train_samples, data_key::train_inputs_checksum,
+                                data_key::train_targets_checksum});
   };
   try {
     if (const std::optional<ResumePoint> point = find_resume_point(folder))
-      return validation_properties(point->header.data) != validation_properties(dataset.properties);
+      return validation_properties(point->header.data) !=
+             validation_properties(comparable_with(dataset.properties, point->header.data));
   } catch (const InputError&) {
     // The check falls back on the summary.
   }
@@ -91,6 +92,10 @@ Config inference_config(const StoredModel& model) {
   return config.set("model", model.yaml, model.file)
       .set_text("model.weights", model.file)
       .set_text("train.loss", model.loss, model.file);
+}
+
+Settings settings_without_data(const StoredModel& model) {
+  return read_settings(inference_config(model).set("data", "{format: host}"));
 }
 
 int most_rows_to_infer(const nn::DataLayout& layout) {
@@ -145,11 +150,11 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
     return {request, model, request.with_flags(config), DataUse::predict, inputs};
   }
   if (inputs.size() > 1 || is_array == (encoding.format == "csv")) {
-    throw InputError(fmt::format("this model takes one {}",
-                                 encoding.format == "csv"
-                                     ? "CSV file\ngive it one with the columns that it was trained on"
-                                     : ".npy file\nsave its inputs as one array, with samples of " +
-                                           nn::describe_sample(model.input)));
+    throw InputError(fmt::format(
+        "this model takes one {}",
+        encoding.format == "csv"
+            ? "CSV file\ngive it one with the columns that it was trained on"
+            : ".npy file\nsave its inputs as one array, with samples of " + nn::format_sample(model.input)));
   }
   set_data_source(config, model, inputs.front(), inputs.front());
   return {request, model, request.with_flags(config), DataUse::predict};
@@ -165,7 +170,7 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
     if (found == wanted) return;
     throw InputError(fmt::format(
         "the {} have the shape {}, and the model's have {}\ngive it data like that which it was trained on",
-        what, nn::describe_sample(found), nn::describe_sample(wanted)));
+        what, nn::format_sample(found), nn::format_sample(wanted)));
   };
   check_shape("inputs", data.layout.input, model.input);
   if (use != DataUse::predict) check_shape("targets", data.layout.output, model.output);
@@ -189,17 +194,17 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
   const Plan plan = make_plan(settings, tasks);
 
   const ScratchFolder folder;
-  const Job job{.purpose = use_ == DataUse::predict ? Job::predict : Job::evaluate,
-                .config = settings.resolved_yaml,
-                .folder = folder.path(),
-                .precision = "fp32",
-                .data = dataset_.description};
-  const auto on_message = [&](const Report& message) {
+  const WorkerJob job{.purpose = use_ == DataUse::predict ? WorkerJob::predict : WorkerJob::evaluate,
+                      .config = settings.resolved_yaml,
+                      .folder = folder.path(),
+                      .precision = "fp32",
+                      .data = dataset_.description};
+  const auto on_message = [&](const WorkerMessage& message) {
     if (const auto* outputs = std::get_if<Outputs>(&message)) on_outputs(*outputs);
   };
   TaskGroup single_task;
   EvalStats stats;
-  for (const Outcome& result :
+  for (const WorkerResult& result :
        run_workers(single_task, plan, make_worker_specs(plan, tasks, settings.devices, job), dataset_,
                    {.timeout_s = settings.train.timeout_s, .on_message = on_message}))
     stats.merge(result.stats);

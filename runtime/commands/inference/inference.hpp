@@ -20,6 +20,9 @@ fs::path weights_of_run(const fs::path& run);
 // Returns a config for running the model, without a `data` section. It computes in fp32, with kernels that
 // need no tuning.
 Config inference_config(const StoredModel& model);
+// Returns the settings of inference_config, for uses that read no data from files.
+Settings settings_without_data(const StoredModel& model);
+
 // Returns the most samples that one forward pass should take.
 int most_rows_to_infer(const nn::DataLayout& layout);
 

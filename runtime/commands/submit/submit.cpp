@@ -123,8 +123,8 @@ void check_run(const Settings& settings, const BatchJob& job, const fs::path& fo
   RunInputs inputs = RunInputs::load(settings, checkpoint);
   inputs.check(settings, batches_of(plan));
   if (checkpoint)
-    check_fit(*checkpoint, settings, inputs.dataset.properties,
-              timeline_of(settings, inputs.dataset.description.layout).total_steps);
+    check_resumable(*checkpoint, settings, inputs.dataset.properties,
+                    timeline_of(settings, inputs.dataset.description.layout).total_steps);
   for (const auto& log : {find_option_value(job.user_options, {"--output", "-o"}),
                           find_option_value(job.user_options, {"--error", "-e"})}) {
     if (log && fs::weakly_canonical(fs::absolute(*log)).parent_path() == folder &&

@@ -71,7 +71,7 @@ class Coordinator {
     timeline_ = timeline_of(settings_, data().layout);
 
     if (!resume_point_) return;
-    if (const auto note = check_fit(*resume_point_, settings_, data_properties_, timeline_.total_steps))
+    if (const auto note = check_resumable(*resume_point_, settings_, data_properties_, timeline_.total_steps))
       inputs_->dataset.notes.push_back(*note);
   }
 
@@ -79,7 +79,7 @@ class Coordinator {
     local_ = selection_.get();
     tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
     plan_ = make_plan(settings_, tasks_);
-    parameter_count_ = inputs_->check(settings_, batches_of(plan_)).trainable_count();
+    parameter_count_ = count_trainable(inputs_->check(settings_, batches_of(plan_)));
 
     summary_ = {.backend = plan_.backend,
                 .precision = choose_precision(settings_.train, plan_),
@@ -96,17 +96,18 @@ class Coordinator {
     summary_.folder = folder_->path();
   }
 
-  std::vector<Outcome> launch(Job::Purpose purpose) {
-    const Job job{.purpose = purpose,
-                  .config = settings_.resolved_yaml,
-                  .folder = folder_->path(),
-                  .precision = summary_.precision,
-                  .data = data(),
-                  .data_properties = data_properties_,
-                  .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
+  std::vector<WorkerResult> launch(WorkerJob::Purpose purpose) {
+    const WorkerJob job{
+        .purpose = purpose,
+        .config = settings_.resolved_yaml,
+        .folder = folder_->path(),
+        .precision = summary_.precision,
+        .data = data(),
+        .data_properties = data_properties_,
+        .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
     const std::vector<WorkerSpec> specs = make_worker_specs(plan_, tasks_, settings_.devices, job);
     local_.claim_for(plan_, settings_.devices);
-    const auto on_message = [this](const Report& message) {
+    const auto on_message = [this](const WorkerMessage& message) {
       std::visit([this](const auto& body) { this->record(body); }, message);
     };
     return run_workers(task_group_, plan_, specs, inputs_->dataset,
@@ -116,7 +117,7 @@ class Coordinator {
   // Times a step on every rank, and divides the batch again in proportion to the speeds.
   void measure_shares() {
     emit(Note{"measuring each rank's speed, to share the batch"});
-    const std::vector<Outcome> results = launch(Job::time_step);
+    const std::vector<WorkerResult> results = launch(WorkerJob::time_step);
     std::vector<double> speeds;
     speeds.reserve(results.size());
     for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / results[rank.rank].step_ms);
@@ -137,12 +138,12 @@ class Coordinator {
       emit(Note{fmt::format("the CPU computes in fp32, not {}", requested)});
   }
 
-  std::vector<Outcome> train_with_restarts() {
+  std::vector<WorkerResult> train_with_restarts() {
     for (;; resume_point_ = find_resume_point(folder_->path())) {
       rewind();
       try {
-        return launch(Job::train);
-      } catch (const Crash& error) {
+        return launch(WorkerJob::train);
+      } catch (const TransientError& error) {
         if (summary_.restarts >= options_.max_restarts || is_stopping_ || options_.stop.stop_requested())
           throw;
         emit(Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts,
@@ -183,11 +184,11 @@ class Coordinator {
   }
   // Training sends no outputs, and run_workers handles results and failures itself.
   static void record(const Outputs& /*outputs*/) {}
-  static void record(const Outcome& /*result*/) {}
-  static void record(const Failure& /*failure*/) {}
+  static void record(const WorkerResult& /*result*/) {}
+  static void record(const WorkerFailure& /*failure*/) {}
 
-  void finish(const std::vector<Outcome>& results) {
-    const Outcome& rank_0 = results.front();
+  void finish(const std::vector<WorkerResult>& results) {
+    const WorkerResult& rank_0 = results.front();
     for (const RankPlan& rank : plan_.ranks) {
       if (results[rank.rank].weights_fingerprint != rank_0.weights_fingerprint) {
         throw RunError(
@@ -208,7 +209,7 @@ class Coordinator {
     summary_.diagnosis = diagnose(plan_, results, cores);
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data(), settings_.train.loss};
-    for (const Outcome& result : results) evaluation.stats.merge(result.stats);
+    for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);
     folder_->write_report(
         report_page(summary_, plan_, inputs_->dataset, evaluation, folder_->metrics_path()));
   }

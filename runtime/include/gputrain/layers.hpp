@@ -14,7 +14,7 @@ struct Layer {
 
 namespace layers {
 
-// As many outputs as the targets need.
+// This width means as many outputs as the targets need.
 constexpr std::nullopt_t automatic = std::nullopt;
 
 struct Conv {
@@ -25,7 +25,7 @@ struct Conv {
 
 struct Pool {
   int kernel = 0;
-  std::optional<int> stride = std::nullopt;  // else the kernel
+  std::optional<int> stride = std::nullopt;  // Defaults to the kernel.
   int padding = 0;
 };
 

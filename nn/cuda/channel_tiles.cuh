@@ -1,0 +1,133 @@
+// How the kernels that use a value for each channel divide a tensor between threads. A thread keeps one pack
+// of channels, so those values stay in its registers: threadIdx.x and blockIdx.y pick the pack, threadIdx.y
+// and blockIdx.x the pixels.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "nn/cuda/common.cuh"
+
+namespace gputrain::nn::cuda {
+
+// The number of pixels that a thread of an elementwise kernel loads before it uses the first.
+constexpr int loads_in_flight = 4;
+
+struct ChannelTiles {
+  Index pixels;
+  unsigned packs;  // In one pixel.
+
+  static ChannelTiles of(const Shape& shape) {
+    return {static_cast<Index>(shape.pixels()), static_cast<unsigned>(shape.c / pack_width(shape.c))};
+  }
+
+  // Returns a grid in which each thread handles `pixels_per_thread` pixels.
+  Grid elementwise_grid(unsigned pixels_per_thread) const {
+    const dim3 threads = block(block_threads);
+    return {{static_cast<unsigned>(ceil_div<Index>(pixels, threads.y * pixels_per_thread)),
+             ceil_div(packs, threads.x)},
+            threads};
+  }
+
+  // Returns a grid with one block along the pixels for each row of `partials`.
+  Grid reduction_grid(const Tensor& partials) const {
+    const dim3 threads = block(ReductionGeometry::max_packs_across);
+    return {{static_cast<unsigned>(partials.shape.w), ceil_div(packs, threads.x)}, threads, false};
+  }
+
+  dim3 block(unsigned max_across) const {
+    const unsigned across = std::min(std::bit_ceil(packs), max_across);
+    return {across, block_threads / across};
+  }
+
+  __device__ unsigned pack() const { return blockIdx.y * blockDim.x + threadIdx.x; }
+  // Returns the pixel of this thread, in a grid with one pixel for each thread.
+  __device__ static Index own_pixel() { return Index{blockIdx.x} * blockDim.y + threadIdx.y; }
+  __device__ Index index(Index pixel) const { return pixel * packs + pack(); }
+  __device__ bool has_pack() const { return pack() < packs; }
+
+  // Calls use(index, load(index)) for this thread's packs, with `Depth` loads in flight. Reductions run
+  // backwards: they begin with what the kernel before left in L2, and leave there what the next begins with.
+  template <int Depth, bool Backwards, class Load, class Use>
+  __device__ void for_each_pack(Load load, Use use) const {
+    const unsigned span = blockDim.y * Depth;
+    const Index batches = ceil_div<Index>(pixels, span);
+    for (Index batch = blockIdx.x; batch < batches; batch += gridDim.x) {
+      const Index first = (Backwards ? batches - 1 - batch : batch) * span + threadIdx.y;
+      decltype(load(Index{})) loaded[Depth];
+#pragma unroll
+      for (int i = 0; i < Depth; ++i) loaded[i] = load(index(min(first + i * blockDim.y, pixels - 1)));
+#pragma unroll
+      for (int i = 0; i < Depth; ++i) {
+        const Index pixel = first + i * blockDim.y;
+        if (pixel < pixels) use(index(pixel), loaded[i]);
+      }
+    }
+  }
+};
+
+// The running sums of one thread, two for each of its channels.
+template <int V>
+struct TwoSums {
+  float first[V] = {}, second[V] = {};
+
+  // Adds up the sums of the block's threads. Every thread of the block must call this.
+  __device__ void store_block_totals(const ChannelTiles& tiles, float* partials) const {
+    __shared__ float shared[2][block_threads * V];
+    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      shared[0][thread * V + i] = first[i];
+      shared[1][thread * V + i] = second[i];
+    }
+    __syncthreads();
+    const unsigned width = blockDim.x * V;
+    const unsigned channels = tiles.packs * V;
+    for (unsigned item = thread; item < 2 * width; item += block_threads) {
+      const unsigned plane = item / width;
+      const unsigned column = item % width;
+      float total = 0;
+      for (unsigned row = 0; row < blockDim.y; ++row) total += shared[plane][row * width + column];
+      const unsigned channel = blockIdx.y * width + column;
+      if (channel < channels) partials[(Index{plane} * gridDim.x + blockIdx.x) * channels + channel] = total;
+    }
+  }
+};
+
+// Sums the columns of one or two matrices that lie one after the other. The threads of row 0 get the totals.
+struct ColumnReduction {
+  static constexpr unsigned across = 16, down = 32;
+
+  Index rows;
+  unsigned count;  // The number of columns.
+
+  static ColumnReduction of_partials(const Tensor& partials) {
+    return {static_cast<Index>(partials.shape.w), static_cast<unsigned>(partials.shape.c)};
+  }
+  Grid grid() const { return {ceil_div(count, across), {across, down}}; }
+
+  __device__ unsigned column() const { return blockIdx.x * across + threadIdx.x; }
+  __device__ bool owns_total() const { return threadIdx.y == 0 && column() < count; }
+
+  template <int Matrices, class T>
+  __device__ float2 totals(const T* values) const {
+    __shared__ float2 shared[down][across];
+    float2 sum{};
+    if (column() < count) {
+#pragma unroll 8
+      for (Index row = threadIdx.y; row < rows; row += down) {
+        sum.x += static_cast<float>(values[row * count + column()]);
+        if (Matrices == 2) sum.y += static_cast<float>(values[(rows + row) * count + column()]);
+      }
+    }
+    shared[threadIdx.y][threadIdx.x] = sum;
+    __syncthreads();
+    if (threadIdx.y != 0) return {};
+#pragma unroll
+    for (unsigned row = 1; row < down; ++row)
+      sum = {sum.x + shared[row][threadIdx.x].x, sum.y + shared[row][threadIdx.x].y};
+    return sum;
+  }
+};
+
+}  // namespace gputrain::nn::cuda

@@ -1,0 +1,107 @@
+// What all kernels share: wide loads and stores, dispatch on the element type, and launching.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "nn/cuda/handles.hpp"
+#include "nn/cuda/kernel.hpp"
+#include "nn/graph/fused_ops.hpp"
+
+namespace gputrain::nn::cuda {
+
+// The index of a value, a pack or a pixel within a whole tensor.
+using Index = std::uint64_t;
+
+constexpr unsigned block_threads = 256;
+constexpr unsigned full_warp_mask = 0xffffffff;
+
+// V neighbouring values that one instruction loads or stores. Kernels compute in f32 whatever T is.
+template <class T, int V>
+struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) Pack {
+  T values[V];
+
+  __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
+
+  // Returns the pack whose value i is formula(i).
+  template <class Formula>
+  __device__ static Pack of(Formula formula) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < V; ++i) pack.values[i] = static_cast<T>(formula(i));
+    return pack;
+  }
+};
+
+// Loads a pack from a tensor that may be absent, in which case every value is `otherwise`.
+template <int V>
+__device__ Pack<float, V> load_or(const Pack<float, V>* packs, Index index, float otherwise) {
+  return packs != nullptr ? packs[index] : Pack<float, V>::of([=](int) { return otherwise; });
+}
+
+// Calls visit<T>() with the C++ type of a floating-point `type`.
+template <class Visit>
+void dispatch_type(DType type, Visit visit) {
+  if (type == DType::bf16) return visit.template operator()<__nv_bfloat16>();
+  if (type == DType::f16) return visit.template operator()<__half>();
+  visit.template operator()<float>();
+}
+
+// Calls visit<T, V>() with that type, and the widest pack that divides `count`.
+template <class Visit>
+void dispatch_pack(DType type, std::int64_t count, Visit visit) {
+  dispatch_type(type, [&]<class T>() {
+    if (pack_width(count) == 8) return visit.template operator()<T, 8>();
+    visit.template operator()<T, 1>();
+  });
+}
+
+struct Grid {
+  dim3 blocks, threads;
+  // A grid that just fills the GPU is spread unevenly if it starts while another still runs.
+  bool may_start_early = true;
+};
+
+inline Grid one_thread_each(std::int64_t items) {
+  return {static_cast<unsigned>(ceil_div<std::int64_t>(items, block_threads)), block_threads};
+}
+
+__device__ inline Index thread_index() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+__device__ inline StepTimes::Nanoseconds now() {
+  StepTimes::Nanoseconds time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+
+// From compute capability 9.0 a kernel is launched while the one before it still runs, which hides most of
+// the gap between the two. Every kernel must therefore begin with this call, and use no __restrict__, which
+// would let the compiler move loads above it.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
+
+// Lets the next kernel launch once all of this one's blocks have started, not only when they have ended.
+__device__ inline void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+// Launches a kernel that begins with await_earlier_kernels().
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, Arguments... arguments) {
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, kernel), "to load a kernel");
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads,
+                                  0,           stream,
+                                  &overlap,    compiled.ptxVersion >= 90 && grid.may_start_early ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "to launch a kernel");
+}
+
+}  // namespace gputrain::nn::cuda

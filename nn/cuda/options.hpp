@@ -1,0 +1,22 @@
+// The options of the CUDA back end.
+#pragma once
+
+#include <functional>
+#include <limits>
+
+#include "nn/graph/backend.hpp"
+
+namespace gputrain::nn {
+
+struct CudaOptions {
+  bool tf32 = false;           // Lets products of f32 use tensor cores.
+  bool deterministic = false;  // Picks kernels whose results repeat, and does not time them.
+  bool fuse = true;            // Tests turn this off, to compare fused kernels with plain ones.
+  std::size_t memory_limit = std::numeric_limits<std::size_t>::max();  // Bytes allocated at any one time.
+  Collective* collective = nullptr;
+  TuningCache* tuning_cache = nullptr;
+  std::function<void()> on_allocation = [] {};  // Called whenever the use of memory may have peaked.
+  std::function<void()> on_progress = [] {};    // Called after each wait for the GPU, and each kernel tried.
+};
+
+}  // namespace gputrain::nn

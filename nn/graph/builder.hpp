@@ -1,0 +1,126 @@
+// Layers and models are plain functions over a Builder. Running them checks every shape, declares the
+// parameters, and yields the ops of the forward pass.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <stdexcept>
+#include <string>
+
+#include "nn/core/window.hpp"
+#include "nn/graph/parameters.hpp"
+
+namespace gputrain::nn {
+
+// The model does not fit its data or its batch.
+struct ModelError : std::runtime_error {
+  ModelError(std::string origin, const std::string& message)
+      : std::runtime_error(message), origin(std::move(origin)) {}
+
+  std::string origin;  // The Layer::origin of the layer at fault, or empty.
+};
+
+// What one layer passes to the next.
+struct Value {
+  Tensor tensor;
+  // Whether PyTorch would see a vector here. The tensor may still have its NHWC shape, since a flatten is put
+  // off for as long as possible: a linear layer orders its weights to match, which costs nothing.
+  bool is_flat = false;
+};
+
+class Builder;
+
+// A layer, a block of layers, or a whole model.
+struct Layer {
+  std::string kind;  // Such as "conv".
+  std::function<Value(Builder&, const Value& input)> forward;
+  std::string origin;  // Where the user wrote it, such as "run.yaml:12", or empty.
+};
+
+struct TraceOptions {
+  bool training = true;
+  float share = 1;  // This pass's part of the global batch.
+  Tensor keys;      // A RandomKey for each row, from which layers such as dropout draw.
+  Shape output;     // The shape of one sample's output, as the targets need it.
+  bool must_fit_targets = true;
+};
+
+// One line of a model's description.
+struct TracedLayer {
+  std::string name, kind;
+  Dims output;  // The shape of one sample, as PyTorch would give it.
+};
+
+struct Forward {
+  Program ops;
+  Tensor output;
+  std::vector<TracedLayer> layers;  // A block comes before the layers in it.
+};
+
+// Adds the model's buffers to `graph` and its parameters to `store`. Throws ModelError.
+Forward trace(Graph& graph, ParameterStore& store, const Layer& model, const Tensor& input,
+              const TraceOptions& options);
+
+class Builder {
+ public:
+  // Runs `layer` as a child of the current one. `name` becomes a part of its parameters' names, as the
+  // attribute of a PyTorch module does. Layers that are applied under the same name share their parameters.
+  Value apply(const std::string& name, const Layer& layer, const Value& input);
+
+  void emit(const Op& op) { forward_.ops.push_back(op); }
+
+  // Adds a temporary tensor, in the compute type unless another is given.
+  Tensor new_tensor(const Shape& shape) { return new_tensor(shape, store_.compute_type); }
+  Tensor new_tensor(const Shape& shape, DType type);
+
+  // Declares a parameter of the current layer, and returns it in f32.
+  Tensor parameter(const Parameter& parameter) { return declare(parameter, DType::f32).value; }
+  // Declares a parameter of the current layer, and returns it in the compute type, as products need it.
+  Tensor compute_parameter(const Parameter& parameter);
+  // Declares a running statistic. Returns the running value to read, or if `updates` is set, the tensor to
+  // write the batch's value to.
+  Tensor statistic(const Parameter& parameter, bool updates);
+  // `name` is relative to the current layer.
+  bool is_frozen(const std::string& name) const { return store_.is_frozen(full_name(name)); }
+
+  const TraceOptions& options() const { return options_; }
+  // Returns a number that no other layer of the model gets, so that its random draws are independent.
+  int new_random_stream() { return random_streams_++; }
+
+  // Returns the tensor, and fails if the value is a vector.
+  Tensor require_image(const Value& value) const;
+  // Returns the tensor. If a flatten is pending, it first reorders the values as PyTorch's flatten does.
+  Tensor materialize_flatten(const Value& value);
+  // Fails if the window does not fit the input.
+  Shape window_output_shape(const Window& window, const Shape& input, int channels) const;
+  // Fails if one sample would have that many values. Call it before computing a shape that could overflow.
+  void check_sample_size(double values) const;
+
+  // Throws a ModelError that names the current layer. `problem` has the cause, and the remedy on a new line.
+  [[noreturn]] void fail(const std::string& problem) const;
+
+ private:
+  friend Forward trace(Graph&, ParameterStore&, const Layer&, const Tensor&, const TraceOptions&);
+
+  struct Scope {
+    std::string name, kind, origin;
+  };
+
+  Builder(Graph& graph, ParameterStore& store, const TraceOptions& options)
+      : graph_(graph), store_(store), options_(options) {}
+
+  std::string full_name(const std::string& name) const;
+  const Parameter& declare(Parameter parameter, DType type);
+  Tensor transpose(const Tensor& x, int rows, const Shape& shape);
+  Tensor fit_to_targets(const Value& value);
+
+  Graph& graph_;
+  ParameterStore& store_;
+  const TraceOptions& options_;
+  Scope scope_, last_finished_;
+  int random_streams_ = 0;
+  std::set<std::string> updated_statistics_;
+  Forward forward_;
+};
+
+}  // namespace gputrain::nn

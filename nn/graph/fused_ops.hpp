@@ -1,0 +1,160 @@
+// The ops that the passes put in place of others, for the GPU.
+//
+// A reduction over pixels takes two kernels. The first leaves `partials` of shape {2, 1, blocks, channels}:
+// two sums for each thread block and channel. The second adds those in a fixed order, so the result repeats
+// bit for bit, which it would not with atomics.
+#pragma once
+
+#include "nn/graph/layer_ops.hpp"
+#include "nn/graph/step_ops.hpp"
+
+namespace gputrain::nn {
+
+// A pack is the run of channels that one thread loads and stores at once. A ReLU mask has a byte for each
+// pack, with a bit for each channel that was positive.
+constexpr int pack_width(std::int64_t channels) { return channels % 8 == 0 ? 8 : 1; }
+
+// The launch geometry of the kernels that reduce over pixels, which sets the size of their `partials`.
+struct ReductionGeometry {
+  static constexpr int threads = 256, max_packs_across = 32, blocks_per_multiprocessor = 2;
+};
+
+// Sums x and its square for each channel. It first subtracts the first pixel, to avoid cancellation.
+struct ChannelMoments {
+  static constexpr auto name = "channel_moments";
+  Tensor x, partials;
+  Access access() const { return {{x}, {partials}}; }
+};
+
+// A convolution that also sums its output and the square of it, as one block and with nothing subtracted.
+struct ConvMoments {
+  static constexpr auto name = "conv_moments";
+  Conv conv;
+  Tensor partials;
+  Access access() const { return {{conv.x, conv.weight}, {conv.y, partials}}; }
+};
+
+// Computes everything of a batch norm except its y. Outside training, `partials` is absent.
+struct FinishNorm {
+  static constexpr auto name = "finish_norm";
+  BatchNorm norm;
+  Tensor partials;
+  bool sums_are_shifted = true;  // True for those of ChannelMoments, and false for those of ConvMoments.
+  Access access() const {
+    if (norm.training)
+      return {{partials, norm.x, norm.gamma, norm.beta}, {norm.mean, norm.variance, norm.saved}};
+    return {{norm.gamma, norm.beta, norm.mean, norm.variance}, {norm.saved}};
+  }
+};
+
+// Stands for x * scale + shift, with a scale and a shift for each channel. Both may be absent.
+struct Affine {
+  Tensor x, scale, shift;
+};
+
+// y = relu(main + residual). The ReLU, the residual and the mask are optional.
+struct ScaleShift {
+  static constexpr auto name = "scale_shift";
+  Affine main, residual;
+  Tensor mask, y;
+  bool relu = false;
+  Access access() const {
+    return {{main.x, main.scale, main.shift, residual.x, residual.scale, residual.shift}, {mask, y}};
+  }
+};
+
+// y = max_pool(relu(main)). `x_at_max` keeps the input at each maximum, so that the sums of the backward pass
+// read only tensors of the pooled size.
+struct ScaleShiftPool {
+  static constexpr auto name = "scale_shift_pool";
+  // `argmax` holds bytes. This value marks a window whose maximum the ReLU set to zero.
+  static constexpr int no_argmax = 255;
+
+  Affine main;
+  Tensor argmax, x_at_max, mask, y;
+  Window window;
+  bool relu = false;
+  Access access() const { return {{main.x, main.scale, main.shift}, {argmax, x_at_max, mask, y}}; }
+};
+
+// Let dz, the gradient before the ReLU, be dy + other_dy where the mask is set and zero elsewhere. This op
+// sums dz and dz * (x - mean) for each channel, and can store dz. Only `dy` and `partials` are required.
+struct GradientSums {
+  static constexpr auto name = "gradient_sums";
+  Tensor dy, other_dy, mask, x, mean, dz, partials;
+  Access access() const { return {{dy, other_dy, mask, x, mean}, {dz, partials}}; }
+};
+
+// Computes a batch norm's dgamma and dbeta, and three rows of `coefficients` with which
+// dx = dz * first + x * second + third.
+struct FinishNormGrad {
+  static constexpr auto name = "finish_norm_grad";
+  Tensor partials, saved, dgamma, dbeta, coefficients;
+  std::int64_t pixels = 0;  // The number that the statistics came from, or 0 if they were fixed.
+  Access access() const { return {{partials, saved}, {dgamma, dbeta, coefficients}}; }
+};
+
+// Computes dx with the coefficients of FinishNormGrad. The mask may be absent.
+struct NormInputGrad {
+  static constexpr auto name = "norm_input_grad";
+  Tensor dy, mask, x, coefficients, dx;
+  Access access() const { return {{dy, mask, x, coefficients}, {dx}}; }
+};
+
+// Passes dy back through a max pool, and then does the work of NormInputGrad. If the pool follows a bias
+// instead of a batch norm, x and the coefficients are absent.
+struct PooledInputGrad {
+  static constexpr auto name = "pooled_input_grad";
+  Tensor dy, argmax, x, coefficients, dx;
+  Window window;
+  Access access() const { return {{dy, argmax, x, coefficients}, {dx}}; }
+};
+
+// Sums each channel over all pixels in a single kernel, which suits tensors with few pixels.
+struct ColumnSums {
+  static constexpr auto name = "column_sums";
+  Tensor x, sums;
+  Access access() const { return {{x}, {sums}}; }
+};
+
+struct LinearRelu {
+  static constexpr auto name = "linear_relu";
+  Linear linear;
+  Access access() const { return linear.access(); }
+};
+
+// A loss that leaves one LossTotals for each thread block in `loss.totals`.
+struct BlockLoss {
+  static constexpr auto name = "block_loss";
+  static constexpr int threads = 128;
+
+  Loss loss;
+  int threads_per_pixel = 1;
+  Access access() const { return loss.access(); }
+};
+
+// Starts to time StepTimes::exchange as soon as the last gradients are ready, even if earlier all-reduces are
+// still under way. The last AllReduce ends that span.
+struct StartExchange {
+  static constexpr auto name = "start_exchange";
+  Tensor gradients, times;
+  Access access() const { return {{gradients}, {times}}; }
+};
+
+// Moves each window of x into the channels of one pixel of y, and fills the channels left over with zeros.
+struct Unfold {
+  static constexpr auto name = "unfold";
+  Tensor x, y;
+  Window window;
+  Access access() const { return {{x}, {y}}; }
+};
+
+// Reverses an Unfold of f32 values whose windows had the size `block` and did not overlap.
+struct Fold {
+  static constexpr auto name = "fold";
+  Tensor x, y;
+  Extent block;
+  Access access() const { return {{x}, {y}}; }
+};
+
+}  // namespace gputrain::nn

@@ -1,0 +1,74 @@
+#include "nn/graph/parameters.hpp"
+
+#include <algorithm>
+
+namespace gputrain::nn {
+namespace {
+
+// Lengthens a flat buffer by room for `shape`, and returns that room.
+Tensor extend(Graph& graph, Tensor& flat, const Shape& shape) {
+  const Tensor room = flat.slice(flat.size(), shape);
+  flat.shape = flat_shape(flat.size() + round_up<std::int64_t>(shape.size(), parameter_alignment));
+  graph.buffers[flat.buffer].bytes = flat.bytes();
+  return room;
+}
+
+}  // namespace
+
+std::int64_t count_trainable(const Parameters& parameters) {
+  std::int64_t count = 0;
+  for (const Parameter& parameter : parameters)
+    count += parameter.is_trainable() ? parameter.shape.size() : 0;
+  return count;
+}
+
+bool has_name_prefix(const std::string& name, const std::string& prefix) {
+  return name == prefix || name.starts_with(prefix + ".");
+}
+
+ParameterStore::ParameterStore(Graph& graph, DType compute_type, std::vector<std::string> frozen_prefixes,
+                               bool freezes_all)
+    : compute_type(compute_type), frozen_prefixes_(std::move(frozen_prefixes)), freezes_all_(freezes_all) {
+  const auto add_flat = [&](DType type, int length) {
+    return graph.add(flat_shape(length), type, Lifetime::persistent);
+  };
+  weights = add_flat(DType::f32, 0);
+  gradients = add_flat(DType::f32, 0);
+  if (compute_type != DType::f32) half_weights = add_flat(compute_type, 0);
+  running_statistics = add_flat(DType::f32, parameter_alignment);
+  batch_statistics = add_flat(DType::f32, parameter_alignment);
+}
+
+const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DType type) {
+  const auto [entry, is_new] = index_by_name_.try_emplace(parameter.name, parameters.size());
+  if (is_new) {
+    parameter.is_frozen = is_frozen(parameter.name);
+    if (!parameter.is_frozen) allocate_in_flat_buffers(graph, parameter);
+    parameters.push_back(std::move(parameter));
+  }
+  Parameter& declared = parameters[entry->second];
+  Tensor& copy = type == DType::f32 ? declared.value : declared.half;
+  if (!copy) copy = graph.add(declared.shape, type, Lifetime::persistent);
+  return declared;
+}
+
+void ParameterStore::allocate_in_flat_buffers(Graph& graph, Parameter& parameter) {
+  if (parameter.is_statistic()) {
+    parameter.value = extend(graph, running_statistics, parameter.shape);
+    parameter.gradient = extend(graph, batch_statistics, parameter.shape);
+    return;
+  }
+  parameter.value = extend(graph, weights, parameter.shape);
+  parameter.gradient = extend(graph, gradients, parameter.shape);
+  if (half_weights) parameter.half = extend(graph, half_weights, parameter.shape);
+}
+
+bool ParameterStore::is_frozen(const std::string& name) const {
+  // A batch norm updates both of its statistics or neither, so the variance follows the mean.
+  if (name.ends_with(".running_var")) return is_frozen(name.substr(0, name.rfind('_')) + "_mean");
+  return freezes_all_ || std::ranges::any_of(frozen_prefixes_, [&](const std::string& prefix) {
+           return has_name_prefix(name, prefix);
+         });
+}
+
+}  // namespace gputrain::nn

@@ -1,0 +1,97 @@
+// A model's parameters, and where each lies in the graph's buffers.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "nn/graph/graph.hpp"
+
+namespace gputrain::nn {
+
+// Optimizer groups can select parameters by their role.
+enum class Role : std::uint8_t { weight, bias, norm_weight, norm_bias, running_mean, running_variance };
+
+struct Initializer {
+  enum Kind { constant, uniform, normal };
+
+  Kind kind = constant;
+  float value = 0;  // The constant, the bound of the uniform range, or the standard deviation.
+};
+
+// One tensor of PyTorch's state_dict: a weight, a bias or a running statistic.
+struct Parameter {
+  std::string name;
+  Role role = Role::weight;
+  Shape shape;
+  Dims torch_shape;  // The shape in files.
+  Initializer initializer;
+  float momentum = 0;  // Only running statistics have one.
+
+  // ParameterStore fills in the rest. A frozen parameter has only the copies that ops read.
+  bool is_frozen = false;
+  Tensor value;     // In f32.
+  Tensor half;      // In the compute type, if that has 16 bits.
+  Tensor gradient;  // In f32. For a running statistic, this holds the batch's statistic instead.
+
+  bool is_statistic() const { return role == Role::running_mean || role == Role::running_variance; }
+  bool is_trainable() const { return !is_frozen && !is_statistic(); }
+  // Whether this is a statistic that training updates.
+  bool is_running() const { return !is_frozen && is_statistic(); }
+  // Returns the name without its last part, such as "layer1.0.bn1" for "layer1.0.bn1.weight".
+  std::string layer_name() const { return name.substr(0, name.rfind('.')); }
+};
+
+// In the order of declaration, which is that of the forward pass.
+using Parameters = std::vector<Parameter>;
+
+// Counts single values, not tensors.
+std::int64_t count_trainable(const Parameters& parameters);
+
+// Whether `name` equals `prefix` or continues it after a dot: "layer1" matches "layer1.0", but not "layer10".
+bool has_name_prefix(const std::string& name, const std::string& prefix);
+
+// Parameters start at multiples of this many values in a flat buffer. That puts 16-bit weights on the
+// 256-byte boundaries that cuBLASLt's fastest kernels need.
+constexpr int parameter_alignment = 128;
+
+// Returns the shape of `length` values of a flat buffer. It has rows, since one axis could not hold them all.
+inline Shape flat_shape(std::int64_t length) {
+  return {static_cast<int>(length / parameter_alignment), 1, 1, parameter_alignment};
+}
+
+// Allocates parameters as they are declared. All programs of a graph share one store.
+//
+// Trainable parameters lie side by side in flat buffers, so those whose gradients the backward pass has
+// finished form one slice at the end. Running statistics have flat buffers of their own. A frozen parameter
+// gets a single buffer, in the type that its op reads.
+class ParameterStore {
+ public:
+  // Parameters are frozen if their name has one of `frozen_prefixes`, or if `freezes_all` is set.
+  ParameterStore(Graph& graph, DType compute_type, std::vector<std::string> frozen_prefixes = {},
+                 bool freezes_all = false);
+
+  // Adds the parameter unless one has that name already, and makes sure that it has a copy in `type`, which
+  // is f32 or the compute type. The reference is valid until the next call.
+  const Parameter& declare(Graph& graph, Parameter parameter, DType type);
+
+  bool is_frozen(const std::string& name) const;
+
+  DType compute_type;
+  Parameters parameters;
+
+  Tensor weights, gradients;
+  Tensor half_weights;  // Absent if the compute type is f32.
+  // The first block of `batch_statistics` holds the LossTotals, which are likewise summed over passes and
+  // ranks. The same block of `running_statistics` is unused.
+  Tensor running_statistics, batch_statistics;
+
+ private:
+  void allocate_in_flat_buffers(Graph& graph, Parameter& parameter);
+
+  std::vector<std::string> frozen_prefixes_;
+  bool freezes_all_;
+  std::map<std::string, std::size_t> index_by_name_;
+};
+
+}  // namespace gputrain::nn

@@ -1,0 +1,74 @@
+// avg_pool and global_avg_pool: take the mean of each window, or of the whole image, channel by channel.
+#include "nn/cpu/windows.hpp"
+#include "nn/graph/layer_ops.hpp"
+#include "nn/layers/layers.hpp"
+#include "nn/layers/table.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+Value emit_avg_pool(Builder& builder, const Value& input, const Window& window) {
+  const Tensor x = builder.require_image(input);
+  const Tensor y = builder.new_tensor(builder.window_output_shape(window, x.shape, x.shape.c));
+  builder.emit(AvgPool{x, y, window});
+  return {y};
+}
+
+Window whole_image(const Shape& shape) { return {{shape.h, shape.w}, {shape.h, shape.w}}; }
+
+}  // namespace
+
+Layer global_avg_pool() {
+  return {"global_avg_pool", [](Builder& builder, const Value& input) {
+            return emit_avg_pool(builder, input, whole_image(input.tensor.shape));
+          }};
+}
+
+namespace {
+
+Layer read_avg_pool(LayerOptions& options) {
+  return {"avg_pool", [window = read_pool_window(options)](Builder& builder, const Value& input) {
+            return emit_avg_pool(builder, input, window);
+          }};
+}
+
+void avg_pool_cpu(const AvgPool& op, const cpu::Context& ctx) {
+  const float* x = ctx.data(op.x);
+  float* y = reset(ctx, op.y);
+  const float scale = 1 / static_cast<float>(op.window.area());
+  for_each_window_pixel(ctx, op.x.shape, op.y.shape, op.window,
+                        [&](std::int64_t in_x, std::int64_t in_y, int /*position*/) {
+                          for (int c = 0; c < op.x.shape.c; ++c) y[in_y + c] += x[in_x + c] * scale;
+                        });
+}
+
+void avg_pool_grad_cpu(const AvgPoolGrad& op, const cpu::Context& ctx) {
+  const float* dy = ctx.data(op.dy);
+  float* dx = reset(ctx, op.dx);
+  const float scale = 1 / static_cast<float>(op.window.area());
+  for_each_window_pixel(ctx, op.dx.shape, op.dy.shape, op.window,
+                        [&](std::int64_t in_x, std::int64_t in_y, int /*position*/) {
+                          for (int c = 0; c < op.dx.shape.c; ++c) dx[in_x + c] += dy[in_y + c] * scale;
+                        });
+}
+
+void avg_pool_vjp(const AvgPool& op, Backward& backward) {
+  backward.emit(AvgPoolGrad{backward.grad(op.y), backward.new_grad(op.x), op.window});
+}
+
+void avg_pool_onnx(const AvgPool& op, OnnxWriter& onnx) {
+  const OnnxWriter::Name x = onnx.get(op.x);
+  if (op.window == whole_image(op.x.shape)) return onnx.set(op.y, onnx.node("GlobalAveragePool", {x}));
+  onnx.set(op.y,
+           onnx.node("AveragePool", {x}, OnnxWriter::with_window(op.window, {{"count_include_pad", 1}})));
+}
+
+const Registration avg_pool_registration([] {
+  register_layer("avg_pool", read_avg_pool);
+  register_layer(global_avg_pool());
+  register_op<AvgPool>({.cpu = avg_pool_cpu, .vjp = avg_pool_vjp, .onnx = avg_pool_onnx});
+  register_op<AvgPoolGrad>({.cpu = avg_pool_grad_cpu});
+});
+
+}  // namespace
+}  // namespace gputrain::nn

@@ -1,0 +1,72 @@
+// max_pool: takes the largest value of each window, channel by channel.
+#include <limits>
+
+#include "nn/cpu/windows.hpp"
+#include "nn/graph/layer_ops.hpp"
+#include "nn/layers/layers.hpp"
+#include "nn/layers/table.hpp"
+
+namespace gputrain::nn {
+
+Layer max_pool(const Window& window) {
+  return {"max_pool", [window](Builder& builder, const Value& input) -> Value {
+            const Tensor x = builder.require_image(input);
+            const Tensor y = builder.new_tensor(builder.window_output_shape(window, x.shape, x.shape.c));
+            builder.emit(MaxPool{x, builder.new_tensor(y.shape, DType::i32), y, window});
+            return {y};
+          }};
+}
+
+Window read_pool_window(LayerOptions& options) {
+  options.allow({"kernel", "stride", "padding"}, "kernel");
+  const Extent kernel = options.extent("kernel", 1);
+  const Window window{kernel, options.extent("stride", 1, kernel),
+                      options.extent("padding", 0, Extent{0, 0})};
+  if (2 * window.padding.h > kernel.h || 2 * window.padding.w > kernel.w)
+    options.fail("padding", "must be at most half the kernel");
+  return window;
+}
+
+namespace {
+
+void max_pool_cpu(const MaxPool& op, const cpu::Context& ctx) {
+  const float* x = ctx.data(op.x);
+  float* y = reset(ctx, op.y, -std::numeric_limits<float>::infinity());
+  auto* argmax = ctx.data<int>(op.argmax);
+  for_each_window_pixel(ctx, op.x.shape, op.y.shape, op.window,
+                        [=, channels = op.x.shape.c](std::int64_t in_x, std::int64_t in_y, int position) {
+                          for (int c = 0; c < channels; ++c) {
+                            const bool is_max = is_new_max(x[in_x + c], y[in_y + c]);
+                            y[in_y + c] = is_max ? x[in_x + c] : y[in_y + c];
+                            argmax[in_y + c] = is_max ? position : argmax[in_y + c];
+                          }
+                        });
+}
+
+void max_pool_grad_cpu(const MaxPoolGrad& op, const cpu::Context& ctx) {
+  const float* dy = ctx.data(op.dy);
+  float* dx = reset(ctx, op.dx);
+  const auto* argmax = ctx.data<int>(op.argmax);
+  for_each_window_pixel(ctx, op.dx.shape, op.dy.shape, op.window,
+                        [&](std::int64_t in_x, std::int64_t in_y, int position) {
+                          for (int c = 0; c < op.dx.shape.c; ++c)
+                            dx[in_x + c] += dy[in_y + c] * static_cast<float>(argmax[in_y + c] == position);
+                        });
+}
+
+void max_pool_vjp(const MaxPool& op, Backward& backward) {
+  backward.emit(MaxPoolGrad{backward.grad(op.y), op.argmax, backward.new_grad(op.x), op.window});
+}
+
+void max_pool_onnx(const MaxPool& op, OnnxWriter& onnx) {
+  onnx.set(op.y, onnx.node("MaxPool", {onnx.get(op.x)}, OnnxWriter::with_window(op.window)));
+}
+
+const Registration max_pool_registration([] {
+  register_layer("max_pool", [](LayerOptions& options) { return max_pool(read_pool_window(options)); });
+  register_op<MaxPool>({.cpu = max_pool_cpu, .vjp = max_pool_vjp, .onnx = max_pool_onnx});
+  register_op<MaxPoolGrad>({.cpu = max_pool_grad_cpu});
+});
+
+}  // namespace
+}  // namespace gputrain::nn

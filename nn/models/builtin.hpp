@@ -1,0 +1,22 @@
+// The models that a config can ask for by name.
+#pragma once
+
+#include "nn/graph/builder.hpp"
+
+namespace gputrain::nn {
+
+struct BuiltinModel {
+  std::string name;
+  Layer model;
+  // A run takes the input and the classes from its data. These are the ones that the model was published or
+  // designed for, which `gputrain model` assumes.
+  Shape input;
+  int classes = 0;
+};
+
+const std::vector<BuiltinModel>& builtin_models();
+std::vector<std::string> builtin_model_names();
+// Throws std::invalid_argument for an unknown name.
+const BuiltinModel& builtin_model(const std::string& name);
+
+}  // namespace gputrain::nn

@@ -1,0 +1,50 @@
+// Memory planning. All temporaries lie in one arena, and those whose lifetimes do not overlap share bytes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "nn/graph/graph.hpp"
+
+namespace gputrain::nn {
+
+constexpr std::size_t buffer_alignment = 256;
+
+// The places of all buffers with one Lifetime, within one block of memory.
+struct MemoryLayout {
+  std::vector<std::size_t> offsets;  // Indexed by buffer. Those of other buffers have no meaning.
+  std::size_t bytes = 0;
+};
+
+std::vector<Access> accesses_of(const Program& program);
+
+// Places the temporaries of one program, given the access of each of its ops in order.
+MemoryLayout plan_arena(std::span<const Buffer> buffers, std::span<const Access> accesses);
+
+// Places all buffers of one lifetime side by side.
+MemoryLayout plan_side_by_side(std::span<const Buffer> buffers, Lifetime lifetime);
+
+// Where each buffer lies while one program runs.
+class Addresses {
+ public:
+  Addresses() = default;
+  explicit Addresses(std::size_t buffers) : starts_(buffers) {}
+
+  void place(std::span<const Buffer> buffers, Lifetime lifetime, const MemoryLayout& layout,
+             std::byte* base) {
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      if (buffers[i].lifetime == lifetime) starts_[i] = base + layout.offsets[i];
+    }
+  }
+
+  // Returns null for an absent tensor.
+  template <class T = float>
+  T* data(const Tensor& tensor) const {
+    return tensor ? reinterpret_cast<T*>(starts_[tensor.buffer] + tensor.byte_offset()) : nullptr;
+  }
+
+ private:
+  std::vector<std::byte*> starts_;
+};
+
+}  // namespace gputrain::nn

@@ -1,0 +1,91 @@
+#include "nn/passes/differentiate.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "nn/graph/layer_ops.hpp"
+#include "nn/graph/step_ops.hpp"
+
+namespace gputrain::nn {
+
+Registry<Vjp>& vjp_table() {
+  static Registry<Vjp> table("vjp");
+  return table;
+}
+
+Backward::Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
+                   const Tensor& doutput, const Tensor& input)
+    : graph_(graph) {
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.is_trainable()) continue;
+    parameter_grads_[location_of(parameter.value)] = parameter.gradient;
+    if (parameter.half) parameter_grads_[location_of(parameter.half)] = parameter.gradient;
+  }
+  if (input) requiring_grad_.insert(input.buffer);
+  for (const Op& op : forward) {
+    if (std::ranges::none_of(op.access().reads, [this](const Tensor& read) { return requires_grad(read); }))
+      continue;
+    for (const Tensor& written : op.access().writes) {
+      if (written) requiring_grad_.insert(written.buffer);
+    }
+  }
+
+  pass_grad(output, doutput);
+  for (auto op = forward.rbegin(); op != forward.rend(); ++op) differentiate(*op);
+  if (input) dinput_ = grad(input);
+}
+
+bool Backward::requires_grad(const Tensor& tensor) const {
+  return is_trainable(tensor) || requiring_grad_.contains(tensor.buffer);
+}
+
+void Backward::differentiate(const Op& op) {
+  const auto has_grad = [this](const Tensor& output) { return contributions_.contains(output.buffer); };
+  if (std::ranges::none_of(op.access().writes, has_grad)) return;
+  served_.clear();
+  vjp_table().at(op.name())(op, *this);
+  append(ops_, std::exchange(accumulations_, {}));
+  for (const Tensor& operand : op.access().reads) {
+    if (requires_grad(operand) && !served_.contains(location_of(operand)))
+      throw std::logic_error("the vjp of " + op.name() + " leaves out the gradient of an operand");
+  }
+}
+
+// The addends are summed only now, right before the op that needs the sum, where fusion can join the two.
+Tensor Backward::grad(const Tensor& output) {
+  std::vector<Tensor>& addends = contributions_[output.buffer];
+  if (addends.empty()) emit(Clear{addends.emplace_back(graph_.add_like(output))});
+  Tensor total = addends.front().reshaped(output.shape);
+  for (std::size_t i = 1; i < addends.size(); ++i) {
+    const Tensor sum = graph_.add_like(output);
+    emit(Add{total, addends[i].reshaped(output.shape), sum});
+    total = sum;
+  }
+  addends = {total};
+  return total;
+}
+
+Tensor Backward::new_grad(const Tensor& operand) {
+  if (!requires_grad(operand)) return {};
+  served_.insert(location_of(operand));
+  if (!is_trainable(operand)) return contributions_[operand.buffer].emplace_back(graph_.add_like(operand));
+
+  const Tensor total = parameter_grads_.at(location_of(operand)).reshaped(operand.shape);
+  if (written_grads_.insert(location_of(total)).second) return total;
+  // Another use of the parameter has written its gradient, so this one is added to that.
+  const Tensor addend = graph_.add_like(total);
+  accumulations_.emplace_back(Add{total, addend, total});
+  return addend;
+}
+
+Tensor Backward::new_grad_or_scratch(const Tensor& operand) {
+  return requires_grad(operand) ? new_grad(operand) : graph_.add_like(operand);
+}
+
+void Backward::pass_grad(const Tensor& operand, const Tensor& gradient) {
+  if (is_trainable(operand)) return emit(Convert{gradient, new_grad(operand)});
+  served_.insert(location_of(operand));
+  if (requires_grad(operand)) contributions_[operand.buffer].push_back(gradient);
+}
+
+}  // namespace gputrain::nn

@@ -1,0 +1,92 @@
+#include "nn/passes/ordering.hpp"
+
+#include <algorithm>
+
+#include "nn/graph/fused_ops.hpp"
+#include "nn/graph/host_ops.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+// The bytes that one operand covers.
+struct Region {
+  int space;  // The index of a persistent buffer, or -1 for the arena.
+  std::size_t begin, end;
+  bool written;
+};
+
+std::vector<Region> regions_of(std::span<const Buffer> buffers, const MemoryLayout& arena,
+                               const Access& access) {
+  std::vector<Region> regions;
+  for (const auto* tensors : {&access.reads, &access.writes}) {
+    for (const Tensor& tensor : *tensors) {
+      if (!tensor) continue;
+      const bool in_arena = buffers[tensor.buffer].lifetime == Lifetime::temporary;
+      const std::size_t begin = (in_arena ? arena.offsets[tensor.buffer] : 0) + tensor.byte_offset();
+      regions.push_back(
+          {in_arena ? -1 : tensor.buffer, begin, begin + tensor.bytes(), tensors == &access.writes});
+    }
+  }
+  return regions;
+}
+
+bool conflict(const std::vector<Region>& some, const std::vector<Region>& others) {
+  return std::ranges::any_of(some, [&](const Region& a) {
+    return std::ranges::any_of(others, [&](const Region& b) {
+      return (a.written || b.written) && a.space == b.space && a.begin < b.end && b.begin < a.end;
+    });
+  });
+}
+
+}  // namespace
+
+bool is_background(const Op& op) {
+  return op.is<ConvWeightGrad, LinearWeightGrad, ColumnSums, Fold, UpdateStatistics, Update>();
+}
+
+const char* phase_name(const Program& program, std::size_t index) {
+  const Op& op = program[index];
+  if (op.is<LoadBatch>()) return "load";
+  if (op.is<BlockLoss>()) return "loss";
+  if (op.is<AllReduce>()) return "all-reduce";
+  if (op.is<SumSquares, BeginUpdate, UpdateStatistics, Update>()) return "update";
+  const bool follows_loss =
+      std::ranges::any_of(std::span(program).first(index), &Op::is<BlockLoss, ImportGradient>);
+  return follows_loss ? "backward" : "forward";
+}
+
+MemoryLayout plan_arena_for_overlap(std::span<const Buffer> buffers, const Program& program,
+                                    std::vector<Access> accesses) {
+  constexpr std::size_t extra_lifetime_in_ops = 10;
+  const std::vector<Access> original = accesses;
+  for (std::size_t i = 0; i < program.size(); ++i) {
+    if (!is_background(program[i])) continue;
+    std::vector<Tensor>& later = accesses[std::min(i + extra_lifetime_in_ops, accesses.size() - 1)].reads;
+    later.insert(later.end(), original[i].reads.begin(), original[i].reads.end());
+    later.insert(later.end(), original[i].writes.begin(), original[i].writes.end());
+  }
+  return plan_arena(buffers, accesses);
+}
+
+std::vector<std::vector<int>> find_dependencies(std::span<const Buffer> buffers, const MemoryLayout& arena,
+                                                const Program& program, std::span<const Access> accesses) {
+  const auto count = static_cast<int>(accesses.size());
+  std::vector<std::vector<Region>> regions;
+  for (const Access& access : accesses) regions.push_back(regions_of(buffers, arena, access));
+  std::vector<std::vector<int>> direct(count);
+  std::vector<std::vector<std::uint8_t>> waits_for(count);  // Includes indirect dependencies.
+  for (int op = 0; op < count; ++op) {
+    waits_for[op].resize(op);
+    for (int earlier = op - 1; earlier >= 0; --earlier) {
+      // Every rank must run its collectives in one order.
+      const bool collectives = program[op].is<AllReduce>() && program[earlier].is<AllReduce>();
+      if (waits_for[op][earlier] != 0 || !(collectives || conflict(regions[op], regions[earlier]))) continue;
+      direct[op].push_back(earlier);
+      waits_for[op][earlier] = 1;
+      for (int i = 0; i < earlier; ++i) waits_for[op][i] |= waits_for[earlier][i];
+    }
+  }
+  return direct;
+}
+
+}  // namespace gputrain::nn

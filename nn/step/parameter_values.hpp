@@ -1,0 +1,47 @@
+// Moves the values of parameters between files, ranks and devices. They travel a block at a time, so that the
+// host never needs a whole extra copy of the model.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+
+#include "nn/graph/parameters.hpp"
+
+namespace gputrain::nn {
+
+// Fills `values` with a parameter's values from the index `first` on, in the order that the device has them.
+// A block always consists of whole rows, that is, whole output channels.
+using ValueSource =
+    std::function<void(const Parameter& parameter, std::int64_t first, std::span<float> values)>;
+
+// Reads all of a parameter from `source`, and calls use(first, values) for each block.
+void for_each_block(const Parameter& parameter, const ValueSource& source,
+                    const std::function<void(std::int64_t first, std::span<const float> values)>& use);
+
+// These reorder a block between the device's order (NHWC) and PyTorch's (NCHW).
+std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values);
+void from_torch_order(const Parameter& parameter, std::span<const float> torch_values,
+                      std::span<float> values);
+
+// Returns the values that training starts from. They depend on the seed, and on a parameter's position in
+// `parameters`. `threads` affects only the speed.
+ValueSource initial_values(const Parameters& parameters, std::uint64_t seed, int threads = 1);
+
+// Whole parameters in host memory, by name. They never change, so copies of this object share them.
+class HostValues {
+ public:
+  HostValues() = default;
+  HostValues(const Parameters& parameters, const ValueSource& source);
+
+  void add(const Parameter& parameter, const ValueSource& source);
+  bool contains(const Parameter& parameter) const { return by_name_.contains(parameter.name); }
+  // Makes this object a ValueSource.
+  void operator()(const Parameter& parameter, std::int64_t first, std::span<float> values) const;
+
+ private:
+  std::map<std::string, std::shared_ptr<const std::vector<float>>> by_name_;
+};
+
+}  // namespace gputrain::nn

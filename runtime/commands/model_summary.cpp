@@ -1,0 +1,124 @@
+#include "runtime/commands/model_summary.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "nn/models/builtin.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/text_table.hpp"
+#include "runtime/commands/inference/inference.hpp"
+#include "runtime/run/run_inputs.hpp"
+
+namespace gputrain {
+namespace {
+
+// A name that matches no tensor is only noted, since this command is how users find the right one.
+ModelSummary summarize_for_shapes(const Settings& settings, const nn::Shape& input, const nn::Shape& output) {
+  ModelSummary summary{trace_model(settings, input, output)};
+  try {
+    check_name_patterns(settings, summary.model.parameters);
+  } catch (const InputError& error) {
+    summary.notes.push_back(fmt::format("{}", fmt::join(split(error.what(), '\n'), "; ")));
+  }
+  return summary;
+}
+
+ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
+                               const std::function<Config(Config)>& with_flags) {
+  const Config config =
+      Config::parse(fmt::format("{{model: {}, data: {{format: host, shape: {}, classes: {}}}}}", builtin.name,
+                                nn::format_sample(builtin.input), builtin.classes));
+  ModelSummary summary = summarize_model(with_flags(config));
+  summary.notes.push_back(fmt::format(
+      "this assumes inputs of {} and {} classes; a run takes both from its data, which --config shows",
+      nn::format_sample(summary.model.input.shape), summary.model.forward.output.shape.c));
+  if (std::error_code ignored; fs::exists(builtin.name, ignored))
+    summary.notes.push_back(
+        fmt::format("this is the built-in model; for the run of that name, write ./{}", builtin.name));
+  return summary;
+}
+
+// A weights file does not record what was frozen, but a run folder's config does.
+ModelSummary summarize_run(const fs::path& run, const std::function<Config(Config)>& with_flags) {
+  const StoredModel model = read_model_file(weights_of_run(run));
+  Config config = settings_without_data(model).config;
+  if (std::error_code ignored; fs::exists(run / "config.yaml", ignored))
+    config.set("model.freeze", json_text(read_settings(Config::load(run / "config.yaml")).model.freeze),
+               run / "config.yaml");
+  return summarize_for_shapes(read_settings(with_flags(config)), model.input, model.output);
+}
+
+// Counts as PyTorch does, without the running statistics.
+std::int64_t count_parameters(const nn::Parameters& parameters) {
+  std::int64_t count = 0;
+  for (const nn::Parameter& parameter : parameters)
+    count += parameter.is_statistic() ? 0 : parameter.shape.size();
+  return count;
+}
+
+const char* describe_training(const nn::Parameter& parameter) {
+  if (parameter.is_frozen) return "frozen";
+  return parameter.is_statistic() ? "running statistic" : "trainable";
+}
+
+}  // namespace
+
+ModelSummary summarize_model(const Config& config) {
+  const Settings settings = read_settings(config);
+  const Dataset dataset = settings.data.format == DataSettings::host
+                              ? load_dataset(settings, std::nullopt, DataUse::train_on_host_batches)
+                              : RunInputs::load(settings, std::nullopt).dataset;
+  return summarize_for_shapes(settings, dataset.description.layout.input, dataset.description.layout.output);
+}
+
+ModelSummary summarize_model(const std::string& name_or_run,
+                             const std::function<Config(Config)>& with_flags) {
+  const std::vector<std::string> names = nn::builtin_model_names();
+  const std::string name = lowercase(name_or_run);
+  if (std::ranges::count(names, name) > 0) return summarize_builtin(nn::builtin_model(name), with_flags);
+  if (name.ends_with(".yaml") || name.ends_with(".yml"))
+    throw InputError(
+        fmt::format("{0} is a config, not a run\nwrite gputrain model --config {0}", name_or_run));
+  if (std::error_code error; !fs::exists(name_or_run, error) && !error) {
+    throw InputError(
+        fmt::format("'{}' is neither a built-in model nor a file or folder\ncheck the path, or use {}",
+                    name_or_run, listed(names, "or")));
+  }
+  return summarize_run(name_or_run, with_flags);
+}
+
+std::string to_json(const ModelSummary& summary) {
+  const TracedModel& model = summary.model;
+  Json tensors = Json::array();
+  for (const nn::Parameter& parameter : model.parameters)
+    tensors.push_back({{"name", parameter.name},
+                       {"shape", parameter.torch_shape},
+                       {"trainable", parameter.is_trainable()}});
+  Json layers = Json::array();
+  for (const nn::TracedLayer& layer : model.forward.layers)
+    layers.push_back({{"name", layer.name}, {"kind", layer.kind}, {"output", layer.output}});
+  return json_text({{"parameters", count_parameters(model.parameters)},
+                    {"trainable", count_trainable(model.parameters)},
+                    {"input", model.input.shape.sample_dims()},
+                    {"tensors", tensors},
+                    {"layers", layers},
+                    {"notes", summary.notes}},
+                   2);
+}
+
+std::string describe(const ModelSummary& summary) {
+  const TracedModel& model = summary.model;
+  std::vector<Row> layers{{"layer", "kind", "output"}, {"", "input", nn::format_sample(model.input.shape)}};
+  for (const nn::TracedLayer& layer : model.forward.layers)
+    layers.push_back({layer.name, layer.kind, nn::format_dims(layer.output)});
+  std::vector<Row> tensors{{"tensor", "shape", "in training"}};
+  for (const nn::Parameter& parameter : model.parameters)
+    tensors.push_back({parameter.name, nn::format_dims(parameter.torch_shape), describe_training(parameter)});
+  std::string text = fmt::format("{}\n{}\n{} parameters, of which {} are trainable\n", format_table(layers),
+                                 format_table(tensors), fmt::group_digits(count_parameters(model.parameters)),
+                                 fmt::group_digits(count_trainable(model.parameters)));
+  for (const std::string& note : summary.notes) text += "note: " + printable(note) + "\n";
+  return text;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,24 @@
+// Implements `gputrain model`, which lists a model's layers and tensors without running it.
+#pragma once
+
+#include "runtime/run/recipe.hpp"
+
+namespace gputrain {
+
+struct ModelSummary {
+  TracedModel model;
+  std::vector<std::string> notes;  // Remarks for the user, such as what was assumed.
+};
+
+// Both functions throw InputError.
+
+// Summarises a config's model. It reads the data, which decides the shapes of the input and the output.
+ModelSummary summarize_model(const Config& config);
+
+// Summarises a built-in model, a run folder or a weights file. `with_flags` applies the command line's --set.
+ModelSummary summarize_model(const std::string& name_or_run, const std::function<Config(Config)>& with_flags);
+
+std::string to_json(const ModelSummary& summary);
+std::string describe(const ModelSummary& summary);
+
+}  // namespace gputrain

@@ -1,0 +1,61 @@
+// Decides which class a model predicts, and computes accuracies from that. Validation during training and
+// `gputrain eval` both use this file, so they cannot disagree.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <span>
+
+#include "nn/step/recipe.hpp"
+
+namespace gputrain {
+
+// The counts for one class. If the targets are maps, they count pixels instead of samples.
+struct ClassScore {
+  std::int64_t samples = 0;    // Samples whose label is this class.
+  std::int64_t correct = 0;    // Those among them that were predicted as this class.
+  std::int64_t predicted = 0;  // All samples that were predicted as this class.
+
+  ClassScore operator+(const ClassScore& other) const {
+    return {samples + other.samples, correct + other.correct, predicted + other.predicted};
+  }
+};
+
+// Returns 0 for a regression. With bce, each output decides between the two classes 0 and 1.
+int class_count(const nn::DataLayout& layout, nn::LossKind loss);
+
+// Calls visit(index, label, predicted) for each decision in one sample's output: one for each pixel with
+// cross-entropy, one for each value with bce, and none in a regression. If the targets are probabilities, the
+// label is the likeliest class.
+template <class Visit>
+void for_each_prediction(const nn::DataLayout& layout, nn::LossKind loss, std::span<const float> output,
+                         const std::byte* target, Visit visit) {
+  const auto* values = reinterpret_cast<const float*>(target);
+  if (loss == nn::LossKind::bce) {
+    for (std::size_t i = 0; i < output.size(); ++i) visit(i, values[i] > 0.5F ? 1 : 0, output[i] > 0 ? 1 : 0);
+  }
+  if (loss != nn::LossKind::cross_entropy) return;
+  const std::size_t classes = layout.output.c;
+  const auto argmax = [=](const float* row) {
+    return static_cast<int>(std::max_element(row, row + classes) - row);
+  };
+  for (std::size_t pixel = 0; pixel < output.size() / classes; ++pixel) {
+    const int label = layout.target_type == nn::DType::i32 ? reinterpret_cast<const int*>(target)[pixel]
+                                                           : argmax(values + pixel * classes);
+    visit(pixel, label, argmax(&output[pixel * classes]));
+  }
+}
+
+// Records that `count` samples with that label got that prediction.
+inline void count_prediction(std::span<ClassScore> scores, int label, int predicted, std::int64_t count = 1) {
+  scores[label].samples += count;
+  scores[predicted].predicted += count;
+  if (label == predicted) scores[label].correct += count;
+}
+
+// Both return nothing if there is no sample. The balanced accuracy is the mean recall of the classes that
+// occur.
+std::optional<double> accuracy(std::span<const ClassScore> scores);
+std::optional<double> balanced_accuracy(std::span<const ClassScore> scores);
+
+}  // namespace gputrain

@@ -1,0 +1,32 @@
+// Matches the tensors of a file, which PyTorch or gputrain may have written, with a model's parameters.
+#pragma once
+
+#include "runtime/run/weights_file.hpp"
+
+namespace gputrain {
+
+// Returns a source that reads each parameter from the tensor of that name, with `prefix` before it. The
+// caller must have checked that the tensor exists and has the parameter's shape.
+nn::ValueSource values_in(const TensorFile& file, const std::string& prefix = "");
+
+// Checks that the file has exactly the model's tensors and that all are finite, and returns them. Throws an
+// InputError that lists those that do not fit.
+nn::ValueSource matching_weights(const TensorFile& file, const nn::Parameters& parameters,
+                                 const Settings& settings);
+
+struct StartingWeights {
+  nn::ValueSource values;
+  std::optional<std::string> note;  // Tells the user if the last layer starts afresh.
+};
+
+// Like matching_weights, except that a last layer with another number of outputs gets new initial values.
+StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings);
+
+// Like stored_scaling, but also recognises a ResNet of torchvision or timm, whose file does not state that it
+// was trained with ImageNet's normalisation.
+std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings);
+
+// Returns a checksum of these parameters' values, with which ranks can compare them.
+std::string weights_fingerprint(const nn::Parameters& parameters, const nn::ValueSource& weights);
+
+}  // namespace gputrain

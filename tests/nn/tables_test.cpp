@@ -1,0 +1,55 @@
+// Checks that no layer lacks a part. None of this needs a GPU.
+#include <gmock/gmock.h>
+
+#include "nn/layers/table.hpp"
+#include "nn/passes/fuse.hpp"
+#include "runtime/base/files.hpp"
+#include "tests/nn/op_harness.hpp"
+#ifdef GPUTRAIN_HAS_CUDA
+#include "nn/cuda/lower.hpp"
+#endif
+
+namespace gputrain::nn {
+namespace {
+
+TEST(LayerTable, EveryLayerHasAnOpCase) {
+  std::set<std::string> kinds;
+  for (const OpCase& op_case : op_cases()) {
+    const OpGraph built(op_case, DType::f32);
+    for (const TracedLayer& layer : built.forward.layers) kinds.insert(layer.kind);
+  }
+  EXPECT_THAT(kinds, testing::IsSupersetOf(layer_table().names()));
+}
+
+TEST(LayerTable, EveryLayerIsInTheManual) {
+  const std::string manual = read_file(GPUTRAIN_SOURCE_DIR "/docs/config.md", "the manual", 1 << 20);
+  for (const std::string& name : layer_table().names())
+    EXPECT_TRUE(manual.find("`" + name + "`") != std::string::npos ||
+                manual.find("`" + name + ":") != std::string::npos)
+        << name;
+}
+
+TEST(LayerTable, EveryOpOfInferenceExportsToOnnx) {
+  for (const OpCase& op_case : op_cases()) {
+    const OpGraph built(op_case, DType::f32, false);
+    for (const Op& op : built.forward.ops) EXPECT_TRUE(onnx_table().contains(op.name())) << op.name();
+  }
+}
+
+#ifdef GPUTRAIN_HAS_CUDA
+TEST(CudaBuild, EveryOpHasACudaKernel) {
+  for (const OpCase& op_case : op_cases()) {
+    for (const bool fuses : {true, false}) {
+      OpGraph built(op_case, DType::bf16);
+      for (const Op& op : fuse(built.graph, built.ops, {fuses, 132})) {
+        const bool goes_to_a_library = op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu,
+                                             LinearInputGrad, LinearWeightGrad>();
+        EXPECT_TRUE(goes_to_a_library || cuda::kernel_table().contains(op.name())) << op.name();
+      }
+    }
+  }
+}
+#endif
+
+}  // namespace
+}  // namespace gputrain::nn
