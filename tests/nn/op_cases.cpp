@@ -88,6 +88,8 @@ const std::vector<OpCase>& op_cases() {
                 "residual: [conv: {channels: 8, kernel: 1, bias: false}, batch_norm], relu"),
       make_case("nested_residuals", {2, 3, 3, 8}, "batch_norm, relu, residual: [residual: [tanh], sigmoid]"),
       make_case("relu", {3, 3, 1, 5}, "relu"),
+      make_case("leaky_relu", {4, 3, 1, 8}, "leaky_relu: 0.2"),
+      make_case("leaky_relu_negative_odd", {3, 3, 1, 5}, "leaky_relu: -0.5, leaky_relu"),
       make_case("gelu", {3, 3, 1, 5}, "gelu"),
       make_case("silu", {4, 3, 1, 8}, "silu"),
       make_case("tanh", {3, 3, 1, 5}, "tanh"),
