@@ -87,6 +87,10 @@ const std::vector<OpCase>& op_cases() {
                 "residual: [conv: {channels: 8, kernel: 3, padding: 1, bias: false}, batch_norm], relu, "
                 "residual: [conv: {channels: 8, kernel: 1, bias: false}, batch_norm], relu"),
       make_case("nested_residuals", {2, 3, 3, 8}, "batch_norm, relu, residual: [residual: [tanh], sigmoid]"),
+      make_case("group_norm", {3, 5, 4, 16}, "group_norm: 4"),
+      make_case("group_norm_odd", {2, 3, 5, 45}, "group_norm: {groups: 3, eps: 0.01}"),
+      make_case("group_norm_many_pixels", {2, 33, 31, 8}, "group_norm: 8"),
+      make_case("group_norm_after_flatten", {5, 2, 3, 4}, "flatten, group_norm: 2"),
       make_case("relu", {3, 3, 1, 5}, "relu"),
       make_case("leaky_relu", {4, 3, 1, 8}, "leaky_relu: 0.2"),
       make_case("leaky_relu_negative_odd", {3, 3, 1, 5}, "leaky_relu: -0.5, leaky_relu"),
