@@ -99,6 +99,11 @@ class Builder:
             return nn.Linear(x.shape[1], options["features"], options.get("bias", True))
         if kind == "batch_norm":
             return (nn.BatchNorm2d if x.dim() == 4 else nn.BatchNorm1d)(x.shape[1], **options)
+        if kind == "group_norm":
+            options = options if isinstance(options, dict) else {"groups": options}
+            return nn.GroupNorm(options["groups"], x.shape[1], options.get("eps", 1e-5))
+        if kind == "leaky_relu":
+            return nn.LeakyReLU(**options) if isinstance(options, dict) else nn.LeakyReLU(options)
         if kind in ("max_pool", "avg_pool"):
             options = options if isinstance(options, dict) else {"kernel": options}
             pool = nn.MaxPool2d if kind == "max_pool" else nn.AvgPool2d
@@ -133,7 +138,7 @@ def with_hole(image, key, side):
 
 
 def make_optimizer(model, config):
-    norms = (nn.BatchNorm1d, nn.BatchNorm2d)
+    norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm)
     groups = []
     for name, parameter in model.named_parameters():
         layer, _, role = name.rpartition(".")

@@ -43,6 +43,19 @@ CASES = {
           - batch_norm: {{eps: 0.001, momentum: 0.3}}
           - linear: 4
         {SGD}"""),
+    "group_norm_and_leaky_relu": ((3, 26, 23), "labels", (), """
+        layers:
+          - group_norm: 1
+          - conv: {channels: 16, kernel: 3, padding: 1}
+          - group_norm: 4
+          - leaky_relu
+          - conv: {channels: 6, kernel: 5, stride: 5}
+          - leaky_relu: 0.2
+          - flatten
+          - group_norm: {groups: 5, eps: 0.01}
+          - leaky_relu: {negative_slope: -0.3}
+          - linear: 4
+        optimizer: {name: sgd, lr: 0.02, weight_decay: 0.1, groups: [{match: [norm], weight_decay: 0}]}"""),
     "residuals_with_adamw": ((3, 8, 8), "labels", (), """
         layers:
           - conv: {channels: 8, kernel: 3, padding: 1, bias: false}

@@ -71,6 +71,12 @@ MODELS = {
         RANDOM.normal(9, 3, (40, 7)),
         RANDOM.random((40, 2, 3, 2)),
     ),
+    "group norms": (
+        [CONV, {"group_norm": 2}, {"leaky_relu": 0.2}, "flatten", {"group_norm": 3}, "leaky_relu", {"linear": "auto"}],
+        "cross_entropy",
+        IMAGES,
+        np.arange(40) % 3,
+    ),
     "flat branches": (
         [CONV, "flatten", "batch_norm", {"residual": ["relu"]}, {"linear": "auto"}],
         "cross_entropy",
