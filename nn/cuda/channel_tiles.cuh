@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <type_traits>
 
 #include "nn/cuda/common.cuh"
 
@@ -13,12 +14,17 @@ namespace gputrain::nn::cuda {
 // The number of pixels that a thread of an elementwise kernel loads before it uses the first.
 constexpr int loads_in_flight = 4;
 
+template <int V>
 struct ChannelTiles {
+  // 64-bit indices make these kernels spill registers. 32 bits count the packs of 8 in any tensor that
+  // max_activation_size allows.
+  using Index = std::conditional_t<V == 8, unsigned, cuda::Index>;
+
   Index pixels;
   unsigned packs;  // In one pixel.
 
   static ChannelTiles of(const Shape& shape) {
-    return {static_cast<Index>(shape.pixels()), static_cast<unsigned>(shape.c / pack_width(shape.c))};
+    return {static_cast<Index>(shape.pixels()), static_cast<unsigned>(shape.c / V)};
   }
 
   // Returns a grid in which each thread handles `pixels_per_thread` pixels.
@@ -72,7 +78,7 @@ struct TwoSums {
   float first[V] = {}, second[V] = {};
 
   // Adds up the sums of the block's threads. Every thread of the block must call this.
-  __device__ void store_block_totals(const ChannelTiles& tiles, float* partials) const {
+  __device__ void store_block_totals(const ChannelTiles<V>& tiles, float* partials) const {
     __shared__ float shared[2][block_threads * V];
     const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
 #pragma unroll
@@ -98,11 +104,11 @@ struct TwoSums {
 struct ColumnReduction {
   static constexpr unsigned across = 16, down = 32;
 
-  Index rows;
+  unsigned rows;
   unsigned count;  // The number of columns.
 
   static ColumnReduction of_partials(const Tensor& partials) {
-    return {static_cast<Index>(partials.shape.w), static_cast<unsigned>(partials.shape.c)};
+    return {static_cast<unsigned>(partials.shape.w), static_cast<unsigned>(partials.shape.c)};
   }
   Grid grid() const { return {ceil_div(count, across), {across, down}}; }
 
@@ -114,10 +120,14 @@ struct ColumnReduction {
     __shared__ float2 shared[down][across];
     float2 sum{};
     if (column() < count) {
+      const T* first = values + Index{threadIdx.y} * count + column();
+      const T* second = first + Index{rows} * count;
+      const Index stride = Index{down} * count;
+      const unsigned own_rows = (rows + down - 1 - threadIdx.y) / down;
 #pragma unroll 8
-      for (Index row = threadIdx.y; row < rows; row += down) {
-        sum.x += static_cast<float>(values[row * count + column()]);
-        if (Matrices == 2) sum.y += static_cast<float>(values[(rows + row) * count + column()]);
+      for (unsigned i = 0; i < own_rows; ++i) {
+        sum.x += static_cast<float>(first[i * stride]);
+        if (Matrices == 2) sum.y += static_cast<float>(second[i * stride]);
       }
     }
     shared[threadIdx.y][threadIdx.x] = sum;

@@ -8,6 +8,16 @@
 namespace gputrain::nn::cuda {
 namespace {
 
+void check_sizes(const Graph& graph, const Op& op) {
+  for (const Tensor& tensor : op.access().writes) {
+    if (tensor.size() <= max_activation_size || !graph.is_temporary(tensor)) continue;
+    throw std::runtime_error(
+        fmt::format("the result of {} has {} values, but a tensor on a GPU may have at most {}\n"
+                    "lower train.batch_size, or raise train.accumulate",
+                    op.name(), tensor.size(), max_activation_size));
+  }
+}
+
 class Lowering {
  public:
   Lowering(Graph& graph, const CudaOptions& options, Libraries& libraries, Tuner& tuner)
@@ -152,6 +162,7 @@ class Lowering {
 
 std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& options, Libraries& libraries,
                              Tuner& tuner) {
+  for (const Op& op : program) check_sizes(graph, op);
   Lowering lowering(graph, options, libraries, tuner);
   program =
       fuse_moments(graph, std::move(program), [&](const ConvMoments& op) { return lowering.has_kernel(op); });

@@ -27,7 +27,7 @@ __device__ std::uint8_t positive_bits(const Pack<float, V>& values) {
 }
 
 template <class T, int V, bool HasResidual>
-__global__ __launch_bounds__(block_threads) void scale_shift(ChannelTiles tiles, AffineInput<T, V> main,
+__global__ __launch_bounds__(block_threads) void scale_shift(ChannelTiles<V> tiles, AffineInput<T, V> main,
                                                              AffineInput<T, V> residual, bool with_relu,
                                                              std::uint8_t* mask, Pack<T, V>* y) {
   await_earlier_kernels();
@@ -42,10 +42,10 @@ __global__ __launch_bounds__(block_threads) void scale_shift(ChannelTiles tiles,
   const auto residual_shift = load_or(HasResidual ? residual.shift : nullptr, tiles.pack(), 0);
   const auto shift = Pack<float, V>::of([&](int i) { return main_shift[i] + residual_shift[i]; });
   tiles.for_each_pack<loads_in_flight, false>(
-      [&](Index index) {
+      [&](auto index) {
         return Loaded{main.x[index], HasResidual ? residual.x[index] : Pack<T, V>{}};
       },
-      [&](Index index, const Loaded& in) {
+      [&](auto index, const Loaded& in) {
         const auto sum = Pack<float, V>::of([&](int i) {
           const float value = in.main[i] * scale[i] + shift[i];
           return HasResidual ? value + in.residual[i] * residual_scale[i] : value;
@@ -64,11 +64,12 @@ struct PoolOutputs {
 
 // A thread computes one pack of the output. `Side` is as for for_each_input_pixel.
 template <class T, int V, int Side>
-__global__ __launch_bounds__(block_threads) void scale_shift_pool(ChannelTiles tiles, AffineInput<T, V> main,
-                                                                  Shape input, Shape output, Window window,
-                                                                  bool with_relu, PoolOutputs<T, V> out) {
+__global__ __launch_bounds__(block_threads) void scale_shift_pool(ChannelTiles<V> tiles,
+                                                                  AffineInput<T, V> main, Shape input,
+                                                                  Shape output, Window window, bool with_relu,
+                                                                  PoolOutputs<T, V> out) {
   await_earlier_kernels();
-  const Index pixel = tiles.own_pixel();
+  const auto pixel = tiles.own_pixel();
   if (!tiles.has_pack() || pixel >= tiles.pixels) return;
   const auto scale = load_or(main.scale, tiles.pack(), 1);
   const auto shift = load_or(main.shift, tiles.pack(), 0);
@@ -86,7 +87,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift_pool(ChannelTiles t
       position_of_max[i] = position;
     }
   });
-  const Index index = tiles.index(pixel);
+  const auto index = tiles.index(pixel);
   out.y[index] = Pack<T, V>::of([&](int i) { return with_relu ? relu(max_value[i]) : max_value[i]; });
   if (out.mask != nullptr) out.mask[index] = positive_bits(max_value);
   if (out.x_at_max != nullptr) out.x_at_max[index] = Pack<T, V>::of([&](int i) { return x_at_max[i]; });
@@ -98,8 +99,8 @@ __global__ __launch_bounds__(block_threads) void scale_shift_pool(ChannelTiles t
 }
 
 void launch_scale_shift(const ScaleShift& op, const Context& ctx) {
-  const ChannelTiles tiles = ChannelTiles::of(op.y.shape);
   dispatch_pack(op.y.type, op.y.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.y.shape);
     launch(op.residual.x ? scale_shift<T, V, true> : scale_shift<T, V, false>,
            tiles.elementwise_grid(loads_in_flight), ctx.stream, tiles, AffineInput<T, V>::of(op.main, ctx),
            AffineInput<T, V>::of(op.residual, ctx), op.relu, ctx.data<std::uint8_t>(op.mask),
@@ -108,9 +109,9 @@ void launch_scale_shift(const ScaleShift& op, const Context& ctx) {
 }
 
 void launch_scale_shift_pool(const ScaleShiftPool& op, const Context& ctx) {
-  const ChannelTiles tiles = ChannelTiles::of(op.y.shape);
   const int side = std::max(op.window.kernel.h, op.window.kernel.w);
   dispatch_pack(op.y.type, op.y.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.y.shape);
     const PoolOutputs<T, V> out{ctx.data<Pack<std::uint8_t, V>>(op.argmax), ctx.data<std::uint8_t>(op.mask),
                                 ctx.data<Pack<T, V>>(op.x_at_max), ctx.data<Pack<T, V>>(op.y)};
     launch(side <= 2   ? scale_shift_pool<T, V, 2>

@@ -19,7 +19,7 @@ struct SumInputs {
 
 template <class T, int V, bool HasOther>
 __global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multiprocessor) void gradient_sums(
-    ChannelTiles tiles, SumInputs<T, V> in, Pack<T, V>* dz, float* partials) {
+    ChannelTiles<V> tiles, SumInputs<T, V> in, Pack<T, V>* dz, float* partials) {
   await_earlier_kernels();
   allow_next_kernel();
   struct Loaded {
@@ -30,11 +30,11 @@ __global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multip
   if (tiles.has_pack()) {
     const auto mean = load_or(in.mean, tiles.pack(), 0);
     tiles.for_each_pack<8 / sizeof(T), true>(
-        [&](Index index) {
+        [&](auto index) {
           return Loaded{in.dy[index], HasOther ? in.other_dy[index] : Pack<T, V>{},
                         in.x != nullptr ? in.x[index] : Pack<T, V>{}, load_mask(in.mask, index)};
         },
-        [&](Index index, const Loaded& loaded) {
+        [&](auto index, const Loaded& loaded) {
           const auto gradient = Pack<float, V>::of([&](int i) {
             return masked(HasOther ? loaded.dy[i] + loaded.other_dy[i] : loaded.dy[i], loaded.mask, i);
           });
@@ -54,7 +54,7 @@ template <int V>
 struct Coefficients {
   Pack<float, V> per_dz, per_x, constant;
 
-  __device__ Coefficients(const Pack<float, V>* rows, const ChannelTiles& tiles)
+  __device__ Coefficients(const Pack<float, V>* rows, const ChannelTiles<V>& tiles)
       : per_dz(load_or(rows, tiles.pack(), 1)),
         per_x(load_or(rows, tiles.packs + tiles.pack(), 0)),
         constant(load_or(rows, 2 * tiles.packs + tiles.pack(), 0)) {}
@@ -65,7 +65,7 @@ struct Coefficients {
 };
 
 template <class T, int V>
-__global__ __launch_bounds__(block_threads) void norm_input_grad(ChannelTiles tiles, const Pack<T, V>* dy,
+__global__ __launch_bounds__(block_threads) void norm_input_grad(ChannelTiles<V> tiles, const Pack<T, V>* dy,
                                                                  const std::uint8_t* mask,
                                                                  const Pack<T, V>* x,
                                                                  const Pack<float, V>* rows, Pack<T, V>* dx) {
@@ -78,10 +78,10 @@ __global__ __launch_bounds__(block_threads) void norm_input_grad(ChannelTiles ti
   };
   const Coefficients<V> coefficients(rows, tiles);
   tiles.for_each_pack<loads_in_flight, false>(
-      [&](Index index) {
+      [&](auto index) {
         return Loaded{dy[index], x[index], load_mask(mask, index)};
       },
-      [&](Index index, const Loaded& in) {
+      [&](auto index, const Loaded& in) {
         dx[index] =
             Pack<T, V>::of([&](int i) { return coefficients.dx(i, masked(in.dy[i], in.mask, i), in.x[i]); });
       });
@@ -110,9 +110,9 @@ __device__ void add_where_max(float (&dz)[V], const Pack<std::uint8_t, V>& posit
 
 // This kernel serves any window. A thread computes one pack of dx.
 template <class T, int V>
-__global__ void pooled_input_grad(ChannelTiles tiles, PoolGradOperands<T, V> op) {
+__global__ void pooled_input_grad(ChannelTiles<V> tiles, PoolGradOperands<T, V> op) {
   await_earlier_kernels();
-  const Index pixel = tiles.own_pixel();
+  const auto pixel = tiles.own_pixel();
   if (!tiles.has_pack() || pixel >= tiles.pixels) return;
   float dz[V] = {};
   for_each_output_pixel(
@@ -128,11 +128,12 @@ __global__ void pooled_input_grad(ChannelTiles tiles, PoolGradOperands<T, V> op)
 // 2x2 cell of the padded input at which a window starts. That window covers the cell, and if the side is 3,
 // so do the edges of the windows above it and to its left.
 template <class T, int V, int Side>
-__global__ __launch_bounds__(block_threads) void pooled_input_grad_by_cells(ChannelTiles tiles, Shape cells,
+__global__ __launch_bounds__(block_threads) void pooled_input_grad_by_cells(ChannelTiles<V> tiles,
+                                                                            Shape cells,
                                                                             PoolGradOperands<T, V> op) {
   await_earlier_kernels();
   constexpr int reach = Side - 1;
-  const Index index = tiles.own_pixel();
+  const auto index = tiles.own_pixel();
   if (!tiles.has_pack() || index >= tiles.pixels) return;
   const Pixel cell = Pixel::at(index, cells);
   const auto pixel_at = [&](int corner) {
@@ -179,8 +180,8 @@ __global__ void column_sums(ColumnReduction columns, const T* x, float* sums) {
 }
 
 void launch_gradient_sums(const GradientSums& op, const Context& ctx) {
-  const ChannelTiles tiles = ChannelTiles::of(op.dy.shape);
   dispatch_pack(op.dy.type, op.dy.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.dy.shape);
     using Values = Pack<T, V>;
     const SumInputs<T, V> in{ctx.data<Values>(op.dy), ctx.data<Values>(op.other_dy), ctx.data<Values>(op.x),
                              ctx.data<std::uint8_t>(op.mask), ctx.data<Pack<float, V>>(op.mean)};
@@ -191,8 +192,8 @@ void launch_gradient_sums(const GradientSums& op, const Context& ctx) {
 }
 
 void launch_norm_input_grad(const NormInputGrad& op, const Context& ctx) {
-  const ChannelTiles tiles = ChannelTiles::of(op.dx.shape);
   dispatch_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.dx.shape);
     using Values = Pack<T, V>;
     launch(norm_input_grad<T, V>, tiles.elementwise_grid(loads_in_flight), ctx.stream, tiles,
            ctx.data<Values>(op.dy), ctx.data<std::uint8_t>(op.mask), ctx.data<Values>(op.x),
@@ -207,8 +208,8 @@ void launch_pooled_input_grad(const PooledInputGrad& op, const Context& ctx) {
                     input.c};
   const bool by_cells =
       window.stride == Extent{2, 2} && (window.kernel == Extent{2, 2} || window.kernel == Extent{3, 3});
-  const ChannelTiles tiles = ChannelTiles::of(by_cells ? cells : input);
   dispatch_pack(op.dx.type, input.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(by_cells ? cells : input);
     using Values = Pack<T, V>;
     const PoolGradOperands<T, V> operands{input,
                                           op.dy.shape,
@@ -226,7 +227,8 @@ void launch_pooled_input_grad(const PooledInputGrad& op, const Context& ctx) {
 }
 
 void launch_column_sums(const ColumnSums& op, const Context& ctx) {
-  const ColumnReduction columns{static_cast<Index>(op.x.shape.pixels()), static_cast<unsigned>(op.x.shape.c)};
+  const ColumnReduction columns{static_cast<unsigned>(op.x.shape.pixels()),
+                                static_cast<unsigned>(op.x.shape.c)};
   dispatch_type(op.x.type, [&]<class T>() {
     launch(column_sums<T>, columns.grid(), ctx.stream, columns, ctx.data<T>(op.x), ctx.data(op.sums));
   });

@@ -8,9 +8,11 @@ namespace gputrain::nn::cuda {
 struct Pixel {
   int n, y, x;
 
-  __device__ static Pixel at(Index index, const Shape& shape) {
-    const Index row = index / shape.w;
-    const Index sample = row / shape.h;
+  // A 32-bit `index` makes the divisions much faster.
+  template <class Unsigned>
+  __device__ static Pixel at(Unsigned index, const Shape& shape) {
+    const Unsigned row = index / shape.w;
+    const Unsigned sample = row / shape.h;
     return {static_cast<int>(sample), static_cast<int>(row - sample * shape.h),
             static_cast<int>(index - row * shape.w)};
   }

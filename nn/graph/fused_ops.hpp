@@ -14,6 +14,10 @@ namespace gputrain::nn {
 // pack, with a bit for each channel that was positive.
 constexpr int pack_width(std::int64_t channels) { return channels % 8 == 0 ? 8 : 1; }
 
+// The most values in an activation on a GPU. It leaves room to round a 32-bit count of packs up to whole
+// blocks.
+constexpr std::int64_t max_activation_size = std::int64_t{1} << 34;
+
 // The launch geometry of the kernels that reduce over pixels, which sets the size of their `partials`.
 struct ReductionGeometry {
   static constexpr int threads = 256, max_packs_across = 32, blocks_per_multiprocessor = 2;

@@ -7,7 +7,7 @@ namespace {
 
 template <class T, int V>
 __global__ __launch_bounds__(
-    block_threads, ReductionGeometry::blocks_per_multiprocessor) void channel_moments(ChannelTiles tiles,
+    block_threads, ReductionGeometry::blocks_per_multiprocessor) void channel_moments(ChannelTiles<V> tiles,
                                                                                       const Pack<T, V>* x,
                                                                                       float* partials) {
   await_earlier_kernels();
@@ -16,8 +16,8 @@ __global__ __launch_bounds__(
   if (tiles.has_pack()) {
     const Pack<T, V> first_pixel = x[tiles.pack()];
     const auto origin = Pack<float, V>::of([&](int i) { return first_pixel[i]; });
-    tiles.for_each_pack<16 / sizeof(T), true>([&](Index index) { return x[index]; },
-                                              [&](Index, const Pack<T, V>& values) {
+    tiles.for_each_pack<16 / sizeof(T), true>([&](auto index) { return x[index]; },
+                                              [&](auto /*index*/, const Pack<T, V>& values) {
 #pragma unroll
                                                 for (int i = 0; i < V; ++i) {
                                                   const float offset = values[i] - origin[i];
@@ -83,8 +83,8 @@ __global__ void finish_norm_grad(ColumnReduction columns, const float* partials,
 }
 
 void launch_channel_moments(const ChannelMoments& op, const Context& ctx) {
-  const ChannelTiles tiles = ChannelTiles::of(op.x.shape);
   dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.x.shape);
     launch(channel_moments<T, V>, tiles.reduction_grid(op.partials), ctx.stream, tiles,
            ctx.data<Pack<T, V>>(op.x), ctx.data(op.partials));
   });
@@ -92,7 +92,7 @@ void launch_channel_moments(const ChannelMoments& op, const Context& ctx) {
 
 void launch_finish_norm(const FinishNorm& op, const Context& ctx) {
   const BatchNorm& norm = op.norm;
-  const ColumnReduction columns{static_cast<Index>(op.partials.shape.w),
+  const ColumnReduction columns{static_cast<unsigned>(op.partials.shape.w),
                                 static_cast<unsigned>(norm.x.shape.c)};
   const NormChannels channels{ctx.data(norm.gamma), ctx.data(norm.beta),
                               ctx.data(norm.mean),  ctx.data(norm.variance),

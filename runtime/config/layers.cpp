@@ -41,6 +41,10 @@ Layer linear(std::optional<int> features, bool bias) {
 Layer batch_norm(double eps, double momentum) {
   return {fmt::format("batch_norm: {{eps: {}, momentum: {}}}", eps, momentum)};
 }
+Layer group_norm(int groups, double eps) {
+  return {fmt::format("group_norm: {{groups: {}, eps: {}}}", groups, eps)};
+}
+Layer leaky_relu(double negative_slope) { return {fmt::format("leaky_relu: {}", negative_slope)}; }
 Layer max_pool(const Pool& options) { return pool_layer("max_pool", options); }
 Layer avg_pool(const Pool& options) { return pool_layer("avg_pool", options); }
 Layer upsample(int factor) { return {fmt::format("upsample: {}", factor)}; }

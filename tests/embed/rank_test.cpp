@@ -222,6 +222,8 @@ TEST_F(Trainings, BuildInCodeWhatYamlBuilds) {
 - concat: [max_pool: {kernel: 3, stride: 1, padding: 1}]
 - upsample: 3
 - avg_pool: 2
+- group_norm: {groups: 2, eps: 0.01}
+- leaky_relu: 0.3
 - global_avg_pool
 - flatten
 - dropout: 0.25
@@ -230,8 +232,8 @@ TEST_F(Trainings, BuildInCodeWhatYamlBuilds) {
   config.set("model", "resnet18")
       .set_layers({conv({6, 3, 2, 4, 2, 3, false}), batch_norm(0.001, 0.2), residual({relu(), gelu()}),
                    residual({silu()}, {layers::tanh(), sigmoid()}), concat({max_pool({3, 1, 1})}),
-                   upsample(3), avg_pool({2}), global_avg_pool(), flatten(), dropout(0.25), linear(7, false),
-                   linear(automatic)});
+                   upsample(3), avg_pool({2}), group_norm(2, 0.01), leaky_relu(0.3), global_avg_pool(),
+                   flatten(), dropout(0.25), linear(7, false), linear(automatic)});
   EXPECT_TRUE(weights(config) == from_yaml);
 }
 

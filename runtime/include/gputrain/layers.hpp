@@ -32,6 +32,8 @@ struct Pool {
 Layer conv(const Conv& options);
 Layer linear(std::optional<int> features, bool bias = true);
 Layer batch_norm(double eps = 1e-5, double momentum = 0.1);
+Layer group_norm(int groups, double eps = 1e-5);
+Layer leaky_relu(double negative_slope = 0.01);
 Layer max_pool(const Pool& options);
 Layer avg_pool(const Pool& options);
 Layer upsample(int factor = 2);
