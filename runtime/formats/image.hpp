@@ -49,7 +49,6 @@ struct DecodeOptions {
   // stay undefined.
   std::function<CropBox(int width, int height)> select_crop;
   std::int64_t max_pixels = 1 << 28;  // Larger images are refused.
-  bool libjpeg_only = false;          // Bypasses JpegScan. The pixels are the same, but decoding is slower.
 };
 
 // Returns whether the bytes start with the signature of a JPEG or PNG file.

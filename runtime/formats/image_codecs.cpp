@@ -13,7 +13,6 @@
 #include <png.h>
 
 #include "runtime/formats/image.hpp"
-#include "runtime/formats/jpeg_scan.hpp"
 
 namespace gputrain {
 namespace {
@@ -101,10 +100,8 @@ class JpegReader {
     // only in those. Most photos are of that kind.
     const bool decodes_crop_only = options.select_crop && orientation == upright &&
                                    jpeg_.progressive_mode == FALSE && jpeg_.scale_denom == 1;
-    read_box(image,
-             decodes_crop_only ? options.select_crop(image.width, image.height)
-                               : CropBox{0, 0, image.width, image.height},
-             options);
+    read_box(image, decodes_crop_only ? options.select_crop(image.width, image.height)
+                                      : CropBox{0, 0, image.width, image.height});
     return apply_orientation(std::move(image), orientation);
   }
 
@@ -126,15 +123,11 @@ class JpegReader {
 
   // Decodes the pixels of `box` into `image`. A margin is decoded too, so that the subsampled colours at the
   // box's edge are interpolated from their true neighbours.
-  void read_box(const Image& image, const CropBox& box, const DecodeOptions& options) {
+  void read_box(const Image& image, const CropBox& box) {
     constexpr int margin = 4;
     auto left = static_cast<JDIMENSION>(std::max(0, box.left - margin));
     JDIMENSION width = std::min(image.width, box.left + box.width + margin) - left;
     if (width < jpeg_.output_width) jpeg_crop_scanline(&jpeg_, &left, &width);
-    const auto scale = static_cast<int>(jpeg_.scale_denom);
-    const auto scan = options.libjpeg_only ? nullptr
-                                           : JpegScan::install(jpeg_, scale * static_cast<int>(left),
-                                                               scale * static_cast<int>(left + width));
     if (box.top > margin) jpeg_skip_scanlines(&jpeg_, box.top - margin);
     std::vector<std::uint8_t> cmyk(jpeg_.out_color_space == JCS_CMYK ? std::size_t{4} * width : 0);
     while (static_cast<int>(jpeg_.output_scanline) < box.top + box.height) {
@@ -218,13 +211,7 @@ bool has_image_end_marker(std::string_view bytes) {
 Image decode_image(std::string_view bytes, const DecodeOptions& options) {
   if (!is_image(bytes)) throw InputError("it is neither a JPEG nor a PNG");
   if (bytes.starts_with(png_magic)) return PngReader(bytes).read(options);
-  try {
-    return JpegReader(bytes).read(options);
-  } catch (const IrregularScan&) {
-    DecodeOptions fallback = options;
-    fallback.libjpeg_only = true;
-    return JpegReader(bytes).read(fallback);
-  }
+  return JpegReader(bytes).read(options);
 }
 
 std::string encode_png(const ImageView& pixels) {
