@@ -29,7 +29,7 @@ void for_each_window_pixel(const Context& ctx, const Shape& large, const Shape& 
 }
 
 // Sets all of the tensor to `value`, and returns its data.
-inline float* reset(const Context& ctx, const Tensor& tensor, float value = 0) {
+inline float* filled(const Context& ctx, const Tensor& tensor, float value = 0) {
   std::fill_n(ctx.data(tensor), tensor.size(), value);
   return ctx.data(tensor);
 }

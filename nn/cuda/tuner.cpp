@@ -30,6 +30,7 @@ std::optional<LibraryKernel> Tuner::build(const Candidate& candidate) const {
   return kernel && kernel->workspace_bytes <= max_workspace_ ? kernel : std::nullopt;
 }
 
+// Returns the cached choice, or in deterministic mode the first candidate that builds.
 std::optional<LibraryKernel> Tuner::without_timing(const std::string& key,
                                                    const Candidates& candidates) const {
   const auto cached = options_.tuning_cache != nullptr ? options_.tuning_cache->find(key) : std::nullopt;
@@ -75,8 +76,8 @@ std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::siz
     scratch_bytes_ = scratch_ ? bytes : 0;
     if (!scratch_) return std::nullopt;
     options_.on_allocation();
-    // Zeros would draw less power than real data, and time too well. This byte makes a small number in every
-    // type.
+    // Kernels run faster on zeros, which draw less power, so those would give misleading timings. This byte
+    // makes a small number in every type.
     constexpr int filler_byte = 0x2c;
     check(cudaMemsetAsync(scratch_.get(), filler_byte, bytes, stream_), "to fill memory");
   }
@@ -103,7 +104,7 @@ float Tuner::time_us(const LibraryKernel& kernel, const Operands& operands, floa
       float ms = 0;
       check(cudaEventElapsedTime(&ms, start.get(), stop.get()), "to read a time");
       least = std::min(least, 1000 * ms / static_cast<float>(repeats));
-      if (least > 2 * best_us + 200) break;
+      if (least > 2 * best_us + 200) break;  // A kernel this slow is not worth another round.
     }
     return least;
   };
@@ -113,6 +114,7 @@ float Tuner::time_us(const LibraryKernel& kernel, const Operands& operands, floa
     return INFINITY;  // Some kernels refuse a problem only when they are launched.
   }
   const float rough_us = time_graph(1, 2);
+  // Only a kernel that comes close to the best is timed precisely, by repeating it for about 400 µs.
   if (rough_us > 1.3F * best_us + 10) return rough_us;
   return time_graph(std::clamp(static_cast<int>(400 / rough_us), 2, 16), 3);
 }

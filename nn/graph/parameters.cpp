@@ -64,11 +64,15 @@ void ParameterStore::allocate_in_flat_buffers(Graph& graph, Parameter& parameter
 }
 
 bool ParameterStore::is_frozen(const std::string& name) const {
-  // A batch norm updates both of its statistics or neither, so the variance follows the mean.
-  if (name.ends_with(".running_var")) return is_frozen(name.substr(0, name.rfind('_')) + "_mean");
-  return freezes_all_ || std::ranges::any_of(frozen_prefixes_, [&](const std::string& prefix) {
-           return has_name_prefix(name, prefix);
-         });
+  const auto is_listed = [&](const std::string& full_name) {
+    return std::ranges::any_of(frozen_prefixes_,
+                               [&](const std::string& prefix) { return has_name_prefix(full_name, prefix); });
+  };
+  if (freezes_all_) return true;
+  if (!name.ends_with(".running_mean") && !name.ends_with(".running_var")) return is_listed(name);
+  // A batch norm updates both of its statistics or neither.
+  const std::string stem = name.substr(0, name.rfind('_'));
+  return is_listed(stem + "_mean") || is_listed(stem + "_var");
 }
 
 }  // namespace gputrain::nn

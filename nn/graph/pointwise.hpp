@@ -37,7 +37,7 @@ GPUTRAIN_PORTABLE float activate(ActivationKind kind, float x) {
   return sigmoid(x);
 }
 
-// The other activations get their derivative from their output, which the next layer keeps anyway.
+// GELU and SiLU need their input. The others use their output, which the next layer keeps anyway.
 constexpr bool derivative_needs_input(ActivationKind kind) {
   return kind == ActivationKind::gelu || kind == ActivationKind::silu;
 }
@@ -64,7 +64,7 @@ struct LossTerm {
   float gradient;  // With respect to the model's output.
 };
 
-// Serves every loss but cross-entropy, which needs all of a pixel's outputs.
+// Serves every loss but cross-entropy, which needs the logits of all classes at once.
 GPUTRAIN_PORTABLE LossTerm elementwise_loss(LossKind kind, float output, float target) {
   if (kind == LossKind::bce) {
     return {relu(output) - output * target + log1pf(expf(-fabsf(output))), sigmoid(output) - target};

@@ -34,21 +34,22 @@ Layer read_avg_pool(LayerOptions& options) {
 
 void avg_pool_cpu(const AvgPool& op, const cpu::Context& ctx) {
   const float* x = ctx.data(op.x);
-  float* y = reset(ctx, op.y);
+  float* y = filled(ctx, op.y);
   const float scale = 1 / static_cast<float>(op.window.area());
   for_each_window_pixel(ctx, op.x.shape, op.y.shape, op.window,
-                        [&](std::int64_t in_x, std::int64_t in_y, int /*position*/) {
-                          for (int c = 0; c < op.x.shape.c; ++c) y[in_y + c] += x[in_x + c] * scale;
+                        [&](std::int64_t x_offset, std::int64_t y_offset, int /*position*/) {
+                          for (int c = 0; c < op.x.shape.c; ++c) y[y_offset + c] += x[x_offset + c] * scale;
                         });
 }
 
 void avg_pool_grad_cpu(const AvgPoolGrad& op, const cpu::Context& ctx) {
   const float* dy = ctx.data(op.dy);
-  float* dx = reset(ctx, op.dx);
+  float* dx = filled(ctx, op.dx);
   const float scale = 1 / static_cast<float>(op.window.area());
   for_each_window_pixel(ctx, op.dx.shape, op.dy.shape, op.window,
-                        [&](std::int64_t in_x, std::int64_t in_y, int /*position*/) {
-                          for (int c = 0; c < op.dx.shape.c; ++c) dx[in_x + c] += dy[in_y + c] * scale;
+                        [&](std::int64_t x_offset, std::int64_t y_offset, int /*position*/) {
+                          for (int c = 0; c < op.dx.shape.c; ++c)
+                            dx[x_offset + c] += dy[y_offset + c] * scale;
                         });
 }
 

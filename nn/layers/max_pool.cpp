@@ -31,26 +31,28 @@ namespace {
 
 void max_pool_cpu(const MaxPool& op, const cpu::Context& ctx) {
   const float* x = ctx.data(op.x);
-  float* y = reset(ctx, op.y, -std::numeric_limits<float>::infinity());
+  float* y = filled(ctx, op.y, -std::numeric_limits<float>::infinity());
   auto* argmax = ctx.data<int>(op.argmax);
-  for_each_window_pixel(ctx, op.x.shape, op.y.shape, op.window,
-                        [=, channels = op.x.shape.c](std::int64_t in_x, std::int64_t in_y, int position) {
-                          for (int c = 0; c < channels; ++c) {
-                            const bool is_max = is_new_max(x[in_x + c], y[in_y + c]);
-                            y[in_y + c] = is_max ? x[in_x + c] : y[in_y + c];
-                            argmax[in_y + c] = is_max ? position : argmax[in_y + c];
-                          }
-                        });
+  for_each_window_pixel(
+      ctx, op.x.shape, op.y.shape, op.window,
+      [=, channels = op.x.shape.c](std::int64_t x_offset, std::int64_t y_offset, int position) {
+        for (int c = 0; c < channels; ++c) {
+          const bool is_max = is_new_max(x[x_offset + c], y[y_offset + c]);
+          y[y_offset + c] = is_max ? x[x_offset + c] : y[y_offset + c];
+          argmax[y_offset + c] = is_max ? position : argmax[y_offset + c];
+        }
+      });
 }
 
 void max_pool_grad_cpu(const MaxPoolGrad& op, const cpu::Context& ctx) {
   const float* dy = ctx.data(op.dy);
-  float* dx = reset(ctx, op.dx);
+  float* dx = filled(ctx, op.dx);
   const auto* argmax = ctx.data<int>(op.argmax);
   for_each_window_pixel(ctx, op.dx.shape, op.dy.shape, op.window,
-                        [&](std::int64_t in_x, std::int64_t in_y, int position) {
+                        [&](std::int64_t x_offset, std::int64_t y_offset, int position) {
                           for (int c = 0; c < op.dx.shape.c; ++c)
-                            dx[in_x + c] += dy[in_y + c] * static_cast<float>(argmax[in_y + c] == position);
+                            dx[x_offset + c] +=
+                                dy[y_offset + c] * static_cast<float>(argmax[y_offset + c] == position);
                         });
 }
 

@@ -1,15 +1,5 @@
-// The table of layers. To add a layer, copy dropout.cpp and dropout.cu, which are the shortest example:
-//
-//  1. A reader takes the layer's options and returns a Layer. Its `forward` checks the input's shape,
-//  declares
-//     parameters, and emits ops through the Builder.
-//  2. Each op has a CPU kernel. An op of the forward pass also has a vjp, which emits the ops that compute
-//  its
-//     gradients, and an ONNX exporter unless it runs only in training.
-//  3. A Registration calls register_layer once, and register_op for each op.
-//  4. The .cu file registers a CUDA kernel for each op, in the table of nn/cuda/kernel.hpp.
-//
-// docs/architecture.md lists the remaining steps.
+// The table of layers, and of what each op registers. docs/architecture.md explains how to add a layer, and
+// leaky_relu.cpp and leaky_relu.cu are short examples.
 #pragma once
 
 #include "nn/cpu/kernel.hpp"

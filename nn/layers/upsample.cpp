@@ -31,18 +31,18 @@ void upsample_cpu(const CustomOp& op, const cpu::Context& ctx) {
   float* y = ctx.data(op["y"]);
   const int channels = op["x"].shape.c;
   for_each_window_pixel(ctx, op["y"].shape, op["x"].shape, repeated_block(op),
-                        [=](std::int64_t in_y, std::int64_t in_x, int /*position*/) {
-                          for (int c = 0; c < channels; ++c) y[in_y + c] = x[in_x + c];
+                        [=](std::int64_t y_offset, std::int64_t x_offset, int /*position*/) {
+                          for (int c = 0; c < channels; ++c) y[y_offset + c] = x[x_offset + c];
                         });
 }
 
 void upsample_grad_cpu(const CustomOp& op, const cpu::Context& ctx) {
   const float* dy = ctx.data(op["dy"]);
-  float* dx = reset(ctx, op["dx"]);
+  float* dx = filled(ctx, op["dx"]);
   const int channels = op["dx"].shape.c;
   for_each_window_pixel(ctx, op["dy"].shape, op["dx"].shape, repeated_block(op),
-                        [=](std::int64_t in_y, std::int64_t in_x, int /*position*/) {
-                          for (int c = 0; c < channels; ++c) dx[in_x + c] += dy[in_y + c];
+                        [=](std::int64_t y_offset, std::int64_t x_offset, int /*position*/) {
+                          for (int c = 0; c < channels; ++c) dx[x_offset + c] += dy[y_offset + c];
                         });
 }
 

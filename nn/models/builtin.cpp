@@ -8,25 +8,27 @@
 namespace gputrain::nn {
 namespace {
 
-constexpr Width as_many_as_targets;
+constexpr Width as_many_as_targets = std::nullopt;
 
 Layer mlp() {
   return sequential({flatten(), linear(512), relu(), linear(256), relu(), linear(as_many_as_targets)});
 }
 
 Layer lenet() {
-  const Window window = Window::square(5, 1, 2);
-  const Layer pool = max_pool(Window::square(2, 2));
+  const Window window = Window::square(5, /*stride=*/1, /*padding=*/2);
+  const Layer pool = max_pool(Window::square(2, /*stride=*/2));
   return sequential({conv({32, window}), relu(), pool, conv({64, window}), relu(), pool, flatten(),
                      linear(1024), relu(), linear(as_many_as_targets)});
 }
 
 Layer resnet9() {
   const auto unit = [](int channels) {
-    return sequential({conv({.channels = channels, .window = Window::square(3, 1, 1), .bias = false}),
-                       batch_norm(), relu()});
+    return sequential(
+        {conv(
+             {.channels = channels, .window = Window::square(3, /*stride=*/1, /*padding=*/1), .bias = false}),
+         batch_norm(), relu()});
   };
-  const Layer pool = max_pool(Window::square(2, 2));
+  const Layer pool = max_pool(Window::square(2, /*stride=*/2));
   return sequential({unit(64), unit(128), pool, residual({unit(128), unit(128)}), unit(256), pool, unit(512),
                      pool, residual({unit(512), unit(512)}), global_avg_pool(), flatten(),
                      linear(as_many_as_targets)});

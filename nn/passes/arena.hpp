@@ -12,13 +12,13 @@ constexpr std::size_t buffer_alignment = 256;
 
 // The places of all buffers with one Lifetime, within one block of memory.
 struct MemoryLayout {
-  std::vector<std::size_t> offsets;  // Indexed by buffer. Those of other buffers have no meaning.
+  std::vector<std::size_t> offsets;  // Indexed by buffer, and valid only for those with that Lifetime.
   std::size_t bytes = 0;
 };
 
 std::vector<Access> accesses_of(const Program& program);
 
-// Places the temporaries of one program, given the access of each of its ops in order.
+// Places the temporaries of one program, given what each op reads and writes, in program order.
 MemoryLayout plan_arena(std::span<const Buffer> buffers, std::span<const Access> accesses);
 
 // Places all buffers of one lifetime side by side.

@@ -46,6 +46,8 @@ void Backward::differentiate(const Op& op) {
   vjp_table().at(op.name())(op, *this);
   append(ops_, std::exchange(accumulations_, {}));
   for (const Tensor& operand : op.access().reads) {
+    if (requiring_grad_.contains(operand.buffer) && operand.bytes() != graph_.buffers[operand.buffer].bytes)
+      throw std::logic_error(op.name() + " reads a slice of an activation, which cannot be differentiated");
     if (requires_grad(operand) && !served_.contains(location_of(operand)))
       throw std::logic_error("the vjp of " + op.name() + " leaves out the gradient of an operand");
   }
@@ -79,7 +81,9 @@ Tensor Backward::new_grad(const Tensor& operand) {
 }
 
 Tensor Backward::new_grad_or_scratch(const Tensor& operand) {
-  return requires_grad(operand) ? new_grad(operand) : graph_.add_like(operand);
+  if (requires_grad(operand)) return new_grad(operand);
+  // A kernel writes a parameter's gradient in f32, whatever type a frozen parameter is held in.
+  return graph_.add(operand.shape, graph_.is_temporary(operand) ? operand.type : DType::f32);
 }
 
 void Backward::pass_grad(const Tensor& operand, const Tensor& gradient) {

@@ -274,7 +274,7 @@ class StepBuilder {
     pass.ops.emplace_back(Convert{pass.forward.output, step_.val_output});
     pass.ops.emplace_back(AdvanceRows{step_.val.cursor, rows});
     step_.validate = graph_.add_program(std::move(pass.ops));
-    step_.validation_batches = ceil_div(samples, rows);
+    step_.validation_batches = static_cast<int>(ceil_div<std::int64_t>(samples, rows));
   }
 
   const Recipe& recipe_;

@@ -45,8 +45,7 @@ struct Predictor::State {
   }
 
   // A trainer has a fixed number of rows, and is built on first use. Rounding up to a power of 4 needs few
-  // trainers
-  // and wastes few rows.
+  // trainers and wastes few rows.
   nn::HostedTrainer& trainer_for(std::int64_t wanted) {
     int rows = 1;
     while (rows < wanted && 4 * rows <= most_rows_to_infer(data.layout)) rows *= 4;

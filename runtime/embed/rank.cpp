@@ -1,5 +1,5 @@
-#include <fmt/ranges.h>
 // Implements Rank, which trains inside the host program on batches that the host passes in.
+#include <fmt/ranges.h>
 #include <gputrain/rank.hpp>
 
 #include <cmath>

@@ -20,10 +20,10 @@ double log_sum_exp(std::span<const float> logits) {
   return largest + std::log(sum);
 }
 
-// Returns one pixel's loss, and counts the pixel in the top-5 accuracy. `wanted` has a probability for each
-// class, and is empty if the target is a label.
-Mistake add_pixel(EvalStats& stats, std::span<const float> logits, int label, int predicted,
-                  std::span<const float> wanted) {
+// Scores one prediction, for a sample or for a pixel of a map, and counts it in the top-5 accuracy. `wanted`
+// has a probability for each class, and is empty if the target is a label.
+Mistake score_prediction(EvalStats& stats, std::span<const float> logits, int label, int predicted,
+                         std::span<const float> wanted) {
   const double normalizer = log_sum_exp(logits);
   double loss = wanted.empty() ? normalizer - logits[label] : 0;
   for (std::size_t c = 0; c < wanted.size(); ++c) loss += wanted[c] * (normalizer - logits[c]);
@@ -33,15 +33,15 @@ Mistake add_pixel(EvalStats& stats, std::span<const float> logits, int label, in
 }
 
 // Returns one value's loss, and in a regression adds its error to the sums.
-double add_value(EvalStats& stats, const Moments& moments, nn::LossKind loss, std::size_t channel,
+double add_value(EvalStats& stats, const Moments& scaling, nn::LossKind loss, std::size_t channel,
                  float output, float target) {
   if (loss == nn::LossKind::bce) return nn::elementwise_loss(loss, output, target).value;
-  const double error = output * moments.std[channel] + moments.mean[channel] - target;
-  stats.absolute_errors.resize(moments.mean.size());
-  stats.squared_errors.resize(moments.mean.size());
+  const double error = output * scaling.std[channel] + scaling.mean[channel] - target;
+  stats.absolute_errors.resize(scaling.mean.size());
+  stats.squared_errors.resize(scaling.mean.size());
   stats.absolute_errors[channel] += std::abs(error);
   stats.squared_errors[channel] += error * error;
-  return nn::elementwise_loss(loss, static_cast<float>(error / moments.std[channel]), 0).value;
+  return nn::elementwise_loss(loss, static_cast<float>(error / scaling.std[channel]), 0).value;
 }
 
 }  // namespace
@@ -56,29 +56,29 @@ void softmax(std::span<double> values) {
 void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, std::span<const float> output,
                     const std::byte* target) {
   const std::size_t channels = data.layout.output.c;
-  const bool has_classes = loss == nn::LossKind::cross_entropy;
-  const std::size_t count = has_classes ? output.size() / channels : output.size();
+  const bool is_cross_entropy = loss == nn::LossKind::cross_entropy;
+  const std::size_t count = is_cross_entropy ? output.size() / channels : output.size();
   const auto* values = reinterpret_cast<const float*>(target);
   Mistake last;
   double sum = 0;
   for_each_prediction(data.layout, loss, output, target, [&](std::size_t i, int label, int predicted) {
     ++confusion[{label, predicted}];
-    if (!has_classes) return;
+    if (!is_cross_entropy) return;
     const auto wanted = data.layout.target_type == nn::DType::i32
                             ? std::span<const float>()
                             : std::span(values + i * channels, channels);
-    last = add_pixel(*this, output.subspan(i * channels, channels), label, predicted, wanted);
+    last = score_prediction(*this, output.subspan(i * channels, channels), label, predicted, wanted);
     sum += last.loss;
   });
-  for (std::size_t i = 0; !has_classes && i < count; ++i)
+  for (std::size_t i = 0; !is_cross_entropy && i < count; ++i)
     sum += add_value(*this, data.target_moments, loss, i % channels, output[i], values[i]);
   ++samples;
   terms += static_cast<std::int64_t>(count);
   loss_sum += sum;
-  const bool has_one_class = has_classes && count == 1;
-  if ((has_one_class && last.label == last.predicted) || std::isnan(sum)) return;
-  worst.push_back(has_one_class ? Mistake{sample, sum, last.label, last.predicted, last.probability}
-                                : Mistake{sample, sum / static_cast<double>(count)});
+  const bool has_single_label = is_cross_entropy && count == 1;
+  if ((has_single_label && last.label == last.predicted) || std::isnan(sum)) return;
+  worst.push_back(has_single_label ? Mistake{sample, sum, last.label, last.predicted, last.probability}
+                                   : Mistake{sample, sum / static_cast<double>(count)});
   if (worst.size() > 4 * max_mistakes) keep_worst(worst);
 }
 

@@ -128,8 +128,7 @@ class Loop {
   }
 
   // Trains until the next validation or checkpoint is due. The first step loads kernels, so it runs alone and
-  // is left
-  // out of the timings.
+  // is left out of the timings.
   void train_to_next_pause() {
     if (now_.steps == start_.steps) {
       train_until(now_.steps + 1);
@@ -167,8 +166,7 @@ class Loop {
   }
 
   // The ranks vote over their sockets while their GPUs are busy. Any rank can ask for a stop. Rank 0 alone
-  // decides
-  // what depends on elapsed time, since the ranks' clocks differ.
+  // decides what depends on elapsed time, since the ranks' clocks differ.
   void vote() {
     std::array<int, 3> votes{replica_.status.stop.stop_requested() ? 1 : 0};
     if (is_first_rank()) {

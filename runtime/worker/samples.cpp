@@ -11,8 +11,7 @@ Samples::Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status
   const auto lower_priority = [] { setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + 5); };
   if (job.data.layout.mode != nn::DataMode::streamed) return;
   // Without these thresholds, malloc returns each picture's memory to the kernel, and the next picture faults
-  // it in
-  // again page by page.
+  // it in again page by page.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
   loaders_.emplace(job.threads, lower_priority);

@@ -45,9 +45,13 @@ def test_training_saving_and_resuming_take_at_most_18_host_bytes_a_parameter(wor
     def peaks(width):
         flags = ["--config", work.config(config_for(width)), "--output", width, "--gpus", gpu["uuid"]]
         flags += ["--set", f"devices.ranks_per_gpu={ranks}"]
-        return peak_host_bytes(work, *flags), peak_host_bytes(work, *flags, "--resume", "--set", "train.epochs=5")
+        return peak_host_bytes(work, *flags), peak_host_bytes(
+            work, *flags, "--resume", "--set", "train.epochs=5"
+        )
 
-    per_parameter = [(large - small) / PARAMETERS for small, large in zip(peaks(64), peaks(10_000), strict=True)]
+    per_parameter = [
+        (large - small) / PARAMETERS for small, large in zip(peaks(64), peaks(10_000), strict=True)
+    ]
     print("host bytes a parameter, in training and after a resume:", per_parameter)
     assert 4 < min(per_parameter) <= max(per_parameter) <= 18
 

@@ -27,7 +27,9 @@ def test_a_name_gives_the_published_model(work, torch, name):
     assert shapes_of(summary) == shapes_without_counters(model.state_dict())
     ours = {layer["name"]: layer["output"] for layer in summary["layers"] if layer["name"] != "flatten"}
     # An image of one pixel is shown as a vector.
-    assert ours == {layer: shape for layer, shape in outputs.items() if layer} | {"avgpool": [model.fc.in_features]}
+    assert ours == {layer: shape for layer, shape in outputs.items() if layer} | {
+        "avgpool": [model.fc.in_features]
+    }
 
 
 def test_the_text_says_what_a_name_assumes(work):

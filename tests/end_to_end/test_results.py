@@ -72,7 +72,15 @@ MODELS = {
         RANDOM.random((40, 2, 3, 2)),
     ),
     "group norms": (
-        [CONV, {"group_norm": 2}, {"leaky_relu": 0.2}, "flatten", {"group_norm": 3}, "leaky_relu", {"linear": "auto"}],
+        [
+            CONV,
+            {"group_norm": 2},
+            {"leaky_relu": 0.2},
+            "flatten",
+            {"group_norm": 3},
+            "leaky_relu",
+            {"linear": "auto"},
+        ],
         "cross_entropy",
         IMAGES,
         np.arange(40) % 3,
