@@ -18,6 +18,9 @@ dependencies:
   - fmt
   - libjpeg-turbo
   - libpng
+  - libtiff
+  - libutf8proc
+  - libwebp-base
   - nlohmann_json
   - yaml-cpp
   - zlib

@@ -10,7 +10,7 @@ int main(int count, char** arguments) try {
   using namespace gputrain;
   if (count != 2) throw InputError("usage: gputrain-loader-bench CONFIG");
   const Settings settings = read_settings(Config::load(arguments[1]));
-  const Dataset dataset = load_dataset(settings, std::nullopt);
+  const Dataset dataset = load_dataset(settings);
   const DataDescription& data = dataset.description;
   const auto source = open_samples(data, dataset.samples);
   const std::size_t rows = settings.train.batch_size;

@@ -21,7 +21,9 @@ add_library(gputrain_core STATIC ${core_sources} worker/device.cpp worker/tuning
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gputrain_core
   PUBLIC gputrain_nn nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE gputrain_yaml gputrain_jpeg PNG::PNG)
+  PRIVATE gputrain_yaml gputrain_utf8proc gputrain_jpeg PNG::PNG TIFF::TIFF gputrain_webpdemux gputrain_webp gputrain_stb)
+# This file compiles stb_image, whose names and macros must not reach other files.
+set_source_files_properties(formats/bmp.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(GPUTRAIN_HAS_CUDA)
   add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_monitor.cpp)
@@ -38,8 +40,8 @@ add_executable(gputrain-probe apps/probe_main.cpp)
 target_link_libraries(gputrain-probe PRIVATE gputrain_core)
 
 add_executable(gputrain-worker
-  worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp worker/timings.cpp
-  apps/worker_main.cpp)
+  worker/launcher_link.cpp worker/load_failures.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp
+  worker/timings.cpp apps/worker_main.cpp)
 target_link_libraries(gputrain-worker PRIVATE gputrain_gpu)
 
 add_executable(gputrain-cli apps/cli_main.cpp apps/flags.cpp)

@@ -46,10 +46,12 @@ LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, f
 
 LossSums elementwise(const Loss& op, const Context& ctx, std::int64_t pixel, float* gradient) {
   const int channels = op.output.shape.c;
-  LossSums sums{0, static_cast<double>(channels)};
+  LossSums sums;
   for (int c = 0; c < channels; ++c) {
-    const LossTerm term = elementwise_loss(op.kind, ctx.data(op.output)[pixel * channels + c],
-                                           ctx.data(op.targets)[pixel * channels + c]);
+    const float target = ctx.data(op.targets)[pixel * channels + c];
+    if (std::isnan(target)) continue;
+    const LossTerm term = elementwise_loss(op.kind, ctx.data(op.output)[pixel * channels + c], target);
+    ++sums.weight;
     sums.loss += term.value;
     gradient[c] = term.gradient;
   }

@@ -113,8 +113,10 @@ __global__ void loss(LossInputs<T> in, Lanes lanes, const float* class_weights, 
       totals = add(totals, cross_entropy(in, pixel, lanes, class_weights, smoothing, store));
     } else {
       for (int c = lanes.index(); c < in.channels; c += lanes.count) {
-        const LossTerm term = elementwise_loss(in.kind, in.output_at(pixel, c), in.target_at(pixel, c));
-        totals = add(totals, {term.value, 1});
+        const float target = in.target_at(pixel, c);
+        const LossTerm term =
+            isnan(target) ? LossTerm{} : elementwise_loss(in.kind, in.output_at(pixel, c), target);
+        totals = add(totals, {term.value, isnan(target) ? 0.0F : 1.0F});
         store(c, term.gradient);
       }
     }

@@ -34,7 +34,7 @@ struct Sampling {
   int staged_rows = 0;
 };
 
-// A crop gives this label to pixels that it brings in from outside the image, and the loss skips them.
+// The loss skips this label. Unlabelled samples have it, as do pixels that a crop brings in from outside.
 constexpr int ignored_label = -1;
 
 // The random choices for one row of a batch.

@@ -35,8 +35,9 @@ struct AdvanceRows {
 };
 
 // Writes LossTotals and the gradient as sums times `factor`; the update later divides by the total weight.
-// The targets are a label for each pixel (i32) or a value for each output (f32). `state` is the
-// OptimizerState, which supplies the loss scale. `class_weights` and `doutput` may be absent.
+// The targets are a label for each pixel (i32) or a value for each output (f32). The loss skips ignored_label
+// and NaN. `state` is the OptimizerState, which supplies the loss scale. `class_weights` and `doutput` may be
+// absent.
 struct Loss {
   static constexpr auto name = "loss";
   Tensor output, targets, row_mask, class_weights, state, totals, doutput;

@@ -19,23 +19,28 @@ void BatchRing::drain() {
   }
 }
 
-void BatchRing::stage(std::int64_t batch) {
-  if (std::exchange(next_, batch + 1) != batch) {
+void BatchRing::await(std::int64_t batch) {
+  if (std::exchange(next_, batch) != batch) {
     drain();
     backend_.finish();
   }
-  const auto slot_of = [&](std::int64_t number) { return samples_.ring[number % samples_.ring.size()]; };
   // One slot stays reserved for the previous batch, whose copy may still be under way.
   for (std::int64_t next = batch + std::ssize(requested_); requested_.size() + 1 < samples_.ring.size();
        ++next) {
-    requested_.push_back(loader_({is_validation_, rows_of_(next),
+    requested_.push_back(loader_({is_validation_, next, rows_of_(next),
                                   static_cast<std::byte*>(backend_.address(slot_of(next).inputs)),
                                   static_cast<std::byte*>(backend_.address(slot_of(next).targets))}));
   }
   const auto start = std::chrono::steady_clock::now();
+  requested_.front().wait();
+  waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void BatchRing::stage(std::int64_t batch) {
+  await(batch);
   requested_.front().get();
   requested_.pop_front();
-  waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  ++next_;
   backend_.start_copy(slot_of(batch).inputs, samples_.stored.inputs);
   backend_.start_copy(slot_of(batch).targets, samples_.stored.targets);
   backend_.catch_up();

@@ -13,6 +13,7 @@ namespace gputrain::nn {
 
 struct BatchRequest {
   bool is_validation = false;
+  std::int64_t number = 0;  // The step, or the batch of a validation, from 0.
   std::vector<SampleDraw> rows;
   std::byte* inputs = nullptr;
   std::byte* targets = nullptr;
@@ -31,6 +32,8 @@ class BatchRing {
   BatchRing(BatchRing&&) = default;
   ~BatchRing() { drain(); }
 
+  // Waits until a batch is loaded.
+  void await(std::int64_t batch);
   // Queues the copy of a batch to the device, for the next program. It waits until the previous batch has
   // been copied, so that its slot can be reused.
   void stage(std::int64_t batch);
@@ -40,6 +43,9 @@ class BatchRing {
  private:
   // Waits for all requested loads, and discards them.
   void drain();
+  const SampleTensors& slot_of(std::int64_t batch) const {
+    return samples_.ring[batch % samples_.ring.size()];
+  }
 
   Backend& backend_;
   SampleBuffers samples_;

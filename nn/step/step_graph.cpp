@@ -262,10 +262,12 @@ class StepBuilder {
   // own.
   void add_validation() {
     const int samples = recipe_.val_slice.size();
-    if (samples == 0) return;
+    // A model that only computes outputs has no other program that would declare its parameters.
+    if (samples == 0 && recipe_.trains) return;
     const int rows = pass_rows(0);
     Pass pass =
         load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, rows, false);
+    if (samples == 0) return;
     if (recipe_.trains) {
       step_.val_totals = graph_.add(vector_shape(2), DType::f32, Lifetime::host_visible);
       pass.ops.emplace_back(loss_of(pass, step_.val_totals, {}));

@@ -186,11 +186,11 @@ std::int64_t Trainer::ops_per_step() const {
   return ops;
 }
 
-LossSum Trainer::validate(const OnOutputs& on_outputs) {
+LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool()>& should_stop) {
   const Cursor start;
   backend_->write(step_.val.cursor, &start);
   LossSum sum;
-  for (int batch = 0; batch < step_.validation_batches; ++batch) {
+  for (int batch = 0; batch < step_.validation_batches && !(should_stop && should_stop()); ++batch) {
     if (val_ring_) val_ring_->stage(batch);
     backend_->run(*step_.validate);
     const Shape& shape = step_.val_output.shape;

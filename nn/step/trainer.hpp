@@ -63,6 +63,10 @@ class Trainer {
   HostValues copy_weights();
   HostValues copy_moments(const ValueSource& moments) const;
 
+  // Waits until the next step's batch is loaded, if the samples are streamed.
+  void await_batch() {
+    if (train_ring_) train_ring_->await(started_);
+  }
   // Queues a step, and returns before it has run.
   void start_step();
   // Both return how many steps are known to have ended. They wait as Backend's functions of that name do.
@@ -81,7 +85,8 @@ class Trainer {
   // Receives the outputs of consecutive validation samples, of which the first has the index `first`.
   using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
   // Runs this rank's validation samples. The loss is zero for a recipe that does not train.
-  LossSum validate(const OnOutputs& on_outputs = {});
+  // It gives up before any batch for which `should_stop` returns true.
+  LossSum validate(const OnOutputs& on_outputs = {}, const std::function<bool()>& should_stop = {});
 
  protected:
   StepGraph step_;

@@ -6,7 +6,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/commands/bench/bench.hpp"
 #include "runtime/commands/export_onnx.hpp"
-#include "runtime/commands/inference/predictions.hpp"
+#include "runtime/commands/inference/prediction_files.hpp"
 #include "runtime/commands/model_summary.hpp"
 #include "runtime/commands/train/multi_task.hpp"
 #include "runtime/config/settings.hpp"
@@ -15,6 +15,7 @@
 #include "runtime/os/task_context.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
+#include "runtime/run/run_inputs.hpp"
 #include "runtime/run/summary.hpp"
 
 namespace gputrain {
@@ -34,6 +35,10 @@ ExitCode print(const Result& result, const Flags& flags) {
 }
 
 Config config_of(const Flags& flags) {
+  if (!flags.config && flags.options.resume)
+    throw InputError(
+        "--resume needs a config, or a run folder that has one\nadd --config run.yaml, or name the run with "
+        "--output");
   if (!flags.config)
     throw InputError("no config was given\ntry gputrain --config run.yaml, or gputrain --help");
   return with_flags(Config::load(*flags.config), flags);
@@ -66,9 +71,11 @@ Config config_for_tasks(const Flags& flags) try {
 ExitCode run_dry(const Flags& flags) {
   if (flags.inventory) return print(plan(config_of(flags), load_inventory(*flags.inventory)), flags);
   const Config config = config_for_tasks(flags);
-  const std::optional<Plan> planned = with_console(
+  std::optional<Plan> planned = with_console(
       flags.options, [&](const TrainOptions& options) { return plan_with_tasks(config, options); });
-  return planned ? print(*planned, flags) : done;
+  if (!planned) return done;
+  std::ranges::move(find_missing_inputs(read_settings(config)), std::back_inserter(planned->warnings));
+  return print(*planned, flags);
 }
 
 ExitCode run_training(const Flags& flags) {
@@ -133,13 +140,13 @@ ExitCode run_predict(const Flags& flags) {
   check_output(flags);
   const Inference inference =
       Inference::of_inputs(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()});
-  const bool as_array = lowercase(flags.output.value_or("")).ends_with(".npy");
-  const bool ranks_classes = Predictions::has_one_class(inference) && !as_array;
+  const auto files = flags.output ? std::optional(PredictionFiles(*flags.output, inference)) : std::nullopt;
+  const bool ranks_classes = Predictions::has_one_class(inference) && !(files && files->hold_all_values());
   if (flags.top && !ranks_classes)
     throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
   const Predictions predictions(inference,
                                 ranks_classes ? std::optional(flags.top.value_or(1)) : std::nullopt);
-  if (flags.output) write_output(*flags.output, as_array ? predictions.to_npy() : predictions.to_csv());
+  if (files) files->write(predictions);
   return flags.output && !flags.json ? done : print(predictions, flags);
 }
 

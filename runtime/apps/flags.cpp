@@ -126,7 +126,7 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
       ->type_name("")
       ->required();
   add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
-  predict.add_option("--output", flags.output, "Write a .csv file, or a .npy file of all outputs")
+  predict.add_option("--output", flags.output, "A .csv, .json or .npy file; for masks, a .png or a folder")
       ->type_name("FILE");
   add("export", "Write a model in another format", Flags::export_model)
       .add_option("--onnx", flags.output, "The ONNX file")
@@ -170,7 +170,11 @@ void parse_flags(int argc, char** argv, Flags& flags) {
       ->type_name("")
       ->excludes("--config");
 
-  if (argc > 1 && std::string_view(argv[1]) == "submit") {
+  app.footer("`gputrain train ...` is the same as `gputrain ...`.");
+  if (argc > 1 && std::string_view(argv[1]) == "train") {
+    --argc;
+    ++argv;
+  } else if (argc > 1 && std::string_view(argv[1]) == "submit") {
     char** separator = std::find(argv, argv + argc, std::string_view("--"));
     flags.request.sbatch_options.assign(std::min(separator + 1, argv + argc), argv + argc);
     argc = static_cast<int>(separator - argv);
@@ -184,6 +188,11 @@ void parse_flags(int argc, char** argv, Flags& flags) {
     throw InputError(std::string(error.what()) +
                      "\nsee gputrain --help; a list has commas and no spaces, as in --gpus 1,2");
   }
+  // A run folder holds the config that its run needs.
+  const fs::path stored_config = fs::path(flags.output.value_or("")) / "config.yaml";
+  if (std::error_code absent;
+      !flags.config && flags.options.resume && flags.output && fs::exists(stored_config, absent))
+    flags.config = stored_config;
 }
 
 Config with_flags(Config config, const Flags& flags) {

@@ -7,6 +7,7 @@
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
+#include "runtime/run/starting_weights.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
 #include "runtime/worker/timings.hpp"
@@ -42,9 +43,10 @@ Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const 
     return {.snapshot = {.weights = initial_values(parameters, recipe.seed, job.threads)}};
   if (job.rank != 0) return {};
   if (job.checkpoint) return CheckpointFile(*job.checkpoint).contents(parameters);
-  const TensorFile file = open_safetensors(*settings.model.weights);
-  return {.snapshot = {.weights = recipe.trains ? starting_weights(file, parameters, settings).values
-                                                : matching_weights(file, parameters, settings)}};
+  const TensorFile file = open_starting_weights(settings).value();
+  if (!recipe.trains) return {.snapshot = {.weights = matching_weights(file, parameters, settings)}};
+  const StartingWeights start = starting_weights(file, parameters, settings, job.data.encoding);
+  return {.snapshot = {.weights = start.values}, .batch_counts = start.batch_counts};
 }
 
 // Gives every rank the starting point of rank 0. The values travel later, while the trainers read them.
@@ -63,12 +65,16 @@ void broadcast_start(Checkpoint& start, const Group& group) {
 WorkerResult run_without_training(const Replica& replica, const Checkpoint& start) {
   replica.trainer.set_weights(start.snapshot.weights);
   if (replica.job.purpose == WorkerJob::time_step) return time_step(replica.trainer);
-  if (replica.job.purpose == WorkerJob::evaluate)
-    return {.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.loss)};
-  replica.trainer.validate([&](int first, std::span<const float> outputs) {
-    replica.send(Outputs{first, {outputs.begin(), outputs.end()}});
-  });
-  return {};
+  WorkerResult result;
+  if (replica.job.purpose == WorkerJob::evaluate) {
+    result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.loss);
+  } else {
+    replica.samples.compute_outputs(replica.trainer, [&](int first, std::span<const float> outputs) {
+      replica.send(Outputs{first, {outputs.begin(), outputs.end()}});
+    });
+  }
+  result.data_error = replica.settle_failures(LoadFailures::validation);
+  return result;
 }
 
 [[noreturn]] void work(const WorkerJob& job, Group& group, WorkerStatus& status, LauncherLink& launcher) {

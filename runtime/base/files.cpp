@@ -37,7 +37,22 @@ void write_all(const FileDescriptor& output, const fs::path& file, std::string_v
   throw InputError(fmt::format("cannot read {} {}: {}\ncheck the path", what, file.string(), cause));
 }
 
+FileStamp stamp_from(const struct stat& status) {
+  const std::uint64_t seconds = status.st_mtim.tv_sec;
+  return {status.st_size, static_cast<std::int64_t>(seconds * 1'000'000'000 + status.st_mtim.tv_nsec)};
+}
+
 }  // namespace
+
+FileStamp FileStamp::of(int descriptor) {
+  struct stat status {};
+  return fstat(descriptor, &status) == 0 ? stamp_from(status) : FileStamp{};
+}
+
+FileStamp FileStamp::of(const fs::path& file) {
+  struct stat status {};
+  return stat(file.c_str(), &status) == 0 ? stamp_from(status) : FileStamp{};
+}
 
 std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes) {
   const auto fail = [&](const std::string& cause) { fail_to_read_file(file, what, cause); };
@@ -91,6 +106,11 @@ std::string InputFile::read_string(std::uint64_t offset, std::size_t count) cons
   std::string text(std::min(count, size_ - std::min(offset, size_)), '\0');
   read(offset, std::as_writable_bytes(std::span(text)));
   return text;
+}
+
+void fail_as_changed(const fs::path& file) {
+  throw InputError(file.string() +
+                   " was written to while it was in use\nleave the data as it is until the run ends");
 }
 
 void fail_to_read(const fs::filesystem_error& error) {

@@ -35,6 +35,20 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
+// A file's size and the time of its last write, by which a change to it can be noticed.
+struct FileStamp {
+  std::int64_t size = -1;  // -1 if there is no such file.
+  std::int64_t written_ns = 0;
+
+  static FileStamp of(int descriptor);
+  static FileStamp of(const fs::path& file);
+  // Returns one number that differs whenever the stamps do, as good as always.
+  std::int64_t digest() const { return size ^ written_ns; }
+};
+
+// Throws the InputError for a data file whose stamp has changed.
+[[noreturn]] void fail_as_changed(const fs::path& file);
+
 // Rethrows an error about one of the user's paths as an InputError.
 [[noreturn]] void fail_to_read(const fs::filesystem_error& error);
 

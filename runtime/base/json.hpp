@@ -50,12 +50,18 @@ inline std::string json_text(const Json& value, int indent = -1) {
 // value could overflow the stack.
 inline std::optional<Json> parse_json(std::string_view text) {
   constexpr int max_depth = 32;
-  bool too_deep = false;
-  const auto check_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    return !(too_deep |= depth > max_depth);
-  };
-  Json value = Json::parse(text, check_depth, false);
-  return too_deep || value.is_discarded() ? std::nullopt : std::optional(std::move(value));
+  // The parser's own callback could limit the depth, but takes quadratic time on a long list of objects.
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (!in_string) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+    if (depth > max_depth) return std::nullopt;
+  }
+  Json value = Json::parse(text, nullptr, false);
+  return value.is_discarded() ? std::nullopt : std::optional(std::move(value));
 }
 
 }  // namespace gputrain

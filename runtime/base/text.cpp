@@ -66,6 +66,14 @@ std::string listed(const std::vector<std::string>& items, std::string_view conju
   return fmt::format("{} {} {}", fmt::join(items.begin(), items.end() - 1, ", "), conjunction, items.back());
 }
 
+std::string listed_briefly(std::vector<std::string> items, std::size_t max_items) {
+  if (const std::size_t count = items.size(); count > max_items) {
+    items.resize(max_items);
+    items.back() = fmt::format("{} more", count - (max_items - 1));
+  }
+  return listed(items, "and");
+}
+
 std::string first_lines(const std::vector<std::string>& lines) {
   const std::ptrdiff_t shown = std::min<std::ptrdiff_t>(std::ssize(lines), 12);
   const std::ptrdiff_t more = std::ssize(lines) - shown;
@@ -92,9 +100,15 @@ std::string human_duration(double seconds) {
 }
 
 std::string printable(std::string_view text) {
-  std::string result(text);
-  std::ranges::replace_if(
-      result, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  std::string result;
+  for (const char letter : text) {
+    const bool is_control = static_cast<unsigned char>(letter) < ' ' || letter == 0x7f;
+    if (letter == '\t' || letter == '\n' || letter == '\r') {
+      result += letter == '\t' ? "\\t" : letter == '\n' ? "\\n" : "\\r";
+    } else {
+      result += is_control ? '?' : letter;
+    }
+  }
   return result;
 }
 

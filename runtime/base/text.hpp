@@ -29,6 +29,8 @@ std::string nearest(std::string_view word, const std::vector<std::string>& optio
 
 // Joins items as a sentence would: "a", "a or b", "a, b or c".
 std::string listed(const std::vector<std::string>& items, std::string_view conjunction);
+// Joins items with "and". A long list is cut short: "a, b and 98 more".
+std::string listed_briefly(std::vector<std::string> items, std::size_t max_items = 5);
 // Joins the first 12 lines, and adds "and N more" if there are others.
 std::string first_lines(const std::vector<std::string>& lines);
 // Returns a count with its noun in the right number: "1 row", "2 rows", "2 classes".
@@ -38,8 +40,8 @@ std::string human_bytes(double bytes);
 // Returns text such as "2.5s", "3m05s" or "1h20m".
 std::string human_duration(double seconds);
 
-// Replaces control characters by '?', so that text from files and other programs cannot send escape sequences
-// to a terminal.
+// Writes tabs and line breaks as \t, \n and \r, and other control characters as '?'. Text from files and
+// other programs then cannot send escape sequences to a terminal.
 std::string printable(std::string_view text);
 
 }  // namespace gputrain

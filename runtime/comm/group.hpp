@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "nn/graph/backend.hpp"
@@ -62,6 +63,19 @@ class Group : public nn::Collective {
       }
     }
     broadcast(std::as_writable_bytes(values));
+  }
+
+  // Returns the bytes of every rank, in rank order. It is quick if they are all empty.
+  std::vector<std::string> gather(const std::string& own) const {
+    std::vector<std::size_t> sizes(size_);
+    sizes[rank_] = own.size();
+    sum(std::span(sizes));
+    std::vector<std::string> all(size_);
+    for (int rank = 0; rank < size_; ++rank) {
+      all[rank] = rank == rank_ ? own : std::string(sizes[rank], '\0');
+      if (sizes[rank] > 0) sum(std::span(all[rank]));
+    }
+    return all;
   }
 
   void sum(float* values, std::size_t count, void* /*stream*/) override { sum(std::span(values, count)); }

@@ -14,12 +14,20 @@ auto fields(nn::DataLayout& l) {
                   l.mode);
 }
 auto fields(Moments& m) { return std::tie(m.mean, m.std); }
-auto fields(ImageRule& r) { return std::tie(r.size, r.crop_fraction); }
+auto fields(Levels& l) { return std::tie(l.black, l.white); }
+auto fields(ImageRule& r) { return std::tie(r.size, r.crop_fraction, r.levels); }
 auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
-                  e.missing, e.decimal_mark, e.delimiter);
+                  e.missing, e.decimal_mark, e.delimiter, e.rules, e.ignore_label, e.missing_values,
+                  e.text_encoding, e.headerless_columns);
 }
+auto fields(Scaling& s) {
+  return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input);
+}
+auto fields(DataRequest& r) { return std::tie(r.use, r.trained_with, r.resumes, r.file_list); }
+auto fields(IgnoredTargets& i) { return std::tie(i.are_class_labels, i.stated); }
+auto fields(Note& n) { return std::tie(n.text); }
 auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability); }
 auto fields(EvalStats& r) {
   return std::tie(r.samples, r.terms, r.loss_sum, r.in_top_5, r.confusion, r.absolute_errors,
@@ -28,7 +36,7 @@ auto fields(EvalStats& r) {
 auto fields(Outputs& o) { return std::tie(o.first, o.values); }
 auto fields(DataDescription& d) {
   return std::tie(d.layout, d.input_moments, d.target_moments, d.class_weights, d.encoding, d.storage,
-                  d.crops_at_random);
+                  d.crops_at_random, d.ignored, d.skips_allowed);
 }
 auto fields(GpuAssignment& g) {
   return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
@@ -57,7 +65,7 @@ auto fields(GpuConditions& c) {
 }
 auto fields(WorkerResult& o) {
   return std::tie(o.steps, o.skipped_steps, o.trainer_state, o.stats, o.step_ms, o.split, o.ops_per_step,
-                  o.conditions, o.hardware, o.peak_device_mib, o.weights_fingerprint);
+                  o.conditions, o.hardware, o.peak_device_mib, o.weights_fingerprint, o.data_error);
 }
 auto fields(WorkerFailure& f) { return std::tie(f.message, f.kind); }
 

@@ -101,6 +101,8 @@ struct WorkerResult {
   std::map<std::string, double> hardware;  // The results of time_hardware, by metric.
   std::optional<std::int64_t> peak_device_mib;
   std::string weights_fingerprint;  // A checksum of the final weights, which must be equal on all ranks.
+  std::optional<std::string>
+      data_error;  // Set if the run stopped, with a checkpoint, because a sample could not be read.
 };
 
 // The last message of a worker that failed.
@@ -116,10 +118,10 @@ struct WorkerFailure {
   Kind kind = transient;
 };
 
-// A message from a worker to its launcher. Only rank 0 sends Progress, Validation, FirstStepDone and
+// A message from a worker to its launcher. Only rank 0 sends Note, Progress, Validation, FirstStepDone and
 // CheckpointStaged.
-using WorkerMessage = std::variant<Progress, Validation, FirstStepDone, CheckpointStaged, Outputs, Heartbeat,
-                                   WorkerResult, WorkerFailure>;
+using WorkerMessage = std::variant<Note, Progress, Validation, FirstStepDone, CheckpointStaged, Outputs,
+                                   Heartbeat, WorkerResult, WorkerFailure>;
 
 // Everything that a task needs to start one worker.
 struct WorkerSpec {
@@ -153,9 +155,10 @@ struct RankMessage {
   int attempt = 0;
 };
 
-// A message between the coordinator and an agent. An agent sends one TaskRegistration, and then forwards its
-// workers' messages until it receives a TaskResult.
-using TaskMessage = std::variant<KeepAlive, TaskRegistration, StartWorkers, RankMessage, TaskResult>;
+// A message between the coordinator and an agent. An agent loads its data as the DataRequest says, sends one
+// TaskRegistration, and then forwards its workers' messages until it receives a TaskResult.
+using TaskMessage =
+    std::variant<KeepAlive, DataRequest, TaskRegistration, StartWorkers, RankMessage, TaskResult>;
 
 Json encode(TaskMessage message);
 TaskMessage decode_task_message(const Json& message);

@@ -66,8 +66,8 @@ const char* describe_training(const nn::Parameter& parameter) {
 ModelSummary summarize_model(const Config& config) {
   const Settings settings = read_settings(config);
   const Dataset dataset = settings.data.format == DataSettings::host
-                              ? load_dataset(settings, std::nullopt, DataUse::train_on_host_batches)
-                              : RunInputs::load(settings, std::nullopt).dataset;
+                              ? load_dataset(settings, {DataUse::train_on_host_batches})
+                              : load_dataset(settings, RunInputs::request_for(settings, std::nullopt));
   return summarize_for_shapes(settings, dataset.description.layout.input, dataset.description.layout.output);
 }
 

@@ -45,8 +45,8 @@ fs::path working_folder() {
 }
 
 // Describes where a value that is given to `set` came from.
-YamlSource source_of_override(const std::string& key, const std::string& source) {
-  return {source.empty() ? key : source, working_folder(), false};
+YamlSource source_of_override(const std::string& source) {
+  return {source.empty() ? "Config::set" : source, working_folder(), false};
 }
 
 }  // namespace
@@ -68,11 +68,11 @@ Config Config::parse(const std::string& yaml) {
 }
 
 Config& Config::set(const std::string& key, const std::string& yaml_value, const std::string& source) {
-  return *this = Config(with_value(*document_, key, parse_yaml(yaml_value, source_of_override(key, source))));
+  return *this = Config(with_value(*document_, key, parse_yaml(yaml_value, source_of_override(source))));
 }
 
 Config& Config::set_text(const std::string& key, const std::string& text, const std::string& source) {
-  const YamlSource override_source = source_of_override(key, source);
+  const YamlSource override_source = source_of_override(source);
   return *this = Config(with_value(*document_, key,
                                    {.kind = Node::scalar,
                                     .text = text,

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/config/sections.hpp"
+#include "runtime/formats/text_file.hpp"
 
 namespace gputrain {
 namespace {
@@ -47,6 +48,14 @@ TableSettings read_table(const Value& section) {
   table.missing = section["missing"].word({"error", "drop", "fill"}, "error");
   table.decimal_mark = section["decimal"].choice<std::optional<char>>(
       {{"auto", std::nullopt}, {"point", '.'}, {"comma", ','}});
+  if (section.has("encoding")) {
+    table.encoding = section["encoding"].text();
+    if (!is_known_encoding(*table.encoding))
+      section["encoding"].fail_as_not("the name of an encoding, like cp1252 or shift_jis",
+                                      "`iconv --list` has them all");
+  }
+  if (section.has("header")) table.has_header = section["header"].flag(true);
+  if (section.has("missing_values")) table.missing_values = read_names(section["missing_values"]);
   return table;
 }
 
@@ -87,8 +96,11 @@ void read_source(const Value& section, DataSettings& data) {
   if (restrict_to_formats({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
   if (restrict_to_formats({"idx", "npy", "images"}, {"stream"})) data.stream = section["stream"].flag(false);
   restrict_to_formats({"npy", "csv"}, {"train", "val"});
-  if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal"}))
+  if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal", "encoding",
+                                    "header", "missing_values"}))
     data.table = read_table(section);
+  if (restrict_to_formats({"images"}, {"skip_unreadable"}) && section.has("skip_unreadable"))
+    data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
   if (restrict_to_formats({"images"}, {"size", "crop_fraction"}))
     data.image = {section["size"].integer({1, 4096}, data.image.size),
                   section["crop_fraction"].number({0.1, 1}, data.image.crop_fraction)};
@@ -116,6 +128,7 @@ DataSettings read_data(const Value& section) {
   read_source(section, data);
   if (const Value classes = section["classes"]; classes || data.format == DataSettings::synthetic)
     data.classes = classes.integer(class_count, 10);
+  if (section.has("ignore_label")) data.ignore_label = section["ignore_label"].text();
   data.val_fraction = section["val_fraction"].number(below_one, data.val_fraction);
   data.split_seed = section["split_seed"].integer64(non_negative, 0);
   data.normalize = read_normalization(section["normalize"]);

@@ -10,11 +10,18 @@
 
 namespace gputrain {
 
+// The rules by which files become samples have versions, and a model keeps those that it was trained with.
+// docs/your-data.md lists the differences.
+enum class DataRules { original = 1, current = 2 };
+
 // A Column is one input column of a table.
 struct Column {
   std::string name;
   std::vector<std::string> categories;  // One one-hot input per category; empty for a numeric column.
   std::optional<double> fill;           // The value that replaces a missing number.
+
+  // Returns the number of the model's inputs that this column fills.
+  int width() const { return categories.empty() ? 1 : static_cast<int>(categories.size()); }
 };
 
 struct Encoding {
@@ -22,6 +29,8 @@ struct Encoding {
   std::vector<std::string> class_names;  // Empty if the classes have only numbers.
   std::optional<ImageRule> image;        // Set only for image folders.
   bool channels_last = false;            // True if the array files are NHWC rather than NCHW.
+  DataRules rules = DataRules::current;
+  std::optional<std::string> ignore_label;
   // The remaining fields apply only to CSV tables.
   std::vector<Column> columns;
   std::vector<std::string> target_columns;
@@ -29,10 +38,30 @@ struct Encoding {
   std::string missing = "error";  // The value of data.missing: "error", "drop" or "fill".
   std::optional<char> decimal_mark;
   std::optional<char> delimiter;  // The delimiter of the file in which `decimal_mark` was found.
+  std::optional<std::vector<std::string>> missing_values;
+  std::optional<std::string> text_encoding;  // The value of data.encoding.
+  std::optional<int> headerless_columns;     // The training table's number of columns, if it had no header.
 
   std::string class_name(std::size_t label) const {
     return label < class_names.size() ? class_names[label] : std::to_string(label);
   }
+  // Returns the names of the model's outputs, or none if they have only numbers.
+  const std::vector<std::string>& output_names() const {
+    return class_names.empty() ? target_columns : class_names;
+  }
 };
+
+// An IndexMap says, for each input or output of a model, where the starting weights have it.
+struct IndexMap {
+  static constexpr int absent = -1;
+
+  int stored_count = 0;  // How many the starting weights have.
+  std::vector<int> sources;
+};
+
+// Matches a table's inputs. `now` has the columns of `stored`, perhaps with further categories at their ends.
+IndexMap match_inputs(const Encoding& stored, const Encoding& now);
+// Matches outputs by their names.
+IndexMap match_names(const std::vector<std::string>& stored, const std::vector<std::string>& now);
 
 }  // namespace gputrain

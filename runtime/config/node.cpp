@@ -13,8 +13,6 @@
 namespace gputrain {
 namespace {
 
-// These limits exist because YAML aliases can make a tiny file expand without end.
-constexpr int max_values = 20'000;
 constexpr int max_depth = 64;
 
 // Converts yaml-cpp's tree to Nodes, expanding aliases within the limits above.
@@ -30,11 +28,11 @@ class NodeConverter {
   Node convert(const YAML::Node& yaml, int depth) {
     Node node{.origin = describe_position(yaml.Mark()), .folder = source_.folder};
     text_bytes_ += yaml.IsScalar() ? yaml.Scalar().size() : 0;
-    if (++values_ > max_values || depth > max_depth || text_bytes_ > 4 * max_yaml_bytes) {
+    if (++values_ > max_yaml_values || depth > max_depth || text_bytes_ > 4 * max_yaml_bytes) {
       throw InputError(
           fmt::format("{}: this expands past the limit of {} values, {} levels or 4 MiB of text\nlook for "
                       "aliases (*name) that repeat each other",
-                      node.origin, max_values, max_depth));
+                      node.origin, max_yaml_values, max_depth));
     }
     if (yaml.IsScalar()) {
       node.kind = Node::scalar;

@@ -34,6 +34,8 @@ struct YamlSource {
 };
 
 constexpr std::size_t max_yaml_bytes = 1 << 20;
+// The values are limited too, because YAML aliases can make a tiny file expand without end.
+constexpr int max_yaml_values = 20'000;
 
 // Parses one YAML document. Throws InputError.
 Node parse_yaml(std::string text, const YamlSource& source);

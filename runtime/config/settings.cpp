@@ -16,12 +16,16 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
      {"gpus", "cpu", "exclude", "pools", "order", "shares", "ranks_per_gpu", "memory_limit", "exclusive",
       "bind_cpus"}},
     {"model", {"name", "layers", "weights", "freeze"}},
-    {"data", {"format",        "path",       "train",        "val",
-              "layout",        "shape",      "classes",      "samples",
-              "val_fraction",  "split_seed", "normalize",    "normalize_targets",
-              "augment",       "target",     "id",           "ignore",
-              "categorical",   "missing",    "decimal",      "size",
-              "crop_fraction", "stream",     "target_shape", "type"}},
+    {"data", {"format",       "path",           "train",
+              "val",          "layout",         "shape",
+              "classes",      "samples",        "val_fraction",
+              "split_seed",   "normalize",      "normalize_targets",
+              "augment",      "target",         "id",
+              "ignore",       "categorical",    "missing",
+              "decimal",      "size",           "crop_fraction",
+              "stream",       "target_shape",   "type",
+              "encoding",     "header",         "missing_values",
+              "ignore_label", "skip_unreadable"}},
     {"train",
      {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
       "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout"}},
@@ -113,6 +117,7 @@ TrainSettings read_train(const Value& section) {
   train.epochs = section["epochs"].integer(at_least_one, 10);
   if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
   train.batch_size = section["batch_size"].integer(at_least_one, 256);
+  train.states_batch_size = section.has("batch_size");
   train.accumulate = section["accumulate"].integer(at_least_one, 1);
   train.loss = section["loss"].choice<nn::LossKind>(
       {{"cross_entropy", cross_entropy}, {"bce", bce}, {"mse", mse}, {"l1", l1}});
@@ -204,6 +209,19 @@ ScheduleSettings read_schedule(const Value& section) {
   return schedule;
 }
 
+// Workers and later resumes read the resolved config, so it must be within the limits too.
+void check_resolved_fits(const std::string& yaml, const Value& root) {
+  if (yaml.size() < max_yaml_values) return;
+  try {
+    if (yaml.size() <= max_yaml_bytes && parse_yaml(yaml, {}).kind == Node::map) return;
+  } catch (const InputError&) {
+    // The error below covers this case too.
+  }
+  root.fail(
+      fmt::format("is past the limit of {} values or 1 MiB once its defaults are filled in\nuse fewer layers",
+                  max_yaml_values));
+}
+
 }  // namespace
 
 void Settings::refuse(const std::string& key, const std::string& problem) const {
@@ -239,7 +257,10 @@ Settings read_settings(const Config& config) {
                     "is auto, which differs from run to run, and train.deterministic is on\ngive the shares "
                     "as weights, such as the batches in an earlier run's plan.json");
   }
+  if (settings.data.ignore_label && settings.train.is_regression())
+    settings.refuse("data.ignore_label", "applies to labels, which a regression does not have\nremove it");
   settings.resolved_yaml = resolved.to_yaml();
+  check_resolved_fits(settings.resolved_yaml, root);
   settings.properties = resolved.to_properties();
   if (const Value dir = root["output"]["dir"]) settings.output_dir = dir.path();
   return settings;

@@ -70,6 +70,9 @@ struct TableSettings {
   std::optional<std::string> id;
   std::string missing = "error";     // One of "error", "drop" and "fill".
   std::optional<char> decimal_mark;  // Empty if the mark is to be detected.
+  std::optional<std::string> encoding;
+  std::optional<bool> has_header;  // If empty, there is one, and a doubtful one is refused.
+  std::optional<std::vector<std::string>> missing_values;
 };
 
 struct DataSettings {
@@ -92,6 +95,8 @@ struct DataSettings {
   nn::Augmentation augment;
   bool resized_crop = false;
   bool stream = false;  // Reads samples from the disk even if they would fit in memory.
+  int skip_unreadable = 0;
+  std::optional<std::string> ignore_label;
   TableSettings table;
   ImageRule image;
   std::vector<fs::path> pictures;  // The image files and folders that were given to `gputrain predict`.
@@ -122,6 +127,7 @@ struct TrainSettings {
   int epochs = 10;
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
+  bool states_batch_size = false;  // If false, the batch shrinks to fit a small training set.
   nn::LossKind loss = nn::LossKind::cross_entropy;
   std::string loss_name;
   double label_smoothing = 0;

@@ -7,9 +7,11 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/memory.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/catalog.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/moments.hpp"
+#include "runtime/data/one_hot.hpp"
 #include "runtime/data/sources.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/data/targets.hpp"
@@ -18,14 +20,15 @@ namespace gputrain {
 namespace {
 
 struct ViewPair {
-  ViewPair(const ArrayPair& pair, bool channels_last)
-      : inputs(pair.inputs, channels_last), targets(pair.targets, channels_last) {}
+  ViewPair(const ArrayPair& pair, const DataDescription& data)
+      : inputs(pair.inputs, data.encoding.channels_last),
+        targets(pair.targets, data.encoding.channels_last, data.ignored) {}
 
   SampleView inputs, targets;
 };
 
 // Decides whether the inputs are NHWC rather than NCHW. Throws if data.layout is needed to decide.
-bool has_channels_last(const Settings& settings, const Array& inputs) {
+bool has_channels_last(const Settings& settings, const Array& inputs, DataRules rules) {
   const DataSettings& data = settings.data;
   if (data.format == DataSettings::synthetic) return true;
   if (data.format == DataSettings::host) return false;
@@ -36,7 +39,12 @@ bool has_channels_last(const Settings& settings, const Array& inputs) {
         inputs.name, nn::format_dims(inputs.dimensions)));
   const bool looks_channels_last = sides.size() == 4 && sides[3] <= 4 && sides[1] > 4;
   if (data.format == DataSettings::idx) return looks_channels_last;
-  if (looks_channels_last && data.layout == DataSettings::unstated) {
+  // With many channels, the sign is that the two middle axes look more like a picture's sides than the last
+  // two.
+  const bool may_be_channels_last = rules != DataRules::original && sides.size() == 4 && sides[1] > 4 &&
+                                    sides[2] != sides[3] &&
+                                    (sides[1] == sides[2] || 2 * sides[3] <= std::min(sides[1], sides[2]));
+  if ((looks_channels_last || may_be_channels_last) && data.layout == DataSettings::unstated) {
     settings.refuse("data.layout", fmt::format("is needed: {} has the shape {}, which looks as if channels "
                                                "came last\nset it to nhwc if they do, or to nchw",
                                                inputs.name, nn::format_dims(inputs.dimensions)));
@@ -59,17 +67,10 @@ void check_val_matches_train(const SampleView& train, const SampleView& val, boo
   }
 }
 
-std::string feature_name(const Encoding& encoding, std::size_t feature) {
-  std::size_t end = 0;
-  for (const Column& column : encoding.columns) {
-    end += std::max<std::size_t>(column.categories.size(), 1);
-    if (feature < end) return fmt::format("the column '{}'", column.name);
-  }
-  return fmt::format("channel or feature {}", feature);
-}
-
 // Refuses a feature that varies too little for float32's 24 bits to tell its values apart, as timestamps may.
-void check_resolution(const SampleView& view, const Moments& measured, const Encoding& encoding) {
+// `columns` names the features of a table, and `noun` those of an array.
+void check_resolution(const SampleView& view, const Moments& measured, const std::vector<Column>& columns,
+                      const char* noun) {
   const Array& array = view.array();
   const auto is_constant = [&](std::int64_t c) {
     for (std::int64_t sample = 1; sample < array.samples(); ++sample) {
@@ -79,6 +80,7 @@ void check_resolution(const SampleView& view, const Moments& measured, const Enc
   };
   if (array.type.bytes < 4 || (array.type.kind == ElementType::floating && array.type.bytes == 4)) return;
   for (std::size_t c = 0; c < measured.mean.size(); ++c) {
+    if (c < columns.size() && !columns[c].categories.empty()) continue;
     // MomentSums reports a deviation of 1 for a channel that does not vary, and such a channel is accepted.
     const bool may_be_constant = measured.std[c] == 1 && (std::abs(measured.mean[c]) < 0x1p24 ||
                                                           is_constant(static_cast<std::int64_t>(c)));
@@ -86,7 +88,10 @@ void check_resolution(const SampleView& view, const Moments& measured, const Enc
     throw InputError(
         fmt::format("{}: {} lies near {:g} and varies too little for 32-bit numbers to "
                     "tell\nsubtract its mean before saving it",
-                    array.name, feature_name(encoding, c), measured.mean[c]));
+                    array.name,
+                    c < columns.size() ? fmt::format("the column '{}'", printable(columns[c].name))
+                                       : fmt::format("{} {}", noun, c),
+                    measured.mean[c]));
   }
 }
 
@@ -142,35 +147,63 @@ void scan_samples(const Settings& settings, const ViewPair& train, const ViewPai
        convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}};
   description.input_moments = inputs.moments();
   description.target_moments = targets.moments();
-  check_resolution(train.inputs, description.input_moments, description.encoding);
+  check_resolution(train.inputs, description.input_moments, description.encoding.columns,
+                   layout.input.is_spatial() ? "channel" : "feature");
+  std::vector<Column> target_columns;
+  for (const std::string& name : description.encoding.target_columns) target_columns.push_back({name});
   if (settings.train.is_regression() && settings.data.normalize_targets)
-    check_resolution(train.targets, description.target_moments, {});
+    check_resolution(train.targets, description.target_moments, target_columns, "target");
 }
 
-// Streams samples from IDX or .npy files. The catalog's numbers are each sample's row. Its four texts are the
-// paths of the training inputs, training targets, validation inputs and validation targets.
+// Streams samples from IDX or .npy files. The catalog's four texts are the paths of the training inputs,
+// training targets, validation inputs and validation targets. Its numbers are those files' stamps, then each
+// sample's row.
 class ArrayFileSource : public SampleSource {
  public:
   ArrayFileSource(const DataDescription& data, const SharedMemory& memory)
       : layout_(data.layout),
         catalog_(memory),
         arrays_{reopen(data, 0), reopen(data, 2)},
-        views_{ViewPair(arrays_[0], data.encoding.channels_last),
-               ViewPair(arrays_[1], data.encoding.channels_last)} {}
+        views_{ViewPair(arrays_[0], data), ViewPair(arrays_[1], data)} {}
 
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
-    views_for(sample).inputs.copy(std::array{catalog_.number(sample)}, layout_.input_type, to);
+    load(views_for(sample).inputs, sample, layout_.input_type, to);
   }
   void load_target(std::size_t sample, std::byte* to) const override {
-    views_for(sample).targets.copy(std::array{catalog_.number(sample)}, layout_.target_type, to);
+    load(views_for(sample).targets, sample, layout_.target_type, to);
+  }
+
+  static SharedMemory make_catalog(const std::array<const Array*, 4>& files, const Split& split) {
+    std::vector<std::int64_t> numbers;
+    std::vector<std::string> paths;
+    for (const Array* file : files) {
+      paths.push_back(file->name);
+      numbers.push_back((file->mapped ? file->mapped->stamp : FileStamp::of(file->name)).digest());
+    }
+    numbers.insert(numbers.end(), split.train.begin(), split.train.end());
+    numbers.insert(numbers.end(), split.val.begin(), split.val.end());
+    return Catalog::pack(numbers, paths);
   }
 
  private:
+  static constexpr std::size_t file_count = 4;
+
+  void load(const SampleView& view, std::size_t sample, nn::DType type, std::byte* to) const {
+    // A file in Fortran order is read through its mapping, where a truncation would be a crash.
+    if (view.array().fortran_order) view.array().check_unchanged();
+    view.copy(std::array{static_cast<int>(catalog_.number(file_count + sample))}, type, to);
+    view.array().check_unchanged();
+  }
+
   ArrayPair reopen(const DataDescription& data, std::size_t first) const {
-    const auto read = data.encoding.format == "idx" ? read_idx : read_npy;
-    Array inputs = read(catalog_.text(first), 0);
-    Array targets =
-        catalog_.text(first + 1).empty() ? make_zero_targets(inputs) : read(catalog_.text(first + 1), 0);
+    const auto open = [&](std::size_t index) {
+      const fs::path file = catalog_.text(index);
+      Array array = (data.encoding.format == "idx" ? read_idx : read_npy)(file, 0);
+      if (FileStamp::of(file).digest() != catalog_.number(index)) fail_as_changed(file);
+      return array;
+    };
+    Array inputs = open(first);
+    Array targets = catalog_.text(first + 1).empty() ? make_zero_targets(inputs) : open(first + 1);
     return {std::move(inputs), std::move(targets)};
   }
 
@@ -190,13 +223,19 @@ std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, cons
   return std::make_unique<ArrayFileSource>(data, memory);
 }
 
-RawDataset load_arrays(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
-  SourceArrays sources = read_sources(settings, trained_encoding, use);
+RawDataset load_arrays(const Settings& settings, const DataRequest& request) {
+  const DataUse use = request.use;
+  SourceArrays sources = read_sources(settings, request);
   const ArrayPair& val_pair = sources.val ? *sources.val : sources.train;
-  DataDescription description{.encoding = sources.encoding};
-  description.encoding.channels_last = has_channels_last(settings, sources.train.inputs);
-  const ViewPair train(sources.train, description.encoding.channels_last);
-  const ViewPair val(val_pair, description.encoding.channels_last);
+  DataDescription description{.encoding = std::move(sources.encoding)};
+  Encoding& encoding = description.encoding;
+  encoding.rules = request.rules();
+  encoding.channels_last = has_channels_last(settings, sources.train.inputs, encoding.rules);
+  if (use != DataUse::predict)
+    description.ignored =
+        ignored_targets(settings, SampleView(sources.train.targets, encoding.channels_last).shape());
+  const ViewPair train(sources.train, description);
+  const ViewPair val(val_pair, description);
   check_val_matches_train(train.inputs, val.inputs, true);
   check_val_matches_train(train.targets, val.targets, false);
 
@@ -216,15 +255,15 @@ RawDataset load_arrays(const Settings& settings, const Encoding& trained_encodin
   const bool streams = sources.train.inputs.mapped &&
                        (settings.data.stream || description.offsets().back() > available_memory() / 2);
   if (streams) description.storage = DataDescription::array_files;
-  std::vector<int> rows = split.train;
-  rows.insert(rows.end(), split.val.begin(), split.val.end());
-  const std::array files{sources.train.inputs.name, sources.train.targets.name, val_pair.inputs.name,
-                         val_pair.targets.name};
+  const std::array<const Array*, 4> files{&sources.train.inputs, &sources.train.targets, &val_pair.inputs,
+                                          &val_pair.targets};
   RawDataset raw{{description,
-                  streams ? Catalog::pack(rows, files)
+                  streams ? ArrayFileSource::make_catalog(files, split)
                           : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1)),
                   sources.notes}};
   scan_samples(settings, train, val, split, raw);
+  for (const Array* file : files) file->check_unchanged();
+  if (settings.data.format == DataSettings::csv) expand_categories(raw.dataset);
   raw.dataset.name_of = [rows = std::move(split.val), names = val_pair.names](int sample) {
     return names.empty() ? std::to_string(rows[sample]) : names[rows[sample]];
   };

@@ -7,8 +7,7 @@
 
 namespace gputrain {
 
-// `trained_encoding` is the encoding that the starting weights were trained with, or an empty one.
-RawDataset load_arrays(const Settings& settings, const Encoding& trained_encoding, DataUse use);
+RawDataset load_arrays(const Settings& settings, const DataRequest& request);
 
 // Returns a reader for a data set whose storage is `array_files`.
 std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, const SharedMemory& memory);

@@ -16,7 +16,7 @@ namespace gputrain {
 class Catalog {
  public:
   // Writes a catalog into new shared memory.
-  static SharedMemory pack(std::span<const int> numbers, std::span<const std::string> texts) {
+  static SharedMemory pack(std::span<const std::int64_t> numbers, std::span<const std::string> texts) {
     std::vector<std::int64_t> table{std::ssize(numbers), std::ssize(texts)};
     table.insert(table.end(), numbers.begin(), numbers.end());
     table.push_back(static_cast<std::int64_t>((table.size() + texts.size() + 1) * sizeof(std::int64_t)));
@@ -32,7 +32,7 @@ class Catalog {
   explicit Catalog(const SharedMemory& memory)
       : table_(reinterpret_cast<const std::int64_t*>(memory.data())) {}
 
-  int number(std::size_t index) const { return static_cast<int>(table_[2 + index]); }
+  std::int64_t number(std::size_t index) const { return table_[2 + index]; }
   std::string_view text(std::size_t index) const {
     const std::int64_t* start = table_ + 2 + table_[0] + index;
     return {reinterpret_cast<const char*>(table_) + start[0], static_cast<std::size_t>(start[1] - start[0])};

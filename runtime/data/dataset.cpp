@@ -9,6 +9,8 @@
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/data/image_dataset.hpp"
+#include "runtime/data/image_source.hpp"
+#include "runtime/data/one_hot.hpp"
 #include "runtime/data/targets.hpp"
 
 namespace gputrain {
@@ -30,10 +32,36 @@ void check_augmentation(const Settings& settings, const nn::DataLayout& layout) 
   }
 }
 
+// Checks that a stored model can take the inputs at all, before anything finer is compared.
+void check_input_shape(const nn::Shape& found, const nn::Shape& wanted, const Encoding& encoding) {
+  if (found == wanted) return;
+  const nn::Shape in_other_layout = encoding.channels_last ? nn::Shape{1, found.w, found.c, found.h}
+                                                           : nn::Shape{1, found.c, found.h, found.w};
+  const char* other_layout = encoding.channels_last ? "nchw" : "nhwc";
+  throw InputError(fmt::format(
+      "the inputs have the shape {}, and the model's have {}\n{}", nn::format_sample(found),
+      nn::format_sample(wanted),
+      in_other_layout == wanted
+          ? fmt::format("if the array's layout is {0}, add --set data.layout={0}", other_layout)
+          : "give it data like that which it was trained on, with the samples along the first axis"));
+}
+
+// Replaces the measured moments by the stored ones wherever the map has a source.
+Moments with_stored_moments(Moments measured, const Moments& stored, const IndexMap& map) {
+  for (std::size_t i = 0; i < map.sources.size() && i < measured.mean.size(); ++i) {
+    if (map.sources[i] == IndexMap::absent || map.sources[i] >= std::ssize(stored.mean)) continue;
+    measured.mean[i] = stored.mean[map.sources[i]];
+    measured.std[i] = stored.std[map.sources[i]];
+  }
+  return measured;
+}
+
 // Chooses the moments that normalise the inputs: those of data.normalize if it is given, else those that the
 // starting weights were trained with, else the measured ones.
 Moments choose_input_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
-                             const nn::DataLayout& layout, const Moments& measured) {
+                             const DataDescription& data) {
+  const nn::DataLayout& layout = data.layout;
+  const Moments& measured = data.input_moments;
   const int channels = layout.input.c;
   std::optional<Moments> given = settings.data.normalize;
   if (!given && trained_with) {
@@ -44,7 +72,10 @@ Moments choose_input_moments(const Settings& settings, const std::optional<Scali
                                   trained_with->inputs_are_bytes ? "" : "not ",
                                   trained_with->inputs_are_bytes ? "not" : "bytes"));
     }
-    given = trained_with->inputs;
+    const IndexMap inputs = match_inputs(trained_with->encoding, data.encoding);
+    const bool has_new_categories = std::ssize(inputs.sources) > inputs.stored_count;
+    given = has_new_categories ? with_stored_moments(measured, trained_with->inputs, inputs)
+                               : trained_with->inputs;
   }
   if (!given) return measured;
   if (given->mean.size() == 1)
@@ -58,40 +89,37 @@ Moments choose_input_moments(const Settings& settings, const std::optional<Scali
   return *given;
 }
 
-// Chooses the moments that normalise a regression's targets: those of the starting weights if they were
-// trained on the same targets, else the measured ones.
+// Chooses the moments that normalise a regression's targets: those of the starting weights for each target
+// that they were trained on, else the measured ones.
 Moments choose_target_moments(const Settings& settings, const std::optional<Scaling>& trained_with,
-                              const nn::DataLayout& layout, const Moments& measured) {
-  const int channels = layout.target.c;
+                              const DataDescription& data) {
+  const int channels = data.layout.target.c;
   if (!settings.train.is_regression() || !settings.data.normalize_targets) return Moments::none(channels);
-  const bool has_same_targets = trained_with && trained_with->has_scaled_targets &&
-                                std::ssize(trained_with->targets.mean) == channels &&
-                                trained_with->encoding.target_columns == settings.data.table.targets;
-  if (has_same_targets) return trained_with->targets;
-  return measured;
+  if (!trained_with || !trained_with->has_scaled_targets) return data.target_moments;
+  const std::vector<std::string>& names = trained_with->encoding.target_columns;
+  if (names == settings.data.table.targets && std::ssize(trained_with->targets.mean) == channels)
+    return trained_with->targets;
+  return with_stored_moments(data.target_moments, trained_with->targets,
+                             match_names(names, settings.data.table.targets));
 }
 
 // Sets the class weights, and adds a note if some class has no training sample.
 void set_class_weights(const Settings& settings, const std::vector<double>& totals, Dataset& dataset) {
   if (settings.train.loss != nn::LossKind::cross_entropy) return;
   const Encoding& encoding = dataset.description.encoding;
+  if (std::ranges::max(totals) == 0)
+    settings.refuse("data.ignore_label",
+                    "and the label -100 leave no training sample a label\ncheck the labels");
   dataset.description.class_weights = class_weights(settings, encoding, totals);
   const auto empty = std::ranges::find(totals, 0);
   if (empty != totals.end() && settings.data.format != DataSettings::synthetic) {
-    dataset.notes.push_back(fmt::format("no training sample is in {} of the {} classes, such as class {}{}",
-                                        std::ranges::count(totals, 0), totals.size(),
-                                        encoding.class_name(empty - totals.begin()),
-                                        encoding.class_names.empty() ? "; labels count from 0" : ""));
+    dataset.notes.push_back(
+        fmt::format("no training sample is in {} of the {} classes, such as class {}{}",
+                    std::ranges::count(totals, 0), totals.size(), encoding.class_name(empty - totals.begin()),
+                    encoding.class_names.empty()
+                        ? "; labels count from 0, and data.ignore_label names one that means unlabelled"
+                        : ""));
   }
-}
-
-std::string describe_classes(std::vector<std::string> names) {
-  constexpr std::size_t max_items = 10;
-  if (const std::size_t count = names.size(); count > max_items) {
-    names.resize(max_items);
-    names.back() = fmt::format("{} more", count - (max_items - 1));
-  }
-  return "the classes are " + listed(names, "and");
 }
 
 // Checkpoints store these values, so their spelling must not change.
@@ -109,27 +137,37 @@ Properties layout_properties(const nn::DataLayout& layout) {
 
 std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const SharedMemory& memory) {
   if (data.storage == DataDescription::samples) return std::make_unique<StoredSource>(data, memory);
+  if (data.storage == DataDescription::table_rows) return open_table_rows(data, memory);
   return data.storage == DataDescription::array_files ? open_array_files(data, memory)
                                                       : open_images(data, memory);
 }
 
-Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with, DataUse use) try {
-  const Encoding trained_encoding = trained_with ? trained_with->encoding : Encoding{};
+Settings fit_batch_size(const Settings& settings, const nn::DataLayout& layout) {
+  if (settings.train.batch_size <= layout.train_samples) return settings;
+  return read_settings(
+      Config(settings.config).set("train.batch_size", std::to_string(layout.train_samples), "the default"));
+}
+
+Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
+  const DataUse use = request.use;
   const bool is_hosted = use == DataUse::train_on_host_batches;
   RawDataset raw = is_hosted ? describe_host_batches(settings)
                              : (settings.data.format == DataSettings::images ? load_images : load_arrays)(
-                                   settings, trained_encoding, use);
+                                   settings, request);
   Dataset& dataset = raw.dataset;
   DataDescription& description = dataset.description;
   const nn::DataLayout& layout = description.layout;
   dataset.properties.merge(layout_properties(layout));
   description.encoding.format = settings.data.format_name;
-  description.input_moments = choose_input_moments(settings, trained_with, layout, description.input_moments);
-  description.target_moments =
-      choose_target_moments(settings, trained_with, layout, description.target_moments);
+  description.encoding.rules = request.rules();
+  description.encoding.ignore_label = settings.data.ignore_label;
+  if (use != DataUse::train && !is_hosted)
+    check_input_shape(layout.input, request.trained_with.value().input.value(), description.encoding);
+  description.input_moments = choose_input_moments(settings, request.trained_with, description);
+  description.target_moments = choose_target_moments(settings, request.trained_with, description);
   if (use != DataUse::train && !is_hosted) return std::move(dataset);
   if (!description.encoding.class_names.empty())
-    dataset.notes.push_back(describe_classes(description.encoding.class_names));
+    dataset.notes.push_back("the classes are " + listed_briefly(description.encoding.class_names, 10));
   check_augmentation(settings, layout);
   set_class_weights(settings, raw.class_totals, dataset);
   if (layout.val_samples == 0 && settings.data.val_fraction > 0)

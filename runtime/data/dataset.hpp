@@ -11,10 +11,11 @@
 namespace gputrain {
 
 // Reads, checks and splits the data, and puts its samples or a Catalog of them in shared memory.
-// `trained_with` is the preprocessing that the starting weights were trained with, if their file records it.
-// Evaluation and prediction require it. Throws InputError.
-Dataset load_dataset(const Settings& settings, const std::optional<Scaling>& trained_with,
-                     DataUse use = DataUse::train);
+// Throws InputError.
+Dataset load_dataset(const Settings& settings, const DataRequest& request = {});
+
+// Returns the settings with a batch size that nobody set lowered to the number of training samples.
+Settings fit_batch_size(const Settings& settings, const nn::DataLayout& layout);
 
 // Returns a reader for the samples of a loaded data set. `data` and `memory` must outlive the reader.
 std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const SharedMemory& memory);

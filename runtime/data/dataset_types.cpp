@@ -28,6 +28,17 @@ std::array<std::size_t, 5> DataDescription::offsets() const {
   return result;
 }
 
+std::size_t DataDescription::input_offset(std::size_t sample) const {
+  const std::size_t train = layout.train_samples;
+  return sample < train ? sample * input_bytes() : offsets()[2] + (sample - train) * input_bytes();
+}
+
+std::size_t DataDescription::target_offset(std::size_t sample) const {
+  const std::size_t train = layout.train_samples;
+  return sample < train ? offsets()[1] + sample * target_bytes()
+                        : offsets()[3] + (sample - train) * target_bytes();
+}
+
 nn::TrainingData DataDescription::view(const SharedMemory& memory) const {
   const auto part = [&](std::size_t index) {
     return storage == samples ? memory.data() + offsets()[index] : nullptr;

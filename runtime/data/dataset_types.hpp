@@ -11,11 +11,21 @@
 
 namespace gputrain {
 
+// The targets that are left out of the loss and of every figure. Loading turns such a class label into
+// nn::ignored_label, and such a target of bce into NaN.
+struct IgnoredTargets {
+  bool are_class_labels = false;  // If so, -100 is always ignored, as in PyTorch.
+  std::optional<double> stated;   // The value of data.ignore_label.
+
+  bool contains(double target) const { return target == stated || (are_class_labels && target == -100); }
+};
+
 // A DataDescription is everything that a worker needs in order to use the data set's shared memory.
 struct DataDescription {
   // Storage says what the shared memory holds.
   enum Storage {
     samples,        // The samples themselves, ready for the training step.
+    table_rows,     // The same, but with a category's number in place of its one-hot inputs.
     array_files,    // A Catalog of rows in IDX or .npy files.
     image_files,    // A Catalog of labels and image paths.
     decoded_images  // A Catalog of labels and decoded, uncropped images.
@@ -29,12 +39,20 @@ struct DataDescription {
   Storage storage = samples;
   bool crops_at_random = false;  // True if training images get a random resized crop.
 
+  IgnoredTargets ignored;
+  int skips_allowed = 0;  // How many further images may turn out to be unreadable.
+
+  // Returns whether samples are read from the user's files during the run, which can fail.
+  bool reads_files() const { return storage == array_files || storage == image_files; }
   // input_bytes and target_bytes are the sizes of one sample.
   std::size_t input_bytes() const { return layout.input.size() * size_of(layout.input_type); }
   std::size_t target_bytes() const { return layout.target.size() * size_of(layout.target_type); }
   // Returns the byte offsets of the four parts of `samples` storage, and then its total size. The parts are
   // the training inputs, training targets, validation inputs and validation targets.
   std::array<std::size_t, 5> offsets() const;
+  // These return the offsets of one sample in that storage. Validation samples are numbered after the others.
+  std::size_t input_offset(std::size_t sample) const;
+  std::size_t target_offset(std::size_t sample) const;
   // Returns the data as the trainer takes it. The sample pointers are null unless the storage is `samples`.
   nn::TrainingData view(const SharedMemory& memory) const;
   // Returns only the normalisation and the class weights.
@@ -48,6 +66,7 @@ struct Dataset {
   Properties properties;  // The counts, shapes and checksums that identify the data; see data_properties.hpp.
   // `name_of` returns a validation sample's name for reports: its file, ID, row or index.
   std::function<std::string(int)> name_of;
+  std::string file_list;  // For images, the text that a run stores; see file_list.hpp.
 
   // Decides whether a rank keeps all samples on its device or streams them. `room_mib` is the GPU memory that
   // the rank may use, and is empty on the CPU.
@@ -60,6 +79,7 @@ struct Scaling {
   bool inputs_are_bytes = false;
   Encoding encoding;
   bool has_scaled_targets = false;  // True if the targets were normalised, as a regression's are.
+  std::optional<nn::Shape> input;   // Empty for weights that gputrain did not write.
 };
 
 // DataUse says what the data is loaded for. Only `train` yields training samples.
@@ -69,6 +89,24 @@ enum class DataUse {
   evaluate_held_out,      // Yields the samples that training would validate on.
   evaluate_all,           // Yields the validation set if the data has one, and otherwise every sample.
   predict                 // Yields every sample, without targets.
+};
+
+struct DataRequest {
+  DataUse use = DataUse::train;
+  // The preprocessing of the starting weights, if their file records it. Evaluation and prediction require
+  // it.
+  std::optional<Scaling> trained_with;
+  bool resumes = false;   // True if `trained_with` comes from this run's own checkpoint.
+  std::string file_list;  // The list that the run stored, if it is resumed or evaluated and has one.
+
+  // Returns whether the data is for a new model, even one that starts from trained weights.
+  bool starts_a_run() const {
+    return !resumes && (use == DataUse::train || use == DataUse::train_on_host_batches);
+  }
+  DataRules rules() const {
+    return starts_a_run() || !trained_with ? DataRules::current : trained_with->encoding.rules;
+  }
+  Encoding trained_encoding() const { return trained_with ? trained_with->encoding : Encoding{}; }
 };
 
 // A RawDataset is what a reader returns to load_dataset. Its moments are the measured ones, which the config

@@ -6,6 +6,8 @@
 #include <functional>
 #include <numeric>
 
+#include "runtime/data/targets.hpp"
+
 namespace gputrain {
 namespace {
 
@@ -133,7 +135,11 @@ RawDataset describe_host_batches(const Settings& settings) {
     layout.target_type = nn::DType::i32;
     layout.output.c = *data.classes;
   }
-  return {{{layout, Moments::none(layout.input.c), Moments::none(layout.target.c)}, SharedMemory::create(1)},
+  return {{{.layout = layout,
+            .input_moments = Moments::none(layout.input.c),
+            .target_moments = Moments::none(layout.target.c),
+            .ignored = ignored_targets(settings, layout.target)},
+           SharedMemory::create(1)},
           std::vector(layout.output.c, 1.0)};
 }
 

@@ -1,176 +1,257 @@
 #include "runtime/data/image_folders.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <map>
-#include <set>
-#include <utility>
+#include <regex>
+#include <unordered_map>
 
-#include "nn/core/thread_pool.hpp"
 #include "runtime/base/hash.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/formats/image.hpp"
+#include "runtime/base/unicode.hpp"
+#include "runtime/formats/foreign_files.hpp"
 
 namespace gputrain {
 namespace {
 
-// Returns a folder's entries in sorted order, without hidden files and those that file managers create.
-std::set<fs::path> list_folder(const fs::path& folder) {
-  std::set<fs::path> entries;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = lowercase(entry.path().filename().string());
-    if (!name.starts_with('.') && name != "thumbs.db" && name != "desktop.ini" && name != "__macosx")
-      entries.insert(entry);
+std::string name_of(const fs::path& folder) { return folder.filename().string(); }
+
+std::vector<fs::path> list_subfolders(const fs::path& folder, DataRules rules) {
+  std::vector<fs::path> folders;
+  std::ranges::copy_if(list_folder(folder, rules), std::back_inserter(folders), is_folder);
+  return folders;
+}
+
+std::set<std::string> subfolder_names(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const fs::path& inner : list_subfolders(folder, DataRules::current))
+    names.insert(composed(name_of(inner)));
+  return names;
+}
+
+enum class SplitKind { train, val, test, none };
+
+// Recognises names such as "training", "seg_train", "val2017" and "Test Set".
+SplitKind split_kind_of(const fs::path& folder) {
+  static const std::regex pattern(
+      R"((?:.*[^a-z])?(?:(train|training)|(val|valid|validation|validate|dev|eval|evaluation)|(test|testing|holdout))(?:set|data|images)?(?:[^a-z].*)?)");
+  std::smatch parts;
+  const std::string name = lowercase(name_of(folder));
+  if (!std::regex_match(name, parts, pattern)) return SplitKind::none;
+  return parts[1].matched ? SplitKind::train : parts[2].matched ? SplitKind::val : SplitKind::test;
+}
+
+// A folder whose name only mentions training, like "freight_train", may be a class. It is a split if it holds
+// folders, and if every folder beside it has a split's name too, or one has the same classes.
+std::optional<fs::path> find_training_split(const std::vector<fs::path>& folders) {
+  std::vector<fs::path> found;
+  for (const fs::path& folder : folders) {
+    if (split_kind_of(folder) != SplitKind::train) continue;
+    const std::set<std::string> classes = subfolder_names(folder);
+    const auto is_split = [](const fs::path& other) { return split_kind_of(other) != SplitKind::none; };
+    const auto is_parallel = [&](const fs::path& other) {
+      return other != folder && is_split(other) && subfolder_names(other) == classes;
+    };
+    if (!classes.empty() &&
+        (lowercase(name_of(folder)) == "training" || std::ranges::all_of(folders, is_split) ||
+         std::ranges::any_of(folders, is_parallel)))
+      found.push_back(folder);
   }
-  if (error)
+  if (found.size() > 1)
+    throw InputError(fmt::format(
+        "both {} and {} look like the training split\nname one of them as data.path, or rename it to train",
+        found[0].string(), found[1].string()));
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
+// Refuses folders that are plainly something other than classes.
+void check_folders_are_classes(const fs::path& root, const ImageList& list,
+                               const std::vector<fs::path>& folders) {
+  std::set<int> with_images;
+  for (const ImageFile& file : list.files) with_images.insert(file.label);
+  std::vector<std::string> names;
+  names.reserve(with_images.size());
+  for (const int folder : with_images) names.push_back(name_of(folders[folder]));
+  if (names.size() > 1 && std::ranges::none_of(names, [](const std::string& name) {
+        return split_kind_of(name) == SplitKind::none;
+      }))
     throw InputError(
-        fmt::format("cannot list {}: {}\ncheck the path; in a config file it is relative to that file",
-                    folder.string(), error.message()));
-  return entries;
-}
+        fmt::format("{} holds {}, which are splits and not classes\nput a folder for each class in train/ "
+                    "and val/, or name one split as data.path",
+                    root.string(), listed_briefly(names)));
 
-bool is_folder(const fs::path& path) {
-  std::error_code broken_link;
-  return fs::is_directory(path, broken_link);
-}
-
-// Appends every file under `path`. `ancestors` holds the folders above it, so that a symbolic link to one of
-// them is not followed for ever.
-void collect_files(const fs::path& path, std::vector<std::string>& files, std::set<fs::path> ancestors = {}) {
-  if (!is_folder(path)) return files.push_back(path);
-  if (!ancestors.insert(fs::canonical(path)).second) return;
-  for (const fs::path& entry : list_folder(path))
-    is_folder(entry) ? collect_files(entry, files, ancestors) : files.push_back(entry);
-}
-
-struct FileProbe {
-  std::int64_t size = 0;  // The file's size in bytes, or 0 if it is not an image.
-  bool has_end_marker = false;
-};
-
-// Inspects only a file's first and last bytes. An empty, zeroed or unreadable file with an image extension
-// counts as an image, so that decoding later reports it as corrupt.
-FileProbe probe_file(const std::string& file) {
-  const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  std::array<char, 8> bytes{};
-  const std::string_view text(bytes.data(), bytes.size());
-  if (input && read(input.get(), bytes.data(), bytes.size()) > 0 && bytes != decltype(bytes){}) {
-    if (!is_image(text)) return {};
-    const off_t size = lseek(input.get(), 0, SEEK_END);
-    return {size, pread(input.get(), bytes.data(), bytes.size(), size - std::ssize(bytes)) > 0 &&
-                      has_image_end_marker(text)};
-  }
-  const std::string extension = lowercase(fs::path(file).extension().string());
-  return {extension == ".jpg" || extension == ".jpeg" || extension == ".png" ? 1 : 0};
-}
-
-// Moves the files that are not images to `skipped`, and fills in `maybe_truncated` and `checksum`.
-void keep_images(ImageList& list) {
-  // The threads mostly wait for the file system, so they may outnumber the cores.
-  constexpr int threads = 16;
-  std::vector<FileProbe> probes(list.files.size());
-  nn::ThreadPool(threads)
-      .for_each(probes.size(), [&](std::size_t i) { probes[i] = probe_file(list.files[i]); })
-      .get();
-  std::vector<std::string> files = std::exchange(list.files, {});
-  const std::vector<int> labels = std::exchange(list.labels, {});
-  Checksum checksum;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    const auto [size, has_end_marker] = probes[i];
-    if (size > 0) {
-      // Checkpoints store this checksum, so the text that goes into it must not change.
-      const std::string entry =
-          fmt::format("{} {} {}\n", labels[i], size, fs::path(files[i]).filename().string());
-      checksum.add(std::as_bytes(std::span(entry)));
-      list.labels.push_back(labels[i]);
-      if (!has_end_marker) list.maybe_truncated.push_back(files[i]);
+  static const std::regex picture_name("image|img|photo|picture|frame|input|rgb", std::regex::icase);
+  static const std::regex mask_name("mask|label|annot|seg|truth|trimap|target|(^|[^a-z])gt",
+                                    std::regex::icase);
+  std::vector<std::string> pictures;
+  std::vector<std::string> masks;
+  for (const std::string& name : names) {
+    if (std::regex_search(name, mask_name)) {
+      masks.push_back(name);
+    } else if (std::regex_search(name, picture_name)) {
+      pictures.push_back(name);
     }
-    (size > 0 ? list.files : list.skipped).push_back(std::move(files[i]));
   }
-  list.checksum = checksum.text();
+  // A data set of many classes can have both words in its names by chance.
+  if (pictures.empty() || masks.empty() || 2 * (pictures.size() + masks.size()) < names.size()) return;
+  throw InputError(
+      fmt::format("{} holds {} beside {}, which look like pictures and their masks, not classes\nto learn "
+                  "masks, save both as .npy "
+                  "arrays and use format: npy; if they are classes, rename the folders",
+                  root.string(), pictures.front(), masks.front()));
+}
+
+// Refuses a class that would vanish because none of its pictures can be read.
+void check_no_class_vanishes(const ImageList& list, const std::vector<ImageFile>& all_files,
+                             const std::vector<fs::path>& folders) {
+  std::set<int> with_images;
+  for (const ImageFile& file : list.files) with_images.insert(file.label);
+  for (const ImageFile& file : all_files) {
+    if (with_images.contains(file.label) || !is_unread_picture(file.path)) continue;
+    refuse_foreign_file(file.path);
+    throw InputError(fmt::format(
+        "{} has only pictures that are not {}, such as {}\nconvert them, or remove the folder",
+        folders[file.label].string(), image_format_names(DataRules::current), name_of(file.path)));
+  }
+}
+
+// Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
+// folders.
+std::string checksum_of(const std::vector<ImageFile>& files) {
+  Checksum checksum;
+  for (const ImageFile& file : files) {
+    const std::string entry = fmt::format("{} {} {}\n", file.label, file.stamp.size, name_of(file.path));
+    checksum.add(std::as_bytes(std::span(entry)));
+  }
+  return checksum.text();
 }
 
 // Converts the labels from folder indices to class indices. The classes are `classes` if any are given, and
 // otherwise the folders that hold an image.
-void assign_labels(ImageList& list, const fs::path& root, const std::vector<std::string>& classes) {
-  const std::vector<std::string> folders = std::exchange(list.class_names, classes);
+void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
+                   const std::vector<std::string>& classes, DataRules rules) {
+  const auto class_of = [&](const fs::path& folder) {
+    return rules == DataRules::original ? name_of(folder) : composed(name_of(folder));
+  };
   std::map<int, int> label_by_folder;
-  for (const int folder : std::set(list.labels.begin(), list.labels.end())) {
-    // A name survives the round trip through JSON only if it is valid UTF-8.
-    if (Json::parse(json_text(folders[folder])) != folders[folder])
-      throw InputError(
-          fmt::format("the name of {} is not UTF-8\nrename it", (root / folders[folder]).string()));
-    if (classes.empty()) list.class_names.push_back(folders[folder]);
-    const auto found = std::ranges::find(list.class_names, folders[folder]);
-    if (found == list.class_names.end()) {
+  for (const ImageFile& file : list.files) label_by_folder.emplace(file.label, 0);
+  std::set<std::string> found;
+  for (const auto& entry : label_by_folder) {
+    const fs::path& folder = folders[entry.first];
+    if (!is_utf8(name_of(folder)))
+      throw InputError(fmt::format("the name of {} is not UTF-8\nrename it", folder.string()));
+    found.insert(class_of(folder));
+  }
+  list.class_names = classes.empty() ? std::vector(found.begin(), found.end()) : classes;
+  std::unordered_map<std::string, int> labels;
+  for (int label = 0; label < std::ssize(list.class_names); ++label) {
+    labels[list.class_names[label]] = label;
+    labels.try_emplace(composed(list.class_names[label]), label);
+  }
+  for (auto& [folder, label] : label_by_folder) {
+    const std::string name = name_of(folders[folder]);
+    const auto known = labels.find(labels.contains(name) ? name : composed(name));
+    if (known == labels.end()) {
       throw InputError(
           fmt::format("{} is not one of the classes that the model is trained on\nrename it, perhaps to "
                       "'{}', or remove it",
-                      (root / folders[folder]).string(), nearest(folders[folder], classes)));
+                      folders[folder].string(), nearest(name, classes)));
     }
-    label_by_folder[folder] = static_cast<int>(found - list.class_names.begin());
+    label = known->second;
   }
-  for (int& label : list.labels) label = label_by_folder[label];
+  for (ImageFile& file : list.files) file.label = label_by_folder[file.label];
+}
+
+// Returns a note if every class has the same subfolders, which may then be the classes that the user means.
+std::optional<std::string> find_inner_classes(const std::vector<fs::path>& folders) {
+  const std::set<std::string> inner = subfolder_names(folders.front());
+  if (inner.size() < 2 ||
+      !std::ranges::all_of(folders, [&](const fs::path& folder) { return subfolder_names(folder) == inner; }))
+    return std::nullopt;
+  return fmt::format(
+      "every class has the folders {}, which count as part of it; if they are the classes, name the outer "
+      "folders train and val",
+      listed_briefly({inner.begin(), inner.end()}));
 }
 
 }  // namespace
 
-ImageRoots find_image_roots(const fs::path& folder) {
-  std::map<std::string, fs::path> by_name;
-  for (const fs::path& entry : list_folder(folder)) {
-    if (is_folder(entry)) by_name[lowercase(entry.filename().string())] = entry;
-  }
-  // A folder called "train" that holds no folders is a class, as in a data set of vehicles, and not the
-  // training split.
-  if (!by_name.contains("train") || std::ranges::none_of(list_folder(by_name["train"]), is_folder))
-    return {folder};
-  ImageRoots roots{by_name.extract("train").mapped()};
+ImageRoots find_image_roots(const fs::path& folder, DataRules rules) {
+  const std::vector<fs::path> folders = list_subfolders(folder, rules);
+  const auto named = [&](const char* name) {
+    const auto found =
+        std::ranges::find(folders, name, [](const fs::path& path) { return lowercase(name_of(path)); });
+    return found != folders.end() ? std::optional(*found) : std::nullopt;
+  };
+  // A folder called "train" that holds no folders is a class, as in a data set of vehicles.
+  std::optional<fs::path> train = named("train");
+  if (train && list_subfolders(*train, rules).empty()) train.reset();
+  if (!train && rules != DataRules::original) train = find_training_split(folders);
+  if (!train) return {folder};
+
+  ImageRoots roots{*train};
   for (const char* name : {"val", "valid", "validation"}) {
-    if (!roots.val && by_name.contains(name)) roots.val = by_name.extract(name).mapped();
+    if (!roots.val) roots.val = named(name);
   }
-  for (const auto& other : by_name) roots.unused.push_back(other.second.filename());
+  for (const fs::path& other : folders) {
+    if (!roots.val && rules != DataRules::original && split_kind_of(other) == SplitKind::val)
+      roots.val = other;
+    if (other != roots.train && other != roots.val) roots.unused.push_back(name_of(other));
+  }
   return roots;
 }
 
-ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes) {
+ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes,
+                       const std::optional<std::string>& ignored, DataRules rules) {
   ImageList list;
-  for (const fs::path& entry : list_folder(root)) {
+  std::vector<fs::path> folders;
+  for (const fs::path& entry : list_folder(root, rules)) {
     if (!is_folder(entry)) {
       list.skipped.push_back(entry);
-      continue;
+    } else if (ignored && composed(name_of(entry)) == composed(*ignored)) {
+      list.notes.push_back(fmt::format("left out {}, as data.ignore_label says", entry.string()));
+    } else {
+      collect_files(entry, static_cast<int>(folders.size()), rules, list.files, {fs::canonical(root)});
+      folders.push_back(entry);
     }
-    collect_files(entry, list.files, {fs::canonical(root)});
-    list.labels.resize(list.files.size(), static_cast<int>(list.class_names.size()));
-    list.class_names.push_back(entry.filename());
   }
-  keep_images(list);
-  assign_labels(list, root, classes);
+  const std::vector<ImageFile> all_files = list.files;
+  std::ranges::move(keep_images(list.files, rules), std::back_inserter(list.skipped));
+  list.checksum = checksum_of(list.files);
+  if (rules != DataRules::original) {
+    check_no_class_vanishes(list, all_files, folders);
+    if (classes.empty()) check_folders_are_classes(root, list, folders);
+  }
+  assign_labels(list, folders, classes, rules);
   if (list.files.empty() || list.class_names.size() < 2) {
     throw InputError(fmt::format(
-        "{} has {} with JPEG or PNG pictures\nmake a folder in it for each class, such as cats/ and dogs/",
-        root.string(), list.files.empty() ? "no folder" : "only one folder"));
+        "{} has {} with {} pictures\nmake a folder in it for each class, such as cats/ and dogs/, or name "
+        "the folder that has those",
+        root.string(), list.files.empty() ? "no folder" : "only one folder", image_format_names(rules)));
   }
+  if (const auto note = classes.empty() ? find_inner_classes(folders) : std::nullopt)
+    list.notes.push_back(*note);
   return list;
 }
 
-ImageList list_images(const std::vector<fs::path>& paths) {
+ImageList list_images(const std::vector<fs::path>& paths, DataRules rules) {
   ImageList list;
   for (const fs::path& path : paths) {
     if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
-    if (!is_folder(path) && probe_file(path).size == 0)
-      throw InputError(fmt::format(
-          "{} is neither a JPEG nor a PNG, and this model takes pictures\nconvert it", path.string()));
-    collect_files(path, list.files);
+    std::vector<ImageFile> files;
+    collect_files(path, 0, rules, files);
+    // The rules say which files of a folder count. A file that the user names is wanted in any case.
+    const std::vector<std::string> others = keep_images(files, is_folder(path) ? rules : DataRules::current);
+    if (files.empty() && !is_folder(path)) {
+      refuse_foreign_file(path);
+      throw InputError(fmt::format("{} is not a {}, and this model takes pictures\nconvert it", path.string(),
+                                   image_format_names(DataRules::current)));
+    }
+    std::ranges::move(files, std::back_inserter(list.files));
+    list.skipped.insert(list.skipped.end(), others.begin(), others.end());
   }
-  list.labels.resize(list.files.size());
-  keep_images(list);
   if (list.files.empty())
-    throw InputError(
-        fmt::format("{} holds no JPEG or PNG picture\nname a folder that does", paths.front().string()));
+    throw InputError(fmt::format("{} holds no {} picture\nname a folder that does", paths.front().string(),
+                                 image_format_names(rules)));
   return list;
 }
 

@@ -15,6 +15,8 @@ class MomentSums {
  public:
   MomentSums(int channels, nn::DType type) : type_(type), sums_(channels), squares_(channels) {}
 
+  void set_origin_to_zero() { origin_.assign(sums_.size(), 0); }
+
   // Adds pixels whose channels are interleaved. Class labels (int32) are ignored.
   void add(const std::byte* stored, std::int64_t pixels) {
     if (type_ == nn::DType::u8) add_as<std::int64_t>(reinterpret_cast<const std::uint8_t*>(stored), pixels);

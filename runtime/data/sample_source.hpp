@@ -26,23 +26,13 @@ class StoredSource : public SampleSource {
   StoredSource(const DataDescription& data, const SharedMemory& memory) : data_(data), memory_(memory) {}
 
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
-    copy(0, data_.input_bytes(), sample, to);
+    std::memcpy(to, memory_.data() + data_.input_offset(sample), data_.input_bytes());
   }
   void load_target(std::size_t sample, std::byte* to) const override {
-    copy(1, data_.target_bytes(), sample, to);
+    std::memcpy(to, memory_.data() + data_.target_offset(sample), data_.target_bytes());
   }
 
  private:
-  // `part` is 0 for the inputs and 1 for the targets.
-  void copy(std::size_t part, std::size_t bytes, std::size_t sample, std::byte* to) const {
-    const std::size_t train_samples = data_.layout.train_samples;
-    const bool is_validation = sample >= train_samples;
-    std::memcpy(to,
-                memory_.data() + data_.offsets()[part + (is_validation ? 2 : 0)] +
-                    (sample - (is_validation ? train_samples : 0)) * bytes,
-                bytes);
-  }
-
   const DataDescription& data_;
   const SharedMemory& memory_;
 };

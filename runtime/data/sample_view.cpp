@@ -11,8 +11,8 @@
 
 namespace gputrain {
 
-SampleView::SampleView(const Array& array, bool channels_last)
-    : array_(array), sample_stride_(array.strides().front()), offsets_{0} {
+SampleView::SampleView(const Array& array, bool channels_last, const IgnoredTargets& ignored)
+    : array_(array), ignored_(ignored), sample_stride_(array.strides().front()), offsets_{0} {
   std::vector<std::size_t> axes(array.dimensions.size() - 1);
   std::iota(axes.begin(), axes.end(), 1);
   if (axes.size() == 3 && !channels_last) axes = {2, 3, 1};
@@ -41,9 +41,10 @@ const std::uint8_t* SampleView::read_sample(int sample, std::vector<std::uint8_t
   buffer.resize(offsets_.size() * array_.type.bytes);
   const MappedFile& file = *array_.mapped;
   if (pread(file.memory.descriptor(), buffer.data(), buffer.size(),
-            static_cast<off_t>(file.header_bytes) + start) != std::ssize(buffer))
-    throw InputError(fmt::format(
-        "cannot read sample {} of {}\nit must not change or go while a run streams it", sample, array_.name));
+            static_cast<off_t>(file.header_bytes) + start) != std::ssize(buffer)) {
+    array_.check_unchanged();
+    throw InputError(fmt::format("cannot read sample {} of {}\ncheck its disk", sample, array_.name));
+  }
   return buffer.data();
 }
 
@@ -64,6 +65,8 @@ void SampleView::copy(std::span<const int> samples, nn::DType type, std::byte* t
 
 template <class T>
 void SampleView::copy_as(std::span<const int> samples, T* to) const {
+  constexpr T in_place_of_ignored =
+      std::is_integral_v<T> ? nn::ignored_label : std::numeric_limits<T>::quiet_NaN();
   const ElementType type = array_.type;
   const bool is_native_float =
       type.kind == ElementType::floating && type.bytes == sizeof(float) && !type.big_endian;
@@ -80,7 +83,7 @@ void SampleView::copy_as(std::span<const int> samples, T* to) const {
                         "remove the sample",
                         array_.name, sample, value));
       }
-      *to++ = static_cast<T>(value);
+      *to++ = ignored_.contains(value) ? in_place_of_ignored : static_cast<T>(value);
     }
   }
 }

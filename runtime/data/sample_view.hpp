@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "nn/core/tensor.hpp"
+#include "runtime/data/dataset_types.hpp"
 #include "runtime/formats/array.hpp"
 
 namespace gputrain {
@@ -13,13 +13,15 @@ class SampleView {
   // The array's first axis counts the samples. One further axis is features, two are height and width, and
   // three are an image whose channels come first or last. A sample with more axes is flattened. `array` must
   // outlive the view.
-  SampleView(const Array& array, bool channels_last);
+  SampleView(const Array& array, bool channels_last, const IgnoredTargets& ignored = {});
 
   const Array& array() const { return array_; }
   const nn::Shape& shape() const { return shape_; }
   double at(std::int64_t sample, std::int64_t element) const {
     return array_.at(sample * sample_stride_ + offsets_[element]);
   }
+
+  bool is_ignored(double value) const { return ignored_.contains(value); }
 
   // Converts the given samples to `type`, and writes them consecutively. Throws InputError for a value that
   // is not finite or does not fit the type.
@@ -31,6 +33,7 @@ class SampleView {
   void copy_as(std::span<const int> samples, T* to) const;
 
   const Array& array_;
+  IgnoredTargets ignored_;
   nn::Shape shape_;
   std::int64_t sample_stride_;
   bool is_contiguous_ = false;         // True if a sample's elements are already stored in NHWC order.

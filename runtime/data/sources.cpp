@@ -113,9 +113,9 @@ SourceArrays make_synthetic(const DataSettings& data) {
 
 }  // namespace
 
-SourceArrays read_sources(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
+SourceArrays read_sources(const Settings& settings, const DataRequest& request) {
   const DataSettings& data = settings.data;
-  if (data.format == DataSettings::csv) return read_tables(settings, trained_encoding, use);
+  if (data.format == DataSettings::csv) return read_tables(settings, request);
   if (data.format == DataSettings::cifar) return read_cifar(settings);
   if (data.format == DataSettings::host) return read_host_arrays(settings);
   if (data.format == DataSettings::synthetic) return make_synthetic(data);

@@ -7,8 +7,7 @@
 
 namespace gputrain {
 
-// `trained_encoding` is the encoding that the starting weights were trained with, or an empty one. Throws
-// InputError.
-SourceArrays read_sources(const Settings& settings, const Encoding& trained_encoding, DataUse use);
+// Throws InputError.
+SourceArrays read_sources(const Settings& settings, const DataRequest& request);
 
 }  // namespace gputrain

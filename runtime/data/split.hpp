@@ -50,7 +50,9 @@ inline Split split_rows(DataUse use, const Settings& settings, std::int64_t trai
                 : uses_all ? Split{{}, all_rows(train_count)}
                            : stratified_split(settings.data, train_count, class_of);
   if (use != DataUse::train) return {{}, split.val};
-  if (const std::int64_t count = std::ssize(split.train); count < settings.train.batch_size) {
+  if (split.train.empty()) settings.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
+  if (const std::int64_t count = std::ssize(split.train);
+      count < settings.train.batch_size && settings.train.states_batch_size) {
     settings.refuse("train.batch_size", "is " + std::to_string(settings.train.batch_size) +
                                             ", but there are only " + std::to_string(count) +
                                             " training samples\nlower it to " + std::to_string(count) +

@@ -3,18 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <set>
 
 #include "runtime/base/text.hpp"
-#include "runtime/data/table_cells.hpp"
+#include "runtime/data/one_hot.hpp"
+#include "runtime/data/table_checks.hpp"
+#include "runtime/data/table_columns.hpp"
+#include "runtime/data/table_file.hpp"
 
 namespace gputrain {
 namespace {
-
-constexpr std::size_t max_table_bytes = 1 << 30;
-constexpr std::size_t max_categories = 10'000;
 
 using Record = CsvFile::Record;
 
@@ -31,84 +29,52 @@ void set_element(Array& matrix, std::size_t row, std::size_t column, double valu
   std::memcpy(&matrix.bytes[(row * matrix.dimensions[1] + column) * sizeof value], &value, sizeof value);
 }
 
-std::map<std::string, std::size_t> index_by_name(const std::vector<std::string>& names) {
-  std::map<std::string, std::size_t> numbers;
-  for (const std::string& name : names) numbers.emplace(name, numbers.size());
-  return numbers;
+std::vector<std::size_t> indices_of(const std::vector<std::string>& names, const TableCells& cells) {
+  std::vector<std::size_t> columns(names.size());
+  std::ranges::transform(names, columns.begin(),
+                         [&](const std::string& name) { return cells.file.index_of(name); });
+  return columns;
 }
 
-// Returns whether the first target's last value is the sum of the values above it.
-bool last_row_is_sum(const Array& targets) {
-  const std::int64_t width = targets.dimensions[1];
-  double sum = 0;
-  double largest = 0;
-  int terms = 0;
-  for (std::int64_t row = 0; row + 1 < targets.samples(); ++row) {
-    const double value = targets.at(row * width);
-    sum += value;
-    largest = std::max(largest, std::abs(value));
-    terms += value != 0 ? 1 : 0;
-  }
-  const double last = targets.at((targets.samples() - 1) * width);
-  // Spreadsheets save rounded values, so the sum may be inexact. The loose tolerance applies only to a value
-  // that is far larger than the others, which is unlikely to come that close to their sum by chance.
-  const double tolerance = std::abs(last) > 2 * largest ? 0.02 : 1e-6;
-  return terms >= 5 && std::abs(sum) > 1e-6 && std::abs(last - sum) < tolerance * std::abs(sum);
-}
-
-// Returns whether the last row has a cell like "Total" that no other row has in that column.
-bool last_row_has_summary_title(const std::vector<Record>& rows) {
-  static const std::set<std::string> titles{"total", "totals", "grand total", "sum", "average", "mean"};
-  for (std::size_t column = 0; column < rows.back().cells.size(); ++column) {
-    const std::string& cell = rows.back().cells[column];
-    const auto has_same_cell = [&](const Record& row) { return row.cells[column] == cell; };
-    if (titles.contains(lowercase(cell)) && std::ranges::count_if(rows, has_same_cell) == 1)
-      return rows.size() > 5;
-  }
-  return false;
-}
-
-// Refuses a table whose last row is a total or a mean. Classification needs no such check, because that row
-// would have no label.
-void check_no_totals(const CsvFile& file, const Array& targets) {
-  if (last_row_is_sum(targets) || last_row_has_summary_title(file.rows))
-    throw InputError(fmt::format(
-        "{}: row {} holds the total or mean of the rows above it\nremove it, or move it up if it is a sample",
-        file.name, file.rows.back().number));
+// Returns why a column that the config does not exclude can be no input, if there is a reason.
+const char* find_uselessness(const TableCells& cells, std::size_t column) {
+  if (std::ranges::all_of(cells.file.rows, [&](const Record& row) { return cells.is_missing(row, column); }))
+    return "no row has a value there";
+  const bool is_saved_index = cells.file.header[column].starts_with("Unnamed: 0");
+  return is_saved_index ? "pandas gives that name to its row numbers" : nullptr;
 }
 
 // Reads the training and validation tables, and encodes both with the same columns and categories.
 class TableReader {
  public:
-  TableReader(const Settings& settings, const Encoding& trained_encoding, DataUse use)
-      : settings_(settings), table_(settings.data.table), use_(use) {
-    Encoding& encoding = result_.encoding;
-    encoding = use == DataUse::train ? Encoding{.columns = trained_encoding.columns,
-                                                .target_columns = table_.targets,
-                                                .id_column = table_.id}
-                                     : trained_encoding;
-    encoding.missing = table_.missing;
+  TableReader(const Settings& settings, const DataRequest& request)
+      : settings_(settings), table_(settings.data.table), request_(request), encoding_(result_.encoding) {
+    encoding_ = request.trained_encoding();
+    if (request.use == DataUse::train)
+      encoding_ = {.columns = encoding_.columns,
+                   .target_columns = table_.targets,
+                   .id_column = table_.id,
+                   .text_encoding = table_.encoding};
+    encoding_.rules = request.rules();
+    encoding_.missing = table_.missing;
+    encoding_.missing_values = table_.missing_values;
+    if (request.use != DataUse::predict) targets_ = encoding_.target_columns;
   }
 
   SourceArrays read() {
-    TableCells train = open(table_.train);
-    Encoding& encoding = result_.encoding;
-    encoding.decimal_mark = train.decimal_mark();
-    encoding.delimiter = train.file.delimiter;
-    if (encoding.columns.empty()) {
-      for (const std::size_t column : input_columns(train))
-        encoding.columns.push_back({train.file.header[column]});
-      apply_missing_policy(train);
-      for (Column& column : encoding.columns) infer_column(train, column);
-    } else {
-      if (use_ == DataUse::train) check_same_columns(train);
-      apply_missing_policy(train);
+    TableCells train = open_table(table_.train, table_, encoding_, targets_);
+    encoding_.decimal_mark = train.decimal_mark();
+    encoding_.delimiter = train.file.delimiter;
+    if (request_.use == DataUse::train) {
+      if (!table_.has_header.value_or(true)) encoding_.headerless_columns = train.file.header.size();
+      for (const std::size_t column : indices_of(table_.categorical, train)) declared_.insert(column);
     }
-    if (use_ == DataUse::train && has_labels()) find_class_names(train);
+    request_.starts_a_run() ? choose_inputs(train) : drop_rows(train);
+    if (request_.use == DataUse::train && has_labels()) find_class_names(train);
     result_.train = encode(train);
     if (table_.val) {
-      TableCells val = open(*table_.val);
-      apply_missing_policy(val);
+      TableCells val = open_table(*table_.val, table_, encoding_, targets_);
+      drop_rows(val);
       result_.val = encode(val);
     }
     return std::move(result_);
@@ -117,235 +83,277 @@ class TableReader {
  private:
   // Returns whether the target column holds classes rather than quantities.
   bool has_labels() const {
-    return settings_.train.loss == nn::LossKind::cross_entropy && result_.encoding.target_columns.size() == 1;
-  }
-  std::vector<std::string> targets() const {
-    return use_ == DataUse::predict ? std::vector<std::string>() : result_.encoding.target_columns;
+    return settings_.train.loss == nn::LossKind::cross_entropy && encoding_.target_columns.size() == 1;
   }
 
-  static bool is_listed(const std::vector<std::string>& names, const TableCells& cells, std::size_t column) {
-    return std::ranges::any_of(names,
-                               [&](const std::string& name) { return cells.file.index_of(name) == column; });
+  // Collects the columns that get the same remark, so that a wide table does not get thousands of notes.
+  void remark(const std::string& text, const std::string& column) {
+    remarks_[text].push_back("'" + column + "'");
   }
 
-  TableCells open(const fs::path& file) const {
-    std::vector<std::string> required = targets();
-    for (const Column& column : result_.encoding.columns) required.push_back(column.name);
-    CsvFile csv = parse_csv(file, read_file(file, "the table", max_table_bytes), required);
-    // Columns that are not read as numbers, such as dates, must not influence the detection of the decimal
-    // mark.
-    std::set<std::size_t> non_numeric;
-    for (const auto* names : {&table_.ignore, &table_.categorical}) {
-      for (const std::string& name : *names) non_numeric.insert(csv.find(name).value_or(csv.header.size()));
-    }
-    for (std::size_t column = 0; column < csv.header.size(); ++column) {
-      const bool is_required =
-          std::ranges::any_of(required, [&](const std::string& name) { return csv.find(name) == column; });
-      if (result_.encoding.columns.empty() ? table_.id && csv.find(*table_.id) == column : !is_required)
-        non_numeric.insert(column);
-    }
-    // The training table's decimal mark is a fallback only for a file with the same delimiter. Another
-    // delimiter suggests another program or locale, and so perhaps another mark.
-    const bool has_same_delimiter = result_.encoding.delimiter.value_or(csv.delimiter) == csv.delimiter;
-    return {std::move(csv), table_.decimal_mark, non_numeric,
-            has_same_delimiter ? result_.encoding.decimal_mark : std::nullopt};
+  void choose_inputs(TableCells& cells) {
+    if (!table_.has_header) check_header_is_names(cells, cells.file.index_of(targets_.front()));
+    const std::set<std::size_t> candidates = candidate_inputs(cells);
+    const bool has_trained_columns = !encoding_.columns.empty();
+    has_trained_columns ? check_same_columns(cells, candidates) : add_columns(cells, candidates);
+    drop_rows(cells);
+    for (Column& column : encoding_.columns)
+      has_trained_columns ? add_new_categories(cells, column) : infer_column(cells, column);
+    for (const auto& [text, columns] : remarks_)
+      result_.notes.push_back(fmt::format(fmt::runtime(text), listed_briefly(columns)));
   }
 
-  std::vector<std::size_t> input_columns(const TableCells& cells) const {
-    std::set<std::size_t> excluded;
+  std::set<std::size_t> candidate_inputs(const TableCells& cells) const {
+    std::set<std::size_t> columns;
+    for (std::size_t column = 0; column < cells.file.header.size(); ++column)
+      columns.insert(columns.end(), column);
     for (const auto* names : {&table_.targets, &table_.ignore}) {
-      for (const std::string& name : *names) excluded.insert(cells.file.index_of(name));
+      for (const std::size_t column : indices_of(*names, cells)) columns.erase(column);
     }
-    if (table_.id) excluded.insert(cells.file.index_of(*table_.id));
-    std::vector<std::size_t> columns;
-    for (std::size_t column = 0; column < cells.file.header.size(); ++column) {
-      if (excluded.contains(column)) continue;
+    if (table_.id) columns.erase(cells.file.index_of(*table_.id));
+    for (const std::size_t column : columns) {
       if (cells.file.header[column].starts_with("unnamed "))
-        cells.fail(column,
-                   "has values but no name, like the row numbers that pandas and R save\nname it, or list it "
-                   "in data.ignore");
-      columns.push_back(column);
+        cells.fail(
+            column,
+            fmt::format("has values but no name, like the row numbers of pandas and the row names of R\n"
+                        "list '{}' in data.ignore, or name it as data.id",
+                        cells.file.header[column]));
     }
-    if (columns.empty())
-      settings_.refuse("data.target",
-                       "and data.ignore leave no column to learn from\ncheck that the file's values are "
-                       "separated by commas, semicolons or tabs");
     return columns;
   }
 
+  void add_columns(const TableCells& cells, const std::set<std::size_t>& candidates) {
+    for (const std::size_t column : candidates) {
+      const char* reason = find_uselessness(cells, column);
+      if (reason != nullptr)
+        remark(std::string("left out the column {}, since ") + reason, cells.file.header[column]);
+      if (reason == nullptr) encoding_.columns.push_back({cells.file.header[column]});
+    }
+    if (encoding_.columns.empty())
+      settings_.refuse("data.target",
+                       "and data.ignore leave no column to learn from\ncheck that the file's values are "
+                       "separated by commas, semicolons or tabs");
+  }
+
   // Refuses a table whose input columns differ from those that the starting weights were trained on.
-  void check_same_columns(const TableCells& cells) const {
-    std::set<std::size_t> stored;
-    for (const Column& column : result_.encoding.columns) stored.insert(cells.file.index_of(column.name));
-    const std::vector<std::size_t> wanted = input_columns(cells);
-    for (std::size_t column = 0; column < cells.file.header.size(); ++column) {
-      if (stored.contains(column) == (std::ranges::count(wanted, column) > 0)) continue;
-      cells.fail(
-          column,
-          stored.contains(column)
-              ? "is an input of model.weights, and not of this run\nkeep its inputs, or start without it"
-              : "is not an input of model.weights\nlist it in data.ignore, or start without those weights");
+  void check_same_columns(const TableCells& cells, std::set<std::size_t> candidates) const {
+    for (const Column& input : encoding_.columns) {
+      if (const std::size_t column = cells.file.index_of(input.name); candidates.erase(column) == 0)
+        cells.fail(column,
+                   "is an input of model.weights, and not of this run\nkeep its inputs, or start without it");
     }
-  }
-
-  // Applies data.missing: drops or refuses the rows that lack a needed value. Any value that is still missing
-  // afterwards is one to be filled in.
-  void apply_missing_policy(TableCells& cells) {
-    std::vector<std::size_t> needed;
-    for (const std::string& name : targets()) needed.push_back(cells.file.index_of(name));
-    for (const Column& column : result_.encoding.columns) {
-      if (table_.missing != "fill") needed.push_back(cells.file.index_of(column.name));
+    for (const std::size_t column : candidates) {
+      if (find_uselessness(cells, column) == nullptr)
+        cells.fail(
+            column,
+            "is not an input of model.weights\nlist it in data.ignore, or start without those weights");
     }
-    const auto dropped = static_cast<std::int64_t>(std::erase_if(cells.file.rows, [&](const Record& row) {
-      const auto missing =
-          std::ranges::find_if(needed, [&](std::size_t column) { return is_missing(row.cells[column]); });
-      if (missing == needed.end() || table_.missing == "drop") return missing != needed.end();
-      const bool is_target = missing - needed.begin() < std::ssize(targets());
-      cells.fail(row, *missing,
-                 fmt::format("a missing value\ncomplete it, or set data.missing to drop{}",
-                             is_target ? "" : " or fill"));
-    }));
-    if (cells.file.rows.empty())
-      throw InputError(cells.file.name +
-                       " has a missing value in every row\nlist the emptiest columns in data.ignore");
-    if (dropped > 0)
-      result_.notes.push_back(
-          fmt::format("dropped {} of {} with missing values", counted(dropped, "row"), cells.file.name));
-  }
-
-  // Returns a column's categories: numbers in numeric order, then texts in alphabetical order. It refuses a
-  // column with too many values, adding `remedy` to the message, and undeclared categories that differ only
-  // in case or trailing dots.
-  std::vector<std::string> distinct_values(const TableCells& cells, std::size_t column, const char* remedy) {
-    std::map<std::string, int> distinct;
-    std::map<std::string, std::string> by_lowercase;
-    const bool is_declared = is_listed(table_.categorical, cells, column);
-    for (const Record& row : cells.file.rows) {
-      const std::string value = cells.text(row, column);
-      const std::string& earlier =
-          by_lowercase.try_emplace(lowercase(value.substr(0, value.find_last_not_of(". ") + 1)), value)
-              .first->second;
-      if (earlier != value && !is_declared)
-        cells.fail(row, column,
-                   fmt::format("and an earlier row '{}'\nspell them alike, or list the column in "
-                               "data.categorical if they differ",
-                               printable(earlier)));
-      ++distinct[value];
-    }
-    const std::size_t rows = cells.file.rows.size();
-    if (distinct.size() > max_categories || (!is_declared && rows >= 20 && 2 * distinct.size() > rows))
-      cells.fail(column, fmt::format("has {} different values in {} rows, too many to be categories\n{}",
-                                     distinct.size(), rows, remedy));
-    std::vector<std::string> values;
-    for (const auto& counted_value : distinct) values.push_back(counted_value.first);
-    if (const auto singleton =
-            std::ranges::find_if(distinct, [](const auto& entry) { return entry.second == 1; });
-        singleton != distinct.end())
-      result_.notes.push_back(
-          fmt::format("the column '{}' has values that occur only once, such as '{}'; check their spelling",
-                      cells.file.header[column], singleton->first));
-    std::ranges::stable_sort(
-        values, {}, [](const std::string& value) { return parse_decimal(value, '.').value_or(HUGE_VAL); });
-    return values;
   }
 
   // Gives a categorical column its categories, and a numeric column its mean as the fill value.
   void infer_column(const TableCells& cells, Column& input) {
+    const std::vector<Record>& rows = cells.file.rows;
     const std::size_t column = cells.file.index_of(input.name);
-    if (is_listed(table_.categorical, cells, column) || !cells.holds_numbers(column)) {
-      input.categories = distinct_values(cells, column, "list it in data.ignore, or name it as data.id");
+    const bool is_declared = declared_.contains(column);
+    const ColumnKind kind = is_declared ? ColumnKind::categories : kind_of_column(cells, column);
+    if (kind == ColumnKind::dates)
+      cells.fail(
+          column,
+          "holds dates or times\nturn them into numbers, such as days since the first; or list the column "
+          "in data.ignore or data.categorical");
+    if (std::ranges::all_of(
+            rows, [&](const Record& row) { return row.cells[column] == rows.front().cells[column]; }))
+      remark("every row has the same value in the column {}, so nothing can be learned from it", input.name);
+    if (kind == ColumnKind::categories) {
+      input.categories = find_categories(cells, column, is_declared,
+                                         "list it in data.ignore, or name it as data.id", result_.notes);
       return;
     }
+    if (counts_rows(cells, column))
+      remark(
+          "the column {} only counts the rows, which gives the targets away if the rows are sorted; list it "
+          "in data.ignore, or name it as data.id",
+          input.name);
     double sum = 0;
     double count = 0;
-    for (const Record& row : cells.file.rows) {
-      if (is_missing(row.cells[column])) continue;
+    for (const Record& row : rows) {
+      if (cells.is_missing(row, column)) continue;
       sum += cells.number(row, column);
       ++count;
     }
     input.fill = count > 0 ? sum / count : 0;
   }
 
+  void add_new_categories(const TableCells& cells, Column& input) {
+    if (input.categories.empty()) return;
+    const CategoryIndex known(input.categories, encoding_.rules);
+    const std::size_t column = cells.file.index_of(input.name);
+    const std::size_t count_before = input.categories.size();
+    // The starting weights have settled that this column holds categories.
+    for (std::string& value :
+         find_categories(cells, column, true, "start without model.weights", result_.notes)) {
+      if (!known.find(value)) input.categories.push_back(std::move(value));
+    }
+    if (input.categories.size() > count_before)
+      remark("the column {} has categories that model.weights lacks; they get new inputs", input.name);
+  }
+
   void find_class_names(const TableCells& cells) {
-    const std::size_t column = cells.file.index_of(table_.targets.front());
+    const std::size_t column = cells.file.index_of(targets_.front());
     const char* remedy = "to learn a quantity, set train.loss to mse";
     for (const Record& row : cells.file.rows) {
       const std::string label = cells.text(row, column);
-      const bool is_fraction =
-          !parse_number<std::int64_t>(label) && (parse_decimal(label, '.') || parse_decimal(label, ','));
-      if (is_fraction && !is_listed(table_.categorical, cells, column))
+      const bool is_fraction = label.find_first_of(".,") != std::string::npos &&
+                               (parse_decimal(label, '.') || parse_decimal(label, ','));
+      if (is_fraction && !declared_.contains(column))
         cells.fail(row, column, fmt::format("which is not a class\n{}", remedy));
     }
-    result_.encoding.class_names = distinct_values(cells, column, remedy);
-    if (result_.encoding.class_names.size() < 2)
+    encoding_.class_names = find_categories(cells, column, declared_.contains(column), remedy, result_.notes);
+    if (encoding_.class_names.size() < 2)
       cells.fail(column, "has one value in every row\nname a data.target that varies");
+  }
+
+  // Refuses rows that are not samples, and drops those that have an ignored label or, if asked, a missing
+  // value.
+  void drop_rows(TableCells& cells) {
+    if (encoding_.rules != DataRules::original && table_.missing != "drop") check_no_units(cells);
+    if (has_labels() && !targets_.empty()) drop_ignored_labels(cells);
+    apply_missing_policy(cells);
+    if (targets_.empty()) return;
+    // A total has no class, unless its title stands in that column.
+    const std::size_t target = cells.file.index_of(targets_.front());
+    if (!has_labels()) check_no_totals(cells, {target});
+    if (has_labels() && encoding_.rules != DataRules::original &&
+        is_summary_title(cells.file.rows.back().cells[target]))
+      check_no_totals(cells, {});
+  }
+
+  void drop_ignored_labels(TableCells& cells) {
+    const std::size_t column = cells.file.index_of(targets_.front());
+    const std::optional<std::string>& stated = settings_.data.ignore_label;
+    const CategoryIndex ignored(stated ? std::vector{*stated} : std::vector<std::string>(),
+                                DataRules::current);
+    const auto dropped = static_cast<std::int64_t>(std::erase_if(cells.file.rows, [&](const Record& row) {
+      return (stated && ignored.find(row.cells[column])) ||
+             (encoding_.rules != DataRules::original && cells.find_number(row, column) == -100);
+    }));
+    if (cells.file.rows.empty())
+      cells.fail(column, "has an ignored label in every row\ncheck data.ignore_label");
+    if (dropped > 0)
+      result_.notes.push_back(
+          fmt::format("left out {} of {} with an ignored label", counted(dropped, "row"), cells.file.name));
+  }
+
+  // Applies data.missing: drops or refuses the rows that lack a needed value. Any value that is still missing
+  // afterwards is one to be filled in.
+  void apply_missing_policy(TableCells& cells) {
+    std::vector<std::size_t> needed = indices_of(targets_, cells);
+    for (const Column& column : encoding_.columns) {
+      if (table_.missing != "fill") needed.push_back(cells.file.index_of(column.name));
+    }
+    std::set<std::string> markers;
+    const Record* last_row = &cells.file.rows.back();
+    std::vector<bool> is_dropped;
+    for (const Record& row : cells.file.rows) {
+      const auto missing =
+          std::ranges::find_if(needed, [&](std::size_t column) { return cells.is_missing(row, column); });
+      is_dropped.push_back(missing != needed.end());
+      if (missing == needed.end()) continue;
+      const std::string& cell = row.cells[*missing];
+      if (!cell.empty()) markers.insert("'" + cell + "'");
+      if (table_.missing == "drop") continue;
+      if (&row == last_row) check_no_totals(cells, needed);
+      const bool is_target = missing - needed.begin() < std::ssize(targets_);
+      cells.fail(row, *missing,
+                 fmt::format("a missing value\ncomplete it, or set data.missing to drop{}{}",
+                             is_target ? "" : " or fill",
+                             cell.empty() ? ""
+                                          : "\nif it is a real value, list only the spellings that mean "
+                                            "missing in data.missing_values, like ['']"));
+    }
+    const auto dropped = static_cast<std::int64_t>(std::erase_if(
+        cells.file.rows,
+        [&, first = cells.file.rows.data()](const Record& row) -> bool { return is_dropped[&row - first]; }));
+    if (cells.file.rows.empty())
+      throw InputError(cells.file.name +
+                       " has a missing value in every row\nlist the emptiest columns in data.ignore");
+    if (dropped == 0) return;
+    result_.notes.push_back(
+        fmt::format("dropped {} of {} with missing values{}", counted(dropped, "row"), cells.file.name,
+                    markers.empty() ? ""
+                                    : fmt::format("; data.missing_values counts {} as missing",
+                                                  listed_briefly({markers.begin(), markers.end()}))));
+  }
+
+  void encode_categories(const TableCells& cells, const Column& input, std::size_t position, Array& inputs) {
+    const std::size_t column = cells.file.index_of(input.name);
+    const CategoryIndex categories(input.categories, encoding_.rules);
+    std::vector<std::string> unknown;
+    std::optional<std::string> respelling;
+    for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
+      const std::string value = cells.text(cells.file.rows[i], column);
+      const std::optional<int> category = categories.find(value);
+      set_element(inputs, i, position, category.value_or(no_category));
+      if (!category) unknown.push_back(cells.file.rows[i].cells[column]);
+      if (category && !respelling && input.categories[*category] != value)
+        respelling = fmt::format("in {}, '{}' has '{}', which is read as '{}'", cells.file.name, input.name,
+                                 value, input.categories[*category]);
+    }
+    if (respelling) result_.notes.push_back(*respelling);
+    if (unknown.empty()) return;
+    result_.notes.push_back(
+        fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as "
+                    "none of the categories",
+                    counted(std::ssize(unknown), "row"), cells.file.name, input.name, unknown.front()));
   }
 
   Array encode_inputs(const TableCells& cells) {
     const std::vector<Record>& rows = cells.file.rows;
-    std::size_t width = 0;
-    for (const Column& column : result_.encoding.columns)
-      width += std::max<std::size_t>(column.categories.size(), 1);
-    Array inputs = make_matrix(cells.file.name, rows.size(), width);
-    std::size_t first = 0;
-    for (const Column& input : result_.encoding.columns) {
-      const std::size_t column = cells.file.index_of(input.name);
-      const auto categories = index_by_name(input.categories);
-      std::vector<std::string> unknown;
-      for (std::size_t i = 0; i < rows.size(); ++i) {
-        if (categories.empty()) {
-          set_element(
-              inputs, i, first,
-              is_missing(rows[i].cells[column]) ? input.fill.value_or(0) : cells.number(rows[i], column));
-        } else if (const auto found = categories.find(cells.text(rows[i], column));
-                   found != categories.end()) {
-          set_element(inputs, i, first + found->second, 1);
-        } else {
-          unknown.push_back(rows[i].cells[column]);
-        }
+    Array inputs = make_matrix(cells.file.name, rows.size(), encoding_.columns.size());
+    for (std::size_t position = 0; position < encoding_.columns.size(); ++position) {
+      const Column& input = encoding_.columns[position];
+      if (!input.categories.empty()) {
+        encode_categories(cells, input, position, inputs);
+        continue;
       }
-      first += std::max<std::size_t>(categories.size(), 1);
-      if (unknown.empty()) continue;
-      result_.notes.push_back(
-          fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as "
-                      "none of the categories",
-                      counted(std::ssize(unknown), "row"), cells.file.name, input.name, unknown.front()));
+      const std::size_t column = cells.file.index_of(input.name);
+      for (std::size_t i = 0; i < rows.size(); ++i)
+        set_element(
+            inputs, i, position,
+            cells.is_missing(rows[i], column) ? input.fill.value_or(0) : cells.number(rows[i], column));
     }
     return inputs;
   }
 
   Array encode_targets(const TableCells& cells) const {
-    const std::vector<std::string> names = targets();
-    const std::vector<std::string>& classes = result_.encoding.class_names;
-    const auto labels = index_by_name(classes);
-    Array matrix =
-        make_matrix(cells.file.name, cells.file.rows.size(), std::max<std::size_t>(names.size(), 1));
-    for (std::size_t target = 0; target < names.size(); ++target) {
-      const std::size_t column = cells.file.index_of(names[target]);
-      for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
-        const Record& row = cells.file.rows[i];
-        if (!has_labels() && i == 0 && !cells.holds_numbers(column))
-          cells.fail(
-              column,
-              "holds text, which this loss cannot learn\nuse one data.target with train.loss: cross_entropy");
-        const auto label = labels.find(cells.text(row, column));
-        if (has_labels() && label == labels.end())
-          cells.fail(row, column,
-                     fmt::format("a class that training does not have\ndid you mean '{}'?",
-                                 printable(nearest(row.cells[column], classes))));
+    const std::vector<Record>& rows = cells.file.rows;
+    const CategoryIndex classes(encoding_.class_names, encoding_.rules);
+    const auto label_of = [&](const Record& row, std::size_t column) {
+      if (const std::optional<int> label = classes.find(cells.text(row, column))) return *label;
+      cells.fail(row, column,
+                 fmt::format("a class that training does not have\ndid you mean '{}'?",
+                             printable(nearest(row.cells[column], encoding_.class_names))));
+    };
+    Array matrix = make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(targets_.size(), 1));
+    for (std::size_t target = 0; target < targets_.size(); ++target) {
+      const std::size_t column = cells.file.index_of(targets_[target]);
+      if (!has_labels() && !cells.find_number(rows.front(), column) &&
+          kind_of_column(cells, column) != ColumnKind::numbers)
+        cells.fail(
+            column,
+            "holds text, which this loss cannot learn\nuse one data.target with train.loss: cross_entropy");
+      for (std::size_t i = 0; i < rows.size(); ++i)
         set_element(matrix, i, target,
-                    has_labels() ? static_cast<double>(label->second) : cells.number(row, column));
-      }
+                    has_labels() ? label_of(rows[i], column) : cells.number(rows[i], column));
     }
     return matrix;
   }
 
   ArrayPair encode(const TableCells& cells) {
     ArrayPair pair{encode_inputs(cells), encode_targets(cells)};
-    if (use_ != DataUse::predict && !has_labels()) check_no_totals(cells.file, pair.targets);
-    const std::optional<std::string>& id = result_.encoding.id_column;
+    const std::optional<std::string>& id = encoding_.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
-    if (!id_index && use_ == DataUse::predict) result_.encoding.id_column.reset();
+    if (!id_index && request_.use == DataUse::predict) encoding_.id_column.reset();
     for (const Record& row : cells.file.rows)
       pair.names.push_back(id_index ? row.cells[*id_index] : std::to_string(row.number));
     return pair;
@@ -353,14 +361,19 @@ class TableReader {
 
   const Settings& settings_;
   const TableSettings& table_;
-  DataUse use_;
+  const DataRequest& request_;
   SourceArrays result_;
+  Encoding& encoding_;
+  std::vector<std::string> targets_;  // Empty in a prediction.
+  std::set<std::size_t> declared_;    // The training table's columns that data.categorical lists.
+  std::map<std::string, std::vector<std::string>>
+      remarks_;  // The columns for each text, in which {} stands for them.
 };
 
 }  // namespace
 
-SourceArrays read_tables(const Settings& settings, const Encoding& trained_encoding, DataUse use) {
-  return TableReader(settings, trained_encoding, use).read();
+SourceArrays read_tables(const Settings& settings, const DataRequest& request) {
+  return TableReader(settings, request).read();
 }
 
 }  // namespace gputrain

@@ -7,8 +7,8 @@
 
 namespace gputrain {
 
-// If `trained_encoding` has columns, from the training of the starting weights, the tables are encoded with
-// those. Otherwise the columns are inferred from the training table.
-SourceArrays read_tables(const Settings& settings, const Encoding& trained_encoding, DataUse use);
+// The columns are those of the starting weights if they have any, and are otherwise inferred from the
+// training table. The inputs have one value for each column; one_hot.hpp expands the categories.
+SourceArrays read_tables(const Settings& settings, const DataRequest& request);
 
 }  // namespace gputrain

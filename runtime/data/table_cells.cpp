@@ -8,31 +8,24 @@
 #include <set>
 
 #include "runtime/base/text.hpp"
+#include "runtime/base/unicode.hpp"
 
 namespace gputrain {
-namespace {
 
-// Returns whether a cell is a number, or looks like one with a symbol or unit, such as 12% or $5. Such a cell
-// is more likely a number that needs correcting than a category.
-bool resembles_number(const std::string& cell) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  const bool starts_like_one =
-      cell.find_first_of("0123456789") < 5 && std::isalpha(static_cast<unsigned char>(cell.front())) == 0;
-  return parse_decimal(cell, '.') ||
-         (starts_like_one && 3 * std::ranges::count_if(cell, is_digit) >= std::ssize(cell));
-}
-
-}  // namespace
-
-bool is_missing(const std::string& cell) {
-  static const std::set<std::string> marks{"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
-  return cell.size() < 5 && marks.contains(lowercase(cell));
-}
-
-TableCells::TableCells(CsvFile csv, std::optional<char> stated_mark, const std::set<std::size_t>& non_numeric,
-                       std::optional<char> training_mark)
-    : file(std::move(csv)), file_mark_(stated_mark), decimal_marks_(file.header.size(), stated_mark) {
-  if (stated_mark) return;
+TableCells::TableCells(CsvFile csv, const TableSettings& settings, DataRules rules,
+                       const std::set<std::size_t>& non_numeric, std::optional<char> training_mark)
+    : file(std::move(csv)),
+      rules_(rules),
+      file_mark_(settings.decimal_mark),
+      decimal_marks_(file.header.size(), file_mark_) {
+  if (settings.missing_values) {
+    missing_texts_ = {""};
+    for (const std::string& spelling : *settings.missing_values) {
+      missing_texts_.insert(case_folded(trimmed(spelling)));
+      if (const std::optional<double> number = parse_decimal(spelling, '.')) missing_numbers_.insert(*number);
+    }
+  }
+  if (file_mark_) return;
   // Each column takes its mark from its first cell that is a number with only one of the two marks.
   std::set<char> marks_seen;
   for (std::size_t column = 0; column < file.header.size(); ++column) {
@@ -60,25 +53,31 @@ TableCells::TableCells(CsvFile csv, std::optional<char> stated_mark, const std::
   }
 }
 
-bool TableCells::holds_numbers(std::size_t column) const {
-  std::int64_t balance = 0;
-  for (const CsvFile::Record& row : file.rows) {
-    if (!is_missing(row.cells[column])) balance += resembles_number(row.cells[column]) ? 1 : -1;
-  }
-  return balance >= 0;
+bool TableCells::is_missing(const CsvFile::Record& row, std::size_t column) const {
+  if (missing_texts_.contains(case_folded(row.cells[column]))) return true;
+  const std::optional<double> number = missing_numbers_.empty() ? std::nullopt : find_number(row, column);
+  return number && missing_numbers_.contains(*number);
+}
+
+std::optional<double> TableCells::find_number(const CsvFile::Record& row, std::size_t column) const {
+  return parse_decimal(row.cells[column], decimal_marks_[column].value_or('.'));
 }
 
 double TableCells::number(const CsvFile::Record& row, std::size_t column) const {
   const std::string& cell = row.cells[column];
   const std::optional<char>& mark = decimal_marks_[column];
-  const std::optional<double> value = parse_decimal(cell, mark.value_or('.'));
+  const std::optional<double> value = find_number(row, column);
+  if (!value && mark && parse_decimal(cell, *mark == '.' ? ',' : '.')) {
+    fail(row, column,
+         fmt::format(
+             "which is not a number with a decimal {} like the others\ncorrect it, or check data.decimal",
+             *mark == '.' ? "point" : "comma"));
+  }
   if (!value) {
-    fail(
-        row, column,
-        fmt::format(
-            "which is not a number{}\ncorrect it, without units or symbols; or list the column in "
-            "data.categorical or data.ignore",
-            mark ? fmt::format(" with a decimal {} like the others", *mark == '.' ? "point" : "comma") : ""));
+    fail(row, column,
+         "which is not a number\ncorrect it, without units or symbols; or list the column in "
+         "data.categorical or "
+         "data.ignore, or this text in data.missing_values");
   }
   const bool is_plain_csv = file.delimiter == ',' && cell.find(',') == std::string::npos;
   if (!mark && !is_plain_csv && parse_decimal(cell, ',') != value)
@@ -90,10 +89,12 @@ double TableCells::number(const CsvFile::Record& row, std::size_t column) const 
 
 std::string TableCells::text(const CsvFile::Record& row, std::size_t column) const {
   const std::string& cell = row.cells[column];
-  if (is_missing(cell)) return "";
+  if (is_missing(row, column)) return "";
   if (cell.size() > 1 && cell[0] == '0' && std::isdigit(static_cast<unsigned char>(cell[1])) != 0)
     return cell;
-  const std::optional<double> value = parse_decimal(cell, decimal_marks_[column].value_or('.'));
+  const std::optional<double> value = find_number(row, column);
+  if (rules_ != DataRules::original && (!value || cell.find_first_of("eE+") != std::string::npos))
+    return composed(cell);
   return value && std::abs(*value) < 0x1p53 && *value == std::floor(*value)
              ? std::to_string(static_cast<std::int64_t>(*value))
              : cell;

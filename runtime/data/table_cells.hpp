@@ -4,29 +4,31 @@
 
 #include <set>
 
+#include "runtime/config/settings_types.hpp"
 #include "runtime/formats/csv_file.hpp"
 
 namespace gputrain {
 
-// Returns whether a cell is empty or is a marker such as NA, null or ?.
-bool is_missing(const std::string& cell);
-
 class TableCells {
  public:
-  // Unless `stated_mark` is given, the decimal mark is detected from the numbers that can be read in only one
+  // Unless the settings state it, the decimal mark is detected from the numbers that can be read in only one
   // way, ignoring the `non_numeric` columns. If there is no such number, the mark is `training_mark`, that of
   // the training table.
-  TableCells(CsvFile csv, std::optional<char> stated_mark, const std::set<std::size_t>& non_numeric,
-             std::optional<char> training_mark);
+  TableCells(CsvFile csv, const TableSettings& settings, DataRules rules,
+             const std::set<std::size_t>& non_numeric, std::optional<char> training_mark);
 
+  DataRules rules() const { return rules_; }
   // Returns the file's decimal mark, or nothing if it is unknown or differs between columns.
   std::optional<char> decimal_mark() const { return file_mark_; }
 
-  // Returns whether at least half of the column's values are numbers, or resemble them as 12% and $5 do.
-  bool holds_numbers(std::size_t column) const;
+  // Returns whether a cell is empty or is one of data.missing_values, by default markers such as NA, null and
+  // ?.
+  bool is_missing(const CsvFile::Record& row, std::size_t column) const;
+  // Returns nothing for a cell that is not a number. It takes an ambiguous mark for a decimal point.
+  std::optional<double> find_number(const CsvFile::Record& row, std::size_t column) const;
   double number(const CsvFile::Record& row, std::size_t column) const;
   // Returns a cell as the name of a category. Whole numbers get one spelling, so 7.0 becomes "7", but a code
-  // like 07 is kept. A missing value becomes "".
+  // like 07 or 1E1 is kept. A missing value becomes "".
   std::string text(const CsvFile::Record& row, std::size_t column) const;
 
   // Each overload throws an InputError that names the cell or the column, followed by `problem`.
@@ -36,6 +38,9 @@ class TableCells {
   CsvFile file;
 
  private:
+  DataRules rules_;
+  std::set<std::string> missing_texts_{"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
+  std::set<double> missing_numbers_;  // These match in any spelling, such as -999 and -999.0.
   std::optional<char> file_mark_;
   std::vector<std::optional<char>> decimal_marks_;  // The mark of each column, where it is known.
 };

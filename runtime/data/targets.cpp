@@ -9,6 +9,7 @@
 
 #include "nn/graph/builder.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/formats/csv_file.hpp"
 
 namespace gputrain {
 namespace {
@@ -19,7 +20,7 @@ void check_each(const SampleView& targets, const std::string& problem, IsValid i
   for (std::int64_t sample = 0; sample < targets.array().samples(); ++sample) {
     for (std::int64_t element = 0; element < targets.shape().size(); ++element) {
       const double value = targets.at(sample, element);
-      if (!is_valid(value))
+      if (!targets.is_ignored(value) && !is_valid(value))
         throw InputError(
             fmt::format("{}: sample {} has the target {}, {}", targets.array().name, sample, value, problem));
     }
@@ -30,10 +31,12 @@ void check_each(const SampleView& targets, const std::string& problem, IsValid i
 void check_labels(const SampleView& labels, int classes, const std::string& limit) {
   check_each(labels,
              "which is not a class label\ncross_entropy needs whole numbers from 0; for other targets set "
-             "train.loss to mse, l1 or bce",
+             "train.loss to mse, l1 or bce; if it means unlabelled, name it as data.ignore_label",
              [](double label) { return label >= 0 && label == std::floor(label); });
   check_each(labels,
-             fmt::format("a label that is out of range\n{}, so labels run from 0 to {}", limit, classes - 1),
+             fmt::format("a label that is out of range\n{}, so labels run from 0 to {}; if it means "
+                         "unlabelled, name it as data.ignore_label",
+                         limit, classes - 1),
              [&](double label) { return label < classes; });
 }
 
@@ -68,30 +71,64 @@ int output_width(const Settings& settings, const nn::DataLayout& layout, int cla
   }
 }
 
+// Annotation tools mark unlabelled samples and pixels with a value far above the classes.
+void check_not_a_marker(const SampleView& labels, double largest, double second_largest) {
+  constexpr std::array markers{99.0, 255.0, 999.0, 9999.0, 65535.0};
+  if (std::ranges::count(markers, largest) == 0 || second_largest > 0.8 * largest) return;
+  throw InputError(
+      fmt::format("{0} has the label {1}, and no other above {2}\nif it means unlabelled, set "
+                  "data.ignore_label to {1}; if it is a "
+                  "class, number the classes from 0, or set data.classes to {3}",
+                  labels.array().name, largest, second_largest, largest + 1));
+}
+
 // Works out the number of classes, checks the labels against it, and sets the layout's output.
 void describe_labels(const Settings& settings, const Encoding& encoding, const SampleView& train,
                      const SampleView* val, nn::DataLayout& layout) {
   check_labels(train, max_classes, fmt::format("the limit is {} classes", max_classes));
   double largest = 0;
-  for (std::int64_t i = 0; i < train.array().size(); ++i) largest = std::max(largest, train.array().at(i));
+  double second_largest = 0;
+  for (std::int64_t i = 0; i < train.array().size(); ++i) {
+    const double label = train.array().at(i);
+    if (train.is_ignored(label) || label == largest) continue;
+    second_largest = std::max(second_largest, std::min(label, largest));
+    largest = std::max(largest, label);
+  }
   int classes = settings.data.classes.value_or(
       std::max({2, static_cast<int>(largest) + 1, static_cast<int>(encoding.class_names.size())}));
   std::string limit =
       settings.data.classes
           ? fmt::format("data.classes is {}", classes)
           : fmt::format("unless data.classes says more, the training set has {} classes", classes);
-  if (const int width = output_width(settings, layout, classes);
-      width < classes && width > 1 && !settings.data.classes && encoding.class_names.empty()) {
+  const bool is_inferred = !settings.data.classes && encoding.class_names.empty();
+  if (const int width = is_inferred ? output_width(settings, layout, classes) : classes;
+      width < classes && width > 1) {
     classes = width;
     limit = fmt::format("the model has {} outputs, where `auto` would fit the data", width);
   }
   check_labels(train, classes, limit);
+  if (is_inferred && encoding.rules != DataRules::original)
+    check_not_a_marker(train, largest, second_largest);
   if (val != nullptr) check_labels(*val, classes, limit);
   layout.target_type = nn::DType::i32;
   layout.output = layout.target.with_channels(classes);
 }
 
 }  // namespace
+
+IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target) {
+  const bool is_cross_entropy = settings.train.loss == nn::LossKind::cross_entropy;
+  IgnoredTargets ignored{is_cross_entropy && target.c == 1};
+  // A table's classes have names, and its reader leaves the rows of an ignored one out.
+  const bool has_names = settings.data.format == DataSettings::csv && ignored.are_class_labels;
+  if (!settings.data.ignore_label || has_names) return ignored;
+  ignored.stated = parse_number<double>(*settings.data.ignore_label);
+  if (!ignored.stated)
+    settings.refuse("data.ignore_label", "must be a number, as these labels are\nwrite it like 255");
+  if (is_cross_entropy && !ignored.are_class_labels)
+    settings.refuse("data.ignore_label", "applies to labels, and these targets are probabilities\nremove it");
+  return ignored;
+}
 
 void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
                       const SampleView* val, nn::DataLayout& layout) {
@@ -108,7 +145,8 @@ void check_target_values(nn::LossKind loss, const SampleView& targets) {
   if (loss == nn::LossKind::cross_entropy) check_probabilities(targets);
   if (loss == nn::LossKind::bce) {
     check_each(targets,
-               "but bce needs targets from 0 to 1\nscale them, or use cross_entropy for class labels",
+               "but bce needs targets from 0 to 1\nscale them, use cross_entropy for class labels, or name a "
+               "target that means unlabelled as data.ignore_label",
                [](double value) { return value >= 0 && value <= 1; });
   }
 }
@@ -117,7 +155,8 @@ void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, st
                       std::vector<double>& totals) {
   for (std::int64_t i = 0; i < samples * layout.target.size(); ++i) {
     if (layout.target_type == nn::DType::i32) {
-      ++totals[reinterpret_cast<const int*>(targets)[i]];
+      if (const int label = reinterpret_cast<const int*>(targets)[i]; label != nn::ignored_label)
+        ++totals[label];
     } else {
       totals[i % layout.output.c] += reinterpret_cast<const float*>(targets)[i];
     }
@@ -130,11 +169,12 @@ std::vector<float> class_weights(const Settings& settings, const Encoding& encod
   if (!train.balance_classes && train.class_weights.empty()) return {};
   std::vector<float> weights(totals.size(), 1);
   const std::vector<std::string>& names = encoding.class_names;
+  const NameIndex index(names);
   for (const auto& [name, weight] : train.class_weights) {
-    const auto named = std::ranges::find(names, name);
-    const std::int64_t label = names.empty()          ? parse_number<int>(name).value_or(-1)
-                               : named != names.end() ? named - names.begin()
-                                                      : -1;
+    const std::optional<std::size_t> named = index.find(name);
+    const std::int64_t label = names.empty() ? parse_number<int>(name).value_or(-1)
+                               : named       ? static_cast<std::int64_t>(*named)
+                                             : -1;
     if (label < 0) {
       settings.refuse("train.class_weights",
                       fmt::format("names '{}', which is not a class\n{}", printable(name),

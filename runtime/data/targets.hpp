@@ -11,6 +11,10 @@
 
 namespace gputrain {
 
+// Returns the targets to ignore, given the shape of one. Throws InputError if data.ignore_label does not
+// apply.
+IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target);
+
 // Fills in the layout's target, target type and output. `val` may be null. Throws InputError.
 void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
                       const SampleView* val, nn::DataLayout& layout);

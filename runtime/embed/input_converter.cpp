@@ -52,22 +52,29 @@ const float* InputConverter::to_floats(const Tensor& tensor, const std::string& 
   return values;
 }
 
-// Labels on a GPU are copied to the host and checked too, since a kernel would use a bad label as an index.
-const int* InputConverter::to_labels(const Tensor& tensor) {
-  Array array = array_of(tensor, "the labels");
+Array InputConverter::on_host(const Tensor& tensor, const std::string& name) {
+  Array array = array_of(tensor, name);
   if (tensor.memory == Tensor::device) {
     array.borrowed = nullptr;
     array.bytes = device_.download(tensor, tensor.size() * array.type.bytes);
   }
+  return array;
+}
+
+// Labels on a GPU are copied to the host and checked too, since a kernel would use a bad label as an index.
+const int* InputConverter::to_labels(const Tensor& tensor, const IgnoredTargets& ignored) {
+  const Array array = on_host(tensor, "the labels");
   labels_.resize(tensor.size());
   for (std::int64_t i = 0; i < std::ssize(labels_); ++i) {
     const double label = array.at(i);
-    if (!(label >= 0 && label < layout_.output.c) || label != std::floor(label)) {
-      throw InputError(fmt::format(
-          "sample {} has the label {}\ndata.classes is {}, so labels are whole numbers from 0 to {}",
-          i / layout_.target.size(), label, layout_.output.c, layout_.output.c - 1));
+    if (!ignored.contains(label) &&
+        (!(label >= 0 && label < layout_.output.c) || label != std::floor(label))) {
+      throw InputError(
+          fmt::format("sample {} has the label {}\ndata.classes is {}, so labels are whole numbers from 0 to "
+                      "{}; data.ignore_label names one that means unlabelled",
+                      i / layout_.target.size(), label, layout_.output.c, layout_.output.c - 1));
     }
-    labels_[i] = static_cast<int>(label);
+    labels_[i] = ignored.contains(label) ? nn::ignored_label : static_cast<int>(label);
   }
   return labels_.data();
 }
@@ -79,7 +86,8 @@ const void* InputConverter::inputs(const Tensor& tensor, std::int64_t rows) {
   throw InputError("the inputs must be uint8, as this model's training data is\ngive it bytes from 0 to 255");
 }
 
-const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss) {
+const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss,
+                                    const IgnoredTargets& ignored) {
   const bool are_labels = layout_.target_type == nn::DType::i32;
   const bool are_integers = tensor.type != Tensor::float32 && tensor.type != Tensor::float64;
   if (!are_labels && are_integers && loss == nn::LossKind::cross_entropy)
@@ -87,14 +95,15 @@ const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn:
         "the targets are whole numbers, and the config expects probabilities\nfor labels, write data.classes "
         "in place of data.target_shape");
   check_tensor(tensor, "the targets", rows, layout_.target);
-  if (are_labels) return to_labels(tensor);
-  if (tensor.memory == Tensor::device) return to_floats(tensor, "the targets");
-  Array array = array_of(tensor, "the targets");
+  if (are_labels) return to_labels(tensor, ignored);
+  if (tensor.memory == Tensor::device && !ignored.stated) return to_floats(tensor, "the targets");
+  Array array = on_host(tensor, "the targets");
   array.dimensions = {rows, layout_.target.c, layout_.target.h, layout_.target.w};
-  check_target_values(loss, SampleView(array, false));
-  if (!are_integers) return to_floats(tensor, "the targets");
+  check_target_values(loss, SampleView(array, false, ignored));
+  if (!are_integers && !ignored.stated) return to_floats(tensor, "the targets");
   std::vector<float>& values = converted_.emplace_back(tensor.size());
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = static_cast<float>(array.at(i));
+  for (std::int64_t i = 0; i < std::ssize(values); ++i)
+    values[i] = ignored.contains(array.at(i)) ? NAN : static_cast<float>(array.at(i));
   return values.data();
 }
 

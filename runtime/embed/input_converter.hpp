@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/embed/host_device.hpp"
+#include "runtime/formats/array.hpp"
 
 namespace gputrain {
 
@@ -12,7 +13,8 @@ class InputConverter {
   InputConverter(const HostDevice& device, const nn::DataLayout& layout) : device_(device), layout_(layout) {}
 
   const void* inputs(const Tensor& tensor, std::int64_t rows);
-  const void* targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss);
+  const void* targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss,
+                      const IgnoredTargets& ignored);
   const void* gradient(const Tensor& tensor, std::int64_t rows);
 
   // Runs inference on any number of rows, in batches. `trainer_for` returns the trainer to use, given the
@@ -24,7 +26,8 @@ class InputConverter {
   void check_tensor(const Tensor& tensor, const std::string& name, std::int64_t rows,
                     const nn::Shape& sample) const;
   const float* to_floats(const Tensor& tensor, const std::string& name);
-  const int* to_labels(const Tensor& tensor);
+  Array on_host(const Tensor& tensor, const std::string& name);
+  const int* to_labels(const Tensor& tensor, const IgnoredTargets& ignored);
 
   const HostDevice& device_;
   const nn::DataLayout& layout_;

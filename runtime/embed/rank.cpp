@@ -13,6 +13,7 @@
 #include "runtime/launch/agent.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/resume.hpp"
+#include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
 namespace {
@@ -59,14 +60,15 @@ class Rank::State {
         settings_(read_settings(has_no_loss_ ? Config(config).set("train.loss", "mse") : config)),
         group_(meet(peers, settings_.train.timeout_s)),
         device_(settings_.config, device) {
-    const std::optional<TensorFile> file =
-        settings_.model.weights ? std::optional(open_safetensors(*settings_.model.weights)) : std::nullopt;
+    const std::optional<TensorFile> file = open_starting_weights(settings_);
     describe_data(file ? scaling_of(*file, settings_) : std::nullopt);
     const std::vector<int> batches =
         batches_of(assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}}));
     const nn::Parameters parameters = check_model(settings_, data_, batches);
-    const nn::ValueSource weights = file ? starting_weights(*file, parameters, settings_).values
-                                         : initial_values(parameters, settings_.train.seed);
+    const StartingWeights start = file ? starting_weights(*file, parameters, settings_, data_.encoding)
+                                       : StartingWeights{initial_values(parameters, settings_.train.seed)};
+    const nn::ValueSource& weights = start.values;
+    batch_counts_ = start.batch_counts;
     Properties properties = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
     properties.insert(data_properties_.begin(), data_properties_.end());
     properties.insert(
@@ -105,7 +107,7 @@ class Rank::State {
       const void* y = nullptr;
       all_or_none(group_, [&] {
         x = converter.inputs(inputs, rows().size());
-        y = converter.targets(targets, rows().size(), recipe_.loss);
+        y = converter.targets(targets, rows().size(), recipe_.loss, data_.ignored);
       });
       stage_ = between_steps;
       return trainer_->step(x, y).loss;
@@ -171,7 +173,7 @@ class Rank::State {
     // Each rank stages under a name of its own, since several may save to the same file at once.
     const fs::path staged = fs::path(file) += fmt::format(".rank-{}", group_.rank());
     device_.run([&] {
-      const SavedModel model{trainer_->parameters(), settings_, data_};
+      const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_};
       const nn::Snapshot snapshot = trainer_->view();
       as_checkpoint ? stage_checkpoint(staged, model, data_properties_, {{.step = steps()}, snapshot})
                     : stage_weights_file(staged, model, snapshot.weights, steps());
@@ -180,17 +182,20 @@ class Rank::State {
   }
 
   void resume(const fs::path& file) {
-    nn::Snapshot snapshot;
+    Checkpoint checkpoint;
+    const nn::Snapshot& snapshot = checkpoint.snapshot;
     std::string checksum;
     all_or_none(group_, [&] {
       const CheckpointFile stored = read_checkpoint(file);
-      check_resumable({file, stored.header()}, settings_, data_properties_, recipe_.schedule.total_steps);
-      snapshot = stored.contents(trainer_->parameters()).snapshot;
+      check_resumable({file, stored.header()}, settings_, data_properties_,
+                      timeline_of(settings_, data_.layout));
+      checkpoint = stored.contents(trainer_->parameters());
       checksum = weights_fingerprint(trainer_->parameters(), snapshot.weights);
     });
     check_alike(group_, {{"the checkpoint's step", std::to_string(snapshot.step)},
                          {"the checksum of its weights", checksum}});
     stage_ = between_steps;
+    batch_counts_ = checkpoint.batch_counts;
     device_.run([&] { trainer_->restore(snapshot); });
   }
 
@@ -198,7 +203,7 @@ class Rank::State {
   enum Stage { between_steps, after_forward, after_backward };
 
   void describe_data(const std::optional<Scaling>& trained_with) {
-    Dataset dataset = load_dataset(settings_, trained_with, DataUse::train_on_host_batches);
+    Dataset dataset = load_dataset(settings_, {DataUse::train_on_host_batches, trained_with});
     check_length_is_known(settings_);
     data_ = std::move(dataset.description);
     data_properties_ = std::move(dataset.properties);
@@ -227,6 +232,7 @@ class Rank::State {
   HostDevice device_;
   DataDescription data_;
   Properties data_properties_;
+  BatchCounts batch_counts_;
   nn::Recipe recipe_;
   nn::HostedTrainer* trainer_ = nullptr;
   Stage stage_ = between_steps;

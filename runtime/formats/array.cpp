@@ -63,6 +63,11 @@ std::vector<std::int64_t> Array::strides() const {
   return result;
 }
 
+void Array::check_unchanged() const {
+  if (mapped && FileStamp::of(mapped->memory.descriptor()).digest() != mapped->stamp.digest())
+    fail_as_changed(name);
+}
+
 std::size_t checked_byte_count(const Array& header, bool in_memory) {
   const auto fail = [&](const std::string& problem) {
     throw InputError(

@@ -29,6 +29,7 @@ struct ElementType {
 struct MappedFile {
   SharedMemory memory;
   std::size_t header_bytes = 0;
+  FileStamp stamp;  // The file's stamp when it was mapped.
 };
 
 struct Array {
@@ -49,6 +50,8 @@ struct Array {
                   : bytes.data();
   }
   std::vector<std::int64_t> strides() const;  // Strides count elements, not bytes.
+  // Throws InputError if the array is mapped, and its file has been written to since.
+  void check_unchanged() const;
   double at(std::int64_t index) const { return type.decode(data() + index * type.bytes); }
 };
 

@@ -10,6 +10,7 @@
 #include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/formats/array.hpp"
+#include "runtime/formats/foreign_files.hpp"
 
 namespace gputrain {
 namespace {
@@ -78,8 +79,9 @@ class ArrayFileReader {
     const std::size_t claimed = checked_byte_count(header, false);
     if (max_bytes_ - header_bytes < claimed) fail_as_truncated("data", max_bytes_ - header_bytes, claimed);
     if (max_bytes_ - header_bytes > claimed) fail_as_too_long(header);
-    header.mapped = std::make_shared<MappedFile>(MappedFile{
-        SharedMemory::map_lazily(FileDescriptor(open(name_.c_str(), O_RDONLY | O_CLOEXEC))), header_bytes});
+    SharedMemory memory = SharedMemory::map_lazily(FileDescriptor(open(name_.c_str(), O_RDONLY | O_CLOEXEC)));
+    const FileStamp stamp = FileStamp::of(memory.descriptor());
+    header.mapped = std::make_shared<MappedFile>(MappedFile{std::move(memory), header_bytes, stamp});
     return header;
   }
 
@@ -119,6 +121,22 @@ std::optional<ElementType> parse_npy_type(const std::string& descriptor) {
   return ElementType{kind, code[1] - '0', parts[1] == ">"};
 }
 
+// Says what an array of another type holds, and how to turn that into numbers.
+std::string describe_other_type(const std::string& descriptor) {
+  const std::string number_labels =
+      "to number class labels, save numpy.unique(array, return_inverse=True)[1]";
+  const auto is_kind = [&](const char* letters) {
+    return descriptor.find_first_of(letters) != std::string::npos;
+  };
+  if (is_kind("US")) return "holds text, not numbers\n" + number_labels;
+  if (is_kind("O"))
+    return "holds Python objects, not plain numbers\nif they are numbers, save array.astype('float32'); " +
+           number_labels;
+  return fmt::format("holds values of type '{}', which are not plain numbers\n{}", printable(descriptor),
+                     is_kind("c") ? "save their magnitudes, or their real and imaginary parts as channels"
+                                  : "convert them first, as with array.astype('float64')");
+}
+
 }  // namespace
 
 Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
@@ -126,6 +144,7 @@ Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
       {0x08, {ElementType::unsigned_integer, 1, true}}, {0x09, {ElementType::signed_integer, 1, true}},
       {0x0b, {ElementType::signed_integer, 2, true}},   {0x0c, {ElementType::signed_integer, 4, true}},
       {0x0d, {ElementType::floating, 4, true}},         {0x0e, {ElementType::floating, 8, true}}};
+  refuse_foreign_file(file);
   ArrayFileReader input(file);
   const std::vector<std::uint8_t> magic = input.read_bytes(4, "header");
   // The magic number is two zero bytes, the element type and the number of axes.
@@ -138,12 +157,11 @@ Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
 
 Array read_npy(const fs::path& file, std::size_t min_mapped_bytes) {
   constexpr std::int64_t max_header_bytes = 4096;
+  refuse_foreign_file(file);
   ArrayFileReader input(file);
   const std::string magic = input.read_text(8);
-  if (magic.starts_with("PK"))
-    input.fail("is a .npz or another zip archive\nsave each array by itself, with numpy.save");
   if (!magic.starts_with("\x93NUMPY") || magic[6] < 1 || magic[6] > 3)
-    input.fail("is not a .npy file\nwrite it with numpy.save");
+    input.fail("is not a .npy file\nwrite it with numpy.save; for a table, set data.format to csv");
   const std::int64_t length = input.read_integer(magic[6] == 1 ? 2 : 4, false);
   if (length > max_header_bytes)
     input.fail(fmt::format("has a header of {} bytes, and the limit is {}\nsave a plain numeric array",
@@ -159,11 +177,7 @@ Array read_npy(const fs::path& file, std::size_t min_mapped_bytes) {
   };
   const std::string descriptor = field("descr", "['\"]([^'\"]*)['\"]");
   const std::optional<ElementType> type = parse_npy_type(descriptor);
-  if (!type)
-    input.fail(
-        fmt::format("holds values of type '{}', which are not plain numbers\nconvert them first, as with "
-                    "array.astype('float32')",
-                    printable(descriptor)));
+  if (!type) input.fail(describe_other_type(descriptor));
   Array header{.name = file.string(),
                .type = *type,
                .fortran_order = field("fortran_order", "(True|False)") == "True"};

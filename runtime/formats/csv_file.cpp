@@ -2,14 +2,15 @@
 
 #include <fmt/ranges.h>
 #include <gputrain/errors.hpp>
-#include <iconv.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 #include <utility>
 
 #include "runtime/base/text.hpp"
+#include "runtime/base/unicode.hpp"
 
 namespace gputrain {
 namespace {
@@ -17,26 +18,9 @@ namespace {
 constexpr std::size_t max_header_search_rows = 100;
 constexpr std::string_view no_break_space = "\xc2\xa0";
 
-// Converts UTF-16 with a byte order mark, or validates UTF-8, and removes the mark. A zip archive, such as an
-// .xlsx file, is refused.
-std::string to_utf8(const std::string& name, std::string bytes) {
-  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-  std::string text(is_utf16 ? 2 * bytes.size() : bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t unread = bytes.size();
-  std::size_t unwritten = text.size();
-  iconv_t converter = iconv_open("UTF-8", is_utf16 ? "UTF-16" : "UTF-8");
-  iconv(converter, &in, &unread, &out, &unwritten);
-  iconv_close(converter);
-  text.resize(text.size() - unwritten);
-  if (bytes.starts_with("PK\3\4") || unread > 0 || text.find('\0') != std::string::npos) {
-    throw InputError(
-        fmt::format("{} is not text in UTF-8 or UTF-16, from line {} on\nsave it as \"CSV UTF-8\"", name,
-                    std::ranges::count(text, '\n') + 1));
-  }
-  return text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text;
-}
+constexpr std::array delimiters{',', ';', '\t', '|'};
+constexpr const char* headerless_remedy =
+    "if the table has no row of names, set data.header to false; its columns are then named 1, 2 and so on";
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
   for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
@@ -104,18 +88,19 @@ RecordReader find_header(std::string_view text, const std::vector<std::string>& 
   std::optional<RecordReader> best_reader;
   // The number of required names found, then the number of filled cells.
   std::pair<std::size_t, std::size_t> best_score;
-  for (const char delimiter : {',', ';', '\t', '|'}) {
+  for (const char delimiter : delimiters) {
     RecordReader reader(text, delimiter);
     for (std::size_t row = 0; row < max_header_search_rows && !reader.is_done(); ++row) {
-      const CsvFile candidate{file.name, delimiter, reader.next().cells};
+      const std::vector<std::string> cells = reader.next().cells;
+      const NameIndex names(cells);
       const std::pair<std::size_t, std::size_t> score(
           std::ranges::count_if(required,
-                                [&](const std::string& name) { return candidate.find(name).has_value(); }),
-          count_filled_cells(candidate.header));
+                                [&](const std::string& name) { return names.find(name).has_value(); }),
+          count_filled_cells(cells));
       if (score > best_score) {
         best_score = score;
         best_reader = reader;
-        file = candidate;
+        file = {file.name, delimiter, cells, {}, names};
       }
       // The search stops at a row that has all required names, unless the next row is clearly wider: a title
       // above the header may contain the target's name too.
@@ -136,75 +121,150 @@ bool spans_several_rows(const std::string& cell, const CsvFile& file) {
          std::ranges::count(cell, file.delimiter) + 1 >= std::ssize(file.header);
 }
 
+// Without a header to match, the delimiter is one that gives the first rows the same width. A comma is tried
+// last, since it may also be a decimal mark.
+char find_delimiter(std::string_view text) {
+  for (const char delimiter : {'\t', ';', '|'}) {
+    RecordReader reader(text, delimiter);
+    std::set<std::size_t> widths;
+    for (std::size_t row = 0; row < max_header_search_rows && !reader.is_done(); ++row) {
+      const std::vector<std::string> cells = reader.next().cells;
+      if (count_filled_cells(cells) > 0) widths.insert(cells.size());
+    }
+    if (!widths.empty() && *widths.begin() > 1) return delimiter;
+  }
+  return ',';
+}
+
+void read_rows(RecordReader& reader, CsvFile& file) {
+  while (!reader.is_done()) {
+    CsvFile::Record row = reader.next();
+    const auto fail = [&](const char* problem) {
+      throw InputError(fmt::format("{}: row {} {}", file.name, row.number, problem));
+    };
+    if (reader.has_open_quote())
+      fail("opens a quote that is never closed\nclose it, and double any quote inside it");
+    if (count_filled_cells(row.cells) == 0) continue;
+    if (std::ranges::any_of(row.cells,
+                            [&](const std::string& cell) { return spans_several_rows(cell, file); }))
+      fail("opens a quote that runs over the next rows\nwrite a lone quote as \"\"\"\", or remove it");
+    file.rows.push_back(std::move(row));
+  }
+}
+
+// R's write.table starts each row with its name, and gives that column no cell in the header.
+bool has_row_names_of_r(const CsvFile& file) {
+  std::set<std::string_view> names;
+  const auto has_extra_cell = [&](const CsvFile::Record& row) {
+    return row.cells.size() == file.header.size() + 1 && names.insert(row.cells.front()).second;
+  };
+  return std::ranges::all_of(file.rows, has_extra_cell) &&
+         std::ranges::any_of(file.rows, [](const CsvFile::Record& row) { return !row.cells.back().empty(); });
+}
+
+// Makes every row as wide as the header. Only empty cells may be added or removed for that.
+void even_out_rows(CsvFile& file, std::size_t min_cells, const char* reference) {
+  for (CsvFile::Record& row : file.rows) {
+    while (row.cells.size() > file.header.size() && row.cells.back().empty()) row.cells.pop_back();
+    if (row.cells.size() < min_cells || row.cells.size() > file.header.size()) {
+      throw InputError(
+          fmt::format("{}: row {} has {}, and {} has {}\nquote values that hold a '{}', and remove notes and "
+                      "totals from the table",
+                      file.name, row.number, counted(std::ssize(row.cells), "value"), reference, min_cells,
+                      file.delimiter));
+    }
+    row.cells.resize(file.header.size());
+  }
+}
+
 // Removes the columns that have neither a name nor values, names the other nameless ones by their position,
 // and refuses duplicate names.
 void normalize_header(CsvFile& file) {
+  const std::string hint = looks_like_values(file.header) ? fmt::format("; {}", headerless_remedy) : "";
+  std::vector<std::size_t> kept;
   std::set<std::string> seen;
-  for (std::size_t column = file.header.size(); column-- > 0;) {
+  for (std::size_t column = 0; column < file.header.size(); ++column) {
     std::string& name = file.header[column];
-    const bool is_empty = name.empty() && std::ranges::all_of(file.rows, [&](const CsvFile::Record& row) {
-                            return row.cells[column].empty();
-                          });
-    if (is_empty) {
-      for (CsvFile::Record& row : file.rows)
-        row.cells.erase(row.cells.begin() + static_cast<std::ptrdiff_t>(column));
-      file.header.erase(file.header.begin() + static_cast<std::ptrdiff_t>(column));
-      continue;
-    }
+    const auto is_empty = [&](const CsvFile::Record& row) { return row.cells[column].empty(); };
+    if (name.empty() && std::ranges::all_of(file.rows, is_empty)) continue;
+    kept.push_back(column);
     if (name.empty()) name = fmt::format("unnamed {}", column + 1);
     if (!seen.insert(name).second)
-      throw InputError(fmt::format("{} has two columns called '{}'\nrename one", file.name, printable(name)));
+      throw InputError(
+          fmt::format("{} has two columns called '{}'\nrename one{}", file.name, printable(name), hint));
   }
+  const auto keep_columns = [&](std::vector<std::string>& cells) {
+    for (std::size_t i = 0; i < kept.size(); ++i) std::swap(cells[i], cells[kept[i]]);
+    cells.resize(kept.size());
+  };
+  keep_columns(file.header);
+  for (CsvFile::Record& row : file.rows) keep_columns(row.cells);
+  file.columns = NameIndex(file.header);
 }
 
 }  // namespace
 
-std::optional<std::size_t> CsvFile::find(const std::string& column) const {
-  auto found = std::ranges::find(header, column);
-  if (found == header.end()) found = std::ranges::find(header, lowercase(column), lowercase);
-  return found != header.end() ? std::optional(found - header.begin()) : std::nullopt;
+NameIndex::NameIndex(const std::vector<std::string>& names) {
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    exact_.try_emplace(names[i], i);
+    folded_.try_emplace(case_folded(names[i]), i);
+  }
+}
+
+std::optional<std::size_t> NameIndex::find(const std::string& name) const {
+  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+  const auto found = folded_.find(case_folded(name));
+  return found != folded_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 std::size_t CsvFile::index_of(const std::string& column) const {
   if (const auto index = find(column)) return *index;
-  throw InputError(fmt::format("{} has no column '{}'\ndid you mean '{}'? The file needs a row of names",
-                               name, printable(column), printable(nearest(column, header))));
+  const bool is_numbered = header.front() == "1" && header.back() == std::to_string(header.size());
+  throw InputError(fmt::format(
+      "{} has no column '{}'\n{}", name, printable(column),
+      is_numbered
+          ? fmt::format("its columns are named 1 to {}", header.size())
+          : fmt::format("did you mean '{}'? Or {}", printable(nearest(column, header)), headerless_remedy)));
 }
 
-CsvFile parse_csv(const std::string& name, std::string bytes, const std::vector<std::string>& required) {
-  const std::string text = to_utf8(name, std::move(bytes));
+bool looks_like_values(const std::vector<std::string>& cells) {
+  const std::size_t numbers = std::ranges::count_if(
+      cells, [](const std::string& cell) { return parse_decimal(cell, '.') || parse_decimal(cell, ','); });
+  return 2 * numbers >= count_filled_cells(cells);
+}
+
+CsvFile parse_csv(const std::string& name, std::string_view text, const std::vector<std::string>& required) {
   CsvFile file{name};
   RecordReader reader = find_header(text, required, file);
+  read_rows(reader, file);
+  if (file.rows.empty()) throw InputError(name + " has a header but no rows\nadd the data below it");
+  if (const auto repeat = std::ranges::find(file.rows, file.header, &CsvFile::Record::cells);
+      repeat != file.rows.end())
+    throw InputError(fmt::format("{}: row {} repeats the header\nremove it; or {}", name, repeat->number,
+                                 headerless_remedy));
+  if (has_row_names_of_r(file)) file.header.insert(file.header.begin(), "");
   std::size_t min_cells = file.header.size();
   while (file.header[min_cells - 1].empty()) --min_cells;
-  while (!reader.is_done()) {
-    CsvFile::Record row = reader.next();
-    if (reader.has_open_quote())
-      throw InputError(fmt::format(
-          "{}: row {} opens a quote that is never closed\nclose it, and double any quote inside it", name,
-          row.number));
-    if (count_filled_cells(row.cells) == 0) continue;
-    if (row.cells == file.header)
-      throw InputError(fmt::format("{}: row {} repeats the header\nremove it", name, row.number));
-    if (std::ranges::any_of(row.cells,
-                            [&](const std::string& cell) { return spans_several_rows(cell, file); })) {
-      throw InputError(
-          fmt::format("{}: row {} opens a quote that runs over the next rows\nwrite a lone quote as "
-                      "\"\"\"\", or remove it",
-                      name, row.number));
-    }
-    while (row.cells.size() > file.header.size() && row.cells.back().empty()) row.cells.pop_back();
-    if (row.cells.size() < min_cells || row.cells.size() > file.header.size()) {
-      throw InputError(
-          fmt::format("{}: row {} has {}, and the header has {}\nquote values that hold a '{}', and remove "
-                      "notes and totals from the table",
-                      name, row.number, counted(std::ssize(row.cells), "value"), min_cells, file.delimiter));
-    }
-    row.cells.resize(file.header.size());
-    file.rows.push_back(std::move(row));
-  }
-  if (file.rows.empty()) throw InputError(name + " has a header but no rows\nadd the data below it");
+  even_out_rows(file, min_cells, "the header");
   normalize_header(file);
+  return file;
+}
+
+CsvFile parse_headerless_csv(const std::string& name, std::string_view text) {
+  CsvFile file{name, find_delimiter(text)};
+  RecordReader reader(text, file.delimiter);
+  file.header = RecordReader(reader).next().cells;  // Only its width matters while the rows are read.
+  read_rows(reader, file);
+  if (file.rows.empty()) throw InputError(name + " is empty\nadd the data to it");
+  file.header = file.rows.front().cells;
+  const auto is_last_column_empty = [&](const CsvFile::Record& row) {
+    return row.cells.size() < file.header.size() || row.cells[file.header.size() - 1].empty();
+  };
+  while (std::ranges::all_of(file.rows, is_last_column_empty)) file.header.pop_back();
+  even_out_rows(file, file.header.size(), "the first row");
+  for (std::size_t column = 0; column < file.header.size(); ++column)
+    file.header[column] = std::to_string(column + 1);
+  file.columns = NameIndex(file.header);
   return file;
 }
 
@@ -231,9 +291,16 @@ std::optional<double> parse_decimal(std::string text, char decimal_mark) {
 }
 
 std::string csv_cell(const std::string& text) {
-  const bool is_formula = text.find_first_of("=+-@\t\r") == 0 && !parse_number<double>(text);
-  const std::string cell = is_formula ? "'" + text : text;
-  return cell.find_first_of(",\"\r\n") == std::string::npos
+  std::string cell;
+  bool may_start_cell = !parse_number<double>(text);
+  for (const char c : text) {
+    if (may_start_cell && std::string_view("=+-@\t\r").find(c) != std::string_view::npos) cell += '\'';
+    cell += c;
+    // Spaces and quotes between a separator and a formula do not stop every spreadsheet from running it.
+    may_start_cell = std::string_view(";\t\r\n").find(c) != std::string_view::npos ||
+                     (may_start_cell && (c == ' ' || c == '"'));
+  }
+  return cell.find_first_of(",;\t\"\r\n") == std::string::npos
              ? cell
              : fmt::format("\"{}\"", fmt::join(split(cell, '"'), "\"\""));
 }

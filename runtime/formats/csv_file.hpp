@@ -4,9 +4,23 @@
 
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 namespace gputrain {
+
+// Finds the position of a name in a list, in constant time.
+class NameIndex {
+ public:
+  NameIndex() = default;
+  explicit NameIndex(const std::vector<std::string>& names);
+
+  // An exact match is preferred. Otherwise letter case and Unicode's equivalent spellings are ignored.
+  std::optional<std::size_t> find(const std::string& name) const;
+
+ private:
+  std::unordered_map<std::string, std::size_t> exact_, folded_;
+};
 
 struct CsvFile {
   struct Record {
@@ -18,23 +32,28 @@ struct CsvFile {
   char delimiter = ',';
   std::vector<std::string> header;
   std::vector<Record> rows;  // Every row is as wide as the header. Blank rows are left out.
+  NameIndex columns;         // An index of `header`.
 
-  // Returns the index of the named column. An exact match is preferred, and otherwise letter case is ignored.
-  std::optional<std::size_t> find(const std::string& column) const;
+  std::optional<std::size_t> find(const std::string& column) const { return columns.find(column); }
   // Finds a column as `find` does, but throws InputError if there is none.
   std::size_t index_of(const std::string& column) const;
 };
 
-// Detects the encoding and the delimiter. The header is the first row that has all the `required` names, and
-// rows above it are skipped.
-CsvFile parse_csv(const std::string& name, std::string bytes, const std::vector<std::string>& required);
+// Parses UTF-8 text, and detects its delimiter. The header is the first row that has all the `required`
+// names, and rows above it are skipped.
+CsvFile parse_csv(const std::string& name, std::string_view text, const std::vector<std::string>& required);
+// Parses a table that has no header. Its columns are named 1, 2 and so on.
+CsvFile parse_headerless_csv(const std::string& name, std::string_view text);
+
+// Returns whether at least half of a row's cells are numbers, which a header's rarely are.
+bool looks_like_values(const std::vector<std::string>& cells);
 
 // Parses a number that has the given decimal mark, and may have thousands separators. Returns nothing unless
 // the whole text is one finite number.
 std::optional<double> parse_decimal(std::string text, char decimal_mark);
 
-// Escapes text for a CSV cell, quoting it if necessary. Text that a spreadsheet would run as a formula gets a
-// leading apostrophe.
+// Escapes text for a CSV cell, quoting it if necessary. An apostrophe goes before text that a spreadsheet
+// would run as a formula, also where it splits the row at semicolons or tabs.
 std::string csv_cell(const std::string& text);
 
 }  // namespace gputrain

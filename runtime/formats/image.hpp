@@ -1,13 +1,16 @@
-// Decodes JPEG and PNG files to 8-bit RGB, crops and resizes the pixels, and encodes PNG.
+// Decodes image files to 8-bit RGB, crops and resizes the pixels, and encodes PNG.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "nn/core/random.hpp"
+#include "nn/core/window.hpp"
 
 namespace gputrain {
 
@@ -34,11 +37,17 @@ struct CropBox {
   int left = 0, top = 0, width = 0, height = 0;
 };
 
-// An ImageRule describes the centre crop: the shorter side is scaled to size / crop_fraction, and the central
-// square of `size` pixels is kept.
+// The values of a deep image that become 0 and 255. An image is deep if it has more than 8 bits a channel.
+struct Levels {
+  float black = 0, white = 1;
+};
+
+// An ImageRule says how an image becomes a sample. The shorter side is scaled to size / crop_fraction, and
+// the central square of `size` pixels is kept.
 struct ImageRule {
   int size = 224;
   double crop_fraction = 0.875;
+  std::optional<Levels> levels;  // If empty, deep images span the range of their type, or 0 to 1 for floats.
 };
 
 struct DecodeOptions {
@@ -49,22 +58,34 @@ struct DecodeOptions {
   // stay undefined.
   std::function<CropBox(int width, int height)> select_crop;
   std::int64_t max_pixels = 1 << 28;  // Larger images are refused.
+  // If true, transparent pixels show the colour that they store. Otherwise they show the background.
+  bool drops_alpha = false;
+  std::optional<Levels> levels;
+  // This is given the colour values of a deep image, and the levels that its type spans.
+  std::function<void(std::span<const float> values, const Levels& of_type)> on_deep_values;
 };
 
-// Returns whether the bytes start with the signature of a JPEG or PNG file.
-bool is_image(std::string_view bytes);
-// Returns whether the bytes end with a JPEG or PNG end marker; a file's last 8 bytes suffice. A file without
-// one is truncated, or has data that a camera appended.
-bool has_image_end_marker(std::string_view bytes);
-// Decodes a JPEG or PNG file, applies its EXIF orientation, and drops any alpha channel. Throws an InputError
-// whose message is only the cause, without a file name.
+enum class ImageFormat { jpeg, png, webp, tiff, bmp };
+
+// Recognises a format by a file's first bytes, of which 32 suffice here and in may_be_deep.
+std::optional<ImageFormat> image_format_of(std::string_view bytes);
+bool may_be_deep(std::string_view bytes);
+// Returns whether a file's first 32 and last 8 bytes show that it is complete. If they do not, it may be
+// truncated, or may have data that a camera appended.
+bool is_surely_complete(std::string_view start, std::string_view end, std::int64_t size);
+// Decodes an image, or the first of an animation or a stack, and applies its EXIF orientation. Throws an
+// InputError whose message is only the cause, without a file name.
 Image decode_image(std::string_view bytes, const DecodeOptions& options = {});
+
 std::string encode_png(const ImageView& pixels);
+// Encodes a class for each pixel as a palette PNG, whose indices are the classes.
+std::string encode_mask_png(int width, int height, std::span<const std::uint8_t> classes);
 
 // Picks a crop as torchvision's RandomResizedCrop does.
 CropBox random_box(int width, int height, nn::RandomKey key);
-// resize_box and crop_centre write a square of RGB pixels to `to`, filtered as Pillow's bilinear resize does.
+// resize_box and crop_centre write RGB pixels to `to`, filtered as Pillow's bilinear resize does.
 void resize_box(const ImageView& from, const CropBox& box, int side, std::uint8_t* to);
-void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to);
+// Scales the image until it just covers `size` divided by `crop_fraction`, and keeps the central `size`.
+void crop_centre(const ImageView& from, const nn::Extent& size, double crop_fraction, std::uint8_t* to);
 
 }  // namespace gputrain

@@ -142,13 +142,16 @@ void resize_box(const ImageView& from, const CropBox& box, int side, std::uint8_
   resample(from, {box.left, box.width, side, 0, side}, {box.top, box.height, side, 0, side}, to);
 }
 
-void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to) {
-  const std::int64_t shorter = std::llround(rule.size / rule.crop_fraction);
-  const auto filter = [&](int length) {
-    const std::int64_t scaled = shorter * length / std::min(from.width, from.height);
-    return Filter(0, length, scaled, std::llrint(static_cast<double>(scaled - rule.size) / 2), rule.size);
+void crop_centre(const ImageView& from, const nn::Extent& size, double crop_fraction, std::uint8_t* to) {
+  // One side is scaled to just the length needed, and the other in proportion, rounded down.
+  const bool fits_width = std::int64_t{from.width} * size.h <= std::int64_t{from.height} * size.w;
+  const std::int64_t needed = std::llround((fits_width ? size.w : size.h) / crop_fraction);
+  const auto filter = [&](int length, int kept) {
+    const std::int64_t scaled =
+        std::max<std::int64_t>(kept, needed * length / (fits_width ? from.width : from.height));
+    return Filter(0, length, scaled, std::llrint(static_cast<double>(scaled - kept) / 2), kept);
   };
-  resample(from, filter(from.width), filter(from.height), to);
+  resample(from, filter(from.width, size.w), filter(from.height, size.h), to);
 }
 
 }  // namespace gputrain

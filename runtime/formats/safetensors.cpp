@@ -9,20 +9,19 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/formats/foreign_files.hpp"
 
 namespace gputrain {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are written as they lie in memory");
 
-constexpr std::size_t max_header_bytes = 16 << 20;
 constexpr std::size_t length_bytes = 8;
 
-const std::map<std::string, ElementType> element_types{{"F16", {ElementType::floating, 2}},
-                                                       {"BF16", {ElementType::brain_floating, 2}},
-                                                       {"F32", {ElementType::floating, 4}},
-                                                       {"F64", {ElementType::floating, 8}},
-                                                       {"I64", {ElementType::signed_integer, 8}}};
+const std::map<std::string, ElementType> element_types{
+    {"F16", {ElementType::floating, 2}},       {"BF16", {ElementType::brain_floating, 2}},
+    {"F32", {ElementType::floating, 4}},       {"F64", {ElementType::floating, 8}},
+    {"I32", {ElementType::signed_integer, 4}}, {"I64", {ElementType::signed_integer, 8}}};
 
 // Adds one entry of the header to `file`, and returns its size in bytes. The tensors' data lies between
 // `data_start` and `file_size`.
@@ -38,7 +37,10 @@ std::uint64_t add_entry(const std::string& name, const Json& entry, std::uint64_
   if (begin > end || bytes != static_cast<double>(end - begin))
     throw InputError(fmt::format("the size of '{}' does not fit its shape", printable(name)));
   if (end > file_size - data_start) throw InputError("it is truncated");
-  if (type_name != "I64" || end - begin != sizeof(std::int64_t)) file.tensors[name] = tensor;
+  // A state_dict that was cast as a whole has counters of a floating-point type.
+  const bool is_counter =
+      bytes == tensor.type.bytes && (type_name == "I64" || name.ends_with("num_batches_tracked"));
+  (is_counter ? file.counters : file.tensors)[name] = tensor;
   return end - begin;
 }
 
@@ -47,8 +49,8 @@ std::uint64_t add_entry(const std::string& name, const Json& entry, std::uint64_
 TensorFile::TensorFile(std::shared_ptr<const InputFile> file) : file_(std::move(file)) {
   std::uint64_t length = UINT64_MAX;
   if (file_->size() >= length_bytes) file_->read(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > max_header_bytes)
-    throw InputError("it does not start like one, or its header is over the limit of 16 MiB");
+  if (length > max_safetensors_header)
+    throw InputError("it does not start like one, or its header is over the limit of 100 MB");
   const std::uint64_t data_start = length_bytes + length;
   if (data_start > file_->size()) throw InputError("it is truncated");
   const std::optional<Json> header = parse_json(file_->read_string(length_bytes, length));
@@ -80,11 +82,21 @@ void TensorFile::read(const StoredTensor& tensor, std::int64_t first, std::span<
     values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
 }
 
+std::int64_t TensorFile::read_counter(const std::string& name) const {
+  const auto counter = counters.find(name);
+  if (counter == counters.end()) return 0;
+  const ElementType& type = counter->second.type;
+  const double value = type.decode(
+      reinterpret_cast<const std::uint8_t*>(file_->read_string(counter->second.offset, type.bytes).data()));
+  return value >= 0 && value < 0x1p53 ? static_cast<std::int64_t>(value) : 0;
+}
+
 TensorFile open_safetensors(const fs::path& file) {
   const auto input = std::make_shared<InputFile>(file, "the weights");
   try {
     return TensorFile(input);
   } catch (const InputError& error) {
+    refuse_foreign_file(file);
     throw InputError(
         fmt::format("cannot read {} as safetensors: {}\ncopy it again, or save it with "
                     "safetensors.torch.save_file(model.state_dict(), ...)",

@@ -9,6 +9,8 @@
 
 namespace gputrain {
 
+constexpr std::size_t max_safetensors_header = 100'000'000;  // In bytes. The format sets this limit.
+
 // One tensor of a file's header.
 struct StoredTensor {
   nn::Dims shape;
@@ -25,8 +27,12 @@ class TensorFile {
   // Fills `values` with a tensor's values from the index `first` on, converted to f32.
   void read(const StoredTensor& tensor, std::int64_t first, std::span<float> values) const;
 
-  // Integer scalars, such as a batch norm's num_batches_tracked, are left out.
+  // Returns 0 if there is no such counter, or if it overflowed when it was cast to 16 bits.
+  std::int64_t read_counter(const std::string& name) const;
+
   std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, StoredTensor>
+      counters;  // Integer scalars, such as a batch norm's num_batches_tracked.
   std::map<std::string, std::string> metadata;
 
  private:

@@ -18,10 +18,13 @@ class Agent {
       : task_group_(task_group), settings_(settings) {
     auto selection = std::async(std::launch::async, select_local_devices, std::cref(settings),
                                 std::cref(task_group.task()));
-    if (with_data) dataset_ = load_dataset(settings, std::nullopt);
+    if (with_data) dataset_ = load_dataset(settings, await_request());
     local_ = selection.get();
-    task_group_.send(0, TaskRegistration{local_.devices, common_settings(settings),
-                                         dataset_ ? dataset_->properties : Properties{}});
+    task_group_.send(
+        0, TaskRegistration{
+               local_.devices,
+               common_settings(dataset_ ? fit_batch_size(settings, dataset_->description.layout) : settings),
+               dataset_ ? dataset_->properties : Properties{}});
   }
 
   std::string run(const std::stop_token& stop) {
@@ -38,6 +41,15 @@ class Agent {
   }
 
  private:
+  // Only the coordinator reads the weights and the run folder, which say how the data is to be prepared.
+  DataRequest await_request() {
+    for (;;) {
+      for (const TaskGroup::Received& received : task_group_.poll_messages()) {
+        if (const auto* request = std::get_if<DataRequest>(&received.message)) return *request;
+      }
+    }
+  }
+
   void forward(std::vector<RankMessage> messages) {
     for (RankMessage& message : messages) {
       message.attempt = attempt_;

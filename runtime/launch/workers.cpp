@@ -13,10 +13,15 @@
 namespace gputrain {
 namespace {
 
-// Returns the last line of a worker's log, formatted to end an error message.
-std::string last_log_line(const fs::path& log) {
+// Returns the last line that a worker has written to its log from `start` on, formatted to end an error
+// message.
+std::string last_log_line(const fs::path& log, std::uint64_t start) {
+  constexpr std::uint64_t tail_bytes = 1 << 16;
   try {
-    const std::string line = split(trimmed(read_file(log, "", 16 << 20)), '\n').back();
+    const InputFile file(log, "the log");
+    const std::string tail =
+        file.read_string(std::max(start, file.size() - std::min(file.size(), tail_bytes)), tail_bytes);
+    const std::string line = split(trimmed(tail), '\n').back();
     return line.empty() ? "" : "\nthe last line of its log: " + printable(line.substr(0, 300));
   } catch (const InputError&) {
     return "";
@@ -75,7 +80,8 @@ void Workers::start(const WorkerSpec& spec, std::vector<int> inherited_fds) {
   fs::create_directories(log.parent_path(), ignored_error);
   const FileDescriptor output(
       checked(open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), "create a rank's log"));
-  workers_.push_back({spec.rank, log, std::move(launcher_end),
+  const std::uint64_t log_start = FileStamp::of(output.get()).size;
+  workers_.push_back({spec.rank, log, log_start, std::move(launcher_end),
                       Process(helper_command("gputrain-worker"), environment, output.get(), inherited_fds)});
 }
 
@@ -97,7 +103,7 @@ WorkerMessage Workers::receive_message(Worker& worker) try {
   worker.process.send_signal(SIGKILL);
   const std::string end = worker.process.wait();
   return WorkerFailure{fmt::format("{} {}{}\nits log is {}", label(worker.rank), end,
-                                   last_log_line(worker.log), worker.log.string())};
+                                   last_log_line(worker.log, worker.log_start), worker.log.string())};
 }
 
 std::vector<RankMessage> Workers::receive_messages(std::span<const pollfd> polled) {

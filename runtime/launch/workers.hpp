@@ -28,7 +28,8 @@ class Workers {
   struct Worker {
     RankPlan rank;
     fs::path log;
-    Channel control;  // The socket for the job and the worker's messages.
+    std::uint64_t log_start = 0;  // What comes before this offset is from earlier attempts.
+    Channel control;              // The socket for the job and the worker's messages.
     Process process;
     bool has_ended = false;
   };

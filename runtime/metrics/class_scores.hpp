@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <span>
 
@@ -26,13 +27,15 @@ int class_count(const nn::DataLayout& layout, nn::LossKind loss);
 
 // Calls visit(index, label, predicted) for each decision in one sample's output: one for each pixel with
 // cross-entropy, one for each value with bce, and none in a regression. If the targets are probabilities, the
-// label is the likeliest class.
+// label is the likeliest class. Ignored targets are passed over.
 template <class Visit>
 void for_each_prediction(const nn::DataLayout& layout, nn::LossKind loss, std::span<const float> output,
                          const std::byte* target, Visit visit) {
   const auto* values = reinterpret_cast<const float*>(target);
   if (loss == nn::LossKind::bce) {
-    for (std::size_t i = 0; i < output.size(); ++i) visit(i, values[i] > 0.5F ? 1 : 0, output[i] > 0 ? 1 : 0);
+    for (std::size_t i = 0; i < output.size(); ++i) {
+      if (!std::isnan(values[i])) visit(i, values[i] > 0.5F ? 1 : 0, output[i] > 0 ? 1 : 0);
+    }
   }
   if (loss != nn::LossKind::cross_entropy) return;
   const std::size_t classes = layout.output.c;
@@ -42,7 +45,7 @@ void for_each_prediction(const nn::DataLayout& layout, nn::LossKind loss, std::s
   for (std::size_t pixel = 0; pixel < output.size() / classes; ++pixel) {
     const int label = layout.target_type == nn::DType::i32 ? reinterpret_cast<const int*>(target)[pixel]
                                                            : argmax(values + pixel * classes);
-    visit(pixel, label, argmax(&output[pixel * classes]));
+    if (label != nn::ignored_label) visit(pixel, label, argmax(&output[pixel * classes]));
   }
 }
 

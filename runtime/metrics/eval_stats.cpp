@@ -57,10 +57,11 @@ void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, 
                     const std::byte* target) {
   const std::size_t channels = data.layout.output.c;
   const bool is_cross_entropy = loss == nn::LossKind::cross_entropy;
-  const std::size_t count = is_cross_entropy ? output.size() / channels : output.size();
+
   const auto* values = reinterpret_cast<const float*>(target);
   Mistake last;
   double sum = 0;
+  std::int64_t own_terms = 0;
   for_each_prediction(data.layout, loss, output, target, [&](std::size_t i, int label, int predicted) {
     ++confusion[{label, predicted}];
     if (!is_cross_entropy) return;
@@ -69,16 +70,21 @@ void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, 
                             : std::span(values + i * channels, channels);
     last = score_prediction(*this, output.subspan(i * channels, channels), label, predicted, wanted);
     sum += last.loss;
+    ++own_terms;
   });
-  for (std::size_t i = 0; !is_cross_entropy && i < count; ++i)
+  for (std::size_t i = 0; !is_cross_entropy && i < output.size(); ++i) {
+    if (std::isnan(values[i])) continue;
     sum += add_value(*this, data.target_moments, loss, i % channels, output[i], values[i]);
+    ++own_terms;
+  }
+  if (own_terms == 0) return;
   ++samples;
-  terms += static_cast<std::int64_t>(count);
+  terms += own_terms;
   loss_sum += sum;
-  const bool has_single_label = is_cross_entropy && count == 1;
+  const bool has_single_label = is_cross_entropy && output.size() == channels;
   if ((has_single_label && last.label == last.predicted) || std::isnan(sum)) return;
   worst.push_back(has_single_label ? Mistake{sample, sum, last.label, last.predicted, last.probability}
-                                   : Mistake{sample, sum / static_cast<double>(count)});
+                                   : Mistake{sample, sum / static_cast<double>(own_terms)});
   if (worst.size() > 4 * max_mistakes) keep_worst(worst);
 }
 

@@ -90,7 +90,10 @@ std::string describe(const Evaluation& evaluation) {
   const Json figures = figures_of(evaluation);
   std::vector<Row> totals;
   for (const auto& figure : figures.items()) {
-    if (!figure.value().is_array()) totals.push_back({figure.key(), cell_text(figure.value())});
+    // With five classes or fewer, the top-5 accuracy is always 1.
+    const bool is_trivial = figure.key() == "top5_accuracy" && evaluation.data.layout.output.c <= 5;
+    if (!figure.value().is_array() && !is_trivial)
+      totals.push_back({figure.key(), cell_text(figure.value())});
   }
   std::string text =
       format_table(totals) + table_of(figures.at(figures.contains("classes") ? "classes" : "targets"));

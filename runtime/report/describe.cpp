@@ -104,10 +104,13 @@ std::string describe(const Summary& summary) {
        fmt::format("{} in {}", counted(summary.steps, "step"), human_duration(summary.total_s))},
       {"train loss", fmt::format("{:.4g}", summary.train_loss)}};
   if (summary.val_loss)
-    rows.push_back(
-        {"val loss", fmt::format("{:.4g} on {} samples; the best weights are from step {}", *summary.val_loss,
-                                 summary.val_samples, or_dash(summary.best_step))});
+    rows.push_back({"val loss", fmt::format("{:.4g} on {} samples", *summary.val_loss, summary.val_samples)});
   if (summary.val_accuracy) rows.push_back({"val accuracy", fmt::format("{:.4f}", *summary.val_accuracy)});
+  if (const std::optional<Validation>& best = summary.best)
+    rows.push_back({"best weights",
+                    fmt::format("val loss {:.4g}{} at step {}; eval and predict use these", best->loss,
+                                best->accuracy ? fmt::format(" and accuracy {:.4f}", *best->accuracy) : "",
+                                best->step)});
   if (summary.step_ms > 0)
     rows.push_back(
         {"speed", fmt::format("{:.0f} samples/s, {:.3f} ms a step", summary.samples_per_s, summary.step_ms)});

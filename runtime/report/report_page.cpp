@@ -75,12 +75,15 @@ std::string confusion_html(const Evaluation& evaluation) {
 
 // Returns a validation sample as an inline PNG, or "" if the inputs are not images. Float values are scaled
 // to the sample's own range. Unless there are three channels, only the first is shown.
-std::string picture_html(const DataDescription& data, const SampleSource& source, int sample) {
+// The run is complete without the picture, so one whose file has gone or changed is left out.
+std::string picture_html(const Dataset& dataset, int sample) try {
+  const DataDescription& data = dataset.description;
   const nn::Shape& shape = data.layout.input;
   if (!shape.is_spatial()) return "";
   std::vector<float> values(shape.size());
   std::vector<std::uint8_t> bytes(data.input_bytes());
-  source.load_input(data.layout.train_samples + sample, {}, reinterpret_cast<std::byte*>(bytes.data()));
+  open_samples(data, dataset.samples)
+      ->load_input(data.layout.train_samples + sample, {}, reinterpret_cast<std::byte*>(bytes.data()));
   const bool has_bytes = data.layout.input_type == nn::DType::u8;
   has_bytes ? static_cast<void>(std::ranges::copy(bytes, values.begin()))
             : static_cast<void>(std::memcpy(values.data(), bytes.data(), bytes.size()));
@@ -94,12 +97,14 @@ std::string picture_html(const DataDescription& data, const SampleSource& source
         std::lround(255 * (values[pixel * shape.c + (shape.c == 3 ? i % 3 : 0)] - low) / range));
   }
   return R"(<img alt="" src="data:image/png;base64,)" + base64(encode_png(image.pixels())) + "\">";
+} catch (const InputError&) {
+  return "";
 }
 
 std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
   if (stats.worst.empty()) return "";
   const DataDescription& data = dataset.description;
-  const std::unique_ptr<SampleSource> source = open_samples(data, dataset.samples);
+
   std::string html = "<h2>The worst mistakes</h2>";
   for (const Mistake& mistake : stats.worst) {
     const std::string name = dataset.name_of(mistake.sample);
@@ -113,7 +118,7 @@ std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
                                                   escape_html(data.encoding.class_name(mistake.predicted)),
                                                   100 * mistake.probability);
     html += fmt::format("<figure class=mistake title=\"{}\">{}<figcaption>{}<br>{}{}</figcaption></figure>\n",
-                        escape_html(name), picture_html(data, *source, mistake.sample), caption, name_prefix,
+                        escape_html(name), picture_html(dataset, mistake.sample), caption, name_prefix,
                         escape_html(data.encoding.image ? fs::path(name).filename().string() : name));
   }
   return html;

@@ -145,11 +145,11 @@ Checkpoint CheckpointFile::contents(const nn::Parameters& parameters) const {
     return has_any ? values_of(trainable, prefix) : nullptr;
   };
   const TrainerState& state = header_.trainer_state;
-  return {
-      state,
-      {state.step, optimizer_, values_of(parameters, ""), moments(first_moment_prefix),
-       moments(second_moment_prefix)},
-      state.best ? values_of(parameters, stores_best_weights(state) ? best_weights_prefix : "") : nullptr};
+  return {state,
+          {state.step, optimizer_, values_of(parameters, ""), moments(first_moment_prefix),
+           moments(second_moment_prefix)},
+          state.best ? values_of(parameters, stores_best_weights(state) ? best_weights_prefix : "") : nullptr,
+          batch_counts_in(file_, state.step)};
 }
 
 }  // namespace gputrain

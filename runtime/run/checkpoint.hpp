@@ -10,6 +10,7 @@ struct Checkpoint {
   TrainerState trainer_state;
   nn::Snapshot snapshot;
   nn::ValueSource best_weights;  // Null before the first validation.
+  BatchCounts batch_counts;
 };
 
 // What a checkpoint records about the run that wrote it.

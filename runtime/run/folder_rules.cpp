@@ -47,7 +47,7 @@ bool is_slurm_log(const std::string& name) {
 
 std::vector<fs::path> list_run_files(const fs::path& folder) try {
   const std::regex run_files(
-      R"((config\.yaml|plan\.json|metrics\.jsonl|summary\.json|report\.html|(model|best)\.safetensors|)"
+      R"((config\.yaml|files\.txt|plan\.json|metrics\.jsonl|summary\.json|report\.html|(model|best)\.safetensors|)"
       R"(checkpoints/step-\d+\.safetensors)(\.partial|\.damaged)?|logs/rank-\d+\.log|tensorboard/events\.out\.tfevents\.\d+)");
   const std::regex run_folders("logs|checkpoints|tensorboard");
   // These files neither indicate a run nor block one. NFS creates .nfs* files while a removed file is still
@@ -86,10 +86,12 @@ std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Setti
         "already holds a run\npass --resume to continue that run or --overwrite to replace it, or "
         "name another folder");
   }
+  const fs::path weights = settings.model.weights.value_or("");
   for (const fs::path& file : files) {
     std::error_code ignored_error;
     if ((options.overwrite && fs::equivalent(file, settings.config.document().file, ignored_error)) ||
-        fs::equivalent(file, settings.model.weights.value_or(""), ignored_error)) {
+        fs::equivalent(file, weights, ignored_error) ||
+        (file.extension() == ".safetensors" && fs::equivalent(folder, weights, ignored_error))) {
       throw_folder_error(
           folder,
           fmt::format("holds {}, which this run reads and starting anew would remove\nname another folder",
@@ -101,14 +103,17 @@ std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Setti
 
 Properties experiment_settings(const Settings& settings) {
   return without(settings.properties,
-                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.train",
-                  "data.val", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
-                  "train.precision", "train.deterministic", "train.timeout"});
+                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.skip_unreadable",
+                  "data.train", "data.val", "train.epochs", "train.max_steps", "train.patience",
+                  "train.accumulate", "train.precision", "train.deterministic", "train.timeout"});
 }
 
 bool holds_same_experiment(const fs::path& folder, const Settings& settings) try {
-  return experiment_settings(read_settings(Config::load(folder / "config.yaml"))) ==
-         experiment_settings(settings);
+  const Settings stored = read_settings(Config::load(folder / "config.yaml"));
+  const bool may_have_shrunk =
+      !settings.train.states_batch_size && stored.train.batch_size < settings.train.batch_size;
+  const std::vector<std::string> open_keys{may_have_shrunk ? "train.batch_size" : ""};
+  return without(experiment_settings(stored), open_keys) == without(experiment_settings(settings), open_keys);
 } catch (const InputError&) {
   return false;
 }

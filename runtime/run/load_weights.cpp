@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
@@ -26,10 +27,6 @@ std::optional<std::string> find_mismatch(const TensorFile& file, const nn::Param
   return is_finite ? std::nullopt : std::optional(parameter.name + " holds values that are not finite");
 }
 
-bool differs_only_in_outputs(const nn::Dims& a, const nn::Dims& b) {
-  return a != b && a.size() == b.size() && std::equal(a.begin() + 1, a.end(), b.begin() + 1);
-}
-
 }  // namespace
 
 nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
@@ -44,17 +41,23 @@ nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
 nn::ValueSource matching_weights(const TensorFile& file, const nn::Parameters& parameters,
                                  const Settings& settings) {
   std::vector<std::string> problems;
+  std::set<std::string> wanted;
   for (const nn::Parameter& parameter : parameters) {
     if (const auto mismatch = find_mismatch(file, parameter)) problems.push_back(*mismatch);
+    wanted.insert(parameter.name);
   }
+  std::vector<std::string> others;
   for (const auto& [name, tensor] : file.tensors) {
     // A checkpoint's further tensors, such as the optimizer's moments, have a slash in their names.
     const bool is_checkpoint_state =
         file.metadata.contains("gputrain") && name.find('/') != std::string::npos;
-    if (!is_checkpoint_state && std::ranges::count(parameters, name, &nn::Parameter::name) == 0)
-      problems.push_back(printable(name) + " is not in the model");
+    if (!is_checkpoint_state && !wanted.contains(name)) others.push_back(printable(name));
   }
-  if (problems.empty()) return values_in(file);
+  if (problems.empty() && others.empty()) return values_in(file);
+  // The file's own names come first, where a long list of missing ones cannot crowd them out.
+  if (!others.empty())
+    problems.insert(problems.begin(), fmt::format("{} {} not in the model", listed_briefly(others, 7),
+                                                  others.size() == 1 ? "is" : "are"));
   settings.refuse(
       "model.weights",
       fmt::format(
@@ -62,46 +65,10 @@ nn::ValueSource matching_weights(const TensorFile& file, const nn::Parameters& p
           first_lines(problems)));
 }
 
-StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters,
-                                 const Settings& settings) {
-  const auto head =
-      std::ranges::find(parameters.rbegin(), parameters.rend(), nn::Role::weight, &nn::Parameter::role);
-  const auto stored = head != parameters.rend() ? file.tensors.find(head->name) : file.tensors.end();
-  if (stored == file.tensors.end() || !differs_only_in_outputs(stored->second.shape, head->torch_shape))
-    return {matching_weights(file, parameters, settings)};
-
-  const std::string layer = head->layer_name();
-  const std::string note =
-      fmt::format("layer {} has {} outputs in model.weights and {} here, so it starts afresh", layer,
-                  stored->second.shape.front(), head->torch_shape.front());
-  if (head->is_frozen)
-    settings.refuse("model.freeze", fmt::format("holds the last layer, but {}\nleave it out", note));
-
-  const auto is_in_head = [layer](const nn::Parameter& parameter) {
-    return nn::has_name_prefix(parameter.name, layer);
-  };
-  nn::Parameters fresh;
-  nn::Parameters kept;
-  std::ranges::partition_copy(parameters, std::back_inserter(fresh), std::back_inserter(kept), is_in_head);
-  for (const nn::Parameter& parameter : fresh) file.tensors.erase(parameter.name);
-  const auto values = [is_in_head, initial = initial_values(fresh, settings.train.seed),
-                       trained = matching_weights(file, kept, settings)](
-                          const nn::Parameter& parameter, std::int64_t first, std::span<float> block) {
-    (is_in_head(parameter) ? initial : trained)(parameter, first, block);
-  };
-  return {values, note};
-}
-
-std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings) {
-  if (file.metadata.contains("gputrain")) return stored_scaling(file);
-  const auto has = [&](const char* name, std::size_t axis, std::int64_t length) {
-    const auto found = file.tensors.find(name);
-    return found != file.tensors.end() && found->second.shape.size() > axis &&
-           found->second.shape[axis] == length;
-  };
-  const bool is_for_imagenet = has("conv1.weight", 1, 3) &&
-                               (has("fc.weight", 0, 1000) || settings.data.format == DataSettings::images);
-  return is_for_imagenet ? std::optional(Scaling{imagenet_moments(), {}, true}) : std::nullopt;
+BatchCounts batch_counts_in(const TensorFile& file, std::int64_t step) {
+  BatchCounts counts{step};
+  for (const auto& counter : file.counters) counts.by_name[counter.first] = file.read_counter(counter.first);
+  return counts;
 }
 
 std::string weights_fingerprint(const nn::Parameters& parameters, const nn::ValueSource& weights) {

@@ -14,17 +14,7 @@ nn::ValueSource values_in(const TensorFile& file, const std::string& prefix = ""
 nn::ValueSource matching_weights(const TensorFile& file, const nn::Parameters& parameters,
                                  const Settings& settings);
 
-struct StartingWeights {
-  nn::ValueSource values;
-  std::optional<std::string> note;  // Tells the user if the last layer starts afresh.
-};
-
-// Like matching_weights, except that a last layer with another number of outputs gets new initial values.
-StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings);
-
-// Like stored_scaling, but also recognises a ResNet of torchvision or timm, whose file does not state that it
-// was trained with ImageNet's normalisation.
-std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings);
+BatchCounts batch_counts_in(const TensorFile& file, std::int64_t step);
 
 // Returns a checksum of these parameters' values, with which ranks can compare them.
 std::string weights_fingerprint(const nn::Parameters& parameters, const nn::ValueSource& weights);

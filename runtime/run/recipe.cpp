@@ -79,12 +79,24 @@ Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
   constexpr auto endless = static_cast<std::int64_t>(1e15);
   const bool has_epochs = data.mode != nn::DataMode::hosted || settings.data.samples > 0;
   const std::int64_t all_epochs = has_epochs ? per_epoch * train.epochs : endless;
-  return {per_epoch, std::min(all_epochs, train.max_steps.value_or(all_epochs)),
-          train.validate_every.steps(per_epoch)};
+  const std::int64_t total = std::min(all_epochs, train.max_steps.value_or(all_epochs));
+  // A run that would log only at its end logs about ten times instead, so that it has a curve.
+  const std::int64_t per_log =
+      total <= settings.output.log_every ? std::max<std::int64_t>(total / 10, 1) : settings.output.log_every;
+  return {per_epoch, total, per_log,
+          data.val_samples > 0 ? std::optional(train.validate_every.steps(per_epoch)) : std::nullopt};
+}
+
+bool is_validation_due(const TrainerState& trainer_state, const Timeline& timeline) {
+  const std::int64_t step = trainer_state.step;
+  const bool is_validated = trainer_state.latest && trainer_state.latest->step == step;
+  return timeline.steps_per_validation && step > 0 && !is_validated &&
+         (step % *timeline.steps_per_validation == 0 || step == timeline.total_steps);
 }
 
 std::optional<std::string> end_of(const TrainerState& trainer_state, const Settings& settings,
                                   const Timeline& timeline) {
+  if (is_validation_due(trainer_state, timeline)) return std::nullopt;
   if (trainer_state.step >= timeline.total_steps) return "completed";
   const std::optional<int>& patience = settings.train.patience;
   if (patience && trainer_state.validations_since_best >= *patience) return "stopped_early";

@@ -11,13 +11,17 @@
 namespace gputrain {
 
 struct Timeline {
-  std::int64_t steps_per_epoch = 1, total_steps = 1, steps_per_validation = 1;
+  std::int64_t steps_per_epoch = 1, total_steps = 1, steps_per_log = 1;
+  std::optional<std::int64_t> steps_per_validation;  // Empty if there is no validation set.
 
   // Returns the epoch that a step belongs to. Both count from 1.
   std::int64_t epoch_of(std::int64_t step) const { return (step - 1) / steps_per_epoch + 1; }
 };
 
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data);
+
+// Returns whether the latest step is to be validated, and has not been. A stop can leave a run so.
+bool is_validation_due(const TrainerState& trainer_state, const Timeline& timeline);
 
 // Returns the status of a run that has ended: "completed" or "stopped_early". Returns nothing if it goes on.
 std::optional<std::string> end_of(const TrainerState& trainer_state, const Settings& settings,

@@ -11,15 +11,21 @@ namespace gputrain {
 namespace {
 
 std::string describe_longer_run(const Settings& settings, const CheckpointHeader& header,
-                                std::int64_t total_steps) {
+                                const Timeline& timeline) {
   const std::string lengthened =
-      fmt::format("the run now has {} steps instead of {}", total_steps, header.total_steps);
+      fmt::format("the run now has {} steps instead of {}", timeline.total_steps, header.total_steps);
   const nn::ScheduleKind kind = settings.schedule.kind;
   if (kind != nn::ScheduleKind::cosine && kind != nn::ScheduleKind::linear)
     return lengthened + "; its learning rate does not depend on that";
-  return lengthened +
-         "; the schedule stretches over them, so the learning rate jumps up and then falls to zero at the "
-         "new end";
+  nn::Schedule schedule = schedule_of(settings.schedule, timeline);
+  const auto rate_with = [&](std::int64_t total_steps) {
+    schedule.total_steps = total_steps;
+    return settings.optimizer.rule.lr * schedule.factor(std::min(header.trainer_state.step, total_steps - 1));
+  };
+  return fmt::format(
+      "{}; the schedule stretches over them, so the learning rate jumps from {:.3g} to {:.3g}, and then "
+      "falls to zero at the new end",
+      lengthened, rate_with(header.total_steps), rate_with(timeline.total_steps));
 }
 
 }  // namespace
@@ -30,7 +36,7 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
   for (auto newest = files.rbegin(); newest != files.rend(); ++newest) {
     const fs::path& file = newest->second;
     try {
-      ResumePoint point{file, CheckpointFile(file).header(), damaged};
+      ResumePoint point{file, CheckpointFile(file).header(), damaged, RunFolder::stored_file_list(folder)};
       if (point.header.trainer_state.step == newest->first) return point;
       throw InputError(
           fmt::format("it holds step {}; give it that name again", point.header.trainer_state.step));
@@ -49,7 +55,8 @@ std::optional<ResumePoint> find_resume_point(const fs::path& folder) {
 }
 
 std::optional<std::string> check_resumable(const ResumePoint& point, const Settings& settings,
-                                           const Properties& data, std::int64_t total_steps) {
+                                           const Properties& data, const Timeline& timeline) {
+  const std::int64_t total_steps = timeline.total_steps;
   const CheckpointHeader& header = point.header;
   const auto compare = [&](const char* what, const Properties& current, const Properties& stored) {
     const std::string changes = differences(current, "now", stored, "in the checkpoint");
@@ -68,7 +75,7 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
                     "raise train.epochs or train.max_steps; the folder's config.yaml has the earlier values",
                     point.file.string(), total_steps, header.total_steps));
   }
-  return total_steps > header.total_steps ? std::optional(describe_longer_run(settings, header, total_steps))
+  return total_steps > header.total_steps ? std::optional(describe_longer_run(settings, header, timeline))
                                           : std::nullopt;
 }
 

@@ -16,6 +16,7 @@ namespace {
 
 constexpr const char* metrics_file = "metrics.jsonl";
 constexpr const char* summary_file = "summary.json";
+constexpr const char* file_list_file = "files.txt";
 
 // This file holds the id and the restart count of the Slurm job that last ran in the folder.
 constexpr const char* slurm_job_file = ".slurm-job";
@@ -142,6 +143,13 @@ std::optional<Summary> RunFolder::stored_summary(const fs::path& folder) {
   return parse_summary(read_file(folder / summary_file, "the summary", 1 << 20));
 }
 
+std::string RunFolder::stored_file_list(const fs::path& folder) {
+  std::error_code ignored_error;
+  return fs::exists(folder / file_list_file, ignored_error)
+             ? read_file(folder / file_list_file, "the list of pictures", 1 << 30)
+             : "";
+}
+
 void RunFolder::check_inputs_are_elsewhere(const Settings& settings) const {
   list_replaceable_files(path_, settings, {.resume = true});
 }
@@ -154,12 +162,13 @@ fs::path RunFolder::writable_path(const fs::path& name) const {
                   path_.string()));
 }
 
-void RunFolder::begin(const Settings& settings, const Plan& plan) const try {
+void RunFolder::begin(const Settings& settings, const Plan& plan, const std::string& file_list) const try {
   record_slurm_job(path_);
   write(plan);
   fs::remove(writable_path(summary_file));
   for (const char* name : {"logs", "checkpoints", "tensorboard"}) fs::create_directories(path_ / name);
   replace_file(writable_path("config.yaml"), settings.resolved_yaml);
+  if (!file_list.empty()) replace_file(writable_path(file_list_file), file_list);
 } catch (const fs::filesystem_error& error) {
   throw_unwritable(path_, error);
 }
@@ -194,13 +203,7 @@ void RunFolder::append(const Progress& progress) const {
 }
 
 void RunFolder::append(const Validation& validation) const {
-  const Json line{{"step", validation.step},
-                  {"epoch", validation.epoch},
-                  {"val_loss", validation.loss},
-                  {"val_accuracy", or_null(validation.accuracy)},
-                  {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
-                  {"val_samples", validation.samples}};
-  append_to_file(writable_path(metrics_file), json_text(line) + "\n");
+  append_to_file(writable_path(metrics_file), json_text(validation_line(validation)) + "\n");
   events_->append(validation);
 }
 

@@ -32,12 +32,15 @@ class RunFolder {
   // Returns nothing if the folder has no summary.json, or if the run failed.
   static std::optional<Summary> stored_summary(const fs::path& folder);
 
+  // Returns "" if the run is not on images, or began before runs stored such a list.
+  static std::string stored_file_list(const fs::path& folder);
+
   // Throws InputError if starting from step 0 would remove the file in model.weights.
   void check_inputs_are_elsewhere(const Settings& settings) const;
 
   // The functions below throw RunError if a write fails or the lock has been lost.
-  // `begin` creates the subfolders, and writes the plan and the resolved config.
-  void begin(const Settings& settings, const Plan& plan) const;
+  // `begin` creates the subfolders, and writes the plan, the resolved config and any list of images.
+  void begin(const Settings& settings, const Plan& plan, const std::string& file_list) const;
   // Discards the metrics after `step`, marks later checkpoints as damaged, and opens a new event file.
   void rewind_to(std::int64_t step);
   void write(const Plan& plan) const;

@@ -6,15 +6,20 @@
 namespace gputrain {
 
 struct RunInputs {
+  Settings settings;  // With the batch size fitted to the data.
   Dataset dataset;
   std::optional<TensorFile> weights;  // The file in model.weights.
 
-  // A resumed run ignores model.weights, and normalises its data as the checkpoint says. Throws InputError.
-  static RunInputs load(const Settings& settings, const std::optional<ResumePoint>& resume_point);
+  // Returns how the data is to be loaded. A resumed run ignores model.weights, and prepares its data as the
+  // checkpoint says. Throws InputError, as do the functions below.
+  static DataRequest request_for(const Settings& settings, const std::optional<ResumePoint>& resume_point);
+  static RunInputs load(const Settings& settings, const DataRequest& request);
 
-  // Checks the model and returns its parameters. It closes `weights`, and may add a note to the data set's.
-  // Throws InputError.
-  nn::Parameters check(const Settings& settings, std::span<const int> batches);
+  // Checks the model and returns its parameters. It closes `weights`, and may add notes to the data set's.
+  nn::Parameters check(std::span<const int> batches);
 };
+
+// Returns a warning for each file or folder that the settings name as an input, and that does not exist.
+std::vector<std::string> find_missing_inputs(const Settings& settings);
 
 }  // namespace gputrain

@@ -1,9 +1,16 @@
 // Converts a run's Summary to and from the JSON of summary.json.
 #include "runtime/run/summary.hpp"
 
-#include "runtime/base/json.hpp"
-
 namespace gputrain {
+
+Json validation_line(const Validation& validation) {
+  return {{"step", validation.step},
+          {"epoch", validation.epoch},
+          {"val_loss", validation.loss},
+          {"val_accuracy", or_null(validation.accuracy)},
+          {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
+          {"val_samples", validation.samples}};
+}
 
 std::string to_json(const Summary& summary) {
   const StepSplit& split = summary.step_split_ms;
@@ -25,6 +32,7 @@ std::string to_json(const Summary& summary) {
        {"val_balanced_accuracy", or_null(summary.val_balanced_accuracy)},
        {"val_samples", summary.val_samples},
        {"best_step", or_null(summary.best_step)},
+       {"best", summary.best ? validation_line(*summary.best) : Json()},
        {"step_ms", summary.step_ms},
        {"samples_per_s", summary.samples_per_s},
        {"step_split_ms",
@@ -66,6 +74,14 @@ std::optional<Summary> parse_summary(std::string_view text) try {
       .folder = json.at("folder").get<std::string>(),
       .resumed_from_step = optional_at<std::int64_t>(json, "resumed_from_step"),
       .restarts = json.value("restarts", 0)};
+  if (const Json best = json.value("best", Json()); !best.is_null())
+    summary.best = {best.at("step"),
+                    best.at("epoch"),
+                    best.at("val_loss"),
+                    optional_at<double>(best, "val_accuracy"),
+                    optional_at<double>(best, "val_balanced_accuracy"),
+                    best.at("val_samples"),
+                    true};
   for (const Json& finding : json.at("diagnosis"))
     summary.diagnosis.push_back({finding.at("cause"), finding.at("explanation")});
   return summary;

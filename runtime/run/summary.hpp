@@ -5,7 +5,12 @@
 
 #include <string_view>
 
+#include "runtime/base/json.hpp"
+
 namespace gputrain {
+
+// Returns a validation as metrics.jsonl and the summary have it.
+Json validation_line(const Validation& validation);
 
 // Returns the contents of summary.json for a run that failed.
 std::string failure_json(const std::string& message);

@@ -31,32 +31,47 @@ Json encoding_json(const Encoding& encoding) {
   for (const Column& column : encoding.columns)
     columns.push_back(
         {{"name", column.name}, {"categories", column.categories}, {"fill", or_null(column.fill)}});
+  Json resize;
+  if (const std::optional<ImageRule>& rule = encoding.image) {
+    resize = {{"size", rule->size}, {"crop_fraction", rule->crop_fraction}, {"filter", "bilinear"}};
+    if (rule->levels) resize["levels"] = {rule->levels->black, rule->levels->white};
+  }
   return {{"format", encoding.format},
+          {"rules", encoding.rules},
           {"class_names", encoding.class_names},
-          {"resize", encoding.image ? Json{{"size", encoding.image->size},
-                                           {"crop_fraction", encoding.image->crop_fraction},
-                                           {"filter", "bilinear"}}
-                                    : Json()},
+          {"ignore_label", or_null(encoding.ignore_label)},
+          {"resize", resize},
           {"channels_last", encoding.channels_last},
           {"columns", columns},
           {"target_columns", encoding.target_columns},
           {"id_column", or_null(encoding.id_column)},
           {"missing", encoding.missing},
+          {"missing_values", or_null(encoding.missing_values)},
           {"decimal_mark", mark_json(encoding.decimal_mark)},
-          {"delimiter", mark_json(encoding.delimiter)}};
+          {"delimiter", mark_json(encoding.delimiter)},
+          {"encoding", or_null(encoding.text_encoding)},
+          {"headerless_columns", or_null(encoding.headerless_columns)}};
 }
 
 Encoding encoding_from(const Json& json) {
-  Encoding encoding{json.at("format"),
-                    json.at("class_names"),
-                    {},
-                    json.at("channels_last"),
-                    {},
-                    json.at("target_columns"),
-                    optional_at<std::string>(json, "id_column"),
-                    json.at("missing")};
-  if (const Json& resize = json.at("resize"); !resize.is_null())
+  const int rules = json.value("rules", static_cast<int>(DataRules::original));
+  if (rules < static_cast<int>(DataRules::original) || rules > static_cast<int>(DataRules::current))
+    throw InputError("the weights prepare their data by the rules of a newer gputrain\nuse that one");
+  Encoding encoding{.format = json.at("format"),
+                    .class_names = json.at("class_names"),
+                    .channels_last = json.at("channels_last"),
+                    .rules = static_cast<DataRules>(rules),
+                    .ignore_label = optional_at<std::string>(json, "ignore_label"),
+                    .target_columns = json.at("target_columns"),
+                    .id_column = optional_at<std::string>(json, "id_column"),
+                    .missing = json.at("missing"),
+                    .missing_values = optional_at<std::vector<std::string>>(json, "missing_values"),
+                    .text_encoding = optional_at<std::string>(json, "encoding"),
+                    .headerless_columns = optional_at<int>(json, "headerless_columns")};
+  if (const Json& resize = json.at("resize"); !resize.is_null()) {
     encoding.image = {resize.at("size"), resize.at("crop_fraction")};
+    if (resize.contains("levels")) encoding.image->levels = {resize["levels"].at(0), resize["levels"].at(1)};
+  }
   for (const Json& column : json.at("columns"))
     encoding.columns.push_back(
         {column.at("name"), column.at("categories"), optional_at<double>(column, "fill")});
@@ -65,6 +80,16 @@ Encoding encoding_from(const Json& json) {
   if (const auto delimiter = optional_at<std::string>(json, "delimiter"))
     encoding.delimiter = (*delimiter)[0];
   return encoding;
+}
+
+// PyTorch counts every forward pass in training, and a frozen batch norm takes part in none.
+std::int64_t batches_tracked(const SavedModel& model, const nn::Parameter& running_mean,
+                             const std::string& name, std::int64_t step) {
+  if (model.data.encoding.rules == DataRules::original) return step;
+  const BatchCounts& counts = model.batch_counts;
+  const std::int64_t earlier = counts.by_name.contains(name) ? counts.by_name.at(name) : 0;
+  const int passes = running_mean.is_frozen ? 0 : model.settings.train.accumulate;
+  return std::max<std::int64_t>(0, earlier + (step - counts.step) * passes);
 }
 
 }  // namespace
@@ -92,8 +117,9 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
   for (const nn::Parameter& parameter : model.parameters) {
     add_tensor(contents, parameter.name, parameter, checked);
     // PyTorch's batch norm expects this counter.
-    if (parameter.role == nn::Role::running_mean)
-      contents.counters[parameter.layer_name() + ".num_batches_tracked"] = step;
+    if (parameter.role != nn::Role::running_mean) continue;
+    const std::string name = parameter.layer_name() + ".num_batches_tracked";
+    contents.counters[name] = batches_tracked(model, parameter, name, step);
   }
   const nn::DataLayout& layout = model.data.layout;
   const Json description{{"version", format_version},
@@ -118,6 +144,16 @@ void stage_weights_file(const fs::path& file, const SavedModel& model, const nn:
   staged.finish();
 }
 
+void check_header_fits(const SavedModel& model) {
+  constexpr std::size_t room_for_the_rest = 16 << 20;  // For the tensors' entries, and a checkpoint's config.
+  if (json_text(weights_file_contents(model, nullptr, 0).metadata).size() + room_for_the_rest <=
+      max_safetensors_header)
+    return;
+  model.settings.refuse(
+      "data",
+      "has more columns, categories or classes than the header of a weights file can describe\nuse fewer");
+}
+
 void fail_as_not_finite(const char* what, std::int64_t step) {
   throw RunError(fmt::format(
       "the {} stopped being finite at step {}\nlower optimizer.lr, add a warm-up, or set optimizer.clip_norm",
@@ -132,13 +168,16 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
   };
   try {
     const Json stored = parse_json(file.metadata.at("gputrain")).value_or(Json());
-    Scaling scaling{moments(stored.at("normalize")), moments(stored.at("normalize_targets")),
-                    stored.at("inputs_are_bytes"),
-                    stored.contains("data") ? encoding_from(stored["data"]) : Encoding{}};
+    Scaling scaling{
+        moments(stored.at("normalize")), moments(stored.at("normalize_targets")),
+        stored.at("inputs_are_bytes"),
+        stored.contains("data") ? encoding_from(stored["data"]) : Encoding{.rules = DataRules::original}};
+    scaling.input = shape_from(stored.at("input_shape"));
     scaling.has_scaled_targets = stored.at("loss") == "mse" || stored.at("loss") == "l1";
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});
-    const bool has_sound_rule =
-        rule.size >= 1 && rule.size <= 4096 && rule.crop_fraction >= 0.1 && rule.crop_fraction <= 1;
+    const bool has_sound_rule = rule.size >= 1 && rule.size <= 4096 && rule.crop_fraction >= 0.1 &&
+                                rule.crop_fraction <= 1 &&
+                                (!rule.levels || rule.levels->black < rule.levels->white);
     if (is_sound(scaling.inputs) && is_sound(scaling.targets) && has_sound_rule) return scaling;
   } catch (const Json::exception&) {
     // The error below covers this case too.

@@ -7,11 +7,18 @@
 
 namespace gputrain {
 
+// How many batches each batch norm had seen at some step, which PyTorch calls num_batches_tracked.
+struct BatchCounts {
+  std::int64_t step = 0;
+  std::map<std::string, std::int64_t> by_name;  // An absent one is 0.
+};
+
 // What a weights file is made from, apart from the values.
 struct SavedModel {
   const nn::Parameters& parameters;
   const Settings& settings;
   const DataDescription& data;
+  BatchCounts batch_counts;
 };
 
 // Adds one parameter under `name`. Its values are read from `source` only when the file is written.
@@ -25,6 +32,9 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
 // Writes a weights file under its staged name, for commit_file. Throws RunError.
 void stage_weights_file(const fs::path& file, const SavedModel& model, const nn::ValueSource& weights,
                         std::int64_t step);
+
+// Throws InputError if the model's files would have a longer header than the format allows.
+void check_header_fits(const SavedModel& model);
 
 // Throws a RunError which says that training has diverged. `what` is, for example, "loss".
 [[noreturn]] void fail_as_not_finite(const char* what, std::int64_t step);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "runtime/base/stopwatch.hpp"
@@ -57,21 +58,24 @@ class Loop {
         now_(start_) {
     trainer_.restore(start.snapshot);
     replica_.status.step = state_.step;
-    if (is_first_rank()) saver_.emplace(replica, state_, start.best_weights);
+    if (is_first_rank()) saver_.emplace(replica, start);
     if (replica.job.checkpoint) checkpointed_step_ = state_.step;
     if (const auto& every = settings_.output.checkpoint_interval)
       steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);
+    // Each task keeps the samples as its own memory allows, so the ranks may differ in this.
+    int ranks_that_read = replica.job.data.reads_files() ? 1 : 0;
+    replica_.group.sum(std::span(&ranks_that_read, 1));
+    reads_files_ = ranks_that_read > 0;
   }
 
   WorkerResult run() {
     vote();
-    while (!decision_.stop && !is_over()) {
+    validate_if_due();
+    while (!is_stopping() && !is_over()) {
       if (decision_.checkpoint || (now_.steps > start_.steps && now_.steps % steps_per_checkpoint_ == 0))
         save_checkpoint();
       train_to_next_pause();
-      if (validates() &&
-          (now_.steps % timeline_.steps_per_validation == 0 || now_.steps == timeline_.total_steps))
-        validate();
+      validate_if_due();
     }
     vote();  // This is a barrier: no rank may exit while NCCL still has its data to send to another.
     if (is_over() && state_.unlogged_steps > 0 && now_.steps > start_.steps)
@@ -79,6 +83,7 @@ class Loop {
     WorkerResult result = now_.steps > start_.steps ? timings() : WorkerResult{};
     result.skipped_steps = now_.steps - trainer_.updates();
     result.trainer_state = state_;
+    result.data_error = data_error_;
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
     result.weights_fingerprint = fingerprint_of_learnt_values();
@@ -90,7 +95,7 @@ class Loop {
  private:
   bool is_first_rank() const { return replica_.group.rank() == 0; }
   bool is_over() const { return end_of(state_, settings_, timeline_).has_value(); }
-  bool validates() const { return replica_.job.data.layout.val_samples > 0; }
+  bool is_stopping() const { return decision_.stop || data_error_; }
 
   // Frozen weights are left out, since they cannot drift apart and only rank 0 can read them back.
   std::string fingerprint_of_learnt_values() {
@@ -99,12 +104,16 @@ class Loop {
     return weights_fingerprint(learnt, trainer_.view().weights);
   }
 
-  // Computes the statistics for the report. It leaves the best weights in the trainer.
+  // Computes the statistics for the report. It leaves the best weights in the trainer. The run is complete
+  // without them, so they are given up if a stop is requested or the data fails.
   EvalStats evaluate_best() {
     if (state_.best->step != now_.steps)
       trainer_.set_weights(
           broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()));
-    return replica_.samples.evaluate(trainer_, settings_.train.loss);
+    EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.loss);
+    const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
+    vote();
+    return data_failed || decision_.stop ? EvalStats{} : std::move(stats);
   }
 
   WorkerResult timings() {
@@ -142,9 +151,8 @@ class Loop {
       trainer_.take_times();
     }
     const auto next_multiple = [&](std::int64_t period) { return (now_.steps / period + 1) * period; };
-    train_until(
-        std::min({timeline_.total_steps, next_multiple(steps_per_checkpoint_),
-                  validates() ? next_multiple(timeline_.steps_per_validation) : timeline_.total_steps}));
+    train_until(std::min({timeline_.total_steps, next_multiple(steps_per_checkpoint_),
+                          next_multiple(timeline_.steps_per_validation.value_or(timeline_.total_steps))}));
   }
 
   // Trains up to the step `end`, or less far if the ranks vote to stop or to save.
@@ -153,16 +161,26 @@ class Loop {
     const Stopwatch elapsed;
     const Mark start = now_;
     for (std::int64_t started = start.steps; now_.steps < end;) {
-      for (const std::int64_t last = std::min(end, started + decision_.steps_until_vote); started < last;) {
+      for (const std::int64_t last = std::min(end, started + decision_.steps_until_vote);
+           started < last && can_start(started);) {
         replica_.status.step = ++started;
         trainer_.start_step();
       }
       vote();
-      if (decision_.stop || decision_.checkpoint) end = started;
+      if (is_stopping() || decision_.checkpoint) end = started;
       const std::int64_t ended =
           started == end || !replica_.device.is_asynchronous() ? trainer_.finish() : trainer_.catch_up();
       if (ended > now_.steps) read_records({ended, start.seconds + elapsed.seconds()});
     }
+  }
+
+  // No rank starts a step before all have its samples. A run that cannot read one then stops with sound
+  // weights, and after a repair goes on as if nothing had happened.
+  bool can_start(std::int64_t step) {
+    if (!reads_files_) return true;
+    trainer_.await_batch();
+    data_error_ = replica_.settle_failures(step);
+    return !data_error_;
   }
 
   // The ranks vote over their sockets while their GPUs are busy. Any rank can ask for a stop. Rank 0 alone
@@ -193,8 +211,7 @@ class Loop {
       if (!std::isfinite(record.loss)) fail_as_not_finite("loss", step);
       state_.unlogged_loss += record.loss;
       ++state_.unlogged_steps;
-      if (step % settings_.output.log_every == 0 || step == timeline_.total_steps)
-        report_progress(step, true);
+      if (step % timeline_.steps_per_log == 0 || step == timeline_.total_steps) report_progress(step, true);
     }
     if (state_.unlogged_steps > 0 && since_progress_.seconds() > seconds_between_progress)
       report_progress(mark.steps, false);
@@ -212,10 +229,15 @@ class Loop {
     logged_ = now_;
   }
 
-  // Every rank gets the same sums, and so makes the same decisions.
-  void validate() {
+  // Every rank gets the same sums, and so makes the same decisions. A validation that a stop cuts short is
+  // left to the resume.
+  void validate_if_due() {
+    if (is_stopping() || !is_validation_due(state_, timeline_)) return;
     replica_.status.begin(Heartbeat::validating);
     ValidationSums sums = replica_.samples.validate(trainer_, settings_.train.loss);
+    if (reads_files_) data_error_ = replica_.settle_failures(LoadFailures::validation);
+    vote();
+    if (is_stopping()) return;
     replica_.group.sum(std::span(&sums.loss, 1));
     replica_.group.sum(std::span<ClassScore>(sums.classes));
     Validation validation{now_.steps,
@@ -223,7 +245,7 @@ class Loop {
                           sums.loss.mean(),
                           accuracy(sums.classes),
                           balanced_accuracy(sums.classes),
-                          replica_.job.data.layout.val_samples};
+                          count_validated(sums.classes)};
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
     const TrainSettings::Monitor monitor = settings_.train.monitor;
     validation.best = !state_.best || score_of(validation, monitor) > score_of(*state_.best, monitor);
@@ -232,6 +254,13 @@ class Loop {
     if (validation.best) state_.best = validation;
     if (validation.best && saver_) saver_->save_best(now_.steps);
     report(validation);
+  }
+
+  // Samples whose only label is ignored do not count.
+  std::int64_t count_validated(std::span<const ClassScore> classes) const {
+    const nn::DataLayout& layout = replica_.job.data.layout;
+    if (layout.target.size() > 1 || classes.empty()) return layout.val_samples;
+    return std::accumulate(classes.begin(), classes.end(), ClassScore{}).samples;
   }
 
   void save_checkpoint() {
@@ -250,6 +279,8 @@ class Loop {
   Timeline timeline_;
   TrainerState state_;
   Decision decision_;
+  bool reads_files_ = false;  // True if any rank does.
+  std::optional<std::string> data_error_;
 
   // These mark the start, the end of the first step, the last line of the metrics, and the latest step that
   // has ended.

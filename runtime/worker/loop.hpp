@@ -19,9 +19,16 @@ struct Replica {
   const Group& group;
   Device& device;
   nn::Trainer& trainer;
-  const Samples& samples;
+  Samples& samples;
   WorkerStatus& status;
   std::function<void(const WorkerMessage&)> send;  // Sends a message to the launcher.
+
+  // Calls LoadFailures::settle, and has rank 0 send its notes.
+  std::optional<std::string> settle_failures(std::int64_t step) const {
+    return samples.failures().settle(step, group, [this](const std::string& note) {
+      if (group.rank() == 0) send(Note{note});
+    });
+  }
 };
 
 // Returns a source that gives every rank the values of rank 0's `source`. All ranks must read the same blocks

@@ -6,7 +6,11 @@
 namespace gputrain {
 
 Samples::Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status)
-    : job_(job), memory_(std::move(memory)), source_(open_samples(job.data, memory_)), status_(status) {
+    : job_(job),
+      memory_(std::move(memory)),
+      source_(open_samples(job.data, memory_)),
+      status_(status),
+      failures_(job.data) {
   // The loading threads get a lower priority than the thread that keeps the GPU busy.
   const auto lower_priority = [] { setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + 5); };
   if (job.data.layout.mode != nn::DataMode::streamed) return;
@@ -17,37 +21,60 @@ Samples::Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status
   loaders_.emplace(job.threads, lower_priority);
 }
 
+void Samples::load(std::int64_t step, int sample, std::optional<nn::RandomKey> key, std::byte* input,
+                   std::byte* target) {
+  const DataDescription& data = job_.data;
+  try {
+    if (input != nullptr) source_->load_input(sample, key, input);
+    if (!data.reads_files() || !failures_.has_failed(step, sample))
+      return source_->load_target(sample, target);
+  } catch (const InputError& error) {
+    failures_.record(step, sample, error.what());
+  }
+  if (input != nullptr) std::fill_n(input, data.input_bytes(), std::byte{0});
+  std::fill_n(reinterpret_cast<int*>(target), data.layout.target.size(),
+              data.layout.target_type == nn::DType::i32 ? nn::ignored_label : 0);
+}
+
 nn::TrainingData Samples::for_trainer() {
   nn::TrainingData data = job_.data.view(memory_);
   data.loader = [this](const nn::BatchRequest& batch) {
     return loaders_->for_each(batch.rows.size(), [this, batch](std::size_t row) {
       const nn::SampleDraw& drawn = batch.rows[row];
-      const std::size_t sample = drawn.sample + (batch.is_validation ? job_.data.layout.train_samples : 0);
-      source_->load_input(sample, batch.is_validation ? std::nullopt : std::optional(drawn.key),
-                          batch.inputs + row * job_.data.input_bytes());
-      source_->load_target(sample, batch.targets + row * job_.data.target_bytes());
+      std::byte* input = batch.inputs + row * job_.data.input_bytes();
+      std::byte* target = batch.targets + row * job_.data.target_bytes();
+      batch.is_validation
+          ? load(LoadFailures::validation, job_.data.layout.train_samples + drawn.sample, {}, input, target)
+          : load(batch.number, drawn.sample, drawn.key, input, target);
       ++status_.progress;
     });
   };
   return data;
 }
 
-nn::LossSum Samples::for_each_output(nn::Trainer& trainer, const OnSample& on_sample) const {
+nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs) {
+  const bool can_stop = job_.purpose == WorkerJob::train;
+  return trainer.validate(on_outputs, [&] {
+    return (can_stop && status_.stop.stop_requested()) || failures_.are_too_many(LoadFailures::validation);
+  });
+}
+
+nn::LossSum Samples::for_each_output(nn::Trainer& trainer, const OnSample& on_sample) {
   const DataDescription& data = job_.data;
   const auto size = static_cast<std::size_t>(data.layout.output.size());
   std::vector<std::byte> target(data.target_bytes());
-  return trainer.validate([&](int sample, std::span<const float> outputs) {
+  return compute_outputs(trainer, [&](int sample, std::span<const float> outputs) {
     for (; !outputs.empty(); outputs = outputs.subspan(size), ++sample) {
-      source_->load_target(data.layout.train_samples + sample, target.data());
+      load(LoadFailures::validation, data.layout.train_samples + sample, {}, nullptr, target.data());
       on_sample(sample, outputs.first(size), target.data());
     }
   });
 }
 
-ValidationSums Samples::validate(nn::Trainer& trainer, nn::LossKind loss) const {
+ValidationSums Samples::validate(nn::Trainer& trainer, nn::LossKind loss) {
   const nn::DataLayout& layout = job_.data.layout;
   std::vector<ClassScore> classes(class_count(layout, loss));
-  if (classes.empty()) return {trainer.validate()};
+  if (classes.empty()) return {compute_outputs(trainer, {})};
   const auto count = [&](std::size_t /*index*/, int label, int predicted) {
     count_prediction(classes, label, predicted);
   };
@@ -58,7 +85,7 @@ ValidationSums Samples::validate(nn::Trainer& trainer, nn::LossKind loss) const 
   return {sum, std::move(classes)};
 }
 
-EvalStats Samples::evaluate(nn::Trainer& trainer, nn::LossKind loss) const {
+EvalStats Samples::evaluate(nn::Trainer& trainer, nn::LossKind loss) {
   status_.begin(Heartbeat::validating);
   EvalStats stats;
   for_each_output(trainer, [&](int sample, std::span<const float> output, const std::byte* target) {

@@ -4,6 +4,7 @@
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/data/sample_source.hpp"
+#include "runtime/worker/load_failures.hpp"
 #include "runtime/worker/worker_status.hpp"
 
 namespace gputrain {
@@ -21,19 +22,27 @@ class Samples {
   // This object must outlive the trainer.
   nn::TrainingData for_trainer();
 
-  // Both run the trainer on its part of the validation set. `validate` is the quick one, for use during
-  // training.
-  ValidationSums validate(nn::Trainer& trainer, nn::LossKind loss) const;
-  EvalStats evaluate(nn::Trainer& trainer, nn::LossKind loss) const;
+  // A sample that cannot be read is recorded here, and is loaded as zeros with an ignored label.
+  LoadFailures& failures() { return failures_; }
+
+  // These run the trainer on its part of the validation set. `validate` is the quick one, for use during
+  // training. They end early if a stop is requested, or if too many samples cannot be read.
+  ValidationSums validate(nn::Trainer& trainer, nn::LossKind loss);
+  EvalStats evaluate(nn::Trainer& trainer, nn::LossKind loss);
+  nn::LossSum compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs);
 
  private:
   using OnSample = std::function<void(int sample, std::span<const float> output, const std::byte* target)>;
-  nn::LossSum for_each_output(nn::Trainer& trainer, const OnSample& on_sample) const;
+  nn::LossSum for_each_output(nn::Trainer& trainer, const OnSample& on_sample);
+  // Loads a sample's target, and its input unless `input` is null.
+  void load(std::int64_t step, int sample, std::optional<nn::RandomKey> key, std::byte* input,
+            std::byte* target);
 
   const WorkerJob& job_;
   SharedMemory memory_;
   std::unique_ptr<SampleSource> source_;
   WorkerStatus& status_;
+  LoadFailures failures_;
   std::optional<nn::ThreadPool> loaders_;
 };
 

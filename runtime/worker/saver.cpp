@@ -14,11 +14,12 @@ void await(std::future<void>& writing, WorkerStatus& status) {
 
 }  // namespace
 
-Saver::Saver(const Replica& replica, const TrainerState& start, const nn::ValueSource& best_weights)
-    : replica_(replica), model_{replica.trainer.parameters(), replica.settings, replica.job.data} {
-  if (best_weights) {
-    best_weights_ = nn::HostValues(model_.parameters, best_weights);
-    write_weights(RunFolder::best_weights, best_weights_, start.best->step);
+Saver::Saver(const Replica& replica, const Checkpoint& start)
+    : replica_(replica),
+      model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts} {
+  if (start.best_weights) {
+    best_weights_ = nn::HostValues(model_.parameters, start.best_weights);
+    write_weights(RunFolder::best_weights, best_weights_, start.trainer_state.best->step);
   } else {
     fs::remove(fs::path(replica.job.folder) / RunFolder::best_weights);
   }

@@ -13,8 +13,7 @@ namespace gputrain {
 class Saver {
  public:
   // Resets the folder's best weights to those of `start`, since an earlier attempt may have got further.
-  // `best_weights` is null if there are none yet.
-  Saver(const Replica& replica, const TrainerState& start, const nn::ValueSource& best_weights);
+  Saver(const Replica& replica, const Checkpoint& start);
 
   // These save the trainer's current state, and must be called between steps.
   void save_best(std::int64_t step);

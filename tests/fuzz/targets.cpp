@@ -86,7 +86,7 @@ void read_table(const std::string& bytes) {
       read_settings(Config::parse("{model: mlp, data: {format: csv, train: x, target: y, missing: fill}}"));
   const MemoryFile file(bytes);
   settings.data.table.train = file.path();
-  read_sources(settings, {}, DataUse::train);
+  read_sources(settings, {});
 }
 
 void read_picture(const std::string& bytes) {
@@ -94,7 +94,7 @@ void read_picture(const std::string& bytes) {
   const Image image = decode_image(bytes, {32, box_in, 1 << 18});
   std::array<std::uint8_t, 75> crop{};
   resize_box(image.pixels(), box_in(image.width, image.height), 5, crop.data());
-  crop_centre(image.pixels(), {5}, crop.data());
+  crop_centre(image.pixels(), {5, 5}, 0.875, crop.data());
 }
 
 void read_lists(const std::string& bytes) {

@@ -27,8 +27,9 @@ std::vector<WorkerResult> run_timing_job(const Plan& plan, const TaskDevices& de
 }
 
 void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
-  const Settings settings = read_settings(workload.config);
-  const Dataset dataset = load_dataset(settings, std::nullopt);
+  const Settings stated = read_settings(workload.config);
+  const Dataset dataset = load_dataset(stated);
+  const Settings settings = fit_batch_size(stated, dataset.description.layout);
   const StepTiming timing{workload.name, choose_precision(settings.train, plan), settings.train.batch_size};
   check_model(settings, dataset.description, std::array{timing.batch});
   for (RankPlan& rank : plan.ranks) rank.batch = timing.batch;

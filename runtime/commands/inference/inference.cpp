@@ -12,6 +12,7 @@
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/devices/placement.hpp"
+#include "runtime/formats/foreign_files.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/run/resume.hpp"
 #include "runtime/run/run_folder.hpp"
@@ -43,6 +44,8 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
         .set_text("data.train", data)
         .set("data.target", json_text(encoding.target_columns))
         .set_text("data.missing", encoding.missing);
+    if (encoding.missing_values) config.set("data.missing_values", json_text(*encoding.missing_values));
+    if (encoding.headerless_columns) config.set("data.header", "false");
   } else if (reads_a_folder && !has_extension(data, ".npy")) {
     config.set_text("data.format", encoding.format).set_text("data.path", data);
   } else if (targets) {
@@ -55,6 +58,7 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
         "--data needs labels\ngive this model a .npy file of inputs as --data, and one of labels or values "
         "as --targets");
   }
+  if (encoding.ignore_label) config.set_text("data.ignore_label", *encoding.ignore_label);
 }
 
 Settings make_inference_settings(const StoredModel& model, const Config& config, DataUse use,
@@ -99,19 +103,8 @@ Settings settings_without_data(const StoredModel& model) {
 }
 
 int most_rows_to_infer(const nn::DataLayout& layout) {
-  return static_cast<int>(std::clamp<std::int64_t>((4 << 20) / layout.input.size(), 1, 1024));
-}
-
-fs::path weights_of_run(const fs::path& run) try {
-  if (!fs::is_directory(run)) return run;
-  for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
-    if (fs::exists(run / name)) return run / name;
-  }
-  throw InputError(
-      fmt::format("{} has neither {} nor {}\nname a run's folder, a weights file or a checkpoint",
-                  run.string(), RunFolder::best_weights, RunFolder::final_weights));
-} catch (const fs::filesystem_error& error) {
-  fail_to_read(error);
+  return static_cast<int>(
+      std::clamp<std::int64_t>((4 << 20) / std::max(layout.input.size(), layout.output.size()), 1, 1024));
 }
 
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
@@ -119,8 +112,9 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   const StoredModel model = read_model_file(weights_of_run(request.run));
   Config config = inference_config(model);
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
+    refuse_foreign_file(*data);
     set_data_source(config, model, *data, targets);
-    return {request, model, request.with_flags(config), DataUse::evaluate_all};
+    return {request, model, request.with_flags(config), {DataUse::evaluate_all}};
   }
   const fs::path folder = fs::absolute(model.file).parent_path();
   const fs::path run_config =
@@ -129,7 +123,15 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
   copy_data_section(data.value_or(run_config), config);
-  Inference inference(request, model, request.with_flags(config), DataUse::evaluate_held_out);
+  const auto split_of = [](const Config& of) {
+    const DataSettings settings = read_settings(of).data;
+    return std::pair(settings.val_fraction, settings.split_seed);
+  };
+  const bool keeps_split = !data && split_of(config) == split_of(request.with_flags(config));
+  Inference inference(
+      request, model, request.with_flags(config),
+      {.use = DataUse::evaluate_held_out,
+       .file_list = keeps_split ? RunFolder::stored_file_list(run_config.parent_path()) : ""});
   if (!data && validated_on_other_data(run_config.parent_path(), inference.dataset_))
     request.on_note(
         "the data has changed since the run, so this validation set may be another one, with samples "
@@ -140,14 +142,18 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
 Inference Inference::of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs) {
   StoredModel model = read_model_file(weights_of_run(request.run));
   Encoding& encoding = model.scaling.encoding;
-  const bool is_array = has_extension(inputs.front(), ".npy");
-  if (!encoding.image && model.scaling.inputs_are_bytes && model.input.c == 3 &&
-      model.input.h == model.input.w)
-    encoding.image = {model.input.h, 1};
+  const bool is_array =
+      has_extension(inputs.front(), ".npy") || lowercase(inputs.front().string()).ends_with(".npy.gz");
+  if (inputs.size() == 1) refuse_foreign_file(inputs.front());
+  // A model that learned from arrays of grey or RGB bytes takes pictures too, scaled to just cover its input.
+  const nn::Shape& shape = model.input;
+  if (!encoding.image && model.scaling.inputs_are_bytes && shape.is_spatial() &&
+      (shape.c == 1 || shape.c == 3))
+    encoding.image = {std::max(shape.h, shape.w), 1};
   Config config = inference_config(model);
   if (encoding.image && !is_array) {
     config.set("data", "{format: images, path: .}");
-    return {request, model, request.with_flags(config), DataUse::predict, inputs};
+    return {request, model, request.with_flags(config), {DataUse::predict}, inputs};
   }
   if (inputs.size() > 1 || is_array == (encoding.format == "csv")) {
     throw InputError(fmt::format(
@@ -157,23 +163,22 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
             : ".npy file\nsave its inputs as one array, with samples of " + nn::format_sample(model.input)));
   }
   set_data_source(config, model, inputs.front(), inputs.front());
-  return {request, model, request.with_flags(config), DataUse::predict};
+  return {request, model, request.with_flags(config), {DataUse::predict}};
 }
 
 Inference::Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
-                     DataUse use, const std::vector<fs::path>& pictures)
-    : settings_(make_inference_settings(model, config, use, pictures)),
-      dataset_(load_dataset(settings_, model.scaling, use)),
-      use_(use) {
+                     DataRequest data_request, const std::vector<fs::path>& pictures)
+    : settings_(make_inference_settings(model, config, data_request.use, pictures)),
+      dataset_(load_dataset(settings_,
+                            {data_request.use, model.scaling, false, std::move(data_request.file_list)})),
+      use_(data_request.use),
+      on_note_(request.on_note) {
   DataDescription& data = dataset_.description;
-  const auto check_shape = [&](const char* what, const nn::Shape& found, const nn::Shape& wanted) {
-    if (found == wanted) return;
-    throw InputError(fmt::format(
-        "the {} have the shape {}, and the model's have {}\ngive it data like that which it was trained on",
-        what, nn::format_sample(found), nn::format_sample(wanted)));
-  };
-  check_shape("inputs", data.layout.input, model.input);
-  if (use != DataUse::predict) check_shape("targets", data.layout.output, model.output);
+  if (use_ != DataUse::predict && data.layout.output != model.output)
+    throw InputError(
+        fmt::format("the targets have the shape {}, and the model's have {}\ngive it data like that which it "
+                    "was trained on",
+                    nn::format_sample(data.layout.output), nn::format_sample(model.output)));
   if (data.layout.val_samples == 0)
     throw InputError("this run has no validation set\nname data to evaluate on with --data");
   data.layout.output = model.output;
@@ -201,13 +206,16 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
                       .data = dataset_.description};
   const auto on_message = [&](const WorkerMessage& message) {
     if (const auto* outputs = std::get_if<Outputs>(&message)) on_outputs(*outputs);
+    if (const auto* note = std::get_if<Note>(&message)) on_note_(note->text);
   };
   TaskGroup single_task;
   EvalStats stats;
   for (const WorkerResult& result :
        run_workers(single_task, plan, make_worker_specs(plan, tasks, settings.devices, job), dataset_,
-                   {.timeout_s = settings.train.timeout_s, .on_message = on_message}))
+                   {.timeout_s = settings.train.timeout_s, .on_message = on_message})) {
+    if (result.data_error) throw InputError(*result.data_error);
     stats.merge(result.stats);
+  }
   return stats;
 }
 

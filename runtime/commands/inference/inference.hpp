@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/comm/messages.hpp"
-#include "runtime/run/weights_file.hpp"
+#include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
 
@@ -12,10 +12,6 @@ struct InferenceRequest {
   std::function<Config(Config)> with_flags;  // Applies the command line's overrides to a config.
   std::function<void(const std::string&)> on_note;
 };
-
-// Returns a run folder's best weights file, or its final one if it has no best. Any other path is returned
-// unchanged.
-fs::path weights_of_run(const fs::path& run);
 
 // Returns a config for running the model, without a `data` section. It computes in fp32, with kernels that
 // need no tuning.
@@ -43,12 +39,13 @@ class Inference {
   EvalStats run(const std::function<void(const Outputs&)>& on_outputs = {}) const;
 
  private:
-  Inference(const InferenceRequest& request, const StoredModel& model, const Config& config, DataUse use,
-            const std::vector<fs::path>& pictures = {});
+  Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
+            DataRequest data_request, const std::vector<fs::path>& pictures = {});
 
   Settings settings_;
   Dataset dataset_;
   DataUse use_;
+  std::function<void(const std::string&)> on_note_;
 };
 
 }  // namespace gputrain

@@ -104,9 +104,9 @@ BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitReque
 }
 
 // Makes every check that needs no compute node, so that a mistake shows before the job has waited in the
-// queue.
-void check_run(const Settings& settings, const BatchJob& job, const fs::path& folder,
-               const TrainOptions& options) {
+// queue. Returns the resolved config.
+std::string check_run(const Settings& settings, const BatchJob& job, const fs::path& folder,
+                      const TrainOptions& options) {
   list_replaceable_files(folder, settings, options);
   if (fs::exists(folder / config_copy_file) && !options.resume && !options.overwrite)
     throw_folder_error(
@@ -118,13 +118,13 @@ void check_run(const Settings& settings, const BatchJob& job, const fs::path& fo
                     "names GPUs, but Slurm chooses a job's\nremove it with --set devices.gpus=null, and give "
                     "--gpus-per-node");
   const int ranks_per_node = devices.cpu_ranks.value_or(job.gpus_per_node * devices.ranks_per_gpu);
-  const Plan plan = assign_ranks(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}));
   const std::optional<ResumePoint> checkpoint = options.resume ? find_resume_point(folder) : std::nullopt;
-  RunInputs inputs = RunInputs::load(settings, checkpoint);
-  inputs.check(settings, batches_of(plan));
+  RunInputs inputs = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
+  inputs.check(batches_of(
+      assign_ranks(inputs.settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}))));
   if (checkpoint)
-    check_resumable(*checkpoint, settings, inputs.dataset.properties,
-                    timeline_of(settings, inputs.dataset.description.layout).total_steps);
+    check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties,
+                    timeline_of(inputs.settings, inputs.dataset.description.layout));
   for (const auto& log : {find_option_value(job.user_options, {"--output", "-o"}),
                           find_option_value(job.user_options, {"--error", "-e"})}) {
     if (log && fs::weakly_canonical(fs::absolute(*log)).parent_path() == folder &&
@@ -133,6 +133,7 @@ void check_run(const Settings& settings, const BatchJob& job, const fs::path& fo
           folder, fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
                               printable(*log)));
   }
+  return inputs.settings.resolved_yaml;
 }
 
 // In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.
@@ -222,9 +223,8 @@ Submission submit(const Config& config, const SubmitRequest& request) try {
   BatchJob job = make_batch_job(points, request, folder);
   std::vector<std::string> resolved_configs;
   for (std::size_t i = 0; i < points.size(); ++i) {
-    const Settings settings = read_settings(points[i].config);
-    check_run(settings, job, job.runs[i].folder, request.options);
-    resolved_configs.push_back(settings.resolved_yaml);
+    resolved_configs.push_back(
+        check_run(read_settings(points[i].config), job, job.runs[i].folder, request.options));
     job.runs[i].arguments.insert(job.runs[i].arguments.begin(),
                                  {"--config", job.runs[i].folder / config_copy_file});
   }

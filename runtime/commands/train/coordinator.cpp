@@ -26,6 +26,7 @@ class Coordinator {
   Coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
               const Stopwatch& since_start)
       : task_group_(task_group),
+        stated_settings_(settings),
         settings_(settings),
         options_(options),
         since_start_(since_start),
@@ -62,16 +63,25 @@ class Coordinator {
 
   void load_inputs() {
     try {
-      inputs_ = RunInputs::load(settings_, resume_point_);
+      const DataRequest request = RunInputs::request_for(settings_, resume_point_);
+      for (int task = 1; task < task_group_.task().count; ++task) task_group_.send(task, request);
+      std::future<RunInputs> loading =
+          std::async(std::launch::async, RunInputs::load, std::cref(settings_), std::cref(request));
+      while (!options_.stop.stop_requested() &&
+             loading.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+      }
+      if (options_.stop.stop_requested()) emit(Note{"stopping once the data is loaded"});
+      inputs_ = loading.get();
     } catch (const InputError&) {
       selection_.get();  // An error in the device selection takes precedence.
       throw;
     }
+    settings_ = inputs_->settings;
     data_properties_ = inputs_->dataset.properties;
     timeline_ = timeline_of(settings_, data().layout);
 
     if (!resume_point_) return;
-    if (const auto note = check_resumable(*resume_point_, settings_, data_properties_, timeline_.total_steps))
+    if (const auto note = check_resumable(*resume_point_, settings_, data_properties_, timeline_))
       inputs_->dataset.notes.push_back(*note);
   }
 
@@ -79,7 +89,7 @@ class Coordinator {
     local_ = selection_.get();
     tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
     plan_ = make_plan(settings_, tasks_);
-    parameter_count_ = count_trainable(inputs_->check(settings_, batches_of(plan_)));
+    parameter_count_ = count_trainable(inputs_->check(batches_of(plan_)));
 
     summary_ = {.backend = plan_.backend,
                 .precision = choose_precision(settings_.train, plan_),
@@ -90,9 +100,9 @@ class Coordinator {
   void open_folder() {
     // A user who stops a run before it overwrites another most likely wants to keep the old one.
     if (options_.overwrite && !folder_ && options_.stop.stop_requested()) throw StoppedBeforeStart();
-    if (!folder_) folder_ = RunFolder::create(settings_, options_);
+    if (!folder_) folder_ = RunFolder::create(stated_settings_, options_);
     if (!resume_point_) folder_->check_inputs_are_elsewhere(settings_);
-    folder_->begin(settings_, plan_);
+    folder_->begin(settings_, plan_, inputs_->dataset.file_list);
     summary_.folder = folder_->path();
   }
 
@@ -162,6 +172,8 @@ class Coordinator {
     folder_->rewind_to(summary_.resumed_from_step.value_or(0));
   }
 
+  void record(const Note& note) const { emit(note); }
+
   void record(const Progress& progress) {
     if (progress.logged) folder_->append(progress);
     emit(progress);
@@ -189,6 +201,11 @@ class Coordinator {
 
   void finish(const std::vector<WorkerResult>& results) {
     const WorkerResult& rank_0 = results.front();
+    if (rank_0.data_error) {
+      throw InputError(fmt::format(
+          "{}\nthe run has stopped with a checkpoint after {}; then continue with --resume --output {}",
+          *rank_0.data_error, counted(rank_0.trainer_state.step, "step"), short_path(folder_->path())));
+    }
     for (const RankPlan& rank : plan_.ranks) {
       if (results[rank.rank].weights_fingerprint != rank_0.weights_fingerprint) {
         throw RunError(
@@ -218,7 +235,10 @@ class Coordinator {
     summary_.status = end_of(trainer_state, settings_, timeline_).value_or("stopped");
     summary_.steps = trainer_state.step;
     summary_.train_loss = trainer_state.logged_loss;
-    if (trainer_state.best) summary_.best_step = trainer_state.best->step;
+    if ((summary_.best = trainer_state.best)) {
+      summary_.best->best = true;
+      summary_.best_step = summary_.best->step;
+    }
     if (!trainer_state.latest || trainer_state.latest->step != trainer_state.step) return;
     summary_.val_loss = trainer_state.latest->loss;
     summary_.val_accuracy = trainer_state.latest->accuracy;
@@ -231,7 +251,8 @@ class Coordinator {
   }
 
   TaskGroup& task_group_;
-  const Settings& settings_;
+  const Settings& stated_settings_;
+  Settings settings_;  // With the batch size fitted to the data, once that is loaded.
   const TrainOptions& options_;
   const Stopwatch& since_start_;
 

@@ -64,7 +64,7 @@ struct Finding {
   std::string cause, explanation;
 };
 
-// A Summary describes a run that has ended. Its validation figures are those of the final weights.
+// A Summary describes a run that has ended. Its val_ figures are those of the final weights.
 struct Summary {
   // The status is "completed", "stopped_early" (by train.patience) or "stopped" (on request).
   std::string status;
@@ -84,6 +84,8 @@ struct Summary {
   // The step at which the last attempt resumed. The timings describe only that attempt.
   std::optional<std::int64_t> resumed_from_step;
   int restarts = 0;
+  std::optional<Validation> best =
+      std::nullopt;  // The validation of the best weights, which `eval` and `predict` use.
 };
 
 // Tasks says how several processes, on one node or many, form one run. Each process is a task, and calls

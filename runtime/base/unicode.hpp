@@ -1,0 +1,18 @@
+// Compares text as people read it, whichever of Unicode's equivalent spellings a program has chosen.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace gputrain {
+
+bool is_utf8(std::string_view text);
+
+// Returns the composed form (NFC), in which a letter and its accent are one character. macOS often writes
+// them as two. Text that is not UTF-8 is returned unchanged.
+std::string composed(std::string_view text);
+
+// Returns the composed form with its letter case folded, for comparisons that ignore case.
+std::string case_folded(std::string_view text);
+
+}  // namespace gputrain

@@ -1,0 +1,30 @@
+// The list of images that a run stores. With it, a resume has the same samples in the same places and splits,
+// even after a few files were repaired, removed or added.
+#pragma once
+
+#include "runtime/data/image_folders.hpp"
+
+namespace gputrain {
+
+// The training images, followed by the validation images.
+struct SplitImages {
+  ImageList list;
+  int train_samples = 0;
+};
+
+// The text has the list's checksum, and then a line for each file: its split, label, size and quoted path
+// within `folder`. The size of a file that is gone is -1.
+std::string format_file_list(const SplitImages& images, const fs::path& folder);
+
+struct RestoredImages {
+  SplitImages images;
+  // Set if so many files have changed that `images` no longer describes the folder. It says which.
+  std::optional<std::string> too_many_changes;
+};
+
+// Reads a stored list, and compares it with the folder as it is now. Returns nothing if the text is no such
+// list.
+std::optional<RestoredImages> restore_file_list(const std::string& text, const fs::path& folder,
+                                                const Encoding& encoding);
+
+}  // namespace gputrain

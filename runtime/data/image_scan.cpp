@@ -1,0 +1,201 @@
+#include "runtime/data/image_scan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "nn/core/thread_pool.hpp"
+#include "runtime/base/memory.hpp"
+#include "runtime/data/image_source.hpp"
+#include "runtime/data/moments.hpp"
+#include "runtime/os/cpu_affinity.hpp"
+
+namespace gputrain {
+namespace {
+
+using Indices = std::vector<std::size_t>;
+
+constexpr std::size_t max_measured_images = 512;
+
+// Returns up to `count` of the indices, evenly spread.
+Indices spread_over(const Indices& indices, std::size_t count) {
+  Indices chosen(std::min(count, indices.size()));
+  for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = indices[i * indices.size() / chosen.size()];
+  return chosen;
+}
+
+// Chooses the levels for deep images from some of their values, which include the extremes. Returns nothing
+// if they use so much of their type's range that it can stay.
+std::optional<Levels> choose_levels(std::vector<float> values, const Levels& of_type) {
+  if (values.empty()) return std::nullopt;
+  std::ranges::sort(values);
+  // A few dead or hot pixels must not squeeze all others into one level, so the range ends near the
+  // percentiles.
+  const float low = values[values.size() / 100];
+  const float high = values[values.size() - 1 - values.size() / 100];
+  Levels levels{values.front(), values.back()};
+  if (const float margin = 2 * (high - low); margin > 0)
+    levels = {std::max(levels.black, low - margin), std::min(levels.white, high + margin)};
+  const bool fits_type = levels.black >= of_type.black && levels.white <= of_type.white;
+  const bool fills_type = levels.white - levels.black >= (of_type.white - of_type.black) / 4;
+  return (fits_type && fills_type) || levels.white == levels.black ? std::nullopt : std::optional(levels);
+}
+
+class ImageScan {
+ public:
+  ImageScan(std::vector<ImageFile>& files, Dataset& dataset)
+      : files_(files), dataset_(dataset), data_(dataset.description) {}
+
+  void measure_levels() {
+    constexpr std::size_t values_per_image = 2048;
+    Indices deep = samples_below(data_.layout.train_samples);
+    std::erase_if(deep, [&](std::size_t sample) { return !files_[sample].may_be_deep; });
+    std::vector<float> values;
+    Levels of_types{0, 0};
+    DecodeOptions options = decode_options_for(data_.encoding);
+    options.on_deep_values = [&](std::span<const float> all, const Levels& of_type) {
+      std::vector<float> finite;
+      // The lowest float is how maps mark a pixel that has no data.
+      std::ranges::copy_if(all, std::back_inserter(finite),
+                           [](float value) { return std::abs(value) < 1e30F; });
+      if (finite.empty()) return;
+      const auto [lowest, highest] = std::ranges::minmax(finite);
+      const std::lock_guard lock(mutex_);
+      of_types.white = std::max(of_types.white, of_type.white);
+      values.insert(values.end(), {lowest, highest});
+      for (std::size_t i = 0; i < values_per_image; ++i)
+        values.push_back(finite[nn::RandomKey{}.at(i).below(static_cast<int>(finite.size()))]);
+    };
+    for_each_readable(spread_over(deep, max_measured_images),
+                      [&](std::size_t sample) { read_image(files_[sample].path, options); });
+    std::optional<Levels>& levels = data_.encoding.image.value().levels;
+    levels = choose_levels(std::move(values), of_types);
+    if (levels)
+      dataset_.notes.push_back(fmt::format(
+          "in pictures of more than 8 bits, the values from {:g} to {:g} are stretched from black to white",
+          levels->black, levels->white));
+  }
+
+  // Replaces the catalog of files by the centre crops themselves, so that each file is decoded only once.
+  void store_crops() {
+    if (data_.offsets().back() >= available_memory() / 2) return;
+    SharedMemory stored = SharedMemory::create(data_.offsets().back());
+    const std::unique_ptr<SampleSource> source = open_images(data_, dataset_.samples);
+    for_each_readable(samples_below(files_.size()), [&](std::size_t sample) {
+      source->load_input(sample, {}, stored.data() + data_.input_offset(sample));
+    });
+    for (std::size_t sample = 0; sample < files_.size(); ++sample) {
+      const int label = files_[sample].is_left_out ? nn::ignored_label : files_[sample].label;
+      std::memcpy(stored.data() + data_.target_offset(sample), &label, sizeof label);
+    }
+    dataset_.samples = std::move(stored);
+    data_.storage = DataDescription::samples;
+  }
+
+  // Replaces the catalog of files by a catalog of decoded images, unless those would not fit in memory. A
+  // first pass over every thousandth image estimates their size, so that a data set that is far too large is
+  // not decoded.
+  void store_decoded() {
+    const std::size_t max_bytes = available_memory() / 3;  // Packing the catalog briefly needs a second copy.
+    const DecodeOptions options = decode_options_for(data_.encoding);
+    std::vector<std::string> packed(files_.size());
+    for (const std::size_t stride : {1000, 1}) {
+      std::atomic<std::size_t> bytes = 0;
+      for_each_readable(spread_over(samples_below(files_.size()), files_.size() / stride),
+                        [&](std::size_t sample) {
+                          if (bytes > max_bytes) return;
+                          packed[sample] = pack_image(read_image(files_[sample].path, options));
+                          bytes += packed[sample].size() * stride;
+                        });
+      if (bytes > max_bytes) return;
+    }
+    dataset_.samples = make_image_catalog(files_, std::move(packed));
+    data_.storage = DataDescription::decoded_images;
+  }
+
+  // Decodes in full the files that may be truncated, since a random crop might reach the damage only after
+  // epochs.
+  void check_doubtful_files() {
+    Indices doubtful = samples_below(files_.size());
+    std::erase_if(doubtful, [&](std::size_t sample) { return files_[sample].is_surely_complete; });
+    const DecodeOptions options = decode_options_for(data_.encoding);
+    for_each_readable(doubtful, [&](std::size_t sample) { read_image(files_[sample].path, options); });
+  }
+
+  // Measures the moments of centre crops that are spread evenly over the training samples.
+  void measure_moments() {
+    const std::unique_ptr<SampleSource> source = data_.storage == DataDescription::samples
+                                                     ? std::make_unique<StoredSource>(data_, dataset_.samples)
+                                                     : open_images(data_, dataset_.samples);
+    const Indices chosen = spread_over(samples_below(data_.layout.train_samples), max_measured_images);
+    MomentSums sums(3, nn::DType::u8);
+    // The sums are of whole numbers. Measured from black, they do not depend on the order of the threads.
+    sums.set_origin_to_zero();
+    for_each_readable(chosen, [&](std::size_t sample) {
+      std::vector<std::byte> crop(data_.input_bytes());
+      source->load_input(sample, {}, crop.data());
+      const std::lock_guard lock(mutex_);
+      sums.add(crop.data(), data_.layout.input.pixels());
+    });
+    data_.input_moments = sums.moments();
+  }
+
+  // Records the files that were left out in the notes, and in a catalog of files.
+  void finish() {
+    for (const auto& entry : unreadable_) dataset_.notes.push_back(note_of_skip(entry.second));
+    data_.skips_allowed -= static_cast<int>(unreadable_.size());
+    if (!unreadable_.empty() && data_.storage == DataDescription::image_files)
+      dataset_.samples = make_image_catalog(files_);
+  }
+
+ private:
+  static Indices samples_below(std::size_t count) {
+    Indices samples(count);
+    std::iota(samples.begin(), samples.end(), 0);
+    return samples;
+  }
+
+  void for_each_readable(const Indices& samples, const std::function<void(std::size_t sample)>& read) {
+    const auto try_to_read = [&](std::size_t i) {
+      ImageFile& file = files_[samples[i]];
+      try {
+        if (!file.is_left_out) read(samples[i]);
+      } catch (const InputError& error) {
+        const std::lock_guard lock(mutex_);
+        if (std::ssize(unreadable_) >= data_.skips_allowed)
+          throw InputError(with_advice_to_skip(error.what()));
+        unreadable_[samples[i]] = error.what();
+        file.is_left_out = true;
+      }
+    };
+    pool_.for_each(samples.size(), try_to_read).get();
+  }
+
+  std::vector<ImageFile>& files_;
+  Dataset& dataset_;
+  DataDescription& data_;
+  std::mutex mutex_;
+  std::map<std::size_t, std::string> unreadable_;  // The error of each sample that was left out.
+  nn::ThreadPool pool_{usable_cpu_count()};
+};
+
+}  // namespace
+
+void scan_images(const Settings& settings, const DataRequest& request, std::vector<ImageFile>& files,
+                 Dataset& dataset) {
+  const DataDescription& data = dataset.description;
+  ImageScan scan(files, dataset);
+  if (request.starts_a_run() && !data.encoding.image.value().levels) scan.measure_levels();
+  if (!settings.data.stream) data.crops_at_random ? scan.store_decoded() : scan.store_crops();
+  if (data.storage == DataDescription::image_files) scan.check_doubtful_files();
+  if (!settings.data.normalize && !request.trained_with) scan.measure_moments();
+  scan.finish();
+  const auto is_left_out = [](const ImageFile& file) { return file.is_left_out; };
+  if (std::ranges::all_of(std::span(files).first(data.layout.train_samples), is_left_out))
+    throw InputError(
+        fmt::format("no training picture in {} can be read\ncopy them again", settings.data.path.string()));
+}
+
+}  // namespace gputrain

@@ -1,0 +1,15 @@
+// The passes over an image data set before training: it is checked, measured and, if it fits, kept in memory.
+#pragma once
+
+#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/image_files.hpp"
+
+namespace gputrain {
+
+// `dataset` describes `files`, and has the storage `image_files`. This may change that storage, and sets the
+// levels of deep images and the moments where they are still open. An unreadable file is left out while
+// data.skip_unreadable allows, and otherwise throws InputError.
+void scan_images(const Settings& settings, const DataRequest& request, std::vector<ImageFile>& files,
+                 Dataset& dataset);
+
+}  // namespace gputrain

@@ -1,0 +1,89 @@
+#include "runtime/formats/text_file.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+#include <iconv.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+namespace {
+
+constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+
+using Converter = std::unique_ptr<void, int (*)(iconv_t)>;
+
+// Returns null for an unknown encoding.
+Converter open_converter(const std::string& from) {
+  iconv_t converter = iconv_open("UTF-8", from.c_str());
+  return {reinterpret_cast<std::intptr_t>(converter) == -1 ? nullptr : converter, iconv_close};
+}
+
+std::optional<std::string> encoding_by_mark(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\xff\xfe\0\0"sv) || bytes.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "UTF-16";
+  return bytes.starts_with(utf8_mark) ? std::optional("UTF-8") : std::nullopt;
+}
+
+}  // namespace
+
+std::string read_unpacked(const fs::path& file, std::string_view what, std::size_t max_bytes) {
+  const auto fail = [&](const std::string& cause, const char* remedy) {
+    throw InputError(fmt::format("cannot read {} {}: {}\n{}", what, file.string(), cause, remedy));
+  };
+  const auto check_size = [&](std::int64_t size) {
+    if (size > static_cast<std::int64_t>(max_bytes))
+      fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)),
+           "use a part of it");
+  };
+  // zlib passes a file that is not gzipped through unchanged.
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> input(gzopen(file.c_str(), "rbe"), gzclose);
+  if (!input) fail(errno_text(), "check the path");
+  check_size(FileStamp::of(file).size);
+  std::string bytes;
+  std::vector<char> block(1 << 18);
+  for (int count = 0; (count = gzread(input.get(), block.data(), block.size())) > 0;) {
+    check_size(std::ssize(bytes) + count);
+    bytes.append(block.data(), count);
+  }
+  int status = Z_OK;
+  const std::string cause = gzerror(input.get(), &status);
+  if (status != Z_OK) fail(cause.substr(cause.rfind(": ") + 2), "check the path, or copy the file again");
+  return bytes;
+}
+
+bool is_known_encoding(const std::string& name) {
+  // iconv takes an empty name for the locale's encoding, and a suffix like //IGNORE for leave to lose text.
+  return !name.empty() && name.find('/') == std::string::npos && open_converter(name) != nullptr;
+}
+
+std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding) {
+  const std::string from = encoding_by_mark(bytes).value_or(encoding.value_or("UTF-8"));
+  const Converter converter = open_converter(from);
+  std::string text;
+  char* in = bytes.data();
+  std::size_t unread = bytes.size();
+  std::vector<char> block(1 << 16);
+  for (bool has_more = converter != nullptr; has_more;) {
+    char* out = block.data();
+    std::size_t room = block.size();
+    has_more = iconv(converter.get(), &in, &unread, &out, &room) == SIZE_MAX && errno == E2BIG;
+    // Some encodings hold back their last letter, in case an accent follows it.
+    if (!has_more) iconv(converter.get(), nullptr, nullptr, &out, &room);
+    text.append(block.data(), out);
+  }
+  if (const std::size_t null = text.find('\0'); unread > 0 || null != std::string::npos) {
+    throw InputError(fmt::format(
+        "{} is not text in {}, from line {} on\nsave it as \"CSV UTF-8\", or name its encoding, as in --set "
+        "data.encoding=cp1252",
+        file.string(), from, std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1));
+  }
+  return text.starts_with(utf8_mark) ? text.substr(utf8_mark.size()) : text;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,260 @@
+#include "runtime/run/starting_weights.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "runtime/base/text.hpp"
+#include "runtime/run/load_weights.hpp"
+#include "runtime/run/run_folder.hpp"
+
+namespace gputrain {
+namespace {
+
+using Tensors = std::map<std::string, StoredTensor>;
+
+// Returns the prefix that a wrapper put before every name, such as "module." or "_orig_mod.". Of the prefixes
+// that all names share, it is the shortest one without which the most names are the model's.
+std::string find_wrapper_prefix(const Tensors& tensors, const nn::Parameters& parameters) {
+  if (tensors.empty()) return "";
+  const auto matches_with = [&](const std::string& prefix) {
+    return std::ranges::count_if(parameters, [&](const nn::Parameter& parameter) {
+      return tensors.contains(prefix + parameter.name);
+    });
+  };
+  const std::string& first = tensors.begin()->first;
+  std::string best;
+  for (std::size_t dot = first.find('.'); dot != std::string::npos; dot = first.find('.', dot + 1)) {
+    const std::string prefix = first.substr(0, dot + 1);
+    if (tensors.rbegin()->first.starts_with(prefix) && matches_with(prefix) > matches_with(best))
+      best = prefix;
+  }
+  return best;
+}
+
+void drop_prefix(Tensors& tensors, const std::string& prefix) {
+  Tensors renamed;
+  for (const auto& [name, tensor] : tensors)
+    renamed[name.starts_with(prefix) ? name.substr(prefix.size()) : name] = tensor;
+  tensors = std::move(renamed);
+}
+
+std::vector<std::string> numbers_below(std::int64_t count) {
+  std::vector<std::string> names(count);
+  for (std::int64_t i = 0; i < count; ++i) names[i] = std::to_string(i);
+  return names;
+}
+
+IndexMap same_places(std::int64_t count) {
+  IndexMap map{static_cast<int>(count), std::vector<int>(count)};
+  std::iota(map.sources.begin(), map.sources.end(), 0);
+  return map;
+}
+
+std::int64_t count_kept(const IndexMap& map) {
+  return std::ssize(map.sources) - std::ranges::count(map.sources, IndexMap::absent);
+}
+
+// A parameter that the file has with other rows or columns. It is read a row at a time.
+struct Rearranged {
+  StoredTensor stored;
+  IndexMap rows;
+  std::optional<IndexMap> columns;
+
+  // Overwrites those of the initial `values` that the file has. A new input's weights start as zero, so that
+  // the model at first computes what it did before.
+  void read(const TensorFile& file, const nn::Parameter& parameter, std::int64_t first,
+            std::span<float> values) const {
+    const std::int64_t row_size = parameter.shape.size() / std::ssize(rows.sources);
+    std::vector<float> stored_row(columns ? columns->stored_count : row_size);
+    std::vector<float> torch_values = to_torch_order(parameter, values);
+    for (std::int64_t at = 0; at < std::ssize(values); at += row_size) {
+      const int source = rows.sources[(first + at) / row_size];
+      if (source == IndexMap::absent) continue;
+      file.read(stored, source * std::ssize(stored_row), stored_row);
+      for (std::int64_t i = 0; i < row_size; ++i) {
+        const std::int64_t column = columns ? columns->sources[i] : i;
+        torch_values[at + i] = column == IndexMap::absent ? 0 : stored_row[column];
+        if (!std::isfinite(torch_values[at + i]))
+          throw InputError(parameter.name +
+                           " in model.weights holds values that are not finite\nuse other weights");
+      }
+    }
+    from_torch_order(parameter, torch_values, values);
+  }
+};
+
+class WeightsAdapter {
+ public:
+  WeightsAdapter(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
+                 const Encoding& encoding)
+      : file_(std::move(file)),
+        parameters_(parameters),
+        settings_(settings),
+        encoding_(encoding),
+        trained_with_(stored_scaling(file_)) {}
+
+  StartingWeights adapt() {
+    if (const std::string prefix = find_wrapper_prefix(file_.tensors, parameters_); !prefix.empty()) {
+      for (Tensors* tensors : {&file_.tensors, &file_.counters}) drop_prefix(*tensors, prefix);
+      notes_.push_back(fmt::format("dropped '{}' from the names in model.weights", prefix));
+    }
+    if (trained_with_) inputs_ = match_inputs(trained_with_->encoding, encoding_);
+    const auto head =
+        std::ranges::find(parameters_.rbegin(), parameters_.rend(), nn::Role::weight, &nn::Parameter::role);
+    const std::optional<IndexMap> outputs = head != parameters_.rend() ? match_outputs(*head) : std::nullopt;
+
+    nn::Parameters unchanged;
+    nn::Parameters adapted;
+    std::map<std::string, Rearranged> rearranged;
+    bool is_in_head = false;  // The head is the last layer with a weight, and whatever follows it.
+    for (const nn::Parameter& parameter : parameters_) {
+      is_in_head |= outputs && parameter.name == head->name;
+      const bool has_outputs = is_in_head && parameter.torch_shape.front() == head->torch_shape.front();
+      const std::optional<Rearranged> plan =
+          plan_rearrangement(parameter, has_outputs ? outputs : std::nullopt);
+      (plan ? adapted : unchanged).push_back(parameter);
+      if (!plan) continue;
+      rearranged.emplace(parameter.name, *plan);
+      file_.tensors.erase(parameter.name);
+    }
+    const auto values = [file = file_, rearranged = std::move(rearranged),
+                         initial = initial_values(adapted, settings_.train.seed),
+                         trained = matching_weights(file_, unchanged, settings_)](
+                            const nn::Parameter& parameter, std::int64_t first, std::span<float> block) {
+      const auto plan = rearranged.find(parameter.name);
+      if (plan == rearranged.end()) return trained(parameter, first, block);
+      initial(parameter, first, block);
+      plan->second.read(file, parameter, first, block);
+    };
+    for (const nn::Parameter& parameter : adapted)
+      for_each_block(parameter, std::cref(values), [](std::int64_t, std::span<const float>) {});
+    return {values, batch_counts_in(file_, 0), notes_};
+  }
+
+ private:
+  // Returns where the file has each of the model's outputs, or nothing if its last layer is used as it is.
+  std::optional<IndexMap> match_outputs(const nn::Parameter& head) {
+    const std::int64_t count = head.torch_shape.front();
+    const std::string layer = head.layer_name();
+    const auto stored = file_.tensors.find(head.name);
+    const bool is_present = stored != file_.tensors.end() && !stored->second.shape.empty();
+    const auto is_in_file = [&](const nn::Parameter& parameter) {
+      return file_.tensors.contains(parameter.name);
+    };
+    if (!is_present && std::ranges::none_of(parameters_, is_in_file)) return std::nullopt;
+    const std::int64_t stored_count = is_present ? stored->second.shape.front() : 0;
+    const IndexMap map = match_output_names(stored_count, count);
+    if (map.sources == same_places(stored_count).sources) return std::nullopt;
+
+    const std::int64_t kept = count_kept(map);
+    const std::string note =
+        !is_present ? fmt::format("model.weights has no layer {}, so it starts afresh", layer)
+        : kept > 0  ? fmt::format("layer {} keeps {} of its {} outputs from model.weights, matched by name{}",
+                                  layer, kept, count, kept < count ? "; the others start afresh" : "")
+        : stored_count == count
+            ? fmt::format("layer {} has other outputs in model.weights, so it starts afresh", layer)
+            : fmt::format("layer {} has {} outputs in model.weights and {} here, so it starts afresh", layer,
+                          stored_count, count);
+    if (head.is_frozen && kept < count)
+      settings_.refuse("model.freeze", fmt::format("holds the last layer, but {}\nleave it out", note));
+    notes_.push_back(note);
+    return map;
+  }
+
+  IndexMap match_output_names(std::int64_t stored_count, std::int64_t count) {
+    IndexMap none{static_cast<int>(stored_count), std::vector(count, IndexMap::absent)};
+    if (trained_with_ && trained_with_->has_scaled_targets != settings_.train.is_regression()) return none;
+    const std::vector<std::string> stored_names =
+        trained_with_ ? trained_with_->encoding.output_names() : std::vector<std::string>();
+    const std::vector<std::string>& names = encoding_.output_names();
+    const bool stored_has_names = std::ssize(stored_names) == stored_count;
+    const bool has_names = std::ssize(names) == count;
+    if (stored_has_names && has_names) return match_names(stored_names, names);
+    // Folders and tables may name classes by the numbers that arrays give them.
+    if (trained_with_ && stored_has_names != has_names) {
+      IndexMap by_number = match_names(stored_has_names ? stored_names : numbers_below(stored_count),
+                                       has_names ? names : numbers_below(count));
+      if (count_kept(by_number) == std::min(stored_count, count)) return by_number;
+    }
+    if (stored_count != count) return none;
+    if (stored_has_names != has_names)
+      notes_.emplace_back(
+          "only one of model.weights and the data names its outputs, so the last layer's are taken to be the "
+          "same, in the same order");
+    return same_places(count);
+  }
+
+  // Returns nothing if the parameter needs no rearranging, or if none would make the file's tensor fit it.
+  std::optional<Rearranged> plan_rearrangement(const nn::Parameter& parameter,
+                                               const std::optional<IndexMap>& outputs) const {
+    const auto found = file_.tensors.find(parameter.name);
+    const bool starts_afresh = outputs && count_kept(*outputs) == 0;
+    if (found == file_.tensors.end())
+      return starts_afresh ? std::optional(Rearranged{{}, *outputs}) : std::nullopt;
+    nn::Dims shape = found->second.shape;
+    const nn::Dims& wanted = parameter.torch_shape;
+    if (shape.size() != wanted.size() || (!outputs && shape == wanted)) return std::nullopt;
+    const auto has_new_inputs = [&](std::size_t axis) {
+      return shape[axis] != wanted[axis] && shape[axis] == inputs_.stored_count &&
+             wanted[axis] == std::ssize(inputs_.sources);
+    };
+    Rearranged plan{found->second, outputs             ? *outputs
+                                   : has_new_inputs(0) ? inputs_
+                                                       : same_places(wanted.front())};
+    if (shape.front() != plan.rows.stored_count) return std::nullopt;
+    shape.front() = wanted.front();
+    if (shape.size() == 2 && has_new_inputs(1)) {
+      plan.columns = inputs_;
+      shape[1] = wanted[1];
+    }
+    return shape == wanted ? std::optional(std::move(plan)) : std::nullopt;
+  }
+
+  TensorFile file_;
+  const nn::Parameters& parameters_;
+  const Settings& settings_;
+  const Encoding& encoding_;
+  std::optional<Scaling> trained_with_;
+  IndexMap inputs_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace
+
+fs::path weights_of_run(const fs::path& run) try {
+  if (!fs::is_directory(run)) return run;
+  for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
+    if (fs::exists(run / name)) return run / name;
+  }
+  throw InputError(
+      fmt::format("{} has neither {} nor {}\nname a run's folder, a weights file or a checkpoint",
+                  run.string(), RunFolder::best_weights, RunFolder::final_weights));
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
+}
+
+std::optional<TensorFile> open_starting_weights(const Settings& settings) {
+  if (!settings.model.weights) return std::nullopt;
+  return open_safetensors(weights_of_run(*settings.model.weights));
+}
+
+std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings) {
+  if (file.metadata.contains("gputrain")) return stored_scaling(file);
+  const auto has = [&](const std::string& name, std::size_t axis, std::int64_t length) {
+    return std::ranges::any_of(file.tensors, [&](const auto& tensor) {
+      const nn::Dims& shape = tensor.second.shape;
+      return ("." + tensor.first).ends_with("." + name) && shape.size() > axis && shape[axis] == length;
+    });
+  };
+  const bool is_for_imagenet = has("conv1.weight", 1, 3) &&
+                               (has("fc.weight", 0, 1000) || settings.data.format == DataSettings::images);
+  return is_for_imagenet ? std::optional(Scaling{imagenet_moments(), {}, true}) : std::nullopt;
+}
+
+StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
+                                 const Encoding& encoding) {
+  return WeightsAdapter(std::move(file), parameters, settings, encoding).adapt();
+}
+
+}  // namespace gputrain

@@ -1,0 +1,30 @@
+// Adapts the file in model.weights to the model that is to be fine-tuned: its names, its last layer, and a
+// table's new categories. Every error is an InputError.
+#pragma once
+
+#include "runtime/run/weights_file.hpp"
+
+namespace gputrain {
+
+// Returns a run folder's best weights file, or its final one if it has no best. Any other path is returned
+// unchanged.
+fs::path weights_of_run(const fs::path& run);
+
+// Opens model.weights, if the config has it.
+std::optional<TensorFile> open_starting_weights(const Settings& settings);
+
+// Like stored_scaling, but also recognises a ResNet of torchvision or timm, whose file does not state that it
+// was trained with ImageNet's normalisation.
+std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings);
+
+struct StartingWeights {
+  nn::ValueSource values;
+  BatchCounts batch_counts;
+  std::vector<std::string> notes;  // These tell the user what was adapted.
+};
+
+// `encoding` is that of the new data.
+StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
+                                 const Encoding& encoding);
+
+}  // namespace gputrain
