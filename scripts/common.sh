@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/demo, scripts/test and CI share. Source it from the repository's root.
+# What the scripts and CI share. Source it from the repository's root.
 
 build_packages=(build-essential cmake ninja-build libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev zlib1g-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libstb-dev libutf8proc-dev
@@ -35,6 +35,29 @@ has_driver_for_cuda_13() {
   version=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) && ((${version%%.*} >= 580))
 }
 
+is_at_least() { [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) == "$2" ]]; }
+
+# Says what this system lacks, and ends the script.
+recommend_conda() {
+  echo "$1 environment.yml brings all that is needed, without root: see docs/install.md." >&2
+  exit 1
+}
+
+check_build_tools() {
+  local cmake_version gcc_version
+  cmake_version=$(cmake --version 2>/dev/null | grep -oE -m 1 '[0-9]+(\.[0-9]+)+') || true
+  is_at_least "${cmake_version:-0}" 3.25 || recommend_conda "gputrain needs CMake 3.25, and this system has ${cmake_version:-none}."
+  gcc_version=$("${CXX:-c++}" -dumpversion 2>/dev/null) || true
+  is_at_least "${gcc_version:-0}" 12 || recommend_conda "gputrain needs GCC 12, and this system has ${gcc_version:-none}."
+}
+
+# From version 2.42 on, glibc declares rsqrt in a way that conflicts with the headers of CUDA 13.0.
+check_glibc_suits_cuda() {
+  local version
+  version=$(getconf GNU_LIBC_VERSION)
+  ! is_at_least "${version#glibc }" 2.42 || recommend_conda "CUDA 13.0 does not compile with this system's $version."
+}
+
 try_to_configure() {
   cmake -S . -B build -G Ninja --fresh "$@" >build/configure.log 2>&1
 }
@@ -47,12 +70,20 @@ try_to_configure_with_cuda() {
 # Installs only what CMake misses. A GPU whose machine has no fitting toolkit gets one in .cuda/.
 configure() {
   mkdir -p build
-  try_to_configure -DGPUTRAIN_CUDA=OFF || install_packages "${build_packages[@]}"
+  if ! try_to_configure -DGPUTRAIN_CUDA=OFF || grep -q 'gputrain: building without' build/configure.log; then
+    # Without root, a build that lacks only optional libraries can still go on.
+    install_packages "${build_packages[@]}" || true
+    check_build_tools
+    try_to_configure -DGPUTRAIN_CUDA=OFF || recommend_conda "A library is missing or too old; build/configure.log names it."
+  fi
+  check_build_tools
   try_to_configure_with_cuda && return
   if has_driver_for_cuda_13; then
+    check_glibc_suits_cuda
     install_packages python3-pip
     scripts/fetch-cuda
     try_to_configure_with_cuda && return
+    recommend_conda "The CUDA toolkit in .cuda/ does not work here; build/configure.log has the details."
   fi
   echo "No CUDA toolkit with cuDNN and NCCL is usable here; build/configure.log has the details." >&2
   cmake -S . -B build -G Ninja --fresh -DGPUTRAIN_CUDA=OFF

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -46,6 +47,10 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
     report = (yield).get_result()
+    # Only gputrain knows which files need an optional library, and its error says so.
+    if report.failed and (lacks := re.search(r"gputrain was built without (\w+)", str(call.excinfo.value))):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1], f"needs a build with {lacks[1]}")
     if report.skipped:
         needs_gpu = "needs a GPU" in str(report.longrepr)
         if item.config.getoption("--require-gpu" if needs_gpu else "--require-oracles"):
@@ -70,6 +75,12 @@ class Result:
     @property
     def weights(self):
         return load_file(self.folder / "model.safetensors")
+
+    @property
+    def description(self):
+        raw = (self.folder / "model.safetensors").read_bytes()
+        header = json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")])
+        return json.loads(header["__metadata__"]["gputrain"])
 
     def metrics(self, key):
         lines = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())

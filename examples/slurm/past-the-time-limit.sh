@@ -27,6 +27,6 @@ status=$?
 # 75 means stopped with a checkpoint. An attempt that got no further would come back for ever.
 after=$(last_checkpoint)
 if ((status == 75 && ${after:-0} > ${before:-0})) && $warned; then
-  scontrol requeue "$SLURM_JOB_ID"
+  scontrol requeue "$SLURM_JOB_ID" || echo "the job was not requeued; continue with --resume --output $folder" >&2
 fi
 exit $status

@@ -7,4 +7,13 @@
 #SBATCH --cpus-per-task=8
 #SBATCH --open-mode=append
 
-srun --cpus-per-task="$SLURM_CPUS_PER_TASK" gputrain "$@"
+# srun answers SIGTERM by killing its tasks, and Slurm may send one to every descendant of this shell. So srun runs
+# as an orphan, and the shell waits for its exit status.
+exec 3>&1
+exec 4< <({
+  srun --cpus-per-task="$SLURM_CPUS_PER_TASK" gputrain "$@" >&3
+  echo $?
+} &)
+trap '' TERM
+read -r -u 4 status
+exit "${status:-1}"

@@ -9,14 +9,27 @@ namespace {
 using Nodes = std::vector<cudaGraphNode_t>;
 using RecordedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-// CUDA 13 gave both calls an argument for edge data.
+// CUDA 13 has both calls only in a form with edge data. A CUDA 12 build keeps to the form without, which
+// unlike the other runs on drivers before 545.
+cudaError_t set_dependencies(cudaStream_t stream, Nodes& nodes) {
 #if CUDART_VERSION >= 13000
-constexpr auto get_capture_info = cudaStreamGetCaptureInfo;
-constexpr auto update_capture_dependencies = cudaStreamUpdateCaptureDependencies;
+  return cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
+                                             cudaStreamSetCaptureDependencies);
 #else
-constexpr auto get_capture_info = cudaStreamGetCaptureInfo_v3;
-constexpr auto update_capture_dependencies = cudaStreamUpdateCaptureDependencies_v2;
+  return cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nodes.size(),
+                                             cudaStreamSetCaptureDependencies);
 #endif
+}
+
+cudaError_t get_dependencies(cudaStream_t stream, const cudaGraphNode_t*& nodes, std::size_t& count) {
+  cudaStreamCaptureStatus status{};
+#if CUDART_VERSION >= 13000
+  const cudaGraphEdgeData* edges = nullptr;
+  return cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
+#else
+  return cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count);
+#endif
+}
 
 class Recording {
  public:
@@ -37,18 +50,14 @@ class Recording {
   void continue_after(Nodes nodes) {
     std::ranges::sort(nodes);
     nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-    check(update_capture_dependencies(stream_, nodes.data(), nullptr, nodes.size(),
-                                      cudaStreamSetCaptureDependencies),
-          "to order a graph");
+    check(set_dependencies(stream_, nodes), "to order a graph");
   }
 
   // Returns the nodes that the next launch would depend on.
   Nodes latest() const {
-    cudaStreamCaptureStatus status{};
     const cudaGraphNode_t* nodes = nullptr;
-    const cudaGraphEdgeData* edges = nullptr;
     std::size_t count = 0;
-    check(get_capture_info(stream_, &status, nullptr, nullptr, &nodes, &edges, &count), "to inspect a graph");
+    check(get_dependencies(stream_, nodes, count), "to inspect a graph");
     return {nodes, nodes + count};
   }
 

@@ -95,12 +95,14 @@ template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, Arguments... arguments) {
   cudaFuncAttributes compiled{};
   check(cudaFuncGetAttributes(&compiled, kernel), "to load a kernel");
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "to report its version");
+  // A graph can hold an early start only from CUDA 12.3 on.
+  const bool starts_early = compiled.ptxVersion >= 90 && driver >= 12030 && grid.may_start_early;
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid.blocks, grid.threads,
-                                  0,           stream,
-                                  &overlap,    compiled.ptxVersion >= 90 && grid.may_start_early ? 1U : 0U};
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads, 0, stream, &overlap, starts_early ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "to launch a kernel");
 }
 

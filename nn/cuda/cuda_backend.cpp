@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "nn/cuda/capture.hpp"
@@ -43,6 +44,7 @@ class CudaBackend : public Backend {
       programs_.push_back({fuse(graph_, program, fusion)});
       programs_.back().accesses = accesses_of(programs_.back().ops);
     }
+    rehearse_collectives();
     plan_memory();  // This first plan lacks the workspaces, and refuses at once what cannot fit.
     choose_kernels();
     plan_memory();
@@ -93,8 +95,23 @@ class CudaBackend : public Backend {
   std::size_t needed() const { return persistent_layout_.bytes + arena_bytes_; }
 
   std::size_t available() const {
-    const std::size_t free = free_device_memory();
+    std::size_t free = free_device_memory();
+    if (device_attribute(cudaDevAttrIntegrated) != 0) free = std::max(free, options_.available_host_memory());
     return std::min(free - std::min(free, library_reserve), options_.memory_limit);
+  }
+
+  // This comes before the memory is planned, so that the plan allows for what the collectives allocate.
+  void rehearse_collectives() const {
+    std::set<std::int64_t> sizes;
+    for (const CompiledProgram& program : programs_) {
+      for (const Op& op : program.ops) {
+        if (const auto* sum = op.get_if<AllReduce>()) sizes.insert(sum->values.size());
+      }
+    }
+    for (const std::int64_t size : sizes) {
+      options_.collective->rehearse(size);
+      options_.on_progress();
+    }
   }
 
   void plan_memory() {

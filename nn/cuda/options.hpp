@@ -15,6 +15,8 @@ struct CudaOptions {
   std::size_t memory_limit = std::numeric_limits<std::size_t>::max();  // Bytes allocated at any one time.
   Collective* collective = nullptr;
   TuningCache* tuning_cache = nullptr;
+  // An integrated GPU can use all of this. CUDA reports less, since it leaves out the page cache.
+  std::function<std::size_t()> available_host_memory = [] { return 0; };
   std::function<void()> on_allocation = [] {};  // Called whenever the use of memory may have peaked.
   std::function<void()> on_progress = [] {};    // Called after each wait for the GPU, and each kernel tried.
 };

@@ -11,7 +11,7 @@ _gputrain() {
       if [[ $word == -* ]]; then
         choices=$(grep -oE -- '^ +(-., *)?--[a-z-]+' <<<"$help" | grep -oE -- '--[a-z-]+')
       elif ((COMP_CWORD == 1)); then
-        choices=$(sed -nE '/^subcommands:/I,$ s/^  ([a-z]+) .*/\1/p' <<<"$help")
+        choices="train $(sed -nE '/^subcommands:/I,$ s/^  ([a-z]+) .*/\1/p' <<<"$help")"
       fi
       ;;
   esac

@@ -140,7 +140,9 @@ std::string version_text() {
   worker.arguments.emplace_back("--libraries");
   const std::string libraries =
       output_of(worker, Environment(), 60).value_or("gputrain-worker does not answer");
-  return fmt::format("gputrain {} ({})", build::version, trimmed(libraries));
+  const std::string_view missing = build::missing_libraries;
+  return fmt::format("gputrain {} ({}){}{}", build::version, trimmed(libraries),
+                     missing.empty() ? "" : ", built without ", missing);
 }
 
 }  // namespace

@@ -56,9 +56,20 @@ std::string nearest(std::string_view word, const std::vector<std::string>& optio
   const std::string typed = lowercase(word.substr(0, 100));
   // The distance is divided by the length. Otherwise the shortest option would win whenever none is close.
   return *std::ranges::min_element(options, {}, [&](const std::string& option) {
-    return static_cast<double>(edit_distance(typed, option)) /
+    return static_cast<double>(edit_distance(typed, lowercase(option))) /
            static_cast<double>(std::max(typed.size(), option.size()));
   });
+}
+
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& options,
+                         const std::string& advice) {
+  if (options.empty()) return advice;
+  const std::string option = nearest(word, options);
+  const std::string typed = lowercase(word.substr(0, 100));
+  const bool is_close =
+      2 * edit_distance(typed, lowercase(option)) <= std::max(typed.size(), option.size()) ||
+      (typed.size() >= 3 && lowercase(option).find(typed) != std::string::npos);
+  return is_close ? fmt::format("did you mean '{}'?", printable(option)) : advice;
 }
 
 std::string listed(const std::vector<std::string>& items, std::string_view conjunction) {

@@ -27,6 +27,10 @@ std::optional<Number> parse_number(std::string_view text) {
 // Returns the option that is spelt most like `word`, for "did you mean" messages.
 std::string nearest(std::string_view word, const std::vector<std::string>& options);
 
+// Returns "did you mean 'X'?" if an option is close enough to be what was meant, and otherwise `advice`.
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& options,
+                         const std::string& advice);
+
 // Joins items as a sentence would: "a", "a or b", "a, b or c".
 std::string listed(const std::vector<std::string>& items, std::string_view conjunction);
 // Joins items with "and". A long list is cut short: "a, b and 98 more".

@@ -6,8 +6,6 @@
 
 namespace gputrain {
 
-bool is_utf8(std::string_view text);
-
 // Returns the composed form (NFC), in which a letter and its accent are one character. macOS often writes
 // them as two. Text that is not UTF-8 is returned unchanged.
 std::string composed(std::string_view text);

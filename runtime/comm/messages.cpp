@@ -73,7 +73,7 @@ auto fields(GpuProcess& p) { return std::tie(p.pid, p.name, p.memory_mib, p.grap
 auto fields(Gpu& g) {
   return std::tie(g.index, g.cuda_ordinal, g.uuid, g.pci, g.name, g.compute_capability, g.memory_mib,
                   g.free_mib, g.multiprocessors, g.clock_mhz, g.numa_node, g.utilization_percent, g.pcie,
-                  g.best_pcie, g.display, g.processes, g.claim, g.error, g.properties);
+                  g.best_pcie, g.display, g.processes, g.claim, g.error, g.properties, g.reserved_mib);
 }
 auto fields(UnusedGpu& u) { return std::tie(u.index, u.reason, u.host); }
 auto fields(Selection& s) { return std::tie(s.gpus, s.unused, s.warnings, s.is_automatic); }

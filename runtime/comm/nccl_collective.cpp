@@ -40,15 +40,35 @@ class NcclCollective : public nn::Collective {
           "to sum");
   }
 
+  // NCCL chooses an algorithm by the size, and connects each at its first use. Its choice no longer changes
+  // above some tens of megabytes.
+  void rehearse(std::size_t count) override {
+    count = std::min<std::size_t>(count, 1 << 25);
+    const nn::cuda::Stream stream = nn::cuda::make_stream();
+    const nn::cuda::DeviceMemory memory = allocate(count * sizeof(float));
+    sum(reinterpret_cast<float*>(memory.get()), count, stream.get());
+    nn::cuda::check(cudaStreamSynchronize(stream.get()), "in a trial all-reduce");
+  }
+
+  void check_for_failure() const override {
+    ncclResult_t status = ncclSuccess;
+    if (ncclCommGetAsyncError(communicator_, &status) == ncclSuccess && status != ncclInProgress)
+      check(status, "on a link between the ranks");
+  }
+
  private:
-  // Runs one all-reduce and checks its sum. NCCL connects the peers during their first collective, which must
-  // not happen inside a CUDA graph capture.
+  static nn::cuda::DeviceMemory allocate(std::size_t bytes) {
+    nn::cuda::DeviceMemory memory = nn::cuda::try_allocate(bytes);
+    if (!memory) throw RunError("the GPU has no free memory\n`gputrain devices` shows who is using it");
+    return memory;
+  }
+
+  // Runs one all-reduce and checks its sum.
   void warm_up(int ranks) {
     std::vector<float> values(1 << 16, 1);
     const std::size_t bytes = values.size() * sizeof(float);
     const nn::cuda::Stream stream = nn::cuda::make_stream();
-    const nn::cuda::DeviceMemory memory = nn::cuda::try_allocate(bytes);
-    if (!memory) throw RunError("the GPU has no free memory\n`gputrain devices` shows who is using it");
+    const nn::cuda::DeviceMemory memory = allocate(bytes);
     nn::cuda::check(cudaMemcpyAsync(memory.get(), values.data(), bytes, cudaMemcpyDefault, stream.get()),
                     "to copy memory");
     sum(reinterpret_cast<float*>(memory.get()), values.size(), stream.get());

@@ -33,6 +33,7 @@ void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevi
   // would override the site's nccl.conf.
   if (std::ranges::all_of(tasks, [&](const TaskDevices& other) { return other.node == task.node; })) {
     spec.environment["NCCL_SOCKET_IFNAME"] = "lo";
+    spec.environment["NCCL_NET"] = "Socket";  // NCCL tries only the network that a site names here.
     spec.default_environment = {{"NCCL_RAS_ENABLE", "0"}, {"NCCL_IB_DISABLE", "1"}};
   }
   if (ranks_per_gpu == 1) return;
@@ -51,7 +52,8 @@ int count_ranks_sharing_cores(const TaskDevices& task, const Plan& plan, std::sp
 }
 
 std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const TaskDevices> tasks,
-                                          const DeviceSettings& settings, WorkerJob job) {
+                                          const Settings& all_settings, WorkerJob job) {
+  const DeviceSettings& settings = all_settings.devices;
   job.batches = batches_of(plan);
   std::vector<WorkerSpec> specs;
   for (const RankPlan& rank : plan.ranks) {
@@ -62,7 +64,10 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
       job.gpu = {gpu->uuid, settings.bind_cpus ? gpu->numa_node : std::nullopt, gpu->free_mib,
                  rank_memory_limit_mib(settings, *gpu), tensor_budget_mib(*gpu, settings)};
     specs.push_back({rank, job, {{"CUDA_VISIBLE_DEVICES", format_visible_devices(task, plan)}}});
-    if (rank.gpu && plan.world_size > 1) configure_nccl(specs.back(), plan, tasks, settings.ranks_per_gpu);
+    if (!rank.gpu || plan.world_size == 1) continue;
+    configure_nccl(specs.back(), plan, tasks, settings.ranks_per_gpu);
+    // An NVSwitch adds the ranks' values in whatever order they arrive.
+    if (all_settings.train.deterministic) specs.back().environment["NCCL_NVLS_ENABLE"] = "0";
   }
   return specs;
 }

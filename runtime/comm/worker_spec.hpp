@@ -10,6 +10,6 @@ int count_ranks_sharing_cores(const TaskDevices& task, const Plan& plan, std::sp
 
 // Returns one spec per rank. `job` holds the fields that are the same for all ranks.
 std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const TaskDevices> tasks,
-                                          const DeviceSettings& settings, WorkerJob job);
+                                          const Settings& all_settings, WorkerJob job);
 
 }  // namespace gputrain

@@ -116,11 +116,12 @@ const Value& Value::allow(const Keys& keys, const Keys& other_sections_keys) con
     const std::string prefix = path_.empty() ? "" : path_ + ".";
     const auto misplaced = std::ranges::find_if(
         other_sections_keys, [&](const std::string& other) { return other.ends_with("." + child.key); });
-    const std::string suggestion =
-        misplaced != other_sections_keys.end() ? *misplaced : prefix + nearest(child.key, keys);
-    throw InputError(fmt::format("{}: unknown key '{}{}'\ndid you mean '{}'?\n{} takes {}", child.origin,
-                                 prefix, printable(child.key), suggestion, path_.empty() ? "a config" : path_,
-                                 listed(keys, "and")));
+    std::string suggestion = did_you_mean(child.key, keys, "");
+    if (!suggestion.empty()) suggestion.insert(suggestion.find('\'') + 1, prefix);
+    if (misplaced != other_sections_keys.end()) suggestion = fmt::format("did you mean '{}'?", *misplaced);
+    throw InputError(fmt::format("{}: unknown key '{}{}'\n{}{}{} takes {}", child.origin, prefix,
+                                 printable(child.key), suggestion, suggestion.empty() ? "" : "\n",
+                                 path_.empty() ? "a config" : path_, listed(keys, "and")));
   }
   return *this;
 }
@@ -211,7 +212,7 @@ fs::path Value::path() const {
 std::string Value::word(const Keys& options, const std::optional<std::string>& fallback) const {
   std::string value = *this || !fallback ? lowercase(scalar(listed(options, "or"))) : *fallback;
   if (!is_one_of(value, options))
-    fail_as_not(listed(options, "or"), fmt::format("did you mean '{}'?", nearest(value, options)));
+    fail_as_not(listed(options, "or"), did_you_mean(value, options, "choose one of those"));
   record(yaml_text(value));
   return value;
 }

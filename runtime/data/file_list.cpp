@@ -93,11 +93,12 @@ std::optional<RestoredImages> restore_file_list(const std::string& text, const f
   }
   const auto add_note = [&](const std::vector<std::string>& paths, const char* what) {
     if (!paths.empty())
-      list.notes.push_back(
-          fmt::format("{} {}: {}", counted(std::ssize(paths), "picture"), what, listed_briefly(paths, 3)));
+      list.notes.push_back(fmt::format("the data has changed: {} {}: {}",
+                                       counted(std::ssize(paths), "picture"), what,
+                                       listed_briefly(paths, 3)));
   };
-  add_note(rewritten, "changed since the run began, and will be read anew");
-  add_note(gone, "went missing since the run began, and will be skipped");
+  add_note(rewritten, "got another size, and will be read anew");
+  add_note(gone, "went missing, and will be skipped");
   add_note(added, "came after the run began, and will be ignored");
   const std::size_t limit = std::max<std::size_t>(10, list.files.size() / 100);
   if (changes <= limit) return RestoredImages{std::move(*images)};

@@ -9,6 +9,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 #include "runtime/formats/foreign_files.hpp"
+#include "runtime/formats/text_file.hpp"
 
 namespace gputrain {
 namespace {

@@ -331,8 +331,9 @@ class TableReader {
     const auto label_of = [&](const Record& row, std::size_t column) {
       if (const std::optional<int> label = classes.find(cells.text(row, column))) return *label;
       cells.fail(row, column,
-                 fmt::format("a class that training does not have\ndid you mean '{}'?",
-                             printable(nearest(row.cells[column], encoding_.class_names))));
+                 "a class that training does not have\n" +
+                     did_you_mean(row.cells[column], encoding_.class_names,
+                                  "remove the row, or name the class as data.ignore_label"));
     };
     Array matrix = make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(targets_.size(), 1));
     for (std::size_t target = 0; target < targets_.size(); ++target) {

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "runtime/base/text.hpp"
-#include "runtime/base/unicode.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/image.hpp"
 #include "runtime/formats/text_file.hpp"

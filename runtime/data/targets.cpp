@@ -176,10 +176,12 @@ std::vector<float> class_weights(const Settings& settings, const Encoding& encod
                                : named       ? static_cast<std::int64_t>(*named)
                                              : -1;
     if (label < 0) {
-      settings.refuse("train.class_weights",
-                      fmt::format("names '{}', which is not a class\n{}", printable(name),
-                                  names.empty() ? "classes are numbered from 0"
-                                                : "did you mean '" + nearest(name, names) + "'?"));
+      settings.refuse(
+          "train.class_weights",
+          fmt::format("names '{}', which is not a class\n{}", printable(name),
+                      names.empty()
+                          ? "classes are numbered from 0"
+                          : did_you_mean(name, names, "the classes are " + listed_briefly(names, 10))));
     }
     if (label >= std::ssize(weights))
       settings.refuse("train.class_weights", fmt::format("names class {}, but the classes run from 0 to {}",

@@ -1,10 +1,13 @@
 // Implements devices(): runs gputrain-probe, and merges what CUDA and NVML report into one inventory by UUID.
 #include <algorithm>
 
+#include "runtime/base/memory.hpp"
 #include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/inventory_json.hpp"
+#include "runtime/devices/usability.hpp"
 #include "runtime/os/helpers.hpp"
+#include "runtime/os/slurm_job.hpp"
 
 namespace gputrain {
 namespace {
@@ -97,7 +100,12 @@ bool has_unreachable_gpu(const Inventory& inventory) {
 }  // namespace
 
 Inventory devices() {
-  ProbeResult probed = run_probe(Environment());
+  Environment environment;
+  // Slurm numbers GPUs by PCI address. CUDA reads its mask fastest first, which on a node with mixed cards
+  // names another job's GPU.
+  if (const auto job = SlurmJob::from_environment(); job && job->has_gpus)
+    environment.with_default("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+  ProbeResult probed = run_probe(environment);
   Inventory inventory = std::move(probed.nvml);
   inventory.host = host_name();
   inventory.driver_cuda = probed.cuda.driver_cuda;
@@ -116,6 +124,9 @@ Inventory devices() {
         parse_number<int>(read_first_line("/sys/bus/pci/devices/" + gpu.pci + "/numa_node").value_or(""))
             .value_or(-1);
     if (node >= 0) gpu.numa_node = node;
+    forget_placeholder_link(gpu);
+    if (is_integrated(gpu))
+      gpu.free_mib = std::min(gpu.memory_mib, static_cast<std::int64_t>(available_memory() >> 20));
     for (GpuProcess& process : gpu.processes) process.is_caller = process.pid == getpid();
   }
   inventory.has_unreachable_gpu = has_unreachable_gpu(inventory);

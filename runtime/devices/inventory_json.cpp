@@ -37,6 +37,7 @@ Json gpu_to_json(const Gpu& gpu) {
            gpu.compute_capability == 0 ? Json() : Json(capability_text(gpu.compute_capability))},
           {"memory_mib", gpu.memory_mib},
           {"free_mib", or_null(gpu.free_mib)},
+          {"reserved_mib", gpu.reserved_mib},
           {"multiprocessors", gpu.multiprocessors},
           {"clock_mhz", gpu.clock_mhz},
           {"numa_node", or_null(gpu.numa_node)},
@@ -133,7 +134,9 @@ Gpu read_gpu(const ObjectReader& fields) {
           .display = fields.get<bool>("display"),
           .claim = static_cast<Claim>(claim),
           .error = fields.optional<std::string>("error"),
-          .properties = fields.get<std::map<std::string, std::int64_t>>("properties")};
+          .properties = fields.get<std::map<std::string, std::int64_t>>("properties"),
+          .reserved_mib = fields.get<int>("reserved_mib")};
+  forget_placeholder_link(gpu);
   for (const ObjectReader& process : fields.list("processes")) {
     const auto name = process.get<std::string>("name");
     const bool is_display_server = name == "Xorg" || name == "Xwayland" || name == "gnome-shell";

@@ -12,6 +12,8 @@
 namespace gputrain {
 namespace {
 
+constexpr std::int64_t max_desktop_process_mib = 1024;
+
 // Calls an NVML function that fills a text buffer, and returns the text, or "" on failure.
 template <class... Args>
 std::string query_text(const SharedLibrary& library, const char* query, Args... args) {
@@ -102,6 +104,8 @@ Gpu Nvml::query_gpu(Device device) const {
     gpu.memory_mib = static_cast<std::int64_t>(memory.total >> 20);
     gpu.free_mib = static_cast<std::int64_t>(memory.free >> 20);
   }
+  if (nvml_abi::MemoryV2 detailed; library_.call("nvmlDeviceGetMemoryInfo_v2", device, &detailed) == 0)
+    gpu.reserved_mib = static_cast<std::int64_t>(detailed.reserved >> 20);
   if (int major = 0, minor = 0;
       library_.call("nvmlDeviceGetCudaComputeCapability", device, &major, &minor) == 0)
     gpu.compute_capability = 10 * major + minor;
@@ -115,8 +119,13 @@ Gpu Nvml::query_gpu(Device device) const {
   gpu.processes = processes(device, "nvmlDeviceGetComputeRunningProcesses", false);
   for (const GpuProcess& graphics_process :
        processes(device, "nvmlDeviceGetGraphicsRunningProcesses", true)) {
-    if (std::ranges::find(gpu.processes, graphics_process.pid, &GpuProcess::pid) == gpu.processes.end())
+    const auto computing = std::ranges::find(gpu.processes, graphics_process.pid, &GpuProcess::pid);
+    if (computing == gpu.processes.end()) {
       gpu.processes.push_back(graphics_process);
+    } else {
+      // Remote desktops and browsers compute as well as draw. A simulator that does both holds more memory.
+      computing->graphics = computing->memory_mib < max_desktop_process_mib;
+    }
   }
   return gpu;
 }

@@ -23,6 +23,12 @@ struct Memory {
   unsigned long long total, free, used;
 };
 
+// Unlike Memory, this tells what the driver reserves for itself from what programs use.
+struct MemoryV2 {
+  unsigned version = sizeof(MemoryV2) | 2U << 24;
+  unsigned long long total = 0, reserved = 0, free = 0, used = 0;
+};
+
 struct Utilization {
   unsigned gpu, memory;
 };

@@ -47,8 +47,12 @@ TaskDevices select_devices(const Settings& settings, const Inventory& inventory,
 // allocation.
 TaskDevices describe_task(const Settings& settings, const Inventory& inventory, const TaskContext& context) {
   const std::optional<SlurmJob> job = SlurmJob::from_environment();
-  const SlurmAllocation allocation =
-      job ? SlurmAllocation{true, job->has_gpus, job->gpus_on_node, !job->node} : SlurmAllocation{};
+  // An adopted session chooses among the GPUs that it sees as any other shell does. Where Slurm confines
+  // devices, those are the job's.
+  const bool chooses_freely = !job || (job->is_adopted && !inventory.gpus.empty());
+  const SlurmAllocation allocation = chooses_freely ? SlurmAllocation{}
+                                                    : SlurmAllocation{true, job->has_gpus, job->gpus_on_node,
+                                                                      !job->node && !job->is_adopted};
   TaskDevices task = select_devices(settings, inventory, allocation, Requirements::of_this_build());
   task.host = node_name();
   task.node = context.node;

@@ -23,9 +23,39 @@ std::optional<Obstacle> check_driver_version(const Inventory& inventory, int cud
       "update the driver, or build gputrain with an older CUDA toolkit"};
 }
 
+// Machine code runs on later GPUs of the same major version. For others, the driver compiles the PTX, and it
+// cannot compile that of a toolkit newer than itself.
+std::optional<Obstacle> check_kernels_load(const Gpu& gpu, const Inventory& inventory,
+                                           const Requirements& build) {
+  const int capability = gpu.compute_capability;
+  if (std::ranges::any_of(build.compiled_for,
+                          [&](int own) { return own / 10 == capability / 10 && own <= capability; }))
+    return std::nullopt;
+  const std::string lacks = fmt::format("has compute capability {}, for which this build has no machine code",
+                                        capability_text(capability));
+  const std::string rebuild = fmt::format("build gputrain with -DCMAKE_CUDA_ARCHITECTURES={}", capability);
+  if (build.ptx_from.value_or(capability + 1) > capability) return Obstacle{lacks, rebuild};
+  const int toolkit = 1000 * build.cuda_major + 10 * build.cuda_minor;
+  if (inventory.driver_cuda.value_or(toolkit) >= toolkit) return std::nullopt;
+  return Obstacle{fmt::format("{}, and its driver cannot compile the kernels of CUDA {}.{}", lacks,
+                              build.cuda_major, build.cuda_minor),
+                  "update the driver, or " + rebuild};
+}
+
 }  // namespace
 
-Requirements Requirements::of_this_build() { return {build::cuda_major, build::min_capability}; }
+Requirements Requirements::of_this_build() {
+  return {build::cuda_major, build::min_capability, build::cuda_minor, std::vector<int>(build::compiled_for),
+          build::ptx_from > 0 ? std::optional(build::ptx_from) : std::nullopt};
+}
+
+bool is_integrated(const Gpu& gpu) {
+  return gpu.properties.contains("integrated") && gpu.properties.at("integrated") != 0;
+}
+
+void forget_placeholder_link(Gpu& gpu) {
+  if (is_integrated(gpu)) gpu.pcie = gpu.best_pcie = {};
+}
 
 std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory,
                                       const Requirements& requirements) {
@@ -47,12 +77,13 @@ std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory
             ? "no release of cuDNN 9 runs on it"
             : "a build for it would need a CUDA toolkit and a cuDNN that still support it"};
   }
-  return check_driver_version(inventory, requirements.cuda_major);
+  if (auto old_driver = check_driver_version(inventory, requirements.cuda_major)) return old_driver;
+  return check_kernels_load(gpu, inventory, requirements);
 }
 
 std::optional<std::string> find_use(const Gpu& gpu) {
   std::vector<std::string> users;
-  std::int64_t ignored_mib = 0;
+  std::int64_t ignored_mib = gpu.reserved_mib;
   for (const GpuProcess& process : gpu.processes) {
     if (process.graphics || process.is_caller) {
       ignored_mib += process.memory_mib;
@@ -66,9 +97,9 @@ std::optional<std::string> find_use(const Gpu& gpu) {
   if (gpu.claim == Claim::shared) return "used by another gputrain run";
   if (!users.empty()) return "used by " + listed(users, "and");
   // In a container, NVML shows the memory and load of other containers, but not their processes. The
-  // threshold allows for the memory that the driver reserves.
+  // threshold allows for an older driver, which does not say what it reserves.
   const std::int64_t unexplained_mib = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - ignored_mib;
-  if (unexplained_mib > std::max<std::int64_t>(1024, gpu.memory_mib / 100))
+  if (!is_integrated(gpu) && unexplained_mib > std::max<std::int64_t>(1024, gpu.memory_mib / 100))
     return fmt::format("used by something that holds {} MiB", unexplained_mib);
   if (!gpu.display && gpu.utilization_percent.value_or(0) >= 50)
     return fmt::format("used by something that keeps it {}% busy", *gpu.utilization_percent);

@@ -9,6 +9,11 @@ namespace gputrain {
 struct Requirements {
   int cuda_major = 13;      // The major CUDA version, or 0 for a CPU-only build.
   int min_capability = 75;  // The lowest compute capability: 75 means 7.5.
+  int cuda_minor = 0;
+  // The compute capabilities that have machine code, and the lowest that has PTX, which a driver can compile
+  // for any later GPU.
+  std::vector<int> compiled_for{75, 80, 90, 100, 120};
+  std::optional<int> ptx_from = 90;
 
   static Requirements of_this_build();
 };
@@ -21,6 +26,11 @@ struct Obstacle {
 
 std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory,
                                       const Requirements& requirements);
+
+// Returns whether the GPU shares the host's memory, as the GB10 does.
+bool is_integrated(const Gpu& gpu);
+// An integrated GPU reports a PCIe link of one slow lane, which it does not use.
+void forget_placeholder_link(Gpu& gpu);
 
 // Describes who is using the GPU, such as "used by python (pid 4444, 80100 MiB)". Returns nothing for an idle
 // GPU, even if it drives a display.

@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include <regex>
+
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/embed/gpu_module.hpp"
@@ -35,9 +37,21 @@ OpenGpu& load_gpu_module() {
   return *open;
 }
 
+// A remedy is worded for the command line, and a host program has no flags.
+std::string without_flags(std::string message) {
+  static const std::vector<std::pair<std::regex, const char*>> rewordings{
+      {std::regex("--cpu 1"), "the device \"cpu\""},
+      {std::regex(R"(--gpus ([\w-]+)(,[\w-]+)*( --set)?)"), "the device \"$1\"$3"},
+      {std::regex(R"(" --set )"), "\", with --set "},
+      {std::regex(R"(--set ([\w.]+)=([\w%]+))"), "$1: $2 in the config"},
+      {std::regex("--exclude"), "devices.exclude"}};
+  for (const auto& [flag, wording] : rewordings) message = std::regex_replace(message, flag, wording);
+  return message;
+}
+
 }  // namespace
 
-HostDevice::HostDevice(Config config, const std::string& name) {
+HostDevice::HostDevice(Config config, const std::string& name) try {
   config.set("devices.shares", "equal").set("devices.ranks_per_gpu", "1");
   if (lowercase(name) == "cpu") {
     config.set("devices.gpus", "null").set("devices.cpu", "1");
@@ -54,7 +68,11 @@ HostDevice::HostDevice(Config config, const std::string& name) {
                     printable(name), count));
   const Plan plan = make_plan(settings_, {&task(), 1});
   precision_ = choose_precision(settings_.train, plan);
-  job_ = make_worker_specs(plan, {&task(), 1}, settings_.devices, {}).front().job;
+  job_ = make_worker_specs(plan, {&task(), 1}, settings_, {}).front().job;
+} catch (const DeviceError& error) {
+  throw DeviceError(without_flags(error.what()));
+} catch (const InputError& error) {
+  throw InputError(without_flags(error.what()));
 }
 
 HostDevice::~HostDevice() {
@@ -91,7 +109,7 @@ void HostDevice::open(Group& group, const std::vector<int>& batches, int threads
 void HostDevice::rethrow_as_gputrain_error() const try { throw; } catch (const Error&) {
   throw;
 } catch (const nn::OutOfMemory& error) {
-  throw RunError(device_->explain(error));
+  throw RunError(without_flags(device_->explain(error)));
 } catch (const nn::ModelError& error) {
   settings_.refuse(error);
 } catch (const std::exception& error) {

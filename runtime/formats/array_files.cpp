@@ -128,7 +128,7 @@ std::string describe_other_type(const std::string& descriptor) {
   const auto is_kind = [&](const char* letters) {
     return descriptor.find_first_of(letters) != std::string::npos;
   };
-  if (is_kind("US")) return "holds text, not numbers\n" + number_labels;
+  if (is_kind("US")) return "holds text, not plain numbers\n" + number_labels;
   if (is_kind("O"))
     return "holds Python objects, not plain numbers\nif they are numbers, save array.astype('float32'); " +
            number_labels;
@@ -144,7 +144,6 @@ Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
       {0x08, {ElementType::unsigned_integer, 1, true}}, {0x09, {ElementType::signed_integer, 1, true}},
       {0x0b, {ElementType::signed_integer, 2, true}},   {0x0c, {ElementType::signed_integer, 4, true}},
       {0x0d, {ElementType::floating, 4, true}},         {0x0e, {ElementType::floating, 8, true}}};
-  refuse_foreign_file(file);
   ArrayFileReader input(file);
   const std::vector<std::uint8_t> magic = input.read_bytes(4, "header");
   // The magic number is two zero bytes, the element type and the number of axes.

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
+#include "runtime/base/build_info.hpp"
 #include "runtime/formats/image_decoders.hpp"
 
 #ifdef GPUTRAIN_HAS_STB
@@ -55,6 +56,6 @@ Image decode_bmp(std::string_view bytes, const DecodeOptions& options) {
 }  // namespace gputrain
 #else
 gputrain::Image gputrain::decode_bmp(std::string_view /*bytes*/, const DecodeOptions& /*options*/) {
-  throw InputError("it is a BMP, and this gputrain was built without stb_image.h, which reads those");
+  fail_without_library("BMP", "stb");
 }
 #endif

@@ -224,7 +224,9 @@ std::size_t CsvFile::index_of(const std::string& column) const {
       "{} has no column '{}'\n{}", name, printable(column),
       is_numbered
           ? fmt::format("its columns are named 1 to {}", header.size())
-          : fmt::format("did you mean '{}'? Or {}", printable(nearest(column, header)), headerless_remedy)));
+          : fmt::format("{}\n{}",
+                        did_you_mean(column, header, "it has " + printable(listed_briefly(header, 10))),
+                        headerless_remedy)));
 }
 
 bool looks_like_values(const std::vector<std::string>& cells) {

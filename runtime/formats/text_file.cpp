@@ -30,6 +30,28 @@ std::optional<std::string> encoding_by_mark(std::string_view bytes) {
   return bytes.starts_with(utf8_mark) ? std::optional("UTF-8") : std::nullopt;
 }
 
+struct Converted {
+  std::string text;  // In UTF-8. It ends before the first byte that is not text in the encoding.
+  bool is_complete = false;
+};
+
+Converted convert(std::string bytes, const std::string& encoding) {
+  const Converter converter = open_converter(encoding);
+  std::string text;
+  char* in = bytes.data();
+  std::size_t unread = bytes.size();
+  std::vector<char> block(1 << 16);
+  for (bool has_more = converter != nullptr; has_more;) {
+    char* out = block.data();
+    std::size_t room = block.size();
+    has_more = iconv(converter.get(), &in, &unread, &out, &room) == SIZE_MAX && errno == E2BIG;
+    // Some encodings hold back their last letter, in case an accent follows it.
+    if (!has_more) iconv(converter.get(), nullptr, nullptr, &out, &room);
+    text.append(block.data(), out);
+  }
+  return {std::move(text), unread == 0};
+}
+
 }  // namespace
 
 std::string read_unpacked(const fs::path& file, std::string_view what, std::size_t max_bytes) {
@@ -62,22 +84,12 @@ bool is_known_encoding(const std::string& name) {
   return !name.empty() && name.find('/') == std::string::npos && open_converter(name) != nullptr;
 }
 
+bool is_utf8(const std::string& bytes) { return convert(bytes, "UTF-8").is_complete; }
+
 std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding) {
   const std::string from = encoding_by_mark(bytes).value_or(encoding.value_or("UTF-8"));
-  const Converter converter = open_converter(from);
-  std::string text;
-  char* in = bytes.data();
-  std::size_t unread = bytes.size();
-  std::vector<char> block(1 << 16);
-  for (bool has_more = converter != nullptr; has_more;) {
-    char* out = block.data();
-    std::size_t room = block.size();
-    has_more = iconv(converter.get(), &in, &unread, &out, &room) == SIZE_MAX && errno == E2BIG;
-    // Some encodings hold back their last letter, in case an accent follows it.
-    if (!has_more) iconv(converter.get(), nullptr, nullptr, &out, &room);
-    text.append(block.data(), out);
-  }
-  if (const std::size_t null = text.find('\0'); unread > 0 || null != std::string::npos) {
+  const auto [text, is_complete] = convert(std::move(bytes), from);
+  if (const std::size_t null = text.find('\0'); !is_complete || null != std::string::npos) {
     throw InputError(fmt::format(
         "{} is not text in {}, from line {} on\nsave it as \"CSV UTF-8\", or name its encoding, as in --set "
         "data.encoding=cp1252",

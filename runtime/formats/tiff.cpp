@@ -1,15 +1,18 @@
-// Decodes TIFF files with libtiff.
+// Decodes TIFF files with libtiff, if the build found it.
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
-#include <tiffio.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdarg>
 
+#include "runtime/base/build_info.hpp"
 #include "runtime/formats/array.hpp"
 #include "runtime/formats/image_decoders.hpp"
+
+#ifdef GPUTRAIN_HAS_TIFF
+#include <tiffio.h>
 
 namespace gputrain {
 namespace {
@@ -201,3 +204,8 @@ Image decode_tiff(std::string_view bytes, const DecodeOptions& options) {
 }
 
 }  // namespace gputrain
+#else
+gputrain::Image gputrain::decode_tiff(std::string_view /*bytes*/, const DecodeOptions& /*options*/) {
+  fail_without_library("TIFF", "libtiff");
+}
+#endif

@@ -1,8 +1,11 @@
-// Decodes WebP files with libwebp.
+// Decodes WebP files with libwebp, if the build found it.
 #include <gputrain/errors.hpp>
-#include <webp/demux.h>
 
+#include "runtime/base/build_info.hpp"
 #include "runtime/formats/image_decoders.hpp"
+
+#ifdef GPUTRAIN_HAS_WEBP
+#include <webp/demux.h>
 
 namespace gputrain {
 
@@ -28,3 +31,8 @@ Image decode_webp(std::string_view bytes, const DecodeOptions& options) {
 }
 
 }  // namespace gputrain
+#else
+gputrain::Image gputrain::decode_webp(std::string_view /*bytes*/, const DecodeOptions& /*options*/) {
+  fail_without_library("WebP", "libwebp");
+}
+#endif

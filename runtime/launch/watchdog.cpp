@@ -70,8 +70,8 @@ std::string Watchdog::describe_ranks(const std::vector<int>& ranks) const {
 std::optional<std::string> Watchdog::find_hang(double now) const {
   // A worker whose executable is still loading from a slow disk cannot send heartbeats.
   constexpr double startup_grace_s = 10;
-  if (now < startup_grace_s && !std::ranges::all_of(ranks_, &RankState::has_sent_heartbeat))
-    return std::nullopt;
+  const bool all_have_started = std::ranges::all_of(ranks_, &RankState::has_sent_heartbeat);
+  if (now < startup_grace_s && !all_have_started) return std::nullopt;
 
   const auto silent_for = [&](double seconds) {
     std::vector<int> silent;
@@ -89,10 +89,14 @@ std::optional<std::string> Watchdog::find_hang(double now) const {
       !silent.empty() ? "check whether it was suspended, or its machine is out of memory or off the network"
       : last_seen.activity == Heartbeat::init_nccl ? collective_remedies
       : last_seen.activity == Heartbeat::saving    ? "check the file system of the run folder"
-                                                   : "`nvidia-smi` and `dmesg` show a faulty GPU";
+      : plan_.ranks[suspects.front()].gpu
+          ? "`nvidia-smi` and `dmesg` show a faulty GPU; a streamed data set may also be waiting for its disk"
+          : "check whether its machine is out of memory, or the data's file system has stopped answering";
   return fmt::format("{} {} {}, and made no progress for {}\n{}\nif it is only slow, raise train.timeout",
                      describe_ranks(suspects), silent.empty() ? "got stuck" : "stopped answering, last seen",
-                     describe_activity(last_seen), human_duration(timeout_s_), remedy);
+                     describe_activity(last_seen),
+                     human_duration(all_have_started ? timeout_s_ : std::max(timeout_s_, startup_grace_s)),
+                     remedy);
 }
 
 }  // namespace gputrain

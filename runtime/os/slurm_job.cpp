@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <fstream>
+
 #include "runtime/base/environment.hpp"
 #include "runtime/base/files.hpp"
 
@@ -30,6 +32,14 @@ bool is_consistent(const SlurmStep& step) {
   return step.tasks == number_variable("SLURM_NTASKS").value_or(step.tasks) &&
          step.nodes <= number_variable("SLURM_JOB_NUM_NODES").value_or(step.nodes) &&
          (!local_tasks || ids.empty() || std::ssize(split(ids, ',')) == *local_tasks);
+}
+
+bool is_in_extern_step() {
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (line.find("/step_extern") != std::string::npos) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -61,7 +71,8 @@ std::optional<SlurmJob> SlurmJob::from_environment() {
                   .node = environment_variable("SLURMD_NODENAME"),
                   .gpus_on_node = number_variable("SLURM_GPUS_ON_NODE"),
                   .has_gpus = is_set("SLURM_JOB_GPUS") || is_set("SLURM_STEP_GPUS") ||
-                              is_set("SLURM_GPUS_ON_NODE") || is_set("SLURM_SHARDS_ON_NODE")};
+                              is_set("SLURM_GPUS_ON_NODE") || is_set("SLURM_SHARDS_ON_NODE"),
+                  .is_adopted = !is_set("SLURMD_NODENAME") && is_in_extern_step()};
 }
 
 std::optional<SlurmStep> SlurmStep::from_environment() {

@@ -14,6 +14,9 @@ struct SlurmJob {
   std::optional<std::string> node;  // Slurm's name for this node; empty in salloc's shell.
   std::optional<int> gpus_on_node;
   bool has_gpus = false;
+  // True in an ssh session that pam_slurm_adopt has put into the job. Nothing there says which GPUs the job
+  // has.
+  bool is_adopted = false;
 
   // Returns nothing outside a Slurm job.
   static std::optional<SlurmJob> from_environment();

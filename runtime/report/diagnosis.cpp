@@ -4,6 +4,7 @@
 
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/limits.hpp"
+#include "runtime/devices/usability.hpp"
 
 namespace gputrain {
 namespace {
@@ -61,7 +62,7 @@ class Diagnoser {
     // A slow link matters only if the gradient exchange is slow, because nothing else crosses the link once
     // the data is on the GPU.
     const bool is_link_slow =
-        observed.pcie.width > 0 &&
+        observed.pcie.width > 0 && !is_integrated(gpu) &&
         (observed.pcie.width <= 4 || 2 * gb_per_s(observed.pcie) < gb_per_s(gpu.best_pcie));
     if (is_link_slow && is_exchange_slow()) {
       add("pcie_link",
@@ -91,8 +92,8 @@ class Diagnoser {
     if (!is_notable(outcome.split.data, outcome) || outcome.split.data * 1000 < 2 * min_us_per_op) return;
     add("data_loading",
         fmt::format("loading the batch took {} of a step; store the inputs as bytes, at the size that the "
-                    "model needs, or give a run that streams them more CPU cores",
-                    percent(outcome.split.data, outcome)));
+                    "model needs, or give a run that streams them more than its {}",
+                    percent(outcome.split.data, outcome), counted(cpu_cores_, "CPU core")));
   }
 
   void check_rank_waits() {

@@ -45,8 +45,8 @@ void check_name_patterns(const Settings& settings, const nn::Parameters& paramet
         }))
       continue;
     settings.refuse("model.freeze",
-                    fmt::format("lists '{}', which no tensor's name starts with\ndid you mean '{}'?",
-                                printable(pattern), nearest(pattern, layers)));
+                    fmt::format("lists '{}', which no tensor's name starts with\n{}", printable(pattern),
+                                did_you_mean(pattern, layers, "`gputrain model` lists the names")));
   }
   for (const OptimizerGroup& group : settings.optimizer.groups) {
     for (const std::string& pattern : group.match) {
@@ -56,8 +56,8 @@ void check_name_patterns(const Settings& settings, const nn::Parameters& paramet
           }))
         continue;
       throw InputError(fmt::format(
-          "{}: optimizer.groups matches '{}', which no tensor's name starts with\ndid you mean '{}'?",
-          group.origin, printable(pattern), nearest(pattern, layers)));
+          "{}: optimizer.groups matches '{}', which no tensor's name starts with\n{}", group.origin,
+          printable(pattern), did_you_mean(pattern, layers, "`gputrain model` lists the names")));
     }
   }
 }

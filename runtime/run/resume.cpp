@@ -23,7 +23,7 @@ std::string describe_longer_run(const Settings& settings, const CheckpointHeader
     return settings.optimizer.rule.lr * schedule.factor(std::min(header.trainer_state.step, total_steps - 1));
   };
   return fmt::format(
-      "{}; the schedule stretches over them, so the learning rate jumps from {:.3g} to {:.3g}, and then "
+      "{}; the schedule stretches over them, so the learning rate jumps up from {:.3g} to {:.3g}, and then "
       "falls to zero at the new end",
       lengthened, rate_with(header.total_steps), rate_with(timeline.total_steps));
 }

@@ -9,6 +9,7 @@
 
 #include "nn/cuda/cuda_backend.hpp"
 #include "nn/cuda/handles.hpp"
+#include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/nccl_collective.hpp"
 #include "runtime/devices/assign.hpp"
@@ -44,13 +45,17 @@ class GpuDevice : public Device {
       return;
     status.begin(Heartbeat::init_nccl);
     nccl_ = make_nccl_collective(group);
+    status.collective = nccl_.get();
   }
+
+  ~GpuDevice() override { status_.collective = nullptr; }
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) override {
     nn::CudaOptions options{.tf32 = tf32,
                             .deterministic = settings_.train.deterministic,
                             .collective = nccl_.get(),
                             .tuning_cache = &*tuning_,
+                            .available_host_memory = available_memory,
                             .on_allocation = [this] { peak_mib(); },
                             .on_progress = [this] { ++status_.progress; }};
     if (gpu_.memory_limit_mib) options.memory_limit = tensor_limit_bytes();

@@ -3,7 +3,9 @@
 
 #include <fmt/format.h>
 #include <poll.h>
+#include <sys/prctl.h>
 
+#include <csignal>
 #include <ctime>
 #include <utility>
 
@@ -13,8 +15,8 @@ namespace {
 constexpr double heartbeat_interval_s = 0.2;
 
 // Exits this process when the launcher ends. The launcher's socket then closes, unless a child that it forked
-// still holds it, so the parent id is checked too. PR_SET_PDEATHSIG is unsuitable, since it fires when the
-// parent thread ends.
+// still holds it, so the parent id is checked too. PR_SET_PDEATHSIG cannot do the killing, since it also
+// fires when only the parent thread ends.
 void exit_when_launcher_ends(int control) {
   constexpr int poll_ms = 200;
   const pid_t launcher = getppid();
@@ -40,6 +42,7 @@ LauncherLink::LauncherLink(Channel control, const Group& group, WorkerStatus& st
       group_(group),
       status_(status),
       heartbeats_(heartbeat_interval_s, [this] { send_heartbeat(); }) {
+  prctl(PR_SET_PDEATHSIG, SIGCONT);  // A suspended worker must wake up to notice that it is alone.
   std::thread(exit_when_launcher_ends, control_.descriptor()).detach();
   send(Heartbeat{});
 }
@@ -59,6 +62,13 @@ void LauncherLink::send_heartbeat() {
       activity == Heartbeat::starting || activity == Heartbeat::loading || activity == Heartbeat::saving;
   const std::clock_t earlier = std::exchange(cpu_time_, std::clock());
   if (works_on_host && !group_.is_waiting() && cpu_time_ - earlier > CLOCKS_PER_SEC / 100) ++status_.progress;
+  try {
+    if (const nn::Collective* collective = status_.collective;
+        collective != nullptr && activity <= Heartbeat::training)
+      collective->check_for_failure();
+  } catch (const std::exception& error) {
+    leave_after(error);
+  }
   send(Heartbeat{activity, status_.step, status_.progress + group_.exchanges(), group_.is_waiting(),
                  status_.stop.stop_requested()});
 }

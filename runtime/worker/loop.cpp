@@ -35,6 +35,7 @@ struct Mark {
 struct Decision {
   bool stop = false, checkpoint = false;
   int steps_until_vote = 1;
+  bool validation_is_partial = false;  // True if any rank cut its latest validation short.
 };
 
 // A higher score is better.
@@ -78,6 +79,7 @@ class Loop {
       validate_if_due();
     }
     vote();  // This is a barrier: no rank may exit while NCCL still has its data to send to another.
+    replica_.status.begin(Heartbeat::saving);
     if (is_over() && state_.unlogged_steps > 0 && now_.steps > start_.steps)
       report_progress(now_.steps, true);
     WorkerResult result = now_.steps > start_.steps ? timings() : WorkerResult{};
@@ -113,7 +115,7 @@ class Loop {
     EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.loss);
     const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
     vote();
-    return data_failed || decision_.stop ? EvalStats{} : std::move(stats);
+    return data_failed || decision_.validation_is_partial ? EvalStats{} : std::move(stats);
   }
 
   WorkerResult timings() {
@@ -186,14 +188,15 @@ class Loop {
   // The ranks vote over their sockets while their GPUs are busy. Any rank can ask for a stop. Rank 0 alone
   // decides what depends on elapsed time, since the ranks' clocks differ.
   void vote() {
-    std::array<int, 3> votes{replica_.status.stop.stop_requested() ? 1 : 0};
+    std::array<int, 4> votes{replica_.status.stop.stop_requested() ? 1 : 0, 0, 0,
+                             replica_.samples.was_cut_short() ? 1 : 0};
     if (is_first_rank()) {
       saver_->rethrow_failed_write();
       votes[1] = since_checkpoint_.seconds() >= settings_.output.checkpoint_seconds ? 1 : 0;
       votes[2] = steps_between_votes();
     }
     replica_.group.sum(std::span<int>(votes));
-    decision_ = {votes[0] > 0, votes[1] > 0, votes[2]};
+    decision_ = {votes[0] > 0, votes[1] > 0, votes[2], votes[3] > 0};
   }
 
   int steps_between_votes() const {
@@ -232,12 +235,12 @@ class Loop {
   // Every rank gets the same sums, and so makes the same decisions. A validation that a stop cuts short is
   // left to the resume.
   void validate_if_due() {
-    if (is_stopping() || !is_validation_due(state_, timeline_)) return;
+    if (data_error_ || !is_validation_due(state_, timeline_)) return;
     replica_.status.begin(Heartbeat::validating);
     ValidationSums sums = replica_.samples.validate(trainer_, settings_.train.loss);
     if (reads_files_) data_error_ = replica_.settle_failures(LoadFailures::validation);
     vote();
-    if (is_stopping()) return;
+    if (data_error_ || decision_.validation_is_partial) return;
     replica_.group.sum(std::span(&sums.loss, 1));
     replica_.group.sum(std::span<ClassScore>(sums.classes));
     Validation validation{now_.steps,

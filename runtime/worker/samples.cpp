@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include "runtime/base/stopwatch.hpp"
+
 namespace gputrain {
 
 Samples::Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status)
@@ -53,9 +55,14 @@ nn::TrainingData Samples::for_trainer() {
 }
 
 nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs) {
-  const bool can_stop = job_.purpose == WorkerJob::train;
+  // A quick validation is finished even after a stop, since its figures are worth the moment.
+  constexpr double grace_s = 1;
+  const Stopwatch elapsed;
+  was_cut_short_ = false;
   return trainer.validate(on_outputs, [&] {
-    return (can_stop && status_.stop.stop_requested()) || failures_.are_too_many(LoadFailures::validation);
+    const bool is_stopped =
+        job_.purpose == WorkerJob::train && status_.stop.stop_requested() && elapsed.seconds() > grace_s;
+    return was_cut_short_ = is_stopped || failures_.are_too_many(LoadFailures::validation);
   });
 }
 

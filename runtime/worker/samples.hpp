@@ -26,10 +26,12 @@ class Samples {
   LoadFailures& failures() { return failures_; }
 
   // These run the trainer on its part of the validation set. `validate` is the quick one, for use during
-  // training. They end early if a stop is requested, or if too many samples cannot be read.
+  // training. They end early if too many samples cannot be read, or if they are slow and a stop is requested.
   ValidationSums validate(nn::Trainer& trainer, nn::LossKind loss);
   EvalStats evaluate(nn::Trainer& trainer, nn::LossKind loss);
   nn::LossSum compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs);
+  // Returns whether the latest of them ended early.
+  bool was_cut_short() const { return was_cut_short_; }
 
  private:
   using OnSample = std::function<void(int sample, std::span<const float> output, const std::byte* target)>;
@@ -43,6 +45,7 @@ class Samples {
   std::unique_ptr<SampleSource> source_;
   WorkerStatus& status_;
   LoadFailures failures_;
+  bool was_cut_short_ = false;
   std::optional<nn::ThreadPool> loaders_;
 };
 

@@ -15,6 +15,7 @@ struct WorkerStatus {
   std::atomic<Heartbeat::Activity> activity = Heartbeat::starting;
   // These two have the same meaning as in Heartbeat.
   std::atomic<std::int64_t> step = 0, progress = 0;
+  std::atomic<const nn::Collective*> collective = nullptr;  // The heartbeat thread checks it for failures.
 
   void begin(Heartbeat::Activity next) {
     activity = next;

@@ -48,6 +48,30 @@ TEST_F(Ranks, TakeBytesAndLabelsAsTrainDoes) {
   EXPECT_THAT(message_of<InputError>([&] { fresh.forward(inputs(0)); }), HasSubstr("must be uint8"));
 }
 
+TEST_F(Ranks, IgnoreTheLabelsThatTrainIgnores) {
+  for (const std::string loss : {"cross_entropy", "bce"}) {
+    std::vector<int> labels(samples * 20);
+    for (std::size_t i = 0; i < labels.size(); ++i) labels[i] = i % 3 == 0 ? 255 : x[i] > 0 ? 1 : 0;
+    config.set("data.target_shape", "[4, 5]").set("data.ignore_label", "255").set("train.loss", loss);
+    config.set("data.classes", loss == "bce" ? "null" : "2");
+    Rank rank(config, "cpu");
+    while (rank.steps() < 12)
+      rank.step(inputs(rank.steps()), {&labels[rank.steps() * rows % samples * 20], {rows, 4, 5}});
+    rank.save(path("own.safetensors"));
+    train(config,
+          {.overwrite = true, .data = HostData{{arrays().train.inputs, {labels.data(), {samples, 4, 5}}}}});
+    EXPECT_TRUE(contents_of(path("own.safetensors")) == contents_of(path("run/model.safetensors"))) << loss;
+  }
+}
+
+TEST_F(Ranks, GetErrorsWithoutFlagsOrRepeatedKeys) {
+  const std::string no_gpu = message_of<DeviceError>([&] { const Rank rank(config, "77"); });
+  EXPECT_THAT(no_gpu, testing::AllOf(HasSubstr("the device \""), testing::Not(HasSubstr(" --")),
+                                     testing::Not(HasSubstr("\n--"))));
+  EXPECT_THAT(message_of<InputError>([&] { const Rank rank(config.set("train.epochs", "0"), "cpu"); }),
+              testing::StartsWith("Config::set: train.epochs must be"));
+}
+
 TEST_F(Ranks, LearnTheSameFromTheHostsSquaredError) {
   Rank ours(config, "cpu");
   Rank hosts(config, "cpu");

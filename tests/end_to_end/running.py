@@ -89,6 +89,11 @@ def suspend(pids):
     wait_until(lambda: all(thread_states(pid) <= {"T", "Z"} for pid in pids))
 
 
+def peak_kib(pids):
+    """Returns the sum of the processes' highest resident memory."""
+    return sum(int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) for pid in pids)
+
+
 def checkpoint_steps(folder):
     return sorted(int(re.search(r"\d+", file.name)[0]) for file in folder.glob("checkpoints/*.safetensors"))
 

@@ -203,3 +203,29 @@ def test_exit_codes_tell_bad_input_from_missing_devices(work):
 def test_a_damaged_inventory_is_named(work, damage, cause):
     (work.path / "node.json").write_text(damage((INVENTORIES / "masked.json").read_text()))
     assert cause in dry_run(work, "node.json", code=2).err
+
+
+@pytest.mark.parametrize("state", ["remote", "virtual", "integrated"])
+def test_an_only_gpu_is_not_called_busy_or_badly_linked(work, machine, state):
+    box = machine(state)
+    plan = work.command(*box.arguments, "--dry-run", "--json").json
+    assert ([rank["index"] for rank in plan["ranks"]], plan["warnings"]) == ([0], [])
+
+
+def test_a_large_process_is_busy_even_if_it_draws(machine):
+    assert machine("ok", "simulating").plan() == [0]
+
+
+def test_a_jobs_mask_is_read_in_pci_order(machine):
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0", "SLURMD_NODENAME": "n", "CUDA_VISIBLE_DEVICES": "0"}
+    assert machine().plan(env=job) == [0]
+
+
+def test_an_ssh_session_in_a_job_may_use_its_gpus(work, machine):
+    box = machine()
+    (work.path / "cgroup").write_text("0::/system.slice/slurmstepd.scope/job_7/step_extern/user/task_0\n")
+    adopt = [*work.unshare("--mount"), "sh", "-c", 'mount --bind cgroup /proc/$$/cgroup && exec "$@"', "sh"]
+    arguments = [*box.arguments, "--dry-run", "--json", "--gpus", "1"]
+    assert "given no GPU" in work.command(*arguments, env={"SLURM_JOB_ID": "7"}, code=3).err
+    plan = work.command(*arguments, env={"SLURM_JOB_ID": "7"}, prefix=adopt).json
+    assert [rank["index"] for rank in plan["ranks"]] == [1]

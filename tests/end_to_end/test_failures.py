@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import tiny
+from conftest import BUILD, tiny
 from running import (
     STEPS,
     Live,
@@ -19,6 +19,7 @@ from running import (
     endless,
     experiment,
     is_running,
+    record_of,
     resume,
     send,
     suspend,
@@ -286,3 +287,72 @@ def test_memory_stays_flat_over_ten_times_the_run(work, ranks):
     late = [resident_kib(pid) for pid in [run.until("epoch 5000 ").pid, *run.workers]]
     print(f"ours early {early} KiB, late {late} KiB")
     assert all(after - before < 2048 for before, after in zip(early, late, strict=True))
+
+
+def test_a_suspended_worker_does_not_outlive_its_launcher(work):
+    run = Live(work, endless(), "--cpu", 2).until()
+    workers = run.workers
+    suspend(workers)
+    run.launcher.kill()
+    wait_until_gone(workers)
+
+
+def test_a_failure_quotes_nothing_from_an_earlier_attempt(work):
+    Live(work, endless(), "--cpu", 1).until().stop()
+    run = Live(work, endless(), "--cpu", 1, "--resume").until()
+    send(run.workers, signal.SIGKILL)
+    assert "last line" not in run.end(1).err
+
+
+def test_ctrl_c_is_answered_while_the_data_loads(work):
+    os.mkfifo(work.path / "table.csv")
+    run = Live(work, tiny(data={"format": "csv", "train": "table.csv", "target": "y"}), "--cpu", 1)
+    with open(work.path / "table.csv", "w") as pipe:
+        run.launcher.send_signal(signal.SIGINT)
+        run.until("stopping once the data is loaded")
+        pipe.write("x,y\n" + "1,a\n2,b\n" * 10)
+    assert run.end(75).json["steps"] == 0
+
+
+@pytest.mark.unsanitized
+def test_a_stop_leaves_a_long_validation_to_the_resume(work):
+    config = tiny(
+        data={"samples": 2000, "val_fraction": 0.9},
+        train={"epochs": 1000, "batch_size": 2, "validate_every": "1 step"},
+    )
+    config["model"] = {
+        "layers": [{"upsample": 8}, {"conv": {"channels": 8, "kernel": 3}}, "flatten", {"linear": "auto"}]
+    }
+    run = Live(work, config, "--cpu", 2).until()
+    # The ranks spend nearly all their time validating, and the pause makes this validation a long one.
+    wait_until(lambda: len(record_of(run.folder)) > 3)
+    suspend(run.workers)
+    send(run.workers, signal.SIGINT)
+    time.sleep(1.1)
+    send(run.workers, signal.SIGCONT)
+    steps = run.end(75).json["steps"]
+    assert [line["step"] for line in record_of(run.folder) if "val_loss" in line] in (
+        list(range(1, steps)),
+        list(range(1, steps + 1)),
+    )
+    Live(work, config, "--cpu", 1, "--resume").until().stop()
+    validated = [line["step"] for line in record_of(run.folder) if "val_loss" in line]
+    assert validated == list(range(1, len(validated) + 1))
+
+
+def test_a_failed_link_is_named_at_once(work, gpu):
+    env = {
+        "LD_PRELOAD": str(BUILD / "stand-in/libnccl-fault.so.1"),
+        "STAND_IN_LINK_DOWN": str(work.path / "down"),
+    }
+    run = Live(
+        work,
+        endless(),
+        "--gpus",
+        gpu["uuid"],
+        "--set",
+        "devices.ranks_per_gpu=2",
+        env=env | {"NCCL_NET": "IB"},
+    ).until()
+    (work.path / "down").touch()
+    assert "NCCL failed on a link" in run.end(1).err

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from conftest import relative_l2, tiny
 from pictures import centre_crop, config_for, fill
+from running import resume
 
 
 def published(name):
@@ -138,3 +139,99 @@ def test_ranks_agree_with_a_long_frozen_stretch(work, ranks):
 )
 def test_a_freeze_that_makes_no_sense_is_refused(work, frozen, message):
     assert message in work.train(tiny(), "--set", f"model.freeze={frozen}", code=2).err
+
+
+def start_from(run, config):
+    """Changes the config to start from a run folder, and to leave the weights as it finds them."""
+    config["model"]["weights"] = str(run.folder)
+    config["optimizer"] = {"lr": 0}
+    return config
+
+
+@pytest.mark.parametrize("classes", [["cat", "dog", "eel"], ["dog", "ant"], ["bee", "cat", "dog", "eel"]])
+def test_classes_keep_their_rows_by_name(work, ranks, classes):
+    known = ["ant", "cat", "dog"]
+    base = work.train(config_for(fill(work.path / "old", known), val_fraction=0))
+    run = work.train(start_from(base, config_for(fill(work.path / "new", classes))), *ranks(2))
+    for tensor in ("3.weight", "3.bias"):
+        for name, row in zip(sorted(classes), run.weights[tensor], strict=True):
+            sources = [
+                old
+                for old, old_row in zip(known, base.weights[tensor], strict=True)
+                if np.array_equal(row, old_row)
+            ]
+            assert sources == [name] * (name in known)
+
+
+def table_config(work, towns, target="y", loss="cross_entropy"):
+    rows = [f"{towns[i % len(towns)]},{i % 7},k{i % len(towns)},{i % 7 * 10},{i % 5}\n" for i in range(120)]
+    (work.path / "table.csv").write_text("town,x,y,price,debt\n" + "".join(rows))
+    data = {
+        "format": "csv",
+        "train": "table.csv",
+        "target": target,
+        "ignore": ["y", "price", "debt"],
+        "val_fraction": 0,
+    }
+    layers = ["batch_norm", {"linear": 16}, "relu", {"linear": "auto"}]
+    return tiny(
+        model={"layers": layers}, data=data, train={"epochs": 15, "loss": loss}, optimizer={"lr": 0.05}
+    )
+
+
+def test_new_categories_are_learned_and_old_ones_kept(work):
+    base = work.train(table_config(work, ["north", "south"]))
+    config = table_config(work, ["north", "south", "west", "east"])
+    weight = work.train(start_from(base, config)).weights["1.weight"]
+    assert np.array_equal(weight[:, [0, 1, 4]], base.weights["1.weight"])
+    assert not weight[:, 2:4].any()
+    run = work.train(config, "--set", "optimizer.lr=0.05")
+    assert work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json["accuracy"] == 1
+
+
+def test_targets_keep_their_rows_and_units_by_name(work):
+    base = work.train(table_config(work, ["north", "south"], ["price", "debt"], "mse"))
+    run = work.train(start_from(base, table_config(work, ["north", "south"], ["debt", "price"], "l1")))
+    assert np.array_equal(run.weights["3.weight"], base.weights["3.weight"][::-1])
+    assert run.description["normalize_targets"]["mean"] == base.description["normalize_targets"]["mean"][::-1]
+    assert "starts afresh" in work.train(start_from(base, table_config(work, ["north", "south"]))).err
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "model._orig_mod."])
+def test_a_wrapped_half_precision_backbone_loads(work, torch, prefix):
+    from safetensors.torch import save_file
+
+    state = torch.nn.Sequential(torch.nn.Conv2d(1, 4, 3), torch.nn.BatchNorm2d(4)).state_dict()
+    state["1.num_batches_tracked"] += 7
+    save_file({prefix + name: value.half() for name, value in state.items()}, work.path / "start.safetensors")
+    layers = [{"conv": {"channels": 4, "kernel": 3}}, "batch_norm", "flatten", {"linear": "auto"}]
+    run = work.train(tiny(model={"layers": layers, "weights": "start.safetensors", "freeze": ["0", "1"]}))
+    assert "no layer 3, so it starts afresh" in run.err
+    assert np.array_equal(run.weights["0.weight"], state["0.weight"].half().float())
+    assert run.weights["1.num_batches_tracked"] == 7
+
+
+def test_weights_that_do_not_fit_show_their_own_names(work):
+    other = work.train(tiny())
+    err = work.train(
+        tiny(model={"name": "resnet18", "weights": str(other.folder)}, data={"shape": [3, 32, 32]}), code=2
+    ).err
+    assert "1.bias, 1.weight, 3.bias and 3.weight are not in the model" in err
+
+
+def test_a_norm_counts_its_batches_across_resumes_and_runs(work):
+    config = tiny(model={"layers": ["batch_norm", "flatten", {"linear": "auto"}]}, train={"accumulate": 2})
+    run = work.train(config)
+    assert run.weights["0.num_batches_tracked"] == 24
+    resume(work, "--cpu", 1, "--set", "train.epochs=3", "--set", "train.accumulate=1", folder=run.folder)
+    assert run.weights["0.num_batches_tracked"] == 30
+    config["model"]["weights"] = str(run.folder / "model.safetensors")
+    assert work.train(config).weights["0.num_batches_tracked"] == 54
+
+
+@pytest.mark.parametrize("statistic", ["running_mean", "running_var"])
+def test_freezing_one_statistic_holds_both(work, statistic):
+    model = {"layers": ["batch_norm", "flatten", {"linear": "auto"}], "freeze": [f"0.{statistic}"]}
+    weights = work.train(tiny(model=model)).weights
+    assert (weights["0.running_mean"], weights["0.running_var"]) == (0, 1)
+    assert weights["0.weight"] != 1

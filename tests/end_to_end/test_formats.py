@@ -19,6 +19,8 @@ RUNS = {
     "fine-tuning": ("photos/val", 9),
     "table": ("table.csv", 9),
     "regression": ("table.csv", 9),
+    "odd-pictures": ("photos", 5),
+    "odd-table": ("respelt.csv", 5),
 }
 INITIAL_WEIGHTS = yaml.safe_load((FORMAT_1 / "initial-weights.yaml").read_text())
 
@@ -60,17 +62,18 @@ def read_description(file):
         return json.loads(opened.metadata()["gputrain"])
 
 
-def assert_same_weights_file(actual_file, expected_file):
+def assert_same_weights_file(actual_file, expected_file, with_counters=True):
     actual, expected = load_file(actual_file), load_file(expected_file)
     assert actual.keys() == expected.keys()
     for name in expected:
-        assert_close(actual[name], expected[name], name)
+        if with_counters or not name.endswith("num_batches_tracked"):
+            assert_close(actual[name], expected[name], name)
     assert_includes(read_description(actual_file), read_description(expected_file))
 
 
-def assert_same_run(folder, expected_folder):
+def assert_same_run(folder, expected_folder, with_counters=True):
     for name in ("model.safetensors", "best.safetensors"):
-        assert_same_weights_file(folder / name, expected_folder / name)
+        assert_same_weights_file(folder / name, expected_folder / name, with_counters)
     assert_includes(record_of(folder), record_of(expected_folder))
 
 
@@ -80,10 +83,18 @@ def test_a_stopped_run_resumes_to_the_same_weights(work, stored_run):
     assert_same_run(resumed.folder, work.path / "finished")
 
 
+# A new run reads the odd data by today's rules.
+ordinary_runs = pytest.mark.parametrize(
+    "stored_run", [name for name in RUNS if "odd" not in name], indirect=True
+)
+
+
+@ordinary_runs
 def test_a_config_trains_to_the_same_weights(work, stored_run):
     weights = ["--set", f"model.weights={FORMAT_1}/pictures/finished/model.safetensors"]
     run = work.train(work.path / "run.yaml", *(weights if stored_run == "fine-tuning" else []))
-    assert_same_run(run.folder, work.path / "finished")
+    # Format 1 counted the steps, where PyTorch counts the batches that a norm has seen in all its training.
+    assert_same_run(run.folder, work.path / "finished", with_counters=stored_run != "fine-tuning")
 
 
 def test_a_finished_run_is_recognised_and_can_be_made_longer(work, stored_run):
@@ -95,6 +106,7 @@ def test_a_finished_run_is_recognised_and_can_be_made_longer(work, stored_run):
     assert longer["steps"] > longer["resumed_from_step"] == summary["steps"]
 
 
+@ordinary_runs
 def test_stored_weights_start_a_new_run(work, stored_run):
     flags = ["--set", "model.weights=finished/model.safetensors", "--set", "optimizer.lr=0"]
     weights = work.train(work.path / "run.yaml", *flags).weights

@@ -1,91 +1,15 @@
-"""Folders of pictures, against Pillow."""
+"""Folders of pictures: classes, splits, streaming and damage."""
 
 import io
 import json
 import os
+import unicodedata
 
 import numpy as np
 import pytest
 from conftest import load_file
 from pictures import Image, centre_crop, config_for, fill, photo
 from running import assert_identical
-
-
-@pytest.fixture
-def see(work):
-    """Returns the pixels that the loader gives a model, through one that passes its input on."""
-    save_file = pytest.importorskip("safetensors.numpy", reason="needs safetensors").save_file
-
-    def pixels_of(files, size=20):
-        moments = {"mean": [0] * 3, "std": [1] * 3}
-        rule = {"size": size, "crop_fraction": 0.875}
-        encoding = {"format": "images", "class_names": [], "resize": rule, "channels_last": False}
-        description = {"version": 1, "loss": "cross_entropy"}
-        description |= {
-            "input_shape": [3, size, size],
-            "output_shape": [4, size, size],
-            "inputs_are_bytes": True,
-        }
-        description |= {"normalize": moments, "normalize_targets": moments}
-        description["data"] = encoding | {"columns": [], "target_columns": [], "missing": "error"}
-        # Its softmax over the colours and a fourth channel of zeros can be undone.
-        description["model"] = "{layers: [{conv: {channels: 4, kernel: 1, bias: false}}]}"
-        weights = {"0.weight": np.eye(4, 3, dtype=np.float32)[..., None, None]}
-        save_file(weights, work.path / "through.safetensors", {"gputrain": json.dumps(description)})
-        work.command("predict", "through.safetensors", *files, "--cpu", 1, "--output", "seen.npy")
-        seen = np.log(np.load(work.path / "seen.npy"))
-        return np.rint(255 * (seen[:, :3] - seen[:, 3:])).transpose(0, 2, 3, 1)
-
-    return pixels_of
-
-
-def turned(orientation, form):
-    exif = Image.Exif()
-    exif[0x112] = orientation
-    return (f"turned{orientation}.{form}", photo(1), {"exif": exif})
-
-
-def test_every_kind_of_picture_reads_as_in_pillow(work, see):
-    from PIL import ImageOps
-
-    base = photo(0)
-    translucent = base.convert("RGBA")
-    translucent.putalpha(base.convert("L"))
-    kinds = [
-        ("plain.jpg", base, {}),
-        ("progressive.JPEG", base, {"progressive": True}),
-        ("unsubsampled.jpeg", base, {"subsampling": 0}),
-        ("grey.jpg", base.convert("L"), {}),
-        ("cmyk.jpg", base.convert("CMYK"), {}),
-        ("plain.PNG", base, {}),
-        ("grey.png", base.convert("L"), {}),
-        ("one-bit.png", base.convert("1"), {}),
-        ("palette.png", base.quantize(16), {"transparency": 3}),
-        ("alpha.png", translucent, {}),
-        ("grey-alpha.png", translucent.convert("LA"), {}),
-        ("a-png.JPEG", base, {"format": "PNG"}),
-        ("no-extension", base, {"format": "JPEG"}),
-        ("one-pixel.png", photo(2, 1, 1), {}),
-        ("tall.png", photo(3, 7, 300), {}),
-        ("large.png", photo(4, 901, 677), {}),
-        *(turned(orientation, "jpg") for orientation in range(1, 9)),
-        turned(6, "png"),
-    ]
-    for name, image, options in kinds:
-        image.save(work.path / name, **options)
-    names = [name for name, *_ in kinds]
-    for name, seen in zip(names, see(names), strict=True):
-        expected = centre_crop(ImageOps.exif_transpose(Image.open(work.path / name)).convert("RGB"), 20)
-        assert np.abs(seen - expected).max() <= 1, name
-
-
-def test_sixteen_bits_are_scaled_and_large_jpegs_shrunk_early(work, see):
-    grey = np.asarray(photo(0).convert("L"))
-    Image.fromarray(grey.astype(np.uint16) * 257).save(work.path / "deep.png")
-    photo(1, 1600, 1200).save(work.path / "large.jpg")
-    deep, large = see(["deep.png", "large.jpg"])
-    assert np.abs(deep - centre_crop(Image.fromarray(grey).convert("RGB"), 20)).max() <= 1
-    assert np.abs(large - centre_crop(Image.open(work.path / "large.jpg"), 20)).max() <= 2
 
 
 @pytest.mark.parametrize("augment", [{}, {"resized_crop": True, "flip": True}])
@@ -172,7 +96,7 @@ def test_a_streamed_set_is_checked_before_training(work, damage):
 
 
 @pytest.mark.parametrize(
-    ("classes", "message"), [([], "has no folder with JPEG or PNG"), (["cat"], "has only one folder")]
+    ("classes", "message"), [([], "has no folder with JPEG, PNG"), (["cat"], "has only one folder")]
 )
 def test_a_folder_without_classes_is_explained(work, classes, message):
     (work.path / "pets").mkdir()
@@ -189,3 +113,71 @@ def test_normalisation_is_measured_on_the_crops(work):
     assert stored["normalize"]["std"] == pytest.approx(crops.std((0, 1, 2)), abs=2e-3)
     assert stored["data"]["class_names"] == ["cat", "dog"]
     assert load_file(run.folder / "model.safetensors")["3.weight"].shape == (2, 4)
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("training", "validation"),
+        ("Train_Set", "Val_Set"),
+        ("seg_train", "seg_dev"),
+        ("train2017", "val2017"),
+    ],
+)
+def test_splits_are_recognised_by_other_names(work, train, val):
+    fill(work.path / "pets" / train)
+    fill(work.path / "pets" / val, count=3)
+    run = work.train(config_for("pets"))
+    assert (run.description["data"]["class_names"], run.json["val_samples"]) == (["cat", "dog"], 6)
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["images", "masks"], "pictures and their masks"),
+        (["JPEGImages", "SegmentationClass"], "pictures and their masks"),
+        (["train", "val"], "splits and not classes"),
+        (["val/cat", "val/dog", "test/cat", "test/dog"], "splits and not classes"),
+    ],
+)
+def test_folders_that_are_not_classes_are_refused(work, folders, message):
+    assert message in work.train(config_for(fill(work.path / "pets", folders)), code=2).err
+
+
+@pytest.mark.parametrize(
+    "folders", [["mask", "no_mask"], ["freight_train/red", "lorry/red"], ["thumbs", "palms"]]
+)
+def test_classes_may_have_such_names_too(work, folders):
+    names = work.train(config_for(fill(work.path / "pets", folders))).description["data"]["class_names"]
+    assert names == sorted(folder.split("/")[0] for folder in folders)
+
+
+def test_no_class_vanishes_for_its_format(work):
+    folder = fill(work.path / "pets")
+    for form in ("webp", "tif", "bmp"):
+        (folder / form).mkdir()
+        photo(0).save(folder / form / f"1.{form}")
+    assert work.train(config_for("pets")).description["data"]["class_names"] == [
+        "bmp",
+        "cat",
+        "dog",
+        "tif",
+        "webp",
+    ]
+    (folder / "moving").mkdir()
+    photo(0).save(folder / "moving/1.gif")
+    assert "moving has only pictures that are not" in work.train(config_for("pets"), code=2).err
+    assert "left out" in work.train(config_for("pets", ignore_label="moving")).err
+
+
+def test_thumbnail_folders_are_not_learned_from(work):
+    folder = fill(work.path / "pets")
+    clean = work.train(config_for(folder))
+    fill(folder, ["@eaDir", "cat/@eaDir/1.jpg", "dog/Thumbnails", "#recycle"], count=2)
+    assert_identical(work.train(config_for(folder)).folder, clean.folder)
+
+
+def test_a_class_may_be_spelled_composed_or_decomposed(work):
+    fill(work.path / "pets/train", [unicodedata.normalize("NFD", "Bär"), "Biber"])
+    fill(work.path / "pets/val", ["Bär", "Biber"])
+    assert work.train(config_for("pets")).description["data"]["class_names"] == ["Biber", "Bär"]

@@ -1,12 +1,9 @@
 """CIFAR, sets that are streamed, and tasks other than balanced classification."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from conftest import ROOT, tiny
-from running import Live, assert_identical, assert_same_weights, resume
+from running import Live, assert_identical, assert_same_weights, peak_kib, resume
 
 RANDOM = np.random.default_rng(0)
 
@@ -86,7 +83,7 @@ def test_a_set_too_large_for_its_part_of_the_gpu_streams(work, gpu):
 
 @pytest.mark.unsanitized
 def test_a_streamed_set_needs_memory_only_for_its_index(work):
-    def peak_kib(samples):
+    def peak_with(samples):
         np.lib.format.open_memmap(work.path / "x.npy", "w+", np.uint8, (samples, 20_000))  # sparse, so quick
         np.save(work.path / "y.npy", np.arange(samples) % 2)
         data = {
@@ -99,14 +96,11 @@ def test_a_streamed_set_needs_memory_only_for_its_index(work):
             model={"layers": [{"linear": "auto"}]}, data=data, train={"epochs": 10**6, "batch_size": 50}
         )
         run = Live(work, config, "--cpu", 1, "--overwrite").until()
-        peaks = [
-            int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-            for pid in [run.pid, *run.workers]
-        ]
+        peak = peak_kib([run.pid, *run.workers])
         run.stop()
-        return sum(peaks)
+        return peak
 
-    assert peak_kib(20_000) - peak_kib(2_000) < 8_000  # for 360,000 KiB more data
+    assert peak_with(20_000) - peak_with(2_000) < 8_000  # for 360,000 KiB more data
 
 
 @pytest.mark.unsanitized
@@ -136,3 +130,65 @@ def test_balanced_weights_raise_balanced_accuracy(work):
     )
     print(f"ours {plain:.3f} -> {balanced:.3f}")
     assert balanced > plain + 0.15
+
+
+@pytest.mark.parametrize(("loss", "marker"), [("cross_entropy", 255), ("cross_entropy", -100), ("bce", 255)])
+def test_ignored_labels_count_as_in_pytorch(work, ranks, torch, loss, marker):
+    inputs = RANDOM.normal(0, 1, (24, 1, 6, 6)).astype(np.float32)
+    labels = np.where(RANDOM.random((24, 6, 6)) < 0.3, marker, inputs[:, 0] > 0.5)
+    files = work.arrays("a", inputs, labels)
+    config = tiny(
+        model={"layers": [{"conv": {"channels": "auto", "kernel": 1}}]},
+        data={"format": "npy", "train": files, "val": files, "normalize": "none"},
+        train={"loss": loss, "batch_size": 24, "epochs": 1, "precision": "fp32"},
+        optimizer={"name": "sgd", "lr": 0},
+    )
+    if marker != -100:
+        assert "data.ignore_label" in work.train(config, code=2).err
+        config["data"]["ignore_label"] = marker
+    start = work.train(config)
+    run = work.train(config, *ranks(2), "--set", "optimizer.lr=1", "--set", "data.stream=true")
+
+    def loss_and_accuracy(weights):
+        logits = torch.conv2d(torch.from_numpy(inputs), *weights).permute(0, 2, 3, 1)[labels != marker]
+        targets = torch.from_numpy(labels[labels != marker])
+        if loss == "bce":
+            return torch.binary_cross_entropy_with_logits(logits[:, 0], targets.float()).mean(), (
+                logits[:, 0] > 0
+            ) == targets
+        return torch.nn.functional.cross_entropy(logits, targets), logits.argmax(1) == targets
+
+    weights = [torch.tensor(start.weights[name], requires_grad=True) for name in ("0.weight", "0.bias")]
+    loss_and_accuracy(weights)[0].backward()
+    weights = [(value - value.grad).detach() for value in weights]
+    np.testing.assert_allclose(run.weights["0.weight"], weights[0], atol=1e-5)
+    expected_loss, hits = loss_and_accuracy(weights)
+    expected = pytest.approx([expected_loss.item(), hits.double().mean().item()], rel=1e-4)
+    assert [run.json["val_loss"], run.json["val_accuracy"]] == expected
+    scores = work.command(
+        "eval", run.folder, "--data", "a-x.npy", "--targets", "a-y.npy", "--cpu", 1, "--json"
+    ).json
+    assert [scores["loss"], scores["accuracy"]] == expected
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 13), (24, 40, 6), (9, 9, 40)])
+def test_many_channels_last_ask_for_the_layout(work, shape):
+    data = {"format": "npy", "train": work.arrays("a", RANDOM.random((20, *shape)), np.arange(20) % 2)}
+    assert "data.layout" in work.train(tiny(data=data), code=2).err
+    run = work.train(tiny(data=data | {"layout": "nhwc"}))
+    np.save(work.path / "first.npy", np.load(work.path / "a-x.npy").transpose(0, 3, 1, 2))
+    predict = ["predict", run.folder, "first.npy", "--cpu", 1]
+    assert "--set data.layout=nchw" in work.command(*predict, code=2).err
+    assert (
+        work.command(*predict, "--set", "data.layout=nchw").out
+        == work.command("predict", run.folder, "a-x.npy", "--cpu", 1).out
+    )
+
+
+@pytest.mark.parametrize("dtype", [str, bytes, object])
+def test_the_advice_for_labels_that_are_text_works(work, dtype):
+    labels = np.array(["oak", "elm"] * 10, dtype)
+    config = tiny(data={"format": "npy", "train": work.arrays("a", RANDOM.random((20, 3)), labels)})
+    assert "numpy.unique(array, return_inverse=True)[1]" in work.train(config, code=2).err
+    np.save(work.path / "a-y.npy", np.unique(labels, return_inverse=True)[1])
+    assert work.train(config).description["output_shape"] == [2]

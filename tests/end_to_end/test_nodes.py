@@ -315,3 +315,14 @@ def test_64_tasks_meet_and_train(work):
     tasks = [work.start(*flags, env=as_mpi_task(rank, 64, True)) for rank in range(64)]
     assert [task.wait(200) for task in tasks] == [0] * 64
     assert_identical(work.path / "run", local.folder)
+
+
+def test_agents_prepare_the_data_as_the_coordinators_checkpoint_says(work):
+    from pictures import config_for, fill
+
+    config = config_for(fill(work.path / "pets"))
+    del config["train"]["batch_size"]
+    Nodes(work, config).start_all().end(0)
+    (work.path / "pets/cat/1.jpg").unlink()
+    resumed = Nodes(work, config).start_all("--resume", "--set", "train.epochs=5").end(0)[0]
+    assert (resumed.json["resumed_from_step"], resumed.json["steps"]) == (3, 5)

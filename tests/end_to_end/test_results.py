@@ -295,3 +295,66 @@ def test_the_report_shows_the_worst_mistake_and_keeps_names_as_text(work):
     (source,) = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     shown = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/png;base64,"))))
     assert np.abs(np.asarray(shown).astype(int) - centre_crop(Image.open(misfiled), 16)).max() <= 1
+
+
+def test_more_ranks_than_samples_give_one_ranks_answer(work, ranks):
+    run = work.train(config_for(fill(work.path / "pets")))
+    for command in (["predict", run.folder, "pets/cat/0.png"], ["eval", run.folder]):
+        one, three = (work.command(*command, *ranks(count)).out for count in (1, 3))
+        assert one == three
+
+
+def test_the_summary_has_the_figures_of_the_best_weights(work):
+    run = work.train(tiny(train={"epochs": 30}, optimizer={"lr": 0.05}))
+    best = run.json["best"]
+    assert best["step"] == run.json["best_step"] < run.json["steps"]
+    assert json.dumps(best, separators=(",", ":")) in (run.folder / "metrics.jsonl").read_text()
+    assert work.command("eval", run.folder, "--cpu", 1, "--json").json["loss"] == pytest.approx(
+        best["val_loss"], rel=1e-5
+    )
+    closing = work.command("--resume", "--output", run.folder).out
+    assert (
+        f"val loss {best['val_loss']:.4g} and accuracy {best['val_accuracy']:.4f} at step {best['step']}"
+        in closing
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_top_5_is_printed_only_where_it_can_miss(work, classes):
+    run = work.train(tiny(data={"classes": classes}))
+    assert ("top5" in work.command("eval", run.folder, "--cpu", 1).out) == (classes > 5)
+
+
+def test_predict_writes_the_form_that_the_name_says(work):
+    from pictures import Image
+
+    random = np.random.default_rng(0)
+    files = work.arrays("a", random.random((14, 2, 5, 7)), random.integers(0, 3, (14, 5, 7)))
+    run = work.train(
+        tiny(
+            model={"layers": [{"conv": {"channels": "auto", "kernel": 1}}]},
+            data={"format": "npy", "train": files},
+        )
+    )
+    np.save(work.path / "one.npy", np.load(work.path / "a-x.npy")[3:4])
+
+    def predict(source, output, code=0):
+        return work.command(
+            "predict", run.folder, source, "--cpu", 1, "--json", "--output", output, code=code
+        )
+
+    assert predict("a-x.npy", "out.JSON").json == json.loads((work.path / "out.JSON").read_text())
+    for source, output in [("a-x.npy", "out.npy"), ("a-x.npy", "masks"), ("one.npy", "mask.png")]:
+        predict(source, output)
+    expected = np.load(work.path / "out.npy").argmax(1)
+    assert np.array_equal([Image.open(work.path / f"masks/{i}.png") for i in range(14)], expected)
+    assert np.array_equal(Image.open(work.path / "mask.png"), expected[3])
+    assert "name a folder" in predict("a-x.npy", "mask.png", code=2).err
+    classifier = work.train(
+        tiny(data={"shape": [2, 5, 7]}, model={"layers": ["flatten", {"linear": "auto"}]})
+    )
+    np.save(work.path / "bytes.npy", np.zeros((1, 2, 5, 7), np.uint8))
+    assert (
+        "for each pixel"
+        in work.command("predict", classifier.folder, "bytes.npy", "--output", "x.png", code=2).err
+    )

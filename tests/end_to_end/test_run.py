@@ -102,7 +102,7 @@ def test_nothing_in_a_folder_is_lost(work):
 
     (first.folder / "logs/notes.txt").rename(first.folder / "slurm-12.out")
     again("--overwrite", "--set", "train.epochs=1", code=0)
-    assert first.metrics("step") == [6, 6]
+    assert first.metrics("step") == [1, 2, 3, 4, 5, 6, 6]
     assert (first.folder / "slurm-12.out").read_text() == "mine"
 
 
@@ -183,3 +183,61 @@ def test_a_terminal_gets_a_bar_that_fits(work):
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/**/*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_configs_are_valid(work, config):
     assert work.command("--config", config, "--cpu", 1, "--dry-run", "--json").json["batch_size"] >= 256
+
+
+def test_train_is_a_command_and_a_run_folder_resumes_by_itself(work):
+    work.command("train", "--config", work.config(tiny()), "--cpu", 1, "--output", "run")
+    (work.path / "run.yaml").unlink()
+    longer = work.command("train", "--resume", "--output", "run", "--set", "train.epochs=3", "--json").json
+    assert (longer["resumed_from_step"], longer["steps"]) == (12, 18)
+    assert "needs a config" in work.command("--resume", "--output", "nowhere", code=2).err
+    flags = [
+        "--config",
+        work.config(tiny()),
+        "--cpu",
+        1,
+        "--set",
+        "model.weights=run",
+        "--output",
+        "run",
+        "--overwrite",
+    ]
+    assert "this run reads" in work.command(*flags, code=2).err
+
+
+def test_a_dry_run_warns_of_inputs_that_do_not_exist(work):
+    config = tiny(data={"format": "csv", "train": "absent.csv", "target": "y"})
+    flags = [
+        "--config",
+        work.config(config),
+        "--set",
+        "model.weights=gone",
+        "--cpu",
+        1,
+        "--dry-run",
+        "--json",
+    ]
+    assert [warning.split()[0] for warning in work.command(*flags).json["warnings"]] == [
+        "model.weights",
+        "data.train",
+    ]
+
+
+def test_a_config_that_outgrows_the_limit_is_refused_before_anything_is_written(work):
+    run = work.train(
+        tiny(model={"layers": [{"linear": 2} for _ in range(5001)]}, data={"shape": [2]}), code=2
+    )
+    assert "past the limit" in run.err
+    assert not run.folder.exists()
+
+
+def test_only_a_close_name_is_suggested(work):
+    assert "did you mean" not in work.train(tiny(), "--set", "model=gpt2", code=2).err
+    assert "did you mean 'resnet18'" in work.train(tiny(), "--set", "model=resnet-18", code=2).err
+
+
+def test_a_lengthened_schedule_names_both_rates(work):
+    run = work.train(tiny(optimizer={"lr": 0.12}, schedule={"name": "linear"}))
+    longer = work.command("--resume", "--output", run.folder, "--set", "train.epochs=4")
+    assert "from 0.01 to 0.06" in longer.err
+    assert run.metrics("lr")[11] == pytest.approx(0.01)

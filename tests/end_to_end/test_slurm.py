@@ -470,3 +470,53 @@ def test_the_examples_run(work, cluster, script):
     cluster.wait(cluster.shell(f"sbatch --parsable {script} --config run.yaml --cpu 1").strip())
     summaries = [json.loads(path.read_text()) for path in work.path.glob("runs/*/summary.json")]
     assert [summary["world_size"] for summary in summaries] == RUNS[script.stem]
+
+
+def test_each_element_of_the_users_array_has_a_folder(work, cluster):
+    job = cluster.submit("--output", "runs", "--", "--array=1-5:2%2")
+    cluster.wait(job["job_id"])
+    assert [folder.parent.name for folder in sorted(work.path.glob("runs/*/model.safetensors"))] == [
+        "1",
+        "3",
+        "5",
+    ]
+
+
+@pytest.mark.parametrize("by_example", [False, True])
+def test_a_plain_scancel_ends_with_a_checkpoint(work, cluster, by_example):
+    work.config(endless())
+    if by_example:
+        script = ROOT / "examples/slurm/several-nodes.sh"
+        job = cluster.shell(
+            f"sbatch --parsable --cpus-per-task=1 {script} --config run.yaml --cpu 1 --output run"
+        ).strip()
+    else:
+        job = cluster.submit("--nodes", 2, "--output", "run")["job_id"]
+    wait_until((work.path / "run/metrics.jsonl").exists)
+    cluster.shell(f"scancel {job}")
+    cluster.wait(job, "CANCELLED")
+    assert checkpoint_steps(work.path / "run") == [
+        json.loads((work.path / "run/summary.json").read_text())["steps"]
+    ]
+
+
+def test_a_node_without_scontrol_says_that_it_cannot_requeue(work):
+    tools = work.path / "bin"
+    tools.mkdir()
+    for name in ("find", "tr", "sort", "tail"):
+        (tools / name).symlink_to(shutil.which(name))
+    (tools / "srun").write_text('#!/bin/sh\nexec "$@"\n')
+    (tools / "srun").chmod(0o755)
+    script = work.command(
+        "submit", "--config", work.config(endless()), "--cpu", 1, "--output", "run", "--print"
+    ).out
+    job = work.spawn(shutil.which("bash"), "-c", script, env={"PATH": str(tools)})
+    assert any("val_loss" in line for line in job.stderr)
+    job.send_signal(signal.SIGUSR1)
+    out, err = job.communicate(timeout=60)
+    assert (job.returncode, "requeuing" in out, "cannot requeue" in err, "not found" in err) == (
+        75,
+        False,
+        True,
+        False,
+    )

@@ -1,12 +1,15 @@
 """CSV files as people and spreadsheets save them."""
 
 import csv
+import gzip
 import io
+import unicodedata
+import zipfile
 
 import numpy as np
 import pytest
 from conftest import ROOT, tiny
-from running import assert_same_weights
+from running import Live, assert_same_weights, peak_kib
 
 RANDOM = np.random.default_rng(0)
 SIZES = RANDOM.uniform(0, 3000, 60).round(2)
@@ -57,6 +60,11 @@ SAVED_AS = {
         [[f" {cell} " for cell in row] for row in ROWS], [f" {name.upper()}" for name in HEADER]
     ),
     "no last line end": text_of().rstrip(),
+    "gzipped": gzip.compress(text_of().encode()),
+    "UTF-32": text_of().encode("utf-32"),
+    "some accents decomposed": text_of().replace("grün", unicodedata.normalize("NFD", "grün"), 5),
+    "a named but empty column": text_of([[*row, "NA"] for row in ROWS], [*HEADER, "notes"]),
+    "pandas' row numbers": text_of([[i, *row] for i, row in enumerate(ROWS)], ["Unnamed: 0", *HEADER]),
 }
 
 
@@ -95,6 +103,20 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
         (text_of() + '"s60,1,red,4,small\n', {}, ["row 62 opens a quote"]),
         (text_of().encode("cp1252"), {}, ["CSV UTF-8"]),
         (text_of([]), {}, ["no rows"]),
+        (text_of().encode("cp1252"), {}, ["data.encoding", "line"]),
+        (text_of(), {"encoding": "klingon"}, ["data.encoding", "iconv"]),
+        (gzip.compress(text_of().encode())[:-30], {}, ["table.csv", "unexpected end"]),
+        (text_of(changed(4, "kind", "NA")), {}, ["data.missing_values"]),
+        (text_of([["", "cm", "", "count", ""], *ROWS]), {}, ["row 2", "units"]),
+        (text_of([*ROWS, ["Total", SIZES.sum(), "", 240, ""]]), {}, ["row 62 holds the total"]),
+        (text_of([*ROWS, ["", SIZES.sum(), "red", 240, "Total"]]), {}, ["row 62 holds the total"]),
+        (text_of(number=lambda size: f"2024-03-{size % 28 + 1:02.0f}"), {}, ["'size' holds dates"]),
+        (text_of(number=lambda size: f"{size % 28 + 1:.0f} Mar 2024"), {}, ["'size' holds dates"]),
+        (text_of(number="{:.0f} kg".format), {}, ["row 2, column 'size'", "without units"]),
+        (text_of(changed(4, "size", "1\t2")), {}, ["holds '1\\t2'"]),
+        (text_of([[f"r{i}", *row] for i, row in enumerate(ROWS)]), {}, ["row names of R", "'unnamed 1'"]),
+        (text_of(ROWS[1:], ROWS[0]), {"target": 5, "id": 1}, ["no column '5'", "data.header"]),
+        (text_of(ROWS[1:], ROWS[0]), {"target": "small", "id": None}, ["data.header", "data.target to 5"]),
         (text_of() + text_of(), {}, ["row 62 repeats the header"]),
         (text_of(changed(9, "kind", "large.")), {}, ["spell them alike"]),
         (
@@ -210,3 +232,228 @@ def test_regression_predicts_in_the_targets_units(work):
     scores = work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json["targets"]
     assert [score["name"] for score in scores] == ["price", "debt"]
     assert [score["rmse"] for score in scores] == pytest.approx(np.sqrt((errors**2).mean(0)), rel=1e-3)
+
+
+def columns_of(run):
+    return {column["name"]: column["categories"] for column in run.description["data"]["columns"]}
+
+
+def with_column(values):
+    """Returns a table whose label follows from the column `c` alone."""
+    return text_of(
+        [[f"s{i}", values[i % len(values)], f"k{i % len(values)}"] for i in range(90)],
+        ["sample", "c", "kind"],
+    )
+
+
+def predict(work, run, contents, *flags, code=0):
+    (work.path / "new.csv").write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return work.command("predict", run.folder, "new.csv", "--cpu", 1, *flags, code=code)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("cp1252", "grün"), ("shift_jis", "緑"), ("utf-16-be", "grün"), ("cp1258", "xanh")]
+)
+def test_a_stated_encoding_is_converted_and_goes_with_the_model(work, encoding, word):
+    text = text_of().replace("grün", word).rstrip()
+    run = train(work, gzip.compress(text.encode(encoding)), encoding=encoding.replace("-be", "be"))
+    assert_same_weights(run.weights, train(work, text).weights)
+    assert predict(work, run, text.encode(encoding)).out == predict(work, run, text).out
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["18-24", "25-34", "65+"],
+        ["0", "1", "2", "3+"],
+        ["$10-$20", "<$10", ">$20"],
+        ["1st", "2nd", "3rd"],
+        ["2WD", "4WD"],
+        ["0-10%", "10-20%"],
+    ],
+)
+def test_text_with_digits_is_a_category(work, values):
+    assert sorted(columns_of(train(work, with_column(values)))["c"]) == sorted(values)
+
+
+def test_codes_that_look_like_one_number_stay_apart(work):
+    run = train(work, with_column(["1E1", "10", "+10", "2e1"]), categorical="c")
+    assert (len(columns_of(run)["c"]), run.json["val_accuracy"]) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("trained", "saved"),
+    [
+        (["True", "False"], ["TRUE", "FALSE"]),
+        (["007", "1.50"], ["7", "1,5"]),
+        (["Öl", "Gas"], ["O\u0308L", "gas"]),
+    ],
+)
+def test_values_that_a_spreadsheet_respelt_predict_the_same(work, trained, saved):
+    run = train(work, with_column(trained), categorical="c")
+    assert predict(work, run, with_column(saved)).out == predict(work, run, with_column(trained)).out
+
+
+def test_booleans_in_two_spellings_are_one_category(work):
+    assert columns_of(train(work, with_column(["True", "False", "TRUE"])))["c"] == ["False", "True"]
+
+
+def test_missing_values_are_those_that_the_config_lists(work):
+    table = text_of(
+        [[f"s{i}", -999.0 if i == 3 else i % 3, ["NA", "EU", "AS"][i % 3]] for i in range(60)],
+        ["sample", "c", "kind"],
+    )
+    assert "counts 'NA' as missing" in train(work, table, missing="drop").err
+    run = train(work, table, missing="drop", missing_values=[-999])
+    assert "dropped 1 row" in run.err
+    scores = work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json
+    assert [(each["name"], each["samples"]) for each in scores["classes"]] == [
+        ("AS", 20),
+        ("EU", 20),
+        ("NA", 19),
+    ]
+
+
+@pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "number": with_comma}, {"delimiter": "\t"}])
+def test_a_table_without_a_header_loses_no_row(work, dialect):
+    rows = [[row[4], *row[:4]] for row in ROWS]
+    run = train(work, text_of(rows[1:], rows[0], **dialect), header=False, target=1, id=2)
+    named = train(work, text_of())
+    assert_same_weights(run.weights, named.weights)
+    expected = predict(work, named, text_of(), "--json").json
+    assert (
+        predict(work, run, text_of([row[1:] for row in rows[1:]], rows[0][1:], **dialect), "--json").json
+        == expected
+    )
+    assert "same columns" in predict(work, run, "1,red,4\n", code=2).err
+
+
+def test_numbers_may_be_names(work):
+    table = text_of([[row[1], row[1] / 7, int(row[1] > 1500)] for row in ROWS], [0, 1, 2])
+    assert list(columns_of(train(work, table, target=2, id=None))) == ["0", "1"]
+
+
+def test_columns_that_teach_nothing_or_too_much_get_a_note(work):
+    err = train(
+        work, text_of([[*row, i + 1, ""] for i, row in enumerate(ROWS)], [*HEADER, "no", "notes"])
+    ).err
+    for note in (
+        "'no' only counts the rows",
+        "same value in the column 'legs'",
+        "left out the column 'notes'",
+    ):
+        assert note in err
+
+
+def test_rows_with_an_ignored_label_are_left_out(work):
+    table = text_of([*ROWS[:5], ["a", 1.5, "red", 4, "unsure"], ["b", 2.5, "red", 4, -100], *ROWS[5:]])
+    run = train(work, table, ignore_label="unsure")
+    assert_same_weights(run.weights, train(work, text_of()).weights)
+    (work.path / "table.csv").write_text(table)
+    assert work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json["samples"] == 60
+
+
+def test_a_target_that_varies_too_little_is_called_by_its_name(work):
+    table = text_of([[*row, 1e12 + row[1]] for row in ROWS], [*HEADER, "stamp"])
+    assert (
+        "the column 'stamp' lies near"
+        in train(work, table, "--set", "train.loss=mse", target="stamp", code=2).err
+    )
+
+
+def test_no_separator_turns_a_cell_into_a_formula(work):
+    run = train(work, text_of([[*row[:4], "x;=3" if row[4] == "large" else "y\t@a"] for row in ROWS]))
+    predict(work, run, text_of(changed(0, "sample", "a; +b")), "--output", "out.csv")
+    text = (work.path / "out.csv").read_text()
+    for delimiter in ",;\t":
+        cells = [cell for row in csv.reader(io.StringIO(text), delimiter=delimiter) for cell in row]
+        assert not [cell for cell in cells if cell.strip(' "').startswith(tuple("=+-@"))]
+
+
+def zipped(name):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as opened:
+        opened.writestr(name, "x")
+    return archive.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("contents", "kind", "remedy"),
+    [
+        (zipped("[Content_Types].xml"), "Excel workbook", "CSV"),
+        (zipped("table.csv"), "zip archive", "unzip"),
+        (zipped("arr_0.npy"), ".npz archive", "numpy.save"),
+        (zipped("archive/data.pkl"), "PyTorch file", "torch.load"),
+        (b"PAR1\x15\x04", "Parquet file", "read_parquet"),
+        (b'{"x": 1, "kind": "a"}\n{"x": 2, "kind": "b"}\n', "JSON Lines", "read_json"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_kind_of_file_is_called_what_it_is(work, contents, kind, remedy):
+    as_array = tiny(data={"format": "npy", "train": {"inputs": "table.csv", "targets": "table.csv"}})
+    for err in (
+        train(work, contents, code=2).err,
+        work.train(as_array, code=2).err,
+        work.train(tiny(), "--set", "model.weights=table.csv", code=2).err,
+    ):
+        assert kind in err
+        assert remedy in err
+
+
+def test_the_smallest_config_trains_on_a_small_table(work):
+    (work.path / "table.csv").write_text(text_of())
+    run = work.train("model: mlp\ndata: {format: csv, train: table.csv, target: kind, id: sample}\n")
+    losses = run.metrics("loss")
+    assert (len(losses), run.json["train_loss"]) == (10, losses[-1])
+    longer = work.command(
+        "--config",
+        "run.yaml",
+        "--cpu",
+        1,
+        "--json",
+        "--resume",
+        "--output",
+        run.folder,
+        "--set",
+        "train.epochs=12",
+    )
+    assert longer.json["resumed_from_step"] == 10
+
+
+def test_rows_that_stay_compact_train_as_their_one_hot_array_does(work, ranks):
+    shops = np.arange(9000) % 2000
+    (work.path / "table.csv").write_text("shop,y\n" + "".join(f"s{shop:04},{shop % 2}\n" for shop in shops))
+    files = work.arrays("a", np.eye(2000, dtype=bool)[shops], shops % 2)
+    table, array = (
+        work.train(tiny(data=data, train={"batch_size": 100, "max_steps": 5, "precision": "fp32"}), *ranks(2))
+        for data in (
+            {"format": "csv", "train": "table.csv", "target": "y"},
+            {"format": "npy", "train": files},
+        )
+    )
+    np.testing.assert_allclose(table.weights["1.weight"], array.weights["1.weight"], atol=1e-6)
+    assert table.json["val_loss"] == pytest.approx(array.json["val_loss"], rel=1e-5)
+
+
+@pytest.mark.unsanitized
+def test_many_categories_need_little_memory(work):
+    (work.path / "table.csv").write_text(
+        "c,y\n" + "".join(f"s{i % 10_000},{i % 2}\n" for i in range(200_000))
+    )
+    config = tiny(
+        data={"format": "csv", "train": "table.csv", "target": "y"}, train={"batch_size": 256, "epochs": 1000}
+    )
+    run = Live(work, config, "--cpu", 1).until("step")
+    assert peak_kib([run.pid, *run.workers]) < 2**20
+    run.stop()
+
+
+@pytest.mark.unsanitized
+def test_a_very_wide_table_trains_and_predicts(work):
+    """In time that grew with the square of the columns, this would take hours."""
+    rows = [[*((i * j + i) % 9 for j in range(200_000)), "ab"[i % 2]] for i in range(4)]
+    table = text_of(rows, [*(f"gene{j}" for j in range(200_000)), "y"])
+    (work.path / "table.csv").write_text(table)
+    data = {"format": "csv", "train": "table.csv", "target": "y", "val_fraction": 0}
+    run = work.train(tiny(data=data, train={"batch_size": 4, "epochs": 20}))
+    assert [row["class"] for row in predict(work, run, table, "--json").json["predictions"]] == list("abab")

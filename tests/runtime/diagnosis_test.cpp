@@ -64,6 +64,7 @@ TEST_F(Diagnosis, TooSmall) {
 TEST_F(Diagnosis, DataLoading) {
   set_splits({10, 6, 0, 0}, {10, 6, 0, 0});
   EXPECT_EQ(causes(), Causes{"data_loading"});
+  EXPECT_THAT(diagnose(plan, outcomes, 1).front().explanation, testing::HasSubstr("its 1 CPU core"));
 }
 
 TEST_F(Diagnosis, TooFewCores) {
@@ -86,6 +87,9 @@ TEST_F(Diagnosis, APoorLinkIsNamedOnlyWhereItCosts) {
   second_gpu().pcie = {1, 16};
   EXPECT_EQ(causes(), Causes{"pcie_link"});
   second_gpu().pcie = {5, 16};
+  EXPECT_EQ(causes(), Causes{"gradient_exchange"});
+  second_gpu().pcie = {1, 1};
+  plan.ranks[1].gpu.value().properties["integrated"] = 1;
   EXPECT_EQ(causes(), Causes{"gradient_exchange"});
 }
 

@@ -297,5 +297,17 @@ TEST(Placement, NoPlanEverHoldsAGpuThatItShouldNot) {
   EXPECT_GT(plans, 1200);
 }
 
+TEST(Placement, AGpuWithoutMachineCodeNeedsADriverAsNewAsTheToolkit) {
+  const Requirements cuda_13_2{.cuda_minor = 2, .compiled_for = {80, 90, 100}};
+  const auto obstacle = [](int capability, int driver_cuda, const Requirements& build) {
+    const Gpu gpu{.cuda_ordinal = 0, .compute_capability = capability};
+    return find_obstacle(gpu, {.driver_cuda = driver_cuda}, build).value_or(Obstacle{}).reason;
+  };
+  for (const int capability : {86, 89, 90, 103}) EXPECT_EQ(obstacle(capability, 13000, cuda_13_2), "");
+  EXPECT_THAT(obstacle(120, 13000, cuda_13_2), HasSubstr("cannot compile the kernels of CUDA 13.2"));
+  EXPECT_EQ(obstacle(120, 13020, cuda_13_2), "");
+  EXPECT_THAT(obstacle(120, 13020, {.compiled_for = {90}, .ptx_from = {}}), HasSubstr("no machine code"));
+}
+
 }  // namespace
 }  // namespace gputrain

@@ -42,7 +42,7 @@ std::vector<std::string> placements_of(const std::vector<TaskDevices>& tasks, in
 
 std::vector<WorkerSpec> worker_specs_of(const std::vector<TaskDevices>& tasks, int ranks_per_gpu = 1) {
   const Settings settings = settings_with(ranks_per_gpu);
-  return make_worker_specs(assign_ranks(settings, tasks), tasks, settings.devices, {});
+  return make_worker_specs(assign_ranks(settings, tasks), tasks, settings, {});
 }
 
 TEST(Tasks, ThoseThatSeeTheSameGpusSplitThemInTheListedOrder) {
@@ -122,6 +122,16 @@ TEST(Tasks, SlurmsCountsAreRead) {
 TEST(Tasks, ASweepSplitsOnlyBetweenValues) {
   EXPECT_THAT(split_values("[0.9, 0.99], {a: 1, b: ']'},'x,y',it's,5"),
               ElementsAre("[0.9, 0.99]", "{a: 1, b: ']'}", "'x,y'", "it's", "5"));
+}
+
+TEST(Tasks, NcclUsesSocketsOnOneNodeAndNoSwitchWhenDeterministic) {
+  const std::vector tasks{task_with("a", {0, 1})};
+  EXPECT_EQ(worker_specs_of(tasks)[0].environment.at("NCCL_NET"), "Socket");
+  EXPECT_FALSE(worker_specs_of(tasks)[0].environment.contains("NCCL_NVLS_ENABLE"));
+  const Settings settings = read_settings(settings_with(1).config.set("train.deterministic", "true"));
+  EXPECT_EQ(make_worker_specs(assign_ranks(settings, tasks), tasks, settings, {})[1].environment.at(
+                "NCCL_NVLS_ENABLE"),
+            "0");
 }
 
 }  // namespace

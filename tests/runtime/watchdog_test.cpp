@@ -86,5 +86,14 @@ TEST(Watchdog, OneRanksProgressKeepsTheOthersWaiting) {
   }
 }
 
+TEST(Watchdog, StatesTheTimeThatItWaitedAndBlamesNoGpuOnTheCpu) {
+  const Plan plan{.ranks = {RankPlan{}}};
+  Watchdog watchdog(plan, 3);
+  EXPECT_THAT(watchdog.find_hang(10.1).value_or(""), HasSubstr("no progress for 10s"));
+  for (const double now : {11, 15}) watchdog.record_heartbeat(0, {Heartbeat::training}, now);
+  EXPECT_THAT(watchdog.find_hang(15).value_or(""),
+              AllOf(HasSubstr("got stuck"), HasSubstr("3.0s"), Not(HasSubstr("GPU"))));
+}
+
 }  // namespace
 }  // namespace gputrain

@@ -85,10 +85,11 @@ int cuDeviceTotalMem_v2(std::size_t* bytes, int /*device*/) {
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  enum { clock_khz = 13, multiprocessors = 16, pci_bus = 33, major = 75 };
+  enum { clock_khz = 13, multiprocessors = 16, integrated = 18, pci_bus = 33, major = 75 };
   const Card& card = visible[device];
   *value = attribute == clock_khz         ? 1'500'000
            : attribute == multiprocessors ? card.multiprocessors
+           : attribute == integrated      ? static_cast<int>(card.state == "integrated")
            : attribute == pci_bus         ? card.bus
            : attribute == major           ? 9
                                           : 0;

@@ -1,6 +1,11 @@
 // The machine that the stand-in libraries simulate. $STAND_IN_MACHINE names a file with one line per GPU, in
 // nvidia-smi's order: UUID, PCI bus, multiprocessor count, state and name. The state is ok, lost, busy,
-// display, mig, or hosted, which means that the probe's parent process uses the GPU.
+// display, mig, or one of these:
+//   hosted      The probe's parent process uses the GPU.
+//   remote      A small process both draws and computes on it, as a remote desktop does.
+//   simulating  A large process does both.
+//   virtual     The driver reserves 3 GiB, as on a vGPU.
+//   integrated  It shares the host's memory, and reports no memory and a link of one lane, as the GB10 does.
 #pragma once
 
 #include <cstdlib>

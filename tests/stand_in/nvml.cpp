@@ -13,6 +13,13 @@ using stand_in::copy_text;
 
 std::vector<Card> cards;
 
+unsigned long long process_bytes(const Card& card) {
+  if (card.state == "remote") return 300ULL << 20;
+  return card.state == "busy" || card.state == "hosted" || card.state == "simulating" ? 12ULL << 30 : 0;
+}
+
+unsigned long long reserved_bytes(const Card& card) { return card.state == "virtual" ? 3ULL << 30 : 0; }
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the names are NVML's
@@ -56,7 +63,19 @@ int nvmlDeviceGetPciInfo_v3(Card* card, PciInfo* pci) {
 }
 
 int nvmlDeviceGetMemoryInfo(Card* card, Memory* memory) {
-  *memory = {16ULL << 30, (card->state == "busy" || card->state == "hosted" ? 4ULL : 16ULL) << 30, 0};
+  constexpr int not_supported = 3;
+  *memory = {16ULL << 30, (16ULL << 30) - process_bytes(*card) - reserved_bytes(*card), 0};
+  return card->state == "integrated" ? not_supported : 0;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(Card* card, MemoryV2* memory) {
+  constexpr int version_mismatch = 25;
+  memory->reserved = reserved_bytes(*card);
+  return memory->version == 0x02000028 ? 0 : version_mismatch;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(Card* card, unsigned* lanes) {
+  *lanes = card->state == "integrated" ? 1 : 16;
   return 0;
 }
 
@@ -66,8 +85,14 @@ int nvmlDeviceGetDisplayActive(Card* card, unsigned* active) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Card* card, unsigned* count, ProcessInfo* processes) {
-  *count = card->state == "busy" || card->state == "hosted" ? 1 : 0;
-  *processes = {card->state == "hosted" ? static_cast<unsigned>(getppid()) : 4444, 12ULL << 30};
+  *count = process_bytes(*card) > 0 ? 1 : 0;
+  *processes = {card->state == "hosted" ? static_cast<unsigned>(getppid()) : 4444, process_bytes(*card)};
+  return 0;
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Card* card, unsigned* count, ProcessInfo* processes) {
+  *count = card->state == "remote" || card->state == "simulating" ? 1 : 0;
+  *processes = {4444, process_bytes(*card)};
   return 0;
 }
 

@@ -22,7 +22,7 @@ std::vector<WorkerResult> run_timing_job(const Plan& plan, const TaskDevices& de
   job.folder = folder.path();
   TaskGroup single_task;
   return run_workers(single_task, plan,
-                     make_worker_specs(plan, std::array{devices}, settings.devices, std::move(job)), dataset,
+                     make_worker_specs(plan, std::array{devices}, settings, std::move(job)), dataset,
                      {.timeout_s = settings.train.timeout_s});
 }
 

@@ -211,7 +211,7 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
   TaskGroup single_task;
   EvalStats stats;
   for (const WorkerResult& result :
-       run_workers(single_task, plan, make_worker_specs(plan, tasks, settings.devices, job), dataset_,
+       run_workers(single_task, plan, make_worker_specs(plan, tasks, settings, job), dataset_,
                    {.timeout_s = settings.train.timeout_s, .on_message = on_message})) {
     if (result.data_error) throw InputError(*result.data_error);
     stats.merge(result.stats);

@@ -20,26 +20,33 @@ last_checkpoint() {
 }
 before=$(last_checkpoint)
 
-# In the background, since a shell takes no signal while it waits for a command.
-srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$gputrain" "${arguments[@]}" --output "$folder" &
-step=$!
+# srun answers SIGTERM by killing its tasks, and Slurm may send one to every descendant of this shell. So srun
+# runs as an orphan, which reports its process id and then its exit status.
+exec 3>&1
+exec 4< <({
+  srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$gputrain" "${arguments[@]}" --output "$folder" >&3 &
+  echo $!
+  wait $!
+  echo $?
+} &)
+read -r -u 4 step
 warned=false cancelled=false
 trap 'warned=true; kill -USR1 $step' USR1
 trap 'cancelled=true' TERM
-while jobs -r | grep -q .; do wait $step; done
-wait $step
-status=$?
+until read -r -t 1 -u 4 status; do (($? > 128)) || exit 1; done
 
 # 75 means stopped with a checkpoint. An array's own job id would requeue all of its elements.
 job=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
 job=${job:-$SLURM_JOB_ID}
-if ((status == 75)) && $warned && ! $cancelled && [[ $(squeue --noheader --format=%T --jobs="$job") == RUNNING ]]; then
+if ((status == 75)) && $warned && ! $cancelled; then
   after=$(last_checkpoint)
-  if ((${after:-0} > ${before:-0})); then
-    echo "the time limit is near: requeuing job $job at step $after"
-    scontrol requeue "$job"
-  else
+  if ! command -v scontrol >/dev/null || ! command -v squeue >/dev/null; then
+    echo "cannot requeue, since scontrol or squeue is not on this node's PATH; submit again with --resume" >&2
+  elif ((${after:-0} <= ${before:-0})); then
     echo "not requeuing, since this attempt made no progress; ask for more --time" >&2
+  elif [[ $(squeue --noheader --format=%T --jobs="$job") == RUNNING ]]; then
+    echo "the time limit is near: requeuing job $job at step $after"
+    scontrol requeue "$job" || echo "Slurm did not requeue it; submit again with --resume" >&2
   fi
 fi
 exit $status
@@ -135,8 +142,8 @@ std::string batch_script(const BatchJob& job) {
                                  quote_for_shell(job.working_folder), quote_for_shell(job.program));
   if (!job.is_array) return text + format_assignments(job.runs.front()) + "\n" + script_body;
   text += "case $SLURM_ARRAY_TASK_ID in\n";
-  for (std::size_t i = 0; i < job.runs.size(); ++i)
-    text += fmt::format("  {}) {} ;;\n", i, format_assignments(job.runs[i]));
+  for (const BatchRun& run : job.runs)
+    text += fmt::format("  {}) {} ;;\n", run.element, format_assignments(run));
   return text + "  *) exit 2 ;;\nesac\n" + script_body;
 }
 

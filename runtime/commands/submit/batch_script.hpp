@@ -12,6 +12,7 @@ namespace gputrain {
 struct BatchRun {
   fs::path folder;
   std::vector<std::string> arguments;  // The arguments of gputrain, except for --output.
+  int element = 0;                     // Its index in a job array.
 };
 
 struct BatchJob {

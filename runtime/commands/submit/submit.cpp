@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <regex>
 #include <set>
 
 #include "runtime/base/environment.hpp"
@@ -31,6 +32,7 @@ constexpr const char* script_file = "slurm-job.sh";
 struct SweepPoint {
   Config config;
   std::vector<std::string> changes;  // Each has the form KEY=VALUE, as for --set.
+  int element = 0;                   // Its index in a job array.
 };
 
 // Returns the Cartesian product of the sweeps.
@@ -64,9 +66,41 @@ std::vector<SweepPoint> expand_sweeps(const Config& config, const std::vector<st
   return points;
 }
 
+// Returns the elements of an --array option, such as "0-3", "1,4-8:2" or "0-99%4".
+std::set<int> parse_array_option(const std::string& option) {
+  static const std::regex range(R"((\d{1,7})(?:-(\d{1,7})(?::([1-9]\d{0,6}))?)?)");
+  std::set<int> elements;
+  for (const std::string& part : split(option.substr(0, option.find('%')), ',')) {
+    std::smatch numbers;
+    if (!std::regex_match(part, numbers, range)) return {};
+    const int first = std::stoi(numbers[1]);
+    const int last = numbers[2].matched ? std::stoi(numbers[2]) : first;
+    for (int element = first; element <= last && elements.size() <= max_sweep_runs;
+         element += numbers[3].matched ? std::stoi(numbers[3]) : 1)
+      elements.insert(element);
+  }
+  return elements;
+}
+
+// Returns the job's runs: one for each combination of a sweep, or else for each element of the user's own
+// array.
+std::vector<SweepPoint> list_runs(const Config& config, const SubmitRequest& request) {
+  const std::optional<std::string> array = find_option_value(request.sbatch_options, {"--array", "-a"});
+  std::vector<SweepPoint> points = expand_sweeps(config, request.sweeps);
+  for (int element = 0; SweepPoint & point : points) point.element = element++;
+  if (!array || !request.sweeps.empty()) return points;
+  points.clear();
+  for (const int element : parse_array_option(*array)) points.push_back({config, {}, element});
+  if (points.empty() || points.size() > max_sweep_runs)
+    throw InputError(fmt::format("--array={} must name 1 to {} elements\nwrite it like --array=0-3",
+                                 printable(*array), max_sweep_runs));
+  return points;
+}
+
 // The index keeps the names distinct after they have been truncated and sanitised.
-std::string folder_name(std::size_t index, const SweepPoint& point) {
-  std::string name = fmt::format("{}-{}", index, fmt::join(point.changes, ",")).substr(0, 120);
+std::string folder_name(const SweepPoint& point) {
+  if (point.changes.empty()) return std::to_string(point.element);
+  std::string name = fmt::format("{}-{}", point.element, fmt::join(point.changes, ",")).substr(0, 120);
   std::ranges::replace_if(
       name,
       [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '=' && c != ',' && c != '-'; },
@@ -81,19 +115,20 @@ BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitReque
     throw InputError(
         "after `--` come only options for sbatch, other than --nodes and --wrap\nas in -- --partition=gpu "
         "--time=4:00:00");
-  BatchJob job{.name = points.front().config.document().file.stem(),
-               .nodes = request.nodes,
-               .user_options = request.sbatch_options,
-               .program = fs::read_symlink("/proc/self/exe"),
-               .working_folder = fs::current_path(),
-               .is_array = !request.sweeps.empty()};
+  BatchJob job{
+      .name = points.front().config.document().file.stem(),
+      .nodes = request.nodes,
+      .user_options = request.sbatch_options,
+      .program = fs::read_symlink("/proc/self/exe"),
+      .working_folder = fs::current_path(),
+      .is_array = !request.sweeps.empty() || find_option_value(request.sbatch_options, {"--array", "-a"})};
   for (const SweepPoint& point : points) {
     const DeviceSettings devices = read_settings(point.config).devices;
     const int gpus = request.gpus_per_node.value_or(devices.cpu_ranks ? 0 : 1);
     job.gpus_per_node = std::max(job.gpus_per_node, gpus);
     job.cpus_per_node =
         std::max(job.cpus_per_node, cpus_per_rank * devices.cpu_ranks.value_or(gpus * devices.ranks_per_gpu));
-    BatchRun run{job.is_array ? folder / folder_name(job.runs.size(), point) : folder};
+    BatchRun run{job.is_array ? folder / folder_name(point) : folder, {}, point.element};
     if (request.options.resume) run.arguments.emplace_back("--resume");
     if (request.options.overwrite) run.arguments.emplace_back("--overwrite");
     if (request.options.max_restarts > 0)
@@ -201,7 +236,7 @@ std::vector<std::string> split_values(std::string_view list) {
 }
 
 std::string preview_script(const Config& config, const SubmitRequest& request) {
-  const std::vector<SweepPoint> points = expand_sweeps(config, request.sweeps);
+  const std::vector<SweepPoint> points = list_runs(config, request);
   const Settings settings = read_settings(points.front().config);
   BatchJob job =
       make_batch_job(points, request, settings.output_dir.value_or(default_folder(settings, std::nullopt)));
@@ -214,7 +249,7 @@ std::string preview_script(const Config& config, const SubmitRequest& request) {
 }
 
 Submission submit(const Config& config, const SubmitRequest& request) try {
-  const std::vector<SweepPoint> points = expand_sweeps(config, request.sweeps);
+  const std::vector<SweepPoint> points = list_runs(config, request);
   const Settings first = read_settings(points.front().config);
   if (request.options.resume && !first.output_dir) throw_resume_needs_folder(first);
   const fs::path name = first.output_dir.value_or(default_folder(first, std::nullopt));

@@ -115,7 +115,7 @@ class Coordinator {
         .data = data(),
         .data_properties = data_properties_,
         .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
-    const std::vector<WorkerSpec> specs = make_worker_specs(plan_, tasks_, settings_.devices, job);
+    const std::vector<WorkerSpec> specs = make_worker_specs(plan_, tasks_, settings_, job);
     local_.claim_for(plan_, settings_.devices);
     const auto on_message = [this](const WorkerMessage& message) {
       std::visit([this](const auto& body) { this->record(body); }, message);

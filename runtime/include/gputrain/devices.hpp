@@ -18,7 +18,7 @@ struct GpuProcess {
   std::int64_t pid = 0;  // The ID in the machine's PID namespace, which a container does not share.
   std::string name;
   std::int64_t memory_mib = 0;
-  bool graphics = false;   // True if the process only draws, and does not compute.
+  bool graphics = false;   // True for a part of the desktop, whose use does not make a GPU busy.
   bool is_caller = false;  // True for the calling program, whose own use does not make a GPU busy.
 };
 
@@ -45,6 +45,7 @@ struct Gpu {
   Claim claim = Claim::none;
   std::optional<std::string> error;                // The driver's error, if the GPU does not respond.
   std::map<std::string, std::int64_t> properties;  // The other values that CUDA's deviceQuery prints.
+  std::int64_t reserved_mib = 0;                   // The memory that the driver keeps for itself.
 };
 
 // An Inventory describes one machine's GPUs and their driver.
