@@ -7,10 +7,10 @@
 #SBATCH --cpus-per-task=8
 #SBATCH --open-mode=append
 
-# srun answers SIGTERM by killing its tasks, and Slurm may send one to every descendant of this shell. So srun runs
-# as an orphan, and the shell waits for its exit status.
+# srun answers SIGTERM by killing its tasks, and Slurm may signal this shell's descendants or its process group.
+# So srun runs under an orphan in a group of its own, and the shell waits for its exit status.
 exec 3>&1
-exec 4< <({
+exec 4< <(set -m; {
   srun --cpus-per-task="$SLURM_CPUS_PER_TASK" gputrain "$@" >&3
   echo $?
 } &)

@@ -66,7 +66,7 @@ def test_a_removed_picture_is_skipped_as_an_unreadable_one_is(work, ranks):
 
 def test_a_resume_and_eval_keep_the_split_up_to_ten_changes(work):
     folder = fill(work.path / "pets", count=30)
-    config = config_for("pets", val_fraction=0.3)
+    config = config_for("pets", val_fraction=0.3) | {"optimizer": {"lr": 0.002}}
     unbroken = work.train(config, "--set", "train.epochs=6")
     run = work.train(config)
     for number in range(10):

@@ -192,3 +192,18 @@ def test_the_advice_for_labels_that_are_text_works(work, dtype):
     assert "numpy.unique(array, return_inverse=True)[1]" in work.train(config, code=2).err
     np.save(work.path / "a-y.npy", np.unique(labels, return_inverse=True)[1])
     assert work.train(config).description["output_shape"] == [2]
+
+
+def test_twenty_thousand_classes_from_an_array(work):
+    labels = np.arange(0, 20_000, 50)[::-1] + 49
+    config = tiny(data={"format": "npy", "train": work.arrays("a", RANDOM.random((400, 3)), labels)})
+    run = work.train(config, "--set", "train.max_steps=2")
+    predict = ["predict", run.folder, "a-x.npy", "--cpu", 1]
+    work.command(*predict, "--output", "all.npy")
+    probabilities = np.load(work.path / "all.npy")
+    assert probabilities.shape == (400, 20_000)
+    top = [
+        [int(guess["class"]) for guess in row["top"]]
+        for row in work.command(*predict, "--top", 3, "--json").json["predictions"]
+    ]
+    assert top == np.argsort(-probabilities, kind="stable")[:, :3].tolist()

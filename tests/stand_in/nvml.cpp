@@ -75,7 +75,7 @@ int nvmlDeviceGetMemoryInfo_v2(Card* card, MemoryV2* memory) {
 }
 
 int nvmlDeviceGetCurrPcieLinkWidth(Card* card, unsigned* lanes) {
-  *lanes = card->state == "integrated" ? 1 : 16;
+  *lanes = card->state == "integrated" ? 1 : 0;
   return 0;
 }
 

@@ -47,7 +47,9 @@ void Predictions::add(int sample, std::span<const float> output) {
       all[c * pixels + pixel] = {static_cast<int>(c), static_cast<float>(values[c])};
     }
   }
-  if (top_) std::ranges::stable_sort(all, std::greater{}, &Score::value);
+  if (top_)
+    std::ranges::partial_sort(all, all.begin() + static_cast<std::ptrdiff_t>(width_), {},
+                              [](const Score& score) { return std::pair(-score.value, score.label); });
   std::copy_n(all.begin(), width_, &scores_[sample * width_]);
 }
 

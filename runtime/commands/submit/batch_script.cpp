@@ -20,10 +20,10 @@ last_checkpoint() {
 }
 before=$(last_checkpoint)
 
-# srun answers SIGTERM by killing its tasks, and Slurm may send one to every descendant of this shell. So srun
-# runs as an orphan, which reports its process id and then its exit status.
+# srun answers SIGTERM by killing its tasks, and Slurm may signal this shell's descendants or its process group.
+# So srun runs under an orphan in a group of its own, which reports srun's process id and then its exit status.
 exec 3>&1
-exec 4< <({
+exec 4< <(set -m; {
   srun ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$gputrain" "${arguments[@]}" --output "$folder" >&3 &
   echo $!
   wait $!
