@@ -23,7 +23,8 @@ bool is_ascii(std::string_view text) {
 
 #ifdef GPUTRAIN_HAS_UTF8PROC
 std::string normalize_unicode(std::string_view text, bool folds_case) {
-  const int options = UTF8PROC_STABLE | UTF8PROC_COMPOSE | (folds_case ? UTF8PROC_CASEFOLD : 0);
+  const int options =
+      UTF8PROC_STABLE | UTF8PROC_COMPOSE | (folds_case ? UTF8PROC_CASEFOLD | UTF8PROC_COMPAT : 0);
   utf8proc_uint8_t* mapped = nullptr;
   const utf8proc_ssize_t size =
       utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &mapped,

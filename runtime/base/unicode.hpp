@@ -10,7 +10,8 @@ namespace gputrain {
 // them as two. Text that is not UTF-8 is returned unchanged.
 std::string composed(std::string_view text);
 
-// Returns the composed form with its letter case folded, for comparisons that ignore case.
+// Returns the composed form with letter case and variants such as full-width letters folded, for lenient
+// comparisons.
 std::string case_folded(std::string_view text);
 
 }  // namespace gputrain

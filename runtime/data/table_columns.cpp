@@ -105,12 +105,13 @@ std::vector<std::string> find_categories(const TableCells& cells, std::size_t co
                                          const char* remedy, std::vector<std::string>& notes) {
   std::map<std::string, int> counts;
   std::unordered_map<std::string, std::string> first_spellings;
-  const bool merges_booleans = cells.rules() != DataRules::original;
+  const bool is_original = cells.rules() == DataRules::original;
   for (const CsvFile::Record& row : cells.file.rows) {
     const std::string value = cells.text(row, column);
-    const std::string folded = lowercase(value.substr(0, value.find_last_not_of(". ") + 1));
+    const std::string stem = value.substr(0, value.find_last_not_of(". ") + 1);
+    const std::string folded = is_original ? lowercase(stem) : case_folded(stem);
     const std::string& earlier = first_spellings.try_emplace(folded, value).first->second;
-    const bool is_respelt = merges_booleans && is_boolean(lowercase(value));
+    const bool is_respelt = !is_original && is_boolean(lowercase(value));
     if (earlier != value && !is_respelt && !is_declared)
       cells.fail(row, column,
                  fmt::format("and an earlier row '{}'\nspell them alike, or list the column in "

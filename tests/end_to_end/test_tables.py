@@ -119,6 +119,7 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
         (text_of(ROWS[1:], ROWS[0]), {"target": "small", "id": None}, ["data.header", "data.target to 5"]),
         (text_of() + text_of(), {}, ["row 62 repeats the header"]),
         (text_of(changed(9, "kind", "large.")), {}, ["spell them alike"]),
+        (text_of(changed(9, "kind", "\uff4carge")), {}, ["spell them alike"]),
         (
             text_of().replace("s3,", '",').replace("s9,", '",').replace('"say ""blue"", twice"', "b"),
             {},
