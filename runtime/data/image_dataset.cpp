@@ -39,6 +39,10 @@ SplitImages list_and_split(const Settings& settings, const DataRequest& request)
   for (const int row : split.val) all.files.push_back((roots.val ? val : train).files[row]);
   all.skipped.insert(all.skipped.end(), val.skipped.begin(), val.skipped.end());
   all.notes.insert(all.notes.end(), val.notes.begin(), val.notes.end());
+  if (ignored && use == DataUse::train && !train.has_ignored_class && !val.has_ignored_class)
+    all.notes.push_back(fmt::format("data.ignore_label is '{}', which no folder is called; {}",
+                                    printable(*ignored),
+                                    did_you_mean(*ignored, train.class_names, "nothing is left out")));
   if (!roots.unused.empty())
     all.notes.push_back(fmt::format("left out {} in {}, since {}/ holds the classes",
                                     listed_briefly(roots.unused), folder, roots.train.filename().string()));
@@ -72,6 +76,9 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
   const DataUse use = request.use;
   if (settings.train.loss != nn::LossKind::cross_entropy && use != DataUse::predict)
     settings.refuse("train.loss", "must be cross_entropy for folders of classes\nremove it");
+  if (use == DataUse::predict && settings.data.skip_unreadable > 0)
+    settings.refuse("data.skip_unreadable",
+                    "does not apply to predict, which answers for every input\nleave the damaged files out");
   const std::optional<ImageRule> trained_rule = request.trained_encoding().image;
   ImageRule rule = use == DataUse::train ? settings.data.image : trained_rule.value_or(settings.data.image);
   if (trained_rule) rule.levels = trained_rule->levels;
@@ -100,9 +107,18 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
         "left out {} that {} not {}, or in no class, such as {}", counted(std::ssize(list.skipped), "file"),
         list.skipped.size() == 1 ? "is" : "are", image_format_names(request.rules()), list.skipped.front()));
   }
-  if (use != DataUse::train) return raw;
-  dataset.file_list = format_file_list(images, settings.data.path);
-  scan_images(settings, request, list.files, dataset);
+  if (use == DataUse::train) {
+    dataset.file_list = format_file_list(images, settings.data.path);
+    scan_images(settings, request, list.files, dataset);
+  } else if (const std::optional<std::string> note = check_levels(list.files, rule)) {
+    dataset.notes.push_back(*note);
+  }
+  if (layout.val_samples > 0 &&
+      std::ranges::all_of(std::span(list.files).last(layout.val_samples), &ImageFile::is_left_out))
+    throw InputError(
+        fmt::format("every validation picture is gone or unreadable, such as {}\nrestore them, or begin a "
+                    "new run with this one as model.weights",
+                    list.files.back().path));
   return raw;
 }
 

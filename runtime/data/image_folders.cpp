@@ -29,6 +29,13 @@ std::set<std::string> subfolder_names(const fs::path& folder) {
   return names;
 }
 
+bool holds_images(const fs::path& folder) {
+  std::vector<ImageFile> files;
+  collect_files(folder, 0, DataRules::current, files);
+  keep_images(files, DataRules::current);
+  return !files.empty();
+}
+
 enum class SplitKind { train, val, test, none };
 
 // Recognises names such as "training", "seg_train", "val2017" and "Test Set".
@@ -42,7 +49,7 @@ SplitKind split_kind_of(const fs::path& folder) {
 }
 
 // A folder whose name only mentions training, like "freight_train", may be a class. It is a split if it holds
-// folders, and if every folder beside it has a split's name too, or one has the same classes.
+// folders, and if every folder of pictures beside it has a split's name too, or one has the same classes.
 std::optional<fs::path> find_training_split(const std::vector<fs::path>& folders) {
   std::vector<fs::path> found;
   for (const fs::path& folder : folders) {
@@ -52,10 +59,16 @@ std::optional<fs::path> find_training_split(const std::vector<fs::path>& folders
     const auto is_parallel = [&](const fs::path& other) {
       return other != folder && is_split(other) && subfolder_names(other) == classes;
     };
-    if (!classes.empty() &&
-        (lowercase(name_of(folder)) == "training" || std::ranges::all_of(folders, is_split) ||
-         std::ranges::any_of(folders, is_parallel)))
+    if (classes.empty()) continue;
+    const auto may_be_class = [&](const fs::path& other) { return !is_split(other) && holds_images(other); };
+    if (std::ranges::any_of(folders, is_parallel) || std::ranges::none_of(folders, may_be_class)) {
       found.push_back(folder);
+    } else if (lowercase(name_of(folder)) == "training") {
+      throw InputError(
+          fmt::format("{} could be the training split, or a class like {} beside it\nrename it to train if "
+                      "it is the split, or to anything else if it is a class",
+                      folder.string(), name_of(*std::ranges::find_if(folders, may_be_class))));
+    }
   }
   if (found.size() > 1)
     throw InputError(fmt::format(
@@ -72,16 +85,18 @@ void check_folders_are_classes(const fs::path& root, const ImageList& list,
   std::vector<std::string> names;
   names.reserve(with_images.size());
   for (const int folder : with_images) names.push_back(name_of(folders[folder]));
-  if (names.size() > 1 && std::ranges::none_of(names, [](const std::string& name) {
-        return split_kind_of(name) == SplitKind::none;
-      }))
+  // Classes such as valid and not_valid have the same word, and splits each have another.
+  std::set<SplitKind> kinds;
+  for (const std::string& name : names) kinds.insert(split_kind_of(name));
+  if (kinds.size() > 1 && !kinds.contains(SplitKind::none))
     throw InputError(
         fmt::format("{} holds {}, which are splits and not classes\nput a folder for each class in train/ "
-                    "and val/, or name one split as data.path",
+                    "and val/, or name one split as data.path; if they are classes, rename them",
                     root.string(), listed_briefly(names)));
 
-  static const std::regex picture_name("image|img|photo|picture|frame|input|rgb", std::regex::icase);
-  static const std::regex mask_name("mask|label|annot|seg|truth|trimap|target|(^|[^a-z])gt",
+  static const std::regex picture_name("image|img|photo|picture|frame|input|rgb|^orig|^raw|^scan",
+                                       std::regex::icase);
+  static const std::regex mask_name("mask|label|annot|^anns?$|seg|truth|trimap|target|(^|[^a-z])gt",
                                     std::regex::icase);
   std::vector<std::string> pictures;
   std::vector<std::string> masks;
@@ -210,6 +225,7 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
       list.skipped.push_back(entry);
     } else if (ignored && composed(name_of(entry)) == composed(*ignored)) {
       list.notes.push_back(fmt::format("left out {}, as data.ignore_label says", entry.string()));
+      list.has_ignored_class = true;
     } else {
       collect_files(entry, static_cast<int>(folders.size()), rules, list.files, {fs::canonical(root)});
       folders.push_back(entry);

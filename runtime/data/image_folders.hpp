@@ -12,6 +12,7 @@ struct ImageList {
   std::vector<std::string> skipped;  // Visible files that are not images, or are in no class.
   std::string checksum;              // A checksum of the labels, file names and file sizes.
   std::vector<std::string> notes;
+  bool has_ignored_class = false;
 };
 
 // ImageRoots names the folders that hold one subfolder for each class.

@@ -8,6 +8,7 @@
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/memory.hpp"
+#include "runtime/data/image_levels.hpp"
 #include "runtime/data/image_source.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -26,21 +27,27 @@ Indices spread_over(const Indices& indices, std::size_t count) {
   return chosen;
 }
 
-// Chooses the levels for deep images from some of their values, which include the extremes. Returns nothing
-// if they use so much of their type's range that it can stay.
-std::optional<Levels> choose_levels(std::vector<float> values, const Levels& of_type) {
-  if (values.empty()) return std::nullopt;
-  std::ranges::sort(values);
-  // A few dead or hot pixels must not squeeze all others into one level, so the range ends near the
-  // percentiles.
-  const float low = values[values.size() / 100];
-  const float high = values[values.size() - 1 - values.size() / 100];
-  Levels levels{values.front(), values.back()};
-  if (const float margin = 2 * (high - low); margin > 0)
-    levels = {std::max(levels.black, low - margin), std::min(levels.white, high + margin)};
-  const bool fits_type = levels.black >= of_type.black && levels.white <= of_type.white;
-  const bool fills_type = levels.white - levels.black >= (of_type.white - of_type.black) / 4;
-  return (fits_type && fills_type) || levels.white == levels.black ? std::nullopt : std::optional(levels);
+DeepValues sample_deep_values(std::span<const ImageFile> files, std::size_t max_images) {
+  Indices deep;
+  for (std::size_t sample = 0; sample < files.size(); ++sample) {
+    if (files[sample].may_be_deep && !files[sample].is_left_out) deep.push_back(sample);
+  }
+  deep = spread_over(deep, max_images);
+  DeepValues values;
+  std::mutex mutex;
+  const DecodeOptions options{.on_deep_values = [&](std::span<const float> all, const Levels& of_type) {
+    const std::lock_guard lock(mutex);
+    values.add(all, of_type);
+  }};
+  const auto read = [&](std::size_t i) {
+    try {
+      read_image(files[deep[i]].path, options);
+    } catch (const InputError&) {
+      // The file is reported or skipped when it is read as a sample.
+    }
+  };
+  nn::ThreadPool(usable_cpu_count()).for_each(deep.size(), read).get();
+  return values;
 }
 
 class ImageScan {
@@ -48,30 +55,13 @@ class ImageScan {
   ImageScan(std::vector<ImageFile>& files, Dataset& dataset)
       : files_(files), dataset_(dataset), data_(dataset.description) {}
 
+  // The levels of the starting weights stay if they suit these pictures.
   void measure_levels() {
-    constexpr std::size_t values_per_image = 2048;
-    Indices deep = samples_below(data_.layout.train_samples);
-    std::erase_if(deep, [&](std::size_t sample) { return !files_[sample].may_be_deep; });
-    std::vector<float> values;
-    Levels of_types{0, 0};
-    DecodeOptions options = decode_options_for(data_.encoding);
-    options.on_deep_values = [&](std::span<const float> all, const Levels& of_type) {
-      std::vector<float> finite;
-      // The lowest float is how maps mark a pixel that has no data.
-      std::ranges::copy_if(all, std::back_inserter(finite),
-                           [](float value) { return std::abs(value) < 1e30F; });
-      if (finite.empty()) return;
-      const auto [lowest, highest] = std::ranges::minmax(finite);
-      const std::lock_guard lock(mutex_);
-      of_types.white = std::max(of_types.white, of_type.white);
-      values.insert(values.end(), {lowest, highest});
-      for (std::size_t i = 0; i < values_per_image; ++i)
-        values.push_back(finite[nn::RandomKey{}.at(i).below(static_cast<int>(finite.size()))]);
-    };
-    for_each_readable(spread_over(deep, max_measured_images),
-                      [&](std::size_t sample) { read_image(files_[sample].path, options); });
+    const DeepValues values =
+        sample_deep_values(std::span(files_).first(data_.layout.train_samples), max_measured_images);
     std::optional<Levels>& levels = data_.encoding.image.value().levels;
-    levels = choose_levels(std::move(values), of_types);
+    if (levels && !values.are_lost_with(levels)) return;
+    levels = values.choose_levels();
     if (levels)
       dataset_.notes.push_back(fmt::format(
           "in pictures of more than 8 bits, the values from {:g} to {:g} are stretched from black to white",
@@ -187,7 +177,7 @@ void scan_images(const Settings& settings, const DataRequest& request, std::vect
                  Dataset& dataset) {
   const DataDescription& data = dataset.description;
   ImageScan scan(files, dataset);
-  if (request.starts_a_run() && !data.encoding.image.value().levels) scan.measure_levels();
+  if (request.starts_a_run()) scan.measure_levels();
   if (!settings.data.stream) data.crops_at_random ? scan.store_decoded() : scan.store_crops();
   if (data.storage == DataDescription::image_files) scan.check_doubtful_files();
   if (!settings.data.normalize && !request.trained_with) scan.measure_moments();
@@ -196,6 +186,15 @@ void scan_images(const Settings& settings, const DataRequest& request, std::vect
   if (std::ranges::all_of(std::span(files).first(data.layout.train_samples), is_left_out))
     throw InputError(
         fmt::format("no training picture in {} can be read\ncopy them again", settings.data.path.string()));
+}
+
+std::optional<std::string> check_levels(std::span<const ImageFile> files, const ImageRule& rule) {
+  if (!sample_deep_values(files, 64).are_lost_with(rule.levels)) return std::nullopt;
+  return fmt::format(
+      "pictures of more than 8 bits come out mostly black or white, since this model expects values {}; "
+      "rescale them",
+      rule.levels ? fmt::format("from {:g} to {:g}", rule.levels->black, rule.levels->white)
+                  : "over the whole range of their type, or from 0 to 1 in floats");
 }
 
 }  // namespace gputrain

@@ -142,6 +142,13 @@ class TableReader {
         cells.fail(column,
                    "is an input of model.weights, and not of this run\nkeep its inputs, or start without it");
     }
+    for (const Column& input : encoding_.columns) {
+      if (const std::size_t column = cells.file.index_of(input.name);
+          request_.starts_a_run() && input.categories.empty() && declared_.contains(column))
+        cells.fail(
+            column,
+            "is a number to model.weights\ntake it out of data.categorical, or start without those weights");
+    }
     for (const std::size_t column : candidates) {
       if (find_uselessness(cells, column) == nullptr)
         cells.fail(
@@ -242,6 +249,9 @@ class TableReader {
     if (dropped > 0)
       result_.notes.push_back(
           fmt::format("left out {} of {} with an ignored label", counted(dropped, "row"), cells.file.name));
+    if (dropped == 0 && stated && request_.starts_a_run())
+      result_.notes.push_back(fmt::format("data.ignore_label is '{}', which no row of {} has",
+                                          printable(*stated), cells.file.name));
   }
 
   // Applies data.missing: drops or refuses the rows that lack a needed value. Any value that is still missing

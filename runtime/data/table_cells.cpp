@@ -16,6 +16,7 @@ TableCells::TableCells(CsvFile csv, const TableSettings& settings, DataRules rul
                        const std::set<std::size_t>& non_numeric, std::optional<char> training_mark)
     : file(std::move(csv)),
       rules_(rules),
+      non_numeric_(non_numeric),
       file_mark_(settings.decimal_mark),
       decimal_marks_(file.header.size(), file_mark_) {
   if (settings.missing_values) {

@@ -21,6 +21,8 @@ class TableCells {
   // Returns the file's decimal mark, or nothing if it is unknown or differs between columns.
   std::optional<char> decimal_mark() const { return file_mark_; }
 
+  // Returns false for a column that the config or the trained model says is not read as numbers.
+  bool may_be_numeric(std::size_t column) const { return !non_numeric_.contains(column); }
   // Returns whether a cell is empty or is one of data.missing_values, by default markers such as NA, null and
   // ?.
   bool is_missing(const CsvFile::Record& row, std::size_t column) const;
@@ -39,6 +41,7 @@ class TableCells {
 
  private:
   DataRules rules_;
+  std::set<std::size_t> non_numeric_;
   std::set<std::string> missing_texts_{"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
   std::set<double> missing_numbers_;  // These match in any spelling, such as -999 and -999.0.
   std::optional<char> file_mark_;

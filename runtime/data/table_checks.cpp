@@ -87,13 +87,15 @@ void check_no_units(const TableCells& cells) {
     if (has_number(rows.front())) return;
     if (cells.is_missing(rows.front(), column)) {
       ++gaps;
-    } else if (2 * std::ranges::count_if(next_rows, has_number) > std::ssize(next_rows)) {
+    } else if (cells.may_be_numeric(column) &&
+               2 * std::ranges::count_if(next_rows, has_number) > std::ssize(next_rows)) {
       ++units;
     }
   }
   if (units >= 1 && units + gaps >= 2)
     throw InputError(
-        fmt::format("{}: row {} has text where the rows below have numbers, like a row of units\nremove it",
+        fmt::format("{}: row {} has text where the rows below have numbers, like a row of units\nremove it; "
+                    "if it is a sample, list its columns of text in data.categorical",
                     cells.file.name, rows.front().number));
 }
 

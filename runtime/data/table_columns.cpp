@@ -31,8 +31,8 @@ enum class TextKind {
 };
 
 TextKind kind_of_text(const std::string& cell) {
-  static const std::regex date(
-      R"(\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T,].*)?|\d{1,2}:\d\d.*|\d{1,2}[-. ]+[A-Za-z]{3,}[-., ]+\d{2,4}.*)");
+  static const std::regex date(R"(\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T,].*)?|(19|20)\d\d[-/](0[1-9]|1[0-2])|)"
+                               R"(\d{1,2}:\d\d.*|\d{1,2}[-. ]+[A-Za-z]{3,}[-., ]+\d{2,4}.*)");
   static const std::regex band(
       R"((<|>|≤|≥|under|over)=? ?\W*[\d.,]+\D*|\W*[\d.,]+\D*(\+|more|over|less)|\W*[\d.,]+\D*(-|–|to)\W*[\d.,]+\D*)");
   static const std::regex quantity(R"(\W*\d[\d.,' ]*\W*)");
@@ -64,29 +64,37 @@ ColumnKind kind_of_column(const TableCells& cells, std::size_t column) {
   constexpr std::size_t few = 20;
   std::int64_t values = 0;
   std::int64_t numbers = 0;
+  bool has_fractions = false;
   std::set<std::string_view> first_distinct;
   std::unordered_map<std::string, std::int64_t> texts;
   for (const CsvFile::Record& row : cells.file.rows) {
     if (cells.is_missing(row, column)) continue;
     const std::string& cell = row.cells[column];
     ++values;
-    ++(parse_with_either_mark(cell) ? numbers : texts[cell]);
+    const std::optional<double> number = parse_with_either_mark(cell);
+    ++(number ? numbers : texts[cell]);
+    has_fractions |= number && *number != std::floor(*number);
     if (first_distinct.size() <= few) first_distinct.insert(cell);
   }
   std::map<TextKind, std::int64_t> counts;
   std::set<std::string> suffixes;
+  bool has_spaced_suffix = false;
   for (const auto& [text, count] : texts) {
     const TextKind kind = kind_of_text(text);
     counts[kind] += count;
-    if (kind == TextKind::suffixed)
-      suffixes.insert(text.substr(text.find_first_not_of("0123456789.,' ", text.find_first_of(digits))));
+    if (kind != TextKind::suffixed) continue;
+    const std::size_t end = text.find_first_not_of("0123456789.,' ", text.find_first_of(digits));
+    suffixes.insert(text.substr(end));
+    has_fractions |= text.find_first_of(".,") < end;
+    has_spaced_suffix |= text[end - 1] == ' ';
   }
   const bool has_few_values = first_distinct.size() <= few;
   if (2 * counts[TextKind::date] > values) return ColumnKind::dates;
   // In 0, 1, 2 and 3+, the numbers are bands too.
-  if (has_few_values && numbers < values && numbers + counts[TextKind::band] == values)
+  if (has_few_values && !has_fractions && numbers < values && numbers + counts[TextKind::band] == values)
     return ColumnKind::categories;
-  const bool suffixes_are_units = suffixes.size() <= 3 && (!has_few_values || numbers > 0);
+  const bool suffixes_are_units =
+      has_fractions || ((suffixes.size() <= 3 || has_spaced_suffix) && (!has_few_values || numbers > 0));
   const std::int64_t quantities =
       counts[TextKind::quantity] + (suffixes_are_units ? counts[TextKind::suffixed] : 0);
   return 2 * (numbers + quantities) >= values ? ColumnKind::numbers : ColumnKind::categories;

@@ -75,6 +75,11 @@ int output_width(const Settings& settings, const nn::DataLayout& layout, int cla
 void check_not_a_marker(const SampleView& labels, double largest, double second_largest) {
   constexpr std::array markers{99.0, 255.0, 999.0, 9999.0, 65535.0};
   if (std::ranges::count(markers, largest) == 0 || second_largest > 0.8 * largest) return;
+  if (second_largest <= 0)
+    throw InputError(
+        fmt::format("{0} has only the labels 0 and {1}\ndivide them by {1} to get two classes; "
+                    "data.ignore_label would leave only one",
+                    labels.array().name, largest));
   throw InputError(
       fmt::format("{0} has the label {1}, and no other above {2}\nif it means unlabelled, set "
                   "data.ignore_label to {1}; if it is a "

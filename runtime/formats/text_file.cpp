@@ -19,7 +19,11 @@ using Converter = std::unique_ptr<void, int (*)(iconv_t)>;
 
 // Returns null for an unknown encoding.
 Converter open_converter(const std::string& from) {
-  iconv_t converter = iconv_open("UTF-8", from.c_str());
+  // People bring these two names from Python.
+  const std::string name = lowercase(from) == "latin-1"     ? "latin1"
+                           : lowercase(from) == "utf-8-sig" ? "UTF-8"
+                                                            : from;
+  iconv_t converter = iconv_open("UTF-8", name.c_str());
   return {reinterpret_cast<std::intptr_t>(converter) == -1 ? nullptr : converter, iconv_close};
 }
 
@@ -92,8 +96,9 @@ std::string to_utf8(const fs::path& file, std::string bytes, const std::optional
   if (const std::size_t null = text.find('\0'); !is_complete || null != std::string::npos) {
     throw InputError(fmt::format(
         "{} is not text in {}, from line {} on\nsave it as \"CSV UTF-8\", or name its encoding, as in --set "
-        "data.encoding=cp1252",
-        file.string(), from, std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1));
+        "data.encoding={}",
+        file.string(), from, std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1,
+        null < 4 ? (null == 0 ? "utf-16be" : "utf-16le") : "cp1252"));
   }
   return text.starts_with(utf8_mark) ? text.substr(utf8_mark.size()) : text;
 }

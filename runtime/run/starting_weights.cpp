@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "runtime/base/text.hpp"
 #include "runtime/run/load_weights.hpp"
@@ -13,29 +14,31 @@ namespace {
 
 using Tensors = std::map<std::string, StoredTensor>;
 
-// Returns the prefix that a wrapper put before every name, such as "module." or "_orig_mod.". Of the prefixes
-// that all names share, it is the shortest one without which the most names are the model's.
+// Returns the prefix that a wrapper put before the model's names, such as "module." or "_orig_mod.". It is
+// the one without which the most names are the model's.
 std::string find_wrapper_prefix(const Tensors& tensors, const nn::Parameters& parameters) {
-  if (tensors.empty()) return "";
-  const auto matches_with = [&](const std::string& prefix) {
-    return std::ranges::count_if(parameters, [&](const nn::Parameter& parameter) {
-      return tensors.contains(prefix + parameter.name);
-    });
-  };
-  const std::string& first = tensors.begin()->first;
-  std::string best;
-  for (std::size_t dot = first.find('.'); dot != std::string::npos; dot = first.find('.', dot + 1)) {
-    const std::string prefix = first.substr(0, dot + 1);
-    if (tensors.rbegin()->first.starts_with(prefix) && matches_with(prefix) > matches_with(best))
-      best = prefix;
+  std::set<std::string> wanted;
+  for (const nn::Parameter& parameter : parameters) wanted.insert(parameter.name);
+  std::map<std::string, std::size_t> matches{{"", 0}};
+  for (const auto& entry : tensors) {
+    const std::string& name = entry.first;
+    for (std::size_t start = 0; start < name.size();
+         start = std::min(name.find('.', start), name.size()) + 1) {
+      if (wanted.contains(name.substr(start))) ++matches[name.substr(0, start)];
+    }
   }
-  return best;
+  const auto& [prefix, count] =
+      *std::ranges::max_element(matches, {}, [](const auto& entry) { return entry.second; });
+  // A prefix under which a small part of the file fits is one of its blocks.
+  return 2 * count > tensors.size() ? prefix : "";
 }
 
+// Tensors without the prefix belong to the wrapper, such as the class weights of its loss.
 void drop_prefix(Tensors& tensors, const std::string& prefix) {
   Tensors renamed;
-  for (const auto& [name, tensor] : tensors)
-    renamed[name.starts_with(prefix) ? name.substr(prefix.size()) : name] = tensor;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(prefix)) renamed[name.substr(prefix.size())] = tensor;
+  }
   tensors = std::move(renamed);
 }
 
@@ -97,7 +100,8 @@ class WeightsAdapter {
   StartingWeights adapt() {
     if (const std::string prefix = find_wrapper_prefix(file_.tensors, parameters_); !prefix.empty()) {
       for (Tensors* tensors : {&file_.tensors, &file_.counters}) drop_prefix(*tensors, prefix);
-      notes_.push_back(fmt::format("dropped '{}' from the names in model.weights", prefix));
+      notes_.push_back(
+          fmt::format("dropped '{}' from the names in model.weights, and any tensor without it", prefix));
     }
     if (trained_with_) inputs_ = match_inputs(trained_with_->encoding, encoding_);
     const auto head =
@@ -227,9 +231,10 @@ fs::path weights_of_run(const fs::path& run) try {
   for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
     if (fs::exists(run / name)) return run / name;
   }
-  throw InputError(
-      fmt::format("{} has neither {} nor {}\nname a run's folder, a weights file or a checkpoint",
-                  run.string(), RunFolder::best_weights, RunFolder::final_weights));
+  throw InputError(fmt::format(
+      "{} has neither {} nor {}\n{}", run.string(), RunFolder::best_weights, RunFolder::final_weights,
+      fs::exists(run / "checkpoints") ? "finish that run with --resume, or name a file in its checkpoints/"
+                                      : "name a run's folder, a weights file or a checkpoint"));
 } catch (const fs::filesystem_error& error) {
   fail_to_read(error);
 }

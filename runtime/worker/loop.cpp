@@ -242,6 +242,12 @@ class Loop {
     vote();
     if (data_error_ || decision_.validation_is_partial) return;
     replica_.group.sum(std::span(&sums.loss, 1));
+    if (reads_files_ && sums.loss.weight == 0) {
+      data_error_ =
+          "no validation sample counts, since all are unreadable or ignored\nrestore them, and continue with "
+          "--resume";
+      return;
+    }
     replica_.group.sum(std::span<ClassScore>(sums.classes));
     Validation validation{now_.steps,
                           timeline_.epoch_of(now_.steps),

@@ -123,3 +123,14 @@ def test_a_deleted_array_lets_the_run_complete(work):
     (work.path / "a-x.npy").unlink()
     assert run.end(0).json["steps"] == 400
     assert "worst mistakes" in (run.folder / "report.html").read_text()
+
+
+def test_a_run_does_not_go_on_without_any_validation_picture(work):
+    folder = fill(work.path / "pets", count=20)
+    run = work.train(config_for("pets"))
+    for line in (run.folder / "files.txt").read_text().splitlines():
+        if line.startswith("val "):
+            (folder / line.split('"')[1]).unlink()
+    longer = resume(work, "--cpu", 1, "--set", "train.epochs=9", folder=run.folder, code=2)
+    for refused in longer, work.command("eval", run.folder, "--cpu", 1, code=2):
+        assert "every validation picture is gone" in refused.err

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 from conftest import tiny
-from pictures import Image, centre_crop, config_for, photo
+from pictures import Image, centre_crop, config_for, fill, photo
 
 
 @pytest.fixture
@@ -210,3 +210,37 @@ def test_a_model_of_arrays_predicts_on_a_picture(work, channels, loss):
     np.testing.assert_allclose(
         np.load(work.path / "one.png-out.npy")[0], np.load(work.path / "a-x.npy-out.npy")[0], atol=1e-3
     )
+
+
+def heat_pictures(folder, levels, dtype=np.uint16, stripe=None):
+    random = np.random.default_rng(0)
+    for name, level in zip(("cool", "warm"), levels, strict=True):
+        (folder / name).mkdir(parents=True)
+        for i in range(10):
+            values = (level + random.integers(0, 7, (16, 16))).astype(dtype)
+            if stripe is not None:
+                values[:3] = stripe
+            Image.fromarray(values).save(folder / name / f"{i}.tif")
+    return config_for(folder.name)
+
+
+@pytest.mark.parametrize(("dtype", "stripe"), [(np.uint16, 65535), (np.uint16, 0), (np.float32, -9999)])
+def test_saturated_and_no_data_pixels_do_not_set_the_range(work, dtype, stripe):
+    run = work.train(heat_pictures(work.path / "heat", (1030, 1070), dtype, stripe))
+    black, white = run.description["data"]["resize"]["levels"]
+    assert 900 < black <= 1030 < 1076 <= white < 1200
+
+
+def test_stored_levels_are_not_forced_on_other_pictures_in_silence(work):
+    base = work.train(heat_pictures(work.path / "heat", (1030, 1130)))
+    weights = ["--set", f"model.weights={base.folder}"]
+    similar = work.train(heat_pictures(work.path / "similar", (1040, 1100)), *weights)
+    other = work.train(heat_pictures(work.path / "other", (3030, 3530)), *weights)
+    levels = [run.description["data"]["resize"]["levels"] for run in (base, similar, other)]
+    assert levels == [[1030, 1136], [1030, 1136], [3030, 3536]]
+    assert "from 1030 to 1136" in work.command("predict", base.folder, "other", "--cpu", 1).err
+    assert "black or white" not in work.command("predict", base.folder, "similar", "--cpu", 1).err
+    plain = work.train(config_for(fill(work.path / "pets").name))
+    for dtype in np.float32, np.int32:
+        Image.fromarray(np.asarray(photo(0).convert("L")).astype(dtype)).save(work.path / "deep.tif")
+        assert "black or white" in work.command("predict", plain.folder, "deep.tif", "--cpu", 1).err

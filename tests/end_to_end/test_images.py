@@ -181,3 +181,22 @@ def test_a_class_may_be_spelled_composed_or_decomposed(work):
     fill(work.path / "pets/train", [unicodedata.normalize("NFD", "Bär"), "Biber"])
     fill(work.path / "pets/val", ["Bär", "Biber"])
     assert work.train(config_for("pets")).description["data"]["class_names"] == ["Biber", "Bär"]
+
+
+@pytest.mark.parametrize(
+    "classes", [["not_valid", "valid"], ["test_negative", "test_positive"], ["no_train", "train"]]
+)
+def test_classes_may_share_the_word_of_a_split(work, classes):
+    fill(work.path / "pets", classes)
+    assert work.train(config_for("pets")).description["data"]["class_names"] == classes
+
+
+def test_a_folder_that_may_be_a_split_or_a_class_is_refused(work):
+    fill(work.path / "sport/training", ["s1", "s2"], count=3)
+    fill(work.path / "sport/match", ["m1", "m2"], count=3)
+    assert "a class like match" in work.train(config_for("sport"), code=2).err
+
+
+def test_an_ignored_label_that_no_folder_has_gets_a_note(work):
+    fill(work.path / "pets", ["cat", "dog", "unknown"])
+    assert "did you mean 'unknown'" in work.train(config_for("pets", ignore_label="unkown")).err

@@ -207,3 +207,10 @@ def test_twenty_thousand_classes_from_an_array(work):
         for row in work.command(*predict, "--top", 3, "--json").json["predictions"]
     ]
     assert top == np.argsort(-probabilities, kind="stable")[:, :3].tolist()
+
+
+def test_masks_of_0_and_255_are_not_told_to_ignore_a_class(work):
+    masks = 255 * (RANDOM.random((20, 4, 4)) > 0.5)
+    data = {"format": "npy", "train": work.arrays("a", RANDOM.random((20, 1, 4, 4)), masks)}
+    model = {"layers": [{"conv": {"channels": "auto", "kernel": 1}}]}
+    assert "divide them by 255" in work.train(tiny(data=data, model=model), code=2).err

@@ -117,6 +117,10 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
         (text_of([[f"r{i}", *row] for i, row in enumerate(ROWS)]), {}, ["row names of R", "'unnamed 1'"]),
         (text_of(ROWS[1:], ROWS[0]), {"target": 5, "id": 1}, ["no column '5'", "data.header"]),
         (text_of(ROWS[1:], ROWS[0]), {"target": "small", "id": None}, ["data.header", "data.target to 5"]),
+        (text_of(number=lambda size: f"2015-{size % 12 + 1:02.0f}"), {}, ["'size' holds dates"]),
+        (text_of(number=lambda size: f"{size % 4 // 1 + 0.5}kg"), {}, ["without units"]),
+        (text_of(number=lambda size: f"{size % 5 // 1 / 10}".replace("0.0", "<0.1")), {}, ["'<0.1'"]),
+        (text_of().encode("utf-16le"), {}, ["data.encoding=utf-16le"]),
         (text_of() + text_of(), {}, ["row 62 repeats the header"]),
         (text_of(changed(9, "kind", "large.")), {}, ["spell them alike"]),
         (text_of(changed(9, "kind", "\uff4carge")), {}, ["spell them alike"]),
@@ -458,3 +462,16 @@ def test_a_very_wide_table_trains_and_predicts(work):
     data = {"format": "csv", "train": "table.csv", "target": "y", "val_fraction": 0}
     run = work.train(tiny(data=data, train={"batch_size": 4, "epochs": 20}))
     assert [row["class"] for row in predict(work, run, table, "--json").json["predictions"]] == list("abab")
+
+
+def test_a_first_row_of_categories_is_not_taken_for_units(work):
+    rows = ["grade,note,y", "K,,a", *(f"{i % 12 + 1},n{i % 2}x,{'ab'[i % 2]}" for i in range(40))]
+    (work.path / "t.csv").write_text("\n".join(rows))
+    data = {"format": "csv", "train": "t.csv", "target": "y", "categorical": ["grade"], "missing": "fill"}
+    run = work.train(tiny(data=data | {"ignore_label": "c"}))
+    assert "K" in run.description["data"]["columns"][0]["categories"]
+    assert "'c', which no row" in run.err
+    (work.path / "t.csv").write_text("\n".join(rows[:1] + rows[2:]))
+    numeric = work.train(tiny(data=data | {"categorical": []}))
+    refused = work.train(tiny(data=data), "--set", f"model.weights={numeric.folder}", code=2)
+    assert "'grade' is a number to model.weights" in refused.err
