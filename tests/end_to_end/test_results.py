@@ -347,7 +347,7 @@ def test_predict_writes_the_form_that_the_name_says(work):
     for source, output in [("a-x.npy", "out.npy"), ("a-x.npy", "masks"), ("one.npy", "mask.png")]:
         predict(source, output)
     expected = np.load(work.path / "out.npy").argmax(1)
-    assert np.array_equal([Image.open(work.path / f"masks/{i}.png") for i in range(14)], expected)
+    assert np.array_equal([np.asarray(Image.open(work.path / f"masks/{i}.png")) for i in range(14)], expected)
     assert np.array_equal(Image.open(work.path / "mask.png"), expected[3])
     assert "name a folder" in predict("a-x.npy", "mask.png", code=2).err
     classifier = work.train(
