@@ -18,6 +18,8 @@ dependencies:
   - fmt
   - libjpeg-turbo
   - libpng
+  - libcurl
+  - openssl
   - libtiff
   - libutf8proc
   - libwebp-base

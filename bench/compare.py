@@ -11,9 +11,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import layer_lists
+
 ROOT = Path(__file__).resolve().parents[1]
 GPUTRAIN = str(ROOT / "build/gputrain")
-WORKLOADS = ["mlp", "lenet", "resnet9", "resnet18", "resnet50"]
+WORKLOADS = ["mlp", "lenet", "resnet9", "resnet18", "resnet50", "efficientnet_b0", "convnext_tiny"]
 RUNS = 3
 
 Figures = dict[str, Any]
@@ -26,14 +28,18 @@ def figures_from(command: list[str], **environment: str) -> Figures:
     return json.loads(result.stdout)
 
 
-def config_of(workload: str) -> list[str]:
-    return [GPUTRAIN, "--config", str(ROOT / f"configs/bench/{workload}.yaml"), "--json"]
+def config_of(workload: str, scratch: str = "") -> list[str]:
+    """A list of layers gets its config and its data written to `scratch`."""
+    file = ROOT / f"configs/bench/{workload}.yaml"
+    if workload in layer_lists.WORKLOADS:
+        file = layer_lists.write_run(layer_lists.WORKLOADS[workload], Path(scratch))
+    return [GPUTRAIN, "--config", str(file), "--json"]
 
 
 def time_ours(workload: str, uuid: str) -> Figures:
     """The first run starts with an empty tuning cache, and the others reuse it."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = [*config_of(workload), "--gpus", uuid, "--output", f"{scratch}/run", "--overwrite"]
+        command = [*config_of(workload, scratch), "--gpus", uuid, "--output", f"{scratch}/run", "--overwrite"]
         runs = [figures_from(command, XDG_CACHE_HOME=scratch) for _ in range(RUNS)]
     return {
         "step_ms": statistics.median(run["step_ms"] for run in runs),
@@ -44,12 +50,13 @@ def time_ours(workload: str, uuid: str) -> Figures:
 
 
 def time_peer(workload: str, mode: str, uuid: str) -> Figures:
-    command = [sys.executable, str(ROOT / "bench/torch_peer.py"), workload, mode]
+    script = "torch_lists.py" if workload in layer_lists.WORKLOADS else "torch_peer.py"
+    command = [sys.executable, str(ROOT / "bench" / script), workload, mode]
     return figures_from(command, CUDA_VISIBLE_DEVICES=uuid)
 
 
 def plot(speedups: dict[str, float], title: str) -> str:
-    left, width, row = 80, 420, 28
+    left, width, row = 120, 420, 28
     scale = width / max(1, *speedups.values())
     bottom = 36 + row * len(speedups)
     parts = [f'<rect width="100%" height="100%" fill="white"/><text x="10" y="20">{title}</text>']
@@ -70,7 +77,9 @@ def plot(speedups: dict[str, float], title: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", default=WORKLOADS, choices=WORKLOADS)
+    parser.add_argument(
+        "--workloads", nargs="+", default=WORKLOADS, choices=[*WORKLOADS, *layer_lists.WORKLOADS]
+    )
     parser.add_argument(
         "--modes", nargs="+", default=["compile"], choices=["eager", "graph", "compile", "autotune"]
     )

@@ -1,7 +1,7 @@
 # Fine-tunes a published ResNet on photos/, which has a folder for each class. docs/your-data.md walks through it.
 model:
   name: resnet18
-  weights: resnet18.safetensors
+  weights: hf:timm/resnet18.a1_in1k
   freeze: [conv1, bn1, layer1]
 data:
   format: images

@@ -31,6 +31,8 @@ struct Window {
   }
 
   int area() const { return kernel.h * kernel.w; }
+  // Whether the windows lie edge to edge, from the input's corner on.
+  bool tiles() const { return stride == kernel && padding == Extent{0, 0}; }
   // Whether this is a 1x1 window without stride or padding.
   bool is_pointwise() const { return *this == Window{}; }
   bool operator==(const Window&) const = default;

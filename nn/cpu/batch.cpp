@@ -1,5 +1,6 @@
 // The CPU kernels that load a batch from the stored samples.
 #include "nn/cpu/kernel.hpp"
+#include "nn/graph/mixing.hpp"
 #include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn::cpu {
@@ -67,7 +68,22 @@ void advance_rows(const AdvanceRows& op, const Context& ctx) {
   ctx.data<Cursor>(op.cursor)->rows_done += op.rows;
 }
 
+void draw_mix_cpu(const DrawMix& op, const Context& ctx) {
+  *ctx.data<MixDraw>(op.draw) = draw_mix(op.sampling, ctx.data<Cursor>(op.cursor)->step, op.image);
+}
+
+void mix_rows(const MixRows& op, const Context& ctx) {
+  const auto mix = [&](const auto* x) {
+    ctx.fill(op.y, [x, draw = *ctx.data<MixDraw>(op.draw), shape = op.y.shape](std::int64_t i) {
+      return mixed_value(draw, x, shape, i / shape.sample_size(), i % shape.sample_size());
+    });
+  };
+  op.x.type == DType::i32 ? mix(ctx.data<int>(op.x)) : mix(ctx.data(op.x));
+}
+
 const Registration batch_kernels([] {
+  register_kernel(draw_mix_cpu);
+  register_kernel(mix_rows);
   register_kernel(load_batch);
   register_kernel(advance_rows);
 });

@@ -16,7 +16,7 @@ LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, f
   const int classes = op.output.shape.c;
   const bool has_labels = op.targets.type == DType::i32;
   const int label = has_labels ? ctx.data<int>(op.targets)[pixel] : 0;
-  if (label == ignored_label) return {};
+  if (has_labels ? label == ignored_label : std::isnan(ctx.data(op.targets)[pixel * classes])) return {};
   const float* logits = ctx.data(op.output) + pixel * classes;
   const auto weight_of = [weights = ctx.data(op.class_weights)](int c) {
     return weights != nullptr ? weights[c] : 1;

@@ -37,6 +37,13 @@ void update_statistics(const UpdateStatistics& op, const Context& ctx) {
   });
 }
 
+void update_averages(const UpdateAverages& op, const Context& ctx) {
+  ctx.fill(op.averages, [averages = ctx.data(op.averages), values = ctx.data(op.values),
+                         rate = ctx.data<UpdateFactors>(op.factors)->ema_rate](std::int64_t i) {
+    return updated_statistic(averages[i], values[i], rate);
+  });
+}
+
 // Each optimizer has a loop of its own, so that the compiler can vectorise it.
 void update_segment(const Update& op, const Context& ctx, std::int64_t index) {
   const UpdateFactors factors = *ctx.data<UpdateFactors>(op.factors);
@@ -76,6 +83,7 @@ const Registration update_kernels([] {
   register_kernel(sum_squares);
   register_kernel(begin_update);
   register_kernel(update_statistics);
+  register_kernel(update_averages);
   register_kernel(update);
 });
 

@@ -41,8 +41,14 @@ struct ChannelTiles {
     return {{static_cast<unsigned>(partials.shape.w), ceil_div(packs, threads.x)}, threads, false};
   }
 
+  // Returns a grid with one block along the pixels for each sample.
+  Grid sample_grid(unsigned samples) const {
+    const dim3 threads = block(ReductionGeometry::max_packs_across / 2);
+    return {{samples, ceil_div(packs, threads.x)}, threads};
+  }
+
   dim3 block(unsigned max_across) const {
-    const unsigned across = std::min(std::bit_ceil(packs), max_across);
+    const unsigned across = packs_across(packs, max_across);
     return {across, block_threads / across};
   }
 
@@ -59,18 +65,48 @@ struct ChannelTiles {
     const unsigned span = blockDim.y * Depth;
     const Index batches = ceil_div<Index>(pixels, span);
     for (Index batch = blockIdx.x; batch < batches; batch += gridDim.x) {
-      const Index first = (Backwards ? batches - 1 - batch : batch) * span + threadIdx.y;
-      decltype(load(Index{})) loaded[Depth];
+      visit_packs<Depth>((Backwards ? batches - 1 - batch : batch) * span + threadIdx.y, pixels, load, use);
+    }
+  }
+
+  // Does the same in a sample_grid, for a sample of `area` pixels.
+  template <class Load, class Use>
+  __device__ void for_each_pack_of_sample(unsigned area, Load load, Use use) const {
+    const Index end = Index{blockIdx.x + 1} * area;
+    for (Index first = end - area + threadIdx.y; first < end; first += blockDim.y * loads_in_flight)
+      visit_packs<loads_in_flight>(first, end, load, use);
+  }
+
+  template <int Depth, class Load, class Use>
+  __device__ void visit_packs(Index first, Index end, Load load, Use use) const {
+    decltype(load(Index{})) loaded[Depth];
 #pragma unroll
-      for (int i = 0; i < Depth; ++i) loaded[i] = load(index(min(first + i * blockDim.y, pixels - 1)));
+    for (int i = 0; i < Depth; ++i) loaded[i] = load(index(min(first + i * blockDim.y, end - 1)));
 #pragma unroll
-      for (int i = 0; i < Depth; ++i) {
-        const Index pixel = first + i * blockDim.y;
-        if (pixel < pixels) use(index(pixel), loaded[i]);
-      }
+    for (int i = 0; i < Depth; ++i) {
+      const Index pixel = first + i * blockDim.y;
+      if (pixel < end) use(index(pixel), loaded[i]);
     }
   }
 };
+
+// Adds up the sums of a block of a sample_grid, and stores `factor` times each. Every thread of the block
+// must call this.
+template <class T, int V>
+__device__ void store_sample_totals(const ChannelTiles<V>& tiles, const float (&sums)[V], float factor,
+                                    T* totals) {
+  __shared__ float shared[block_threads * V];
+  const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+#pragma unroll
+  for (int i = 0; i < V; ++i) shared[thread * V + i] = sums[i];
+  __syncthreads();
+  const unsigned width = blockDim.x * V;
+  const unsigned channel = blockIdx.y * width + thread;
+  if (thread >= width || channel >= tiles.packs * V) return;
+  float total = 0;
+  for (unsigned row = 0; row < blockDim.y; ++row) total += shared[row * width + thread];
+  totals[Index{blockIdx.x} * tiles.packs * V + channel] = static_cast<T>(total * factor);
+}
 
 // The running sums of one thread, two for each of its channels.
 template <int V>
@@ -89,7 +125,7 @@ struct TwoSums {
     __syncthreads();
     const unsigned width = blockDim.x * V;
     const unsigned channels = tiles.packs * V;
-    for (unsigned item = thread; item < 2 * width; item += block_threads) {
+    for (unsigned item = thread; item < 2 * width; item += blockDim.x * blockDim.y) {
       const unsigned plane = item / width;
       const unsigned column = item % width;
       float total = 0;
@@ -97,6 +133,32 @@ struct TwoSums {
       const unsigned channel = blockIdx.y * width + column;
       if (channel < channels) partials[(Index{plane} * gridDim.x + blockIdx.x) * channels + channel] = total;
     }
+  }
+};
+
+template <class T, int V>
+struct AffineInput {
+  const Pack<T, V>* x;
+  const Pack<float, V>*scale, *shift;
+
+  static AffineInput of(const Affine& affine, const Context& ctx) {
+    return {ctx.data<Pack<T, V>>(affine.x), ctx.data<Pack<float, V>>(affine.scale),
+            ctx.data<Pack<float, V>>(affine.shift)};
+  }
+};
+
+// The coefficients of FinishNormGrad for one pack. If they are absent, dx equals dz.
+template <int V>
+struct Coefficients {
+  Pack<float, V> per_dz, per_x, constant;
+
+  __device__ Coefficients(const Pack<float, V>* rows, const ChannelTiles<V>& tiles)
+      : per_dz(load_or(rows, tiles.pack(), 1)),
+        per_x(load_or(rows, tiles.packs + tiles.pack(), 0)),
+        constant(load_or(rows, 2 * tiles.packs + tiles.pack(), 0)) {}
+
+  __device__ float dx(int i, float dz, float x) const {
+    return dz * per_dz[i] + (x * per_x[i] + constant[i]);
   }
 };
 

@@ -90,6 +90,14 @@ __device__ inline void allow_next_kernel() {
 #endif
 }
 
+// Returns how many threads of a kernel the GPU runs at once.
+template <class Kernel>
+unsigned resident_threads(Kernel kernel, unsigned block) {
+  int blocks = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, block, 0), "to load a kernel");
+  return blocks * block * device_attribute(cudaDevAttrMultiProcessorCount);
+}
+
 // Launches a kernel that begins with await_earlier_kernels().
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, Arguments... arguments) {

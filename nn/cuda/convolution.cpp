@@ -7,6 +7,7 @@
 
 #include "nn/cuda/cudnn_descriptor.hpp"
 #include "nn/cuda/kernel.hpp"
+#include "nn/graph/layer_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -163,7 +164,8 @@ LibraryKernel with_f32_result(const LibraryKernel& kernel, const Convolution& co
 
 std::string Convolution::description() const {
   constexpr std::array names{"conv", "conv input gradient", "conv weight gradient"};
-  return fmt::format("{} {}x{}x{}x{} by {}x{}x{}x{} stride={},{} padding={},{} dilation={},{} type={}",
+  return fmt::format("{}{} {}x{}x{}x{} by {}x{}x{}x{} stride={},{} padding={},{} dilation={},{} type={}",
+                     is_depthwise(x, weight) ? "depthwise " : "",
                      with_moments ? "conv with moments" : names.at(direction), x.n, x.h, x.w, x.c, weight.n,
                      weight.h, weight.w, weight.c, window.stride.h, window.stride.w, window.padding.h,
                      window.padding.w, window.dilation.h, window.dilation.w, static_cast<int>(type));

@@ -31,6 +31,10 @@ struct LossInputs {
   }
 
   __device__ bool has_sample(Index pixel) const { return row_mask[pixel / area] != 0; }
+  __device__ bool is_ignored(Index pixel) const {
+    return labels != nullptr ? labels[pixel] == ignored_label
+                             : kind == LossKind::cross_entropy && isnan(target_at(pixel, 0));
+  }
   __device__ float output_at(Index pixel, int c) const {
     return static_cast<float>(output[pixel * channels + c]);
   }
@@ -107,7 +111,7 @@ __global__ void loss(LossInputs<T> in, Lanes lanes, const float* class_weights, 
     const auto store = [&](int c, float gradient) {
       if (doutput != nullptr) doutput[pixel * in.channels + c] = static_cast<T>(gradient * scale);
     };
-    if (!in.has_sample(pixel) || (in.labels != nullptr && in.labels[pixel] == ignored_label)) {
+    if (!in.has_sample(pixel) || in.is_ignored(pixel)) {
       for (int c = lanes.index(); c < in.channels; c += lanes.count) store(c, 0);
     } else if (in.kind == LossKind::cross_entropy) {
       totals = add(totals, cross_entropy(in, pixel, lanes, class_weights, smoothing, store));

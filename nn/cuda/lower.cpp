@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "nn/cuda/depthwise.hpp"
 #include "nn/graph/host_ops.hpp"
 #include "nn/passes/fuse.hpp"
 
@@ -35,7 +36,8 @@ class Lowering {
   // cuDNN's kernels for ConvMoments are known to be fast only in fp16 on Hopper, and may not repeat bit for
   // bit.
   bool has_kernel(const ConvMoments& op) {
-    const bool is_worthwhile = op.conv.x.type == DType::f16 && op.conv.y.shape.c % 8 == 0 && options_.fuse &&
+    const bool is_worthwhile = op.conv.x.type == DType::f16 && op.conv.y.shape.c % 8 == 0 &&
+                               !is_depthwise(op.conv.x.shape, op.conv.weight.shape) && options_.fuse &&
                                !options_.deterministic;
     return is_worthwhile && device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
            tuner_.choose(with_moments(op));
@@ -119,15 +121,21 @@ class Lowering {
 
   Problem convolution(const Convolution& conv, const Tensor& a, const Tensor& b, const Tensor& result,
                       const Tensor& moments = {}) {
-    const auto candidates = [this, conv] {
-      if (!libraries_.cudnn) libraries_.cudnn.emplace(options_);
-      Candidates all = libraries_.cudnn->candidates(conv);
-      if (const std::optional<Matmul> matmul = conv.as_matmul()) {
-        for (Candidate& candidate : from_cublas(*matmul)) all.push_back(std::move(candidate));
-      }
-      return all;
-    };
-    return {conv.description(), a, b, moments, result, candidates};
+    return {conv.description(), a, b, moments, result, [this, conv] { return candidates_for(conv); }};
+  }
+
+  Candidates candidates_for(const Convolution& conv) {
+    const std::optional<Matmul> matmul = conv.as_matmul();
+    if (matmul && !conv.x.is_spatial()) return from_cublas(*matmul);
+    if (!libraries_.cudnn) libraries_.cudnn.emplace(options_);
+    Candidates all = libraries_.cudnn->candidates(conv);
+    if (matmul) std::ranges::move(from_cublas(*matmul), std::back_inserter(all));
+    if (!is_depthwise(conv.x, conv.weight)) return all;
+    // The rest of cuDNN's kernels are those for any groups, which would take seconds to time.
+    all.resize(std::min<std::size_t>(all.size(), 2));
+    all.insert(all.begin(), {{"strips", [conv] { return depthwise_by_strips(conv); }},
+                             {"pixels", [conv] { return depthwise_by_pixels(conv); }}});
+    return all;
   }
 
   LoweredOp tuned(const Problem& problem) {

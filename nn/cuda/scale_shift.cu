@@ -6,17 +6,6 @@
 namespace gputrain::nn::cuda {
 namespace {
 
-template <class T, int V>
-struct AffineInput {
-  const Pack<T, V>* x;
-  const Pack<float, V>*scale, *shift;
-
-  static AffineInput of(const Affine& affine, const Context& ctx) {
-    return {ctx.data<Pack<T, V>>(affine.x), ctx.data<Pack<float, V>>(affine.scale),
-            ctx.data<Pack<float, V>>(affine.shift)};
-  }
-};
-
 // Returns a pack's byte of the ReLU mask.
 template <int V>
 __device__ std::uint8_t positive_bits(const Pack<float, V>& values) {
@@ -41,7 +30,7 @@ __global__ __launch_bounds__(block_threads) void scale_shift(ChannelTiles<V> til
   const auto residual_scale = load_or(HasResidual ? residual.scale : nullptr, tiles.pack(), 1);
   const auto residual_shift = load_or(HasResidual ? residual.shift : nullptr, tiles.pack(), 0);
   const auto shift = Pack<float, V>::of([&](int i) { return main_shift[i] + residual_shift[i]; });
-  tiles.for_each_pack<loads_in_flight, false>(
+  tiles.template for_each_pack<loads_in_flight, false>(
       [&](auto index) {
         return Loaded{main.x[index], HasResidual ? residual.x[index] : Pack<T, V>{}};
       },

@@ -29,7 +29,7 @@ __global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multip
   TwoSums<V> sums;
   if (tiles.has_pack()) {
     const auto mean = load_or(in.mean, tiles.pack(), 0);
-    tiles.for_each_pack<8 / sizeof(T), true>(
+    tiles.template for_each_pack<8 / sizeof(T), true>(
         [&](auto index) {
           return Loaded{in.dy[index], HasOther ? in.other_dy[index] : Pack<T, V>{},
                         in.x != nullptr ? in.x[index] : Pack<T, V>{}, load_mask(in.mask, index)};
@@ -49,21 +49,6 @@ __global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multip
   sums.store_block_totals(tiles, partials);
 }
 
-// The coefficients of FinishNormGrad for one pack. If they are absent, dx equals dz.
-template <int V>
-struct Coefficients {
-  Pack<float, V> per_dz, per_x, constant;
-
-  __device__ Coefficients(const Pack<float, V>* rows, const ChannelTiles<V>& tiles)
-      : per_dz(load_or(rows, tiles.pack(), 1)),
-        per_x(load_or(rows, tiles.packs + tiles.pack(), 0)),
-        constant(load_or(rows, 2 * tiles.packs + tiles.pack(), 0)) {}
-
-  __device__ float dx(int i, float dz, float x) const {
-    return dz * per_dz[i] + (x * per_x[i] + constant[i]);
-  }
-};
-
 template <class T, int V>
 __global__ __launch_bounds__(block_threads) void norm_input_grad(ChannelTiles<V> tiles, const Pack<T, V>* dy,
                                                                  const std::uint8_t* mask,
@@ -77,7 +62,7 @@ __global__ __launch_bounds__(block_threads) void norm_input_grad(ChannelTiles<V>
     unsigned mask;
   };
   const Coefficients<V> coefficients(rows, tiles);
-  tiles.for_each_pack<loads_in_flight, false>(
+  tiles.template for_each_pack<loads_in_flight, false>(
       [&](auto index) {
         return Loaded{dy[index], x[index], load_mask(mask, index)};
       },

@@ -39,6 +39,19 @@ __global__ void update_statistics(Index count, const float* momenta, const Updat
   if (i < count && !factors->skip) running[i] = updated_statistic(running[i], batch[i], momenta[i]);
 }
 
+template <class T>
+__global__ void update_averages(Index quads, const UpdateFactors* factors, const Quad* values, Quad* averages,
+                                Pack<T, 4>* half_averages) {
+  await_earlier_kernels();
+  const Index index = thread_index();
+  if (index >= quads) return;
+  const Quad old = averages[index], value = values[index];
+  const Quad average =
+      Quad::of([&](int i) { return updated_statistic(old[i], value[i], factors->ema_rate); });
+  averages[index] = average;
+  if (half_averages != nullptr) half_averages[index] = Pack<T, 4>::of([&](int i) { return average[i]; });
+}
+
 // One bucket's slices of the flat buffers, which all begin at the offset `first`.
 template <class T>
 struct BucketValues {
@@ -105,6 +118,14 @@ void launch_update_statistics(const UpdateStatistics& op, const Context& ctx) {
          ctx.data(op.momenta), ctx.data<UpdateFactors>(op.factors), ctx.data(op.batch), ctx.data(op.running));
 }
 
+void launch_update_averages(const UpdateAverages& op, const Context& ctx) {
+  const std::int64_t quads = op.values.size() / 4;
+  dispatch_type(op.half_averages.type, [&]<class T>() {
+    launch(update_averages<T>, one_thread_each(quads), ctx.stream, quads, ctx.data<UpdateFactors>(op.factors),
+           ctx.data<Quad>(op.values), ctx.data<Quad>(op.averages), ctx.data<Pack<T, 4>>(op.half_averages));
+  });
+}
+
 void launch_update(const Update& op, const Context& ctx) {
   dispatch_type(op.half_weights.type, [&]<class T>() {
     const BucketValues<T> bucket{op.weights.offset,
@@ -124,6 +145,7 @@ const Registration update_kernels([] {
   register_kernel(launch_all_reduce);
   register_kernel(launch_begin_update);
   register_kernel(launch_update_statistics);
+  register_kernel(launch_update_averages);
   register_kernel(launch_update);
 });
 

@@ -23,6 +23,9 @@ struct ReductionGeometry {
   static constexpr int threads = 256, max_packs_across = 32, blocks_per_multiprocessor = 2;
 };
 
+// Returns how many of a pixel's packs one thread block takes, so that the blocks share them evenly.
+constexpr int packs_across(int packs, int most) { return ceil_div(packs, ceil_div(packs, most)); }
+
 // Sums x and its square for each channel. It first subtracts the first pixel, to avoid cancellation.
 struct ChannelMoments {
   static constexpr auto name = "channel_moments";
@@ -112,6 +115,71 @@ struct PooledInputGrad {
   Tensor dy, argmax, x, coefficients, dx;
   Window window;
   Access access() const { return {{dy, argmax, x, coefficients}, {dx}}; }
+};
+
+// Stands for run(head). The ops below compute it, and compute it again for its derivative.
+struct Chain {
+  Affine head;
+  Tensor keys;
+  PointwiseRun run;
+
+  std::vector<Tensor> reads(std::vector<Tensor> others) const {
+    others.insert(others.end(), {head.x, head.scale, head.shift, keys});
+    return others;
+  }
+};
+
+// y = chain + residual. The residual is optional.
+struct ApplyChain {
+  static constexpr auto name = "apply_chain";
+  Chain chain;
+  Tensor residual, y;
+  Access access() const { return {chain.reads({residual}), {y}}; }
+};
+
+// y is the maximum or the mean of the chain over each `block` of pixels. `argmax` holds bytes, and is
+// optional.
+struct PoolChain {
+  static constexpr auto name = "pool_chain";
+  Chain chain;
+  Extent block;
+  bool takes_max = false;
+  Tensor argmax, y;
+  Access access() const { return {chain.reads({}), {argmax, y}}; }
+};
+
+// Stands for the gradient of a chain's result, which is dy + other_dy. Either may be absent. If `block` is
+// more than a pixel, other_dy is the gradient after a pool over such blocks: a max pool if there is an
+// `argmax`, and otherwise an average pool.
+struct Upstream {
+  Tensor dy, other_dy, argmax;
+  Extent block;
+
+  DType type() const { return dy ? dy.type : other_dy.type; }
+};
+
+// Let dz be the gradient of a chain's head. This op sums dz and dz * (x - mean) for each channel. It can
+// store the upstream gradient as `total_dy`, and dz times the head's scale as `dx`.
+struct ChainSums {
+  static constexpr auto name = "chain_sums";
+  Chain chain;
+  Upstream upstream;
+  Shape shape;
+  Tensor mean, total_dy, dx, partials;
+  Access access() const {
+    return {chain.reads({upstream.dy, upstream.other_dy, upstream.argmax, mean}), {total_dy, dx, partials}};
+  }
+};
+
+// Computes dx from that dz with the coefficients of FinishNormGrad. Without them, dx is dz.
+struct ChainInputGrad {
+  static constexpr auto name = "chain_input_grad";
+  Chain chain;
+  Upstream upstream;
+  Tensor coefficients, dx;
+  Access access() const {
+    return {chain.reads({upstream.dy, upstream.other_dy, upstream.argmax, coefficients}), {dx}};
+  }
 };
 
 // Sums each channel over all pixels in a single kernel, which suits tensors with few pixels.

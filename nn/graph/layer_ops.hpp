@@ -4,9 +4,14 @@
 
 #include "nn/core/window.hpp"
 #include "nn/graph/op.hpp"
-#include "nn/graph/pointwise.hpp"
+#include "nn/graph/pointwise_run.hpp"
 
 namespace gputrain::nn {
+
+// A depthwise convolution has one filter for each channel, which sees only that channel.
+inline bool is_depthwise(const Shape& input, const Shape& weight) {
+  return input.c > 1 && weight.c == 1 && weight.n == input.c;
+}
 
 // The number of groups is the input's channels divided by the weight's.
 struct Conv {
@@ -93,6 +98,45 @@ struct ActivationGrad {
   Tensor dy, dx;
   ActivationKind kind;
   Access access() const { return {{saved, dy}, {dx}}; }
+};
+
+// `keys` has a RandomKey for each sample, and may be absent if no step is random.
+struct Pointwise {
+  static constexpr auto name = "pointwise";
+  Tensor x, keys, y;
+  PointwiseRun run;
+  Access access() const { return {{x, keys}, {y}}; }
+};
+struct PointwiseGrad {
+  static constexpr auto name = "pointwise_grad";
+  Pointwise forward;
+  Tensor dy, dx;
+  Access access() const {
+    return {{forward.run.is_nonlinear() ? forward.x : Tensor{}, forward.keys, dy}, {dx}};
+  }
+};
+
+// Multiplies each channel by a learnt value.
+struct ScaleChannels {
+  static constexpr auto name = "scale_channels";
+  Tensor x, scale, y;
+  Access access() const { return {{x, scale}, {y}}; }
+};
+struct ScaleChannelsGrad {
+  static constexpr auto name = "scale_channels_grad";
+  ScaleChannels forward;
+  Tensor dy, dscale, dx;
+  Access access() const { return {{forward.x, forward.scale, dy}, {dscale, dx}}; }
+};
+
+// Copies `count` channels of x, from `first` on, to the start of each pixel of y. The rest of y becomes zero,
+// including any pixels beyond those of x.
+struct SliceChannels {
+  static constexpr auto name = "slice_channels";
+  Tensor x, y;
+  int first = 0, count = 0;
+  bool is_of_weight = false;  // Whether x is a weight or a weight's gradient.
+  Access access() const { return {{x}, {y}}; }
 };
 
 // y may be the same tensor as a or b.

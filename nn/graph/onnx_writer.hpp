@@ -21,6 +21,8 @@ class OnnxWriter {
   // Returns an op's input or parameter. An input always has the four axes [N, C, H, W], so a vector is
   // [N, C, 1, 1]. A parameter has its shape in PyTorch.
   virtual Name get(const Tensor& tensor) = 0;
+  // Returns a parameter in another shape of the same size.
+  virtual Name get_parameter_as(const Tensor& parameter, const Dims& dims) = 0;
   // Says which value is an op's output. It must have those four axes.
   virtual void set(const Tensor& tensor, const Name& value) = 0;
 

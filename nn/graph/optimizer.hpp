@@ -18,6 +18,7 @@ struct Optimizer {
   bool nesterov = false;
   double beta1 = 0.9, beta2 = 0.999, eps = 1e-8;
   double clip_norm = 0;  // Zero turns clipping off.
+  double ema = 0;        // The decay of the moving average of the weights. Zero turns it off.
 };
 
 // A run of the flat weight buffer that lies within one parameter. One thread block updates it.
@@ -43,6 +44,7 @@ struct UpdateFactors {
   float gradient_scale;  // Averages the gradients, removes the loss scale, and clips them.
   float momentum, one_minus_beta1, one_minus_beta2, eps;
   float first_correction, second_correction;  // Adam's bias corrections, as factors.
+  float ema_rate;                             // One minus the decay of the moving average.
 };
 
 struct OptimizerState {
@@ -84,17 +86,15 @@ struct UpdateRule {
     if (scale_loss) adapt_loss_scale(state, overflowed);
     if (!overflowed) ++state.updates;
     const auto updates = static_cast<double>(state.updates);
-    return {optimizer.kind,
-            optimizer.nesterov,
-            overflowed,
-            static_cast<float>(lr),
-            static_cast<float>(scale),
-            static_cast<float>(optimizer.momentum),
-            static_cast<float>(1 - optimizer.beta1),
-            static_cast<float>(1 - optimizer.beta2),
-            static_cast<float>(optimizer.eps),
+    return {optimizer.kind, optimizer.nesterov, overflowed, static_cast<float>(lr), static_cast<float>(scale),
+            static_cast<float>(optimizer.momentum), static_cast<float>(1 - optimizer.beta1),
+            static_cast<float>(1 - optimizer.beta2), static_cast<float>(optimizer.eps),
             static_cast<float>(1 / (1 - pow(optimizer.beta1, updates))),
-            static_cast<float>(1 / sqrt(1 - pow(optimizer.beta2, updates)))};
+            static_cast<float>(1 / sqrt(1 - pow(optimizer.beta2, updates))),
+            // This warm-up is that of timm's ModelEmaV3.
+            overflowed || optimizer.ema == 0
+                ? 0
+                : static_cast<float>(fmax(1 - optimizer.ema, pow(updates, -2.0 / 3)))};
   }
 
   GPUTRAIN_PORTABLE static void adapt_loss_scale(OptimizerState& state, bool overflowed) {

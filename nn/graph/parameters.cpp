@@ -15,6 +15,11 @@ Tensor extend(Graph& graph, Tensor& flat, const Shape& shape) {
 
 }  // namespace
 
+Parameters without_frozen(Parameters parameters) {
+  std::erase_if(parameters, [](const Parameter& parameter) { return parameter.is_frozen; });
+  return parameters;
+}
+
 std::int64_t count_trainable(const Parameters& parameters) {
   std::int64_t count = 0;
   for (const Parameter& parameter : parameters)

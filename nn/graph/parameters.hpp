@@ -45,6 +45,9 @@ struct Parameter {
 // In the order of declaration, which is that of the forward pass.
 using Parameters = std::vector<Parameter>;
 
+// Returns those that training changes, statistics included.
+Parameters without_frozen(Parameters parameters);
+
 // Counts single values, not tensors.
 std::int64_t count_trainable(const Parameters& parameters);
 

@@ -59,6 +59,49 @@ GPUTRAIN_PORTABLE float derivative(ActivationKind kind, float saved) {
   return saved * (1 - saved);
 }
 
+// A function's value and its derivative.
+struct Sloped {
+  float value, slope;
+
+  GPUTRAIN_PORTABLE static Sloped scaled(float x, float factor) { return {x * factor, factor}; }
+};
+
+// A fused kernel has time for about 30 instructions a value before arithmetic limits it instead of memory.
+// The formulas below therefore use the GPU's approximate instructions, whose error is about 1e-7.
+#ifdef __CUDA_ARCH__
+GPUTRAIN_PORTABLE float fast_exp(float x) { return __expf(x); }
+GPUTRAIN_PORTABLE float fast_inverse(float x) { return __fdividef(1, x); }
+#else
+GPUTRAIN_PORTABLE float fast_exp(float x) { return expf(x); }
+GPUTRAIN_PORTABLE float fast_inverse(float x) { return 1 / x; }
+#endif
+
+GPUTRAIN_PORTABLE Sloped sloped_sigmoid(float x) {
+  const float y = fast_inverse(1 + fast_exp(-x));
+  return {y, y - y * y};
+}
+
+GPUTRAIN_PORTABLE Sloped sloped_silu(float x) {
+  const Sloped gate = sloped_sigmoid(x);
+  return {x * gate.value, gate.value + x * gate.slope};
+}
+
+GPUTRAIN_PORTABLE Sloped sloped_tanh(float x) {
+  const float y = tanhf(x);
+  return {y, 1 - y * y};
+}
+
+// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, which is within 7.5e-8.
+GPUTRAIN_PORTABLE Sloped sloped_gelu(float x) {
+  const float pdf = 0.39894228F * fast_exp(-0.5F * x * x);
+  const float t = fast_inverse(1 + 0.2316419F * fabsf(x));
+  const float tail =
+      pdf * t *
+      (0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  const float cdf = x < 0 ? tail : 1 - tail;
+  return {x * cdf, cdf + x * pdf};
+}
+
 struct LossTerm {
   float value;
   float gradient;  // With respect to the model's output.

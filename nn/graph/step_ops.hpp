@@ -90,6 +90,13 @@ struct UpdateStatistics {
   Access access() const { return {{momenta, factors, batch}, {running}}; }
 };
 
+// Moves each moving average towards its value. `half_averages` is a copy in 16 bits, and may be absent.
+struct UpdateAverages {
+  static constexpr auto name = "update_averages";
+  Tensor factors, values, averages, half_averages;
+  Access access() const { return {{factors, values, averages}, {averages, half_averages}}; }
+};
+
 // Updates the weights of one bucket. The tensors are that bucket's slices of the flat buffers, and those that
 // the optimizer or the precision does not need are absent.
 struct Update {

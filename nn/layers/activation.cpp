@@ -60,10 +60,23 @@ void activation_onnx(const Activation& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx_activation(op.kind, onnx.get(op.x), onnx));
 }
 
+void pad_activation(const Activation& op, Padding& padding) {
+  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
+  padding.emit(Activation{padding.input(op.x), padding.output(op.y), op.kind});
+}
+
+Pointwise activation_as_pointwise(const Activation& op) {
+  return single_step(op.x, op.y, {static_cast<PointwiseStep::Kind>(op.kind)});
+}
+
 const Registration activation_registration([] {
   for (std::size_t kind = 0; kind < activation_names.size(); ++kind)
     register_layer(activation(static_cast<ActivationKind>(kind)));
-  register_op<Activation>({.cpu = activation_cpu, .vjp = activation_vjp, .onnx = activation_onnx});
+  register_op<Activation>({.cpu = activation_cpu,
+                           .vjp = activation_vjp,
+                           .onnx = activation_onnx,
+                           .pad = pad_activation,
+                           .as_pointwise = activation_as_pointwise});
   register_op<ActivationGrad>({.cpu = activation_grad_cpu});
 });
 

@@ -24,13 +24,12 @@ Layer global_avg_pool() {
           }};
 }
 
-namespace {
-
-Layer read_avg_pool(LayerOptions& options) {
-  return {"avg_pool", [window = read_pool_window(options)](Builder& builder, const Value& input) {
-            return emit_avg_pool(builder, input, window);
-          }};
+Layer avg_pool(const Window& window) {
+  return {"avg_pool",
+          [window](Builder& builder, const Value& input) { return emit_avg_pool(builder, input, window); }};
 }
+
+namespace {
 
 void avg_pool_cpu(const AvgPool& op, const cpu::Context& ctx) {
   const float* x = ctx.data(op.x);
@@ -64,10 +63,16 @@ void avg_pool_onnx(const AvgPool& op, OnnxWriter& onnx) {
            onnx.node("AveragePool", {x}, OnnxWriter::with_window(op.window, {{"count_include_pad", 1}})));
 }
 
+void pad_avg_pool(const AvgPool& op, Padding& padding) {
+  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
+  padding.emit(AvgPool{padding.input(op.x), padding.output(op.y), op.window});
+}
+
 const Registration avg_pool_registration([] {
-  register_layer("avg_pool", read_avg_pool);
+  register_layer("avg_pool", [](LayerOptions& options) { return avg_pool(read_pool_window(options)); });
   register_layer(global_avg_pool());
-  register_op<AvgPool>({.cpu = avg_pool_cpu, .vjp = avg_pool_vjp, .onnx = avg_pool_onnx});
+  register_op<AvgPool>(
+      {.cpu = avg_pool_cpu, .vjp = avg_pool_vjp, .onnx = avg_pool_onnx, .pad = pad_avg_pool});
   register_op<AvgPoolGrad>({.cpu = avg_pool_grad_cpu});
 });
 

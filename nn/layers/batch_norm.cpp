@@ -122,9 +122,20 @@ void batch_norm_onnx(const BatchNorm& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.node("BatchNormalization", inputs, {{"epsilon", op.eps}}));
 }
 
+void pad_batch_norm(const BatchNorm& op, Padding& padding) {
+  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
+  BatchNorm padded = op;
+  padded.x = padding.input(op.x);
+  for (Tensor* parameter : {&padded.gamma, &padded.beta, &padded.mean, &padded.variance})
+    *parameter = padding.per_channel(*parameter);
+  for (Tensor* output : {&padded.saved, &padded.y}) *output = padding.output(*output);
+  padding.emit(padded);
+}
+
 const Registration batch_norm_registration([] {
   register_layer("batch_norm", read_batch_norm);
-  register_op<BatchNorm>({.cpu = batch_norm_cpu, .vjp = batch_norm_vjp, .onnx = batch_norm_onnx});
+  register_op<BatchNorm>(
+      {.cpu = batch_norm_cpu, .vjp = batch_norm_vjp, .onnx = batch_norm_onnx, .pad = pad_batch_norm});
   register_op<BatchNormGrad>({.cpu = batch_norm_grad_cpu});
 });
 

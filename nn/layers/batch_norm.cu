@@ -16,15 +16,15 @@ __global__ __launch_bounds__(
   if (tiles.has_pack()) {
     const Pack<T, V> first_pixel = x[tiles.pack()];
     const auto origin = Pack<float, V>::of([&](int i) { return first_pixel[i]; });
-    tiles.for_each_pack<16 / sizeof(T), true>([&](auto index) { return x[index]; },
-                                              [&](auto /*index*/, const Pack<T, V>& values) {
+    tiles.template for_each_pack<16 / sizeof(T), true>([&](auto index) { return x[index]; },
+                                                       [&](auto /*index*/, const Pack<T, V>& values) {
 #pragma unroll
-                                                for (int i = 0; i < V; ++i) {
-                                                  const float offset = values[i] - origin[i];
-                                                  sums.first[i] += offset;
-                                                  sums.second[i] += offset * offset;
-                                                }
-                                              });
+                                                         for (int i = 0; i < V; ++i) {
+                                                           const float offset = values[i] - origin[i];
+                                                           sums.first[i] += offset;
+                                                           sums.second[i] += offset * offset;
+                                                         }
+                                                       });
   }
   sums.store_block_totals(tiles, partials);
 }

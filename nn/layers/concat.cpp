@@ -23,42 +23,55 @@ Layer read_concat(LayerOptions& options) {
             }
             builder.check_sample_size(static_cast<double>(a.shape.sample_size() + b.shape.sample_size()));
             const Tensor y = builder.new_tensor(a.shape.with_channels(a.shape.c + b.shape.c));
-            builder.emit(CustomOp{.name = "concat", .inputs = {{"a", a}, {"b", b}}, .outputs = {{"y", y}}});
+            builder.emit(CustomOp{.name = "concat",
+                                  .inputs = {{"a", a}, {"b", b}},
+                                  .outputs = {{"y", y}},
+                                  .attributes = {{"a_channels", a.shape.c}, {"b_channels", b.shape.c}}});
             return {y, input.is_flat};
           }};
 }
 
-// Copies `channels` channels of every pixel.
-void copy_channels(const cpu::Context& ctx, const Tensor& from, int from_channel, const Tensor& to,
-                   int to_channel, int channels) {
-  ctx.parallel_for(to.shape.pixels(), channels, [&](std::int64_t pixel) {
-    std::copy_n(ctx.data(from) + pixel * from.shape.c + from_channel, channels,
-                ctx.data(to) + pixel * to.shape.c + to_channel);
+// The attributes count the channels without padding.
+void concat_cpu(const CustomOp& op, const cpu::Context& ctx) {
+  const Tensor& y = op["y"];
+  const auto a_channels = op.attribute<int>("a_channels");
+  const auto b_channels = op.attribute<int>("b_channels");
+  ctx.parallel_for(y.shape.pixels(), y.shape.c, [&, a = op["a"], b = op["b"]](std::int64_t pixel) {
+    float* to = ctx.data(y) + pixel * y.shape.c;
+    to = std::copy_n(ctx.data(a) + pixel * a.shape.c, a_channels, to);
+    to = std::copy_n(ctx.data(b) + pixel * b.shape.c, b_channels, to);
+    std::fill_n(to, y.shape.c - a_channels - b_channels, 0);
   });
 }
 
-void concat_cpu(const CustomOp& op, const cpu::Context& ctx) {
-  const int a_channels = op["a"].shape.c;
-  copy_channels(ctx, op["a"], 0, op["y"], 0, a_channels);
-  copy_channels(ctx, op["b"], 0, op["y"], a_channels, op["b"].shape.c);
-}
-
-void slice_channels_cpu(const CustomOp& op, const cpu::Context& ctx) {
-  copy_channels(ctx, op["x"], op.attribute<int>("first"), op["y"], 0, op["y"].shape.c);
+void slice_channels_cpu(const SliceChannels& op, const cpu::Context& ctx) {
+  ctx.parallel_for(op.y.shape.pixels(), op.y.shape.c, [&](std::int64_t pixel) {
+    float* to = ctx.data(op.y) + pixel * op.y.shape.c;
+    std::fill_n(to, op.y.shape.c, 0);
+    if (pixel < op.x.shape.pixels())
+      std::copy_n(ctx.data(op.x) + pixel * op.x.shape.c + op.first, op.count, to);
+  });
 }
 
 void concat_vjp(const CustomOp& op, Backward& backward) {
   const Tensor dy = backward.grad(op["y"]);
-  const auto slice_for = [&](const Tensor& operand, int first) {
-    const Tensor grad = backward.new_grad(operand);
-    if (!grad) return;
-    backward.emit(CustomOp{.name = "slice_channels",
-                           .inputs = {{"x", dy}},
-                           .outputs = {{"y", grad}},
-                           .attributes = {{"first", first}}});
-  };
-  slice_for(op["a"], 0);
-  slice_for(op["b"], op["a"].shape.c);
+  const auto a_channels = op.attribute<int>("a_channels");
+  if (const Tensor da = backward.new_grad(op["a"])) backward.emit(SliceChannels{dy, da, 0, a_channels});
+  if (const Tensor db = backward.new_grad(op["b"]))
+    backward.emit(SliceChannels{dy, db, a_channels, op.attribute<int>("b_channels")});
+}
+
+// A forward pass uses this op only to add or remove padding, so `first` is 0.
+void slice_channels_vjp(const SliceChannels& op, Backward& backward) {
+  backward.emit(SliceChannels{backward.grad(op.y), backward.new_grad(op.x), 0, op.count, op.is_of_weight});
+}
+
+void pad_concat(const CustomOp& op, Padding& padding) {
+  CustomOp padded = op;
+  for (auto& [name, input] : padded.inputs)
+    input = padding.is_padded(input) ? padding.input(input) : padding.plain(input);
+  if (padding.is_worth_padding(op["y"])) padded.outputs["y"] = padding.output(op["y"]);
+  padding.emit(padded);
 }
 
 void concat_onnx(const CustomOp& op, OnnxWriter& onnx) {
@@ -67,8 +80,8 @@ void concat_onnx(const CustomOp& op, OnnxWriter& onnx) {
 
 const Registration concat_registration([] {
   register_layer("concat", read_concat);
-  register_op("concat", {.cpu = concat_cpu, .vjp = concat_vjp, .onnx = concat_onnx});
-  register_op("slice_channels", {.cpu = slice_channels_cpu});
+  register_op("concat", {.cpu = concat_cpu, .vjp = concat_vjp, .onnx = concat_onnx, .pad = pad_concat});
+  register_op<SliceChannels>({.cpu = slice_channels_cpu, .vjp = slice_channels_vjp});
 });
 
 }  // namespace

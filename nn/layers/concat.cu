@@ -1,44 +1,67 @@
-// The CUDA kernel of concat and of its gradient, which both copy a range of channels.
+// The CUDA kernel of concat and of SliceChannels, which both fill each pixel from ranges of channels.
 #include "nn/cuda/common.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {
 
-// All counts are in packs. The pointers point at the first channel to copy.
-template <class Values>
-__global__ void copy_channels(Index count, unsigned width, const Values* from, unsigned from_width,
-                              Values* to, unsigned to_width) {
+struct ChannelRange {
+  Tensor tensor;
+  int first = 0, count = 0;
+};
+
+// A ChannelRange, with its sizes counted in words.
+template <class Word>
+struct WordRange {
+  const Word* start;
+  unsigned count, stride;
+};
+
+// Each pixel below `pixels` gets the words of a, and then those of b. All other words become zero.
+template <class Word>
+__global__ void join_channels(Index words, unsigned width, Index pixels, WordRange<Word> a, WordRange<Word> b,
+                              Word* y) {
   await_earlier_kernels();
   const Index index = thread_index();
-  if (index < count)
-    to[index / width * to_width + index % width] = from[index / width * from_width + index % width];
+  if (index >= words) return;
+  const Index pixel = index / width;
+  const unsigned column = index - pixel * width;
+  Word word{};
+  if (pixel < pixels && column < a.count + b.count)
+    word = *(column < a.count ? a.start + pixel * a.stride + column
+                              : b.start + pixel * b.stride + (column - a.count));
+  y[index] = word;
 }
 
-void launch_copy(const Context& ctx, const Tensor& from, int from_channel, const Tensor& to, int to_channel,
-                 int channels) {
-  // The OR of these numbers is a multiple of the pack width only if each of them is.
-  const int all_bits = from.shape.c | from_channel | to.shape.c | to_channel | channels;
-  dispatch_pack(to.type, all_bits, [&]<class T, int V>() {
-    const std::int64_t count = to.shape.pixels() * channels / V;
-    launch(copy_channels<Pack<T, V>>, one_thread_each(count), ctx.stream, count, channels / V,
-           ctx.data<Pack<T, V>>(from) + from_channel / V, from.shape.c / V,
-           ctx.data<Pack<T, V>>(to) + to_channel / V, to.shape.c / V);
-  });
+void launch_join(const Context& ctx, const ChannelRange& a, const ChannelRange& b, const Tensor& y) {
+  // The OR of these numbers is a multiple of a power of two only if each of them is.
+  const std::size_t all_bits = size_of(y.type) * (a.tensor.shape.c | a.first | a.count |
+                                                  (b.tensor ? b.tensor.shape.c : 0) | b.count | y.shape.c);
+  const auto with = [&]<class Word>(Word /*type*/) {
+    const unsigned per_word = sizeof(Word) / size_of(y.type);
+    const auto in_words = [&](const ChannelRange& range) {
+      return WordRange<Word>{ctx.data<Word>(range.tensor) + range.first / per_word, range.count / per_word,
+                             range.tensor.shape.c / per_word};
+    };
+    launch(join_channels<Word>, one_thread_each(y.size() / per_word), ctx.stream, y.size() / per_word,
+           y.shape.c / per_word, a.tensor.shape.pixels(), in_words(a), in_words(b), ctx.data<Word>(y));
+  };
+  if (all_bits % 16 == 0) return with(uint4{});
+  if (all_bits % 8 == 0) return with(uint2{});
+  all_bits % 4 == 0 ? with(std::uint32_t{}) : with(std::uint16_t{});
 }
 
 void launch_concat(const CustomOp& op, const Context& ctx) {
-  const int a_channels = op["a"].shape.c;
-  launch_copy(ctx, op["a"], 0, op["y"], 0, a_channels);
-  launch_copy(ctx, op["b"], 0, op["y"], a_channels, op["b"].shape.c);
+  launch_join(ctx, {op["a"], 0, op.attribute<int>("a_channels")},
+              {op["b"], 0, op.attribute<int>("b_channels")}, op["y"]);
 }
 
-void launch_slice_channels(const CustomOp& op, const Context& ctx) {
-  launch_copy(ctx, op["x"], op.attribute<int>("first"), op["y"], 0, op["y"].shape.c);
+void launch_slice_channels(const SliceChannels& op, const Context& ctx) {
+  launch_join(ctx, {op.x, op.first, op.count}, {}, op.y);
 }
 
 const Registration concat_kernels([] {
   register_kernel("concat", launch_concat);
-  register_kernel("slice_channels", launch_slice_channels);
+  register_kernel(launch_slice_channels);
 });
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "nn/cpu/depthwise.hpp"
 #include "nn/cpu/linalg.hpp"
 #include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
@@ -23,19 +24,17 @@ Layer conv(const ConvOptions& options) {
             }
             const Shape shape{channels, window.kernel.h, window.kernel.w, x.shape.c / options.groups};
             const Initializer normal_by_fan_out{
-                Initializer::normal, static_cast<float>(std::sqrt(2.0 / channels / shape.h / shape.w))};
+                Initializer::normal,
+                static_cast<float>(std::sqrt(2.0 * options.groups / channels / shape.h / shape.w))};
             const Tensor weight = builder.compute_parameter(
-                {"weight",
-                 Role::weight,
-                 shape,
-                 {shape.n, shape.c, shape.h, shape.w},
-                 options.kaiming_normal ? normal_by_fan_out : uniform_by_fan_in(shape)});
+                {"weight", Role::weight, shape,
+                 options.is_linear ? Dims{shape.n, shape.c} : Dims{shape.n, shape.c, shape.h, shape.w},
+                 weight_initializer(options.init, shape, normal_by_fan_out)});
             const Tensor y = builder.new_tensor(builder.window_output_shape(window, x.shape, channels));
             builder.emit(Conv{x, weight, y, window});
             if (!options.bias) return {y};
 
-            const Tensor bias =
-                builder.parameter(per_channel("bias", Role::bias, channels, uniform_by_fan_in(shape)));
+            const Tensor bias = builder.parameter(bias_for(shape, options.init));
             const Tensor biased = builder.new_tensor(y.shape);
             builder.emit(AddBias{y, bias, biased});
             return {biased};
@@ -140,6 +139,7 @@ class Im2Col {
 };
 
 void conv_cpu(const Conv& op, const cpu::Context& ctx) {
+  if (is_depthwise(op.x.shape, op.weight.shape)) return cpu::depthwise(op, ctx);
   const Im2Col im2col(op.x.shape, op.weight.shape, op.y.shape, op.window);
   im2col.for_each_tile(*ctx.threads, [&](const ConvTile& tile) {
     im2col.gather_patches(ctx.data(op.x), tile);
@@ -149,6 +149,7 @@ void conv_cpu(const Conv& op, const cpu::Context& ctx) {
 }
 
 void conv_input_grad_cpu(const ConvInputGrad& op, const cpu::Context& ctx) {
+  if (is_depthwise(op.dx.shape, op.weight.shape)) return cpu::depthwise(op, ctx);
   const Im2Col im2col(op.dx.shape, op.weight.shape, op.dy.shape, op.window);
   std::fill_n(ctx.data(op.dx), op.dx.size(), 0);
   im2col.for_each_tile(*ctx.threads, [&](const ConvTile& tile) {
@@ -159,6 +160,7 @@ void conv_input_grad_cpu(const ConvInputGrad& op, const cpu::Context& ctx) {
 
 // Each thread sums into a gradient of its own, and those are then added in order.
 void conv_weight_grad_cpu(const ConvWeightGrad& op, const cpu::Context& ctx) {
+  if (is_depthwise(op.x.shape, op.dweight.shape)) return cpu::depthwise(op, ctx);
   const Im2Col im2col(op.x.shape, op.dweight.shape, op.dy.shape, op.window);
   const std::int64_t size = op.dweight.size();
   const int threads = ctx.threads->count();
@@ -188,12 +190,26 @@ void conv_onnx(const Conv& op, OnnxWriter& onnx) {
   const Extent& dilation = op.window.dilation;
   const auto attributes = OnnxWriter::with_window(
       op.window, {{"dilations", Dims{dilation.h, dilation.w}}, {"group", op.x.shape.c / op.weight.shape.c}});
-  onnx.set(op.y, onnx.node("Conv", {onnx.get(op.x), onnx.get(op.weight)}, attributes));
+  const Shape& shape = op.weight.shape;
+  const OnnxWriter::Name weight = onnx.get_parameter_as(op.weight, {shape.n, shape.c, shape.h, shape.w});
+  onnx.set(op.y, onnx.node("Conv", {onnx.get(op.x), weight}, attributes));
+}
+
+void pad_conv(const Conv& op, Padding& padding) {
+  const bool is_dense = op.weight.shape.c == op.x.shape.c;
+  if (!is_dense && !is_depthwise(op.x.shape, op.weight.shape)) return padding.emit_plain(op);
+  // A dense convolution on fewer than 8 channels is unfolded instead, which wastes less.
+  const bool pads_x =
+      padding.is_padded(op.x) || (padding.is_worth_padding(op.x) && (!is_dense || op.x.shape.c > 8));
+  const bool pads_y = is_dense ? padding.is_worth_padding(op.y) : pads_x;
+  const Tensor x = pads_x ? padding.input(op.x) : padding.plain(op.x);
+  const Tensor y = pads_y ? padding.output(op.y) : op.y;
+  padding.emit(Conv{x, padding.weight(op.weight, y.shape.c, is_dense ? x.shape.c : 1), y, op.window});
 }
 
 const Registration conv_registration([] {
   register_layer("conv", read_conv);
-  register_op<Conv>({.cpu = conv_cpu, .vjp = conv_vjp, .onnx = conv_onnx});
+  register_op<Conv>({.cpu = conv_cpu, .vjp = conv_vjp, .onnx = conv_onnx, .pad = pad_conv});
   register_op<ConvInputGrad>({.cpu = conv_input_grad_cpu});
   register_op<ConvWeightGrad>({.cpu = conv_weight_grad_cpu});
 });

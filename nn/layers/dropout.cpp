@@ -21,7 +21,7 @@ Layer dropout(float rate) {
 namespace {
 
 Layer read_dropout(LayerOptions& options) {
-  return dropout(options.number(LayerOptions::whole, {.max = 1, .excludes_max = true}, 0.5));
+  return dropout(options.number(LayerOptions::whole, rate_range, 0.5));
 }
 
 // The mask is a function of the row's key, so it is never stored.
@@ -45,10 +45,16 @@ void dropout_vjp(const CustomOp& op, Backward& backward) {
   backward.emit(grad);
 }
 
+Pointwise dropout_as_pointwise(const CustomOp& op) {
+  return single_step(op["x"], op["y"],
+                     {PointwiseStep::dropout, op.attribute<float>("rate"), op.attribute<int>("stream")},
+                     op["keys"]);
+}
+
 // There is no ONNX exporter, since the op is emitted only in training.
 const Registration dropout_registration([] {
   register_layer("dropout", read_dropout);
-  register_op("dropout", {.cpu = dropout_cpu, .vjp = dropout_vjp});
+  register_op("dropout", {.cpu = dropout_cpu, .vjp = dropout_vjp, .as_pointwise = dropout_as_pointwise});
 });
 
 }  // namespace

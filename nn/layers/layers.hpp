@@ -9,16 +9,31 @@
 
 namespace gputrain::nn {
 
+// How a product's weight and bias start. With all but the first, the bias starts as zero.
+enum class Init : std::uint8_t {
+  pytorch,      // As in nn.Conv2d and nn.Linear.
+  by_fan_out,   // As in torchvision's ResNets and timm's EfficientNets.
+  small_normal  // With a deviation of 0.02, as in ConvNeXt and transformers.
+};
+
 struct ConvOptions {
   Width channels;
   Window window;
   int groups = 1;
   bool bias = true;
-  bool kaiming_normal = false;  // Initialises as torchvision's models do, instead of as nn.Conv2d does.
+  Init init = Init::pytorch;
+  bool is_linear = false;  // Files hold the weight of this 1x1 convolution as that of an nn.Linear.
+};
+
+struct SqueezeExciteOptions {
+  double ratio = 0.25;  // The hidden layer's width, as a part of the input's.
+  ActivationKind activation = ActivationKind::relu;
+  const char *reduce_name = "fc1", *expand_name = "fc2";
+  Init init = Init::pytorch;
 };
 
 Layer conv(const ConvOptions& options);
-Layer linear(Width features, bool bias = true);
+Layer linear(Width features, bool bias = true, Init init = Init::pytorch);
 Layer batch_norm(float eps = 1e-5F, float momentum = 0.1F);
 Layer activation(ActivationKind kind);
 inline Layer relu() { return activation(ActivationKind::relu); }
@@ -26,6 +41,11 @@ Layer max_pool(const Window& window);
 Layer global_avg_pool();
 Layer flatten();
 Layer dropout(float rate);
+Layer drop_path(float rate);
+Layer layer_norm(float eps = 1e-5F);
+Layer layer_scale(float initial);
+Layer squeeze_excite(const SqueezeExciteOptions& options);
+Layer avg_pool(const Window& window);
 
 // Applies the layers in turn, under the names "0", "1" and so on.
 Layer sequential(std::vector<Layer> layers);
@@ -48,6 +68,21 @@ inline Parameter per_channel(const char* name, Role role, int channels, const In
 // Returns PyTorch's default initialisation for the weight and the bias of a product.
 inline Initializer uniform_by_fan_in(const Shape& weight) {
   return {Initializer::uniform, static_cast<float>(1 / std::sqrt(weight.sample_size()))};
+}
+
+constexpr Initializer small_normal{Initializer::normal, 0.02F};
+
+// Returns the initialiser of a product's weight. `by_fan_out` differs between conv and linear, so each passes
+// its own.
+inline Initializer weight_initializer(Init init, const Shape& weight, const Initializer& by_fan_out) {
+  return init == Init::pytorch      ? uniform_by_fan_in(weight)
+         : init == Init::by_fan_out ? by_fan_out
+                                    : small_normal;
+}
+
+inline Parameter bias_for(const Shape& weight, Init init) {
+  return per_channel("bias", Role::bias, weight.n,
+                     init == Init::pytorch ? uniform_by_fan_in(weight) : Initializer{});
 }
 
 }  // namespace gputrain::nn

@@ -45,9 +45,17 @@ void leaky_relu_onnx(const CustomOp& op, OnnxWriter& onnx) {
   onnx.set(op["y"], onnx.node("LeakyRelu", {onnx.get(op["x"])}, {{"alpha", op.attribute<float>("slope")}}));
 }
 
+Pointwise leaky_relu_as_pointwise(const CustomOp& op) {
+  return single_step(op["x"], op["y"], {PointwiseStep::leaky_relu, op.attribute<float>("slope")});
+}
+
 const Registration leaky_relu_registration([] {
   register_layer("leaky_relu", read_leaky_relu);
-  register_op("leaky_relu", {.cpu = leaky_relu_cpu, .vjp = leaky_relu_vjp, .onnx = leaky_relu_onnx});
+  register_op("leaky_relu", {.cpu = leaky_relu_cpu,
+                             .vjp = leaky_relu_vjp,
+                             .onnx = leaky_relu_onnx,
+                             .pad = pad_each_channel,
+                             .as_pointwise = leaky_relu_as_pointwise});
   register_op("leaky_relu_grad", {.cpu = leaky_relu_grad_cpu});
 });
 

@@ -8,7 +8,7 @@
 
 namespace gputrain::nn {
 
-Layer linear(Width features, bool has_bias) {
+Layer linear(Width features, bool has_bias, Init init) {
   return {"linear", [=](Builder& builder, const Value& input) -> Value {
             const Tensor& x = input.tensor;
             if (!input.is_flat && x.shape.is_spatial()) {
@@ -19,12 +19,11 @@ Layer linear(Width features, bool has_bias) {
             const int outputs = features.value_or(static_cast<int>(builder.options().output.sample_size()));
             // Each row of the weight has the NHWC shape of the input, so a pending flatten costs nothing.
             const Shape shape = x.shape.with_rows(outputs);
-            const Initializer initializer = uniform_by_fan_in(shape);
+            const Initializer initializer = weight_initializer(
+                init, shape, {Initializer::uniform, static_cast<float>(1 / std::sqrt(outputs))});
             const Tensor weight = builder.compute_parameter(
                 {"weight", Role::weight, shape, {outputs, shape.sample_size()}, initializer});
-            const Tensor bias =
-                has_bias ? builder.compute_parameter(per_channel("bias", Role::bias, outputs, initializer))
-                         : Tensor{};
+            const Tensor bias = has_bias ? builder.compute_parameter(bias_for(shape, init)) : Tensor{};
             const Tensor y = builder.new_tensor({x.shape.n, 1, 1, outputs});
             builder.emit(Linear{x, weight, bias, y});
             return {y, true};
@@ -75,9 +74,18 @@ void linear_onnx(const Linear& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.reshape_like(onnx.node("Gemm", inputs, {{"transB", 1}}), op.y.shape));
 }
 
+void pad_linear(const Linear& op, Padding& padding) {
+  const bool pads_x = padding.is_padded(op.x) || (padding.is_worth_padding(op.x) && !op.x.shape.is_spatial());
+  const bool pads_y = padding.is_worth_padding(op.y);
+  const Tensor x = pads_x ? padding.input(op.x) : padding.plain(op.x);
+  const Tensor y = pads_y ? padding.output(op.y) : op.y;
+  padding.emit(Linear{x, padding.weight(op.weight, y.shape.c, x.shape.c),
+                      pads_y ? padding.per_channel(op.bias) : op.bias, y});
+}
+
 const Registration linear_registration([] {
   register_layer("linear", read_linear);
-  register_op<Linear>({.cpu = linear_cpu, .vjp = linear_vjp, .onnx = linear_onnx});
+  register_op<Linear>({.cpu = linear_cpu, .vjp = linear_vjp, .onnx = linear_onnx, .pad = pad_linear});
   register_op<LinearInputGrad>({.cpu = linear_input_grad_cpu});
   register_op<LinearWeightGrad>({.cpu = linear_weight_grad_cpu});
 });

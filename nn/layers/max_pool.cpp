@@ -64,9 +64,15 @@ void max_pool_onnx(const MaxPool& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.node("MaxPool", {onnx.get(op.x)}, OnnxWriter::with_window(op.window)));
 }
 
+void pad_max_pool(const MaxPool& op, Padding& padding) {
+  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
+  padding.emit(MaxPool{padding.input(op.x), padding.output(op.argmax), padding.output(op.y), op.window});
+}
+
 const Registration max_pool_registration([] {
   register_layer("max_pool", [](LayerOptions& options) { return max_pool(read_pool_window(options)); });
-  register_op<MaxPool>({.cpu = max_pool_cpu, .vjp = max_pool_vjp, .onnx = max_pool_onnx});
+  register_op<MaxPool>(
+      {.cpu = max_pool_cpu, .vjp = max_pool_vjp, .onnx = max_pool_onnx, .pad = pad_max_pool});
   register_op<MaxPoolGrad>({.cpu = max_pool_grad_cpu});
 });
 

@@ -17,6 +17,7 @@ struct Range {
 
 constexpr Range width_range{1, 1 << 24};
 constexpr Range eps_range{1e-30, 1};
+constexpr Range rate_range{.max = 1, .excludes_max = true};
 constexpr int max_window_side = 4096;
 
 // A number of channels or features. It is empty for `auto`, which means as many as the targets need.
@@ -42,6 +43,11 @@ class LayerOptions {
   virtual float number(const std::string& key, const Range& range,
                        std::optional<double> fallback = {}) const = 0;
   virtual bool flag(const std::string& key, bool fallback) const = 0;
+  virtual std::string word(const std::string& key, const std::vector<std::string>& choices,
+                           const std::string& fallback) const = 0;
+  // Reads a list that is not empty.
+  virtual std::vector<int> integers(const std::string& key, const Range& range,
+                                    const std::vector<int>& fallback) const = 0;
   virtual Width width(const std::string& key) const = 0;
   // Reads one number, or [height, width].
   virtual Extent extent(const std::string& key, int min, std::optional<Extent> fallback = {}) const = 0;

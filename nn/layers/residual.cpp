@@ -55,9 +55,14 @@ void add_onnx(const Add& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.node("Add", {onnx.get(op.a), onnx.get(op.b)}));
 }
 
+void pad_add(const Add& op, Padding& padding) {
+  if (!padding.is_padded(op.a) && !padding.is_padded(op.b)) return padding.emit_plain(op);
+  padding.emit(Add{padding.input(op.a), padding.input(op.b), padding.output(op.y)});
+}
+
 const Registration residual_registration([] {
   register_layer("residual", read_residual);
-  register_op<Add>({.cpu = add_cpu, .vjp = add_vjp, .onnx = add_onnx});
+  register_op<Add>({.cpu = add_cpu, .vjp = add_vjp, .onnx = add_onnx, .pad = pad_add});
 });
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include "nn/graph/onnx_writer.hpp"
 #include "nn/layers/options.hpp"
 #include "nn/passes/differentiate.hpp"
+#include "nn/passes/join_pointwise.hpp"
+#include "nn/passes/pad_channels.hpp"
 
 namespace gputrain::nn {
 
@@ -34,6 +36,9 @@ struct OpFunctions {
   void (*cpu)(const Body&, const cpu::Context&) = nullptr;
   void (*vjp)(const Body&, Backward&) = nullptr;
   void (*onnx)(const Body&, OnnxWriter&) = nullptr;
+  // These two are optional, and only make the GPU faster.
+  void (*pad)(const Body&, Padding&) = nullptr;
+  Pointwise (*as_pointwise)(const Body&) = nullptr;
 };
 
 // Registers a typed op.
@@ -44,6 +49,10 @@ void register_op(const OpFunctions<Body>& functions, const std::string& name = B
     vjp_table().add(name, [vjp](const Op& op, Backward& backward) { vjp(op.get<Body>(), backward); });
   if (const auto onnx = functions.onnx)
     onnx_table().add(name, [onnx](const Op& op, OnnxWriter& writer) { onnx(op.get<Body>(), writer); });
+  if (const auto pad = functions.pad)
+    padding_table().add(name, [pad](const Op& op, Padding& padding) { pad(op.get<Body>(), padding); });
+  if (const auto convert = functions.as_pointwise)
+    pointwise_table().add(name, [convert](const Op& op) { return convert(op.get<Body>()); });
 }
 
 // Registers a CustomOp.

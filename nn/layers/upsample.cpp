@@ -63,7 +63,8 @@ void upsample_onnx(const CustomOp& op, OnnxWriter& onnx) {
 
 const Registration upsample_registration([] {
   register_layer("upsample", read_upsample);
-  register_op("upsample", {.cpu = upsample_cpu, .vjp = upsample_vjp, .onnx = upsample_onnx});
+  register_op("upsample",
+              {.cpu = upsample_cpu, .vjp = upsample_vjp, .onnx = upsample_onnx, .pad = pad_each_channel});
   register_op("upsample_grad", {.cpu = upsample_grad_cpu});
 });
 

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "nn/layers/layers.hpp"
+#include "nn/models/convnext.hpp"
+#include "nn/models/efficientnet.hpp"
 #include "nn/models/resnet.hpp"
 
 namespace gputrain::nn {
@@ -34,9 +35,18 @@ Layer resnet9() {
                      linear(as_many_as_targets)});
 }
 
+// `build` takes the arguments, followed by a Regularization.
+template <class Build, class... Arguments>
+BuiltinModel timm_model(const char* name, int side, Build build, Arguments... arguments) {
+  return {name, build(arguments..., Regularization{}), {1, side, side, 3}, 1000, [=](LayerOptions& options) {
+            return build(arguments..., Regularization::read(options));
+          }};
+}
+
 }  // namespace
 
 const std::vector<BuiltinModel>& builtin_models() {
+  using enum ResnetBlock;
   constexpr Shape mnist{1, 28, 28, 1};
   constexpr Shape cifar{1, 32, 32, 3};
   constexpr Shape imagenet{1, 224, 224, 3};
@@ -44,9 +54,32 @@ const std::vector<BuiltinModel>& builtin_models() {
       {"mlp", mlp(), mnist, 10},
       {"lenet", lenet(), mnist, 10},
       {"resnet9", resnet9(), cifar, 10},
-      {"resnet18", resnet(ResnetBlock::basic, {2, 2, 2, 2}), imagenet, 1000},
-      {"resnet34", resnet(ResnetBlock::basic, {3, 4, 6, 3}), imagenet, 1000},
-      {"resnet50", resnet(ResnetBlock::bottleneck, {3, 4, 6, 3}), imagenet, 1000},
+      timm_model("resnet18", 224, resnet, ResnetSize{basic, {2, 2, 2, 2}}),
+      timm_model("resnet26", 224, resnet, ResnetSize{bottleneck, {2, 2, 2, 2}}),
+      timm_model("resnet34", 224, resnet, ResnetSize{basic, {3, 4, 6, 3}}),
+      timm_model("resnet50", 224, resnet, ResnetSize{bottleneck, {3, 4, 6, 3}}),
+      timm_model("resnet101", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}}),
+      timm_model("resnet152", 224, resnet, ResnetSize{bottleneck, {3, 8, 36, 3}}),
+      timm_model("wide_resnet50_2", 224, resnet, ResnetSize{bottleneck, {3, 4, 6, 3}, 1, 128}),
+      timm_model("wide_resnet101_2", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}, 1, 128}),
+      timm_model("resnext50_32x4d", 224, resnet, ResnetSize{bottleneck, {3, 4, 6, 3}, 32, 4}),
+      timm_model("resnext101_32x8d", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}, 32, 8}),
+      {"transformers_resnet", TransformersResnet().build(), imagenet, 1000,
+       [](LayerOptions& options) { return TransformersResnet::read(options).build(); }},
+      timm_model("efficientnet_b0", 224, efficientnet, 1.0, 1.0),
+      timm_model("efficientnet_b1", 240, efficientnet, 1.0, 1.1),
+      timm_model("efficientnet_b2", 256, efficientnet, 1.1, 1.2),
+      timm_model("efficientnet_b3", 288, efficientnet, 1.2, 1.4),
+      timm_model("efficientnet_b4", 320, efficientnet, 1.4, 1.8),
+      timm_model("efficientnet_b5", 448, efficientnet, 1.6, 2.2),
+      timm_model("convnext_atto", 224, convnext, ConvnextSize{{2, 2, 6, 2}, 40, true}),
+      timm_model("convnext_femto", 224, convnext, ConvnextSize{{2, 2, 6, 2}, 48, true}),
+      timm_model("convnext_pico", 224, convnext, ConvnextSize{{2, 2, 6, 2}, 64, true}),
+      timm_model("convnext_nano", 224, convnext, ConvnextSize{{2, 2, 8, 2}, 80, true}),
+      timm_model("convnext_tiny", 224, convnext, ConvnextSize{{3, 3, 9, 3}, 96}),
+      timm_model("convnext_small", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 96}),
+      timm_model("convnext_base", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 128}),
+      timm_model("convnext_large", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 192}),
   };
   return models;
 }

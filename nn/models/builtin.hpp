@@ -1,7 +1,7 @@
 // The models that a config can ask for by name.
 #pragma once
 
-#include "nn/graph/builder.hpp"
+#include "nn/layers/options.hpp"
 
 namespace gputrain::nn {
 
@@ -12,6 +12,8 @@ struct BuiltinModel {
   // designed for, which `gputrain model` assumes.
   Shape input;
   int classes = 0;
+  // Returns the model with the options of model.options. It is null for a model that has none.
+  std::function<Layer(LayerOptions&)> read_options;
 };
 
 const std::vector<BuiltinModel>& builtin_models();

@@ -1,15 +1,13 @@
 #include "nn/models/resnet.hpp"
 
-#include "nn/layers/layers.hpp"
+#include <numeric>
+#include <utility>
 
 namespace gputrain::nn {
 namespace {
 
-Layer resnet_conv(int channels, int kernel, int stride = 1) {
-  return conv({.channels = channels,
-               .window = Window::square(kernel, stride, kernel / 2),
-               .bias = false,
-               .kaiming_normal = true});
+Layer resnet_conv(int channels, int kernel, int stride = 1, int groups = 1) {
+  return conv({channels, Window::square(kernel, stride, kernel / 2), groups, false, Init::by_fan_out});
 }
 
 // The shortcut is the input itself, unless the block changes the shape. Blocks call this first: the order of
@@ -19,56 +17,107 @@ Value shortcut_of(Builder& builder, const Value& x, int channels, int stride) {
   return builder.apply("downsample", sequential({resnet_conv(channels, 1, stride), batch_norm()}), x);
 }
 
-Layer basic_block(int width, int stride) {
-  return {"basic_block", [=](Builder& builder, Value x) {
-            const Value shortcut = shortcut_of(builder, x, width, stride);
-            x = builder.apply("conv1", resnet_conv(width, 3, stride), x);
-            x = builder.apply("bn1", batch_norm(), x);
-            x = builder.apply("relu", relu(), x);
-            x = builder.apply("conv2", resnet_conv(width, 3), x);
+struct BlockPlace {
+  int stage, stride;
+  double depth;  // From 0 for the first block to 1 for the last.
+};
+
+Layer resnet_block(const ResnetSize& size, const BlockPlace& place, const Regularization& regularization) {
+  const bool is_basic = size.block == ResnetBlock::basic;
+  return {is_basic ? "basic_block" : "bottleneck", [=](Builder& builder, Value x) {
+            const int hidden = size.groups * size.group_width << place.stage;
+            const int channels = (is_basic ? 64 : 256) << place.stage;
+            const Value shortcut = shortcut_of(builder, x, channels, place.stride);
+            x = builder.apply("conv1",
+                              is_basic ? resnet_conv(hidden, 3, place.stride) : resnet_conv(hidden, 1), x);
+            x = builder.apply("relu", relu(), builder.apply("bn1", batch_norm(), x));
+            x = builder.apply("conv2", resnet_conv(hidden, 3, is_basic ? 1 : place.stride, size.groups), x);
             x = builder.apply("bn2", batch_norm(), x);
+            if (!is_basic) {
+              x = builder.apply("conv3", resnet_conv(channels, 1), builder.apply("relu", relu(), x));
+              x = builder.apply("bn3", batch_norm(), x);
+            }
+            x = regularization.drop_branch(builder, x, place.depth);
             return builder.apply("relu", relu(), add_residual(builder, x, shortcut));
           }};
 }
 
-Layer bottleneck_block(int width, int stride) {
-  return {"bottleneck", [=](Builder& builder, Value x) {
-            const Value shortcut = shortcut_of(builder, x, 4 * width, stride);
-            x = builder.apply("conv1", resnet_conv(width, 1), x);
-            x = builder.apply("bn1", batch_norm(), x);
-            x = builder.apply("relu", relu(), x);
-            x = builder.apply("conv2", resnet_conv(width, 3, stride), x);
-            x = builder.apply("bn2", batch_norm(), x);
-            x = builder.apply("relu", relu(), x);
-            x = builder.apply("conv3", resnet_conv(4 * width, 1), x);
-            x = builder.apply("bn3", batch_norm(), x);
-            return builder.apply("relu", relu(), add_residual(builder, x, shortcut));
+// A convolution and its batch norm, as transformers names them.
+Layer conv_layer(int channels, int kernel, int stride, bool has_relu) {
+  return {"conv_layer", [=](Builder& builder, Value x) {
+            x = builder.apply("convolution", resnet_conv(channels, kernel, stride), x);
+            x = builder.apply("normalization", batch_norm(), x);
+            return has_relu ? builder.apply("activation", relu(), x) : x;
           }};
 }
 
-// Only the first block of a stage has a stride.
-Layer resnet_stage(ResnetBlock block, int depth, int width, int stride) {
-  const auto make_block = block == ResnetBlock::basic ? basic_block : bottleneck_block;
-  std::vector<Layer> blocks(depth, make_block(width, 1));
-  blocks.front() = make_block(width, stride);
-  return sequential(std::move(blocks));
+Layer transformers_block(const TransformersResnet& config, int channels, int stride) {
+  const int early_stride = config.downsample_in_bottleneck ? stride : 1;
+  const Layer branch =
+      config.block == ResnetBlock::basic
+          ? sequential({conv_layer(channels, 3, stride, true), conv_layer(channels, 3, 1, false)})
+          : sequential({conv_layer(channels / 4, 1, early_stride, true),
+                        conv_layer(channels / 4, 3, stride / early_stride, true),
+                        conv_layer(channels, 1, 1, false)});
+  return {"resnet_layer", [=](Builder& builder, const Value& x) {
+            const bool keeps_shape = stride == 1 && x.tensor.shape.c == channels;
+            const Value shortcut =
+                keeps_shape ? x : builder.apply("shortcut", conv_layer(channels, 1, stride, false), x);
+            return builder.apply("activation", relu(),
+                                 add_residual(builder, builder.apply("layer", branch, x), shortcut));
+          }};
 }
 
 }  // namespace
 
-Layer resnet(ResnetBlock block, const std::array<int, 4>& depths) {
+// Only the first block of a stage has a stride.
+Layer resnet(const ResnetSize& size, const Regularization& regularization) {
   return {"resnet", [=](Builder& builder, Value x) {
+            const double last = std::reduce(size.depths.begin(), size.depths.end()) - 1;
             x = builder.apply("conv1", resnet_conv(64, 7, 2), x);
-            x = builder.apply("bn1", batch_norm(), x);
-            x = builder.apply("relu", relu(), x);
+            x = builder.apply("relu", relu(), builder.apply("bn1", batch_norm(), x));
             x = builder.apply("maxpool", max_pool(Window::square(3, 2, 1)), x);
-            x = builder.apply("layer1", resnet_stage(block, depths[0], 64, 1), x);
-            x = builder.apply("layer2", resnet_stage(block, depths[1], 128, 2), x);
-            x = builder.apply("layer3", resnet_stage(block, depths[2], 256, 2), x);
-            x = builder.apply("layer4", resnet_stage(block, depths[3], 512, 2), x);
-            x = builder.apply("avgpool", global_avg_pool(), x);
-            x = builder.apply("flatten", flatten(), x);
-            return builder.apply("fc", linear(std::nullopt), x);
+            for (int stage = 0, index = 0; stage < 4; ++stage) {
+              std::vector<Layer> blocks(size.depths.at(stage));
+              for (int stride = stage > 0 ? 2 : 1; Layer & block : blocks)
+                block = resnet_block(size, {stage, std::exchange(stride, 1), index++ / last}, regularization);
+              x = builder.apply("layer" + std::to_string(stage + 1), sequential(std::move(blocks)), x);
+            }
+            x = builder.apply("flatten", flatten(), builder.apply("avgpool", global_avg_pool(), x));
+            return builder.apply("fc", linear(std::nullopt), regularization.drop(builder, x));
+          }};
+}
+
+TransformersResnet TransformersResnet::read(LayerOptions& options) {
+  options.allow({"layer_type", "embedding_size", "hidden_sizes", "depths", "downsample_in_first_stage",
+                 "downsample_in_bottleneck"});
+  TransformersResnet config;
+  if (options.word("layer_type", {"basic", "bottleneck"}, "bottleneck") == "basic")
+    config.block = ResnetBlock::basic;
+  config.embedding_size = options.integer("embedding_size", width_range, config.embedding_size);
+  config.hidden_sizes = options.integers("hidden_sizes", {4, width_range.max}, config.hidden_sizes);
+  config.depths = options.integers("depths", {1, 1000}, config.depths);
+  if (config.depths.size() != config.hidden_sizes.size())
+    options.fail("depths", "must be as long as hidden_sizes");
+  config.downsample_in_first_stage = options.flag("downsample_in_first_stage", false);
+  config.downsample_in_bottleneck = options.flag("downsample_in_bottleneck", false);
+  return config;
+}
+
+Layer TransformersResnet::build() const {
+  return {"resnet", [config = *this](Builder& builder, Value x) {
+            x = builder.apply("resnet.embedder.embedder", conv_layer(config.embedding_size, 7, 2, true), x);
+            x = builder.apply("resnet.embedder.pooler", max_pool(Window::square(3, 2, 1)), x);
+            for (std::size_t stage = 0; stage < config.depths.size(); ++stage) {
+              std::vector blocks(config.depths[stage],
+                                 transformers_block(config, config.hidden_sizes[stage], 1));
+              if (stage > 0 || config.downsample_in_first_stage)
+                blocks.front() = transformers_block(config, config.hidden_sizes[stage], 2);
+              x = builder.apply("resnet.encoder.stages." + std::to_string(stage) + ".layers",
+                                sequential(std::move(blocks)), x);
+            }
+            x = builder.apply("resnet.pooler", global_avg_pool(), x);
+            return builder.apply("classifier", sequential({flatten(), linear(std::nullopt)}), x);
           }};
 }
 

@@ -25,8 +25,11 @@ Backward::Backward(Graph& graph, const Parameters& parameters, const Program& fo
   for (const Op& op : forward) {
     if (std::ranges::none_of(op.access().reads, [this](const Tensor& read) { return requires_grad(read); }))
       continue;
+    const bool reads_only_parameters = std::ranges::all_of(
+        op.access().reads, [this](const Tensor& read) { return !read || is_trainable(read); });
     for (const Tensor& written : op.access().writes) {
       if (written) requiring_grad_.insert(written.buffer);
+      if (written && reads_only_parameters) derived_weights_.insert(written.buffer);
     }
   }
 
@@ -37,6 +40,10 @@ Backward::Backward(Graph& graph, const Parameters& parameters, const Program& fo
 
 bool Backward::requires_grad(const Tensor& tensor) const {
   return is_trainable(tensor) || requiring_grad_.contains(tensor.buffer);
+}
+
+Tensor Backward::add_grad_of(const Tensor& tensor) {
+  return graph_.add(tensor.shape, derived_weights_.contains(tensor.buffer) ? DType::f32 : tensor.type);
 }
 
 void Backward::differentiate(const Op& op) {
@@ -56,10 +63,10 @@ void Backward::differentiate(const Op& op) {
 // The addends are summed only now, right before the op that needs the sum, where fusion can join the two.
 Tensor Backward::grad(const Tensor& output) {
   std::vector<Tensor>& addends = contributions_[output.buffer];
-  if (addends.empty()) emit(Clear{addends.emplace_back(graph_.add_like(output))});
+  if (addends.empty()) emit(Clear{addends.emplace_back(add_grad_of(output))});
   Tensor total = addends.front().reshaped(output.shape);
   for (std::size_t i = 1; i < addends.size(); ++i) {
-    const Tensor sum = graph_.add_like(output);
+    const Tensor sum = add_grad_of(output);
     emit(Add{total, addends[i].reshaped(output.shape), sum});
     total = sum;
   }
@@ -70,7 +77,7 @@ Tensor Backward::grad(const Tensor& output) {
 Tensor Backward::new_grad(const Tensor& operand) {
   if (!requires_grad(operand)) return {};
   served_.insert(location_of(operand));
-  if (!is_trainable(operand)) return contributions_[operand.buffer].emplace_back(graph_.add_like(operand));
+  if (!is_trainable(operand)) return contributions_[operand.buffer].emplace_back(add_grad_of(operand));
 
   const Tensor total = parameter_grads_.at(location_of(operand)).reshaped(operand.shape);
   if (written_grads_.insert(location_of(total)).second) return total;

@@ -44,12 +44,14 @@ class Backward {
   static Location location_of(const Tensor& tensor) { return {tensor.buffer, tensor.offset}; }
   bool is_trainable(const Tensor& tensor) const { return parameter_grads_.contains(location_of(tensor)); }
   bool requires_grad(const Tensor& tensor) const;
+  Tensor add_grad_of(const Tensor& tensor);
   void differentiate(const Op& op);
 
   Graph& graph_;
-  std::map<Location, Tensor> parameter_grads_;        // For each copy of each trainable parameter.
-  std::set<Location> written_grads_;                  // The parameters' gradients that an op has written.
-  std::set<int> requiring_grad_;                      // The buffers of activations.
+  std::map<Location, Tensor> parameter_grads_;  // For each copy of each trainable parameter.
+  std::set<Location> written_grads_;            // The parameters' gradients that an op has written.
+  std::set<int> requiring_grad_;                // The buffers of activations.
+  std::set<int> derived_weights_;  // Buffers computed from parameters alone, whose gradients are f32 too.
   std::map<int, std::vector<Tensor>> contributions_;  // The addends of an activation's gradient, by buffer.
   std::set<Location> served_;                         // The operands that the current vjp has dealt with.
   Program accumulations_;                             // Sums that follow the ops of the current vjp.

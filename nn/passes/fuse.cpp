@@ -1,12 +1,13 @@
-// The main rule fuses a chain. Its head is a batch norm or a bias. Its tail is what follows directly and can
-// share the head's pass over memory: a ReLU, with either a sum before it or a max pool after it. The chain's
-// gradient ops are fused along with it.
+// Translates the ops that fuse_chains leaves. Its main rule is for ReLUs, whose gradient needs only one bit
+// for each value. A head, which is a batch norm or a bias, is fused with a tail: a ReLU, with either a sum
+// before it or a max pool after it. Their gradient ops are fused along with them.
 #include "nn/passes/fuse.hpp"
 
 #include <algorithm>
 #include <bit>
-#include <map>
 
+#include "nn/passes/fuse_chains.hpp"
+#include "nn/passes/rewriter.hpp"
 #include "nn/passes/unfold.hpp"
 
 namespace gputrain::nn {
@@ -35,30 +36,12 @@ struct ChainGrads {
   const BiasGrad* bias = nullptr;
 };
 
-class Fuser {
+class Fuser final : public Rewriter {
  public:
-  Fuser(Graph& graph, const Program& program, const FusionOptions& options)
-      : graph_(graph), program_(program), options_(options) {
-    for (const Op& op : program) {
-      // A fused ReLU saves a mask, so its gradient does not count as a reader of the ReLU's output.
-      const auto* grad = op.get_if<ActivationGrad>();
-      const bool uses_mask = grad != nullptr && grad->kind == ActivationKind::relu;
-      for (const Tensor& read : uses_mask ? std::vector{grad->dy} : op.access().reads)
-        ++reader_counts_[read.buffer];
-    }
-  }
-
-  Program run() {
-    for (const Op& op : program_) {
-      if (!replacements_.contains(&op)) rewrite(&op);
-      append(result_, replacements_[&op]);
-    }
-    return std::move(result_);
-  }
+  using Rewriter::Rewriter;
 
  private:
-  // Ops are passed as pointers into the program, so that their neighbours can be reached.
-  void rewrite(const Op* op) {
+  void rewrite(const Op* op) override {
     if (op->is<Linear>()) return rewrite_linear(op);
     if (op->is<BatchNorm>()) return rewrite_batch_norm(op);
     if (op->is<AddBias>()) return rewrite_bias(op);
@@ -79,13 +62,9 @@ class Fuser {
 
   void rewrite_batch_norm(const Op* op) {
     const auto& norm = op->get<BatchNorm>();
-    const Tensor partials = norm.training ? add_partials(norm.x.shape) : Tensor{};
-    if (norm.training) emit(ChannelMoments{norm.x, partials});
-    emit(FinishNorm{norm, partials});
+    const Affine head = emit_statistics(norm);
     ChainGrads grads;
     grads.norm = take_grad<BatchNormGrad>(grads, [&](const auto& grad) { return grad.saved == norm.saved; });
-    const Affine head{norm.x, row_of(norm.saved, BatchNorm::saved_scale),
-                      row_of(norm.saved, BatchNorm::saved_shift)};
     rewrite_chain(op, head, norm.y, grads);
   }
 
@@ -177,17 +156,14 @@ class Fuser {
     const BatchNormGrad* norm = grads.norm;
     const Tensor head_dy = norm != nullptr ? norm->dy : grads.bias->dy;
     const GradientSums sums = make_gradient_sums(tail, saved, grads, head_dy);
-    Program& ops = replacements_[grads.earliest];
+    Program& ops = remove(grads.earliest);
     ops.emplace_back(sums);
 
     Tensor coefficients;
     if (norm != nullptr) {
-      coefficients = graph_.add({3, 1, 1, head_dy.shape.c}, DType::f32);
-      ops.emplace_back(FinishNormGrad{sums.partials, norm->saved, norm->dgamma, norm->dbeta, coefficients,
-                                      norm->training ? head_dy.shape.pixels() : 0});
+      coefficients = finish_norm_grad(*norm, sums.partials, ops);
     } else {
-      ops.emplace_back(
-          ColumnSums{sums.partials.reshaped(sums.partials.shape.with_rows(1)), grads.bias->dbias});
+      ops.emplace_back(ColumnSums{plane_of(sums.partials, 0), grads.bias->dbias});
     }
 
     const Tensor dz = sums.dz ? sums.dz : sums.dy;
@@ -236,62 +212,22 @@ class Fuser {
     return affine;
   }
 
-  // Returns the op right after `op` if it is a Next and the only reader of y, and otherwise null.
-  template <class Next>
-  const Next* sole_consumer(const Op* op, const Tensor& y) {
-    if (!options_.enabled || op == &program_.back() || !has_one_reader(y)) return nullptr;
-    const std::vector<Tensor>& reads = op[1].access().reads;
-    return std::ranges::count(reads, y.buffer, &Tensor::buffer) > 0 ? op[1].get_if<Next>() : nullptr;
-  }
-
   // Removes the first Grad that matches from the program, and returns it. A chain's gradient ops are taken
   // from the head to the tail, so each lies before the one taken last.
   template <class Grad, class Matches>
   const Grad* take_grad(ChainGrads& grads, Matches matches) {
-    for (const Op& op : program_) {
-      const auto* grad = op.get_if<Grad>();
-      if (grad == nullptr || !matches(*grad)) continue;
-      remove(&op);
-      grads.earliest = &op;
-      return grad;
-    }
-    return nullptr;
+    const Op* op = take<Grad>(matches);
+    if (op == nullptr) return nullptr;
+    grads.earliest = op;
+    return &op->get<Grad>();
   }
-
-  // A reduction gets as many blocks as the GPU runs at once, unless the tensor is too small to occupy them.
-  Tensor add_partials(const Shape& shape) {
-    using Geometry = ReductionGeometry;
-    const int packs = shape.c / pack_width(shape.c);
-    const int across = std::min(static_cast<int>(std::bit_ceil<unsigned>(packs)), Geometry::max_packs_across);
-    const int resident =
-        options_.multiprocessors * Geometry::blocks_per_multiprocessor / ceil_div(packs, across);
-    const std::int64_t useful = ceil_div<std::int64_t>(shape.pixels(), 4 * Geometry::threads / across);
-    return graph_.add({2, 1, static_cast<int>(std::clamp<std::int64_t>(resident, 1, useful)), shape.c},
-                      DType::f32);
-  }
-
-  static Tensor row_of(const Tensor& table, int row) {
-    return table.slice(std::int64_t{row} * table.shape.c, vector_shape(table.shape.c));
-  }
-  // A persistent tensor never counts, since the host or another program may read it.
-  bool has_one_reader(const Tensor& tensor) {
-    return graph_.is_temporary(tensor) && reader_counts_[tensor.buffer] == 1;
-  }
-  void emit(const Op& op) { result_.push_back(op); }
-  void remove(const Op* op) { replacements_.try_emplace(op); }
-
-  Graph& graph_;
-  const Program& program_;
-  FusionOptions options_;
-  std::map<int, int> reader_counts_;           // By buffer.
-  std::map<const Op*, Program> replacements_;  // What to emit in place of ops that are still to come.
-  Program result_;
 };
 
 }  // namespace
 
 Program fuse(Graph& graph, const Program& program, const FusionOptions& options) {
-  Program fused = Fuser(graph, program, options).run();
+  const Program chained = fuse_chains(graph, program, options);
+  Program fused = Fuser(graph, chained, options).run();
   return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
 }
 

@@ -41,7 +41,10 @@ bool conflict(const std::vector<Region>& some, const std::vector<Region>& others
 }  // namespace
 
 bool is_background(const Op& op) {
-  return op.is<ConvWeightGrad, LinearWeightGrad, ColumnSums, Fold, UpdateStatistics, Update>();
+  if (const auto* slice = op.get_if<SliceChannels>())
+    return slice->is_of_weight && slice->y.size() < slice->x.size();
+  return op
+      .is<ConvWeightGrad, LinearWeightGrad, ColumnSums, Fold, UpdateStatistics, Update, UpdateAverages>();
 }
 
 const char* phase_name(const Program& program, std::size_t index) {
@@ -49,7 +52,7 @@ const char* phase_name(const Program& program, std::size_t index) {
   if (op.is<LoadBatch>()) return "load";
   if (op.is<BlockLoss>()) return "loss";
   if (op.is<AllReduce>()) return "all-reduce";
-  if (op.is<SumSquares, BeginUpdate, UpdateStatistics, Update>()) return "update";
+  if (op.is<SumSquares, BeginUpdate, UpdateStatistics, Update, UpdateAverages>()) return "update";
   const bool follows_loss =
       std::ranges::any_of(std::span(program).first(index), &Op::is<BlockLoss, ImportGradient>);
   return follows_loss ? "backward" : "forward";

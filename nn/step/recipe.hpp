@@ -45,6 +45,7 @@ struct Recipe {
   Layer model;
   DataLayout data;
   DType compute_type = DType::f32;
+  bool is_for_gpu = false;  // Pads channels and joins pointwise ops, which would only slow the CPU down.
 
   LossKind loss = LossKind::cross_entropy;
   float label_smoothing = 0;

@@ -5,8 +5,11 @@
 
 #include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
+#include "nn/graph/mixing.hpp"
 #include "nn/graph/step_ops.hpp"
 #include "nn/passes/differentiate.hpp"
+#include "nn/passes/join_pointwise.hpp"
+#include "nn/passes/pad_channels.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -73,7 +76,9 @@ class StepBuilder {
       if (is_hosted() && samples > 0) add_nchw_batch(result);
       return result;
     };
-    step_.train = store(recipe_.trains ? data.train_samples : 0, recipe_.batch_slice.size());
+    // A host program has no neighbour to give, so its last row mixes with its first.
+    const int neighbours = recipe_.augmentation.mixes() && !is_hosted() ? 1 : 0;
+    step_.train = store(recipe_.trains ? data.train_samples : 0, recipe_.batch_slice.size() + neighbours);
     step_.val = store(is_hosted() ? pass_rows(0) : recipe_.val_slice.size(), pass_rows(0));
     step_.input_normalization = graph_.add({2, 1, 1, data.input.c}, DType::f32, persistent);
     if (data.target_type == DType::f32)
@@ -102,6 +107,13 @@ class StepBuilder {
     if (is_adamw) step_.second_moments = add_like(store.weights);
     if (std::ranges::any_of(store.parameters, &Parameter::is_running))
       step_.statistic_momenta = add_like(store.running_statistics);
+    if (recipe_.optimizer.ema > 0) {
+      step_.averaged_weights = add_like(store.weights);
+      step_.averaged_statistics = add_like(store.running_statistics);
+      if (store.half_weights)
+        step_.averaged_half_weights =
+            graph_.add(store.half_weights.shape, store.half_weights.type, persistent);
+    }
     if (recipe_.passes > 1) {
       earlier_gradients_ = add_like(store.gradients);
       earlier_statistics_ = add_like(store.batch_statistics);
@@ -114,24 +126,54 @@ class StepBuilder {
   Pass load_and_forward(const SampleBuffers& samples, Sampling sampling, int rows, bool training) {
     const DataLayout& data = recipe_.data;
     if (data.mode != DataMode::resident) sampling.staged_rows = samples.stored.inputs.shape.n;
+    const int loaded = rows + (sampling.augmentation.mixes() ? 1 : 0);
     const LoadBatch batch{samples.stored.inputs,
                           samples.stored.targets,
                           step_.input_normalization,
                           step_.target_normalization,
                           samples.cursor,
-                          graph_.add(data.input.with_rows(rows), recipe_.compute_type),
-                          graph_.add(data.target.with_rows(rows), data.target_type),
-                          graph_.add_records<RandomKey>(rows, Lifetime::temporary),
-                          graph_.add(vector_shape(rows), DType::f32),
+                          graph_.add(data.input.with_rows(loaded), recipe_.compute_type),
+                          graph_.add(data.target.with_rows(loaded), data.target_type),
+                          graph_.add_records<RandomKey>(loaded, Lifetime::temporary),
+                          graph_.add(vector_shape(loaded), DType::f32),
                           sampling,
                           training ? step_.times : Tensor{}};
+    Pass pass{{batch}, batch};
+    if (sampling.augmentation.mixes()) append_mixing(pass, rows);
     const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
-    Pass pass{
-        {batch},
-        batch,
-        trace(graph_, step_.store, recipe_.model, batch.inputs, {training, share, batch.keys, data.output})};
+    std::optional<ParameterStore> averages;
+    if (!training && step_.averaged_weights) averages = store_of_averages();
+    pass.forward = trace(graph_, averages ? *averages : step_.store, recipe_.model, pass.batch.inputs,
+                         {training, share, batch.keys, data.output});
+    if (recipe_.is_for_gpu) {
+      join_pointwise(pass.forward);
+      pad_channels(graph_, pass.forward);
+    }
     append(pass.ops, pass.forward.ops);
     return pass;
+  }
+
+  // Replaces the inputs and the targets of the pass by mixed ones.
+  void append_mixing(Pass& pass, int rows) {
+    LoadBatch& batch = pass.batch;
+    const Tensor draw = graph_.add_records<MixDraw>(1, Lifetime::temporary);
+    pass.ops.emplace_back(DrawMix{batch.cursor, draw, batch.sampling, recipe_.data.input});
+    const auto mixed = [&](const Tensor& x, const Shape& sample, DType type) {
+      const Tensor y = graph_.add(sample.with_rows(rows), type);
+      pass.ops.emplace_back(MixRows{draw, x, y});
+      return y;
+    };
+    batch.inputs = mixed(batch.inputs, recipe_.data.input, batch.inputs.type);
+    batch.targets = mixed(batch.targets, recipe_.data.output, DType::f32);
+  }
+
+  ParameterStore store_of_averages() const {
+    ParameterStore store = step_.store;
+    for (Parameter& parameter : store.parameters) {
+      parameter.value = step_.averaged(parameter.value);
+      parameter.half = step_.averaged(parameter.half);
+    }
+    return store;
   }
 
   Loss loss_of(const Pass& pass, const Tensor& totals, const Tensor& doutput) const {
@@ -248,6 +290,8 @@ class StepBuilder {
     if (step_.statistic_momenta)
       ops.emplace_back(UpdateStatistics{step_.statistic_momenta, factors, store.batch_statistics,
                                         store.running_statistics});
+    if (step_.averaged_weights)
+      ops.emplace_back(UpdateAverages{factors, store.running_statistics, step_.averaged_statistics});
     for (const Bucket& bucket : step_.bucket_plan.buckets) {
       const Tensor segments = step_.segments.slice(std::int64_t{sizeof(Segment)} * bucket.segments.begin,
                                                    step_.segments.shape.with_rows(bucket.segments.size()));
@@ -255,6 +299,9 @@ class StepBuilder {
                               bucket.of(step_.first_moments), bucket.of(step_.second_moments),
                               bucket.of(store.half_weights), bucket.is_last() ? step_.times : Tensor{},
                               bucket.is_last() ? store.weights : Tensor{}});
+      if (step_.averaged_weights)
+        ops.emplace_back(UpdateAverages{factors, bucket.of(store.weights), bucket.of(step_.averaged_weights),
+                                        bucket.of(step_.averaged_half_weights)});
     }
   }
 
@@ -287,12 +334,21 @@ class StepBuilder {
 
 }  // namespace
 
+Tensor StepGraph::averaged(Tensor parameter) const {
+  for (const auto& [flat, averages] : {std::pair(store.weights, averaged_weights),
+                                       {store.half_weights, averaged_half_weights},
+                                       {store.running_statistics, averaged_statistics}}) {
+    if (averages && parameter.buffer == flat.buffer) parameter.buffer = averages.buffer;
+  }
+  return parameter;
+}
+
 Sampling training_sampling(const Recipe& recipe) {
   return {recipe.seed,
           recipe.data.train_samples,
           recipe.batch_size,
           recipe.batch_slice.begin,
-          recipe.batch_slice.end,
+          recipe.batch_slice.end + (recipe.augmentation.mixes() ? 1 : 0),
           recipe.shuffle,
           recipe.augmentation};
 }

@@ -32,6 +32,9 @@ struct StepGraph {
   explicit StepGraph(const Recipe& recipe)
       : store(graph, recipe.compute_type, recipe.frozen, !recipe.trains) {}
 
+  // Returns the moving average of a parameter's tensor, or the tensor itself if it has none.
+  Tensor averaged(Tensor parameter) const;
+
   Graph graph;
   ParameterStore store;
   BucketPlan bucket_plan;
@@ -42,6 +45,9 @@ struct StepGraph {
   Tensor first_moments,
       second_moments;        // Laid out like the store's weights. Absent if the optimizer has none.
   Tensor statistic_momenta;  // Laid out like the store's running statistics.
+
+  // The moving averages of the store's flat buffers, if the optimizer keeps them. A validation reads these.
+  Tensor averaged_weights, averaged_half_weights, averaged_statistics;
 
   std::vector<int> passes;      // The programs of one step, in order.
   std::optional<int> validate;  // The program for one batch. Absent if this rank has no validation sample.

@@ -26,26 +26,26 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
       scales_loss_(recipe.compute_type == DType::f16),
       saves_weights_(recipe.trains && recipe.saves_weights),
       val_slice_(recipe.val_slice) {
-  const auto upload = [this](const Tensor& tensor, const void* bytes) {
+  const auto write = [this](const Tensor& tensor, const void* bytes) {
     if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
   };
   const auto own_part = [&](const Tensor& tensor, const std::byte* all) {
     return all + recipe.val_slice.begin * tensor.shape.sample_size() * size_of(tensor.type);
   };
   if (recipe.data.mode == DataMode::resident) {
-    upload(step_.train.stored.inputs, data.train.inputs);
-    upload(step_.train.stored.targets, data.train.targets);
-    upload(step_.val.stored.inputs, own_part(step_.val.stored.inputs, data.val.inputs));
-    upload(step_.val.stored.targets, own_part(step_.val.stored.targets, data.val.targets));
+    write(step_.train.stored.inputs, data.train.inputs);
+    write(step_.train.stored.targets, data.train.targets);
+    write(step_.val.stored.inputs, own_part(step_.val.stored.inputs, data.val.inputs));
+    write(step_.val.stored.targets, own_part(step_.val.stored.targets, data.val.targets));
   }
   if (recipe.data.mode == DataMode::streamed) stream_from(data.loader, recipe);
 
-  upload(step_.input_normalization, data.input_normalization.data());
-  upload(step_.target_normalization, data.target_normalization.data());
-  upload(step_.class_weights, data.class_weights.data());
-  upload(step_.segments, step_.bucket_plan.segments.data());
+  write(step_.input_normalization, data.input_normalization.data());
+  write(step_.target_normalization, data.target_normalization.data());
+  write(step_.class_weights, data.class_weights.data());
+  write(step_.segments, step_.bucket_plan.segments.data());
   const OptimizerState state{.loss_scale = scales_loss_ ? OptimizerState::initial_loss_scale : 1};
-  upload(step_.optimizer_state, &state);
+  write(step_.optimizer_state, &state);
   upload_statistic_momenta();
 }
 
@@ -81,14 +81,20 @@ void Trainer::set_weights(const ValueSource& weights) {
   for (const Parameter& parameter : parameters()) {
     const bool keeps_unrounded = saves_weights_ && !parameter.value;
     if (keeps_unrounded) unrounded_weights_.add(parameter, weights);
-    const auto upload = [&](std::int64_t first, std::span<const float> values) {
-      if (parameter.value) backend_->write(block_of(parameter.value, first, values.size()), values.data());
-      if (parameter.half)
-        backend_->write(block_of(parameter.half, first, values.size()),
-                        to_half(values, parameter.half.type).data());
-    };
-    for_each_block(parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights, upload);
+    const Tensor average = step_.averaged(parameter.value);
+    for_each_block(parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
+                   [&](std::int64_t first, std::span<const float> values) {
+                     upload(parameter.value, parameter.half, first, values);
+                     if (average != parameter.value)
+                       upload(average, step_.averaged(parameter.half), first, values);
+                   });
   }
+}
+
+void Trainer::upload(const Tensor& value, const Tensor& half, std::int64_t first,
+                     std::span<const float> values) {
+  if (value) backend_->write(block_of(value, first, values.size()), values.data());
+  if (half) backend_->write(block_of(half, first, values.size()), to_half(values, half.type).data());
 }
 
 void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
@@ -113,10 +119,17 @@ Snapshot Trainer::view() {
   if (!scales_loss_) optimizer.loss_scale = 0;
   const auto weights = [this](const Parameter& parameter, std::int64_t first, std::span<float> values) {
     if (!parameter.value) return unrounded_weights_(parameter, first, values);
+    backend_->read(block_of(step_.averaged(parameter.value), first, values.size()), values.data());
+  };
+  const auto unaveraged = [this](const Parameter& parameter, std::int64_t first, std::span<float> values) {
     backend_->read(block_of(parameter.value, first, values.size()), values.data());
   };
-  return {started_, optimizer, weights, view_moments(step_.first_moments),
-          view_moments(step_.second_moments)};
+  return {started_,
+          optimizer,
+          weights,
+          view_moments(step_.first_moments),
+          view_moments(step_.second_moments),
+          step_.averaged_weights ? ValueSource(unaveraged) : nullptr};
 }
 
 HostValues Trainer::copy_weights() {
@@ -138,6 +151,12 @@ HostValues Trainer::copy_moments(const ValueSource& moments) const {
 
 void Trainer::restore(const Snapshot& snapshot) {
   set_weights(snapshot.weights);
+  for (const Parameter& parameter : parameters()) {
+    if (!snapshot.unaveraged || parameter.is_frozen) continue;
+    for_each_block(parameter, snapshot.unaveraged, [&](std::int64_t first, std::span<const float> values) {
+      upload(parameter.value, parameter.half, first, values);
+    });
+  }
   set_moments(step_.first_moments, snapshot.first_moments);
   set_moments(step_.second_moments, snapshot.second_moments);
   OptimizerState state = snapshot.optimizer;

@@ -39,10 +39,12 @@ struct LossSum {
 struct Snapshot {
   std::int64_t step = 0;
   OptimizerState optimizer{.loss_scale = 0};  // The scale is 0 unless it trained in fp16.
-  ValueSource weights;
+  ValueSource weights;                        // Their moving average, if there is one.
   // Only trainable parameters have moments. A source is null if the optimizer has no such moments, or if the
   // first step is still to come.
   ValueSource first_moments, second_moments;
+  // With a moving average, these are the values that training goes on from. Frozen parameters have none.
+  ValueSource unaveraged;
 };
 
 using BackendFactory = std::function<std::unique_ptr<Backend>(const Graph&)>;
@@ -96,6 +98,7 @@ class Trainer {
  private:
   void stream_from(const BatchLoader& loader, const Recipe& recipe);
   void upload_statistic_momenta();
+  void upload(const Tensor& value, const Tensor& half, std::int64_t first, std::span<const float> values);
   void set_moments(const Tensor& moments, const ValueSource& source);
   ValueSource view_moments(const Tensor& moments);
 

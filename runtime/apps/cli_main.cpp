@@ -1,4 +1,6 @@
 // The gputrain command. It parses the flags, calls the library, prints the result and chooses the exit code.
+#include <fmt/format.h>
+
 #include <iostream>
 
 #include "runtime/apps/flags.hpp"
@@ -10,6 +12,7 @@
 #include "runtime/commands/model_summary.hpp"
 #include "runtime/commands/train/multi_task.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/formats/hub.hpp"
 #include "runtime/metrics/evaluation.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/os/task_context.hpp"
@@ -124,7 +127,7 @@ void check_output(const Flags& flags) {
   if (flags.output.value_or("").ends_with(".safetensors"))
     throw InputError(*flags.output + " is a name for weights\nname another file to write");
   std::vector<fs::path> inputs(flags.inputs.begin(), flags.inputs.end());
-  inputs.push_back(weights_of_run(flags.run));
+  inputs.push_back(read_model_file(flags.run).file);
   for (const fs::path& input : inputs) {
     if (std::error_code absent; fs::equivalent(input, flags.output.value_or(""), absent))
       throw InputError(*flags.output + " is an input too, and would be lost\nname another file to write");
@@ -152,7 +155,7 @@ ExitCode run_predict(const Flags& flags) {
 
 ExitCode run_export(const Flags& flags) {
   check_output(flags);
-  write_output(*flags.output, to_onnx(weights_of_run(flags.run)));
+  write_output(*flags.output, to_onnx(flags.run));
   return done;
 }
 
@@ -166,7 +169,16 @@ ExitCode run_model(const Flags& flags) {
                flags);
 }
 
+// Prints a line for each tenth of a download.
+void show_download(const std::string& name, std::uint64_t done, std::uint64_t size) {
+  static std::string shown;
+  std::string line =
+      fmt::format("downloading {}: {}% of {} MB\n", name, 10 * (10 * done / size), size / 1'000'000);
+  if (line != shown) std::cerr << (shown = std::move(line));
+}
+
 ExitCode run(const Flags& flags) {
+  on_download_progress() = show_download;
   switch (flags.command) {
     case Flags::train:
       return flags.dry_run ? run_dry(flags) : run_training(flags);

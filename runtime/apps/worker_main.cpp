@@ -55,7 +55,8 @@ void broadcast_start(Checkpoint& start, const Group& group) {
   group.broadcast_value(start.trainer_state);
   group.broadcast_value(snapshot.optimizer);
   snapshot.step = start.trainer_state.step;
-  for (nn::ValueSource* source : {&snapshot.weights, &snapshot.first_moments, &snapshot.second_moments}) {
+  for (nn::ValueSource* source :
+       {&snapshot.weights, &snapshot.first_moments, &snapshot.second_moments, &snapshot.unaveraged}) {
     bool is_present = *source != nullptr;
     group.broadcast_value(is_present);
     if (is_present) *source = broadcast_values(group, *source);
@@ -89,6 +90,7 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
                   alone ? std::span(job.batches).subspan(job.rank, 1) : job.batches, alone ? 0 : job.rank);
 
   recipe.trains = job.purpose == WorkerJob::train || alone;
+  recipe.is_for_gpu = job.gpu.has_value();
 
   // The data is mapped and the starting file is checked while the GPU starts.
   auto mapping =

@@ -15,7 +15,10 @@ auto fields(nn::DataLayout& l) {
 }
 auto fields(Moments& m) { return std::tie(m.mean, m.std); }
 auto fields(Levels& l) { return std::tie(l.black, l.white); }
-auto fields(ImageRule& r) { return std::tie(r.size, r.crop_fraction, r.levels); }
+auto fields(ImageRule& r) {
+  return std::tie(r.size, r.crop_fraction, r.levels, r.is_bicubic, r.rounds_offset_down);
+}
+auto fields(PixelAugmentation& a) { return std::tie(a.color_jitter, a.trivial); }
 auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
@@ -36,14 +39,14 @@ auto fields(EvalStats& r) {
 auto fields(Outputs& o) { return std::tie(o.first, o.values); }
 auto fields(DataDescription& d) {
   return std::tie(d.layout, d.input_moments, d.target_moments, d.class_weights, d.encoding, d.storage,
-                  d.crops_at_random, d.ignored, d.skips_allowed);
+                  d.crops_at_random, d.pixel_augment, d.ignored, d.skips_allowed);
 }
 auto fields(GpuAssignment& g) {
   return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
 }
 auto fields(WorkerJob& j) {
   return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_properties,
-                  j.gpu, j.threads, j.checkpoint);
+                  j.gpu, j.threads, j.checkpoint, j.is_stopped);
 }
 auto fields(Progress& p) { return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged); }
 auto fields(Validation& v) {

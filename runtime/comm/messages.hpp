@@ -51,6 +51,8 @@ struct WorkerJob {
   std::optional<GpuAssignment> gpu;
   int threads = 1;
   std::optional<std::string> checkpoint;  // The path of the checkpoint to resume from.
+  // True if a stop was requested before the worker started. A signal might reach it only after some steps.
+  bool is_stopped = false;
 };
 
 // Lets the coordinator measure the start-up time.

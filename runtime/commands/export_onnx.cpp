@@ -63,10 +63,14 @@ class GraphWriter final : public nn::OnnxWriter {
 
   Name get(const nn::Tensor& tensor) override {
     const auto parameter = std::ranges::find(traced_.parameters, tensor, &nn::Parameter::value);
-    if (parameter != traced_.parameters.end()) return add_parameter(*parameter);
+    if (parameter != traced_.parameters.end()) return add_parameter(*parameter, parameter->torch_shape);
     // A flatten that moves no values emits no op, and only gives the buffer another shape.
     const auto& [name, shape] = activations_.at(tensor.buffer);
     return shape == tensor.shape ? name : reshape_like(name, tensor.shape);
+  }
+
+  Name get_parameter_as(const nn::Tensor& parameter, const nn::Dims& dims) override {
+    return add_parameter(*std::ranges::find(traced_.parameters, parameter, &nn::Parameter::value), dims);
   }
 
   void set(const nn::Tensor& tensor, const Name& value) override {
@@ -112,11 +116,11 @@ class GraphWriter final : public nn::OnnxWriter {
   }
 
   // A parameter that several ops use is stored once.
-  Name add_parameter(const nn::Parameter& parameter) {
+  Name add_parameter(const nn::Parameter& parameter, const nn::Dims& dims) {
     if (!added_parameters_.insert(parameter.name).second) return parameter.name;
     std::vector<float> values(parameter.shape.size());
     model_.tensors.read(model_.tensors.tensors.at(parameter.name), 0, values);
-    return add_initializer(parameter.name, parameter.torch_shape, values);
+    return add_initializer(parameter.name, dims, values);
   }
 
   const StoredModel& model_;

@@ -7,6 +7,7 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/inference/inference.hpp"
+#include "runtime/formats/hub.hpp"
 #include "runtime/run/run_inputs.hpp"
 
 namespace gputrain {
@@ -40,7 +41,7 @@ ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
 
 // A weights file does not record what was frozen, but a run folder's config does.
 ModelSummary summarize_run(const fs::path& run, const std::function<Config(Config)>& with_flags) {
-  const StoredModel model = read_model_file(weights_of_run(run));
+  const StoredModel model = read_model_file(run);
   Config config = settings_without_data(model).config;
   if (std::error_code ignored; fs::exists(run / "config.yaml", ignored))
     config.set("model.freeze", json_text(read_settings(Config::load(run / "config.yaml")).model.freeze),
@@ -79,7 +80,7 @@ ModelSummary summarize_model(const std::string& name_or_run,
   if (name.ends_with(".yaml") || name.ends_with(".yml"))
     throw InputError(
         fmt::format("{0} is a config, not a run\nwrite gputrain model --config {0}", name_or_run));
-  if (std::error_code error; !fs::exists(name_or_run, error) && !error) {
+  if (std::error_code error; !names_hub_model(name_or_run) && !fs::exists(name_or_run, error) && !error) {
     throw InputError(
         fmt::format("'{}' is neither a built-in model nor a file or folder\ncheck the path, or use {}",
                     name_or_run, listed(names, "or")));

@@ -101,9 +101,14 @@ void read_source(const Value& section, DataSettings& data) {
     data.table = read_table(section);
   if (restrict_to_formats({"images"}, {"skip_unreadable"}) && section.has("skip_unreadable"))
     data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
-  if (restrict_to_formats({"images"}, {"size", "crop_fraction"}))
+  if (restrict_to_formats({"images"}, {"size", "crop_fraction", "interpolation", "crop_offset"})) {
     data.image = {section["size"].integer({1, 4096}, data.image.size),
                   section["crop_fraction"].number({0.1, 1}, data.image.crop_fraction)};
+    data.image.is_bicubic =
+        section.has("interpolation") && section["interpolation"].word({"bilinear", "bicubic"}) == "bicubic";
+    data.image.rounds_offset_down =
+        section.has("crop_offset") && section["crop_offset"].word({"nearest", "down"}) == "down";
+  }
   if (restrict_to_formats({"npy"}, {"layout"})) {
     data.train = read_array_files(section["train"]);
     if (const Value val = section["val"]) data.val = read_array_files(val);
@@ -117,6 +122,28 @@ void read_source(const Value& section, DataSettings& data) {
     data.shape = read_shape(section["shape"]);
     data.samples = section["samples"].integer(at_least_one, 4096);
   }
+}
+
+// A key that an earlier release lacked is read only if it is there, so that its checkpoints still match their
+// configs.
+void read_augmentation(const Value& augment, DataSettings& data) {
+  augment.allow({"flip", "vflip", "rotate90", "pad_crop", "cutout", "resized_crop", "color_jitter", "trivial",
+                 "mixup", "cutmix"});
+  const auto flag = [&](const char* key) { return augment.has(key) && augment[key].flag(false); };
+  const auto number = [&](const char* key, double max) {
+    return static_cast<float>(augment.has(key) ? augment[key].number({0, max}) : 0);
+  };
+  data.augment = {augment["flip"].flag(false),
+                  augment["pad_crop"].integer({0, 10'000}, 0),
+                  augment["cutout"].integer({0, 10'000}, 0),
+                  flag("vflip"),
+                  flag("rotate90"),
+                  number("mixup", 100),
+                  number("cutmix", 100)};
+  data.pixel_augment = {number("color_jitter", 1), flag("trivial")};
+  if (data.format != DataSettings::images)
+    refuse_keys(augment, {"resized_crop"}, "only images are decoded at their own size");
+  data.resized_crop = data.format == DataSettings::images && augment["resized_crop"].flag(false);
 }
 
 }  // namespace
@@ -133,12 +160,7 @@ DataSettings read_data(const Value& section) {
   data.split_seed = section["split_seed"].integer64(non_negative, 0);
   data.normalize = read_normalization(section["normalize"]);
   data.normalize_targets = section["normalize_targets"].word({"auto", "none"}, "auto") == "auto";
-  const Value augment = section["augment"].allow({"flip", "pad_crop", "cutout", "resized_crop"});
-  data.augment = {augment["flip"].flag(false), augment["pad_crop"].integer({0, 10'000}, 0),
-                  augment["cutout"].integer({0, 10'000}, 0)};
-  if (data.format != DataSettings::images)
-    refuse_keys(augment, {"resized_crop"}, "only images are decoded at their own size");
-  data.resized_crop = data.format == DataSettings::images && augment["resized_crop"].flag(false);
+  read_augmentation(section["augment"], data);
   return data;
 }
 

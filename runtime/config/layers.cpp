@@ -44,6 +44,10 @@ Layer batch_norm(double eps, double momentum) {
 Layer group_norm(int groups, double eps) {
   return {fmt::format("group_norm: {{groups: {}, eps: {}}}", groups, eps)};
 }
+Layer layer_norm(double eps) { return {fmt::format("layer_norm: {{eps: {}}}", eps)}; }
+Layer layer_scale(double initial) { return {fmt::format("layer_scale: {}", initial)}; }
+Layer squeeze_excite(double ratio) { return {fmt::format("squeeze_excite: {}", ratio)}; }
+Layer drop_path(double rate) { return {fmt::format("drop_path: {}", rate)}; }
 Layer leaky_relu(double negative_slope) { return {fmt::format("leaky_relu: {}", negative_slope)}; }
 Layer max_pool(const Pool& options) { return pool_layer("max_pool", options); }
 Layer avg_pool(const Pool& options) { return pool_layer("avg_pool", options); }

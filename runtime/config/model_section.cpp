@@ -3,6 +3,7 @@
 #include "nn/layers/table.hpp"
 #include "nn/models/builtin.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/config/model_source.hpp"
 #include "runtime/config/sections.hpp"
 
 namespace gputrain {
@@ -33,6 +34,19 @@ class ConfigLayerOptions final : public nn::LayerOptions {
     return static_cast<float>(at(key).number(range, fallback));
   }
   bool flag(const std::string& key, bool fallback) const override { return at(key).flag(fallback); }
+
+  std::string word(const std::string& key, const Keys& choices, const std::string& fallback) const override {
+    return at(key).word(choices, fallback);
+  }
+
+  std::vector<int> integers(const std::string& key, const Range& range,
+                            const std::vector<int>& fallback) const override {
+    if (!has(key)) return fallback;
+    std::vector<int> values;
+    for (const Value& item : at(key).items()) values.push_back(item.integer(range));
+    if (values.empty()) fail_as_not(key, "a list of numbers");
+    return values;
+  }
 
   nn::Width width(const std::string& key) const override {
     const Value value = at(key);
@@ -105,13 +119,22 @@ std::vector<nn::Layer> read_layers(const Value& list) {
 ModelSettings read_model(const Value& section) {
   ModelSettings model;
   if (section.has("layers")) {
-    refuse_keys(section, {"name"}, "model.layers is given");
+    refuse_keys(section, {"name", "options"}, "model.layers is given");
     model.network = nn::sequential(read_layers(section["layers"]));
   } else {
-    model.network = nn::builtin_model(section.or_short_for("name").word(nn::builtin_model_names())).model;
+    const nn::BuiltinModel& builtin =
+        nn::builtin_model(section.or_short_for("name").word(nn::builtin_model_names()));
+    model.network = builtin.model;
+    if (!builtin.read_options) refuse_keys(section, {"options"}, builtin.name + " has none");
+    if (section.has("options")) {
+      ConfigLayerOptions options(section["options"]);
+      if (!options.is_map())
+        options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
+      model.network = builtin.read_options(options);
+    }
   }
   model.yaml = section.as_read();
-  if (const Value weights = section["weights"]) model.weights = weights.path();
+  if (const Value weights = section["weights"]) model.weights = read_source_name(weights);
   for (const Value& pattern : section["freeze"].items()) model.freeze.push_back(pattern.text());
   return model;
 }

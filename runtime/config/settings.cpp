@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "runtime/base/text.hpp"
+#include "runtime/config/model_source.hpp"
 #include "runtime/config/sections.hpp"
 
 namespace gputrain {
@@ -15,20 +16,43 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
     {"devices",
      {"gpus", "cpu", "exclude", "pools", "order", "shares", "ranks_per_gpu", "memory_limit", "exclusive",
       "bind_cpus"}},
-    {"model", {"name", "layers", "weights", "freeze"}},
-    {"data", {"format",       "path",           "train",
-              "val",          "layout",         "shape",
-              "classes",      "samples",        "val_fraction",
-              "split_seed",   "normalize",      "normalize_targets",
-              "augment",      "target",         "id",
-              "ignore",       "categorical",    "missing",
-              "decimal",      "size",           "crop_fraction",
-              "stream",       "target_shape",   "type",
-              "encoding",     "header",         "missing_values",
-              "ignore_label", "skip_unreadable"}},
+    {"model", {"name", "from", "options", "layers", "weights", "freeze"}},
+    {"data",
+     {"format",
+      "path",
+      "train",
+      "val",
+      "layout",
+      "shape",
+      "classes",
+      "samples",
+      "val_fraction",
+      "split_seed",
+      "normalize",
+      "normalize_targets",
+      "augment",
+      "target",
+      "id",
+      "ignore",
+      "categorical",
+      "missing",
+      "decimal",
+      "size",
+      "crop_fraction",
+      "stream",
+      "target_shape",
+      "type",
+      "encoding",
+      "header",
+      "missing_values",
+      "ignore_label",
+      "skip_unreadable",
+      "interpolation",
+      "crop_offset"}},
     {"train",
      {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
-      "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout"}},
+      "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout",
+      "ema"}},
     {"optimizer",
      {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
     {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma"}},
@@ -240,7 +264,8 @@ void Settings::refuse(const nn::ModelError& error) const {
 
 Settings read_settings(const Config& config) {
   Resolved resolved;
-  const Value root(config.document().root, resolved);
+  const Node document = resolve_model_source(config.document().root);
+  const Value root(document, resolved);
   if (!root) root.fail("is empty\nit needs at least `model` and `data`");
   check_keys(root);
   Settings settings{read_devices(root["devices"]),
@@ -252,6 +277,7 @@ Settings read_settings(const Config& config) {
                     read_output(root["output"]),
                     {},
                     config};
+  if (const Value ema = root["train"]["ema"]) settings.optimizer.rule.ema = ema.number(below_one);
   if (settings.train.deterministic && settings.devices.measure_shares) {
     settings.refuse("devices.shares",
                     "is auto, which differs from run to run, and train.deterministic is on\ngive the shares "

@@ -75,6 +75,14 @@ struct TableSettings {
   std::optional<std::vector<std::string>> missing_values;
 };
 
+// The augmentations that the CPU applies to a picture's bytes.
+struct PixelAugmentation {
+  float color_jitter = 0;
+  bool trivial = false;
+
+  explicit operator bool() const { return color_jitter > 0 || trivial; }
+};
+
 struct DataSettings {
   enum Format { idx, cifar, npy, csv, images, synthetic, host };
   enum Layout { unstated, nchw, nhwc };
@@ -93,6 +101,7 @@ struct DataSettings {
   std::optional<Moments> normalize;  // Empty if the moments are to be measured from the data.
   bool normalize_targets = true;
   nn::Augmentation augment;
+  PixelAugmentation pixel_augment;
   bool resized_crop = false;
   bool stream = false;  // Reads samples from the disk even if they would fit in memory.
   int skip_unreadable = 0;

@@ -6,6 +6,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/array_dataset.hpp"
+#include "runtime/data/augment.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/data/image_dataset.hpp"
@@ -15,22 +16,6 @@
 
 namespace gputrain {
 namespace {
-
-void check_augmentation(const Settings& settings, const nn::DataLayout& layout) {
-  const nn::Augmentation& augment = settings.data.augment;
-  if ((augment.flip || augment.pad_crop > 0 || augment.cutout > 0) && !layout.input.is_spatial()) {
-    settings.refuse("data.augment", fmt::format("needs images, but the inputs are {}\nremove it",
-                                                nn::format_sample(layout.input)));
-  }
-  if (augment.pad_crop > 0 && layout.target.is_spatial() &&
-      layout.target.with_channels(1) != layout.input.with_channels(1)) {
-    settings.refuse(
-        "data.augment.pad_crop",
-        fmt::format(
-            "cannot move targets of {} along with inputs of {}\nremove it, or give both one height and width",
-            nn::format_sample(layout.target), nn::format_sample(layout.input)));
-  }
-}
 
 // Checks that a stored model can take the inputs at all, before anything finer is compared.
 void check_input_shape(const nn::Shape& found, const nn::Shape& wanted, const Encoding& encoding) {
@@ -169,6 +154,7 @@ Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
   if (!description.encoding.class_names.empty())
     dataset.notes.push_back("the classes are " + listed_briefly(description.encoding.class_names, 10));
   check_augmentation(settings, layout);
+  description.pixel_augment = settings.data.pixel_augment;
   set_class_weights(settings, raw.class_totals, dataset);
   if (layout.val_samples == 0 && settings.data.val_fraction > 0)
     dataset.notes.emplace_back(

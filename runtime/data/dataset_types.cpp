@@ -60,8 +60,9 @@ nn::TrainingData DataDescription::without_samples() const {
 nn::DataMode Dataset::data_mode_for(std::optional<std::int64_t> room_mib) const {
   const bool fits =
       static_cast<std::int64_t>(description.offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;
-  return description.storage == DataDescription::samples && fits ? nn::DataMode::resident
-                                                                 : nn::DataMode::streamed;
+  return description.storage == DataDescription::samples && fits && !description.pixel_augment
+             ? nn::DataMode::resident
+             : nn::DataMode::streamed;
 }
 
 }  // namespace gputrain

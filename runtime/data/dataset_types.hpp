@@ -38,6 +38,7 @@ struct DataDescription {
   Encoding encoding;
   Storage storage = samples;
   bool crops_at_random = false;  // True if training images get a random resized crop.
+  PixelAugmentation pixel_augment;
 
   IgnoredTargets ignored;
   int skips_allowed = 0;  // How many further images may turn out to be unreadable.

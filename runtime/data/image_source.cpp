@@ -48,13 +48,13 @@ class ImageSource : public SampleSource {
 
   void crop(const ImageView& image, const DecodeOptions& options, std::uint8_t* to) const {
     const nn::Shape& shape = data_.layout.input;
+    const ImageRule& rule = data_.encoding.image.value();
     if (options.select_crop)
-      return resize_box(image, options.select_crop(image.width, image.height), shape.w, to);
-    const double crop_fraction = data_.encoding.image.value().crop_fraction;
-    if (shape.c == 3) return crop_centre(image, {shape.h, shape.w}, crop_fraction, to);
+      return resize_box(image, options.select_crop(image.width, image.height), rule, to);
+    if (shape.c == 3) return crop_centre(image, {shape.h, shape.w}, rule, to);
     // A model that was trained on grey arrays gets the luma of ITU-R BT.601, as from Pillow.
     std::vector<std::uint8_t> rgb(3 * shape.pixels());
-    crop_centre(image, {shape.h, shape.w}, crop_fraction, rgb.data());
+    crop_centre(image, {shape.h, shape.w}, rule, rgb.data());
     for (std::size_t i = 0; i < rgb.size(); i += 3)
       *to++ = (299 * rgb[i] + 587 * rgb[i + 1] + 114 * rgb[i + 2] + 500) / 1000;
   }

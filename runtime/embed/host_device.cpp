@@ -116,7 +116,8 @@ void HostDevice::rethrow_as_gputrain_error() const try { throw; } catch (const E
   throw RunError(error.what());
 }
 
-nn::HostedTrainer& HostDevice::add_trainer(const nn::Recipe& recipe, const DataDescription& data) {
+nn::HostedTrainer& HostDevice::add_trainer(nn::Recipe recipe, const DataDescription& data) {
+  recipe.is_for_gpu = job_.gpu.has_value();
   return trainers_.emplace_back(recipe, data.without_samples(), [&](const nn::Graph& graph) {
     return device_->make_backend(graph, precision_ == "tf32");
   });

@@ -41,7 +41,7 @@ class HostDevice {
   }
 
   // Builds a trainer on this device. The trainer lives as long as this object.
-  nn::HostedTrainer& add_trainer(const nn::Recipe& recipe, const DataDescription& data);
+  nn::HostedTrainer& add_trainer(nn::Recipe recipe, const DataDescription& data);
   // Throws InputError unless the tensor is in the memory that it claims and this device can read it. For a
   // device tensor, it then waits for the tensor's stream.
   void check_and_synchronize(const Tensor& tensor, const std::string& name) const;

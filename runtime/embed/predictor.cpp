@@ -67,7 +67,7 @@ struct Predictor::State {
 };
 
 Predictor::Predictor(const fs::path& model, const std::string& device)
-    : state_(std::make_unique<State>(read_model_file(weights_of_run(model)), device)) {}
+    : state_(std::make_unique<State>(read_model_file(model), device)) {}
 Predictor::Predictor(Predictor&& other) noexcept = default;
 Predictor& Predictor::operator=(Predictor&& other) noexcept = default;
 Predictor::~Predictor() = default;

@@ -121,10 +121,10 @@ class Rank::State {
     if (recipe_.passes > 1)
       settings_.refuse("train.accumulate", "must be 1 for a loss of the host's own\nremove it, or call step");
     if (const nn::Augmentation& augment = recipe_.augmentation;
-        data_.layout.output.is_spatial() && (augment.flip || augment.pad_crop > 0))
-      settings_.refuse("data.augment",
-                       "would move the output away from the targets of the host's own loss\nremove flip and "
-                       "pad_crop, or call step");
+        augment.mixes() || (data_.layout.output.is_spatial() && augment.moves_pixels()))
+      settings_.refuse(
+          "data.augment",
+          "would move the output away from the targets of the host's own loss\nremove it, or call step");
     check_schedule_goes_on();
     return device_.run([&] {
       InputConverter converter(device_, data_.layout);

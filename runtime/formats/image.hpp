@@ -48,6 +48,10 @@ struct ImageRule {
   int size = 224;
   double crop_fraction = 0.875;
   std::optional<Levels> levels;  // If empty, deep images span the range of their type, or 0 to 1 for floats.
+  bool is_bicubic = false;       // The filter is otherwise bilinear.
+  // Where the margin around the square is odd, torchvision rounds half of it to the nearest even number, and
+  // transformers rounds down.
+  bool rounds_offset_down = false;
 };
 
 struct DecodeOptions {
@@ -83,9 +87,10 @@ std::string encode_mask_png(int width, int height, std::span<const std::uint8_t>
 
 // Picks a crop as torchvision's RandomResizedCrop does.
 CropBox random_box(int width, int height, nn::RandomKey key);
-// resize_box and crop_centre write RGB pixels to `to`, filtered as Pillow's bilinear resize does.
-void resize_box(const ImageView& from, const CropBox& box, int side, std::uint8_t* to);
-// Scales the image until it just covers `size` divided by `crop_fraction`, and keeps the central `size`.
-void crop_centre(const ImageView& from, const nn::Extent& size, double crop_fraction, std::uint8_t* to);
+// resize_box and crop_centre write RGB pixels to `to`, filtered as Pillow's resize does.
+void resize_box(const ImageView& from, const CropBox& box, const ImageRule& rule, std::uint8_t* to);
+// Scales the image until it just covers `size` divided by the rule's crop_fraction, and keeps the central
+// `size`.
+void crop_centre(const ImageView& from, const nn::Extent& size, const ImageRule& rule, std::uint8_t* to);
 
 }  // namespace gputrain

@@ -1,5 +1,5 @@
-// Crops and resizes RGB images with a triangle filter, which widens as the image shrinks so that it
-// antialiases.
+// Crops and resizes RGB images with a bilinear or bicubic filter, which widens as the image shrinks so that
+// it antialiases.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -10,19 +10,31 @@
 namespace gputrain {
 namespace {
 
+double triangle(double distance) { return std::max(0.0, 1 - distance); }
+
+// This is Keys' cubic with a = -0.5.
+double cubic(double distance) {
+  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+  return distance < 2 ? ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 : 0;
+}
+
 // A Filter says, for one axis, which source pixels (taps) are blended into each output pixel. Every output
 // pixel has the same number of taps, of which some may have a weight of 0.
 struct Filter {
   // The `length` source pixels from `begin` on are scaled to `scaled_length` pixels. The filter produces
   // `count` of those, leaving out the first `skipped`.
-  Filter(int begin, int length, std::int64_t scaled_length, std::int64_t skipped, int count) {
+  Filter(int begin, int length, std::int64_t scaled_length, std::int64_t skipped, int count,
+         bool is_bicubic) {
     const double step = static_cast<double>(length) / static_cast<double>(scaled_length);
-    const double radius = std::max(step, 1.0);
+    const double spacing = std::max(step, 1.0);
+    const double radius = is_bicubic ? 2 * spacing : spacing;
     taps = std::min(length, static_cast<int>(std::ceil(2 * radius)));
     for (int i = 0; i < count; ++i) {
       const double centre = (static_cast<double>(skipped + i) + 0.5) * step - 0.5;
       const int first = std::clamp(static_cast<int>(std::floor(centre - radius)) + 1, 0, length - taps);
-      const auto weight = [&](int tap) { return std::max(0.0, 1 - std::abs(first + tap - centre) / radius); };
+      const auto weight = [&](int tap) {
+        return (is_bicubic ? cubic : triangle)(std::abs(first + tap - centre) / spacing);
+      };
       double total = 0;
       for (int tap = 0; tap < taps; ++tap) total += weight(tap);
       for (int tap = 0; tap < taps; ++tap) weights.push_back(static_cast<float>(weight(tap) / total));
@@ -113,8 +125,9 @@ void resample(const ImageView& from, const Filter& horizontal, const Filter& ver
     });
     with_taps(horizontal.taps,
               [&](auto taps) { blend_columns(blended.data(), horizontal, taps, scaled.data()); });
-    to = std::transform(scaled.begin(), scaled.end() - 1, to,
-                        [](float value) { return static_cast<std::uint8_t>(static_cast<int>(value)); });
+    to = std::transform(scaled.begin(), scaled.end() - 1, to, [](float value) {
+      return static_cast<std::uint8_t>(std::clamp(static_cast<int>(value), 0, 255));
+    });
   }
 }
 
@@ -138,18 +151,23 @@ CropBox random_box(int width, int height, nn::RandomKey key) {
   return {(width - w) / 2, (height - h) / 2, w, h};
 }
 
-void resize_box(const ImageView& from, const CropBox& box, int side, std::uint8_t* to) {
-  resample(from, {box.left, box.width, side, 0, side}, {box.top, box.height, side, 0, side}, to);
+void resize_box(const ImageView& from, const CropBox& box, const ImageRule& rule, std::uint8_t* to) {
+  const auto filter = [&](int begin, int length) {
+    return Filter(begin, length, rule.size, 0, rule.size, rule.is_bicubic);
+  };
+  resample(from, filter(box.left, box.width), filter(box.top, box.height), to);
 }
 
-void crop_centre(const ImageView& from, const nn::Extent& size, double crop_fraction, std::uint8_t* to) {
+void crop_centre(const ImageView& from, const nn::Extent& size, const ImageRule& rule, std::uint8_t* to) {
   // One side is scaled to just the length needed, and the other in proportion, rounded down.
   const bool fits_width = std::int64_t{from.width} * size.h <= std::int64_t{from.height} * size.w;
-  const std::int64_t needed = std::llround((fits_width ? size.w : size.h) / crop_fraction);
+  const std::int64_t needed = std::llround((fits_width ? size.w : size.h) / rule.crop_fraction);
   const auto filter = [&](int length, int kept) {
     const std::int64_t scaled =
         std::max<std::int64_t>(kept, needed * length / (fits_width ? from.width : from.height));
-    return Filter(0, length, scaled, std::llrint(static_cast<double>(scaled - kept) / 2), kept);
+    const std::int64_t offset =
+        rule.rounds_offset_down ? (scaled - kept) / 2 : std::llrint(static_cast<double>(scaled - kept) / 2);
+    return Filter(0, length, scaled, offset, kept, rule.is_bicubic);
   };
   resample(from, filter(from.width, size.w), filter(from.height, size.h), to);
 }

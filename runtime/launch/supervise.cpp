@@ -72,7 +72,7 @@ std::vector<WorkerResult> run_workers(TaskGroup& task_group, const Plan& plan,
   std::vector<StartWorkers> by_task(task_group.task().count, {options.attempt, plan.ranks.front().host});
   std::set<int> remote_ranks;
   for (const WorkerSpec& spec : specs) {
-    by_task[spec.rank.task].specs.push_back(spec);
+    by_task[spec.rank.task].specs.emplace_back(spec).job.is_stopped = options.stop.stop_requested();
     if (spec.rank.task > 0) remote_ranks.insert(spec.rank.rank);
   }
   for (int task = 1; task < task_group.task().count; ++task) task_group.send(task, by_task[task]);

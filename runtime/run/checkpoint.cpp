@@ -21,6 +21,7 @@ constexpr std::string_view blank_checksum = "00000000";
 const std::string first_moment_prefix = "first_moment/";
 const std::string second_moment_prefix = "second_moment/";
 const std::string best_weights_prefix = "best/";
+const std::string unaveraged_prefix = "unaveraged/";
 
 std::shared_ptr<const InputFile> open_verified(const fs::path& path) {
   constexpr std::size_t block_bytes = 4 << 20;
@@ -72,6 +73,7 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
       if (source) add_tensor(contents, prefix + parameter.name, parameter, std::cref(source));
     };
     if (stores_best_weights(trainer_state)) add(best_weights_prefix, checkpoint.best_weights);
+    if (!parameter.is_frozen) add(unaveraged_prefix, snapshot.unaveraged);
     if (!parameter.is_trainable()) continue;
     add(first_moment_prefix, snapshot.first_moments);
     add(second_moment_prefix, snapshot.second_moments);
@@ -138,18 +140,19 @@ Checkpoint CheckpointFile::contents(const nn::Parameters& parameters) const {
   };
   nn::Parameters trainable;
   std::ranges::copy_if(parameters, std::back_inserter(trainable), &nn::Parameter::is_trainable);
-  // An optimizer may have fewer than two moments.
-  const auto moments = [&](const std::string& prefix) {
+  // An optimizer may have fewer than two moments, and no moving average.
+  const auto if_stored = [&](const nn::Parameters& wanted, const std::string& prefix) {
     const bool has_any = std::ranges::any_of(
         file_.tensors, [&](const auto& tensor) { return tensor.first.starts_with(prefix); });
-    return has_any ? values_of(trainable, prefix) : nullptr;
+    return has_any ? values_of(wanted, prefix) : nullptr;
   };
   const TrainerState& state = header_.trainer_state;
-  return {state,
-          {state.step, optimizer_, values_of(parameters, ""), moments(first_moment_prefix),
-           moments(second_moment_prefix)},
-          state.best ? values_of(parameters, stores_best_weights(state) ? best_weights_prefix : "") : nullptr,
-          batch_counts_in(file_, state.step)};
+  return {
+      state,
+      {state.step, optimizer_, values_of(parameters, ""), if_stored(trainable, first_moment_prefix),
+       if_stored(trainable, second_moment_prefix), if_stored(without_frozen(parameters), unaveraged_prefix)},
+      state.best ? values_of(parameters, stores_best_weights(state) ? best_weights_prefix : "") : nullptr,
+      batch_counts_in(file_, state.step)};
 }
 
 }  // namespace gputrain

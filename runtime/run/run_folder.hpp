@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "runtime/config/model_source.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/formats/event_file.hpp"
 #include "runtime/os/slurm_job.hpp"
@@ -15,8 +16,8 @@ namespace gputrain {
 
 class RunFolder {
  public:
-  static constexpr const char* final_weights = "model.safetensors";
-  static constexpr const char* best_weights = "best.safetensors";
+  static constexpr const char* final_weights = final_weights_name;
+  static constexpr const char* best_weights = best_weights_name;
   static fs::path checkpoint_path(const fs::path& folder, std::int64_t step);
   static std::map<std::int64_t, fs::path> checkpoints(const fs::path& folder);  // The keys are steps.
 

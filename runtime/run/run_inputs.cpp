@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/base/text.hpp"
+#include "runtime/formats/hub.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
@@ -51,7 +52,8 @@ std::vector<std::string> find_missing_inputs(const Settings& settings) {
                                   {"data.train.targets", data.train.targets},
                                   {"data.val.inputs", val.inputs},
                                   {"data.val.targets", val.targets}}) {
-    if (std::error_code ignored; !path.empty() && !fs::exists(path, ignored))
+    if (std::error_code ignored;
+        !path.empty() && !names_hub_model(path.string()) && !fs::exists(path, ignored))
       warnings.push_back(fmt::format("{} is {}, which does not exist", key, printable(path.string())));
   }
   return warnings;

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "runtime/base/text.hpp"
+#include "runtime/config/model_source.hpp"
 #include "runtime/run/load_weights.hpp"
-#include "runtime/run/run_folder.hpp"
 
 namespace gputrain {
 namespace {
@@ -226,22 +226,9 @@ class WeightsAdapter {
 
 }  // namespace
 
-fs::path weights_of_run(const fs::path& run) try {
-  if (!fs::is_directory(run)) return run;
-  for (const char* name : {RunFolder::best_weights, RunFolder::final_weights}) {
-    if (fs::exists(run / name)) return run / name;
-  }
-  throw InputError(fmt::format(
-      "{} has neither {} nor {}\n{}", run.string(), RunFolder::best_weights, RunFolder::final_weights,
-      fs::exists(run / "checkpoints") ? "finish that run with --resume, or name a file in its checkpoints/"
-                                      : "name a run's folder, a weights file or a checkpoint"));
-} catch (const fs::filesystem_error& error) {
-  fail_to_read(error);
-}
-
 std::optional<TensorFile> open_starting_weights(const Settings& settings) {
   if (!settings.model.weights) return std::nullopt;
-  return open_safetensors(weights_of_run(*settings.model.weights));
+  return open_weights(*settings.model.weights);
 }
 
 std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings) {

@@ -6,10 +6,6 @@
 
 namespace gputrain {
 
-// Returns a run folder's best weights file, or its final one if it has no best. Any other path is returned
-// unchanged.
-fs::path weights_of_run(const fs::path& run);
-
 // Opens model.weights, if the config has it.
 std::optional<TensorFile> open_starting_weights(const Settings& settings);
 

@@ -8,6 +8,7 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/config/model_source.hpp"
 
 namespace gputrain {
 namespace {
@@ -33,7 +34,10 @@ Json encoding_json(const Encoding& encoding) {
         {{"name", column.name}, {"categories", column.categories}, {"fill", or_null(column.fill)}});
   Json resize;
   if (const std::optional<ImageRule>& rule = encoding.image) {
-    resize = {{"size", rule->size}, {"crop_fraction", rule->crop_fraction}, {"filter", "bilinear"}};
+    resize = {{"size", rule->size},
+              {"crop_fraction", rule->crop_fraction},
+              {"filter", rule->is_bicubic ? "bicubic" : "bilinear"}};
+    if (rule->rounds_offset_down) resize["crop_offset"] = "down";
     if (rule->levels) resize["levels"] = {rule->levels->black, rule->levels->white};
   }
   return {{"format", encoding.format},
@@ -69,7 +73,11 @@ Encoding encoding_from(const Json& json) {
                     .text_encoding = optional_at<std::string>(json, "encoding"),
                     .headerless_columns = optional_at<int>(json, "headerless_columns")};
   if (const Json& resize = json.at("resize"); !resize.is_null()) {
-    encoding.image = {resize.at("size"), resize.at("crop_fraction")};
+    encoding.image = {resize.at("size"),
+                      resize.at("crop_fraction"),
+                      {},
+                      resize.value("filter", "") == "bicubic",
+                      resize.value("crop_offset", "") == "down"};
     if (resize.contains("levels")) encoding.image->levels = {resize["levels"].at(0), resize["levels"].at(1)};
   }
   for (const Json& column : json.at("columns"))
@@ -185,8 +193,9 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
   throw InputError("the description stored in model.weights is damaged\ncopy the file again");
 }
 
-StoredModel read_model_file(const fs::path& file) try {
-  TensorFile tensors = open_safetensors(file);
+StoredModel read_model_file(const fs::path& source) try {
+  TensorFile tensors = open_weights(source, true);
+  const fs::path file = weights_of(source);
   const std::optional<Scaling> scaling = stored_scaling(tensors);
   if (!scaling)
     throw InputError(
@@ -208,7 +217,7 @@ StoredModel read_model_file(const fs::path& file) try {
     return model;
   throw InputError(file.string() + " has a normalisation that does not fit its shapes\ncopy it again");
 } catch (const Json::exception&) {
-  throw InputError(file.string() + " has a damaged description\ncopy it again");
+  throw InputError(source.string() + " has a damaged description\ncopy it again");
 }
 
 std::map<std::string, std::string> encoding_as_metadata(const Encoding& encoding) {

@@ -51,8 +51,8 @@ struct StoredModel {
   Scaling scaling;
 };
 
-// Reads the header of a weights file or a checkpoint. Throws InputError.
-StoredModel read_model_file(const fs::path& file);
+// Reads the header of a checkpoint, or of any source of runtime/config/model_source.hpp. Throws InputError.
+StoredModel read_model_file(const fs::path& source);
 
 // Returns the parts of an encoding that a user of an exported model needs, each as JSON.
 std::map<std::string, std::string> encoding_as_metadata(const Encoding& encoding);

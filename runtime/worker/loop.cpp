@@ -101,9 +101,7 @@ class Loop {
 
   // Frozen weights are left out, since they cannot drift apart and only rank 0 can read them back.
   std::string fingerprint_of_learnt_values() {
-    nn::Parameters learnt = trainer_.parameters();
-    std::erase_if(learnt, [](const nn::Parameter& parameter) { return parameter.is_frozen; });
-    return weights_fingerprint(learnt, trainer_.view().weights);
+    return weights_fingerprint(without_frozen(trainer_.parameters()), trainer_.view().weights);
   }
 
   // Computes the statistics for the report. It leaves the best weights in the trainer. The run is complete
@@ -188,7 +186,7 @@ class Loop {
   // The ranks vote over their sockets while their GPUs are busy. Any rank can ask for a stop. Rank 0 alone
   // decides what depends on elapsed time, since the ranks' clocks differ.
   void vote() {
-    std::array<int, 4> votes{replica_.status.stop.stop_requested() ? 1 : 0, 0, 0,
+    std::array<int, 4> votes{replica_.job.is_stopped || replica_.status.stop.stop_requested() ? 1 : 0, 0, 0,
                              replica_.samples.was_cut_short() ? 1 : 0};
     if (is_first_rank()) {
       saver_->rethrow_failed_write();

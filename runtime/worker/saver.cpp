@@ -60,6 +60,8 @@ void Saver::save_checkpoint(const TrainerState& trainer_state) {
   for (nn::ValueSource* moments : {&snapshot.first_moments, &snapshot.second_moments}) {
     if (*moments) *moments = replica_.trainer.copy_moments(*moments);
   }
+  if (snapshot.unaveraged)
+    snapshot.unaveraged = nn::HostValues(without_frozen(model_.parameters), snapshot.unaveraged);
   writing_checkpoint_ =
       std::async(std::launch::async, [this, checkpoint = Checkpoint{trainer_state, snapshot, best_weights_}] {
         const std::int64_t step = checkpoint.trainer_state.step;

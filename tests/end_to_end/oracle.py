@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -65,6 +66,19 @@ class Concat(nn.Sequential):
         return torch.cat([x, super().forward(x)], 1)
 
 
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class DropPath(Dropout):
+    def forward(self, x):
+        if not self.training:
+            return x
+        keep = torch.tensor([(key_at(key, 0, self.number) >> 40) / 2**24 >= self.rate for key in self.keys])
+        return (x.movedim(0, -1) * keep).movedim(-1, 0) / (1 - self.rate)
+
+
 class Builder:
     PLAIN = {
         "relu": nn.ReLU,
@@ -110,9 +124,15 @@ class Builder:
             return pool(options["kernel"], options.get("stride"), options.get("padding", 0))
         if kind == "upsample":
             return nn.Upsample(scale_factor=options)
-        if kind == "dropout":
+        if kind == "layer_norm":
+            return LayerNorm(x.shape[1], **options)
+        if kind == "squeeze_excite":
+            return pytest.importorskip("torchvision.ops", reason="needs torchvision").SqueezeExcitation(
+                x.shape[1], round(x.shape[1] * options)
+            )
+        if kind in ("dropout", "drop_path"):
             self.dropouts += 1
-            return Dropout(options, self.dropouts - 1, self.keys)
+            return (Dropout if kind == "dropout" else DropPath)(options, self.dropouts - 1, self.keys)
         if kind == "concat":
             return self.sequence(options, x, Concat)
         options = options if isinstance(options, dict) else {"layers": options}
@@ -138,7 +158,7 @@ def with_hole(image, key, side):
 
 
 def make_optimizer(model, config):
-    norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm)
+    norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
     groups = []
     for name, parameter in model.named_parameters():
         layer, _, role = name.rpartition(".")

@@ -25,12 +25,12 @@ def fill(folder, classes=("cat", "dog"), count=12, **size):
     return folder
 
 
-def centre_crop(image, size, fraction=0.875):
+def centre_crop(image, size, fraction=0.875, resample=Image.BILINEAR):
     """As torchvision's Resize and CenterCrop do it."""
     shorter = round(size / fraction)
     width, height = (shorter * side // min(image.size) for side in image.size)
     left, top = round((width - size) / 2), round((height - size) / 2)
-    resized = image.resize((width, height), Image.BILINEAR)
+    resized = image.resize((width, height), resample)
     return np.asarray(resized.crop((left, top, left + size, top + size)))
 
 

@@ -110,6 +110,13 @@ def test_sixteen_bits_are_scaled_and_large_jpegs_shrunk_early(work, see):
     assert np.abs(large - centre_crop(Image.open(work.path / "large.jpg"), 20)).max() <= 2
 
 
+def test_the_bicubic_filter_is_pillows(work, see):
+    for width, height in (64, 48), (11, 13):
+        photo(0, width, height).point(lambda level: 30 + level * 0.75).save(work.path / "a.png")
+        expected = centre_crop(Image.open(work.path / "a.png"), 20, resample=Image.BICUBIC)
+        assert np.abs(see(["a.png"], filter="bicubic")[0] - expected).max() <= 1
+
+
 def test_a_white_drawing_gets_a_black_ground(work, see):
     drawing = Image.new("RGBA", (64, 48), "white")
     drawing.putalpha(photo(0).convert("L"))

@@ -99,7 +99,8 @@ def test_a_helper_of_another_version_is_refused(work, installed, helper, argumen
 
 
 def test_the_version_names_the_libraries(cuda_build):
-    pattern = r"gputrain [\d.]+ \(CUDA 1\d\.\d, cuBLAS 1\d[\d.]+, cuDNN 9[\d.]+, NCCL 2[\d.]+\)(, built without .+)?\n"
+    libraries = r"CUDA 1\d\.\d, cuBLAS 1\d[\d.]+, cuDNN 9[\d.]+, NCCL 2[\d.]+"
+    pattern = rf"gputrain [\d.]+ \({libraries}\)(, built without .+)?\n"
     assert re.fullmatch(pattern, run(GPUTRAIN, "--version"))
 
 

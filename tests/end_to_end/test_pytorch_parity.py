@@ -28,6 +28,19 @@ CASES = {
           - flatten
           - linear: 4
         {SGD}"""),
+    "modern_blocks": ((3, 9, 10), "labels", (), f"""
+        layers:
+          - conv: {{channels: 12, kernel: 2}}
+          - layer_norm
+          - residual:
+              - conv: {{channels: 12, kernel: 5, padding: 2, groups: 12}}
+              - silu
+              - squeeze_excite: 0.25
+              - drop_path: 0.3
+          - flatten
+          - layer_norm: {{eps: 0.01}}
+          - linear: 4
+        {SGD}"""),
     "pools_and_norms": ((2, 12, 12), "labels", (), f"""
         layers:
           - conv: {{channels: 8, kernel: 3, padding: 1, bias: false}}

@@ -93,8 +93,8 @@ void read_picture(const std::string& bytes) {
   const auto box_in = [&](int width, int height) { return random_box(width, height, {bytes.size()}); };
   const Image image = decode_image(bytes, {32, box_in, 1 << 18});
   std::array<std::uint8_t, 75> crop{};
-  resize_box(image.pixels(), box_in(image.width, image.height), 5, crop.data());
-  crop_centre(image.pixels(), {5, 5}, 0.875, crop.data());
+  resize_box(image.pixels(), box_in(image.width, image.height), {.size = 5}, crop.data());
+  crop_centre(image.pixels(), {5, 5}, {.is_bicubic = true}, crop.data());
 }
 
 void read_lists(const std::string& bytes) {

@@ -1,5 +1,7 @@
 #include "tests/nn/op_cases.hpp"
 
+#include <fmt/format.h>
+
 #include "runtime/config/settings.hpp"
 
 namespace gputrain::nn {
@@ -21,6 +23,13 @@ OpCase applied_twice(OpCase op_case) {
                      return builder.apply("block", block, builder.apply("block", block, x));
                    }};
   return op_case;
+}
+
+OpCase depthwise_case(int kernel, int stride, const Shape& input) {
+  return make_case(
+      fmt::format("depthwise_{}_by_{}_on_{}", kernel, stride, input.c), input,
+      fmt::format("conv: {{channels: {0}, groups: {0}, kernel: {1}, stride: {2}, padding: {3}, bias: false}}",
+                  input.c, kernel, stride, kernel / 2));
 }
 
 }  // namespace
@@ -91,6 +100,37 @@ const std::vector<OpCase>& op_cases() {
       make_case("group_norm_odd", {2, 3, 5, 45}, "group_norm: {groups: 3, eps: 0.01}"),
       make_case("group_norm_many_pixels", {2, 33, 31, 8}, "group_norm: 8"),
       make_case("group_norm_after_flatten", {5, 2, 3, 4}, "flatten, group_norm: 2"),
+      make_case("layer_norm", {3, 5, 4, 96}, "layer_norm"),
+      make_case("layer_norm_odd", {2, 3, 5, 45}, "layer_norm: {eps: 0.01}"),
+      make_case("layer_norm_wide", {3, 1, 1, 1032}, "layer_norm"),
+      make_case("layer_norm_many_pixels", {2, 33, 31, 8}, "layer_norm"),
+      make_case("layer_scale_odd", {3, 2, 3, 5}, "layer_scale"),
+      make_case("scaled_branches", {5, 3, 3, 24},
+                "residual: [layer_scale, drop_path: 0.3], residual: [tanh, layer_scale]"),
+      make_case("squeeze_excite", {3, 6, 5, 24}, "batch_norm, silu, squeeze_excite"),
+      make_case("squeeze_excite_odd", {2, 3, 4, 13}, "squeeze_excite: 0.5"),
+      make_case("norm_gelu_avg_pool", {3, 7, 5, 40}, "batch_norm, gelu, avg_pool: 2"),
+      make_case("norm_relu_dropout_pool", {3, 1, 14, 8},
+                "batch_norm, relu, dropout: 0.1, max_pool: {kernel: [1, 4]}"),
+      make_case("norm_silu_skip", {2, 4, 6, 8}, "batch_norm, silu, concat: [avg_pool: 2, upsample: 2]"),
+      make_case("bias_tanh_pool_odd", {2, 7, 6, 3}, "conv: {channels: 5, kernel: 1}, tanh, max_pool: 2"),
+      make_case("linear_silu_dropout", {9, 1, 1, 13}, "linear: 12, silu, dropout: 0.2, linear: 3"),
+      make_case("long_pointwise_run", {4, 2, 3, 8},
+                "batch_norm, silu, tanh, dropout: 0.1, gelu, leaky_relu, drop_path: 0.1, sigmoid, tanh"),
+      depthwise_case(3, 1, {2, 29, 9, 12}),
+      depthwise_case(3, 2, {2, 35, 10, 8}),
+      depthwise_case(5, 1, {2, 7, 7, 20}),
+      depthwise_case(5, 2, {3, 14, 19, 4}),
+      depthwise_case(7, 1, {1, 58, 5, 8}),
+      depthwise_case(7, 2, {2, 9, 12, 8}),
+      depthwise_case(4, 3, {2, 9, 11, 8}),
+      depthwise_case(3, 1, {2, 5, 4, 7}),
+      make_case("depthwise_unpadded", {2, 9, 10, 8}, "conv: {channels: 8, kernel: 3, stride: 2, groups: 8}"),
+      make_case("depthwise_overpadded", {2, 4, 3, 8},
+                "conv: {channels: 8, kernel: 3, padding: [3, 0], groups: 8}"),
+      make_case("depthwise_dilated", {2, 9, 8, 8},
+                "conv: {channels: 8, kernel: [3, 2], dilation: 2, padding: 1, groups: 8}"),
+      make_case("depthwise_multiplier", {2, 5, 5, 4}, "conv: {channels: 8, kernel: 3, groups: 4}"),
       make_case("relu", {3, 3, 1, 5}, "relu"),
       make_case("leaky_relu", {4, 3, 1, 8}, "leaky_relu: 0.2"),
       make_case("leaky_relu_negative_odd", {3, 3, 1, 5}, "leaky_relu: -0.5, leaky_relu"),

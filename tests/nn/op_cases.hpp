@@ -2,6 +2,7 @@
 // that take the vectorised and fused paths.
 #pragma once
 
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -16,10 +17,23 @@ struct OpCase {
   Layer model;
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
 
+  // These ask for the passes that prepare a model for a GPU. Tensors of at least `pads_from` values are
+  // padded.
+  bool joins = false;
+  std::optional<std::int64_t> pads_from;
+
+  OpCase prepared(std::optional<std::int64_t> min_size_to_pad) const {
+    return {name, input, model, frozen, true, min_size_to_pad};
+  }
+
   friend std::ostream& operator<<(std::ostream& out, const OpCase& op_case) { return out << op_case.name; }
 };
 
 const std::vector<OpCase>& op_cases();
+
+// Returns a seeded list of layers such as a user might write, with odd sizes, groups, and every activation
+// and norm. Its name is the list itself.
+OpCase random_case(std::uint64_t seed);
 
 // `layers` has the items of model.layers, separated by commas.
 OpCase make_case(const std::string& name, const Shape& input, const std::string& layers,

@@ -4,6 +4,8 @@
 #include "nn/core/half.hpp"
 #include "nn/graph/builder.hpp"
 #include "nn/passes/differentiate.hpp"
+#include "nn/passes/join_pointwise.hpp"
+#include "nn/passes/pad_channels.hpp"
 #include "runtime/formats/array.hpp"
 #include "tests/nn/op_cases.hpp"
 #include "tests/support/numbers.hpp"
@@ -32,6 +34,8 @@ struct OpGraph {
     input = graph.add(batch, type, Lifetime::persistent);
     forward = trace(graph, store, op_case.model, input,
                     {.training = training, .keys = keys, .must_fit_targets = false});
+    if (op_case.joins) join_pointwise(forward);
+    if (op_case.pads_from) pad_channels(graph, forward, *op_case.pads_from);
     ops = forward.ops;
     output = keep(forward.output);
     doutput = graph.add(output.shape, type, Lifetime::persistent);
@@ -46,10 +50,7 @@ struct OpGraph {
   // Copies a temporary to a buffer that can be read after the program has ended.
   Tensor keep(const Tensor& tensor) {
     const Tensor copy = graph.add(tensor.shape, tensor.type, Lifetime::persistent);
-    ops.emplace_back(CustomOp{.name = "slice_channels",
-                              .inputs = {{"x", tensor}},
-                              .outputs = {{"y", copy}},
-                              .attributes = {{"first", 0}}});
+    ops.emplace_back(SliceChannels{tensor, copy, 0, tensor.shape.c});
     return copy;
   }
 

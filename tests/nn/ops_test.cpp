@@ -118,6 +118,53 @@ TEST_P(CpuOp, ThreadsChangeOnlyRounding) {
                1e-5, 1e-4);
 }
 
+// The sizes from which tensors are padded: all, only some, and none.
+constexpr std::array<std::optional<std::int64_t>, 3> padding_choices{0, 1500, std::nullopt};
+constexpr int random_lists = 60;
+
+// A random list may have gradients that are zero but for rounding, such as that of a scale before a norm. Its
+// gradients are therefore compared as one vector.
+void expect_close_as_a_whole(const OpResults& actual, const OpResults& expected, const Parameters& parameters,
+                             double forward_tolerance, double backward_tolerance) {
+  const auto all_gradients = [&](const OpResults& results) {
+    std::vector<float> all;
+    for (const Parameter& parameter : parameters) {
+      if (parameter.is_trainable())
+        std::ranges::copy(results.gradients.at(parameter.name), std::back_inserter(all));
+    }
+    return all;
+  };
+  expect_close(actual, expected, {}, forward_tolerance, backward_tolerance);
+  EXPECT_LE(relative_l2(all_gradients(actual), all_gradients(expected)), backward_tolerance);
+}
+
+void expect_same_when_prepared(const OpCase& op_case, const BackendFactory& backend,
+                               decltype(expect_close)* compare = expect_close) {
+  OpHarness plain(op_case, DType::f32, on_cpu());
+  const OpValues values = plain.sample_values(1);
+  for (const auto& pads_from : padding_choices) {
+    SCOPED_TRACE(op_case.name + " padded from " + std::to_string(pads_from.value_or(-1)));
+    OpHarness prepared(op_case.prepared(pads_from), DType::f32, backend);
+    prepared.run(plain.sample_values(
+        2));  // This run leaves other values behind, so that no kernel can count on zeros.
+    compare(prepared.run(values), plain.run(values), plain.parameters(), 1e-5, 1e-4);
+  }
+}
+
+TEST_P(CpuOp, JoiningAndPaddingChangeOnlyRounding) { expect_same_when_prepared(GetParam(), on_cpu()); }
+
+TEST(RandomLists, JoiningAndPaddingChangeOnlyRounding) {
+  for (int seed = 0; seed < random_lists; ++seed)
+    expect_same_when_prepared(random_case(seed), on_cpu(), expect_close_as_a_whole);
+}
+
+using GpuRandomLists = NeedsGpu<testing::Test>;
+
+TEST_F(GpuRandomLists, FusedMatchesUnfused) {
+  for (int seed = 0; seed < random_lists; ++seed)
+    expect_same_when_prepared(random_case(seed), on_gpu({.deterministic = true}), expect_close_as_a_whole);
+}
+
 INSTANTIATE_TEST_SUITE_P(Table, CpuOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
 
 class GpuOp : public NeedsGpu<OpTest> {
@@ -126,7 +173,8 @@ class GpuOp : public NeedsGpu<OpTest> {
                               double backward_tolerance, bool training = true) {
     OpHarness cpu(GetParam(), DType::f32, on_cpu(), training);
     const OpValues values = cpu.sample_values(1, type != DType::f32 || options.tf32);
-    OpHarness gpu(GetParam(), type, on_gpu(options), training);
+    OpHarness gpu(options.fuse ? GetParam().prepared(std::nullopt) : GetParam(), type, on_gpu(options),
+                  training);
     gpu.run(
         cpu.sample_values(2));  // This run leaves other values behind, so that no kernel can count on zeros.
     expect_close(gpu.run(values), cpu.run(values), cpu.parameters(), forward_tolerance, backward_tolerance);
@@ -134,6 +182,7 @@ class GpuOp : public NeedsGpu<OpTest> {
 };
 
 TEST_P(GpuOp, FusedMatchesCpu) { expect_like_cpu(DType::f32, {}, 1e-5, 1e-4); }
+TEST_P(GpuOp, PaddedMatchesCpu) { expect_same_when_prepared(GetParam(), on_gpu({.deterministic = true})); }
 TEST_P(GpuOp, UnfusedMatchesCpu) {
   expect_like_cpu(DType::f32, {.deterministic = true, .fuse = false}, 1e-5, 1e-4);
 }

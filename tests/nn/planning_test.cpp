@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "nn/graph/mixing.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/models/builtin.hpp"
 #include "nn/passes/fuse.hpp"
@@ -35,6 +36,22 @@ TEST(Sampling, EverySampleIsEquallyLikelyAtEveryPlace) {
     for (const int times : at_place) chi_square += (times - expected) * (times - expected) / expected;
   }
   EXPECT_LT(chi_square, 140);  // This is the 99.9th percentile for a true shuffle.
+}
+
+// A Beta(a, a) distribution has the mean 1/2 and the variance 1 / (8a + 4).
+TEST(Sampling, MixupDrawsFromABetaDistribution) {
+  constexpr int steps = 20'000;
+  for (const float alpha : {0.01F, 0.2F, 1.0F, 8.0F}) {
+    double sum = 0;
+    double squares = 0;
+    for (int step = 0; step < steps; ++step) {
+      const double offset = draw_mix({.augmentation = {.mixup = alpha}}, step, {}).kept - 0.5;
+      sum += offset;
+      squares += offset * offset;
+    }
+    EXPECT_NEAR(sum / steps, 0, 0.01) << alpha;
+    EXPECT_NEAR(squares / steps * (8 * alpha + 4), 1, 0.03) << alpha;
+  }
 }
 
 TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
@@ -69,6 +86,7 @@ struct FusedStep {
       : step(build_step_graph({.model = builtin_model(model).model,
                                .data = {{1, 64, 64, 3}, {}, {1, 1, 1, 10}, DType::u8, DType::i32, 64, 0},
                                .compute_type = DType::bf16,
+                               .is_for_gpu = true,
                                .batch_size = 16,
                                .passes = passes,
                                .batch_slice = {0, 8},
@@ -118,6 +136,18 @@ TEST(Fusion, AResNetHasNoReluSumOrPoolOfItsOwn) {
   const FusedStep plain("resnet50", false);
   EXPECT_EQ(plain.count<Activation>(), 49);
   EXPECT_EQ(plain.count<Unfold>(), 0);
+}
+
+TEST(Fusion, ActivationsJoinTheNormOrProductBeforeThem) {
+  for (const char* model : {"efficientnet_b0", "convnext_tiny"}) {
+    const FusedStep fused(model);
+    EXPECT_EQ(fused.count<Activation>() + fused.count<ActivationGrad>(), 0) << model;
+    for (const Op& op : fused.ops) {
+      const auto* apply = op.get_if<ApplyChain>();
+      EXPECT_TRUE(apply == nullptr || apply->chain.head.scale || apply->chain.head.shift) << model;
+    }
+  }
+  EXPECT_EQ(FusedStep("efficientnet_b0").count<AvgPoolGrad>(), 0);
 }
 
 TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {

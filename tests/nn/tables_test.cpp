@@ -40,7 +40,7 @@ TEST(LayerTable, EveryOpOfInferenceExportsToOnnx) {
 TEST(CudaBuild, EveryOpHasACudaKernel) {
   for (const OpCase& op_case : op_cases()) {
     for (const bool fuses : {true, false}) {
-      OpGraph built(op_case, DType::bf16);
+      OpGraph built(fuses ? op_case.prepared(0) : op_case, DType::bf16);
       for (const Op& op : fuse(built.graph, built.ops, {fuses, 132})) {
         const bool goes_to_a_library = op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu,
                                              LinearInputGrad, LinearWeightGrad>();

@@ -109,7 +109,7 @@ int most_rows_to_infer(const nn::DataLayout& layout) {
 
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
                                  const std::optional<fs::path>& targets) {
-  const StoredModel model = read_model_file(weights_of_run(request.run));
+  const StoredModel model = read_model_file(request.run);
   Config config = inference_config(model);
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
     refuse_foreign_file(*data);
@@ -140,7 +140,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
 }
 
 Inference Inference::of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs) {
-  StoredModel model = read_model_file(weights_of_run(request.run));
+  StoredModel model = read_model_file(request.run);
   Encoding& encoding = model.scaling.encoding;
   const bool is_array =
       has_extension(inputs.front(), ".npy") || lowercase(inputs.front().string()).ends_with(".npy.gz");

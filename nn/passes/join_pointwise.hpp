@@ -1,0 +1,23 @@
+// Joins neighbouring pointwise ops of a forward pass into one Pointwise op, before it is differentiated.
+#pragma once
+
+#include <functional>
+
+#include "nn/core/registry.hpp"
+#include "nn/graph/builder.hpp"
+#include "nn/graph/layer_ops.hpp"
+
+namespace gputrain::nn {
+
+// An op that is in this table can be written as a Pointwise.
+Registry<std::function<Pointwise(const Op&)>>& pointwise_table();
+
+inline Pointwise single_step(const Tensor& x, const Tensor& y, const PointwiseStep& step,
+                             const Tensor& keys = {}) {
+  return {x, keys, y, {x.shape.c, 1, {step}}};
+}
+
+// An op keeps its own kernel if it has no other to join.
+void join_pointwise(Forward& forward);
+
+}  // namespace gputrain::nn

@@ -1,0 +1,65 @@
+// Pads the channels of a forward pass to multiples of 8, before it is differentiated. Tensor cores and wide
+// loads need such sizes. Parameters keep their shapes, so files do not change.
+//
+// Padding holds finite values, and no result depends on it, because products give it weights of zero. Its
+// gradient is therefore zero.
+#pragma once
+
+#include <functional>
+
+#include "nn/core/registry.hpp"
+#include "nn/graph/builder.hpp"
+
+namespace gputrain::nn {
+
+// Below this many values, padding a tensor costs more in launches than it saves.
+constexpr std::int64_t min_size_to_pad = 1 << 17;
+
+// The padded pass under construction.
+class Padding {
+ public:
+  Padding(Graph& graph, Forward& forward, std::int64_t min_size);
+
+  // The rest is for padding rules. Each function takes a tensor of the original pass.
+
+  // Returns whether an earlier op has padded the tensor.
+  bool is_padded(const Tensor& tensor) const;
+  bool is_worth_padding(const Tensor& tensor) const;
+
+  // These two return an input with and without padding, and emit a copy if that form does not exist yet.
+  Tensor input(const Tensor& tensor);
+  Tensor plain(const Tensor& tensor);
+  // Returns the padded tensor for the caller to write.
+  Tensor output(const Tensor& tensor);
+  // Returns a weight with that many output and input channels.
+  Tensor weight(const Tensor& tensor, int outputs, int inputs);
+  // Returns a parameter that has a value for each channel, lengthened by the zeros that follow it in memory.
+  Tensor per_channel(const Tensor& tensor);
+
+  void emit(const Op& op) { ops_.push_back(op); }
+  // Emits an op as it was, on inputs without padding.
+  void emit_plain(const Op& op);
+
+ private:
+  struct Copies {
+    Tensor original, padded;
+    bool has_original = false;
+  };
+
+  Graph& graph_;
+  std::int64_t min_size_;
+  std::map<int, Copies> copies_;  // By the original's buffer.
+  Program ops_;
+};
+
+inline void pad_channels(Graph& graph, Forward& forward, std::int64_t min_size = min_size_to_pad) {
+  const Padding padding(graph, forward, min_size);
+}
+
+// An op's padding rule emits it on padded tensors where it can. An op without a rule gets no padding.
+Registry<std::function<void(const Op&, Padding&)>>& padding_table();
+
+// The padding rule of a CustomOp without parameters that treats each channel by itself.
+void pad_each_channel(const CustomOp& op, Padding& padding);
+
+}  // namespace gputrain::nn

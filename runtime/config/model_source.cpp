@@ -1,0 +1,145 @@
+#include "runtime/config/model_source.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+
+#include "runtime/base/text.hpp"
+#include "runtime/config/published_model.hpp"
+#include "runtime/formats/hub.hpp"
+
+namespace gputrain {
+namespace {
+
+bool is_published(const fs::path& source) {
+  std::error_code absent;
+  return names_hub_model(source.string()) || fs::exists(source / "config.json", absent);
+}
+
+fs::path pinned(const fs::path& source) {
+  return names_hub_model(source.string()) ? fs::path(HubModel(source).pinned_name()) : source;
+}
+
+Json describe_published(const fs::path& source) {
+  if (!names_hub_model(source.string()))
+    return describe_published_model(source, [&](const std::string& file) { return source / file; });
+  const HubModel model(source);
+  return describe_published_model(split(source.string(), '@').front(),
+                                  [&](const std::string& file) { return model.fetch(file); });
+}
+
+// This downloads no weights.
+Json describe(const fs::path& source) {
+  if (names_hub_model(source.string())) return describe_published(source);
+  const TensorFile file = open_weights(source, true);
+  if (!file.metadata.contains("gputrain"))
+    throw InputError(fmt::format(
+        "{} does not say what model it is\nname the model in model.name, and this file as model.weights",
+        source.string()));
+  return parse_json(file.metadata.at("gputrain")).value_or(Json());
+}
+
+Node* child_of(Node& map, const std::string& key) {
+  const auto found = std::ranges::find(map.children, key, &Node::key);
+  return map.kind == Node::map && found != map.children.end() && found->kind != Node::null ? &*found
+                                                                                           : nullptr;
+}
+
+// `model: NAME` is short for `model: {name: NAME}`.
+void expand_name(Node& model) {
+  if (model.kind != Node::scalar) return;
+  Node name = model;
+  name.key = "name";
+  model.kind = Node::map;
+  model.children = {name};
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth
+void add_defaults(Node& map, const Node& defaults) {
+  if (map.kind != Node::map || defaults.kind != Node::map) return;
+  for (const Node& child : defaults.children) {
+    if (Node* stated = child_of(map, child.key)) {
+      add_defaults(*stated, child);
+    } else {
+      std::erase_if(map.children, [&](const Node& empty) { return empty.key == child.key; });
+      map.children.push_back(child);
+    }
+  }
+}
+
+void add_defaults_from(const fs::path& source, const std::string& origin, Node& model, Node* data) try {
+  const Json description = describe(source);
+  const auto parse = [&](const std::string& yaml) { return parse_yaml(yaml, {origin, {}, false}); };
+  Node network = parse(description.at("model"));
+  expand_name(network);
+  // A downloaded file may say only what the model is, and never which other files to read.
+  std::erase_if(network.children, [](const Node& child) {
+    return child.key != "name" && child.key != "options" && child.key != "layers";
+  });
+  if (child_of(model, "name") == nullptr && child_of(model, "layers") == nullptr)
+    add_defaults(model, network);
+  add_defaults(model, parse(json_text({{"weights", source.string()}})));
+
+  const Node* format = data != nullptr ? child_of(*data, "format") : nullptr;
+  const Json resize = description.contains("data") ? description["data"].at("resize") : Json();
+  if (format == nullptr || lowercase(format->text) != "images" || resize.is_null()) return;
+  add_defaults(*data, parse(json_text({{"size", resize.at("size")},
+                                       {"crop_fraction", resize.at("crop_fraction")},
+                                       {"interpolation", resize.value("filter", "bilinear")},
+                                       {"crop_offset", resize.value("crop_offset", "nearest")}})));
+} catch (const Json::exception&) {
+  throw InputError(source.string() + " has a damaged description\ncopy it again");
+}
+
+}  // namespace
+
+fs::path weights_of(const fs::path& source) try {
+  if (names_hub_model(source.string())) return HubModel(source).fetch(final_weights_name);
+  if (!fs::is_directory(source)) return source;
+  for (const char* name : {best_weights_name, final_weights_name}) {
+    if (fs::exists(source / name)) return source / name;
+  }
+  throw InputError(fmt::format(
+      "{} has neither {} nor {}\n{}", source.string(), best_weights_name, final_weights_name,
+      fs::exists(source / "checkpoints") ? "finish that run with --resume, or name a file in its checkpoints/"
+                                         : "name a run's folder, a weights file or a checkpoint"));
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
+}
+
+TensorFile open_weights(const fs::path& source, bool needs_description) {
+  const fs::path exact = pinned(source);
+  // An unknown architecture is refused before its weights are fetched.
+  if (needs_description && names_hub_model(exact.string())) describe_published(exact);
+  TensorFile file = open_safetensors(weights_of(exact));
+  try {
+    if (!file.metadata.contains("gputrain") && is_published(exact))
+      file.metadata["gputrain"] = json_text(describe_published(exact));
+  } catch (const InputError&) {
+    if (needs_description) throw;
+  }
+  return file;
+}
+
+Node resolve_model_source(Node config) {
+  Node* model = child_of(config, "model");
+  if (model == nullptr) return config;
+  if (names_hub_model(model->text)) expand_name(*model);
+  if (Node* name = child_of(*model, "name");
+      name != nullptr && names_hub_model(name->text) && child_of(*model, "from") == nullptr) {
+    std::erase_if(model->children, [](const Node& child) { return child.key == "from"; });
+    child_of(*model, "name")->key = "from";
+  }
+  if (Node* weights = child_of(*model, "weights"); weights != nullptr && names_hub_model(weights->text))
+    weights->text = pinned(weights->text);
+  if (child_of(*model, "from") == nullptr) return config;
+  Resolved unused;
+  const Value from = Value(config, unused)["model"]["from"];
+  add_defaults_from(pinned(read_source_name(from)), from.origin(), *model, child_of(config, "data"));
+  return config;
+}
+
+fs::path read_source_name(const Value& value) {
+  return value.is(Node::scalar) && names_hub_model(value.text()) ? fs::path(value.text()) : value.path();
+}
+
+}  // namespace gputrain

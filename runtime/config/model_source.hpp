@@ -1,0 +1,26 @@
+// A source says where a trained model is: on the Hub, in a folder in the Hub's layout, in a run folder, or in
+// a weights file. It is held as a path, or as "hf:OWNER/NAME@COMMIT". Every function throws InputError.
+#pragma once
+
+#include "runtime/config/value.hpp"
+#include "runtime/formats/safetensors.hpp"
+
+namespace gputrain {
+
+constexpr const char* final_weights_name = "model.safetensors";
+constexpr const char* best_weights_name = "best.safetensors";
+
+fs::path read_source_name(const Value& value);
+
+// Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights.
+fs::path weights_of(const fs::path& source);
+
+// Opens that file. A published model gets the metadata that gputrain would have stored with it. If it is of
+// an unknown kind, it gets none, unless `needs_description` makes that an error.
+TensorFile open_weights(const fs::path& source, bool needs_description = false);
+
+// Returns a config in which model.from is replaced by the keys that it stands for, where those are absent. A
+// name on the Hub gets its commit, so that whatever reads the resolved config later needs no network.
+Node resolve_model_source(Node config);
+
+}  // namespace gputrain

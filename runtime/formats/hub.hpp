@@ -1,0 +1,40 @@
+// Fetches files from the Hugging Face Hub into the cache that huggingface_hub uses too.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "runtime/base/files.hpp"
+
+namespace gputrain {
+
+// Returns whether the text has the form "hf:…", rather than being a path.
+inline bool names_hub_model(std::string_view text) { return text.starts_with("hf:"); }
+
+// A model on the Hub, at one commit. Every function throws InputError.
+class HubModel {
+ public:
+  // `name` is "hf:OWNER/NAME", with an optional "@REVISION". Unless that is a commit, this asks the Hub for
+  // it, or else the cache.
+  explicit HubModel(const std::string& name);
+
+  // Returns the name with the commit as its revision.
+  std::string pinned_name() const { return "hf:" + repository_ + "@" + commit_; }
+  // Returns the file's place in the cache. Of several processes that want it, only one downloads it.
+  fs::path fetch(const std::string& file) const;
+
+ private:
+  std::string find_commit(const std::string& revision) const;
+  std::string url_of(const std::string& revision, const std::string& file) const;
+
+  std::string repository_;
+  fs::path cache_;  // This model's folder in the cache.
+  std::string commit_;
+};
+
+// This is called as a download of a large file goes on, if a program has set it.
+using DownloadProgress = std::function<void(const std::string& name, std::uint64_t done, std::uint64_t size)>;
+DownloadProgress& on_download_progress();
+
+}  // namespace gputrain

@@ -1,0 +1,241 @@
+"""The model families of timm and transformers, against those libraries."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from conftest import relative_l2
+from pictures import Image, fill, photo
+from running import resume
+
+
+@pytest.fixture
+def timm(torch):
+    return pytest.importorskip("timm", reason="needs timm")
+
+
+@pytest.fixture
+def transformers(torch):
+    return pytest.importorskip("transformers", reason="needs transformers")
+
+
+def with_random_norms(model, torch):
+    """Untrained norms and scales have values that would hide a mistake in them."""
+    for name, tensor in model.state_dict().items():
+        if tensor.dim() == 1:
+            tensor.copy_(0.1 * torch.randn_like(tensor) + (1 if name.endswith(("weight", "var")) else 0))
+    return model
+
+
+def save_timm(timm, torch, name, folder, size=32):
+    torch.manual_seed(0)
+    model = with_random_norms(timm.create_model(name, num_classes=3), torch)
+    model.pretrained_cfg |= {"input_size": (3, size, size), "mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}
+    timm.models._hub.save_for_hf(
+        model, folder, model_config={"label_names": ["ant", "cat", "dog"]}, safe_serialization=True
+    )
+    return model
+
+
+def save_transformers(transformers, torch, folder, **options):
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 8, "hidden_sizes": [16, 24], "depths": [2, 1]}
+    model = transformers.ResNetForImageClassification(
+        transformers.ResNetConfig(num_labels=3, **sizes, **options)
+    )
+    with_random_norms(model, torch).save_pretrained(folder)
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 32}).save_pretrained(folder)
+    return model
+
+
+def logits_of(model, inputs):
+    output = model(inputs)
+    return getattr(output, "logits", output)
+
+
+def load_published(name, timm, transformers):
+    """Returns the model, and the function with which its library prepares a picture."""
+    try:
+        if name.startswith("timm/"):
+            model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+            return model.eval(), timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        processor = transformers.AutoImageProcessor.from_pretrained(name)
+        model = transformers.AutoModelForImageClassification.from_pretrained(name)
+        return model.eval(), lambda image: processor(image, return_tensors="pt").pixel_values[0]
+    except OSError as error:
+        return pytest.skip(f"needs the model hub: {type(error).__name__}")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "name",
+    [
+        "timm/resnet18.a1_in1k",
+        "timm/efficientnet_b0.ra_in1k",
+        "timm/convnext_tiny.fb_in1k",
+        "microsoft/resnet-50",
+    ],
+)
+def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, transformers, name):
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    model, prepare = load_published(name, timm, transformers)
+    files = [f"{i}.jpg" for i in range(3)]
+    for seed, size in enumerate([(500, 375), (333, 500), (343, 256)]):
+        photo(seed, *size).save(work.path / files[seed])
+    inputs = torch.stack([prepare(Image.open(work.path / file)) for file in files])
+    mean, std = (torch.tensor(v).view(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    np.save(work.path / "x.npy", (255 * (inputs * std + mean)).round().byte().numpy())
+    with torch.no_grad():
+        expected = logits_of(model, inputs).softmax(1)
+    for given, tolerance in (["x.npy"], 2e-4), (files, 0.01):
+        work.command(
+            "predict",
+            f"hf:{name}",
+            *given,
+            "--cpu",
+            1,
+            "--output",
+            "ours.npy",
+            env={"HF_HUB_CACHE": HF_HUB_CACHE},
+        )
+        np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=tolerance)
+
+
+def assert_ten_steps_agree(work, torch, flags, model):
+    from safetensors.torch import load_file
+
+    inputs = np.random.default_rng(0).normal(size=(40, 3, 48, 40)).astype(np.float32)
+    labels = np.arange(40) % 3
+    config = {
+        "model": {"from": "start"},
+        "data": {
+            "format": "npy",
+            "train": work.arrays("a", inputs, labels),
+            "val_fraction": 0,
+            "normalize": "none",
+        },
+        "train": {"epochs": 2, "batch_size": 8, "shuffle": False, "precision": "fp32", "deterministic": True},
+        "optimizer": {"name": "sgd", "lr": 1e-4, "momentum": 0.9},
+        "output": {"log_every": 1},
+    }
+    run = work.train(config, *flags)
+    start = {name: value.clone() for name, value in model.named_parameters()}
+    optimizer, losses = torch.optim.SGD(model.train().parameters(), 1e-4, 0.9), []
+    for first in 2 * list(range(0, 40, 8)):
+        optimizer.zero_grad()
+        x, y = (torch.from_numpy(array[first : first + 8]) for array in (inputs, labels))
+        losses.append(torch.nn.functional.cross_entropy(logits_of(model, x), y))
+        losses[-1].backward()
+        optimizer.step()
+    assert run.metrics("loss") == pytest.approx([loss.item() for loss in losses], rel=1e-3)
+    ours = load_file(run.folder / "model.safetensors")
+    changes = [
+        torch.cat([(state[name] - start[name]).flatten() for name in start]).detach().numpy()
+        for state in (ours, model.state_dict())
+    ]
+    assert relative_l2(*changes) < 1e-2
+    model.load_state_dict(ours, strict=True)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_tiny", "convnext_atto", "resnet18"])
+def test_ten_steps_agree_with_timm(work, torch, timm, ranks, name):
+    flags = ranks(1)
+    assert_ten_steps_agree(work, torch, flags, save_timm(timm, torch, name, work.path / "start"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"layer_type": "basic", "downsample_in_first_stage": True}, {"downsample_in_bottleneck": True}],
+    ids=str,
+)
+def test_ten_steps_agree_with_transformers(work, torch, transformers, ranks, options):
+    flags = ranks(1)
+    assert_ten_steps_agree(
+        work, torch, flags, save_transformers(transformers, torch, work.path / "start", **options)
+    )
+
+
+@pytest.mark.unsanitized
+def test_every_built_in_model_of_timm_has_its_tensors(work, torch, timm):
+    listing = work.command("model", "nothing", code=2).err
+    names = [
+        name for name in timm.list_models() if f" {name}," in listing + "," or listing.endswith(f" {name}\n")
+    ]
+    assert len(names) == 24
+    for name in names:
+        with torch.device("meta"):
+            state = timm.create_model(name).state_dict()
+        ours = {
+            tensor["name"]: tensor["shape"]
+            for tensor in work.command("model", name, "--json").json["tensors"]
+        }
+        assert ours == {key: list(value.shape) for key, value in state.items() if value.dim() > 0}, name
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_atto"])
+def test_initial_weights_are_spread_as_in_timm(work, torch, timm, name):
+    data = {"format": "synthetic", "shape": [3, 32, 32], "classes": 1000, "samples": 4, "val_fraction": 0}
+    ours = work.train(
+        {"model": name, "data": data, "train": {"max_steps": 1}, "optimizer": {"lr": 0}}
+    ).weights
+    torch.manual_seed(0)
+    for key, theirs in timm.create_model(name).named_parameters():
+        assert np.linalg.norm(ours[key]) == pytest.approx(
+            theirs.norm().item(), rel=4 / theirs.numel() ** 0.5
+        ), key
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_tiny"])
+def test_onnx_runtime_gives_timms_logits(work, torch, timm, name):
+    runtime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")
+    model = save_timm(timm, torch, name, work.path / "start", size=64).eval()
+    work.command("export", "start", "--onnx", "model.onnx")
+    inputs = torch.rand(2, 3, 64, 64)
+    mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    ours = runtime.InferenceSession(work.path / "model.onnx").run(None, {"input": inputs.numpy()})[0]
+    np.testing.assert_allclose(ours, model((inputs - mean) / std).detach(), atol=1e-4)
+
+
+def test_a_source_supplies_what_the_config_leaves_out(work, torch, timm):
+    model = save_timm(timm, torch, "convnext_atto", work.path / "start", size=40)
+    fill(work.path / "pets", count=4)
+    config = {
+        "model": {"from": "start", "options": {"drop_path_rate": 0.2}},
+        "data": {"format": "images", "path": "pets", "size": 32, "val_fraction": 0.25},
+        "train": {"epochs": 1},
+        "optimizer": {"lr": 0},
+    }
+    run = work.train(config)
+    assert run.description["data"]["resize"] == {"size": 32, "crop_fraction": 40 / 45, "filter": "bicubic"}
+    assert run.description["normalize"]["mean"] == [0.4, 0.5, 0.6]
+    assert np.array_equal(run.weights["head.fc.weight"], model.head.fc.weight[1:].detach())
+    shutil.rmtree(work.path / "start")
+    longer = work.command("--resume", "--output", run.folder, "--cpu", 1, "--set", "train.epochs=2", "--json")
+    assert longer.json["steps"] == 2
+    again = work.train(
+        config | {"model": {"from": str(run.folder)}, "data": {"format": "images", "path": "pets"}}
+    )
+    assert again.description["data"]["resize"] == run.description["data"]["resize"]
+    assert resume(work, "--cpu", 1, folder=again.folder).json["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"architecture": "tf_efficientnet_b0"}, "the architecture tf_efficientnet_b0"),
+        ({"model_args": {"output_stride": 8}}, "model_args"),
+        ({"global_pool": "max"}, "global_pool"),
+        ({"pretrained_cfg": {"crop_mode": "squash"}}, "crop_mode"),
+        ({"pretrained_cfg": {}}, "input_size"),
+    ],
+)
+def test_a_setting_that_would_change_the_result_is_refused(work, torch, timm, change, words):
+    save_timm(timm, torch, "convnext_atto", work.path / "start")
+    file = work.path / "start/config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    assert words in work.command("model", "start", code=2).err
