@@ -84,10 +84,14 @@ def decode_with_torchvision(file: str) -> Any:
     return io.decode_jpeg(io.read_file(file), io.ImageReadMode.RGB)
 
 
-def loader(folder: Path) -> None:
+def write_photos(folder: Path) -> None:
     with Pool() as pool:
-        sizes = pool.map(write_photo, [folder / f"photos/{i % 1000}/{i}.jpg" for i in range(4096)])
+        sizes = pool.map(write_photo, [folder / f"{i % 1000}/{i}.jpg" for i in range(4096)])
     print(f"{len(sizes)} pictures of 500x375 and {statistics.mean(sizes) / 1000:.0f} kB, {CORES} cores")
+
+
+def loader(folder: Path) -> None:
+    write_photos(folder / "photos")
     data = {
         "format": "images",
         "path": f"{folder}/photos",
@@ -126,8 +130,8 @@ def loader(folder: Path) -> None:
         print(f"{name}: {summary['samples_per_s']:.0f} images/s")
 
 
-def write_fashion_folders(folder: Path) -> None:
-    for part, prefix, count in [("train", "train", 500), ("val", "t10k", 2000)]:
+def write_fashion_folders(folder: Path, to_train: int, to_validate: int) -> None:
+    for part, prefix, count in [("train", "train", to_train), ("val", "t10k", to_validate)]:
         images, labels = (
             gzip.decompress((ROOT / f"data/fashion-mnist/{prefix}-{name}-ubyte.gz").read_bytes())
             for name in ("images-idx3", "labels-idx1")
@@ -185,7 +189,7 @@ def torch_fine_tune(folder: Path, weights: Path, seed: int) -> float:
 
 
 def fine_tune(folder: Path, weights: Path) -> None:
-    write_fashion_folders(folder / "photos")
+    write_fashion_folders(folder / "photos", 500, 2000)
 
     def ours(seed: int, changes: dict[str, Any]) -> float:
         common = {"data.path": f"{folder}/photos", "train.seed": seed, "train.validate_every": "10 epochs"}

@@ -108,7 +108,7 @@ def test_the_library_shows_its_host_only_its_own_names():
     library = BUILD / "libgputrain.so"
     exported = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library).splitlines()
     assert exported and all(re.match(r"(typeinfo (name )?for )?gputrain::", name) for name in exported)
-    assert not re.search("libcu|libnccl", run("readelf", "--dynamic", library))
+    assert not re.search("libcu(?!rl)|libnccl", run("readelf", "--dynamic", library))
 
 
 @pytest.mark.parametrize(

@@ -161,9 +161,7 @@ def test_ten_steps_agree_with_transformers(work, torch, transformers, ranks, opt
 @pytest.mark.unsanitized
 def test_every_built_in_model_of_timm_has_its_tensors(work, torch, timm):
     listing = work.command("model", "nothing", code=2).err
-    names = [
-        name for name in timm.list_models() if f" {name}," in listing + "," or listing.endswith(f" {name}\n")
-    ]
+    names = set(timm.list_models()) & set(listing.replace(",", " ").split())
     assert len(names) == 24
     for name in names:
         with torch.device("meta"):

@@ -44,6 +44,11 @@ std::vector<OpCase> large_cases() {
           make_case("norm_odd", {3, 61, 59, 37}, "batch_norm, relu"),
           make_case("pools", images, "concat: [max_pool: 2, upsample: 2], avg_pool: 2"),
           make_case("conv", images, "conv: {channels: 64, kernel: 3, padding: 1}, relu"),
+          make_case("chain_and_gate", images, "batch_norm, silu, squeeze_excite").prepared(std::nullopt),
+          make_case("padded_chain_pool", {3, 61, 59, 37},
+                    "conv: {channels: 37, kernel: 3, groups: 37}, tanh, avg_pool: 2")
+              .prepared(0),
+          make_case("layer_norm", images, "layer_norm"),
           make_case("linear", {301, 1, 1, 1032}, "linear: 1032, relu")};
 }
 
