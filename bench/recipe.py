@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import timm.optim
+import timm.utils
 import torch
 from photos import CORES, MEAN, STD, train, write_fashion_folders, write_photos
 from torchvision import datasets

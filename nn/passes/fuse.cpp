@@ -7,7 +7,6 @@
 #include <bit>
 
 #include "nn/passes/fuse_chains.hpp"
-#include "nn/passes/rewriter.hpp"
 #include "nn/passes/unfold.hpp"
 
 namespace gputrain::nn {

@@ -3,15 +3,9 @@
 
 #include <functional>
 
-#include "nn/graph/fused_ops.hpp"
-#include "nn/graph/graph.hpp"
+#include "nn/passes/rewriter.hpp"
 
 namespace gputrain::nn {
-
-struct FusionOptions {
-  bool enabled = true;      // If false, ops are still translated for the GPU, but none are joined.
-  int multiprocessors = 1;  // The GPU's, which sets the number of blocks in a reduction.
-};
 
 // Adds the buffers that the new ops need to `graph`.
 Program fuse(Graph& graph, const Program& program, const FusionOptions& options);

@@ -3,8 +3,6 @@
 // that make its gradient.
 #include "nn/passes/fuse_chains.hpp"
 
-#include "nn/passes/rewriter.hpp"
-
 namespace gputrain::nn {
 namespace {
 

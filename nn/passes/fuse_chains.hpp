@@ -1,7 +1,7 @@
 // Fuses each run of pointwise ops with the ops around it, forwards and backwards.
 #pragma once
 
-#include "nn/passes/fuse.hpp"
+#include "nn/passes/rewriter.hpp"
 
 namespace gputrain::nn {
 

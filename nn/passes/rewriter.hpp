@@ -4,9 +4,15 @@
 #include <algorithm>
 #include <map>
 
-#include "nn/passes/fuse.hpp"
+#include "nn/graph/fused_ops.hpp"
+#include "nn/graph/graph.hpp"
 
 namespace gputrain::nn {
+
+struct FusionOptions {
+  bool enabled = true;      // If false, ops are still translated for the GPU, but none are joined.
+  int multiprocessors = 1;  // The GPU's, which sets the number of blocks in a reduction.
+};
 
 // Ops are passed as pointers into the program, so that their neighbours can be reached.
 class Rewriter {

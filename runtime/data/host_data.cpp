@@ -147,7 +147,7 @@ nn::Shape sample_with(const Shape& sides) {
   const auto side = [&](std::size_t i) { return static_cast<int>(sides[i]); };
   if (sides.size() == 3) return {1, side(1), side(2), side(0)};
   return sides.size() == 2 ? nn::Shape{1, side(0), side(1), 1}
-                           : nn::vector_shape(sides.empty() ? 1 : sides[0]);
+                           : nn::vector_shape(sides.empty() ? 1 : side(0));
 }
 
 }  // namespace gputrain

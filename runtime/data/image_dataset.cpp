@@ -86,7 +86,7 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
   ImageList& list = images.list;
   const nn::DataLayout layout{.input = use == DataUse::predict ? request.trained_with.value().input.value()
                                                                : nn::Shape{1, rule.size, rule.size, 3},
-                              .output = nn::vector_shape(std::ssize(list.class_names)),
+                              .output = nn::vector_shape(static_cast<int>(list.class_names.size())),
                               .train_samples = images.train_samples,
                               .val_samples = static_cast<int>(list.files.size()) - images.train_samples};
   RawDataset raw{{{.layout = layout,

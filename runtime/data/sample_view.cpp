@@ -30,7 +30,7 @@ SampleView::SampleView(const Array& array, bool channels_last, const IgnoredTarg
     return i < axes.size() ? static_cast<int>(array.dimensions[axes[i]]) : 1;
   };
   shape_ = axes.size() == 2 || axes.size() == 3 ? nn::Shape{1, side(0), side(1), side(2)}
-                                                : nn::vector_shape(std::ssize(offsets_));
+                                                : nn::vector_shape(static_cast<int>(offsets_.size()));
 }
 
 // Returns a pointer to a sample's bytes. A sample of a mapped file is read into `buffer` with pread, because

@@ -104,7 +104,7 @@ void download(const RemoteFile& file, const fs::path& partial) {
       if (done > file.size)
         throw InputError(
             fmt::format("{} of hf:{} is longer than the Hub says\ntry again later", file.name, file.model));
-      if (!output.write(bytes.data(), std::ssize(bytes)).flush())
+      if (!(output << bytes << std::flush))
         throw InputError(fmt::format("cannot write {}: {}\nfree some space, or set HF_HOME to another folder",
                                      partial.string(), errno_text()));
       if (on_download_progress() && file.size > 1 << 20)

@@ -148,7 +148,7 @@ class WeightsAdapter {
     };
     if (!is_present && std::ranges::none_of(parameters_, is_in_file)) return std::nullopt;
     const std::int64_t stored_count = is_present ? stored->second.shape.front() : 0;
-    const IndexMap map = match_output_names(stored_count, count);
+    IndexMap map = match_output_names(stored_count, count);
     if (map.sources == same_places(stored_count).sources) return std::nullopt;
 
     const std::int64_t kept = count_kept(map);

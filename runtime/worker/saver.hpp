@@ -3,13 +3,14 @@
 
 #include <future>
 
-#include "runtime/worker/loop.hpp"
+#include "runtime/run/checkpoint.hpp"
+#include "runtime/worker/replica.hpp"
 
 namespace gputrain {
 
 // Each save copies the values to host memory, and writes them on another thread. If that write fails, a later
 // call throws its error. At most four copies of a parameter exist at once: the best weights, the current
-// weights and two moments.
+// weights and two moments. A moving average adds a fifth.
 class Saver {
  public:
   // Resets the folder's best weights to those of `start`, since an earlier attempt may have got further.

@@ -78,7 +78,8 @@ def hungry(gpu, part):
     depth = 24 * (1 + gpu["memory_mib"] // 90_000)  # so that no one tensor reaches the limit of 2^31 values
     layers = [
         {"conv": {"channels": 64, "kernel": 1}},
-        *["gelu"] * depth,
+        *["gelu", {"upsample": 1}]
+        * depth,  # Neighbouring activations would be fused, and keep only one input.
         "global_avg_pool",
         "flatten",
         {"linear": 3},

@@ -1,4 +1,6 @@
 // Recognises image files, and has the steps that all formats share: orientation, transparency and depth.
+#include "runtime/formats/image_decoders.hpp"
+
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
@@ -6,8 +8,6 @@
 #include <array>
 #include <cstring>
 #include <utility>
-
-#include "runtime/formats/image_decoders.hpp"
 
 namespace gputrain {
 namespace {
