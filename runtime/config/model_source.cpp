@@ -19,12 +19,14 @@ fs::path pinned(const fs::path& source) {
   return names_hub_model(source.string()) ? fs::path(HubModel(source).pinned_name()) : source;
 }
 
-Json describe_published(const fs::path& source) {
+Json describe_published(const fs::path& source, bool is_for_weights_alone = false) {
   if (!names_hub_model(source.string()))
-    return describe_published_model(source, [&](const std::string& file) { return source / file; });
+    return describe_published_model(
+        source, [&](const std::string& file) { return source / file; }, is_for_weights_alone);
   const HubModel model(source);
-  return describe_published_model(split(source.string(), '@').front(),
-                                  [&](const std::string& file) { return model.fetch(file); });
+  return describe_published_model(
+      split(source.string(), '@').front(), [&](const std::string& file) { return model.fetch(file); },
+      is_for_weights_alone);
 }
 
 // This downloads no weights.
@@ -111,12 +113,8 @@ TensorFile open_weights(const fs::path& source, bool needs_description) {
   // An unknown architecture is refused before its weights are fetched.
   if (needs_description && names_hub_model(exact.string())) describe_published(exact);
   TensorFile file = open_safetensors(weights_of(exact));
-  try {
-    if (!file.metadata.contains("gputrain") && is_published(exact))
-      file.metadata["gputrain"] = json_text(describe_published(exact));
-  } catch (const InputError&) {
-    if (needs_description) throw;
-  }
+  if (!file.metadata.contains("gputrain") && is_published(exact))
+    file.metadata["gputrain"] = json_text(describe_published(exact, !needs_description));
   return file;
 }
 

@@ -15,8 +15,8 @@ fs::path read_source_name(const Value& value);
 // Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights.
 fs::path weights_of(const fs::path& source);
 
-// Opens that file. A published model gets the metadata that gputrain would have stored with it. If it is of
-// an unknown kind, it gets none, unless `needs_description` makes that an error.
+// Opens that file. A published model gets the metadata that gputrain would have stored with it. With
+// `needs_description`, it is refused unless gputrain can run it just as that metadata says.
 TensorFile open_weights(const fs::path& source, bool needs_description = false);
 
 // Returns a config in which model.from is replaced by the keys that it stands for, where those are absent. A

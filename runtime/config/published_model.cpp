@@ -24,8 +24,12 @@ struct Classifier {
 
 class PublishedModel {
  public:
-  PublishedModel(std::string name, const std::function<fs::path(const std::string&)>& locate)
-      : name_(std::move(name)), locate_(locate), config_(read("config.json")) {}
+  PublishedModel(std::string name, const std::function<fs::path(const std::string&)>& locate,
+                 bool is_for_weights_alone)
+      : name_(std::move(name)),
+        locate_(locate),
+        is_for_weights_alone_(is_for_weights_alone),
+        config_(read("config.json")) {}
 
   Json describe() const {
     const Classifier model = config_.contains("architecture") ? from_timm() : from_transformers();
@@ -64,7 +68,8 @@ class PublishedModel {
     return *std::move(json);
   }
 
-  [[noreturn]] void refuse(const std::string& what) const {
+  void refuse(const std::string& what) const {
+    if (is_for_weights_alone_) return;
     throw InputError(fmt::format(
         "{} has {}, which gputrain does not support\ndocs/pretrained.md lists the models that it does", name_,
         printable(what)));
@@ -143,14 +148,16 @@ class PublishedModel {
 
   std::string name_;
   const std::function<fs::path(const std::string&)>& locate_;
+  bool is_for_weights_alone_;
   Json config_;
 };
 
 }  // namespace
 
 Json describe_published_model(const std::string& name,
-                              const std::function<fs::path(const std::string&)>& locate) try {
-  return PublishedModel(name, locate).describe();
+                              const std::function<fs::path(const std::string&)>& locate,
+                              bool is_for_weights_alone) try {
+  return PublishedModel(name, locate, is_for_weights_alone).describe();
 } catch (const Json::exception& error) {
   throw InputError(
       fmt::format("the configuration of {} lacks a value, or has one of the wrong type: {}\nsave it again "

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #include <fstream>
+#include <mutex>
 #include <regex>
 
 #include "runtime/base/text.hpp"
@@ -163,7 +164,14 @@ HubModel::HubModel(const std::string& name) {
                     printable(name)));
   repository_ = parts.format("$1/$2");
   cache_ = fs::absolute(variable_or("HF_HUB_CACHE", hub_home() / "hub")) / parts.format("models--$1--$2");
-  commit_ = is_hex(parts[3], 40) ? parts[3] : find_commit(parts[3].matched ? parts[3].str() : "main");
+  // A process looks a revision up only once, so that all of a command's files come from one commit.
+  static std::mutex mutex;
+  static std::map<fs::path, std::string> commits;
+  const std::lock_guard lock(mutex);
+  const std::string revision = parts[3].matched ? parts[3].str() : "main";
+  std::string& commit = commits[cache_ / revision];
+  if (commit.empty()) commit = is_hex(revision, 40) ? revision : find_commit(revision);
+  commit_ = commit;
 }
 
 std::string HubModel::url_of(const std::string& revision, const std::string& file) const {

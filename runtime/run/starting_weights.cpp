@@ -239,8 +239,13 @@ std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settin
       return ("." + tensor.first).ends_with("." + name) && shape.size() > axis && shape[axis] == length;
     });
   };
-  const bool is_for_imagenet = has("conv1.weight", 1, 3) &&
-                               (has("fc.weight", 0, 1000) || settings.data.format == DataSettings::images);
+  // These are the first and the last layers of the published families.
+  const bool takes_rgb = has("conv1.weight", 1, 3) || has("conv_stem.weight", 1, 3) ||
+                         has("stem.0.weight", 1, 3) || has("embedder.convolution.weight", 1, 3);
+  const bool has_imagenet_head =
+      has("fc.weight", 0, 1000) || has("classifier.weight", 0, 1000) || has("classifier.1.weight", 0, 1000);
+  const bool is_for_imagenet =
+      takes_rgb && (has_imagenet_head || settings.data.format == DataSettings::images);
   return is_for_imagenet ? std::optional(Scaling{imagenet_moments(), {}, true}) : std::nullopt;
 }
 

@@ -237,3 +237,15 @@ def test_a_setting_that_would_change_the_result_is_refused(work, torch, timm, ch
     file = work.path / "start/config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     assert words in work.command("model", "start", code=2).err
+
+
+def test_weights_alone_keep_their_normalisation_whatever_else_is_unsupported(work, torch, timm):
+    save_timm(timm, torch, "convnext_atto", work.path / "start")
+    file = work.path / "start/config.json"
+    file.write_text(file.read_text().replace('"center"', '"squash"'))
+    fill(work.path / "pets", count=4)
+    config = {"data": {"format": "images", "path": "pets", "size": 32}, "train": {"epochs": 1}}
+    assert "crop_mode" in work.train(config | {"model": {"from": "start"}}, code=2).err
+    for source, mean in ("start", [0.4, 0.5, 0.6]), ("start/model.safetensors", [0.485, 0.456, 0.406]):
+        run = work.train(config | {"model": {"name": "convnext_atto", "weights": source}})
+        assert run.description["normalize"]["mean"] == mean
