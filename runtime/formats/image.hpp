@@ -62,6 +62,7 @@ struct DecodeOptions {
   // stay undefined.
   std::function<CropBox(int width, int height)> select_crop;
   std::int64_t max_pixels = 1 << 28;  // Larger images are refused.
+  bool libjpeg_only = false;          // Bypasses JpegScan. The pixels are the same, but decoding is slower.
   // If true, transparent pixels show the colour that they store. Otherwise they show the background.
   bool drops_alpha = false;
   std::optional<Levels> levels;

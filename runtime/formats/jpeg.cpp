@@ -10,6 +10,7 @@
 #include <jpeglib.h>
 
 #include "runtime/formats/image_decoders.hpp"
+#include "runtime/formats/jpeg_scan.hpp"
 
 namespace gputrain {
 namespace {
@@ -48,8 +49,10 @@ class JpegReader {
     // only in those. Most photos are of that kind.
     const bool decodes_crop_only = options.select_crop && orientation == upright &&
                                    jpeg_.progressive_mode == FALSE && jpeg_.scale_denom == 1;
-    read_box(image, decodes_crop_only ? options.select_crop(image.width, image.height)
-                                      : CropBox{0, 0, image.width, image.height});
+    read_box(image,
+             decodes_crop_only ? options.select_crop(image.width, image.height)
+                               : CropBox{0, 0, image.width, image.height},
+             options.libjpeg_only);
     return apply_orientation(std::move(image), orientation);
   }
 
@@ -70,11 +73,15 @@ class JpegReader {
 
   // Decodes the pixels of `box` into `image`. A margin is decoded too, so that the subsampled colours at the
   // box's edge are interpolated from their true neighbours.
-  void read_box(const Image& image, const CropBox& box) {
+  void read_box(const Image& image, const CropBox& box, bool libjpeg_only) {
     constexpr int margin = 4;
     auto left = static_cast<JDIMENSION>(std::max(0, box.left - margin));
     JDIMENSION width = std::min(image.width, box.left + box.width + margin) - left;
     if (width < jpeg_.output_width) jpeg_crop_scanline(&jpeg_, &left, &width);
+    const auto scale = static_cast<int>(jpeg_.scale_denom);
+    const auto scan = libjpeg_only ? nullptr
+                                   : JpegScan::install(jpeg_, scale * static_cast<int>(left),
+                                                       scale * static_cast<int>(left + width));
     if (box.top > margin) jpeg_skip_scanlines(&jpeg_, box.top - margin);
     std::vector<std::uint8_t> cmyk(jpeg_.out_color_space == JCS_CMYK ? std::size_t{4} * width : 0);
     while (static_cast<int>(jpeg_.output_scanline) < box.top + box.height) {
@@ -94,8 +101,12 @@ class JpegReader {
 
 }  // namespace
 
-Image decode_jpeg(std::string_view bytes, const DecodeOptions& options) {
+Image decode_jpeg(std::string_view bytes, const DecodeOptions& options) try {
   return JpegReader(bytes).read(options);
+} catch (const IrregularScan&) {
+  DecodeOptions fallback = options;
+  fallback.libjpeg_only = true;
+  return JpegReader(bytes).read(fallback);
 }
 
 }  // namespace gputrain

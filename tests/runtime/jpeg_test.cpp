@@ -1,4 +1,4 @@
-// Tests that decoding only the crop of a JPEG gives the same pixels as decoding all of it.
+// Tests that JpegScan's Huffman decoding gives the same pixels and errors as libjpeg's.
 #include <gputrain/errors.hpp>
 #include <gtest/gtest.h>
 
@@ -57,6 +57,26 @@ std::string pixels_in(const Image& image, const CropBox& box) {
   return pixels;
 }
 
+// Returns the pixels of a random crop, or the error message if decoding fails.
+std::string decode_crop(const std::string& file, nn::RandomKey key, bool libjpeg_only) try {
+  const auto select_crop = [&](int width, int height) { return random_box(width, height, key); };
+  const Image image = decode_image(file, {key.below(3) * 12, select_crop, 1 << 18, libjpeg_only});
+  return pixels_in(image, select_crop(image.width, image.height));
+} catch (const InputError& error) {
+  return std::string("error: ") + error.what();
+}
+
+TEST(JpegScan, GivesThePixelsOfLibjpeg) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    std::mt19937 random(seed);
+    const std::string file = random_jpeg(random);
+    const nn::RandomKey key = nn::RandomKey{}.at(seed);
+    const std::string expected = decode_crop(file, key, true);
+    ASSERT_FALSE(expected.starts_with("error: ")) << expected;
+    ASSERT_TRUE(decode_crop(file, key, false) == expected) << "seed " << seed;
+  }
+}
+
 TEST(Jpeg, ACropHasThePixelsOfTheWholeImage) {
   for (unsigned seed = 0; seed < 300; ++seed) {
     std::mt19937 random(seed);
@@ -66,6 +86,20 @@ TEST(Jpeg, ACropHasThePixelsOfTheWholeImage) {
     const Image part =
         decode_image(file, {.select_crop = [&](int /*width*/, int /*height*/) { return box; }});
     ASSERT_TRUE(pixels_in(part, box) == pixels_in(whole, box)) << "seed " << seed;
+  }
+}
+
+TEST(JpegScan, TreatsDamagedFilesAsLibjpegDoes) {
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    std::mt19937 random(seed);
+    std::string file = random_jpeg(random);
+    const std::size_t at = random() % file.size();
+    if (seed % 3 == 0)
+      file.erase(at, seed % 2 == 0 ? file.size() : 40);
+    else
+      file[at] = static_cast<char>(random());
+    const nn::RandomKey key = nn::RandomKey{}.at(seed);
+    ASSERT_TRUE(decode_crop(file, key, false) == decode_crop(file, key, true)) << "seed " << seed;
   }
 }
 
