@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "nn/cuda/depthwise.hpp"
+#include "nn/cuda/merged_pixels.hpp"
 #include "nn/graph/host_ops.hpp"
 #include "nn/passes/fuse.hpp"
 
@@ -130,12 +131,29 @@ class Lowering {
     if (!libraries_.cudnn) libraries_.cudnn.emplace(options_);
     Candidates all = libraries_.cudnn->candidates(conv);
     if (matmul) std::ranges::move(from_cublas(*matmul), std::back_inserter(all));
+    for (const int factor : {2, 4}) add_merged_candidates(conv, factor, all);
     if (!is_depthwise(conv.x, conv.weight)) return all;
     // The rest of cuDNN's kernels are those for any groups, which would take seconds to time.
     all.resize(std::min<std::size_t>(all.size(), 2));
     all.insert(all.begin(), {{"strips", [conv] { return depthwise_by_strips(conv); }},
                              {"pixels", [conv] { return depthwise_by_pixels(conv); }}});
     return all;
+  }
+
+  // cuDNN is asked for its kernels only once one of these is built, which a filled cache mostly spares.
+  void add_merged_candidates(const Convolution& conv, int factor, Candidates& all) {
+    constexpr std::size_t count = 6;
+    const std::optional<Convolution> merged = merge_pixels(conv, factor);
+    const auto offered = std::make_shared<Candidates>();
+    for (std::size_t i = 0; merged && i < count; ++i) {
+      const auto build = [=, this]() -> std::optional<LibraryKernel> {
+        if (offered->empty()) *offered = libraries_.cudnn->candidates(*merged);
+        const std::optional<LibraryKernel> kernel =
+            i < offered->size() ? (*offered)[i].build() : std::nullopt;
+        return kernel ? std::optional(through_merged_pixels(conv, *merged, *kernel)) : std::nullopt;
+      };
+      all.push_back({fmt::format("merged{}:{}", factor, i), build});
+    }
   }
 
   LoweredOp tuned(const Problem& problem) {
