@@ -81,8 +81,20 @@ ExitCode run_dry(const Flags& flags) {
   return print(*planned, flags);
 }
 
+// Prints a line for each tenth of a download.
+void show_download(const std::string& name, std::uint64_t done, std::uint64_t size) {
+  static std::string shown;
+  std::string line =
+      fmt::format("downloading {}: {}% of {} MB\n", name, 10 * (10 * done / size), size / 1'000'000);
+  if (line != shown) std::cerr << (shown = std::move(line));
+}
+
 ExitCode run_training(const Flags& flags) {
   const StopSignals signals(StopSignals::second_interrupt_quits);
+  on_download_progress() = [stop = signals.token()](const auto&... progress) {
+    if (stop.stop_requested()) throw StoppedBeforeStart();
+    show_download(progress...);
+  };
   const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
     options.stop = signals.token();
     return train(config_for_tasks(flags), options);
@@ -167,14 +179,6 @@ ExitCode run_model(const Flags& flags) {
         "--config");
   return print(summarize_model(flags.run, [&](const Config& config) { return with_flags(config, flags); }),
                flags);
-}
-
-// Prints a line for each tenth of a download.
-void show_download(const std::string& name, std::uint64_t done, std::uint64_t size) {
-  static std::string shown;
-  std::string line =
-      fmt::format("downloading {}: {}% of {} MB\n", name, 10 * (10 * done / size), size / 1'000'000);
-  if (line != shown) std::cerr << (shown = std::move(line));
 }
 
 ExitCode run(const Flags& flags) {

@@ -22,11 +22,7 @@ Config::Document with_value(Config::Document document, const std::string& dotted
     if (node->kind == Node::list)
       throw InputError(value.origin + ": '" + node->key +
                        "' is a list, which has no keys\nset the whole list");
-    if (node->kind == Node::scalar) {  // `model: resnet9` is short for `model: {name: resnet9}`.
-      Node name = *node;
-      name.key = "name";
-      node->children = {name};
-    }
+    node->expand_name();
     node->kind = Node::map;
     const auto child = std::ranges::find(node->children, key, &Node::key);
     node = child != node->children.end()

@@ -46,15 +46,6 @@ Node* child_of(Node& map, const std::string& key) {
                                                                                            : nullptr;
 }
 
-// `model: NAME` is short for `model: {name: NAME}`.
-void expand_name(Node& model) {
-  if (model.kind != Node::scalar) return;
-  Node name = model;
-  name.key = "name";
-  model.kind = Node::map;
-  model.children = {name};
-}
-
 // NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth
 void add_defaults(Node& map, const Node& defaults) {
   if (map.kind != Node::map || defaults.kind != Node::map) return;
@@ -72,7 +63,7 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
   const Json description = describe(source);
   const auto parse = [&](const std::string& yaml) { return parse_yaml(yaml, {origin, {}, false}); };
   Node network = parse(description.at("model"));
-  expand_name(network);
+  network.expand_name();
   // A downloaded file may say only what the model is, and never which other files to read.
   std::erase_if(network.children, [](const Node& child) {
     return child.key != "name" && child.key != "options" && child.key != "layers";
@@ -121,7 +112,7 @@ TensorFile open_weights(const fs::path& source, bool needs_description) {
 Node resolve_model_source(Node config) {
   Node* model = child_of(config, "model");
   if (model == nullptr) return config;
-  if (names_hub_model(model->text)) expand_name(*model);
+  if (names_hub_model(model->text)) model->expand_name();
   if (Node* name = child_of(*model, "name");
       name != nullptr && names_hub_model(name->text) && child_of(*model, "from") == nullptr) {
     std::erase_if(model->children, [](const Node& child) { return child.key == "from"; });

@@ -103,6 +103,14 @@ const Node* Node::find(const std::string& child_key) const {
   return kind == map && child != children.end() ? &*child : nullptr;
 }
 
+void Node::expand_name() {
+  if (kind != scalar) return;
+  Node name = *this;
+  name.key = "name";
+  kind = map;
+  children = {name};
+}
+
 Node parse_yaml(std::string text, const YamlSource& source) {
   if (text.find('\n') == std::string::npos)
     std::ranges::replace(text, '\r', '\n');  // yaml-cpp does not accept a lone CR as a line break.

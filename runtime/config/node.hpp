@@ -24,6 +24,8 @@ struct Node {
 
   // Returns null unless this node is a map that has the key.
   const Node* find(const std::string& child_key) const;
+  // Turns a scalar into the map that it is short for, as `model: resnet9` is for `model: {name: resnet9}`.
+  void expand_name();
 };
 
 // A YamlSource says where a YAML text came from.

@@ -19,6 +19,19 @@ TEST_F(Ranks, SaveWhatTrainSaves) {
   }
 }
 
+TEST_F(Ranks, MixAndAverageAsTrainDoes) {
+  config.set("train.ema", "0.9").set("data.augment", "{mixup: 0.5, cutmix: 1}");
+  Rank first(config, "cpu");
+  step(first, 5);
+  first.save_checkpoint(path("checkpoint"));
+  Rank second(config, "cpu");
+  second.resume(path("checkpoint"));
+  step(second, 7);
+  second.save(path("own.safetensors"));
+  train(config, {.data = arrays()});
+  EXPECT_TRUE(contents_of(path("own.safetensors")) == contents_of(path("run/model.safetensors")));
+}
+
 TEST_F(Ranks, TakeBytesAndLabelsAsTrainDoes) {
   std::vector<std::uint8_t> bytes(x.size());
   std::ranges::transform(x, bytes.begin(),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -55,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
         first = int(self.headers["Range"][6:-1]) if self.headers["Range"] and hub.has_ranges else 0
         self.answer(206 if first else 200, {"Content-Length": len(data) - first})
         if self.command == "GET":
+            if is_storage:
+                hub.on_download()
             self.wfile.write(data[first:][: hub.cuts.pop(0) if hub.cuts and is_storage else None])
 
     def log_message(self, *_):
@@ -65,6 +68,7 @@ class Hub:
     def __init__(self, files):
         self.files, self.requests, self.cuts = files, [], []
         self.commit, self.token, self.checksum, self.has_ranges = COMMIT, None, None, True
+        self.on_download = lambda: None
         self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
         for server in self.front, self.storage:
             server.hub = self
@@ -127,6 +131,14 @@ def test_a_cut_download_goes_on_where_it_ended(work, hub, has_ranges):
     work.command("model", NAME)
     assert hub.downloads() == [None] + 4 * ["bytes=1000-"]
     assert cached(work).read_bytes() == hub.files["model.safetensors"]
+
+
+def test_a_stop_ends_a_download(work, hub):
+    config = work.config(tiny(data={"shape": [3, 8, 8], "classes": 2}) | {"model": NAME})
+    hub.on_download = lambda: (run.terminate(), time.sleep(1))
+    run = work.start("--config", config, "--cpu", 1)
+    assert "stopped before the run began" in run.communicate()[0]
+    assert not cached(work).exists()
 
 
 def test_a_download_with_a_wrong_checksum_is_discarded(work, hub):
