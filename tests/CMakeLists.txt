@@ -1,12 +1,15 @@
 find_package(GTest REQUIRED)
 
+add_library(op-cases STATIC nn/op_cases.cpp)
+target_link_libraries(op-cases PUBLIC gputrain_core)
+
 add_executable(gputrain-tests
   fuzz/corpus_test.cpp fuzz/targets.cpp
-  nn/large_tensor_test.cpp nn/op_cases.cpp nn/ops_test.cpp nn/planning_test.cpp nn/random_cases.cpp
+  nn/large_tensor_test.cpp nn/ops_test.cpp nn/planning_test.cpp nn/random_cases.cpp
   nn/step_test.cpp nn/tables_test.cpp
   runtime/config_test.cpp runtime/data_properties_test.cpp runtime/diagnosis_test.cpp runtime/jpeg_test.cpp
   runtime/placement_test.cpp runtime/tasks_test.cpp runtime/tuning_file_test.cpp runtime/watchdog_test.cpp)
-target_link_libraries(gputrain-tests PRIVATE gputrain_core gputrain_jpeg GTest::gtest_main GTest::gmock)
+target_link_libraries(gputrain-tests PRIVATE op-cases gputrain_jpeg GTest::gtest_main GTest::gmock)
 target_compile_definitions(gputrain-tests PRIVATE GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(GPUTRAIN_HAS_CUDA)
   target_link_libraries(gputrain-tests PRIVATE gputrain_cuda)
@@ -14,6 +17,10 @@ endif()
 # They compile in half the time, and what they exercise is optimised as usual.
 target_compile_options(gputrain-tests PRIVATE $<$<NOT:$<BOOL:${GPUTRAIN_SANITIZE}>>:-O1>)
 add_test(NAME unit COMMAND gputrain-tests)
+
+add_executable(dump-ops nn/dump_ops_main.cpp)
+target_link_libraries(dump-ops PRIVATE op-cases GTest::gtest $<TARGET_NAME_IF_EXISTS:gputrain_cuda>)
+target_compile_options(dump-ops PRIVATE -O1)
 
 # These use the shared library, as hosts do.
 add_executable(gputrain-host-tests embed/isolation_test.cpp embed/rank_test.cpp)

@@ -37,6 +37,13 @@ def shuffled(index, count, key):
             return index
 
 
+def kept_values(keys, stream, count, rate):
+    """Returns a row of `count` draws for each key, each true with the probability 1 - rate."""
+    rows = np.array([key_at(key, 0, stream) for key in keys], np.uint64)[:, None]
+    draws = key_at(rows, np.arange(count, dtype=np.uint64)) >> np.uint64(40)
+    return torch.from_numpy(draws.astype(np.float32) / 2**24 >= np.float32(rate))
+
+
 class Dropout(nn.Module):
     """Takes the masks that gputrain draws, which count elements with the channels last."""
 
@@ -47,10 +54,8 @@ class Dropout(nn.Module):
     def forward(self, x):
         if not self.training:
             return x
-        layers = [key_at(key, 0, self.number) for key in self.keys]
-        draws = [[(key_at(key, i) >> 40) / 2**24 for i in range(x[0].numel())] for key in layers]
-        keep = (torch.tensor(draws) >= self.rate).view(x.movedim(1, -1).shape).movedim(-1, 1)
-        return x * keep / (1 - self.rate)
+        keep = kept_values(self.keys, self.number, x[0].numel(), self.rate).to(x.device)
+        return x * keep.view(x.movedim(1, -1).shape).movedim(-1, 1) / (1 - self.rate)
 
 
 class Residual(nn.Sequential):
@@ -76,7 +81,16 @@ class DropPath(Dropout):
         if not self.training:
             return x
         keep = torch.tensor([(key_at(key, 0, self.number) >> 40) / 2**24 >= self.rate for key in self.keys])
-        return (x.movedim(0, -1) * keep).movedim(-1, 0) / (1 - self.rate)
+        return (x.movedim(0, -1) * keep.to(x.device)).movedim(-1, 0) / (1 - self.rate)
+
+
+class LayerScale(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.gamma = nn.Parameter(torch.ones(channels))
+
+    def forward(self, x):
+        return (x.movedim(1, -1) * self.gamma).movedim(-1, 1)
 
 
 class Builder:
@@ -126,9 +140,11 @@ class Builder:
             return nn.Upsample(scale_factor=options)
         if kind == "layer_norm":
             return LayerNorm(x.shape[1], **options)
+        if kind == "layer_scale":
+            return LayerScale(x.shape[1])
         if kind == "squeeze_excite":
             return pytest.importorskip("torchvision.ops", reason="needs torchvision").SqueezeExcitation(
-                x.shape[1], round(x.shape[1] * options)
+                x.shape[1], round(x.shape[1] * (options or 0.25))
             )
         if kind in ("dropout", "drop_path"):
             self.dropouts += 1

@@ -13,13 +13,13 @@ constexpr std::int64_t two_to_the_31 = std::int64_t{1} << 31;
 class WholeGpuActivations : public NeedsGpu<testing::TestWithParam<OpCase>, 70> {};
 
 // The batch is a small one, repeated until its input has more than 2^31 values. Every copy must get the small
-// batch's results, which the CPU computes. Its size is no power of two, so an index that wraps finds other
+// batch's results. Its size is no power of two, so an index that wraps finds other
 // values.
-TEST_P(WholeGpuActivations, EveryPartOfALargeBatchMatchesCpu) {
+TEST_P(WholeGpuActivations, EveryPartOfALargeBatchMatchesASmallOne) {
   const OpCase& op_case = GetParam();
-  OpHarness cpu(op_case, DType::f32, on_cpu(4));
-  const OpValues values = cpu.sample_values(1, true);
-  const OpResults expected = cpu.run(values);
+  OpHarness small(op_case, DType::bf16, on_gpu({.deterministic = true}));
+  const OpValues values = small.sample_values(1, true);
+  const OpResults expected = small.run(values);
 
   const auto copies = static_cast<int>(two_to_the_31 / op_case.input.size() + 3);
   OpHarness gpu(op_case, DType::bf16, on_gpu({.deterministic = true}), true, copies);
@@ -27,12 +27,12 @@ TEST_P(WholeGpuActivations, EveryPartOfALargeBatchMatchesCpu) {
   for (const int copy : {0, copies / 2, copies - 3, copies - 1}) {
     const OpResults part = gpu.results(copy);
     EXPECT_LE(relative_l2(part.output, expected.output), 1e-2) << "copy " << copy;
-    EXPECT_LE(relative_l2(part.dinput, expected.dinput), 0.1) << "copy " << copy;
+    EXPECT_LE(relative_l2(part.dinput, expected.dinput), 1e-2) << "copy " << copy;
   }
-  for (const Parameter& parameter : cpu.parameters()) {
+  for (const Parameter& parameter : small.parameters()) {
     const std::vector<float>& once = expected.gradients.at(parameter.name);
     const float further_copies = parameter.is_statistic() ? 0 : static_cast<float>(copies - 1);
-    EXPECT_LE(relative_l2(actual.gradients.at(parameter.name), plus(once, further_copies, once)), 0.1)
+    EXPECT_LE(relative_l2(actual.gradients.at(parameter.name), plus(once, further_copies, once)), 1e-2)
         << parameter.name;
   }
 }

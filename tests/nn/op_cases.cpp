@@ -12,7 +12,7 @@ OpCase make_case(const std::string& name, const Shape& input, const std::string&
       name, input,
       read_settings(Config::parse("data: {format: synthetic, shape: [1]}\nmodel: {layers: [" + layers + "]}"))
           .model.network,
-      frozen};
+      frozen, layers};
 }
 
 namespace {
@@ -22,6 +22,7 @@ OpCase applied_twice(OpCase op_case) {
   op_case.model = {"twice", [block = op_case.model](Builder& builder, const Value& x) {
                      return builder.apply("block", block, builder.apply("block", block, x));
                    }};
+  op_case.layers.clear();
   return op_case;
 }
 

@@ -17,13 +17,15 @@ struct OpCase {
   Layer model;
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
 
+  std::string layers;  // As in make_case. It is empty for a model that no config could describe.
+
   // These ask for the passes that prepare a model for a GPU. Tensors of at least `pads_from` values are
   // padded.
   bool joins = false;
   std::optional<std::int64_t> pads_from;
 
   OpCase prepared(std::optional<std::int64_t> min_size_to_pad) const {
-    return {name, input, model, frozen, true, min_size_to_pad};
+    return {name, input, model, frozen, layers, true, min_size_to_pad};
   }
 
   friend std::ostream& operator<<(std::ostream& out, const OpCase& op_case) { return out << op_case.name; }

@@ -66,10 +66,18 @@ class OpHarness {
   OpHarness(const OpCase& op_case, DType type, const BackendFactory& make_backend, bool training = true,
             int copies = 1)
       : built_(op_case, type, training, copies), copies_(copies), backend_(make_backend(built_.graph)) {
-    backend_->write(built_.keys, random_values(2L * built_.keys.shape.n, 9).data());
+    backend_->write(built_.keys, keys().data());
   }
 
   const Parameters& parameters() const { return built_.store.parameters; }
+  const Shape& output_shape() const { return built_.output.shape; }
+
+  // Returns the bits of each row's RandomKey.
+  std::vector<std::uint64_t> keys() const {
+    std::vector<std::uint64_t> bits(built_.keys.shape.n);
+    for (std::size_t row = 0; row < bits.size(); ++row) bits[row] = RandomKey{row}.at(0).bits;
+    return bits;
+  }
 
   // Coarse values are eighths. Every 16-bit type holds them and their small sums of products exactly, so
   // rounding rarely decides a ReLU or a maximum.

@@ -158,6 +158,30 @@ TEST(RandomLists, JoiningAndPaddingChangeOnlyRounding) {
     expect_same_when_prepared(random_case(seed), on_cpu(), expect_close_as_a_whole);
 }
 
+// A tuning cache that names one kernel for every problem, and counts how often the tuner had to find another.
+struct OneKernel : TuningCache {
+  explicit OneKernel(std::string name) : name(std::move(name)) {}
+  std::optional<std::string> find(const std::string& /*problem*/) override { return name; }
+  void store(const std::string& /*problem*/, const std::string& /*kernel*/) override { ++misses; }
+
+  std::string name;
+  int misses = 0;
+};
+
+using GpuMergedPixels = NeedsGpu<testing::Test>;
+
+TEST_F(GpuMergedPixels, MatchCpu) {
+  for (const char* window : {"kernel: 3, padding: 1", "kernel: [1, 9], padding: [0, 4]",
+                             "kernel: [2, 7], padding: [0, 3], stride: [2, 1]"}) {
+    for (const char* kernel : {"merged2:0", "merged4:0"}) {
+      OneKernel cache(kernel);
+      const std::string conv = std::string("conv: {channels: 24, ") + window + "}";
+      expect_same_when_prepared(make_case(conv, {3, 5, 12, 16}, conv), on_gpu({.tuning_cache = &cache}));
+      EXPECT_EQ(cache.misses, 0) << conv;
+    }
+  }
+}
+
 using GpuRandomLists = NeedsGpu<testing::Test>;
 
 TEST_F(GpuRandomLists, FusedMatchesUnfused) {
@@ -167,32 +191,24 @@ TEST_F(GpuRandomLists, FusedMatchesUnfused) {
 
 INSTANTIATE_TEST_SUITE_P(Table, CpuOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
 
+// These tests use f32. tests/end_to_end/test_precision.py holds the same cases to account in fewer bits.
 class GpuOp : public NeedsGpu<OpTest> {
  protected:
-  static void expect_like_cpu(DType type, const CudaOptions& options, double forward_tolerance,
-                              double backward_tolerance, bool training = true) {
+  static void expect_like_cpu(const CudaOptions& options, bool training = true) {
     OpHarness cpu(GetParam(), DType::f32, on_cpu(), training);
-    const OpValues values = cpu.sample_values(1, type != DType::f32 || options.tf32);
-    OpHarness gpu(options.fuse ? GetParam().prepared(std::nullopt) : GetParam(), type, on_gpu(options),
+    const OpValues values = cpu.sample_values(1);
+    OpHarness gpu(options.fuse ? GetParam().prepared(std::nullopt) : GetParam(), DType::f32, on_gpu(options),
                   training);
     gpu.run(
         cpu.sample_values(2));  // This run leaves other values behind, so that no kernel can count on zeros.
-    expect_close(gpu.run(values), cpu.run(values), cpu.parameters(), forward_tolerance, backward_tolerance);
+    expect_close(gpu.run(values), cpu.run(values), cpu.parameters(), 1e-5, 1e-4);
   }
 };
 
-TEST_P(GpuOp, FusedMatchesCpu) { expect_like_cpu(DType::f32, {}, 1e-5, 1e-4); }
+TEST_P(GpuOp, FusedMatchesCpu) { expect_like_cpu({}); }
 TEST_P(GpuOp, PaddedMatchesCpu) { expect_same_when_prepared(GetParam(), on_gpu({.deterministic = true})); }
-TEST_P(GpuOp, UnfusedMatchesCpu) {
-  expect_like_cpu(DType::f32, {.deterministic = true, .fuse = false}, 1e-5, 1e-4);
-}
-TEST_P(GpuOp, InferenceMatchesCpu) { expect_like_cpu(DType::f32, {.deterministic = true}, 1e-5, 0, false); }
-
-// Rounding can switch a ReLU or a maximum, which moves whole gradient values. The kernels are the same
-// templates that the f32 tests hold tightly.
-TEST_P(GpuOp, Tf32MatchesCpu) { expect_like_cpu(DType::f32, {.tf32 = true}, 2e-3, 0.05); }
-TEST_P(GpuOp, Fp16MatchesCpu) { expect_like_cpu(DType::f16, {}, 2e-3, 0.05); }
-TEST_P(GpuOp, Bf16MatchesCpu) { expect_like_cpu(DType::bf16, {}, 1e-2, 0.1); }
+TEST_P(GpuOp, UnfusedMatchesCpu) { expect_like_cpu({.deterministic = true, .fuse = false}); }
+TEST_P(GpuOp, InferenceMatchesCpu) { expect_like_cpu({.deterministic = true}, false); }
 
 INSTANTIATE_TEST_SUITE_P(Table, GpuOp, testing::ValuesIn(op_cases()), testing::PrintToStringParamName());
 
