@@ -8,11 +8,13 @@ dependencies:
   - cuda-nvcc
   - cuda-cudart-static
   - cuda-cupti-dev
+  - cuda-nvrtc-dev
   - cuda-nvtx-dev
   - libcublas-dev
   - gxx=14
   - cmake>=3.25
   - ninja
+  - pip
   - cli11
   - eigen
   - fmt

@@ -2,6 +2,7 @@
 """Time gputrain and PyTorch on the same GPU, one after the other, and print the comparison."""
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -15,7 +16,9 @@ import layer_lists
 
 ROOT = Path(__file__).resolve().parents[1]
 GPUTRAIN = str(ROOT / "build/gputrain")
-WORKLOADS = ["mlp", "lenet", "resnet9", "resnet18", "resnet50", "efficientnet_b0", "convnext_tiny"]
+VISION = ["mlp", "lenet", "resnet9", "resnet18", "resnet50", "efficientnet_b0", "convnext_tiny", "vit_b16"]
+LANGUAGE = ["gpt2", "smollm2_135m", "llama_1b", "llama_1b_fp8"]
+WORKLOADS = VISION + LANGUAGE
 RUNS = 3
 
 Figures = dict[str, Any]
@@ -49,9 +52,10 @@ def time_ours(workload: str, uuid: str) -> Figures:
     }
 
 
+@functools.cache
 def time_peer(workload: str, mode: str, uuid: str) -> Figures:
-    script = "torch_lists.py" if workload in layer_lists.WORKLOADS else "torch_peer.py"
-    command = [sys.executable, str(ROOT / "bench" / script), workload, mode]
+    script = "peer" if workload in VISION else "language" if workload in LANGUAGE else "lists"
+    command = [sys.executable, str(ROOT / f"bench/torch_{script}.py"), workload, mode]
     return figures_from(command, CUDA_VISIBLE_DEVICES=uuid)
 
 
@@ -94,7 +98,8 @@ def main() -> None:
     speedups = {}
     for workload in args.workloads:
         ours = time_ours(workload, gpu["uuid"])
-        peers = [time_peer(workload, mode, gpu["uuid"]) for mode in args.modes]
+        # The peer of a workload in fp8 runs in bf16.
+        peers = [time_peer(workload.removesuffix("_fp8"), mode, gpu["uuid"]) for mode in args.modes]
         speedups[workload] = peers[-1]["step_ms"] / ours["step_ms"]
         cells = [workload, f"{ours['step_ms']:.4g}"]
         cells += [f"{peer['step_ms']:.4g} ({peer['step_ms'] / ours['step_ms']:.2f}×)" for peer in peers]

@@ -64,7 +64,12 @@ try_to_configure() {
 
 try_to_configure_with_cuda() {
   [[ -x .cuda/bin/nvcc ]] && export CUDA_HOME=$PWD/.cuda
-  try_to_configure && grep 'gputrain: building with CUDA' build/configure.log
+  try_to_configure && grep 'gputrain: building with CUDA' build/configure.log || return
+  grep -q 'found no cudnn-frontend' build/configure.log || return 0
+  # Without it the build still works, and says so.
+  python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip || true
+  scripts/fetch-cudnn-frontend || return 0
+  try_to_configure
 }
 
 # Installs only what CMake misses. A GPU whose machine has no fitting toolkit gets one in .cuda/.

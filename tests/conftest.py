@@ -1,6 +1,7 @@
 """Fixtures for end_to_end/. In that folder, pytest before 7.3 (Debian 12) would miss this file's options."""
 
 import contextlib
+import copy
 import json
 import os
 import re
@@ -260,6 +261,46 @@ def torch():
     module.set_num_threads(2)
     module.manual_seed(0)
     return module
+
+
+@pytest.fixture
+def timm(torch):
+    return pytest.importorskip("timm", reason="needs timm")
+
+
+@pytest.fixture
+def transformers(torch):
+    return pytest.importorskip("transformers", reason="needs transformers")
+
+
+def with_random_norms(model, torch):
+    """Untrained norms and scales have values that would hide a mistake in them."""
+    for name, tensor in model.state_dict().items():
+        if tensor.dim() == 1:
+            tensor.copy_(0.1 * torch.randn_like(tensor) + (1 if name.endswith(("weight", "var")) else 0))
+    return model
+
+
+def trained_state(model, run):
+    """Returns the run's weights as the library of `model` loads them. It must take all, and miss none."""
+    from safetensors.torch import load_file
+
+    if not hasattr(model, "save_pretrained"):
+        loaded = copy.deepcopy(model)
+        loaded.load_state_dict(load_file(run.folder / "model.safetensors"), strict=True)
+        return loaded.state_dict()
+    model.config.save_pretrained(run.folder)
+    loaded, problems = type(model).from_pretrained(run.folder, output_loading_info=True)
+    assert not any(problems.values()), problems
+    return loaded.state_dict()
+
+
+def assert_moved_alike(start, ours, theirs, tolerance):
+    changes = [
+        np.concatenate([(state[name] - start[name]).detach().flatten() for name in start])
+        for state in (ours, theirs)
+    ]
+    assert relative_l2(*changes) < tolerance
 
 
 def relative_l2(actual, expected):

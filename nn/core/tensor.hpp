@@ -10,11 +10,14 @@
 
 namespace gputrain::nn {
 
-enum class DType : std::uint8_t { u8, i32, f32, f64, bf16, f16 };
+// The last two are the floating-point types of 8 bits, with that many bits of exponent and of mantissa.
+enum class DType : std::uint8_t { u8, i32, f32, f64, bf16, f16, e4m3, e5m2 };
 
 constexpr std::size_t size_of(DType type) {
   switch (type) {
     case DType::u8:
+    case DType::e4m3:
+    case DType::e5m2:
       return 1;
     case DType::bf16:
     case DType::f16:
@@ -42,7 +45,8 @@ constexpr T round_up(T value, T multiple) {
 using Dims = std::vector<std::int64_t>;
 
 // Samples (also called rows), height, width and channels. In a weight's shape, n counts the output channels,
-// and h, w and c span the input. Sizes and offsets have 64 bits; a single axis has 32.
+// and h, w and c span the input. A sequence has a height of 1, and its positions along the width. Sizes and
+// offsets have 64 bits; a single axis has 32.
 struct Shape {
   int n = 1, h = 1, w = 1, c = 1;
 
@@ -54,6 +58,8 @@ struct Shape {
   Shape with_channels(int channels) const { return {n, h, w, channels}; }
   // One sample as PyTorch sees it: [channels, height, width], or [features].
   Dims sample_dims() const { return is_spatial() ? Dims{c, h, w} : Dims{c}; }
+  // Returns the shape that has each sample as one vector, in the order in which it lies in memory.
+  Shape flattened() const { return {n, 1, 1, static_cast<int>(sample_size())}; }
   bool operator==(const Shape&) const = default;
 };
 

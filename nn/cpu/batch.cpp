@@ -41,8 +41,13 @@ void load_row(const LoadBatch& op, const Context& ctx, std::int64_t row) {
     load_values(stored, ctx.data(op.input_normalization), draw, true, input,
                 ctx.data(op.inputs) + row * input.sample_size());
   };
-  op.stored_inputs.type == DType::u8 ? load_input(ctx.data<std::uint8_t>(op.stored_inputs))
-                                     : load_input(ctx.data(op.stored_inputs));
+  if (op.stored_inputs.type == DType::i32) {
+    load_labels(ctx.data<int>(op.stored_inputs), draw, input,
+                ctx.data<int>(op.inputs) + row * input.sample_size());
+  } else {
+    op.stored_inputs.type == DType::u8 ? load_input(ctx.data<std::uint8_t>(op.stored_inputs))
+                                       : load_input(ctx.data(op.stored_inputs));
+  }
 
   const SampleDraw target_draw = target.is_spatial() ? draw : draw.without_augmentation();
   const std::int64_t first = row * target.sample_size();

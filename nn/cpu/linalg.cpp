@@ -50,6 +50,14 @@ void parallel_matmul(const Threads& threads, const Matrix& a, const Matrix& b, c
                 });
 }
 
+// Eigen's exp stays a little above zero, where minus infinity must give exactly that.
+float exponentiate(float* values, float offset, int count) {
+  auto array = Eigen::ArrayXf::Map(values, count);
+  array = (array - offset).exp();
+  array = (array < 1e-30F).select(0, array);
+  return array.sum();
+}
+
 void inverse_sqrt(const float* values, float eps, float* result, int count) {
   Eigen::ArrayXf::Map(result, count) = (Eigen::ArrayXf::Map(values, count) + eps).sqrt().inverse();
 }

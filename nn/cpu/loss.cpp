@@ -13,11 +13,11 @@ struct LossSums {
 
 // This function and the next handle one pixel, and leave its unscaled gradient in `gradient`.
 LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, float* gradient) {
-  const int classes = op.output.shape.c;
+  const int classes = op.classes();
   const bool has_labels = op.targets.type == DType::i32;
   const int label = has_labels ? ctx.data<int>(op.targets)[pixel] : 0;
   if (has_labels ? label == ignored_label : std::isnan(ctx.data(op.targets)[pixel * classes])) return {};
-  const float* logits = ctx.data(op.output) + pixel * classes;
+  const float* logits = ctx.data(op.output) + pixel * op.output.shape.c;
   const auto weight_of = [weights = ctx.data(op.class_weights)](int c) {
     return weights != nullptr ? weights[c] : 1;
   };
@@ -28,11 +28,19 @@ LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, f
   };
 
   const float largest = *std::max_element(logits, logits + classes);
+  // A sum in f32 would lose the small terms of a whole vocabulary, so it is taken in blocks.
+  constexpr int block = 1024;
   float exp_sum = 0;
   float target_sum = 0;
-  for (int c = 0; c < classes; ++c) {
-    exp_sum += std::exp(logits[c] - largest);
-    target_sum += target_of(c);
+  for (int first = 0; first < classes; first += block) {
+    float exp_part = 0;
+    float target_part = 0;
+    for (int c = first; c < std::min(first + block, classes); ++c) {
+      exp_part += std::exp(logits[c] - largest);
+      target_part += target_of(c);
+    }
+    exp_sum += exp_part;
+    target_sum += target_part;
   }
   const float log_sum = std::log(exp_sum);
   LossSums sums{0, has_labels ? weight_of(label) : 1};
@@ -61,21 +69,21 @@ LossSums elementwise(const Loss& op, const Context& ctx, std::int64_t pixel, flo
 void loss(const Loss& op, const Context& ctx) {
   const Shape& shape = op.output.shape;
   const float scale = op.factor * ctx.data<OptimizerState>(op.state)->loss_scale;
-  std::vector<float> gradient(shape.c);
-  LossSums total;
-  vectorized([&] {
-    for (std::int64_t pixel = 0; pixel < shape.pixels(); ++pixel) {
+  std::vector<LossSums> by_pixel(shape.pixels());
+  ctx.threads->split(shape.pixels(), 16L * shape.c, [&](std::int64_t begin, std::int64_t end, int /*part*/) {
+    std::vector<float> gradient(shape.c);
+    for (std::int64_t pixel = begin; pixel < end; ++pixel) {
       std::ranges::fill(gradient, 0);
       if (ctx.data(op.row_mask)[pixel / shape.h / shape.w] != 0) {
-        const LossSums sums = op.kind == LossKind::cross_entropy
-                                  ? cross_entropy(op, ctx, pixel, gradient.data())
-                                  : elementwise(op, ctx, pixel, gradient.data());
-        total = {total.loss + sums.loss, total.weight + sums.weight};
+        by_pixel[pixel] = op.kind == LossKind::cross_entropy ? cross_entropy(op, ctx, pixel, gradient.data())
+                                                             : elementwise(op, ctx, pixel, gradient.data());
       }
       if (!op.doutput) continue;
       for (int c = 0; c < shape.c; ++c) ctx.data(op.doutput)[pixel * shape.c + c] = gradient[c] * scale;
     }
   });
+  LossSums total;
+  for (const LossSums& sums : by_pixel) total = {total.loss + sums.loss, total.weight + sums.weight};
   *ctx.data<LossTotals>(op.totals) = {static_cast<float>(total.loss * op.factor),
                                       static_cast<float>(total.weight * op.factor)};
 }

@@ -1,6 +1,7 @@
 // The CUDA kernels that load a batch from the stored samples. blockIdx.x is the row, and blockIdx.y a part of
 // it.
 #include <algorithm>
+#include <type_traits>
 
 #include "nn/cuda/common.cuh"
 
@@ -79,7 +80,11 @@ __global__ void load_batch(Sampling sampling, const Cursor* cursor, Transfer<Sto
     keys[blockIdx.x] = draw.key;
     row_mask[blockIdx.x] = draw.sample < 0 ? 0 : 1;
   }
-  load_values(inputs, draw, true);
+  if constexpr (std::is_same_v<Stored, int>) {
+    load_labels(inputs, draw);
+  } else {
+    load_values(inputs, draw, true);
+  }
   const SampleDraw for_target = targets.shape.h * targets.shape.w > 1 ? draw : draw.without_augmentation();
   if (labels.stored != nullptr) load_labels(labels, for_target);
   if (labels.stored == nullptr) load_values(targets, for_target, false);
@@ -103,15 +108,17 @@ void launch_load_batch(const LoadBatch& op, const Context& ctx) {
                                             block_threads * items_per_thread);
   const Grid grid{{static_cast<unsigned>(shape.n), static_cast<unsigned>(std::min<std::int64_t>(parts, 16))},
                   block_threads};
+  const auto load = [&]<class Stored, class T>(const Stored* stored, T* inputs) {
+    launch(load_batch<Stored, T>, grid, ctx.stream, op.sampling, ctx.data<Cursor>(op.cursor),
+           Transfer<Stored, T>{stored, ctx.data(op.input_normalization), inputs, shape}, labels, targets,
+           ctx.data<RandomKey>(op.keys), ctx.data(op.row_mask), ctx.data<StepTimes>(op.times));
+  };
+  if (op.inputs.type == DType::i32)
+    return load(ctx.data<const int>(op.stored_inputs), ctx.data<int>(op.inputs));
   dispatch_type(op.inputs.type, [&]<class T>() {
-    const auto from = [&]<class Stored>(const Stored* stored) {
-      launch(load_batch<Stored, T>, grid, ctx.stream, op.sampling, ctx.data<Cursor>(op.cursor),
-             Transfer<Stored, T>{stored, ctx.data(op.input_normalization), ctx.data<T>(op.inputs), shape},
-             labels, targets, ctx.data<RandomKey>(op.keys), ctx.data(op.row_mask),
-             ctx.data<StepTimes>(op.times));
-    };
-    if (op.stored_inputs.type == DType::u8) return from(ctx.data<const std::uint8_t>(op.stored_inputs));
-    from(ctx.data<const float>(op.stored_inputs));
+    if (op.stored_inputs.type == DType::u8)
+      return load(ctx.data<const std::uint8_t>(op.stored_inputs), ctx.data<T>(op.inputs));
+    load(ctx.data<const float>(op.stored_inputs), ctx.data<T>(op.inputs));
   });
 }
 

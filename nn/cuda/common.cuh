@@ -56,6 +56,28 @@ void dispatch_pack(DType type, std::int64_t count, Visit visit) {
   });
 }
 
+// Combines the values of `lanes` neighbouring threads, a power of two within a warp, and returns the result
+// to each of them. All threads of the warp must call this.
+template <class Combine>
+__device__ float reduce_lanes(float value, unsigned lanes, Combine combine) {
+  for (unsigned distance = lanes / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(full_warp_mask, value, distance));
+  return value;
+}
+__device__ inline float sum_lanes(float value, unsigned lanes) {
+  return reduce_lanes(value, lanes, [](float a, float b) { return a + b; });
+}
+__device__ inline float max_lanes(float value, unsigned lanes) {
+  return reduce_lanes(value, lanes, [](float a, float b) { return fmaxf(a, b); });
+}
+
+// Raises `*largest` to `magnitude`. Floats that are not negative are ordered as their bits are, and a maximum
+// does not depend on the order of its terms, so the result repeats.
+__device__ inline void raise_largest(float* largest, float magnitude) {
+  if (magnitude > __ldcg(largest))
+    atomicMax(reinterpret_cast<unsigned*>(largest), __float_as_uint(magnitude));
+}
+
 struct Grid {
   dim3 blocks, threads;
   // A grid that just fills the GPU is spread unevenly if it starts while another still runs.

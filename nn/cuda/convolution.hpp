@@ -31,6 +31,7 @@ class Cudnn {
  public:
   explicit Cudnn(const CudaOptions& options);
 
+  cudnnHandle_t handle() const { return handle_.get(); }
   // This object must outlive the candidates.
   Candidates candidates(const Convolution& convolution) const;
 

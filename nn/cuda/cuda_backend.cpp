@@ -95,7 +95,7 @@ class CudaBackend : public Backend {
   std::size_t needed() const { return persistent_layout_.bytes + arena_bytes_; }
 
   std::size_t available() const {
-    std::size_t free = free_device_memory();
+    std::size_t free = device_memory().free;
     if (device_attribute(cudaDevAttrIntegrated) != 0) free = std::max(free, options_.available_host_memory());
     return std::min(free - std::min(free, library_reserve), options_.memory_limit);
   }

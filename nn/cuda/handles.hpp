@@ -70,11 +70,14 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-inline std::size_t free_device_memory() {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "to report free memory");
-  return free;
+struct MemoryInfo {
+  std::size_t free = 0, total = 0;
+};
+
+inline MemoryInfo device_memory() {
+  MemoryInfo info;
+  check(cudaMemGetInfo(&info.free, &info.total), "to report free memory");
+  return info;
 }
 
 }  // namespace gputrain::nn::cuda

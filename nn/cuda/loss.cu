@@ -13,8 +13,8 @@ struct LossInputs {
   const int* labels;
   const float *targets, *row_mask;
   Index pixels;
-  unsigned area;  // Pixels in one sample.
-  int channels;
+  unsigned area;         // Pixels in one sample.
+  int channels, stride;  // The stride includes the padding.
   LossKind kind;
 
   static LossInputs of(const Loss& op, const Context& ctx) {
@@ -26,6 +26,7 @@ struct LossInputs {
             ctx.data(op.row_mask),
             static_cast<Index>(shape.pixels()),
             static_cast<unsigned>(shape.h * shape.w),
+            op.classes(),
             shape.c,
             op.kind};
   }
@@ -36,7 +37,7 @@ struct LossInputs {
                              : kind == LossKind::cross_entropy && isnan(target_at(pixel, 0));
   }
   __device__ float output_at(Index pixel, int c) const {
-    return static_cast<float>(output[pixel * channels + c]);
+    return static_cast<float>(output[pixel * stride + c]);
   }
   __device__ float target_at(Index pixel, int c) const { return targets[pixel * channels + c]; }
 };
@@ -109,8 +110,9 @@ __global__ void loss(LossInputs<T> in, Lanes lanes, const float* class_weights, 
   for (Index pixel = thread_index() / lanes.count; pixel < in.pixels;
        pixel += gridDim.x * blockDim.x / lanes.count) {
     const auto store = [&](int c, float gradient) {
-      if (doutput != nullptr) doutput[pixel * in.channels + c] = static_cast<T>(gradient * scale);
+      if (doutput != nullptr) doutput[pixel * in.stride + c] = static_cast<T>(gradient * scale);
     };
+    for (int c = in.channels + lanes.index(); c < in.stride; c += lanes.count) store(c, 0);
     if (!in.has_sample(pixel) || in.is_ignored(pixel)) {
       for (int c = lanes.index(); c < in.channels; c += lanes.count) store(c, 0);
     } else if (in.kind == LossKind::cross_entropy) {

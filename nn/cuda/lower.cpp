@@ -22,12 +22,18 @@ void check_sizes(const Graph& graph, const Op& op) {
 
 class Lowering {
  public:
-  Lowering(Graph& graph, const CudaOptions& options, Libraries& libraries, Tuner& tuner)
-      : graph_(graph), options_(options), libraries_(libraries), tuner_(tuner) {}
+  Lowering(Graph& graph, const CudaOptions& options, Libraries& libraries, Tuner& tuner,
+           bool has_attention_grads)
+      : graph_(graph),
+        options_(options),
+        libraries_(libraries),
+        tuner_(tuner),
+        has_attention_grads_(has_attention_grads) {}
 
   LoweredOp lower(const Op& op) {
-    std::optional<LoweredOp> product = try_lower<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear,
-                                                 LinearRelu, LinearInputGrad, LinearWeightGrad>(op);
+    std::optional<LoweredOp> product =
+        try_lower<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearAdd,
+                  LinearInputGrad, LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
     if (product) return *product;
     if (op.is<Pause>()) return {};
     return {op.access(),
@@ -76,28 +82,66 @@ class Lowering {
         op.dy, op.x, op.dweight));
   }
 
-  LoweredOp lower_product(const Linear& op, bool relu = false) {
-    return multiply({.rows = op.x.shape.n,
-                     .inner = op.x.shape.sample_size(),
+  LoweredOp lower_product(const Linear& op, bool relu = false, const Tensor& residual = {}) {
+    return multiply({.rows = op.y.shape.pixels(),
+                     .inner = op.weight.shape.sample_size(),
                      .columns = op.y.shape.c,
                      .b_transposed = true,
                      .relu = relu},
-                    op.x, op.weight, op.bias, op.y);
+                    {.a = op.x, .b = op.weight, .per_channel = op.bias, .result = op.y, .addend = residual});
   }
 
   LoweredOp lower_product(const LinearRelu& op) { return lower_product(op.linear, true); }
+  LoweredOp lower_product(const LinearAdd& op) { return lower_product(op.linear, false, op.residual); }
 
   LoweredOp lower_product(const LinearInputGrad& op) {
-    return multiply({.rows = op.dy.shape.n, .inner = op.dy.shape.c, .columns = op.dx.shape.sample_size()},
-                    op.dy, op.weight, {}, op.dx);
+    return multiply(
+        {.rows = op.dy.shape.pixels(), .inner = op.dy.shape.c, .columns = op.weight.shape.sample_size()},
+        {.a = op.dy, .b = op.weight, .result = op.dx});
   }
 
   LoweredOp lower_product(const LinearWeightGrad& op) {
     return multiply({.rows = op.dy.shape.c,
-                     .inner = op.dy.shape.n,
-                     .columns = op.x.shape.sample_size(),
+                     .inner = op.dy.shape.pixels(),
+                     .columns = op.dweight.shape.sample_size(),
                      .a_transposed = true},
-                    op.dy, op.x, {}, op.dweight);
+                    {.a = op.dy, .b = op.x, .result = op.dweight});
+  }
+
+  LoweredOp lower_product(const Fp8Product& op) {
+    return multiply(
+        {.rows = op.a.shape.n, .inner = op.a.shape.c, .columns = op.b.shape.n, .b_transposed = true},
+        {.a = op.a,
+         .b = op.b,
+         .per_channel = op.bias,
+         .result = op.y,
+         .addend = op.residual,
+         .a_scale = op.a_scale,
+         .b_scale = op.b_scale});
+  }
+
+  std::optional<LoweredOp> lower_product(const Attention& op) {
+    const auto& plan = libraries_.attention.find(op, has_attention_grads_, options_, libraries_.cudnn);
+    return plan ? std::optional(with_workspace(op, plan->forward_workspace, plan->forward)) : std::nullopt;
+  }
+
+  std::optional<LoweredOp> lower_product(const AttentionGrad& op) {
+    const auto& plan = libraries_.attention.find(op.forward, true, options_, libraries_.cudnn);
+    return plan ? std::optional(with_workspace(op, plan->backward_workspace, plan->backward)) : std::nullopt;
+  }
+
+  template <class Body, class Launch>
+  LoweredOp with_workspace(const Body& op, std::size_t bytes, const Launch& launch) {
+    const Tensor workspace = add_workspace(bytes);
+    Access access = op.access();
+    access.writes.push_back(workspace);
+    return {access, [=](const Context& ctx) { launch(op, ctx.data<std::byte>(workspace), ctx); }};
+  }
+
+  Tensor add_workspace(std::size_t bytes) {
+    if (bytes == 0) return {};
+    return graph_.add({static_cast<int>(ceil_div(bytes, buffer_alignment)), 1, 1, buffer_alignment},
+                      DType::u8);
   }
 
   Candidates from_cublas(const Matmul& matmul) {
@@ -105,12 +149,15 @@ class Lowering {
     return libraries_.cublas->candidates(matmul, tuner_.max_workspace());
   }
 
-  LoweredOp multiply(Matmul matmul, const Tensor& a, const Tensor& b, const Tensor& bias,
-                     const Tensor& result) {
-    matmul.bias = static_cast<bool>(bias);
-    matmul.operand_type = a.type;
-    matmul.result_type = result.type;
-    return tuned({matmul.description(), a, b, bias, result, [&] { return from_cublas(matmul); }});
+  // `problem` needs only its tensors.
+  LoweredOp multiply(Matmul matmul, Problem problem) {
+    matmul.bias = static_cast<bool>(problem.per_channel);
+    matmul.adds = static_cast<bool>(problem.addend);
+    matmul.operand_type = problem.a.type;
+    matmul.result_type = problem.result.type;
+    problem.description = matmul.description();
+    problem.candidates = [&] { return from_cublas(matmul); };
+    return tuned(problem);
   }
 
   Problem with_moments(const ConvMoments& op) {
@@ -164,16 +211,13 @@ class Lowering {
                       "free some GPU memory, raise train.accumulate, or try another train.precision",
                       problem.description, tuner_.max_workspace() >> 20));
     }
-    const LibraryKernel& kernel = *chosen;
-    const Tensor workspace =
-        kernel.workspace_bytes > 0
-            ? graph_.add(vector_shape(static_cast<int>(kernel.workspace_bytes)), DType::u8)
-            : Tensor{};
-    return {{{problem.a, problem.b, problem.per_channel}, {problem.result, workspace}},
-            [kernel, workspace, a = problem.a, b = problem.b, per_channel = problem.per_channel,
-             result = problem.result](const Context& ctx) {
-              kernel.launch({ctx.data<void>(a), ctx.data<void>(b), ctx.data<void>(per_channel),
-                             ctx.data<void>(result), ctx.data<void>(workspace)},
+    const Tensor workspace = add_workspace(chosen->workspace_bytes);
+    return {{{problem.a, problem.b, problem.per_channel, problem.addend, problem.a_scale, problem.b_scale},
+             {problem.result, workspace}},
+            [kernel = *chosen, workspace, problem](const Context& ctx) {
+              const auto at = [&](const Tensor& tensor) { return ctx.data<void>(tensor); };
+              kernel.launch({at(problem.a), at(problem.b), at(problem.per_channel), at(problem.result),
+                             at(workspace), at(problem.addend), at(problem.a_scale), at(problem.b_scale)},
                             ctx.stream);
             }};
   }
@@ -182,6 +226,7 @@ class Lowering {
   const CudaOptions& options_;
   Libraries& libraries_;
   Tuner& tuner_;
+  bool has_attention_grads_;
 };
 
 }  // namespace
@@ -189,7 +234,7 @@ class Lowering {
 std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& options, Libraries& libraries,
                              Tuner& tuner) {
   for (const Op& op : program) check_sizes(graph, op);
-  Lowering lowering(graph, options, libraries, tuner);
+  Lowering lowering(graph, options, libraries, tuner, std::ranges::any_of(program, &Op::is<AttentionGrad>));
   program =
       fuse_moments(graph, std::move(program), [&](const ConvMoments& op) { return lowering.has_kernel(op); });
   std::vector<LoweredOp> lowered;

@@ -1,10 +1,11 @@
-// Gives every op the kernel that runs it: one of cuDNN's or cuBLASLt's for a product, and otherwise one from
-// the table of kernels.
+// Gives every op the kernel that runs it: one of cuDNN's or cuBLASLt's for a product or for attention, and
+// otherwise one from the table of kernels.
 #pragma once
 
 #include <functional>
 #include <optional>
 
+#include "nn/cuda/attention_plans.hpp"
 #include "nn/cuda/convolution.hpp"
 #include "nn/cuda/kernel.hpp"
 #include "nn/cuda/matmul.hpp"
@@ -15,6 +16,7 @@ namespace gputrain::nn::cuda {
 struct Libraries {
   std::optional<Cudnn> cudnn;
   std::optional<Cublas> cublas;
+  AttentionPlans attention;
 };
 
 struct LoweredOp {

@@ -18,9 +18,11 @@ using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 // cuBLAS is column-major, so it sees every matrix transposed, and computes b' * a' = result'.
 MatrixLayout layout_of(DType type, std::int64_t rows, std::int64_t columns, bool transposed) {
   if (transposed) std::swap(rows, columns);
-  const cudaDataType_t cuda_type = type == DType::bf16  ? CUDA_R_16BF
-                                   : type == DType::f16 ? CUDA_R_16F
-                                                        : CUDA_R_32F;
+  const cudaDataType_t cuda_type = type == DType::bf16   ? CUDA_R_16BF
+                                   : type == DType::f16  ? CUDA_R_16F
+                                   : type == DType::e4m3 ? CUDA_R_8F_E4M3
+                                   : type == DType::e5m2 ? CUDA_R_8F_E5M2
+                                                         : CUDA_R_32F;
   cublasLtMatrixLayout_t layout = nullptr;
   check(cublasLtMatrixLayoutCreate(&layout, cuda_type, columns, rows, columns), "to describe a matrix");
   return MatrixLayout(layout);
@@ -29,7 +31,8 @@ MatrixLayout layout_of(DType type, std::int64_t rows, std::int64_t columns, bool
 struct Descriptors {
   Descriptors(const Matmul& matmul, bool tf32)
       : a(layout_of(matmul.operand_type, matmul.rows, matmul.inner, matmul.a_transposed)),
-        b(layout_of(matmul.operand_type, matmul.inner, matmul.columns, matmul.b_transposed)),
+        b(layout_of(matmul.operand_type == DType::e5m2 ? DType::e4m3 : matmul.operand_type, matmul.inner,
+                    matmul.columns, matmul.b_transposed)),
         result(layout_of(matmul.result_type, matmul.rows, matmul.columns, false)) {
     const bool fast = tf32 && matmul.operand_type == DType::f32;
     cublasLtMatmulDesc_t created = nullptr;
@@ -39,6 +42,8 @@ struct Descriptors {
     product.reset(created);
     set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    // The forward pass may sum in fewer bits, as it does in other trainers. Gradients have much longer sums.
+    if (matmul.operand_type == DType::e4m3) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
     if (matmul.relu)
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, matmul.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU);
     if (matmul.bias && !matmul.relu) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
@@ -79,9 +84,9 @@ std::vector<cublasLtMatmulHeuristicResult_t> suggestions(cublasLtHandle_t handle
 }  // namespace
 
 std::string Matmul::description() const {
-  return fmt::format("matmul {}x{}x{} transposed={:d}{:d} bias={:d} relu={:d} types={}{}", rows, inner,
+  return fmt::format("matmul {}x{}x{} transposed={:d}{:d} bias={:d} relu={:d} types={}{}{}", rows, inner,
                      columns, a_transposed, b_transposed, bias, relu, static_cast<int>(operand_type),
-                     static_cast<int>(result_type));
+                     static_cast<int>(result_type), adds ? " adds" : "");
 }
 
 Cublas::Cublas(const CudaOptions& options) : tf32_(options.tf32) {
@@ -97,11 +102,14 @@ Candidates Cublas::candidates(const Matmul& matmul, std::size_t max_workspace) c
     const auto launch = [d, suggestion, handle = handle_.get()](const Operands& operands,
                                                                 cudaStream_t stream) {
       const float one = 1;
-      const float zero = 0;
+      const float addend_factor = operands.addend != nullptr ? 1 : 0;
       d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.per_channel);
+      d->set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.b_scale);
+      d->set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.a_scale);
       check(cublasLtMatmul(handle, d->product.get(), &one, operands.b, d->b.get(), operands.a, d->a.get(),
-                           &zero, operands.result, d->result.get(), operands.result, d->result.get(),
-                           &suggestion.algo, operands.workspace, suggestion.workspaceSize, stream),
+                           &addend_factor, operands.addend != nullptr ? operands.addend : operands.result,
+                           d->result.get(), operands.result, d->result.get(), &suggestion.algo,
+                           operands.workspace, suggestion.workspaceSize, stream),
             "to multiply");
     };
     candidates.push_back({fmt::format("cublas:{}", candidates.size()),

@@ -7,12 +7,14 @@
 
 namespace gputrain::nn::cuda {
 
-// result[rows, columns] = relu(a[rows, inner] * b[inner, columns] + bias), all row-major.
+// result[rows, columns] = relu(a[rows, inner] * b[inner, columns] + bias + addend), all row-major. If a has
+// 8 bits, b is e4m3, and each is multiplied by its scale.
 struct Matmul {
   std::int64_t rows = 0, inner = 0, columns = 0;
   bool a_transposed = false, b_transposed = false;  // Whether the operand is stored transposed.
   bool bias = false, relu = false;
   DType operand_type = DType::f32, result_type = DType::f32;
+  bool adds = false;  // Whether there is an addend.
 
   std::string description() const;
 };

@@ -18,7 +18,8 @@ struct CudaOptions {
   // An integrated GPU can use all of this. CUDA reports less, since it leaves out the page cache.
   std::function<std::size_t()> available_host_memory = [] { return 0; };
   std::function<void()> on_allocation = [] {};  // Called whenever the use of memory may have peaked.
-  std::function<void()> on_progress = [] {};    // Called after each wait for the GPU, and each kernel tried.
+  std::function<void(const std::string&)> on_note = [](const std::string& /*for_the_user*/) {};
+  std::function<void()> on_progress = [] {};  // Called after each wait for the GPU, and each kernel tried.
 };
 
 }  // namespace gputrain::nn

@@ -64,8 +64,9 @@ std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Proble
 }
 
 std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::size_t workspace_bytes) {
-  std::array<std::size_t, 5> offsets{};
-  const std::array tensors{problem.a, problem.b, problem.per_channel, problem.result};
+  std::array<std::size_t, 7> offsets{};
+  const std::array tensors{problem.a,      problem.b,      problem.per_channel,
+                           problem.result, problem.addend, problem.a_scale};
   for (std::size_t i = 0; i < tensors.size(); ++i)
     offsets[i + 1] = offsets[i] + round_up(tensors[i].bytes(), buffer_alignment);
   const std::size_t bytes = offsets.back() + workspace_bytes;
@@ -81,9 +82,10 @@ std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::siz
     constexpr int filler_byte = 0x2c;
     check(cudaMemsetAsync(scratch_.get(), filler_byte, bytes, stream_), "to fill memory");
   }
-  std::byte* base = scratch_.get();
-  return Operands{base, base + offsets[1], problem.per_channel ? base + offsets[2] : nullptr,
-                  base + offsets[3], base + offsets[4]};
+  const auto at = [&](std::size_t i) {
+    return i == tensors.size() || tensors.at(i) ? scratch_.get() + offsets.at(i) : nullptr;
+  };
+  return Operands{at(0), at(1), at(2), at(3), at(6), at(4), at(5), at(5)};
 }
 
 // Kernels are timed inside a graph, as the step runs them. Launched one by one, small kernels would show only

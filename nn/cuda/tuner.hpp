@@ -15,6 +15,7 @@ namespace gputrain::nn::cuda {
 // `per_channel` may be null. It is the bias of a matrix product, or the sums that a ConvMoments writes.
 struct Operands {
   void *a, *b, *per_channel, *result, *workspace;
+  void *addend = nullptr, *a_scale = nullptr, *b_scale = nullptr;  // Only some matrix products have these.
 };
 
 struct LibraryKernel {
@@ -34,6 +35,7 @@ struct Problem {
   std::string description;  // Tells this problem from every other, and so serves as the key of the cache.
   Tensor a, b, per_channel, result;
   std::function<Candidates()> candidates;  // Returns those that the libraries expect to be fastest first.
+  Tensor addend, a_scale, b_scale;
 };
 
 class Tuner {

@@ -25,6 +25,7 @@ __global__ void begin_update(const __grid_constant__ UpdateRule rule, const Loss
                              StepRecord* records, UpdateFactors* factors) {
   await_earlier_kernels();
   double sum = 0;
+#pragma unroll 16
   for (int i = threadIdx.x; i < square_count; i += block_threads) sum += squares[i];
   using Reduce = cub::BlockReduce<double, block_threads>;
   __shared__ Reduce::TempStorage storage;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -9,11 +10,17 @@
 
 namespace gputrain::nn {
 
+Dims Value::dims() const {
+  const Shape& shape = tensor.shape;
+  return is_sequence() ? Dims{shape.w, shape.c} : is_flat() ? Dims{shape.sample_size()} : shape.sample_dims();
+}
+
 Forward trace(Graph& graph, ParameterStore& store, const Layer& model, const Tensor& input,
               const TraceOptions& options) {
   Builder builder(graph, store, options);
   builder.check_sample_size(1.0 * input.shape.h * input.shape.w * input.shape.c);
-  const Value output = model.forward(builder, {input});
+  if (input.type == DType::i32) builder.tokens_ = input;
+  const Value output = model.forward(builder, {input, builder.tokens_ ? Form::sequence : Form::image});
   // An output of the wrong shape is blamed on the model's last layer.
   builder.scope_ = builder.last_finished_;
   builder.forward_.output = builder.fit_to_targets(output);
@@ -23,13 +30,23 @@ Forward trace(Graph& graph, ParameterStore& store, const Layer& model, const Ten
 Value Builder::apply(const std::string& name, const Layer& layer, const Value& input) {
   const Scope parent = std::exchange(
       scope_, {full_name(name), layer.kind, layer.origin.empty() ? scope_.origin : layer.origin});
+  constexpr std::size_t max_layers = 50'000;
   const std::size_t line = forward_.layers.size();
+  if (line == max_layers) fail(fmt::format("the model has more than {} layers\nuse fewer", max_layers));
   forward_.layers.push_back({scope_.name, layer.kind});
   const Value output = layer.forward(*this, input);
-  const Shape& shape = output.tensor.shape;
-  forward_.layers[line].output = output.is_flat ? Dims{shape.sample_size()} : shape.sample_dims();
+  forward_.layers[line].output = output.dims();
   last_finished_ = std::exchange(scope_, parent);
   return output;
+}
+
+void Builder::emit(const Op& op) {
+  if (tokens_ && std::ranges::count(op.access().reads, tokens_.buffer, &Tensor::buffer) > 0)
+    fail(
+        "it needs numbers to compute with, but its input is tokens\nstart the model with `embedding`, or use "
+        "a "
+        "language model such as gpt2");
+  forward_.ops.push_back(op);
 }
 
 Tensor Builder::new_tensor(const Shape& shape, DType type) {
@@ -42,6 +59,17 @@ Tensor Builder::compute_parameter(const Parameter& parameter) {
   return store_.compute_type == DType::f32 ? declared.value : declared.half;
 }
 
+std::vector<Tensor> Builder::adjacent_parameters(const std::vector<Parameter>& parts) {
+  std::vector<Tensor> tensors;
+  Tensor last_frozen;
+  for (const Parameter& part : parts) {
+    const Parameter& declared = declare(part, store_.compute_type, last_frozen);
+    tensors.push_back(store_.compute_type == DType::f32 ? declared.value : declared.half);
+    last_frozen = declared.is_frozen ? tensors.back() : Tensor{};
+  }
+  return tensors;
+}
+
 Tensor Builder::statistic(const Parameter& parameter, bool updates) {
   const Parameter& declared = declare(parameter, DType::f32);
   if (!updates) return declared.value;
@@ -50,7 +78,7 @@ Tensor Builder::statistic(const Parameter& parameter, bool updates) {
   return declared.gradient;
 }
 
-const Parameter& Builder::declare(Parameter parameter, DType type) {
+const Parameter& Builder::declare(Parameter parameter, DType type, const Tensor& after) {
   const Shape shape = parameter.shape;
   // This bound is far above any memory, and keeps every count of bytes and rows from overflowing.
   const double values = 1.0 * shape.n * shape.h * shape.w * shape.c;
@@ -60,7 +88,7 @@ const Parameter& Builder::declare(Parameter parameter, DType type) {
         "before it");
   check_sample_size(values / shape.n);
   parameter.name = full_name(parameter.name);
-  const Parameter& declared = store_.declare(graph_, std::move(parameter), type);
+  const Parameter& declared = store_.declare(graph_, std::move(parameter), type, after);
   if (declared.shape != shape)
     fail(
         fmt::format("{} is shared with a layer that needs another shape\nrename one of them", declared.name));
@@ -72,18 +100,31 @@ std::string Builder::full_name(const std::string& name) const {
 }
 
 Tensor Builder::require_image(const Value& value) const {
-  if (value.is_flat) {
+  if (value.is_flat()) {
     fail(fmt::format(
         "{} needs an image, but its input is a vector of {}\nmove it before the flatten or linear layer",
         scope_.kind, value.tensor.shape.sample_size()));
+  }
+  if (value.is_sequence()) {
+    fail(fmt::format("{} needs an image, but its input is a sequence of {}\n{}", scope_.kind,
+                     tokens_ ? "tokens" : "patches",
+                     tokens_ ? "use a language model such as gpt2, or layers such as `transformer`"
+                             : "move it before `patches`"));
+  }
+  return value.tensor;
+}
+
+Tensor Builder::require_sequence(const Value& value) const {
+  if (!value.is_sequence()) {
+    fail(fmt::format("{} needs a sequence, but its input is {}\nput `patches` before it", scope_.kind,
+                     format_dims(value.dims())));
   }
   return value.tensor;
 }
 
 Tensor Builder::materialize_flatten(const Value& value) {
-  if (!value.is_flat) return value.tensor;
   const Shape& shape = value.tensor.shape;
-  return transpose(value.tensor, shape.h * shape.w, {shape.n, 1, 1, static_cast<int>(shape.sample_size())});
+  return value.is_flat() ? transpose(value.tensor, shape.h * shape.w, shape.flattened()) : value.tensor;
 }
 
 Tensor Builder::transpose(const Tensor& x, int rows, const Shape& shape) {
@@ -97,7 +138,20 @@ Tensor Builder::transpose(const Tensor& x, int rows, const Shape& shape) {
 Tensor Builder::fit_to_targets(const Value& value) {
   const Tensor output = materialize_flatten(value);
   const Shape wanted = options_.output.with_rows(output.shape.n);
-  if (!options_.must_fit_targets || output.shape == wanted) return output;
+  if (!options_.must_fit_targets) return output;
+  if (tokens_ && !(value.is_sequence() && output.shape == wanted)) {
+    fail(fmt::format(
+        "the model's output is {}, but it must score {} tokens at each of {} positions\nend it with `linear: "
+        "auto`, and neither pool nor flatten",
+        format_dims(value.dims()), wanted.c, wanted.w));
+  }
+  if (!tokens_ && value.is_sequence()) {
+    fail(fmt::format(
+        "the model's output is a sequence of {}, but the targets need {}\nend the model with global_avg_pool "
+        "and `linear: auto`",
+        format_dims(value.dims()), format_sample(wanted)));
+  }
+  if (output.shape == wanted) return output;
   if (output.shape.is_spatial() || output.size() != wanted.size()) {
     fail(fmt::format("the model's output is {}, but the targets need {}\n{}", format_sample(output.shape),
                      format_sample(wanted),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -20,12 +21,29 @@ struct ModelError : std::runtime_error {
   std::string origin;  // The Layer::origin of the layer at fault, or empty.
 };
 
+// What PyTorch would see in a tensor's place.
+enum class Form : std::uint8_t {
+  image,  // Its shape is [channels, height, width]. Vectors of the data count as images of one pixel.
+  // The tensor may still have its NHWC shape, since a flatten is put off for as long as possible: a linear
+  // layer orders its weights to match, which costs nothing.
+  flat,
+  sequence,  // Its shape is [positions, channels].
+};
+
 // What one layer passes to the next.
 struct Value {
   Tensor tensor;
-  // Whether PyTorch would see a vector here. The tensor may still have its NHWC shape, since a flatten is put
-  // off for as long as possible: a linear layer orders its weights to match, which costs nothing.
-  bool is_flat = false;
+  Form form = Form::image;
+
+  bool is_flat() const { return form == Form::flat; }
+  bool is_sequence() const { return form == Form::sequence; }
+  // Returns the shape of one sample, as PyTorch would give it.
+  Dims dims() const;
+};
+
+// The sizes that a language model is made for.
+struct TokenLimits {
+  int vocabulary = 0, context = 0;
 };
 
 class Builder;
@@ -34,7 +52,8 @@ class Builder;
 struct Layer {
   std::string kind;  // Such as "conv".
   std::function<Value(Builder&, const Value& input)> forward;
-  std::string origin;  // Where the user wrote it, such as "run.yaml:12", or empty.
+  std::string origin;                 // Where the user wrote it, such as "run.yaml:12", or empty.
+  std::optional<TokenLimits> tokens;  // Only the families of language models state this.
 };
 
 struct TraceOptions {
@@ -43,6 +62,8 @@ struct TraceOptions {
   Tensor keys;      // A RandomKey for each row, from which layers such as dropout draw.
   Shape output;     // The shape of one sample's output, as the targets need it.
   bool must_fit_targets = true;
+  int end_token = -1;  // A document ends with this token. It is negative if there are no documents.
+  bool fp8 = false;    // Whether the products on sequences may round their operands to 8 bits.
 };
 
 // One line of a model's description.
@@ -57,7 +78,8 @@ struct Forward {
   std::vector<TracedLayer> layers;  // A block comes before the layers in it.
 };
 
-// Adds the model's buffers to `graph` and its parameters to `store`. Throws ModelError.
+// Adds the model's buffers to `graph` and its parameters to `store`. An input of i32 is a sequence of tokens,
+// whose vocabulary has the size of the output's channels. Throws ModelError.
 Forward trace(Graph& graph, ParameterStore& store, const Layer& model, const Tensor& input,
               const TraceOptions& options);
 
@@ -67,7 +89,9 @@ class Builder {
   // attribute of a PyTorch module does. Layers that are applied under the same name share their parameters.
   Value apply(const std::string& name, const Layer& layer, const Value& input);
 
-  void emit(const Op& op) { forward_.ops.push_back(op); }
+  void emit(const Op& op);
+  // Only an op that is emitted this way may read the model's tokens.
+  void emit_on_tokens(const Op& op) { forward_.ops.push_back(op); }
 
   // Adds a temporary tensor, in the compute type unless another is given.
   Tensor new_tensor(const Shape& shape) { return new_tensor(shape, store_.compute_type); }
@@ -77,6 +101,9 @@ class Builder {
   Tensor parameter(const Parameter& parameter) { return declare(parameter, DType::f32).value; }
   // Declares a parameter of the current layer, and returns it in the compute type, as products need it.
   Tensor compute_parameter(const Parameter& parameter);
+  // Declares parameters that differ only in their number of rows, and returns them in the compute type. They
+  // lie side by side in memory where their sizes allow it, unless only some of them are frozen.
+  std::vector<Tensor> adjacent_parameters(const std::vector<Parameter>& parts);
   // Declares a running statistic. Returns the running value to read, or if `updates` is set, the tensor to
   // write the batch's value to.
   Tensor statistic(const Parameter& parameter, bool updates);
@@ -87,8 +114,9 @@ class Builder {
   // Returns a number that no other layer of the model gets, so that its random draws are independent.
   int new_random_stream() { return random_streams_++; }
 
-  // Returns the tensor, and fails if the value is a vector.
+  // These return the tensor, and fail if the value has another form.
   Tensor require_image(const Value& value) const;
+  Tensor require_sequence(const Value& value) const;
   // Returns the tensor. If a flatten is pending, it first reorders the values as PyTorch's flatten does.
   Tensor materialize_flatten(const Value& value);
   // Fails if the window does not fit the input.
@@ -98,6 +126,10 @@ class Builder {
 
   // Throws a ModelError that names the current layer. `problem` has the cause, and the remedy on a new line.
   [[noreturn]] void fail(const std::string& problem) const;
+
+  // An embedding leaves these for the layers after it.
+  Tensor token_table;
+  Tensor positions;  // The position of each token within its document.
 
  private:
   friend Forward trace(Graph&, ParameterStore&, const Layer&, const Tensor&, const TraceOptions&);
@@ -110,13 +142,14 @@ class Builder {
       : graph_(graph), store_(store), options_(options) {}
 
   std::string full_name(const std::string& name) const;
-  const Parameter& declare(Parameter parameter, DType type);
+  const Parameter& declare(Parameter parameter, DType type, const Tensor& after = {});
   Tensor transpose(const Tensor& x, int rows, const Shape& shape);
   Tensor fit_to_targets(const Value& value);
 
   Graph& graph_;
   ParameterStore& store_;
   const TraceOptions& options_;
+  Tensor tokens_;  // The input, if it consists of tokens.
   Scope scope_, last_finished_;
   int random_streams_ = 0;
   std::set<std::string> updated_statistics_;

@@ -195,6 +195,50 @@ struct LinearRelu {
   Access access() const { return linear.access(); }
 };
 
+// Adds `residual` to the product.
+struct LinearAdd {
+  static constexpr auto name = "linear_add";
+  Linear linear;
+  Tensor residual;
+  Access access() const { return {{linear.x, linear.weight, linear.bias, residual}, {linear.y}}; }
+};
+
+// Computes a LayerNorm's dx, plus `other_dx` if that is present. `partials` has a plane for each of three
+// sums over the pixels.
+struct LayerNormSums {
+  static constexpr auto name = "layer_norm_sums";
+  static constexpr int threads = 256;
+  enum Plane { of_dweight, of_dbias, of_dx, planes };
+
+  LayerNorm forward;
+  Tensor dy, other_dx, dx, partials;
+  Access access() const {
+    return {{forward.x, forward.weight, forward.moments, dy, other_dx}, {dx, partials}};
+  }
+};
+
+// Raises `largest` to the largest magnitude in x.
+struct FindLargest {
+  static constexpr auto name = "find_largest";
+  Tensor x, largest;
+  Access access() const { return {{x}, {largest}}; }
+};
+
+// Rounds the matrix x to 8 bits, with one `scale` by which the results are to be multiplied. Either result
+// may be absent. The rows of `transposed` are filled up with zeros to a multiple of 16.
+struct Quantize {
+  static constexpr auto name = "quantize";
+  Tensor x, largest, scale, y, transposed;
+  Access access() const { return {{x, largest}, {scale, y, transposed}}; }
+};
+
+// y = a * transposed(b) + bias + residual, for two results of Quantize. The last two terms are optional.
+struct Fp8Product {
+  static constexpr auto name = "fp8_product";
+  Tensor a, a_scale, b, b_scale, bias, residual, y;
+  Access access() const { return {{a, a_scale, b, b_scale, bias, residual}, {y}}; }
+};
+
 // A loss that leaves one LossTotals for each thread block in `loss.totals`.
 struct BlockLoss {
   static constexpr auto name = "block_loss";
@@ -202,6 +246,14 @@ struct BlockLoss {
 
   Loss loss;
   int threads_per_pixel = 1;
+  Access access() const { return loss.access(); }
+};
+
+// The same for the cross-entropy of labels among thousands of classes, where a whole block takes each pixel.
+struct WideLoss {
+  static constexpr auto name = "wide_loss";
+  Loss loss;
+  int threads = 0;
   Access access() const { return loss.access(); }
 };
 

@@ -33,20 +33,24 @@ struct ConvWeightGrad {
   Access access() const { return {{x, dy}, {dweight}}; }
 };
 
-// Each sample of x is one row of the product. The bias may be absent.
+// Each pixel of y is one row of the product. That is a whole sample, or one position of a sequence. The bias
+// may be absent. `fp8` lets a GPU round the operands to 8 bits.
 struct Linear {
   static constexpr auto name = "linear";
   Tensor x, weight, bias, y;
+  bool fp8 = false;
   Access access() const { return {{x, weight, bias}, {y}}; }
 };
 struct LinearInputGrad {
   static constexpr auto name = "linear_input_grad";
   Tensor dy, weight, dx;
+  bool fp8 = false;
   Access access() const { return {{dy, weight}, {dx}}; }
 };
 struct LinearWeightGrad {
   static constexpr auto name = "linear_weight_grad";
   Tensor x, dy, dweight;
+  bool fp8 = false;
   Access access() const { return {{x, dy}, {dweight}}; }
 };
 
@@ -86,6 +90,23 @@ struct BatchNormGrad {
   Access access() const { return {{x, dy, saved}, {dgamma, dbeta, dx}}; }
 };
 
+// Normalises each pixel over its channels. `moments` holds each pixel's mean and inverse standard deviation.
+// An RMS norm takes the mean to be zero, and has no bias.
+struct LayerNorm {
+  static constexpr auto name = "layer_norm";
+  Tensor x, weight, bias, moments, y;
+  float eps = 0;
+  bool is_rms = false;
+  Access access() const { return {{x, weight, bias}, {moments, y}}; }
+};
+// dweight and dbias may be absent.
+struct LayerNormGrad {
+  static constexpr auto name = "layer_norm_grad";
+  LayerNorm forward;
+  Tensor dy, dweight, dbias, dx;
+  Access access() const { return {{forward.x, forward.weight, forward.moments, dy}, {dweight, dbias, dx}}; }
+};
+
 struct Activation {
   static constexpr auto name = "activation";
   Tensor x, y;
@@ -114,6 +135,23 @@ struct PointwiseGrad {
   Access access() const {
     return {{forward.run.is_nonlinear() ? forward.x : Tensor{}, forward.keys, dy}, {dx}};
   }
+};
+
+// The gated linear unit: y is run(first half of x's channels) times the second half. If `largest` is present,
+// a GPU raises it to the largest magnitude of the result, as FindLargest would.
+struct Glu {
+  static constexpr auto name = "glu";
+  Tensor x, y;
+  PointwiseRun run;
+  Tensor largest;
+  Access access() const { return {{x}, {y, largest}}; }
+};
+struct GluGrad {
+  static constexpr auto name = "glu_grad";
+  Tensor x, dy, dx;
+  PointwiseRun run;
+  Tensor largest;
+  Access access() const { return {{x, dy}, {dx, largest}}; }
 };
 
 // Multiplies each channel by a learnt value.

@@ -5,12 +5,22 @@
 namespace gputrain::nn {
 namespace {
 
+std::int64_t room_for(const Shape& shape) { return shape.with_rows(with_spare_rows(shape.n)).size(); }
+
 // Lengthens a flat buffer by room for `shape`, and returns that room.
 Tensor extend(Graph& graph, Tensor& flat, const Shape& shape) {
   const Tensor room = flat.slice(flat.size(), shape);
-  flat.shape = flat_shape(flat.size() + round_up<std::int64_t>(shape.size(), parameter_alignment));
+  flat.shape = flat_shape(flat.size() + round_up<std::int64_t>(room_for(shape), parameter_alignment));
   graph.buffers[flat.buffer].bytes = flat.bytes();
   return room;
+}
+
+Tensor allocate_frozen(Graph& graph, const Shape& shape, DType type, const Tensor& after) {
+  const bool can_follow = after && graph.buffers[after.buffer].bytes == after.byte_offset() + after.bytes();
+  const Tensor tensor =
+      can_follow ? after.slice(after.size(), shape) : graph.add(shape, type, Lifetime::persistent);
+  graph.buffers[tensor.buffer].bytes = tensor.byte_offset() + room_for(shape) * size_of(type);
+  return tensor;
 }
 
 }  // namespace
@@ -44,7 +54,7 @@ ParameterStore::ParameterStore(Graph& graph, DType compute_type, std::vector<std
   batch_statistics = add_flat(DType::f32, parameter_alignment);
 }
 
-const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DType type) {
+const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DType type, const Tensor& after) {
   const auto [entry, is_new] = index_by_name_.try_emplace(parameter.name, parameters.size());
   if (is_new) {
     parameter.is_frozen = is_frozen(parameter.name);
@@ -53,7 +63,7 @@ const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DTyp
   }
   Parameter& declared = parameters[entry->second];
   Tensor& copy = type == DType::f32 ? declared.value : declared.half;
-  if (!copy) copy = graph.add(declared.shape, type, Lifetime::persistent);
+  if (!copy) copy = allocate_frozen(graph, declared.shape, type, after);
   return declared;
 }
 

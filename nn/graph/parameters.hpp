@@ -58,6 +58,10 @@ bool has_name_prefix(const std::string& name, const std::string& prefix);
 // 256-byte boundaries that cuBLASLt's fastest kernels need.
 constexpr int parameter_alignment = 128;
 
+// A weight with many rows, such as one for each token, is followed by rows of zeros up to this number. A
+// product can then use it as it lies, in a size that suits the tensor cores.
+constexpr int with_spare_rows(int rows) { return rows >= 4096 && rows % 8 != 0 ? round_up(rows, 64) : rows; }
+
 // Returns the shape of `length` values of a flat buffer. It has rows, since one axis could not hold them all.
 inline Shape flat_shape(std::int64_t length) {
   return {static_cast<int>(length / parameter_alignment), 1, 1, parameter_alignment};
@@ -75,8 +79,9 @@ class ParameterStore {
                  bool freezes_all = false);
 
   // Adds the parameter unless one has that name already, and makes sure that it has a copy in `type`, which
-  // is f32 or the compute type. The reference is valid until the next call.
-  const Parameter& declare(Graph& graph, Parameter parameter, DType type);
+  // is f32 or the compute type. A frozen one is placed behind the frozen parameter `after`, if that is given.
+  // The reference is valid until the next call.
+  const Parameter& declare(Graph& graph, Parameter parameter, DType type, const Tensor& after = {});
 
   bool is_frozen(const std::string& name) const;
 

@@ -8,7 +8,7 @@
 
 namespace gputrain::nn {
 
-enum class ActivationKind : std::uint8_t { relu, gelu, silu, tanh, sigmoid };
+enum class ActivationKind : std::uint8_t { relu, gelu, silu, tanh, sigmoid, gelu_tanh };
 enum class LossKind : std::uint8_t { cross_entropy, bce, mse, l1 };
 
 GPUTRAIN_PORTABLE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
@@ -20,44 +20,6 @@ GPUTRAIN_PORTABLE float relu(float x) { return x < 0 ? 0 : x; }
 
 // Max pooling compares with this. As in PyTorch, it keeps the first of equal values, and always takes NaN.
 GPUTRAIN_PORTABLE bool is_new_max(float value, float max) { return value > max || value != value; }
-
-GPUTRAIN_PORTABLE float activate(ActivationKind kind, float x) {
-  switch (kind) {
-    case ActivationKind::relu:
-      return relu(x);
-    case ActivationKind::gelu:
-      return x * normal_cdf(x);
-    case ActivationKind::silu:
-      return x * sigmoid(x);
-    case ActivationKind::tanh:
-      return tanhf(x);
-    case ActivationKind::sigmoid:
-      break;
-  }
-  return sigmoid(x);
-}
-
-// GELU and SiLU need their input. The others use their output, which the next layer keeps anyway.
-constexpr bool derivative_needs_input(ActivationKind kind) {
-  return kind == ActivationKind::gelu || kind == ActivationKind::silu;
-}
-
-// `saved` is the activation's input or output, as derivative_needs_input says.
-GPUTRAIN_PORTABLE float derivative(ActivationKind kind, float saved) {
-  switch (kind) {
-    case ActivationKind::relu:
-      return saved > 0 ? 1 : 0;
-    case ActivationKind::gelu:
-      return normal_cdf(saved) + saved * normal_pdf(saved);
-    case ActivationKind::silu:
-      return sigmoid(saved) * (1 + saved * (1 - sigmoid(saved)));
-    case ActivationKind::tanh:
-      return 1 - saved * saved;
-    case ActivationKind::sigmoid:
-      break;
-  }
-  return saved * (1 - saved);
-}
 
 // A function's value and its derivative.
 struct Sloped {
@@ -100,6 +62,56 @@ GPUTRAIN_PORTABLE Sloped sloped_gelu(float x) {
       (0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
   const float cdf = x < 0 ? tail : 1 - tail;
   return {x * cdf, cdf + x * pdf};
+}
+
+// This is GELU's approximation by tanh, written with 1 + tanh(u) = 2 * sigmoid(2u).
+GPUTRAIN_PORTABLE Sloped sloped_gelu_tanh(float x) {
+  constexpr float linear = 1.5957691216F;
+  constexpr float cubic = 0.044715F * linear;
+  const Sloped gate = sloped_sigmoid(x * (linear + cubic * x * x));
+  return {x * gate.value, gate.value + x * gate.slope * (linear + 3 * cubic * x * x)};
+}
+
+GPUTRAIN_PORTABLE float activate(ActivationKind kind, float x) {
+  switch (kind) {
+    case ActivationKind::relu:
+      return relu(x);
+    case ActivationKind::gelu:
+      return x * normal_cdf(x);
+    case ActivationKind::silu:
+      return x * sigmoid(x);
+    case ActivationKind::tanh:
+      return tanhf(x);
+    case ActivationKind::gelu_tanh:
+      return sloped_gelu_tanh(x).value;
+    case ActivationKind::sigmoid:
+      break;
+  }
+  return sigmoid(x);
+}
+
+// GELU and SiLU need their input. The others use their output, which the next layer keeps anyway.
+constexpr bool derivative_needs_input(ActivationKind kind) {
+  return kind == ActivationKind::gelu || kind == ActivationKind::gelu_tanh || kind == ActivationKind::silu;
+}
+
+// `saved` is the activation's input or output, as derivative_needs_input says.
+GPUTRAIN_PORTABLE float derivative(ActivationKind kind, float saved) {
+  switch (kind) {
+    case ActivationKind::relu:
+      return saved > 0 ? 1 : 0;
+    case ActivationKind::gelu:
+      return normal_cdf(saved) + saved * normal_pdf(saved);
+    case ActivationKind::silu:
+      return sigmoid(saved) * (1 + saved * (1 - sigmoid(saved)));
+    case ActivationKind::tanh:
+      return 1 - saved * saved;
+    case ActivationKind::gelu_tanh:
+      return sloped_gelu_tanh(saved).slope;
+    case ActivationKind::sigmoid:
+      break;
+  }
+  return saved * (1 - saved);
 }
 
 struct LossTerm {

@@ -8,8 +8,8 @@
 namespace gputrain::nn {
 
 struct PointwiseStep {
-  // The first five are those of ActivationKind.
-  enum Kind : std::uint8_t { relu, gelu, silu, tanh, sigmoid, leaky_relu, dropout, drop_path };
+  // The first six are those of ActivationKind.
+  enum Kind : std::uint8_t { relu, gelu, silu, tanh, sigmoid, gelu_tanh, leaky_relu, dropout, drop_path };
 
   Kind kind = relu;
   float amount = 0;  // The negative slope, or the rate of dropping.
@@ -65,6 +65,8 @@ struct PointwiseRun {
         x.transform([](int /*i*/, float value) { return sloped_silu(value); });
       } else if (step.kind == PointwiseStep::gelu) {
         x.transform([](int /*i*/, float value) { return sloped_gelu(value); });
+      } else if (step.kind == PointwiseStep::gelu_tanh) {
+        x.transform([](int /*i*/, float value) { return sloped_gelu_tanh(value); });
       } else if (step.kind == PointwiseStep::relu) {
         x.transform([](int /*i*/, float value) { return Sloped{relu(value), value > 0 ? 1.0F : 0.0F}; });
       } else if (step.kind == PointwiseStep::tanh) {

@@ -11,7 +11,7 @@
 namespace gputrain::nn {
 
 // Gathers a batch from the stored samples, and augments and normalises it. A normalisation has a row of
-// scales and then a row of shifts, with a value for each channel. Labels have no normalisation.
+// scales and then a row of shifts, with a value for each channel. Labels and tokens have no normalisation.
 struct LoadBatch {
   static constexpr auto name = "load_batch";
   Tensor stored_inputs, stored_targets, input_normalization, target_normalization, cursor;
@@ -37,12 +37,16 @@ struct AdvanceRows {
 // Writes LossTotals and the gradient as sums times `factor`; the update later divides by the total weight.
 // The targets are a label for each pixel (i32) or a value for each output (f32). The loss skips ignored_label
 // and NaN. `state` is the OptimizerState, which supplies the loss scale. `class_weights` and `doutput` may be
-// absent.
+// absent, and `doutput` may be the output itself.
 struct Loss {
   static constexpr auto name = "loss";
   Tensor output, targets, row_mask, class_weights, state, totals, doutput;
   LossKind kind = LossKind::cross_entropy;
   float smoothing = 0, factor = 1;
+  // With labels, this many channels at the end of the output may be padding. Their gradient is zero.
+  int padding = 0;
+
+  int classes() const { return output.shape.c - padding; }
   Access access() const { return {{output, targets, row_mask, class_weights, state}, {totals, doutput}}; }
 };
 

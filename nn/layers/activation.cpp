@@ -1,5 +1,6 @@
-// relu, gelu, silu, tanh and sigmoid. They share one op, and their formulas are in nn/graph/pointwise.hpp,
-// because fusion matches on them.
+// relu, gelu, gelu_tanh, silu, tanh and sigmoid. They share one op, and their formulas are in
+// nn/graph/pointwise.hpp, because fusion matches on them.
+#include <algorithm>
 #include <array>
 #include <numbers>
 
@@ -11,7 +12,7 @@ namespace gputrain::nn {
 namespace {
 
 // In the order of ActivationKind.
-constexpr std::array activation_names{"relu", "gelu", "silu", "tanh", "sigmoid"};
+constexpr std::array activation_names{"relu", "gelu", "silu", "tanh", "sigmoid", "gelu_tanh"};
 
 }  // namespace
 
@@ -19,8 +20,34 @@ Layer activation(ActivationKind kind) {
   return {activation_names.at(static_cast<int>(kind)), [kind](Builder& builder, const Value& input) -> Value {
             const Tensor y = builder.new_tensor(input.tensor.shape);
             builder.emit(Activation{input.tensor, y, kind});
-            return {y, input.is_flat};
+            return {y, input.form};
           }};
+}
+
+ActivationKind read_activation(const LayerOptions& options, const std::string& key,
+                               const std::string& fallback) {
+  std::vector<std::string> names(activation_names.begin(), activation_names.end());
+  names.insert(names.end(), {"gelu_new", "gelu_pytorch_tanh", "swish"});
+  const std::string name = options.word(key, names, fallback);
+  if (name == "swish") return ActivationKind::silu;
+  if (name.starts_with("gelu_")) return ActivationKind::gelu_tanh;
+  return static_cast<ActivationKind>(std::ranges::find(names, name) - names.begin());
+}
+
+OnnxWriter::Name onnx_activation(ActivationKind kind, const OnnxWriter::Name& x, OnnxWriter& onnx) {
+  using enum ActivationKind;
+  if (kind == silu) return onnx.node("Mul", {x, onnx.node("Sigmoid", {x})});
+  if (kind == gelu_tanh) {
+    const auto factor = onnx.node(
+        "Add", {onnx.node("Mul", {onnx.node("Mul", {x, x}), onnx.scalar(0.044715F)}), onnx.scalar(1)});
+    const auto inner = onnx.node("Mul", {onnx.node("Mul", {x, factor}), onnx.scalar(1.5957691216F)});
+    return onnx.node("Mul", {x, onnx.node("Sigmoid", {inner})});
+  }
+  if (kind != gelu) return onnx.node(kind == relu ? "Relu" : kind == tanh ? "Tanh" : "Sigmoid", {x});
+  // Opset 17 has no Gelu.
+  const auto erf = onnx.node("Erf", {onnx.node("Div", {x, onnx.scalar(std::numbers::sqrt2_v<float>)})});
+  return onnx.node("Mul",
+                   {onnx.node("Mul", {x, onnx.node("Add", {erf, onnx.scalar(1)})}), onnx.scalar(0.5F)});
 }
 
 namespace {
@@ -44,16 +71,6 @@ void activation_grad_cpu(const ActivationGrad& op, const cpu::Context& ctx) {
 void activation_vjp(const Activation& op, Backward& backward) {
   const Tensor& saved = derivative_needs_input(op.kind) ? op.x : op.y;
   backward.emit(ActivationGrad{saved, backward.grad(op.y), backward.new_grad(op.x), op.kind});
-}
-
-OnnxWriter::Name onnx_activation(ActivationKind kind, const OnnxWriter::Name& x, OnnxWriter& onnx) {
-  using enum ActivationKind;
-  if (kind == silu) return onnx.node("Mul", {x, onnx.node("Sigmoid", {x})});
-  if (kind != gelu) return onnx.node(kind == relu ? "Relu" : kind == tanh ? "Tanh" : "Sigmoid", {x});
-  // Opset 17 has no Gelu.
-  const auto erf = onnx.node("Erf", {onnx.node("Div", {x, onnx.scalar(std::numbers::sqrt2_v<float>)})});
-  return onnx.node("Mul",
-                   {onnx.node("Mul", {x, onnx.node("Add", {erf, onnx.scalar(1)})}), onnx.scalar(0.5F)});
 }
 
 void activation_onnx(const Activation& op, OnnxWriter& onnx) {

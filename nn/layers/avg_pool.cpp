@@ -20,7 +20,9 @@ Window whole_image(const Shape& shape) { return {{shape.h, shape.w}, {shape.h, s
 
 Layer global_avg_pool() {
   return {"global_avg_pool", [](Builder& builder, const Value& input) {
-            return emit_avg_pool(builder, input, whole_image(input.tensor.shape));
+            const Window window = whole_image(input.tensor.shape);
+            if (!input.is_sequence()) return emit_avg_pool(builder, input, window);
+            return Value{emit_avg_pool(builder, {input.tensor}, window).tensor, Form::flat};
           }};
 }
 

@@ -39,7 +39,7 @@ Layer batch_norm(float eps, float momentum) {
             .share = builder.options().share,
             .training = training};
         builder.emit(op);
-        return {op.y, input.is_flat};
+        return {op.y, input.form};
       }};
 }
 

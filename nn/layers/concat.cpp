@@ -7,6 +7,17 @@
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {
+
+Tensor join_channels(Builder& builder, const Tensor& a, const Tensor& b) {
+  builder.check_sample_size(static_cast<double>(a.shape.sample_size() + b.shape.sample_size()));
+  const Tensor y = builder.new_tensor(a.shape.with_channels(a.shape.c + b.shape.c));
+  builder.emit(CustomOp{.name = "concat",
+                        .inputs = {{"a", a}, {"b", b}},
+                        .outputs = {{"y", y}},
+                        .attributes = {{"a_channels", a.shape.c}, {"b_channels", b.shape.c}}});
+  return y;
+}
+
 namespace {
 
 Layer read_concat(LayerOptions& options) {
@@ -21,13 +32,7 @@ Layer read_concat(LayerOptions& options) {
                               "end at the height and width that they began with",
                               format_sample(a.shape), format_sample(b.shape)));
             }
-            builder.check_sample_size(static_cast<double>(a.shape.sample_size() + b.shape.sample_size()));
-            const Tensor y = builder.new_tensor(a.shape.with_channels(a.shape.c + b.shape.c));
-            builder.emit(CustomOp{.name = "concat",
-                                  .inputs = {{"a", a}, {"b", b}},
-                                  .outputs = {{"y", y}},
-                                  .attributes = {{"a_channels", a.shape.c}, {"b_channels", b.shape.c}}});
-            return {y, input.is_flat};
+            return {join_channels(builder, a, b), input.form};
           }};
 }
 
@@ -61,7 +66,7 @@ void concat_vjp(const CustomOp& op, Backward& backward) {
     backward.emit(SliceChannels{dy, db, a_channels, op.attribute<int>("b_channels")});
 }
 
-// A forward pass uses this op only to add or remove padding, so `first` is 0.
+// A forward pass uses this op only to add or remove channels at the end, so `first` is 0.
 void slice_channels_vjp(const SliceChannels& op, Backward& backward) {
   backward.emit(SliceChannels{backward.grad(op.y), backward.new_grad(op.x), 0, op.count, op.is_of_weight});
 }
@@ -75,13 +80,21 @@ void pad_concat(const CustomOp& op, Padding& padding) {
 }
 
 void concat_onnx(const CustomOp& op, OnnxWriter& onnx) {
-  onnx.set(op["y"], onnx.node("Concat", {onnx.get(op["a"]), onnx.get(op["b"])}, {{"axis", 1}}));
+  const auto part = [&](const Tensor& x) {
+    return onnx.is_parameter(x) ? onnx.get_parameter_as(x, {1, x.shape.c, 1, 1}) : onnx.get(x);
+  };
+  onnx.set(op["y"], onnx.node("Concat", {part(op["a"]), part(op["b"])}, {{"axis", 1}}));
+}
+
+void slice_channels_onnx(const SliceChannels& op, OnnxWriter& onnx) {
+  onnx.set(op.y, onnx.slice(onnx.get(op.x), 1, op.first, op.count));
 }
 
 const Registration concat_registration([] {
   register_layer("concat", read_concat);
   register_op("concat", {.cpu = concat_cpu, .vjp = concat_vjp, .onnx = concat_onnx, .pad = pad_concat});
-  register_op<SliceChannels>({.cpu = slice_channels_cpu, .vjp = slice_channels_vjp});
+  register_op<SliceChannels>(
+      {.cpu = slice_channels_cpu, .vjp = slice_channels_vjp, .onnx = slice_channels_onnx});
 });
 
 }  // namespace

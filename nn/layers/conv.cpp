@@ -29,7 +29,7 @@ Layer conv(const ConvOptions& options) {
             const Tensor weight = builder.compute_parameter(
                 {"weight", Role::weight, shape,
                  options.is_linear ? Dims{shape.n, shape.c} : Dims{shape.n, shape.c, shape.h, shape.w},
-                 weight_initializer(options.init, shape, normal_by_fan_out)});
+                 weight_initializer(options.init, options.deviation, shape, normal_by_fan_out)});
             const Tensor y = builder.new_tensor(builder.window_output_shape(window, x.shape, channels));
             builder.emit(Conv{x, weight, y, window});
             if (!options.bias) return {y};

@@ -12,7 +12,7 @@ Layer drop_path(float rate) {
             const Tensor y = builder.new_tensor(input.tensor.shape);
             builder.emit(single_step(input.tensor, y, {PointwiseStep::drop_path, rate, stream},
                                      builder.options().keys));
-            return {y, input.is_flat};
+            return {y, input.form};
           }};
 }
 

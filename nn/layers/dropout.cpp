@@ -14,7 +14,7 @@ Layer dropout(float rate) {
                                   .inputs = {{"x", input.tensor}, {"keys", builder.options().keys}},
                                   .outputs = {{"y", y}},
                                   .attributes = {{"rate", rate}, {"stream", stream}}});
-            return {y, input.is_flat};
+            return {y, input.form};
           }};
 }
 

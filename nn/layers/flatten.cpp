@@ -7,7 +7,11 @@
 namespace gputrain::nn {
 
 Layer flatten() {
-  return {"flatten", [](Builder& /*builder*/, const Value& input) { return Value{input.tensor, true}; }};
+  return {"flatten", [](Builder& /*builder*/, const Value& input) {
+            // A sequence lies in PyTorch's order already.
+            const Tensor& x = input.tensor;
+            return Value{input.is_sequence() ? x.reshaped(x.shape.flattened()) : x, Form::flat};
+          }};
 }
 
 namespace {

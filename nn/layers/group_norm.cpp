@@ -43,7 +43,7 @@ Layer read_group_norm(LayerOptions& options) {
                             {"moments", builder.new_tensor({x.shape.n, 1, groups, 2}, DType::f32)},
                             {"chunk_sums", builder.new_tensor(chunk_sums_shape(x.shape), DType::f32)}},
                 .attributes = {{"eps", eps}}});
-            return {y, input.is_flat};
+            return {y, input.form};
           }};
 }
 

@@ -12,7 +12,7 @@ Layer layer_scale(float initial) {
                 per_channel("gamma", Role::norm_weight, x.shape.c, {Initializer::constant, initial}));
             const Tensor y = builder.new_tensor(x.shape);
             builder.emit(ScaleChannels{x, gamma, y});
-            return {y, input.is_flat};
+            return {y, input.form};
           }};
 }
 

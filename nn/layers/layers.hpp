@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "nn/graph/onnx_writer.hpp"
 #include "nn/graph/pointwise.hpp"
 #include "nn/layers/options.hpp"
 
@@ -13,7 +14,7 @@ namespace gputrain::nn {
 enum class Init : std::uint8_t {
   pytorch,      // As in nn.Conv2d and nn.Linear.
   by_fan_out,   // As in torchvision's ResNets and timm's EfficientNets.
-  small_normal  // With a deviation of 0.02, as in ConvNeXt and transformers.
+  small_normal  // With a deviation of 0.02 or the one given, as in ConvNeXt and transformers.
 };
 
 struct ConvOptions {
@@ -23,6 +24,20 @@ struct ConvOptions {
   bool bias = true;
   Init init = Init::pytorch;
   bool is_linear = false;  // Files hold the weight of this 1x1 convolution as that of an nn.Linear.
+  float deviation = 0.02F;
+};
+
+struct LinearOptions {
+  Width features;
+  bool bias = true;
+  Init init = Init::pytorch;
+  float deviation = 0.02F;
+  bool is_transposed = false;  // Files hold the weight as [inputs, outputs], as for GPT-2.
+  bool is_tied = false;        // The weight is the table of the model's embedding.
+
+  static LinearOptions normal(Width features, bool bias, float deviation = 0.02F) {
+    return {features, bias, Init::small_normal, deviation};
+  }
 };
 
 struct SqueezeExciteOptions {
@@ -33,7 +48,10 @@ struct SqueezeExciteOptions {
 };
 
 Layer conv(const ConvOptions& options);
-Layer linear(Width features, bool bias = true, Init init = Init::pytorch);
+Layer linear(const LinearOptions& options);
+inline Layer linear(Width features, bool bias = true, Init init = Init::pytorch) {
+  return linear({features, bias, init});
+}
 Layer batch_norm(float eps = 1e-5F, float momentum = 0.1F);
 Layer activation(ActivationKind kind);
 inline Layer relu() { return activation(ActivationKind::relu); }
@@ -43,6 +61,7 @@ Layer flatten();
 Layer dropout(float rate);
 Layer drop_path(float rate);
 Layer layer_norm(float eps = 1e-5F);
+Layer rms_norm(float eps);
 Layer layer_scale(float initial);
 Layer squeeze_excite(const SqueezeExciteOptions& options);
 Layer avg_pool(const Window& window);
@@ -57,6 +76,23 @@ Layer residual(std::vector<Layer> layers, std::vector<Layer> shortcut = {});
 // Adds a branch's output to the shortcut around that branch.
 Value add_residual(Builder& builder, const Value& branch, const Value& shortcut);
 
+Tensor join_channels(Builder& builder, const Tensor& a, const Tensor& b);
+
+struct Projection {
+  std::string name;
+  int features = 0;
+};
+
+// Applies several linear layers to one input as a single product, and returns their outputs side by side.
+// Each keeps parameters of its own. `options.features` is not used.
+Value joined_linear(Builder& builder, const Value& input, const std::vector<Projection>& parts,
+                    const LinearOptions& options);
+
+// Reads an activation's name. It also takes the names that transformers has for them.
+ActivationKind read_activation(const LayerOptions& options, const std::string& key,
+                               const std::string& fallback);
+OnnxWriter::Name onnx_activation(ActivationKind kind, const OnnxWriter::Name& x, OnnxWriter& onnx);
+
 // Reads the options that max_pool and avg_pool share.
 Window read_pool_window(LayerOptions& options);
 
@@ -70,14 +106,13 @@ inline Initializer uniform_by_fan_in(const Shape& weight) {
   return {Initializer::uniform, static_cast<float>(1 / std::sqrt(weight.sample_size()))};
 }
 
-constexpr Initializer small_normal{Initializer::normal, 0.02F};
-
 // Returns the initialiser of a product's weight. `by_fan_out` differs between conv and linear, so each passes
 // its own.
-inline Initializer weight_initializer(Init init, const Shape& weight, const Initializer& by_fan_out) {
+inline Initializer weight_initializer(Init init, float deviation, const Shape& weight,
+                                      const Initializer& by_fan_out) {
   return init == Init::pytorch      ? uniform_by_fan_in(weight)
          : init == Init::by_fan_out ? by_fan_out
-                                    : small_normal;
+                                    : Initializer{Initializer::normal, deviation};
 }
 
 inline Parameter bias_for(const Shape& weight, Init init) {

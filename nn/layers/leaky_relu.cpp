@@ -13,7 +13,7 @@ Layer read_leaky_relu(LayerOptions& options) {
                                   .inputs = {{"x", input.tensor}},
                                   .outputs = {{"y", y}},
                                   .attributes = {{"slope", slope}}});
-            return {y, input.is_flat};
+            return {y, input.form};
           }};
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits>
+#include <memory>
 #include <optional>
 
 #include "nn/graph/builder.hpp"
@@ -16,6 +17,7 @@ struct Range {
 };
 
 constexpr Range width_range{1, 1 << 24};
+constexpr Range depth_range{1, 1024};
 constexpr Range eps_range{1e-30, 1};
 constexpr Range rate_range{.max = 1, .excludes_max = true};
 constexpr int max_window_side = 4096;
@@ -51,6 +53,8 @@ class LayerOptions {
   virtual Width width(const std::string& key) const = 0;
   // Reads one number, or [height, width].
   virtual Extent extent(const std::string& key, int min, std::optional<Extent> fallback = {}) const = 0;
+  // Returns the options in a map within these.
+  virtual std::unique_ptr<LayerOptions> nested(const std::string& key) const = 0;
   // Reads a list of layers.
   virtual std::vector<Layer> layers(const std::string& key) const = 0;
 

@@ -18,7 +18,7 @@ Value add_residual(Builder& builder, const Value& branch, const Value& shortcut)
   }
   const Tensor y = builder.new_tensor(a.shape);
   builder.emit(Add{a, b, y});
-  return {y, branch.is_flat};
+  return {y, branch.form};
 }
 
 // The shortcut runs first, so that the branch's last op comes right before the sum and can be fused with it.

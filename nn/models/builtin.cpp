@@ -4,7 +4,9 @@
 
 #include "nn/models/convnext.hpp"
 #include "nn/models/efficientnet.hpp"
+#include "nn/models/language.hpp"
 #include "nn/models/resnet.hpp"
+#include "nn/models/vit.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -35,12 +37,26 @@ Layer resnet9() {
                      linear(as_many_as_targets)});
 }
 
+BuiltinModel without_options(const char* name, const Layer& model, const Shape& input) {
+  return {name, [model](LayerOptions& /*none*/) { return model; }, input, 10, false};
+}
+
 // `build` takes the arguments, followed by a Regularization.
 template <class Build, class... Arguments>
 BuiltinModel timm_model(const char* name, int side, Build build, Arguments... arguments) {
-  return {name, build(arguments..., Regularization{}), {1, side, side, 3}, 1000, [=](LayerOptions& options) {
-            return build(arguments..., Regularization::read(options));
-          }};
+  return {name,
+          [=](LayerOptions& options) { return build(arguments..., Regularization::read(options)); },
+          {1, side, side, 3},
+          1000};
+}
+
+BuiltinModel timm_vit(const char* name, int side, const VitSize& size) {
+  return {
+      name, [size](LayerOptions& options) { return read_timm_vit(options, size); }, {1, side, side, 3}, 1000};
+}
+
+BuiltinModel llama_variant(const char* name, LlamaVariant variant) {
+  return {name, [variant](LayerOptions& options) { return read_llama(options, variant); }};
 }
 
 }  // namespace
@@ -51,9 +67,9 @@ const std::vector<BuiltinModel>& builtin_models() {
   constexpr Shape cifar{1, 32, 32, 3};
   constexpr Shape imagenet{1, 224, 224, 3};
   static const std::vector<BuiltinModel> models{
-      {"mlp", mlp(), mnist, 10},
-      {"lenet", lenet(), mnist, 10},
-      {"resnet9", resnet9(), cifar, 10},
+      without_options("mlp", mlp(), mnist),
+      without_options("lenet", lenet(), mnist),
+      without_options("resnet9", resnet9(), cifar),
       timm_model("resnet18", 224, resnet, ResnetSize{basic, {2, 2, 2, 2}}),
       timm_model("resnet26", 224, resnet, ResnetSize{bottleneck, {2, 2, 2, 2}}),
       timm_model("resnet34", 224, resnet, ResnetSize{basic, {3, 4, 6, 3}}),
@@ -64,8 +80,8 @@ const std::vector<BuiltinModel>& builtin_models() {
       timm_model("wide_resnet101_2", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}, 1, 128}),
       timm_model("resnext50_32x4d", 224, resnet, ResnetSize{bottleneck, {3, 4, 6, 3}, 32, 4}),
       timm_model("resnext101_32x8d", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}, 32, 8}),
-      {"transformers_resnet", TransformersResnet().build(), imagenet, 1000,
-       [](LayerOptions& options) { return TransformersResnet::read(options).build(); }},
+      {"transformers_resnet", [](LayerOptions& options) { return TransformersResnet::read(options).build(); },
+       imagenet, 1000},
       timm_model("efficientnet_b0", 224, efficientnet, 1.0, 1.0),
       timm_model("efficientnet_b1", 240, efficientnet, 1.0, 1.1),
       timm_model("efficientnet_b2", 256, efficientnet, 1.1, 1.2),
@@ -80,6 +96,27 @@ const std::vector<BuiltinModel>& builtin_models() {
       timm_model("convnext_small", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 96}),
       timm_model("convnext_base", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 128}),
       timm_model("convnext_large", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 192}),
+      timm_vit("vit_s16", 224, {16, 384, 12, 6}),
+      timm_vit("vit_b16", 224, {16, 768, 12, 12}),
+      timm_vit("vit_tiny_patch16_224", 224, {16, 192, 12, 3}),
+      timm_vit("vit_tiny_patch16_384", 384, {16, 192, 12, 3}),
+      timm_vit("vit_small_patch16_224", 224, {16, 384, 12, 6}),
+      timm_vit("vit_small_patch16_384", 384, {16, 384, 12, 6}),
+      timm_vit("vit_small_patch32_224", 224, {32, 384, 12, 6}),
+      timm_vit("vit_base_patch8_224", 224, {8, 768, 12, 12}),
+      timm_vit("vit_base_patch16_224", 224, {16, 768, 12, 12}),
+      timm_vit("vit_base_patch16_384", 384, {16, 768, 12, 12}),
+      timm_vit("vit_base_patch32_224", 224, {32, 768, 12, 12}),
+      timm_vit("vit_large_patch16_224", 224, {16, 1024, 24, 16}),
+      timm_vit("vit_large_patch16_384", 384, {16, 1024, 24, 16}),
+      timm_vit("deit_tiny_patch16_224", 224, {16, 192, 12, 3}),
+      timm_vit("deit_small_patch16_224", 224, {16, 384, 12, 6}),
+      timm_vit("deit_base_patch16_224", 224, {16, 768, 12, 12}),
+      {"transformers_vit", read_transformers_vit, imagenet, 1000},
+      {"gpt2", read_gpt2},
+      llama_variant("llama", LlamaVariant::llama),
+      llama_variant("qwen2", LlamaVariant::qwen2),
+      llama_variant("qwen3", LlamaVariant::qwen3),
   };
   return models;
 }

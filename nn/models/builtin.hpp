@@ -7,13 +7,13 @@ namespace gputrain::nn {
 
 struct BuiltinModel {
   std::string name;
-  Layer model;
+  // Returns the model with the options of model.options, which may be absent.
+  std::function<Layer(LayerOptions&)> read;
   // A run takes the input and the classes from its data. These are the ones that the model was published or
-  // designed for, which `gputrain model` assumes.
+  // designed for, which `gputrain model` assumes. A language model has Layer::tokens instead.
   Shape input;
   int classes = 0;
-  // Returns the model with the options of model.options. It is null for a model that has none.
-  std::function<Layer(LayerOptions&)> read_options;
+  bool has_options = true;
 };
 
 const std::vector<BuiltinModel>& builtin_models();

@@ -16,19 +16,23 @@ Registry<Vjp>& vjp_table() {
 Backward::Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
                    const Tensor& doutput, const Tensor& input)
     : graph_(graph) {
+  std::set<int> parameter_buffers;
   for (const Parameter& parameter : parameters) {
+    parameter_buffers.insert({parameter.value.buffer, parameter.half.buffer});
     if (!parameter.is_trainable()) continue;
     parameter_grads_[location_of(parameter.value)] = parameter.gradient;
     if (parameter.half) parameter_grads_[location_of(parameter.half)] = parameter.gradient;
   }
   if (input) requiring_grad_.insert(input.buffer);
   for (const Op& op : forward) {
-    if (std::ranges::none_of(op.access().reads, [this](const Tensor& read) { return requires_grad(read); }))
-      continue;
-    const bool reads_only_parameters = std::ranges::all_of(
-        op.access().reads, [this](const Tensor& read) { return !read || is_trainable(read); });
+    const std::vector<Tensor>& reads = op.access().reads;
+    const bool needs_grad =
+        std::ranges::any_of(reads, [this](const Tensor& read) { return requires_grad(read); });
+    const bool reads_only_parameters = std::ranges::all_of(reads, [&](const Tensor& read) {
+      return !read || parameter_buffers.contains(read.buffer) || derived_weights_.contains(read.buffer);
+    });
     for (const Tensor& written : op.access().writes) {
-      if (written) requiring_grad_.insert(written.buffer);
+      if (written && needs_grad) requiring_grad_.insert(written.buffer);
       if (written && reads_only_parameters) derived_weights_.insert(written.buffer);
     }
   }
@@ -91,6 +95,19 @@ Tensor Backward::new_grad_or_scratch(const Tensor& operand) {
   if (requires_grad(operand)) return new_grad(operand);
   // A kernel writes a parameter's gradient in f32, whatever type a frozen parameter is held in.
   return graph_.add(operand.shape, graph_.is_temporary(operand) ? operand.type : DType::f32);
+}
+
+Tensor Backward::running_grad(const Tensor& parameter) {
+  if (!is_trainable(parameter)) return {};
+  served_.insert(location_of(parameter));
+  const Tensor total = parameter_grads_.at(location_of(parameter));
+  if (written_grads_.insert(location_of(total)).second) emit(Clear{total});
+  return total;
+}
+
+Tensor Backward::grad_in_place(const Tensor& operand) {
+  served_.insert(location_of(operand));
+  return grad(operand);
 }
 
 void Backward::pass_grad(const Tensor& operand, const Tensor& gradient) {

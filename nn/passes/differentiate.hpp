@@ -30,6 +30,12 @@ class Backward {
   Tensor new_grad(const Tensor& operand);
   // Like new_grad, but never absent, for kernels that always write the gradient.
   Tensor new_grad_or_scratch(const Tensor& operand);
+  // Returns a trainable parameter's gradient so far, to which the caller must add. It is absent for a frozen
+  // one.
+  Tensor running_grad(const Tensor& parameter);
+  // For an op that works in place: returns the gradient of its result, which the caller must turn into that
+  // of its operand. No other tensor may share that gradient.
+  Tensor grad_in_place(const Tensor& operand);
   // Uses a tensor that exists already as the operand's gradient.
   void pass_grad(const Tensor& operand, const Tensor& gradient);
 

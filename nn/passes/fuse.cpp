@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "nn/passes/fuse_chains.hpp"
+#include "nn/passes/quantize.hpp"
 #include "nn/passes/unfold.hpp"
 
 namespace gputrain::nn {
@@ -46,17 +47,58 @@ class Fuser final : public Rewriter {
     if (op->is<AddBias>()) return rewrite_bias(op);
     if (op->is<Loss>()) return rewrite_loss(op->get<Loss>());
     if (op->is<AllReduce>()) return rewrite_all_reduce(op->get<AllReduce>());
-    // A BiasGrad that no chain has taken belongs to a linear layer, which has few rows.
-    if (const auto* grad = op->get_if<BiasGrad>()) return emit(ColumnSums{grad->dy, grad->dbias});
+    if (op->is<LayerNormGrad>()) return rewrite_layer_norm_grad(op);
+    // A BiasGrad that nothing has taken belongs to a linear layer.
+    if (const auto* grad = op->get_if<BiasGrad>()) return rewrite_bias_grad(*grad);
     emit(*op);
   }
 
   void rewrite_linear(const Op* op) {
-    const auto& linear = op->get<Linear>();
+    Linear linear = op->get<Linear>();
     const auto* next = sole_consumer<Activation>(op, linear.y);
-    if (next == nullptr || next->kind != ActivationKind::relu) return emit(linear);
+    if (next != nullptr && next->kind == ActivationKind::relu && !linear.fp8) {
+      remove(op + 1);
+      return emit(LinearRelu{{linear.x, linear.weight, linear.bias, next->y}});
+    }
+    const auto* add = sole_consumer<Add>(op, linear.y);
+    if (add == nullptr || add->y.shape != linear.y.shape) return emit(linear);
     remove(op + 1);
-    emit(LinearRelu{{linear.x, linear.weight, linear.bias, next->y}});
+    const Tensor residual = add->a == linear.y ? add->b : add->a;
+    linear.y = add->y;
+    emit(LinearAdd{linear, residual});
+  }
+
+  // In a transformer, a norm's gradient joins that of the residual stream. The sum is also the gradient of
+  // the linear layer that last added to the stream, so the same kernel sums it for that layer's bias.
+  void rewrite_layer_norm_grad(const Op* op) {
+    const auto& grad = op->get<LayerNormGrad>();
+    const Shape& shape = grad.dx.shape;
+    const auto blocks =
+        static_cast<int>(std::clamp<std::int64_t>(shape.pixels() / 16, 1, 2L * options_.multiprocessors));
+    LayerNormSums sums{grad.forward,
+                       grad.dy,
+                       {},
+                       grad.dx,
+                       graph_.add({LayerNormSums::planes, 1, blocks, shape.c}, DType::f32)};
+    if (const auto* add = sole_consumer<Add>(op, grad.dx); add != nullptr && add->y.shape == shape) {
+      remove(op + 1);
+      sums.other_dx = add->a == grad.dx ? add->b : add->a;
+      sums.dx = add->y;
+    }
+    emit(sums);
+    if (grad.dweight) emit(ColumnSums{plane_of(sums.partials, LayerNormSums::of_dweight), grad.dweight});
+    if (grad.dbias) emit(ColumnSums{plane_of(sums.partials, LayerNormSums::of_dbias), grad.dbias});
+    if (const Op* bias =
+            take<BiasGrad>([&](const auto& other) { return options_.enabled && other.dy == sums.dx; }))
+      emit(ColumnSums{plane_of(sums.partials, LayerNormSums::of_dx), bias->get<BiasGrad>().dbias});
+  }
+
+  void rewrite_bias_grad(const BiasGrad& op) {
+    constexpr std::int64_t max_rows_for_one_kernel = 4096;
+    if (op.dy.shape.pixels() <= max_rows_for_one_kernel) return emit(ColumnSums{op.dy, op.dbias});
+    const Tensor partials = add_partials(op.dy.shape);
+    emit(GradientSums{.dy = op.dy, .partials = partials});
+    emit(ColumnSums{plane_of(partials, 0), op.dbias});
   }
 
   void rewrite_batch_norm(const Op* op) {
@@ -81,11 +123,26 @@ class Fuser final : public Rewriter {
   }
 
   void rewrite_loss(const Loss& op) {
+    const int channels = op.output.shape.c;
+    if (op.targets.type == DType::i32 && !op.class_weights && channels >= 4096 && pack_width(channels) > 1)
+      return rewrite_wide_loss(op);
     constexpr std::int64_t max_blocks = 2048;
-    BlockLoss loss{op, static_cast<int>(std::bit_ceil(std::min<unsigned>(op.output.shape.c, 32)))};
+    BlockLoss loss{op, static_cast<int>(std::bit_ceil(std::min<unsigned>(channels, 32)))};
     const std::int64_t blocks =
         ceil_div<std::int64_t>(op.output.shape.pixels() * loss.threads_per_pixel, BlockLoss::threads);
     loss.loss.totals = graph_.add({1, 1, static_cast<int>(std::min(blocks, max_blocks)), 2}, DType::f32);
+    emit(loss);
+    emit(ColumnSums{loss.loss.totals, op.totals});
+  }
+
+  // The kernel reads each pixel twice. Few blocks run at once, so that the second read finds it in the L2
+  // cache.
+  void rewrite_wide_loss(const Loss& op) {
+    const int per_multiprocessor = op.output.shape.c <= 1 << 16 ? 2 : 1;
+    const int resident = per_multiprocessor * options_.multiprocessors;
+    WideLoss loss{op, 1024 / per_multiprocessor};
+    loss.loss.totals = graph_.add(
+        {1, 1, static_cast<int>(std::min<std::int64_t>(resident, op.output.shape.pixels())), 2}, DType::f32);
     emit(loss);
     emit(ColumnSums{loss.loss.totals, op.totals});
   }
@@ -226,7 +283,7 @@ class Fuser final : public Rewriter {
 
 Program fuse(Graph& graph, const Program& program, const FusionOptions& options) {
   const Program chained = fuse_chains(graph, program, options);
-  Program fused = Fuser(graph, chained, options).run();
+  Program fused = quantize_products(graph, Fuser(graph, chained, options).run());
   return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
 }
 

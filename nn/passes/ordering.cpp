@@ -43,6 +43,7 @@ bool conflict(const std::vector<Region>& some, const std::vector<Region>& others
 bool is_background(const Op& op) {
   if (const auto* slice = op.get_if<SliceChannels>())
     return slice->is_of_weight && slice->y.size() < slice->x.size();
+  if (const auto* product = op.get_if<Fp8Product>()) return product->y.type == DType::f32;
   return op
       .is<ConvWeightGrad, LinearWeightGrad, ColumnSums, Fold, UpdateStatistics, Update, UpdateAverages>();
 }
@@ -50,11 +51,11 @@ bool is_background(const Op& op) {
 const char* phase_name(const Program& program, std::size_t index) {
   const Op& op = program[index];
   if (op.is<LoadBatch>()) return "load";
-  if (op.is<BlockLoss>()) return "loss";
+  if (op.is<BlockLoss, WideLoss>()) return "loss";
   if (op.is<AllReduce>()) return "all-reduce";
   if (op.is<SumSquares, BeginUpdate, UpdateStatistics, Update, UpdateAverages>()) return "update";
   const bool follows_loss =
-      std::ranges::any_of(std::span(program).first(index), &Op::is<BlockLoss, ImportGradient>);
+      std::ranges::any_of(std::span(program).first(index), &Op::is<BlockLoss, WideLoss, ImportGradient>);
   return follows_loss ? "backward" : "forward";
 }
 

@@ -10,7 +10,9 @@ namespace {
 constexpr int multiple = 8;
 
 bool is_aligned(const Tensor& tensor) { return !tensor || tensor.shape.c % multiple == 0; }
-Shape padded_shape(const Shape& shape) { return shape.with_channels(round_up(shape.c, multiple)); }
+Shape padded_shape(const Shape& shape) {
+  return shape.with_channels(round_up(with_spare_rows(shape.c), multiple));
+}
 
 }  // namespace
 
@@ -19,10 +21,13 @@ Registry<std::function<void(const Op&, Padding&)>>& padding_table() {
   return table;
 }
 
-Padding::Padding(Graph& graph, Forward& forward, std::int64_t min_size) : graph_(graph), min_size_(min_size) {
+Padding::Padding(Graph& graph, const Parameters& parameters, Forward& forward, std::int64_t min_size,
+                 bool keeps_output_padded)
+    : graph_(graph), parameters_(parameters), min_size_(min_size) {
   for (const Op& op : forward.ops)
     padding_table().contains(op.name()) ? padding_table().at(op.name())(op, *this) : emit_plain(op);
-  plain(forward.output);
+  forward.output =
+      keeps_output_padded && is_padded(forward.output) ? input(forward.output) : plain(forward.output);
   forward.ops = std::move(ops_);
 }
 
@@ -61,7 +66,12 @@ Tensor Padding::output(const Tensor& tensor) {
 
 Tensor Padding::weight(const Tensor& tensor, int outputs, int inputs) {
   const Shape shape{outputs, tensor.shape.h, tensor.shape.w, inputs};
-  if (shape == tensor.shape) return tensor;
+  if (shape == plain(tensor).shape) return tensor;
+  const bool is_declared = std::ranges::any_of(parameters_, [&](const Parameter& parameter) {
+    return parameter.value == tensor || parameter.half == tensor;
+  });
+  if (is_declared && shape == tensor.shape.with_rows(with_spare_rows(tensor.shape.n)))
+    return tensor.reshaped(shape);
   const Tensor padded = graph_.add(shape, tensor.type);
   emit(SliceChannels{tensor, padded, 0, tensor.shape.c, true});
   return padded;
@@ -70,6 +80,7 @@ Tensor Padding::weight(const Tensor& tensor, int outputs, int inputs) {
 // A flat buffer has zeros up to the next parameter_alignment. A frozen parameter's own buffer must grow.
 Tensor Padding::per_channel(const Tensor& tensor) {
   if (!tensor) return tensor;
+  if (graph_.is_temporary(tensor)) return weight(tensor, 1, padded_shape(tensor.shape).c);
   const Tensor padded = tensor.reshaped(padded_shape(tensor.shape));
   std::size_t& bytes = graph_.buffers[tensor.buffer].bytes;
   bytes = std::max(bytes, padded.byte_offset() + padded.bytes());

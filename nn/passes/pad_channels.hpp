@@ -18,7 +18,9 @@ constexpr std::int64_t min_size_to_pad = 1 << 17;
 // The padded pass under construction.
 class Padding {
  public:
-  Padding(Graph& graph, Forward& forward, std::int64_t min_size);
+  // `keeps_output_padded` is for a caller that ignores further channels of the output.
+  Padding(Graph& graph, const Parameters& parameters, Forward& forward, std::int64_t min_size,
+          bool keeps_output_padded);
 
   // The rest is for padding rules. Each function takes a tensor of the original pass.
 
@@ -47,13 +49,15 @@ class Padding {
   };
 
   Graph& graph_;
+  const Parameters& parameters_;
   std::int64_t min_size_;
   std::map<int, Copies> copies_;  // By the original's buffer.
   Program ops_;
 };
 
-inline void pad_channels(Graph& graph, Forward& forward, std::int64_t min_size = min_size_to_pad) {
-  const Padding padding(graph, forward, min_size);
+inline void pad_channels(Graph& graph, const Parameters& parameters, Forward& forward,
+                         std::int64_t min_size = min_size_to_pad, bool keeps_output_padded = false) {
+  const Padding padding(graph, parameters, forward, min_size, keeps_output_padded);
 }
 
 // An op's padding rule emits it on padded tensors where it can. An op without a rule gets no padding.

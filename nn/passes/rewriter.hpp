@@ -38,7 +38,8 @@ class Rewriter {
   // Returns the op right after `op` if it is a Next and the only reader of y, and otherwise null.
   template <class Next>
   const Next* sole_consumer(const Op* op, const Tensor& y) {
-    if (!options_.enabled || op == &program_.back() || !has_one_reader(y)) return nullptr;
+    if (!options_.enabled || op == &program_.back() || replacements_.contains(op + 1) || !has_one_reader(y))
+      return nullptr;
     const std::vector<Tensor>& reads = op[1].access().reads;
     return std::ranges::count(reads, y.buffer, &Tensor::buffer) > 0 ? op[1].get_if<Next>() : nullptr;
   }
@@ -47,7 +48,7 @@ class Rewriter {
   template <class Body, class Matches>
   const Op* take(Matches matches) {
     for (const Op& op : program_) {
-      if (!op.is<Body>() || !matches(op.get<Body>())) continue;
+      if (!op.is<Body>() || replacements_.contains(&op) || !matches(op.get<Body>())) continue;
       remove(&op);
       return &op;
     }
@@ -59,7 +60,7 @@ class Rewriter {
   // Appends a FinishNormGrad to `ops`, and returns its coefficients.
   Tensor finish_norm_grad(const BatchNormGrad& norm, const Tensor& partials, Program& ops);
   Tensor add_partials(const Shape& shape);
-  // Returns the sums of one of the two kinds in `partials`.
+  // Returns the sums of one of the kinds in `partials`.
   static Tensor plane_of(const Tensor& partials, int plane) {
     return partials.slice(plane * partials.shape.sample_size(), partials.shape.with_rows(1));
   }

@@ -30,10 +30,22 @@ enum class DataMode : std::uint8_t {
 // How the samples are stored. Each shape is that of one sample.
 struct DataLayout {
   Shape input, target, output;
-  DType input_type = DType::u8;    // u8 or f32.
+  DType input_type = DType::u8;    // u8 or f32, or i32 for tokens.
   DType target_type = DType::i32;  // i32 for labels, and otherwise f32.
   int train_samples = 0, val_samples = 0;
   DataMode mode = DataMode::resident;
+  int end_token = -1;  // As in TraceOptions.
+
+  // Returns the layout of `context` tokens, each with another token as its label.
+  static DataLayout of_tokens(int context, int vocabulary) {
+    return {{1, 1, context, 1}, {1, 1, context, 1}, {1, 1, context, vocabulary}, DType::i32};
+  }
+
+  bool has_tokens() const { return input_type == DType::i32; }
+  // These return the shapes that users see.
+  Dims input_dims() const { return has_tokens() ? Dims{input.w} : input.sample_dims(); }
+  Dims target_dims() const { return has_tokens() ? Dims{target.w} : target.sample_dims(); }
+  Dims output_dims() const { return has_tokens() ? Dims{output.w, output.c} : output.sample_dims(); }
 };
 
 // The optimizer's settings that can differ between parameters.
@@ -45,6 +57,7 @@ struct Recipe {
   Layer model;
   DataLayout data;
   DType compute_type = DType::f32;
+  bool fp8 = false;         // Rounds the operands of the products on sequences to 8 bits, in training.
   bool is_for_gpu = false;  // Pads channels and joins pointwise ops, which would only slow the CPU down.
 
   LossKind loss = LossKind::cross_entropy;

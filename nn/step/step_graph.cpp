@@ -19,7 +19,7 @@ constexpr std::size_t ring_slots = 4;
 
 bool writes_into(const Op& op, const Tensor& range) {
   return std::ranges::any_of(op.access().writes, [&](const Tensor& written) {
-    return written.buffer == range.buffer && written.offset >= range.offset &&
+    return written.buffer == range.buffer && written.offset + written.size() > range.offset &&
            written.offset < range.offset + range.size();
   });
 }
@@ -123,31 +123,37 @@ class StepBuilder {
     step_.records = graph_.add_records<StepRecord>(StepRecord::ring_size, Lifetime::host_visible);
   }
 
-  Pass load_and_forward(const SampleBuffers& samples, Sampling sampling, int rows, bool training) {
+  Pass load_and_forward(const SampleBuffers& samples, Sampling sampling, int rows, bool training,
+                        bool is_for_host = false) {
     const DataLayout& data = recipe_.data;
     if (data.mode != DataMode::resident) sampling.staged_rows = samples.stored.inputs.shape.n;
     const int loaded = rows + (sampling.augmentation.mixes() ? 1 : 0);
-    const LoadBatch batch{samples.stored.inputs,
-                          samples.stored.targets,
-                          step_.input_normalization,
-                          step_.target_normalization,
-                          samples.cursor,
-                          graph_.add(data.input.with_rows(loaded), recipe_.compute_type),
-                          graph_.add(data.target.with_rows(loaded), data.target_type),
-                          graph_.add_records<RandomKey>(loaded, Lifetime::temporary),
-                          graph_.add(vector_shape(loaded), DType::f32),
-                          sampling,
-                          training ? step_.times : Tensor{}};
+    const LoadBatch batch{
+        samples.stored.inputs,
+        samples.stored.targets,
+        step_.input_normalization,
+        step_.target_normalization,
+        samples.cursor,
+        graph_.add(data.input.with_rows(loaded), data.has_tokens() ? DType::i32 : recipe_.compute_type),
+        graph_.add(data.target.with_rows(loaded), data.target_type),
+        graph_.add_records<RandomKey>(loaded, Lifetime::temporary),
+        graph_.add(vector_shape(loaded), DType::f32),
+        sampling,
+        training ? step_.times : Tensor{}};
     Pass pass{{batch}, batch};
     if (sampling.augmentation.mixes()) append_mixing(pass, rows);
     const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
     std::optional<ParameterStore> averages;
     if (!training && step_.averaged_weights) averages = store_of_averages();
-    pass.forward = trace(graph_, averages ? *averages : step_.store, recipe_.model, pass.batch.inputs,
-                         {training, share, batch.keys, data.output});
+    ParameterStore& store = averages ? *averages : step_.store;
+    pass.forward =
+        trace(graph_, store, recipe_.model, pass.batch.inputs,
+              {training, share, batch.keys, data.output, true, data.end_token, training && recipe_.fp8});
     if (recipe_.is_for_gpu) {
       join_pointwise(pass.forward);
-      pad_channels(graph_, pass.forward);
+      // The logits of tokens stay padded if only the loss reads them.
+      pad_channels(graph_, store.parameters, pass.forward, min_size_to_pad,
+                   data.has_tokens() && !is_for_host);
     }
     append(pass.ops, pass.forward.ops);
     return pass;
@@ -182,16 +188,11 @@ class StepBuilder {
     const Shape batch = recipe_.data.output.with_rows(recipe_.batch_size);
     const auto terms =
         static_cast<float>(recipe_.loss == LossKind::cross_entropy ? batch.pixels() : batch.size());
-    return {pass.forward.output,
-            pass.batch.targets,
-            pass.batch.row_mask,
-            step_.class_weights,
-            step_.optimizer_state,
-            totals,
-            doutput,
-            recipe_.loss,
-            recipe_.label_smoothing,
-            1 / terms};
+    return {pass.forward.output, pass.batch.targets, pass.batch.row_mask, step_.class_weights,
+            step_.optimizer_state, totals, doutput, recipe_.loss,
+            // A perplexity is that of the plain cross-entropy.
+            doutput || !recipe_.data.has_tokens() ? recipe_.label_smoothing : 0, 1 / terms,
+            pass.forward.output.shape.c - batch.c};
   }
 
   void append_backward(Pass& pass, const Tensor& doutput) {
@@ -203,27 +204,35 @@ class StepBuilder {
 
   Program forward_and_backward(int rows) {
     Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true);
-    const Tensor doutput = graph_.add_like(pass.forward.output);
+    // The logits of tokens are the largest tensor by far, so their gradient takes their place.
+    const bool overwrites = recipe_.data.has_tokens() && pass.ops.back().is<Linear>();
+    const Tensor doutput = overwrites ? pass.forward.output : graph_.add_like(pass.forward.output);
     pass.ops.emplace_back(loss_of(pass, loss_totals(), doutput));
     append_backward(pass, doutput);
     return pass.ops;
   }
 
+  // A host has a sequence's channels last, as they lie here.
+  Tensor for_host(const Tensor& tensor) const {
+    return recipe_.data.has_tokens() ? tensor.reshaped(tensor.shape.flattened()) : tensor;
+  }
+
   Tensor export_output(Pass& pass) {
-    const Tensor nchw = graph_.add(pass.forward.output.shape, DType::f32, persistent);
-    pass.ops.emplace_back(ExportOutput{pass.forward.output, step_.target_normalization, nchw});
+    const Tensor output = for_host(pass.forward.output);
+    const Tensor nchw = graph_.add(output.shape, DType::f32, persistent);
+    pass.ops.emplace_back(ExportOutput{output, step_.target_normalization, nchw});
     return nchw;
   }
 
   void add_host_loss_step() {
     const int rows = pass_rows(0);
-    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true);
+    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true, true);
     const Tensor output = export_output(pass);
     const Tensor gradient = graph_.add(output.shape, DType::f32, persistent);
     const Tensor doutput = graph_.add_like(pass.forward.output);
     pass.ops.emplace_back(Pause{});
     pass.ops.emplace_back(ImportGradient{gradient, step_.target_normalization, step_.optimizer_state,
-                                         loss_totals(), doutput,
+                                         loss_totals(), for_host(doutput),
                                          static_cast<float>(rows) / static_cast<float>(recipe_.batch_size)});
     append_backward(pass, doutput);
     insert_exchange(pass.ops);
@@ -234,7 +243,8 @@ class StepBuilder {
 
   void add_inference() {
     const int rows = pass_rows(0);
-    Pass pass = load_and_forward(step_.val, {.samples = rows, .batch_size = rows, .end = rows}, rows, false);
+    Pass pass =
+        load_and_forward(step_.val, {.samples = rows, .batch_size = rows, .end = rows}, rows, false, true);
     step_.val_output = export_output(pass);
     step_.validate = graph_.add_program(std::move(pass.ops));
   }
@@ -315,12 +325,14 @@ class StepBuilder {
     Pass pass =
         load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, rows, false);
     if (samples == 0) return;
-    if (recipe_.trains) {
+    if (recipe_.trains || recipe_.data.has_tokens()) {
       step_.val_totals = graph_.add(vector_shape(2), DType::f32, Lifetime::host_visible);
       pass.ops.emplace_back(loss_of(pass, step_.val_totals, {}));
     }
-    step_.val_output = graph_.add(pass.forward.output.shape, DType::f32, persistent);
-    pass.ops.emplace_back(Convert{pass.forward.output, step_.val_output});
+    if (!recipe_.data.has_tokens()) {
+      step_.val_output = graph_.add(pass.forward.output.shape, DType::f32, persistent);
+      pass.ops.emplace_back(Convert{pass.forward.output, step_.val_output});
+    }
     pass.ops.emplace_back(AdvanceRows{step_.val.cursor, rows});
     step_.validate = graph_.add_program(std::move(pass.ops));
     step_.validation_batches = static_cast<int>(ceil_div<std::int64_t>(samples, rows));

@@ -52,7 +52,8 @@ struct StepGraph {
   std::vector<int> passes;      // The programs of one step, in order.
   std::optional<int> validate;  // The program for one batch. Absent if this rank has no validation sample.
   int validation_batches = 0;
-  Tensor val_output, val_totals;               // The latest batch's output in f32, and its LossTotals.
+  // The latest batch's output in f32, and its LossTotals. A validation on tokens keeps no output.
+  Tensor val_output, val_totals;
   std::optional<HostLossStep> host_loss_step;  // Present for hosted batches in one pass.
 };
 

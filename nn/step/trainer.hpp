@@ -86,8 +86,8 @@ class Trainer {
 
   // Receives the outputs of consecutive validation samples, of which the first has the index `first`.
   using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
-  // Runs this rank's validation samples. The loss is zero for a recipe that does not train.
-  // It gives up before any batch for which `should_stop` returns true.
+  // Runs this rank's validation samples. For tokens it computes only the loss. For other data, the loss is
+  // zero if the recipe does not train. It gives up before any batch for which `should_stop` returns true.
   LossSum validate(const OnOutputs& on_outputs = {}, const std::function<bool()>& should_stop = {});
 
  protected:

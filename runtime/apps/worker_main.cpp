@@ -97,6 +97,8 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
       std::async(std::launch::async, SharedMemory::open_to_read, inherited_descriptor(data_descriptor));
   auto loading = std::async(std::launch::async, [&] { return starting_point(job, settings, recipe); });
 
+  if (job.rank == 0 && job.purpose == WorkerJob::train)
+    status.note = [&](const std::string& text) { launcher.send(Note{text}); };
   const std::unique_ptr<Device> device = open_device(job, settings, group, status);
   std::optional<Samples> samples;
   std::optional<nn::Trainer> trainer;

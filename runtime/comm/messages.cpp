@@ -11,19 +11,19 @@ namespace {
 auto fields(nn::Shape& s) { return std::tie(s.n, s.h, s.w, s.c); }
 auto fields(nn::DataLayout& l) {
   return std::tie(l.input, l.target, l.output, l.input_type, l.target_type, l.train_samples, l.val_samples,
-                  l.mode);
+                  l.mode, l.end_token);
 }
 auto fields(Moments& m) { return std::tie(m.mean, m.std); }
 auto fields(Levels& l) { return std::tie(l.black, l.white); }
 auto fields(ImageRule& r) {
-  return std::tie(r.size, r.crop_fraction, r.levels, r.is_bicubic, r.rounds_offset_down);
+  return std::tie(r.size, r.crop_fraction, r.levels, r.is_bicubic, r.rounds_offset_down, r.squashes);
 }
 auto fields(PixelAugmentation& a) { return std::tie(a.color_jitter, a.trivial); }
 auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
                   e.missing, e.decimal_mark, e.delimiter, e.rules, e.ignore_label, e.missing_values,
-                  e.text_encoding, e.headerless_columns);
+                  e.text_encoding, e.headerless_columns, e.has_tokens, e.end_token);
 }
 auto fields(Scaling& s) {
   return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input);
@@ -48,9 +48,11 @@ auto fields(WorkerJob& j) {
   return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_properties,
                   j.gpu, j.threads, j.checkpoint, j.is_stopped);
 }
-auto fields(Progress& p) { return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged); }
+auto fields(Progress& p) {
+  return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged, p.tokens_per_s);
+}
 auto fields(Validation& v) {
-  return std::tie(v.step, v.epoch, v.loss, v.accuracy, v.balanced_accuracy, v.samples, v.best);
+  return std::tie(v.step, v.epoch, v.loss, v.accuracy, v.balanced_accuracy, v.samples, v.best, v.perplexity);
 }
 auto fields(FirstStepDone& /*empty*/) { return std::tie(); }
 auto fields(CheckpointStaged& c) { return std::tie(c.step); }

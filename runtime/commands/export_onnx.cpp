@@ -41,7 +41,8 @@ Message encode_value_info(const char* name, const nn::Shape& sample) {
 // Builds a GraphProto.
 class GraphWriter final : public nn::OnnxWriter {
  public:
-  GraphWriter(const StoredModel& model, const TracedModel& traced) : model_(model), traced_(traced) {}
+  GraphWriter(const StoredModel& model, const TracedModel& traced, nn::ValueSource weights)
+      : model_(model), traced_(traced), weights_(std::move(weights)) {}
 
   Message write(bool is_regression) {
     const Scaling& scaling = model_.scaling;
@@ -63,14 +64,33 @@ class GraphWriter final : public nn::OnnxWriter {
 
   Name get(const nn::Tensor& tensor) override {
     const auto parameter = std::ranges::find(traced_.parameters, tensor, &nn::Parameter::value);
-    if (parameter != traced_.parameters.end()) return add_parameter(*parameter, parameter->torch_shape);
-    // A flatten that moves no values emits no op, and only gives the buffer another shape.
+    if (parameter != traced_.parameters.end()) return get_parameter_as(tensor, parameter->torch_shape);
+    // A reshape emits no op, and only gives the buffer another shape.
     const auto& [name, shape] = activations_.at(tensor.buffer);
-    return shape == tensor.shape ? name : reshape_like(name, tensor.shape);
+    const nn::Shape& wanted = tensor.shape;
+    if (shape == wanted) return name;
+    if (shape.c == wanted.c || shape.c == 1 || !shape.is_spatial()) return reshape_like(name, wanted);
+    return transpose(reshape(transpose(name, {0, 2, 3, 1}), {0, wanted.h, wanted.w, wanted.c}), {0, 3, 1, 2});
   }
 
-  Name get_parameter_as(const nn::Tensor& parameter, const nn::Dims& dims) override {
-    return add_parameter(*std::ranges::find(traced_.parameters, parameter, &nn::Parameter::value), dims);
+  bool is_parameter(const nn::Tensor& tensor) const override { return !activations_.contains(tensor.buffer); }
+
+  // A parameter that several ops use is stored once.
+  Name get_parameter_as(const nn::Tensor& tensor, const nn::Dims& dims) override {
+    if (!is_parameter(tensor)) return reshape(activations_.at(tensor.buffer).first, dims);
+    Name name;
+    std::vector<float> values;
+    for (const nn::Parameter& parameter : traced_.parameters) {
+      const nn::Tensor& value = parameter.value;
+      if (value.buffer != tensor.buffer || value.offset < tensor.offset ||
+          value.offset >= tensor.offset + tensor.size())
+        continue;
+      name += (name.empty() ? "" : "+") + parameter.name;
+      for_each_block(parameter, weights_, [&](std::int64_t /*first*/, std::span<const float> block) {
+        std::ranges::copy(to_torch_order(parameter, block), std::back_inserter(values));
+      });
+    }
+    return added_parameters_.insert(name).second ? add_initializer(name, dims, values) : name;
   }
 
   void set(const nn::Tensor& tensor, const Name& value) override {
@@ -115,16 +135,9 @@ class GraphWriter final : public nn::OnnxWriter {
     return name;
   }
 
-  // A parameter that several ops use is stored once.
-  Name add_parameter(const nn::Parameter& parameter, const nn::Dims& dims) {
-    if (!added_parameters_.insert(parameter.name).second) return parameter.name;
-    std::vector<float> values(parameter.shape.size());
-    model_.tensors.read(model_.tensors.tensors.at(parameter.name), 0, values);
-    return add_initializer(parameter.name, dims, values);
-  }
-
   const StoredModel& model_;
   const TracedModel& traced_;
+  nn::ValueSource weights_;
   Message graph_;
   std::map<int, std::pair<Name, nn::Shape>> activations_;  // The value that each buffer holds, and its shape.
   std::set<Name> added_parameters_;
@@ -142,18 +155,21 @@ std::string to_onnx(const fs::path& weights_file) {
   constexpr int ir_version = 8;
   constexpr int opset = 17;
   const StoredModel model = read_model_file(weights_file);
+  if (model.scaling.encoding.has_tokens)
+    throw InputError(
+        "language models are not exported to ONNX\nload the weights file in transformers, whose names it "
+        "has");
   const Settings settings = settings_without_data(model);
-  const TracedModel traced = trace_model(settings, model.input, model.output);
+  const TracedModel traced = trace_model(settings, model.layout());
   check_onnx_size(count_trainable(traced.parameters) * sizeof(float));
-  matching_weights(model.tensors, traced.parameters,
-                   settings);  // This refuses tensors that do not fit the model.
+  GraphWriter writer(model, traced, matching_weights(model.tensors, traced.parameters, settings));
 
   Message onnx;
   onnx.integer(1, ir_version)
       .text(2, "gputrain")
       .text(3, build::version)
       .nested(8, Message().integer(2, opset));
-  onnx.nested(7, GraphWriter(model, traced).write(settings.train.is_regression()));
+  onnx.nested(7, writer.write(settings.train.is_regression()));
   for (const auto& [key, value] : encoding_as_metadata(model.scaling.encoding))
     onnx.nested(14, Message().text(1, key).text(2, value));
   check_onnx_size(onnx.bytes().size());

@@ -14,8 +14,8 @@ namespace gputrain {
 namespace {
 
 // A name that matches no tensor is only noted, since this command is how users find the right one.
-ModelSummary summarize_for_shapes(const Settings& settings, const nn::Shape& input, const nn::Shape& output) {
-  ModelSummary summary{trace_model(settings, input, output)};
+ModelSummary summarize_for_shapes(const Settings& settings, const nn::DataLayout& layout) {
+  ModelSummary summary{trace_model(settings, layout), layout.input_dims()};
   try {
     check_name_patterns(settings, summary.model.parameters);
   } catch (const InputError& error) {
@@ -26,13 +26,19 @@ ModelSummary summarize_for_shapes(const Settings& settings, const nn::Shape& inp
 
 ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
                                const std::function<Config(Config)>& with_flags) {
-  const Config config =
-      Config::parse(fmt::format("{{model: {}, data: {{format: host, shape: {}, classes: {}}}}}", builtin.name,
-                                nn::format_sample(builtin.input), builtin.classes));
+  const bool takes_tokens = builtin.classes == 0;
+  Config config = Config::parse(fmt::format("{{model: {}, data: {{format: host}}}}", builtin.name));
+  if (!takes_tokens)
+    config.set("data.shape", nn::format_sample(builtin.input))
+        .set("data.classes", std::to_string(builtin.classes));
   ModelSummary summary = summarize_model(with_flags(config));
-  summary.notes.push_back(fmt::format(
-      "this assumes inputs of {} and {} classes; a run takes both from its data, which --config shows",
-      nn::format_sample(summary.model.input.shape), summary.model.forward.output.shape.c));
+  const int outputs = summary.model.forward.output.shape.c;
+  summary.notes.push_back(takes_tokens ? fmt::format("this assumes a context of {} and a vocabulary of {} "
+                                                     "tokens; data.context and model.options change them",
+                                                     summary.input.front(), outputs)
+                                       : fmt::format("this assumes inputs of {} and {} classes; a run takes "
+                                                     "both from its data, which --config shows",
+                                                     nn::format_dims(summary.input), outputs));
   if (std::error_code ignored; fs::exists(builtin.name, ignored))
     summary.notes.push_back(
         fmt::format("this is the built-in model; for the run of that name, write ./{}", builtin.name));
@@ -46,7 +52,7 @@ ModelSummary summarize_run(const fs::path& run, const std::function<Config(Confi
   if (std::error_code ignored; fs::exists(run / "config.yaml", ignored))
     config.set("model.freeze", json_text(read_settings(Config::load(run / "config.yaml")).model.freeze),
                run / "config.yaml");
-  return summarize_for_shapes(read_settings(with_flags(config)), model.input, model.output);
+  return summarize_for_shapes(read_settings(with_flags(config)), model.layout());
 }
 
 // Counts as PyTorch does, without the running statistics.
@@ -69,7 +75,7 @@ ModelSummary summarize_model(const Config& config) {
   const Dataset dataset = settings.data.format == DataSettings::host
                               ? load_dataset(settings, {DataUse::train_on_host_batches})
                               : load_dataset(settings, RunInputs::request_for(settings, std::nullopt));
-  return summarize_for_shapes(settings, dataset.description.layout.input, dataset.description.layout.output);
+  return summarize_for_shapes(settings, dataset.description.layout);
 }
 
 ModelSummary summarize_model(const std::string& name_or_run,
@@ -100,7 +106,7 @@ std::string to_json(const ModelSummary& summary) {
     layers.push_back({{"name", layer.name}, {"kind", layer.kind}, {"output", layer.output}});
   return json_text({{"parameters", count_parameters(model.parameters)},
                     {"trainable", count_trainable(model.parameters)},
-                    {"input", model.input.shape.sample_dims()},
+                    {"input", summary.input},
                     {"tensors", tensors},
                     {"layers", layers},
                     {"notes", summary.notes}},
@@ -109,7 +115,7 @@ std::string to_json(const ModelSummary& summary) {
 
 std::string describe(const ModelSummary& summary) {
   const TracedModel& model = summary.model;
-  std::vector<Row> layers{{"layer", "kind", "output"}, {"", "input", nn::format_sample(model.input.shape)}};
+  std::vector<Row> layers{{"layer", "kind", "output"}, {"", "input", nn::format_dims(summary.input)}};
   for (const nn::TracedLayer& layer : model.forward.layers)
     layers.push_back({layer.name, layer.kind, nn::format_dims(layer.output)});
   std::vector<Row> tensors{{"tensor", "shape", "in training"}};

@@ -7,6 +7,7 @@ namespace gputrain {
 
 struct ModelSummary {
   TracedModel model;
+  nn::Dims input;                  // The shape of one sample, as PyTorch would give it.
   std::vector<std::string> notes;  // Remarks for the user, such as what was assumed.
 };
 

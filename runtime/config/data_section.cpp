@@ -78,12 +78,52 @@ void read_host_source(const Value& section, DataSettings& data) {
     data.target_shape = read_shape(shape);
   if (const Value samples = section["samples"]) data.samples = samples.integer(at_least_one);
   if (const Value type = section["type"])
-    data.host_inputs_are_bytes = type.word({"float32", "uint8"}) == "uint8";
+    data.host_inputs_are_bytes = type.word({"float32", "uint8", "int32"}) == "uint8";
 }
 
-void read_source(const Value& section, DataSettings& data) {
+bool describes_tokens(const Value& section, DataSettings::Format format, bool model_takes_tokens) {
+  if (format != DataSettings::synthetic && format != DataSettings::host)
+    return format == DataSettings::tokens;
+  if (section.has("type")) return section["type"].is_word("int32");
+  return section.has("context") ||
+         (model_takes_tokens && (format == DataSettings::host || !section.has("shape")));
+}
+
+std::vector<fs::path> read_paths(const Value& list) {
+  std::vector<fs::path> paths;
+  for (const Value& path : list.items()) paths.push_back(path.path());
+  return paths;
+}
+
+TokenSettings read_tokens(const Value& section, const DataSettings& data,
+                          const std::optional<nn::TokenLimits>& model) {
+  refuse_keys(section, {"normalize", "normalize_targets", "augment"}, "the samples are tokens");
+  constexpr Range context_range{2, 1 << 24};
+  TokenSettings tokens;
+  if (data.format == DataSettings::tokens) {
+    tokens = {read_paths(section["train"]), read_paths(section["val"])};
+    if (tokens.train.empty()) section["train"].fail("is missing\nname a .npy or .bin file of tokens");
+  }
+  if (section.has("context") || data.format != DataSettings::host) {
+    if (!section.has("context") && !model)
+      section["context"].fail("is missing\ngive the number of tokens in a sample, such as 256");
+    tokens.context = section["context"].integer(
+        context_range,
+        std::min(model.value_or(nn::TokenLimits{}).context, TokenSettings::max_default_context));
+  } else if (!data.shape.empty()) {
+    tokens.context = data.shape.front();
+  }
+  for (const auto& [key, shape] : {std::pair("shape", data.shape), {"target_shape", data.target_shape}}) {
+    if (!shape.empty() && (shape != Shape{tokens.context.value_or(0)} || shape.front() < 2))
+      section[key].fail("must be [context] for tokens\nremove it, and give data.context");
+  }
+  if (section.has("end_token")) tokens.end_token = section["end_token"].integer({0, max_classes});
+  return tokens;
+}
+
+void read_source(const Value& section, const std::optional<nn::TokenLimits>& model, DataSettings& data) {
   // The formats are listed in the order of DataSettings::Format.
-  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic", "host"};
+  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic", "host", "tokens"};
   const std::string& format = data.format_name = section["format"].word(formats);
   data.format = static_cast<DataSettings::Format>(std::ranges::find(formats, format) - formats.begin());
   // Returns whether the format is one of `allowed`. If it is not, and the section has any of `keys`, throws
@@ -92,22 +132,26 @@ void read_source(const Value& section, DataSettings& data) {
     if (std::ranges::count(allowed, format) == 0) refuse_keys(section, keys, "the format is " + format);
     return std::ranges::count(allowed, format) > 0;
   };
-  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host"}, {"classes"});
+  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host", "tokens"}, {"classes"});
   if (restrict_to_formats({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
-  if (restrict_to_formats({"idx", "npy", "images"}, {"stream"})) data.stream = section["stream"].flag(false);
-  restrict_to_formats({"npy", "csv"}, {"train", "val"});
+  if (restrict_to_formats({"idx", "npy", "images", "tokens"}, {"stream"}))
+    data.stream = section["stream"].flag(false);
+  restrict_to_formats({"npy", "csv", "tokens"}, {"train", "val"});
   if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal", "encoding",
                                     "header", "missing_values"}))
     data.table = read_table(section);
   if (restrict_to_formats({"images"}, {"skip_unreadable"}) && section.has("skip_unreadable"))
     data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
-  if (restrict_to_formats({"images"}, {"size", "crop_fraction", "interpolation", "crop_offset"})) {
+  if (restrict_to_formats({"images"},
+                          {"size", "crop_fraction", "interpolation", "crop_offset", "crop_mode"})) {
     data.image = {section["size"].integer({1, 4096}, data.image.size),
                   section["crop_fraction"].number({0.1, 1}, data.image.crop_fraction)};
     data.image.is_bicubic =
         section.has("interpolation") && section["interpolation"].word({"bilinear", "bicubic"}) == "bicubic";
     data.image.rounds_offset_down =
         section.has("crop_offset") && section["crop_offset"].word({"nearest", "down"}) == "down";
+    data.image.squashes =
+        section.has("crop_mode") && section["crop_mode"].word({"center", "squash"}) == "squash";
   }
   if (restrict_to_formats({"npy"}, {"layout"})) {
     data.train = read_array_files(section["train"]);
@@ -118,10 +162,15 @@ void read_source(const Value& section, DataSettings& data) {
   }
   restrict_to_formats({"synthetic", "host"}, {"shape", "samples"});
   if (restrict_to_formats({"host"}, {"target_shape", "type"})) read_host_source(section, data);
+  const bool has_tokens = describes_tokens(section, data.format, model.has_value());
   if (data.format == DataSettings::synthetic) {
-    data.shape = read_shape(section["shape"]);
+    if (!has_tokens || section.has("shape")) data.shape = read_shape(section["shape"]);
     data.samples = section["samples"].integer(at_least_one, 4096);
   }
+  if (has_tokens)
+    data.token = read_tokens(section, data, model);
+  else
+    refuse_keys(section, {"context", "end_token"}, "the samples are not tokens");
 }
 
 // A key that an earlier release lacked is read only if it is there, so that its checkpoints still match their
@@ -148,16 +197,18 @@ void read_augmentation(const Value& augment, DataSettings& data) {
 
 }  // namespace
 
-DataSettings read_data(const Value& section) {
+DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits>& model) {
   if (!section.is(Node::map)) section.fail_as_not("a map like {format: idx, path: fashion-mnist}");
   constexpr Range class_count{2, max_classes};
   DataSettings data;
-  read_source(section, data);
-  if (const Value classes = section["classes"]; classes || data.format == DataSettings::synthetic)
+  read_source(section, model, data);
+  if (const Value classes = section["classes"];
+      classes || (data.format == DataSettings::synthetic && !data.token))
     data.classes = classes.integer(class_count, 10);
   if (section.has("ignore_label")) data.ignore_label = section["ignore_label"].text();
   data.val_fraction = section["val_fraction"].number(below_one, data.val_fraction);
   data.split_seed = section["split_seed"].integer64(non_negative, 0);
+  if (data.token) return data;
   data.normalize = read_normalization(section["normalize"]);
   data.normalize_targets = section["normalize_targets"].word({"auto", "none"}, "auto") == "auto";
   read_augmentation(section["augment"], data);

@@ -31,6 +31,8 @@ struct Encoding {
   bool channels_last = false;            // True if the array files are NHWC rather than NCHW.
   DataRules rules = DataRules::current;
   std::optional<std::string> ignore_label;
+  bool has_tokens = false;
+  int end_token = -1;  // The value of data.end_token, or negative.
   // The remaining fields apply only to CSV tables.
   std::vector<Column> columns;
   std::vector<std::string> target_columns;

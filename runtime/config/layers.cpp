@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 #include <gputrain/config.hpp>
 
+#include "runtime/base/json.hpp"
+
 namespace gputrain {
 namespace {
 
@@ -17,6 +19,22 @@ std::string list_yaml(const std::vector<Layer>& layers) {
 Layer pool_layer(const char* name, const layers::Pool& pool) {
   return {fmt::format("{}: {{kernel: {}, stride: {}, padding: {}}}", name, pool.kernel,
                       pool.stride.value_or(pool.kernel), pool.padding)};
+}
+
+// These two also take a layers::Transformer.
+template <class Options>
+Json attention_json(const Options& options) {
+  return {{"heads", options.heads},     {"kv_heads", or_null(options.kv_heads)},
+          {"causal", options.causal},   {"rotary", options.rotary},
+          {"dropout", options.dropout}, {"bias", options.bias}};
+}
+
+template <class Options>
+Json mlp_json(const Options& options) {
+  return {{"hidden", or_null(options.hidden)},
+          {"activation", options.activation},
+          {"gated", options.gated},
+          {"bias", options.bias}};
 }
 
 }  // namespace
@@ -45,6 +63,7 @@ Layer group_norm(int groups, double eps) {
   return {fmt::format("group_norm: {{groups: {}, eps: {}}}", groups, eps)};
 }
 Layer layer_norm(double eps) { return {fmt::format("layer_norm: {{eps: {}}}", eps)}; }
+Layer rms_norm(double eps) { return {fmt::format("rms_norm: {{eps: {}}}", eps)}; }
 Layer layer_scale(double initial) { return {fmt::format("layer_scale: {}", initial)}; }
 Layer squeeze_excite(double ratio) { return {fmt::format("squeeze_excite: {}", ratio)}; }
 Layer drop_path(double rate) { return {fmt::format("drop_path: {}", rate)}; }
@@ -54,6 +73,24 @@ Layer avg_pool(const Pool& options) { return pool_layer("avg_pool", options); }
 Layer upsample(int factor) { return {fmt::format("upsample: {}", factor)}; }
 Layer dropout(double rate) { return {fmt::format("dropout: {}", rate)}; }
 Layer concat(const std::vector<Layer>& layers) { return {"concat: " + list_yaml(layers)}; }
+
+Layer repeat(int times, const std::vector<Layer>& layers) {
+  return {fmt::format("repeat: {{times: {}, layers: {}}}", times, list_yaml(layers))};
+}
+
+Layer patches(int size, int width) { return {fmt::format("patches: {{size: {}, width: {}}}", size, width)}; }
+Layer embedding(int width, bool positions) {
+  return {fmt::format("embedding: {{width: {}, positions: {}}}", width, positions)};
+}
+Layer attention(const Attention& options) { return {"attention: " + json_text(attention_json(options))}; }
+Layer mlp(const Mlp& options) { return {"mlp: " + json_text(mlp_json(options))}; }
+
+Layer transformer(const Transformer& options) {
+  Json json = attention_json(options);
+  json.update(mlp_json(options));
+  json.update({{"norm", options.norm}, {"drop_path", options.drop_path}});
+  return {"transformer: " + json_text(json)};
+}
 
 Layer residual(const std::vector<Layer>& layers, const std::vector<Layer>& shortcut) {
   if (shortcut.empty()) return {"residual: " + list_yaml(layers)};

@@ -66,6 +66,11 @@ class ConfigLayerOptions final : public nn::LayerOptions {
     return {side, side};
   }
 
+  std::unique_ptr<LayerOptions> nested(const std::string& key) const override {
+    if (!at(key).is(Node::map)) fail_as_not(key, "a map");
+    return std::make_unique<ConfigLayerOptions>(at(key));
+  }
+
   std::vector<nn::Layer> layers(const std::string& key) const override { return read_layers(at(key)); }
 
   [[noreturn]] void fail(const std::string& key, const std::string& problem) const override {
@@ -124,14 +129,13 @@ ModelSettings read_model(const Value& section) {
   } else {
     const nn::BuiltinModel& builtin =
         nn::builtin_model(section.or_short_for("name").word(nn::builtin_model_names()));
-    model.network = builtin.model;
-    if (!builtin.read_options) refuse_keys(section, {"options"}, builtin.name + " has none");
-    if (section.has("options")) {
-      ConfigLayerOptions options(section["options"]);
-      if (!options.is_map())
-        options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
-      model.network = builtin.read_options(options);
-    }
+    if (!builtin.has_options) refuse_keys(section, {"options"}, builtin.name + " has none");
+    Resolved defaults;  // As with a layer, a name alone stays that way in the resolved config.
+    ConfigLayerOptions options(section.has("options") ? section["options"]
+                                                      : section.absent("options", defaults));
+    if (section.has("options") && !options.is_map())
+      options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
+    model.network = builtin.read(options);
   }
   model.yaml = section.as_read();
   if (const Value weights = section["weights"]) model.weights = read_source_name(weights);

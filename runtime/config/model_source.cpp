@@ -10,6 +10,8 @@
 namespace gputrain {
 namespace {
 
+constexpr const char* shard_index_name = "model.safetensors.index.json";
+
 bool is_published(const fs::path& source) {
   std::error_code absent;
   return names_hub_model(source.string()) || fs::exists(source / "config.json", absent);
@@ -20,13 +22,24 @@ fs::path pinned(const fs::path& source) {
 }
 
 Json describe_published(const fs::path& source, bool is_for_weights_alone = false) {
-  if (!names_hub_model(source.string()))
-    return describe_published_model(
-        source, [&](const std::string& file) { return source / file; }, is_for_weights_alone);
+  if (!names_hub_model(source.string())) {
+    const auto has = [&](const std::string& file) { return FileStamp::of(source / file).size >= 0; };
+    return describe_published_model({source, has, [&](const std::string& file) { return source / file; }},
+                                    is_for_weights_alone);
+  }
   const HubModel model(source);
   return describe_published_model(
-      split(source.string(), '@').front(), [&](const std::string& file) { return model.fetch(file); },
+      {split(source.string(), '@').front(), std::bind_front(&HubModel::has, model),
+       std::bind_front(&HubModel::fetch, model)},
       is_for_weights_alone);
+}
+
+fs::path fetch_weights(const HubModel& model) {
+  if (!model.is_cached(shard_index_name) && (model.has(final_weights_name) || !model.has(shard_index_name)))
+    return model.fetch(final_weights_name);
+  fs::path index = model.fetch(shard_index_name);
+  for (const std::string& shard : shards_in(index)) model.fetch(shard);
+  return index;
 }
 
 // This downloads no weights.
@@ -59,6 +72,26 @@ void add_defaults(Node& map, const Node& defaults) {
   }
 }
 
+// Returns the keys of the `data` section with which samples are prepared as they were for the stored model.
+Json data_defaults(const Json& description, Node& data) {
+  const Node* stated = child_of(data, "format");
+  const std::string format = stated != nullptr ? lowercase(stated->text) : "";
+  const Json stored = description.value("data", Json::object());
+  if (stored.contains("tokens") && (format == "tokens" || format == "synthetic" || format == "host")) {
+    Json defaults{{"classes", description.at("output_shape").at(0)},
+                  {"end_token", stored["tokens"].at("end_token")}};
+    if (child_of(data, "shape") == nullptr) defaults["context"] = description.at("input_shape").at(2);
+    return defaults;
+  }
+  const Json resize = stored.value("resize", Json());
+  if (format != "images" || resize.is_null()) return Json::object();
+  return {{"size", resize.at("size")},
+          {"crop_fraction", resize.at("crop_fraction")},
+          {"interpolation", resize.value("filter", "bilinear")},
+          {"crop_offset", resize.value("crop_offset", "nearest")},
+          {"crop_mode", resize.value("crop_mode", Json())}};
+}
+
 void add_defaults_from(const fs::path& source, const std::string& origin, Node& model, Node* data) try {
   const Json description = describe(source);
   const auto parse = [&](const std::string& yaml) { return parse_yaml(yaml, {origin, {}, false}); };
@@ -72,13 +105,7 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
     add_defaults(model, network);
   add_defaults(model, parse(json_text({{"weights", source.string()}})));
 
-  const Node* format = data != nullptr ? child_of(*data, "format") : nullptr;
-  const Json resize = description.contains("data") ? description["data"].at("resize") : Json();
-  if (format == nullptr || lowercase(format->text) != "images" || resize.is_null()) return;
-  add_defaults(*data, parse(json_text({{"size", resize.at("size")},
-                                       {"crop_fraction", resize.at("crop_fraction")},
-                                       {"interpolation", resize.value("filter", "bilinear")},
-                                       {"crop_offset", resize.value("crop_offset", "nearest")}})));
+  if (data != nullptr) add_defaults(*data, parse(json_text(data_defaults(description, *data))));
 } catch (const Json::exception&) {
   throw InputError(source.string() + " has a damaged description\ncopy it again");
 }
@@ -86,15 +113,17 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
 }  // namespace
 
 fs::path weights_of(const fs::path& source) try {
-  if (names_hub_model(source.string())) return HubModel(source).fetch(final_weights_name);
+  if (names_hub_model(source.string())) return fetch_weights(HubModel(source));
   if (!fs::is_directory(source)) return source;
-  for (const char* name : {best_weights_name, final_weights_name}) {
+  for (const char* name : {best_weights_name, final_weights_name, shard_index_name}) {
     if (fs::exists(source / name)) return source / name;
   }
-  throw InputError(fmt::format(
-      "{} has neither {} nor {}\n{}", source.string(), best_weights_name, final_weights_name,
-      fs::exists(source / "checkpoints") ? "finish that run with --resume, or name a file in its checkpoints/"
-                                         : "name a run's folder, a weights file or a checkpoint"));
+  const char* remedy = fs::exists(source / "checkpoints")
+                           ? "unless that run has output.save: false, finish it with --resume, or name a "
+                             "file in its checkpoints/"
+                           : "name a run's folder, a weights file or a checkpoint";
+  throw InputError(fmt::format("{} has neither {} nor {}\n{}", source.string(), best_weights_name,
+                               final_weights_name, remedy));
 } catch (const fs::filesystem_error& error) {
   fail_to_read(error);
 }

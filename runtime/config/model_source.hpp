@@ -12,7 +12,8 @@ constexpr const char* best_weights_name = "best.safetensors";
 
 fs::path read_source_name(const Value& value);
 
-// Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights.
+// Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights,
+// and of a model in shards, their index.
 fs::path weights_of(const fs::path& source);
 
 // Opens that file. A published model gets the metadata that gputrain would have stored with it. With

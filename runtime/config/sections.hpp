@@ -9,7 +9,8 @@ namespace gputrain {
 
 DeviceSettings read_devices(const Value& section);
 ModelSettings read_model(const Value& section);
-DataSettings read_data(const Value& section);
+// `model` has the sizes of a built-in language model.
+DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits>& model);
 
 // Reads $XDG_CONFIG_HOME/gputrain/pools.yaml. Returns no pools if the file does not exist.
 Pools read_user_pools();

@@ -48,7 +48,10 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
       "ignore_label",
       "skip_unreadable",
       "interpolation",
-      "crop_offset"}},
+      "crop_offset",
+      "crop_mode",
+      "context",
+      "end_token"}},
     {"train",
      {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
       "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout",
@@ -56,7 +59,7 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
     {"optimizer",
      {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
     {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma"}},
-    {"output", {"dir", "log_every", "checkpoint_every", "keep"}},
+    {"output", {"dir", "log_every", "checkpoint_every", "keep", "save"}},
 };
 
 constexpr Range step_count{1, 1e15};
@@ -121,6 +124,7 @@ OutputSettings read_output(const Value& section) {
   output.checkpoint_interval = period.interval();
   output.checkpoint_seconds = period.seconds().value_or(HUGE_VAL);
   output.keep = section["keep"].integer(at_least_one, output.keep);
+  output.save = !section.has("save") || section["save"].flag(true);
   return output;
 }
 
@@ -135,12 +139,21 @@ void read_class_weights(const Value& weights, TrainSettings& train) {
   for (const std::string& key : weights.keys()) train.class_weights[key] = weights[key].number(non_negative);
 }
 
-TrainSettings read_train(const Value& section) {
+void check_suits_tokens(const Value& section, const TrainSettings& train) {
+  if (train.loss != nn::LossKind::cross_entropy)
+    section["loss"].fail("must be cross_entropy for tokens\nremove it");
+  refuse_keys(section, {"class_weights"}, "the samples are tokens");
+  if (train.monitor != TrainSettings::val_loss)
+    section["monitor"].fail(
+        "names an accuracy, which is not measured for tokens\nuse val_loss or val_perplexity");
+}
+
+TrainSettings read_train(const Value& section, bool has_tokens) {
   using enum nn::LossKind;
   TrainSettings train;
   train.epochs = section["epochs"].integer(at_least_one, 10);
   if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
-  train.batch_size = section["batch_size"].integer(at_least_one, 256);
+  train.batch_size = section["batch_size"].integer(at_least_one, has_tokens ? 8 : 256);
   train.states_batch_size = section.has("batch_size");
   train.accumulate = section["accumulate"].integer(at_least_one, 1);
   train.loss = section["loss"].choice<nn::LossKind>(
@@ -153,12 +166,16 @@ TrainSettings read_train(const Value& section) {
     if (train.label_smoothing != 0) section["label_smoothing"].fail(remedy);
     if (section["class_weights"]) section["class_weights"].fail(remedy);
   }
-  train.precision = section["precision"].word({"auto", "bf16", "fp16", "tf32", "fp32"}, "auto");
+  train.precision = section["precision"].word({"auto", "bf16", "fp16", "fp8", "tf32", "fp32"}, "auto");
   train.validate_every = read_interval(section["validate_every"]);
   train.monitor = section["monitor"].choice<TrainSettings::Monitor>(
       {{"val_loss", TrainSettings::val_loss},
        {"val_accuracy", TrainSettings::val_accuracy},
-       {"val_balanced_accuracy", TrainSettings::val_balanced_accuracy}});
+       {"val_balanced_accuracy", TrainSettings::val_balanced_accuracy},
+       {"val_perplexity", TrainSettings::val_loss}});  // The perplexity rises and falls with the loss.
+  if (has_tokens) check_suits_tokens(section, train);
+  if (!has_tokens && section["monitor"].is_word("val_perplexity"))
+    section["monitor"].fail("is val_perplexity, which only tokens have\nuse val_loss");
   if (train.is_regression() && train.monitor != TrainSettings::val_loss)
     section["monitor"].fail("names an accuracy, which a regression does not have\nuse val_loss");
   if (const Value patience = section["patience"]) train.patience = patience.integer(at_least_one);
@@ -268,15 +285,13 @@ Settings read_settings(const Config& config) {
   const Value root(document, resolved);
   if (!root) root.fail("is empty\nit needs at least `model` and `data`");
   check_keys(root);
-  Settings settings{read_devices(root["devices"]),
-                    read_model(root["model"]),
-                    read_data(root["data"]),
-                    read_train(root["train"]),
-                    read_optimizer(root["optimizer"]),
-                    read_schedule(root["schedule"]),
-                    read_output(root["output"]),
-                    {},
-                    config};
+  Settings settings{
+      .devices = read_devices(root["devices"]), .model = read_model(root["model"]), .config = config};
+  settings.data = read_data(root["data"], settings.model.network.tokens);
+  settings.train = read_train(root["train"], settings.data.token.has_value());
+  settings.optimizer = read_optimizer(root["optimizer"]);
+  settings.schedule = read_schedule(root["schedule"]);
+  settings.output = read_output(root["output"]);
   if (const Value ema = root["train"]["ema"]) settings.optimizer.rule.ema = ema.number(below_one);
   if (settings.train.deterministic && settings.devices.measure_shares) {
     settings.refuse("devices.shares",

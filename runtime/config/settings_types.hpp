@@ -75,6 +75,15 @@ struct TableSettings {
   std::optional<std::vector<std::string>> missing_values;
 };
 
+// TokenSettings holds the keys that apply if the samples are tokens.
+struct TokenSettings {
+  static constexpr int max_default_context = 2048;
+
+  std::vector<fs::path> train, val;  // The last part of a path may be a pattern.
+  std::optional<int> context;        // Empty only for `format: host`.
+  int end_token = -1;
+};
+
 // The augmentations that the CPU applies to a picture's bytes.
 struct PixelAugmentation {
   float color_jitter = 0;
@@ -84,7 +93,7 @@ struct PixelAugmentation {
 };
 
 struct DataSettings {
-  enum Format { idx, cifar, npy, csv, images, synthetic, host };
+  enum Format { idx, cifar, npy, csv, images, synthetic, host, tokens };
   enum Layout { unstated, nchw, nhwc };
 
   Format format = idx;
@@ -108,7 +117,8 @@ struct DataSettings {
   std::optional<std::string> ignore_label;
   TableSettings table;
   ImageRule image;
-  std::vector<fs::path> pictures;  // The image files and folders that were given to `gputrain predict`.
+  std::optional<TokenSettings> token;  // Set whenever the samples are tokens, whatever the format.
+  std::vector<fs::path> pictures;      // The image files and folders that were given to `gputrain predict`.
   std::optional<bool> host_inputs_are_bytes;  // Whether data.type is uint8; empty if the key is absent.
   std::optional<HostData> host_arrays;        // The arrays that the calling program passed to `train`.
 };
@@ -128,6 +138,7 @@ struct OutputSettings {
   std::optional<Interval> checkpoint_interval;  // If empty, `checkpoint_seconds` applies.
   double checkpoint_seconds = 600;
   int keep = 2;  // The number of checkpoints to keep.
+  bool save = true;
 };
 
 struct TrainSettings {

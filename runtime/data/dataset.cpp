@@ -13,6 +13,8 @@
 #include "runtime/data/image_source.hpp"
 #include "runtime/data/one_hot.hpp"
 #include "runtime/data/targets.hpp"
+#include "runtime/data/token_dataset.hpp"
+#include "runtime/data/token_stream.hpp"
 
 namespace gputrain {
 namespace {
@@ -118,11 +120,35 @@ Properties layout_properties(const nn::DataLayout& layout) {
           {data_key::output_shape, sides(layout.output)}};
 }
 
+RawDataset read_dataset(const Settings& settings, const DataRequest& request) {
+  if (settings.data.token) return {load_tokens(settings, request)};
+  if (request.use == DataUse::train_on_host_batches) return describe_host_batches(settings);
+  return (settings.data.format == DataSettings::images ? load_images : load_arrays)(settings, request);
+}
+
+// Completes the description of any data but tokens.
+void prepare_numbers(const Settings& settings, const DataRequest& request, bool trains, RawDataset& raw) {
+  Dataset& dataset = raw.dataset;
+  DataDescription& description = dataset.description;
+  if (!trains)
+    check_input_shape(description.layout.input, request.trained_with.value().input.value(),
+                      description.encoding);
+  description.input_moments = choose_input_moments(settings, request.trained_with, description);
+  description.target_moments = choose_target_moments(settings, request.trained_with, description);
+  if (!trains) return;
+  if (!description.encoding.class_names.empty())
+    dataset.notes.push_back("the classes are " + listed_briefly(description.encoding.class_names, 10));
+  check_augmentation(settings, description.layout);
+  description.pixel_augment = settings.data.pixel_augment;
+  set_class_weights(settings, raw.class_totals, dataset);
+}
+
 }  // namespace
 
 std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const SharedMemory& memory) {
   if (data.storage == DataDescription::samples) return std::make_unique<StoredSource>(data, memory);
   if (data.storage == DataDescription::table_rows) return open_table_rows(data, memory);
+  if (data.storage == DataDescription::token_files) return open_token_files(data, memory);
   return data.storage == DataDescription::array_files ? open_array_files(data, memory)
                                                       : open_images(data, memory);
 }
@@ -134,29 +160,23 @@ Settings fit_batch_size(const Settings& settings, const nn::DataLayout& layout) 
 }
 
 Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
-  const DataUse use = request.use;
-  const bool is_hosted = use == DataUse::train_on_host_batches;
-  RawDataset raw = is_hosted ? describe_host_batches(settings)
-                             : (settings.data.format == DataSettings::images ? load_images : load_arrays)(
-                                   settings, request);
+  const bool trains = request.use == DataUse::train || request.use == DataUse::train_on_host_batches;
+  if (request.trained_with && request.trained_with->encoding.has_tokens != settings.data.token.has_value())
+    settings.refuse(
+        "data.format",
+        settings.data.token
+            ? "gives tokens, and the weights are for other inputs\nuse the weights of a language model"
+            : "gives no tokens, and the weights are those of a language model\nuse format: tokens");
+  RawDataset raw = read_dataset(settings, request);
   Dataset& dataset = raw.dataset;
-  DataDescription& description = dataset.description;
-  const nn::DataLayout& layout = description.layout;
+  const nn::DataLayout& layout = dataset.description.layout;
+  Encoding& encoding = dataset.description.encoding;
   dataset.properties.merge(layout_properties(layout));
-  description.encoding.format = settings.data.format_name;
-  description.encoding.rules = request.rules();
-  description.encoding.ignore_label = settings.data.ignore_label;
-  if (use != DataUse::train && !is_hosted)
-    check_input_shape(layout.input, request.trained_with.value().input.value(), description.encoding);
-  description.input_moments = choose_input_moments(settings, request.trained_with, description);
-  description.target_moments = choose_target_moments(settings, request.trained_with, description);
-  if (use != DataUse::train && !is_hosted) return std::move(dataset);
-  if (!description.encoding.class_names.empty())
-    dataset.notes.push_back("the classes are " + listed_briefly(description.encoding.class_names, 10));
-  check_augmentation(settings, layout);
-  description.pixel_augment = settings.data.pixel_augment;
-  set_class_weights(settings, raw.class_totals, dataset);
-  if (layout.val_samples == 0 && settings.data.val_fraction > 0)
+  encoding.format = settings.data.format_name;
+  encoding.rules = request.rules();
+  encoding.ignore_label = settings.data.ignore_label;
+  if (!layout.has_tokens()) prepare_numbers(settings, request, trains, raw);
+  if (trains && layout.val_samples == 0 && settings.data.val_fraction > 0)
     dataset.notes.emplace_back(
         "data.val_fraction is too small to hold out a sample, so nothing is validated");
   return std::move(dataset);

@@ -26,6 +26,7 @@ struct DataDescription {
   enum Storage {
     samples,        // The samples themselves, ready for the training step.
     table_rows,     // The same, but with a category's number in place of its one-hot inputs.
+    token_files,    // A Catalog of files of tokens.
     array_files,    // A Catalog of rows in IDX or .npy files.
     image_files,    // A Catalog of labels and image paths.
     decoded_images  // A Catalog of labels and decoded, uncropped images.
@@ -44,7 +45,9 @@ struct DataDescription {
   int skips_allowed = 0;  // How many further images may turn out to be unreadable.
 
   // Returns whether samples are read from the user's files during the run, which can fail.
-  bool reads_files() const { return storage == array_files || storage == image_files; }
+  bool reads_files() const {
+    return storage == token_files || storage == array_files || storage == image_files;
+  }
   // input_bytes and target_bytes are the sizes of one sample.
   std::size_t input_bytes() const { return layout.input.size() * size_of(layout.input_type); }
   std::size_t target_bytes() const { return layout.target.size() * size_of(layout.target_type); }

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -101,16 +102,25 @@ SourceArrays read_host_arrays(const Settings& settings) {
           data->val ? std::optional(borrow_pair(settings, *data->val, "validation")) : std::nullopt};
 }
 
-RawDataset describe_host_batches(const Settings& settings) {
+void copy_tokens(const Array& from, std::int64_t first, const nn::DataLayout& layout,
+                 const IgnoredTargets& ignored, std::span<int> to) {
+  for (std::int64_t i = 0; i < std::ssize(to); ++i) {
+    const double token = from.at(first + i);
+    if (!ignored.contains(token) && !(token >= 0 && token < layout.output.c && token == std::floor(token)))
+      throw InputError(
+          fmt::format("{} have the token {} in sample {}, and the vocabulary has the tokens 0 to {}\nuse the "
+                      "model's own tokenizer, or raise its vocab_size or data.classes",
+                      from.name, token, (first + i) / layout.input.w, layout.output.c - 1));
+    to[i] = ignored.contains(token) ? nn::ignored_label : static_cast<int>(token);
+  }
+}
+
+void check_suits_a_rank(const Settings& settings) {
   const DataSettings& data = settings.data;
   if (data.format != DataSettings::host)
     settings.refuse("data.format",
                     "must be host for a Rank, which reads no files\nwrite data: {format: host, shape: [...], "
                     "target_shape: [...]}");
-  if (data.shape.empty()) settings.refuse("data.shape", "is missing\ngive the shape of one input");
-  if (data.target_shape.empty() && !data.classes)
-    settings.refuse("data.target_shape",
-                    "is missing\ngive the shape of one target, or data.classes for labels");
   if (settings.train.balance_classes)
     settings.refuse(
         "train.class_weights",
@@ -118,6 +128,15 @@ RawDataset describe_host_batches(const Settings& settings) {
   if (data.samples > 0 && data.samples < settings.train.batch_size)
     settings.refuse("data.samples",
                     "is less than train.batch_size\ngive the samples of one epoch over all ranks");
+}
+
+RawDataset describe_host_batches(const Settings& settings) {
+  const DataSettings& data = settings.data;
+  check_suits_a_rank(settings);
+  if (data.shape.empty()) settings.refuse("data.shape", "is missing\ngive the shape of one input");
+  if (data.target_shape.empty() && !data.classes)
+    settings.refuse("data.target_shape",
+                    "is missing\ngive the shape of one target, or data.classes for labels");
 
   nn::DataLayout layout{
       .input = sample_with(data.shape),

@@ -18,6 +18,11 @@ Array array_of(const Tensor& tensor, const std::string& name);
 
 // Returns the arrays that were passed to `train`, without copying them.
 SourceArrays read_host_arrays(const Settings& settings);
+// Copies tokens or their labels from the index `first` on, and checks that each is in the vocabulary.
+void copy_tokens(const Array& from, std::int64_t first, const nn::DataLayout& layout,
+                 const IgnoredTargets& ignored, std::span<int> to);
+
+void check_suits_a_rank(const Settings& settings);
 // Describes a Rank's data from the config alone. The result has no samples.
 RawDataset describe_host_batches(const Settings& settings);
 

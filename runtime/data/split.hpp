@@ -40,6 +40,16 @@ inline Split stratified_split(const DataSettings& data, std::int64_t count,
   return split;
 }
 
+inline void check_enough_to_train(const Settings& settings, std::int64_t count) {
+  if (count == 0) settings.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
+  if (count < settings.train.batch_size && settings.train.states_batch_size) {
+    settings.refuse("train.batch_size", "is " + std::to_string(settings.train.batch_size) +
+                                            ", but there are only " + std::to_string(count) +
+                                            " training samples\nlower it to " + std::to_string(count) +
+                                            " or less");
+  }
+}
+
 // Chooses the rows for `use`. `val_count` is the size of the data's own validation set, if it has one, and
 // the result's `val` then indexes that set. Otherwise both lists index the training set.
 inline Split split_rows(DataUse use, const Settings& settings, std::int64_t train_count,
@@ -50,14 +60,7 @@ inline Split split_rows(DataUse use, const Settings& settings, std::int64_t trai
                 : uses_all ? Split{{}, all_rows(train_count)}
                            : stratified_split(settings.data, train_count, class_of);
   if (use != DataUse::train) return {{}, split.val};
-  if (split.train.empty()) settings.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
-  if (const std::int64_t count = std::ssize(split.train);
-      count < settings.train.batch_size && settings.train.states_batch_size) {
-    settings.refuse("train.batch_size", "is " + std::to_string(settings.train.batch_size) +
-                                            ", but there are only " + std::to_string(count) +
-                                            " training samples\nlower it to " + std::to_string(count) +
-                                            " or less");
-  }
+  check_enough_to_train(settings, std::ssize(split.train));
   return split;
 }
 

@@ -103,15 +103,20 @@ Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks) {
 
 std::string choose_precision(const TrainSettings& train, const Plan& plan) {
   if (plan.backend == "cpu") return "fp32";
-  const auto pre_ampere = std::ranges::find_if(
-      plan.ranks, [](const RankPlan& rank) { return rank.gpu->compute_capability < 80; });
-  const bool all_are_ampere_or_newer = pre_ampere == plan.ranks.end();
+  const auto first_below = [&](int capability) {
+    return std::ranges::find_if(
+        plan.ranks, [&](const RankPlan& rank) { return rank.gpu->compute_capability < capability; });
+  };
+  const bool all_are_ampere_or_newer = first_below(80) == plan.ranks.end();
   if (train.precision == "auto" && train.is_regression()) return all_are_ampere_or_newer ? "tf32" : "fp32";
   if (train.precision == "auto") return all_are_ampere_or_newer ? "bf16" : "fp16";
-  if (!all_are_ampere_or_newer && (train.precision == "bf16" || train.precision == "tf32")) {
+  const int needed = train.precision == "fp8"                                 ? 89
+                     : train.precision == "bf16" || train.precision == "tf32" ? 80
+                                                                              : 0;
+  if (const auto older = first_below(needed); older != plan.ranks.end()) {
     throw DeviceError(fmt::format(
-        "{} has compute capability {}, and {} needs 8.0\ntry --set train.precision=auto",
-        label(*pre_ampere->gpu), capability_text(pre_ampere->gpu->compute_capability), train.precision));
+        "{} has compute capability {}, and {} needs {}\ntry --set train.precision=auto", label(*older->gpu),
+        capability_text(older->gpu->compute_capability), train.precision, capability_text(needed)));
   }
   return train.precision;
 }

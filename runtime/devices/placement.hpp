@@ -25,8 +25,8 @@ LocalDevices select_local_devices(const Settings& settings, const TaskContext& t
 // Calls assign_ranks, and checks that the planned GPUs support the configured precision.
 Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks);
 
-// Resolves train.precision to "bf16", "fp16", "tf32" or "fp32". Throws DeviceError if a GPU does not support
-// the precision.
+// Resolves train.precision to "bf16", "fp16", "fp8", "tf32" or "fp32". Throws DeviceError if a GPU does not
+// support the precision.
 std::string choose_precision(const TrainSettings& train, const Plan& plan);
 
 // Returns Slurm's name for this node, or the host name outside Slurm.

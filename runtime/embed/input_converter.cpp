@@ -30,9 +30,9 @@ void check_finite_values(const Real* values, const Tensor& tensor, const std::st
 }  // namespace
 
 void InputConverter::check_tensor(const Tensor& tensor, const std::string& name, std::int64_t rows,
-                                  const nn::Shape& sample) const {
+                                  const Shape& sample) const {
   check_sound(tensor, name);
-  check_shape(tensor, name, rows, sample.sample_dims());
+  check_shape(tensor, name, rows, sample);
   if (rows > 0) device_.check_and_synchronize(tensor, name);
 }
 
@@ -61,7 +61,14 @@ Array InputConverter::on_host(const Tensor& tensor, const std::string& name) {
   return array;
 }
 
-// Labels on a GPU are copied to the host and checked too, since a kernel would use a bad label as an index.
+// Tokens and labels on a GPU are copied to the host and checked too, since kernels use them as indices.
+const int* InputConverter::to_tokens(const Tensor& tensor, const std::string& name,
+                                     const IgnoredTargets& ignored, std::vector<int>& to) {
+  to.resize(tensor.size());
+  copy_tokens(on_host(tensor, name), 0, layout_, ignored, to);
+  return to.data();
+}
+
 const int* InputConverter::to_labels(const Tensor& tensor, const IgnoredTargets& ignored) {
   const Array array = on_host(tensor, "the labels");
   labels_.resize(tensor.size());
@@ -80,7 +87,8 @@ const int* InputConverter::to_labels(const Tensor& tensor, const IgnoredTargets&
 }
 
 const void* InputConverter::inputs(const Tensor& tensor, std::int64_t rows) {
-  check_tensor(tensor, "the inputs", rows, layout_.input);
+  check_tensor(tensor, "the inputs", rows, layout_.input_dims());
+  if (layout_.has_tokens()) return to_tokens(tensor, "the inputs", {}, tokens_);
   if (layout_.input_type == nn::DType::f32) return to_floats(tensor, "the inputs");
   if (tensor.type == Tensor::uint8) return tensor.data;
   throw InputError("the inputs must be uint8, as this model's training data is\ngive it bytes from 0 to 255");
@@ -94,7 +102,8 @@ const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn:
     throw InputError(
         "the targets are whole numbers, and the config expects probabilities\nfor labels, write data.classes "
         "in place of data.target_shape");
-  check_tensor(tensor, "the targets", rows, layout_.target);
+  check_tensor(tensor, "the targets", rows, layout_.target_dims());
+  if (layout_.has_tokens()) return to_tokens(tensor, "the labels", ignored, labels_);
   if (are_labels) return to_labels(tensor, ignored);
   if (tensor.memory == Tensor::device && !ignored.stated) return to_floats(tensor, "the targets");
   Array array = on_host(tensor, "the targets");
@@ -108,7 +117,7 @@ const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn:
 }
 
 const void* InputConverter::gradient(const Tensor& tensor, std::int64_t rows) {
-  check_tensor(tensor, "the gradients", rows, layout_.output);
+  check_tensor(tensor, "the gradients", rows, layout_.output_dims());
   return to_floats(tensor, "the gradients");
 }
 
@@ -117,7 +126,7 @@ void InputConverter::infer(const Tensor& from, const Tensor& to,
   check_sound(from, "the inputs");
   std::int64_t remaining = from.shape.front();
   const auto* input = static_cast<const std::byte*>(inputs(from, remaining));
-  check_tensor(to, "the outputs", remaining, layout_.output);
+  check_tensor(to, "the outputs", remaining, layout_.output_dims());
   if (to.type != Tensor::float32 || !to.is_writable)
     throw InputError("the outputs must be float32, and not const\nmake their Tensor from a float*");
   for (auto* output = static_cast<float*>(const_cast<void*>(to.data)); remaining > 0;) {

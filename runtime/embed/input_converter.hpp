@@ -24,15 +24,17 @@ class InputConverter {
 
  private:
   void check_tensor(const Tensor& tensor, const std::string& name, std::int64_t rows,
-                    const nn::Shape& sample) const;
+                    const Shape& sample) const;
   const float* to_floats(const Tensor& tensor, const std::string& name);
   Array on_host(const Tensor& tensor, const std::string& name);
+  const int* to_tokens(const Tensor& tensor, const std::string& name, const IgnoredTargets& ignored,
+                       std::vector<int>& to);
   const int* to_labels(const Tensor& tensor, const IgnoredTargets& ignored);
 
   const HostDevice& device_;
   const nn::DataLayout& layout_;
   std::list<std::vector<float>> converted_;
-  std::vector<int> labels_;
+  std::vector<int> tokens_, labels_;
 };
 
 }  // namespace gputrain

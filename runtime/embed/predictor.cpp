@@ -12,15 +12,11 @@ namespace {
 
 DataDescription data_for(const StoredModel& model) {
   const Scaling& scaling = model.scaling;
-  return {.layout = {.input = model.input,
-                     .target = model.output,
-                     .output = model.output,
-                     .input_type = scaling.inputs_are_bytes ? nn::DType::u8 : nn::DType::f32,
-                     .target_type = nn::DType::f32,
-                     .mode = nn::DataMode::hosted},
-          .input_moments = scaling.inputs,
-          .target_moments = scaling.has_scaled_targets ? scaling.targets : Moments::none(model.output.c),
-          .encoding = scaling.encoding};
+  return {
+      .layout = model.layout(),
+      .input_moments = scaling.inputs,
+      .target_moments = scaling.has_scaled_targets ? scaling.targets : Moments::none(model.layout().target.c),
+      .encoding = scaling.encoding};
 }
 
 }  // namespace
@@ -29,7 +25,7 @@ struct Predictor::State {
   State(const StoredModel& model, const std::string& device_name)
       : settings(settings_without_data(model)), data(data_for(model)), device(settings.config, device_name) {
     weights = device.run([&] {
-      const nn::Parameters parameters = trace_model(settings, model.input, model.output).parameters;
+      const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
       return nn::HostValues(parameters, matching_weights(model.tensors, parameters, settings));
     });
     device.give_up_claim();  // A claim would keep the host program from training on this GPU.
@@ -72,11 +68,12 @@ Predictor::Predictor(Predictor&& other) noexcept = default;
 Predictor& Predictor::operator=(Predictor&& other) noexcept = default;
 Predictor::~Predictor() = default;
 
-Shape Predictor::input_shape() const { return state_->data.layout.input.sample_dims(); }
-Shape Predictor::output_shape() const { return state_->data.layout.output.sample_dims(); }
+Shape Predictor::input_shape() const { return state_->data.layout.input_dims(); }
+Shape Predictor::output_shape() const { return state_->data.layout.output_dims(); }
 const std::vector<std::string>& Predictor::class_names() const { return state_->data.encoding.class_names; }
 
 Tensor::Type Predictor::input_type() const {
+  if (state_->data.layout.has_tokens()) return Tensor::int32;
   return state_->data.layout.input_type == nn::DType::u8 ? Tensor::uint8 : Tensor::float32;
 }
 

@@ -26,7 +26,8 @@ bool decays_to_an_end(const ScheduleSettings& schedule) {
 bool leaves_loss_open(const Config& config) {
   const Node* train = config.document().root.find("train");
   const Node* loss = train != nullptr ? train->find("loss") : nullptr;
-  return (loss == nullptr || loss->kind == Node::null) && !read_settings(config).data.classes;
+  const DataSettings data = read_settings(config).data;
+  return (loss == nullptr || loss->kind == Node::null) && !data.classes && !data.token;
 }
 
 CheckpointFile read_checkpoint(const fs::path& file) try {
@@ -132,7 +133,7 @@ class Rank::State {
       all_or_none(group_, [&] { x = converter.inputs(inputs, rows().size()); });
       trainer_->forward(x);
       stage_ = after_forward;
-      Shape shape = data_.layout.output.sample_dims();
+      Shape shape = data_.layout.output_dims();
       shape.insert(shape.begin(), rows().size());
       if (inputs.memory == Tensor::device)
         return Tensor(trainer_->output(), shape, Tensor::device, inputs.stream);

@@ -60,6 +60,13 @@ struct Array {
 Array read_idx(const fs::path& file, std::size_t min_mapped_bytes);
 Array read_npy(const fs::path& file, std::size_t min_mapped_bytes);
 
+struct NpyHeader {
+  Array array;  // It has no elements.
+  std::int64_t bytes = 0;
+};
+
+NpyHeader read_npy_header_of(const fs::path& file);
+
 // Returns the size of the array's data in bytes. Throws InputError if the array is empty or too large to
 // index, or if `in_memory` is set and the data exceeds this machine's memory.
 std::size_t checked_byte_count(const Array& header, bool in_memory = true);

@@ -137,27 +137,8 @@ std::string describe_other_type(const std::string& descriptor) {
                                   : "convert them first, as with array.astype('float64')");
 }
 
-}  // namespace
-
-Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
-  const std::map<int, ElementType> types{
-      {0x08, {ElementType::unsigned_integer, 1, true}}, {0x09, {ElementType::signed_integer, 1, true}},
-      {0x0b, {ElementType::signed_integer, 2, true}},   {0x0c, {ElementType::signed_integer, 4, true}},
-      {0x0d, {ElementType::floating, 4, true}},         {0x0e, {ElementType::floating, 8, true}}};
-  ArrayFileReader input(file);
-  const std::vector<std::uint8_t> magic = input.read_bytes(4, "header");
-  // The magic number is two zero bytes, the element type and the number of axes.
-  if (magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2]))
-    input.fail("is not an IDX file\nif it was downloaded, it may be an error page: download it again");
-  Array header{.name = file.string(), .type = types.at(magic[2])};
-  for (int axis = 0; axis < magic[3]; ++axis) header.dimensions.push_back(input.read_integer(4, true));
-  return input.read_values(std::move(header), min_mapped_bytes);
-}
-
-Array read_npy(const fs::path& file, std::size_t min_mapped_bytes) {
+NpyHeader parse_npy_header(const fs::path& file, ArrayFileReader& input) {
   constexpr std::int64_t max_header_bytes = 4096;
-  refuse_foreign_file(file);
-  ArrayFileReader input(file);
   const std::string magic = input.read_text(8);
   if (!magic.starts_with("\x93NUMPY") || magic[6] < 1 || magic[6] > 3)
     input.fail("is not a .npy file\nwrite it with numpy.save; for a table, set data.format to csv");
@@ -185,7 +166,36 @@ Array read_npy(const fs::path& file, std::size_t min_mapped_bytes) {
     if (!trimmed(digits).empty())
       header.dimensions.push_back(parse_number<std::int64_t>(trimmed(digits)).value_or(0));
   }
+  return {std::move(header), (magic[6] == 1 ? 10 : 12) + length};
+}
+
+}  // namespace
+
+Array read_idx(const fs::path& file, std::size_t min_mapped_bytes) {
+  const std::map<int, ElementType> types{
+      {0x08, {ElementType::unsigned_integer, 1, true}}, {0x09, {ElementType::signed_integer, 1, true}},
+      {0x0b, {ElementType::signed_integer, 2, true}},   {0x0c, {ElementType::signed_integer, 4, true}},
+      {0x0d, {ElementType::floating, 4, true}},         {0x0e, {ElementType::floating, 8, true}}};
+  ArrayFileReader input(file);
+  const std::vector<std::uint8_t> magic = input.read_bytes(4, "header");
+  // The magic number is two zero bytes, the element type and the number of axes.
+  if (magic[0] != 0 || magic[1] != 0 || !types.contains(magic[2]))
+    input.fail("is not an IDX file\nif it was downloaded, it may be an error page: download it again");
+  Array header{.name = file.string(), .type = types.at(magic[2])};
+  for (int axis = 0; axis < magic[3]; ++axis) header.dimensions.push_back(input.read_integer(4, true));
   return input.read_values(std::move(header), min_mapped_bytes);
+}
+
+Array read_npy(const fs::path& file, std::size_t min_mapped_bytes) {
+  refuse_foreign_file(file);
+  ArrayFileReader input(file);
+  return input.read_values(parse_npy_header(file, input).array, min_mapped_bytes);
+}
+
+NpyHeader read_npy_header_of(const fs::path& file) {
+  refuse_foreign_file(file);
+  ArrayFileReader input(file);
+  return parse_npy_header(file, input);
 }
 
 }  // namespace gputrain

@@ -60,13 +60,15 @@ void EventFile::append_scalars(
 void EventFile::append(const Progress& progress) const {
   append_scalars(progress.step, {{"train/loss", progress.loss},
                                  {"train/lr", progress.lr},
-                                 {"train/samples_per_s", progress.samples_per_s}});
+                                 {"train/samples_per_s", progress.samples_per_s},
+                                 {"train/tokens_per_s", progress.tokens_per_s}});
 }
 
 void EventFile::append(const Validation& validation) const {
   append_scalars(validation.step, {{"val/loss", validation.loss},
                                    {"val/accuracy", validation.accuracy},
-                                   {"val/balanced_accuracy", validation.balanced_accuracy}});
+                                   {"val/balanced_accuracy", validation.balanced_accuracy},
+                                   {"val/perplexity", validation.perplexity}});
 }
 
 }  // namespace gputrain

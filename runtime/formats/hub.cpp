@@ -197,6 +197,25 @@ std::string HubModel::find_commit(const std::string& revision) const {
   return commit;
 }
 
+bool HubModel::is_cached(const std::string& file) const {
+  std::error_code absent;
+  return fs::exists(cache_ / "snapshots" / commit_ / file, absent);
+}
+
+bool HubModel::has(const std::string& file) const {
+  if (is_cached(file)) return true;
+  const fs::path mark = cache_ / ".no_exist" / commit_ / file;
+  std::error_code ignored;
+  if (fs::exists(mark, ignored)) return false;
+  const HttpResponse response = ask_hub({url_of(commit_, file)});
+  if (response.header("x-error-code") == "EntryNotFound") {
+    fs::create_directories(mark.parent_path(), ignored);
+    std::ofstream(mark).close();
+  }
+  if (response.status != 404) check_response(response, repository_, file);
+  return response.status != 404;
+}
+
 fs::path HubModel::fetch(const std::string& file) const try {
   fs::path link = cache_ / "snapshots" / commit_ / file;
   if (fs::exists(link)) return link;

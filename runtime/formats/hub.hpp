@@ -21,6 +21,9 @@ class HubModel {
 
   // Returns the name with the commit as its revision.
   std::string pinned_name() const { return "hf:" + repository_ + "@" + commit_; }
+  bool is_cached(const std::string& file) const;
+  // Returns whether the model has such a file. The cache remembers if it does not.
+  bool has(const std::string& file) const;
   // Returns the file's place in the cache. Of several processes that want it, only one downloads it.
   fs::path fetch(const std::string& file) const;
 

@@ -52,6 +52,7 @@ struct ImageRule {
   // Where the margin around the square is odd, torchvision rounds half of it to the nearest even number, and
   // transformers rounds down.
   bool rounds_offset_down = false;
+  bool squashes = false;  // If true, both sides are scaled to size / crop_fraction, whatever their ratio.
 };
 
 struct DecodeOptions {

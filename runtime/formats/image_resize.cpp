@@ -164,7 +164,9 @@ void crop_centre(const ImageView& from, const nn::Extent& size, const ImageRule&
   const std::int64_t needed = std::llround((fits_width ? size.w : size.h) / rule.crop_fraction);
   const auto filter = [&](int length, int kept) {
     const std::int64_t scaled =
-        std::max<std::int64_t>(kept, needed * length / (fits_width ? from.width : from.height));
+        rule.squashes
+            ? std::llround(kept / rule.crop_fraction)
+            : std::max<std::int64_t>(kept, needed * length / (fits_width ? from.width : from.height));
     const std::int64_t offset =
         rule.rounds_offset_down ? (scaled - kept) / 2 : std::llrint(static_cast<double>(scaled - kept) / 2);
     return Filter(0, length, scaled, offset, kept, rule.is_bicubic);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <regex>
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
@@ -19,24 +20,26 @@ static_assert(std::endian::native == std::endian::little, "tensors are written a
 constexpr std::size_t length_bytes = 8;
 
 const std::map<std::string, ElementType> element_types{
-    {"F16", {ElementType::floating, 2}},       {"BF16", {ElementType::brain_floating, 2}},
-    {"F32", {ElementType::floating, 4}},       {"F64", {ElementType::floating, 8}},
-    {"I32", {ElementType::signed_integer, 4}}, {"I64", {ElementType::signed_integer, 8}}};
+    {"F16", {ElementType::floating, 2}},        {"BF16", {ElementType::brain_floating, 2}},
+    {"F32", {ElementType::floating, 4}},        {"F64", {ElementType::floating, 8}},
+    {"I32", {ElementType::signed_integer, 4}},  {"I64", {ElementType::signed_integer, 8}},
+    {"U8", {ElementType::unsigned_integer, 1}}, {"BOOL", {ElementType::boolean, 1}}};
 
-// Adds one entry of the header to `file`, and returns its size in bytes. The tensors' data lies between
-// `data_start` and `file_size`.
-std::uint64_t add_entry(const std::string& name, const Json& entry, std::uint64_t data_start,
-                        std::uint64_t file_size, TensorFile& file) {
+// Adds one entry of the header to `file`, and returns its size in bytes. The tensors' data lies in `input`,
+// from `data_start` on.
+std::uint64_t add_entry(const std::string& name, const Json& entry,
+                        const std::shared_ptr<const InputFile>& input, std::uint64_t data_start,
+                        TensorFile& file) {
   const std::string type_name = entry.at("dtype");
   if (!element_types.contains(type_name))
     throw InputError(fmt::format("'{}' has the type {}", printable(name), printable(type_name)));
   const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::uint64_t, std::uint64_t>>();
-  const StoredTensor tensor{entry.at("shape"), element_types.at(type_name), data_start + begin};
+  const StoredTensor tensor{entry.at("shape"), element_types.at(type_name), input, data_start + begin};
   double bytes = tensor.type.bytes;
   for (const std::int64_t length : tensor.shape) bytes *= length < 0 ? NAN : static_cast<double>(length);
   if (begin > end || bytes != static_cast<double>(end - begin))
     throw InputError(fmt::format("the size of '{}' does not fit its shape", printable(name)));
-  if (end > file_size - data_start) throw InputError("it is truncated");
+  if (end > input->size() - data_start) throw InputError("it is truncated");
   // A state_dict that was cast as a whole has counters of a floating-point type.
   const bool is_counter =
       bytes == tensor.type.bytes && (type_name == "I64" || name.ends_with("num_batches_tracked"));
@@ -46,22 +49,22 @@ std::uint64_t add_entry(const std::string& name, const Json& entry, std::uint64_
 
 }  // namespace
 
-TensorFile::TensorFile(std::shared_ptr<const InputFile> file) : file_(std::move(file)) {
+TensorFile::TensorFile(const std::shared_ptr<const InputFile>& input) {
   std::uint64_t length = UINT64_MAX;
-  if (file_->size() >= length_bytes) file_->read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (input->size() >= length_bytes) input->read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > max_safetensors_header)
     throw InputError("it does not start like one, or its header is over the limit of 100 MB");
   const std::uint64_t data_start = length_bytes + length;
-  if (data_start > file_->size()) throw InputError("it is truncated");
-  const std::optional<Json> header = parse_json(file_->read_string(length_bytes, length));
+  if (data_start > input->size()) throw InputError("it is truncated");
+  const std::optional<Json> header = parse_json(input->read_string(length_bytes, length));
   if (!header || !header->is_object()) throw InputError("its header is not a JSON object");
 
   std::uint64_t claimed_bytes = 0;
   try {
     for (const auto& item : header->items()) {
       if (item.key() != "__metadata__") {
-        claimed_bytes += add_entry(item.key(), item.value(), data_start, file_->size(), *this);
-        if (claimed_bytes > file_->size() - data_start) throw InputError("its tensors overlap");
+        claimed_bytes += add_entry(item.key(), item.value(), input, data_start, *this);
+        if (claimed_bytes > input->size() - data_start) throw InputError("its tensors overlap");
       } else if (!item.value().is_null()) {
         item.value().get_to(metadata);
       }
@@ -71,13 +74,12 @@ TensorFile::TensorFile(std::shared_ptr<const InputFile> file) : file_(std::move(
   }
 }
 
-void TensorFile::read(const StoredTensor& tensor, std::int64_t first, std::span<float> values) const {
-  const ElementType& type = tensor.type;
-  const std::uint64_t offset = tensor.offset + first * type.bytes;
+void StoredTensor::read(std::int64_t first, std::span<float> values) const {
+  const std::uint64_t start = offset + first * type.bytes;
   if (type.kind == ElementType::floating && type.bytes == sizeof(float))
-    return file_->read(offset, std::as_writable_bytes(values));
+    return file->read(start, std::as_writable_bytes(values));
   std::vector<std::uint8_t> bytes(values.size() * type.bytes);
-  file_->read(offset, std::as_writable_bytes(std::span(bytes)));
+  file->read(start, std::as_writable_bytes(std::span(bytes)));
   for (std::size_t i = 0; i < values.size(); ++i)
     values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
 }
@@ -86,12 +88,43 @@ std::int64_t TensorFile::read_counter(const std::string& name) const {
   const auto counter = counters.find(name);
   if (counter == counters.end()) return 0;
   const ElementType& type = counter->second.type;
-  const double value = type.decode(
-      reinterpret_cast<const std::uint8_t*>(file_->read_string(counter->second.offset, type.bytes).data()));
+  const double value = type.decode(reinterpret_cast<const std::uint8_t*>(
+      counter->second.file->read_string(counter->second.offset, type.bytes).data()));
   return value >= 0 && value < 0x1p53 ? static_cast<std::int64_t>(value) : 0;
 }
 
+std::set<std::string> shards_in(const fs::path& index) try {
+  std::set<std::string> shards;
+  const Json json =
+      parse_json(read_file(index, "the index of the weights", max_safetensors_header)).value_or(Json());
+  for (const Json& entry : json.at("weight_map")) {
+    const std::string name = entry;
+    if (name.size() > 200 || !std::regex_match(name, std::regex(R"(\w[\w.-]*\.safetensors)")))
+      throw InputError(fmt::format(
+          "{} lists '{}', which is not the name of a safetensors file beside it\nsave the model again",
+          index.string(), printable(name.substr(0, 200))));
+    shards.insert(name);
+  }
+  return shards;
+} catch (const Json::exception&) {
+  throw InputError(index.string() + " does not list the files of a model\ncopy it again");
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): a shard is never an index
 TensorFile open_safetensors(const fs::path& file) {
+  if (file.string().ends_with(".index.json")) {
+    TensorFile all;
+    for (const std::string& name : shards_in(file)) {
+      TensorFile shard = open_safetensors(file.parent_path() / name);
+      all.tensors.merge(shard.tensors);
+      all.counters.merge(shard.counters);
+      if (!shard.tensors.empty())
+        throw InputError(
+            fmt::format("two of the files that {} lists hold '{}'\nsave the model again, in an empty folder",
+                        file.string(), printable(shard.tensors.begin()->first)));
+    }
+    return all;
+  }
   const auto input = std::make_shared<InputFile>(file, "the weights");
   try {
     return TensorFile(input);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "runtime/formats/array.hpp"
 
@@ -15,17 +16,19 @@ constexpr std::size_t max_safetensors_header = 100'000'000;  // In bytes. The fo
 struct StoredTensor {
   nn::Dims shape;
   ElementType type;
-  std::uint64_t offset = 0;  // In bytes, from the start of the file.
+  std::shared_ptr<const InputFile> file;
+  std::uint64_t offset = 0;  // In bytes, from the start of that file.
+
+  // Fills `values` with the values from the index `first` on, converted to f32.
+  void read(std::int64_t first, std::span<float> values) const;
 };
 
-// An open file and its header. Copies of this object share the file.
+// The header of an open file, or those of several shards.
 class TensorFile {
  public:
+  TensorFile() = default;
   // Reads only the header. Throws an InputError whose message has the cause, but not the file's name.
-  explicit TensorFile(std::shared_ptr<const InputFile> file);
-
-  // Fills `values` with a tensor's values from the index `first` on, converted to f32.
-  void read(const StoredTensor& tensor, std::int64_t first, std::span<float> values) const;
+  explicit TensorFile(const std::shared_ptr<const InputFile>& input);
 
   // Returns 0 if there is no such counter, or if it overflowed when it was cast to 16 bits.
   std::int64_t read_counter(const std::string& name) const;
@@ -34,13 +37,13 @@ class TensorFile {
   std::map<std::string, StoredTensor>
       counters;  // Integer scalars, such as a batch norm's num_batches_tracked.
   std::map<std::string, std::string> metadata;
-
- private:
-  std::shared_ptr<const InputFile> file_;
 };
 
-// Throws an InputError that names the file and the remedy.
+// Opens a file, or all the shards that a file named *.index.json lists. Throws an InputError that names the
+// file and the remedy.
 TensorFile open_safetensors(const fs::path& file);
+// Returns the names of the files that an index lists, which lie beside it. Throws InputError.
+std::set<std::string> shards_in(const fs::path& index);
 
 using ByteSink = std::function<void(std::string_view)>;
 

@@ -43,6 +43,13 @@ void add_classes(const Evaluation& evaluation, Json& json) {
 
 Json figures_of(const Evaluation& evaluation) {
   const EvalStats& stats = evaluation.stats;
+  if (const nn::DataLayout& layout = evaluation.data.layout; layout.has_tokens()) {
+    const Json loss = ratio(stats.loss_sum, stats.terms);
+    return {{"samples", layout.val_samples},
+            {"tokens", stats.terms},
+            {"loss", loss},
+            {"perplexity", loss.is_null() ? loss : Json(std::exp(loss.get<double>()))}};
+  }
   Json json{{"samples", stats.samples}, {"loss", ratio(stats.loss_sum, stats.terms)}};
   if (!evaluation.class_names().empty()) add_classes(evaluation, json);
   for (std::size_t c = 0; c < stats.absolute_errors.size(); ++c) {
@@ -95,6 +102,7 @@ std::string describe(const Evaluation& evaluation) {
     if (!figure.value().is_array() && !is_trivial)
       totals.push_back({figure.key(), cell_text(figure.value())});
   }
+  if (evaluation.data.layout.has_tokens()) return format_table(totals);
   std::string text =
       format_table(totals) + table_of(figures.at(figures.contains("classes") ? "classes" : "targets"));
   const std::vector<std::string> names = evaluation.class_names();

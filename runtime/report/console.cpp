@@ -51,9 +51,9 @@ void Console::show(const Progress& progress) {
   since_shown_.emplace();
   const double seconds_left =
       static_cast<double>(run_.total_steps - progress.step) * run_.plan.batch_size / progress.samples_per_s;
-  const std::string figures =
-      fmt::format("step {}/{}  loss {:.4g}  {:.0f} samples/s  {} left", progress.step, run_.total_steps,
-                  progress.loss, progress.samples_per_s, human_duration(seconds_left));
+  const std::string figures = fmt::format(
+      "step {}/{}  loss {:.4g}  {}  {} left", progress.step, run_.total_steps, progress.loss,
+      describe_speed(progress.samples_per_s, progress.tokens_per_s), human_duration(seconds_left));
   if (!is_terminal_) return print(fmt::format("epoch {}  {}\n", progress.epoch, figures));
   // The last column stays free, because a line that wraps cannot be erased.
   const int width = terminal_width() - 1;
@@ -66,8 +66,9 @@ void Console::show(const Progress& progress) {
 
 void Console::show(const Validation& validation) {
   print_above_bar(fmt::format(
-      "epoch {}  step {}  val_loss {:.4g}{}{}", validation.epoch, validation.step, validation.loss,
+      "epoch {}  step {}  val_loss {:.4g}{}{}{}", validation.epoch, validation.step, validation.loss,
       validation.accuracy ? fmt::format("  val_accuracy {:.4f}", *validation.accuracy) : "",
+      validation.perplexity ? fmt::format("  val_perplexity {:.2f}", *validation.perplexity) : "",
       validation.best ? "  (best)" : ""));
 }
 

@@ -85,7 +85,11 @@ std::string curves_html(const fs::path& metrics, std::int64_t last_step) {
   Curves curves = read_curves(metrics, last_step);
   std::string html;
   for (const std::vector<std::string>& keys : std::vector<std::vector<std::string>>{
-           {"loss", "val_loss"}, {"val_accuracy", "val_balanced_accuracy"}, {"lr"}, {"samples_per_s"}})
+           {"loss", "val_loss"},
+           {"val_accuracy", "val_balanced_accuracy"},
+           {"val_perplexity"},
+           {"lr"},
+           {curves.contains("tokens_per_s") ? "tokens_per_s" : "samples_per_s"}})
     html += chart_html(curves, keys, last_step);
   return html;
 }

@@ -93,8 +93,16 @@ std::string describe(const Plan& plan) {
   return text;
 }
 
+std::string describe_speed(double samples_per_s, std::optional<double> tokens_per_s) {
+  return fmt::format("{:.0f} {}/s", tokens_per_s.value_or(samples_per_s),
+                     tokens_per_s ? "tokens" : "samples");
+}
+
 std::string describe(const Summary& summary) {
   if (summary.folder.empty()) return "stopped before the run began\n";
+  if (summary.status == "stopped" && !summary.saved)
+    return fmt::format("stopped after {}, with no checkpoint since output.save is false\n",
+                       counted(summary.steps, "step"));
   if (summary.status == "stopped") {
     return fmt::format("stopped after {}; continue with --resume --output {}\n",
                        counted(summary.steps, "step"), printable(short_path(summary.folder)));
@@ -106,14 +114,17 @@ std::string describe(const Summary& summary) {
   if (summary.val_loss)
     rows.push_back({"val loss", fmt::format("{:.4g} on {} samples", *summary.val_loss, summary.val_samples)});
   if (summary.val_accuracy) rows.push_back({"val accuracy", fmt::format("{:.4f}", *summary.val_accuracy)});
-  if (const std::optional<Validation>& best = summary.best)
+  if (summary.val_perplexity)
+    rows.push_back({"val perplexity", fmt::format("{:.2f}", *summary.val_perplexity)});
+  if (const std::optional<Validation>& best = summary.best; best && summary.saved)
     rows.push_back({"best weights",
                     fmt::format("val loss {:.4g}{} at step {}; eval and predict use these", best->loss,
                                 best->accuracy ? fmt::format(" and accuracy {:.4f}", *best->accuracy) : "",
                                 best->step)});
   if (summary.step_ms > 0)
     rows.push_back(
-        {"speed", fmt::format("{:.0f} samples/s, {:.3f} ms a step", summary.samples_per_s, summary.step_ms)});
+        {"speed", fmt::format("{}, {:.3f} ms a step",
+                              describe_speed(summary.samples_per_s, summary.tokens_per_s), summary.step_ms)});
   const StepSplit& split = summary.step_split_ms;
   const auto percent = [&](double ms) {
     return 100 * ms / (split.compute + split.data + split.ranks + split.host);

@@ -48,7 +48,8 @@ Json validation_to_json(const std::optional<Validation>& validation) {
           {"loss", validation->loss},
           {"accuracy", or_null(validation->accuracy)},
           {"balanced_accuracy", or_null(validation->balanced_accuracy)},
-          {"samples", validation->samples}};
+          {"samples", validation->samples},
+          {"perplexity", or_null(validation->perplexity)}};
 }
 
 std::optional<Validation> validation_from(const Json& json) {
@@ -58,7 +59,9 @@ std::optional<Validation> validation_from(const Json& json) {
                     json.at("loss"),
                     optional_at<double>(json, "accuracy"),
                     optional_at<double>(json, "balanced_accuracy"),
-                    json.at("samples")};
+                    json.at("samples"),
+                    false,
+                    optional_at<double>(json, "perplexity")};
 }
 
 }  // namespace

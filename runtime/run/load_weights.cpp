@@ -6,6 +6,7 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/run/tensor_names.hpp"
 
 namespace gputrain {
 namespace {
@@ -20,7 +21,7 @@ std::optional<std::string> find_mismatch(const TensorFile& file, const nn::Param
   }
   bool is_finite = true;
   const auto read_as_stored = [&](const nn::Parameter& /*same*/, std::int64_t first,
-                                  std::span<float> values) { file.read(stored->second, first, values); };
+                                  std::span<float> values) { stored->second.read(first, values); };
   for_each_block(parameter, read_as_stored, [&](std::int64_t /*first*/, std::span<const float> values) {
     is_finite &= std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
   });
@@ -33,13 +34,14 @@ nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
   return [file = std::make_shared<TensorFile>(file), prefix](const nn::Parameter& parameter,
                                                              std::int64_t first, std::span<float> values) {
     std::vector<float> torch_values(values.size());
-    file->read(file->tensors.at(prefix + parameter.name), first, torch_values);
+    file->tensors.at(prefix + parameter.name).read(first, torch_values);
     from_torch_order(parameter, torch_values, values);
   };
 }
 
-nn::ValueSource matching_weights(const TensorFile& file, const nn::Parameters& parameters,
+nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& parameters,
                                  const Settings& settings) {
+  use_canonical_names(file, parameters);
   std::vector<std::string> problems;
   std::set<std::string> wanted;
   for (const nn::Parameter& parameter : parameters) {

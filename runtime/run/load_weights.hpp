@@ -11,8 +11,7 @@ nn::ValueSource values_in(const TensorFile& file, const std::string& prefix = ""
 
 // Checks that the file has exactly the model's tensors and that all are finite, and returns them. Throws an
 // InputError that lists those that do not fit.
-nn::ValueSource matching_weights(const TensorFile& file, const nn::Parameters& parameters,
-                                 const Settings& settings);
+nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings);
 
 BatchCounts batch_counts_in(const TensorFile& file, std::int64_t step);
 

@@ -113,9 +113,10 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
   };
   return {.model = settings.model.network,
           .data = data.layout,
-          .compute_type = precision == "bf16"   ? nn::DType::bf16
-                          : precision == "fp16" ? nn::DType::f16
-                                                : nn::DType::f32,
+          .compute_type = precision == "bf16" || precision == "fp8" ? nn::DType::bf16
+                          : precision == "fp16"                     ? nn::DType::f16
+                                                                    : nn::DType::f32,
+          .fp8 = precision == "fp8",
           .loss = train.loss,
           .label_smoothing = static_cast<float>(train.label_smoothing),
           .weighted_classes = !data.class_weights.empty(),
@@ -132,16 +133,16 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
           .val_slice = {in_validation(begin), in_validation(end)},
           .has_peers = batches.size() > 1,
           .frozen = settings.model.freeze,
-          .saves_weights = rank == 0};
+          .saves_weights = rank == 0 && settings.output.save};
 }
 
-TracedModel trace_model(const Settings& settings, const nn::Shape& input_shape,
-                        const nn::Shape& output_shape) try {
+TracedModel trace_model(const Settings& settings, const nn::DataLayout& layout) try {
   nn::Graph graph;
   nn::ParameterStore store(graph, nn::DType::f32, settings.model.freeze);
-  const nn::Tensor input = graph.add(input_shape, nn::DType::f32);
+  const nn::Tensor input = graph.add(layout.input, layout.has_tokens() ? nn::DType::i32 : nn::DType::f32);
   nn::Forward forward =
-      trace(graph, store, settings.model.network, input, {.training = false, .output = output_shape});
+      trace(graph, store, settings.model.network, input,
+            {.training = false, .output = layout.output, .fp8 = settings.train.precision == "fp8"});
   return {std::move(store.parameters), input, std::move(forward)};
 } catch (const nn::ModelError& error) {
   settings.refuse(error);

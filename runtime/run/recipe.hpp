@@ -41,8 +41,7 @@ struct TracedModel {
 };
 
 // Throws InputError if the model does not fit the shapes.
-TracedModel trace_model(const Settings& settings, const nn::Shape& input_shape,
-                        const nn::Shape& output_shape);
+TracedModel trace_model(const Settings& settings, const nn::DataLayout& layout);
 
 // Throws InputError if a name in model.freeze or optimizer.groups matches no parameter.
 void check_name_patterns(const Settings& settings, const nn::Parameters& parameters);

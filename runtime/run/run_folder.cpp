@@ -193,11 +193,12 @@ void RunFolder::write(const Plan& plan) const {
 }
 
 void RunFolder::append(const Progress& progress) const {
-  const Json line{{"step", progress.step},
-                  {"epoch", progress.epoch},
-                  {"loss", progress.loss},
-                  {"lr", progress.lr},
-                  {"samples_per_s", progress.samples_per_s}};
+  Json line{{"step", progress.step},
+            {"epoch", progress.epoch},
+            {"loss", progress.loss},
+            {"lr", progress.lr},
+            {"samples_per_s", progress.samples_per_s}};
+  if (progress.tokens_per_s) line["tokens_per_s"] = *progress.tokens_per_s;
   append_to_file(writable_path(metrics_file), json_text(line) + "\n");
   events_->append(progress);
 }

@@ -3,44 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <set>
 
 #include "runtime/base/text.hpp"
 #include "runtime/config/model_source.hpp"
 #include "runtime/run/load_weights.hpp"
+#include "runtime/run/tensor_names.hpp"
 
 namespace gputrain {
 namespace {
-
-using Tensors = std::map<std::string, StoredTensor>;
-
-// Returns the prefix that a wrapper put before the model's names, such as "module." or "_orig_mod.". It is
-// the one without which the most names are the model's.
-std::string find_wrapper_prefix(const Tensors& tensors, const nn::Parameters& parameters) {
-  std::set<std::string> wanted;
-  for (const nn::Parameter& parameter : parameters) wanted.insert(parameter.name);
-  std::map<std::string, std::size_t> matches{{"", 0}};
-  for (const auto& entry : tensors) {
-    const std::string& name = entry.first;
-    for (std::size_t start = 0; start < name.size();
-         start = std::min(name.find('.', start), name.size()) + 1) {
-      if (wanted.contains(name.substr(start))) ++matches[name.substr(0, start)];
-    }
-  }
-  const auto& [prefix, count] =
-      *std::ranges::max_element(matches, {}, [](const auto& entry) { return entry.second; });
-  // A prefix under which a small part of the file fits is one of its blocks.
-  return 2 * count > tensors.size() ? prefix : "";
-}
-
-// Tensors without the prefix belong to the wrapper, such as the class weights of its loss.
-void drop_prefix(Tensors& tensors, const std::string& prefix) {
-  Tensors renamed;
-  for (const auto& [name, tensor] : tensors) {
-    if (name.starts_with(prefix)) renamed[name.substr(prefix.size())] = tensor;
-  }
-  tensors = std::move(renamed);
-}
 
 std::vector<std::string> numbers_below(std::int64_t count) {
   std::vector<std::string> names(count);
@@ -66,15 +36,14 @@ struct Rearranged {
 
   // Overwrites those of the initial `values` that the file has. A new input's weights start as zero, so that
   // the model at first computes what it did before.
-  void read(const TensorFile& file, const nn::Parameter& parameter, std::int64_t first,
-            std::span<float> values) const {
+  void read(const nn::Parameter& parameter, std::int64_t first, std::span<float> values) const {
     const std::int64_t row_size = parameter.shape.size() / std::ssize(rows.sources);
     std::vector<float> stored_row(columns ? columns->stored_count : row_size);
     std::vector<float> torch_values = to_torch_order(parameter, values);
     for (std::int64_t at = 0; at < std::ssize(values); at += row_size) {
       const int source = rows.sources[(first + at) / row_size];
       if (source == IndexMap::absent) continue;
-      file.read(stored, source * std::ssize(stored_row), stored_row);
+      stored.read(source * std::ssize(stored_row), stored_row);
       for (std::int64_t i = 0; i < row_size; ++i) {
         const std::int64_t column = columns ? columns->sources[i] : i;
         torch_values[at + i] = column == IndexMap::absent ? 0 : stored_row[column];
@@ -98,15 +67,16 @@ class WeightsAdapter {
         trained_with_(stored_scaling(file_)) {}
 
   StartingWeights adapt() {
-    if (const std::string prefix = find_wrapper_prefix(file_.tensors, parameters_); !prefix.empty()) {
-      for (Tensors* tensors : {&file_.tensors, &file_.counters}) drop_prefix(*tensors, prefix);
+    if (const std::string prefix = drop_wrapper_prefix(file_, parameters_); !prefix.empty()) {
       notes_.push_back(
           fmt::format("dropped '{}' from the names in model.weights, and any tensor without it", prefix));
     }
+    use_canonical_names(file_, parameters_);
     if (trained_with_) inputs_ = match_inputs(trained_with_->encoding, encoding_);
     const auto head =
         std::ranges::find(parameters_.rbegin(), parameters_.rend(), nn::Role::weight, &nn::Parameter::role);
-    const std::optional<IndexMap> outputs = head != parameters_.rend() ? match_outputs(*head) : std::nullopt;
+    const std::optional<IndexMap> outputs =
+        head != parameters_.rend() && !encoding_.has_tokens ? match_outputs(*head) : std::nullopt;
 
     nn::Parameters unchanged;
     nn::Parameters adapted;
@@ -122,14 +92,14 @@ class WeightsAdapter {
       rearranged.emplace(parameter.name, *plan);
       file_.tensors.erase(parameter.name);
     }
-    const auto values = [file = file_, rearranged = std::move(rearranged),
+    const auto values = [rearranged = std::move(rearranged),
                          initial = initial_values(adapted, settings_.train.seed),
                          trained = matching_weights(file_, unchanged, settings_)](
                             const nn::Parameter& parameter, std::int64_t first, std::span<float> block) {
       const auto plan = rearranged.find(parameter.name);
       if (plan == rearranged.end()) return trained(parameter, first, block);
       initial(parameter, first, block);
-      plan->second.read(file, parameter, first, block);
+      plan->second.read(parameter, first, block);
     };
     for (const nn::Parameter& parameter : adapted)
       for_each_block(parameter, std::cref(values), [](std::int64_t, std::span<const float>) {});

@@ -4,12 +4,14 @@
 namespace gputrain {
 
 Json validation_line(const Validation& validation) {
-  return {{"step", validation.step},
-          {"epoch", validation.epoch},
-          {"val_loss", validation.loss},
-          {"val_accuracy", or_null(validation.accuracy)},
-          {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
-          {"val_samples", validation.samples}};
+  Json line{{"step", validation.step},
+            {"epoch", validation.epoch},
+            {"val_loss", validation.loss},
+            {"val_accuracy", or_null(validation.accuracy)},
+            {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
+            {"val_samples", validation.samples}};
+  if (validation.perplexity) line["val_perplexity"] = *validation.perplexity;
+  return line;
 }
 
 std::string to_json(const Summary& summary) {
@@ -17,32 +19,36 @@ std::string to_json(const Summary& summary) {
   Json diagnosis = Json::array();
   for (const Finding& finding : summary.diagnosis)
     diagnosis.push_back({{"cause", finding.cause}, {"explanation", finding.explanation}});
-  return json_text(
-      {{"status", summary.status},
-       {"backend", summary.backend},
-       {"precision", summary.precision},
-       {"world_size", summary.world_size},
-       {"steps", summary.steps},
-       {"skipped_steps", summary.skipped_steps},
-       {"resumed_from_step", or_null(summary.resumed_from_step)},
-       {"restarts", summary.restarts},
-       {"train_loss", summary.train_loss},
-       {"val_loss", or_null(summary.val_loss)},
-       {"val_accuracy", or_null(summary.val_accuracy)},
-       {"val_balanced_accuracy", or_null(summary.val_balanced_accuracy)},
-       {"val_samples", summary.val_samples},
-       {"best_step", or_null(summary.best_step)},
-       {"best", summary.best ? validation_line(*summary.best) : Json()},
-       {"step_ms", summary.step_ms},
-       {"samples_per_s", summary.samples_per_s},
-       {"step_split_ms",
-        {{"compute", split.compute}, {"data", split.data}, {"ranks", split.ranks}, {"host", split.host}}},
-       {"diagnosis", diagnosis},
-       {"first_step_s", summary.first_step_s},
-       {"total_s", summary.total_s},
-       {"peak_device_mib", or_null(summary.peak_device_mib)},
-       {"folder", summary.folder.string()}},
-      2);
+  Json json{
+      {"status", summary.status},
+      {"backend", summary.backend},
+      {"precision", summary.precision},
+      {"world_size", summary.world_size},
+      {"steps", summary.steps},
+      {"skipped_steps", summary.skipped_steps},
+      {"resumed_from_step", or_null(summary.resumed_from_step)},
+      {"restarts", summary.restarts},
+      {"train_loss", summary.train_loss},
+      {"val_loss", or_null(summary.val_loss)},
+      {"val_accuracy", or_null(summary.val_accuracy)},
+      {"val_balanced_accuracy", or_null(summary.val_balanced_accuracy)},
+      {"val_samples", summary.val_samples},
+      {"best_step", or_null(summary.best_step)},
+      {"best", summary.best ? validation_line(*summary.best) : Json()},
+      {"step_ms", summary.step_ms},
+      {"samples_per_s", summary.samples_per_s},
+      {"step_split_ms",
+       {{"compute", split.compute}, {"data", split.data}, {"ranks", split.ranks}, {"host", split.host}}},
+      {"diagnosis", diagnosis},
+      {"first_step_s", summary.first_step_s},
+      {"total_s", summary.total_s},
+      {"peak_device_mib", or_null(summary.peak_device_mib)},
+      {"folder", summary.folder.string()}};
+  if (summary.tokens_per_s)
+    json.update(
+        {{"tokens_per_s", *summary.tokens_per_s}, {"val_perplexity", or_null(summary.val_perplexity)}});
+  if (!summary.saved) json["saved"] = false;
+  return json_text(json, 2);
 }
 
 std::string failure_json(const std::string& message) {
@@ -73,7 +79,10 @@ std::optional<Summary> parse_summary(std::string_view text) try {
       .peak_device_mib = optional_at<std::int64_t>(json, "peak_device_mib"),
       .folder = json.at("folder").get<std::string>(),
       .resumed_from_step = optional_at<std::int64_t>(json, "resumed_from_step"),
-      .restarts = json.value("restarts", 0)};
+      .restarts = json.value("restarts", 0),
+      .val_perplexity = optional_at<double>(json, "val_perplexity"),
+      .tokens_per_s = optional_at<double>(json, "tokens_per_s"),
+      .saved = json.value("saved", true)};
   if (const Json best = json.value("best", Json()); !best.is_null())
     summary.best = {best.at("step"),
                     best.at("epoch"),
@@ -81,7 +90,8 @@ std::optional<Summary> parse_summary(std::string_view text) try {
                     optional_at<double>(best, "val_accuracy"),
                     optional_at<double>(best, "val_balanced_accuracy"),
                     best.at("val_samples"),
-                    true};
+                    true,
+                    optional_at<double>(best, "val_perplexity")};
   for (const Json& finding : json.at("diagnosis"))
     summary.diagnosis.push_back({finding.at("cause"), finding.at("explanation")});
   return summary;

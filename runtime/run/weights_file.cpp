@@ -38,23 +38,27 @@ Json encoding_json(const Encoding& encoding) {
               {"crop_fraction", rule->crop_fraction},
               {"filter", rule->is_bicubic ? "bicubic" : "bilinear"}};
     if (rule->rounds_offset_down) resize["crop_offset"] = "down";
+    if (rule->squashes) resize["crop_mode"] = "squash";
     if (rule->levels) resize["levels"] = {rule->levels->black, rule->levels->white};
   }
-  return {{"format", encoding.format},
-          {"rules", encoding.rules},
-          {"class_names", encoding.class_names},
-          {"ignore_label", or_null(encoding.ignore_label)},
-          {"resize", resize},
-          {"channels_last", encoding.channels_last},
-          {"columns", columns},
-          {"target_columns", encoding.target_columns},
-          {"id_column", or_null(encoding.id_column)},
-          {"missing", encoding.missing},
-          {"missing_values", or_null(encoding.missing_values)},
-          {"decimal_mark", mark_json(encoding.decimal_mark)},
-          {"delimiter", mark_json(encoding.delimiter)},
-          {"encoding", or_null(encoding.text_encoding)},
-          {"headerless_columns", or_null(encoding.headerless_columns)}};
+  Json json{{"format", encoding.format},
+            {"rules", encoding.rules},
+            {"class_names", encoding.class_names},
+            {"ignore_label", or_null(encoding.ignore_label)},
+            {"resize", resize},
+            {"channels_last", encoding.channels_last},
+            {"columns", columns},
+            {"target_columns", encoding.target_columns},
+            {"id_column", or_null(encoding.id_column)},
+            {"missing", encoding.missing},
+            {"missing_values", or_null(encoding.missing_values)},
+            {"decimal_mark", mark_json(encoding.decimal_mark)},
+            {"delimiter", mark_json(encoding.delimiter)},
+            {"encoding", or_null(encoding.text_encoding)},
+            {"headerless_columns", or_null(encoding.headerless_columns)}};
+  if (encoding.has_tokens)
+    json["tokens"] = {{"end_token", encoding.end_token < 0 ? Json() : Json(encoding.end_token)}};
+  return json;
 }
 
 Encoding encoding_from(const Json& json) {
@@ -77,9 +81,12 @@ Encoding encoding_from(const Json& json) {
                       resize.at("crop_fraction"),
                       {},
                       resize.value("filter", "") == "bicubic",
-                      resize.value("crop_offset", "") == "down"};
+                      resize.value("crop_offset", "") == "down",
+                      resize.value("crop_mode", "") == "squash"};
     if (resize.contains("levels")) encoding.image->levels = {resize["levels"].at(0), resize["levels"].at(1)};
   }
+  encoding.has_tokens = json.contains("tokens");
+  if (encoding.has_tokens) encoding.end_token = optional_at<int>(json["tokens"], "end_token").value_or(-1);
   for (const Json& column : json.at("columns"))
     encoding.columns.push_back(
         {column.at("name"), column.at("categories"), optional_at<double>(column, "fill")});
@@ -191,6 +198,17 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
     // The error below covers this case too.
   }
   throw InputError("the description stored in model.weights is damaged\ncopy the file again");
+}
+
+nn::DataLayout StoredModel::layout() const {
+  nn::DataLayout result =
+      scaling.encoding.has_tokens
+          ? nn::DataLayout::of_tokens(input.w, output.c)
+          : nn::DataLayout{input, output, output, scaling.inputs_are_bytes ? nn::DType::u8 : nn::DType::f32,
+                           nn::DType::f32};
+  result.mode = nn::DataMode::hosted;
+  result.end_token = scaling.encoding.end_token;
+  return result;
 }
 
 StoredModel read_model_file(const fs::path& source) try {

@@ -49,6 +49,9 @@ struct StoredModel {
   std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
   nn::Shape input, output;
   Scaling scaling;
+
+  // Returns the layout in which a host program passes inputs and gets outputs.
+  nn::DataLayout layout() const;
 };
 
 // Reads the header of a checkpoint, or of any source of runtime/config/model_source.hpp. Throws InputError.

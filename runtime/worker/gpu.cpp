@@ -58,6 +58,7 @@ class GpuDevice : public Device {
                             .available_host_memory = available_memory,
                             .on_allocation = [this] { peak_mib(); },
                             .on_progress = [this] { ++status_.progress; }};
+    options.on_note = status_.note;
     if (gpu_.memory_limit_mib) options.memory_limit = tensor_limit_bytes();
     return make_cuda_backend(graph, options);
   }

@@ -75,10 +75,10 @@ void LauncherLink::send_heartbeat() {
 
 void LauncherLink::leave(const WorkerMessage& last_message) {
   const auto* failure = std::get_if<WorkerFailure>(&last_message);
-  const std::string log_line =
-      failure != nullptr
-          ? "error: " + failure->message
-          : "done; the weights' CRC-32 is " + std::get<WorkerResult>(last_message).weights_fingerprint;
+  std::string log_line = failure != nullptr ? "error: " + failure->message : "done";
+  if (const auto* result = std::get_if<WorkerResult>(&last_message);
+      result != nullptr && !result->weights_fingerprint.empty())
+    log_line += "; the weights' CRC-32 is " + result->weights_fingerprint;
   std::fputs((log_line + "\n").c_str(), stderr);  // The log may be on a full disk, so errors are ignored.
   send(last_message);
   _exit(failure != nullptr ? 1 : 0);

@@ -59,7 +59,7 @@ class Loop {
         now_(start_) {
     trainer_.restore(start.snapshot);
     replica_.status.step = state_.step;
-    if (is_first_rank()) saver_.emplace(replica, start);
+    if (is_first_rank() && settings_.output.save) saver_.emplace(replica, start);
     if (replica.job.checkpoint) checkpointed_step_ = state_.step;
     if (const auto& every = settings_.output.checkpoint_interval)
       steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);
@@ -89,19 +89,27 @@ class Loop {
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
     result.weights_fingerprint = fingerprint_of_learnt_values();
-    if (is_over() && state_.best) result.stats = evaluate_best();
+    if (is_over() && can_evaluate_best()) result.stats = evaluate_best();
     if (saver_) saver_->finish();
     return result;
   }
 
  private:
+  const nn::DataLayout& layout() const { return replica_.job.data.layout; }
   bool is_first_rank() const { return replica_.group.rank() == 0; }
   bool is_over() const { return end_of(state_, settings_, timeline_).has_value(); }
   bool is_stopping() const { return decision_.stop || data_error_; }
 
   // Frozen weights are left out, since they cannot drift apart and only rank 0 can read them back.
   std::string fingerprint_of_learnt_values() {
+    if (replica_.group.size() == 1) return "";
     return weights_fingerprint(without_frozen(trainer_.parameters()), trainer_.view().weights);
+  }
+
+  // The report of a language model has no statistics beyond those of its validations.
+  bool can_evaluate_best() const {
+    return state_.best && !layout().has_tokens() &&
+           (settings_.output.save || state_.best->step == now_.steps);
   }
 
   // Computes the statistics for the report. It leaves the best weights in the trainer. The run is complete
@@ -189,7 +197,7 @@ class Loop {
     std::array<int, 4> votes{replica_.job.is_stopped || replica_.status.stop.stop_requested() ? 1 : 0, 0, 0,
                              replica_.samples.was_cut_short() ? 1 : 0};
     if (is_first_rank()) {
-      saver_->rethrow_failed_write();
+      if (saver_) saver_->rethrow_failed_write();
       votes[1] = since_checkpoint_.seconds() >= settings_.output.checkpoint_seconds ? 1 : 0;
       votes[2] = steps_between_votes();
     }
@@ -220,8 +228,10 @@ class Loop {
 
   void report_progress(std::int64_t step, bool logged) {
     const double loss = state_.unlogged_loss / static_cast<double>(state_.unlogged_steps);
-    report(
-        Progress{step, timeline_.epoch_of(step), loss, trainer_.record(step - 1).lr, samples_per_s_, logged});
+    Progress progress{step,  timeline_.epoch_of(step), loss, trainer_.record(step - 1).lr, samples_per_s_,
+                      logged};
+    if (layout().has_tokens()) progress.tokens_per_s = samples_per_s_ * layout().input.w;
+    report(progress);
     since_progress_ = {};
     if (!logged) return;
     state_.logged_loss = loss;
@@ -254,6 +264,7 @@ class Loop {
                           balanced_accuracy(sums.classes),
                           count_validated(sums.classes)};
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
+    if (layout().has_tokens()) validation.perplexity = std::exp(validation.loss);
     const TrainSettings::Monitor monitor = settings_.train.monitor;
     validation.best = !state_.best || score_of(validation, monitor) > score_of(*state_.best, monitor);
     state_.latest = validation;
@@ -265,8 +276,7 @@ class Loop {
 
   // Samples whose only label is ignored do not count.
   std::int64_t count_validated(std::span<const ClassScore> classes) const {
-    const nn::DataLayout& layout = replica_.job.data.layout;
-    if (layout.target.size() > 1 || classes.empty()) return layout.val_samples;
+    if (layout().target.size() > 1 || classes.empty()) return layout().val_samples;
     return std::accumulate(classes.begin(), classes.end(), ClassScore{}).samples;
   }
 

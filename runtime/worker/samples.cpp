@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <cmath>
+
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/data/augment.hpp"
 
@@ -84,7 +86,7 @@ nn::LossSum Samples::for_each_output(nn::Trainer& trainer, const OnSample& on_sa
 
 ValidationSums Samples::validate(nn::Trainer& trainer, nn::LossKind loss) {
   const nn::DataLayout& layout = job_.data.layout;
-  std::vector<ClassScore> classes(class_count(layout, loss));
+  std::vector<ClassScore> classes(layout.has_tokens() ? 0 : class_count(layout, loss));
   if (classes.empty()) return {compute_outputs(trainer, {})};
   const auto count = [&](std::size_t /*index*/, int label, int predicted) {
     count_prediction(classes, label, predicted);
@@ -98,6 +100,10 @@ ValidationSums Samples::validate(nn::Trainer& trainer, nn::LossKind loss) {
 
 EvalStats Samples::evaluate(nn::Trainer& trainer, nn::LossKind loss) {
   status_.begin(Heartbeat::validating);
+  if (job_.data.layout.has_tokens()) {
+    const nn::LossSum sum = compute_outputs(trainer, {});
+    return {.terms = std::llround(sum.weight), .loss_sum = sum.loss};
+  }
   EvalStats stats;
   for_each_output(trainer, [&](int sample, std::span<const float> output, const std::byte* target) {
     stats.add(job_.data, loss, sample, output, target);

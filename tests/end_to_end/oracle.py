@@ -1,9 +1,13 @@
-"""The same experiment in PyTorch, from a gputrain config. Only the random choices are ours."""
+"""The same experiment in PyTorch, from a gputrain config. Only the random choices are ours.
+
+A sequence has the axes [samples, channels, positions] here, so that layers for pictures take it too.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+import oracle_sequences as sequences
 import pytest
 import torch
 from torch import nn
@@ -97,6 +101,7 @@ class Builder:
     PLAIN = {
         "relu": nn.ReLU,
         "gelu": nn.GELU,
+        "gelu_tanh": lambda: nn.GELU("tanh"),
         "silu": nn.SiLU,
         "tanh": nn.Tanh,
         "sigmoid": nn.Sigmoid,
@@ -104,7 +109,8 @@ class Builder:
         "global_avg_pool": lambda: nn.AdaptiveAvgPool2d(1),
     }
 
-    def __init__(self):
+    def __init__(self, vocabulary=0, end_token=-1):
+        self.tokens = sequences.Tokens(vocabulary, end_token)
         self.keys = []
         self.dropouts = 0
 
@@ -117,6 +123,10 @@ class Builder:
         return container(*modules)
 
     def layer(self, kind, options, x):
+        if kind == "repeat":
+            return nn.Sequential(*(self.sequence(options["layers"], x) for _ in range(options["times"])))
+        if module := sequences.layer(kind, options, x, self.tokens):
+            return module
         if kind in self.PLAIN:
             return self.PLAIN[kind]()
         if kind == "conv":

@@ -138,7 +138,7 @@ def resume(work, *flags, code=0, folder="run"):
 
 def record_of(folder):
     lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [{key: value for key, value in line.items() if key != "samples_per_s"} for line in lines]
+    return [{key: value for key, value in line.items() if not key.endswith("_per_s")} for line in lines]
 
 
 def assert_identical(folder, unbroken):

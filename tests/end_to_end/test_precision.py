@@ -15,7 +15,8 @@ FLOOR = 1e-5
 
 def results_of(model, stored, dtype):
     model = copy.deepcopy(model).to("cuda", dtype)
-    x = stored["input"].to("cuda", dtype).requires_grad_()
+    x = stored["input"].cuda()
+    x = x.to(dtype).requires_grad_() if x.is_floating_point() else x
     y = model(x)
     y.backward(stored["doutput"].to(y).view_as(y))
     gradients = {f"gradient/{name}": value.grad for name, value in model.named_parameters()}
@@ -30,7 +31,7 @@ def errors_of(results, exact, names):
     }
     # A gradient may have very few values, whose error is left to chance, so the mean over all is compared.
     of_parameters = [error for name, error in errors.items() if name.startswith("gradient/")]
-    return np.array([errors["output"], errors["dinput"], np.mean(of_parameters or [0])])
+    return np.array([errors["output"], errors.get("dinput", 0), np.mean(of_parameters or [0])])
 
 
 def load_case(file):
@@ -40,11 +41,13 @@ def load_case(file):
 
     with safe_open(file, "pt") as opened:
         stored, metadata = {name: opened.get_tensor(name) for name in opened.keys()}, opened.metadata()  # noqa: SIM118
-    for name in "input", "dinput", "output", "doutput":
+    for name in stored.keys() & {"input", "dinput", "output", "doutput"}:
         stored[name] = stored[name].movedim(-1, 1).contiguous()
     if stored["input"][0, 0].numel() == 1:
         stored["input"] = stored["input"].flatten(1)
-    builder = oracle.Builder()
+    builder = oracle.Builder(int(metadata["vocabulary"]), int(metadata["end_token"]))
+    if builder.tokens.vocabulary:
+        stored["input"] = stored["input"].flatten(1).long()
     model = builder.sequence(yaml.safe_load(f"[{metadata['layers']}]"), stored["input"][:2]).train()
     builder.keys[:] = range(len(stored["input"]))
     model.load_state_dict({name[7:]: value for name, value in stored.items() if name.startswith("weight/")})

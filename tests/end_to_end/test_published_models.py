@@ -5,36 +5,17 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import relative_l2
+from conftest import assert_moved_alike, trained_state, with_random_norms
 from pictures import Image, fill, photo
 from running import resume
 
 
-@pytest.fixture
-def timm(torch):
-    return pytest.importorskip("timm", reason="needs timm")
-
-
-@pytest.fixture
-def transformers(torch):
-    return pytest.importorskip("transformers", reason="needs transformers")
-
-
-def with_random_norms(model, torch):
-    """Untrained norms and scales have values that would hide a mistake in them."""
-    for name, tensor in model.state_dict().items():
-        if tensor.dim() == 1:
-            tensor.copy_(0.1 * torch.randn_like(tensor) + (1 if name.endswith(("weight", "var")) else 0))
-    return model
-
-
-def save_timm(timm, torch, name, folder, size=32):
+def save_timm(timm, torch, name, folder, size=32, **arguments):
     torch.manual_seed(0)
-    model = with_random_norms(timm.create_model(name, num_classes=3), torch)
+    model = with_random_norms(timm.create_model(name, num_classes=3, **arguments), torch)
     model.pretrained_cfg |= {"input_size": (3, size, size), "mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}
-    timm.models._hub.save_for_hf(
-        model, folder, model_config={"label_names": ["ant", "cat", "dog"]}, safe_serialization=True
-    )
+    labels = {"label_names": ["ant", "cat", "dog"]}
+    timm.models._hub.save_for_hf(model, folder, labels, model_args=arguments, safe_serialization=True)
     return model
 
 
@@ -47,6 +28,17 @@ def save_transformers(transformers, torch, folder, **options):
     with_random_norms(model, torch).save_pretrained(folder)
     transformers.ConvNextImageProcessor(size={"shortest_edge": 32}).save_pretrained(folder)
     return model
+
+
+def save_transformers_vit(transformers, torch, folder, **options):
+    sizes = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 72}
+    config = transformers.ViTConfig(num_labels=3, image_size=32, patch_size=8, **sizes, **options)
+    model = with_random_norms(transformers.ViTForImageClassification(config), torch)
+    model.save_pretrained(folder)
+    return model
+
+
+SMALL_VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 48, "depth": 2}
 
 
 def logits_of(model, inputs):
@@ -75,6 +67,7 @@ def load_published(name, timm, transformers):
         "timm/efficientnet_b0.ra_in1k",
         "timm/convnext_tiny.fb_in1k",
         "microsoft/resnet-50",
+        "google/vit-base-patch16-224",
     ],
 )
 def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, transformers, name):
@@ -85,7 +78,8 @@ def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, t
     for seed, size in enumerate([(500, 375), (333, 500), (343, 256)]):
         photo(seed, *size).save(work.path / files[seed])
     inputs = torch.stack([prepare(Image.open(work.path / file)) for file in files])
-    mean, std = (torch.tensor(v).view(3, 1, 1) for v in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    moments = ([0.5] * 3, [0.5] * 3) if "vit" in name else ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in moments)
     np.save(work.path / "x.npy", (255 * (inputs * std + mean)).round().byte().numpy())
     with torch.no_grad():
         expected = logits_of(model, inputs).softmax(1)
@@ -103,10 +97,8 @@ def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, t
         np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=tolerance)
 
 
-def assert_ten_steps_agree(work, torch, flags, model):
-    from safetensors.torch import load_file
-
-    inputs = np.random.default_rng(0).normal(size=(40, 3, 48, 40)).astype(np.float32)
+def assert_ten_steps_agree(work, torch, flags, model, sides=(48, 40)):
+    inputs = np.random.default_rng(0).normal(size=(40, 3, *sides)).astype(np.float32)
     labels = np.arange(40) % 3
     config = {
         "model": {"from": "start"},
@@ -130,13 +122,7 @@ def assert_ten_steps_agree(work, torch, flags, model):
         losses[-1].backward()
         optimizer.step()
     assert run.metrics("loss") == pytest.approx([loss.item() for loss in losses], rel=1e-3)
-    ours = load_file(run.folder / "model.safetensors")
-    changes = [
-        torch.cat([(state[name] - start[name]).flatten() for name in start]).detach().numpy()
-        for state in (ours, model.state_dict())
-    ]
-    assert relative_l2(*changes) < 1e-2
-    model.load_state_dict(ours, strict=True)
+    assert_moved_alike(start, trained_state(model, run), model.state_dict(), 1e-2)
 
 
 @pytest.mark.unsanitized
@@ -158,11 +144,25 @@ def test_ten_steps_agree_with_transformers(work, torch, transformers, ranks, opt
     )
 
 
+@pytest.mark.parametrize("arguments", [{}, {"qkv_bias": False, "mlp_ratio": 1.5, "num_heads": 2}], ids=str)
+def test_ten_steps_agree_with_timms_vit(work, torch, timm, ranks, arguments):
+    flags = ranks(1)
+    model = save_timm(timm, torch, "vit_tiny_patch16_224", work.path / "start", **SMALL_VIT, **arguments)
+    assert_ten_steps_agree(work, torch, flags, model, (32, 32))
+
+
+@pytest.mark.parametrize("options", [{}, {"qkv_bias": False, "hidden_act": "gelu_new"}], ids=str)
+def test_ten_steps_agree_with_transformers_vit(work, torch, transformers, ranks, options):
+    flags = ranks(1)
+    model = save_transformers_vit(transformers, torch, work.path / "start", **options)
+    assert_ten_steps_agree(work, torch, flags, model, (32, 32))
+
+
 @pytest.mark.unsanitized
 def test_every_built_in_model_of_timm_has_its_tensors(work, torch, timm):
     listing = work.command("model", "nothing", code=2).err
     names = set(timm.list_models()) & set(listing.replace(",", " ").split())
-    assert len(names) == 24
+    assert len(names) == 38
     for name in names:
         with torch.device("meta"):
             state = timm.create_model(name).state_dict()
@@ -174,24 +174,26 @@ def test_every_built_in_model_of_timm_has_its_tensors(work, torch, timm):
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_atto"])
+@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_atto", "vit_tiny_patch16_224"])
 def test_initial_weights_are_spread_as_in_timm(work, torch, timm, name):
     data = {"format": "synthetic", "shape": [3, 32, 32], "classes": 1000, "samples": 4, "val_fraction": 0}
     ours = work.train(
         {"model": name, "data": data, "train": {"max_steps": 1}, "optimizer": {"lr": 0}}
     ).weights
     torch.manual_seed(0)
-    for key, theirs in timm.create_model(name).named_parameters():
+    arguments = {"img_size": 32} if name.startswith("vit") else {}
+    for key, theirs in timm.create_model(name, **arguments).named_parameters():
         assert np.linalg.norm(ours[key]) == pytest.approx(
             theirs.norm().item(), rel=4 / theirs.numel() ** 0.5
         ), key
 
 
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_tiny"])
+@pytest.mark.parametrize("name", ["efficientnet_b0", "convnext_tiny", "vit_tiny_patch16_224"])
 def test_onnx_runtime_gives_timms_logits(work, torch, timm, name):
     runtime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")
-    model = save_timm(timm, torch, name, work.path / "start", size=64).eval()
+    arguments = {"img_size": 64} if name.startswith("vit") else {}
+    model = save_timm(timm, torch, name, work.path / "start", size=64, **arguments).eval()
     work.command("export", "start", "--onnx", "model.onnx")
     inputs = torch.rand(2, 3, 64, 64)
     mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
@@ -228,7 +230,7 @@ def test_a_source_supplies_what_the_config_leaves_out(work, torch, timm):
         ({"architecture": "tf_efficientnet_b0"}, "the architecture tf_efficientnet_b0"),
         ({"model_args": {"output_stride": 8}}, "model_args"),
         ({"global_pool": "max"}, "global_pool"),
-        ({"pretrained_cfg": {"crop_mode": "squash"}}, "crop_mode"),
+        ({"pretrained_cfg": {"crop_mode": "border"}}, "crop_mode"),
         ({"pretrained_cfg": {}}, "input_size"),
     ],
 )
@@ -242,7 +244,7 @@ def test_a_setting_that_would_change_the_result_is_refused(work, torch, timm, ch
 def test_weights_alone_keep_their_normalisation_whatever_else_is_unsupported(work, torch, timm):
     save_timm(timm, torch, "convnext_atto", work.path / "start")
     file = work.path / "start/config.json"
-    file.write_text(file.read_text().replace('"center"', '"squash"'))
+    file.write_text(file.read_text().replace('"center"', '"border"'))
     fill(work.path / "pets", count=4)
     config = {"data": {"format": "images", "path": "pets", "size": 32}, "train": {"epochs": 1}}
     assert "crop_mode" in work.train(config | {"model": {"from": "start"}}, code=2).err

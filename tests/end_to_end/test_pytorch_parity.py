@@ -87,6 +87,16 @@ CASES = {
           {name: adamw, lr: 0.003, weight_decay: 0.1, betas: [0.8, 0.99], eps: 1.0e-6,
            groups: [{match: ["9"], lr_scale: 3}, {match: [bias, norm], weight_decay: 0}]}
         schedule: {name: cosine, warmup_epochs: 1}"""),
+    "patches_and_transformers": ((3, 12, 8), "labels", (), f"""
+        layers:
+          - patches: {{size: 4, width: 24}}
+          - repeat: {{times: 2, layers: [transformer: 3]}}
+          - residual: [rms_norm, attention: {{heads: 4, kv_heads: 2, causal: true, rotary: true}}]
+          - residual: [mlp: {{hidden: 10, activation: silu, gated: true, bias: false}}]
+          - linear: 9
+          - global_avg_pool
+          - linear: 4
+        {SGD}"""),
     "dropout_and_augmentation": ((3, 7, 6), "labels", (), """
         layers: [conv: {channels: 4, kernel: 3}, dropout: 0.25, flatten, linear: 9, dropout: 0.5, linear: 4]
         data: {augment: {flip: true, pad_crop: 2, cutout: 3}}

@@ -2,14 +2,17 @@
 
 #include <sys/mman.h>
 
+#include <fstream>
 #include <numeric>
 
 #include "runtime/base/hash.hpp"
+#include "runtime/base/scratch_folder.hpp"
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/submit/submit.hpp"
 #include "runtime/data/sources.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/formats/image.hpp"
+#include "runtime/formats/token_file.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/slurm_job.hpp"
 #include "runtime/report/describe.hpp"
@@ -70,7 +73,7 @@ void read_weights(const std::string& bytes) {
     if (std::ranges::count(tensor.shape, 0) > 0) continue;
     std::vector<float> values(
         std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::size_t{1}, std::multiplies{}));
-    file.read(tensor, 0, values);
+    tensor.read(0, values);
   }
   read_model_file(memory.path());
 }
@@ -95,6 +98,25 @@ void read_picture(const std::string& bytes) {
   std::array<std::uint8_t, 75> crop{};
   resize_box(image.pixels(), box_in(image.width, image.height), {.size = 5}, crop.data());
   crop_centre(image.pixels(), {5, 5}, {.is_bicubic = true}, crop.data());
+}
+
+// These readers go by the names of files.
+fs::path write_named(const char* name, const std::string& bytes) {
+  static const ScratchFolder folder;
+  const fs::path file = fs::path(folder.path()) / name;
+  std::ofstream(file, std::ios::binary) << bytes;
+  return file;
+}
+
+void read_token_file(const std::string& bytes) {
+  const TokenFile file(write_named("tokens.bin", bytes));
+  std::vector<int> tokens(file.size());
+  file.read(0, tokens, 50'000);
+}
+
+void read_published_config(const std::string& bytes) {
+  const fs::path folder = write_named("config.json", bytes).parent_path();
+  read_settings(Config::parse("data: {format: synthetic, shape: [8]}").set_text("model.from", folder));
 }
 
 void read_lists(const std::string& bytes) {
@@ -122,12 +144,14 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
       {"lists", read_lists},
       {"meeting", read_meeting_texts},
       {"npy", [](Bytes bytes) { decode_ends(read_npy(MemoryFile(bytes).path(), bytes.size() % 3 << 30)); }},
+      {"published", read_published_config},
       {"safetensors", read_weights},
       {"selectors",
        [](Bytes bytes) {
          parse_selectors({bytes}, {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
        }},
       {"summary", [](Bytes bytes) { describe(parse_summary(bytes).value_or(Summary{})); }},
+      {"tokens", read_token_file},
       {"tuning", [](Bytes bytes) { parse_tuning_file(bytes); }},
   };
   return targets;

@@ -25,7 +25,8 @@ void round_to_eight_bits(std::vector<float>& values) {
 
 void dump(OpCase op_case, const std::string& precision, const fs::path& folder) {
   // With this many values, chance has little say in how many ReLUs and maxima a rounding switches.
-  op_case.input.n *= static_cast<int>(ceil_div<std::int64_t>(200'000, op_case.input.size()));
+  op_case.input.n *= static_cast<int>(
+      ceil_div<std::int64_t>(200'000, op_case.input.size() * (op_case.vocabulary > 0 ? 16 : 1)));
   const DType type = precision == "bf16" ? DType::bf16 : precision == "fp16" ? DType::f16 : DType::f32;
   OpHarness harness(op_case.prepared(min_size_to_pad), type, on_gpu({.tf32 = precision == "tf32"}));
   OpValues values = harness.sample_values(1);
@@ -36,7 +37,10 @@ void dump(OpCase op_case, const std::string& precision, const fs::path& folder) 
 
   const Shape& in = op_case.input;
   const Shape& out = harness.output_shape();
-  TensorFileContents file{.metadata = {{"layers", op_case.layers}, {"frozen", json_text(op_case.frozen)}}};
+  TensorFileContents file{.metadata = {{"layers", op_case.layers},
+                                       {"frozen", json_text(op_case.frozen)},
+                                       {"vocabulary", std::to_string(op_case.vocabulary)},
+                                       {"end_token", std::to_string(op_case.end_token)}}};
   add(file, "input", {in.n, in.h, in.w, in.c}, values.input);
   add(file, "dinput", {in.n, in.h, in.w, in.c}, results.dinput);
   add(file, "output", {out.n, out.h, out.w, out.c}, results.output);

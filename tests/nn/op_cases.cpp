@@ -26,6 +26,26 @@ OpCase applied_twice(OpCase op_case) {
   return op_case;
 }
 
+// PyTorch cannot draw the same masks within attention.
+OpCase without_peer(OpCase op_case) {
+  op_case.layers.clear();
+  return op_case;
+}
+
+// The input's pixels become the positions of a sequence.
+OpCase sequence_case(const std::string& name, int rows, int length, int width, const std::string& layers) {
+  return make_case(name, {rows, 1, length, 4},
+                   fmt::format("patches: {{size: 1, width: {}}}, {}", width, layers));
+}
+
+OpCase token_case(const std::string& name, int rows, int context, int vocabulary, int end_token,
+                  const std::string& layers) {
+  OpCase op_case = make_case(name, {rows, 1, context, 1}, layers);
+  op_case.vocabulary = vocabulary;
+  op_case.end_token = end_token;
+  return op_case;
+}
+
 OpCase depthwise_case(int kernel, int stride, const Shape& input) {
   return make_case(
       fmt::format("depthwise_{}_by_{}_on_{}", kernel, stride, input.c), input,
@@ -137,6 +157,7 @@ const std::vector<OpCase>& op_cases() {
       make_case("leaky_relu_negative_odd", {3, 3, 1, 5}, "leaky_relu: -0.5, leaky_relu"),
       make_case("gelu", {3, 3, 1, 5}, "gelu"),
       make_case("silu", {4, 3, 1, 8}, "silu"),
+      make_case("gelu_tanh", {4, 3, 1, 8}, "gelu_tanh"),
       make_case("tanh", {3, 3, 1, 5}, "tanh"),
       make_case("sigmoid", {4, 3, 1, 8}, "sigmoid"),
       make_case("max_pool", {2, 7, 5, 8}, "max_pool: 2"),
@@ -150,6 +171,36 @@ const std::vector<OpCase>& op_cases() {
       make_case("concat_odd", {2, 3, 3, 8}, "concat: [conv: {channels: 3, kernel: 1}]"),
       make_case("dropout", {4, 3, 3, 8}, "dropout: 0.3"),
       make_case("dropout_odd", {3, 1, 1, 11}, "dropout: 0.5, dropout: 0.2"),
+
+      make_case("rms_norm", {3, 5, 4, 96}, "rms_norm"),
+      make_case("rms_norm_odd", {2, 3, 5, 45}, "rms_norm: {eps: 0.01}"),
+      make_case("patches", {2, 6, 4, 3}, "patches: {size: 2, width: 8}, global_avg_pool"),
+      make_case("patches_odd", {3, 7, 6, 2},
+                "patches: {size: [3, 2], width: 5}, linear: 3, flatten, linear: 2"),
+      sequence_case("attention", 2, 9, 16, "layer_norm, attention: 2"),
+      sequence_case("attention_odd", 3, 5, 15,
+                    "layer_norm, attention: {heads: 3, causal: true, bias: false}"),
+      sequence_case("attention_of_many_tiles", 1, 75, 8, "rms_norm, attention: {heads: 1, causal: true}"),
+      sequence_case("attention_grouped", 2, 11, 32,
+                    "rms_norm, attention: {heads: 4, kv_heads: 2, causal: true, rotary: true}"),
+      sequence_case("attention_rotary_odd", 2, 7, 12,
+                    "rms_norm, attention: {heads: 2, kv_heads: 1, rotary: true}"),
+      without_peer(
+          sequence_case("attention_dropout", 2, 9, 16, "layer_norm, attention: {heads: 2, dropout: 0.25}")),
+      sequence_case("mlp", 2, 5, 16, "mlp"),
+      sequence_case("mlp_gated", 2, 5, 16, "mlp: {hidden: 24, gated: true, activation: silu, bias: false}"),
+      sequence_case("mlp_gated_odd", 2, 3, 7, "mlp: {hidden: 5, gated: true, activation: gelu_tanh}"),
+      sequence_case("transformer", 2, 6, 16, "transformer: 2, layer_norm"),
+      sequence_case("transformers_like_llama", 2, 6, 8,
+                    "repeat: {times: 2, layers: [transformer: {heads: 1, causal: true, rotary: true, norm: "
+                    "rms_norm, hidden: 8, gated: true, activation: silu, bias: false}]}, rms_norm"),
+      token_case("embedding", 3, 9, 11, -1, "embedding: 16"),
+      token_case("embedding_tied_odd", 3, 9, 13, 2,
+                 "embedding: 5, tanh, linear: {features: auto, tied: true}"),
+      token_case("documents", 3, 40, 7, 0,
+                 "embedding: {width: 16, positions: false}, attention: {heads: 2, kv_heads: 1, causal: true, "
+                 "rotary: true}"),
+      token_case("documents_both_ways", 2, 37, 9, 3, "embedding: 8, attention: 1"),
 
       applied_twice(make_case("shared_linear", {5, 1, 1, 8}, "linear: 8, tanh")),
       applied_twice(

@@ -24,8 +24,15 @@ struct OpCase {
   bool joins = false;
   std::optional<std::int64_t> pads_from;
 
+  // If there is a vocabulary, the input is tokens.
+  int vocabulary = 0, end_token = -1;
+  bool fp8 = false;
+
   OpCase prepared(std::optional<std::int64_t> min_size_to_pad) const {
-    return {name, input, model, frozen, layers, true, min_size_to_pad};
+    OpCase result = *this;
+    result.joins = true;
+    result.pads_from = min_size_to_pad;
+    return result;
   }
 
   friend std::ostream& operator<<(std::ostream& out, const OpCase& op_case) { return out << op_case.name; }

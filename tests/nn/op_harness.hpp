@@ -31,18 +31,25 @@ struct OpGraph {
       : store(graph, type, op_case.frozen) {
     const Shape batch = op_case.input.with_rows(op_case.input.n * copies);
     keys = graph.add_records<RandomKey>(batch.n, Lifetime::persistent);
-    input = graph.add(batch, type, Lifetime::persistent);
+    const bool has_tokens = op_case.vocabulary > 0;
+    input = graph.add(batch, has_tokens ? DType::i32 : type, Lifetime::persistent);
     forward = trace(graph, store, op_case.model, input,
-                    {.training = training, .keys = keys, .must_fit_targets = false});
+                    {.training = training,
+                     .keys = keys,
+                     .output = has_tokens ? Shape{1, 1, batch.w, op_case.vocabulary} : Shape{},
+                     .must_fit_targets = false,
+                     .end_token = op_case.end_token,
+                     .fp8 = op_case.fp8});
     if (op_case.joins) join_pointwise(forward);
-    if (op_case.pads_from) pad_channels(graph, forward, *op_case.pads_from);
+    if (op_case.pads_from) pad_channels(graph, store.parameters, forward, *op_case.pads_from, false);
     ops = forward.ops;
     output = keep(forward.output);
     doutput = graph.add(output.shape, type, Lifetime::persistent);
     if (training) {
-      const Backward backward(graph, store.parameters, forward.ops, forward.output, doutput, input);
+      const Backward backward(graph, store.parameters, forward.ops, forward.output, doutput,
+                              has_tokens ? Tensor{} : input);
       append(ops, backward.ops());
-      dinput = keep(backward.dinput());
+      if (!has_tokens) dinput = keep(backward.dinput());
     }
     graph.add_program(ops);
   }
@@ -65,7 +72,10 @@ class OpHarness {
  public:
   OpHarness(const OpCase& op_case, DType type, const BackendFactory& make_backend, bool training = true,
             int copies = 1)
-      : built_(op_case, type, training, copies), copies_(copies), backend_(make_backend(built_.graph)) {
+      : built_(op_case, type, training, copies),
+        copies_(copies),
+        vocabulary_(op_case.vocabulary),
+        backend_(make_backend(built_.graph)) {
     backend_->write(built_.keys, keys().data());
   }
 
@@ -85,7 +95,9 @@ class OpHarness {
     const auto rounded = [coarse](float value) { return coarse ? std::round(8 * value) / 8 : value; };
     OpValues values{random_values(built_.input.size() / copies_, seed),
                     random_values(built_.output.size() / copies_, seed + 2)};
-    for (float& value : values.input) value = rounded(value);
+    for (float& value : values.input)
+      value =
+          vocabulary_ > 0 ? std::floor((value + 1) / 2 * static_cast<float>(vocabulary_)) : rounded(value);
     for (float& value : values.doutput) value = rounded(value);
     for (const Parameter& parameter : parameters()) {
       std::vector<float> weights =
@@ -127,6 +139,8 @@ class OpHarness {
 
   void write(const Tensor& tensor, const std::vector<float>& values, int copies = 1) {
     if (!tensor) return;
+    if (tensor.type == DType::i32)
+      return backend_->write(tensor, std::vector<int>(values.begin(), values.end()).data());
     const auto halves =
         tensor.type == DType::f32 ? std::vector<std::uint16_t>() : to_half(values, tensor.type);
     const void* bytes = halves.empty() ? static_cast<const void*>(values.data()) : halves.data();
@@ -145,7 +159,7 @@ class OpHarness {
   }
 
   OpGraph built_;
-  int copies_;
+  int copies_, vocabulary_;
   std::unique_ptr<Backend> backend_;
 };
 

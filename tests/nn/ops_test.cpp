@@ -47,7 +47,7 @@ void expect_right_gradients(const OpCase& op_case) {
   OpHarness harness(op_case, DType::f32, on_cpu());
   OpValues values = harness.sample_values(1);
   const OpResults results = harness.run(values);
-  expect_slopes(harness, values, values.input, results.dinput, "input");
+  if (op_case.vocabulary == 0) expect_slopes(harness, values, values.input, results.dinput, "input");
   for (const Parameter& parameter : harness.parameters()) {
     if (parameter.is_trainable())
       expect_slopes(harness, values, values.weights[parameter.name], results.gradients.at(parameter.name),
@@ -179,6 +179,27 @@ TEST_F(GpuMergedPixels, MatchCpu) {
       expect_same_when_prepared(make_case(conv, {3, 5, 12, 16}, conv), on_gpu({.tuning_cache = &cache}));
       EXPECT_EQ(cache.misses, 0) << conv;
     }
+  }
+}
+
+using GpuFp8 = NeedsGpu<testing::Test>;
+
+// Rounding an operand to e5m2 has a mean error of 5%, and to e4m3 half of that. A wrong scale or layout gives
+// far more.
+TEST_F(GpuFp8, ProductsAreAsCloseAsTheirTypesAllow) {
+  for (const char* layers : {"linear: 48", "rms_norm, mlp: {gated: true, activation: silu, bias: false}",
+                             "residual: [layer_norm, mlp]"}) {
+    SCOPED_TRACE(layers);
+    OpCase op_case = make_case("fp8", {4, 1, 20, 4}, std::string("patches: {size: 1, width: 32}, ") + layers);
+    OpHarness cpu(op_case, DType::f32, on_cpu());
+    const OpValues values = cpu.sample_values(1);
+    op_case.fp8 = true;
+    OpHarness gpu(op_case.prepared(std::nullopt), DType::bf16, on_gpu({}));
+    gpu.run(cpu.sample_values(2));
+    const OpResults results = gpu.run(values);
+    const OpResults exact = cpu.run(values);
+    expect_close(results, exact, cpu.parameters(), 0.08, 0.15);
+    EXPECT_GT(relative_l2(results.output, exact.output), 0.01) << "which is too close for 8 bits";
   }
 }
 

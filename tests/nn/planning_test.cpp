@@ -10,6 +10,7 @@
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
 #include "nn/step/step_graph.hpp"
+#include "runtime/config/settings.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -81,16 +82,27 @@ TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
   }
 }
 
+Recipe recipe_for(const std::string& model, int passes) {
+  const bool takes_tokens = builtin_model(model).classes == 0;
+  const std::string data = takes_tokens ? "context: 64" : "shape: [1]";
+  Recipe recipe{
+      .model = read_settings(Config::parse("data: {format: synthetic, " + data + "}\nmodel: " + model))
+                   .model.network,
+      .data = takes_tokens ? DataLayout::of_tokens(64, 1000)
+                           : DataLayout{{1, 64, 64, 3}, {}, {1, 1, 1, 10}, DType::u8, DType::i32},
+      .compute_type = DType::bf16,
+      .is_for_gpu = true,
+      .batch_size = 16,
+      .passes = passes,
+      .batch_slice = {0, 8},
+      .has_peers = true};
+  recipe.data.train_samples = 64;
+  return recipe;
+}
+
 struct FusedStep {
   explicit FusedStep(const std::string& model, bool fusion = true, int passes = 1)
-      : step(build_step_graph({.model = builtin_model(model).model,
-                               .data = {{1, 64, 64, 3}, {}, {1, 1, 1, 10}, DType::u8, DType::i32, 64, 0},
-                               .compute_type = DType::bf16,
-                               .is_for_gpu = true,
-                               .batch_size = 16,
-                               .passes = passes,
-                               .batch_slice = {0, 8},
-                               .has_peers = true})),
+      : step(build_step_graph(recipe_for(model, passes))),
         ops(fuse(step.graph, step.graph.programs[step.passes.back()], {fusion, 132})) {}
 
   template <class Kind>

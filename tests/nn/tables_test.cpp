@@ -1,6 +1,7 @@
 // Checks that no layer lacks a part. None of this needs a GPU.
 #include <gmock/gmock.h>
 
+#include "nn/graph/attention_ops.hpp"
 #include "nn/layers/table.hpp"
 #include "nn/passes/fuse.hpp"
 #include "runtime/base/files.hpp"
@@ -31,6 +32,7 @@ TEST(LayerTable, EveryLayerIsInTheManual) {
 
 TEST(LayerTable, EveryOpOfInferenceExportsToOnnx) {
   for (const OpCase& op_case : op_cases()) {
+    if (op_case.vocabulary > 0) continue;  // Language models are not exported.
     const OpGraph built(op_case, DType::f32, false);
     for (const Op& op : built.forward.ops) EXPECT_TRUE(onnx_table().contains(op.name())) << op.name();
   }
@@ -42,8 +44,9 @@ TEST(CudaBuild, EveryOpHasACudaKernel) {
     for (const bool fuses : {true, false}) {
       OpGraph built(fuses ? op_case.prepared(0) : op_case, DType::bf16);
       for (const Op& op : fuse(built.graph, built.ops, {fuses, 132})) {
-        const bool goes_to_a_library = op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu,
-                                             LinearInputGrad, LinearWeightGrad>();
+        const bool goes_to_a_library =
+            op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearAdd, LinearInputGrad,
+                  LinearWeightGrad, Attention, AttentionGrad>();
         EXPECT_TRUE(goes_to_a_library || cuda::kernel_table().contains(op.name())) << op.name();
       }
     }

@@ -39,7 +39,12 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
   const Encoding& encoding = model.scaling.encoding;
   const bool reads_a_folder =
       encoding.format == "idx" || encoding.format == "cifar" || encoding.format == "images";
-  if (encoding.format == "csv") {
+  if (encoding.has_tokens) {
+    if (targets) throw InputError("a token's label is the token after it\nleave --targets out");
+    config.set("data", fmt::format("{{format: tokens, context: {}}}", model.input.w))
+        .set_text("data.train", data);
+    if (encoding.end_token >= 0) config.set("data.end_token", std::to_string(encoding.end_token));
+  } else if (encoding.format == "csv") {
     config.set("data", "{format: csv}")
         .set_text("data.train", data)
         .set("data.target", json_text(encoding.target_columns))
@@ -112,7 +117,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   const StoredModel model = read_model_file(request.run);
   Config config = inference_config(model);
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
-    refuse_foreign_file(*data);
+    if (!model.scaling.encoding.has_tokens) refuse_foreign_file(*data);
     set_data_source(config, model, *data, targets);
     return {request, model, request.with_flags(config), {DataUse::evaluate_all}};
   }
@@ -142,6 +147,10 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
 Inference Inference::of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs) {
   StoredModel model = read_model_file(request.run);
   Encoding& encoding = model.scaling.encoding;
+  if (encoding.has_tokens)
+    throw InputError(
+        "predict does not take a language model\nscore tokens with gputrain eval --data, or get logits from "
+        "a Predictor in C++");
   const bool is_array =
       has_extension(inputs.front(), ".npy") || lowercase(inputs.front().string()).ends_with(".npy.gz");
   if (inputs.size() == 1) refuse_foreign_file(inputs.front());
@@ -174,14 +183,16 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
       use_(data_request.use),
       on_note_(request.on_note) {
   DataDescription& data = dataset_.description;
-  if (use_ != DataUse::predict && data.layout.output != model.output)
+  // A language model may be evaluated with another context.
+  const bool has_tokens = data.layout.has_tokens();
+  if (use_ != DataUse::predict && !has_tokens && data.layout.output != model.output)
     throw InputError(
         fmt::format("the targets have the shape {}, and the model's have {}\ngive it data like that which it "
                     "was trained on",
                     nn::format_sample(data.layout.output), nn::format_sample(model.output)));
   if (data.layout.val_samples == 0)
     throw InputError("this run has no validation set\nname data to evaluate on with --data");
-  data.layout.output = model.output;
+  if (!has_tokens) data.layout.output = model.output;
   data.target_moments = model.scaling.targets;
   data.encoding.class_names = model.scaling.encoding.class_names;
   for (const std::string& note : dataset_.notes) request.on_note(note);

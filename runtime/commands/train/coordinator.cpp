@@ -93,7 +93,8 @@ class Coordinator {
 
     summary_ = {.backend = plan_.backend,
                 .precision = choose_precision(settings_.train, plan_),
-                .world_size = plan_.world_size};
+                .world_size = plan_.world_size,
+                .saved = settings_.output.save};
   }
 
   // Nothing is written to the run's files before this function.
@@ -185,7 +186,8 @@ class Coordinator {
   }
 
   void record(const Heartbeat& heartbeat) {
-    if (heartbeat.is_stopping && !std::exchange(is_stopping_, true)) emit(Note{"stopping with a checkpoint"});
+    if (heartbeat.is_stopping && !std::exchange(is_stopping_, true))
+      emit(Note{summary_.saved ? "stopping with a checkpoint" : "stopping"});
   }
 
   void record(const CheckpointStaged& staged) {
@@ -201,6 +203,7 @@ class Coordinator {
 
   void finish(const std::vector<WorkerResult>& results) {
     const WorkerResult& rank_0 = results.front();
+    if (rank_0.data_error && !summary_.saved) throw InputError(*rank_0.data_error);
     if (rank_0.data_error) {
       throw InputError(fmt::format(
           "{}\nthe run has stopped with a checkpoint after {}; then continue with --resume --output {}",
@@ -219,6 +222,7 @@ class Coordinator {
     summary_.skipped_steps = rank_0.skipped_steps;
     summary_.step_ms = rank_0.step_ms;
     summary_.samples_per_s = rank_0.steps > 0 ? 1000.0 * plan_.batch_size / rank_0.step_ms : 0;
+    if (data().layout.has_tokens()) summary_.tokens_per_s = summary_.samples_per_s * data().layout.input.w;
     summary_.step_split_ms = split_of_run(results);
     // The estimate assumes that every rank has as many cores as the coordinator's ranks have.
     const int cores = tasks_.front().core_count * plan_.world_size /
@@ -243,6 +247,7 @@ class Coordinator {
     summary_.val_loss = trainer_state.latest->loss;
     summary_.val_accuracy = trainer_state.latest->accuracy;
     summary_.val_balanced_accuracy = trainer_state.latest->balanced_accuracy;
+    summary_.val_perplexity = trainer_state.latest->perplexity;
     summary_.val_samples = trainer_state.latest->samples;
   }
 

@@ -37,15 +37,17 @@ struct Progress {
   double loss = 0, lr = 0, samples_per_s = 0;
   // True if this event is also a line of metrics.jsonl. Unlogged events come about ten times a second.
   bool logged = false;
+  std::optional<double> tokens_per_s = std::nullopt;  // Empty unless the samples are tokens.
 };
 
 // Validation is sent after each pass over the validation samples.
 struct Validation {
   std::int64_t step = 0, epoch = 0;
   double loss = 0;
-  std::optional<double> accuracy, balanced_accuracy;  // Empty for a regression.
+  std::optional<double> accuracy, balanced_accuracy;  // Empty for a regression and for tokens.
   std::int64_t samples = 0;
-  bool best = false;  // True if train.monitor has its best value so far.
+  bool best = false;                                // True if train.monitor has its best value so far.
+  std::optional<double> perplexity = std::nullopt;  // Empty unless the samples are tokens.
 };
 
 using Event = std::variant<Started, Note, Progress, Validation>;
@@ -84,8 +86,11 @@ struct Summary {
   // The step at which the last attempt resumed. The timings describe only that attempt.
   std::optional<std::int64_t> resumed_from_step;
   int restarts = 0;
-  std::optional<Validation> best =
-      std::nullopt;  // The validation of the best weights, which `eval` and `predict` use.
+  // The validation of the best weights, which `eval` and `predict` use.
+  std::optional<Validation> best = std::nullopt;
+  // These two are empty unless the samples are tokens.
+  std::optional<double> val_perplexity = std::nullopt, tokens_per_s = std::nullopt;
+  bool saved = true;  // The value of output.save.
 };
 
 // Tasks says how several processes, on one node or many, form one run. Each process is a task, and calls

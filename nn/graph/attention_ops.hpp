@@ -1,0 +1,72 @@
+// The ops of attention. They work on the joined projections `qkv`, in which each position has the heads of
+// the queries, then those of the keys, and then those of the values.
+//
+// `positions` holds each token's position within its document. If it is absent, a sample is one document.
+#pragma once
+
+#include "nn/core/random.hpp"
+#include "nn/graph/op.hpp"
+
+namespace gputrain::nn {
+
+struct AttentionSpec {
+  int length = 0;  // The number of positions.
+  // With fewer heads of keys and values, each serves a group of neighbouring query heads.
+  int heads = 0, kv_heads = 0, head_size = 0;
+  bool is_causal = false;
+  float scale = 1, dropout = 0;
+  int stream = 0;  // The random stream of the dropout.
+
+  GPUTRAIN_PORTABLE int group_size() const { return heads / kv_heads; }
+  GPUTRAIN_PORTABLE int width() const { return heads * head_size; }
+  GPUTRAIN_PORTABLE int qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
+  // These return the channel of qkv at which a head starts.
+  GPUTRAIN_PORTABLE int query_start(int head) const { return head * head_size; }
+  GPUTRAIN_PORTABLE int key_start(int kv_head) const { return (heads + kv_head) * head_size; }
+  GPUTRAIN_PORTABLE int value_start(int kv_head) const { return (heads + kv_heads + kv_head) * head_size; }
+
+  // `positions` are those of one sample, or null.
+  GPUTRAIN_PORTABLE bool attends(const int* positions, int query, int key) const {
+    if (is_causal && key > query) return false;
+    return positions == nullptr || query - positions[query] == key - positions[key];
+  }
+
+  // Returns the factor that dropout gives one weight. `sample_key` is null if there is no dropout.
+  GPUTRAIN_PORTABLE float kept(const RandomKey* sample_key, int head, int query, int key) const {
+    if (sample_key == nullptr) return 1;
+    const std::int64_t index = (std::int64_t{head} * length + query) * length + key;
+    return sample_key->at(stream).at(index).uniform() < dropout ? 0 : 1 / (1 - dropout);
+  }
+};
+
+// `log_sums` holds the logarithm of each softmax's denominator, by sample, head and query. `keys` has a
+// RandomKey for each sample, and is absent without dropout.
+struct Attention {
+  static constexpr auto name = "attention";
+  Tensor qkv, positions, keys, log_sums, y;
+  AttentionSpec spec;
+  Access access() const { return {{qkv, positions, keys}, {log_sums, y}}; }
+};
+// `dots` is scratch space of the shape of `log_sums`.
+struct AttentionGrad {
+  static constexpr auto name = "attention_grad";
+  Attention forward;
+  Tensor dy, dots, dqkv;
+  Access access() const {
+    return {{forward.qkv, forward.positions, forward.keys, forward.log_sums, forward.y, dy}, {dots, dqkv}};
+  }
+};
+
+// Applies rotary positions to the first `heads` heads, in place. Channel i of a head's first half turns with
+// channel i of its second half, by the position times frequency i.
+struct Rotate {
+  static constexpr auto name = "rotate";
+  static constexpr int max_frequencies = 256;
+
+  Tensor qkv, positions;
+  int heads = 0;
+  std::vector<float> frequencies;
+  Access access() const { return {{qkv, positions}, {qkv}}; }
+};
+
+}  // namespace gputrain::nn

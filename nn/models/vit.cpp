@@ -1,0 +1,149 @@
+#include "nn/models/vit.hpp"
+
+#include "nn/models/regularization.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+Parameter normal_vectors(const char* name, float deviation) {
+  return {.name = name, .initializer = {Initializer::normal, deviation}};
+}
+
+struct TimmVit {
+  VitSize size;
+  int hidden;
+  bool qkv_bias;
+  Regularization regularization;
+
+  Value operator()(Builder& builder, Value x) const {
+    const Layer norm = layer_norm(1e-6F);
+    x = builder.apply("patch_embed.proj", conv({size.width, Window::square(size.patch, size.patch)}), x);
+    x = image_to_sequence(builder, x, normal_vectors("pos_embed", 0.02F), normal_vectors("cls_token", 1e-6F));
+    for (int i = 0; i < size.depth; ++i) {
+      const auto rate =
+          static_cast<float>(1.0 * regularization.drop_path_rate * i / std::max(size.depth - 1, 1));
+      x = builder.apply("blocks." + std::to_string(i),
+                        transformer(norm, self_attention({size.heads, size.heads}, qkv_bias, true),
+                                    feed_forward({hidden}), 0, rate),
+                        x);
+    }
+    // The last norm treats each position by itself, so only the class token needs it.
+    x = builder.apply("norm", norm, first_position(builder, x));
+    return builder.apply("head", linear(LinearOptions::normal(std::nullopt, true)),
+                         regularization.drop(builder, x));
+  }
+};
+
+struct TransformersVit {
+  VitSize size;
+  int hidden;
+  ActivationKind activation_kind;
+  bool qkv_bias;
+  float eps, dropout_rate, attention_dropout, deviation;
+
+  Layer dense(Width features) const { return linear(LinearOptions::normal(features, true, deviation)); }
+
+  Layer block() const {
+    return {"vit_block", [*this](Builder& builder, Value x) {
+              head_size_of(builder, x, size.heads);
+              Value y = joined_linear(builder, builder.apply("layernorm_before", layer_norm(eps), x),
+                                      {{"attention.attention.query", size.width},
+                                       {"attention.attention.key", size.width},
+                                       {"attention.attention.value", size.width}},
+                                      LinearOptions::normal({}, qkv_bias, deviation));
+              y = builder.apply("attention.output.dense", dense(size.width),
+                                attend(builder, y, {size.heads, size.heads, false, attention_dropout}));
+              x = add_residual(builder, dropout(dropout_rate).forward(builder, y), x);
+
+              y = builder.apply("intermediate.dense", dense(hidden),
+                                builder.apply("layernorm_after", layer_norm(eps), x));
+              y = builder.apply("output.dense", dense(size.width),
+                                activation(activation_kind).forward(builder, y));
+              return add_residual(builder, dropout(dropout_rate).forward(builder, y), x);
+            }};
+  }
+
+  Value operator()(Builder& builder, Value x) const {
+    x = builder.apply("vit.embeddings.patch_embeddings.projection",
+                      conv({.channels = size.width,
+                            .window = Window::square(size.patch, size.patch),
+                            .init = Init::small_normal,
+                            .deviation = deviation}),
+                      x);
+    x = image_to_sequence(builder, x, normal_vectors("vit.embeddings.position_embeddings", deviation),
+                          normal_vectors("vit.embeddings.cls_token", deviation));
+    x = dropout(dropout_rate).forward(builder, x);
+    for (int i = 0; i < size.depth; ++i)
+      x = builder.apply("vit.encoder.layer." + std::to_string(i), block(), x);
+    x = builder.apply("vit.layernorm", layer_norm(eps), first_position(builder, x));
+    return builder.apply("classifier", dense(std::nullopt), x);
+  }
+};
+
+constexpr Range patch_range{1, max_window_side};
+
+// The inputs come from the data. A key that states them is accepted, since configs copied from either library
+// have it.
+void read_input_size(const LayerOptions& options, const char* key) {
+  if (options.has(key)) options.extent(key, 1);
+}
+
+}  // namespace
+
+const std::vector<std::string>& timm_vit_keys() {
+  static const std::vector<std::string> keys{"patch_size", "embed_dim", "depth",     "num_heads",
+                                             "mlp_ratio",  "qkv_bias",  "drop_rate", "drop_path_rate",
+                                             "img_size",   "in_chans"};
+  return keys;
+}
+
+const std::vector<std::string>& transformers_vit_keys() {
+  static const std::vector<std::string> keys{"patch_size",
+                                             "hidden_size",
+                                             "num_hidden_layers",
+                                             "num_attention_heads",
+                                             "intermediate_size",
+                                             "hidden_act",
+                                             "qkv_bias",
+                                             "layer_norm_eps",
+                                             "hidden_dropout_prob",
+                                             "attention_probs_dropout_prob",
+                                             "initializer_range",
+                                             "image_size",
+                                             "num_channels"};
+  return keys;
+}
+
+Layer read_timm_vit(LayerOptions& options, const VitSize& size) {
+  options.allow(timm_vit_keys());
+  for (const char* key : {"img_size", "in_chans"}) read_input_size(options, key);
+  const VitSize chosen{options.integer("patch_size", patch_range, size.patch),
+                       options.integer("embed_dim", width_range, size.width),
+                       options.integer("depth", depth_range, size.depth),
+                       options.integer("num_heads", heads_range, size.heads)};
+  const auto hidden =
+      static_cast<int>(static_cast<float>(chosen.width) * options.number("mlp_ratio", {0.01, 64}, 4));
+  return {"vit", TimmVit{chosen,
+                         std::max(hidden, 1),
+                         options.flag("qkv_bias", true),
+                         {options.number("drop_rate", rate_range, 0),
+                          options.number("drop_path_rate", rate_range, 0)}}};
+}
+
+Layer read_transformers_vit(LayerOptions& options) {
+  options.allow(transformers_vit_keys());
+  for (const char* key : {"image_size", "num_channels"}) read_input_size(options, key);
+  return {"vit", TransformersVit{{options.integer("patch_size", patch_range, 16),
+                                  options.integer("hidden_size", width_range, 768),
+                                  options.integer("num_hidden_layers", depth_range, 12),
+                                  options.integer("num_attention_heads", heads_range, 12)},
+                                 options.integer("intermediate_size", width_range, 3072),
+                                 read_activation(options, "hidden_act", "gelu"),
+                                 options.flag("qkv_bias", true),
+                                 options.number("layer_norm_eps", eps_range, 1e-12),
+                                 options.number("hidden_dropout_prob", rate_range, 0),
+                                 options.number("attention_probs_dropout_prob", rate_range, 0),
+                                 options.number("initializer_range", {0, 1e3}, 0.02)}};
+}
+
+}  // namespace gputrain::nn

@@ -1,0 +1,208 @@
+#include "runtime/data/token_dataset.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/base/hash.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/data_properties.hpp"
+#include "runtime/data/host_data.hpp"
+#include "runtime/data/split.hpp"
+#include "runtime/data/targets.hpp"
+#include "runtime/data/token_stream.hpp"
+
+namespace gputrain {
+namespace {
+
+// Files with more tokens than this are streamed. Only some of their windows are looked at beforehand, so that
+// a run starts at once.
+constexpr std::int64_t max_tokens_to_scan = 1 << 25;
+constexpr int windows_to_sample = 256;
+
+// Fills in one sample. Validation samples are numbered after the training samples.
+using ReadSample = std::function<void(std::int64_t sample, std::span<int> input, std::span<int> target)>;
+
+class TokenLoader {
+ public:
+  TokenLoader(const Settings& settings, const DataRequest& request)
+      : settings_(settings),
+        tokens_(settings.data.token.value_or(TokenSettings{})),
+        request_(request),
+        vocabulary_(settings.data.classes) {
+    if (const auto& model = settings.model.network.tokens; model && !vocabulary_)
+      vocabulary_ = model->vocabulary;
+  }
+
+  Dataset load() {
+    if (request_.use == DataUse::train_on_host_batches) return describe_batches();
+    if (settings_.data.format == DataSettings::host) return load_host_arrays();
+    return settings_.data.format == DataSettings::synthetic ? make_synthetic() : load_files();
+  }
+
+ private:
+  nn::DataLayout& layout() { return description_.layout; }
+
+  // Until the vocabulary is known, every token counts as valid.
+  void describe(int context, std::int64_t train_samples, std::int64_t val_samples) {
+    if (train_samples + val_samples >= std::int64_t{1} << 31)
+      settings_.refuse("data.context",
+                       "cuts the tokens into 2^31 windows or more\nraise it, or use a part of the data");
+    if (request_.use == DataUse::train) check_enough_to_train(settings_, train_samples);
+    layout() = nn::DataLayout::of_tokens(context, vocabulary_.value_or(max_classes));
+    layout().train_samples = request_.use == DataUse::train ? static_cast<int>(train_samples) : 0;
+    layout().val_samples = static_cast<int>(val_samples);
+    layout().end_token = description_.encoding.end_token = tokens_.end_token;
+    description_.encoding.has_tokens = true;
+    description_.input_moments = description_.target_moments = Moments::none(1);
+    description_.ignored = ignored_targets(settings_, layout().target);
+  }
+
+  // Returns how many of the training data's samples are validated on instead. They are the last ones, so that
+  // hardly any document is on both sides.
+  std::int64_t count_held_out(std::int64_t samples) const {
+    return request_.use == DataUse::evaluate_all
+               ? samples
+               : std::llround(static_cast<double>(samples) * settings_.data.val_fraction);
+  }
+
+  int require_vocabulary() const {
+    if (!vocabulary_)
+      settings_.refuse("data.classes", "is missing\ngive the number of tokens in the vocabulary");
+    return *vocabulary_;
+  }
+
+  Dataset describe_batches() {
+    check_suits_a_rank(settings_);
+    const auto& model = settings_.model.network.tokens;
+    if (!tokens_.context && !model)
+      settings_.refuse("data.context", "is missing\ngive the number of tokens in a sample");
+    require_vocabulary();
+    describe(tokens_.context.value_or(
+                 std::min(model.value_or(nn::TokenLimits{}).context, TokenSettings::max_default_context)),
+             0, 0);
+    layout().train_samples = std::max(settings_.data.samples, settings_.train.batch_size);
+    layout().mode = nn::DataMode::hosted;
+    return finish(SharedMemory::create(1), {});
+  }
+
+  Dataset make_synthetic() {
+    const int vocabulary = require_vocabulary();
+    const std::int64_t held_out = count_held_out(settings_.data.samples);
+    const std::int64_t kept = settings_.data.samples - held_out;
+    describe(tokens_.context.value_or(0), kept, held_out);
+    const nn::RandomKey key = nn::random_key(settings_.data.split_seed, nn::RandomUse::synthetic_data);
+    return scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+      const nn::RandomKey row = key.at(sample + kept - layout().train_samples);
+      for (std::size_t i = 0; i < input.size(); ++i) {
+        input[i] = row.at(i).below(vocabulary);
+        target[i] = row.at(i + 1).below(vocabulary);
+      }
+    });
+  }
+
+  Dataset load_host_arrays() {
+    const SourceArrays arrays = read_host_arrays(settings_);
+    const ArrayPair& val = arrays.val ? *arrays.val : arrays.train;
+    const std::int64_t context = tokens_.context.value_or(arrays.train.inputs.dimensions.back());
+    for (const Array* array : {&arrays.train.inputs, &arrays.train.targets, &val.inputs, &val.targets}) {
+      if (array->dimensions != nn::Dims{array->samples(), context} || context < 2 ||
+          array->type.kind == ElementType::floating)
+        throw InputError(
+            fmt::format("{} have the shape {}\ntokens and their labels are integers, with a row of "
+                        "data.context for each sample",
+                        array->name, nn::format_dims(array->dimensions)));
+    }
+    const std::int64_t rows = arrays.train.inputs.samples();
+    const std::int64_t val_rows = arrays.val ? val.inputs.samples() : count_held_out(rows);
+    describe(static_cast<int>(context), arrays.val ? rows : rows - val_rows, val_rows);
+    return scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+      const ArrayPair& pair = sample < rows ? arrays.train : val;
+      const std::int64_t first = (sample < rows ? sample : sample - rows) * context;
+      copy_tokens(pair.inputs, first, layout(), {}, input);
+      copy_tokens(pair.targets, first, layout(), description_.ignored, target);
+    });
+  }
+
+  Dataset load_files() {
+    const int context = tokens_.context.value_or(0);
+    TokenWindows windows{TokenStream(tokens_.train), TokenStream(tokens_.val)};
+    for (const auto& [key, stream] : {std::pair("data.train", &windows.train), {"data.val", &windows.val}}) {
+      if (!stream->files().empty() && stream->count_windows(context) == 0)
+        settings_.refuse(key,
+                         fmt::format("has {}, and a window needs {}\nlower data.context, or use more tokens",
+                                     counted(stream->size(), "token"), context + 1));
+    }
+    const std::int64_t count = windows.train.count_windows(context);
+    const std::int64_t held_out = tokens_.val.empty() ? count_held_out(count) : 0;
+    windows.first_val_window = tokens_.val.empty() ? count - held_out : 0;
+    describe(context, count - held_out, held_out + windows.val.count_windows(context));
+
+    const bool is_large = windows.train.size() + windows.val.size() > max_tokens_to_scan;
+    if (is_large) require_vocabulary();
+    if (is_large || settings_.data.stream) description_.storage = DataDescription::token_files;
+    Dataset dataset = scan(
+        [&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+          windows.read(layout(), sample, 0, input);
+          std::ranges::copy(input.subspan(1), target.begin());
+          windows.read(layout(), sample, context, target.last(1));
+          mark_ignored(description_.ignored, target);
+        },
+        is_large);
+    if (description_.reads_files()) dataset.samples = make_token_catalog(windows);
+    return dataset;
+  }
+
+  // Checks the samples, or only some, and takes their checksums. It stores them unless they are to be
+  // streamed.
+  Dataset scan(const ReadSample& read, bool takes_only_some = false) {
+    const bool stores = !description_.reads_files();
+    SharedMemory memory =
+        SharedMemory::create(stores ? std::max<std::size_t>(description_.offsets().back(), 1) : 1);
+    std::vector<int> input(layout().input.w);
+    std::vector<int> target(input.size());
+    int largest = std::max(tokens_.end_token, 1);
+    Properties checksums;
+    const auto scan_part = [&](std::int64_t first, std::int64_t count, const char* inputs_key,
+                               const char* targets_key) {
+      std::array<Checksum, 2> sums;
+      const std::int64_t visits = takes_only_some ? std::min<std::int64_t>(count, windows_to_sample) : count;
+      for (std::int64_t visit = 0; visit < visits; ++visit) {
+        const std::int64_t sample = first + visit * count / visits;
+        read(sample, input, target);
+        largest = std::max({largest, std::ranges::max(input), std::ranges::max(target)});
+        sums[0].add(std::as_bytes(std::span(input)));
+        sums[1].add(std::as_bytes(std::span(target)));
+        if (!stores) continue;
+        std::ranges::copy(input, reinterpret_cast<int*>(memory.data() + description_.input_offset(sample)));
+        std::ranges::copy(target, reinterpret_cast<int*>(memory.data() + description_.target_offset(sample)));
+      }
+      checksums.insert({{inputs_key, sums[0].text()}, {targets_key, sums[1].text()}});
+    };
+    scan_part(0, layout().train_samples, data_key::train_inputs_checksum, data_key::train_targets_checksum);
+    scan_part(layout().train_samples, layout().val_samples, data_key::val_inputs_checksum,
+              data_key::val_targets_checksum);
+    layout().output.c = vocabulary_.value_or(largest + 1);
+    return finish(std::move(memory), std::move(checksums));
+  }
+
+  Dataset finish(SharedMemory memory, Properties checksums) {
+    if (tokens_.end_token >= layout().output.c)
+      settings_.refuse("data.end_token", fmt::format("is outside the vocabulary, which has the tokens 0 to "
+                                                     "{}\nuse the one that ends the data's documents",
+                                                     layout().output.c - 1));
+    return {.description = description_, .samples = std::move(memory), .properties = std::move(checksums)};
+  }
+
+  const Settings& settings_;
+  TokenSettings tokens_;
+  const DataRequest& request_;
+  std::optional<int> vocabulary_;  // If empty, the largest token decides.
+  DataDescription description_;
+};
+
+}  // namespace
+
+Dataset load_tokens(const Settings& settings, const DataRequest& request) {
+  return TokenLoader(settings, request).load();
+}
+
+}  // namespace gputrain

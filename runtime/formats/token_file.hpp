@@ -1,0 +1,33 @@
+// Reads parts of a file of tokens: a .npy file with one axis, or a .bin file of nanoGPT or llm.c.
+#pragma once
+
+#include "runtime/formats/array.hpp"
+
+namespace gputrain {
+
+// No file stays open or mapped, so a data set may have any number of them, and takes no memory. Every
+// function throws InputError.
+class TokenFile {
+ public:
+  // Reads only the header.
+  explicit TokenFile(fs::path path);
+
+  const fs::path& path() const { return path_; }
+  const FileStamp& stamp() const { return stamp_; }
+  std::int64_t size() const { return size_; }
+  // Fills `tokens` from the index `first` on, and checks that each is in the vocabulary. Several threads may
+  // read at once.
+  void read(std::int64_t first, std::span<int> tokens, int vocabulary) const;
+
+ private:
+  void read_npy_header();
+  void read_bin_header(const InputFile& input);
+  [[noreturn]] void fail(const std::string& problem) const;
+
+  fs::path path_;
+  FileStamp stamp_;
+  ElementType type_{ElementType::unsigned_integer, 2};
+  std::int64_t size_ = 0, header_bytes_ = 0;
+};
+
+}  // namespace gputrain

@@ -1,0 +1,91 @@
+#include "runtime/run/tensor_names.hpp"
+
+#include <algorithm>
+
+namespace gputrain {
+namespace {
+
+using Tensors = std::map<std::string, StoredTensor>;
+using Names = std::set<std::string>;
+
+Names names_of(const nn::Parameters& parameters) {
+  Names names;
+  for (const nn::Parameter& parameter : parameters) names.insert(parameter.name);
+  return names;
+}
+
+// The prefix is the one without which the most names are the model's.
+std::string find_wrapper_prefix(const Tensors& tensors, const Names& wanted) {
+  std::map<std::string, std::size_t> matches{{"", 0}};
+  for (const auto& entry : tensors) {
+    const std::string& name = entry.first;
+    for (std::size_t start = 0; start < name.size();
+         start = std::min(name.find('.', start), name.size()) + 1) {
+      if (wanted.contains(name.substr(start))) ++matches[name.substr(0, start)];
+    }
+  }
+  const auto& [prefix, count] =
+      *std::ranges::max_element(matches, {}, [](const auto& entry) { return entry.second; });
+  // A prefix under which a small part of the file fits is one of its blocks.
+  return 2 * count > tensors.size() ? prefix : "";
+}
+
+// These are masks and frequencies that older versions stored, and a layer that no classifier uses.
+bool is_unused(const std::string& name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+         name.ends_with("rotary_emb.inv_freq") || name.starts_with("pooler.dense.") ||
+         name.starts_with("vit.pooler.dense.");
+}
+
+bool start_alike(const StoredTensor& a, const StoredTensor& b) {
+  if (a.shape != b.shape || a.shape.size() != 2) return false;
+  std::vector<float> first(std::min<std::int64_t>(a.shape[0] * a.shape[1], 1 << 16));
+  std::vector<float> second(first.size());
+  a.read(0, first);
+  b.read(0, second);
+  return first == second;
+}
+
+// A file may hold a tied table under either of its names, or under both.
+void merge_tied_head(Tensors& tensors, const Names& wanted) {
+  const auto head = tensors.find("lm_head.weight");
+  if (head == tensors.end() || wanted.contains(head->first)) return;
+  for (const char* table : {"transformer.wte.weight", "model.embed_tokens.weight"}) {
+    if (wanted.contains(table) &&
+        start_alike(tensors.insert({table, head->second}).first->second, head->second)) {
+      tensors.erase(head);
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+std::string drop_wrapper_prefix(TensorFile& file, const nn::Parameters& parameters) {
+  std::string prefix = find_wrapper_prefix(file.tensors, names_of(parameters));
+  for (Tensors* tensors : {&file.tensors, &file.counters}) {
+    Tensors renamed;
+    for (const auto& [name, tensor] : *tensors) {
+      if (name.starts_with(prefix)) renamed[name.substr(prefix.size())] = tensor;
+    }
+    *tensors = std::move(renamed);
+  }
+  return prefix;
+}
+
+void use_canonical_names(TensorFile& file, const nn::Parameters& parameters) {
+  const Names wanted = names_of(parameters);
+  Tensors renamed;
+  for (const auto& [stored_name, tensor] : file.tensors) {
+    std::string name = stored_name;
+    for (const std::string prefix : {"transformer.", "model.", "vit."}) {
+      if (!wanted.contains(name) && wanted.contains(prefix + name) && !file.tensors.contains(prefix + name))
+        name.insert(0, prefix);
+    }
+    if (wanted.contains(name) || !is_unused(name)) renamed[name] = tensor;
+  }
+  merge_tied_head(renamed, wanted);
+  file.tensors = std::move(renamed);
+}
+
+}  // namespace gputrain
