@@ -14,11 +14,16 @@ void all_reduce(const AllReduce& op, const Context& ctx) {
 }
 
 void sum_squares(const SumSquares& op, const Context& ctx) {
-  ctx.parallel_for(op.segments.shape.n, Segment::max_size, [&](std::int64_t index) {
-    const Segment segment = ctx.data<Segment>(op.segments)[index];
-    const float* first = ctx.data(op.gradients) + segment.offset;
-    ctx.data(op.sums)[index] =
-        static_cast<float>(std::inner_product(first, first + segment.size, first, 0.0));
+  constexpr std::int64_t run = SumSquares::segments_per_sum;
+  ctx.parallel_for(op.sums.size(), run * Segment::max_size, [&](std::int64_t index) {
+    double sum = 0;
+    for (std::int64_t i = index * run; i < std::min<std::int64_t>((index + 1) * run, op.segments.shape.n);
+         ++i) {
+      const Segment segment = ctx.data<Segment>(op.segments)[i];
+      const float* first = ctx.data(op.gradients) + segment.offset;
+      sum = std::inner_product(first, first + segment.size, first, sum);
+    }
+    ctx.data(op.sums)[index] = static_cast<float>(sum);
   });
 }
 

@@ -6,7 +6,7 @@ namespace {
 
 template <class T, int V>
 __global__ __launch_bounds__(block_threads) void apply_chain(ChannelTiles<V> tiles,
-                                                             const ChainInput<T, V> input,
+                                                             const __grid_constant__ ChainInput<T, V> input,
                                                              const Pack<T, V>* residual, Pack<T, V>* y) {
   await_earlier_kernels();
   allow_next_kernel();
@@ -31,8 +31,8 @@ __global__ __launch_bounds__(block_threads) void apply_chain(ChannelTiles<V> til
 // A thread computes one pack of the output.
 template <class T, int V>
 __global__ __launch_bounds__(block_threads) void pool_chain(ChannelTiles<V> tiles,
-                                                            const ChainInput<T, V> input, Shape output,
-                                                            Extent block, bool takes_max,
+                                                            const __grid_constant__ ChainInput<T, V> input,
+                                                            Shape output, Extent block, bool takes_max,
                                                             Pack<std::uint8_t, V>* argmax, Pack<T, V>* y) {
   await_earlier_kernels();
   const auto pixel = tiles.own_pixel();

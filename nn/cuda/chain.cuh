@@ -7,6 +7,8 @@
 
 namespace gputrain::nn::cuda {
 
+// Kernels take this as a __grid_constant__. Each thread would otherwise copy it to memory, to index the
+// steps.
 template <class T, int V>
 struct ChainInput {
   AffineInput<T, V> head;

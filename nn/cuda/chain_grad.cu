@@ -67,7 +67,7 @@ struct UpstreamInput {
 
 template <class T, int V>
 __global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multiprocessor) void chain_sums(
-    ChannelTiles<V> tiles, const ChainInput<T, V> input, UpstreamInput<T, V> upstream,
+    ChannelTiles<V> tiles, const __grid_constant__ ChainInput<T, V> input, UpstreamInput<T, V> upstream,
     const Pack<float, V>* means, Pack<T, V>* total_dy, Pack<T, V>* dx, float* partials) {
   await_earlier_kernels();
   allow_next_kernel();
@@ -95,7 +95,8 @@ __global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multip
 
 template <class T, int V>
 __global__ __launch_bounds__(block_threads,
-                             2) void chain_input_grad(ChannelTiles<V> tiles, const ChainInput<T, V> input,
+                             2) void chain_input_grad(ChannelTiles<V> tiles,
+                                                      const __grid_constant__ ChainInput<T, V> input,
                                                       UpstreamInput<T, V> upstream,
                                                       const Pack<float, V>* rows, Pack<T, V>* dx) {
   await_earlier_kernels();

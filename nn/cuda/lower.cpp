@@ -32,7 +32,7 @@ class Lowering {
 
   LoweredOp lower(const Op& op) {
     std::optional<LoweredOp> product =
-        try_lower<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearAdd,
+        try_lower<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearGelu, LinearAdd,
                   LinearInputGrad, LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
     if (product) return *product;
     if (op.is<Pause>()) return {};
@@ -82,16 +82,23 @@ class Lowering {
         op.dy, op.x, op.dweight));
   }
 
-  LoweredOp lower_product(const Linear& op, bool relu = false, const Tensor& residual = {}) {
+  LoweredOp lower_product(const Linear& op, bool relu = false, const Tensor& residual = {},
+                          const Tensor& activated = {}) {
     return multiply({.rows = op.y.shape.pixels(),
                      .inner = op.weight.shape.sample_size(),
                      .columns = op.y.shape.c,
                      .b_transposed = true,
                      .relu = relu},
-                    {.a = op.x, .b = op.weight, .per_channel = op.bias, .result = op.y, .addend = residual});
+                    {.a = op.x,
+                     .b = op.weight,
+                     .per_channel = op.bias,
+                     .result = op.y,
+                     .addend = residual,
+                     .activated = activated});
   }
 
   LoweredOp lower_product(const LinearRelu& op) { return lower_product(op.linear, true); }
+  LoweredOp lower_product(const LinearGelu& op) { return lower_product(op.linear, false, {}, op.activated); }
   LoweredOp lower_product(const LinearAdd& op) { return lower_product(op.linear, false, op.residual); }
 
   LoweredOp lower_product(const LinearInputGrad& op) {
@@ -153,6 +160,7 @@ class Lowering {
   LoweredOp multiply(Matmul matmul, Problem problem) {
     matmul.bias = static_cast<bool>(problem.per_channel);
     matmul.adds = static_cast<bool>(problem.addend);
+    matmul.gelu = static_cast<bool>(problem.activated);
     matmul.operand_type = problem.a.type;
     matmul.result_type = problem.result.type;
     problem.description = matmul.description();
@@ -213,12 +221,13 @@ class Lowering {
     }
     const Tensor workspace = add_workspace(chosen->workspace_bytes);
     return {{{problem.a, problem.b, problem.per_channel, problem.addend, problem.a_scale, problem.b_scale},
-             {problem.result, workspace}},
+             {problem.result, problem.activated, workspace}},
             [kernel = *chosen, workspace, problem](const Context& ctx) {
               const auto at = [&](const Tensor& tensor) { return ctx.data<void>(tensor); };
-              kernel.launch({at(problem.a), at(problem.b), at(problem.per_channel), at(problem.result),
-                             at(workspace), at(problem.addend), at(problem.a_scale), at(problem.b_scale)},
-                            ctx.stream);
+              kernel.launch(
+                  {at(problem.a), at(problem.b), at(problem.per_channel), at(problem.result), at(workspace),
+                   at(problem.addend), at(problem.a_scale), at(problem.b_scale), at(problem.activated)},
+                  ctx.stream);
             }};
   }
 

@@ -47,6 +47,10 @@ struct Descriptors {
     if (matmul.relu)
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, matmul.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU);
     if (matmul.bias && !matmul.relu) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    if (!matmul.gelu) return;
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE,
+        matmul.bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, matmul.columns);
   }
 
   template <class Value>
@@ -84,9 +88,9 @@ std::vector<cublasLtMatmulHeuristicResult_t> suggestions(cublasLtHandle_t handle
 }  // namespace
 
 std::string Matmul::description() const {
-  return fmt::format("matmul {}x{}x{} transposed={:d}{:d} bias={:d} relu={:d} types={}{}{}", rows, inner,
+  return fmt::format("matmul {}x{}x{} transposed={:d}{:d} bias={:d} relu={:d} types={}{}{}{}", rows, inner,
                      columns, a_transposed, b_transposed, bias, relu, static_cast<int>(operand_type),
-                     static_cast<int>(result_type), adds ? " adds" : "");
+                     static_cast<int>(result_type), adds ? " adds" : "", gelu ? " gelu" : "");
 }
 
 Cublas::Cublas(const CudaOptions& options) : tf32_(options.tf32) {
@@ -106,10 +110,13 @@ Candidates Cublas::candidates(const Matmul& matmul, std::size_t max_workspace) c
       d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.per_channel);
       d->set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.b_scale);
       d->set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.a_scale);
+      const bool activates = operands.activated != nullptr;
+      if (activates) d->set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, operands.result);
+      void* result = activates ? operands.activated : operands.result;
       check(cublasLtMatmul(handle, d->product.get(), &one, operands.b, d->b.get(), operands.a, d->a.get(),
-                           &addend_factor, operands.addend != nullptr ? operands.addend : operands.result,
-                           d->result.get(), operands.result, d->result.get(), &suggestion.algo,
-                           operands.workspace, suggestion.workspaceSize, stream),
+                           &addend_factor, operands.addend != nullptr ? operands.addend : result,
+                           d->result.get(), result, d->result.get(), &suggestion.algo, operands.workspace,
+                           suggestion.workspaceSize, stream),
             "to multiply");
     };
     candidates.push_back({fmt::format("cublas:{}", candidates.size()),

@@ -15,6 +15,7 @@ struct Matmul {
   bool bias = false, relu = false;
   DType operand_type = DType::f32, result_type = DType::f32;
   bool adds = false;  // Whether there is an addend.
+  bool gelu = false;  // Whether the result's gelu_tanh is stored too.
 
   std::string description() const;
 };

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
+#include "nn/core/random.hpp"
 #include "nn/cuda/capture.hpp"
 #include "nn/passes/arena.hpp"
 
@@ -64,9 +66,9 @@ std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Proble
 }
 
 std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::size_t workspace_bytes) {
-  std::array<std::size_t, 7> offsets{};
-  const std::array tensors{problem.a,      problem.b,      problem.per_channel,
-                           problem.result, problem.addend, problem.a_scale};
+  std::array<std::size_t, 8> offsets{};
+  const std::array tensors{problem.a,      problem.b,       problem.per_channel, problem.result,
+                           problem.addend, problem.a_scale, problem.activated};
   for (std::size_t i = 0; i < tensors.size(); ++i)
     offsets[i + 1] = offsets[i] + round_up(tensors[i].bytes(), buffer_alignment);
   const std::size_t bytes = offsets.back() + workspace_bytes;
@@ -77,15 +79,27 @@ std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::siz
     scratch_bytes_ = scratch_ ? bytes : 0;
     if (!scratch_) return std::nullopt;
     options_.on_allocation();
-    // Kernels run faster on zeros, which draw less power, so those would give misleading timings. This byte
-    // makes a small number in every type.
-    constexpr int filler_byte = 0x2c;
-    check(cudaMemsetAsync(scratch_.get(), filler_byte, bytes, stream_), "to fill memory");
+    filled_for_.clear();
   }
+  if (std::exchange(filled_for_, problem.description) != problem.description) fill_with_noise(offsets.back());
   const auto at = [&](std::size_t i) {
     return i == tensors.size() || tensors.at(i) ? scratch_.get() + offsets.at(i) : nullptr;
   };
-  return Operands{at(0), at(1), at(2), at(3), at(6), at(4), at(5), at(5)};
+  return Operands{at(0), at(1), at(2), at(3), at(7), at(4), at(5), at(5), at(6)};
+}
+
+// A card's power limits its speed, and values that are all alike draw less power than real ones do.
+void Tuner::fill_with_noise(std::size_t bytes) const {
+  std::vector<std::uint8_t> noise(std::min<std::size_t>(bytes, 1 << 16));
+  // These bytes make small numbers of either sign in every type.
+  for (std::size_t i = 0; i < noise.size(); ++i) noise[i] = (RandomKey{}.at(i).bits & 0x87) | 0x38;
+  const auto copy = [&](std::size_t to, const void* from, std::size_t count) {
+    check(cudaMemcpyAsync(scratch_.get() + to, from, count, cudaMemcpyDefault, stream_), "to fill memory");
+  };
+  copy(0, noise.data(), noise.size());
+  for (std::size_t filled = noise.size(); filled < bytes; filled *= 2)
+    copy(filled, scratch_.get(), std::min(filled, bytes - filled));
+  check(cudaStreamSynchronize(stream_), "to fill memory");
 }
 
 // Kernels are timed inside a graph, as the step runs them. Launched one by one, small kernels would show only

@@ -15,7 +15,8 @@ namespace gputrain::nn::cuda {
 // `per_channel` may be null. It is the bias of a matrix product, or the sums that a ConvMoments writes.
 struct Operands {
   void *a, *b, *per_channel, *result, *workspace;
-  void *addend = nullptr, *a_scale = nullptr, *b_scale = nullptr;  // Only some matrix products have these.
+  // Only some matrix products have these.
+  void *addend = nullptr, *a_scale = nullptr, *b_scale = nullptr, *activated = nullptr;
 };
 
 struct LibraryKernel {
@@ -35,7 +36,7 @@ struct Problem {
   std::string description;  // Tells this problem from every other, and so serves as the key of the cache.
   Tensor a, b, per_channel, result;
   std::function<Candidates()> candidates;  // Returns those that the libraries expect to be fastest first.
-  Tensor addend, a_scale, b_scale;
+  Tensor addend, a_scale, b_scale, activated;
 };
 
 class Tuner {
@@ -53,6 +54,7 @@ class Tuner {
   std::optional<LibraryKernel> fastest(const std::string& key, const Problem& problem,
                                        const Candidates& candidates);
   std::optional<Operands> scratch_operands(const Problem& problem, std::size_t workspace_bytes);
+  void fill_with_noise(std::size_t bytes) const;
   float time_us(const LibraryKernel& kernel, const Operands& operands, float best_us) const;
 
   const CudaOptions& options_;
@@ -60,6 +62,7 @@ class Tuner {
   std::size_t memory_, max_workspace_;
   DeviceMemory scratch_;
   std::size_t scratch_bytes_ = 0;
+  std::string filled_for_;  // The description of the problem whose operands the scratch memory holds.
   std::map<std::string, std::optional<LibraryKernel>> chosen_;
 };
 

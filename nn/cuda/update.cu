@@ -10,13 +10,19 @@ namespace {
 using Quad = Pack<float, 4>;
 constexpr unsigned segment_threads = Segment::max_size / 4;
 
-__global__ void sum_squares(const Segment* segments, const Quad* gradients, float* sums) {
+__global__ void sum_squares(const Segment* segments, unsigned count, const Quad* gradients, float* sums) {
   await_earlier_kernels();
-  const Segment segment = segments[blockIdx.x];
-  const Quad g = threadIdx.x * 4 < segment.size ? gradients[segment.offset / 4 + threadIdx.x] : Quad{};
+  float sum = 0;
+#pragma unroll
+  for (unsigned i = 0; i < SumSquares::segments_per_sum; ++i) {
+    const unsigned index = blockIdx.x * SumSquares::segments_per_sum + i;
+    const Segment segment = index < count ? segments[index] : Segment{};
+    const Quad g = threadIdx.x * 4 < segment.size ? gradients[segment.offset / 4 + threadIdx.x] : Quad{};
+    sum += g[0] * g[0] + g[1] * g[1] + g[2] * g[2] + g[3] * g[3];
+  }
   using Reduce = cub::BlockReduce<float, segment_threads>;
   __shared__ Reduce::TempStorage storage;
-  const float total = Reduce(storage).Sum(g[0] * g[0] + g[1] * g[1] + g[2] * g[2] + g[3] * g[3]);
+  const float total = Reduce(storage).Sum(sum);
   if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }
 
@@ -95,8 +101,9 @@ Grid per_segment(const Tensor& segments) {
 }
 
 void launch_sum_squares(const SumSquares& op, const Context& ctx) {
-  launch(sum_squares, per_segment(op.segments), ctx.stream, ctx.data<Segment>(op.segments),
-         ctx.data<Quad>(op.gradients), ctx.data(op.sums));
+  launch(sum_squares, {static_cast<unsigned>(op.sums.size()), segment_threads}, ctx.stream,
+         ctx.data<Segment>(op.segments), op.segments.shape.n, ctx.data<Quad>(op.gradients),
+         ctx.data(op.sums));
 }
 
 void launch_start_exchange(const StartExchange& op, const Context& ctx) {

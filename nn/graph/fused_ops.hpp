@@ -195,6 +195,14 @@ struct LinearRelu {
   Access access() const { return linear.access(); }
 };
 
+// Also stores the product's gelu_tanh, as `activated`.
+struct LinearGelu {
+  static constexpr auto name = "linear_gelu";
+  Linear linear;
+  Tensor activated;
+  Access access() const { return {{linear.x, linear.weight, linear.bias}, {linear.y, activated}}; }
+};
+
 // Adds `residual` to the product.
 struct LinearAdd {
   static constexpr auto name = "linear_add";

@@ -72,9 +72,10 @@ struct AllReduce {
   Access access() const { return {{values}, {values, times}}; }
 };
 
-// Writes the sum of the squared gradients of each Segment.
+// Sums the squared gradients of each run of `segments_per_sum` Segments.
 struct SumSquares {
   static constexpr auto name = "sum_squares";
+  static constexpr int segments_per_sum = 16;
   Tensor gradients, segments, sums;
   Access access() const { return {{gradients, segments}, {sums}}; }
 };

@@ -93,8 +93,11 @@ struct NormGradArguments {
 template <int Count>
 __device__ void sum_across_row(float (&sums)[Count]) {
   __shared__ float of_warps[LayerNormSums::threads / 32][Count];
+  // The sums take each step together, since one after the other they would wait for every shuffle.
+  for (unsigned distance = min(blockDim.x, 32U) / 2; distance > 0; distance /= 2) {
 #pragma unroll
-  for (int i = 0; i < Count; ++i) sums[i] = sum_lanes(sums[i], min(blockDim.x, 32U));
+    for (int i = 0; i < Count; ++i) sums[i] += __shfl_xor_sync(full_warp_mask, sums[i], distance);
+  }
   const unsigned warps = blockDim.x / 32;
   if (warps <= 1) return;
   __syncthreads();

@@ -60,12 +60,27 @@ class Fuser final : public Rewriter {
       remove(op + 1);
       return emit(LinearRelu{{linear.x, linear.weight, linear.bias, next->y}});
     }
+    if (const auto* gelu = op != &program_.back() ? op[1].get_if<ApplyChain>() : nullptr;
+        gelu != nullptr && joins_product(*gelu, linear)) {
+      remove(op + 1);
+      return emit(LinearGelu{linear, gelu->y});
+    }
     const auto* add = sole_consumer<Add>(op, linear.y);
     if (add == nullptr || add->y.shape != linear.y.shape) return emit(linear);
     remove(op + 1);
     const Tensor residual = add->a == linear.y ? add->b : add->a;
     linear.y = add->y;
     emit(LinearAdd{linear, residual});
+  }
+
+  // cuBLASLt's GELU is the form with tanh, and is precise enough only for bf16. Its backward form is no
+  // faster than a kernel of its own.
+  bool joins_product(const ApplyChain& op, const Linear& linear) const {
+    const auto& [head, keys, run] = op.chain;
+    const bool is_only_gelu = run.count == 1 && run.steps[0].kind == PointwiseStep::gelu_tanh &&
+                              !head.scale && !head.shift && !op.residual;
+    return options_.enabled && is_only_gelu && head.x == linear.y && op.y.type == DType::bf16 &&
+           !linear.fp8 && linear.y.shape.c % 8 == 0 && linear.weight.shape.sample_size() % 8 == 0;
   }
 
   // In a transformer, a norm's gradient joins that of the residual stream. The sum is also the gradient of

@@ -34,13 +34,21 @@ void transpose_each(std::span<const float> from, std::int64_t rows, std::int64_t
 }  // namespace
 
 void for_each_block(const Parameter& parameter, const ValueSource& source,
-                    const std::function<void(std::int64_t, std::span<const float>)>& use) {
+                    const std::function<void(std::int64_t, std::span<const float>)>& use,
+                    std::launch reading) {
   const Shape& shape = parameter.shape;
   const std::int64_t block_size = round_up(values_per_block, shape.sample_size());
   std::vector<float> values;
+  std::vector<float> next_values;
+  const auto read = [&](std::int64_t first) {
+    next_values.resize(std::min(block_size, shape.size() - first));
+    source(parameter, first, next_values);
+  };
+  std::future<void> next = std::async(std::launch::deferred, read, 0);
   for (std::int64_t first = 0; first < shape.size(); first += block_size) {
-    values.resize(std::min(block_size, shape.size() - first));
-    source(parameter, first, values);
+    next.get();
+    values.swap(next_values);
+    if (first + block_size < shape.size()) next = std::async(reading, read, first + block_size);
     use(first, values);
   }
 }

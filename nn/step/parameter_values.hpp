@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <span>
@@ -16,9 +17,11 @@ namespace gputrain::nn {
 using ValueSource =
     std::function<void(const Parameter& parameter, std::int64_t first, std::span<float> values)>;
 
-// Reads all of a parameter from `source`, and calls use(first, values) for each block.
+// Reads all of a parameter from `source`, and calls use(first, values) for each block. With
+// std::launch::async, another thread reads the next block meanwhile.
 void for_each_block(const Parameter& parameter, const ValueSource& source,
-                    const std::function<void(std::int64_t first, std::span<const float> values)>& use);
+                    const std::function<void(std::int64_t first, std::span<const float> values)>& use,
+                    std::launch reading = std::launch::deferred);
 
 // These reorder a block between the device's order (NHWC) and PyTorch's (NCHW).
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values);

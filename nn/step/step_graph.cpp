@@ -290,7 +290,8 @@ class StepBuilder {
     const ParameterStore& store = step_.store;
     Tensor squares;
     if (rule.needs_gradient_norm()) {
-      squares = graph_.add(vector_shape(step_.segments.shape.n), DType::f32);
+      squares = graph_.add(vector_shape(ceil_div(step_.segments.shape.n, SumSquares::segments_per_sum)),
+                           DType::f32);
       ops.emplace_back(SumSquares{store.gradients, step_.segments, squares});
     }
     // The factors are persistent, since sharing the arena would make the update wait for unrelated ops.

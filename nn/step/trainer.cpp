@@ -82,12 +82,13 @@ void Trainer::set_weights(const ValueSource& weights) {
     const bool keeps_unrounded = saves_weights_ && !parameter.value;
     if (keeps_unrounded) unrounded_weights_.add(parameter, weights);
     const Tensor average = step_.averaged(parameter.value);
-    for_each_block(parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
-                   [&](std::int64_t first, std::span<const float> values) {
-                     upload(parameter.value, parameter.half, first, values);
-                     if (average != parameter.value)
-                       upload(average, step_.averaged(parameter.half), first, values);
-                   });
+    for_each_block(
+        parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
+        [&](std::int64_t first, std::span<const float> values) {
+          upload(parameter.value, parameter.half, first, values);
+          if (average != parameter.value) upload(average, step_.averaged(parameter.half), first, values);
+        },
+        std::launch::async);
   }
 }
 

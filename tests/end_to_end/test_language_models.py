@@ -127,9 +127,17 @@ def test_a_published_model_gives_transformers_loss(work, torch, transformers, na
     except OSError as error:
         pytest.skip(f"needs the model hub: {type(error).__name__}")
     np.save(work.path / "tokens.npy", tokens)
-    config = work.config({"data": {"format": "tokens", "train": "tokens.npy", "context": 64}})
     ours = work.command(
-        "eval", f"hf:{name}", "--config", config, "--cpu", 1, "--json", env={"HF_HUB_CACHE": HF_HUB_CACHE}
+        "eval",
+        f"hf:{name}",
+        "--data",
+        "tokens.npy",
+        "--set",
+        "data.context=64",
+        "--cpu",
+        1,
+        "--json",
+        env={"HF_HUB_CACHE": HF_HUB_CACHE},
     )
     with torch.no_grad():
         expected = loss_of(torch, model, torch.tensor(tokens).unfold(0, 65, 64)).item()

@@ -182,7 +182,8 @@ def test_a_terminal_gets_a_bar_that_fits(work):
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("configs/**/*.yaml")), ids=lambda path: path.stem)
 def test_the_shipped_configs_are_valid(work, config):
-    assert work.command("--config", config, "--cpu", 1, "--dry-run", "--json").json["batch_size"] >= 256
+    plan = work.command("--config", config, "--cpu", 1, "--dry-run", "--json").json
+    assert f"batch_size: {plan['batch_size']}" in config.read_text()
 
 
 def test_train_is_a_command_and_a_run_folder_resumes_by_itself(work):

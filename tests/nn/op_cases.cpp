@@ -189,6 +189,8 @@ const std::vector<OpCase>& op_cases() {
           sequence_case("attention_dropout", 2, 9, 16, "layer_norm, attention: {heads: 2, dropout: 0.25}")),
       sequence_case("mlp", 2, 5, 16, "mlp"),
       sequence_case("mlp_gated", 2, 5, 16, "mlp: {hidden: 24, gated: true, activation: silu, bias: false}"),
+      sequence_case("mlp_gelu_tanh", 3, 7, 16, "mlp: {activation: gelu_tanh}"),
+      sequence_case("mlp_gelu_tanh_no_bias", 2, 40, 24, "mlp: {activation: gelu_tanh, bias: false}"),
       sequence_case("mlp_gated_odd", 2, 3, 7, "mlp: {hidden: 5, gated: true, activation: gelu_tanh}"),
       sequence_case("transformer", 2, 6, 16, "transformer: 2, layer_norm"),
       sequence_case("transformers_like_llama", 2, 6, 8,

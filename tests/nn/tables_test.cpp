@@ -45,8 +45,8 @@ TEST(CudaBuild, EveryOpHasACudaKernel) {
       OpGraph built(fuses ? op_case.prepared(0) : op_case, DType::bf16);
       for (const Op& op : fuse(built.graph, built.ops, {fuses, 132})) {
         const bool goes_to_a_library =
-            op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearAdd, LinearInputGrad,
-                  LinearWeightGrad, Attention, AttentionGrad>();
+            op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearGelu, LinearAdd,
+                  LinearInputGrad, LinearWeightGrad, Attention, AttentionGrad>();
         EXPECT_TRUE(goes_to_a_library || cuda::kernel_table().contains(op.name())) << op.name();
       }
     }
