@@ -16,4 +16,8 @@ std::vector<std::uint16_t> to_half(std::span<const float> values, DType type) {
   return bits;
 }
 
+Bfloat16 Bfloat16::of(float value) {
+  return {Eigen::numext::bit_cast<std::uint16_t>(Eigen::bfloat16(value))};
+}
+
 }  // namespace gputrain::nn

@@ -1,6 +1,7 @@
 // Conversion to the 16-bit floating-point types, on the host.
 #pragma once
 
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -10,5 +11,14 @@ namespace gputrain::nn {
 
 // Returns the bits of each value in `type`, which is bf16 or f16. It rounds to nearest even, as a GPU does.
 std::vector<std::uint16_t> to_half(std::span<const float> values, DType type);
+
+// A bf16 number, as CPU ranks exchange their gradients.
+struct Bfloat16 {
+  std::uint16_t bits = 0;
+
+  static Bfloat16 of(float value);
+  float value() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+  Bfloat16 operator+(Bfloat16 other) const { return of(value() + other.value()); }
+};
 
 }  // namespace gputrain::nn

@@ -7,24 +7,22 @@
 
 #include "nn/cpu/kernel.hpp"
 #include "nn/graph/host_ops.hpp"
+#include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn {
 namespace {
 
-std::size_t physical_memory() {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-}
-
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Graph& graph, const CpuOptions& options)
-      : programs_(graph.programs), threads_(options.threads), on_progress_(options.on_progress) {
+      : threads_(options.threads), on_progress_(options.on_progress) {
     const MemoryLayout persistent = plan_side_by_side(graph.buffers, Lifetime::persistent);
     const MemoryLayout host_visible = plan_side_by_side(graph.buffers, Lifetime::host_visible);
     std::vector<MemoryLayout> arenas;
     std::size_t arena_bytes = 0;
-    for (const Program& program : programs_) {
-      arenas.push_back(plan_arena(graph.buffers, accesses_of(program)));
+    for (const Program& program : graph.programs) {
+      programs_.push_back(recompute(graph, program));
+      arenas.push_back(plan_arena(graph.buffers, accesses_of(programs_.back())));
       arena_bytes = std::max(arena_bytes, arenas.back().bytes);
     }
     const std::size_t total = persistent.bytes + host_visible.bytes + arena_bytes;
@@ -80,6 +78,10 @@ class CpuBackend : public Backend {
 };
 
 }  // namespace
+
+std::size_t physical_memory() {
+  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+}
 
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const CpuOptions& options) {
 #ifdef GPUTRAIN_AVX2

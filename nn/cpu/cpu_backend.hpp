@@ -15,6 +15,9 @@ struct CpuOptions {
   std::function<void()> on_progress = [] {};  // Called after each op.
 };
 
+// Returns the bytes beyond which the back end refuses a graph.
+std::size_t physical_memory();
+
 std::unique_ptr<Backend> make_cpu_backend(const Graph& graph, const CpuOptions& options);
 
 }  // namespace gputrain::nn

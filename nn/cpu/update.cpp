@@ -7,9 +7,9 @@
 namespace gputrain::nn::cpu {
 namespace {
 
-void all_reduce(const AllReduce& op, const Context& ctx) {
+void run_exchange(const Exchange& op, const Context& ctx) {
   const StepTimes::Nanoseconds start = now();
-  ctx.collective->sum(ctx.data(op.values), op.values.size(), nullptr);
+  ctx.collective->exchange(op.spec(), ctx.data<void>(op.values), nullptr);
   if (op.times) ctx.data<StepTimes>(op.times)->exchange += now() - start;
 }
 
@@ -54,7 +54,7 @@ void update_segment(const Update& op, const Context& ctx, std::int64_t index) {
   const UpdateFactors factors = *ctx.data<UpdateFactors>(op.factors);
   const Segment segment = ctx.data<Segment>(op.segments)[index];
   const auto segment_of = [&](const Tensor& bucket) {
-    return bucket ? ctx.data(bucket) + (segment.offset - bucket.offset) : nullptr;
+    return bucket ? ctx.data(bucket) + (segment.offset - op.weights.offset) : nullptr;
   };
   const float* gradients = segment_of(op.gradients);
   float* weights = segment_of(op.weights);
@@ -84,7 +84,7 @@ void update(const Update& op, const Context& ctx) {
 }
 
 const Registration update_kernels([] {
-  register_kernel(all_reduce);
+  register_kernel(run_exchange);
   register_kernel(sum_squares);
   register_kernel(begin_update);
   register_kernel(update_statistics);

@@ -1,6 +1,7 @@
 #include "nn/cuda/capture.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace gputrain::nn::cuda {
@@ -85,7 +86,8 @@ void set_priority(const Nodes& nodes, int priority) {
 
 }  // namespace
 
-Executable capture(cudaStream_t stream, const std::vector<Launch>& launches) {
+Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
+                   const std::function<void(cudaGraph_t)>& inspect) {
   Recording recording(stream);
   std::vector<Nodes> ends;  // The last nodes of each launch, which may consist of several kernels.
   std::vector<bool> awaited(launches.size());
@@ -110,9 +112,11 @@ Executable capture(cudaStream_t stream, const std::vector<Launch>& launches) {
   int highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "to report priorities");
 
-  for (std::size_t i = 0; i < ends.size(); ++i) {
-    set_priority(ends[i], launches[i].background ? lowest : highest);
-  }
+  // A lower number is a higher priority.
+  const std::array priorities{highest, std::min(highest + 1, lowest), lowest};
+  for (std::size_t i = 0; i < ends.size(); ++i)
+    set_priority(ends[i], priorities.at(static_cast<std::size_t>(launches[i].priority)));
+  if (inspect) inspect(graph.get());
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiateWithFlags(&executable, graph.get(), cudaGraphInstantiateFlagUseNodePriority),
         "to prepare a graph");

@@ -8,12 +8,17 @@
 
 namespace gputrain::nn::cuda {
 
+// A collective goes before all else, since other ranks wait for it.
+enum class Priority : std::uint8_t { collective, normal, background };
+
 struct Launch {
   std::function<void()> enqueue;  // Launches onto the stream that is being captured.
   std::vector<int> after;         // The indices of the earlier launches that this one waits for.
-  bool background = false;        // Gives it a low priority.
+  Priority priority = Priority::normal;
 };
 
-Executable capture(cudaStream_t stream, const std::vector<Launch>& launches);
+// `inspect` gets the finished graph.
+Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
+                   const std::function<void(cudaGraph_t)>& inspect = {});
 
 }  // namespace gputrain::nn::cuda

@@ -13,6 +13,7 @@
 #include "nn/graph/host_ops.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
+#include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -28,6 +29,12 @@ struct ProfilerRange {
   ~ProfilerRange() { nvtxRangePop(); }
 };
 
+Priority priority_of(const Op& op) {
+  return op.is<Exchange>()   ? Priority::collective
+         : is_background(op) ? Priority::background
+                             : Priority::normal;
+}
+
 struct CompiledProgram {
   Program ops;
   std::vector<LoweredOp> lowered;
@@ -39,9 +46,13 @@ struct CompiledProgram {
 class CudaBackend : public Backend {
  public:
   CudaBackend(Graph graph, CudaOptions options) : graph_(std::move(graph)), options_(std::move(options)) {
-    const FusionOptions fusion{options_.fuse, device_attribute(cudaDevAttrMultiProcessorCount)};
+    // A kernel that just fills the GPU would take two rounds while a collective holds a part of it. On a slow
+    // link that is much of the time.
+    const int held = options_.collective != nullptr ? Link{}.multiprocessors() : 0;
+    const FusionOptions fusion{options_.fuse,
+                               std::max(1, device_attribute(cudaDevAttrMultiProcessorCount) - held)};
     for (const Program& program : graph_.programs) {
-      programs_.push_back({fuse(graph_, program, fusion)});
+      programs_.push_back({recompute(graph_, fuse(graph_, program, fusion))});
       programs_.back().accesses = accesses_of(programs_.back().ops);
     }
     rehearse_collectives();
@@ -102,14 +113,14 @@ class CudaBackend : public Backend {
 
   // This comes before the memory is planned, so that the plan allows for what the collectives allocate.
   void rehearse_collectives() const {
-    std::set<std::int64_t> sizes;
+    std::set<ExchangeSpec> specs;
     for (const CompiledProgram& program : programs_) {
       for (const Op& op : program.ops) {
-        if (const auto* sum = op.get_if<AllReduce>()) sizes.insert(sum->values.size());
+        if (const auto* exchange = op.get_if<Exchange>()) specs.insert(exchange->spec());
       }
     }
-    for (const std::int64_t size : sizes) {
-      options_.collective->rehearse(size);
+    for (const ExchangeSpec& spec : specs) {
+      options_.collective->rehearse(spec);
       options_.on_progress();
     }
   }
@@ -159,7 +170,7 @@ class CudaBackend : public Backend {
     int first = 0;  // The first op of this part. All earlier ops have ended when the part starts.
     for (int i = 0; i < std::ssize(program.lowered); ++i) {
       if (program.ops[i].is<Pause>()) {
-        program.parts.push_back(capture(stream_.get(), std::exchange(launches, {})));
+        program.parts.push_back(capture(stream_.get(), std::exchange(launches, {}), options_.on_capture));
         first = i + 1;
         continue;
       }
@@ -172,9 +183,9 @@ class CudaBackend : public Backend {
         program.lowered[i].enqueue(context);
         options_.on_progress();
       };
-      launches.push_back({enqueue, after, is_background(program.ops[i])});
+      launches.push_back({enqueue, after, priority_of(program.ops[i])});
     }
-    program.parts.push_back(capture(stream_.get(), launches));
+    program.parts.push_back(capture(stream_.get(), launches, options_.on_capture));
   }
 
   void copy(void* to, const void* from, std::size_t bytes) {

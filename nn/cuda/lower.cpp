@@ -112,7 +112,7 @@ class Lowering {
                      .inner = op.dy.shape.pixels(),
                      .columns = op.dweight.shape.sample_size(),
                      .a_transposed = true},
-                    {.a = op.dy, .b = op.x, .result = op.dweight});
+                    {.a = op.dy, .b = op.x, .result = op.dweight, .addend = op.addend});
   }
 
   LoweredOp lower_product(const Fp8Product& op) {
@@ -247,7 +247,7 @@ std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& 
   program =
       fuse_moments(graph, std::move(program), [&](const ConvMoments& op) { return lowering.has_kernel(op); });
   std::vector<LoweredOp> lowered;
-  for (const Op& op : program) lowered.push_back(lowering.lower(op));
+  for (const Op& op : program) lowered.emplace_back(lowering.lower(op)).access.renewed = op.access().renewed;
   return lowered;
 }
 

@@ -19,7 +19,8 @@ struct CudaOptions {
   std::function<std::size_t()> available_host_memory = [] { return 0; };
   std::function<void()> on_allocation = [] {};  // Called whenever the use of memory may have peaked.
   std::function<void(const std::string&)> on_note = [](const std::string& /*for_the_user*/) {};
-  std::function<void()> on_progress = [] {};  // Called after each wait for the GPU, and each kernel tried.
+  std::function<void()> on_progress = [] {};    // Called after each wait for the GPU, and each kernel tried.
+  std::function<void(void* graph)> on_capture;  // Lets tests read back each cudaGraph_t.
 };
 
 }  // namespace gputrain::nn

@@ -59,7 +59,7 @@ __global__ void update_averages(Index quads, const UpdateFactors* factors, const
   if (half_averages != nullptr) half_averages[index] = Pack<T, 4>::of([&](int i) { return average[i]; });
 }
 
-// One bucket's slices of the flat buffers, which all begin at the offset `first`.
+// This rank's share of one bucket, in each buffer. It begins at the offset `first` of the weights.
 template <class T>
 struct BucketValues {
   std::int64_t first;
@@ -106,13 +106,12 @@ void launch_sum_squares(const SumSquares& op, const Context& ctx) {
          ctx.data(op.sums));
 }
 
-void launch_start_exchange(const StartExchange& op, const Context& ctx) {
-  stamp<<<1, 1, 0, ctx.stream>>>(&ctx.data<StepTimes>(op.times)->exchange, false);
+void launch_time_exchange(const TimeExchange& op, const Context& ctx) {
+  stamp<<<1, 1, 0, ctx.stream>>>(&ctx.data<StepTimes>(op.times)->exchange, op.ends);
 }
 
-void launch_all_reduce(const AllReduce& op, const Context& ctx) {
-  ctx.collective->sum(ctx.data(op.values), op.values.size(), ctx.stream);
-  if (op.is_last) stamp<<<1, 1, 0, ctx.stream>>>(&ctx.data<StepTimes>(op.times)->exchange, true);
+void launch_exchange(const Exchange& op, const Context& ctx) {
+  ctx.collective->exchange(op.spec(), ctx.data<void>(op.values), ctx.stream);
 }
 
 void launch_begin_update(const BeginUpdate& op, const Context& ctx) {
@@ -149,8 +148,8 @@ void launch_update(const Update& op, const Context& ctx) {
 
 const Registration update_kernels([] {
   register_kernel(launch_sum_squares);
-  register_kernel(launch_start_exchange);
-  register_kernel(launch_all_reduce);
+  register_kernel(launch_time_exchange);
+  register_kernel(launch_exchange);
   register_kernel(launch_begin_update);
   register_kernel(launch_update_statistics);
   register_kernel(launch_update_averages);

@@ -6,21 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "nn/core/tensor.hpp"
+#include "nn/graph/collective.hpp"
 
 namespace gputrain::nn {
-
-class Collective {
- public:
-  virtual ~Collective() = default;
-  // Sums the values over all ranks, in place. `stream` is the CUDA stream, or null on the CPU.
-  virtual void sum(float* values, std::size_t count, void* stream) = 0;
-  // Connects and allocates whatever a sum of that many values needs. All ranks call this in the same order.
-  virtual void rehearse(std::size_t /*count*/) {}
-  // Throws if a sum that is under way has failed, which may leave it waiting for ever. Any thread may call
-  // this.
-  virtual void check_for_failure() const {}
-};
 
 // Remembers which kernel was fastest for a problem. A stale answer is safe: if no kernel has that name, the
 // problem is tuned again.

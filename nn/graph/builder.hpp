@@ -62,8 +62,9 @@ struct TraceOptions {
   Tensor keys;      // A RandomKey for each row, from which layers such as dropout draw.
   Shape output;     // The shape of one sample's output, as the targets need it.
   bool must_fit_targets = true;
-  int end_token = -1;  // A document ends with this token. It is negative if there are no documents.
-  bool fp8 = false;    // Whether the products on sequences may round their operands to 8 bits.
+  int end_token = -1;         // A document ends with this token. It is negative if there are no documents.
+  bool fp8 = false;           // Whether the products on sequences may round their operands to 8 bits.
+  int rows_of_all_ranks = 0;  // In this pass. It is zero unless batch norms are synchronised.
 };
 
 // One line of a model's description.

@@ -41,7 +41,17 @@ struct ConvMoments {
   Access access() const { return {{conv.x, conv.weight}, {conv.y, partials}}; }
 };
 
-// Computes everything of a batch norm except its y. Outside training, `partials` is absent.
+// Turns the sums of ChannelMoments into this rank's terms of the means of x and of its square over all ranks.
+// `terms` has a row for each, in f64, since the variance is a small difference of the two.
+struct WeighMoments {
+  static constexpr auto name = "weigh_moments";
+  BatchNorm norm;
+  Tensor partials, terms;
+  Access access() const { return {{partials, norm.x}, {terms}}; }
+};
+
+// Computes everything of a batch norm except its y. Outside training, `partials` is absent. For a
+// synchronised norm, it is the sum of all ranks' WeighMoments.
 struct FinishNorm {
   static constexpr auto name = "finish_norm";
   BatchNorm norm;
@@ -98,6 +108,7 @@ struct FinishNormGrad {
   static constexpr auto name = "finish_norm_grad";
   Tensor partials, saved, dgamma, dbeta, coefficients;
   std::int64_t pixels = 0;  // The number that the statistics came from, or 0 if they were fixed.
+  float share = 1;          // If the sums are over all ranks, each takes only its share as its gradients.
   Access access() const { return {{partials, saved}, {dgamma, dbeta, coefficients}}; }
 };
 
@@ -265,11 +276,12 @@ struct WideLoss {
   Access access() const { return loss.access(); }
 };
 
-// Starts to time StepTimes::exchange as soon as the last gradients are ready, even if earlier all-reduces are
-// still under way. The last AllReduce ends that span.
-struct StartExchange {
-  static constexpr auto name = "start_exchange";
+// Begins or ends the span of StepTimes::exchange. It begins as soon as the last gradients are ready, even if
+// earlier buckets are still under way.
+struct TimeExchange {
+  static constexpr auto name = "time_exchange";
   Tensor gradients, times;
+  bool ends = false;
   Access access() const { return {{gradients}, {times}}; }
 };
 

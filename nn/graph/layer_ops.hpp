@@ -51,7 +51,8 @@ struct LinearWeightGrad {
   static constexpr auto name = "linear_weight_grad";
   Tensor x, dy, dweight;
   bool fp8 = false;
-  Access access() const { return {{x, dy}, {dweight}}; }
+  Tensor addend;  // Only fusion for a GPU sets this.
+  Access access() const { return {{x, dy, addend}, {dweight}}; }
 };
 
 // Adds one value to each channel.
@@ -78,6 +79,11 @@ struct BatchNorm {
   Tensor x, gamma, beta, mean, variance, saved, y;
   float eps = 0, share = 1;
   bool training = false;
+  std::int64_t pixels_of_all_ranks = 0;  // Zero unless the ranks normalise together.
+
+  std::int64_t pixels_measured() const {
+    return pixels_of_all_ranks > 0 ? pixels_of_all_ranks : x.shape.pixels();
+  }
   Access access() const {
     if (training) return {{x, gamma, beta}, {mean, variance, saved, y}};
     return {{x, gamma, beta, mean, variance}, {saved, y}};
@@ -87,6 +93,7 @@ struct BatchNormGrad {
   static constexpr auto name = "batch_norm_grad";
   Tensor x, dy, saved, dgamma, dbeta, dx;
   bool training = true;  // False if the statistics were fixed, and so did not depend on x.
+  std::int64_t pixels_of_all_ranks = 0;
   Access access() const { return {{x, dy, saved}, {dgamma, dbeta, dx}}; }
 };
 

@@ -15,6 +15,8 @@ namespace gputrain::nn {
 // all work from this.
 struct Access {
   std::vector<Tensor> reads, writes;
+  // These temporaries were written before, and need no memory between their last use and this op.
+  std::vector<Tensor> renewed;
 };
 
 // Holds any struct that has a `name` and an `access()`. The name is the key into the tables of kernels,
@@ -26,6 +28,12 @@ class Op {
 
   const std::string& name() const { return name_; }
   const Access& access() const { return access_; }
+
+  Op renewing(std::vector<Tensor> temporaries) const {
+    Op copy = *this;
+    copy.access_.renewed = std::move(temporaries);
+    return copy;
+  }
 
   template <class... Bodies>
   bool is() const {

@@ -62,6 +62,7 @@ const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DTyp
     parameters.push_back(std::move(parameter));
   }
   Parameter& declared = parameters[entry->second];
+  declared.is_read_in_f32 |= type == DType::f32;
   Tensor& copy = type == DType::f32 ? declared.value : declared.half;
   if (!copy) copy = allocate_frozen(graph, declared.shape, type, after);
   return declared;
@@ -76,6 +77,14 @@ void ParameterStore::allocate_in_flat_buffers(Graph& graph, Parameter& parameter
   parameter.value = extend(graph, weights, parameter.shape);
   parameter.gradient = extend(graph, gradients, parameter.shape);
   if (half_weights) parameter.half = extend(graph, half_weights, parameter.shape);
+}
+
+void ParameterStore::lengthen_to_divide_by(Graph& graph, int parts) {
+  for (Tensor* flat : {&weights, &gradients, &half_weights}) {
+    if (!*flat) continue;
+    flat->shape.n = round_up(flat->shape.n, parts);
+    graph.buffers[flat->buffer].bytes = flat->bytes();
+  }
 }
 
 bool ParameterStore::is_frozen(const std::string& name) const {

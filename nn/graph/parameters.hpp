@@ -30,6 +30,7 @@ struct Parameter {
 
   // ParameterStore fills in the rest. A frozen parameter has only the copies that ops read.
   bool is_frozen = false;
+  bool is_read_in_f32 = false;
   Tensor value;     // In f32.
   Tensor half;      // In the compute type, if that has 16 bits.
   Tensor gradient;  // In f32. For a running statistic, this holds the batch's statistic instead.
@@ -82,6 +83,9 @@ class ParameterStore {
   // is f32 or the compute type. A frozen one is placed behind the frozen parameter `after`, if that is given.
   // The reference is valid until the next call.
   const Parameter& declare(Graph& graph, Parameter parameter, DType type, const Tensor& after = {});
+
+  // Adds zeros to the trainable parameters' buffers, until they have that many equal and aligned parts.
+  void lengthen_to_divide_by(Graph& graph, int parts);
 
   bool is_frozen(const std::string& name) const;
 

@@ -2,6 +2,7 @@
 // has a `times` tensor adds its duration to the StepTimes there; the tensor may be absent.
 #pragma once
 
+#include "nn/graph/collective.hpp"
 #include "nn/graph/op.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
@@ -64,15 +65,21 @@ struct Convert {
   Access access() const { return {{x}, {y}}; }
 };
 
-// Sums `values` over all ranks, in place.
-struct AllReduce {
-  static constexpr auto name = "all_reduce";
+// Runs a collective on `values`.
+struct Exchange {
+  static constexpr auto name = "exchange";
+  ExchangeKind kind = ExchangeKind::all_reduce;
   Tensor values, times;
-  bool is_last = false;  // Whether no other all-reduce follows in this step.
+  bool is_last = false;  // Whether it is for the step's last bucket of gradients.
+  bool is_of_batch_norm = false;
+
+  ExchangeSpec spec() const {
+    return {kind, values.type, static_cast<std::size_t>(values.size()), is_of_batch_norm};
+  }
   Access access() const { return {{values}, {values, times}}; }
 };
 
-// Sums the squared gradients of each run of `segments_per_sum` Segments.
+// Sums the squared gradients of each run of `segments_per_sum` Segments. Any sums beyond those are zero.
 struct SumSquares {
   static constexpr auto name = "sum_squares";
   static constexpr int segments_per_sum = 16;
@@ -102,8 +109,8 @@ struct UpdateAverages {
   Access access() const { return {{factors, values, averages}, {averages, half_averages}}; }
 };
 
-// Updates the weights of one bucket. The tensors are that bucket's slices of the flat buffers, and those that
-// the optimizer or the precision does not need are absent.
+// Updates the weights of one bucket. The tensors are this rank's share of it in each flat buffer, and those
+// that the optimizer or the precision does not need are absent.
 struct Update {
   static constexpr auto name = "update";
   Tensor segments, factors, gradients, weights, first_moments, second_moments, half_weights;

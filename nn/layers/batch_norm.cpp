@@ -14,7 +14,9 @@ Layer batch_norm(float eps, float momentum) {
       "batch_norm", [=](Builder& builder, const Value& input) -> Value {
         const Tensor x = builder.materialize_flatten(input);
         const bool training = builder.options().training && !builder.is_frozen("running_mean");
-        if (training && x.shape.pixels() < 2) {
+        const std::int64_t pixels_of_all_ranks =
+            training ? x.shape.with_rows(builder.options().rows_of_all_ranks).pixels() : 0;
+        if (training && std::max(x.shape.pixels(), pixels_of_all_ranks) < 2) {
           builder.fail(
               "batch_norm would see one value per channel, which has no variance\n"
               "give each pass at least 2 samples: raise train.batch_size, or lower train.accumulate or the "
@@ -37,7 +39,8 @@ Layer batch_norm(float eps, float momentum) {
             .y = builder.new_tensor(x.shape),
             .eps = eps,
             .share = builder.options().share,
-            .training = training};
+            .training = training,
+            .pixels_of_all_ranks = pixels_of_all_ranks};
         builder.emit(op);
         return {op.y, input.form};
       }};
@@ -55,6 +58,27 @@ float* saved_row(const cpu::Context& ctx, const Tensor& saved, BatchNorm::SavedR
   return ctx.data(saved) + std::int64_t{row} * saved.shape.c;
 }
 
+void sum_over_ranks(const cpu::Context& ctx, std::vector<double>& values) {
+  ctx.collective->exchange({ExchangeKind::all_reduce, DType::f64, values.size(), true}, values.data(),
+                           nullptr);
+}
+
+// Replaces this rank's mean and variance by those of all ranks' pixels.
+void combine_moments(const BatchNorm& op, const cpu::Context& ctx, float* mean, float* variance) {
+  const int channels = op.x.shape.c;
+  const double share = static_cast<double>(op.x.shape.pixels()) / static_cast<double>(op.pixels_of_all_ranks);
+  std::vector<double> terms(2UL * channels);
+  for (int c = 0; c < channels; ++c) {
+    terms[c] = share * mean[c];
+    terms[channels + c] = share * variance[c] + terms[c] * mean[c];
+  }
+  sum_over_ranks(ctx, terms);
+  for (int c = 0; c < channels; ++c) {
+    mean[c] = static_cast<float>(terms[c]);
+    variance[c] = relu(static_cast<float>(terms[channels + c] - terms[c] * terms[c]));
+  }
+}
+
 // Computes the batch's mean and biased variance, and writes this pass's part of the running statistics.
 void measure_batch(const BatchNorm& op, const cpu::Context& ctx, float* mean, float* variance) {
   const Shape& shape = op.x.shape;
@@ -64,11 +88,13 @@ void measure_batch(const BatchNorm& op, const cpu::Context& ctx, float* mean, fl
   for (int c = 0; c < shape.c; ++c) mean[c] /= count;
   ctx.sum_by_channel(shape, variance,
                      [=](std::int64_t i, int c) { return (x[i] - mean[c]) * (x[i] - mean[c]); });
+  for (int c = 0; c < shape.c; ++c) variance[c] /= count;
+  if (op.pixels_of_all_ranks > 0) combine_moments(op, ctx, mean, variance);
+  const auto measured = static_cast<float>(op.pixels_measured());
   for (int c = 0; c < shape.c; ++c) {
-    variance[c] /= count;
     ctx.data(op.mean)[c] = mean[c] * op.share;
     // As in PyTorch, the running variance is the unbiased one.
-    ctx.data(op.variance)[c] = variance[c] * (op.share * count / (count - 1));
+    ctx.data(op.variance)[c] = variance[c] * (op.share * measured / (measured - 1));
   }
 }
 
@@ -104,16 +130,22 @@ void batch_norm_grad_cpu(const BatchNormGrad& op, const cpu::Context& ctx) {
   const auto normalized = [=](std::int64_t i, int c) { return (x[i] - mean[c]) * inverse_std[c]; };
   ctx.sum_by_channel(shape, dbeta, [=](std::int64_t i, int /*c*/) { return dy[i]; });
   ctx.sum_by_channel(shape, dgamma, [=](std::int64_t i, int c) { return dy[i] * normalized(i, c); });
-  const float per_pixel = op.training ? 1 / static_cast<float>(shape.pixels()) : 0;
-  ctx.fill_by_channel(op.dx, [=](std::int64_t i, int c) {
-    return scale[c] * (dy[i] - (dbeta[c] + normalized(i, c) * dgamma[c]) * per_pixel);
-  });
+  std::vector<double> of_all_ranks(dbeta, dbeta + shape.c);
+  of_all_ranks.insert(of_all_ranks.end(), dgamma, dgamma + shape.c);
+  if (op.pixels_of_all_ranks > 0) sum_over_ranks(ctx, of_all_ranks);
+  const std::vector<float> sums(of_all_ranks.begin(), of_all_ranks.end());
+  const float per_pixel =
+      op.training ? 1 / static_cast<float>(std::max(shape.pixels(), op.pixels_of_all_ranks)) : 0;
+  ctx.fill_by_channel(
+      op.dx, [=, of_dy = sums.data(), of_products = sums.data() + shape.c](std::int64_t i, int c) {
+        return scale[c] * (dy[i] - (of_dy[c] + normalized(i, c) * of_products[c]) * per_pixel);
+      });
 }
 
 void batch_norm_vjp(const BatchNorm& op, Backward& backward) {
   backward.emit(BatchNormGrad{op.x, backward.grad(op.y), op.saved, backward.new_grad_or_scratch(op.gamma),
                               backward.new_grad_or_scratch(op.beta), backward.new_grad_or_scratch(op.x),
-                              op.training});
+                              op.training, op.pixels_of_all_ranks});
 }
 
 void batch_norm_onnx(const BatchNorm& op, OnnxWriter& onnx) {

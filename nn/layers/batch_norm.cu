@@ -29,6 +29,27 @@ __global__ __launch_bounds__(
   sums.store_block_totals(tiles, partials);
 }
 
+// Returns a channel's mean and biased variance from its two sums. `origin` is the pixel that was subtracted
+// before summing, or null.
+template <class T>
+__device__ float2 moments_of(float2 sums, const T* origin, unsigned c, float pixels) {
+  const float offset = sums.x / pixels;
+  return {(origin != nullptr ? static_cast<float>(origin[c]) : 0) + offset,
+          relu(sums.y / pixels - offset * offset)};
+}
+
+template <class T>
+__global__ void weigh_moments(ColumnReduction columns, const float* partials, const T* origin, float pixels,
+                              double share, double* terms) {
+  await_earlier_kernels();
+  const float2 sums = columns.totals<2>(partials);
+  if (!columns.owns_total()) return;
+  const unsigned c = columns.column();
+  const auto [mean, variance] = moments_of(sums, origin, c, pixels);
+  terms[c] = share * mean;
+  terms[columns.count + c] = share * variance + share * mean * mean;
+}
+
 // The values that a batch norm has for each channel, and its constants.
 struct NormChannels {
   const float *gamma, *beta;
@@ -36,20 +57,23 @@ struct NormChannels {
   float eps, share, pixels;
 };
 
-// `origin` is the pixel that was subtracted before summing, or null. `partials` is null outside training.
+// In training, the statistics come either from `partials` or from the means `of_all_ranks`.
 template <class T>
 __global__ void finish_norm(ColumnReduction columns, const float* partials, const T* origin,
-                            NormChannels norm) {
+                            const double* of_all_ranks, NormChannels norm) {
   await_earlier_kernels();
   allow_next_kernel();
   const float2 sums = partials != nullptr ? columns.totals<2>(partials) : float2{};
   if (!columns.owns_total()) return;
   const unsigned c = columns.column();
   float mean, variance;
-  if (partials != nullptr) {
-    const float offset = sums.x / norm.pixels;
-    mean = (origin != nullptr ? static_cast<float>(origin[c]) : 0) + offset;
-    variance = relu(sums.y / norm.pixels - offset * offset);
+  if (partials != nullptr || of_all_ranks != nullptr) {
+    const float2 moments = partials != nullptr
+                               ? moments_of(sums, origin, c, norm.pixels)
+                               : make_float2(of_all_ranks[c], relu(of_all_ranks[columns.count + c] -
+                                                                   of_all_ranks[c] * of_all_ranks[c]));
+    mean = moments.x;
+    variance = moments.y;
     norm.mean[c] = mean * norm.share;
     norm.variance[c] = variance * (norm.share * norm.pixels / (norm.pixels - 1));
   } else {
@@ -65,7 +89,8 @@ __global__ void finish_norm(ColumnReduction columns, const float* partials, cons
 }
 
 __global__ void finish_norm_grad(ColumnReduction columns, const float* partials, const float* saved,
-                                 float pixels, float* dgamma, float* dbeta, float* coefficients) {
+                                 float pixels, float share, float* dgamma, float* dbeta,
+                                 float* coefficients) {
   await_earlier_kernels();
   allow_next_kernel();
   const float2 sums = columns.totals<2>(partials);
@@ -75,8 +100,8 @@ __global__ void finish_norm_grad(ColumnReduction columns, const float* partials,
   const float inverse_std = saved[BatchNorm::saved_inverse_std * columns.count + c];
   const float scale = saved[BatchNorm::saved_scale * columns.count + c];
   const float per_x = -scale * inverse_std * inverse_std * sums.y / pixels;
-  dbeta[c] = sums.x;
-  dgamma[c] = sums.y * inverse_std;
+  dbeta[c] = sums.x * share;
+  dgamma[c] = sums.y * inverse_std * share;
   coefficients[c] = scale;
   coefficients[columns.count + c] = per_x;
   coefficients[2 * columns.count + c] = -scale * sums.x / pixels - per_x * mean;
@@ -90,6 +115,15 @@ void launch_channel_moments(const ChannelMoments& op, const Context& ctx) {
   });
 }
 
+void launch_weigh_moments(const WeighMoments& op, const Context& ctx) {
+  const ColumnReduction columns = ColumnReduction::of_partials(op.partials);
+  const auto pixels = static_cast<double>(op.norm.x.shape.pixels());
+  dispatch_type(op.norm.x.type, [&]<class T>() {
+    launch(weigh_moments<T>, columns.grid(), ctx.stream, columns, ctx.data(op.partials),
+           ctx.data<T>(op.norm.x), pixels, pixels / op.norm.pixels_of_all_ranks, ctx.data<double>(op.terms));
+  });
+}
+
 void launch_finish_norm(const FinishNorm& op, const Context& ctx) {
   const BatchNorm& norm = op.norm;
   const ColumnReduction columns{static_cast<unsigned>(op.partials.shape.w),
@@ -97,10 +131,13 @@ void launch_finish_norm(const FinishNorm& op, const Context& ctx) {
   const NormChannels channels{ctx.data(norm.gamma), ctx.data(norm.beta),
                               ctx.data(norm.mean),  ctx.data(norm.variance),
                               ctx.data(norm.saved), norm.eps,
-                              norm.share,           static_cast<float>(norm.x.shape.pixels())};
+                              norm.share,           static_cast<float>(norm.pixels_measured())};
+  const bool is_synchronized = norm.pixels_of_all_ranks > 0;
   dispatch_type(norm.x.type, [&]<class T>() {
-    launch(finish_norm<T>, columns.grid(), ctx.stream, columns, ctx.data(op.partials),
-           op.sums_are_shifted ? ctx.data<T>(norm.x) : nullptr, channels);
+    launch(finish_norm<T>, columns.grid(), ctx.stream, columns,
+           is_synchronized ? nullptr : ctx.data(op.partials),
+           op.sums_are_shifted ? ctx.data<T>(norm.x) : nullptr,
+           is_synchronized ? ctx.data<double>(op.partials) : nullptr, channels);
   });
 }
 
@@ -108,12 +145,13 @@ void launch_finish_norm_grad(const FinishNormGrad& op, const Context& ctx) {
   const ColumnReduction columns = ColumnReduction::of_partials(op.partials);
   // An infinite number of pixels drops the terms that come from the batch's statistics.
   launch(finish_norm_grad, columns.grid(), ctx.stream, columns, ctx.data(op.partials), ctx.data(op.saved),
-         op.pixels > 0 ? static_cast<float>(op.pixels) : INFINITY, ctx.data(op.dgamma), ctx.data(op.dbeta),
-         ctx.data(op.coefficients));
+         op.pixels > 0 ? static_cast<float>(op.pixels) : INFINITY, op.share, ctx.data(op.dgamma),
+         ctx.data(op.dbeta), ctx.data(op.coefficients));
 }
 
 const Registration batch_norm_kernels([] {
   register_kernel(launch_channel_moments);
+  register_kernel(launch_weigh_moments);
   register_kernel(launch_finish_norm);
   register_kernel(launch_finish_norm_grad);
 });

@@ -72,24 +72,33 @@ struct Llama {
   }
 };
 
-// Version 5 of transformers has rope_parameters where earlier ones have rope_theta and rope_scaling.
-Rotary read_rotary(const LayerOptions& options) {
-  constexpr Range above_zero{1e-6, 1e12};
-  Rotary rotary;
-  if (options.has("rope_theta")) rotary.base = options.number("rope_theta", above_zero);
-  const char* key = options.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  if (!options.has(key)) return rotary;
+constexpr Range above_zero{1e-6, 1e12};
+
+void read_rope_map(const LayerOptions& options, const char* key, Rotary& rotary) {
   const std::unique_ptr<LayerOptions> rope = options.nested(key);
   rope->allow({"rope_type", "type", "rope_theta", "factor", "low_freq_factor", "high_freq_factor",
                "original_max_position_embeddings"});
   if (rope->has("rope_theta")) rotary.base = rope->number("rope_theta", above_zero);
+  if (!rope->has("type") && !rope->has("rope_type") && !rope->has("factor")) return;
   const std::string type = rope->word(rope->has("type") && !rope->has("rope_type") ? "type" : "rope_type",
-                                      {"default", "linear", "llama3"}, "default");
+                                      {"default", "linear", "llama3"}, "linear");
+  rotary = {.base = rotary.base};
   if (type != "default") rotary.factor = rope->number("factor", above_zero);
-  if (type != "llama3") return rotary;
+  if (type != "llama3") return;
   rotary.original_context = rope->integer("original_max_position_embeddings", width_range);
   rotary.low_turns = rope->number("low_freq_factor", above_zero);
   rotary.high_turns = rope->number("high_freq_factor", {rotary.low_turns, 1e12, true});
+}
+
+// Version 5 of transformers has rope_parameters where earlier ones have rope_theta and rope_scaling. A
+// published model's values arrive under the earlier keys, so that a config can override them in either
+// spelling.
+Rotary read_rotary(const LayerOptions& options) {
+  Rotary rotary;
+  if (options.has("rope_theta")) rotary.base = options.number("rope_theta", above_zero);
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    if (options.has(key)) read_rope_map(options, key, rotary);
+  }
   return rotary;
 }
 

@@ -1,5 +1,7 @@
 #include "nn/models/vit.hpp"
 
+#include <fmt/format.h>
+
 #include "nn/models/regularization.hpp"
 
 namespace gputrain::nn {
@@ -82,10 +84,22 @@ struct TransformersVit {
 
 constexpr Range patch_range{1, max_window_side};
 
-// The inputs come from the data. A key that states them is accepted, since configs copied from either library
-// have it.
-void read_input_size(const LayerOptions& options, const char* key) {
-  if (options.has(key)) options.extent(key, 1);
+// The inputs come from the data. Configs that are copied from either library state them too, and must agree.
+Layer checking_input(const LayerOptions& options, const char* size_key, const char* channels_key,
+                     std::function<Value(Builder&, const Value&)> model) {
+  const auto size = options.has(size_key) ? std::optional(options.extent(size_key, 1)) : std::nullopt;
+  const int channels = options.has(channels_key) ? options.integer(channels_key, width_range) : 0;
+  return {"vit", [=, model = std::move(model)](Builder& builder, const Value& x) {
+            const Shape input = builder.require_image(x).shape;
+            const Extent sides = size.value_or(Extent{input.h, input.w});
+            const Shape stated{input.n, sides.h, sides.w, channels > 0 ? channels : input.c};
+            if (stated != input)
+              builder.fail(
+                  fmt::format("its {} and {} are for inputs of {}, and the data has {}\nchange data.size, or "
+                              "for a model from scratch remove those options",
+                              size_key, channels_key, format_sample(stated), format_sample(input)));
+            return model(builder, x);
+          }};
 }
 
 }  // namespace
@@ -116,34 +130,34 @@ const std::vector<std::string>& transformers_vit_keys() {
 
 Layer read_timm_vit(LayerOptions& options, const VitSize& size) {
   options.allow(timm_vit_keys());
-  for (const char* key : {"img_size", "in_chans"}) read_input_size(options, key);
   const VitSize chosen{options.integer("patch_size", patch_range, size.patch),
                        options.integer("embed_dim", width_range, size.width),
                        options.integer("depth", depth_range, size.depth),
                        options.integer("num_heads", heads_range, size.heads)};
   const auto hidden =
       static_cast<int>(static_cast<float>(chosen.width) * options.number("mlp_ratio", {0.01, 64}, 4));
-  return {"vit", TimmVit{chosen,
-                         std::max(hidden, 1),
-                         options.flag("qkv_bias", true),
-                         {options.number("drop_rate", rate_range, 0),
-                          options.number("drop_path_rate", rate_range, 0)}}};
+  return checking_input(
+      options, "img_size", "in_chans",
+      TimmVit{chosen,
+              std::max(hidden, 1),
+              options.flag("qkv_bias", true),
+              {options.number("drop_rate", rate_range, 0), options.number("drop_path_rate", rate_range, 0)}});
 }
 
 Layer read_transformers_vit(LayerOptions& options) {
   options.allow(transformers_vit_keys());
-  for (const char* key : {"image_size", "num_channels"}) read_input_size(options, key);
-  return {"vit", TransformersVit{{options.integer("patch_size", patch_range, 16),
-                                  options.integer("hidden_size", width_range, 768),
-                                  options.integer("num_hidden_layers", depth_range, 12),
-                                  options.integer("num_attention_heads", heads_range, 12)},
-                                 options.integer("intermediate_size", width_range, 3072),
-                                 read_activation(options, "hidden_act", "gelu"),
-                                 options.flag("qkv_bias", true),
-                                 options.number("layer_norm_eps", eps_range, 1e-12),
-                                 options.number("hidden_dropout_prob", rate_range, 0),
-                                 options.number("attention_probs_dropout_prob", rate_range, 0),
-                                 options.number("initializer_range", {0, 1e3}, 0.02)}};
+  return checking_input(options, "image_size", "num_channels",
+                        TransformersVit{{options.integer("patch_size", patch_range, 16),
+                                         options.integer("hidden_size", width_range, 768),
+                                         options.integer("num_hidden_layers", depth_range, 12),
+                                         options.integer("num_attention_heads", heads_range, 12)},
+                                        options.integer("intermediate_size", width_range, 3072),
+                                        read_activation(options, "hidden_act", "gelu"),
+                                        options.flag("qkv_bias", true),
+                                        options.number("layer_norm_eps", eps_range, 1e-12),
+                                        options.number("hidden_dropout_prob", rate_range, 0),
+                                        options.number("attention_probs_dropout_prob", rate_range, 0),
+                                        options.number("initializer_range", {0, 1e3}, 0.02)});
 }
 
 }  // namespace gputrain::nn

@@ -6,21 +6,33 @@
 namespace gputrain::nn {
 namespace {
 
+struct OpSpan {
+  std::size_t first = 0, last = 0;
+};
+
 struct LiveRange {
   int buffer = 0;
-  std::size_t first_op = 0, last_op = 0;
+  std::vector<OpSpan> spans;  // A buffer that is renewed has several.
   std::size_t bytes = 0, offset = 0;
+
+  bool overlaps(const LiveRange& other) const {
+    return std::ranges::any_of(spans, [&](const OpSpan& a) {
+      return std::ranges::any_of(other.spans,
+                                 [&](const OpSpan& b) { return a.first <= b.last && b.first <= a.last; });
+    });
+  }
 };
 
 std::vector<LiveRange> find_live_ranges(std::span<const Buffer> buffers, std::span<const Access> accesses) {
   std::map<int, LiveRange> by_buffer;
   for (std::size_t op = 0; op < accesses.size(); ++op) {
+    for (const Tensor& tensor : accesses[op].renewed) by_buffer.at(tensor.buffer).spans.push_back({op, op});
     for (const auto* tensors : {&accesses[op].reads, &accesses[op].writes}) {
       for (const Tensor& tensor : *tensors) {
         if (!tensor || buffers[tensor.buffer].lifetime != Lifetime::temporary) continue;
-        const LiveRange fresh{tensor.buffer, op, op,
-                              round_up(buffers[tensor.buffer].bytes, buffer_alignment)};
-        by_buffer.try_emplace(tensor.buffer, fresh).first->second.last_op = op;
+        const LiveRange fresh{
+            tensor.buffer, {{op, op}}, round_up(buffers[tensor.buffer].bytes, buffer_alignment)};
+        by_buffer.try_emplace(tensor.buffer, fresh).first->second.spans.back().last = op;
       }
     }
   }
@@ -46,7 +58,7 @@ MemoryLayout plan_arena(std::span<const Buffer> buffers, std::span<const Access>
   std::vector<LiveRange> placed;  // Sorted by offset.
   for (LiveRange& range : ranges) {
     for (const LiveRange& other : placed) {
-      if (other.last_op < range.first_op || range.last_op < other.first_op) continue;
+      if (!range.overlaps(other)) continue;
       if (range.offset + range.bytes <= other.offset) break;
       range.offset = std::max(range.offset, other.offset + other.bytes);
     }

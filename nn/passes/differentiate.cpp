@@ -14,7 +14,7 @@ Registry<Vjp>& vjp_table() {
 }
 
 Backward::Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
-                   const Tensor& doutput, const Tensor& input)
+                   const Tensor& doutput, const Tensor& input, bool accumulates)
     : graph_(graph) {
   std::set<int> parameter_buffers;
   for (const Parameter& parameter : parameters) {
@@ -22,6 +22,7 @@ Backward::Backward(Graph& graph, const Parameters& parameters, const Program& fo
     if (!parameter.is_trainable()) continue;
     parameter_grads_[location_of(parameter.value)] = parameter.gradient;
     if (parameter.half) parameter_grads_[location_of(parameter.half)] = parameter.gradient;
+    if (accumulates) written_grads_.insert(location_of(parameter.gradient));
   }
   if (input) requiring_grad_.insert(input.buffer);
   for (const Op& op : forward) {
@@ -39,6 +40,7 @@ Backward::Backward(Graph& graph, const Parameters& parameters, const Program& fo
 
   pass_grad(output, doutput);
   for (auto op = forward.rbegin(); op != forward.rend(); ++op) differentiate(*op);
+  append(ops_, accumulations_);
   if (input) dinput_ = grad(input);
 }
 
@@ -54,8 +56,11 @@ void Backward::differentiate(const Op& op) {
   const auto has_grad = [this](const Tensor& output) { return contributions_.contains(output.buffer); };
   if (std::ranges::none_of(op.access().writes, has_grad)) return;
   served_.clear();
+  // These come one op late, so that they do not part this op's first sum from the op that it can be fused
+  // with.
+  const Program earlier_accumulations = std::exchange(accumulations_, {});
   vjp_table().at(op.name())(op, *this);
-  append(ops_, std::exchange(accumulations_, {}));
+  append(ops_, earlier_accumulations);
   for (const Tensor& operand : op.access().reads) {
     if (requiring_grad_.contains(operand.buffer) && operand.bytes() != graph_.buffers[operand.buffer].bytes)
       throw std::logic_error(op.name() + " reads a slice of an activation, which cannot be differentiated");

@@ -15,8 +15,9 @@ class Backward {
  public:
   // Differentiates `forward`, given the gradient of its output. The ops write each trainable parameter's
   // gradient to Parameter::gradient. They also compute the gradient of `input`, if that tensor is given.
+  // With `accumulates`, they add to the parameters' gradients instead.
   Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
-           const Tensor& doutput, const Tensor& input = {});
+           const Tensor& doutput, const Tensor& input = {}, bool accumulates = false);
 
   const Program& ops() const { return ops_; }
   const Tensor& dinput() const { return dinput_; }
@@ -60,7 +61,7 @@ class Backward {
   std::set<int> derived_weights_;  // Buffers computed from parameters alone, whose gradients are f32 too.
   std::map<int, std::vector<Tensor>> contributions_;  // The addends of an activation's gradient, by buffer.
   std::set<Location> served_;                         // The operands that the current vjp has dealt with.
-  Program accumulations_;                             // Sums that follow the ops of the current vjp.
+  Program accumulations_;  // The sums into parameters' gradients that are still to be emitted.
   Program ops_;
   Tensor dinput_;
 };

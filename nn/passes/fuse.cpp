@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "nn/passes/fuse_chains.hpp"
 #include "nn/passes/quantize.hpp"
@@ -46,7 +47,8 @@ class Fuser final : public Rewriter {
     if (op->is<BatchNorm>()) return rewrite_batch_norm(op);
     if (op->is<AddBias>()) return rewrite_bias(op);
     if (op->is<Loss>()) return rewrite_loss(op->get<Loss>());
-    if (op->is<AllReduce>()) return rewrite_all_reduce(op->get<AllReduce>());
+    if (op->is<Exchange>()) return rewrite_exchange(op->get<Exchange>());
+    if (op->is<LinearWeightGrad>()) return rewrite_weight_grad(op->get<LinearWeightGrad>());
     if (op->is<LayerNormGrad>()) return rewrite_layer_norm_grad(op);
     // A BiasGrad that nothing has taken belongs to a linear layer.
     if (const auto* grad = op->get_if<BiasGrad>()) return rewrite_bias_grad(*grad);
@@ -131,10 +133,21 @@ class Fuser final : public Rewriter {
     rewrite_chain(op, {bias.x, {}, bias.bias}, bias.y, grads);
   }
 
-  // Only the all-reduces that outlast the backward pass cost time, so only the last one is timed.
-  void rewrite_all_reduce(const AllReduce& op) {
-    if (op.is_last) emit(StartExchange{op.values, op.times});
-    emit(op.is_last ? op : AllReduce{op.values});
+  // Only the exchanges that outlast the backward pass cost time, so only the last bucket is timed.
+  void rewrite_exchange(Exchange op) {
+    const Tensor times = std::exchange(op.times, {});
+    if (op.is_last) emit(TimeExchange{op.values, times});
+    emit(op);
+    if (op.is_last) emit(TimeExchange{op.values, times, true});
+  }
+
+  // The product adds to a gradient that an earlier pass or another layer has begun.
+  void rewrite_weight_grad(LinearWeightGrad op) {
+    const Op* sum = options_.enabled && has_one_reader(op.dweight)
+                        ? take<Add>([&](const auto& add) { return add.b == op.dweight && add.a == add.y; })
+                        : nullptr;
+    if (sum != nullptr) op.dweight = op.addend = sum->get<Add>().y;
+    emit(op);
   }
 
   void rewrite_loss(const Loss& op) {
@@ -307,7 +320,7 @@ Program fuse_moments(Graph& graph, Program program,
   for (auto op = program.begin(); op + 1 < program.end(); ++op) {
     const auto* conv = op[0].get_if<Conv>();
     const auto* moments = op[1].get_if<ChannelMoments>();
-    if (conv == nullptr || moments == nullptr || moments->x != conv->y) continue;
+    if (conv == nullptr || moments == nullptr || moments->x != conv->y || !op[2].is<FinishNorm>()) continue;
     const ConvMoments fused{*conv, graph.add({2, 1, 1, conv->y.shape.c}, DType::f32)};
     if (!has_kernel(fused)) continue;
     op[0] = fused;

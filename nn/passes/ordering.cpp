@@ -38,6 +38,13 @@ bool conflict(const std::vector<Region>& some, const std::vector<Region>& others
   });
 }
 
+// Every rank must run its collectives in one order. Only a batch norm's may pass those of the other
+// communicator, which would hold up the pass that it is a part of.
+bool keep_their_order(const Op& earlier, const Op& later) {
+  return later.is<Exchange>() && earlier.is<Exchange>() &&
+         (earlier.get<Exchange>().is_of_batch_norm || !later.get<Exchange>().is_of_batch_norm);
+}
+
 }  // namespace
 
 bool is_background(const Op& op) {
@@ -52,7 +59,7 @@ const char* phase_name(const Program& program, std::size_t index) {
   const Op& op = program[index];
   if (op.is<LoadBatch>()) return "load";
   if (op.is<BlockLoss, WideLoss>()) return "loss";
-  if (op.is<AllReduce>()) return "all-reduce";
+  if (op.is<Exchange>()) return "exchange";
   if (op.is<SumSquares, BeginUpdate, UpdateStatistics, Update, UpdateAverages>()) return "update";
   const bool follows_loss =
       std::ranges::any_of(std::span(program).first(index), &Op::is<BlockLoss, WideLoss, ImportGradient>);
@@ -82,9 +89,9 @@ std::vector<std::vector<int>> find_dependencies(std::span<const Buffer> buffers,
   for (int op = 0; op < count; ++op) {
     waits_for[op].resize(op);
     for (int earlier = op - 1; earlier >= 0; --earlier) {
-      // Every rank must run its collectives in one order.
-      const bool collectives = program[op].is<AllReduce>() && program[earlier].is<AllReduce>();
-      if (waits_for[op][earlier] != 0 || !(collectives || conflict(regions[op], regions[earlier]))) continue;
+      if (waits_for[op][earlier] != 0) continue;
+      if (!keep_their_order(program[earlier], program[op]) && !conflict(regions[op], regions[earlier]))
+        continue;
       direct[op].push_back(earlier);
       waits_for[op][earlier] = 1;
       for (int i = 0; i < earlier; ++i) waits_for[op][i] |= waits_for[earlier][i];

@@ -40,7 +40,8 @@ std::optional<MarkedProduct> as_marked_product(const Op& op) {
   if (const auto* grad = op.get_if<LinearInputGrad>(); grad != nullptr && grad->fp8)
     return {{factor_of(grad->dy, e5m2), factor_of(grad->weight, e4m3, true), grad->dx}};
   if (const auto* grad = op.get_if<LinearWeightGrad>(); grad != nullptr && grad->fp8)
-    return {{factor_of(grad->dy, e5m2, true), factor_of(grad->x, e4m3, true), grad->dweight}};
+    return {
+        {factor_of(grad->dy, e5m2, true), factor_of(grad->x, e4m3, true), grad->dweight, {}, grad->addend}};
   return std::nullopt;
 }
 

@@ -1,5 +1,7 @@
 #include "nn/passes/rewriter.hpp"
 
+#include <utility>
+
 namespace gputrain::nn {
 namespace {
 
@@ -29,16 +31,30 @@ Program Rewriter::run() {
 }
 
 Affine Rewriter::emit_statistics(const BatchNorm& norm) {
-  const Tensor partials = norm.training ? add_partials(norm.x.shape) : Tensor{};
+  Tensor partials = norm.training ? add_partials(norm.x.shape) : Tensor{};
   if (norm.training) emit(ChannelMoments{norm.x, partials});
+  if (norm.pixels_of_all_ranks > 0) {
+    const Tensor terms = graph_.add({2, 1, 1, norm.x.shape.c}, DType::f64);
+    emit(WeighMoments{norm, std::exchange(partials, terms), terms});
+    emit(Exchange{.values = terms, .is_of_batch_norm = true});
+  }
   emit(FinishNorm{norm, partials});
   return {norm.x, row_of(norm.saved, BatchNorm::saved_scale), row_of(norm.saved, BatchNorm::saved_shift)};
 }
 
 Tensor Rewriter::finish_norm_grad(const BatchNormGrad& norm, const Tensor& partials, Program& ops) {
   const Tensor coefficients = graph_.add({3, 1, 1, norm.x.shape.c}, DType::f32);
-  ops.emplace_back(FinishNormGrad{partials, norm.saved, norm.dgamma, norm.dbeta, coefficients,
-                                  norm.training ? norm.x.shape.pixels() : 0});
+  FinishNormGrad finish{partials,   norm.saved,   norm.dgamma,
+                        norm.dbeta, coefficients, norm.training ? norm.x.shape.pixels() : 0};
+  if (norm.pixels_of_all_ranks > 0) {
+    finish.partials = graph_.add({2, 1, 1, norm.x.shape.c}, DType::f32);
+    finish.share = static_cast<float>(finish.pixels) / static_cast<float>(norm.pixels_of_all_ranks);
+    finish.pixels = norm.pixels_of_all_ranks;
+    for (const int plane : {0, 1})
+      ops.emplace_back(ColumnSums{plane_of(partials, plane), plane_of(finish.partials, plane)});
+    ops.emplace_back(Exchange{.values = finish.partials, .is_of_batch_norm = true});
+  }
+  ops.emplace_back(finish);
   return coefficients;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "nn/graph/builder.hpp"
+#include "nn/graph/collective.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
 
@@ -53,6 +54,19 @@ struct ParameterRates {
   float lr_scale = 1, weight_decay = 0;
 };
 
+// The ranks that train together, and what they exchange. The options mean nothing for a single rank.
+struct Ranks {
+  int rank = 0;
+  std::vector<int> batches;  // The rows of each rank. It may be empty if there is only one.
+  DType gradient_type = DType::f32;
+  bool shards_optimizer = false, syncs_batch_norm = false;
+  double gb_per_s = Link::usual_gb_per_s;  // This sets the sizes of the buckets.
+
+  int count() const { return std::max(1, static_cast<int>(batches.size())); }
+  // Returns the number of parts into which the update is divided.
+  int shares() const { return shards_optimizer ? count() : 1; }
+};
+
 struct Recipe {
   Layer model;
   DataLayout data;
@@ -74,7 +88,9 @@ struct Recipe {
   int batch_size = 0;            // The global batch, over all ranks.
   int passes = 1;                // Forward and backward passes whose gradients add up to one step.
   Slice batch_slice, val_slice;  // This rank's rows of the global batch, and its validation samples.
-  bool has_peers = false;
+  Ranks ranks;
+  bool recomputes = false;
+  bool is_deterministic = false;  // The step is the same either way, but its kernels need more memory.
 
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
   bool trains = true;               // If false, the model only computes outputs, and all of it is frozen.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
@@ -10,19 +11,14 @@
 #include "nn/passes/differentiate.hpp"
 #include "nn/passes/join_pointwise.hpp"
 #include "nn/passes/pad_channels.hpp"
+#include "nn/passes/recompute.hpp"
+#include "nn/step/update_builder.hpp"
 
 namespace gputrain::nn {
 namespace {
 
 constexpr Lifetime persistent = Lifetime::persistent;
 constexpr std::size_t ring_slots = 4;
-
-bool writes_into(const Op& op, const Tensor& range) {
-  return std::ranges::any_of(op.access().writes, [&](const Tensor& written) {
-    return written.buffer == range.buffer && written.offset + written.size() > range.offset &&
-           written.offset < range.offset + range.size();
-  });
-}
 
 class StepBuilder {
  public:
@@ -42,15 +38,29 @@ class StepBuilder {
     Forward forward;
   };
 
+  // Passes that are alike share a program, so a few serve any number of them.
   void add_training() {
     step_.times = graph_.add_records<StepTimes>(1, persistent);
-    Program last_pass = forward_and_backward(pass_rows(recipe_.passes - 1));
-    add_optimizer_buffers();
-    add_early_passes();
-    insert_exchange(last_pass);
-    append_update(last_pass);
+    Program last_pass = forward_and_backward(recipe_.passes - 1);
+    UpdateBuilder update(recipe_, step_);
+    std::map<std::tuple<int, int, bool>, int> programs;
+    for (int pass = 0; pass + 1 < recipe_.passes; ++pass) {
+      const auto [entry, is_new] =
+          programs.try_emplace({pass_rows(pass), rows_to_normalize(pass), pass == 0});
+      if (is_new) {
+        Program ops = forward_and_backward(pass);
+        if (pass == 0) update.insert_gather(ops);
+        update.append_statistics_sum(ops);
+        ops.emplace_back(AdvanceRows{step_.train.cursor, pass_rows(pass)});
+        entry->second = graph_.add_program(std::move(ops));
+      }
+      step_.passes.push_back(entry->second);
+    }
+    if (recipe_.passes == 1) update.insert_gather(last_pass);
+    update.insert_exchange(last_pass);
+    update.append_update(last_pass);
     step_.passes.push_back(graph_.add_program(std::move(last_pass)));
-    if (is_hosted() && recipe_.passes == 1) add_host_loss_step();
+    if (is_hosted() && recipe_.passes == 1) add_host_loss_step(update);
   }
 
   bool is_hosted() const { return recipe_.data.mode == DataMode::hosted; }
@@ -59,7 +69,19 @@ class StepBuilder {
     return split_evenly(recipe_.batch_slice.size(), recipe_.passes, pass).size();
   }
 
-  Tensor loss_totals() const { return step_.store.batch_statistics.slice(0, vector_shape(2)); }
+  // Returns the rows of all ranks in a pass if their batch norms are synchronised, and otherwise zero.
+  int rows_to_normalize(int pass) const {
+    if (!recipe_.ranks.syncs_batch_norm || recipe_.ranks.count() == 1) return 0;
+    int rows = 0;
+    for (const int batch : recipe_.ranks.batches) rows += split_evenly(batch, recipe_.passes, pass).size();
+    return rows;
+  }
+
+  // Ranks that synchronise their batch norms must pad the same tensors, whatever their own numbers of rows.
+  std::int64_t size_worth_padding(int rows, int rows_of_all_ranks) const {
+    if (rows_of_all_ranks == 0) return min_size_to_pad;
+    return rows * ceil_div<std::int64_t>(min_size_to_pad * recipe_.ranks.count(), rows_of_all_ranks);
+  }
 
   void add_data() {
     const DataLayout& data = recipe_.data;
@@ -99,33 +121,12 @@ class StepBuilder {
     if (!ops.empty()) samples.to_nhwc = graph_.add_program(std::move(ops));
   }
 
-  void add_optimizer_buffers() {
-    const ParameterStore& store = step_.store;
-    const auto add_like = [&](const Tensor& flat) { return graph_.add(flat.shape, DType::f32, persistent); };
-    const bool is_adamw = recipe_.optimizer.kind == OptimizerKind::adamw;
-    if (is_adamw || recipe_.optimizer.momentum != 0) step_.first_moments = add_like(store.weights);
-    if (is_adamw) step_.second_moments = add_like(store.weights);
-    if (std::ranges::any_of(store.parameters, &Parameter::is_running))
-      step_.statistic_momenta = add_like(store.running_statistics);
-    if (recipe_.optimizer.ema > 0) {
-      step_.averaged_weights = add_like(store.weights);
-      step_.averaged_statistics = add_like(store.running_statistics);
-      if (store.half_weights)
-        step_.averaged_half_weights =
-            graph_.add(store.half_weights.shape, store.half_weights.type, persistent);
-    }
-    if (recipe_.passes > 1) {
-      earlier_gradients_ = add_like(store.gradients);
-      earlier_statistics_ = add_like(store.batch_statistics);
-    }
-    step_.bucket_plan = plan_buckets(store.parameters, recipe_);
-    step_.segments = graph_.add_records<Segment>(step_.bucket_plan.segments.size(), persistent);
-    step_.records = graph_.add_records<StepRecord>(StepRecord::ring_size, Lifetime::host_visible);
-  }
-
-  Pass load_and_forward(const SampleBuffers& samples, Sampling sampling, int rows, bool training,
+  // A validation batch has the rows of the first pass.
+  Pass load_and_forward(const SampleBuffers& samples, Sampling sampling, int index, bool training,
                         bool is_for_host = false) {
     const DataLayout& data = recipe_.data;
+    const int rows = pass_rows(index);
+    const int rows_of_all_ranks = training ? rows_to_normalize(index) : 0;
     if (data.mode != DataMode::resident) sampling.staged_rows = samples.stored.inputs.shape.n;
     const int loaded = rows + (sampling.augmentation.mixes() ? 1 : 0);
     const LoadBatch batch{
@@ -146,13 +147,13 @@ class StepBuilder {
     std::optional<ParameterStore> averages;
     if (!training && step_.averaged_weights) averages = store_of_averages();
     ParameterStore& store = averages ? *averages : step_.store;
-    pass.forward =
-        trace(graph_, store, recipe_.model, pass.batch.inputs,
-              {training, share, batch.keys, data.output, true, data.end_token, training && recipe_.fp8});
+    pass.forward = trace(graph_, store, recipe_.model, pass.batch.inputs,
+                         {training, share, batch.keys, data.output, true, data.end_token,
+                          training && recipe_.fp8, rows_of_all_ranks});
     if (recipe_.is_for_gpu) {
       join_pointwise(pass.forward);
       // The logits of tokens stay padded if only the loss reads them.
-      pad_channels(graph_, store.parameters, pass.forward, min_size_to_pad,
+      pad_channels(graph_, store.parameters, pass.forward, size_worth_padding(rows, rows_of_all_ranks),
                    data.has_tokens() && !is_for_host);
     }
     append(pass.ops, pass.forward.ops);
@@ -188,27 +189,38 @@ class StepBuilder {
     const Shape batch = recipe_.data.output.with_rows(recipe_.batch_size);
     const auto terms =
         static_cast<float>(recipe_.loss == LossKind::cross_entropy ? batch.pixels() : batch.size());
-    return {pass.forward.output, pass.batch.targets, pass.batch.row_mask, step_.class_weights,
-            step_.optimizer_state, totals, doutput, recipe_.loss,
-            // A perplexity is that of the plain cross-entropy.
-            doutput || !recipe_.data.has_tokens() ? recipe_.label_smoothing : 0, 1 / terms,
+    // A validation on tokens counts them, and gives the plain cross-entropy that a perplexity needs.
+    const bool scores_tokens = recipe_.data.has_tokens() && !doutput;
+    return {pass.forward.output,
+            pass.batch.targets,
+            pass.batch.row_mask,
+            step_.class_weights,
+            step_.optimizer_state,
+            totals,
+            doutput,
+            recipe_.loss,
+            scores_tokens ? 0 : recipe_.label_smoothing,
+            scores_tokens ? 1 : 1 / terms,
             pass.forward.output.shape.c - batch.c};
   }
 
-  void append_backward(Pass& pass, const Tensor& doutput) {
+  void append_backward(Pass& pass, const Tensor& doutput, bool accumulates = false) {
     const Parameters& parameters = step_.store.parameters;
     if (count_trainable(parameters) == 0)
       throw ModelError("", "the model has nothing to learn\nadd a conv or linear layer that is not frozen");
-    append(pass.ops, Backward(graph_, parameters, pass.forward.ops, pass.forward.output, doutput).ops());
+    append(
+        pass.ops,
+        Backward(graph_, parameters, pass.forward.ops, pass.forward.output, doutput, {}, accumulates).ops());
   }
 
-  Program forward_and_backward(int rows) {
-    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true);
+  Program forward_and_backward(int index) {
+    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), index, true);
     // The logits of tokens are the largest tensor by far, so their gradient takes their place.
     const bool overwrites = recipe_.data.has_tokens() && pass.ops.back().is<Linear>();
     const Tensor doutput = overwrites ? pass.forward.output : graph_.add_like(pass.forward.output);
-    pass.ops.emplace_back(loss_of(pass, loss_totals(), doutput));
-    append_backward(pass, doutput);
+    if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
+    pass.ops.emplace_back(loss_of(pass, step_.loss_totals(), doutput));
+    append_backward(pass, doutput, index > 0);
     return pass.ops;
   }
 
@@ -224,96 +236,30 @@ class StepBuilder {
     return nchw;
   }
 
-  void add_host_loss_step() {
+  void add_host_loss_step(UpdateBuilder& update) {
     const int rows = pass_rows(0);
-    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), rows, true, true);
+    Pass pass = load_and_forward(step_.train, training_sampling(recipe_), 0, true, true);
+    if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
     const Tensor output = export_output(pass);
     const Tensor gradient = graph_.add(output.shape, DType::f32, persistent);
     const Tensor doutput = graph_.add_like(pass.forward.output);
     pass.ops.emplace_back(Pause{});
     pass.ops.emplace_back(ImportGradient{gradient, step_.target_normalization, step_.optimizer_state,
-                                         loss_totals(), for_host(doutput),
+                                         step_.loss_totals(), for_host(doutput),
                                          static_cast<float>(rows) / static_cast<float>(recipe_.batch_size)});
     append_backward(pass, doutput);
-    insert_exchange(pass.ops);
+    update.insert_exchange(pass.ops);
     pass.ops.emplace_back(Pause{});
-    append_update(pass.ops);
+    update.append_update(pass.ops);
     step_.host_loss_step = {graph_.add_program(std::move(pass.ops)), output, gradient};
   }
 
   void add_inference() {
     const int rows = pass_rows(0);
     Pass pass =
-        load_and_forward(step_.val, {.samples = rows, .batch_size = rows, .end = rows}, rows, false, true);
+        load_and_forward(step_.val, {.samples = rows, .batch_size = rows, .end = rows}, 0, false, true);
     step_.val_output = export_output(pass);
     step_.validate = graph_.add_program(std::move(pass.ops));
-  }
-
-  // Passes differ by at most one row, so two programs serve any number of them.
-  void add_early_passes() {
-    std::map<int, int> program_by_rows;
-    for (int pass = 0; pass + 1 < recipe_.passes; ++pass) {
-      const int rows = pass_rows(pass);
-      if (!program_by_rows.contains(rows)) {
-        Program ops = forward_and_backward(rows);
-        ops.emplace_back(Add{earlier_statistics_, step_.store.batch_statistics, earlier_statistics_});
-        ops.emplace_back(Add{earlier_gradients_, step_.store.gradients, earlier_gradients_});
-        ops.emplace_back(AdvanceRows{step_.train.cursor, rows});
-        program_by_rows[rows] = graph_.add_program(std::move(ops));
-      }
-      step_.passes.push_back(program_by_rows[rows]);
-    }
-  }
-
-  // Sums the batch's statistics, and then each bucket of gradients, over passes and ranks. Each sum starts as
-  // soon as its values are complete, but never out of order, since all ranks must run their collectives in
-  // one order.
-  void insert_exchange(Program& ops) const {
-    std::ptrdiff_t position = 0;
-    const auto insert_sum = [&](const Tensor& values, const Tensor& of_earlier_passes, bool is_last) {
-      Program sum;
-      if (of_earlier_passes) sum = {Add{values, of_earlier_passes, values}, Clear{of_earlier_passes}};
-      if (recipe_.has_peers) sum.emplace_back(AllReduce{values, step_.times, is_last});
-      const auto last_writer =
-          std::find_if(ops.rbegin(), ops.rend(), [&](const Op& op) { return writes_into(op, values); });
-      position = std::max(position, ops.rend() - last_writer);
-      ops.insert(ops.begin() + position, sum.begin(), sum.end());
-      position += std::ssize(sum);
-    };
-    insert_sum(step_.store.batch_statistics, earlier_statistics_, false);
-    for (const Bucket& bucket : step_.bucket_plan.buckets)
-      insert_sum(bucket.of(step_.store.gradients), bucket.of(earlier_gradients_), bucket.is_last());
-  }
-
-  void append_update(Program& ops) {
-    const UpdateRule rule{recipe_.optimizer, recipe_.schedule, recipe_.compute_type == DType::f16};
-    const ParameterStore& store = step_.store;
-    Tensor squares;
-    if (rule.needs_gradient_norm()) {
-      squares = graph_.add(vector_shape(ceil_div(step_.segments.shape.n, SumSquares::segments_per_sum)),
-                           DType::f32);
-      ops.emplace_back(SumSquares{store.gradients, step_.segments, squares});
-    }
-    // The factors are persistent, since sharing the arena would make the update wait for unrelated ops.
-    const Tensor factors = graph_.add_records<UpdateFactors>(1, persistent);
-    ops.emplace_back(BeginUpdate{loss_totals(), squares, step_.optimizer_state, step_.train.cursor,
-                                 step_.records, factors, rule});
-    if (step_.statistic_momenta)
-      ops.emplace_back(UpdateStatistics{step_.statistic_momenta, factors, store.batch_statistics,
-                                        store.running_statistics});
-    if (step_.averaged_weights)
-      ops.emplace_back(UpdateAverages{factors, store.running_statistics, step_.averaged_statistics});
-    for (const Bucket& bucket : step_.bucket_plan.buckets) {
-      const Tensor segments = step_.segments.slice(std::int64_t{sizeof(Segment)} * bucket.segments.begin,
-                                                   step_.segments.shape.with_rows(bucket.segments.size()));
-      ops.emplace_back(Update{segments, factors, bucket.of(store.gradients), bucket.of(store.weights),
-                              bucket.of(step_.first_moments), bucket.of(step_.second_moments),
-                              bucket.of(store.half_weights), bucket.is_last() ? step_.times : Tensor{},
-                              bucket.is_last() ? store.weights : Tensor{}});
-      if (step_.averaged_weights)
-        ops.emplace_back(UpdateAverages{factors, bucket.of(store.weights), bucket.of(step_.averaged_weights),
-                                        bucket.of(step_.averaged_half_weights)});
-    }
   }
 
   // A validation batch has the size of a training pass, so that it needs no more memory and no tuning of its
@@ -324,7 +270,7 @@ class StepBuilder {
     if (samples == 0 && recipe_.trains) return;
     const int rows = pass_rows(0);
     Pass pass =
-        load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, rows, false);
+        load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, 0, false);
     if (samples == 0) return;
     if (recipe_.trains || recipe_.data.has_tokens()) {
       step_.val_totals = graph_.add(vector_shape(2), DType::f32, Lifetime::host_visible);
@@ -342,7 +288,6 @@ class StepBuilder {
   const Recipe& recipe_;
   StepGraph& step_;
   Graph& graph_;
-  Tensor earlier_gradients_, earlier_statistics_;  // The sums over all passes of a step but the last.
 };
 
 }  // namespace

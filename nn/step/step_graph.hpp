@@ -35,6 +35,8 @@ struct StepGraph {
   // Returns the moving average of a parameter's tensor, or the tensor itself if it has none.
   Tensor averaged(Tensor parameter) const;
 
+  Tensor loss_totals() const { return store.batch_statistics.slice(0, vector_shape(2)); }
+
   Graph graph;
   ParameterStore store;
   BucketPlan bucket_plan;
@@ -42,14 +44,15 @@ struct StepGraph {
   SampleBuffers train, val;
   Tensor input_normalization, target_normalization, class_weights;
   Tensor segments, optimizer_state, records, times;
-  Tensor first_moments,
-      second_moments;        // Laid out like the store's weights. Absent if the optimizer has none.
-  Tensor statistic_momenta;  // Laid out like the store's running statistics.
+  Tensor first_moments, second_moments;  // Laid out as the buckets say. Absent if the optimizer has none.
+  Tensor statistic_momenta;              // Laid out like the store's running statistics.
 
   // The moving averages of the store's flat buffers, if the optimizer keeps them. A validation reads these.
   Tensor averaged_weights, averaged_half_weights, averaged_statistics;
 
-  std::vector<int> passes;      // The programs of one step, in order.
+  std::vector<int> passes;  // The programs of one step, in order.
+  // With a sharded optimizer, this program completes every copy of the weights after a step.
+  std::optional<int> gather;
   std::optional<int> validate;  // The program for one batch. Absent if this rank has no validation sample.
   int validation_batches = 0;
   // The latest batch's output in f32, and its LossTotals. A validation on tokens keeps no output.

@@ -18,6 +18,10 @@ Tensor part_for(const Parameter& parameter, const Tensor& flat) {
   return flat.slice(parameter.value.offset, parameter.shape);
 }
 
+Tensor moments_of(const Piece& piece, const Tensor& moments) {
+  return moments.slice(piece.moments_offset, vector_shape(static_cast<int>(piece.size)));
+}
+
 }  // namespace
 
 Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend)
@@ -103,19 +107,33 @@ void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
   for (const Parameter& parameter : parameters()) {
     if (!parameter.is_trainable()) continue;
     for_each_block(parameter, source, [&](std::int64_t first, std::span<const float> values) {
-      backend_->write(block_of(part_for(parameter, moments), first, values.size()), values.data());
+      const std::int64_t start = parameter.value.offset + first;
+      for (const Piece& piece : step_.bucket_plan.pieces_of(start, std::ssize(values))) {
+        if (piece.is_own) backend_->write(moments_of(piece, moments), &values[piece.offset - start]);
+      }
     });
   }
 }
 
-ValueSource Trainer::view_moments(const Tensor& moments) {
+ValueSource Trainer::view_moments(const Tensor& moments, const SendToFirstRank& send) {
   if (!moments) return nullptr;
-  return [this, moments](const Parameter& parameter, std::int64_t first, std::span<float> values) {
-    backend_->read(block_of(part_for(parameter, moments), first, values.size()), values.data());
+  return [this, moments, send](const Parameter& parameter, std::int64_t first, std::span<float> values) {
+    const std::int64_t start = parameter.value.offset + first;
+    for (const Piece& piece : step_.bucket_plan.pieces_of(start, std::ssize(values))) {
+      const std::span<float> part = values.subspan(piece.offset - start, piece.size);
+      if (piece.is_own) backend_->read(moments_of(piece, moments), part.data());
+      if (piece.owner != 0) send(piece.owner, part);
+    }
   };
 }
 
-Snapshot Trainer::view() {
+void Trainer::gather_weights() {
+  if (!step_.gather || std::exchange(started_at_last_gather_, started_) == started_) return;
+  backend_->run(*step_.gather);
+  backend_->finish();
+}
+
+Snapshot Trainer::view(const SendToFirstRank& send) {
   OptimizerState optimizer = backend_->read_as<OptimizerState>(step_.optimizer_state).front();
   if (!scales_loss_) optimizer.loss_scale = 0;
   const auto weights = [this](const Parameter& parameter, std::int64_t first, std::span<float> values) {
@@ -128,8 +146,8 @@ Snapshot Trainer::view() {
   return {started_,
           optimizer,
           weights,
-          view_moments(step_.first_moments),
-          view_moments(step_.second_moments),
+          view_moments(step_.first_moments, send),
+          view_moments(step_.second_moments, send),
           step_.averaged_weights ? ValueSource(unaveraged) : nullptr};
 }
 
@@ -166,7 +184,7 @@ void Trainer::restore(const Snapshot& snapshot) {
   backend_->write(step_.optimizer_state, &state);
   const Cursor cursor{snapshot.step};
   backend_->write(step_.train.cursor, &cursor);
-  started_ = started_at_last_wait_ = snapshot.step;
+  started_ = started_at_last_wait_ = started_at_last_gather_ = snapshot.step;
 }
 
 void Trainer::start_step() {
@@ -207,6 +225,7 @@ std::int64_t Trainer::ops_per_step() const {
 }
 
 LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool()>& should_stop) {
+  gather_weights();
   const Cursor start;
   backend_->write(step_.val.cursor, &start);
   LossSum sum;

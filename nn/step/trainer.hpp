@@ -59,8 +59,13 @@ class Trainer {
   // The functions of this group wait for running steps.
   void set_weights(const ValueSource& weights);
   void restore(const Snapshot& snapshot);
-  // Returns a view: its sources read from the device whenever they are called.
-  Snapshot view();
+  // With a sharded optimizer, all ranks must call this after a step before any reads the weights.
+  void gather_weights();
+  // Copies values from the rank `owner` to rank 0. All ranks call it, with the same arguments.
+  using SendToFirstRank = std::function<void(int owner, std::span<float> values)>;
+  // Returns a view: its sources read from the device whenever they are called. With a sharded optimizer, all
+  // ranks must read the same moments in the same order, and only rank 0 gets them whole.
+  Snapshot view(const SendToFirstRank& send = {});
   // These return copies in host memory, which another thread may read while training goes on.
   HostValues copy_weights();
   HostValues copy_moments(const ValueSource& moments) const;
@@ -100,11 +105,11 @@ class Trainer {
   void upload_statistic_momenta();
   void upload(const Tensor& value, const Tensor& half, std::int64_t first, std::span<const float> values);
   void set_moments(const Tensor& moments, const ValueSource& source);
-  ValueSource view_moments(const Tensor& moments);
+  ValueSource view_moments(const Tensor& moments, const SendToFirstRank& send);
 
   bool scales_loss_, saves_weights_;
   Slice val_slice_;
-  std::int64_t started_at_last_wait_ = 0;
+  std::int64_t started_at_last_wait_ = 0, started_at_last_gather_ = 0;
   std::optional<BatchRing> train_ring_, val_ring_;
   // The device has some frozen weights only in 16 bits. Saving needs them unrounded, so they are kept here.
   HostValues unrounded_weights_;

@@ -7,6 +7,7 @@
 #include "runtime/base/task_result.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/bench/bench.hpp"
+#include "runtime/commands/bench/scaling.hpp"
 #include "runtime/commands/export_onnx.hpp"
 #include "runtime/commands/inference/prediction_files.hpp"
 #include "runtime/commands/model_summary.hpp"
@@ -110,12 +111,17 @@ ExitCode run_training(const Flags& flags) {
 }
 
 ExitCode run_bench(const Flags& flags) {
+  const auto show = [](const std::string& note) { std::cerr << printable(note) << '\n'; };
+  if (flags.scaling) {
+    std::optional<nn::Link> emulated;
+    if (flags.emulated_ranks) emulated = {*flags.emulated_ranks, flags.link_gb_per_s};
+    return print(measure_scaling(config_of(flags), emulated, show), flags);
+  }
   std::vector<Workload> workloads = flags.config
                                         ? std::vector<Workload>{{*flags.config, Config::load(*flags.config)}}
                                         : builtin_workloads();
   for (Workload& workload : workloads) workload.config = with_flags(workload.config, flags);
-  return print(bench(workloads, [](const std::string& note) { std::cerr << printable(note) << '\n'; }),
-               flags);
+  return print(bench(workloads, show), flags);
 }
 
 ExitCode run_submit(const Flags& flags) {

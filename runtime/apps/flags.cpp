@@ -82,6 +82,23 @@ void add_training_flags(CLI::App& app, Flags& flags) {
   nodes->needs(node_rank, rendezvous);
 }
 
+void add_bench_flags(CLI::App& app, Flags& flags) {
+  add_config_flags(app, flags);
+  add_device_flags(app, flags);
+  auto* scaling =
+      app.add_flag("--scaling", flags.scaling, "Time the config's step on 1, 2, 4, ... of the GPUs together")
+          ->needs("--config");
+  auto* emulate = add_count(app, "--emulate", flags.emulated_ranks, 1,
+                            "Estimate that on one GPU, for up to so many ranks")
+                      ->needs(scaling);
+  auto* link = app.add_option("--link", flags.link_gb_per_s,
+                              "The emulated link: 300 for NVLink, 20 for PCIe 4, 10 for 100 Gb/s")
+                   ->type_name("GB_PER_S")
+                   ->check(CLI::Range(0.01, 1e5).description(""))
+                   ->needs(emulate);
+  emulate->needs(link);
+}
+
 void add_submit_flags(CLI::App& app, Flags& flags) {
   add_config_flags(app, flags);
   add_count(app, "--nodes", flags.request.nodes, 1, "How many nodes; 1 by default");
@@ -157,17 +174,17 @@ void parse_flags(int argc, char** argv, Flags& flags) {
                                   Flags::devices, flags);
   devices.add_flag("--json", flags.json, "Print an inventory, with more properties");
   devices.add_option("--inventory", flags.inventory, "Show a saved inventory instead")->type_name("FILE");
-  CLI::App& bench =
+  add_bench_flags(
       add_command(app, "bench", "Time the selected GPUs, and the built-in models or --config on them",
-                  Flags::bench, flags);
-  add_config_flags(bench, flags);
-  add_device_flags(bench, flags);
+                  Flags::bench, flags),
+      flags);
   add_submit_flags(
       add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
 
   add_inference_commands(app, flags);
   CLI::App& model = add_command(app, "model", "List a model's layers and tensors", Flags::model, flags);
   add_config_flags(model, flags);
+  add_device_flags(model, flags);
   model.add_option("MODEL", flags.run, "The name of a built-in model, a run folder or a weights file")
       ->type_name("")
       ->excludes("--config");

@@ -16,10 +16,11 @@ struct Flags {
   std::string
       run;  // A run folder or a weights file. For `model`, it may also be the name of a built-in model.
   std::optional<std::string> data, targets;
-  std::optional<int> top;
+  std::optional<int> top, emulated_ranks;
+  double link_gb_per_s = 0;
   std::vector<std::string> changes;  // The values of --set.
   std::vector<std::string> inputs;
-  bool json = false, dry_run = false, print = false;
+  bool json = false, dry_run = false, print = false, scaling = false;
   TrainOptions options;
   SubmitRequest request;
 };

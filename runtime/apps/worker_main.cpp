@@ -6,7 +6,7 @@
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/run/load_weights.hpp"
-#include "runtime/run/recipe.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/starting_weights.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
@@ -29,11 +29,30 @@ Group join_group(const WorkerJob& job) {
 
 std::unique_ptr<Device> open_device(const WorkerJob& job, const Settings& settings, Group& group,
                                     WorkerStatus& status) {
-  return job.gpu ? open_gpu(job, settings, group, status) : open_cpu(job, settings, group, status);
+  return job.gpu ? open_gpu(job, settings, group, status) : open_cpu(job, group, status);
+}
+
+bool times_a_step(const WorkerJob& job) {
+  return job.purpose == WorkerJob::time_step || job.purpose == WorkerJob::time_scaling;
+}
+
+// A rank that is timed loads its batch as if it were the only one.
+nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
+  const bool is_timed = times_a_step(job);
+  nn::Recipe recipe = make_recipe(settings, job.data, job.precision,
+                                  is_timed ? std::span(job.batches).subspan(job.rank, 1) : job.batches,
+                                  is_timed ? 0 : job.rank);
+  if (job.purpose == WorkerJob::time_scaling)
+    recipe.ranks = ranks_of(
+        settings.train,
+        job.emulation ? std::vector(job.emulation->link.ranks, job.batches.front()) : job.batches, job.rank);
+  recipe.trains = job.purpose == WorkerJob::train || is_timed;
+  recipe.is_for_gpu = job.gpu.has_value();
+  return recipe;
 }
 
 bool starts_from_a_file(const WorkerJob& job, const Settings& settings) {
-  return job.purpose != WorkerJob::time_step && (job.checkpoint || settings.model.weights);
+  return !times_a_step(job) && (job.checkpoint || settings.model.weights);
 }
 
 // Only rank 0 reads files, since other nodes may see an older state of them, or none.
@@ -66,6 +85,8 @@ void broadcast_start(Checkpoint& start, const Group& group) {
 WorkerResult run_without_training(const Replica& replica, const Checkpoint& start) {
   replica.trainer.set_weights(start.snapshot.weights);
   if (replica.job.purpose == WorkerJob::time_step) return time_step(replica.trainer);
+  if (replica.job.purpose == WorkerJob::time_scaling)
+    return time_steps_together(replica.trainer, replica.group);
   WorkerResult result;
   if (replica.job.purpose == WorkerJob::evaluate) {
     result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.loss);
@@ -83,23 +104,18 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
   const Settings settings = read_settings(Config::parse(job.config));
   if (job.purpose == WorkerJob::time_hardware)
     launcher.leave(time_hardware(job, *open_device(job, settings, group, status)));
-  // A step is timed as if its rank were the only one.
-  const bool alone = job.purpose == WorkerJob::time_step;
-  nn::Recipe recipe =
-      make_recipe(settings, job.data, job.precision,
-                  alone ? std::span(job.batches).subspan(job.rank, 1) : job.batches, alone ? 0 : job.rank);
-
-  recipe.trains = job.purpose == WorkerJob::train || alone;
-  recipe.is_for_gpu = job.gpu.has_value();
+  nn::Recipe recipe = recipe_for(job, settings);
 
   // The data is mapped and the starting file is checked while the GPU starts.
   auto mapping =
       std::async(std::launch::async, SharedMemory::open_to_read, inherited_descriptor(data_descriptor));
-  auto loading = std::async(std::launch::async, [&] { return starting_point(job, settings, recipe); });
+  auto loading =
+      std::async(std::launch::async, [&, recipe] { return starting_point(job, settings, recipe); });
 
   if (job.rank == 0 && job.purpose == WorkerJob::train)
     status.note = [&](const std::string& text) { launcher.send(Note{text}); };
   const std::unique_ptr<Device> device = open_device(job, settings, group, status);
+  recipe.ranks.gb_per_s = device->link_gb_per_s();
   std::optional<Samples> samples;
   std::optional<nn::Trainer> trainer;
   try {
@@ -118,7 +134,8 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
     launcher.leave(job.purpose == WorkerJob::train ? run_training(replica, start)
                                                    : run_without_training(replica, start));
   } catch (const nn::OutOfMemory& error) {
-    launcher.leave(WorkerFailure{device->explain(error), WorkerFailure::permanent});
+    launcher.leave(
+        WorkerFailure{explain(error, recipe, device->describe_room(error)), WorkerFailure::permanent});
   } catch (const std::exception& error) {
     // The error is caught here because the trainer's destructor would wait for steps that wait for other
     // ranks.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "nn/core/half.hpp"
 #include "nn/graph/backend.hpp"
 #include "runtime/os/channel.hpp"
 
@@ -78,9 +79,39 @@ class Group : public nn::Collective {
     return all;
   }
 
-  void sum(float* values, std::size_t count, void* /*stream*/) override { sum(std::span(values, count)); }
+  // Copies bytes from the rank `owner` to rank 0. The other ranks have nothing to do.
+  void send_to_first(int owner, std::span<std::byte> bytes) const {
+    const Wait wait(waits_);
+    ++exchanges_;
+    if (owner == 0) return;
+    if (rank_ == owner) channels_.front().send_bytes(bytes);
+    if (rank_ == 0) channels_[owner - 1].receive_bytes(bytes);
+  }
+
+  void exchange(const nn::ExchangeSpec& spec, void* values, void* /*stream*/) override {
+    const std::span bytes(static_cast<std::byte*>(values), spec.count * size_of(spec.type));
+    const auto share_of = [&](int rank) {
+      return bytes.subspan(bytes.size() / size_ * rank, bytes.size() / size_);
+    };
+    if (spec.kind == nn::ExchangeKind::all_reduce) return sum(spec.type, bytes);
+    if (spec.kind == nn::ExchangeKind::all_gather) {
+      for (int owner = 1; owner < size_; ++owner) send_to_first(owner, share_of(owner));
+      return broadcast(bytes);
+    }
+    std::vector<std::byte> sums(bytes.begin(), bytes.end());
+    sum(spec.type, sums);
+    const std::span own = share_of(rank_);
+    std::copy_n(sums.begin() + (own.begin() - bytes.begin()), own.size(), own.begin());
+  }
 
  private:
+  void sum(nn::DType type, std::span<std::byte> bytes) const {
+    const auto sum_as = [&]<class T>(T /*type*/) {
+      sum(std::span(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)));
+    };
+    type == nn::DType::bf16 ? sum_as(nn::Bfloat16{}) : type == nn::DType::f64 ? sum_as(0.0) : sum_as(0.0F);
+  }
+
   // Marks this rank as waiting for as long as it exists.
   struct Wait {
     explicit Wait(std::atomic<int>& count) : count(count) { ++count; }

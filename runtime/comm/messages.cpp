@@ -44,9 +44,10 @@ auto fields(DataDescription& d) {
 auto fields(GpuAssignment& g) {
   return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
 }
+auto fields(Emulation& e) { return std::tie(e.link.ranks, e.link.gb_per_s, e.is_instant); }
 auto fields(WorkerJob& j) {
   return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_properties,
-                  j.gpu, j.threads, j.checkpoint, j.is_stopped);
+                  j.gpu, j.threads, j.checkpoint, j.is_stopped, j.emulation);
 }
 auto fields(Progress& p) {
   return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged, p.tokens_per_s);

@@ -8,6 +8,7 @@
 
 #include <variant>
 
+#include "nn/graph/collective.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/task_result.hpp"
 #include "runtime/data/dataset.hpp"
@@ -30,6 +31,12 @@ struct GpuAssignment {
   std::int64_t room_mib = 0;                     // Memory available for this rank's tensors.
 };
 
+// Has a single worker act as one of several ranks.
+struct Emulation {
+  nn::Link link;
+  bool is_instant = false;  // If true, the collectives cost nothing.
+};
+
 // The only message that a worker receives. It says what the worker is to do.
 struct WorkerJob {
   enum Purpose {
@@ -37,6 +44,7 @@ struct WorkerJob {
     evaluate,      // Computes metrics on the validation samples.
     predict,       // Sends the model's outputs for the validation samples.
     time_step,     // Times a training step, without the other ranks.
+    time_scaling,  // Times a training step with the other ranks, each on the whole batch.
     time_hardware  // Runs the hardware benchmarks of `gputrain bench`.
   };
 
@@ -53,6 +61,7 @@ struct WorkerJob {
   std::optional<std::string> checkpoint;  // The path of the checkpoint to resume from.
   // True if a stop was requested before the worker started. A signal might reach it only after some steps.
   bool is_stopped = false;
+  std::optional<Emulation> emulation;
 };
 
 // Lets the coordinator measure the start-up time.

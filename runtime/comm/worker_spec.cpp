@@ -21,11 +21,6 @@ std::string format_visible_devices(const TaskDevices& task, const Plan& plan) {
   return fmt::format("{}", fmt::join(uuids, ","));
 }
 
-std::int64_t tensor_budget_mib(const Gpu& gpu, const DeviceSettings& settings) {
-  const std::int64_t free = gpu.free_mib.value_or(gpu.memory_mib) / settings.ranks_per_gpu;
-  return std::min(free, rank_memory_limit_mib(settings, gpu).value_or(free)) - rank_overhead_mib;
-}
-
 void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevices> tasks,
                     int ranks_per_gpu) {
   const TaskDevices& task = tasks[spec.rank.task];
@@ -62,7 +57,8 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
     job.threads = std::max(1, task.core_count / count_ranks_sharing_cores(task, plan, tasks));
     if (const auto& gpu = rank.gpu)
       job.gpu = {gpu->uuid, settings.bind_cpus ? gpu->numa_node : std::nullopt, gpu->free_mib,
-                 rank_memory_limit_mib(settings, *gpu), tensor_budget_mib(*gpu, settings)};
+                 rank_memory_limit_mib(settings, *gpu),
+                 tensor_room_mib(settings, *gpu, gpu->free_mib.value_or(gpu->memory_mib))};
     specs.push_back({rank, job, {{"CUDA_VISIBLE_DEVICES", format_visible_devices(task, plan)}}});
     if (!rank.gpu || plan.world_size == 1) continue;
     configure_nccl(specs.back(), plan, tasks, settings.ranks_per_gpu);

@@ -7,6 +7,8 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/inference/inference.hpp"
+#include "runtime/devices/assign.hpp"
+#include "runtime/devices/placement.hpp"
 #include "runtime/formats/hub.hpp"
 #include "runtime/run/run_inputs.hpp"
 
@@ -24,6 +26,40 @@ ModelSummary summarize_for_shapes(const Settings& settings, const nn::DataLayout
   return summary;
 }
 
+Dataset load_data(const Settings& settings) {
+  return settings.data.format == DataSettings::host
+             ? load_dataset(settings, {DataUse::train_on_host_batches})
+             : load_dataset(settings, RunInputs::request_for(settings, std::nullopt));
+}
+
+// Where the config asks for GPUs that are not to be had, as on a login node, one of any size stands in for
+// them.
+Plan plan_or_assume(const Settings& settings) {
+  const DeviceSettings& devices = settings.devices;
+  try {
+    Plan found = plan(settings.config);
+    const bool limits_a_gpu = devices.memory_limit_bytes || devices.memory_limit_fraction;
+    if (found.backend == "cuda" || devices.cpu_ranks || !limits_a_gpu) return found;
+  } catch (const DeviceError&) {
+    // The GPU below takes their place.
+  }
+  const Gpu gpu{.compute_capability = 90, .memory_mib = 1 << 30};
+  return {.backend = "cuda",
+          .world_size = 1,
+          .batch_size = settings.train.batch_size,
+          .ranks = {{.batch = settings.train.batch_size, .gpu = gpu}}};
+}
+
+std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDescription& data) try {
+  const Settings settings = fit_batch_size(stated, data.layout);
+  const Plan plan = plan_or_assume(settings);
+  const Settings fitted = fit_passes(settings, data, plan);
+  return StepMemory{estimate_memory(fitted, data, plan), plan.backend, choose_precision(settings.train, plan),
+                    plan.world_size, fitted.train.accumulate};
+} catch (const std::runtime_error&) {
+  return std::nullopt;  // The layers and tensors of a config that cannot train are still worth showing.
+}
+
 ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
                                const std::function<Config(Config)>& with_flags) {
   const bool takes_tokens = builtin.classes == 0;
@@ -31,7 +67,8 @@ ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
   if (!takes_tokens)
     config.set("data.shape", nn::format_sample(builtin.input))
         .set("data.classes", std::to_string(builtin.classes));
-  ModelSummary summary = summarize_model(with_flags(config));
+  const Settings settings = read_settings(with_flags(config));
+  ModelSummary summary = summarize_for_shapes(settings, load_data(settings).description.layout);
   const int outputs = summary.model.forward.output.shape.c;
   summary.notes.push_back(takes_tokens ? fmt::format("this assumes a context of {} and a vocabulary of {} "
                                                      "tokens; data.context and model.options change them",
@@ -72,10 +109,10 @@ const char* describe_training(const nn::Parameter& parameter) {
 
 ModelSummary summarize_model(const Config& config) {
   const Settings settings = read_settings(config);
-  const Dataset dataset = settings.data.format == DataSettings::host
-                              ? load_dataset(settings, {DataUse::train_on_host_batches})
-                              : load_dataset(settings, RunInputs::request_for(settings, std::nullopt));
-  return summarize_for_shapes(settings, dataset.description.layout);
+  const Dataset dataset = load_data(settings);
+  ModelSummary summary = summarize_for_shapes(settings, dataset.description.layout);
+  summary.memory = find_step_memory(settings, dataset.description);
+  return summary;
 }
 
 ModelSummary summarize_model(const std::string& name_or_run,
@@ -104,11 +141,20 @@ std::string to_json(const ModelSummary& summary) {
   Json layers = Json::array();
   for (const nn::TracedLayer& layer : model.forward.layers)
     layers.push_back({{"name", layer.name}, {"kind", layer.kind}, {"output", layer.output}});
+  Json memory;
+  if (const auto& step = summary.memory)
+    memory = {{"bytes", step->estimate.total()},
+              {"activation_bytes", step->estimate.activations},
+              {"backend", step->backend},
+              {"precision", step->precision},
+              {"ranks", step->ranks},
+              {"accumulate", step->passes}};
   return json_text({{"parameters", count_parameters(model.parameters)},
                     {"trainable", count_trainable(model.parameters)},
                     {"input", summary.input},
                     {"tensors", tensors},
                     {"layers", layers},
+                    {"memory", memory},
                     {"notes", summary.notes}},
                    2);
 }
@@ -124,6 +170,15 @@ std::string describe(const ModelSummary& summary) {
   std::string text = fmt::format("{}\n{}\n{} parameters, of which {} are trainable\n", format_table(layers),
                                  format_table(tensors), fmt::group_digits(count_parameters(model.parameters)),
                                  fmt::group_digits(count_trainable(model.parameters)));
+  if (const auto& step = summary.memory) {
+    const bool is_on_gpu = step->backend == "cuda";
+    text += fmt::format("the step needs {}{}, of which activations take {}; that is for {} in {}, with {}\n",
+                        human_bytes(static_cast<double>(step->estimate.total())),
+                        is_on_gpu ? fmt::format(" beside {} MiB for CUDA itself", rank_overhead_mib) : "",
+                        human_bytes(static_cast<double>(step->estimate.activations)),
+                        counted(step->ranks, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
+                        counted(step->passes, "pass"));
+  }
   for (const std::string& note : summary.notes) text += "note: " + printable(note) + "\n";
   return text;
 }

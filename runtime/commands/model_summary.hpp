@@ -1,14 +1,22 @@
 // Implements `gputrain model`, which lists a model's layers and tensors without running it.
 #pragma once
 
-#include "runtime/run/recipe.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 
+// What a training step needs on the rank that needs the most.
+struct StepMemory {
+  nn::MemoryEstimate estimate;
+  std::string backend, precision;
+  int ranks = 1, passes = 1;
+};
+
 struct ModelSummary {
   TracedModel model;
-  nn::Dims input;                  // The shape of one sample, as PyTorch would give it.
-  std::vector<std::string> notes;  // Remarks for the user, such as what was assumed.
+  nn::Dims input;                    // The shape of one sample, as PyTorch would give it.
+  std::vector<std::string> notes;    // Remarks for the user, such as what was assumed.
+  std::optional<StepMemory> memory;  // Only a config that can train has this.
 };
 
 // Both functions throw InputError.

@@ -117,7 +117,10 @@ TokenSettings read_tokens(const Value& section, const DataSettings& data,
     if (!shape.empty() && (shape != Shape{tokens.context.value_or(0)} || shape.front() < 2))
       section[key].fail("must be [context] for tokens\nremove it, and give data.context");
   }
-  if (section.has("end_token")) tokens.end_token = section["end_token"].integer({0, max_classes});
+  if (const Value end = section["end_token"]; end.is_word("none"))
+    end.word({"none"});  // Reading the word records it in the resolved config.
+  else if (end)
+    tokens.end_token = end.integer({0, max_classes});
   return tokens;
 }
 

@@ -73,13 +73,15 @@ void add_defaults(Node& map, const Node& defaults) {
 }
 
 // Returns the keys of the `data` section with which samples are prepared as they were for the stored model.
-Json data_defaults(const Json& description, Node& data) {
+Json data_defaults(const Json& description, Node& model, Node& data) {
   const Node* stated = child_of(data, "format");
   const std::string format = stated != nullptr ? lowercase(stated->text) : "";
   const Json stored = description.value("data", Json::object());
   if (stored.contains("tokens") && (format == "tokens" || format == "synthetic" || format == "host")) {
-    Json defaults{{"classes", description.at("output_shape").at(0)},
-                  {"end_token", stored["tokens"].at("end_token")}};
+    Json defaults{{"end_token", stored["tokens"].at("end_token")}};
+    Node* options = child_of(model, "options");
+    if (options == nullptr || child_of(*options, "vocab_size") == nullptr)
+      defaults["classes"] = description.at("output_shape").at(0);
     if (child_of(data, "shape") == nullptr) defaults["context"] = description.at("input_shape").at(2);
     return defaults;
   }
@@ -105,7 +107,7 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
     add_defaults(model, network);
   add_defaults(model, parse(json_text({{"weights", source.string()}})));
 
-  if (data != nullptr) add_defaults(*data, parse(json_text(data_defaults(description, *data))));
+  if (data != nullptr) add_defaults(*data, parse(json_text(data_defaults(description, model, *data))));
 } catch (const Json::exception&) {
   throw InputError(source.string() + " has a damaged description\ncopy it again");
 }
@@ -121,7 +123,8 @@ fs::path weights_of(const fs::path& source) try {
   const char* remedy = fs::exists(source / "checkpoints")
                            ? "unless that run has output.save: false, finish it with --resume, or name a "
                              "file in its checkpoints/"
-                           : "name a run's folder, a weights file or a checkpoint";
+                       : is_published(source) ? "load it in its own library, and save it again as safetensors"
+                                              : "name a run's folder, a weights file or a checkpoint";
   throw InputError(fmt::format("{} has neither {} nor {}\n{}", source.string(), best_weights_name,
                                final_weights_name, remedy));
 } catch (const fs::filesystem_error& error) {

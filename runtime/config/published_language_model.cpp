@@ -32,7 +32,7 @@ Json gpt2_options(const PublishedModel& published) {
 Json llama_options(const PublishedModel& published) {
   const Json& config = published.config();
   const auto& [variant, family] = llama_variants_by_type.at(published.type());
-  published.require_plain({family + "ForCausalLM", family + "Model"});
+  published.require_plain({family + "ForCausalLM", family + "Model", "LLaMAForCausalLM"});
   for (const char* key : {"use_sliding_window", "use_mrope", "rope_interleaved"})
     published.require(config, key, {false});
   if (variant == nn::LlamaVariant::llama) published.require(config, "sliding_window", {});
@@ -40,14 +40,14 @@ Json llama_options(const PublishedModel& published) {
     published.require({{"layer_types", kind}}, "layer_types", {"full_attention"});
   published.require(config, "partial_rotary_factor", {1});
   Json options = pick(config, nn::llama_keys(variant));
-  for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (!options.contains(key) || !options[key].is_object()) continue;
-    Json& rope = options[key];
-    for (const char* name : {"rope_type", "type"})
-      published.require(rope, name, {"default", "linear", "llama3"});
-    published.require(rope, "partial_rotary_factor", {1});
-    rope.erase("partial_rotary_factor");
-  }
+  Json rope = options.value("rope_scaling", options.value("rope_parameters", Json::object()));
+  for (const char* name : {"rope_type", "type"})
+    published.require(rope, name, {"default", "linear", "llama3"});
+  published.require(rope, "partial_rotary_factor", {1});
+  if (rope.contains("rope_theta")) options["rope_theta"] = rope["rope_theta"];
+  for (const char* key : {"partial_rotary_factor", "rope_theta"}) rope.erase(key);
+  options.erase("rope_parameters");
+  options["rope_scaling"] = rope;
   return options;
 }
 

@@ -52,10 +52,11 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
       "crop_mode",
       "context",
       "end_token"}},
-    {"train",
-     {"epochs", "max_steps", "batch_size", "accumulate", "loss", "label_smoothing", "class_weights",
-      "precision", "validate_every", "monitor", "patience", "shuffle", "seed", "deterministic", "timeout",
-      "ema"}},
+    {"train", {"epochs",         "max_steps",       "batch_size",      "accumulate",
+               "loss",           "label_smoothing", "class_weights",   "precision",
+               "validate_every", "monitor",         "patience",        "shuffle",
+               "seed",           "deterministic",   "timeout",         "ema",
+               "recompute",      "exchange",        "shard_optimizer", "sync_batch_norm"}},
     {"optimizer",
      {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
     {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma"}},
@@ -148,6 +149,21 @@ void check_suits_tokens(const Value& section, const TrainSettings& train) {
         "names an accuracy, which is not measured for tokens\nuse val_loss or val_perplexity");
 }
 
+// Reads how a step's work is divided between passes and ranks.
+void read_distribution(const Value& section, bool has_tokens, TrainSettings& train) {
+  const Value accumulate = section["accumulate"];
+  train.fits_passes = accumulate ? accumulate.is_word("auto") : has_tokens;
+  if (train.fits_passes)
+    accumulate.word({"auto"}, "auto");  // Reading the word records it in the resolved config.
+  else
+    train.accumulate = accumulate.integer(at_least_one, 1);
+  train.recompute = section["recompute"].flag(false);
+  train.exchange =
+      section["exchange"].choice<nn::DType>({{"fp32", nn::DType::f32}, {"bf16", nn::DType::bf16}});
+  train.shard_optimizer = section["shard_optimizer"].flag(false);
+  train.sync_batch_norm = section["sync_batch_norm"].flag(false);
+}
+
 TrainSettings read_train(const Value& section, bool has_tokens) {
   using enum nn::LossKind;
   TrainSettings train;
@@ -155,7 +171,7 @@ TrainSettings read_train(const Value& section, bool has_tokens) {
   if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
   train.batch_size = section["batch_size"].integer(at_least_one, has_tokens ? 8 : 256);
   train.states_batch_size = section.has("batch_size");
-  train.accumulate = section["accumulate"].integer(at_least_one, 1);
+  read_distribution(section, has_tokens, train);
   train.loss = section["loss"].choice<nn::LossKind>(
       {{"cross_entropy", cross_entropy}, {"bce", bce}, {"mse", mse}, {"l1", l1}});
   train.loss_name = section["loss"].as_read();

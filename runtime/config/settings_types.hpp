@@ -148,6 +148,9 @@ struct TrainSettings {
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
   bool states_batch_size = false;  // If false, the batch shrinks to fit a small training set.
+  bool fits_passes = false;  // True for `accumulate: auto`, which counts as 1 until fit_passes replaces it.
+  bool recompute = false, shard_optimizer = false, sync_batch_norm = false;
+  nn::DType exchange = nn::DType::f32;
   nn::LossKind loss = nn::LossKind::cross_entropy;
   std::string loss_name;
   double label_smoothing = 0;

@@ -57,12 +57,9 @@ nn::TrainingData DataDescription::without_samples() const {
 
 // The samples may take a third of the GPU's memory, which leaves the larger part for the training step. A
 // rank on the CPU copies them only if they take less than 1 GiB.
-nn::DataMode Dataset::data_mode_for(std::optional<std::int64_t> room_mib) const {
-  const bool fits =
-      static_cast<std::int64_t>(description.offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;
-  return description.storage == DataDescription::samples && fits && !description.pixel_augment
-             ? nn::DataMode::resident
-             : nn::DataMode::streamed;
+nn::DataMode DataDescription::mode_for(std::optional<std::int64_t> room_mib) const {
+  const bool fits = static_cast<std::int64_t>(offsets().back() >> 20) < room_mib.value_or(3 << 10) / 3;
+  return storage == samples && fits && !pixel_augment ? nn::DataMode::resident : nn::DataMode::streamed;
 }
 
 }  // namespace gputrain

@@ -48,6 +48,9 @@ struct DataDescription {
   bool reads_files() const {
     return storage == token_files || storage == array_files || storage == image_files;
   }
+  // Decides whether a rank keeps all samples on its device or streams them. `room_mib` is the GPU memory that
+  // the rank may use, and is empty on the CPU.
+  nn::DataMode mode_for(std::optional<std::int64_t> room_mib) const;
   // input_bytes and target_bytes are the sizes of one sample.
   std::size_t input_bytes() const { return layout.input.size() * size_of(layout.input_type); }
   std::size_t target_bytes() const { return layout.target.size() * size_of(layout.target_type); }
@@ -71,10 +74,6 @@ struct Dataset {
   // `name_of` returns a validation sample's name for reports: its file, ID, row or index.
   std::function<std::string(int)> name_of;
   std::string file_list;  // For images, the text that a run stores; see file_list.hpp.
-
-  // Decides whether a rank keeps all samples on its device or streams them. `room_mib` is the GPU memory that
-  // the rank may use, and is empty on the CPU.
-  nn::DataMode data_mode_for(std::optional<std::int64_t> room_mib) const;
 };
 
 // Scaling records how the data was normalised and encoded when a model was trained.

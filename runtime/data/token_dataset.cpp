@@ -147,6 +147,14 @@ class TokenLoader {
           mark_ignored(description_.ignored, target);
         },
         is_large);
+    if (!vocabulary_)
+      dataset.notes.push_back(
+          fmt::format("the largest of the {} tokens makes the vocabulary {}; data.classes sets it",
+                      windows.train.size() + windows.val.size(), layout().output.c));
+    for (const TokenFile& file : windows.val.files()) {
+      if (std::ranges::count(windows.train.files(), file.path(), &TokenFile::path) > 0)
+        dataset.notes.push_back(printable(file.path().string()) + " is both trained and validated on");
+    }
     if (description_.reads_files()) dataset.samples = make_token_catalog(windows);
     return dataset;
   }

@@ -36,10 +36,11 @@ std::vector<double> share_weights(const Settings& settings, const Plan& plan, st
 void divide_batch(const Settings& settings, std::span<const double> weights, Plan& plan) {
   const int passes = settings.train.accumulate;
   if (plan.batch_size / plan.world_size < passes) {
-    settings.refuse("train.batch_size",
-                    fmt::format("is {}, too few for {} with {} each\nraise it to {} or more", plan.batch_size,
-                                counted(plan.world_size, "rank"), counted(passes, "pass"),
-                                std::int64_t{plan.world_size} * passes));
+    settings.refuse(
+        "train.batch_size",
+        fmt::format("is {}, too few for {} with {} each\nraise it to {} or more{}", plan.batch_size,
+                    counted(plan.world_size, "rank"), counted(passes, "pass"),
+                    std::int64_t{plan.world_size} * passes, passes > 1 ? ", or lower train.accumulate" : ""));
   }
   // A measured share may be rounded up, so that batch norm gets the two samples per pass that it needs.
   const int minimum =
@@ -123,6 +124,11 @@ std::optional<std::int64_t> rank_memory_limit_mib(const DeviceSettings& settings
                          ? *settings.memory_limit_bytes / 0x1p20
                          : *settings.memory_limit_fraction * static_cast<double>(gpu.memory_mib);
   return static_cast<std::int64_t>(mib / settings.ranks_per_gpu);
+}
+
+std::int64_t tensor_room_mib(const DeviceSettings& settings, const Gpu& gpu, std::int64_t usable_mib) {
+  const std::int64_t own = usable_mib / settings.ranks_per_gpu;
+  return std::min(own, rank_memory_limit_mib(settings, gpu).value_or(own)) - rank_overhead_mib;
 }
 
 std::vector<int> batches_of(const Plan& plan) {

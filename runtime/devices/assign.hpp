@@ -24,6 +24,9 @@ constexpr std::int64_t rank_overhead_mib = 1280;
 // Returns one rank's part of devices.memory_limit, or nothing if no limit is set.
 std::optional<std::int64_t> rank_memory_limit_mib(const DeviceSettings& settings, const Gpu& gpu);
 
+// Returns what is left for one rank's tensors, if the run has `usable_mib` of the GPU.
+std::int64_t tensor_room_mib(const DeviceSettings& settings, const Gpu& gpu, std::int64_t usable_mib);
+
 // Returns each rank's batch size, in rank order.
 std::vector<int> batches_of(const Plan& plan);
 

@@ -10,6 +10,7 @@
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/embed/gpu_module.hpp"
 #include "runtime/os/helpers.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 namespace {
@@ -96,7 +97,7 @@ void HostDevice::open(Group& group, const std::vector<int>& batches, int threads
   job_.batches = batches;
   job_.threads = threads;
   if (!is_gpu()) {
-    device_ = open_cpu(job_, settings_, group, status_);
+    device_ = open_cpu(job_, group, status_);
     return;
   }
   run([&] {
@@ -108,8 +109,6 @@ void HostDevice::open(Group& group, const std::vector<int>& batches, int threads
 
 void HostDevice::rethrow_as_gputrain_error() const try { throw; } catch (const Error&) {
   throw;
-} catch (const nn::OutOfMemory& error) {
-  throw RunError(without_flags(device_->explain(error)));
 } catch (const nn::ModelError& error) {
   settings_.refuse(error);
 } catch (const std::exception& error) {
@@ -118,9 +117,14 @@ void HostDevice::rethrow_as_gputrain_error() const try { throw; } catch (const E
 
 nn::HostedTrainer& HostDevice::add_trainer(nn::Recipe recipe, const DataDescription& data) {
   recipe.is_for_gpu = job_.gpu.has_value();
-  return trainers_.emplace_back(recipe, data.without_samples(), [&](const nn::Graph& graph) {
-    return device_->make_backend(graph, precision_ == "tf32");
-  });
+  recipe.ranks.gb_per_s = device_->link_gb_per_s();
+  try {
+    return trainers_.emplace_back(recipe, data.without_samples(), [&](const nn::Graph& graph) {
+      return device_->make_backend(graph, precision_ == "tf32");
+    });
+  } catch (const nn::OutOfMemory& error) {
+    throw RunError(without_flags(explain(error, recipe, device_->describe_room(error))));
+  }
 }
 
 void HostDevice::check_and_synchronize(const Tensor& tensor, const std::string& name) const {

@@ -12,6 +12,7 @@
 #include "runtime/embed/peers.hpp"
 #include "runtime/launch/agent.hpp"
 #include "runtime/run/load_weights.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/resume.hpp"
 #include "runtime/run/starting_weights.hpp"
 
@@ -22,12 +23,16 @@ bool decays_to_an_end(const ScheduleSettings& schedule) {
   return schedule.kind == nn::ScheduleKind::cosine || schedule.kind == nn::ScheduleKind::linear;
 }
 
+bool states_train_key(const Config& config, const char* key) {
+  const Node* train = config.document().root.find("train");
+  const Node* value = train != nullptr ? train->find(key) : nullptr;
+  return value != nullptr && value->kind != Node::null;
+}
+
 // Whether the config names neither a loss nor classes, so that only the host can compute a loss.
 bool leaves_loss_open(const Config& config) {
-  const Node* train = config.document().root.find("train");
-  const Node* loss = train != nullptr ? train->find("loss") : nullptr;
   const DataSettings data = read_settings(config).data;
-  return (loss == nullptr || loss->kind == Node::null) && !data.classes && !data.token;
+  return !states_train_key(config, "loss") && !data.classes && !data.token;
 }
 
 CheckpointFile read_checkpoint(const fs::path& file) try {
@@ -63,8 +68,13 @@ class Rank::State {
         device_(settings_.config, device) {
     const std::optional<TensorFile> file = open_starting_weights(settings_);
     describe_data(file ? scaling_of(*file, settings_) : std::nullopt);
-    const std::vector<int> batches =
-        batches_of(assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}}));
+    if (settings_.train.shard_optimizer)
+      settings_.refuse(
+          "train.shard_optimizer",
+          "would make saving need all ranks, and a Rank saves alone\nremove it, or use gputrain::train");
+    const Plan plan = assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}});
+    const std::vector<int> batches = batches_of(plan);
+    if (settings_.train.fits_passes) agree_on_passes(plan);
     const nn::Parameters parameters = check_model(settings_, data_, batches);
     const StartingWeights start = file ? starting_weights(*file, parameters, settings_, data_.encoding)
                                        : StartingWeights{initial_values(parameters, settings_.train.seed)};
@@ -202,6 +212,21 @@ class Rank::State {
 
  private:
   enum Stage { between_steps, after_forward, after_backward };
+
+  // A host's own loss needs one pass, so `auto` is not the default here, even for tokens.
+  void agree_on_passes(Plan plan) {
+    int passes = 1;
+    if (states_train_key(settings_.config, "accumulate")) {
+      if (device_.is_gpu()) plan.backend = "cuda";
+      for (RankPlan& rank : plan.ranks) {
+        if (device_.is_gpu()) rank.gpu = device_.task().selection.gpus.front();
+      }
+      for (const std::string& of_rank :
+           group_.gather(std::to_string(fit_passes(settings_, data_, plan).train.accumulate)))
+        passes = std::max(passes, std::stoi(of_rank));
+    }
+    settings_ = read_settings(Config(settings_.config).set("train.accumulate", std::to_string(passes)));
+  }
 
   void describe_data(const std::optional<Scaling>& trained_with) {
     Dataset dataset = load_dataset(settings_, {DataUse::train_on_host_batches, trained_with});

@@ -84,10 +84,10 @@ void TokenFile::read(std::int64_t first, std::span<int> tokens, int vocabulary) 
   for (std::size_t i = 0; i < tokens.size(); ++i) {
     const double token = type_.decode(&bytes[i * type_.bytes]);
     if (token < 0 || token >= vocabulary)
-      fail(
-          fmt::format("has the token {:.0f} at index {}, and the vocabulary has the tokens 0 to {}\nuse the "
-                      "model's own tokenizer, or raise its vocab_size or data.classes",
-                      token, first + i, vocabulary - 1));
+      fail(fmt::format(
+          "has the token {:.0f} at index {}, and the vocabulary has the tokens 0 to {}\nuse the "
+          "model's own tokenizer; a new run from scratch may instead raise vocab_size or data.classes",
+          token, first + i, vocabulary - 1));
     tokens[i] = static_cast<int>(token);
   }
 }

@@ -54,7 +54,8 @@ Workers::Workers(const std::vector<WorkerSpec>& specs, const Dataset& dataset, s
     // Each task stores the samples in the way that its own memory allows.
     WorkerJob job = specs[i].job;
     job.data.storage = dataset.description.storage;
-    job.data.layout.mode = dataset.data_mode_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
+    job.data.layout.mode =
+        dataset.description.mode_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
     try {
       workers_[i].control.set_patience(timeout_s);
       workers_[i].control.send(encode(std::move(job)));

@@ -27,8 +27,8 @@ double work_ms(const WorkerResult& outcome) {
 // Applies each rule to the ranks' measurements, and reports each cause at most once.
 class Diagnoser {
  public:
-  Diagnoser(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores)
-      : plan_(plan), outcomes_(outcomes), cpu_cores_(cpu_cores) {}
+  Diagnoser(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores, nn::DType exchange)
+      : plan_(plan), outcomes_(outcomes), cpu_cores_(cpu_cores), exchange_(exchange) {}
 
   std::vector<Finding> run() {
     for (const RankPlan& rank : plan_.ranks) {
@@ -65,10 +65,10 @@ class Diagnoser {
         observed.pcie.width > 0 && !is_integrated(gpu) &&
         (observed.pcie.width <= 4 || 2 * gb_per_s(observed.pcie) < gb_per_s(gpu.best_pcie));
     if (is_link_slow && is_exchange_slow()) {
-      add("pcie_link",
-          fmt::format("{} has a PCIe {}.0 x{} link, of {:.1f} GB/s; use a full slot, not a "
-                      "riser or an external enclosure",
-                      label(gpu), observed.pcie.generation, observed.pcie.width, gb_per_s(observed.pcie)));
+      add("pcie_link", fmt::format("{} has a PCIe {}.0 x{} link, of {:.1f} GB/s; use a full slot, not a "
+                                   "riser or an external enclosure{}",
+                                   label(gpu), observed.pcie.generation, observed.pcie.width,
+                                   gb_per_s(observed.pcie), suggest_bf16()));
     }
   }
 
@@ -107,8 +107,8 @@ class Diagnoser {
     }
     if (is_exchange_slow() && !has("pcie_link") && !has("too_few_cpu_cores")) {
       add("gradient_exchange",
-          fmt::format("exchanging gradients took {} of a step; use a larger batch or fewer ranks",
-                      percent(slowest->split.ranks, *slowest)));
+          fmt::format("exchanging gradients took {} of a step; use a larger batch or fewer ranks{}",
+                      percent(slowest->split.ranks, *slowest), suggest_bf16()));
     }
   }
 
@@ -128,6 +128,10 @@ class Diagnoser {
     return is_notable(slowest.split.ranks, slowest);
   }
 
+  const char* suggest_bf16() const {
+    return exchange_ == nn::DType::f32 ? ", or halve the bytes with train.exchange: bf16" : "";
+  }
+
   static bool is_notable(double ms, const WorkerResult& outcome) {
     return ms > notable_fraction * outcome.step_ms;
   }
@@ -145,6 +149,7 @@ class Diagnoser {
   const Plan& plan_;
   std::span<const WorkerResult> outcomes_;
   int cpu_cores_;
+  nn::DType exchange_;
   std::vector<Finding> findings_;
 };
 
@@ -156,9 +161,10 @@ StepSplit split_of_run(std::span<const WorkerResult> outcomes) {
       ->split;
 }
 
-std::vector<Finding> diagnose(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores) {
+std::vector<Finding> diagnose(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores,
+                              nn::DType exchange) {
   if (outcomes.front().step_ms * static_cast<double>(outcomes.front().steps) < min_total_ms) return {};
-  return Diagnoser(plan, outcomes, cpu_cores).run();
+  return Diagnoser(plan, outcomes, cpu_cores, exchange).run();
 }
 
 }  // namespace gputrain

@@ -14,6 +14,7 @@ StepSplit split_of_run(std::span<const WorkerResult> outcomes);
 
 // `outcomes` has one entry per rank. Returns no findings for a healthy run, or for one that is too short to
 // judge.
-std::vector<Finding> diagnose(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores);
+std::vector<Finding> diagnose(const Plan& plan, std::span<const WorkerResult> outcomes, int cpu_cores,
+                              nn::DType exchange = nn::DType::f32);
 
 }  // namespace gputrain

@@ -103,6 +103,11 @@ std::optional<std::string> end_of(const TrainerState& trainer_state, const Setti
   return std::nullopt;
 }
 
+nn::Ranks ranks_of(const TrainSettings& train, std::span<const int> batches, int rank) {
+  return {
+      rank, {batches.begin(), batches.end()}, train.exchange, train.shard_optimizer, train.sync_batch_norm};
+}
+
 nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
                        std::span<const int> batches, int rank) {
   const TrainSettings& train = settings.train;
@@ -131,7 +136,9 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
           .passes = train.accumulate,
           .batch_slice = {begin, end},
           .val_slice = {in_validation(begin), in_validation(end)},
-          .has_peers = batches.size() > 1,
+          .ranks = ranks_of(train, batches, rank),
+          .recomputes = train.recompute,
+          .is_deterministic = train.deterministic,
           .frozen = settings.model.freeze,
           .saves_weights = rank == 0 && settings.output.save};
 }

@@ -30,6 +30,7 @@ std::optional<std::string> end_of(const TrainerState& trainer_state, const Setti
 nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline);
 
 // `batches` holds the batch size of every rank.
+nn::Ranks ranks_of(const TrainSettings& train, std::span<const int> batches, int rank);
 nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
                        std::span<const int> batches, int rank);
 

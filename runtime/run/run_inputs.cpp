@@ -18,13 +18,19 @@ void add_model_notes(const Settings& settings, const nn::DataLayout& layout,
   const bool reads_text = settings.data.format == DataSettings::tokens;
   if (!reads_text && settings.train.precision != "fp8") return;
   bool sees_ahead = false;
+  bool mixes_positions = false;
   bool has_fp8 = false;
   for (const nn::Op& op : trace_model(settings, layout).forward.ops) {
     if (const auto* attention = op.get_if<nn::Attention>()) sees_ahead |= !attention->spec.is_causal;
+    mixes_positions |= op.is<nn::BatchNorm>() || op.name() == "group_norm";
     if (const auto* linear = op.get_if<nn::Linear>()) has_fp8 |= linear->fp8;
   }
   if (reads_text && sees_ahead)
     notes.emplace_back("the model's attention sees the tokens that it is to predict; give it `causal: true`");
+  if (reads_text && mixes_positions)
+    notes.emplace_back(
+        "a batch_norm or group_norm sees the tokens that the model is to predict; use layer_norm or "
+        "rms_norm");
   if (settings.train.precision == "fp8" && !has_fp8)
     notes.emplace_back(
         "no product of this model suits fp8, which takes linear layers on sequences with widths that are "

@@ -1,5 +1,7 @@
 #include "runtime/run/starting_weights.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>

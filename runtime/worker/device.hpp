@@ -24,23 +24,19 @@ class Device {
   // These bracket a period in which the GPU's clocks and load are sampled. The CPU has nothing to report.
   virtual void start_watching() {}
   virtual std::optional<GpuConditions> stop_watching() { return std::nullopt; }
-  // Returns the message for the user about an out-of-memory error on this device.
-  virtual std::string explain(const nn::OutOfMemory& error) const = 0;
+  // Returns a clause that says how much memory there was, for the message about this error.
+  virtual std::string describe_room(const nn::OutOfMemory& error) const = 0;
+  // Returns the rate for which the buckets of gradients are to be sized. It is the same on all ranks.
+  virtual double link_gb_per_s() const = 0;
 };
 
 // Every rank must open its device at the same point, since that also sets up the collectives.
-std::unique_ptr<Device> open_cpu(const WorkerJob& job, const Settings& settings, Group& group,
-                                 WorkerStatus& status);
+std::unique_ptr<Device> open_cpu(const WorkerJob& job, Group& group, WorkerStatus& status);
 std::unique_ptr<Device> open_gpu(const WorkerJob& job, const Settings& settings, const Group& group,
                                  WorkerStatus& status);
 
 // Returns the versions of the loaded libraries, such as "CUDA 13.0, cuBLAS 13.1.0, cuDNN 9.19.0, NCCL
 // 2.28.9".
 std::string gpu_library_versions();
-
-// Formats an out-of-memory error, and suggests a train.accumulate that would fit. `availability` is a clause
-// that says how much memory there is.
-std::string format_out_of_memory(const nn::OutOfMemory& error, const std::string& availability, int passes,
-                                 int rank_batch);
 
 }  // namespace gputrain

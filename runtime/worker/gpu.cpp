@@ -8,9 +8,11 @@
 #include <algorithm>
 
 #include "nn/cuda/cuda_backend.hpp"
+#include "nn/cuda/emulated_link.hpp"
 #include "nn/cuda/handles.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/comm/emulated_collective.hpp"
 #include "runtime/comm/nccl_collective.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/cuda_driver.hpp"
@@ -33,7 +35,7 @@ std::string tuning_scope(int ordinal) {
 class GpuDevice : public Device {
  public:
   GpuDevice(const WorkerJob& job, const Settings& settings, const Group& group, WorkerStatus& status)
-      : job_(job), gpu_(*job.gpu), settings_(settings), status_(status) {
+      : gpu_(*job.gpu), settings_(settings), status_(status) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
@@ -41,11 +43,14 @@ class GpuDevice : public Device {
     status.log(fmt::format("rank {} opened {}\n", job.rank, gpu_.uuid));
 
     tuning_.emplace(xdg_folder("XDG_CACHE_HOME", ".cache"), tuning_scope(ordinal));
-    if (group.size() == 1 || (job.purpose != WorkerJob::train && job.purpose != WorkerJob::time_hardware))
-      return;
+    if (job.emulation)
+      collective_ = std::make_unique<EmulatedCollective>(*job.emulation, nn::cuda::launch_emulated_exchange);
+    const bool exchanges = job.purpose == WorkerJob::train || job.purpose == WorkerJob::time_scaling ||
+                           job.purpose == WorkerJob::time_hardware;
+    if (group.size() == 1 || !exchanges) return;
     status.begin(Heartbeat::init_nccl);
-    nccl_ = make_nccl_collective(group);
-    status.collective = nccl_.get();
+    collective_ = make_nccl_collective(group);
+    status.collective = collective_.get();
   }
 
   ~GpuDevice() override { status_.collective = nullptr; }
@@ -53,7 +58,7 @@ class GpuDevice : public Device {
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) override {
     nn::CudaOptions options{.tf32 = tf32,
                             .deterministic = settings_.train.deterministic,
-                            .collective = nccl_.get(),
+                            .collective = collective_.get(),
                             .tuning_cache = &*tuning_,
                             .available_host_memory = available_memory,
                             .on_allocation = [this] { peak_mib(); },
@@ -70,15 +75,17 @@ class GpuDevice : public Device {
   void start_watching() override { monitor_.emplace(nvml_, gpu_.uuid); }
   std::optional<GpuConditions> stop_watching() override { return monitor_->stop(); }
 
-  std::string explain(const nn::OutOfMemory& error) const override {
+  std::string describe_room(const nn::OutOfMemory& error) const override {
     const std::string available = human_bytes(static_cast<double>(error.available));
     const bool is_limited = gpu_.memory_limit_mib && error.available == tensor_limit_bytes();
-    return format_out_of_memory(
-        error,
-        is_limited ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself", available,
-                                 rank_overhead_mib)
-                   : "the GPU has room for " + available,
-        settings_.train.accumulate, job_.batches[job_.rank]);
+    return is_limited ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself", available,
+                                    rank_overhead_mib)
+                      : "the GPU has room for " + available;
+  }
+
+  // A measured rate differs from run to run, and the buckets decide the order in which NCCL adds.
+  double link_gb_per_s() const override {
+    return collective_ && !settings_.train.deterministic ? collective_->gb_per_s() : nn::Link::usual_gb_per_s;
   }
 
  private:
@@ -98,14 +105,13 @@ class GpuDevice : public Device {
                                                  : std::nullopt;
   }
 
-  const WorkerJob& job_;
   const GpuAssignment& gpu_;
   const Settings& settings_;
   WorkerStatus& status_;
   Nvml nvml_;
   std::optional<GpuMonitor> monitor_;
   std::optional<TuningFile> tuning_;
-  std::unique_ptr<nn::Collective> nccl_;
+  std::unique_ptr<nn::Collective> collective_;
   std::optional<std::int64_t> peak_mib_;
 };
 

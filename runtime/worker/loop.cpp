@@ -86,6 +86,7 @@ class Loop {
     result.skipped_steps = now_.steps - trainer_.updates();
     result.trainer_state = state_;
     result.data_error = data_error_;
+    trainer_.gather_weights();
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
     result.weights_fingerprint = fingerprint_of_learnt_values();
@@ -281,8 +282,10 @@ class Loop {
   }
 
   void save_checkpoint() {
-    if (saver_ && std::exchange(checkpointed_step_, now_.steps) != now_.steps)
-      saver_->save_checkpoint(state_);
+    if (settings_.output.save && std::exchange(checkpointed_step_, now_.steps) != now_.steps) {
+      trainer_.gather_weights();
+      saver_ ? saver_->save_checkpoint(state_) : send_shards(replica_);
+    }
     since_checkpoint_ = {};
   }
 

@@ -12,7 +12,25 @@ void await(std::future<void>& writing, WorkerStatus& status) {
   status.begin(earlier);
 }
 
+nn::Snapshot view_of_all_ranks(const Replica& replica) {
+  return replica.trainer.view([&group = replica.group](int owner, std::span<float> values) {
+    group.send_to_first(owner, std::as_writable_bytes(values));
+  });
+}
+
 }  // namespace
+
+void send_shards(const Replica& replica) {
+  if (!replica.settings.train.shard_optimizer) return;
+  replica.status.begin(Heartbeat::saving);
+  const nn::Snapshot snapshot = view_of_all_ranks(replica);
+  for (const nn::ValueSource& moments : {snapshot.first_moments, snapshot.second_moments}) {
+    for (const nn::Parameter& parameter : replica.trainer.parameters()) {
+      if (moments && parameter.is_trainable())
+        for_each_block(parameter, moments, [](std::int64_t /*first*/, std::span<const float> /*values*/) {});
+    }
+  }
+}
 
 Saver::Saver(const Replica& replica, const Checkpoint& start)
     : replica_(replica),
@@ -55,7 +73,7 @@ void Saver::write_weights(const char* name, const nn::HostValues& weights, std::
 
 void Saver::save_checkpoint(const TrainerState& trainer_state) {
   await(writing_checkpoint_, replica_.status);
-  nn::Snapshot snapshot = replica_.trainer.view();
+  nn::Snapshot snapshot = view_of_all_ranks(replica_);
   snapshot.weights = current_weights(trainer_state.step);
   for (nn::ValueSource* moments : {&snapshot.first_moments, &snapshot.second_moments}) {
     if (*moments) *moments = replica_.trainer.copy_moments(*moments);

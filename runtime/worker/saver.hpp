@@ -8,6 +8,10 @@
 
 namespace gputrain {
 
+// The other ranks call this while rank 0 saves a checkpoint. With a sharded optimizer, it sends their
+// moments.
+void send_shards(const Replica& replica);
+
 // Each save copies the values to host memory, and writes them on another thread. If that write fails, a later
 // call throws its error. At most four copies of a parameter exist at once: the best weights, the current
 // weights and two moments. A moving average adds a fifth.

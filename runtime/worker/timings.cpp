@@ -1,6 +1,8 @@
 // Times a training step, and benchmarks a device's matrix products, memory, host transfers and all-reduce.
 #include "runtime/worker/timings.hpp"
 
+#include <cmath>
+
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
 #include "runtime/base/stopwatch.hpp"
@@ -77,7 +79,7 @@ double all_reduce_gb_per_s(Device& device, double ranks) {
   constexpr int runs = 5;  // The count is fixed, because all ranks must run the same collectives.
   nn::Graph graph;
   const Tensor values = graph.add(nn::vector_shape(16 << 20), DType::f32, persistent);
-  const int program = graph.add_program({nn::AllReduce{values}});
+  const int program = graph.add_program({nn::Exchange{.values = values}});
   const auto backend = device.make_backend(graph, false);
   backend->run(program);
   backend->finish();
@@ -92,6 +94,24 @@ double all_reduce_gb_per_s(Device& device, double ranks) {
 WorkerResult time_step(nn::Trainer& trainer) {
   return {.step_ms = 1000 * measure_seconds(
                                 0.5, [&] { trainer.start_step(); }, [&] { trainer.finish(); })};
+}
+
+WorkerResult time_steps_together(nn::Trainer& trainer, const Group& group) {
+  const auto seconds_per_step = [&](int steps) {
+    group.broadcast_value(steps);  // All ranks must run the same collectives.
+    const Stopwatch elapsed;
+    for (int step = 1; step <= steps; ++step) {
+      trainer.start_step();
+      if (step % 16 == 0) trainer.catch_up();
+    }
+    trainer.finish();
+    return elapsed.seconds() / steps;
+  };
+  seconds_per_step(1);
+  double seconds = seconds_per_step(1);
+  for (const double duration : {0.5, 1.5})
+    seconds = seconds_per_step(static_cast<int>(std::ceil(duration / seconds)));
+  return {.step_ms = 1000 * seconds};
 }
 
 WorkerResult time_hardware(const WorkerJob& job, Device& device) {

@@ -206,6 +206,33 @@ TEST_F(Ranks, StayInStepWhenOnlyOneRefusesACall) {
   EXPECT_EQ(outputs, other.get());
 }
 
+TEST_F(Ranks, WithSynchronisedNormsLearnWhatOneLearns) {
+  setenv("GPUTRAIN_ADDRESS", "127.0.0.1", 1);
+  Rank alone(config, "cpu");
+  step(alone, 4);
+  config.set("train.sync_batch_norm", "true").set("train.recompute", "true").set("train.accumulate", "auto");
+  config.set("devices.shares", "[3, 1]");
+  std::promise<std::string> sent;
+  const auto run = [&](int number) {
+    const auto broadcast = [&](void* bytes, std::size_t count) {
+      if (number == 0) return sent.set_value({static_cast<char*>(bytes), count});
+      sent.get_future().get().copy(static_cast<char*>(bytes), count);
+    };
+    Rank rank(config, "cpu", {number, 2, broadcast});
+    while (rank.steps() < 4) {
+      const std::int64_t first = rank.steps() * rows + (number == 0 ? 0 : 6);
+      rank.step({&x[first * inputs_each], {rank.rows(), 3, 4, 5}},
+                {&y[first * outputs_each], {rank.rows(), 2, 4, 5}});
+    }
+    return outputs_of(rank);
+  };
+  auto other = std::async(std::launch::async, run, 1);
+  EXPECT_LT(distance(run(0), outputs_of(alone)), 1e-5);
+  other.get();
+  EXPECT_THAT(message_of<InputError>([&] { Rank(config.set("train.shard_optimizer", "true"), "cpu"); }),
+              HasSubstr("a Rank saves alone"));
+}
+
 TEST_F(Ranks, SaveNoWeightsThatAreNotFinite) {
   Rank rank(config.set("optimizer.lr", "1e25"), "cpu");
   EXPECT_THROW(step(rank, 12), RunError);

@@ -9,7 +9,7 @@ class Tokens : public HostTest, public testing::WithParamInterface<std::string> 
   static constexpr std::int64_t context = 6, vocabulary = 11;
 
   Tokens() {
-    for (std::size_t i = 0; i < tokens.size(); ++i) {
+    for (std::int64_t i = 0; i < samples * context; ++i) {
       tokens[i] = (i + i / context) % vocabulary;
       labels[i] = i % 5 == 0 ? -100 : static_cast<int>((tokens[i] + 1) % vocabulary);
     }

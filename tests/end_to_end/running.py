@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from conftest import Result, tiny
+from conftest import Result, load_file, tiny
 
 PLAIN = [{"conv": {"channels": 4, "kernel": 3}}, "gelu", {"dropout": 0.2}, "flatten", {"linear": "auto"}]
 NORMED = [{"conv": {"channels": 4, "kernel": 3, "bias": False}}, "batch_norm", "relu", *PLAIN[2:]]
@@ -96,6 +96,10 @@ def peak_kib(pids):
 
 def checkpoint_steps(folder):
     return sorted(int(re.search(r"\d+", file.name)[0]) for file in folder.glob("checkpoints/*.safetensors"))
+
+
+def load_checkpoint(folder):
+    return load_file(folder / f"checkpoints/step-{checkpoint_steps(folder)[-1]}.safetensors")
 
 
 class Live:

@@ -191,9 +191,19 @@ def test_a_killed_run_resumes_to_the_same_bits(work, torch, transformers, ranks,
     assert_identical(live.folder, unbroken.folder)
 
 
-def val_loss_from(work, source):
-    config = recipe(max_steps=1) | {"model": {"from": source}, "optimizer": {"lr": 0}}
+def val_loss_from(work, source, **options):
+    config = recipe(max_steps=1) | {"model": {"from": source, "options": options}, "optimizer": {"lr": 0}}
     return work.train(config).json["val_loss"]
+
+
+def test_a_config_overrides_the_rotary_base_in_either_spelling(work, torch, transformers):
+    _, windows = save_variant(work, torch, transformers, "llama3")
+    rope = LLAMA3_ROPE | {"rope_theta": 50.0}
+    model = transformers.AutoModelForCausalLM.from_pretrained(work.path / "start", rope_parameters=rope)
+    expected = pytest.approx(loss_of(torch, model, windows).item(), rel=1e-6)
+    assert val_loss_from(work, "start") != expected
+    assert val_loss_from(work, "start", rope_theta=50) == expected
+    assert val_loss_from(work, "start", rope_parameters={"rope_theta": 50}) == expected
 
 
 @pytest.mark.parametrize("variant", ["gpt2", "llama_tied"])

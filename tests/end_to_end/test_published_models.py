@@ -251,3 +251,9 @@ def test_weights_alone_keep_their_normalisation_whatever_else_is_unsupported(wor
     for source, mean in ("start", [0.4, 0.5, 0.6]), ("start/model.safetensors", [0.485, 0.456, 0.406]):
         run = work.train(config | {"model": {"name": "convnext_atto", "weights": source}})
         assert run.description["normalize"]["mean"] == mean
+
+
+def test_a_vit_refuses_inputs_other_than_its_options_state(work):
+    model = {"name": "vit_s16", "options": {"depth": 1, "embed_dim": 12, "img_size": 32}}
+    config = {"model": model, "data": {"format": "synthetic", "shape": [3, 48, 48], "samples": 4}}
+    assert "for inputs of [3, 32, 32], and the data has [3, 48, 48]" in work.train(config, code=2).err

@@ -89,8 +89,9 @@ def test_a_gpu_resumes_a_cpu_run(work, gpu):
     assert all(relative_l2(resumed.weights[name], expected[name]) < 1e-5 for name in expected)
 
 
-def test_random_kills_never_change_the_result(work, request):
-    config = experiment(max_steps=300, validate_every="4 steps")
+@pytest.mark.parametrize("shards", [False, True])
+def test_random_kills_never_change_the_result(work, request, shards):
+    config = experiment(max_steps=300, validate_every="4 steps", shard_optimizer=shards)
     config["output"]["checkpoint_every"] = "3 steps"
     started = time.monotonic()
     unbroken = work.train(config, "--cpu", "2").folder

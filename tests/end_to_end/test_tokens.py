@@ -51,9 +51,39 @@ def test_a_run_reports_perplexity_and_tokens_per_second(work, ranks):
     assert run.metrics("val_perplexity") == [pytest.approx(run.json["val_perplexity"])]
     assert run.json["tokens_per_s"] == pytest.approx(12 * run.json["samples_per_s"], rel=1e-3)
     assert "tokens/s" in run.err
-    scored = work.command("eval", run.folder, *ranks(1)[:2], "--json").json
-    assert scored["perplexity"] == pytest.approx(run.json["val_perplexity"], rel=1e-3)
     assert "language model" in work.command("export", run.folder, "--onnx", "model.onnx", code=2).err
+
+
+def test_eval_weighs_each_token_alike_on_any_number_of_ranks(work, ranks):
+    tokens = np.where(TOKENS % 3 == 0, 0, TOKENS)
+    np.save(work.path / "tokens.npy", tokens)
+    config = on_tokens("tokens.npy", val="tokens.npy", ignore_label=0)
+    run = work.train(config)
+    assert "tokens.npy is both trained and validated on" in run.err
+    for count in 1, 2, 3:
+        scored = work.command("eval", run.folder, *ranks(count), "--json").json
+        assert scored["tokens"] == np.count_nonzero(tokens[1 : 1 + 999 // 12 * 12])
+        assert scored["loss"] == pytest.approx(run.json["val_loss"], rel=1e-5)
+        assert scored["perplexity"] == pytest.approx(run.json["val_perplexity"], rel=1e-4)
+    assert "positions" in work.command("eval", run.folder, "--cpu", 1, "--set", "data.context=13", code=2).err
+
+
+@pytest.mark.parametrize("layer", [{"transformer": 2}, {"group_norm": 2}, "batch_norm"], ids=str)
+def test_a_layer_that_sees_ahead_gets_a_note(work, layer):
+    np.save(work.path / "tokens.npy", TOKENS)
+    run = work.train(
+        on_tokens("tokens.npy", classes=None) | {"model": {"layers": [LAYERS[0], layer, LAYERS[2]]}}
+    )
+    assert "is to predict" in run.err
+    assert "makes the vocabulary 300" in run.err
+
+
+def test_an_end_token_is_inherited_unless_it_is_turned_off(work):
+    np.save(work.path / "tokens.npy", TOKENS % 9)
+    source = {"model": {"from": str(work.train(on_tokens("tokens.npy", end_token=5)).folder)}}
+    for stated, expected in (None, 5), ("none", None):
+        run = work.train(on_tokens("tokens.npy", end_token=stated) | source)
+        assert run.description["data"]["tokens"]["end_token"] == expected
 
 
 FAULTS = {

@@ -26,7 +26,7 @@ struct OpCase {
 
   // If there is a vocabulary, the input is tokens.
   int vocabulary = 0, end_token = -1;
-  bool fp8 = false;
+  bool fp8 = false, recomputes = false;
 
   OpCase prepared(std::optional<std::int64_t> min_size_to_pad) const {
     OpCase result = *this;

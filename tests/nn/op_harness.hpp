@@ -6,6 +6,7 @@
 #include "nn/passes/differentiate.hpp"
 #include "nn/passes/join_pointwise.hpp"
 #include "nn/passes/pad_channels.hpp"
+#include "nn/passes/recompute.hpp"
 #include "runtime/formats/array.hpp"
 #include "tests/nn/op_cases.hpp"
 #include "tests/support/numbers.hpp"
@@ -48,6 +49,7 @@ struct OpGraph {
     if (training) {
       const Backward backward(graph, store.parameters, forward.ops, forward.output, doutput,
                               has_tokens ? Tensor{} : input);
+      if (op_case.recomputes) ops.emplace_back(Recompute{});
       append(ops, backward.ops());
       if (!has_tokens) dinput = keep(backward.dinput());
     }

@@ -95,7 +95,7 @@ Recipe recipe_for(const std::string& model, int passes) {
       .batch_size = 16,
       .passes = passes,
       .batch_slice = {0, 8},
-      .has_peers = true};
+      .ranks = {.batches = {8, 8}}};
   recipe.data.train_samples = 64;
   return recipe;
 }
@@ -126,7 +126,7 @@ TEST(Parameters, AFrozenWeightHasOneCopyAndIsNeverExchanged) {
                 .batch_size = 4,
                 .passes = 2,
                 .batch_slice = {0, 2},
-                .has_peers = true,
+                .ranks = {.batches = {2, 2}},
                 .frozen = {"0"}};
   EXPECT_NEAR(persistent_bytes(recipe) / frozen_values, 4, 0.05);
   recipe.compute_type = DType::bf16;
@@ -134,7 +134,7 @@ TEST(Parameters, AFrozenWeightHasOneCopyAndIsNeverExchanged) {
   const StepGraph step = build_step_graph(recipe);
   std::int64_t exchanged = 0;
   for (const Op& op : step.graph.programs[step.passes.back()])
-    exchanged += op.is<AllReduce>() ? op.get<AllReduce>().values.size() : 0;
+    exchanged += op.is<Exchange>() ? op.get<Exchange>().values.size() : 0;
   EXPECT_NEAR(exchanged, 2 * width, 3 * parameter_alignment);
 }
 
@@ -174,7 +174,7 @@ TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {
   }
 }
 
-TEST(Ordering, OnlyTheUpdateWaitsForAnAllReduce) {
+TEST(Ordering, OnlyTheUpdateWaitsForAnExchange) {
   for (const int passes : {1, 2}) {
     const FusedStep fused("resnet50", true, passes);
     const std::vector<Access> steps = accesses_of(fused.ops);
@@ -187,15 +187,17 @@ TEST(Ordering, OnlyTheUpdateWaitsForAnAllReduce) {
       const Op& op = fused.ops[i];
       const bool waits =
           std::ranges::any_of(dependencies[i], [&](int earlier) { return follows_all_reduce[earlier]; });
-      const bool is_all_reduce = op.is<AllReduce>();
+      const bool is_all_reduce = op.is<Exchange>();
       const bool one_has_started = std::ranges::count(follows_all_reduce, true) > 0;
-      EXPECT_EQ(waits, is_all_reduce ? one_has_started : (op.is<BeginUpdate, UpdateStatistics, Update>()))
+      const bool ends_timing = op.is<TimeExchange>() && op.get<TimeExchange>().ends;
+      EXPECT_EQ(waits, is_all_reduce ? one_has_started
+                                     : ends_timing || (op.is<BeginUpdate, UpdateStatistics, Update>()))
           << "op " << i;
       convolutions_after_first += one_has_started && op.is<ConvWeightGrad>() ? 1 : 0;
       follows_all_reduce.push_back(waits || is_all_reduce);
     }
-    EXPECT_GT(fused.count<AllReduce>(), 5);
-    EXPECT_EQ(fused.count<StartExchange>(), 1);
+    EXPECT_GT(fused.count<Exchange>(), 5);
+    EXPECT_EQ(fused.count<TimeExchange>(), 2);
     EXPECT_GE(std::ssize(dependencies.back()), fused.count<Update>() - 1);
     EXPECT_GT(convolutions_after_first, 45);
     std::size_t edges = 0;

@@ -91,6 +91,10 @@ TEST_F(Diagnosis, APoorLinkIsNamedOnlyWhereItCosts) {
   second_gpu().pcie = {1, 1};
   plan.ranks[1].gpu.value().properties["integrated"] = 1;
   EXPECT_EQ(causes(), Causes{"gradient_exchange"});
+  EXPECT_THAT(diagnose(plan, outcomes, cores).front().explanation,
+              testing::HasSubstr("train.exchange: bf16"));
+  EXPECT_THAT(diagnose(plan, outcomes, cores, nn::DType::bf16).front().explanation,
+              testing::Not(testing::HasSubstr("bf16")));
 }
 
 TEST_F(Diagnosis, ASlowerRank) {

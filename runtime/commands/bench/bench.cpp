@@ -5,34 +5,26 @@
 
 #include <algorithm>
 
-#include "runtime/base/scratch_folder.hpp"
-#include "runtime/comm/worker_spec.hpp"
+#include "runtime/commands/bench/timing_job.hpp"
 #include "runtime/commands/bench/workload_configs.hpp"
 #include "runtime/devices/placement.hpp"
-#include "runtime/launch/supervise.hpp"
-#include "runtime/run/recipe.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 namespace {
 
-std::vector<WorkerResult> run_timing_job(const Plan& plan, const TaskDevices& devices,
-                                         const Settings& settings, WorkerJob job, const Dataset& dataset) {
-  const ScratchFolder folder;
-  job.config = settings.resolved_yaml;
-  job.folder = folder.path();
-  TaskGroup single_task;
-  return run_workers(single_task, plan,
-                     make_worker_specs(plan, std::array{devices}, settings, std::move(job)), dataset,
-                     {.timeout_s = settings.train.timeout_s});
-}
-
 void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
   const Settings stated = read_settings(workload.config);
   const Dataset dataset = load_dataset(stated);
-  const Settings settings = fit_batch_size(stated, dataset.description.layout);
-  const StepTiming timing{workload.name, choose_precision(settings.train, plan), settings.train.batch_size};
-  check_model(settings, dataset.description, std::array{timing.batch});
+  Settings settings = fit_batch_size(stated, dataset.description.layout);
+  const nn::DataLayout& layout = dataset.description.layout;
+  const StepTiming timing{workload.name, choose_precision(settings.train, plan), settings.train.batch_size,
+                          layout.has_tokens() ? std::optional(layout.input.w) : std::nullopt};
   for (RankPlan& rank : plan.ranks) rank.batch = timing.batch;
+  // Each rank is timed alone, and so holds the whole optimizer.
+  settings = fit_passes(read_settings(Config(settings.config).set("train.shard_optimizer", "false")),
+                        dataset.description, plan);
+  check_model(settings, dataset.description, std::array{timing.batch});
   for (RankResults& rank : results.ranks) rank.steps.push_back(timing);
   try {
     const auto worker_results = run_timing_job(

@@ -20,6 +20,7 @@ std::vector<Workload> builtin_workloads();
 struct StepTiming {
   std::string workload, precision;
   int batch = 0;
+  std::optional<int> context;  // Empty unless the samples are tokens.
   double step_ms = 0;
   std::optional<std::string> error;  // Set if the workload failed; step_ms is then meaningless.
 };

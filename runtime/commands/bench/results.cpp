@@ -31,6 +31,7 @@ Json step_json(const StepTiming& step) {
   Json json{{"workload", step.workload}, {"precision", step.precision}, {"batch", step.batch}};
   json.update(step.error ? Json{{"error", *step.error}}
                          : Json{{"step_ms", step.step_ms}, {"samples_per_s", samples_per_s(step)}});
+  if (step.context && !step.error) json["tokens_per_s"] = samples_per_s(step) * *step.context;
   return json;
 }
 
@@ -63,9 +64,11 @@ std::string describe(const BenchResults& results) {
     }
     for (const StepTiming& step : result.steps) {
       const std::string title = fmt::format("{}, batch {}, {}", step.workload, step.batch, step.precision);
-      rows.push_back(step.error ? Row{"", title, "failed", split(*step.error, '\n').front()}
-                                : Row{"", title, fmt::format("{:.4g} ms a step", step.step_ms),
-                                      fmt::format("{:.0f} samples/s", samples_per_s(step))});
+      rows.push_back(step.error
+                         ? Row{"", title, "failed", split(*step.error, '\n').front()}
+                         : Row{"", title, fmt::format("{:.4g} ms a step", step.step_ms),
+                               fmt::format("{:.0f} {}/s", samples_per_s(step) * step.context.value_or(1),
+                                           step.context ? "tokens" : "samples")});
     }
     text += fmt::format("rank {} on {}\n{}", result.rank.rank,
                         result.rank.gpu ? label(*result.rank.gpu) : "the CPU", format_table(rows));

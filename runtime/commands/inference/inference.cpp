@@ -137,7 +137,9 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
       request, model, request.with_flags(config),
       {.use = DataUse::evaluate_held_out,
        .file_list = keeps_split ? RunFolder::stored_file_list(run_config.parent_path()) : ""});
-  if (!data && validated_on_other_data(run_config.parent_path(), inference.dataset_))
+  const bool keeps_context =
+      !model.scaling.encoding.has_tokens || inference.dataset_.description.layout.input == model.input;
+  if (!data && keeps_context && validated_on_other_data(run_config.parent_path(), inference.dataset_))
     request.on_note(
         "the data has changed since the run, so this validation set may be another one, with samples "
         "that it trained on");
@@ -193,6 +195,7 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
   if (data.layout.val_samples == 0)
     throw InputError("this run has no validation set\nname data to evaluate on with --data");
   if (!has_tokens) data.layout.output = model.output;
+  trace_model(settings_, data.layout);  // This refuses a model that does not fit, before any worker starts.
   data.target_moments = model.scaling.targets;
   data.encoding.class_names = model.scaling.encoding.class_names;
   for (const std::string& note : dataset_.notes) request.on_note(note);

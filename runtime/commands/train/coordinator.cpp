@@ -15,6 +15,7 @@
 #include "runtime/report/describe.hpp"
 #include "runtime/report/diagnosis.hpp"
 #include "runtime/report/report_page.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/run_inputs.hpp"
 
 namespace gputrain {
@@ -89,6 +90,7 @@ class Coordinator {
     local_ = selection_.get();
     tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
     plan_ = make_plan(settings_, tasks_);
+    inputs_->settings = settings_ = fit_passes(settings_, data(), plan_);
     parameter_count_ = count_trainable(inputs_->check(batches_of(plan_)));
 
     summary_ = {.backend = plan_.backend,
@@ -141,6 +143,8 @@ class Coordinator {
     emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
     for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
+    if (stated_settings_.train.fits_passes && settings_.train.accumulate > 1)
+      emit(Note{fmt::format("each batch takes {} passes, to fit in memory", settings_.train.accumulate)});
     if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
         warmup >= timeline_.total_steps)
       emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
@@ -227,7 +231,7 @@ class Coordinator {
     // The estimate assumes that every rank has as many cores as the coordinator's ranks have.
     const int cores = tasks_.front().core_count * plan_.world_size /
                       count_ranks_sharing_cores(tasks_.front(), plan_, tasks_);
-    summary_.diagnosis = diagnose(plan_, results, cores);
+    summary_.diagnosis = diagnose(plan_, results, cores, settings_.train.exchange);
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data(), settings_.train.loss};
     for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);
@@ -257,7 +261,8 @@ class Coordinator {
 
   TaskGroup& task_group_;
   const Settings& stated_settings_;
-  Settings settings_;  // With the batch size fitted to the data, once that is loaded.
+  Settings settings_;  // With the batch size fitted to the data and the passes to the devices, once those are
+                       // known.
   const TrainOptions& options_;
   const Stopwatch& since_start_;
 

@@ -1,0 +1,75 @@
+#include "nn/step/memory_estimate.hpp"
+
+#include <algorithm>
+
+#include "nn/graph/attention_ops.hpp"
+#include "nn/passes/fuse.hpp"
+#include "nn/passes/ordering.hpp"
+#include "nn/passes/recompute.hpp"
+#include "nn/step/step_graph.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+// cuDNN sums the queries' gradient in f32, and has a gradient of the keys and values for each query head.
+// Documents are a table of pairs of positions, and the deterministic algorithm has such a table for each
+// head.
+std::size_t attention_workspace(const Attention& op, bool is_deterministic) {
+  constexpr std::size_t largest_used = std::size_t{10} << 30;
+  const std::size_t pairs = 2UL * op.y.shape.pixels() * op.spec.length;
+  const std::size_t tables = (op.positions ? 1 : 0) + (is_deterministic ? op.spec.heads : 0);
+  return std::min(largest_used, op.y.size() * (op.spec.group_size() > 1 ? 8 : 4) + tables * pairs);
+}
+
+std::size_t gpu_arena_bytes(Graph& graph, const Program& program, bool is_deterministic) {
+  // The number of multiprocessors changes only the size of some partial sums.
+  const Program ops = recompute(graph, fuse(graph, program, {.multiprocessors = 128}));
+  std::vector<Access> accesses = accesses_of(ops);
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const auto* grad = ops[i].get_if<AttentionGrad>();
+    if (grad == nullptr || grad->dy.type == DType::f32) continue;
+    const auto rows =
+        static_cast<int>(attention_workspace(grad->forward, is_deterministic) / buffer_alignment);
+    accesses[i].writes.push_back(graph.add({rows + 1, 1, 1, buffer_alignment}, DType::u8));
+  }
+  const std::size_t bytes = plan_arena_for_overlap(graph.buffers, ops, accesses).bytes;
+  // The tuner gives products only as much workspace as there is room for. This is enough for fast ones.
+  return bytes + std::min<std::size_t>(bytes / 8, 128 << 20);
+}
+
+}  // namespace
+
+MemoryEstimate estimate_memory(const Recipe& recipe) {
+  Graph graph = build_step_graph(recipe).graph;
+  MemoryEstimate estimate{plan_side_by_side(graph.buffers, Lifetime::persistent).bytes};
+  for (const Program& program : graph.programs) {
+    estimate.activations =
+        std::max(estimate.activations,
+                 recipe.is_for_gpu ? gpu_arena_bytes(graph, program, recipe.is_deterministic)
+                                   : plan_arena(graph.buffers, accesses_of(recompute(graph, program))).bytes);
+  }
+  return estimate;
+}
+
+std::optional<int> fewest_passes(Recipe recipe, std::size_t available) {
+  if (estimate_memory(recipe).total() <= available) return recipe.passes;
+  std::optional<int> fewest;
+  int least = recipe.passes + 1;
+  int most = recipe.ranks.count() > 1 ? std::ranges::min(recipe.ranks.batches) : recipe.batch_slice.size();
+  while (least <= most) {
+    recipe.passes = (least + most) / 2;
+    try {
+      if (estimate_memory(recipe).total() > available) {
+        least = recipe.passes + 1;
+        continue;
+      }
+      fewest = recipe.passes;
+    } catch (const ModelError&) {
+      // So many passes leave a batch norm too few samples.
+    }
+    most = recipe.passes - 1;
+  }
+  return fewest;
+}
+
+}  // namespace gputrain::nn

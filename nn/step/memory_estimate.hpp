@@ -1,0 +1,24 @@
+// Works out the memory that a step needs on its device, without having that device.
+#pragma once
+
+#include <optional>
+
+#include "nn/step/recipe.hpp"
+
+namespace gputrain::nn {
+
+// In bytes.
+struct MemoryEstimate {
+  std::size_t persistent = 0;   // The weights, the optimizer and the data.
+  std::size_t activations = 0;  // Includes the libraries' workspaces, which are the only guess in it.
+
+  std::size_t total() const { return persistent + activations; }
+};
+
+// Throws ModelError.
+MemoryEstimate estimate_memory(const Recipe& recipe);
+
+// Returns the fewest passes, from the recipe's own up, with which the step fits, or nothing if none do.
+std::optional<int> fewest_passes(Recipe recipe, std::size_t available);
+
+}  // namespace gputrain::nn

@@ -1,0 +1,82 @@
+#include "runtime/commands/bench/scaling.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/text_table.hpp"
+#include "runtime/commands/bench/timing_job.hpp"
+#include "runtime/devices/placement.hpp"
+#include "runtime/run/memory_plan.hpp"
+
+namespace gputrain {
+
+ScalingResults measure_scaling(const Config& config, const std::optional<nn::Link>& emulated,
+                               const std::function<void(const std::string&)>& on_note) {
+  const Settings stated = read_settings(config);
+  const LocalDevices local = select_local_devices(stated, {});
+  const Dataset dataset = load_dataset(stated);
+  const Settings settings = fit_batch_size(stated, dataset.description.layout);
+  const int batch = settings.train.batch_size;
+  // The batch is not divided here, so it may be smaller than the number of ranks.
+  const Plan whole = make_plan(
+      read_settings(Config(config).set("train.batch_size", "1000000").set("devices.shares", "equal")),
+      std::array{local.devices});
+  for (const std::string& warning : whole.warnings) on_note("warning: " + warning);
+  check_model(settings, dataset.description, std::array{batch});
+
+  ScalingResults results{choose_precision(settings.train, whole), batch, emulated};
+  const auto step_ms = [&](int ranks, const std::optional<Emulation>& emulation) {
+    Plan plan = whole;
+    plan.ranks.resize(ranks, plan.ranks.front());
+    for (int rank = 0; rank < ranks; ++rank)
+      plan.ranks[rank] = {rank, whole.ranks.front().host, batch, whole.ranks[emulation ? 0 : rank].gpu};
+    const Settings fitted = fit_passes(settings, dataset.description, plan);
+    plan.ranks.resize(plan.world_size = emulation ? 1 : ranks);
+    const WorkerJob job{.purpose = WorkerJob::time_scaling,
+                        .precision = results.precision,
+                        .data = dataset.description,
+                        .emulation = emulation};
+    return run_timing_job(plan, local.devices, fitted, job, dataset).front().step_ms;
+  };
+  const int most = emulated ? emulated->ranks : whole.world_size;
+  for (int ranks = 1; results.rows.empty() || results.rows.back().ranks < most;
+       ranks = std::min(2 * ranks, most)) {
+    on_note(fmt::format("timing {}{}", counted(ranks, "rank"), emulated && ranks > 1 ? ", emulated" : ""));
+    const nn::Link link{ranks, emulated.value_or(nn::Link{}).gb_per_s};
+    const double ms = step_ms(ranks, emulated && ranks > 1 ? std::optional(Emulation{link}) : std::nullopt);
+    const double alone_ms = ranks == 1 ? ms : results.rows.front().step_ms;
+    // A sharded rank computes less than a single one does.
+    const double computing_ms =
+        ranks > 1 && settings.train.shard_optimizer ? step_ms(ranks, Emulation{link, true}) : alone_ms;
+    results.rows.push_back({ranks, ms, std::max(0.0, ms - computing_ms), alone_ms / ms});
+  }
+  return results;
+}
+
+std::string to_json(const ScalingResults& results) {
+  Json rows = Json::array();
+  for (const ScalingRow& row : results.rows)
+    rows.push_back({{"ranks", row.ranks},
+                    {"step_ms", row.step_ms},
+                    {"exposed_ms", row.exposed_ms},
+                    {"efficiency", row.efficiency},
+                    {"emulated", results.emulated.has_value()}});
+  Json json{{"precision", results.precision}, {"batch", results.batch}, {"scaling", rows}};
+  if (results.emulated) json["emulated_gb_per_s"] = results.emulated->gb_per_s;
+  return json_text(json, 2);
+}
+
+std::string describe(const ScalingResults& results) {
+  std::vector<Row> rows{{"ranks", "ms a step", "ms of exchange not hidden", "efficiency", "samples/s", ""}};
+  for (const ScalingRow& row : results.rows)
+    rows.push_back({std::to_string(row.ranks), fmt::format("{:.4g}", row.step_ms),
+                    fmt::format("{:.3g}", row.exposed_ms), fmt::format("{:.1f}%", 100 * row.efficiency),
+                    fmt::format("{:.0f}", 1000.0 * row.ranks * results.batch / row.step_ms),
+                    results.emulated ? "emulated" : ""});
+  return fmt::format("a batch of {} on each rank, in {}{}\n{}", results.batch, results.precision,
+                     results.emulated ? fmt::format("; emulated on one device, for a link of {:g} GB/s",
+                                                    results.emulated->gb_per_s)
+                                      : "",
+                     format_table(rows));
+}
+
+}  // namespace gputrain

@@ -1,0 +1,110 @@
+#include "runtime/run/memory_plan.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "nn/cpu/cpu_backend.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/devices/assign.hpp"
+#include "runtime/devices/placement.hpp"
+
+namespace gputrain {
+namespace {
+
+struct RankBudget {
+  nn::Recipe recipe;
+  std::size_t bytes = 0;
+};
+
+// Ranks that are alike in their batch and their memory are listed once.
+std::vector<RankBudget> budgets_of(const Settings& settings, DataDescription data, const Plan& plan) {
+  const std::string precision = choose_precision(settings.train, plan);
+  std::set<std::pair<int, std::size_t>> listed;
+  std::vector<RankBudget> budgets;
+  for (const RankPlan& rank : plan.ranks) {
+    std::optional<std::int64_t> room_mib;
+    if (const auto& gpu = rank.gpu)
+      room_mib = std::max<std::int64_t>(
+          0, tensor_room_mib(settings.devices, *gpu, gpu->memory_mib - gpu->reserved_mib));
+    const std::size_t bytes =
+        room_mib ? static_cast<std::size_t>(*room_mib) << 20
+                 : nn::physical_memory() / std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
+    if (!listed.emplace(rank.batch, bytes).second) continue;
+    if (data.layout.mode != nn::DataMode::hosted) data.layout.mode = data.mode_for(room_mib);
+    budgets.push_back({make_recipe(settings, data, precision, batches_of(plan), rank.rank), bytes});
+    budgets.back().recipe.is_for_gpu = rank.gpu.has_value();
+  }
+  return budgets;
+}
+
+// Returns a line of flags for each way to fit the step that needs fewer passes than the ways before it.
+std::vector<std::string> find_remedies(const nn::Recipe& recipe, std::size_t available) {
+  const bool can_recompute = recipe.trains && !recipe.recomputes;
+  const bool can_shard =
+      recipe.ranks.count() > recipe.ranks.shares() && recipe.data.mode != nn::DataMode::hosted;
+  std::vector<std::string> remedies;
+  int fewest = std::numeric_limits<int>::max();
+  for (const auto& [shards, recomputes] :
+       {std::pair(false, false), {true, false}, {false, true}, {true, true}}) {
+    if ((shards && !can_shard) || (recomputes && !can_recompute)) continue;
+    nn::Recipe changed = recipe;
+    changed.ranks.shards_optimizer |= shards;
+    changed.recomputes |= recomputes;
+    const std::optional<int> passes = fewest_passes(changed, available);
+    if (!passes || *passes >= fewest) continue;
+    fewest = *passes;
+    remedies.push_back(fmt::format("--set train.accumulate={}{}{}", fewest,
+                                   shards ? " --set train.shard_optimizer=true" : "",
+                                   recomputes ? " --set train.recompute=true" : ""));
+  }
+  return remedies;
+}
+
+}  // namespace
+
+Settings fit_passes(const Settings& settings, const DataDescription& data, const Plan& plan) try {
+  if (!settings.train.fits_passes) return settings;
+  int passes = 1;
+  for (const RankBudget& budget : budgets_of(settings, data, plan))
+    passes = std::max(
+        passes, fewest_passes(budget.recipe, budget.bytes).value_or(std::ranges::min(batches_of(plan))));
+  return read_settings(
+      Config(settings.config).set("train.accumulate", std::to_string(passes), "accumulate: auto"));
+} catch (const nn::ModelError& error) {
+  settings.refuse(error);
+}
+
+nn::MemoryEstimate estimate_memory(const Settings& settings, const DataDescription& data, const Plan& plan) {
+  nn::MemoryEstimate most;
+  for (const RankBudget& budget : budgets_of(settings, data, plan)) {
+    if (const nn::MemoryEstimate estimate = estimate_memory(budget.recipe); estimate.total() > most.total())
+      most = estimate;
+  }
+  return most;
+}
+
+std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
+  nn::MemoryEstimate needed = estimate_memory(recipe);
+  std::size_t available = error.available;
+  // The libraries have asked for more than the estimate allows them, and will with other settings too.
+  if (needed.total() <= available) {
+    const std::size_t excess = std::max(error.needed, available + 1) - needed.total();
+    needed.activations += excess;
+    available -= std::min(available, excess);
+  }
+  const std::vector<std::string> remedies = find_remedies(recipe, available);
+  const auto in_words = [](std::size_t bytes) { return human_bytes(static_cast<double>(bytes)); };
+  return fmt::format(
+      "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data "
+      "{}\n{}",
+      in_words(needed.total()), room, in_words(needed.activations), in_words(needed.persistent),
+      remedies.empty() ? "neither train.accumulate nor train.recompute makes that fit: free some memory, "
+                         "freeze more of the model, or "
+                         "divide the optimizer among more GPUs with train.shard_optimizer"
+                       : fmt::format("the same batch fits with {}", fmt::join(remedies, "\nor with ")));
+}
+
+}  // namespace gputrain

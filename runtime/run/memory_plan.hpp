@@ -1,0 +1,22 @@
+// Fits a run to its devices' memory before it starts, and says what would fit if it does not.
+#pragma once
+
+#include <gputrain/devices.hpp>
+
+#include "nn/step/memory_estimate.hpp"
+#include "runtime/run/recipe.hpp"
+
+namespace gputrain {
+
+// Returns the settings with a number in place of `accumulate: auto`. The number depends on the devices' whole
+// memory and not on what is free, so the same machine always gets the same one. If no number fits, it is the
+// one that needs the least. Throws InputError.
+Settings fit_passes(const Settings& settings, const DataDescription& data, const Plan& plan);
+
+// Returns the estimate for the rank that needs the most. Throws nn::ModelError.
+nn::MemoryEstimate estimate_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
+
+// Returns the message for a step that does not fit. `room` is a clause that says how much memory there is.
+std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);
+
+}  // namespace gputrain

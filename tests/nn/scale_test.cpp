@@ -1,0 +1,317 @@
+// What lets a step grow: recomputing, buckets and shares, and the order of its collectives.
+#include <gmock/gmock.h>
+
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "nn/passes/fuse.hpp"
+#include "nn/passes/ordering.hpp"
+#include "nn/step/memory_estimate.hpp"
+#include "runtime/config/settings.hpp"
+#include "tests/nn/op_harness.hpp"
+#include "tests/support/gpu.hpp"
+#ifdef GPUTRAIN_HAS_CUDA
+#include "nn/cuda/emulated_link.hpp"
+#endif
+
+namespace gputrain::nn {
+namespace {
+
+Recipe recipe_of_rank(const std::string& model, const std::vector<int>& batches, int rank = 0) {
+  const bool takes_tokens =
+      model.find("resnet") == std::string::npos && model.find("net_") == std::string::npos;
+  const std::string data = takes_tokens ? "context: 64" : "shape: [1]";
+  Recipe recipe{
+      .model = read_settings(Config::parse("data: {format: synthetic, " + data + "}\nmodel: " + model))
+                   .model.network,
+      .data = takes_tokens ? DataLayout::of_tokens(64, 4099)
+                           : DataLayout{{1, 64, 64, 3}, {}, {1, 1, 1, 10}, DType::u8, DType::i32},
+      .compute_type = DType::bf16,
+      .is_for_gpu = true,
+      .optimizer = {.clip_norm = 1},
+      .batch_size = std::accumulate(batches.begin(), batches.end(), 0),
+      .batch_slice = {0, batches[rank]},
+      .ranks = {rank, batches}};
+  recipe.data.train_samples = recipe.batch_size;
+  return recipe;
+}
+
+Recipe with_every_option(Recipe recipe) {
+  recipe.recomputes = recipe.ranks.shards_optimizer = recipe.ranks.syncs_batch_norm = true;
+  recipe.ranks.gradient_type = DType::bf16;
+  return recipe;
+}
+
+constexpr const char* small_llama =
+    "{name: llama, options: {hidden_size: 256, intermediate_size: 704, num_hidden_layers: 8, "
+    "num_attention_heads: 4, tie_word_embeddings: true}}";
+constexpr const char* small_gpt2 = "{name: gpt2, options: {n_embd: 256, n_head: 4, resid_pdrop: 0.1}}";
+
+void expect_same_when_recomputed(OpCase op_case, DType type, const BackendFactory& backend) {
+  SCOPED_TRACE(op_case.name);
+  OpHarness plain(op_case, type, backend);
+  op_case.recomputes = true;
+  OpHarness recomputing(op_case, type, backend);
+  const OpValues values = plain.sample_values(1);
+  const OpResults expected = plain.run(values);
+  recomputing.run(plain.sample_values(2));
+  const OpResults actual = recomputing.run(values);
+  EXPECT_TRUE(actual.dinput == expected.dinput);
+  EXPECT_TRUE(actual.gradients == expected.gradients);
+}
+
+OpCase transformers_with_dropout() {
+  return make_case("transformers", {2, 1, 24, 4},
+                   "patches: {size: 1, width: 32}, repeat: {times: 4, layers: [transformer: {heads: 2, "
+                   "rotary: true, gated: true, dropout: 0.2, drop_path: 0.2}]}");
+}
+
+TEST(Recomputing, GivesTheSameBits) {
+  for (int seed = 0; seed < 60; ++seed) expect_same_when_recomputed(random_case(seed), DType::f32, on_cpu());
+  expect_same_when_recomputed(transformers_with_dropout(), DType::f32, on_cpu());
+}
+
+using GpuRecomputing = NeedsGpu<testing::Test>;
+
+TEST_F(GpuRecomputing, GivesTheSameBits) {
+  const BackendFactory backend = on_gpu({.deterministic = true});
+  for (int seed = 0; seed < 12; ++seed)
+    expect_same_when_recomputed(random_case(seed).prepared(0), DType::bf16, backend);
+  for (const bool fp8 : {false, true}) {
+    OpCase op_case = transformers_with_dropout().prepared(0);
+    op_case.fp8 = fp8;
+    expect_same_when_recomputed(op_case, DType::bf16, backend);
+  }
+}
+
+// Follows a program through its arena, and returns the first op that reads bytes which another buffer has
+// had.
+std::string find_stale_read(const Graph& graph, const Program& ops) {
+  const MemoryLayout arena = plan_arena_for_overlap(graph.buffers, ops, accesses_of(ops));
+  const auto end_of = [&](int buffer) { return arena.offsets[buffer] + graph.buffers[buffer].bytes; };
+  std::set<int> intact;
+  for (const Op& op : ops) {
+    for (const Tensor& written : op.access().writes) {
+      if (!written || !graph.is_temporary(written)) continue;
+      std::erase_if(intact, [&](int other) {
+        return other != written.buffer && arena.offsets[other] < end_of(written.buffer) &&
+               arena.offsets[written.buffer] < end_of(other);
+      });
+    }
+    for (const Tensor& read : op.access().reads) {
+      if (read && graph.is_temporary(read) && !intact.contains(read.buffer)) return op.name();
+    }
+    for (const Tensor& written : op.access().writes) {
+      if (written && graph.is_temporary(written)) intact.insert(written.buffer);
+    }
+  }
+  return "";
+}
+
+TEST(Recomputing, NeverReadsWhatItHasGivenUpAndSavesMostOfTheMemory) {
+  for (const char* model : {"resnet50", "efficientnet_b0", small_llama, small_gpt2}) {
+    Recipe recipe = recipe_of_rank(model, {256});
+    const std::size_t plain = estimate_memory(recipe).activations;
+    recipe.recomputes = true;
+    EXPECT_LT(estimate_memory(recipe).activations, plain * 0.6) << model;
+
+    recipe = with_every_option(recipe_of_rank(model, {8, 8}));
+    recipe.passes = 2;
+    recipe.fp8 = true;
+    Graph graph = build_step_graph(recipe).graph;
+    for (const Program& program : graph.programs)
+      EXPECT_EQ(find_stale_read(graph, recompute(graph, fuse(graph, program, {true, 132}))), "") << model;
+  }
+}
+
+TEST(Buckets, TheRanksSharesCoverEveryValueOnce) {
+  for (const int count : {2, 3, 7}) {
+    std::map<std::int64_t, int> sizes_by_offset;
+    Parameters parameters;
+    for (int rank = 0; rank < count; ++rank) {
+      const StepGraph step =
+          build_step_graph(with_every_option(recipe_of_rank(small_gpt2, std::vector(count, 2), rank)));
+      EXPECT_EQ(count * step.first_moments.size(), step.store.weights.size());
+      for (const Segment& segment : step.bucket_plan.segments)
+        sizes_by_offset[segment.offset] += segment.size;
+      parameters = step.store.parameters;
+    }
+    for (const Parameter& parameter : parameters) {
+      std::int64_t covered = 0;
+      while (covered < parameter.shape.size())
+        covered += sizes_by_offset.at(parameter.value.offset + covered);
+      EXPECT_EQ(covered, round_up<std::int64_t>(parameter.shape.size(), parameter_alignment))
+          << parameter.name;
+    }
+  }
+}
+
+TEST(Buckets, AreLargerOnAFasterLinkAndEndWithASmallOne) {
+  Recipe recipe = recipe_of_rank("resnet50", std::vector(8, 2));
+  recipe.ranks.gb_per_s = 10;
+  const std::vector<Bucket> slow = build_step_graph(recipe).bucket_plan.buckets;
+  recipe.ranks.gb_per_s = 300;
+  const std::vector<Bucket> fast = build_step_graph(recipe).bucket_plan.buckets;
+  EXPECT_GT(slow.size(), 3 * fast.size());
+  EXPECT_LT(slow.back().whole.size(), slow.front().whole.end / 50);
+  EXPECT_LT(fast.back().whole.size(), fast.front().whole.size() / 2);
+}
+
+// The collectives of each communicator, in order.
+using Collectives = std::array<std::vector<ExchangeSpec>, 2>;
+
+TEST(Collectives, AreTheSameOnRanksWithUnequalShares) {
+  std::set<Collectives> distinct;
+  for (int rank = 0; rank < 3; ++rank) {
+    // Its odd numbers of channels are worth padding only for the larger batches.
+    Recipe recipe = recipe_of_rank("resnet18", {64, 9, 2}, rank);
+    recipe.model = make_case("", {},
+                             "conv: {channels: 5, kernel: 3}, batch_norm, relu, conv: {channels: 7, kernel: "
+                             "3, stride: 4}, batch_norm, gelu, flatten, linear: 10")
+                       .model;
+    Graph graph = build_step_graph(with_every_option(recipe)).graph;
+    Collectives collectives;
+    for (const Program& program : graph.programs) {
+      for (const Op& op : recompute(graph, fuse(graph, program, {true, 132}))) {
+        if (const auto* exchange = op.get_if<Exchange>())
+          collectives.at(exchange->is_of_batch_norm ? 1 : 0).push_back(exchange->spec());
+      }
+    }
+    EXPECT_EQ(collectives[1].size(), 4);
+    distinct.insert(collectives);
+  }
+  EXPECT_EQ(distinct.size(), 1);
+}
+
+#ifdef GPUTRAIN_HAS_CUDA
+// Notes the node of each collective, and reads the edges back from the graph that CUDA has captured.
+class CapturedCollectives : public Collective {
+ public:
+  void exchange(const ExchangeSpec& spec, void* values, void* stream) override {
+    const std::set<cudaGraphNode_t> before = nodes_so_far(stream);
+    cuda::launch_emulated_exchange({.ranks = 2}, spec, values, stream);
+    for (cudaGraphNode_t node : nodes_so_far(stream)) {
+      if (!before.contains(node)) launched_.emplace_back(spec, node);
+    }
+  }
+
+  void check(cudaGraph_t graph) {
+    read_edges(graph);
+    std::array<cudaGraphNode_t, 2> previous{};
+    std::vector<cudaGraphNode_t> of_gradients;
+    for (const auto& [spec, node] : std::exchange(launched_, {})) {
+      const int communicator = spec.is_of_batch_norm ? 1 : 0;
+      cudaGraphNode_t earlier = std::exchange(previous.at(communicator), node);
+      EXPECT_TRUE(earlier == nullptr || ancestors_of(node).contains(earlier));
+      collectives.at(communicator).push_back(spec);
+      if (spec.type == DType::bf16 && spec.kind != ExchangeKind::all_gather) of_gradients.push_back(node);
+    }
+    if (of_gradients.empty()) return;
+    // The last bucket waits for the whole backward pass, none of which may wait for the first bucket.
+    const std::set<cudaGraphNode_t> computed = ancestors_of(of_gradients.back());
+    const auto waiting = std::ranges::count_if(
+        computed, [&](cudaGraphNode_t node) { return ancestors_of(node).contains(of_gradients.front()); });
+    EXPECT_EQ(waiting, std::ssize(of_gradients) - 2);
+    EXPECT_GT(computed.size(), ancestors_of(of_gradients.front()).size() + 50);
+    ++backward_passes;
+  }
+
+  Collectives collectives;
+  int backward_passes = 0;
+
+ private:
+  static std::set<cudaGraphNode_t> nodes_so_far(void* stream) {
+    cudaStreamCaptureStatus status{};
+    cudaGraph_t graph = nullptr;
+    EXPECT_EQ(cudaStreamGetCaptureInfo(static_cast<cudaStream_t>(stream), &status, nullptr, &graph),
+              cudaSuccess);
+    std::size_t count = 0;
+    cudaGraphGetNodes(graph, nullptr, &count);
+    std::vector<cudaGraphNode_t> nodes(count);
+    if (count > 0) cudaGraphGetNodes(graph, nodes.data(), &count);
+    return {nodes.begin(), nodes.end()};
+  }
+
+  void read_edges(cudaGraph_t graph) {
+#if CUDART_VERSION >= 13000
+    constexpr auto get_edges = cudaGraphGetEdges;
+#else
+    constexpr auto get_edges = cudaGraphGetEdges_v2;
+#endif
+    std::size_t count = 0;
+    ASSERT_EQ(get_edges(graph, nullptr, nullptr, nullptr, &count), cudaSuccess);
+    std::vector<cudaGraphNode_t> from(count);
+    std::vector<cudaGraphNode_t> to(count);
+    std::vector<cudaGraphEdgeData> kinds(count);
+    ASSERT_EQ(get_edges(graph, from.data(), to.data(), kinds.data(), &count), cudaSuccess);
+    parents_.clear();
+    for (std::size_t i = 0; i < count; ++i) parents_[to[i]].push_back(from[i]);
+  }
+
+  std::set<cudaGraphNode_t> ancestors_of(cudaGraphNode_t node) {
+    std::set<cudaGraphNode_t> found;
+    for (std::vector<cudaGraphNode_t> open = parents_[node]; !open.empty();) {
+      cudaGraphNode_t next = open.back();
+      open.pop_back();
+      if (found.insert(next).second) std::ranges::copy(parents_[next], std::back_inserter(open));
+    }
+    return found;
+  }
+
+  std::vector<std::pair<ExchangeSpec, cudaGraphNode_t>> launched_;
+  std::map<cudaGraphNode_t, std::vector<cudaGraphNode_t>> parents_;
+};
+
+using GpuCollectives = NeedsGpu<testing::Test>;
+
+TEST_F(GpuCollectives, HoldUpNoBackwardKernelAndHaveOneOrder) {
+  for (const char* model : {"resnet18", small_llama}) {
+    for (const bool uses_every_option : {false, true}) {
+      std::set<Collectives> distinct;
+      for (const int rank : {0, 1}) {
+        Recipe recipe = recipe_of_rank(model, {6, 3}, rank);
+        recipe.ranks.gradient_type = DType::bf16;
+        CapturedCollectives captured;
+        CudaOptions options{.deterministic = true, .collective = &captured};
+        options.on_capture = [&](void* graph) { captured.check(static_cast<cudaGraph_t>(graph)); };
+        make_cuda_backend(build_step_graph(uses_every_option ? with_every_option(recipe) : recipe).graph,
+                          options);
+        EXPECT_EQ(captured.backward_passes, 1);
+        distinct.insert(captured.collectives);
+      }
+      EXPECT_EQ(distinct.size(), 1) << model;
+    }
+  }
+}
+#endif
+
+// This is what the test above reads back on a GPU, as far as the plan shows it.
+TEST(Collectives, OfGradientsHoldUpNoOpOfTheBackwardPass) {
+  for (const char* model : {"resnet18", small_llama}) {
+    for (const int passes : {1, 2}) {
+      Recipe recipe = with_every_option(recipe_of_rank(model, {6, 4}));
+      recipe.passes = passes;
+      StepGraph step = build_step_graph(recipe);
+      const Program ops =
+          recompute(step.graph, fuse(step.graph, step.graph.programs[step.passes.back()], {true, 132}));
+      const std::vector<Access> accesses = accesses_of(ops);
+      const auto dependencies = find_dependencies(
+          step.graph.buffers, plan_arena_for_overlap(step.graph.buffers, ops, accesses), ops, accesses);
+      std::set<int> buckets;
+      for (int i = 0; !ops[i].is<TimeExchange>(); ++i) {
+        const auto* exchange = ops[i].get_if<Exchange>();
+        if (exchange != nullptr && exchange->kind == ExchangeKind::reduce_scatter)
+          buckets.insert(i);
+        else
+          EXPECT_TRUE(std::ranges::none_of(dependencies[i], [&](int earlier) {
+            return buckets.contains(earlier);
+          })) << ops[i].name();
+      }
+      EXPECT_GT(buckets.size(), 2);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gputrain::nn
