@@ -56,11 +56,14 @@ void Backward::differentiate(const Op& op) {
   const auto has_grad = [this](const Tensor& output) { return contributions_.contains(output.buffer); };
   if (std::ranges::none_of(op.access().writes, has_grad)) return;
   served_.clear();
-  // These come one op late, so that they do not part this op's first sum from the op that it can be fused
-  // with.
-  const Program earlier_accumulations = std::exchange(accumulations_, {});
+  // A sum of gradients can be fused with the op before it or the one after, so these must not come between.
+  Program accumulations = std::exchange(accumulations_, {});
+  const auto needs_sum = [this](const Tensor& output) {
+    return contributions_.contains(output.buffer) && contributions_[output.buffer].size() > 1;
+  };
+  if (std::ranges::none_of(op.access().writes, needs_sum)) append(ops_, std::exchange(accumulations, {}));
   vjp_table().at(op.name())(op, *this);
-  append(ops_, earlier_accumulations);
+  append(ops_, accumulations);
   for (const Tensor& operand : op.access().reads) {
     if (requiring_grad_.contains(operand.buffer) && operand.bytes() != graph_.buffers[operand.buffer].bytes)
       throw std::logic_error(op.name() + " reads a slice of an activation, which cannot be differentiated");

@@ -140,6 +140,14 @@ def resume(work, *flags, code=0, folder="run"):
     return work.command(*arguments, code=code, folder=folder)
 
 
+def as_if_killed_after(folder, step):
+    for path in (folder / "summary.json", folder / "model.safetensors"):
+        path.unlink()
+    for later in checkpoint_steps(folder):
+        if later > step:
+            (folder / f"checkpoints/step-{later}.safetensors").unlink()
+
+
 def record_of(folder):
     lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
     return [{key: value for key, value in line.items() if not key.endswith("_per_s")} for line in lines]

@@ -13,6 +13,7 @@ from running import (
     PLAIN,
     STEPS,
     Live,
+    as_if_killed_after,
     assert_identical,
     assert_same_weights,
     checkpoint_steps,
@@ -26,14 +27,6 @@ def snapshot(folder):
     return {
         path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
     }
-
-
-def as_if_killed_after(folder, step):
-    for path in (folder / "summary.json", folder / "model.safetensors"):
-        path.unlink()
-    for later in checkpoint_steps(folder):
-        if later > step:
-            (folder / f"checkpoints/step-{later}.safetensors").unlink()
 
 
 def with_checkpoints(**sections):

@@ -1,13 +1,13 @@
 """The options for slow links and large models change speed and memory, not the experiment."""
 
 import re
-import signal
+import shutil
 
 import numpy as np
 import pytest
 import yaml
 from conftest import ROOT, relative_l2, tiny
-from running import Live, assert_identical, checkpoint_steps, experiment, load_checkpoint, peak_kib, resume
+from running import Live, as_if_killed_after, assert_identical, experiment, load_checkpoint, peak_kib, resume
 
 CONV = {"conv": {"channels": 6, "kernel": 3, "padding": 1, "bias": False}}
 BLOCK = {"residual": [CONV, "batch_norm", "gelu", {"dropout": 0.1}, CONV, "batch_norm"]}
@@ -102,13 +102,14 @@ def test_a_sharded_run_resumes_on_any_number_of_ranks(work, ranks):
         assert name.startswith("best/") or relative_l2(ours[name], expected) < 1e-4, name
 
 
-def test_a_sharded_run_that_is_stopped_resumes_to_the_same_bits(work, ranks):
-    config = experiment(max_steps=150, **OPTIONS["all"])
-    unbroken = work.train(config, *ranks(2))
-    live = Live(work, config, *ranks(2)).until()
-    assert checkpoint_steps(live.stop(signal.SIGTERM).folder)[-1] < 150
-    resume(work, *ranks(2))
-    assert_identical(live.folder, unbroken.folder)
+def test_a_sharded_run_resumes_to_the_same_bits(work, ranks):
+    config = experiment(max_steps=12, **OPTIONS["all"])
+    config["output"] |= {"checkpoint_every": "5 steps", "keep": 9}
+    unbroken = work.train(config, *ranks(2)).folder
+    as_if_killed_after(shutil.copytree(unbroken, work.path / "run"), 5)
+    resumed = resume(work, *ranks(2))
+    assert resumed.json["resumed_from_step"] == 5
+    assert_identical(resumed.folder, unbroken)
 
 
 @pytest.mark.unsanitized

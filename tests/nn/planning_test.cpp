@@ -162,6 +162,15 @@ TEST(Fusion, ActivationsJoinTheNormOrProductBeforeThem) {
   EXPECT_EQ(FusedStep("efficientnet_b0").count<AvgPoolGrad>(), 0);
 }
 
+TEST(Fusion, ALaterPassAddsToLargeGradientsWithinTheirProducts) {
+  const FusedStep fused("llama", true, 2);
+  for (const Op& op : fused.ops) {
+    const auto* add = op.get_if<Add>();
+    EXPECT_TRUE(add == nullptr || add->y.size() <= 4096);
+  }
+  EXPECT_EQ(fused.count<LinearWeightGrad>(), 32 * 4 + 1);
+}
+
 TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {
   for (const std::string& model : builtin_model_names()) {
     const FusedStep fused(model);
