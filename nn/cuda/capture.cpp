@@ -90,6 +90,7 @@ Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
                    const std::function<void(cudaGraph_t)>& inspect) {
   Recording recording(stream);
   std::vector<Nodes> ends;  // The last nodes of each launch, which may consist of several kernels.
+  std::vector<Nodes> own_ends;  // The same, but empty for a launch that started nothing.
   std::vector<bool> awaited(launches.size());
   for (const Launch& launch : launches) {
     Nodes before;
@@ -100,6 +101,8 @@ Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
     recording.continue_after(before);
     launch.enqueue();
     ends.push_back(recording.latest());
+    std::erase_if(own_ends.emplace_back(ends.back()),
+                  [&](cudaGraphNode_t node) { return std::ranges::count(before, node) > 0; });
   }
   Nodes loose_ends;
   for (std::size_t i = 0; i < ends.size(); ++i) {
@@ -115,7 +118,7 @@ Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
   // A lower number is a higher priority.
   const std::array priorities{highest, std::min(highest + 1, lowest), lowest};
   for (std::size_t i = 0; i < ends.size(); ++i)
-    set_priority(ends[i], priorities.at(static_cast<std::size_t>(launches[i].priority)));
+    set_priority(own_ends[i], priorities.at(static_cast<std::size_t>(launches[i].priority)));
   if (inspect) inspect(graph.get());
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiateWithFlags(&executable, graph.get(), cudaGraphInstantiateFlagUseNodePriority),

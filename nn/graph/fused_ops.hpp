@@ -197,6 +197,7 @@ struct ChainInputGrad {
 struct ColumnSums {
   static constexpr auto name = "column_sums";
   Tensor x, sums;
+  bool is_awaited = false;  // Whether the rest of the backward pass needs the sums.
   Access access() const { return {{x}, {sums}}; }
 };
 

@@ -51,8 +51,8 @@ bool is_background(const Op& op) {
   if (const auto* slice = op.get_if<SliceChannels>())
     return slice->is_of_weight && slice->y.size() < slice->x.size();
   if (const auto* product = op.get_if<Fp8Product>()) return product->y.type == DType::f32;
-  return op
-      .is<ConvWeightGrad, LinearWeightGrad, ColumnSums, Fold, UpdateStatistics, Update, UpdateAverages>();
+  if (const auto* sums = op.get_if<ColumnSums>()) return !sums->is_awaited;
+  return op.is<ConvWeightGrad, LinearWeightGrad, Fold, UpdateStatistics, Update, UpdateAverages>();
 }
 
 const char* phase_name(const Program& program, std::size_t index) {

@@ -51,7 +51,7 @@ Tensor Rewriter::finish_norm_grad(const BatchNormGrad& norm, const Tensor& parti
     finish.share = static_cast<float>(finish.pixels) / static_cast<float>(norm.pixels_of_all_ranks);
     finish.pixels = norm.pixels_of_all_ranks;
     for (const int plane : {0, 1})
-      ops.emplace_back(ColumnSums{plane_of(partials, plane), plane_of(finish.partials, plane)});
+      ops.emplace_back(ColumnSums{plane_of(partials, plane), plane_of(finish.partials, plane), true});
     ops.emplace_back(Exchange{.values = finish.partials, .is_of_batch_norm = true});
   }
   ops.emplace_back(finish);

@@ -61,6 +61,7 @@ struct Ranks {
   DType gradient_type = DType::f32;
   bool shards_optimizer = false, syncs_batch_norm = false;
   double gb_per_s = Link::usual_gb_per_s;  // This sets the sizes of the buckets.
+  bool is_emulated = false;                // If true, the other ranks do not exist, and send nothing.
 
   int count() const { return std::max(1, static_cast<int>(batches.size())); }
   // Returns the number of parts into which the update is divided.

@@ -87,7 +87,8 @@ Program UpdateBuilder::gather_weights_read_in_f32() {
   for (const FlatRange& run : runs) {
     for (const Piece& piece : step_.bucket_plan.pieces_of(run.begin, run.size())) {
       const Shape shape = flat_shape(piece.size);
-      if (piece.is_own)
+      // An emulation must keep all weights, since a GPU multiplies zeros faster than other values.
+      if (piece.is_own || recipe_.ranks.is_emulated)
         pack.emplace_back(Convert{store_.weights.slice(piece.offset, shape),
                                   packed.slice(start + piece.offset - run.begin, shape)});
     }

@@ -46,6 +46,7 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
     recipe.ranks = ranks_of(
         settings.train,
         job.emulation ? std::vector(job.emulation->link.ranks, job.batches.front()) : job.batches, job.rank);
+  recipe.ranks.is_emulated = job.emulation.has_value();
   recipe.trains = job.purpose == WorkerJob::train || is_timed;
   recipe.is_for_gpu = job.gpu.has_value();
   return recipe;

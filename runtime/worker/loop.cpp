@@ -78,6 +78,7 @@ class Loop {
       train_to_next_pause();
       validate_if_due();
     }
+    trainer_.gather_weights();
     vote();  // This is a barrier: no rank may exit while NCCL still has its data to send to another.
     replica_.status.begin(Heartbeat::saving);
     if (is_over() && state_.unlogged_steps > 0 && now_.steps > start_.steps)
@@ -86,7 +87,6 @@ class Loop {
     result.skipped_steps = now_.steps - trainer_.updates();
     result.trainer_state = state_;
     result.data_error = data_error_;
-    trainer_.gather_weights();
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
     result.weights_fingerprint = fingerprint_of_learnt_values();

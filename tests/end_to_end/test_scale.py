@@ -52,15 +52,15 @@ def assert_alike(run, reference, tolerance):
         assert relative_l2(ours[name], values) < tolerance, name
 
 
-@pytest.mark.parametrize("shares", [[1, 1], [9, 3, 1], [1, 1, 1, 1]], ids=str)
+@pytest.mark.parametrize("shares", [[1, 1], [8, 3, 1], [1, 1, 1, 1]], ids=str)
 @pytest.mark.parametrize("option", OPTIONS)
 def test_an_option_gives_one_ranks_result(work, ranks, option, shares):
     flags = [*ranks(len(shares)), "--set", f"devices.shares={shares}"]
     train = OPTIONS[option]
     layers = NORMED if "sync_batch_norm" in train else PLAIN
-    alone = work.train(recipe(layers, ema=train.get("ema")), *ranks(1))
-    # bf16 rounds each gradient to 8 bits.
-    assert_alike(work.train(recipe(layers, **train), *flags), alone, 2e-2 if "exchange" in train else 1e-4)
+    alone = work.train(recipe(layers, batch_size=12, ema=train.get("ema")), *ranks(1))
+    run = work.train(recipe(layers, batch_size=12, **train), *flags)
+    assert_alike(run, alone, 2e-2 if "exchange" in train else 1e-4)  # bf16 rounds each gradient to 8 bits.
 
 
 def test_gradients_in_bf16_leave_the_loss_and_the_statistics_exact(work, ranks):
