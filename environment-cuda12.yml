@@ -24,6 +24,7 @@ dependencies:
   - openssl
   - libtiff
   - libutf8proc
+  - pcre2
   - libwebp-base
   - nlohmann_json
   - yaml-cpp

@@ -18,7 +18,8 @@ ROOT = Path(__file__).resolve().parents[1]
 GPUTRAIN = str(ROOT / "build/gputrain")
 VISION = ["mlp", "lenet", "resnet9", "resnet18", "resnet50", "efficientnet_b0", "convnext_tiny", "vit_b16"]
 LANGUAGE = ["gpt2", "smollm2_135m", "llama_1b", "llama_1b_fp8"]
-WORKLOADS = VISION + LANGUAGE
+PEERS = dict.fromkeys(VISION, "peer") | dict.fromkeys(LANGUAGE, "language") | {"llama_1b_lora": "lora"}
+WORKLOADS = list(PEERS)
 RUNS = 3
 
 Figures = dict[str, Any]
@@ -54,7 +55,7 @@ def time_ours(workload: str, uuid: str) -> Figures:
 
 @functools.cache
 def time_peer(workload: str, mode: str, uuid: str) -> Figures:
-    script = "peer" if workload in VISION else "language" if workload in LANGUAGE else "lists"
+    script = PEERS.get(workload, "lists")
     command = [sys.executable, str(ROOT / f"bench/torch_{script}.py"), workload, mode]
     return figures_from(command, CUDA_VISIBLE_DEVICES=uuid)
 

@@ -22,16 +22,16 @@ def loss_of(model: torch.nn.Module, windows: torch.Tensor) -> torch.Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tokens", type=Path, help="a .npy file of the text's bytes")
+    parser.add_argument("text", type=Path, help="a file in UTF-8")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     options, train, adamw = RECIPE["model"]["options"], RECIPE["train"], RECIPE["optimizer"]
     context, batch, steps = options["n_positions"], train["batch_size"], train["max_steps"]
 
     torch.manual_seed(args.seed)
-    windows = torch.from_numpy(np.load(args.tokens)).cuda().long().unfold(0, context + 1, context)
+    windows = torch.from_numpy(np.fromfile(args.text, np.uint8)).cuda().long().unfold(0, context + 1, context)
     kept = len(windows) - round(len(windows) * RECIPE["data"]["val_fraction"])
-    config = transformers.GPT2Config(embd_pdrop=0, attn_pdrop=0, resid_pdrop=0, **options)
+    config = transformers.GPT2Config(vocab_size=256, embd_pdrop=0, attn_pdrop=0, resid_pdrop=0, **options)
     model = transformers.GPT2LMHeadModel(config).cuda()
     optimizer = torch.optim.AdamW(
         model.parameters(), adamw["lr"], adamw["betas"], weight_decay=adamw["weight_decay"], fused=True

@@ -43,6 +43,7 @@ gputrain_optional_library(STB stb stb_image.h)
 gputrain_optional_library(CURL libcurl curl/curl.h curl)
 gputrain_optional_library(CRYPTO libcrypto openssl/evp.h crypto)
 gputrain_optional_library(UTF8PROC utf8proc utf8proc.h utf8proc)
+gputrain_optional_library(PCRE2 PCRE2 pcre2.h pcre2-8)
 
 # These two change their shared libraries' names between distributions. Linking them statically where possible lets
 # a program built on a login node run on compute nodes with another system. Debian's archives suit only programs.

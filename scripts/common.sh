@@ -3,7 +3,7 @@
 
 build_packages=(build-essential cmake ninja-build libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   nlohmann-json3-dev zlib1g-dev libjpeg-dev libpng-dev libtiff-dev libwebp-dev libstb-dev libutf8proc-dev
-  libcurl4-openssl-dev libssl-dev libgtest-dev libgmock-dev)
+  libpcre2-dev libcurl4-openssl-dev libssl-dev libgtest-dev libgmock-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
 test_packages=(python3-numpy python3-pytest python3-yaml)
 

@@ -29,7 +29,7 @@ struct RandomKey {
 };
 
 // Each use gets a stream of its own from the seed. The enumerators' numbers are part of the formula.
-enum class RandomUse : std::uint8_t { weights, order, sample, synthetic_data, split, mix };
+enum class RandomUse : std::uint8_t { weights, order, sample, synthetic_data, split, mix, generation };
 
 GPUTRAIN_PORTABLE RandomKey random_key(std::uint64_t seed, RandomUse use) {
   return RandomKey{seed}.at(static_cast<std::uint64_t>(use));

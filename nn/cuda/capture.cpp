@@ -89,7 +89,7 @@ void set_priority(const Nodes& nodes, int priority) {
 Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
                    const std::function<void(cudaGraph_t)>& inspect) {
   Recording recording(stream);
-  std::vector<Nodes> ends;  // The last nodes of each launch, which may consist of several kernels.
+  std::vector<Nodes> ends;      // The last nodes of each launch, which may consist of several kernels.
   std::vector<Nodes> own_ends;  // The same, but empty for a launch that started nothing.
   std::vector<bool> awaited(launches.size());
   for (const Launch& launch : launches) {

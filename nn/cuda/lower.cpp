@@ -104,7 +104,7 @@ class Lowering {
   LoweredOp lower_product(const LinearInputGrad& op) {
     return multiply(
         {.rows = op.dy.shape.pixels(), .inner = op.dy.shape.c, .columns = op.weight.shape.sample_size()},
-        {.a = op.dy, .b = op.weight, .result = op.dx});
+        {.a = op.dy, .b = op.weight, .result = op.dx, .addend = op.addend});
   }
 
   LoweredOp lower_product(const LinearWeightGrad& op) {

@@ -57,6 +57,21 @@ struct AttentionGrad {
   }
 };
 
+// The next two generate text, for one sample. Each row of `cache` has the keys and then the values of one
+// position. A token whose position is negative is not stored, and its result means nothing.
+struct StoreInCache {
+  static constexpr auto name = "store_in_cache";
+  Tensor qkv, positions, cache;
+  Access access() const { return {{qkv, positions, cache}, {cache}}; }
+};
+// `scores` is scratch space, with a value for each query, head and row of the cache.
+struct CachedAttention {
+  static constexpr auto name = "cached_attention";
+  Tensor qkv, positions, cache, scores, y;
+  AttentionSpec spec;
+  Access access() const { return {{qkv, positions, cache}, {scores, y}}; }
+};
+
 // Applies rotary positions to the first `heads` heads, in place. Channel i of a head's first half turns with
 // channel i of its second half, by the position times frequency i.
 struct Rotate {

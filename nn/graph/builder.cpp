@@ -44,8 +44,7 @@ void Builder::emit(const Op& op) {
   if (tokens_ && std::ranges::count(op.access().reads, tokens_.buffer, &Tensor::buffer) > 0)
     fail(
         "it needs numbers to compute with, but its input is tokens\nstart the model with `embedding`, or use "
-        "a "
-        "language model such as gpt2");
+        "a language model such as gpt2");
   forward_.ops.push_back(op);
 }
 
@@ -88,6 +87,7 @@ const Parameter& Builder::declare(Parameter parameter, DType type, const Tensor&
         "before it");
   check_sample_size(values / shape.n);
   parameter.name = full_name(parameter.name);
+  parameter.is_base = declares_base;
   const Parameter& declared = store_.declare(graph_, std::move(parameter), type, after);
   if (declared.shape != shape)
     fail(
@@ -96,7 +96,15 @@ const Parameter& Builder::declare(Parameter parameter, DType type, const Tensor&
 }
 
 std::string Builder::full_name(const std::string& name) const {
-  return scope_.name.empty() ? name : scope_.name + "." + name;
+  return scope_.name.empty() || name.empty() ? scope_.name + name : scope_.name + "." + name;
+}
+
+Tensor Builder::cached_keys_and_values(int channels) {
+  Tensor& cached = options_.cache->layers[scope_.name];
+  if (!cached)
+    cached =
+        graph_.add({options_.cache->capacity, 1, 1, channels}, store_.compute_type, Lifetime::persistent);
+  return cached;
 }
 
 Tensor Builder::require_image(const Value& value) const {

@@ -44,6 +44,24 @@ struct Value {
 // The sizes that a language model is made for.
 struct TokenLimits {
   int vocabulary = 0, context = 0;
+  bool states_vocabulary = false;  // If false, the data may choose another.
+};
+
+// The settings of low-rank adapters (Hu and others, 2021).
+struct Lora {
+  int rank = 0;
+  float alpha = 0, dropout = 0;
+  std::vector<std::string> targets;  // The ends of layers' names. If empty, every linear layer but the head.
+
+  float scale() const { return alpha / static_cast<float>(rank); }
+};
+
+// What the passes that generate a text share. Each pass continues the sequence of the earlier ones.
+struct KeyValueCache {
+  int context = 0;   // The length of the samples that the model was trained on.
+  int capacity = 0;  // The most positions that the text may have.
+  Tensor positions;  // Of this pass's tokens within the text. A token that only fills the pass has -1.
+  std::map<std::string, Tensor> layers;  // The keys and values of each position, by the name of the layer.
 };
 
 class Builder;
@@ -62,9 +80,10 @@ struct TraceOptions {
   Tensor keys;      // A RandomKey for each row, from which layers such as dropout draw.
   Shape output;     // The shape of one sample's output, as the targets need it.
   bool must_fit_targets = true;
-  int end_token = -1;         // A document ends with this token. It is negative if there are no documents.
-  bool fp8 = false;           // Whether the products on sequences may round their operands to 8 bits.
-  int rows_of_all_ranks = 0;  // In this pass. It is zero unless batch norms are synchronised.
+  int end_token = -1;              // A document ends with this token. It is -1 if there are no documents.
+  bool fp8 = false;                // Whether the products on sequences may round their operands to 8 bits.
+  int rows_of_all_ranks = 0;       // In this pass. It is zero unless batch norms are synchronised.
+  KeyValueCache* cache = nullptr;  // Null unless the pass generates text.
 };
 
 // One line of a model's description.
@@ -109,7 +128,10 @@ class Builder {
   // write the batch's value to.
   Tensor statistic(const Parameter& parameter, bool updates);
   // `name` is relative to the current layer.
-  bool is_frozen(const std::string& name) const { return store_.is_frozen(full_name(name)); }
+  bool is_frozen(const std::string& name) const { return declares_base || store_.is_frozen(full_name(name)); }
+  std::string full_name(const std::string& name) const;
+  // Returns the current layer's part of the KeyValueCache, which has that many channels at each position.
+  Tensor cached_keys_and_values(int channels);
 
   const TraceOptions& options() const { return options_; }
   // Returns a number that no other layer of the model gets, so that its random draws are independent.
@@ -132,6 +154,11 @@ class Builder {
   Tensor token_table;
   Tensor positions;  // The position of each token within its document.
 
+  // with_lora sets these for the layers within it.
+  std::optional<Lora> lora;
+  bool declares_base = false;  // Whether new parameters get Parameter::is_base.
+  std::vector<std::string> adapted_layers;
+
  private:
   friend Forward trace(Graph&, ParameterStore&, const Layer&, const Tensor&, const TraceOptions&);
 
@@ -142,7 +169,6 @@ class Builder {
   Builder(Graph& graph, ParameterStore& store, const TraceOptions& options)
       : graph_(graph), store_(store), options_(options) {}
 
-  std::string full_name(const std::string& name) const;
   const Parameter& declare(Parameter parameter, DType type, const Tensor& after = {});
   Tensor transpose(const Tensor& x, int rows, const Shape& shape);
   Tensor fit_to_targets(const Value& value);

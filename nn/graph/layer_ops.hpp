@@ -45,7 +45,8 @@ struct LinearInputGrad {
   static constexpr auto name = "linear_input_grad";
   Tensor dy, weight, dx;
   bool fp8 = false;
-  Access access() const { return {{dy, weight}, {dx}}; }
+  Tensor addend;  // Only fusion for a GPU sets this.
+  Access access() const { return {{dy, weight, addend}, {dx}}; }
 };
 struct LinearWeightGrad {
   static constexpr auto name = "linear_weight_grad";

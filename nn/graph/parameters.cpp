@@ -30,6 +30,11 @@ Parameters without_frozen(Parameters parameters) {
   return parameters;
 }
 
+Parameters without_base(Parameters parameters) {
+  std::erase_if(parameters, [](const Parameter& parameter) { return parameter.is_base; });
+  return parameters;
+}
+
 std::int64_t count_trainable(const Parameters& parameters) {
   std::int64_t count = 0;
   for (const Parameter& parameter : parameters)
@@ -57,7 +62,7 @@ ParameterStore::ParameterStore(Graph& graph, DType compute_type, std::vector<std
 const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DType type, const Tensor& after) {
   const auto [entry, is_new] = index_by_name_.try_emplace(parameter.name, parameters.size());
   if (is_new) {
-    parameter.is_frozen = is_frozen(parameter.name);
+    parameter.is_frozen = parameter.is_base || is_frozen(parameter.name);
     if (!parameter.is_frozen) allocate_in_flat_buffers(graph, parameter);
     parameters.push_back(std::move(parameter));
   }

@@ -27,6 +27,9 @@ struct Parameter {
   Dims torch_shape;  // The shape in files.
   Initializer initializer;
   float momentum = 0;  // Only running statistics have one.
+  // Whether it belongs to the model under an adapter. It is then frozen, and files name that model instead
+  // of holding it.
+  bool is_base = false;
 
   // ParameterStore fills in the rest. A frozen parameter has only the copies that ops read.
   bool is_frozen = false;
@@ -48,6 +51,8 @@ using Parameters = std::vector<Parameter>;
 
 // Returns those that training changes, statistics included.
 Parameters without_frozen(Parameters parameters);
+// Returns those that weights files hold.
+Parameters without_base(Parameters parameters);
 
 // Counts single values, not tensors.
 std::int64_t count_trainable(const Parameters& parameters);

@@ -36,6 +36,7 @@ Value attend(Builder& builder, const Value& qkv, const AttentionOptions& options
                            options.scale.value_or(static_cast<float>(1 / std::sqrt(head_size))),
                            builder.options().training ? options.dropout : 0,
                            builder.new_random_stream()};
+  if (builder.options().cache != nullptr) return attend_to_cache(builder, qkv.tensor, spec);
   const Tensor y = builder.new_tensor(shape.with_channels(spec.width()));
   builder.emit(Attention{qkv.tensor, document_positions(builder),
                          spec.dropout > 0 ? builder.options().keys : Tensor{},

@@ -1,6 +1,6 @@
 // embedding: turns each token into a learnt vector, and adds one for its position.
 //
-// A negative index, which the rows that pad a validation batch have, gives zeros.
+// A negative index, which only fills a row or ends an example, gives zeros.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -26,6 +26,16 @@ Value look_up(Builder& builder, const Tensor& indices, const Tensor& table, int 
   return {y, Form::sequence};
 }
 
+Tensor find_positions(Builder& builder, const Tensor& tokens) {
+  if (const KeyValueCache* cache = builder.options().cache) return cache->positions;
+  const Tensor positions = builder.new_tensor(tokens.shape, DType::i32);
+  builder.emit_on_tokens(CustomOp{.name = "find_positions",
+                                  .inputs = {{"tokens", tokens}},
+                                  .outputs = {{"positions", positions}},
+                                  .attributes = {{"end_token", builder.options().end_token}}});
+  return positions;
+}
+
 }  // namespace
 
 Layer token_embedding(int width, float deviation, int padding_token) {
@@ -35,11 +45,7 @@ Layer token_embedding(int width, float deviation, int padding_token) {
               builder.fail(
                   "an embedding needs tokens, and its input is numbers\nmake it the first layer, and use "
                   "data.format: tokens");
-            builder.positions = builder.new_tensor(tokens.shape, DType::i32);
-            builder.emit_on_tokens(CustomOp{.name = "find_positions",
-                                            .inputs = {{"tokens", tokens}},
-                                            .outputs = {{"positions", builder.positions}},
-                                            .attributes = {{"end_token", builder.options().end_token}}});
+            builder.positions = find_positions(builder, tokens);
             builder.token_table = declare_table(builder, builder.options().output.c, width, deviation);
             return look_up(builder, tokens, builder.token_table, padding_token);
           }};
@@ -49,7 +55,7 @@ Layer position_embedding(int rows, float deviation) {
   return {
       "embedding", [=](Builder& builder, const Value& input) {
         const Shape& shape = input.tensor.shape;
-        if (shape.w > rows)
+        if (shape.w > rows && builder.options().cache == nullptr)
           builder.fail(fmt::format(
               "the model has {} positions, and a sample has {} tokens\nlower data.context", rows, shape.w));
         return add_residual(
@@ -67,9 +73,9 @@ Layer read_embedding(LayerOptions& options) {
           [width, has_positions = options.flag("positions", true)](Builder& builder, const Value& input) {
             constexpr float deviation = 0.02F;
             const Value x = builder.apply("tokens", token_embedding(width, deviation), input);
-            return has_positions
-                       ? builder.apply("positions", position_embedding(x.tensor.shape.w, deviation), x)
-                       : x;
+            const KeyValueCache* cache = builder.options().cache;
+            const int context = cache != nullptr ? cache->context : x.tensor.shape.w;
+            return has_positions ? builder.apply("positions", position_embedding(context, deviation), x) : x;
           }};
 }
 

@@ -12,7 +12,7 @@ __global__ void find_positions(int length, int end_token, const int* tokens, int
   for (int first = 0, start = 0; first < length; first += 32) {
     const int own = first + threadIdx.x;
     const unsigned ends =
-        __ballot_sync(full_warp_mask, end_token >= 0 && own < length && tokens[own] == end_token);
+        __ballot_sync(full_warp_mask, end_token != -1 && own < length && tokens[own] == end_token);
     const auto start_after = [&](unsigned lanes) { return lanes == 0 ? start : first + 32 - __clz(lanes); };
     if (own < length) positions[own] = own - start_after(ends & ((1U << threadIdx.x) - 1));
     start = start_after(ends);

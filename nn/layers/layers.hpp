@@ -78,6 +78,11 @@ Value add_residual(Builder& builder, const Value& branch, const Value& shortcut)
 
 Tensor join_channels(Builder& builder, const Tensor& a, const Tensor& b);
 
+// Each row of a linear layer's weight has the NHWC shape of the input, so a pending flatten costs nothing.
+Shape weight_shape(const Value& input, int outputs);
+// Declares parameters that differ only in their number of rows, and returns them as one tensor of `shape`.
+Tensor joined_parameters(Builder& builder, const std::vector<Parameter>& parameters, const Shape& shape);
+
 struct Projection {
   std::string name;
   int features = 0;

@@ -4,17 +4,11 @@
 
 #include "nn/cpu/linalg.hpp"
 #include "nn/graph/layer_ops.hpp"
-#include "nn/layers/layers.hpp"
+#include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {
 namespace {
-
-// Each row of the weight has the NHWC shape of the input, so a pending flatten costs nothing.
-Shape weight_shape(const Value& input, int outputs) {
-  const Shape& shape = input.tensor.shape;
-  return input.is_sequence() ? Shape{outputs, 1, 1, shape.c} : shape.with_rows(outputs);
-}
 
 Parameter weight_for(const Shape& shape, const LinearOptions& options) {
   const Initializer initializer =
@@ -38,6 +32,27 @@ Tensor tied_weight(const Builder& builder, const Shape& shape) {
   return table;
 }
 
+// `parts` are the layers that the product stands for, and a head has none. Their adapters run first, so that
+// the product comes right before the sum and can be fused with it.
+Value emit_linear(Builder& builder, const Value& input, const Tensor& weight, const Tensor& bias,
+                  const std::vector<Projection>& parts) {
+  const bool is_head = parts.empty();
+  const std::optional<Value> adapted = apply_adapters(builder, input, parts);
+  const Tensor& x = input.tensor;
+  const Tensor y = builder.new_tensor({x.shape.n, 1, input.is_sequence() ? x.shape.w : 1, weight.shape.n});
+  const bool suits_fp8 = input.is_sequence() && !is_head && x.shape.c % 16 == 0 && y.shape.c % 16 == 0;
+  builder.emit(Linear{x, weight, bias, y, builder.options().fp8 && suits_fp8});
+  const Value result{y, input.is_sequence() ? Form::sequence : Form::flat};
+  return adapted ? add_residual(builder, result, *adapted) : result;
+}
+
+}  // namespace
+
+Shape weight_shape(const Value& input, int outputs) {
+  const Shape& shape = input.tensor.shape;
+  return input.is_sequence() ? Shape{outputs, 1, 1, shape.c} : shape.with_rows(outputs);
+}
+
 // Parameters that do not lie side by side are copied together in each pass.
 Tensor joined_parameters(Builder& builder, const std::vector<Parameter>& parameters, const Shape& shape) {
   builder.check_sample_size(static_cast<double>(shape.size()));
@@ -53,17 +68,6 @@ Tensor joined_parameters(Builder& builder, const std::vector<Parameter>& paramet
   return joined.reshaped(shape);
 }
 
-Value emit_linear(Builder& builder, const Value& input, const Tensor& weight, const Tensor& bias,
-                  bool is_head) {
-  const Tensor& x = input.tensor;
-  const Tensor y = builder.new_tensor({x.shape.n, 1, input.is_sequence() ? x.shape.w : 1, weight.shape.n});
-  const bool suits_fp8 = input.is_sequence() && !is_head && x.shape.c % 16 == 0 && y.shape.c % 16 == 0;
-  builder.emit(Linear{x, weight, bias, y, builder.options().fp8 && suits_fp8});
-  return {y, input.is_sequence() ? Form::sequence : Form::flat};
-}
-
-}  // namespace
-
 Layer linear(const LinearOptions& options) {
   return {"linear", [options](Builder& builder, const Value& input) {
             if (input.form == Form::image && input.tensor.shape.is_spatial()) {
@@ -74,12 +78,18 @@ Layer linear(const LinearOptions& options) {
             const Shape& target = builder.options().output;
             const int automatic = input.is_sequence() ? target.c : static_cast<int>(target.sample_size());
             const Shape shape = weight_shape(input, options.features.value_or(automatic));
+            const bool is_head = !options.features || options.is_tied;
+            // Under an adapter, a classifier's head trains as a whole, since the classes are new.
+            const bool was_base = builder.declares_base;
+            builder.declares_base &= !is_head || input.is_sequence();
             const Tensor weight = options.is_tied
                                       ? tied_weight(builder, shape)
                                       : builder.compute_parameter(weight_for(shape, options)).reshaped(shape);
             const Tensor bias =
                 options.bias ? builder.compute_parameter(bias_for(shape, options.init)) : Tensor{};
-            return emit_linear(builder, input, weight, bias, !options.features || options.is_tied);
+            builder.declares_base = was_base;
+            return emit_linear(builder, input, weight, bias,
+                               is_head ? std::vector<Projection>() : std::vector{Projection{"", shape.n}});
           }};
 }
 
@@ -96,7 +106,7 @@ Value joined_linear(Builder& builder, const Value& input, const std::vector<Proj
   }
   const Tensor weight = joined_parameters(builder, weights, weight_shape(input, outputs));
   const Tensor bias = options.bias ? joined_parameters(builder, biases, vector_shape(outputs)) : Tensor{};
-  return emit_linear(builder, input, weight, bias, false);
+  return emit_linear(builder, input, weight, bias, parts);
 }
 
 namespace {

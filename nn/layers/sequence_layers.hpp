@@ -1,6 +1,7 @@
 // The layers that transformers are made of, for the built-in models and for each other.
 #pragma once
 
+#include "nn/graph/attention_ops.hpp"
 #include "nn/layers/layers.hpp"
 
 namespace gputrain::nn {
@@ -51,10 +52,13 @@ int head_size_of(const Builder& builder, const Value& sequence, int heads);
 Value attend(Builder& builder, const Value& qkv, const AttentionOptions& options);
 // Emits the rotation of the first `heads` heads of qkv.
 void rotate_heads(Builder& builder, const Tensor& qkv, int heads, int head_size, const Rotary& rotary);
-// Returns the positions that attention must respect, which are absent unless there are documents.
+// Returns the positions that attention must respect. They are absent if each sample is one whole document.
 inline Tensor document_positions(const Builder& builder) {
-  return builder.options().end_token >= 0 ? builder.positions : Tensor{};
+  return builder.options().end_token != -1 || builder.options().cache != nullptr ? builder.positions
+                                                                                 : Tensor{};
 }
+// Computes the attention of a pass that generates text, and adds its keys and values to the cache.
+Value attend_to_cache(Builder& builder, const Tensor& qkv, const AttentionSpec& spec);
 
 // Multiplies the activation of the first half of the channels by the second half.
 Value glu(Builder& builder, const Value& input, ActivationKind activation);

@@ -25,7 +25,8 @@ Layer LanguageOptions::with_head(const char* kind, int context,
   };
   return {.kind = kind,
           .forward = forward,
-          .tokens = TokenLimits{stated_vocabulary.value_or(usual_vocabulary), context}};
+          .tokens = TokenLimits{stated_vocabulary.value_or(usual_vocabulary), context,
+                                stated_vocabulary.has_value()}};
 }
 
 }  // namespace gputrain::nn

@@ -48,6 +48,7 @@ class Fuser final : public Rewriter {
     if (op->is<AddBias>()) return rewrite_bias(op);
     if (op->is<Loss>()) return rewrite_loss(op->get<Loss>());
     if (op->is<Exchange>()) return rewrite_exchange(op->get<Exchange>());
+    if (op->is<LinearInputGrad>()) return rewrite_input_grad(op->get<LinearInputGrad>());
     if (op->is<LinearWeightGrad>()) return rewrite_weight_grad(op->get<LinearWeightGrad>());
     if (op->is<LayerNormGrad>()) return rewrite_layer_norm_grad(op);
     // A BiasGrad that nothing has taken belongs to a linear layer.
@@ -139,6 +140,39 @@ class Fuser final : public Rewriter {
     if (op.is_last) emit(TimeExchange{op.values, times});
     emit(op);
     if (op.is_last) emit(TimeExchange{op.values, times, true});
+  }
+
+  // Layers that read the same sequence add up their gradients within the later product.
+  void rewrite_input_grad(LinearInputGrad op) {
+    if (!options_.enabled || op.fp8 || !op.dy.shape.is_spatial() || !has_one_reader(op.dx)) return emit(op);
+    if (merge_adapter_into(op)) return;
+    const Op* sum = take<Add>([&](const auto& add) { return add.b == op.dx && add.a != add.y; });
+    if (sum == nullptr) return emit(op);
+    op.addend = sum->get<Add>().a;
+    op.dx = sum->get<Add>().y;
+    remove(sum).emplace_back(op);
+  }
+
+  // With an adapter, dx is dy W + (dy B) A. If dx is larger than W, dy (W + B A) moves fewer bytes. The
+  // forward pass does not do the same, since rounding that sum would lose a small adapter.
+  bool merge_adapter_into(const LinearInputGrad& op) {
+    const auto find_grad_from = [&](const Tensor& dy) -> const LinearInputGrad* {
+      const auto found = std::ranges::find_if(program_, [&](const Op& other) {
+        const auto* grad = other.get_if<LinearInputGrad>();
+        return grad != nullptr && grad->dy == dy && grad->dx != op.dx;
+      });
+      return found != program_.end() ? &found->get<LinearInputGrad>() : nullptr;
+    };
+    const LinearInputGrad* b = op.dx.size() > op.weight.size() ? find_grad_from(op.dy) : nullptr;
+    const LinearInputGrad* a = b != nullptr ? find_grad_from(b->dx) : nullptr;
+    if (a == nullptr || !has_one_reader(a->dx)) return false;
+    const Op* sum = take<Add>([&](const auto& add) { return add.a == op.dx && add.b == a->dx; });
+    if (sum == nullptr) return false;
+    take<LinearInputGrad>([&](const auto& grad) { return &grad == a; });
+    const Tensor merged = graph_.add_like(op.weight);
+    remove(sum) = {LinearInputGrad{b->weight, a->weight, merged, false, op.weight},
+                   LinearInputGrad{op.dy, merged, sum->get<Add>().y}};
+    return true;
   }
 
   // The product adds to a gradient that an earlier pass or another layer has begun.

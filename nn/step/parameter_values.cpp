@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "nn/core/half.hpp"
 #include "nn/core/random.hpp"
 #include "nn/core/thread_pool.hpp"
 
@@ -23,6 +24,7 @@ float draw_value(const Initializer& initializer, RandomKey key) {
 // Treats `from` as a series of matrices of that size, and writes the transpose of each to `to`.
 void transpose_each(std::span<const float> from, std::int64_t rows, std::int64_t columns,
                     std::span<float> to) {
+  if (rows == 1 || columns == 1) return static_cast<void>(std::ranges::copy(from, to.begin()));
   for (std::int64_t start = 0; start < std::ssize(from); start += rows * columns) {
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t column = 0; column < columns; ++column)
@@ -51,6 +53,16 @@ void for_each_block(const Parameter& parameter, const ValueSource& source,
     if (first + block_size < shape.size()) next = std::async(reading, read, first + block_size);
     use(first, values);
   }
+}
+
+Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
+  return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
+}
+
+void upload_block(Backend& backend, const Tensor& value, const Tensor& half, std::int64_t first,
+                  std::span<const float> values) {
+  if (value) backend.write(block_of(value, first, values.size()), values.data());
+  if (half) backend.write(block_of(half, first, values.size()), to_half(values, half.type).data());
 }
 
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 
+#include "nn/graph/backend.hpp"
 #include "nn/graph/parameters.hpp"
 
 namespace gputrain::nn {
@@ -22,6 +23,12 @@ using ValueSource =
 void for_each_block(const Parameter& parameter, const ValueSource& source,
                     const std::function<void(std::int64_t first, std::span<const float> values)>& use,
                     std::launch reading = std::launch::deferred);
+
+// Returns the part of a parameter's tensor that a block of values covers.
+Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count);
+// Writes a block to a parameter's copies on the device, of which either may be absent.
+void upload_block(Backend& backend, const Tensor& value, const Tensor& half, std::int64_t first,
+                  std::span<const float> values);
 
 // These reorder a block between the device's order (NHWC) and PyTorch's (NCHW).
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values);

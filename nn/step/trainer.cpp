@@ -2,16 +2,9 @@
 
 #include <utility>
 
-#include "nn/core/half.hpp"
-
 namespace gputrain::nn {
 
 namespace {
-
-// Returns the part of a parameter's tensor that a block of values covers.
-Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
-  return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
-}
 
 // Returns a parameter's part of a buffer that is laid out like the flat buffer of its value.
 Tensor part_for(const Parameter& parameter, const Tensor& flat) {
@@ -81,25 +74,20 @@ void Trainer::upload_statistic_momenta() {
   }
 }
 
-void Trainer::set_weights(const ValueSource& weights) {
-  for (const Parameter& parameter : parameters()) {
-    const bool keeps_unrounded = saves_weights_ && !parameter.value;
+void Trainer::set_weights(const ValueSource& weights, bool keeps_base) {
+  for (const Parameter& parameter : keeps_base ? without_base(parameters()) : parameters()) {
+    const bool keeps_unrounded = saves_weights_ && !parameter.value && !parameter.is_base;
     if (keeps_unrounded) unrounded_weights_.add(parameter, weights);
     const Tensor average = step_.averaged(parameter.value);
     for_each_block(
         parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
         [&](std::int64_t first, std::span<const float> values) {
-          upload(parameter.value, parameter.half, first, values);
-          if (average != parameter.value) upload(average, step_.averaged(parameter.half), first, values);
+          upload_block(*backend_, parameter.value, parameter.half, first, values);
+          if (average != parameter.value)
+            upload_block(*backend_, average, step_.averaged(parameter.half), first, values);
         },
         std::launch::async);
   }
-}
-
-void Trainer::upload(const Tensor& value, const Tensor& half, std::int64_t first,
-                     std::span<const float> values) {
-  if (value) backend_->write(block_of(value, first, values.size()), values.data());
-  if (half) backend_->write(block_of(half, first, values.size()), to_half(values, half.type).data());
 }
 
 void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
@@ -155,7 +143,7 @@ HostValues Trainer::copy_weights() {
   const ValueSource weights = view().weights;
   HostValues copy = unrounded_weights_;
   for (const Parameter& parameter : parameters()) {
-    if (!copy.contains(parameter)) copy.add(parameter, weights);
+    if (!copy.contains(parameter) && !parameter.is_base) copy.add(parameter, weights);
   }
   return copy;
 }
@@ -173,7 +161,7 @@ void Trainer::restore(const Snapshot& snapshot) {
   for (const Parameter& parameter : parameters()) {
     if (!snapshot.unaveraged || parameter.is_frozen) continue;
     for_each_block(parameter, snapshot.unaveraged, [&](std::int64_t first, std::span<const float> values) {
-      upload(parameter.value, parameter.half, first, values);
+      upload_block(*backend_, parameter.value, parameter.half, first, values);
     });
   }
   set_moments(step_.first_moments, snapshot.first_moments);

@@ -56,8 +56,8 @@ class Trainer {
 
   const Parameters& parameters() const { return step_.store.parameters; }
 
-  // The functions of this group wait for running steps.
-  void set_weights(const ValueSource& weights);
+  // The functions of this group wait for running steps. The base of an adapter cannot be read back.
+  void set_weights(const ValueSource& weights, bool keeps_base = false);
   void restore(const Snapshot& snapshot);
   // With a sharded optimizer, all ranks must call this after a step before any reads the weights.
   void gather_weights();
@@ -103,7 +103,6 @@ class Trainer {
  private:
   void stream_from(const BatchLoader& loader, const Recipe& recipe);
   void upload_statistic_momenta();
-  void upload(const Tensor& value, const Tensor& half, std::int64_t first, std::span<const float> values);
   void set_moments(const Tensor& moments, const ValueSource& source);
   ValueSource view_moments(const Tensor& moments, const SendToFirstRank& send);
 

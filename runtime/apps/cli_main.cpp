@@ -4,16 +4,19 @@
 #include <iostream>
 
 #include "runtime/apps/flags.hpp"
+#include "runtime/base/progress.hpp"
 #include "runtime/base/task_result.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/bench/bench.hpp"
 #include "runtime/commands/bench/scaling.hpp"
-#include "runtime/commands/export_onnx.hpp"
+#include "runtime/commands/export/hub_folder.hpp"
+#include "runtime/commands/export/onnx.hpp"
 #include "runtime/commands/inference/prediction_files.hpp"
 #include "runtime/commands/model_summary.hpp"
+#include "runtime/commands/text/generate.hpp"
+#include "runtime/commands/text/tokenize.hpp"
 #include "runtime/commands/train/multi_task.hpp"
 #include "runtime/config/settings.hpp"
-#include "runtime/formats/hub.hpp"
 #include "runtime/metrics/evaluation.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/os/task_context.hpp"
@@ -82,19 +85,18 @@ ExitCode run_dry(const Flags& flags) {
   return print(*planned, flags);
 }
 
-// Prints a line for each tenth of a download.
-void show_download(const std::string& name, std::uint64_t done, std::uint64_t size) {
+// Prints a line for each tenth of the work.
+void show_file_progress(const std::string& activity, std::uint64_t done, std::uint64_t size) {
   static std::string shown;
-  std::string line =
-      fmt::format("downloading {}: {}% of {} MB\n", name, 10 * (10 * done / size), size / 1'000'000);
+  std::string line = fmt::format("{}: {}% of {} MB\n", activity, 10 * (10 * done / size), size / 1'000'000);
   if (line != shown) std::cerr << (shown = std::move(line));
 }
 
 ExitCode run_training(const Flags& flags) {
   const StopSignals signals(StopSignals::second_interrupt_quits);
-  on_download_progress() = [stop = signals.token()](const auto&... progress) {
+  on_file_progress() = [stop = signals.token()](const auto&... progress) {
     if (stop.stop_requested()) throw StoppedBeforeStart();
-    show_download(progress...);
+    show_file_progress(progress...);
   };
   const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
     options.stop = signals.token();
@@ -172,9 +174,21 @@ ExitCode run_predict(const Flags& flags) {
 }
 
 ExitCode run_export(const Flags& flags) {
+  if (flags.hub_folder) {
+    write_hub_folder(inference_request(flags), *flags.hub_folder, flags.adapter);
+    return done;
+  }
+  if (!flags.output) throw InputError("no format was given\nadd --onnx FILE or --hf DIR");
   check_output(flags);
-  write_output(*flags.output, to_onnx(flags.run));
+  write_output(*flags.output, to_onnx(inference_request(flags)));
   return done;
+}
+
+ExitCode run_generate(const Flags& flags) {
+  GenerateOptions options = flags.generation;
+  if (!flags.json) options.on_text = [](const std::string& text) { print_text(printable_lines(text)); };
+  const Generation generation = continue_prompt(inference_request(flags), flags.prompt, options);
+  return print_text((flags.json ? to_json(generation) : "") + "\n");
 }
 
 ExitCode run_model(const Flags& flags) {
@@ -188,7 +202,7 @@ ExitCode run_model(const Flags& flags) {
 }
 
 ExitCode run(const Flags& flags) {
-  on_download_progress() = show_download;
+  on_file_progress() = show_file_progress;
   switch (flags.command) {
     case Flags::train:
       return flags.dry_run ? run_dry(flags) : run_training(flags);
@@ -206,6 +220,12 @@ ExitCode run(const Flags& flags) {
       return run_export(flags);
     case Flags::model:
       return run_model(flags);
+    case Flags::tokenize:
+      return print(
+          tokenize(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()}, flags.output),
+          flags);
+    case Flags::generate:
+      return run_generate(flags);
     case Flags::none:
       break;
   }

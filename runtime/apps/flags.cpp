@@ -120,15 +120,29 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   });
 }
 
+void add_generation_flags(CLI::App& app, Flags& flags) {
+  GenerateOptions& options = flags.generation;
+  app.add_option("--prompt", flags.prompt, "The text to continue")->type_name("TEXT")->required();
+  app.add_flag("--chat", options.chat, "Answer the prompt as a user's message");
+  app.add_option("--max-tokens", options.max_tokens, "Stop after so many; 128 by default")->type_name("N");
+  app.add_option("--temperature", options.temperature,
+                 "Draw at random; 0, the default, takes the likeliest token")
+      ->type_name("T");
+  app.add_option("--top-k", options.top_k, "Draw only from the K likeliest tokens")->type_name("K");
+  app.add_option("--top-p", options.top_p,
+                 "Draw only from the likeliest tokens whose probabilities add up to P")
+      ->type_name("P");
+  app.add_option("--seed", options.seed, "For the random draws; 0 by default")->type_name("S");
+}
+
 void add_inference_commands(CLI::App& app, Flags& flags) {
   const auto add = [&](const char* name, const char* help, Flags::Command command) -> CLI::App& {
     CLI::App& added = add_command(app, name, help, command, flags);
     added.add_option("RUN", flags.run, "A weights file, or a run folder for its best weights")
         ->type_name("")
         ->required();
-    if (command == Flags::export_model) return added;
     add_common_flags(added, flags);
-    add_device_flags(added, flags);
+    if (command != Flags::export_model) add_device_flags(added, flags);
     return added;
   };
   CLI::App& eval = add("eval", "Score a model, on its validation set or other data", Flags::eval);
@@ -145,10 +159,22 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
   add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
   predict.add_option("--output", flags.output, "A .csv, .json or .npy file; for masks, a .png or a folder")
       ->type_name("FILE");
-  add("export", "Write a model in another format", Flags::export_model)
-      .add_option("--onnx", flags.output, "The ONNX file")
-      ->type_name("FILE")
+  add_generation_flags(add("generate", "Continue a prompt with a language model", Flags::generate), flags);
+  CLI::App& export_model = add("export", "Write a model in another format", Flags::export_model);
+  auto* onnx = export_model.add_option("--onnx", flags.output, "An ONNX file")->type_name("FILE");
+  auto* hub = export_model.add_option("--hf", flags.hub_folder, "A folder that transformers or timm loads")
+                  ->type_name("DIR")
+                  ->excludes(onnx);
+  export_model.add_flag("--adapter", flags.adapter, "Write only the adapter there, for PEFT")->needs(hub);
+}
+
+void add_tokenize_flags(CLI::App& app, Flags& flags) {
+  app.add_option("FILE", flags.inputs, ".txt or .jsonl files, or folders of them")->type_name("")->required();
+  app.add_option("--tokenizer", flags.run, "A model that has one, such as hf:openai-community/gpt2, or bytes")
+      ->type_name("SOURCE")
       ->required();
+  app.add_option("--output", flags.output, "A .npy file for data.format: tokens")->type_name("FILE");
+  add_common_flags(app, flags);
 }
 
 // The worker is asked for the versions, since only it loads NVIDIA's libraries.
@@ -182,6 +208,7 @@ void parse_flags(int argc, char** argv, Flags& flags) {
       add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
 
   add_inference_commands(app, flags);
+  add_tokenize_flags(add_command(app, "tokenize", "Turn text into tokens", Flags::tokenize, flags), flags);
   CLI::App& model = add_command(app, "model", "List a model's layers and tensors", Flags::model, flags);
   add_config_flags(model, flags);
   add_device_flags(model, flags);

@@ -9,18 +9,33 @@ namespace gputrain {
 
 struct Flags {
   // `none` means that --help or --version has been answered, and nothing is left to do.
-  enum Command { train, devices, bench, submit, eval, predict, export_model, model, none };
+  enum Command {
+    train,
+    devices,
+    bench,
+    submit,
+    eval,
+    predict,
+    export_model,
+    model,
+    tokenize,
+    generate,
+    none
+  };
 
   Command command = train;
   std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
-  std::string
-      run;  // A run folder or a weights file. For `model`, it may also be the name of a built-in model.
-  std::optional<std::string> data, targets;
+  // A run folder, a weights file or a published model. It may also be the name of a built-in model for
+  // `model`, and is the tokenizer's source for `tokenize`.
+  std::string run;
+  std::optional<std::string> data, targets, hub_folder;
+  std::string prompt;
   std::optional<int> top, emulated_ranks;
   double link_gb_per_s = 0;
   std::vector<std::string> changes;  // The values of --set.
   std::vector<std::string> inputs;
-  bool json = false, dry_run = false, print = false, scaling = false;
+  bool json = false, dry_run = false, print = false, scaling = false, adapter = false;
+  GenerateOptions generation;
   TrainOptions options;
   SubmitRequest request;
 };

@@ -1,13 +1,17 @@
 // gputrain-worker runs one rank. The launcher starts it and sends it a job. With --libraries, it only prints
 // the versions of NVIDIA's libraries.
+#include <fmt/format.h>
+
 #include <future>
 
+#include "runtime/base/text.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
-#include "runtime/run/load_weights.hpp"
+#include "runtime/run/base_model.hpp"
 #include "runtime/run/memory_plan.hpp"
 #include "runtime/run/starting_weights.hpp"
+#include "runtime/worker/generation.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
 #include "runtime/worker/timings.hpp"
@@ -62,11 +66,15 @@ Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const 
   if (!starts_from_a_file(job, settings))
     return {.snapshot = {.weights = initial_values(parameters, recipe.seed, job.threads)}};
   if (job.rank != 0) return {};
-  if (job.checkpoint) return CheckpointFile(*job.checkpoint).contents(parameters);
+  if (job.checkpoint) {
+    Checkpoint stored = CheckpointFile(*job.checkpoint).contents(parameters);
+    stored.snapshot.weights = with_base(stored.snapshot.weights, stored.base, parameters, settings);
+    return stored;
+  }
   const TensorFile file = open_starting_weights(settings).value();
-  if (!recipe.trains) return {.snapshot = {.weights = matching_weights(file, parameters, settings)}};
+  if (!recipe.trains) return {.snapshot = {.weights = stored_weights(file, parameters, settings)}};
   const StartingWeights start = starting_weights(file, parameters, settings, job.data.encoding);
-  return {.snapshot = {.weights = start.values}, .batch_counts = start.batch_counts};
+  return {.snapshot = {.weights = start.values}, .batch_counts = start.batch_counts, .base = start.base};
 }
 
 // Gives every rank the starting point of rank 0. The values travel later, while the trainers read them.
@@ -100,11 +108,37 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
   return result;
 }
 
+WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Device& device,
+                           WorkerStatus& status, LauncherLink& launcher) {
+  status.begin(Heartbeat::tuning);
+  std::optional<nn::Generator> generator;
+  try {
+    generator.emplace(recipe_for(job, settings), job.generation.capacity, [&](const nn::Graph& graph) {
+      return device.make_backend(graph, job.precision == "tf32");
+    });
+  } catch (const nn::OutOfMemory& error) {
+    throw RunError(
+        fmt::format("out of memory: generating needs {}, and {}\nlower --max-tokens, or on a GPU add --set "
+                    "train.precision=bf16",
+                    human_bytes(static_cast<double>(error.needed)), device.describe_room(error)));
+  }
+  status.begin(Heartbeat::loading);
+  generator->set_weights(
+      stored_weights(open_starting_weights(settings).value(), generator->parameters(), settings));
+  status.begin(Heartbeat::validating);
+  continue_prompts(job.generation, *generator, status,
+                   [&](const WorkerMessage& message) { launcher.send(message); });
+  return {};
+}
+
 [[noreturn]] void work(const WorkerJob& job, Group& group, WorkerStatus& status, LauncherLink& launcher) {
   if (job.gpu && job.gpu->numa_node) bind_to_numa_node(*job.gpu->numa_node);
   const Settings settings = read_settings(Config::parse(job.config));
   if (job.purpose == WorkerJob::time_hardware)
     launcher.leave(time_hardware(job, *open_device(job, settings, group, status)));
+  if (job.purpose == WorkerJob::generate)
+    launcher.leave(
+        generate_text(job, settings, *open_device(job, settings, group, status), status, launcher));
   nn::Recipe recipe = recipe_for(job, settings);
 
   // The data is mapped and the starting file is checked while the GPU starts.

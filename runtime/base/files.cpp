@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <fstream>
@@ -188,6 +189,13 @@ void sync_to_disk(const fs::path& path) {
 
 void append_to_file(const fs::path& file, std::string_view contents) {
   write_all(open_to_write(file, O_APPEND), file, contents);
+}
+
+FileDescriptor lock_file(const fs::path& file) {
+  fs::create_directories(file.parent_path());
+  FileDescriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  retrying([&] { return flock(lock.get(), LOCK_EX); });
+  return lock;
 }
 
 std::optional<fs::path> xdg_folder(const char* variable, const char* under_home) {

@@ -93,6 +93,9 @@ void append_to_file(const fs::path& file, std::string_view contents);
 // Waits until a file or folder is on the disk. Does nothing if it does not exist.
 void sync_to_disk(const fs::path& path);
 
+// Waits until no other process holds the file's lock. The lock lasts as long as the descriptor.
+FileDescriptor lock_file(const fs::path& file);
+
 // Returns gputrain's folder within the XDG folder that `variable` names. If the variable is not set, the XDG
 // folder is `under_home` in $HOME.
 std::optional<fs::path> xdg_folder(const char* variable, const char* under_home);

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -29,6 +30,9 @@ requires(!std::same_as<T, bool>) struct JsonSerializer<T> : nlohmann::adl_serial
 
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, std::int64_t,
                                   std::uint64_t, double, std::allocator, JsonSerializer>;
+// Json finds a key by comparing it with each in turn. This type sorts its keys, and so suits large objects.
+using SortedJson = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t, std::uint64_t,
+                                        double, std::allocator, JsonSerializer>;
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
@@ -48,7 +52,8 @@ inline std::string json_text(const Json& value, int indent = -1) {
 
 // Parses untrusted text. Returns nothing if the text is not JSON, or is nested so deeply that copying the
 // value could overflow the stack.
-inline std::optional<Json> parse_json(std::string_view text) {
+template <class Value = Json>
+std::optional<Value> parse_json(std::string_view text) {
   constexpr int max_depth = 32;
   // The parser's own callback could limit the depth, but takes quadratic time on a long list of objects.
   int depth = 0;
@@ -60,7 +65,7 @@ inline std::optional<Json> parse_json(std::string_view text) {
     if (!in_string) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
     if (depth > max_depth) return std::nullopt;
   }
-  Json value = Json::parse(text, nullptr, false);
+  Value value = Value::parse(text, nullptr, false);
   return value.is_discarded() ? std::nullopt : std::optional(std::move(value));
 }
 

@@ -123,4 +123,13 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string printable_lines(std::string_view text) {
+  std::string result;
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find_first_of("\n\t", begin), text.size());
+    result += printable(text.substr(begin, end - begin)).append(text.substr(end, 1));
+  }
+  return result;
+}
+
 }  // namespace gputrain

@@ -47,5 +47,7 @@ std::string human_duration(double seconds);
 // Writes tabs and line breaks as \t, \n and \r, and other control characters as '?'. Text from files and
 // other programs then cannot send escape sequences to a terminal.
 std::string printable(std::string_view text);
+// Does the same, but keeps tabs and line feeds.
+std::string printable_lines(std::string_view text);
 
 }  // namespace gputrain

@@ -14,4 +14,8 @@ std::string composed(std::string_view text);
 // comparisons.
 std::string case_folded(std::string_view text);
 
+// These remove the characters that Unicode counts as white space from one end of the text.
+std::string_view without_leading_space(std::string_view text);
+std::string_view without_trailing_space(std::string_view text);
+
 }  // namespace gputrain

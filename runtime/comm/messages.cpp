@@ -20,10 +20,13 @@ auto fields(ImageRule& r) {
 }
 auto fields(PixelAugmentation& a) { return std::tie(a.color_jitter, a.trivial); }
 auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
+auto fields(TextRule& t) {
+  return std::tie(t.tokenizer, t.end_token, t.chat_format, t.system_prompt, t.chat_template);
+}
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
                   e.missing, e.decimal_mark, e.delimiter, e.rules, e.ignore_label, e.missing_values,
-                  e.text_encoding, e.headerless_columns, e.has_tokens, e.end_token);
+                  e.text_encoding, e.headerless_columns, e.has_tokens, e.end_token, e.text);
 }
 auto fields(Scaling& s) {
   return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input);
@@ -45,9 +48,14 @@ auto fields(GpuAssignment& g) {
   return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);
 }
 auto fields(Emulation& e) { return std::tie(e.link.ranks, e.link.gb_per_s, e.is_instant); }
+auto fields(GenerationJob& g) {
+  return std::tie(g.prompts, g.endings, g.max_tokens, g.capacity, g.sampler.temperature, g.sampler.top_k,
+                  g.sampler.top_p, g.seed);
+}
+auto fields(GeneratedToken& g) { return std::tie(g.prompt, g.token); }
 auto fields(WorkerJob& j) {
   return std::tie(j.rank, j.batches, j.purpose, j.config, j.folder, j.precision, j.data, j.data_properties,
-                  j.gpu, j.threads, j.checkpoint, j.is_stopped, j.emulation);
+                  j.gpu, j.threads, j.checkpoint, j.is_stopped, j.emulation, j.generation);
 }
 auto fields(Progress& p) {
   return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged, p.tokens_per_s);

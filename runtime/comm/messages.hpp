@@ -6,9 +6,11 @@
 
 #include <gputrain/train.hpp>
 
+#include <algorithm>
 #include <variant>
 
 #include "nn/graph/collective.hpp"
+#include "nn/step/generator.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/task_result.hpp"
 #include "runtime/data/dataset.hpp"
@@ -37,12 +39,32 @@ struct Emulation {
   bool is_instant = false;  // If true, the collectives cost nothing.
 };
 
+// The prompts that a worker is to continue.
+struct GenerationJob {
+  std::vector<std::vector<int>> prompts;
+  std::vector<std::vector<int>> endings;  // A continuation stops after any of these.
+  int max_tokens = 0;
+  int capacity = 0;  // No prompt and its continuation may have more tokens together.
+  nn::TokenSampler sampler;
+  std::uint64_t seed = 0;
+
+  // Returns the length of the ending that a continuation ends with, or zero.
+  std::size_t ending_of(std::span<const int> tokens) const {
+    for (const std::vector<int>& ending : endings) {
+      if (std::ranges::equal(tokens.last(std::min(ending.size(), tokens.size())), ending))
+        return ending.size();
+    }
+    return 0;
+  }
+};
+
 // The only message that a worker receives. It says what the worker is to do.
 struct WorkerJob {
   enum Purpose {
     train,
     evaluate,      // Computes metrics on the validation samples.
     predict,       // Sends the model's outputs for the validation samples.
+    generate,      // Sends the tokens that continue some prompts.
     time_step,     // Times a training step, without the other ranks.
     time_scaling,  // Times a training step with the other ranks, each on the whole batch.
     time_hardware  // Runs the hardware benchmarks of `gputrain bench`.
@@ -62,6 +84,7 @@ struct WorkerJob {
   // True if a stop was requested before the worker started. A signal might reach it only after some steps.
   bool is_stopped = false;
   std::optional<Emulation> emulation;
+  GenerationJob generation;
 };
 
 // Lets the coordinator measure the start-up time.
@@ -71,6 +94,10 @@ struct FirstStepDone {};
 struct Outputs {
   int first = 0;
   std::vector<float> values;
+};
+
+struct GeneratedToken {
+  int prompt = 0, token = 0;
 };
 
 // Says that a checkpoint was written under a temporary name. The coordinator commits it once the metrics up
@@ -132,7 +159,7 @@ struct WorkerFailure {
 // A message from a worker to its launcher. Only rank 0 sends Note, Progress, Validation, FirstStepDone and
 // CheckpointStaged.
 using WorkerMessage = std::variant<Note, Progress, Validation, FirstStepDone, CheckpointStaged, Outputs,
-                                   Heartbeat, WorkerResult, WorkerFailure>;
+                                   GeneratedToken, Heartbeat, WorkerResult, WorkerFailure>;
 
 // Everything that a task needs to start one worker.
 struct WorkerSpec {

@@ -1,7 +1,9 @@
 // Reads the config's `data` section.
 #include <algorithm>
 
+#include "runtime/config/model_source.hpp"
 #include "runtime/config/sections.hpp"
+#include "runtime/config/text_rule.hpp"
 #include "runtime/formats/text_file.hpp"
 
 namespace gputrain {
@@ -37,6 +39,13 @@ std::vector<std::string> read_names(const Value& list) {
   return names;
 }
 
+std::optional<std::string> read_encoding(const Value& value) {
+  if (!value) return std::nullopt;
+  if (!is_known_encoding(value.text()))
+    value.fail_as_not("the name of an encoding, like cp1252 or shift_jis", "`iconv --list` has them all");
+  return value.text();
+}
+
 TableSettings read_table(const Value& section) {
   TableSettings table{section["train"].path()};
   if (const Value val = section["val"]) table.val = val.path();
@@ -48,12 +57,7 @@ TableSettings read_table(const Value& section) {
   table.missing = section["missing"].word({"error", "drop", "fill"}, "error");
   table.decimal_mark = section["decimal"].choice<std::optional<char>>(
       {{"auto", std::nullopt}, {"point", '.'}, {"comma", ','}});
-  if (section.has("encoding")) {
-    table.encoding = section["encoding"].text();
-    if (!is_known_encoding(*table.encoding))
-      section["encoding"].fail_as_not("the name of an encoding, like cp1252 or shift_jis",
-                                      "`iconv --list` has them all");
-  }
+  table.encoding = read_encoding(section["encoding"]);
   if (section.has("header")) table.has_header = section["header"].flag(true);
   if (section.has("missing_values")) table.missing_values = read_names(section["missing_values"]);
   return table;
@@ -83,7 +87,7 @@ void read_host_source(const Value& section, DataSettings& data) {
 
 bool describes_tokens(const Value& section, DataSettings::Format format, bool model_takes_tokens) {
   if (format != DataSettings::synthetic && format != DataSettings::host)
-    return format == DataSettings::tokens;
+    return format == DataSettings::tokens || format == DataSettings::text;
   if (section.has("type")) return section["type"].is_word("int32");
   return section.has("context") ||
          (model_takes_tokens && (format == DataSettings::host || !section.has("shape")));
@@ -95,14 +99,30 @@ std::vector<fs::path> read_paths(const Value& list) {
   return paths;
 }
 
+// A key that says `auto` is not recorded, so that a resume need not repeat it.
+void read_text_keys(const Value& section, TokenSettings& tokens) {
+  if (const Value source = section["tokenizer"])
+    tokens.tokenizer = source.is_word(bytes_tokenizer_name) ? fs::path(source.word({bytes_tokenizer_name}))
+                                                            : read_source_name(source);
+  if (const Value format = section["chat_format"]; format && !format.is_word("auto"))
+    tokens.chat_format = format.word({"auto", "chatml", "llama3"});
+  if (const Value prompt = section["system_prompt"]; prompt && !prompt.is_word("auto"))
+    tokens.system_prompt =
+        prompt.is_word("none") ? prompt.choice<std::string>({{"none", ""}}) : prompt.text();
+  tokens.encoding = read_encoding(section["encoding"]);
+}
+
 TokenSettings read_tokens(const Value& section, const DataSettings& data,
                           const std::optional<nn::TokenLimits>& model) {
   refuse_keys(section, {"normalize", "normalize_targets", "augment"}, "the samples are tokens");
   constexpr Range context_range{2, 1 << 24};
   TokenSettings tokens;
-  if (data.format == DataSettings::tokens) {
+  if (data.format == DataSettings::tokens || data.format == DataSettings::text) {
     tokens = {read_paths(section["train"]), read_paths(section["val"])};
-    if (tokens.train.empty()) section["train"].fail("is missing\nname a .npy or .bin file of tokens");
+    if (tokens.train.empty())
+      section["train"].fail(data.format == DataSettings::text
+                                ? "is missing\nname a .txt or .jsonl file, or a folder of them"
+                                : "is missing\nname a .npy or .bin file of tokens");
   }
   if (section.has("context") || data.format != DataSettings::host) {
     if (!section.has("context") && !model)
@@ -117,16 +137,15 @@ TokenSettings read_tokens(const Value& section, const DataSettings& data,
     if (!shape.empty() && (shape != Shape{tokens.context.value_or(0)} || shape.front() < 2))
       section[key].fail("must be [context] for tokens\nremove it, and give data.context");
   }
-  if (const Value end = section["end_token"]; end.is_word("none"))
-    end.word({"none"});  // Reading the word records it in the resolved config.
-  else if (end)
-    tokens.end_token = end.integer({0, max_classes});
+  if (const Value end = section["end_token"])
+    tokens.end_token = end.is_word("none") ? end.choice<int>({{"none", -1}}) : end.integer({0, max_classes});
+  read_text_keys(section, tokens);
   return tokens;
 }
 
 void read_source(const Value& section, const std::optional<nn::TokenLimits>& model, DataSettings& data) {
   // The formats are listed in the order of DataSettings::Format.
-  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic", "host", "tokens"};
+  const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic", "host", "tokens", "text"};
   const std::string& format = data.format_name = section["format"].word(formats);
   data.format = static_cast<DataSettings::Format>(std::ranges::find(formats, format) - formats.begin());
   // Returns whether the format is one of `allowed`. If it is not, and the section has any of `keys`, throws
@@ -135,13 +154,14 @@ void read_source(const Value& section, const std::optional<nn::TokenLimits>& mod
     if (std::ranges::count(allowed, format) == 0) refuse_keys(section, keys, "the format is " + format);
     return std::ranges::count(allowed, format) > 0;
   };
-  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host", "tokens"}, {"classes"});
+  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host", "tokens", "text"}, {"classes"});
   if (restrict_to_formats({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
-  if (restrict_to_formats({"idx", "npy", "images", "tokens"}, {"stream"}))
+  if (restrict_to_formats({"idx", "npy", "images", "tokens", "text"}, {"stream"}))
     data.stream = section["stream"].flag(false);
-  restrict_to_formats({"npy", "csv", "tokens"}, {"train", "val"});
-  if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal", "encoding",
-                                    "header", "missing_values"}))
+  restrict_to_formats({"npy", "csv", "tokens", "text"}, {"train", "val"});
+  restrict_to_formats({"csv", "text"}, {"encoding"});
+  if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal", "header",
+                                    "missing_values"}))
     data.table = read_table(section);
   if (restrict_to_formats({"images"}, {"skip_unreadable"}) && section.has("skip_unreadable"))
     data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
@@ -173,7 +193,8 @@ void read_source(const Value& section, const std::optional<nn::TokenLimits>& mod
   if (has_tokens)
     data.token = read_tokens(section, data, model);
   else
-    refuse_keys(section, {"context", "end_token"}, "the samples are not tokens");
+    refuse_keys(section, {"context", "end_token", "tokenizer", "chat_format", "system_prompt"},
+                "the samples are not tokens");
 }
 
 // A key that an earlier release lacked is read only if it is there, so that its checkpoints still match their

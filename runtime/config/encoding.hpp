@@ -24,6 +24,17 @@ struct Column {
   int width() const { return categories.empty() ? 1 : static_cast<int>(categories.size()); }
 };
 
+// A TextRule says how text becomes tokens.
+struct TextRule {
+  std::string tokenizer;    // The contents of tokenizer.json. If it is empty, the tokens are the bytes.
+  std::string end_token;    // Its name, if the tokenizer's configuration states one.
+  std::string chat_format;  // "chatml" or "llama3", or empty if it is neither.
+  std::string system_prompt;
+  // The template that came with the tokenizer, which an export hands on. It is dropped when a model trains on
+  // conversations, since gputrain then renders them in its own way.
+  std::string chat_template;
+};
+
 struct Encoding {
   std::string format;                    // The value of data.format.
   std::vector<std::string> class_names;  // Empty if the classes have only numbers.
@@ -32,7 +43,8 @@ struct Encoding {
   DataRules rules = DataRules::current;
   std::optional<std::string> ignore_label;
   bool has_tokens = false;
-  int end_token = -1;  // The value of data.end_token, or negative.
+  int end_token = -1;            // The value of data.end_token, or negative.
+  std::optional<TextRule> text;  // Set if the tokenizer of a language model is known.
   // The remaining fields apply only to CSV tables.
   std::vector<Column> columns;
   std::vector<std::string> target_columns;

@@ -1,5 +1,5 @@
 // Reads the `model` section. Each layer reads its own options, through the adapter in this file.
-#include "nn/layers/layers.hpp"
+#include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
 #include "nn/models/builtin.hpp"
 #include "runtime/base/text.hpp"
@@ -119,6 +119,21 @@ std::vector<nn::Layer> read_layers(const Value& list) {
   return layers;
 }
 
+// `lora: 8` is short for that rank, and `lora: true` for the defaults.
+std::optional<nn::Lora> read_lora(const Value& value) {
+  const bool is_flag = value.is(Node::scalar) && !value.is_bare_number();
+  if (is_flag && !value.flag(false)) return std::nullopt;
+  constexpr int usual_rank = 16;
+  if (is_flag) return nn::Lora{usual_rank, 2 * usual_rank};
+  value.allow({"rank", "alpha", "dropout", "targets"});
+  nn::Lora lora{value.or_short_for("rank").integer({1, 4096}, usual_rank)};
+  lora.alpha = static_cast<float>(value["alpha"].number({0, 1e6, true}, 2 * lora.rank));
+  lora.dropout = static_cast<float>(value["dropout"].number(below_one, 0));
+  for (const Value& target : value["targets"].items()) lora.targets.push_back(target.text());
+  if (lora.targets == Keys{"all-linear"}) lora.targets.clear();  // This is PEFT's name for the default.
+  return lora;
+}
+
 }  // namespace
 
 ModelSettings read_model(const Value& section) {
@@ -137,7 +152,11 @@ ModelSettings read_model(const Value& section) {
       options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
     model.network = builtin.read(options);
   }
+  if (section.has("lora")) model.lora = read_lora(section["lora"]);
+  if (model.lora) model.network = with_lora(model.network, *model.lora);
   model.yaml = section.as_read();
+  if (!model.lora) refuse_keys(section, {"base"}, "the model has no adapter");
+  if (const Value base = section["base"]) model.base = read_source_name(base);
   if (const Value weights = section["weights"]) model.weights = read_source_name(weights);
   for (const Value& pattern : section["freeze"].items()) model.freeze.push_back(pattern.text());
   return model;

@@ -4,7 +4,6 @@
 #include <gputrain/errors.hpp>
 
 #include "runtime/base/text.hpp"
-#include "runtime/config/published_model.hpp"
 #include "runtime/formats/hub.hpp"
 
 namespace gputrain {
@@ -12,26 +11,8 @@ namespace {
 
 constexpr const char* shard_index_name = "model.safetensors.index.json";
 
-bool is_published(const fs::path& source) {
-  std::error_code absent;
-  return names_hub_model(source.string()) || fs::exists(source / "config.json", absent);
-}
-
-fs::path pinned(const fs::path& source) {
-  return names_hub_model(source.string()) ? fs::path(HubModel(source).pinned_name()) : source;
-}
-
 Json describe_published(const fs::path& source, bool is_for_weights_alone = false) {
-  if (!names_hub_model(source.string())) {
-    const auto has = [&](const std::string& file) { return FileStamp::of(source / file).size >= 0; };
-    return describe_published_model({source, has, [&](const std::string& file) { return source / file; }},
-                                    is_for_weights_alone);
-  }
-  const HubModel model(source);
-  return describe_published_model(
-      {split(source.string(), '@').front(), std::bind_front(&HubModel::has, model),
-       std::bind_front(&HubModel::fetch, model)},
-      is_for_weights_alone);
+  return describe_published_model(files_of(source), is_for_weights_alone);
 }
 
 fs::path fetch_weights(const HubModel& model) {
@@ -59,6 +40,10 @@ Node* child_of(Node& map, const std::string& key) {
                                                                                            : nullptr;
 }
 
+void pin(Node* source) {
+  if (source != nullptr) source->text = pinned(source->text);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth
 void add_defaults(Node& map, const Node& defaults) {
   if (map.kind != Node::map || defaults.kind != Node::map) return;
@@ -77,8 +62,9 @@ Json data_defaults(const Json& description, Node& model, Node& data) {
   const Node* stated = child_of(data, "format");
   const std::string format = stated != nullptr ? lowercase(stated->text) : "";
   const Json stored = description.value("data", Json::object());
-  if (stored.contains("tokens") && (format == "tokens" || format == "synthetic" || format == "host")) {
-    Json defaults{{"end_token", stored["tokens"].at("end_token")}};
+  if (stored.contains("tokens") &&
+      (format == "tokens" || format == "text" || format == "synthetic" || format == "host")) {
+    Json defaults{{"end_token", format == "text" ? Json() : stored["tokens"].at("end_token")}};
     Node* options = child_of(model, "options");
     if (options == nullptr || child_of(*options, "vocab_size") == nullptr)
       defaults["classes"] = description.at("output_shape").at(0);
@@ -101,7 +87,7 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
   network.expand_name();
   // A downloaded file may say only what the model is, and never which other files to read.
   std::erase_if(network.children, [](const Node& child) {
-    return child.key != "name" && child.key != "options" && child.key != "layers";
+    return child.key != "name" && child.key != "options" && child.key != "layers" && child.key != "lora";
   });
   if (child_of(model, "name") == nullptr && child_of(model, "layers") == nullptr)
     add_defaults(model, network);
@@ -113,6 +99,24 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
 }
 
 }  // namespace
+
+bool is_published(const fs::path& source) {
+  std::error_code absent;
+  return names_hub_model(source.string()) || fs::exists(source / "config.json", absent);
+}
+
+fs::path pinned(const fs::path& source) {
+  return names_hub_model(source.string()) ? fs::path(HubModel(source).pinned_name()) : source;
+}
+
+ModelFiles files_of(const fs::path& source) {
+  if (!names_hub_model(source.string()))
+    return {source, [source](const std::string& file) { return FileStamp::of(source / file).size >= 0; },
+            [source](const std::string& file) { return source / file; }};
+  const HubModel model(source);
+  return {split(source.string(), '@').front(), std::bind_front(&HubModel::has, model),
+          std::bind_front(&HubModel::fetch, model)};
+}
 
 fs::path weights_of(const fs::path& source) try {
   if (names_hub_model(source.string())) return fetch_weights(HubModel(source));
@@ -142,6 +146,7 @@ TensorFile open_weights(const fs::path& source, bool needs_description) {
 }
 
 Node resolve_model_source(Node config) {
+  if (Node* data = child_of(config, "data")) pin(child_of(*data, "tokenizer"));
   Node* model = child_of(config, "model");
   if (model == nullptr) return config;
   if (names_hub_model(model->text)) model->expand_name();
@@ -150,8 +155,7 @@ Node resolve_model_source(Node config) {
     std::erase_if(model->children, [](const Node& child) { return child.key == "from"; });
     child_of(*model, "name")->key = "from";
   }
-  if (Node* weights = child_of(*model, "weights"); weights != nullptr && names_hub_model(weights->text))
-    weights->text = pinned(weights->text);
+  pin(child_of(*model, "weights"));
   if (child_of(*model, "from") == nullptr) return config;
   Resolved unused;
   const Value from = Value(config, unused)["model"]["from"];

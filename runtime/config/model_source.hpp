@@ -2,6 +2,7 @@
 // a weights file. It is held as a path, or as "hf:OWNER/NAME@COMMIT". Every function throws InputError.
 #pragma once
 
+#include "runtime/config/published_model.hpp"
 #include "runtime/config/value.hpp"
 #include "runtime/formats/safetensors.hpp"
 
@@ -11,6 +12,12 @@ constexpr const char* final_weights_name = "model.safetensors";
 constexpr const char* best_weights_name = "best.safetensors";
 
 fs::path read_source_name(const Value& value);
+
+// Returns whether the source is on the Hub, or is a folder in its layout.
+bool is_published(const fs::path& source);
+// Returns a name on the Hub with its commit, and any other source unchanged.
+fs::path pinned(const fs::path& source);
+ModelFiles files_of(const fs::path& source);
 
 // Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights,
 // and of a model in shards, their index.

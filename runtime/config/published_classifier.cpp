@@ -39,7 +39,7 @@ Classifier from_timm(const PublishedModel& published) {
   for (const auto& argument : arguments.items()) {
     if (is_vit && std::ranges::count(nn::timm_vit_keys(), argument.key()) > 0)
       model["options"][argument.key()] = argument.value();
-    else if (argument.key() != "num_classes")
+    else if (argument.key() != "num_classes" && argument.key() != "in_chans")
       published.require(config, "model_args", {});
   }
   // Older files have the preprocessing at the top.

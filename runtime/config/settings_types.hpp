@@ -40,9 +40,11 @@ struct DeviceSettings {
 
 struct ModelSettings {
   nn::Layer network;
-  std::string yaml;  // The model's name or layers as YAML, which weights files store.
+  std::string yaml;  // The model's name or layers, and its adapter, as YAML, which weights files store.
   std::optional<fs::path> weights;
   std::vector<std::string> freeze;
+  std::optional<nn::Lora> lora;
+  std::optional<fs::path> base;  // Where the base of an adapter is, if it has moved.
 };
 
 // Moments are the means and standard deviations that normalise data. There is one of each per channel, or one
@@ -81,7 +83,10 @@ struct TokenSettings {
 
   std::vector<fs::path> train, val;  // The last part of a path may be a pattern.
   std::optional<int> context;        // Empty only for `format: host`.
-  int end_token = -1;
+  std::optional<int> end_token;      // It is -1 for `none`.
+  std::optional<fs::path> tokenizer;
+  std::optional<std::string> chat_format, system_prompt;  // These are empty for `auto`.
+  std::optional<std::string> encoding;
 };
 
 // The augmentations that the CPU applies to a picture's bytes.
@@ -93,7 +98,7 @@ struct PixelAugmentation {
 };
 
 struct DataSettings {
-  enum Format { idx, cifar, npy, csv, images, synthetic, host, tokens };
+  enum Format { idx, cifar, npy, csv, images, synthetic, host, tokens, text };
   enum Layout { unstated, nchw, nhwc };
 
   Format format = idx;

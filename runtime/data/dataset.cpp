@@ -166,7 +166,7 @@ Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
         "data.format",
         settings.data.token
             ? "gives tokens, and the weights are for other inputs\nuse the weights of a language model"
-            : "gives no tokens, and the weights are those of a language model\nuse format: tokens");
+            : "gives no tokens, and the weights are those of a language model\nuse format: text or tokens");
   RawDataset raw = read_dataset(settings, request);
   Dataset& dataset = raw.dataset;
   const nn::DataLayout& layout = dataset.description.layout;

@@ -66,6 +66,13 @@ struct DataDescription {
   nn::TrainingData without_samples() const;
 };
 
+// The start of a text, which the report lets the model continue, and how the data goes on.
+struct SamplePrompt {
+  static constexpr std::size_t count = 3;
+
+  std::vector<int> tokens, expected;
+};
+
 struct Dataset {
   DataDescription description;
   SharedMemory samples;            // The samples or a Catalog, as description.storage says.
@@ -74,6 +81,8 @@ struct Dataset {
   // `name_of` returns a validation sample's name for reports: its file, ID, row or index.
   std::function<std::string(int)> name_of;
   std::string file_list;  // For images, the text that a run stores; see file_list.hpp.
+  std::vector<SamplePrompt> prompts;
+  std::vector<std::shared_ptr<const void>> temporary_files;  // These own files that the workers read.
 };
 
 // Scaling records how the data was normalised and encoded when a model was trained.

@@ -6,6 +6,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
+#include "runtime/data/packed_examples.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/data/targets.hpp"
 #include "runtime/data/token_stream.hpp"
@@ -33,6 +34,9 @@ class TokenLoader {
   }
 
   Dataset load() {
+    if (settings_.data.format == DataSettings::text && request_.use != DataUse::train_on_host_batches)
+      return load_text();
+    keep_tokenizer();
     if (request_.use == DataUse::train_on_host_batches) return describe_batches();
     if (settings_.data.format == DataSettings::host) return load_host_arrays();
     return settings_.data.format == DataSettings::synthetic ? make_synthetic() : load_files();
@@ -40,6 +44,13 @@ class TokenLoader {
 
  private:
   nn::DataLayout& layout() { return description_.layout; }
+
+  // Tokens need no tokenizer. The weights carry one if it can be had, so that they can generate text.
+  void keep_tokenizer() try {
+    description_.encoding.text = choose_text_rule(settings_, request_);
+  } catch (const InputError&) {
+    if (tokens_.tokenizer) throw;
+  }
 
   // Until the vocabulary is known, every token counts as valid.
   void describe(int context, std::int64_t train_samples, std::int64_t val_samples) {
@@ -50,7 +61,7 @@ class TokenLoader {
     layout() = nn::DataLayout::of_tokens(context, vocabulary_.value_or(max_classes));
     layout().train_samples = request_.use == DataUse::train ? static_cast<int>(train_samples) : 0;
     layout().val_samples = static_cast<int>(val_samples);
-    layout().end_token = description_.encoding.end_token = tokens_.end_token;
+    layout().end_token = description_.encoding.end_token = tokens_.end_token.value_or(-1);
     description_.encoding.has_tokens = true;
     description_.input_moments = description_.target_moments = Moments::none(1);
     description_.ignored = ignored_targets(settings_, layout().target);
@@ -122,6 +133,83 @@ class TokenLoader {
     });
   }
 
+  Dataset load_text() {
+    const TextCodec codec(choose_text_rule(settings_, request_));
+    TextRule& rule = description_.encoding.text.emplace(codec.rule());
+    choose_vocabulary_for(codec.tokenizer());
+    std::vector<std::string> notes;
+    const auto tokenize = [&](const char* key, const std::vector<fs::path>& paths) {
+      CachedText text = tokenize_once(list_text_files(paths, notes), tokens_.encoding, codec);
+      if (!text.summary.has_documents && !text.summary.has_examples())
+        settings_.refuse(key, "has no text\nname other files");
+      return text;
+    };
+    const CachedText train = tokenize("data.train", tokens_.train);
+    const auto val = tokens_.val.empty() ? std::nullopt : std::optional(tokenize("data.val", tokens_.val));
+    if (val && val->summary.has_documents != train.summary.has_documents)
+      settings_.refuse(
+          "data.val",
+          "and data.train must both be plain text, or both prompts or conversations\nname other files");
+    (val && val->summary.has_dropped_bytes ? *val : train).summary.add_notes(notes);
+    if (train.summary.has_conversations) rule.chat_template.clear();
+
+    Dataset dataset =
+        train.summary.has_documents ? load_documents(train, val, codec) : load_examples(train, val, notes);
+    dataset.notes.insert(dataset.notes.begin(), notes.begin(), notes.end());
+    return dataset;
+  }
+
+  // A model from scratch has the tokenizer's vocabulary, unless the config gives it another.
+  void choose_vocabulary_for(const Tokenizer& tokenizer) {
+    const auto& model = settings_.model.network.tokens;
+    if (!settings_.data.classes && !(model && (model->states_vocabulary || settings_.model.weights)))
+      vocabulary_ = tokenizer.size();
+    if (tokenizer.size() > require_vocabulary())
+      settings_.refuse(
+          "data.tokenizer",
+          fmt::format("has {} tokens, and the model only {}\nuse the model's own tokenizer; a new run from "
+                      "scratch may instead leave out vocab_size and data.classes",
+                      tokenizer.size(), require_vocabulary()));
+  }
+
+  Dataset load_documents(const CachedText& train, const std::optional<CachedText>& val,
+                         const TextCodec& codec) {
+    tokens_.train = {train.file};
+    if (val) tokens_.val = {val->file};
+    if (!tokens_.end_token) tokens_.end_token = codec.end_token();
+    Dataset dataset = load_files();
+    dataset.temporary_files = {train.owner, val.value_or(train).owner};
+    return dataset;
+  }
+
+  Dataset load_examples(const CachedText& train, const std::optional<CachedText>& val,
+                        std::vector<std::string>& notes) {
+    const int context = tokens_.context.value_or(0);
+    const PackedExamples examples(settings_, request_.use, context, train, val, notes);
+    tokens_.end_token.reset();
+    describe(context, examples.train_rows(), examples.val_rows());
+    layout().end_token = PackedExamples::separator;
+    Dataset dataset = scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+      examples.read(sample, input, target);
+      mark_ignored(description_.ignored, target);
+    });
+    dataset.prompts = examples.prompts();
+    return dataset;
+  }
+
+  // Each prompt is the start of a window, from the last one back.
+  std::vector<SamplePrompt> choose_prompts(const TokenWindows& windows) {
+    const int length = std::min(layout().input.w / 2, 16);
+    const std::int64_t samples = layout().train_samples + layout().val_samples;
+    std::vector<SamplePrompt> prompts(std::min<std::size_t>(SamplePrompt::count, samples));
+    for (std::int64_t i = 0; i < std::ssize(prompts); ++i) {
+      prompts[i] = {std::vector<int>(length), std::vector<int>(std::min(layout().input.w - length, 48))};
+      windows.read(layout(), samples - 1 - i, 0, prompts[i].tokens);
+      windows.read(layout(), samples - 1 - i, length, prompts[i].expected);
+    }
+    return prompts;
+  }
+
   Dataset load_files() {
     const int context = tokens_.context.value_or(0);
     TokenWindows windows{TokenStream(tokens_.train), TokenStream(tokens_.val)};
@@ -153,8 +241,11 @@ class TokenLoader {
                       windows.train.size() + windows.val.size(), layout().output.c));
     for (const TokenFile& file : windows.val.files()) {
       if (std::ranges::count(windows.train.files(), file.path(), &TokenFile::path) > 0)
-        dataset.notes.push_back(printable(file.path().string()) + " is both trained and validated on");
+        dataset.notes.push_back(
+            (settings_.data.format == DataSettings::text ? "the text" : printable(file.path().string())) +
+            " is both trained and validated on");
     }
+    if (settings_.data.format == DataSettings::text) dataset.prompts = choose_prompts(windows);
     if (description_.reads_files()) dataset.samples = make_token_catalog(windows);
     return dataset;
   }
@@ -167,7 +258,7 @@ class TokenLoader {
         SharedMemory::create(stores ? std::max<std::size_t>(description_.offsets().back(), 1) : 1);
     std::vector<int> input(layout().input.w);
     std::vector<int> target(input.size());
-    int largest = std::max(tokens_.end_token, 1);
+    int largest = std::max(layout().end_token, 1);
     Properties checksums;
     const auto scan_part = [&](std::int64_t first, std::int64_t count, const char* inputs_key,
                                const char* targets_key) {
@@ -193,7 +284,7 @@ class TokenLoader {
   }
 
   Dataset finish(SharedMemory memory, Properties checksums) {
-    if (tokens_.end_token >= layout().output.c)
+    if (layout().end_token >= layout().output.c)
       settings_.refuse("data.end_token", fmt::format("is outside the vocabulary, which has the tokens 0 to "
                                                      "{}\nuse the one that ends the data's documents",
                                                      layout().output.c - 1));

@@ -2,28 +2,10 @@
 
 #include <fnmatch.h>
 
-#include <set>
-
 #include "runtime/data/catalog.hpp"
 
 namespace gputrain {
 namespace {
-
-std::set<fs::path> files_matching(const fs::path& path) {
-  if (fs::is_directory(path))
-    throw InputError(path.string() +
-                     " is a folder\nname its files of tokens, in a list or with a pattern like train_*.bin");
-  if (fs::exists(path) || !is_file_pattern(path)) return {path};
-  std::set<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
-    if (fnmatch(path.filename().c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0)
-      files.insert(entry);
-  }
-  if (files.empty())
-    throw InputError("no file matches " + path.string() +
-                     "\ncheck the path; in a config file it is relative to that file");
-  return files;
-}
 
 // The catalog's texts are the paths of the training files and then of the validation files. Its numbers are
 // those below, followed by the files' stamps.
@@ -65,6 +47,22 @@ class TokenFileSource : public SampleSource {
 };
 
 }  // namespace
+
+std::set<fs::path> files_matching(const fs::path& path) {
+  if (fs::is_directory(path))
+    throw InputError(path.string() +
+                     " is a folder\nname its files of tokens, in a list or with a pattern like train_*.bin");
+  if (fs::exists(path) || !is_file_pattern(path)) return {path};
+  std::set<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path.parent_path())) {
+    if (fnmatch(path.filename().c_str(), entry.path().filename().c_str(), FNM_PERIOD) == 0)
+      files.insert(entry);
+  }
+  if (files.empty())
+    throw InputError("no file matches " + path.string() +
+                     "\ncheck the path; in a config file it is relative to that file");
+  return files;
+}
 
 TokenStream::TokenStream(const std::vector<fs::path>& paths) {
   for (const fs::path& path : paths) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "runtime/data/sample_source.hpp"
 #include "runtime/formats/token_file.hpp"
@@ -12,11 +13,13 @@ inline bool is_file_pattern(const fs::path& path) {
   return path.filename().string().find_first_of("*?[") != std::string::npos;
 }
 
+// The last part of the path may be a pattern, such as train_*.bin. Throws InputError if nothing matches it.
+std::set<fs::path> files_matching(const fs::path& path);
+
 // Every function throws InputError.
 class TokenStream {
  public:
-  // The last part of a path may be a pattern, such as train_*.bin, whose files are taken in the order of
-  // their names.
+  // The files of a pattern are taken in the order of their names.
   explicit TokenStream(const std::vector<fs::path>& paths);
 
   const std::vector<TokenFile>& files() const { return files_; }

@@ -4,7 +4,6 @@
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
-#include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 
 namespace gputrain {
@@ -26,7 +25,7 @@ struct Predictor::State {
       : settings(settings_without_data(model)), data(data_for(model)), device(settings.config, device_name) {
     weights = device.run([&] {
       const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
-      return nn::HostValues(parameters, matching_weights(model.tensors, parameters, settings));
+      return nn::HostValues(parameters, stored_weights(model.tensors, parameters, settings));
     });
     device.give_up_claim();  // A claim would keep the host program from training on this GPU.
     device.open(alone, {1}, device.task().core_count);

@@ -11,6 +11,7 @@
 #include "runtime/embed/input_converter.hpp"
 #include "runtime/embed/peers.hpp"
 #include "runtime/launch/agent.hpp"
+#include "runtime/run/base_model.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/memory_plan.hpp"
 #include "runtime/run/resume.hpp"
@@ -80,6 +81,7 @@ class Rank::State {
                                        : StartingWeights{initial_values(parameters, settings_.train.seed)};
     const nn::ValueSource& weights = start.values;
     batch_counts_ = start.batch_counts;
+    base_ = start.base;
     Properties properties = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
     properties.insert(data_properties_.begin(), data_properties_.end());
     properties.insert(
@@ -184,7 +186,7 @@ class Rank::State {
     // Each rank stages under a name of its own, since several may save to the same file at once.
     const fs::path staged = fs::path(file) += fmt::format(".rank-{}", group_.rank());
     device_.run([&] {
-      const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_};
+      const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_, base_};
       const nn::Snapshot snapshot = trainer_->view();
       as_checkpoint ? stage_checkpoint(staged, model, data_properties_, {{.step = steps()}, snapshot})
                     : stage_weights_file(staged, model, snapshot.weights, steps());
@@ -201,12 +203,15 @@ class Rank::State {
       check_resumable({file, stored.header()}, settings_, data_properties_,
                       timeline_of(settings_, data_.layout));
       checkpoint = stored.contents(trainer_->parameters());
+      checkpoint.snapshot.weights =
+          with_base(snapshot.weights, checkpoint.base, trainer_->parameters(), settings_);
       checksum = weights_fingerprint(trainer_->parameters(), snapshot.weights);
     });
     check_alike(group_, {{"the checkpoint's step", std::to_string(snapshot.step)},
                          {"the checksum of its weights", checksum}});
     stage_ = between_steps;
     batch_counts_ = checkpoint.batch_counts;
+    base_ = checkpoint.base;
     device_.run([&] { trainer_->restore(snapshot); });
   }
 
@@ -259,6 +264,7 @@ class Rank::State {
   DataDescription data_;
   Properties data_properties_;
   BatchCounts batch_counts_;
+  std::optional<BaseModel> base_;
   nn::Recipe recipe_;
   nn::HostedTrainer* trainer_ = nullptr;
   Stage stage_ = between_steps;

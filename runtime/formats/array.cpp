@@ -68,6 +68,13 @@ void Array::check_unchanged() const {
     fail_as_changed(name);
 }
 
+std::string format_npy_header(std::string_view type, const nn::Dims& shape) {
+  constexpr std::string_view magic_version_and_length("\x93NUMPY\1\0\x76\0", 10);
+  return fmt::format("{}{:<117}\n", magic_version_and_length,
+                     fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", type,
+                                 fmt::join(shape, ", "), shape.size() == 1 ? "," : ""));
+}
+
 std::size_t checked_byte_count(const Array& header, bool in_memory) {
   const auto fail = [&](const std::string& problem) {
     throw InputError(

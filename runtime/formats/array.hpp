@@ -66,6 +66,8 @@ struct NpyHeader {
 };
 
 NpyHeader read_npy_header_of(const fs::path& file);
+// Returns the start of a .npy file, which always has 128 bytes. `type` is NumPy's name for it, such as "<f4".
+std::string format_npy_header(std::string_view type, const nn::Dims& shape);
 
 // Returns the size of the array's data in bytes. Throws InputError if the array is empty or too large to
 // index, or if `in_memory` is set and the data exceeds this machine's memory.

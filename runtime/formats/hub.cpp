@@ -1,14 +1,13 @@
 #include "runtime/formats/hub.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
-#include <sys/file.h>
 
 #include <fstream>
 #include <mutex>
 #include <regex>
 
+#include "runtime/base/progress.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/formats/download.hpp"
 
@@ -108,8 +107,7 @@ void download(const RemoteFile& file, const fs::path& partial) {
       if (!(output << bytes << std::flush))
         throw InputError(fmt::format("cannot write {}: {}\nfree some space, or set HF_HOME to another folder",
                                      partial.string(), errno_text()));
-      if (on_download_progress() && file.size > 1 << 20)
-        on_download_progress()(file.model + "/" + file.name, done, file.size);
+      report_file_progress("downloading " + file.model + "/" + file.name, done, file.size);
     };
     HttpResponse response = ask_hub(
         {file.url, done > 0 ? std::vector{fmt::format("Range: bytes={}-", done)} : std::vector<std::string>(),
@@ -139,20 +137,7 @@ void fetch_blob(const RemoteFile& file, const fs::path& blob) {
   fs::rename(partial, blob);
 }
 
-// The lock lasts as long as the descriptor. huggingface_hub locks the same file.
-FileDescriptor lock_file(const fs::path& file) {
-  fs::create_directories(file.parent_path());
-  FileDescriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  while (flock(lock.get(), LOCK_EX) != 0 && errno == EINTR) continue;
-  return lock;
-}
-
 }  // namespace
-
-DownloadProgress& on_download_progress() {
-  static DownloadProgress callback;
-  return callback;
-}
 
 HubModel::HubModel(const std::string& name) {
   static const std::regex form(R"(hf:(\w[\w.-]{0,95})/(\w[\w.-]{0,95})(?:@(\w[\w./-]{0,199}))?)");
@@ -236,6 +221,7 @@ fs::path HubModel::fetch(const std::string& file) const try {
         fmt::format("{} gives no size or checksum for {} of hf:{}\ncheck that HF_ENDPOINT is a Hub",
                     hub_endpoint(), file, repository_));
 
+  // huggingface_hub locks the same file.
   const FileDescriptor lock =
       lock_file(cache_.parent_path() / ".locks" / cache_.filename() / (tag + ".lock"));
   const fs::path blob = cache_ / "blobs" / tag;

@@ -1,7 +1,6 @@
 // Fetches files from the Hugging Face Hub into the cache that huggingface_hub uses too.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
@@ -35,9 +34,5 @@ class HubModel {
   fs::path cache_;  // This model's folder in the cache.
   std::string commit_;
 };
-
-// This is called as a download of a large file goes on, if a program has set it.
-using DownloadProgress = std::function<void(const std::string& name, std::uint64_t done, std::uint64_t size)>;
-DownloadProgress& on_download_progress();
 
 }  // namespace gputrain

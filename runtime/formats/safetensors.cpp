@@ -80,8 +80,20 @@ void StoredTensor::read(std::int64_t first, std::span<float> values) const {
     return file->read(start, std::as_writable_bytes(values));
   std::vector<std::uint8_t> bytes(values.size() * type.bytes);
   file->read(start, std::as_writable_bytes(std::span(bytes)));
+  // Most large models are stored in bf16, which is the upper half of a float.
+  if (type.kind == ElementType::brain_floating) {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] =
+          std::bit_cast<float>(std::uint32_t{bytes[2 * i]} << 16 | std::uint32_t{bytes[2 * i + 1]} << 24);
+    return;
+  }
   for (std::size_t i = 0; i < values.size(); ++i)
     values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
+}
+
+std::uint64_t StoredTensor::bytes() const {
+  return std::accumulate(shape.begin(), shape.end(), static_cast<std::uint64_t>(type.bytes),
+                         std::multiplies{});
 }
 
 std::int64_t TensorFile::read_counter(const std::string& name) const {
@@ -149,6 +161,7 @@ void write_safetensors(const TensorFileContents& contents, const ByteSink& sink)
   // The wider type comes first. That aligns every tensor without gaps, which the format forbids.
   for (const auto& counter : contents.counters) add(counter.first, "I64", {});
   for (const auto& [name, tensor] : contents.tensors) add(name, "F32", tensor.shape);
+  for (const auto& [name, bytes] : contents.texts) add(name, "U8", {std::ssize(bytes)});
 
   std::string text = json_text(header);
   text.resize(nn::round_up(text.size(), length_bytes), ' ');
@@ -159,6 +172,7 @@ void write_safetensors(const TensorFileContents& contents, const ByteSink& sink)
   sink(text);
   for (const auto& counter : contents.counters) write_integer(counter.second);
   for (const auto& tensor : contents.tensors) tensor.second.write_values(sink);
+  for (const auto& named : contents.texts) sink(named.second);
 }
 
 }  // namespace gputrain

@@ -21,6 +21,7 @@ struct StoredTensor {
 
   // Fills `values` with the values from the index `first` on, converted to f32.
   void read(std::int64_t first, std::span<float> values) const;
+  std::uint64_t bytes() const;
 };
 
 // The header of an open file, or those of several shards.
@@ -53,7 +54,8 @@ struct TensorFileContents {
     std::function<void(const ByteSink&)> write_values;  // Passes on all values in order, as f32.
   };
   std::map<std::string, Tensor> tensors;
-  std::map<std::string, std::int64_t> counters;  // These are written as I64 scalars.
+  std::map<std::string, std::int64_t> counters;   // These are written as I64 scalars.
+  std::map<std::string, std::string_view> texts;  // These are written as vectors of U8.
   std::map<std::string, std::string> metadata;
 };
 

@@ -90,15 +90,16 @@ bool is_known_encoding(const std::string& name) {
 
 bool is_utf8(const std::string& bytes) { return convert(bytes, "UTF-8").is_complete; }
 
-std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding) {
+std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding,
+                    std::string_view usual_format) {
   const std::string from = encoding_by_mark(bytes).value_or(encoding.value_or("UTF-8"));
   const auto [text, is_complete] = convert(std::move(bytes), from);
   if (const std::size_t null = text.find('\0'); !is_complete || null != std::string::npos) {
-    throw InputError(fmt::format(
-        "{} is not text in {}, from line {} on\nsave it as \"CSV UTF-8\", or name its encoding, as in --set "
-        "data.encoding={}",
-        file.string(), from, std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1,
-        null < 4 ? (null == 0 ? "utf-16be" : "utf-16le") : "cp1252"));
+    throw InputError(
+        fmt::format("{} is not text in {}, from line {} on\nsave it as {}, or name its encoding, as in --set "
+                    "data.encoding={}",
+                    file.string(), from, std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1,
+                    usual_format, null < 4 ? (null == 0 ? "utf-16be" : "utf-16le") : "cp1252"));
   }
   return text.starts_with(utf8_mark) ? text.substr(utf8_mark.size()) : text;
 }

@@ -18,7 +18,9 @@ bool is_known_encoding(const std::string& name);
 bool is_utf8(const std::string& bytes);
 
 // Converts from the encoding that a byte order mark states, else from `encoding`, else from UTF-8, and
-// removes the mark. Throws an InputError that names the file and the line if the bytes are not such text.
-std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding);
+// removes the mark. Throws an InputError that names the file and the line if the bytes are not such text. Its
+// remedy is to save the file in `usual_format`.
+std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding,
+                    std::string_view usual_format = "\"CSV UTF-8\"");
 
 }  // namespace gputrain

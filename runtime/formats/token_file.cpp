@@ -37,7 +37,10 @@ TokenFile::TokenFile(fs::path path) : path_(std::move(path)), stamp_(FileStamp::
     read_bin_header(input);
   } else {
     refuse_foreign_file(path_);
-    fail("is neither a .npy nor a .bin file\nsave the tokens with numpy.save, as one array of integers");
+    fail(
+        "is neither a .npy nor a .bin file\nfor text, use data.format: text; save tokens with numpy.save, as "
+        "one array "
+        "of integers");
   }
 }
 
@@ -93,5 +96,25 @@ void TokenFile::read(std::int64_t first, std::span<int> tokens, int vocabulary) 
 }
 
 void TokenFile::fail(const std::string& problem) const { throw InputError(path_.string() + " " + problem); }
+
+TokenWriter::TokenWriter(fs::path path)
+    : path_(std::move(path)),
+      staged_as_(fmt::format("{}.{}-{}", path_.string(), host_name(), gettid())),
+      staged_(staged_as_),
+      buffer_(format_npy_header("<i4", {0})) {}
+
+void TokenWriter::append(std::span<const int> tokens) {
+  buffer_.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
+  count_ += std::ssize(tokens);
+  if (buffer_.size() > 1 << 20) staged_.append(std::exchange(buffer_, {}));
+}
+
+std::int64_t TokenWriter::commit() {
+  staged_.append(buffer_);
+  staged_.overwrite(0, format_npy_header("<i4", {count_}));
+  staged_.finish();
+  commit_file(path_, staged_as_);
+  return count_;
+}
 
 }  // namespace gputrain

@@ -1,4 +1,5 @@
-// Reads parts of a file of tokens: a .npy file with one axis, or a .bin file of nanoGPT or llm.c.
+// Reads and writes files of tokens. Such a file is a .npy file with one axis, or a .bin file of nanoGPT or
+// llm.c.
 #pragma once
 
 #include "runtime/formats/array.hpp"
@@ -28,6 +29,23 @@ class TokenFile {
   FileStamp stamp_;
   ElementType type_{ElementType::unsigned_integer, 2};
   std::int64_t size_ = 0, header_bytes_ = 0;
+};
+
+// Writes a .npy file of int32 tokens, which appears only when it is complete. Several processes may write the
+// same file at once. Its functions throw RunError.
+class TokenWriter {
+ public:
+  explicit TokenWriter(fs::path path);
+
+  void append(std::span<const int> tokens);
+  // Returns the number of tokens.
+  std::int64_t commit();
+
+ private:
+  fs::path path_, staged_as_;
+  StagedFile staged_;
+  std::string buffer_;
+  std::int64_t count_ = 0;
 };
 
 }  // namespace gputrain

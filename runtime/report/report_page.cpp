@@ -28,6 +28,7 @@ figure { display: inline-block; margin: 0 1rem 1rem 0; vertical-align: top; max-
 svg { max-width: 100%; font-size: 11px; fill: currentColor }
 .mistake { width: 144px; font-size: 13px; overflow-wrap: anywhere }
 .mistake img { width: 144px; image-rendering: pixelated }
+.samples td { vertical-align: top; width: 33%; border-top: 1px solid #8882 }
 meter { width: 16rem }
 )";
 
@@ -124,6 +125,19 @@ std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
   return html;
 }
 
+std::string samples_html(const std::vector<TextSample>& samples) {
+  if (samples.empty()) return "";
+  std::string html =
+      "<h2>Samples</h2><p>The best weights continue each prompt with their likeliest tokens."
+      "<table class=samples><tr><th>Prompt<th>The model<th>The data";
+  for (const TextSample& sample : samples) {
+    html += "<tr>";
+    for (const std::string& text : {sample.prompt, sample.generated, sample.expected})
+      html += "<td><pre>" + escape_html_lines(text) + "</pre>";
+  }
+  return html + "</table>";
+}
+
 std::string step_time_html(const Summary& summary) {
   if (summary.step_ms == 0) return "";
   const StepSplit& split = summary.step_split_ms;
@@ -140,7 +154,8 @@ std::string step_time_html(const Summary& summary) {
 }  // namespace
 
 std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
-                        const Evaluation& evaluation, const fs::path& metrics) {
+                        const Evaluation& evaluation, const std::vector<TextSample>& samples,
+                        const fs::path& metrics) {
   return fmt::format(
       "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">"
       "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; img-src data:; style-src "
@@ -149,7 +164,8 @@ std::string report_page(const Summary& summary, const Plan& plan, const Dataset&
       "h2>{3}\n{4}{5}{6}\n<h2>Placement</h2><pre>{7}</pre></html>\n",
       escape_html(summary.folder.filename().string()), page_style, escape_html_lines(describe(summary)),
       curves_html(metrics, summary.steps), evaluation.stats.samples > 0 ? confusion_html(evaluation) : "",
-      mistakes_html(dataset, evaluation.stats), step_time_html(summary), escape_html_lines(describe(plan)));
+      mistakes_html(dataset, evaluation.stats) + samples_html(samples), step_time_html(summary),
+      escape_html_lines(describe(plan)));
 }
 
 }  // namespace gputrain

@@ -7,8 +7,14 @@
 
 namespace gputrain {
 
+// What a language model wrote after a prompt, and what the data has there.
+struct TextSample {
+  std::string prompt, generated, expected;
+};
+
 // `evaluation` is that of the best weights, and may have no samples. `metrics` is the path of metrics.jsonl.
 std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
-                        const Evaluation& evaluation, const fs::path& metrics);
+                        const Evaluation& evaluation, const std::vector<TextSample>& samples,
+                        const fs::path& metrics);
 
 }  // namespace gputrain

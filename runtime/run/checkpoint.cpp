@@ -71,7 +71,7 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
   const TrainerState& trainer_state = checkpoint.trainer_state;
   const nn::Snapshot& snapshot = checkpoint.snapshot;
   TensorFileContents contents = weights_file_contents(model, std::cref(snapshot.weights), trainer_state.step);
-  for (const nn::Parameter& parameter : model.parameters) {
+  for (const nn::Parameter& parameter : without_base(model.parameters)) {
     const auto add = [&](const std::string& prefix, const nn::ValueSource& source) {
       if (source) add_tensor(contents, prefix + parameter.name, parameter, std::cref(source));
     };
@@ -133,7 +133,7 @@ CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)
 
 Checkpoint CheckpointFile::contents(const nn::Parameters& parameters) const {
   const auto values_of = [&](const nn::Parameters& wanted, const std::string& prefix) {
-    for (const nn::Parameter& parameter : wanted) {
+    for (const nn::Parameter& parameter : without_base(wanted)) {
       const auto stored = file_.tensors.find(prefix + parameter.name);
       if (stored == file_.tensors.end() || stored->second.shape != parameter.torch_shape)
         throw InputError(
@@ -155,7 +155,8 @@ Checkpoint CheckpointFile::contents(const nn::Parameters& parameters) const {
       {state.step, optimizer_, values_of(parameters, ""), if_stored(trainable, first_moment_prefix),
        if_stored(trainable, second_moment_prefix), if_stored(without_frozen(parameters), unaveraged_prefix)},
       state.best ? values_of(parameters, stores_best_weights(state) ? best_weights_prefix : "") : nullptr,
-      batch_counts_in(file_, state.step)};
+      batch_counts_in(file_, state.step),
+      base_named_in(file_)};
 }
 
 }  // namespace gputrain

@@ -11,6 +11,7 @@ struct Checkpoint {
   nn::Snapshot snapshot;
   nn::ValueSource best_weights;  // Null before the first validation.
   BatchCounts batch_counts;
+  std::optional<BaseModel> base;
 };
 
 // What a checkpoint records about the run that wrote it.
@@ -39,7 +40,7 @@ class CheckpointFile {
 
   const CheckpointHeader& header() const { return header_; }
   // Checks that the tensors fit the parameters. The result reads their values from the file when they are
-  // needed.
+  // needed. It lacks those of an adapter's base.
   Checkpoint contents(const nn::Parameters& parameters) const;
 
  private:

@@ -102,13 +102,14 @@ std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Setti
 }
 
 Properties experiment_settings(const Settings& settings) {
-  return without(settings.properties,
-                 {"devices.", "output.", "model.weights", "data.path", "data.stream", "data.skip_unreadable",
-                  "data.train", "data.val", "train.epochs", "train.max_steps", "train.patience",
-                  "train.accumulate", "train.precision", "train.deterministic", "train.timeout",
-                  "train.recompute", "train.exchange", "train.shard_optimizer",
-                  // A run keeps the name that it had before this key existed.
-                  settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
+  return without(
+      settings.properties,
+      {"devices.", "output.", "model.weights", "model.base", "data.path", "data.tokenizer", "data.stream",
+       "data.skip_unreadable", "data.train", "data.val", "train.epochs", "train.max_steps", "train.patience",
+       "train.accumulate", "train.precision", "train.deterministic", "train.timeout", "train.recompute",
+       "train.exchange", "train.shard_optimizer",
+       // A run keeps the name that it had before this key existed.
+       settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
 }
 
 bool holds_same_experiment(const fs::path& folder, const Settings& settings) try {

@@ -15,7 +15,11 @@ namespace {
 // Notes the settings that are valid, but hardly what the user meant.
 void add_model_notes(const Settings& settings, const nn::DataLayout& layout,
                      std::vector<std::string>& notes) {
-  const bool reads_text = settings.data.format == DataSettings::tokens;
+  const bool reads_text =
+      settings.data.format == DataSettings::tokens || settings.data.format == DataSettings::text;
+  if (settings.model.lora && !settings.model.weights)
+    notes.emplace_back(
+        "the base of the adapter is random, which suits only a benchmark; model.from names one");
   if (!reads_text && settings.train.precision != "fp8") return;
   bool sees_ahead = false;
   bool mixes_positions = false;

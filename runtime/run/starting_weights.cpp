@@ -6,8 +6,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "nn/layers/lora.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/model_source.hpp"
+#include "runtime/run/base_model.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/tensor_names.hpp"
 
@@ -196,6 +198,24 @@ class WeightsAdapter {
   std::vector<std::string> notes_;
 };
 
+// The file becomes the base of adapters that start afresh.
+StartingWeights start_adapters(const TensorFile& file, const nn::Parameters& parameters,
+                               const Settings& settings, const Encoding& encoding) {
+  nn::Parameters own = parameters;
+  std::erase_if(own, nn::is_adapter);
+  StartingWeights start = WeightsAdapter(file, own, settings, encoding).adapt();
+  const std::optional<std::string> checksum = checksum_of_base(file, parameters);
+  if (!checksum)
+    settings.refuse("model.lora",
+                    "needs its base as it is, and this data has other inputs\nuse model.freeze instead");
+  start.base = {settings.model.weights.value_or(""), *checksum};
+  start.values = [trained = start.values, initial = initial_values(parameters, settings.train.seed)](
+                     const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
+    (is_adapter(parameter) ? initial : trained)(parameter, first, values);
+  };
+  return start;
+}
+
 }  // namespace
 
 std::optional<TensorFile> open_starting_weights(const Settings& settings) {
@@ -223,7 +243,23 @@ std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settin
 
 StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
                                  const Encoding& encoding) {
-  return WeightsAdapter(std::move(file), parameters, settings, encoding).adapt();
+  const std::optional<BaseModel> base = base_named_in(file);
+  if (settings.model.lora && !base) return start_adapters(file, parameters, settings, encoding);
+  if (base && !settings.model.lora)
+    settings.refuse(
+        "model.weights",
+        "holds an adapter, and the model has none\nname the run in model.from to train the adapter on, "
+        "or merge it first with gputrain export --hf");
+  const nn::Parameters stored = without_base(parameters);
+  StartingWeights start = WeightsAdapter(std::move(file), stored, settings, encoding).adapt();
+  start.values = with_base(start.values, start.base = base, parameters, settings);
+  return start;
+}
+
+nn::ValueSource stored_weights(const TensorFile& file, const nn::Parameters& parameters,
+                               const Settings& settings) {
+  return with_base(matching_weights(file, without_base(parameters), settings), base_named_in(file),
+                   parameters, settings);
 }
 
 }  // namespace gputrain

@@ -17,10 +17,15 @@ struct StartingWeights {
   nn::ValueSource values;
   BatchCounts batch_counts;
   std::vector<std::string> notes;  // These tell the user what was adapted.
+  std::optional<BaseModel> base;
 };
 
 // `encoding` is that of the new data.
 StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
                                  const Encoding& encoding);
+
+// Returns the weights of a file that must fit the model as it is, with the base that it names.
+nn::ValueSource stored_weights(const TensorFile& file, const nn::Parameters& parameters,
+                               const Settings& settings);
 
 }  // namespace gputrain

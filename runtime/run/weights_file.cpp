@@ -9,6 +9,7 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/model_source.hpp"
+#include "runtime/config/text_rule.hpp"
 
 namespace gputrain {
 namespace {
@@ -129,7 +130,7 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
       fail_as_not_finite("weights", step);
   };
   TensorFileContents contents;
-  for (const nn::Parameter& parameter : model.parameters) {
+  for (const nn::Parameter& parameter : without_base(model.parameters)) {
     add_tensor(contents, parameter.name, parameter, checked);
     // PyTorch's batch norm expects this counter.
     if (parameter.role != nn::Role::running_mean) continue;
@@ -137,16 +138,23 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
     contents.counters[name] = batches_tracked(model, parameter, name, step);
   }
   const nn::DataLayout& layout = model.data.layout;
-  const Json description{{"version", format_version},
-                         {"step", step},
-                         {"model", model.settings.model.yaml},
-                         {"loss", model.settings.train.loss_name},
-                         {"input_shape", layout.input.sample_dims()},
-                         {"output_shape", layout.output.sample_dims()},
-                         {"inputs_are_bytes", layout.input_type == nn::DType::u8},
-                         {"normalize", moments_json(model.data.input_moments)},
-                         {"normalize_targets", moments_json(model.data.target_moments)},
-                         {"data", encoding_json(model.data.encoding)}};
+  Json description{{"version", format_version},
+                   {"step", step},
+                   {"model", model.settings.model.yaml},
+                   {"loss", model.settings.train.loss_name},
+                   {"input_shape", layout.input.sample_dims()},
+                   {"output_shape", layout.output.sample_dims()},
+                   {"inputs_are_bytes", layout.input_type == nn::DType::u8},
+                   {"normalize", moments_json(model.data.input_moments)},
+                   {"normalize_targets", moments_json(model.data.target_moments)},
+                   {"data", encoding_json(model.data.encoding)}};
+  if (const std::optional<TextRule>& text = model.data.encoding.text)
+    store_text_rule(*text, contents, description);
+  if (model.settings.model.lora) {
+    const BaseModel base = model.base.value_or(BaseModel{.seed = model.settings.train.seed});
+    description["base"] = base.source.empty() ? Json{{"seed", base.seed}}
+                                              : Json{{"source", base.source}, {"checksum", base.checksum}};
+  }
   contents.metadata = {{"format", "pt"}, {"gputrain", json_text(description)}};
   return contents;
 }
@@ -187,6 +195,7 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
         moments(stored.at("normalize")), moments(stored.at("normalize_targets")),
         stored.at("inputs_are_bytes"),
         stored.contains("data") ? encoding_from(stored["data"]) : Encoding{.rules = DataRules::original}};
+    scaling.encoding.text = stored_text_rule(file, stored);
     scaling.input = shape_from(stored.at("input_shape"));
     scaling.has_scaled_targets = stored.at("loss") == "mse" || stored.at("loss") == "l1";
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});
@@ -198,6 +207,17 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
     // The error below covers this case too.
   }
   throw InputError("the description stored in model.weights is damaged\ncopy the file again");
+}
+
+std::optional<BaseModel> base_named_in(const TensorFile& file) try {
+  if (!file.metadata.contains("gputrain")) return std::nullopt;
+  const Json description = parse_json(file.metadata.at("gputrain")).value_or(Json());
+  if (!description.contains("base")) return std::nullopt;
+  const Json& base = description["base"];
+  return base.contains("seed") ? BaseModel{.seed = base["seed"]}
+                               : BaseModel{base.at("source"), base.at("checksum")};
+} catch (const Json::exception&) {
+  throw InputError("the name of the adapter's base is damaged\ncopy the file again");
 }
 
 nn::DataLayout StoredModel::layout() const {
@@ -223,6 +243,7 @@ StoredModel read_model_file(const fs::path& source) try {
   if (stored.at("version") > format_version)
     throw InputError(file.string() + " is from a newer gputrain\nuse that one");
   StoredModel model{file,
+                    is_published(source) ? pinned(source) : file,
                     std::move(tensors),
                     stored.at("model"),
                     stored.at("loss"),

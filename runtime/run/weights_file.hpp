@@ -13,12 +13,23 @@ struct BatchCounts {
   std::map<std::string, std::int64_t> by_name;  // An absent one is 0.
 };
 
+// The model under an adapter, which the adapter's files name instead of holding it.
+struct BaseModel {
+  std::string source;  // It is empty if the base is random.
+  std::string checksum;
+  std::uint64_t seed = 0;
+};
+
+// Returns nothing unless the file holds an adapter. Throws InputError.
+std::optional<BaseModel> base_named_in(const TensorFile& file);
+
 // What a weights file is made from, apart from the values.
 struct SavedModel {
   const nn::Parameters& parameters;
   const Settings& settings;
   const DataDescription& data;
   BatchCounts batch_counts;
+  std::optional<BaseModel> base;  // If an adapter has none, its base is drawn from train.seed.
 };
 
 // Adds one parameter under `name`. Its values are read from `source` only when the file is written.
@@ -45,6 +56,7 @@ std::optional<Scaling> stored_scaling(const TensorFile& file);
 // A weights file that gputrain wrote, and its description.
 struct StoredModel {
   fs::path file;
+  fs::path source;  // The same, but for a published model, which has further files.
   TensorFile tensors;
   std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
   nn::Shape input, output;

@@ -118,7 +118,8 @@ class Loop {
   EvalStats evaluate_best() {
     if (state_.best->step != now_.steps)
       trainer_.set_weights(
-          broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()));
+          broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()),
+          /*keeps_base=*/true);
     EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.loss);
     const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
     vote();

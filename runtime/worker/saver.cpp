@@ -34,9 +34,10 @@ void send_shards(const Replica& replica) {
 
 Saver::Saver(const Replica& replica, const Checkpoint& start)
     : replica_(replica),
-      model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts} {
+      model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts,
+             start.base} {
   if (start.best_weights) {
-    best_weights_ = nn::HostValues(model_.parameters, start.best_weights);
+    best_weights_ = nn::HostValues(without_base(model_.parameters), start.best_weights);
     write_weights(RunFolder::best_weights, best_weights_, start.trainer_state.best->step);
   } else {
     fs::remove(fs::path(replica.job.folder) / RunFolder::best_weights);

@@ -1,4 +1,6 @@
 // Language models that a host builds from layers, and feeds with its own tokens.
+#include <fstream>
+
 #include "tests/embed/host_fixture.hpp"
 
 namespace gputrain {
@@ -63,6 +65,31 @@ TEST_P(Tokens, ATokenOutsideTheVocabularyIsNamed) {
   tokens[8] = vocabulary;
   EXPECT_THAT(message_of<InputError>([&] { step_on_tokens(rank); }), HasSubstr("the token 11"));
   EXPECT_EQ(rank.steps(), 0);
+}
+
+TEST_P(Tokens, AHostTunesAnAdapterOnTextAndPromptsAndExportsIt) {
+  const auto write_text = [&](const std::string& phrase) {
+    std::ofstream file(path("text.txt"));
+    for (int i = 0; i < 200; ++i) file << phrase;
+  };
+  write_text("abcde");
+  config.set("model", "{name: gpt2, options: {n_positions: 16, n_embd: 32, n_layer: 1, n_head: 2}}")
+      .set("data", "{format: text, tokenizer: bytes}")
+      .set("data.train", path("text.txt"))
+      .set("train.epochs", "20");
+  train(config);
+  std::string streamed;
+  const GenerateOptions options{.max_tokens = 6,
+                                .on_text = [&](const std::string& text) { streamed += text; }};
+  const Generation generation = generate(path("run"), GetParam(), "ab", options);
+  EXPECT_EQ(streamed, "cdeabc");
+  EXPECT_EQ(generation.ids, tokenize_texts(path("run"), {generation.text}).front());
+
+  write_text("aedcb");
+  train(config.set("model", "{lora: 8}").set("model.from", path("run")).set("output.dir", path("tuned")));
+  export_hf(path("tuned"), path("merged"));
+  for (const char* model : {"tuned", "merged"})
+    EXPECT_EQ(generate(path(model), GetParam(), "ae", options).text, "dcbaed");
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Tokens, testing::Values("cpu"));

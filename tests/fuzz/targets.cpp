@@ -10,6 +10,7 @@
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/submit/submit.hpp"
 #include "runtime/data/sources.hpp"
+#include "runtime/data/text_files.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/formats/image.hpp"
 #include "runtime/formats/token_file.hpp"
@@ -119,6 +120,19 @@ void read_published_config(const std::string& bytes) {
   read_settings(Config::parse("data: {format: synthetic, shape: [8]}").set_text("model.from", folder));
 }
 
+void read_tokenizer(const std::string& bytes) {
+  const TextCodec codec({.tokenizer = bytes, .chat_format = "chatml"});
+  for (const bool is_chat : {false, true})
+    codec.tokenizer().decode(codec.encode_prompt("It's 12  abab\u00e9<s>\n", is_chat));
+}
+
+// The first byte chooses the file's name.
+void read_texts(const std::string& bytes) {
+  static const TextCodec codec({.chat_format = "llama3"});
+  const fs::path file = write_named(bytes.starts_with('{') ? "text.jsonl" : "text.txt", bytes);
+  tokenize_files({file}, {}, codec, [](TokenizedItem& item) { codec.add_start_and_end(item); });
+}
+
 void read_lists(const std::string& bytes) {
   tasks_on_node(bytes, 3);
   split_values(bytes);
@@ -151,6 +165,8 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
          parse_selectors({bytes}, {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
        }},
       {"summary", [](Bytes bytes) { describe(parse_summary(bytes).value_or(Summary{})); }},
+      {"text", read_texts},
+      {"tokenizer", read_tokenizer},
       {"tokens", read_token_file},
       {"tuning", [](Bytes bytes) { parse_tuning_file(bytes); }},
   };

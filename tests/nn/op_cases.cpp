@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "nn/layers/lora.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace gputrain::nn {
@@ -28,6 +29,12 @@ OpCase applied_twice(OpCase op_case) {
 
 // PyTorch cannot draw the same masks within attention.
 OpCase without_peer(OpCase op_case) {
+  op_case.layers.clear();
+  return op_case;
+}
+
+OpCase adapted(OpCase op_case, const Lora& lora) {
+  op_case.model = with_lora(op_case.model, lora);
   op_case.layers.clear();
   return op_case;
 }
@@ -203,6 +210,11 @@ const std::vector<OpCase>& op_cases() {
                  "embedding: {width: 16, positions: false}, attention: {heads: 2, kv_heads: 1, causal: true, "
                  "rotary: true}"),
       token_case("documents_both_ways", 2, 37, 9, 3, "embedding: 8, attention: 1"),
+
+      adapted(sequence_case("lora", 4, 40, 16, "transformer: {heads: 2, kv_heads: 1, gated: true}"), {8, 2}),
+      adapted(sequence_case("lora_odd", 2, 3, 9, "layer_norm, attention: 3, mlp: {hidden: 5}"),
+              {3, 1, 0.25F}),
+      adapted(sequence_case("lora_on_some", 3, 24, 8, "transformer: 1"), {2, 1, 0, {"q_proj", "v_proj"}}),
 
       applied_twice(make_case("shared_linear", {5, 1, 1, 8}, "linear: 8, tanh")),
       applied_twice(

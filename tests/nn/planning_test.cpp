@@ -5,7 +5,7 @@
 #include <set>
 
 #include "nn/graph/mixing.hpp"
-#include "nn/layers/layers.hpp"
+#include "nn/layers/lora.hpp"
 #include "nn/models/builtin.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
@@ -169,6 +169,21 @@ TEST(Fusion, ALaterPassAddsToLargeGradientsWithinTheirProducts) {
     EXPECT_TRUE(add == nullptr || add->y.size() <= 4096);
   }
   EXPECT_EQ(fused.count<LinearWeightGrad>(), 32 * 4 + 1);
+}
+
+TEST(Parameters, TheBaseOfAnAdapterIsHeldOnceIn16Bits) {
+  const Settings settings = read_settings(
+      Config::parse("{model: {name: llama, lora: 16, options: {vocab_size: 128256, intermediate_size: 14336, "
+                    "num_key_value_heads: 8}}, data: {format: synthetic, context: 2048}}"));
+  Recipe recipe{
+      .model = settings.model.network, .data = DataLayout::of_tokens(2048, 128'256), .batch_size = 1};
+  recipe.data.train_samples = 1;
+  recipe.batch_slice = {0, 1};
+  recipe.ranks = {.batches = {1}};
+  recipe.compute_type = DType::bf16;
+  constexpr double base_values = 8.03e9;
+  constexpr double adapter_values = 41.9e6;
+  EXPECT_NEAR(persistent_bytes(recipe), 2 * base_values + 18 * adapter_values, 0.5e9);
 }
 
 TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {

@@ -32,7 +32,8 @@ TEST(LayerTable, EveryLayerIsInTheManual) {
 
 TEST(LayerTable, EveryOpOfInferenceExportsToOnnx) {
   for (const OpCase& op_case : op_cases()) {
-    if (op_case.vocabulary > 0) continue;  // Language models are not exported.
+    // Language models are not exported, and adapters are merged first.
+    if (op_case.vocabulary > 0 || op_case.name.starts_with("lora")) continue;
     const OpGraph built(op_case, DType::f32, false);
     for (const Op& op : built.forward.ops) EXPECT_TRUE(onnx_table().contains(op.name())) << op.name();
   }

@@ -24,11 +24,12 @@ bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
 }
 
-// Copies the `data` settings of a config file, except for the normalisation, which comes from the stored
-// model.
-void copy_data_section(const fs::path& file, Config& config) {
+// Copies the `data` settings of a config file, except for the normalisation and the tokenizer, which
+// come from the stored model.
+void copy_data_section(const fs::path& file, const StoredModel& model, Config& config) {
   const Properties all = read_settings(Config::load(file)).properties;
-  for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets"})) {
+  for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets",
+                                                model.scaling.encoding.text ? "data.tokenizer" : ""})) {
     if (key.starts_with("data.")) config.set(key, value, file);
   }
 }
@@ -41,9 +42,12 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
       encoding.format == "idx" || encoding.format == "cifar" || encoding.format == "images";
   if (encoding.has_tokens) {
     if (targets) throw InputError("a token's label is the token after it\nleave --targets out");
-    config.set("data", fmt::format("{{format: tokens, context: {}}}", model.input.w))
+    const bool is_text = !has_extension(data, ".npy") && !has_extension(data, ".bin");
+    config.set("data", fmt::format("{{format: {}, context: {}}}", is_text ? "text" : "tokens", model.input.w))
         .set_text("data.train", data);
-    if (encoding.end_token >= 0) config.set("data.end_token", std::to_string(encoding.end_token));
+    // Text is scored as it was trained on, with or without documents.
+    if (encoding.end_token >= 0 || encoding.format == "text")
+      config.set("data.end_token", encoding.end_token >= 0 ? std::to_string(encoding.end_token) : "none");
   } else if (encoding.format == "csv") {
     config.set("data", "{format: csv}")
         .set_text("data.train", data)
@@ -98,13 +102,16 @@ bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
 
 Config inference_config(const StoredModel& model) {
   Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
+  if (base_named_in(model.tensors)) config.set("train.precision", "auto");
   return config.set("model", model.yaml, model.file)
-      .set_text("model.weights", model.file)
+      .set_text("model.weights", model.source)
       .set_text("train.loss", model.loss, model.file);
 }
 
-Settings settings_without_data(const StoredModel& model) {
-  return read_settings(inference_config(model).set("data", "{format: host}"));
+Settings settings_without_data(const StoredModel& model, const std::function<Config(Config)>& with_flags) {
+  const bool has_tokens = model.scaling.encoding.has_tokens;
+  return read_settings(with_flags(
+      inference_config(model).set("data", has_tokens ? "{format: host, type: int32}" : "{format: host}")));
 }
 
 int most_rows_to_infer(const nn::DataLayout& layout) {
@@ -127,7 +134,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   if (!data && !fs::exists(run_config))
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
-  copy_data_section(data.value_or(run_config), config);
+  copy_data_section(data.value_or(run_config), model, config);
   const auto split_of = [](const Config& of) {
     const DataSettings settings = read_settings(of).data;
     return std::pair(settings.val_fraction, settings.split_seed);
@@ -151,8 +158,9 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
   Encoding& encoding = model.scaling.encoding;
   if (encoding.has_tokens)
     throw InputError(
-        "predict does not take a language model\nscore tokens with gputrain eval --data, or get logits from "
-        "a Predictor in C++");
+        "predict does not take a language model\nuse gputrain generate, score text with gputrain eval "
+        "--data, or get "
+        "logits from a Predictor in C++");
   const bool is_array =
       has_extension(inputs.front(), ".npy") || lowercase(inputs.front().string()).ends_with(".npy.gz");
   if (inputs.size() == 1) refuse_foreign_file(inputs.front());
@@ -216,7 +224,7 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
   const WorkerJob job{.purpose = use_ == DataUse::predict ? WorkerJob::predict : WorkerJob::evaluate,
                       .config = settings.resolved_yaml,
                       .folder = folder.path(),
-                      .precision = "fp32",
+                      .precision = choose_precision(settings.train, plan),
                       .data = dataset_.description};
   const auto on_message = [&](const WorkerMessage& message) {
     if (const auto* outputs = std::get_if<Outputs>(&message)) on_outputs(*outputs);

@@ -13,11 +13,12 @@ struct InferenceRequest {
   std::function<void(const std::string&)> on_note;
 };
 
-// Returns a config for running the model, without a `data` section. It computes in fp32, with kernels that
-// need no tuning.
+// Returns a config for running the model, without a `data` section. It computes with kernels that need no
+// tuning, and in fp32, except that a GPU keeps the base of an adapter in 16 bits.
 Config inference_config(const StoredModel& model);
 // Returns the settings of inference_config, for uses that read no data from files.
-Settings settings_without_data(const StoredModel& model);
+Settings settings_without_data(const StoredModel& model,
+                               const std::function<Config(Config)>& with_flags = std::identity());
 
 // Returns the most samples that one forward pass should take.
 int most_rows_to_infer(const nn::DataLayout& layout);

@@ -7,6 +7,7 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
+#include "runtime/formats/array.hpp"
 #include "runtime/formats/csv_file.hpp"
 #include "runtime/metrics/evaluation.hpp"
 
@@ -81,14 +82,9 @@ std::string Predictions::to_csv() const {
 }
 
 std::string Predictions::to_npy() const {
-  const nn::Shape shape =
-      dataset_.description.layout.output.with_rows(dataset_.description.layout.val_samples);
-  const std::string dimensions = fmt::format(
-      "{}, {}{}", shape.n, shape.c, shape.is_spatial() ? fmt::format(", {}, {}", shape.h, shape.w) : "");
-  // The .npy magic, version and header length. The header ends at byte 128.
-  constexpr std::string_view preamble("\x93NUMPY\1\0\x76\0", 10);
-  std::string bytes = fmt::format(
-      "{}{:<117}\n", preamble, "{'descr': '<f4', 'fortran_order': False, 'shape': (" + dimensions + "), }");
+  nn::Dims shape = dataset_.description.layout.output_dims();
+  shape.insert(shape.begin(), dataset_.description.layout.val_samples);
+  std::string bytes = format_npy_header("<f4", shape);
   for (const Score& score : scores_)
     bytes.append(reinterpret_cast<const char*>(&score.value), sizeof score.value);
   return bytes;

@@ -10,6 +10,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
+#include "runtime/commands/text/generate.hpp"
 #include "runtime/launch/agent.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/report/describe.hpp"
@@ -200,8 +201,9 @@ class Coordinator {
   void record(const FirstStepDone& /*done*/) {
     if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
   }
-  // Training sends no outputs, and run_workers handles results and failures itself.
+  // Training sends no outputs or tokens, and run_workers handles results and failures itself.
   static void record(const Outputs& /*outputs*/) {}
+  static void record(const GeneratedToken& /*token*/) {}
   static void record(const WorkerResult& /*result*/) {}
   static void record(const WorkerFailure& /*failure*/) {}
 
@@ -235,8 +237,17 @@ class Coordinator {
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data(), settings_.train.loss};
     for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);
-    folder_->write_report(
-        report_page(summary_, plan_, inputs_->dataset, evaluation, folder_->metrics_path()));
+    folder_->write_report(report_page(summary_, plan_, inputs_->dataset, evaluation, generate_samples(),
+                                      folder_->metrics_path()));
+  }
+
+  // The run is complete without samples, so a failure only gets a note.
+  std::vector<TextSample> generate_samples() const try {
+    if (inputs_->dataset.prompts.empty() || !summary_.saved || summary_.status == "stopped") return {};
+    return sample_run(folder_->path(), settings_, inputs_->dataset, plan_, tasks_.front(), options_.stop);
+  } catch (const Error& error) {
+    emit(Note{"the report has no samples, since " + split(error.what(), '\n').front()});
+    return {};
   }
 
   void summarize_state(const TrainerState& trainer_state) {

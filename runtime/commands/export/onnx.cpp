@@ -1,15 +1,13 @@
 // Each op exports itself through an nn::OnnxWriter. This file adds the normalisation around the ops, and
 // encodes the result. The field numbers are those of onnx.proto.
-#include "runtime/commands/export_onnx.hpp"
+#include "runtime/commands/export/onnx.hpp"
 
 #include <fmt/format.h>
 
 #include "nn/graph/onnx_writer.hpp"
 #include "runtime/base/build_info.hpp"
-#include "runtime/commands/inference/inference.hpp"
+#include "runtime/commands/export/merged_model.hpp"
 #include "runtime/formats/protobuf.hpp"
-#include "runtime/run/load_weights.hpp"
-#include "runtime/run/recipe.hpp"
 
 namespace gputrain {
 namespace {
@@ -151,18 +149,17 @@ void check_onnx_size(std::size_t bytes) {
 
 }  // namespace
 
-std::string to_onnx(const fs::path& weights_file) {
+std::string to_onnx(const InferenceRequest& request) {
   constexpr int ir_version = 8;
   constexpr int opset = 17;
-  const StoredModel model = read_model_file(weights_file);
+  const StoredModel model = read_model_file(request.run);
   if (model.scaling.encoding.has_tokens)
     throw InputError(
-        "language models are not exported to ONNX\nload the weights file in transformers, whose names it "
-        "has");
-  const Settings settings = settings_without_data(model);
-  const TracedModel traced = trace_model(settings, model.layout());
+        "language models are not exported to ONNX\nuse --hf, which writes a folder for transformers");
+  const auto [settings, traced, weights] =
+      merge_adapter(model, settings_without_data(model, request.with_flags));
   check_onnx_size(count_trainable(traced.parameters) * sizeof(float));
-  GraphWriter writer(model, traced, matching_weights(model.tensors, traced.parameters, settings));
+  GraphWriter writer(model, traced, weights);
 
   Message onnx;
   onnx.integer(1, ir_version)

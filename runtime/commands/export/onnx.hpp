@@ -1,12 +1,12 @@
 // Implements `gputrain export --onnx`.
 #pragma once
 
-#include "runtime/base/files.hpp"
+#include "runtime/commands/inference/inference.hpp"
 
 namespace gputrain {
 
 // Returns the bytes of an ONNX model that includes the normalisation and takes any batch size. Throws
 // InputError.
-std::string to_onnx(const fs::path& weights_file);
+std::string to_onnx(const InferenceRequest& request);
 
 }  // namespace gputrain

@@ -1,0 +1,56 @@
+// Runs a language model a token at a time, and draws tokens from its logits.
+#pragma once
+
+#include <span>
+
+#include "nn/core/random.hpp"
+#include "nn/step/trainer.hpp"
+
+namespace gputrain::nn {
+
+// The programs that generate. They take only the model, its data's layout and the compute type from the
+// recipe.
+struct GenerationGraph {
+  struct Pass {
+    Tensor tokens, positions;
+    int program = 0;
+  };
+
+  // `capacity` is the most tokens that a prompt and its continuation may have. Throws ModelError.
+  GenerationGraph(const Recipe& recipe, int capacity);
+
+  Graph graph;
+  ParameterStore store;
+  Pass prefill;  // Only fills the cache, for many tokens of a prompt at once.
+  Pass decode;   // Takes one token, and writes `logits`.
+  Tensor logits;
+};
+
+class Generator {
+ public:
+  Generator(const Recipe& recipe, int capacity, const BackendFactory& make_backend);
+
+  const Parameters& parameters() const { return built_.store.parameters; }
+  void set_weights(const ValueSource& weights);
+
+  // Returns the logits of the token after `tokens`, of which the first has the position `first`. The
+  // positions before that keep the tokens of earlier calls.
+  std::vector<float> logits_after(std::span<const int> tokens, int first);
+
+ private:
+  void run(const GenerationGraph::Pass& pass, std::span<const int> tokens, int first);
+
+  GenerationGraph built_;
+  std::unique_ptr<Backend> backend_;
+};
+
+// The settings have the meanings and the order that they have in transformers.
+struct TokenSampler {
+  double temperature = 0;  // Zero takes the likeliest token.
+  int top_k = 0;           // Zero keeps all tokens.
+  double top_p = 1;
+
+  int draw(std::span<const float> logits, RandomKey key) const;
+};
+
+}  // namespace gputrain::nn

@@ -1,0 +1,167 @@
+#include "runtime/commands/export/hub_configs.hpp"
+
+#include <fmt/format.h>
+
+#include <regex>
+
+#include "nn/models/builtin.hpp"
+#include "runtime/config/node.hpp"
+
+namespace gputrain {
+namespace {
+
+// transformers refuses a whole number for a key whose type is float.
+// NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth
+Json option_as_json(const Node& node) {
+  static const std::regex float_key(".*(drop|dropout|_prob|_rate|_eps|_epsilon|_range|_theta|factor)");
+  if (node.kind == Node::scalar) {
+    const Json value =
+        parse_json(node.text).value_or(node.text == "gelu_tanh" ? "gelu_pytorch_tanh" : node.text);
+    return value.is_number() && std::regex_match(node.key, float_key) ? Json(value.get<double>()) : value;
+  }
+  Json json;
+  for (const Node& child : node.children) {
+    if (node.kind == Node::list)
+      json.push_back(option_as_json(child));
+    else if (const Json value = option_as_json(child); !value.is_null())
+      json[child.key] = value;
+  }
+  return json;
+}
+
+class HubConfigs {
+ public:
+  HubConfigs(const StoredModel& model, const Settings& settings) : model_(model), config_(settings.config) {
+    const Node section = parse_yaml(settings.model.yaml, {});
+    if (const Node* name = section.find("name")) name_ = name->text;
+    if (name_.empty() || !nn::builtin_model(name_).has_options)
+      refuse("is of no family that transformers or timm has");
+    if (model.scaling.has_scaled_targets ||
+        (!model.scaling.encoding.has_tokens && !model.scaling.inputs_are_bytes))
+      refuse("scales its inputs or targets in a way that the files of transformers and timm cannot state");
+  }
+
+  TextFiles describe(const Json& token_ids) {
+    if (model_.scaling.encoding.has_tokens) return {{"config.json", json_text(language_model(token_ids), 2)}};
+    if (!name_.starts_with("transformers_")) return {{"config.json", json_text(timm_model(), 2)}};
+    return {{"config.json", json_text(transformers_classifier(), 2)},
+            {"preprocessor_config.json", json_text(processor(), 2)}};
+  }
+
+ private:
+  [[noreturn]] void refuse(const char* problem) const {
+    throw InputError(fmt::format("the model in {} {}\n{}", model_.file.string(), problem,
+                                 model_.scaling.encoding.has_tokens
+                                     ? "use gputrain generate, or load that file with safetensors"
+                                     : "export it with --onnx"));
+  }
+
+  // Returns the model's options with these further ones, and with our defaults, which may differ from theirs.
+  Json options_with(const Json& further) {
+    for (const auto& option : further.items())
+      config_.set("model.options." + option.key(), json_text(option.value()));
+    return option_as_json(parse_yaml(read_settings(config_).model.yaml, {})).value("options", Json::object());
+  }
+
+  bool is_vit() const { return name_.find("vit") != std::string::npos || name_.starts_with("deit"); }
+  Json input_sides() const {
+    return model_.input.h == model_.input.w ? Json(model_.input.h) : Json{model_.input.h, model_.input.w};
+  }
+  ImageRule image_rule() const {
+    return model_.scaling.encoding.image.value_or(
+        ImageRule{.size = model_.input.h, .crop_fraction = 1, .squashes = true});
+  }
+
+  Json language_model(const Json& token_ids) {
+    const std::map<std::string, std::string> classes{{"gpt2", "GPT2LMHeadModel"},
+                                                     {"llama", "LlamaForCausalLM"},
+                                                     {"qwen2", "Qwen2ForCausalLM"},
+                                                     {"qwen3", "Qwen3ForCausalLM"}};
+    Json json{{"architectures", Json::array({classes.at(name_)})},
+              {"model_type", name_},
+              {"torch_dtype", "float32"}};
+    json.update(options_with({{"vocab_size", model_.output.c}}));
+    json.update(token_ids);
+    if (name_ == "gpt2") return json;
+    if (!json.contains("num_key_value_heads")) json["num_key_value_heads"] = json["num_attention_heads"];
+    // Every version of transformers reads the earlier spelling of the rotary settings.
+    Json rope = json.value("rope_scaling", Json::object());
+    rope.update(json.value("rope_parameters", Json::object()));
+    json["rope_theta"] = rope.value("rope_theta", json.value("rope_theta", 10'000.0));
+    const std::string type =
+        rope.value("rope_type", rope.value("type", rope.contains("factor") ? "linear" : "default"));
+    for (const char* key : {"rope_theta", "type"}) rope.erase(key);
+    rope["rope_type"] = type;
+    json.erase("rope_parameters");
+    json["rope_scaling"] = type == "default" ? Json() : rope;
+    return json;
+  }
+
+  Json timm_model() {
+    const std::map<std::string, std::string> timm_names{{"vit_s16", "vit_small_patch16_224"},
+                                                        {"vit_b16", "vit_base_patch16_224"}};
+    const nn::Shape& input = model_.input;
+    const ImageRule rule = image_rule();
+    Json json{{"architecture", timm_names.contains(name_) ? timm_names.at(name_) : name_},
+              {"num_classes", model_.output.c},
+              {"model_args", is_vit() ? options_with({{"img_size", input_sides()}, {"in_chans", input.c}})
+                                      : Json{{"in_chans", input.c}}},
+              {"pretrained_cfg",
+               {{"input_size", {input.c, input.h, input.w}},
+                {"fixed_input_size", is_vit()},
+                {"interpolation", rule.is_bicubic ? "bicubic" : "bilinear"},
+                {"crop_pct", rule.crop_fraction},
+                {"crop_mode", rule.squashes ? "squash" : "center"},
+                {"mean", model_.scaling.inputs.mean},
+                {"std", model_.scaling.inputs.std},
+                {"num_classes", model_.output.c}}}};
+    if (const auto& names = model_.scaling.encoding.output_names(); !names.empty())
+      json["label_names"] = names;
+    return json;
+  }
+
+  Json transformers_classifier() {
+    Json json{{"architectures",
+               Json::array({is_vit() ? "ViTForImageClassification" : "ResNetForImageClassification"})},
+              {"model_type", is_vit() ? "vit" : "resnet"},
+              {"num_channels", model_.input.c},
+              {"problem_type",
+               model_.loss == "bce" ? "multi_label_classification" : "single_label_classification"}};
+    json.update(options_with(is_vit() ? Json{{"image_size", input_sides()}} : Json::object()));
+    SortedJson labels;
+    for (int label = 0; label < model_.output.c; ++label)
+      labels[std::to_string(label)] = model_.scaling.encoding.class_name(label);
+    json["id2label"] = labels;
+    return json;
+  }
+
+  Json processor() const {
+    const ImageRule rule = image_rule();
+    const Json square{{"height", model_.input.h}, {"width", model_.input.w}};
+    Json json{{"image_processor_type", is_vit() ? "ViTImageProcessor" : "ConvNextImageProcessor"},
+              {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
+              {"image_mean", model_.scaling.inputs.mean},
+              {"image_std", model_.scaling.inputs.std}};
+    if (!is_vit())
+      json.update({{"size", {{"shortest_edge", rule.size}}}, {"crop_pct", rule.crop_fraction}});
+    else if (rule.squashes && rule.crop_fraction == 1)
+      json["size"] = square;
+    else
+      json.update({{"size", {{"shortest_edge", std::lround(rule.size / rule.crop_fraction)}}},
+                   {"do_center_crop", true},
+                   {"crop_size", square}});
+    return json;
+  }
+
+  const StoredModel& model_;
+  Config config_;
+  std::string name_;
+};
+
+}  // namespace
+
+TextFiles describe_for_hub(const StoredModel& model, const Settings& settings, const Json& token_ids) {
+  return HubConfigs(model, settings).describe(token_ids);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,123 @@
+#include "runtime/commands/export/hub_folder.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/export.hpp>
+
+#include "nn/layers/lora.hpp"
+#include "runtime/base/tentative_files.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/commands/export/hub_configs.hpp"
+#include "runtime/commands/export/merged_model.hpp"
+#include "runtime/config/model_source.hpp"
+#include "runtime/data/text_codec.hpp"
+#include "runtime/formats/hub.hpp"
+#include "runtime/run/load_weights.hpp"
+
+namespace gputrain {
+namespace {
+
+struct HubFolder {
+  TextFiles texts;
+  std::string weights_name = final_weights_name;
+  TensorFileContents weights{.metadata = {{"format", "pt"}}};
+};
+
+void add_merged_model(const StoredModel& model, const Settings& settings, const Json& token_ids,
+                      HubFolder& folder) {
+  const MergedModel merged = merge_adapter(model, settings);
+  folder.texts.merge(describe_for_hub(model, merged.settings, token_ids));
+  const auto weights = std::make_shared<nn::ValueSource>(merged.weights);
+  for (const nn::Parameter& parameter : merged.traced.parameters) {
+    add_tensor(folder.weights, parameter.name, parameter,
+               [weights](const auto&... block) { (*weights)(block...); });
+    const std::string counter = parameter.layer_name() + ".num_batches_tracked";
+    if (parameter.role == nn::Role::running_mean)
+      folder.weights.counters[counter] = model.tensors.read_counter(counter);
+  }
+}
+
+// A language model's targets are listed by the ends of their names, as serving tools expect. In other models
+// those ends are shared with layers that have no adapter.
+void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFolder& folder) {
+  const std::optional<BaseModel> base = base_named_in(model.tensors);
+  const std::optional<nn::Lora>& lora = settings.model.lora;
+  if (!base || !lora) throw InputError(model.file.string() + " holds no adapter\nleave --adapter out");
+  const nn::Parameters parameters = without_base(trace_model(settings, model.layout()).parameters);
+  const nn::ValueSource weights = matching_weights(model.tensors, parameters, settings);
+  const bool is_language_model = model.scaling.encoding.has_tokens;
+  std::set<std::string> targets(lora->targets.begin(), lora->targets.end());
+  std::set<std::string> heads;
+  for (const nn::Parameter& parameter : parameters) {
+    add_tensor(folder.weights, "base_model.model." + parameter.name, parameter, weights);
+    const std::string layer = parameter.name.substr(0, parameter.name.rfind(".lora_"));
+    if (!is_adapter(parameter))
+      heads.insert(parameter.layer_name());
+    else if (lora->targets.empty())
+      targets.insert(is_language_model ? split(layer, '.').back() : layer);
+  }
+  const std::string source = settings.model.base.value_or(base->source);
+  const std::vector<std::string> name =
+      names_hub_model(source) ? split(source.substr(3), '@') : std::vector{source};
+  folder.weights_name = "adapter_model.safetensors";
+  folder.texts.erase("generation_config.json");
+  folder.texts["adapter_config.json"] =
+      json_text({{"peft_type", "LORA"},
+                 {"task_type", is_language_model ? Json("CAUSAL_LM") : Json()},
+                 {"base_model_name_or_path", source.empty() ? Json() : Json(name.front())},
+                 {"revision", name.size() > 1 ? Json(name.back()) : Json()},
+                 {"r", lora->rank},
+                 {"lora_alpha", lora->alpha == std::floor(lora->alpha) ? Json(std::lround(lora->alpha))
+                                                                       : Json(lora->alpha)},
+                 {"lora_dropout", Json::parse(fmt::format("{}", lora->dropout))},
+                 {"bias", "none"},
+                 {"fan_in_fan_out", settings.model.network.kind == "gpt2"},
+                 {"target_modules", targets},
+                 {"modules_to_save", heads.empty() ? Json() : Json(heads)},
+                 {"inference_mode", true}},
+                2);
+}
+
+// The weights come last, so that a folder that a kill left behind has no model in it.
+void write_folder(const fs::path& path, const HubFolder& folder) {
+  TentativeFiles written;
+  for (const auto& [name, contents] : folder.texts) written.write(fs::absolute(path) / name, contents);
+  StagedFile staged(path / folder.weights_name);
+  write_safetensors(folder.weights, [&](std::string_view bytes) { staged.append(bytes); });
+  staged.finish();
+  commit_file(path / folder.weights_name);
+  written.keep();
+}
+
+}  // namespace
+
+void write_hub_folder(const InferenceRequest& request, const fs::path& folder, bool adapter_only) try {
+  if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder)))
+    throw InputError(folder.string() +
+                     " is there already, and is not an empty folder\nremove it, or name another");
+  const StoredModel model = read_model_file(request.run);
+  const Settings settings = settings_without_data(model, request.with_flags);
+  HubFolder contents;
+  Json token_ids{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
+  try {
+    if (model.scaling.encoding.has_tokens)
+      contents.texts =
+          describe_tokenizer(choose_text_rule(settings, {DataUse::predict, model.scaling}), token_ids);
+  } catch (const InputError&) {
+    if (settings.data.token.value().tokenizer) throw;
+    request.on_note(
+        "the folder has no tokenizer, since the weights carry none that gputrain reads; --set "
+        "data.tokenizer=SOURCE adds one");
+  }
+  adapter_only ? add_peft_adapter(model, settings, contents)
+               : add_merged_model(model, settings, token_ids, contents);
+  write_folder(folder, contents);
+} catch (const fs::filesystem_error& error) {
+  throw RunError(
+      fmt::format("cannot write {}: {}\nname another folder", folder.string(), error.code().message()));
+}
+
+void export_hf(const fs::path& model, const fs::path& folder, bool adapter_only) {
+  write_hub_folder({model, std::identity(), [](const std::string& /*note*/) {}}, folder, adapter_only);
+}
+
+}  // namespace gputrain

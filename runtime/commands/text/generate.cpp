@@ -1,0 +1,212 @@
+#include "runtime/commands/text/generate.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/comm/worker_spec.hpp"
+#include "runtime/data/text_codec.hpp"
+#include "runtime/devices/placement.hpp"
+#include "runtime/formats/text_file.hpp"
+#include "runtime/launch/supervise.hpp"
+
+namespace gputrain {
+namespace {
+
+// A token may hold a part of a character. Bytes that never become one are replaced, as in transformers.
+std::string as_valid_utf8(const std::string& bytes) { return Json::parse(json_text(bytes)); }
+
+// Builds a continuation from its tokens, and passes on the text that no later token can change.
+class Continuation {
+ public:
+  Continuation(const Tokenizer& tokenizer, const GenerationJob& job) : tokenizer_(tokenizer), job_(job) {}
+
+  const Generation& result() const { return result_; }
+
+  // Both return the new part of the text.
+  std::string add(int token) {
+    result_.ids.push_back(token);
+    std::size_t longest_ending = 1;
+    for (const std::vector<int>& ending : job_.endings)
+      longest_ending = std::max(longest_ending, ending.size());
+    decode_all_but(std::max(longest_ending - 1, job_.ending_of(result_.ids)));
+    return take(complete_bytes());
+  }
+  std::string finish() {
+    decode_all_but(job_.ending_of(result_.ids));
+    return take(bytes_.size());
+  }
+
+ private:
+  void decode_all_but(std::size_t held_back) {
+    for (; decoded_ + held_back < result_.ids.size(); ++decoded_)
+      bytes_ += tokenizer_.decode(std::span(result_.ids).subspan(decoded_, 1));
+  }
+
+  // The first byte of a character has as many leading ones as the character has bytes.
+  std::size_t complete_bytes() const {
+    for (std::size_t count = 1; count <= std::min<std::size_t>(3, bytes_.size()); ++count) {
+      const std::size_t ones = std::countl_one(static_cast<unsigned char>(bytes_[bytes_.size() - count]));
+      if (ones != 1) return bytes_.size() - (ones > count ? count : 0);
+    }
+    return bytes_.size();
+  }
+
+  std::string take(std::size_t count) {
+    std::string text = as_valid_utf8(bytes_.substr(0, count));
+    bytes_.erase(0, count);
+    result_.text += text;
+    return text;
+  }
+
+  const Tokenizer& tokenizer_;
+  const GenerationJob& job_;
+  Generation result_;
+  std::size_t decoded_ = 0;
+  std::string bytes_;  // Decoded, and not yet passed on.
+};
+
+// A list of layers may have a learnt vector for each position that it was trained on.
+int most_positions(const Settings& settings, const StoredModel& model) {
+  return settings.model.network.tokens.value_or(nn::TokenLimits{.context = model.input.w}).context;
+}
+
+// Runs the job on the plan's first device.
+std::vector<Generation> run_generation(const StoredModel& model, const Settings& settings, Plan plan,
+                                       const TaskDevices& devices, const TextCodec& codec, GenerationJob job,
+                                       const GenerateOptions& options) {
+  const std::size_t longest = std::ranges::max(job.prompts, {}, &std::vector<int>::size).size();
+  job.capacity =
+      static_cast<int>(std::min<std::size_t>(longest + job.max_tokens, most_positions(settings, model)));
+  const Dataset dataset{{.layout = model.layout()}, SharedMemory::create(1)};
+  try {
+    nn::GenerationGraph({.model = settings.model.network, .data = model.layout()}, job.capacity);
+  } catch (const nn::ModelError& error) {
+    settings.refuse(error);
+  }
+  plan.ranks.resize(plan.world_size = 1);
+  const ScratchFolder folder;
+  const WorkerJob worker_job{.purpose = WorkerJob::generate,
+                             .config = settings.resolved_yaml,
+                             .folder = folder.path(),
+                             .precision = choose_precision(settings.train, plan),
+                             .data = dataset.description,
+                             .generation = job};
+  std::vector continuations(job.prompts.size(), Continuation(codec.tokenizer(), job));
+  const auto show = [&](const std::string& text) {
+    if (options.on_text && !text.empty()) options.on_text(text);
+  };
+  const auto on_message = [&](const WorkerMessage& message) {
+    if (const auto* drawn = std::get_if<GeneratedToken>(&message))
+      show(continuations.at(drawn->prompt).add(drawn->token));
+  };
+  TaskGroup single_task;
+  run_workers(single_task, plan, make_worker_specs(plan, std::array{devices}, settings, worker_job), dataset,
+              {.timeout_s = settings.train.timeout_s, .stop = options.stop, .on_message = on_message});
+  std::vector<Generation> results;
+  for (Continuation& continuation : continuations) {
+    show(continuation.finish());
+    results.push_back(continuation.result());
+  }
+  return results;
+}
+
+void check_options(const GenerateOptions& options) {
+  if (options.max_tokens < 1 || !(options.temperature >= 0 && options.temperature < HUGE_VAL) ||
+      options.top_k < 0 || !(options.top_p > 0 && options.top_p <= 1))
+    throw InputError(
+        "an option of generate is out of range\nmax-tokens starts at 1, temperature and top-k at 0, and "
+        "top-p is "
+        "above 0 and at most 1");
+}
+
+std::vector<int> encode_prompt(const TextCodec& codec, const std::string& prompt, bool is_chat) {
+  if (!is_utf8(prompt)) throw InputError("the prompt is not text in UTF-8\nconvert it with iconv");
+  try {
+    return codec.encode_prompt(prompt, is_chat);
+  } catch (const InputError& error) {
+    throw InputError(std::string("the prompt ") + error.what());
+  }
+}
+
+}  // namespace
+
+Generation continue_prompt(const InferenceRequest& request, const std::string& prompt,
+                           const GenerateOptions& options) {
+  check_options(options);
+  const StoredModel model = read_model_file(request.run);
+  if (!model.scaling.encoding.has_tokens)
+    throw InputError(request.run.string() + " is not a language model\nuse gputrain predict");
+  const Settings settings = settings_without_data(model, request.with_flags);
+  const TextCodec codec(choose_text_rule(settings, {DataUse::predict, model.scaling}));
+  const std::vector<int> tokens = encode_prompt(codec, prompt, options.chat);
+  const int room = most_positions(settings, model) - static_cast<int>(tokens.size());
+  if (tokens.empty())
+    throw InputError("the prompt is empty, and the model has no token to start with\ngive it some text");
+  if (room < 1)
+    throw InputError(
+        fmt::format("the prompt has {} tokens, and the model has {} positions in all\nshorten it",
+                    tokens.size(), most_positions(settings, model)));
+  if (std::ranges::max(tokens) >= model.output.c)
+    throw InputError(
+        fmt::format("the tokenizer has {} tokens, and the model only {}\nuse the model's own tokenizer",
+                    codec.tokenizer().size(), model.output.c));
+  if (room < options.max_tokens)
+    request.on_note(
+        fmt::format("the model has positions for only {} after the prompt", counted(room, "token")));
+  if (options.temperature == 0 && (options.top_k > 0 || options.top_p < 1))
+    request.on_note("--top-k and --top-p change nothing without a --temperature above 0");
+
+  const LocalDevices local = select_local_devices(settings, {});
+  const GenerationJob job{.prompts = {tokens},
+                          .endings = codec.endings(options.chat),
+                          .max_tokens = options.max_tokens,
+                          .sampler = {options.temperature, options.top_k, options.top_p},
+                          .seed = options.seed};
+  return run_generation(model, settings, make_plan(settings, std::array{local.devices}), local.devices, codec,
+                        job, options)
+      .front();
+}
+
+std::vector<TextSample> sample_run(const fs::path& folder, const Settings& settings, const Dataset& dataset,
+                                   const Plan& plan, const TaskDevices& devices,
+                                   const std::stop_token& stop) {
+  constexpr int sample_tokens = 48;
+  const StoredModel model = read_model_file(folder);
+  Settings inference = settings_without_data(model, [&](Config config) {
+    if (settings.model.base) config.set_text("model.base", *settings.model.base);
+    return config.set("train.precision", "auto");
+  });
+  inference.devices = settings.devices;
+  const TextCodec codec(dataset.description.encoding.text.value());
+  GenerationJob job{.endings = codec.endings(!codec.rule().chat_format.empty()), .max_tokens = sample_tokens};
+  for (const SamplePrompt& prompt : dataset.prompts) job.prompts.push_back(prompt.tokens);
+  const std::vector<Generation> generations =
+      run_generation(model, inference, plan, devices, codec, job, {.stop = stop});
+  const auto decode = [&](std::span<const int> tokens) {
+    return as_valid_utf8(codec.tokenizer().decode(tokens.first(tokens.size() - job.ending_of(tokens))));
+  };
+  std::vector<TextSample> samples;
+  for (std::size_t i = 0; i < generations.size() && !stop.stop_requested(); ++i)
+    samples.push_back(
+        {decode(dataset.prompts[i].tokens), generations[i].text, decode(dataset.prompts[i].expected)});
+  return samples;
+}
+
+Generation generate(const fs::path& model, const std::string& device, const std::string& prompt,
+                    const GenerateOptions& options) {
+  const auto on_device = [&](Config config) {
+    return lowercase(device) == "cpu" ? config.set("devices.cpu", "1")
+                                      : config.set_text("devices.gpus", device, "the device");
+  };
+  return continue_prompt({model, on_device, [](const std::string& /*note*/) {}}, prompt, options);
+}
+
+std::string to_json(const Generation& generation) {
+  return json_text({{"text", generation.text}, {"ids", generation.ids}});
+}
+
+}  // namespace gputrain

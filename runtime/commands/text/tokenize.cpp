@@ -1,0 +1,79 @@
+#include "runtime/commands/text/tokenize.hpp"
+
+#include <fmt/ranges.h>
+#include <gputrain/text.hpp>
+
+#include "runtime/base/text.hpp"
+#include "runtime/data/text_files.hpp"
+#include "runtime/formats/token_file.hpp"
+
+namespace gputrain {
+namespace {
+
+// The flags change the same keys as in a run, so the tokenizer is read as part of a config.
+Config config_for_tokenizer(const fs::path& source) {
+  return Config::parse("{model: gpt2, data: {format: text, train: .}}")
+      .set_text("data.tokenizer", source, "--tokenizer");
+}
+
+}  // namespace
+
+TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::path>& inputs,
+                        const std::optional<fs::path>& output) try {
+  if (output && lowercase(output->extension().string()) != ".npy")
+    throw InputError(output->string() + " is not a name for an array\nend it with .npy");
+  const Settings settings = read_settings(request.with_flags(config_for_tokenizer(request.run)));
+  std::vector<std::string> notes;
+  const std::vector<fs::path> files = list_text_files(inputs, notes);
+  const TextCodec codec(choose_text_rule(settings, {}));
+  TokenizeResult result;
+  std::optional<TokenWriter> writer;
+  if (output)
+    writer.emplace(*output);
+  else
+    result.ids.emplace();
+  const TextSummary summary =
+      tokenize_files(files, settings.data.token.value().encoding, codec, [&](TokenizedItem& item) {
+        if (writer) codec.add_start_and_end(item);
+        result.tokens += std::ssize(item.tokens);
+        writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
+      });
+  if (writer && result.tokens == 0) throw InputError("the files have no text\nname other files");
+  if (writer) writer->commit();
+  summary.add_notes(notes);
+  if (writer && summary.has_examples())
+    notes.emplace_back(
+        "a file of tokens does not say which are answers; data.format: text learns only those");
+  for (const std::string& note : notes) request.on_note(note);
+  return result;
+} catch (const fs::filesystem_error& error) {
+  fail_to_read(error);
+}
+
+std::vector<std::vector<int>> tokenize_texts(const fs::path& tokenizer,
+                                             const std::vector<std::string>& texts) {
+  const TextCodec codec(choose_text_rule(read_settings(config_for_tokenizer(tokenizer)), {}));
+  Tokenizer::Encoder encoder(codec.tokenizer());
+  std::vector<std::vector<int>> tokens;
+  for (const std::string& text : texts)
+    encoder.encode(text, Tokenizer::Specials::are_tokens, tokens.emplace_back());
+  return tokens;
+}
+
+std::string to_json(const TokenizeResult& result) {
+  if (!result.ids) return json_text({{"tokens", result.tokens}});
+  std::string lists;
+  for (const std::vector<int>& ids : *result.ids)
+    lists += fmt::format("{}[{}]", lists.empty() ? "" : ",", fmt::join(ids, ","));
+  return fmt::format(R"({{"tokens":{},"ids":[{}]}})", result.tokens, lists);
+}
+
+std::string describe(const TokenizeResult& result) {
+  std::string text;
+  if (result.ids) {
+    for (const std::vector<int>& ids : *result.ids) text += fmt::format("{}\n", fmt::join(ids, " "));
+  }
+  return text + counted(result.tokens, "token") + "\n";
+}
+
+}  // namespace gputrain

@@ -1,0 +1,81 @@
+#include "runtime/formats/text_item.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+
+#include <algorithm>
+
+#include "runtime/base/json.hpp"
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+namespace {
+
+// Programs that write tables give a missing value as null.
+bool has_value(const SortedJson& object, const char* key) {
+  return object.contains(key) && !object[key].is_null();
+}
+
+std::string text_at(const SortedJson& object, const char* key) {
+  if (!has_value(object, key) || !object[key].is_string())
+    throw InputError(fmt::format(
+        "has {} for '{}'\nwrite it as a string in quotes",
+        has_value(object, key) ? fmt::format("a JSON {}", object[key].type_name()) : "nothing", key));
+  return object[key];
+}
+
+void append_messages(const SortedJson& object, const char* key, bool may_be_learned,
+                     std::vector<ChatMessage>& messages) {
+  const SortedJson& list = object[key];
+  if (!list.is_array() || !std::ranges::all_of(list, &SortedJson::is_object))
+    throw InputError(fmt::format(
+        R"(has no list of messages for '{}'{}write it like [{{"role": "user", "content": "Hello"}}, ...])",
+        key, '\n'));
+  for (const SortedJson& message : list) {
+    const std::string role = text_at(message, "role");
+    if (role != "system" && role != "user" && role != "assistant")
+      throw InputError(
+          fmt::format("has the role '{}'\nuse system, user and assistant", printable(role.substr(0, 100))));
+    if (has_value(message, "tool_calls") && !message["tool_calls"].empty())
+      throw InputError(
+          "has tool_calls, which each model spells in its own way\nwrite the call in the content");
+    const bool has_no_weight = message.contains("weight") && message["weight"] == 0;
+    messages.push_back(
+        {role, text_at(message, "content"), may_be_learned && role == "assistant" && !has_no_weight});
+  }
+}
+
+}  // namespace
+
+TextItem parse_text_item(std::string_view line) {
+  if (line.size() > max_json_line_bytes)
+    throw InputError("is longer than the limit of 64 MiB\nsplit it, or put its text in a .txt file");
+  const SortedJson json = parse_json<SortedJson>(line).value_or(SortedJson());
+  if (trimmed(line).starts_with('['))
+    throw InputError("starts a JSON list\nwrite each object on a line of its own, as jq -c '.[]' does");
+  if (!json.is_object())
+    throw InputError(
+        "is not a JSON object\nwrite each on one line, with double quotes, and with \\n for a line break in "
+        "a string");
+  TextItem item{TextItem::conversation};
+  if (has_value(json, "messages")) {
+    append_messages(json, "messages", true, item.messages);
+  } else if (has_value(json, "prompt") && has_value(json, "completion")) {
+    if (!json["prompt"].is_array())
+      return {TextItem::completion, text_at(json, "prompt"), text_at(json, "completion")};
+    append_messages(json, "prompt", false, item.messages);
+    append_messages(json, "completion", true, item.messages);
+  } else if (has_value(json, "text")) {
+    return {TextItem::document, text_at(json, "text")};
+  } else {
+    std::vector<std::string> keys;
+    for (const auto& entry : json.items()) {
+      if (!entry.value().is_null()) keys.push_back("'" + printable(entry.key().substr(0, 100)) + "'");
+    }
+    throw InputError(fmt::format("has {}\ngive it 'text', or 'prompt' and 'completion', or 'messages'",
+                                 keys.empty() ? "no value" : "only " + listed_briefly(keys)));
+  }
+  return item;
+}
+
+}  // namespace gputrain

@@ -1,0 +1,29 @@
+// Reads one line of a JSON Lines file: a document, a prompt with its completion, or a conversation.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gputrain {
+
+constexpr std::size_t max_json_line_bytes = 64 << 20;
+
+struct ChatMessage {
+  std::string role, content;
+  bool is_learned = false;
+};
+
+struct TextItem {
+  enum Kind { document, completion, conversation };
+
+  Kind kind = document;
+  std::string text;    // The document, or the prompt.
+  std::string answer;  // The completion.
+  std::vector<ChatMessage> messages;
+};
+
+// Throws an InputError whose message goes on after the line's name, as in "is not JSON".
+TextItem parse_text_item(std::string_view line);
+
+}  // namespace gputrain

@@ -1,0 +1,14 @@
+// Hands a trained model to other libraries.
+#pragma once
+
+#include <filesystem>
+
+namespace gputrain {
+
+// Writes a folder that transformers or timm loads, with any adapter merged. With `adapter_only`, it writes
+// PEFT's files instead. `model` is a run folder or a weights file, and `folder` must be new or empty. Throws
+// InputError or RunError.
+void export_hf(const std::filesystem::path& model, const std::filesystem::path& folder,
+               bool adapter_only = false);
+
+}  // namespace gputrain

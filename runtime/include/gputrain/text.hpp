@@ -1,0 +1,40 @@
+// Declares the functions that take a language model's text. They throw InputError, DeviceError or RunError.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+namespace gputrain {
+
+struct GenerateOptions {
+  bool chat = false;  // If true, the prompt is a user's message, and the model answers it.
+  int max_tokens = 128;
+  double temperature = 0;  // Zero always takes the likeliest token.
+  int top_k = 0;           // Draws only from so many of the likeliest tokens. Zero means all.
+  double top_p = 1;        // Draws only from the likeliest tokens whose probabilities add up to this.
+  std::uint64_t seed = 0;
+  // Receives the text in parts as it is generated, on the caller's thread. Each part is whole UTF-8.
+  std::function<void(const std::string&)> on_text = nullptr;
+  std::stop_token stop = {};  // Ends the continuation early.
+};
+
+// A Generation is the continuation of a prompt. If the model ended it, only `ids` has the end token.
+struct Generation {
+  std::string text;
+  std::vector<int> ids;
+};
+
+// Continues the prompt in a worker process. `model` is a run folder, a weights file or a published model.
+// `device` is "cpu", or one GPU in the syntax of --gpus.
+Generation generate(const std::filesystem::path& model, const std::string& device, const std::string& prompt,
+                    const GenerateOptions& options = {});
+
+// Returns the tokens of each text, with no special token added. `tokenizer` is as in data.tokenizer.
+std::vector<std::vector<int>> tokenize_texts(const std::filesystem::path& tokenizer,
+                                             const std::vector<std::string>& texts);
+
+}  // namespace gputrain

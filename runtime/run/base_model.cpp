@@ -1,0 +1,92 @@
+#include "runtime/run/base_model.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "nn/core/thread_pool.hpp"
+#include "nn/layers/lora.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/config/model_source.hpp"
+#include "runtime/formats/hub.hpp"
+#include "runtime/os/cpu_affinity.hpp"
+#include "runtime/run/load_weights.hpp"
+#include "runtime/run/tensor_names.hpp"
+
+namespace gputrain {
+namespace {
+
+void use_models_names(TensorFile& file, nn::Parameters parameters) {
+  std::erase_if(parameters, nn::is_adapter);
+  drop_wrapper_prefix(file, parameters);
+  use_canonical_names(file, parameters);
+}
+
+std::string checksum_of(const StoredTensor& tensor) {
+  constexpr std::uint64_t block_bytes = 1 << 20;
+  Checksum checksum;
+  std::vector<std::byte> block;
+  for (std::uint64_t done = 0; done < tensor.bytes(); done += block_bytes) {
+    block.resize(std::min(block_bytes, tensor.bytes() - done));
+    tensor.file->read(tensor.offset + done, block);
+    checksum.add(block);
+  }
+  return checksum.text();
+}
+
+// A run that resumes may have the base's new place in model.weights.
+fs::path locate_base(const BaseModel& base, const ModelSettings& model) {
+  const auto exists = [](const fs::path& source) {
+    return names_hub_model(source.string()) || FileStamp::of(source).size >= 0;
+  };
+  if (model.base || exists(base.source)) return model.base.value_or(base.source);
+  if (model.weights && exists(*model.weights) && !base_named_in(open_weights(*model.weights)))
+    return *model.weights;
+  throw InputError(fmt::format(
+      "the adapter was trained on {}, which is not there\nsay where it is now, with --set model.base=PATH",
+      printable(base.source)));
+}
+
+nn::ValueSource open_base(const BaseModel& base, const nn::Parameters& parameters, const Settings& settings) {
+  if (base.source.empty()) return initial_values(parameters, base.seed, usable_cpu_count());
+  const fs::path source = locate_base(base, settings.model);
+  TensorFile file = open_weights(source);
+  if (checksum_of_base(file, parameters) != base.checksum)
+    throw InputError(
+        fmt::format("{} has other weights than those that the adapter was trained on\nname a copy of those, "
+                    "with --set model.base=PATH",
+                    printable(source.string())));
+  use_models_names(file, parameters);
+  return values_in(file);
+}
+
+}  // namespace
+
+std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameters& parameters) {
+  use_models_names(file, parameters);
+  std::vector<StoredTensor> tensors;
+  for (const nn::Parameter& parameter : parameters) {
+    if (!parameter.is_base) continue;
+    const auto stored = file.tensors.find(parameter.name);
+    if (stored == file.tensors.end() || stored->second.shape != parameter.torch_shape) return std::nullopt;
+    tensors.push_back(stored->second);
+  }
+  std::vector<std::string> checksums(tensors.size());
+  nn::ThreadPool(usable_cpu_count())
+      .for_each(tensors.size(), [&](std::size_t i) { checksums[i] = checksum_of(tensors[i]); })
+      .get();
+  return fingerprint(fmt::format("{}", fmt::join(checksums, "")));
+}
+
+nn::ValueSource with_base(nn::ValueSource rest, const std::optional<BaseModel>& base,
+                          const nn::Parameters& parameters, const Settings& settings) {
+  if (std::ranges::none_of(parameters, &nn::Parameter::is_base)) return rest;
+  if (!base) settings.refuse("model.lora", "is given, and the weights hold no adapter\nremove it");
+  return [rest = std::move(rest), of_base = open_base(*base, parameters, settings)](
+             const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
+    (parameter.is_base ? of_base : rest)(parameter, first, values);
+  };
+}
+
+}  // namespace gputrain

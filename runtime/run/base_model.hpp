@@ -1,0 +1,16 @@
+// Identifies the model under an adapter, and finds it again. Every function throws InputError.
+#pragma once
+
+#include "runtime/run/weights_file.hpp"
+
+namespace gputrain {
+
+// Returns a checksum of the file's tensors for the base among `parameters`. Returns nothing if one is
+// missing, or has another shape.
+std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameters& parameters);
+
+// Returns a source that reads the parameters of the base from that model, and all others from `rest`.
+nn::ValueSource with_base(nn::ValueSource rest, const std::optional<BaseModel>& base,
+                          const nn::Parameters& parameters, const Settings& settings);
+
+}  // namespace gputrain

@@ -1,0 +1,77 @@
+"""`gputrain generate`, against transformers."""
+
+
+import numpy as np
+import pytest
+from texts import FAMILIES, chat_ids, real_text, save_base
+
+
+def generate(work, prompt, *flags, source="base", code=0):
+    device = [] if {"--cpu", "--gpus"} & set(flags) else ["--cpu", 1]
+    return work.command("generate", source, "--prompt", prompt, *device, *flags, code=code)
+
+
+def greedy(torch, model, ids, count, **options):
+    return model.generate(torch.tensor([ids]), max_new_tokens=count, do_sample=False, **options)[
+        0, len(ids) :
+    ].tolist()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_greedy_tokens_are_those_of_transformers(work, torch, transformers, ranks, family):
+    flags = [*ranks(1), "--max-tokens", 40, "--set", "train.precision=fp32"]
+    model, tokenizer = save_base(work, torch, transformers, family)
+    # The long prompt takes several passes, of which the last is not full.
+    for prompt in ["A", real_text(450)]:
+        expected = greedy(torch, model, tokenizer(prompt).input_ids, 40)
+        text = tokenizer.decode([token for token in expected if token != tokenizer.eos_token_id])
+        assert generate(work, prompt, *flags, "--json").json == {"text": text, "ids": expected}
+    ids = chat_ids(tokenizer, [{"role": "user", "content": "Why?"}], add_generation_prompt=True)
+    ends = tokenizer.convert_tokens_to_ids(
+        [tokenizer.eos_token, "<|eot_id|>" if family == "llama" else "<|im_end|>"]
+    )
+    expected = greedy(torch, model, ids, 40, eos_token_id=ends)
+    assert generate(work, "Why?", *flags, "--chat", "--json").json["ids"] == expected
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt2"])
+def test_in_bf16_each_token_is_among_the_likeliest(work, torch, transformers, gpu, family):
+    model, tokenizer = save_base(work, torch, transformers, family)
+    prompt = real_text(450)
+    ids = generate(
+        work, prompt, "--gpus", gpu["uuid"], "--max-tokens", 40, "--set", "train.precision=bf16", "--json"
+    ).json["ids"]
+    logits = model(torch.tensor([tokenizer(prompt).input_ids + ids[:-1]])).logits[0, -len(ids) :]
+    assert (logits.max(1).values - logits[range(len(ids)), ids]).max() < 0.1
+
+
+def test_draws_follow_the_temperature_and_keep_to_the_likeliest(work, torch, transformers):
+    model, tokenizer = save_base(work, torch, transformers, "gpt2")
+
+    def draw(*flags):
+        ids = generate(work, "A", "--max-tokens", 300, "--json", "--temperature", 0.3, *flags).json["ids"]
+        logits = model(torch.tensor([tokenizer("A").input_ids + ids[:-1]])).logits[0].detach()
+        probabilities = (logits / 0.3).softmax(1)
+        is_likelier = probabilities > probabilities[range(len(ids)), ids][:, None]
+        return ids, probabilities, is_likelier
+
+    ids, probabilities, is_likelier = draw()
+    assert draw()[0] == ids != draw("--seed", 1)[0]
+    # For a true draw, the probability of all likelier tokens and of half of the drawn one has the mean 1/2.
+    places = (probabilities * is_likelier).sum(1) + probabilities[range(len(ids)), ids] / 2
+    assert places.mean().item() == pytest.approx(0.5, abs=3 / np.sqrt(12 * len(ids)))
+    assert draw("--top-k", 3)[2].sum(1).max() == 2
+    _, probabilities, is_likelier = draw("--top-p", 0.4)
+    assert 0.3 < (probabilities * is_likelier).sum(1).max() < 0.4
+
+
+def test_a_list_of_layers_generates_what_it_learnt_and_prints_whole_characters(work, ranks):
+    flags = ranks(1)
+    (work.path / "a.txt").write_text("añb€c😀" * 300)
+    layers = [{"embedding": 32}, {"transformer": {"heads": 2, "causal": True}}, {"linear": "auto"}]
+    data = {"format": "text", "train": "a.txt", "tokenizer": "bytes", "context": 32}
+    run = work.train({"model": {"layers": layers}, "data": data, "optimizer": {"lr": 0.01}}, *flags)
+    assert generate(work, "añ", *flags, "--max-tokens", 21, source=run.folder).out == "b€c😀añb€c😀\n"
+    assert "only 29 tokens" in generate(work, "añ", source=run.folder).err
+    assert "shorten it" in generate(work, "a" * 32, source=run.folder, code=2).err
+    assert "data.chat_format" in generate(work, "a", "--chat", source=run.folder, code=2).err

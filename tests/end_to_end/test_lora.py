@@ -1,0 +1,202 @@
+"""Adapters and their export, against PEFT, transformers and timm."""
+
+import signal
+
+import numpy as np
+import pytest
+from conftest import ROOT, assert_moved_alike
+from running import Live, assert_identical, checkpoint_steps, load_checkpoint, resume, send, wait_until_gone
+from test_published_models import SMALL_VIT, logits_of, save_timm, save_transformers, save_transformers_vit
+from texts import FAMILIES, answer_loss, chat_ids, conversations, labelled, real_text, save_base, write_lines
+
+CHATS = conversations(24, most_words=3)
+
+
+@pytest.fixture
+def peft(transformers):
+    return pytest.importorskip("peft", reason="needs PEFT")
+
+
+def tuning(work, lora, **train):
+    file = write_lines(work.path / "chat.jsonl", ({"messages": chat} for chat in CHATS))
+    return {
+        "model": {"from": "base", "lora": lora},
+        "data": {"format": "text", "train": file, "val": file, "context": 136},
+        "train": {"epochs": 1, "batch_size": 4, "precision": "fp32"} | train,
+        "optimizer": {"name": "sgd", "lr": 0.3, "momentum": 0.9, "clip_norm": 1},
+        "output": {"log_every": 1},
+    }
+
+
+def load_adapter(work, peft, model, run):
+    folder = f"{run.folder.name}-adapter"
+    work.command("export", run.folder, "--hf", folder, "--adapter")
+    return peft.PeftModel.from_pretrained(model, work.path / folder, is_trainable=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "lora"),
+    [
+        *((family, {"rank": 8}) for family in FAMILIES),
+        ("llama", {"rank": 3, "alpha": 5, "targets": ["q_proj", "v_proj"]}),
+    ],
+    ids=str,
+)
+def test_ten_steps_agree_with_peft(work, torch, transformers, peft, ranks, family, lora):
+    splits = [ranks(1), [*ranks(3), "--set", "train.accumulate=2"]]
+    base, tokenizer = save_base(work, torch, transformers, family)
+    # Every step takes all the examples, so that the peer need not know how they were packed.
+    config = tuning(work, lora, epochs=10, batch_size=None)
+    untrained = work.train(config, "--set", "optimizer.lr=0", "--set", "train.max_steps=1")
+    config["train"]["batch_size"] = int(untrained.err.partition("examples into ")[2].split()[0])
+    model = load_adapter(work, peft, base, untrained)
+    start = {name: value.clone() for name, value in peft.get_peft_model_state_dict(model).items()}
+    optimizer, losses = torch.optim.SGD(model.parameters(), 0.3, 0.9), []
+    for _ in range(10):
+        optimizer.zero_grad()
+        losses.append(answer_loss(torch, model, [labelled(tokenizer, chat) for chat in CHATS]))
+        losses[-1].backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+    trials = [(flags, 1e-4, 1e-3) for flags in splits]
+    if "--gpus" in splits[0]:
+        trials.append(([*splits[0], "--set", "train.precision=bf16"], 1e-2, 5e-2))
+    for flags, loss_tolerance, tolerance in trials:
+        run = work.train(config, *flags)
+        assert run.metrics("loss") == pytest.approx([loss.item() for loss in losses], rel=loss_tolerance)
+        ours = {f"base_model.model.{name}": torch.from_numpy(value) for name, value in run.weights.items()}
+        assert ours.keys() - start.keys() == {"base_model.model.tokenizer/tokenizer.json"}
+        assert_moved_alike(start, ours, peft.get_peft_model_state_dict(model), tolerance)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_both_exports_give_our_loss_and_our_chat_format(work, torch, transformers, peft, family):
+    base, _ = save_base(work, torch, transformers, family)
+    prompt = "Say {{ 'it' }} \"so\" \\n."
+    config = tuning(work, {"rank": 4})
+    config["data"]["system_prompt"] = prompt
+    run = work.train(config)
+    work.command("export", run.folder, "--hf", "tuned")
+    merged, problems = transformers.AutoModelForCausalLM.from_pretrained(
+        work.path / "tuned", output_loading_info=True
+    )
+    assert not any(problems.values())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(work.path / "tuned")
+    assert prompt in tokenizer.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False)
+    ours = work.command("tokenize", "chat.jsonl", "--tokenizer", run.folder, "--json").json["ids"]
+    assert ours == [chat_ids(tokenizer, chat) for chat in CHATS]
+
+    examples = [labelled(tokenizer, chat) for chat in CHATS]
+    examples = [(ids[:137], labels[:137]) for ids, labels in examples]
+    expected = pytest.approx(run.json["val_loss"], rel=1e-5)
+    assert answer_loss(torch, base, examples).item() != expected
+    for model in (merged, load_adapter(work, peft, base, run).eval()):
+        assert answer_loss(torch, model, examples).item() == expected
+    again = work.command(
+        "eval", "tuned", "--data", "chat.jsonl", "--set", "data.context=136", "--cpu", 1, "--json"
+    )
+    assert again.json["loss"] == expected
+
+
+def test_a_model_from_scratch_exports_with_its_tokenizer_of_bytes(work, torch, transformers):
+    (work.path / "a.txt").write_text(text := real_text(3000))
+    options = {"n_positions": 64, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    data = {"format": "text", "train": "a.txt", "val": "a.txt", "tokenizer": "bytes"}
+    run = work.train({"model": {"name": "gpt2", "options": options}, "data": data, "train": {"epochs": 1}})
+    work.command("export", run.folder, "--hf", "out")
+    assert "there already" in work.command("export", run.folder, "--hf", "out", code=2).err
+    assert "no adapter" in work.command("export", run.folder, "--hf", "other", "--adapter", code=2).err
+    tokens = transformers.AutoTokenizer.from_pretrained(work.path / "out")(text).input_ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(work.path / "out")
+    windows = torch.tensor(tokens).unfold(0, 65, 64)
+    loss = torch.nn.functional.cross_entropy(model(windows[:, :-1]).logits.mT, windows[:, 1:])
+    assert run.json["val_loss"] == pytest.approx(loss.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["timm_vit", "transformers_vit", "timm_convnext", "transformers_resnet"])
+def test_an_exported_classifier_gives_our_probabilities(work, torch, timm, transformers, peft, ranks, kind):
+    flags = ranks(1)
+    start = work.path / "start"
+    base = {
+        "timm_vit": lambda: save_timm(timm, torch, "vit_tiny_patch16_224", start, **SMALL_VIT),
+        "transformers_vit": lambda: save_transformers_vit(transformers, torch, start),
+        "timm_convnext": lambda: save_timm(timm, torch, "convnext_atto", start),
+        "transformers_resnet": lambda: save_transformers(transformers, torch, start),
+    }[kind]().eval()
+    if kind == "transformers_vit":
+        transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(start)
+    inputs = np.random.default_rng(0).integers(0, 256, (16, 3, 32, 32), np.uint8)
+    config = {
+        "model": {"from": "start", "lora": kind.endswith("vit")},
+        "data": {"format": "npy", "train": work.arrays("a", inputs, np.arange(16) % 3), "val_fraction": 0},
+        "train": {"epochs": 2, "batch_size": 8, "precision": "fp32"},
+    }
+    run = work.train(config, *flags)
+    work.command("predict", run.folder, "a-x.npy", "--cpu", 1, "--output", "ours.npy")
+    work.command("export", run.folder, "--hf", "tuned")
+    if kind.startswith("timm"):
+        models = [timm.create_model(f"local-dir:{work.path / 'tuned'}", pretrained=True)]
+        moments = [models[0].pretrained_cfg[key] for key in ("mean", "std")]
+    else:
+        models = [transformers.AutoModelForImageClassification.from_pretrained(work.path / "tuned")]
+        processor = transformers.AutoImageProcessor.from_pretrained(work.path / "tuned")
+        moments = [processor.image_mean, processor.image_std]
+    if kind.endswith("vit"):
+        assert sum(value.size for value in run.weights.values()) < 40_000
+        models.append(load_adapter(work, peft, base, run))
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in moments)
+    for model in models:
+        theirs = logits_of(model.eval(), (torch.from_numpy(inputs) / 255 - mean) / std).softmax(1).detach()
+        np.testing.assert_allclose(np.load(work.path / "ours.npy"), theirs, atol=1e-5)
+
+
+def test_a_killed_run_resumes_to_the_same_bits_from_a_checkpoint_without_the_base(
+    work, torch, transformers, ranks
+):
+    flags = ranks(2)
+    save_base(work, torch, transformers)
+    config = tuning(
+        work, {"rank": 8, "dropout": 0.1}, max_steps=90, epochs=99, batch_size=2, precision="auto"
+    )
+    config["train"] |= {"deterministic": True, "validate_every": "1 step"}
+    config["data"] |= {"val": None, "val_fraction": 0.05}
+    config["output"]["checkpoint_every"] = "7 steps"
+    unbroken = work.train(config, *flags)
+    live = Live(work, config, *flags).until(r"step 20\b")
+    processes = [live.pid, *live.workers]
+    send(processes, signal.SIGKILL)
+    wait_until_gone(processes)
+    assert 0 < checkpoint_steps(live.folder)[-1] < 90
+    assert all("lora_" in name for name, value in load_checkpoint(live.folder).items() if value.ndim > 1)
+    resume(work, *flags)
+    assert_identical(live.folder, unbroken.folder)
+
+
+def test_an_adapter_takes_only_its_own_base(work, torch, transformers):
+    save_base(work, torch, transformers)
+    run = work.train(tuning(work, True))
+    (work.path / "base").rename(work.path / "moved")
+    evaluate = ["eval", run.folder, "--cpu", 1, "--json"]
+    assert "model.base" in work.command(*evaluate, code=2).err
+    assert work.command(*evaluate, "--set", "model.base=moved").json["loss"] == run.json["val_loss"]
+    save_base(work, torch, transformers)
+    assert "other weights" in work.command(*evaluate, code=2).err
+    longer = ["--set", "train.epochs=2", "--set", "model.base=moved", "--json"]
+    resumed = work.command("--resume", "--output", run.folder, "--cpu", 1, *longer)
+    assert resumed.json["steps"] == 2 * run.json["steps"]
+
+
+def test_a_target_that_names_no_layer_is_refused(work, torch, transformers):
+    save_base(work, torch, transformers)
+    assert "'proj'" in work.train(tuning(work, {"targets": ["q_proj", "proj"]}), code=2).err
+
+
+@pytest.mark.soak
+def test_the_example_teaches_what_the_base_does_not_know(work, transformers):
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    work.env["HF_HUB_CACHE"] = HF_HUB_CACHE
+    run = work.train(ROOT / "examples/chat.yaml")
+    question = ["--chat", "--prompt", "My run was killed. How can I go on?", "--max-tokens", 30, "--cpu", 1]
+    assert "--resume" in work.command("generate", run.folder, *question).out
+    assert "--resume" not in work.command("generate", "hf:HuggingFaceTB/SmolLM2-135M-Instruct", *question).out
