@@ -1,6 +1,5 @@
 """`gputrain generate`, against transformers."""
 
-
 import numpy as np
 import pytest
 from texts import FAMILIES, chat_ids, real_text, save_base

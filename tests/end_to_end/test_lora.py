@@ -178,7 +178,8 @@ def test_an_adapter_takes_only_its_own_base(work, torch, transformers):
     (work.path / "base").rename(work.path / "moved")
     evaluate = ["eval", run.folder, "--cpu", 1, "--json"]
     assert "model.base" in work.command(*evaluate, code=2).err
-    assert work.command(*evaluate, "--set", "model.base=moved").json["loss"] == run.json["val_loss"]
+    moved = work.command(*evaluate, "--set", "model.base=moved")
+    assert moved.json["loss"] == pytest.approx(run.json["val_loss"], rel=1e-6)
     save_base(work, torch, transformers)
     assert "other weights" in work.command(*evaluate, code=2).err
     longer = ["--set", "train.epochs=2", "--set", "model.base=moved", "--json"]

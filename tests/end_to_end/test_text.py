@@ -1,5 +1,6 @@
 """Training on text, prompts and conversations."""
 
+import html
 import json
 import os
 import random
@@ -121,8 +122,8 @@ def test_the_reports_samples_stay_text(work):
     pairs = [{"prompt": "<script>", "completion": "</td><b>"}] * 40
     run = work.train(from_scratch(write_lines(work.path / "a.jsonl", pairs)))
     samples = (run.folder / "report.html").read_text().partition("<h2>Samples</h2>")[2]
-    assert "&lt;script&gt;" in samples and "&lt;/td&gt;&lt;b&gt;" in samples
-    assert "<script>" not in samples
+    assert "<script>" in html.unescape(samples) and "</td><b>" in html.unescape(samples)
+    assert "<script>" not in samples and "<b>" not in samples
 
 
 def test_text_without_a_tokenizer_names_the_key(work):

@@ -88,8 +88,9 @@ def make_tokenizer(transformers, style, size=400):
 
 
 def published_tokenizer(transformers, name):
+    """AutoTokenizer would build its family's tokenizer anew, without SmolLM2's rule for digits."""
     try:
-        return transformers.AutoTokenizer.from_pretrained(name)
+        return transformers.PreTrainedTokenizerFast.from_pretrained(name)
     except OSError as error:
         return pytest.skip(f"needs the model hub: {type(error).__name__}")
 
@@ -146,9 +147,10 @@ def labelled(tokenizer, messages):
     """Returns a conversation's tokens, and labels that keep only its answers with their end marks."""
     ids = chat_ids(tokenizer, messages)
     labels = [-100] * len(ids)
+    line_breaks = 1 if "<|im_end|>" in tokenizer.chat_template else 0  # ChatML has one after each end mark.
     for i in (i for i, message in enumerate(messages) if message["role"] == "assistant"):
         first = len(chat_ids(tokenizer, messages[:i], add_generation_prompt=True))
-        end = len(chat_ids(tokenizer, messages[: i + 1])) - tokenizer.chat_template.count("<|im_end|>\n")
+        end = len(chat_ids(tokenizer, messages[: i + 1])) - line_breaks
         labels[first:end] = ids[first:end]
     return ids, labels
 

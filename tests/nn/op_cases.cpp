@@ -214,7 +214,7 @@ const std::vector<OpCase>& op_cases() {
       adapted(sequence_case("lora", 4, 40, 16, "transformer: {heads: 2, kv_heads: 1, gated: true}"), {8, 2}),
       adapted(sequence_case("lora_odd", 2, 3, 9, "layer_norm, attention: 3, mlp: {hidden: 5}"),
               {3, 1, 0.25F}),
-      adapted(sequence_case("lora_on_some", 3, 24, 8, "transformer: 1"), {2, 1, 0, {"q_proj", "v_proj"}}),
+      adapted(sequence_case("lora_on_some", 3, 24, 8, "transformer: 1"), {2, 1, 0, {"qkv", "fc2"}}),
 
       applied_twice(make_case("shared_linear", {5, 1, 1, 8}, "linear: 8, tanh")),
       applied_twice(

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <gputrain/export.hpp>
 
+#include <regex>
+
 #include "nn/layers/lora.hpp"
 #include "runtime/base/tentative_files.hpp"
 #include "runtime/base/text.hpp"
@@ -36,6 +38,21 @@ void add_merged_model(const StoredModel& model, const Settings& settings, const 
   }
 }
 
+// Version 5 of transformers renames the layers of a ViT when it loads them, and PEFT goes by the new names.
+// PEFT ignores what its model lacks, so an adapter that has both names loads in either version.
+std::set<std::string> names_in_any_version(const std::string& name) {
+  static const std::regex in_vit_block(R"(vit\.encoder\.layer\.(\d+)\.(.*)(\.lora_.*))");
+  static const std::map<std::string, std::string> new_names{{"attention.attention.query", "attention.q_proj"},
+                                                            {"attention.attention.key", "attention.k_proj"},
+                                                            {"attention.attention.value", "attention.v_proj"},
+                                                            {"attention.output.dense", "attention.o_proj"},
+                                                            {"intermediate.dense", "mlp.fc1"},
+                                                            {"output.dense", "mlp.fc2"}};
+  std::smatch parts;
+  if (!std::regex_match(name, parts, in_vit_block)) return {name};
+  return {name, fmt::format("vit.layers.{}.{}{}", parts.str(1), new_names.at(parts.str(2)), parts.str(3))};
+}
+
 // A language model's targets are listed by the ends of their names, as serving tools expect. In other models
 // those ends are shared with layers that have no adapter.
 void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFolder& folder) {
@@ -45,15 +62,18 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
   const nn::Parameters parameters = without_base(trace_model(settings, model.layout()).parameters);
   const nn::ValueSource weights = matching_weights(model.tensors, parameters, settings);
   const bool is_language_model = model.scaling.encoding.has_tokens;
-  std::set<std::string> targets(lora->targets.begin(), lora->targets.end());
+  std::set<std::string> targets;
+  if (is_language_model) targets = {lora->targets.begin(), lora->targets.end()};
   std::set<std::string> heads;
   for (const nn::Parameter& parameter : parameters) {
-    add_tensor(folder.weights, "base_model.model." + parameter.name, parameter, weights);
-    const std::string layer = parameter.name.substr(0, parameter.name.rfind(".lora_"));
-    if (!is_adapter(parameter))
-      heads.insert(parameter.layer_name());
-    else if (lora->targets.empty())
-      targets.insert(is_language_model ? split(layer, '.').back() : layer);
+    for (const std::string& name : names_in_any_version(parameter.name)) {
+      add_tensor(folder.weights, "base_model.model." + name, parameter, weights);
+      const std::string layer = name.substr(0, name.rfind(".lora_"));
+      if (!is_adapter(parameter))
+        heads.insert(parameter.layer_name());
+      else if (!is_language_model || lora->targets.empty())
+        targets.insert(is_language_model ? split(layer, '.').back() : layer);
+    }
   }
   const std::string source = settings.model.base.value_or(base->source);
   const std::vector<std::string> name =
