@@ -192,6 +192,23 @@ def test_a_target_that_names_no_layer_is_refused(work, torch, transformers):
     assert "'proj'" in work.train(tuning(work, {"targets": ["q_proj", "proj"]}), code=2).err
 
 
+@pytest.mark.whole_gpu
+def test_an_adapter_on_eight_billion_parameters_trains_in_24_gib(work, gpu):
+    if gpu["memory_mib"] < 26 << 10:
+        pytest.skip("needs a GPU with 26 GiB")
+    options = {"vocab_size": 128256, "intermediate_size": 14336, "num_key_value_heads": 8}
+    config = {
+        "model": {"name": "llama", "options": options, "lora": 16},
+        "data": {"format": "synthetic", "context": 2048, "samples": 8, "val_fraction": 0},
+        "train": {"max_steps": 3, "batch_size": 2, "recompute": True},
+        "devices": {"memory_limit": "24GiB"},
+    }
+    run = work.train(config, "--gpus", gpu["uuid"])
+    print(run.json["step_ms"], run.json["peak_device_mib"])
+    assert run.json["peak_device_mib"] <= 24 << 10
+    assert (run.folder / "model.safetensors").stat().st_size < 200e6
+
+
 @pytest.mark.soak
 def test_the_example_teaches_what_the_base_does_not_know(work, transformers):
     from huggingface_hub.constants import HF_HUB_CACHE
