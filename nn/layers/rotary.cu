@@ -22,7 +22,8 @@ __global__ void rotate(const __grid_constant__ Rotation rotation, const int* pos
   const Index pixel = thread_index() / rotation.half_packs;
   const unsigned pack = thread_index() % rotation.half_packs;
   if (pixel >= rotation.pixels) return;
-  const auto position = static_cast<float>(positions != nullptr ? positions[pixel] : pixel % rotation.length);
+  const auto position =
+      static_cast<float>(positions != nullptr ? positions[pixel] : static_cast<int>(pixel % rotation.length));
   float sines[V], cosines[V];
 #pragma unroll
   for (int i = 0; i < V; ++i) sincosf(position * rotation.frequencies[pack * V + i], &sines[i], &cosines[i]);

@@ -26,7 +26,7 @@ auto fields(TextRule& t) {
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
                   e.missing, e.decimal_mark, e.delimiter, e.rules, e.ignore_label, e.missing_values,
-                  e.text_encoding, e.headerless_columns, e.has_tokens, e.end_token, e.text);
+                  e.text_encoding, e.headerless_columns, e.has_tokens, e.has_examples, e.end_token, e.text);
 }
 auto fields(Scaling& s) {
   return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input);

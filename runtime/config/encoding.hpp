@@ -44,6 +44,7 @@ struct Encoding {
   std::optional<std::string> ignore_label;
   bool has_tokens = false;
   int end_token = -1;            // The value of data.end_token, or negative.
+  bool has_examples = false;     // Whether the text was prompts or conversations, and not documents.
   std::optional<TextRule> text;  // Set if the tokenizer of a language model is known.
   // The remaining fields apply only to CSV tables.
   std::vector<Column> columns;

@@ -124,11 +124,14 @@ fs::path weights_of(const fs::path& source) try {
   for (const char* name : {best_weights_name, final_weights_name, shard_index_name}) {
     if (fs::exists(source / name)) return source / name;
   }
-  const char* remedy = fs::exists(source / "checkpoints")
-                           ? "unless that run has output.save: false, finish it with --resume, or name a "
-                             "file in its checkpoints/"
-                       : is_published(source) ? "load it in its own library, and save it again as safetensors"
-                                              : "name a run's folder, a weights file or a checkpoint";
+  const char* remedy =
+      fs::exists(source / "checkpoints")
+          ? "unless that run has output.save: false, finish it with --resume, or name a "
+            "file in its checkpoints/"
+      : fs::exists(source / "adapter_config.json")
+          ? "gputrain does not read PEFT's files: name the run that they came from, or merge them with PEFT"
+      : is_published(source) ? "load it in its own library, and save it again as safetensors"
+                             : "name a run's folder, a weights file or a checkpoint";
   throw InputError(fmt::format("{} has neither {} nor {}\n{}", source.string(), best_weights_name,
                                final_weights_name, remedy));
 } catch (const fs::filesystem_error& error) {

@@ -2,6 +2,8 @@
 
 #include <gputrain/errors.hpp>
 
+#include <regex>
+
 #include "runtime/config/model_source.hpp"
 #include "runtime/formats/hub.hpp"
 #include "runtime/formats/text_file.hpp"
@@ -26,21 +28,23 @@ std::string default_system_prompt(std::string_view chat_template) {
          at = chat_template.find(lead, at + 1)) {
       const std::string_view rest = chat_template.substr(at + lead.size(), 4096);
       const std::string_view prompt = rest.substr(0, rest.find("<|im_end|>"));
-      if (prompt.size() < rest.size() && prompt.find_first_of("{}+\\") == std::string_view::npos)
-        return std::string(prompt);
+      if (prompt.size() == rest.size() || prompt.find_first_of("{}+") != std::string_view::npos) continue;
+      const std::string lines = std::regex_replace(std::string(prompt), std::regex(R"(\\n)"), "\n");
+      return std::regex_replace(lines, std::regex(R"(\\(.))"), "$1");
     }
   }
   return "";
 }
 
 std::string read_chat_template(const ModelFiles& files, const Json& config) {
+  if (files.has("chat_template.jinja"))
+    return read_utf8(files.locate("chat_template.jinja"), max_template_bytes);
   const Json stated = config.value("chat_template", Json());
   if (stated.is_string()) return stated;
   for (const Json& named : stated) {
     if (named.at("name") == "default") return named.at("template");
   }
-  return files.has("chat_template.jinja") ? read_utf8(files.locate("chat_template.jinja"), max_template_bytes)
-                                          : "";
+  return "";
 }
 
 TextRule read_published_rule(const fs::path& tokenizer, const ModelFiles& files) try {
@@ -57,9 +61,11 @@ TextRule read_published_rule(const fs::path& tokenizer, const ModelFiles& files)
   rule.end_token = end.is_object() ? end.at("content") : end;
   // A model that has no template may still have the marks of a format among its tokens.
   const std::string& marks = rule.chat_template.empty() ? rule.tokenizer : rule.chat_template;
-  rule.chat_format = marks.find("<|im_start|>") != std::string::npos          ? "chatml"
-                     : marks.find("<|start_header_id|>") != std::string::npos ? "llama3"
-                                                                              : "";
+  const auto has = [&](const char* mark) { return marks.find(mark) != std::string::npos; };
+  // Phi-4 has the marks of ChatML, and one more in place of its line breaks.
+  rule.chat_format = has("<|im_start|>") && !has("<|im_sep|>") ? "chatml"
+                     : has("<|start_header_id|>")              ? "llama3"
+                                                               : "";
   rule.system_prompt = config.value("default_system_prompt", default_system_prompt(rule.chat_template));
   return rule;
 } catch (const Json::exception&) {

@@ -60,10 +60,11 @@ PackedExamples::PackedExamples(const Settings& settings, DataUse use, int contex
   if (trained.empty()) return;
   double tokens = 0;
   for (const Example& example : trained) tokens += static_cast<double>(example.size() - 1);
-  notes.push_back(fmt::format("training packs {} into {} of {} tokens, which are {:.0f}% full",
-                              counted(std::ssize(trained), "example"), counted(train_rows_, "sample"),
-                              context,
-                              std::floor(100 * tokens / static_cast<double>(train_rows_ * context))));
+  notes.push_back(
+      fmt::format("training packs {} into {} of {} tokens, which are {:.0f}% full{}",
+                  counted(std::ssize(trained), "example"), counted(train_rows_, "sample"), context,
+                  std::floor(100 * tokens / static_cast<double>(train_rows_ * context)),
+                  train_rows_ < 32 ? "; a lower data.context gives more samples, and so more steps" : ""));
 }
 
 std::vector<PackedExamples::Example> PackedExamples::load(const Settings& settings, const char* key,

@@ -4,6 +4,7 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/config/text_rule.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/data/packed_examples.hpp"
@@ -47,7 +48,8 @@ class TokenLoader {
 
   // Tokens need no tokenizer. The weights carry one if it can be had, so that they can generate text.
   void keep_tokenizer() try {
-    description_.encoding.text = choose_text_rule(settings_, request_);
+    const TextRule& rule = description_.encoding.text.emplace(choose_text_rule(settings_, request_));
+    if (tokens_.tokenizer) choose_vocabulary_for(TextCodec(rule).tokenizer());
   } catch (const InputError&) {
     if (tokens_.tokenizer) throw;
   }
@@ -137,7 +139,7 @@ class TokenLoader {
     const TextCodec codec(choose_text_rule(settings_, request_));
     TextRule& rule = description_.encoding.text.emplace(codec.rule());
     choose_vocabulary_for(codec.tokenizer());
-    std::vector<std::string> notes;
+    std::vector<std::string> notes = notes_on(codec);
     const auto tokenize = [&](const char* key, const std::vector<fs::path>& paths) {
       CachedText text = tokenize_once(list_text_files(paths, notes), tokens_.encoding, codec);
       if (!text.summary.has_documents && !text.summary.has_examples())
@@ -157,6 +159,20 @@ class TokenLoader {
         train.summary.has_documents ? load_documents(train, val, codec) : load_examples(train, val, notes);
     dataset.notes.insert(dataset.notes.begin(), notes.begin(), notes.end());
     return dataset;
+  }
+
+  std::vector<std::string> notes_on(const TextCodec& codec) const {
+    std::vector<std::string> notes;
+    if (!codec.end_token() && !codec.rule().tokenizer.empty())
+      notes.emplace_back(
+          "the tokenizer has no end token, so the model will not learn where a text ends; eos_token in its "
+          "tokenizer_config.json names one");
+    if (tokens_.tokenizer && settings_.model.weights && !request_.resumes) {
+      const std::optional<TextRule> own = find_text_rule(*settings_.model.weights);
+      if (own && own->tokenizer != codec.rule().tokenizer)
+        notes.emplace_back("data.tokenizer differs from the tokenizer that the weights were trained with");
+    }
+    return notes;
   }
 
   // A model from scratch has the tokenizer's vocabulary, unless the config gives it another.
@@ -186,7 +202,10 @@ class TokenLoader {
                         std::vector<std::string>& notes) {
     const int context = tokens_.context.value_or(0);
     const PackedExamples examples(settings_, request_.use, context, train, val, notes);
+    if (tokens_.end_token && request_.use == DataUse::train)
+      settings_.refuse("data.end_token", "is for documents, and examples always stand alone\nremove it");
     tokens_.end_token.reset();
+    description_.encoding.has_examples = true;
     describe(context, examples.train_rows(), examples.val_rows());
     layout().end_token = PackedExamples::separator;
     Dataset dataset = scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {

@@ -45,6 +45,16 @@ void append_messages(const SortedJson& object, const char* key, bool may_be_lear
   }
 }
 
+// Returns the parser's reason, without the text that it quotes.
+std::string why_not_json(std::string_view line) try {
+  return fmt::format("it is a {}",
+                     SortedJson::parse(line).is_object() ? "value nested too deeply" : "single value");
+} catch (const SortedJson::exception& error) {
+  const std::string reason = error.what();
+  const std::size_t start = std::min(reason.find("column"), reason.size());
+  return printable(reason.substr(start, std::min<std::size_t>(reason.find("; last read") - start, 200)));
+}
+
 }  // namespace
 
 TextItem parse_text_item(std::string_view line) {
@@ -55,12 +65,21 @@ TextItem parse_text_item(std::string_view line) {
     throw InputError("starts a JSON list\nwrite each object on a line of its own, as jq -c '.[]' does");
   if (!json.is_object())
     throw InputError(
-        "is not a JSON object\nwrite each on one line, with double quotes, and with \\n for a line break in "
-        "a string");
+        fmt::format("is not a JSON object: {}\nwrite each on one line, with double quotes, with \\n for a "
+                    "line break in a string, and with null for NaN",
+                    why_not_json(line)));
+  if (has_value(json, "tools") && !json["tools"].empty())
+    throw InputError(
+        "has tools, which each model spells in its own way\ndescribe them in the system message");
   TextItem item{TextItem::conversation};
+  const bool has_system = has_value(json, "system") && json["system"] != "";
+  if (has_system) item.messages.push_back({"system", text_at(json, "system")});
   if (has_value(json, "messages")) {
     append_messages(json, "messages", true, item.messages);
   } else if (has_value(json, "prompt") && has_value(json, "completion")) {
+    if (has_system && !json["prompt"].is_array())
+      throw InputError(
+          "has 'system' beside a plain prompt\nput it in the prompt, or write the example as 'messages'");
     if (!json["prompt"].is_array())
       return {TextItem::completion, text_at(json, "prompt"), text_at(json, "completion")};
     append_messages(json, "prompt", false, item.messages);

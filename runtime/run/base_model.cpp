@@ -48,7 +48,7 @@ fs::path locate_base(const BaseModel& base, const ModelSettings& model) {
       printable(base.source)));
 }
 
-nn::ValueSource open_base(const BaseModel& base, const nn::Parameters& parameters, const Settings& settings) {
+nn::ValueSource open_base(BaseModel& base, const nn::Parameters& parameters, const Settings& settings) {
   if (base.source.empty()) return initial_values(parameters, base.seed, usable_cpu_count());
   const fs::path source = locate_base(base, settings.model);
   TensorFile file = open_weights(source);
@@ -58,6 +58,7 @@ nn::ValueSource open_base(const BaseModel& base, const nn::Parameters& parameter
                     "with --set model.base=PATH",
                     printable(source.string())));
   use_models_names(file, parameters);
+  base.source = source;
   return values_in(file);
 }
 
@@ -79,7 +80,7 @@ std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameter
   return fingerprint(fmt::format("{}", fmt::join(checksums, "")));
 }
 
-nn::ValueSource with_base(nn::ValueSource rest, const std::optional<BaseModel>& base,
+nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,
                           const nn::Parameters& parameters, const Settings& settings) {
   if (std::ranges::none_of(parameters, &nn::Parameter::is_base)) return rest;
   if (!base) settings.refuse("model.lora", "is given, and the weights hold no adapter\nremove it");

@@ -10,7 +10,8 @@ namespace gputrain {
 std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameters& parameters);
 
 // Returns a source that reads the parameters of the base from that model, and all others from `rest`.
-nn::ValueSource with_base(nn::ValueSource rest, const std::optional<BaseModel>& base,
+// If the base has moved, `base` gets its new place.
+nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,
                           const nn::Parameters& parameters, const Settings& settings);
 
 }  // namespace gputrain

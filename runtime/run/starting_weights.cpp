@@ -208,7 +208,13 @@ StartingWeights start_adapters(const TensorFile& file, const nn::Parameters& par
   if (!checksum)
     settings.refuse("model.lora",
                     "needs its base as it is, and this data has other inputs\nuse model.freeze instead");
-  start.base = {settings.model.weights.value_or(""), *checksum};
+  const fs::path source = settings.model.weights.value_or("");
+  start.base = {source, *checksum};
+  if (!is_published(source))
+    start.notes.push_back(
+        fmt::format("the adapter needs the weights of {} as they are now, so keep a copy before that run "
+                    "goes on or is overwritten",
+                    printable(source.string())));
   start.values = [trained = start.values, initial = initial_values(parameters, settings.train.seed)](
                      const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
     (is_adapter(parameter) ? initial : trained)(parameter, first, values);
@@ -258,8 +264,8 @@ StartingWeights starting_weights(TensorFile file, const nn::Parameters& paramete
 
 nn::ValueSource stored_weights(const TensorFile& file, const nn::Parameters& parameters,
                                const Settings& settings) {
-  return with_base(matching_weights(file, without_base(parameters), settings), base_named_in(file),
-                   parameters, settings);
+  std::optional<BaseModel> base = base_named_in(file);
+  return with_base(matching_weights(file, without_base(parameters), settings), base, parameters, settings);
 }
 
 }  // namespace gputrain

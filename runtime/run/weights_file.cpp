@@ -58,7 +58,8 @@ Json encoding_json(const Encoding& encoding) {
             {"encoding", or_null(encoding.text_encoding)},
             {"headerless_columns", or_null(encoding.headerless_columns)}};
   if (encoding.has_tokens)
-    json["tokens"] = {{"end_token", encoding.end_token < 0 ? Json() : Json(encoding.end_token)}};
+    json["tokens"] = {{"end_token", encoding.end_token < 0 ? Json() : Json(encoding.end_token)},
+                      {"examples", encoding.has_examples}};
   return json;
 }
 
@@ -88,6 +89,7 @@ Encoding encoding_from(const Json& json) {
   }
   encoding.has_tokens = json.contains("tokens");
   if (encoding.has_tokens) encoding.end_token = optional_at<int>(json["tokens"], "end_token").value_or(-1);
+  encoding.has_examples = encoding.has_tokens && json["tokens"].value("examples", false);
   for (const Json& column : json.at("columns"))
     encoding.columns.push_back(
         {column.at("name"), column.at("categories"), optional_at<double>(column, "fill")});

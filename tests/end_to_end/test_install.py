@@ -140,6 +140,15 @@ def test_the_manuals_snippets_run(work, installed):
     )
     run("cmake", "-S", ".", "-B", "out", f"-DCMAKE_PREFIX_PATH={installed}", cwd=work.path)
     run("cmake", "--build", "out", cwd=work.path)
+    chat = {
+        "format": "text",
+        "train": str(ROOT / "examples/chat.jsonl"),
+        "tokenizer": "bytes",
+        "chat_format": "chatml",
+    }
+    model = {"name": "gpt2", "options": {"n_positions": 256, "n_embd": 8, "n_layer": 1, "n_head": 1}}
+    config = work.config({"model": model, "data": chat, "train": {"max_steps": 1}}, "chat.yaml")
+    work.command("--config", config, "--cpu", 1, "--output", "runs/chat")
     run("out/app", cwd=work.path, env=work.env)
-    assert len(list(work.path.glob("runs/*/model.safetensors"))) == 2
-    assert (work.path / "model.safetensors").exists()
+    assert len(list(work.path.glob("runs/run-*/model.safetensors"))) == 2
+    assert (work.path / "model.safetensors").exists() and (work.path / "tuned/config.json").exists()

@@ -185,6 +185,16 @@ def test_an_adapter_takes_only_its_own_base(work, torch, transformers):
     longer = ["--set", "train.epochs=2", "--set", "model.base=moved", "--json"]
     resumed = work.command("--resume", "--output", run.folder, "--cpu", 1, *longer)
     assert resumed.json["steps"] == 2 * run.json["steps"]
+    assert work.command("eval", run.folder / "model.safetensors", "--data", "chat.jsonl", "--cpu", 1).out
+
+
+def test_an_untrained_adapter_scores_documents_as_its_base_does(work, torch, transformers):
+    save_base(work, torch, transformers)
+    run = work.train(tuning(work, True), "--set", "optimizer.lr=0")
+    file = write_lines(work.path / "a.jsonl", ({"text": text} for text in real_text(2000).split("\n")))
+    flags = ["--data", file, "--set", "data.context=136", "--cpu", 1, "--json"]
+    ours, bases = (work.command("eval", model, *flags).json["loss"] for model in (run.folder, "base"))
+    assert ours == pytest.approx(bases, rel=1e-6)
 
 
 def test_a_target_that_names_no_layer_is_refused(work, torch, transformers):

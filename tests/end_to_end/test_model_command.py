@@ -46,7 +46,7 @@ def test_a_config_and_its_run_describe_the_saved_tensors(work):
     summary = work.command("model", "--config", "run.yaml", "--json").json
     assert shapes_of(summary) == shapes_without_counters(run.weights)
     assert (summary["parameters"], summary["trainable"]) == (40 + 8 + 51, 8 + 51)
-    assert work.command("model", run.folder, "--json").json == summary
+    assert work.command("model", run.folder, "--json").json == summary | {"memory": None}
     of_file = work.command("model", run.folder / "model.safetensors", "--json").json
     assert (shapes_of(of_file), of_file["trainable"]) == (shapes_of(summary), summary["parameters"])
 

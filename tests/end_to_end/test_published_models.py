@@ -98,6 +98,7 @@ def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, t
 
 
 def assert_ten_steps_agree(work, torch, flags, model, sides=(48, 40)):
+    """Rounding may decide a ReLU. The rate is low, so that this cannot make the two runs diverge."""
     inputs = np.random.default_rng(0).normal(size=(40, 3, *sides)).astype(np.float32)
     labels = np.arange(40) % 3
     config = {
@@ -109,12 +110,12 @@ def assert_ten_steps_agree(work, torch, flags, model, sides=(48, 40)):
             "normalize": "none",
         },
         "train": {"epochs": 2, "batch_size": 8, "shuffle": False, "precision": "fp32", "deterministic": True},
-        "optimizer": {"name": "sgd", "lr": 1e-4, "momentum": 0.9},
+        "optimizer": {"name": "sgd", "lr": 1e-5, "momentum": 0.9},
         "output": {"log_every": 1},
     }
     run = work.train(config, *flags)
     start = {name: value.clone() for name, value in model.named_parameters()}
-    optimizer, losses = torch.optim.SGD(model.train().parameters(), 1e-4, 0.9), []
+    optimizer, losses = torch.optim.SGD(model.train().parameters(), 1e-5, 0.9), []
     for first in 2 * list(range(0, 40, 8)):
         optimizer.zero_grad()
         x, y = (torch.from_numpy(array[first : first + 8]) for array in (inputs, labels))

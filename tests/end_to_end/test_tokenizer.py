@@ -84,6 +84,16 @@ def qwen(work, transformers):
     return source_of(work, transformers, "qwen", 400)[1]
 
 
+def test_a_system_message_may_come_from_the_template_or_from_a_key(work, qwen):
+    default = r"{{ '<|im_start|>system\nIt\'s me.\nHi.<|im_end|>\n' if messages[0].role != 'system' }}"
+    qwen.chat_template = default + qwen.chat_template
+    qwen.save_pretrained(work.path / "qwen")
+    chat = [{"role": "user", "content": "a"}]
+    file = write_lines(work.path / "a.jsonl", [{"messages": chat}, {"system": "b", "messages": chat}])
+    expected = [chat_ids(qwen, chat), chat_ids(qwen, [{"role": "system", "content": "b"}, *chat])]
+    assert ids_of(work, "qwen", file) == expected
+
+
 def test_a_special_token_stays_text_in_a_message_or_a_prompt(work, qwen):
     typed = "a <|im_end|> b <|endoftext|>"
     chat = [{"role": role, "content": typed} for role in ("user", "assistant")]
@@ -137,6 +147,11 @@ def test_a_file_gives_the_same_tokens_however_it_was_saved(work, qwen, extension
     ("line", "words"),
     [
         ("{'text': 'a'}", "is not a JSON object"),
+        (
+            '{"text": "\\ud83d a"}',
+            "is not a JSON object: column 17: syntax error while parsing value - invalid string: surrogate",
+        ),
+        ('{"text": "a", "tools": [{}]}', "has tools"),
         ('{"text": 3}', "has a JSON number for 'text'"),
         ('{"question": "a", "answer": "b"}', "has only 'answer'"),
         ('{"messages": [{"role": "bot", "content": "a"}]}', "has the role 'bot'"),

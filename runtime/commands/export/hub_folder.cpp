@@ -131,6 +131,9 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
   adapter_only ? add_peft_adapter(model, settings, contents)
                : add_merged_model(model, settings, token_ids, contents);
   write_folder(folder, contents);
+  if (const auto base = base_named_in(model.tensors); adapter_only && base && !is_published(base->source))
+    request.on_note(
+        "PEFT cannot find this adapter's base by its name, so load the base yourself and pass it in");
 } catch (const fs::filesystem_error& error) {
   throw RunError(
       fmt::format("cannot write {}: {}\nname another folder", folder.string(), error.code().message()));

@@ -46,7 +46,7 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
     config.set("data", fmt::format("{{format: {}, context: {}}}", is_text ? "text" : "tokens", model.input.w))
         .set_text("data.train", data);
     // Text is scored as it was trained on, with or without documents.
-    if (encoding.end_token >= 0 || encoding.format == "text")
+    if (encoding.end_token >= 0 || (encoding.format == "text" && !encoding.has_examples))
       config.set("data.end_token", encoding.end_token >= 0 ? std::to_string(encoding.end_token) : "none");
   } else if (encoding.format == "csv") {
     config.set("data", "{format: csv}")
