@@ -76,7 +76,8 @@ TEST_P(Tokens, AHostTunesAnAdapterOnTextAndPromptsAndExportsIt) {
   config.set("model", "{name: gpt2, options: {n_positions: 16, n_embd: 32, n_layer: 1, n_head: 2}}")
       .set("data", "{format: text, tokenizer: bytes}")
       .set("data.train", path("text.txt"))
-      .set("train.epochs", "60");
+      .set("train.epochs", "60")
+      .set("optimizer.lr", "0.005");
   train(config);
   std::string streamed;
   const GenerateOptions options{.max_tokens = 6,
