@@ -203,7 +203,11 @@ fs::path Value::path() const {
   const fs::path joined = written.starts_with("~/") && home != nullptr ? fs::path(home) / written.substr(2)
                                                                        : node_->folder / written;
   std::error_code error;
-  const fs::path canonical = fs::weakly_canonical(joined, error);
+  fs::path canonical = fs::weakly_canonical(joined, error);
+  // The Hub's cache and tools such as DVC link to files without an extension, and only the link says what
+  // they hold.
+  if (!error && canonical.extension() != joined.extension() && fs::is_regular_file(canonical, error))
+    canonical = fs::weakly_canonical(fs::absolute(joined).parent_path(), error) / joined.filename();
   const fs::path& value = error ? joined : canonical;
   record(yaml_text(value.string()));
   return value;

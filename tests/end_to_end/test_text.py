@@ -118,6 +118,14 @@ def test_jobs_share_the_cache_and_it_notices_a_changed_file(work):
     assert work.train(from_scratch(book.name), "--cpu", 2).json["val_loss"] not in losses
 
 
+def test_a_link_to_a_file_without_an_extension_is_read_by_its_own_name(work, torch, transformers):
+    save_base(work, torch, transformers)
+    write_lines(work.path / "a.jsonl", [{"prompt": "a", "completion": "b"}] * 40)
+    for number, link in enumerate([work.path / "a.jsonl", work.path / "base/tokenizer.json"]):
+        link.symlink_to(link.rename(work.path / str(number)))
+    assert "packs 36 examples" in work.train(from_scratch("a.jsonl", tokenizer="base/tokenizer.json")).err
+
+
 def test_the_reports_samples_stay_text(work):
     pairs = [{"prompt": "<script>", "completion": "</td><b>"}] * 40
     run = work.train(from_scratch(write_lines(work.path / "a.jsonl", pairs)))
