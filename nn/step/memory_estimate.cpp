@@ -6,7 +6,7 @@
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
 #include "nn/passes/recompute.hpp"
-#include "nn/step/step_graph.hpp"
+#include "nn/step/step_builder.hpp"
 
 namespace gputrain::nn {
 namespace {

@@ -1,4 +1,4 @@
-// Compiles a recipe into the programs of a training step and of a validation.
+// The programs of a training step and of a validation, and the buffers that a trainer fills and reads.
 #pragma once
 
 #include <optional>
@@ -59,11 +59,5 @@ struct StepGraph {
   Tensor val_output, val_totals;
   std::optional<HostLossStep> host_loss_step;  // Present for hosted batches in one pass.
 };
-
-// Returns how this rank draws its training rows from the whole training set.
-Sampling training_sampling(const Recipe& recipe);
-
-// Throws ModelError if the model does not fit the data or the batch.
-StepGraph build_step_graph(const Recipe& recipe);
 
 }  // namespace gputrain::nn

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "nn/step/step_builder.hpp"
+
 namespace gputrain::nn {
 
 namespace {

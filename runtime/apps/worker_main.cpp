@@ -4,6 +4,7 @@
 
 #include <future>
 
+#include "nn/step/step_builder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/helpers.hpp"

@@ -13,6 +13,7 @@
 #include "tests/support/gpu.hpp"
 #ifdef GPUTRAIN_HAS_CUDA
 #include "nn/cuda/emulated_link.hpp"
+#include "nn/step/step_builder.hpp"
 #endif
 
 namespace gputrain::nn {
