@@ -1,4 +1,4 @@
-# Fine-tunes a published ResNet on photos/, which has a folder for each class. docs/your-data.md walks through it.
+# Fine-tunes a published ResNet on photos/, which has a folder for each class. docs/pictures.md walks through it.
 model:
   name: resnet18
   weights: hf:timm/resnet18.a1_in1k

@@ -1,4 +1,4 @@
-# Learns one column of a spreadsheet from the others. docs/your-data.md walks through it.
+# Learns one column of a spreadsheet from the others. docs/tables.md walks through it.
 model:
   layers: [{linear: 32}, relu, {linear: auto}]
 data:

@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "nn/cpu/kernel.hpp"
-#include "nn/graph/step_ops.hpp"
+#include "nn/graph/dice.hpp"
+#include "nn/graph/sample_loss.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {
@@ -58,7 +59,8 @@ LossSums elementwise(const Loss& op, const Context& ctx, std::int64_t pixel, flo
   for (int c = 0; c < channels; ++c) {
     const float target = ctx.data(op.targets)[pixel * channels + c];
     if (std::isnan(target)) continue;
-    const LossTerm term = elementwise_loss(op.kind, ctx.data(op.output)[pixel * channels + c], target);
+    const LossTerm term = elementwise_loss(op.kind, ctx.data(op.output)[pixel * channels + c], target,
+                                           op.class_weights ? ctx.data(op.class_weights)[c] : 1);
     ++sums.weight;
     sums.loss += term.value;
     gradient[c] = term.gradient;
@@ -88,7 +90,17 @@ void loss(const Loss& op, const Context& ctx) {
                                       static_cast<float>(total.weight * op.factor)};
 }
 
-const Registration loss_kernels([] { register_kernel(loss); });
+template <class Stage, class Body>
+void run_stages(const Body& op, const Context& ctx) {
+  Stage::run_all(op, ctx,
+                 [&](std::int64_t items, const Stage& stage) { ctx.parallel_for(items, 64, stage); });
+}
+
+const Registration loss_kernels([] {
+  register_kernel(loss);
+  register_kernel(run_stages<DiceStage<float>, AddDice>);
+  register_kernel(run_stages<SampleLossStage<float>, ReduceSampleLosses>);
+});
 
 }  // namespace
 }  // namespace gputrain::nn::cpu

@@ -136,4 +136,16 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "to launch a kernel");
 }
 
+template <class Body>
+__global__ void for_each_item(Index items, Body body) {
+  await_earlier_kernels();
+  if (thread_index() < items) body(static_cast<std::int64_t>(thread_index()));
+}
+
+// Calls body(item) in a thread for each item. The CPU back end runs the same bodies with parallel_for.
+template <class Body>
+void launch_for_each(const Context& ctx, std::int64_t items, const Body& body) {
+  launch(for_each_item<Body>, one_thread_each(items), ctx.stream, static_cast<Index>(items), body);
+}
+
 }  // namespace gputrain::nn::cuda

@@ -120,8 +120,10 @@ __global__ void loss(LossInputs<T> in, Lanes lanes, const float* class_weights, 
     } else {
       for (int c = lanes.index(); c < in.channels; c += lanes.count) {
         const float target = in.target_at(pixel, c);
-        const LossTerm term =
-            isnan(target) ? LossTerm{} : elementwise_loss(in.kind, in.output_at(pixel, c), target);
+        const LossTerm term = isnan(target)
+                                  ? LossTerm{}
+                                  : elementwise_loss(in.kind, in.output_at(pixel, c), target,
+                                                     class_weights != nullptr ? class_weights[c] : 1);
         totals = add(totals, {term.value, isnan(target) ? 0.0F : 1.0F});
         store(c, term.gradient);
       }

@@ -5,6 +5,7 @@
 #include "nn/cuda/depthwise.hpp"
 #include "nn/cuda/merged_pixels.hpp"
 #include "nn/graph/host_ops.hpp"
+#include "nn/graph/plugin_call.hpp"
 #include "nn/passes/fuse.hpp"
 
 namespace gputrain::nn::cuda {
@@ -18,6 +19,15 @@ void check_sizes(const Graph& graph, const Op& op) {
                     "lower train.batch_size, or raise train.accumulate",
                     op.name(), tensor.size(), max_activation_size));
   }
+}
+
+LoweredOp lower_plugin_call(const PluginCall& op) {
+  if (!op.cuda)
+    throw std::runtime_error("the plugin's " + op.kind +
+                             " has no CUDA kernel\nbuild the plugin with one, or use --cpu");
+  return {op.access(), [op](const Context& ctx) {
+            op.cuda([&](const Tensor& tensor) { return ctx.data<void>(tensor); }, ctx.stream);
+          }};
 }
 
 class Lowering {
@@ -36,6 +46,7 @@ class Lowering {
                   LinearInputGrad, LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
     if (product) return *product;
     if (op.is<Pause>()) return {};
+    if (op.is<PluginCall>()) return lower_plugin_call(op.get<PluginCall>());
     return {op.access(),
             [op, launcher = kernel_table().at(op.name())](const Context& ctx) { launcher(op, ctx); }};
   }

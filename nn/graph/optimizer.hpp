@@ -54,6 +54,7 @@ struct OptimizerState {
   std::int64_t updates = 0;  // Steps that were not skipped.
   float loss_scale = 1;
   int steps_since_overflow = 0;
+  double lr_factor = 1;  // The host sets this, for a schedule that follows the validations.
 };
 
 // The device writes each step's record to a ring buffer, and the host reads it some steps later.
@@ -74,7 +75,7 @@ struct UpdateRule {
   // is the sum of the squared gradients before any scaling, and matters only if needs_gradient_norm().
   GPUTRAIN_PORTABLE UpdateFactors begin(const LossTotals& totals, double squares, OptimizerState& state,
                                         Cursor& cursor, StepRecord* ring) const {
-    const double lr = optimizer.lr * schedule.factor(cursor.step);
+    const double lr = optimizer.lr * schedule.factor(cursor.step) * state.lr_factor;
     const double per_weight = totals.weight == 0 ? 0 : 1.0 / totals.weight;
     ring[cursor.step % StepRecord::ring_size] = {static_cast<float>(totals.loss * per_weight),
                                                  static_cast<float>(lr)};

@@ -120,9 +120,12 @@ struct LossTerm {
 };
 
 // Serves every loss but cross-entropy, which needs the logits of all classes at once.
-GPUTRAIN_PORTABLE LossTerm elementwise_loss(LossKind kind, float output, float target) {
+GPUTRAIN_PORTABLE LossTerm elementwise_loss(LossKind kind, float output, float target, float pos_weight = 1) {
   if (kind == LossKind::bce) {
-    return {relu(output) - output * target + log1pf(expf(-fabsf(output))), sigmoid(output) - target};
+    const float tail = log1pf(expf(-fabsf(output)));
+    const float extra = (pos_weight - 1) * target;
+    return {relu(output) - output * target + tail + extra * (relu(-output) + tail),
+            sigmoid(output) - target - extra * sigmoid(-output)};
   }
   const float error = output - target;
   if (kind == LossKind::mse) return {error * error, 2 * error};

@@ -8,7 +8,7 @@
 
 namespace gputrain::nn {
 
-enum class ScheduleKind : std::uint8_t { constant, cosine, linear, step };
+enum class ScheduleKind : std::uint8_t { constant, cosine, linear, step, plateau };
 
 struct Schedule {
   static constexpr int max_milestones = 32;
@@ -17,6 +17,7 @@ struct Schedule {
   std::int64_t warmup_steps = 0;
   std::int64_t total_steps = 1;
   double gamma = 0.1;
+  double final = 0;  // Where a cosine or a linear schedule ends, as a part of the peak.
   int milestone_count = 0;
   std::int64_t milestones[max_milestones] = {};  // In steps.
 
@@ -28,8 +29,8 @@ struct Schedule {
     if (step < warmup_steps) return decay * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
     const double done =
         static_cast<double>(step - warmup_steps) / static_cast<double>(total_steps - warmup_steps);
-    if (kind == ScheduleKind::cosine) return (1 + cos(pi * done)) / 2;
-    if (kind == ScheduleKind::linear) return 1 - done;
+    if (kind == ScheduleKind::cosine) return final + (1 - final) * (1 + cos(pi * done)) / 2;
+    if (kind == ScheduleKind::linear) return final + (1 - final) * (1 - done);
     return decay;
   }
 };

@@ -1,9 +1,18 @@
 // The ops of a bias, which conv and linear use. On a GPU, fusion replaces them with the kernels of
 // nn/cuda/scale_shift.cu and scale_shift_grad.cu.
 #include "nn/graph/layer_ops.hpp"
+#include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {
+
+Value add_bias(Builder& builder, const Tensor& x, const Parameter& bias) {
+  const Tensor values = builder.parameter(bias);
+  const Tensor y = builder.new_tensor(x.shape);
+  builder.emit(AddBias{x, values, y});
+  return {y};
+}
+
 namespace {
 
 void add_bias_cpu(const AddBias& op, const cpu::Context& ctx) {

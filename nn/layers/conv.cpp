@@ -28,16 +28,13 @@ Layer conv(const ConvOptions& options) {
                 static_cast<float>(std::sqrt(2.0 * options.groups / channels / shape.h / shape.w))};
             const Tensor weight = builder.compute_parameter(
                 {"weight", Role::weight, shape,
-                 options.is_linear ? Dims{shape.n, shape.c} : Dims{shape.n, shape.c, shape.h, shape.w},
+                 options.is_linear ? Dims{shape.n, shape.c}
+                 : options.is_1d   ? Dims{shape.n, shape.c, shape.w}
+                                   : Dims{shape.n, shape.c, shape.h, shape.w},
                  weight_initializer(options.init, options.deviation, shape, normal_by_fan_out)});
             const Tensor y = builder.new_tensor(builder.window_output_shape(window, x.shape, channels));
             builder.emit(Conv{x, weight, y, window});
-            if (!options.bias) return {y};
-
-            const Tensor bias = builder.parameter(bias_for(shape, options.init));
-            const Tensor biased = builder.new_tensor(y.shape);
-            builder.emit(AddBias{y, bias, biased});
-            return {biased};
+            return options.bias ? add_bias(builder, y, bias_for(shape, options.init)) : Value{y};
           }};
 }
 

@@ -25,6 +25,7 @@ struct ConvOptions {
   Init init = Init::pytorch;
   bool is_linear = false;  // Files hold the weight of this 1x1 convolution as that of an nn.Linear.
   float deviation = 0.02F;
+  bool is_1d = false;  // The input is a signal, and files hold the weight without a height.
 };
 
 struct LinearOptions {
@@ -48,6 +49,8 @@ struct SqueezeExciteOptions {
 };
 
 Layer conv(const ConvOptions& options);
+Layer conv_transpose(const ConvOptions& options, const Extent& output_padding = {0, 0});
+Layer bilinear_upsample(int factor);
 Layer linear(const LinearOptions& options);
 inline Layer linear(Width features, bool bias = true, Init init = Init::pytorch) {
   return linear({features, bias, init});
@@ -100,6 +103,8 @@ OnnxWriter::Name onnx_activation(ActivationKind kind, const OnnxWriter::Name& x,
 
 // Reads the options that max_pool and avg_pool share.
 Window read_pool_window(LayerOptions& options);
+
+Value add_bias(Builder& builder, const Tensor& x, const Parameter& bias);
 
 // Returns a parameter with one value for each channel.
 inline Parameter per_channel(const char* name, Role role, int channels, const Initializer& initializer = {}) {

@@ -1,12 +1,17 @@
-// upsample: enlarges an image by a whole factor, repeating each pixel (nearest neighbour).
+// upsample: enlarges an image by a whole factor, repeating each pixel unless its mode is bilinear.
 #include "nn/cpu/windows.hpp"
+#include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {
 namespace {
 
 Layer read_upsample(LayerOptions& options) {
-  const int factor = options.integer(LayerOptions::whole, {1, max_window_side}, 2);
+  if (options.is_map()) options.allow({"factor", "mode"});
+  const int factor =
+      options.integer(options.is_map() ? "factor" : LayerOptions::whole, {1, max_window_side}, 2);
+  if (options.is_map() && options.word("mode", {"nearest", "bilinear"}, "nearest") == "bilinear")
+    return bilinear_upsample(factor);
   return {
       "upsample", [factor](Builder& builder, const Value& input) -> Value {
         const Tensor x = builder.require_image(input);

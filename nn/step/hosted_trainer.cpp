@@ -3,24 +3,38 @@
 namespace gputrain::nn {
 namespace {
 
-Tensor first_rows(const Tensor& tensor, int rows) { return tensor.slice(0, tensor.shape.with_rows(rows)); }
+Tensor rows_of(const Tensor& tensor, int first, int count) {
+  return tensor.slice(first * tensor.shape.sample_size(), tensor.shape.with_rows(count));
+}
 
 }  // namespace
 
 void HostedTrainer::stage(const SampleBuffers& samples, const void* inputs, int rows) {
-  backend_->write(first_rows(samples.nchw.inputs, rows), inputs);
+  backend_->write(rows_of(samples.nchw.inputs, 0, rows), inputs);
   if (samples.to_nhwc) backend_->run(*samples.to_nhwc);
 }
 
-StepRecord HostedTrainer::step(const void* inputs, const void* targets) {
-  backend_->write(step_.train.nchw.targets, targets);
-  stage(step_.train, inputs, step_.train.stored.inputs.shape.n);
+// A batch norm sees the repeated rows, whose statistics are close to those of the real ones alone.
+void HostedTrainer::stage_training_inputs(const void* inputs, int rows) {
+  const Tensor& batch = step_.train.nchw.inputs;
+  for (int first = rows; rows > 0 && first < batch.shape.n; first += rows)
+    backend_->write(rows_of(batch, first, std::min(rows, batch.shape.n - first)), inputs);
+  if (rows > 0) stage(step_.train, inputs, rows);
+}
+
+StepRecord HostedTrainer::step(const void* inputs, const void* targets, int rows) {
+  const Tensor& all = step_.train.nchw.targets;
+  if (rows > 0) backend_->write(rows_of(all, 0, rows), targets);
+  if (const Tensor rest = rows_of(all, rows, all.shape.n - rows); rest.size() > 0)
+    all.type == DType::i32 ? backend_->write(rest, std::vector(rest.size(), ignored_label).data())
+                           : backend_->write(rest, std::vector(rest.size(), NAN).data());
+  stage_training_inputs(inputs, rows);
   start_step();
   return record(finish() - 1);
 }
 
-void HostedTrainer::forward(const void* inputs) {
-  stage(step_.train, inputs, step_.train.stored.inputs.shape.n);
+void HostedTrainer::forward(const void* inputs, int rows) {
+  stage_training_inputs(inputs, rows);
   backend_->run(step_.host_loss_step.value().program);
   backend_->finish();
 }
@@ -48,7 +62,7 @@ std::vector<float> HostedTrainer::read_output() {
 void HostedTrainer::infer(const void* inputs, int rows, void* output) {
   stage(step_.val, inputs, rows);
   backend_->run(step_.validate.value());
-  backend_->read(first_rows(step_.val_output, rows), output);
+  backend_->read(rows_of(step_.val_output, 0, rows), output);
 }
 
 }  // namespace gputrain::nn

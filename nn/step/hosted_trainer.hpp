@@ -12,11 +12,12 @@ class HostedTrainer : public Trainer {
 
   std::int64_t steps() const { return started_; }
 
-  StepRecord step(const void* inputs, const void* targets);
+  // `rows` may be fewer than the recipe's. The rest then repeat those inputs, and have ignored targets.
+  StepRecord step(const void* inputs, const void* targets, int rows);
 
   // These three make up a step with the caller's own loss. They must be called in this order with nothing
   // else in between, and need a recipe of one pass.
-  void forward(const void* inputs);
+  void forward(const void* inputs, int rows);
   void backward(const void* gradient);
   void update();
   // These return the output of the last `forward`: its address in the back end's memory, and a copy.
@@ -29,6 +30,7 @@ class HostedTrainer : public Trainer {
 
  private:
   void stage(const SampleBuffers& samples, const void* inputs, int rows);
+  void stage_training_inputs(const void* inputs, int rows);
 };
 
 }  // namespace gputrain::nn

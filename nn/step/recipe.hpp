@@ -8,6 +8,7 @@
 #include "nn/graph/collective.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
+#include "nn/graph/sample_loss.hpp"
 
 namespace gputrain::nn {
 
@@ -35,7 +36,8 @@ struct DataLayout {
   DType target_type = DType::i32;  // i32 for labels, and otherwise f32.
   int train_samples = 0, val_samples = 0;
   DataMode mode = DataMode::resident;
-  int end_token = -1;  // As in TraceOptions.
+  int end_token = -1;      // As in TraceOptions.
+  bool is_signal = false;  // If so, the shapes have a height of 1, which users do not see.
 
   // Returns the layout of `context` tokens, each with another token as its label.
   static DataLayout of_tokens(int context, int vocabulary) {
@@ -44,9 +46,12 @@ struct DataLayout {
 
   bool has_tokens() const { return input_type == DType::i32; }
   // These return the shapes that users see.
-  Dims input_dims() const { return has_tokens() ? Dims{input.w} : input.sample_dims(); }
-  Dims target_dims() const { return has_tokens() ? Dims{target.w} : target.sample_dims(); }
-  Dims output_dims() const { return has_tokens() ? Dims{output.w, output.c} : output.sample_dims(); }
+  Dims input_dims() const { return has_tokens() ? Dims{input.w} : dims_of(input); }
+  Dims target_dims() const { return has_tokens() ? Dims{target.w} : dims_of(target); }
+  Dims output_dims() const { return has_tokens() ? Dims{output.w, output.c} : dims_of(output); }
+  Dims dims_of(const Shape& shape) const {
+    return is_signal && shape.h == 1 && shape.w > 1 ? Dims{shape.c, shape.w} : shape.sample_dims();
+  }
 };
 
 // The optimizer's settings that can differ between parameters.
@@ -78,6 +83,8 @@ struct Recipe {
   LossKind loss = LossKind::cross_entropy;
   float label_smoothing = 0;
   bool weighted_classes = false;
+  bool adds_dice = false;
+  SampleLoss sample_loss;  // If this is set, `loss` says only what kind of targets there are.
 
   Optimizer optimizer;
   Schedule schedule;

@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "nn/graph/dice.hpp"
 #include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/mixing.hpp"
@@ -204,6 +205,32 @@ class StepBuilder {
             pass.forward.output.shape.c - batch.c};
   }
 
+  void append_loss(Pass& pass, const Tensor& totals, const Tensor& doutput) {
+    const Loss loss = loss_of(pass, totals, doutput);
+    if (recipe_.sample_loss) return append_sample_loss(pass.ops, loss);
+    pass.ops.emplace_back(loss);
+    if (!recipe_.adds_dice) return;
+    const Shape& shape = loss.output.shape;
+    const auto sums_of = [&](int parts) {
+      return graph_.add({shape.n, parts, shape.c, sizeof(DiceSums) / sizeof(float)}, DType::f32);
+    };
+    pass.ops.emplace_back(AddDice{loss, graph_.add(shape.with_channels(1), DType::f32),
+                                  sums_of(ceil_div(shape.h * shape.w, AddDice::pixels_per_part)),
+                                  sums_of(1)});
+  }
+
+  void append_sample_loss(Program& ops, Loss loss) {
+    const Shape& shape = loss.output.shape;
+    Tensor output = loss.output;
+    if (output.type != DType::f32)
+      ops.emplace_back(Convert{loss.output, output = graph_.add(shape, DType::f32)});
+    const Tensor losses = graph_.add(vector_shape(shape.n), DType::f32);
+    const Tensor gradient = graph_.add(shape, DType::f32);
+    ops.push_back(recipe_.sample_loss(output, loss.targets, losses, gradient));
+    loss.factor = 1 / static_cast<float>(recipe_.batch_size);
+    ops.emplace_back(ReduceSampleLosses{loss, losses, gradient, graph_.add_like(losses)});
+  }
+
   void append_backward(Pass& pass, const Tensor& doutput, bool accumulates = false) {
     const Parameters& parameters = step_.store.parameters;
     if (count_trainable(parameters) == 0)
@@ -219,7 +246,7 @@ class StepBuilder {
     const bool overwrites = recipe_.data.has_tokens() && pass.ops.back().is<Linear>();
     const Tensor doutput = overwrites ? pass.forward.output : graph_.add_like(pass.forward.output);
     if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
-    pass.ops.emplace_back(loss_of(pass, step_.loss_totals(), doutput));
+    append_loss(pass, step_.loss_totals(), doutput);
     append_backward(pass, doutput, index > 0);
     return pass.ops;
   }
@@ -272,9 +299,9 @@ class StepBuilder {
     Pass pass =
         load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, 0, false);
     if (samples == 0) return;
-    if (recipe_.trains || recipe_.data.has_tokens()) {
+    if (recipe_.trains || recipe_.data.has_tokens() || recipe_.adds_dice || recipe_.sample_loss) {
       step_.val_totals = graph_.add(vector_shape(2), DType::f32, Lifetime::host_visible);
-      pass.ops.emplace_back(loss_of(pass, step_.val_totals, {}));
+      append_loss(pass, step_.val_totals, {});
     }
     if (!recipe_.data.has_tokens()) {
       step_.val_output = graph_.add(pass.forward.output.shape, DType::f32, persistent);

@@ -177,6 +177,12 @@ void Trainer::restore(const Snapshot& snapshot) {
   started_ = started_at_last_wait_ = started_at_last_gather_ = snapshot.step;
 }
 
+void Trainer::set_lr_factor(double factor) {
+  OptimizerState state = backend_->read_as<OptimizerState>(step_.optimizer_state).front();
+  state.lr_factor = factor;
+  backend_->write(step_.optimizer_state, &state);
+}
+
 void Trainer::start_step() {
   if (train_ring_) train_ring_->stage(started_);
   for (const int program : step_.passes) backend_->run(program);

@@ -74,6 +74,8 @@ class Trainer {
   void await_batch() {
     if (train_ring_) train_ring_->await(started_);
   }
+  // Multiplies the scheduled rate of all later steps by `factor`, in place of the earlier factor.
+  void set_lr_factor(double factor);
   // Queues a step, and returns before it has run.
   void start_step();
   // Both return how many steps are known to have ended. They wait as Backend's functions of that name do.
@@ -91,8 +93,9 @@ class Trainer {
 
   // Receives the outputs of consecutive validation samples, of which the first has the index `first`.
   using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
-  // Runs this rank's validation samples. For tokens it computes only the loss. For other data, the loss is
-  // zero if the recipe does not train. It gives up before any batch for which `should_stop` returns true.
+  // Runs this rank's validation samples. For tokens it computes only the loss. For other data, a loss that
+  // the host can compute is zero if the recipe does not train. It gives up before any batch for which
+  // `should_stop` returns true.
   LossSum validate(const OnOutputs& on_outputs = {}, const std::function<bool()>& should_stop = {});
 
  protected:

@@ -167,9 +167,13 @@ ExitCode run_predict(const Flags& flags) {
   const bool ranks_classes = Predictions::has_one_class(inference) && !(files && files->hold_all_values());
   if (flags.top && !ranks_classes)
     throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
+  if (files && files->hold_masks()) {
+    files->write_masks(inference);
+    if (!flags.json) return done;
+  }
   const Predictions predictions(inference,
                                 ranks_classes ? std::optional(flags.top.value_or(1)) : std::nullopt);
-  if (files) files->write(predictions);
+  if (files && !files->hold_masks()) files->write(predictions);
   return flags.output && !flags.json ? done : print(predictions, flags);
 }
 

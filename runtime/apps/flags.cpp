@@ -237,8 +237,10 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   // A run folder holds the config that its run needs.
   const fs::path stored_config = fs::path(flags.output.value_or("")) / "config.yaml";
   if (std::error_code absent;
-      !flags.config && flags.options.resume && flags.output && fs::exists(stored_config, absent))
+      !flags.config && flags.options.resume && flags.output && fs::exists(stored_config, absent)) {
     flags.config = stored_config;
+    flags.changes.insert(flags.changes.begin(), "model.plugins=[]");  // The folder may be anyone's.
+  }
 }
 
 Config with_flags(Config config, const Flags& flags) {

@@ -53,6 +53,10 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
         job.emulation ? std::vector(job.emulation->link.ranks, job.batches.front()) : job.batches, job.rank);
   recipe.ranks.is_emulated = job.emulation.has_value();
   recipe.trains = job.purpose == WorkerJob::train || is_timed;
+  if (job.purpose == WorkerJob::predict) {
+    recipe.adds_dice = false;  // There are no targets to compute a loss from.
+    recipe.sample_loss = nullptr;
+  }
   recipe.is_for_gpu = job.gpu.has_value();
   return recipe;
 }
@@ -81,7 +85,10 @@ Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const 
 // Gives every rank the starting point of rank 0. The values travel later, while the trainers read them.
 void broadcast_start(Checkpoint& start, const Group& group) {
   nn::Snapshot& snapshot = start.snapshot;
-  group.broadcast_value(start.trainer_state);
+  std::vector<std::uint8_t> packed =
+      Json::to_cbor(encode(WorkerResult{.trainer_state = start.trainer_state}));
+  group.broadcast(packed);
+  start.trainer_state = std::get<WorkerResult>(decode_worker_message(Json::from_cbor(packed))).trainer_state;
   group.broadcast_value(snapshot.optimizer);
   snapshot.step = start.trainer_state.step;
   for (nn::ValueSource* source :
@@ -99,7 +106,7 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
     return time_steps_together(replica.trainer, replica.group);
   WorkerResult result;
   if (replica.job.purpose == WorkerJob::evaluate) {
-    result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.loss);
+    result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train, replica.group);
   } else {
     replica.samples.compute_outputs(replica.trainer, [&](int first, std::span<const float> outputs) {
       replica.send(Outputs{first, {outputs.begin(), outputs.end()}});

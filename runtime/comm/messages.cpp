@@ -11,7 +11,7 @@ namespace {
 auto fields(nn::Shape& s) { return std::tie(s.n, s.h, s.w, s.c); }
 auto fields(nn::DataLayout& l) {
   return std::tie(l.input, l.target, l.output, l.input_type, l.target_type, l.train_samples, l.val_samples,
-                  l.mode, l.end_token);
+                  l.mode, l.end_token, l.is_signal);
 }
 auto fields(Moments& m) { return std::tie(m.mean, m.std); }
 auto fields(Levels& l) { return std::tie(l.black, l.white); }
@@ -19,14 +19,17 @@ auto fields(ImageRule& r) {
   return std::tie(r.size, r.crop_fraction, r.levels, r.is_bicubic, r.rounds_offset_down, r.squashes);
 }
 auto fields(PixelAugmentation& a) { return std::tie(a.color_jitter, a.trivial); }
-auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill); }
+auto fields(DateRule& d) { return std::tie(d.order, d.origin); }
+auto fields(MaskRule& m) { return std::tie(m.white_is_one); }
+auto fields(Column& c) { return std::tie(c.name, c.categories, c.fill, c.dates); }
 auto fields(TextRule& t) {
   return std::tie(t.tokenizer, t.end_token, t.chat_format, t.system_prompt, t.chat_template);
 }
 auto fields(Encoding& e) {
   return std::tie(e.format, e.class_names, e.image, e.channels_last, e.columns, e.target_columns, e.id_column,
                   e.missing, e.decimal_mark, e.delimiter, e.rules, e.ignore_label, e.missing_values,
-                  e.text_encoding, e.headerless_columns, e.has_tokens, e.has_examples, e.end_token, e.text);
+                  e.text_encoding, e.headerless_columns, e.has_tokens, e.has_examples, e.end_token, e.text,
+                  e.is_signal, e.masks, e.image_column, e.label_separator);
 }
 auto fields(Scaling& s) {
   return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input);
@@ -34,10 +37,15 @@ auto fields(Scaling& s) {
 auto fields(DataRequest& r) { return std::tie(r.use, r.trained_with, r.resumes, r.file_list); }
 auto fields(IgnoredTargets& i) { return std::tie(i.are_class_labels, i.stated); }
 auto fields(Note& n) { return std::tie(n.text); }
-auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability); }
+auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability, m.map); }
+auto fields(Estimate& e) { return std::tie(e.target, e.truth, e.predicted); }
+auto fields(ClassScore& s) { return std::tie(s.samples, s.correct, s.predicted); }
+auto fields(RocCurve& c) { return std::tie(c.area, c.points); }
+auto fields(ErrorSums& s) { return std::tie(s.count, s.absolute, s.squared, s.targets, s.squared_targets); }
+auto fields(Scores& s) { return std::tie(s.classes, s.curves, s.errors); }
 auto fields(EvalStats& r) {
-  return std::tie(r.samples, r.terms, r.loss_sum, r.in_top_5, r.confusion, r.absolute_errors,
-                  r.squared_errors, r.worst);
+  return std::tie(r.samples, r.terms, r.loss_sum, r.in_top_5, r.confusion, r.estimates, r.worst, r.scores,
+                  r.own_loss);
 }
 auto fields(Outputs& o) { return std::tie(o.first, o.values); }
 auto fields(DataDescription& d) {
@@ -61,16 +69,18 @@ auto fields(Progress& p) {
   return std::tie(p.step, p.epoch, p.loss, p.lr, p.samples_per_s, p.logged, p.tokens_per_s);
 }
 auto fields(Validation& v) {
-  return std::tie(v.step, v.epoch, v.loss, v.accuracy, v.balanced_accuracy, v.samples, v.best, v.perplexity);
+  return std::tie(v.step, v.epoch, v.loss, v.accuracy, v.balanced_accuracy, v.samples, v.best, v.perplexity,
+                  v.figures);
 }
 auto fields(FirstStepDone& /*empty*/) { return std::tie(); }
 auto fields(CheckpointStaged& c) { return std::tie(c.step); }
 auto fields(Heartbeat& h) {
   return std::tie(h.activity, h.step, h.progress, h.is_waiting_for_peers, h.is_stopping);
 }
+auto fields(Plateau& p) { return std::tie(p.best, p.validations, p.reductions); }
 auto fields(TrainerState& s) {
   return std::tie(s.step, s.logged_loss, s.unlogged_loss, s.unlogged_steps, s.latest, s.best,
-                  s.validations_since_best);
+                  s.validations_since_best, s.plateau);
 }
 auto fields(StepSplit& s) { return std::tie(s.compute, s.data, s.ranks, s.host); }
 auto fields(PcieLink& l) { return std::tie(l.generation, l.width); }

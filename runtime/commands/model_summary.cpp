@@ -7,6 +7,7 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/inference/inference.hpp"
+#include "runtime/config/plugins.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/hub.hpp"
@@ -85,10 +86,11 @@ ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
 // A weights file does not record what was frozen, but a run folder's config does.
 ModelSummary summarize_run(const fs::path& run, const std::function<Config(Config)>& with_flags) {
   const StoredModel model = read_model_file(run);
-  Config config = settings_without_data(model).config;
-  if (std::error_code ignored; fs::exists(run / "config.yaml", ignored))
-    config.set("model.freeze", json_text(read_settings(Config::load(run / "config.yaml")).model.freeze),
-               run / "config.yaml");
+  Config config = config_without_data(model);
+  if (std::error_code ignored; fs::exists(run / "config.yaml", ignored)) {
+    const Config found = with_plugins(Config::load(run / "config.yaml"), plugins_of(with_flags(config)));
+    config.set("model.freeze", json_text(read_settings(found).model.freeze), run / "config.yaml");
+  }
   return summarize_for_shapes(read_settings(with_flags(config)), model.layout());
 }
 

@@ -51,9 +51,20 @@ TableSettings read_table(const Value& section) {
   if (const Value val = section["val"]) table.val = val.path();
   table.targets = read_names(section["target"]);
   if (table.targets.empty()) section["target"].fail("is missing\nname the column to learn");
-  if (const Value id = section["id"]) table.id = id.text();
-  table.ignore = read_names(section["ignore"]);
-  table.categorical = read_names(section["categorical"]);
+  if (section.has("image_column")) {
+    table.id = table.image_column = section["image_column"].text();
+  } else {
+    if (const Value id = section["id"]) table.id = id.text();
+    table.ignore = read_names(section["ignore"]);
+    table.categorical = read_names(section["categorical"]);
+  }
+  if (section.has("label_separator")) table.label_separator = section["label_separator"].text();
+  if (table.label_separator && (table.label_separator->empty() || table.targets.size() > 1))
+    section["label_separator"].fail(
+        "must be the text between the labels of one data.target column, like ';' or ' '");
+  if (section.has("date_order"))
+    table.date_order = section["date_order"].choice<std::optional<DateOrder>>(
+        {{"auto", std::nullopt}, {"dmy", DateOrder::dmy}, {"mdy", DateOrder::mdy}, {"ymd", DateOrder::ymd}});
   table.missing = section["missing"].word({"error", "drop", "fill"}, "error");
   table.decimal_mark = section["decimal"].choice<std::optional<char>>(
       {{"auto", std::nullopt}, {"point", '.'}, {"comma", ','}});
@@ -143,6 +154,39 @@ TokenSettings read_tokens(const Value& section, const DataSettings& data,
   return tokens;
 }
 
+const Keys table_keys{"target",         "missing",         "decimal",   "header",
+                      "missing_values", "label_separator", "date_order"};
+
+// Pictures come in a folder for each class, in a manifest, or beside a folder of masks.
+void read_picture_source(const Value& section, DataSettings& data) {
+  if (section.has("train") || section.has("image_column")) {
+    if (!section.has("image_column"))
+      section["image_column"].fail(
+          "is missing\nname the column of data.train that has the pictures' paths; for folders of classes, "
+          "use data.path instead of data.train");
+    refuse_keys(section, {"masks"}, "a manifest names its masks in the data.target column");
+    data.table = read_table(section);
+    data.path = section.has("path") ? section["path"].path() : fs::path();
+  } else {
+    for (const Keys& keys : {table_keys, Keys{"val", "encoding", "split_by", "split_order"}})
+      refuse_keys(section, keys, "the pictures have no manifest in data.train");
+    data.path = section["path"].path();
+    if (section.has("masks")) data.masks = section["masks"].path();
+    if (!data.masks) refuse_keys(section, {"classes"}, "the folders are the classes");
+  }
+}
+
+void read_split_keys(const Value& section, DataSettings& data) {
+  if (section.has("val"))
+    refuse_keys(section, {"split_by", "split_order"}, "data.val gives the validation set");
+  const auto read = [&](const char* key) -> std::optional<std::string> {
+    if (!section.has(key)) return std::nullopt;
+    return data.format == DataSettings::npy ? section[key].path().string() : section[key].text();
+  };
+  data.split_by = read("split_by");
+  data.split_order = read("split_order");
+}
+
 void read_source(const Value& section, const std::optional<nn::TokenLimits>& model, DataSettings& data) {
   // The formats are listed in the order of DataSettings::Format.
   const Keys formats{"idx", "cifar", "npy", "csv", "images", "synthetic", "host", "tokens", "text"};
@@ -154,15 +198,18 @@ void read_source(const Value& section, const std::optional<nn::TokenLimits>& mod
     if (std::ranges::count(allowed, format) == 0) refuse_keys(section, keys, "the format is " + format);
     return std::ranges::count(allowed, format) > 0;
   };
-  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host", "tokens", "text"}, {"classes"});
-  if (restrict_to_formats({"idx", "cifar", "images"}, {"path"})) data.path = section["path"].path();
+  restrict_to_formats({"idx", "cifar", "npy", "synthetic", "host", "tokens", "text", "images"}, {"classes"});
+  if (restrict_to_formats({"idx", "cifar", "images"}, {"path"}) && format != "images")
+    data.path = section["path"].path();
+  if (restrict_to_formats({"images"}, {"image_column", "masks"})) read_picture_source(section, data);
   if (restrict_to_formats({"idx", "npy", "images", "tokens", "text"}, {"stream"}))
     data.stream = section["stream"].flag(false);
-  restrict_to_formats({"npy", "csv", "tokens", "text"}, {"train", "val"});
-  restrict_to_formats({"csv", "text"}, {"encoding"});
-  if (restrict_to_formats({"csv"}, {"target", "id", "ignore", "categorical", "missing", "decimal", "header",
-                                    "missing_values"}))
-    data.table = read_table(section);
+  restrict_to_formats({"npy", "csv", "tokens", "text", "images"}, {"train", "val"});
+  restrict_to_formats({"csv", "text", "images"}, {"encoding"});
+  restrict_to_formats({"csv", "images"}, table_keys);
+  if (restrict_to_formats({"csv"}, {"id", "ignore", "categorical"})) data.table = read_table(section);
+  if (restrict_to_formats({"npy", "csv", "images"}, {"split_by", "split_order"}))
+    read_split_keys(section, data);
   if (restrict_to_formats({"images"}, {"skip_unreadable"}) && section.has("skip_unreadable"))
     data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
   if (restrict_to_formats({"images"},
@@ -176,12 +223,16 @@ void read_source(const Value& section, const std::optional<nn::TokenLimits>& mod
     data.image.squashes =
         section.has("crop_mode") && section["crop_mode"].word({"center", "squash"}) == "squash";
   }
-  if (restrict_to_formats({"npy"}, {"layout"})) {
+  if (format == "npy") {
     data.train = read_array_files(section["train"]);
     if (const Value val = section["val"]) data.val = read_array_files(val);
-    if (const Value layout = section["layout"])
-      data.layout =
-          layout.choice<DataSettings::Layout>({{"nchw", DataSettings::nchw}, {"nhwc", DataSettings::nhwc}});
+  }
+  if (restrict_to_formats({"npy", "host"}, {"layout"}) && section.has("layout")) {
+    using enum DataSettings::Layout;
+    data.layout = section["layout"].choice<DataSettings::Layout>(
+        format == "host"
+            ? Choices<DataSettings::Layout>{{"nchw", nchw}, {"ncl", ncl}}
+            : Choices<DataSettings::Layout>{{"nchw", nchw}, {"nhwc", nhwc}, {"ncl", ncl}, {"nlc", nlc}});
   }
   restrict_to_formats({"synthetic", "host"}, {"shape", "samples"});
   if (restrict_to_formats({"host"}, {"target_shape", "type"})) read_host_source(section, data);

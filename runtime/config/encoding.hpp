@@ -6,19 +6,31 @@
 #include <string>
 #include <vector>
 
+#include "runtime/formats/dates.hpp"
 #include "runtime/formats/image.hpp"
 
 namespace gputrain {
 
 // The rules by which files become samples have versions, and a model keeps those that it was trained with.
-// docs/your-data.md lists the differences.
+// docs/predicting.md lists the differences.
 enum class DataRules { original = 1, current = 2 };
+
+// A date counts as the days since `origin`, so that 32 bits can tell its seconds apart.
+struct DateRule {
+  DateOrder order = DateOrder::unknown;
+  double origin = 0;  // In days since 1970 began.
+};
+
+struct MaskRule {
+  bool white_is_one = false;  // True if the masks have only 0 and 255.
+};
 
 // A Column is one input column of a table.
 struct Column {
   std::string name;
   std::vector<std::string> categories;  // One one-hot input per category; empty for a numeric column.
   std::optional<double> fill;           // The value that replaces a missing number.
+  std::optional<DateRule> dates;
 
   // Returns the number of the model's inputs that this column fills.
   int width() const { return categories.empty() ? 1 : static_cast<int>(categories.size()); }
@@ -46,7 +58,10 @@ struct Encoding {
   int end_token = -1;            // The value of data.end_token, or negative.
   bool has_examples = false;     // Whether the text was prompts or conversations, and not documents.
   std::optional<TextRule> text;  // Set if the tokenizer of a language model is known.
-  // The remaining fields apply only to CSV tables.
+  bool is_signal = false;
+  std::optional<MaskRule> masks;  // Set if the targets of pictures are masks.
+  // The remaining fields apply only to CSV tables, and to manifests of pictures.
+  std::optional<std::string> image_column, label_separator;
   std::vector<Column> columns;
   std::vector<std::string> target_columns;
   std::optional<std::string> id_column;

@@ -16,6 +16,12 @@ std::string list_yaml(const std::vector<Layer>& layers) {
   return fmt::format("[{}]", fmt::join(items, ", "));
 }
 
+std::string conv_yaml(const layers::Conv& options) {
+  return fmt::format("channels: {}, kernel: {}, stride: {}, padding: {}, dilation: {}, groups: {}, bias: {}",
+                     width_yaml(options.channels), options.kernel, options.stride, options.padding,
+                     options.dilation, options.groups, options.bias);
+}
+
 Layer pool_layer(const char* name, const layers::Pool& pool) {
   return {fmt::format("{}: {{kernel: {}, stride: {}, padding: {}}}", name, pool.kernel,
                       pool.stride.value_or(pool.kernel), pool.padding)};
@@ -45,11 +51,11 @@ Config& Config::set_layers(const std::vector<Layer>& layers) {
 
 namespace layers {
 
-Layer conv(const Conv& options) {
-  return {fmt::format(
-      "conv: {{channels: {}, kernel: {}, stride: {}, padding: {}, dilation: {}, groups: {}, bias: {}}}",
-      width_yaml(options.channels), options.kernel, options.stride, options.padding, options.dilation,
-      options.groups, options.bias)};
+Layer conv(const Conv& options) { return {"conv: {" + conv_yaml(options) + "}"}; }
+Layer conv1d(const Conv& options) { return {"conv1d: {" + conv_yaml(options) + "}"}; }
+
+Layer conv_transpose(const Conv& options, int output_padding) {
+  return {fmt::format("conv_transpose: {{{}, output_padding: {}}}", conv_yaml(options), output_padding)};
 }
 
 Layer linear(std::optional<int> features, bool bias) {
@@ -71,6 +77,11 @@ Layer leaky_relu(double negative_slope) { return {fmt::format("leaky_relu: {}", 
 Layer max_pool(const Pool& options) { return pool_layer("max_pool", options); }
 Layer avg_pool(const Pool& options) { return pool_layer("avg_pool", options); }
 Layer upsample(int factor) { return {fmt::format("upsample: {}", factor)}; }
+Layer bilinear_upsample(int factor) {
+  return {fmt::format("upsample: {{factor: {}, mode: bilinear}}", factor)};
+}
+Layer max_pool1d(const Pool& options) { return pool_layer("max_pool1d", options); }
+Layer avg_pool1d(const Pool& options) { return pool_layer("avg_pool1d", options); }
 Layer dropout(double rate) { return {fmt::format("dropout: {}", rate)}; }
 Layer concat(const std::vector<Layer>& layers) { return {"concat: " + list_yaml(layers)}; }
 

@@ -9,12 +9,14 @@
 namespace gputrain {
 namespace {
 
-std::vector<nn::Layer> read_layers(const Value& list);
+using LayerTable = nn::Registry<nn::LayerReader>;
+
+std::vector<nn::Layer> read_layers(const Value& list, const LayerTable& table);
 
 // The options of one layer in the config.
 class ConfigLayerOptions final : public nn::LayerOptions {
  public:
-  explicit ConfigLayerOptions(Value options) : options_(std::move(options)) {}
+  ConfigLayerOptions(Value options, const LayerTable& table) : options_(std::move(options)), table_(table) {}
 
   void allow(const Keys& keys, const std::string& shorthand) override {
     options_.allow(keys);
@@ -68,10 +70,12 @@ class ConfigLayerOptions final : public nn::LayerOptions {
 
   std::unique_ptr<LayerOptions> nested(const std::string& key) const override {
     if (!at(key).is(Node::map)) fail_as_not(key, "a map");
-    return std::make_unique<ConfigLayerOptions>(at(key));
+    return std::make_unique<ConfigLayerOptions>(at(key), table_);
   }
 
-  std::vector<nn::Layer> layers(const std::string& key) const override { return read_layers(at(key)); }
+  std::vector<nn::Layer> layers(const std::string& key) const override {
+    return read_layers(at(key), table_);
+  }
 
   [[noreturn]] void fail(const std::string& key, const std::string& problem) const override {
     at(key).fail(problem);
@@ -87,18 +91,19 @@ class ConfigLayerOptions final : public nn::LayerOptions {
   }
 
   Value options_;
+  const LayerTable& table_;
   std::string shorthand_;
 };
 
 // A layer is written as its name alone, or as a map from its name to its options.
-nn::Layer read_layer(const Value& entry) {
+nn::Layer read_layer(const Value& entry, const LayerTable& table) {
   const auto read_as = [&](const std::string& kind, const Value& value) {
-    ConfigLayerOptions options(value);
-    nn::Layer layer = nn::layer_table().at(kind)(options);
+    ConfigLayerOptions options(value, table);
+    nn::Layer layer = table.at(kind)(options);
     layer.origin = entry.origin();
     return layer;
   };
-  const Keys kinds = nn::layer_table().names();
+  const Keys kinds = table.names();
   if (!entry.is(Node::map)) {
     const std::string kind = entry.word(kinds);
     Resolved defaults;  // A name alone stays that way in the resolved config.
@@ -112,9 +117,9 @@ nn::Layer read_layer(const Value& entry) {
   return read_as(keys.front(), entry[keys.front()]);
 }
 
-std::vector<nn::Layer> read_layers(const Value& list) {
+std::vector<nn::Layer> read_layers(const Value& list, const LayerTable& table) {
   std::vector<nn::Layer> layers;
-  for (const Value& entry : list.items()) layers.push_back(read_layer(entry));
+  for (const Value& entry : list.items()) layers.push_back(read_layer(entry, table));
   if (layers.empty()) list.fail("lists no layer\nadd one, such as `linear: auto`");
   return layers;
 }
@@ -136,25 +141,30 @@ std::optional<nn::Lora> read_lora(const Value& value) {
 
 }  // namespace
 
-ModelSettings read_model(const Value& section) {
+ModelSettings read_model(const Value& section, const Plugins& plugins) {
   ModelSettings model;
   if (section.has("layers")) {
     refuse_keys(section, {"name", "options"}, "model.layers is given");
-    model.network = nn::sequential(read_layers(section["layers"]));
+    model.network = nn::sequential(read_layers(section["layers"], plugins.layers));
   } else {
     const nn::BuiltinModel& builtin =
         nn::builtin_model(section.or_short_for("name").word(nn::builtin_model_names()));
     if (!builtin.has_options) refuse_keys(section, {"options"}, builtin.name + " has none");
     Resolved defaults;  // As with a layer, a name alone stays that way in the resolved config.
-    ConfigLayerOptions options(section.has("options") ? section["options"]
-                                                      : section.absent("options", defaults));
+    ConfigLayerOptions options(
+        section.has("options") ? section["options"] : section.absent("options", defaults), plugins.layers);
     if (section.has("options") && !options.is_map())
       options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
     model.network = builtin.read(options);
   }
   if (section.has("lora")) model.lora = read_lora(section["lora"]);
   if (model.lora) model.network = with_lora(model.network, *model.lora);
+  if (!plugins.files.empty())
+    section["requires"].text(plugins.names);  // Reading it records it in the model's description.
   model.yaml = section.as_read();
+  if (!plugins.files.empty()) {
+    for (const Value& file : section["plugins"].items()) model.plugins.push_back(file.path());
+  }
   if (!model.lora) refuse_keys(section, {"base"}, "the model has no adapter");
   if (const Value base = section["base"]) model.base = read_source_name(base);
   if (const Value weights = section["weights"]) model.weights = read_source_name(weights);

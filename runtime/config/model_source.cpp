@@ -80,15 +80,18 @@ Json data_defaults(const Json& description, Node& model, Node& data) {
           {"crop_mode", resize.value("crop_mode", Json())}};
 }
 
+// A downloaded file may say only what the model is, and never which other files to read or which code to run.
+bool is_part_of_architecture(const Node& child) {
+  return child.key == "name" || child.key == "options" || child.key == "layers" || child.key == "lora" ||
+         child.key == "requires";
+}
+
 void add_defaults_from(const fs::path& source, const std::string& origin, Node& model, Node* data) try {
   const Json description = describe(source);
   const auto parse = [&](const std::string& yaml) { return parse_yaml(yaml, {origin, {}, false}); };
   Node network = parse(description.at("model"));
   network.expand_name();
-  // A downloaded file may say only what the model is, and never which other files to read.
-  std::erase_if(network.children, [](const Node& child) {
-    return child.key != "name" && child.key != "options" && child.key != "layers" && child.key != "lora";
-  });
+  std::erase_if(network.children, std::not_fn(is_part_of_architecture));
   if (child_of(model, "name") == nullptr && child_of(model, "layers") == nullptr)
     add_defaults(model, network);
   add_defaults(model, parse(json_text({{"weights", source.string()}})));
@@ -164,6 +167,15 @@ Node resolve_model_source(Node config) {
   const Value from = Value(config, unused)["model"]["from"];
   add_defaults_from(pinned(read_source_name(from)), from.origin(), *model, child_of(config, "data"));
   return config;
+}
+
+void check_only_describes_a_model(const std::string& yaml, const fs::path& file) {
+  const Node network = parse_yaml(yaml, {file.string(), {}, false});
+  if (network.kind == Node::scalar && !names_hub_model(network.text)) return;
+  if (network.kind != Node::map || !std::ranges::all_of(network.children, is_part_of_architecture))
+    throw InputError(file.string() +
+                     " has a description that names other files, which gputrain never writes\nget the "
+                     "weights from a source that you trust");
 }
 
 fs::path read_source_name(const Value& value) {

@@ -18,6 +18,8 @@ bool is_published(const fs::path& source);
 // Returns a name on the Hub with its commit, and any other source unchanged.
 fs::path pinned(const fs::path& source);
 ModelFiles files_of(const fs::path& source);
+// Refuses the model of a weights file if it has keys such as `plugins`.
+void check_only_describes_a_model(const std::string& yaml, const fs::path& file);
 
 // Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights,
 // and of a model in shards, their index.

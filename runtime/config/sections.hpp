@@ -2,13 +2,15 @@
 // InputError.
 #pragma once
 
+#include "runtime/config/plugins.hpp"
 #include "runtime/config/settings_types.hpp"
 #include "runtime/config/value.hpp"
 
 namespace gputrain {
 
 DeviceSettings read_devices(const Value& section);
-ModelSettings read_model(const Value& section);
+ModelSettings read_model(const Value& section, const Plugins& plugins);
+void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train);
 // `model` has the sizes of a built-in language model.
 DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits>& model);
 

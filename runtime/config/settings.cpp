@@ -16,7 +16,8 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
     {"devices",
      {"gpus", "cpu", "exclude", "pools", "order", "shares", "ranks_per_gpu", "memory_limit", "exclusive",
       "bind_cpus"}},
-    {"model", {"name", "from", "options", "layers", "weights", "freeze", "lora", "base"}},
+    {"model",
+     {"name", "from", "options", "layers", "weights", "freeze", "lora", "base", "plugins", "requires"}},
     {"data",
      {"format",
       "path",
@@ -54,15 +55,22 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
       "end_token",
       "tokenizer",
       "chat_format",
-      "system_prompt"}},
+      "system_prompt",
+      "image_column",
+      "label_separator",
+      "masks",
+      "split_by",
+      "split_order",
+      "date_order"}},
     {"train", {"epochs",         "max_steps",       "batch_size",      "accumulate",
                "loss",           "label_smoothing", "class_weights",   "precision",
                "validate_every", "monitor",         "patience",        "shuffle",
                "seed",           "deterministic",   "timeout",         "ema",
-               "recompute",      "exchange",        "shard_optimizer", "sync_batch_norm"}},
+               "recompute",      "exchange",        "shard_optimizer", "sync_batch_norm",
+               "pos_weight"}},
     {"optimizer",
      {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
-    {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma"}},
+    {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma", "patience", "final"}},
     {"output", {"dir", "log_every", "checkpoint_every", "keep", "save"}},
 };
 
@@ -132,24 +140,22 @@ OutputSettings read_output(const Value& section) {
   return output;
 }
 
-void read_class_weights(const Value& weights, TrainSettings& train) {
-  if (!weights) return;
-  if (!weights.is(Node::map)) {
-    if (!weights.is_word("balanced")) weights.fail_as_not("balanced, or a map like {0: 1, 1: 5}");
-    weights.word({"balanced"});  // Reading the word records it in the resolved config.
-    train.balance_classes = true;
-    return;
-  }
-  for (const std::string& key : weights.keys()) train.class_weights[key] = weights[key].number(non_negative);
-}
-
-void check_suits_tokens(const Value& section, const TrainSettings& train) {
-  if (train.loss != nn::LossKind::cross_entropy)
-    section["loss"].fail("must be cross_entropy for tokens\nremove it");
-  refuse_keys(section, {"class_weights"}, "the samples are tokens");
-  if (train.monitor != TrainSettings::val_loss)
-    section["monitor"].fail(
-        "names an accuracy, which is not measured for tokens\nuse val_loss or val_perplexity");
+// Which of a classifier's figures are measured is known only once its data is loaded.
+std::string read_monitor(const Value& value, const TrainSettings& train, bool has_tokens) {
+  std::string name = value.word({"val_loss", "val_accuracy", "val_balanced_accuracy", "val_f1", "val_auc",
+                                 "val_iou", "val_dice", "val_r2", "val_mae", "val_perplexity"},
+                                "val_loss");
+  const bool is_of_quantities = name == "val_r2" || name == "val_mae";
+  if (name == "val_loss") return name;
+  if (has_tokens != (name == "val_perplexity"))
+    value.fail(has_tokens
+                   ? "is " + name + ", which is not measured for tokens\nuse val_loss or val_perplexity"
+                   : "is val_perplexity, which only tokens have\nuse val_loss");
+  if (train.is_regression() != is_of_quantities)
+    value.fail("is " + name +
+               (is_of_quantities ? ", which only a regression has\nuse val_loss"
+                                 : ", which a regression does not have\nuse val_loss, val_r2 or val_mae"));
+  return name;
 }
 
 // Reads how a step's work is divided between passes and ranks.
@@ -167,36 +173,18 @@ void read_distribution(const Value& section, bool has_tokens, TrainSettings& tra
   train.sync_batch_norm = section["sync_batch_norm"].flag(false);
 }
 
-TrainSettings read_train(const Value& section, bool has_tokens) {
-  using enum nn::LossKind;
+TrainSettings read_train(const Value& section, const DataSettings& data, const Plugins& plugins) {
+  const bool has_tokens = data.token.has_value();
   TrainSettings train;
   train.epochs = section["epochs"].integer(at_least_one, 10);
   if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
   train.batch_size = section["batch_size"].integer(at_least_one, has_tokens ? 8 : 256);
   train.states_batch_size = section.has("batch_size");
   read_distribution(section, has_tokens, train);
-  train.loss = section["loss"].choice<nn::LossKind>(
-      {{"cross_entropy", cross_entropy}, {"bce", bce}, {"mse", mse}, {"l1", l1}});
-  train.loss_name = section["loss"].as_read();
-  train.label_smoothing = section["label_smoothing"].number({0, 1}, 0);
-  read_class_weights(section["class_weights"], train);
-  if (train.loss != cross_entropy) {
-    const char* remedy = "applies to the cross_entropy loss only\nremove it, or change train.loss";
-    if (train.label_smoothing != 0) section["label_smoothing"].fail(remedy);
-    if (section["class_weights"]) section["class_weights"].fail(remedy);
-  }
+  read_loss(section, data, plugins, train);
   train.precision = section["precision"].word({"auto", "bf16", "fp16", "fp8", "tf32", "fp32"}, "auto");
   train.validate_every = read_interval(section["validate_every"]);
-  train.monitor = section["monitor"].choice<TrainSettings::Monitor>(
-      {{"val_loss", TrainSettings::val_loss},
-       {"val_accuracy", TrainSettings::val_accuracy},
-       {"val_balanced_accuracy", TrainSettings::val_balanced_accuracy},
-       {"val_perplexity", TrainSettings::val_loss}});  // The perplexity rises and falls with the loss.
-  if (has_tokens) check_suits_tokens(section, train);
-  if (!has_tokens && section["monitor"].is_word("val_perplexity"))
-    section["monitor"].fail("is val_perplexity, which only tokens have\nuse val_loss");
-  if (train.is_regression() && train.monitor != TrainSettings::val_loss)
-    section["monitor"].fail("names an accuracy, which a regression does not have\nuse val_loss");
+  train.monitor = read_monitor(section["monitor"], train, has_tokens);
   if (const Value patience = section["patience"]) train.patience = patience.integer(at_least_one);
   train.shuffle = section["shuffle"].flag(true);
   train.seed = section["seed"].integer64(non_negative, 0);
@@ -248,13 +236,23 @@ ScheduleSettings read_schedule(const Value& section) {
   using enum nn::ScheduleKind;
   ScheduleSettings schedule;
   schedule.kind = section.or_short_for("name").choice<nn::ScheduleKind>(
-      {{"constant", constant}, {"cosine", cosine}, {"linear", linear}, {"step", step}});
+      {{"constant", constant}, {"cosine", cosine}, {"linear", linear}, {"step", step}, {"plateau", plateau}});
   schedule.warmup_epochs = section["warmup_epochs"].number({0, 1e6}, 0);
   if (const Value steps = section["warmup_steps"]) {
     if (schedule.warmup_epochs != 0)
       steps.fail("and schedule.warmup_epochs are both given\nkeep one of them");
     schedule.warmup_steps = steps.integer64({0, step_count.max});
   }
+  if (schedule.kind != cosine && schedule.kind != linear)
+    refuse_keys(section, {"final"}, "the schedule is neither `cosine` nor `linear`");
+  if (section.has("final")) schedule.final = section["final"].number({0, 1});
+  if (schedule.kind == plateau) {
+    refuse_keys(section, {"milestones"}, "the schedule is not `step`");
+    schedule.patience = section["patience"].integer({0, 1e9}, schedule.patience);
+    schedule.gamma = section["gamma"].number({0, 1, true, true}, schedule.gamma);
+    return schedule;
+  }
+  refuse_keys(section, {"patience"}, "the schedule is not `plateau`");
   if (schedule.kind != step) {
     refuse_keys(section, {"milestones", "gamma"}, "the schedule is not `step`");
     return schedule;
@@ -304,10 +302,12 @@ Settings read_settings(const Config& config) {
   const Value root(document, resolved);
   if (!root) root.fail("is empty\nit needs at least `model` and `data`");
   check_keys(root);
-  Settings settings{
-      .devices = read_devices(root["devices"]), .model = read_model(root["model"]), .config = config};
+  const Plugins plugins(root["model"]);
+  Settings settings{.devices = read_devices(root["devices"]),
+                    .model = read_model(root["model"], plugins),
+                    .config = config};
   settings.data = read_data(root["data"], settings.model.network.tokens);
-  settings.train = read_train(root["train"], settings.data.token.has_value());
+  settings.train = read_train(root["train"], settings.data, plugins);
   settings.optimizer = read_optimizer(root["optimizer"]);
   settings.schedule = read_schedule(root["schedule"]);
   settings.output = read_output(root["output"]);
@@ -317,6 +317,13 @@ Settings read_settings(const Config& config) {
                     "is auto, which differs from run to run, and train.deterministic is on\ngive the shares "
                     "as weights, such as the batches in an earlier run's plan.json");
   }
+  if (const int waited = settings.schedule.patience + 1;
+      settings.schedule.kind == nn::ScheduleKind::plateau &&
+      settings.train.patience.value_or(waited + 1) <= waited)
+    settings.refuse("train.patience",
+                    fmt::format("would stop the run before the plateau schedule lowers the rate, after {} "
+                                "without a gain\nraise it, or lower schedule.patience",
+                                counted(waited, "validation")));
   if (settings.data.ignore_label && settings.train.is_regression())
     settings.refuse("data.ignore_label", "applies to labels, which a regression does not have\nremove it");
   settings.resolved_yaml = resolved.to_yaml();

@@ -12,6 +12,7 @@
 #include "nn/graph/builder.hpp"
 #include "nn/graph/optimizer.hpp"
 #include "nn/graph/pointwise.hpp"
+#include "nn/graph/sample_loss.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/config/encoding.hpp"
 
@@ -45,6 +46,7 @@ struct ModelSettings {
   std::vector<std::string> freeze;
   std::optional<nn::Lora> lora;
   std::optional<fs::path> base;  // Where the base of an adapter is, if it has moved.
+  std::vector<fs::path> plugins;
 };
 
 // Moments are the means and standard deviations that normalise data. There is one of each per channel, or one
@@ -64,7 +66,7 @@ struct ArrayFiles {
 
 constexpr int max_classes = 1'000'000;
 
-// TableSettings holds the keys of `format: csv`.
+// TableSettings holds the keys of `format: csv`, and those of a manifest of pictures.
 struct TableSettings {
   fs::path train;
   std::optional<fs::path> val;
@@ -75,6 +77,8 @@ struct TableSettings {
   std::optional<std::string> encoding;
   std::optional<bool> has_header;  // If empty, there is one, and a doubtful one is refused.
   std::optional<std::vector<std::string>> missing_values;
+  std::optional<std::string> image_column, label_separator;
+  std::optional<DateOrder> date_order;
 };
 
 // TokenSettings holds the keys that apply if the samples are tokens.
@@ -99,7 +103,7 @@ struct PixelAugmentation {
 
 struct DataSettings {
   enum Format { idx, cifar, npy, csv, images, synthetic, host, tokens, text };
-  enum Layout { unstated, nchw, nhwc };
+  enum Layout { unstated, nchw, nhwc, ncl, nlc };
 
   Format format = idx;
   std::string format_name;
@@ -112,6 +116,8 @@ struct DataSettings {
   std::optional<int> classes;
   double val_fraction = 0.1;
   std::uint64_t split_seed = 0;
+  std::optional<std::string> split_by, split_order;  // Each is a column, or for arrays a file.
+  std::optional<fs::path> masks;
   std::optional<Moments> normalize;  // Empty if the moments are to be measured from the data.
   bool normalize_targets = true;
   nn::Augmentation augment;
@@ -126,6 +132,8 @@ struct DataSettings {
   std::vector<fs::path> pictures;      // The image files and folders that were given to `gputrain predict`.
   std::optional<bool> host_inputs_are_bytes;  // Whether data.type is uint8; empty if the key is absent.
   std::optional<HostData> host_arrays;        // The arrays that the calling program passed to `train`.
+
+  bool is_signal() const { return layout == ncl || layout == nlc; }
 };
 
 // An Interval is a number of epochs or of steps.
@@ -147,8 +155,6 @@ struct OutputSettings {
 };
 
 struct TrainSettings {
-  enum Monitor { val_loss, val_accuracy, val_balanced_accuracy };
-
   int epochs = 10;
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
@@ -158,12 +164,16 @@ struct TrainSettings {
   nn::DType exchange = nn::DType::f32;
   nn::LossKind loss = nn::LossKind::cross_entropy;
   std::string loss_name;
+  bool adds_dice = false;
+  nn::SampleLoss sample_loss;  // Set for a plugin's loss.
   double label_smoothing = 0;
   bool balance_classes = false;                 // True for `class_weights: balanced`.
   std::map<std::string, double> class_weights;  // Keyed by a class's name or number.
+  bool balance_positives = false;               // True for `pos_weight: balanced`.
+  std::vector<double> pos_weight;               // One for each label, or one for all.
   std::string precision;
   Interval validate_every;
-  Monitor monitor = val_loss;
+  std::string monitor = "val_loss";
   std::optional<int> patience;
   bool shuffle = true;
   std::uint64_t seed = 0;
@@ -190,7 +200,8 @@ struct ScheduleSettings {
   double warmup_epochs = 0;
   std::optional<std::int64_t> warmup_steps;
   std::vector<double> milestones;  // The epochs at which the learning rate is multiplied by `gamma`.
-  double gamma = 0.1;
+  double gamma = 0.1, final = 0;
+  int patience = 10;
 };
 
 }  // namespace gputrain

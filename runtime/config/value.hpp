@@ -72,6 +72,8 @@ class Value {
   Value absent(const std::string& key, Resolved& resolved) const {
     return {nullptr, path_ + "." + key, origin_, &resolved};
   }
+  // Returns the same value, whose reads are recorded in `resolved` instead.
+  Value recorded_in(Resolved& resolved) const { return {node_, path_, origin_, &resolved}; }
   Keys keys() const;
   // Returns the items of a list. A scalar counts as a list of one item.
   std::vector<Value> items() const;

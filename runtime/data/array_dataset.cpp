@@ -27,11 +27,37 @@ struct ViewPair {
   SampleView inputs, targets;
 };
 
+// Gives signals an axis of height 1. Targets of two axes have one too if they are a label for each position.
+void add_height_axis(ArrayPair& pair, bool channels_last, bool has_label_maps) {
+  for (Array* array : {&pair.inputs, &pair.targets}) {
+    nn::Dims& sides = array->dimensions;
+    if (sides.size() == 3) sides.insert(sides.begin() + (channels_last ? 1 : 2), 1);
+    if (sides.size() == 2 && (array == &pair.inputs || has_label_maps)) sides.insert(sides.begin() + 1, 1);
+  }
+}
+
+void read_as_signals(const Settings& settings, SourceArrays& sources) {
+  const bool channels_last = settings.data.layout == DataSettings::nlc;
+  const nn::Dims inputs = sources.train.inputs.dimensions;
+  if (inputs.size() != 2 && inputs.size() != 3)
+    settings.refuse(
+        "data.layout",
+        fmt::format(
+            "is for signals, and {} has the shape {}\ngive them three axes: samples, channels and length",
+            sources.train.inputs.name, nn::format_dims(inputs)));
+  const Array& targets = sources.train.targets;
+  const bool has_label_maps = settings.train.loss == nn::LossKind::cross_entropy &&
+                              targets.type.kind != ElementType::floating &&
+                              targets.dimensions.back() == (channels_last ? inputs[1] : inputs.back());
+  add_height_axis(sources.train, channels_last, has_label_maps);
+  if (sources.val) add_height_axis(*sources.val, channels_last, has_label_maps);
+}
+
 // Decides whether the inputs are NHWC rather than NCHW. Throws if data.layout is needed to decide.
 bool has_channels_last(const Settings& settings, const Array& inputs, DataRules rules) {
   const DataSettings& data = settings.data;
   if (data.format == DataSettings::synthetic) return true;
-  if (data.format == DataSettings::host) return false;
+  if (data.format == DataSettings::host || data.is_signal()) return data.layout == DataSettings::nlc;
   const auto& sides = inputs.dimensions;
   if (sides.size() > 4)
     throw InputError(fmt::format(
@@ -129,7 +155,7 @@ void scan_samples(const Settings& settings, const ViewPair& train, const ViewPai
   };
   MomentSums inputs(layout.input.c, layout.input_type);
   MomentSums targets(layout.target.c, layout.target_type);
-  raw.class_totals.resize(layout.output.c);
+  raw.class_totals = empty_class_totals(settings, layout);
   const OnChunk measure_inputs = [&](const std::byte* samples, std::int64_t count) {
     if (!settings.data.normalize) inputs.add(samples, count * layout.input.pixels());
   };
@@ -169,7 +195,7 @@ class ArrayFileSource : public SampleSource {
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     load(views_for(sample).inputs, sample, layout_.input_type, to);
   }
-  void load_target(std::size_t sample, std::byte* to) const override {
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     load(views_for(sample).targets, sample, layout_.target_type, to);
   }
 
@@ -204,7 +230,10 @@ class ArrayFileSource : public SampleSource {
     };
     Array inputs = open(first);
     Array targets = catalog_.text(first + 1).empty() ? make_zero_targets(inputs) : open(first + 1);
-    return {std::move(inputs), std::move(targets)};
+    ArrayPair pair{std::move(inputs), std::move(targets)};
+    if (data.layout.is_signal)
+      add_height_axis(pair, data.encoding.channels_last, data.layout.target.is_spatial());
+    return pair;
   }
 
   const ViewPair& views_for(std::size_t sample) const {
@@ -226,6 +255,7 @@ std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, cons
 RawDataset load_arrays(const Settings& settings, const DataRequest& request) {
   const DataUse use = request.use;
   SourceArrays sources = read_sources(settings, request);
+  if (settings.data.is_signal()) read_as_signals(settings, sources);
   const ArrayPair& val_pair = sources.val ? *sources.val : sources.train;
   DataDescription description{.encoding = std::move(sources.encoding)};
   Encoding& encoding = description.encoding;
@@ -241,14 +271,16 @@ RawDataset load_arrays(const Settings& settings, const DataRequest& request) {
 
   nn::DataLayout& layout = description.layout;
   layout = {.input = train.inputs.shape(),
-            .input_type = sources.train.inputs.type.is_byte() ? nn::DType::u8 : nn::DType::f32};
+            .input_type = sources.train.inputs.type.is_byte() ? nn::DType::u8 : nn::DType::f32,
+            .is_signal = settings.data.is_signal()};
   if (use != DataUse::predict)
     describe_targets(settings, description.encoding, train.targets, sources.val ? &val.targets : nullptr,
                      layout);
   const bool has_one_label = layout.target.size() == 1 && !settings.train.is_regression();
-  Split split = split_rows(use, settings, sources.train.inputs.samples(),
-                           sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
-                           [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; });
+  Split split = split_rows(
+      use, settings, sources.train.inputs.samples(),
+      sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
+      [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; }, sources.split_keys);
   layout.train_samples = static_cast<int>(split.train.size());
   layout.val_samples = static_cast<int>(split.val.size());
 

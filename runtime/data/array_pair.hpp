@@ -10,9 +10,17 @@
 
 namespace gputrain {
 
+// Each row's value of data.split_by and of data.split_order. Either list may be empty.
+struct SplitKeys {
+  std::vector<double> groups, times;
+
+  std::size_t rows() const { return std::max(groups.size(), times.size()); }
+};
+
 struct ArrayPair {
   Array inputs, targets;
   std::vector<std::string> names;  // Each sample's name, such as a table's ID or row number; may be empty.
+  std::vector<std::string> masks;  // The targets of a manifest, if they are the names of files.
 };
 
 // SourceArrays is everything that one format's reader found.
@@ -21,6 +29,7 @@ struct SourceArrays {
   std::optional<ArrayPair> val;  // Empty if the data has no validation set of its own.
   Encoding encoding;
   std::vector<std::string> notes;  // Remarks for the user.
+  SplitKeys split_keys;
 };
 
 // Returns `pair`, or throws InputError unless it has as many targets as inputs.

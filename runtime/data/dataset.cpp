@@ -22,9 +22,12 @@ namespace {
 // Checks that a stored model can take the inputs at all, before anything finer is compared.
 void check_input_shape(const nn::Shape& found, const nn::Shape& wanted, const Encoding& encoding) {
   if (found == wanted) return;
-  const nn::Shape in_other_layout = encoding.channels_last ? nn::Shape{1, found.w, found.c, found.h}
-                                                           : nn::Shape{1, found.c, found.h, found.w};
-  const char* other_layout = encoding.channels_last ? "nchw" : "nhwc";
+  const nn::Shape in_other_layout = encoding.is_signal       ? nn::Shape{1, 1, found.c, found.w}
+                                    : encoding.channels_last ? nn::Shape{1, found.w, found.c, found.h}
+                                                             : nn::Shape{1, found.c, found.h, found.w};
+  const char* other_layout = encoding.is_signal       ? (encoding.channels_last ? "ncl" : "nlc")
+                             : encoding.channels_last ? "nchw"
+                                                      : "nhwc";
   throw InputError(fmt::format(
       "the inputs have the shape {}, and the model's have {}\n{}", nn::format_sample(found),
       nn::format_sample(wanted),
@@ -92,7 +95,11 @@ Moments choose_target_moments(const Settings& settings, const std::optional<Scal
 
 // Sets the class weights, and adds a note if some class has no training sample.
 void set_class_weights(const Settings& settings, const std::vector<double>& totals, Dataset& dataset) {
-  if (settings.train.loss != nn::LossKind::cross_entropy) return;
+  if (settings.train.loss != nn::LossKind::cross_entropy) {
+    dataset.description.class_weights =
+        positive_weights(settings, dataset.description.layout.output.c, totals);
+    return;
+  }
   const Encoding& encoding = dataset.description.encoding;
   if (std::ranges::max(totals) == 0)
     settings.refuse("data.ignore_label",
@@ -136,8 +143,11 @@ void prepare_numbers(const Settings& settings, const DataRequest& request, bool 
   description.input_moments = choose_input_moments(settings, request.trained_with, description);
   description.target_moments = choose_target_moments(settings, request.trained_with, description);
   if (!trains) return;
+  if (settings.train.adds_dice && !description.layout.output.is_spatial())
+    settings.refuse("train.loss", "is dice, which needs a class for each pixel\nuse cross_entropy");
   if (!description.encoding.class_names.empty())
-    dataset.notes.push_back("the classes are " + listed_briefly(description.encoding.class_names, 10));
+    dataset.notes.push_back((settings.data.table.label_separator ? "the labels are " : "the classes are ") +
+                            listed_briefly(description.encoding.class_names, 10));
   check_augmentation(settings, description.layout);
   description.pixel_augment = settings.data.pixel_augment;
   set_class_weights(settings, raw.class_totals, dataset);
@@ -174,6 +184,7 @@ Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
   dataset.properties.merge(layout_properties(layout));
   encoding.format = settings.data.format_name;
   encoding.rules = request.rules();
+  encoding.is_signal = layout.is_signal;
   encoding.ignore_label = settings.data.ignore_label;
   if (!layout.has_tokens()) prepare_numbers(settings, request, trains, raw);
   if (trains && layout.val_samples == 0 && settings.data.val_fraction > 0)

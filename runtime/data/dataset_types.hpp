@@ -20,6 +20,11 @@ struct IgnoredTargets {
   bool contains(double target) const { return target == stated || (are_class_labels && target == -100); }
 };
 
+// A curve needs every sample's probability of every class, which bounds their number.
+inline bool has_roc_curves(const nn::DataLayout& layout) {
+  return !layout.output.is_spatial() && layout.output.c <= 100;
+}
+
 // A DataDescription is everything that a worker needs in order to use the data set's shared memory.
 struct DataDescription {
   // Storage says what the shared memory holds.

@@ -100,7 +100,7 @@ std::optional<RestoredImages> restore_file_list(const std::string& text, const f
   add_note(rewritten, "got another size, and will be read anew");
   add_note(gone, "went missing, and will be skipped");
   add_note(added, "came after the run began, and will be ignored");
-  const std::size_t limit = std::max<std::size_t>(10, list.files.size() / 100);
+  const std::size_t limit = most_changed_files(list.files.size());
   if (changes <= limit) return RestoredImages{std::move(*images)};
   const std::string example = !rewritten.empty() ? rewritten.front()
                               : !gone.empty()    ? gone.front()

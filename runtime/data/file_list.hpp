@@ -16,6 +16,9 @@ struct SplitImages {
 // within `folder`. The size of a file that is gone is -1.
 std::string format_file_list(const SplitImages& images, const fs::path& folder);
 
+// Returns how many files may have changed when a run resumes.
+inline std::size_t most_changed_files(std::size_t files) { return std::max<std::size_t>(10, files / 100); }
+
 struct RestoredImages {
   SplitImages images;
   // Set if so many files have changed that `images` no longer describes the folder. It says which.

@@ -125,6 +125,9 @@ void check_suits_a_rank(const Settings& settings) {
     settings.refuse(
         "train.class_weights",
         "is balanced, but a Rank cannot count the classes beforehand\ngive the weights, like {0: 1, 1: 5}");
+  if (settings.train.balance_positives)
+    settings.refuse("train.pos_weight",
+                    "is balanced, but a Rank cannot count the labels beforehand\ngive a number for each");
   if (data.samples > 0 && data.samples < settings.train.batch_size)
     settings.refuse("data.samples",
                     "is less than train.batch_size\ngive the samples of one epoch over all ranks");
@@ -138,14 +141,18 @@ RawDataset describe_host_batches(const Settings& settings) {
     settings.refuse("data.target_shape",
                     "is missing\ngive the shape of one target, or data.classes for labels");
 
+  const auto sample_of = [&](const Shape& sides) {
+    return sample_with(data.is_signal() && sides.size() == 2 ? Shape{sides[0], 1, sides[1]} : sides);
+  };
   nn::DataLayout layout{
-      .input = sample_with(data.shape),
-      .target = sample_with(data.target_shape),
-      .output = sample_with(data.target_shape),
+      .input = sample_of(data.shape),
+      .target = sample_of(data.target_shape),
+      .output = sample_of(data.target_shape),
       .input_type = data.host_inputs_are_bytes.value_or(false) ? nn::DType::u8 : nn::DType::f32,
       .target_type = nn::DType::f32,
       .train_samples = std::max(data.samples, settings.train.batch_size),
-      .mode = nn::DataMode::hosted};
+      .mode = nn::DataMode::hosted,
+      .is_signal = data.is_signal()};
   if (data.classes && data.classes != layout.target.c) {
     if (layout.target.c > 1 || settings.train.loss != nn::LossKind::cross_entropy)
       settings.refuse("data.classes",

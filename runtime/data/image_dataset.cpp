@@ -7,8 +7,10 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/file_list.hpp"
+#include "runtime/data/image_pairs.hpp"
 #include "runtime/data/image_scan.hpp"
 #include "runtime/data/image_source.hpp"
+#include "runtime/data/masks.hpp"
 #include "runtime/data/split.hpp"
 
 namespace gputrain {
@@ -70,36 +72,61 @@ SplitImages find_images(const Settings& settings, const DataRequest& request) {
   return images;
 }
 
+SplitImages read_class_folders(const Settings& settings, const DataRequest& request, RawDataset& raw) {
+  if (settings.train.loss != nn::LossKind::cross_entropy && request.use != DataUse::predict)
+    settings.refuse(
+        "train.loss",
+        "must be cross_entropy for folders of classes\nremove it, or list the pictures in a manifest");
+  SplitImages images = find_images(settings, request);
+  const ImageList& list = images.list;
+  raw.dataset.description.encoding.class_names = list.class_names;
+  raw.dataset.description.layout.output = nn::vector_shape(static_cast<int>(list.class_names.size()));
+  raw.class_totals.resize(list.class_names.size());
+  for (int sample = 0; sample < images.train_samples; ++sample) ++raw.class_totals[list.files[sample].label];
+  if (request.use == DataUse::train) raw.dataset.file_list = format_file_list(images, settings.data.path);
+  return images;
+}
+
+// A model that learns masks sees the whole picture.
+ImageRule choose_image_rule(const Settings& settings, const DataRequest& request, bool has_masks) {
+  const std::optional<ImageRule> trained = request.trained_encoding().image;
+  ImageRule rule =
+      request.use == DataUse::train ? settings.data.image : trained.value_or(settings.data.image);
+  if (trained) rule.levels = trained->levels;
+  if (has_masks) rule.crop_fraction = 1;
+  rule.squashes |= has_masks;
+  return rule;
+}
+
 }  // namespace
 
 RawDataset load_images(const Settings& settings, const DataRequest& request) {
   const DataUse use = request.use;
-  if (settings.train.loss != nn::LossKind::cross_entropy && use != DataUse::predict)
-    settings.refuse("train.loss", "must be cross_entropy for folders of classes\nremove it");
   if (use == DataUse::predict && settings.data.skip_unreadable > 0)
     settings.refuse("data.skip_unreadable",
                     "does not apply to predict, which answers for every input\nleave the damaged files out");
-  const std::optional<ImageRule> trained_rule = request.trained_encoding().image;
-  ImageRule rule = use == DataUse::train ? settings.data.image : trained_rule.value_or(settings.data.image);
-  if (trained_rule) rule.levels = trained_rule->levels;
-  SplitImages images = find_images(settings, request);
-  ImageList& list = images.list;
-  const nn::DataLayout layout{.input = use == DataUse::predict ? request.trained_with.value().input.value()
-                                                               : nn::Shape{1, rule.size, rule.size, 3},
-                              .output = nn::vector_shape(static_cast<int>(list.class_names.size())),
-                              .train_samples = images.train_samples,
-                              .val_samples = static_cast<int>(list.files.size()) - images.train_samples};
-  RawDataset raw{{{.layout = layout,
-                   .encoding = {.class_names = list.class_names, .image = rule, .rules = request.rules()},
-                   .storage = DataDescription::image_files,
+  RawDataset raw{{{.storage = DataDescription::image_files,
                    .crops_at_random = settings.data.resized_crop && use == DataUse::train,
-                   .skips_allowed = use == DataUse::predict ? 0 : settings.data.skip_unreadable},
-                  make_image_catalog(list.files),
-                  list.notes,
-                  {{data_key::image_list_checksum, list.checksum}}},
-                 std::vector<double>(list.class_names.size())};
+                   .skips_allowed = settings.data.skip_unreadable},
+                  SharedMemory::create(1)}};
   Dataset& dataset = raw.dataset;
-  for (int sample = 0; sample < layout.train_samples; ++sample) ++raw.class_totals[list.files[sample].label];
+  SplitImages images = settings.data.table.image_column ? read_manifests(settings, request, raw)
+                       : settings.data.masks            ? pair_with_masks(settings, request)
+                                                        : read_class_folders(settings, request, raw);
+  ImageList& list = images.list;
+  const bool has_masks = !list.files.empty() && !list.files.front().mask.path.empty();
+  const ImageRule rule = choose_image_rule(settings, request, has_masks);
+  dataset.description.encoding.image = rule;
+  dataset.description.encoding.rules = request.rules();
+  nn::DataLayout& layout = dataset.description.layout;
+  layout.input = use == DataUse::predict ? request.trained_with.value().input.value()
+                                         : nn::Shape{1, rule.size, rule.size, 3};
+  layout.train_samples = images.train_samples;
+  layout.val_samples = static_cast<int>(list.files.size()) - images.train_samples;
+  if (has_masks) describe_masks(settings, request, list.files, raw);
+  dataset.samples = make_image_catalog(list.files);
+  dataset.notes = list.notes;
+  dataset.properties = {{data_key::image_list_checksum, list.checksum}};
   dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
                         int sample) { return files[sample].path; };
   if (!list.skipped.empty()) {
@@ -108,7 +135,6 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
         list.skipped.size() == 1 ? "is" : "are", image_format_names(request.rules()), list.skipped.front()));
   }
   if (use == DataUse::train) {
-    dataset.file_list = format_file_list(images, settings.data.path);
     scan_images(settings, request, list.files, dataset);
   } else if (const std::optional<std::string> note = check_levels(list.files, rule)) {
     dataset.notes.push_back(*note);

@@ -17,6 +17,13 @@ struct ImageFile {
   bool is_image = false, may_be_deep = false, is_surely_complete = false;
   // True if the file is gone or unreadable. It keeps its place among the samples, with an ignored label.
   bool is_left_out = false;
+  // At most one of these two takes the place of the label.
+  std::string target;  // The bytes of a manifest's values.
+  struct Mask {
+    std::string path;
+    std::int64_t digest = 0;  // Of its FileStamp.
+    nn::Extent size{0, 0};
+  } mask;
 };
 
 bool is_folder(const fs::path& path);

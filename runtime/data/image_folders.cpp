@@ -36,18 +36,6 @@ bool holds_images(const fs::path& folder) {
   return !files.empty();
 }
 
-enum class SplitKind { train, val, test, none };
-
-// Recognises names such as "training", "seg_train", "val2017" and "Test Set".
-SplitKind split_kind_of(const fs::path& folder) {
-  static const std::regex pattern(
-      R"((?:.*[^a-z])?(?:(train|training)|(val|valid|validation|validate|dev|eval|evaluation)|(test|testing|holdout))(?:set|data|images)?(?:[^a-z].*)?)");
-  std::smatch parts;
-  const std::string name = lowercase(name_of(folder));
-  if (!std::regex_match(name, parts, pattern)) return SplitKind::none;
-  return parts[1].matched ? SplitKind::train : parts[2].matched ? SplitKind::val : SplitKind::test;
-}
-
 // A folder whose name only mentions training, like "freight_train", may be a class. It is a split if it holds
 // folders, and if every folder of pictures beside it has a split's name too, or one has the same classes.
 std::optional<fs::path> find_training_split(const std::vector<fs::path>& folders) {
@@ -111,8 +99,7 @@ void check_folders_are_classes(const fs::path& root, const ImageList& list,
   if (pictures.empty() || masks.empty() || 2 * (pictures.size() + masks.size()) < names.size()) return;
   throw InputError(
       fmt::format("{} holds {} beside {}, which look like pictures and their masks, not classes\nto learn "
-                  "masks, save both as .npy "
-                  "arrays and use format: npy; if they are classes, rename the folders",
+                  "masks, name the two as data.path and data.masks; if they are classes, rename the folders",
                   root.string(), pictures.front(), masks.front()));
 }
 
@@ -190,6 +177,15 @@ std::optional<std::string> find_inner_classes(const std::vector<fs::path>& folde
 }
 
 }  // namespace
+
+SplitKind split_kind_of(const fs::path& folder) {
+  static const std::regex pattern(
+      R"((?:.*[^a-z])?(?:(train|training)|(val|valid|validation|validate|dev|eval|evaluation)|(test|testing|holdout))(?:set|data|images)?(?:[^a-z].*)?)");
+  std::smatch parts;
+  const std::string name = lowercase(name_of(folder));
+  if (!std::regex_match(name, parts, pattern)) return SplitKind::none;
+  return parts[1].matched ? SplitKind::train : parts[2].matched ? SplitKind::val : SplitKind::test;
+}
 
 ImageRoots find_image_roots(const fs::path& folder, DataRules rules) {
   const std::vector<fs::path> folders = list_subfolders(folder, rules);

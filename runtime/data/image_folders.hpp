@@ -15,6 +15,11 @@ struct ImageList {
   bool has_ignored_class = false;
 };
 
+enum class SplitKind { train, val, test, none };
+
+// Recognises names such as "training", "seg_train", "val2017" and "Test Set".
+SplitKind split_kind_of(const fs::path& folder);
+
 // ImageRoots names the folders that hold one subfolder for each class.
 struct ImageRoots {
   fs::path train;

@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/data/image_levels.hpp"
 #include "runtime/data/image_source.hpp"
+#include "runtime/data/masks.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
@@ -75,10 +75,11 @@ class ImageScan {
     const std::unique_ptr<SampleSource> source = open_images(data_, dataset_.samples);
     for_each_readable(samples_below(files_.size()), [&](std::size_t sample) {
       source->load_input(sample, {}, stored.data() + data_.input_offset(sample));
+      source->load_target(sample, {}, stored.data() + data_.target_offset(sample));
     });
     for (std::size_t sample = 0; sample < files_.size(); ++sample) {
-      const int label = files_[sample].is_left_out ? nn::ignored_label : files_[sample].label;
-      std::memcpy(stored.data() + data_.target_offset(sample), &label, sizeof label);
+      if (files_[sample].is_left_out)
+        fill_with_ignored(data_.layout, stored.data() + data_.target_offset(sample));
     }
     dataset_.samples = std::move(stored);
     data_.storage = DataDescription::samples;
@@ -90,15 +91,17 @@ class ImageScan {
   void store_decoded() {
     const std::size_t max_bytes = available_memory() / 3;  // Packing the catalog briefly needs a second copy.
     const DecodeOptions options = decode_options_for(data_.encoding);
-    std::vector<std::string> packed(files_.size());
+    std::vector<PackedImages> packed(files_.size());
     for (const std::size_t stride : {1000, 1}) {
       std::atomic<std::size_t> bytes = 0;
-      for_each_readable(spread_over(samples_below(files_.size()), files_.size() / stride),
-                        [&](std::size_t sample) {
-                          if (bytes > max_bytes) return;
-                          packed[sample] = pack_image(read_image(files_[sample].path, options));
-                          bytes += packed[sample].size() * stride;
-                        });
+      for_each_readable(
+          spread_over(samples_below(files_.size()), files_.size() / stride), [&](std::size_t sample) {
+            if (bytes > max_bytes) return;
+            const ImageFile& file = files_[sample];
+            packed[sample] = {pack_image(read_image(file.path, options, file.mask.size)),
+                              file.mask.path.empty() ? "" : pack_image(read_mask(file.mask.path))};
+            bytes += (packed[sample].image.size() + packed[sample].mask.size()) * stride;
+          });
       if (bytes > max_bytes) return;
     }
     dataset_.samples = make_image_catalog(files_, std::move(packed));
@@ -185,7 +188,7 @@ void scan_images(const Settings& settings, const DataRequest& request, std::vect
   const auto is_left_out = [](const ImageFile& file) { return file.is_left_out; };
   if (std::ranges::all_of(std::span(files).first(data.layout.train_samples), is_left_out))
     throw InputError(
-        fmt::format("no training picture in {} can be read\ncopy them again", settings.data.path.string()));
+        fmt::format("no training picture can be read, such as {}\ncopy them again", files.front().path));
 }
 
 std::optional<std::string> check_levels(std::span<const ImageFile> files, const ImageRule& rule) {

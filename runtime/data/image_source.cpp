@@ -2,17 +2,46 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/data/catalog.hpp"
+#include "runtime/data/masks.hpp"
 
 namespace gputrain {
 namespace {
 
 using ImageSize = std::array<int, 2>;  // A packed image starts with its width and height.
 
-// The catalog has two numbers for each image, its label and its file's stamp. Its texts are either paths or
-// packed images.
+// The catalog has these numbers for each image, and two texts. The first is the image's path or the packed
+// image. The second is the same for its mask, or the bytes of its target, or empty if it has a label.
+enum CatalogNumber {
+  label_number,
+  digest_number,
+  mask_digest_number,
+  mask_height_number,
+  mask_width_number,
+  numbers_per_image
+};
+
+ImageView unpack_image(std::string_view packed) {
+  ImageSize size{};
+  std::memcpy(size.data(), packed.data(), sizeof size);
+  return {size[0], size[1], reinterpret_cast<const std::uint8_t*>(packed.data()) + sizeof size};
+}
+
+// The crop uses the subkey ~0, because dropout layers use the subkeys from 0 upward. A mask chooses the box,
+// since its picture may have been scaled down while it was decoded.
+CropBox crop_box(const nn::Extent& size, const nn::Extent& mask, nn::RandomKey key) {
+  if (mask.w == 0) return random_box(size.w, size.h, key.at(~0U));
+  const CropBox box = random_box(mask.w, mask.h, key.at(~0U));
+  const auto scaled = [](std::int64_t length, int from, int to) {
+    return static_cast<int>(length * to / from);
+  };
+  return {scaled(box.left, mask.w, size.w), scaled(box.top, mask.h, size.h),
+          std::max(scaled(box.width, mask.w, size.w), 1), std::max(scaled(box.height, mask.h, size.h), 1)};
+}
+
 class ImageSource : public SampleSource {
  public:
   ImageSource(DataDescription data, const SharedMemory& memory)
@@ -20,31 +49,45 @@ class ImageSource : public SampleSource {
 
   void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
     auto* pixels = reinterpret_cast<std::uint8_t*>(to);
-    if (label_of(sample) == nn::ignored_label)
+    if (number_of(sample, label_number) == nn::ignored_label)
       return static_cast<void>(std::fill_n(pixels, data_.input_bytes(), 0));
     DecodeOptions options = options_;
-    // The crop uses the subkey ~0, because dropout layers use the subkeys from 0 upward.
+    const nn::Extent mask = mask_size_of(sample);
     if (key && data_.crops_at_random)
-      options.select_crop = [&](int width, int height) { return random_box(width, height, key->at(~0U)); };
-    const std::string_view entry = catalog_.text(sample);
-    if (data_.storage == DataDescription::image_files) {
-      const Image image = read_image(entry, options);
-      if (FileStamp::of(entry).digest() != catalog_.number(2 * sample + 1)) fail_as_changed(entry);
-      return crop(image.pixels(), options, pixels);
-    }
-    ImageSize size{};
-    std::memcpy(size.data(), entry.data(), sizeof size);
-    crop({size[0], size[1], reinterpret_cast<const std::uint8_t*>(entry.data()) + sizeof size}, options,
-         pixels);
+      options.select_crop = [&](int width, int height) { return crop_box({height, width}, mask, *key); };
+    const std::string_view entry = catalog_.text(2 * sample);
+    if (data_.storage != DataDescription::image_files) return crop(unpack_image(entry), options, pixels);
+    const Image image = read_image(entry, options, mask);
+    if (FileStamp::of(entry).digest() != number_of(sample, digest_number)) fail_as_changed(entry);
+    crop(image.pixels(), options, pixels);
   }
 
-  void load_target(std::size_t sample, std::byte* to) const override {
-    const int label = label_of(sample);
-    std::memcpy(to, &label, sizeof label);
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    const auto label = static_cast<int>(number_of(sample, label_number));
+    const std::string_view entry = catalog_.text(2 * sample + 1);
+    const nn::Extent size = mask_size_of(sample);
+    if (label == nn::ignored_label) return fill_with_ignored(data_.layout, to);
+    if (entry.empty()) return static_cast<void>(std::memcpy(to, &label, sizeof label));
+    if (size.w == 0) return static_cast<void>(std::memcpy(to, entry.data(), entry.size()));
+    const CropBox box =
+        key && data_.crops_at_random ? crop_box(size, size, *key) : CropBox{0, 0, size.w, size.h};
+    if (data_.storage != DataDescription::image_files)
+      return sample_mask(unpack_image(entry), box, data_, to);
+    const Image mask = read_mask(entry);
+    if (FileStamp::of(entry).digest() != number_of(sample, mask_digest_number) ||
+        nn::Extent{mask.height, mask.width} != size)
+      fail_as_changed(entry);
+    sample_mask(mask.pixels(), box, data_, to);
   }
 
  private:
-  int label_of(std::size_t sample) const { return static_cast<int>(catalog_.number(2 * sample)); }
+  std::int64_t number_of(std::size_t sample, CatalogNumber which) const {
+    return catalog_.number(numbers_per_image * sample + which);
+  }
+  nn::Extent mask_size_of(std::size_t sample) const {
+    return {static_cast<int>(number_of(sample, mask_height_number)),
+            static_cast<int>(number_of(sample, mask_width_number))};
+  }
 
   void crop(const ImageView& image, const DecodeOptions& options, std::uint8_t* to) const {
     const nn::Shape& shape = data_.layout.input;
@@ -74,10 +117,20 @@ DecodeOptions decode_options_for(const Encoding& encoding) {
           .levels = rule.levels};
 }
 
-Image read_image(const fs::path& file, const DecodeOptions& options) {
+Image read_image(const fs::path& file, const DecodeOptions& options, const nn::Extent& mask) {
   const std::string bytes = read_file(file, "the image", 1 << 30);
   try {
-    return decode_image(bytes, options);
+    Image image = decode_image(bytes, options);
+    const auto fits_mask_at = [&](int scale) {
+      const bool may_be_scaled = image_format_of(bytes) == ImageFormat::jpeg &&
+                                 std::min(image.width, image.height) >= options.min_side;
+      return (scale == 1 || may_be_scaled) && nn::ceil_div(mask.w, scale) == image.width &&
+             nn::ceil_div(mask.h, scale) == image.height;
+    };
+    if (mask.w > 0 && std::ranges::none_of(std::array{1, 2, 4, 8}, fits_mask_at))
+      throw InputError(fmt::format("once it is turned upright, it does not have its mask's size of {}x{}",
+                                   mask.w, mask.h));
+    return image;
   } catch (const InputError& error) {
     throw InputError(
         fmt::format("cannot read the image {}: {}\nreplace it or remove it", file.string(), error.what()));
@@ -99,13 +152,16 @@ std::string pack_image(const Image& image) {
   return packed;
 }
 
-SharedMemory make_image_catalog(const std::vector<ImageFile>& files, std::vector<std::string> packed_images) {
-  const bool holds_paths = packed_images.empty();
-  std::vector<std::string> texts = std::move(packed_images);
+SharedMemory make_image_catalog(const std::vector<ImageFile>& files, std::vector<PackedImages> packed) {
+  std::vector<std::string> texts;
   std::vector<std::int64_t> numbers;
-  for (const ImageFile& file : files) {
-    numbers.insert(numbers.end(), {file.is_left_out ? nn::ignored_label : file.label, file.stamp.digest()});
-    if (holds_paths) texts.push_back(file.path);
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const ImageFile& file = files[i];
+    numbers.insert(numbers.end(), {file.is_left_out ? nn::ignored_label : file.label, file.stamp.digest(),
+                                   file.mask.digest, file.mask.size.h, file.mask.size.w});
+    PackedImages own = packed.empty() ? PackedImages{file.path, file.mask.path} : std::move(packed[i]);
+    texts.push_back(std::move(own.image));
+    texts.push_back(own.mask.empty() ? file.target : std::move(own.mask));
   }
   return Catalog::pack(numbers, texts);
 }

@@ -10,8 +10,8 @@ namespace gputrain {
 
 // Returns the options that decode an image as the encoding says.
 DecodeOptions decode_options_for(const Encoding& encoding);
-// Reads and decodes a file. Throws an InputError that names it.
-Image read_image(const fs::path& file, const DecodeOptions& options);
+// Reads and decodes a file. Throws an InputError that names it, also if it has another size than its mask.
+Image read_image(const fs::path& file, const DecodeOptions& options, const nn::Extent& mask = {0, 0});
 
 // These turn the error about an unreadable image into the note that it is skipped, and into the error that
 // ends a run.
@@ -20,9 +20,11 @@ std::string with_advice_to_skip(const std::string& error);
 
 // Returns the form in which the storage `decoded_images` holds an image.
 std::string pack_image(const Image& image);
-// Returns the storage `decoded_images` if `packed_images` has one for each file, and otherwise `image_files`.
-SharedMemory make_image_catalog(const std::vector<ImageFile>& files,
-                                std::vector<std::string> packed_images = {});
+struct PackedImages {
+  std::string image, mask;
+};
+// Returns the storage `decoded_images` if `packed` has one for each file, and otherwise `image_files`.
+SharedMemory make_image_catalog(const std::vector<ImageFile>& files, std::vector<PackedImages> packed = {});
 
 // Returns a reader for either storage. An image that is left out is black, and has the ignored label.
 std::unique_ptr<SampleSource> open_images(const DataDescription& data, const SharedMemory& memory);

@@ -38,7 +38,9 @@ class TableSource : public SampleSource {
       inputs += category_counts_[column];
     }
   }
-  void load_target(std::size_t sample, std::byte* to) const override { stored_.load_target(sample, to); }
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    stored_.load_target(sample, key, to);
+  }
 
  private:
   DataDescription rows_;
@@ -113,7 +115,7 @@ void expand_categories(Dataset& dataset) {
   SharedMemory expanded = SharedMemory::create(std::max<std::size_t>(data.offsets().back(), 1));
   for (std::size_t sample = 0; sample < train_samples + data.layout.val_samples; ++sample) {
     source.load_input(sample, {}, expanded.data() + data.input_offset(sample));
-    source.load_target(sample, expanded.data() + data.target_offset(sample));
+    source.load_target(sample, {}, expanded.data() + data.target_offset(sample));
   }
   dataset.samples = std::move(expanded);
   data.storage = DataDescription::samples;

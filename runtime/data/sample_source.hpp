@@ -2,6 +2,8 @@
 // the samples are kept.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "runtime/data/dataset_types.hpp"
@@ -14,11 +16,19 @@ class SampleSource {
  public:
   virtual ~SampleSource() = default;
 
-  // If `key` is given and the run uses random crops, the key chooses the image's crop. Otherwise an image
-  // gets its centre crop.
+  // If `key` is given and the run uses random crops, the key chooses the crop of the image and of its mask.
+  // Otherwise an image gets its centre crop.
   virtual void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const = 0;
-  virtual void load_target(std::size_t sample, std::byte* to) const = 0;
+  virtual void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const = 0;
 };
+
+// Writes a target that the loss and the figures pass over.
+inline void fill_with_ignored(const nn::DataLayout& layout, std::byte* target) {
+  if (layout.target_type == nn::DType::i32)
+    std::fill_n(reinterpret_cast<int*>(target), layout.target.size(), nn::ignored_label);
+  else
+    std::fill_n(reinterpret_cast<float*>(target), layout.target.size(), NAN);
+}
 
 // Reads a data set whose storage is `samples`. `data` and `memory` must outlive the reader.
 class StoredSource : public SampleSource {
@@ -28,7 +38,7 @@ class StoredSource : public SampleSource {
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     std::memcpy(to, memory_.data() + data_.input_offset(sample), data_.input_bytes());
   }
-  void load_target(std::size_t sample, std::byte* to) const override {
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     std::memcpy(to, memory_.data() + data_.target_offset(sample), data_.target_bytes());
   }
 

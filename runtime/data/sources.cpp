@@ -4,6 +4,7 @@
 #include <gputrain/errors.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <future>
 
@@ -58,6 +59,21 @@ SourceArrays read_train_and_val(const DataSettings& data, const ArrayFiles& trai
       std::async([&] { return val ? std::optional(read_pair(data, *val, read)) : std::nullopt; });
   ArrayPair training = read_pair(data, train, read);
   return {std::move(training), validation.get()};
+}
+
+std::vector<double> read_split_key(const std::optional<std::string>& file, const Array& inputs) {
+  if (!file) return {};
+  const Array array = read_npy(*file, std::numeric_limits<std::size_t>::max());
+  if (array.size() != inputs.samples() || array.samples() != inputs.samples())
+    throw InputError(fmt::format(
+        "{} has the shape {}, and {} has {}\nto split by it, give it one number for each sample", array.name,
+        nn::format_dims(array.dimensions), inputs.name, counted(inputs.samples(), "sample")));
+  std::vector<double> values(array.size());
+  for (std::int64_t i = 0; i < array.size(); ++i) {
+    if (std::isnan(values[i] = array.at(i)))
+      throw InputError(fmt::format("{}: sample {} holds NaN\ngive it a group or a time", array.name, i));
+  }
+  return values;
 }
 
 SourceArrays read_idx_folder(const Settings& settings) {
@@ -119,8 +135,11 @@ SourceArrays read_sources(const Settings& settings, const DataRequest& request) 
   if (data.format == DataSettings::cifar) return read_cifar(settings);
   if (data.format == DataSettings::host) return read_host_arrays(settings);
   if (data.format == DataSettings::synthetic) return make_synthetic(data);
-  return data.format == DataSettings::idx ? read_idx_folder(settings)
-                                          : read_train_and_val(data, data.train, data.val, read_npy);
+  if (data.format == DataSettings::idx) return read_idx_folder(settings);
+  SourceArrays arrays = read_train_and_val(data, data.train, data.val, read_npy);
+  arrays.split_keys = {read_split_key(data.split_by, arrays.train.inputs),
+                       read_split_key(data.split_order, arrays.train.inputs)};
+  return arrays;
 }
 
 }  // namespace gputrain

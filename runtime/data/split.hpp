@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 
+#include "runtime/data/array_pair.hpp"
 #include "runtime/data/dataset_types.hpp"
 
 namespace gputrain {
@@ -40,6 +41,10 @@ inline Split stratified_split(const DataSettings& data, std::int64_t count,
   return split;
 }
 
+// Rows of one group stay on one side, as do rows of one time. With times, the latest are held out, and
+// otherwise groups at random.
+Split split_by_keys(const Settings& settings, const SplitKeys& keys);
+
 inline void check_enough_to_train(const Settings& settings, std::int64_t count) {
   if (count == 0) settings.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
   if (count < settings.train.batch_size && settings.train.states_batch_size) {
@@ -53,12 +58,13 @@ inline void check_enough_to_train(const Settings& settings, std::int64_t count) 
 // Chooses the rows for `use`. `val_count` is the size of the data's own validation set, if it has one, and
 // the result's `val` then indexes that set. Otherwise both lists index the training set.
 inline Split split_rows(DataUse use, const Settings& settings, std::int64_t train_count,
-                        std::optional<std::int64_t> val_count,
-                        const std::function<double(int row)>& class_of) {
+                        std::optional<std::int64_t> val_count, const std::function<double(int row)>& class_of,
+                        const SplitKeys& keys = {}) {
   const bool uses_all = use == DataUse::evaluate_all || use == DataUse::predict;
-  Split split = val_count  ? Split{all_rows(train_count), all_rows(*val_count)}
-                : uses_all ? Split{{}, all_rows(train_count)}
-                           : stratified_split(settings.data, train_count, class_of);
+  Split split = val_count         ? Split{all_rows(train_count), all_rows(*val_count)}
+                : uses_all        ? Split{{}, all_rows(train_count)}
+                : keys.rows() > 0 ? split_by_keys(settings, keys)
+                                  : stratified_split(settings.data, train_count, class_of);
   if (use != DataUse::train) return {{}, split.val};
   check_enough_to_train(settings, std::ssize(split.train));
   return split;

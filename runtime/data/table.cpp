@@ -3,13 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <numeric>
+#include <regex>
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/one_hot.hpp"
 #include "runtime/data/table_checks.hpp"
 #include "runtime/data/table_columns.hpp"
+#include "runtime/data/table_dates.hpp"
 #include "runtime/data/table_file.hpp"
+#include "runtime/data/table_labels.hpp"
+#include "runtime/data/table_split.hpp"
 
 namespace gputrain {
 namespace {
@@ -44,6 +50,13 @@ const char* find_uselessness(const TableCells& cells, std::size_t column) {
   return is_saved_index ? "pandas gives that name to its row numbers" : nullptr;
 }
 
+bool names_pictures(const TableCells& cells, std::size_t column) {
+  static const std::regex extension(R"(\.(png|tiff?|bmp|webp|jpe?g|gif))");
+  return std::ranges::any_of(cells.file.rows, [&](const Record& row) {
+    return std::regex_match(lowercase(fs::path(row.cells[column]).extension().string()), extension);
+  });
+}
+
 // Reads the training and validation tables, and encodes both with the same columns and categories.
 class TableReader {
  public:
@@ -51,10 +64,12 @@ class TableReader {
       : settings_(settings), table_(settings.data.table), request_(request), encoding_(result_.encoding) {
     encoding_ = request.trained_encoding();
     if (request.use == DataUse::train)
-      encoding_ = {.columns = encoding_.columns,
+      encoding_ = {.label_separator = table_.label_separator,
+                   .columns = encoding_.columns,
                    .target_columns = table_.targets,
                    .id_column = table_.id,
                    .text_encoding = table_.encoding};
+    if (table_.image_column) encoding_.id_column = encoding_.image_column = table_.image_column;
     encoding_.rules = request.rules();
     encoding_.missing = table_.missing;
     encoding_.missing_values = table_.missing_values;
@@ -62,18 +77,25 @@ class TableReader {
   }
 
   SourceArrays read() {
-    TableCells train = open_table(table_.train, table_, encoding_, targets_);
+    std::vector<std::string> required = targets_;
+    if (table_.image_column) required.push_back(*table_.image_column);
+    TableCells train = open_table(table_.train, table_, encoding_, required);
+    has_masks_ = table_.image_column && names_pictures(train, train.file.index_of(targets_.front()));
     encoding_.decimal_mark = train.decimal_mark();
     encoding_.delimiter = train.file.delimiter;
     if (request_.use == DataUse::train) {
       if (!table_.has_header.value_or(true)) encoding_.headerless_columns = train.file.header.size();
       for (const std::size_t column : indices_of(table_.categorical, train)) declared_.insert(column);
     }
-    request_.starts_a_run() ? choose_inputs(train) : drop_rows(train);
+    request_.starts_a_run() && !table_.image_column ? choose_inputs(train) : drop_rows(train);
     if (request_.use == DataUse::train && has_labels()) find_class_names(train);
+    if (request_.use == DataUse::train && table_.label_separator)
+      encoding_.class_names =
+          find_labels(train, train.file.index_of(targets_.front()), *table_.label_separator);
     result_.train = encode(train);
+    result_.split_keys = read_split_columns(train, settings_.data);
     if (table_.val) {
-      TableCells val = open_table(*table_.val, table_, encoding_, targets_);
+      TableCells val = open_table(*table_.val, table_, encoding_, required);
       drop_rows(val);
       result_.val = encode(val);
     }
@@ -83,7 +105,8 @@ class TableReader {
  private:
   // Returns whether the target column holds classes rather than quantities.
   bool has_labels() const {
-    return settings_.train.loss == nn::LossKind::cross_entropy && encoding_.target_columns.size() == 1;
+    return settings_.train.loss == nn::LossKind::cross_entropy && encoding_.target_columns.size() == 1 &&
+           !has_masks_;
   }
 
   // Collects the columns that get the same remark, so that a wide table does not get thousands of notes.
@@ -111,6 +134,10 @@ class TableReader {
       for (const std::size_t column : indices_of(*names, cells)) columns.erase(column);
     }
     if (table_.id) columns.erase(cells.file.index_of(*table_.id));
+    // No group that is validated on occurs in training, so its name would teach nothing.
+    if (const auto& group = settings_.data.split_by;
+        group && !declared_.contains(cells.file.index_of(*group)))
+      columns.erase(cells.file.index_of(*group));
     for (const std::size_t column : columns) {
       if (cells.file.header[column].starts_with("unnamed "))
         cells.fail(
@@ -163,11 +190,7 @@ class TableReader {
     const std::size_t column = cells.file.index_of(input.name);
     const bool is_declared = declared_.contains(column);
     const ColumnKind kind = is_declared ? ColumnKind::categories : kind_of_column(cells, column);
-    if (kind == ColumnKind::dates)
-      cells.fail(
-          column,
-          "holds dates or times\nturn them into numbers, such as days since the first; or list the column "
-          "in data.ignore or data.categorical");
+    if (kind == ColumnKind::dates) input.dates = {find_date_order(cells, column, table_.date_order)};
     if (std::ranges::all_of(
             rows, [&](const Record& row) { return row.cells[column] == rows.front().cells[column]; }))
       remark("every row has the same value in the column {}, so nothing can be learned from it", input.name);
@@ -181,14 +204,27 @@ class TableReader {
           "the column {} only counts the rows, which gives the targets away if the rows are sorted; list it "
           "in data.ignore, or name it as data.id",
           input.name);
-    double sum = 0;
-    double count = 0;
-    for (const Record& row : rows) {
-      if (cells.is_missing(row, column)) continue;
-      sum += cells.number(row, column);
-      ++count;
-    }
-    input.fill = count > 0 ? sum / count : 0;
+    std::vector<double> values = read_quantities(cells, input);
+    std::erase_if(values, [](double value) { return std::isnan(value); });
+    if (values.empty()) values.push_back(0);
+    const double origin = input.dates ? (input.dates->origin = std::floor(std::ranges::min(values))) : 0;
+    input.fill =
+        std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()) - origin;
+  }
+
+  // A missing value is the column's fill, or NaN until it has one.
+  std::vector<double> read_quantities(const TableCells& cells, const Column& input) const {
+    const std::size_t column = cells.file.index_of(input.name);
+    const DateOrder order = input.dates
+                                ? find_date_order(cells, column, table_.date_order, input.dates->order)
+                                : DateOrder::unknown;
+    std::vector<double> values(cells.file.rows.size());
+    std::ranges::transform(cells.file.rows, values.begin(), [&](const Record& row) {
+      if (cells.is_missing(row, column)) return input.fill.value_or(NAN);
+      return input.dates ? date_at(cells, row, column, order) - input.dates->origin
+                         : cells.number(row, column);
+    });
+    return values;
   }
 
   void add_new_categories(const TableCells& cells, Column& input) {
@@ -226,7 +262,7 @@ class TableReader {
     if (encoding_.rules != DataRules::original && table_.missing != "drop") check_no_units(cells);
     if (has_labels() && !targets_.empty()) drop_ignored_labels(cells);
     apply_missing_policy(cells);
-    if (targets_.empty()) return;
+    if (targets_.empty() || has_masks_ || encoding_.label_separator) return;
     // A total has no class, unless its title stands in that column.
     const std::size_t target = cells.file.index_of(targets_.front());
     if (!has_labels()) check_no_totals(cells, {target});
@@ -257,7 +293,10 @@ class TableReader {
   // Applies data.missing: drops or refuses the rows that lack a needed value. Any value that is still missing
   // afterwards is one to be filled in.
   void apply_missing_policy(TableCells& cells) {
-    std::vector<std::size_t> needed = indices_of(targets_, cells);
+    // An empty list of labels is no missing value.
+    std::vector<std::string> unfillable = encoding_.label_separator ? std::vector<std::string>() : targets_;
+    if (table_.image_column) unfillable.push_back(*table_.image_column);
+    std::vector<std::size_t> needed = indices_of(unfillable, cells);
     for (const Column& column : encoding_.columns) {
       if (table_.missing != "fill") needed.push_back(cells.file.index_of(column.name));
     }
@@ -273,7 +312,7 @@ class TableReader {
       if (!cell.empty()) markers.insert("'" + cell + "'");
       if (table_.missing == "drop") continue;
       if (&row == last_row) check_no_totals(cells, needed);
-      const bool is_target = missing - needed.begin() < std::ssize(targets_);
+      const bool is_target = missing - needed.begin() < std::ssize(unfillable);
       cells.fail(row, *missing,
                  fmt::format("a missing value\ncomplete it, or set data.missing to drop{}{}",
                              is_target ? "" : " or fill",
@@ -319,24 +358,43 @@ class TableReader {
 
   Array encode_inputs(const TableCells& cells) {
     const std::vector<Record>& rows = cells.file.rows;
-    Array inputs = make_matrix(cells.file.name, rows.size(), encoding_.columns.size());
+    Array inputs =
+        make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(encoding_.columns.size(), 1));
     for (std::size_t position = 0; position < encoding_.columns.size(); ++position) {
       const Column& input = encoding_.columns[position];
       if (!input.categories.empty()) {
         encode_categories(cells, input, position, inputs);
         continue;
       }
-      const std::size_t column = cells.file.index_of(input.name);
-      for (std::size_t i = 0; i < rows.size(); ++i)
-        set_element(
-            inputs, i, position,
-            cells.is_missing(rows[i], column) ? input.fill.value_or(0) : cells.number(rows[i], column));
+      const std::vector<double> values = read_quantities(cells, input);
+      for (std::size_t i = 0; i < rows.size(); ++i) set_element(inputs, i, position, values[i]);
     }
     return inputs;
   }
 
+  Array encode_label_lists(const TableCells& cells, const std::string& separator) const {
+    const std::vector<Record>& rows = cells.file.rows;
+    const std::size_t column = cells.file.index_of(targets_.front());
+    const CategoryIndex labels(encoding_.class_names, encoding_.rules);
+    Array matrix = make_matrix(cells.file.name, rows.size(), encoding_.class_names.size());
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      for (const std::string& name : labels_in(rows[i].cells[column], separator)) {
+        const std::optional<int> label = labels.find(name);
+        if (!label)
+          cells.fail(rows[i], column,
+                     "with a label that training does not have\n" +
+                         did_you_mean(name, encoding_.class_names, "remove '" + printable(name) + "'"));
+        set_element(matrix, i, *label, 1);
+      }
+    }
+    return matrix;
+  }
+
   Array encode_targets(const TableCells& cells) const {
     const std::vector<Record>& rows = cells.file.rows;
+    if (has_masks_) return make_matrix(cells.file.name, rows.size(), 1);
+    if (encoding_.label_separator && !targets_.empty())
+      return encode_label_lists(cells, *encoding_.label_separator);
     const CategoryIndex classes(encoding_.class_names, encoding_.rules);
     const auto label_of = [&](const Record& row, std::size_t column) {
       if (const std::optional<int> label = classes.find(cells.text(row, column))) return *label;
@@ -350,9 +408,9 @@ class TableReader {
       const std::size_t column = cells.file.index_of(targets_[target]);
       if (!has_labels() && !cells.find_number(rows.front(), column) &&
           kind_of_column(cells, column) != ColumnKind::numbers)
-        cells.fail(
-            column,
-            "holds text, which this loss cannot learn\nuse one data.target with train.loss: cross_entropy");
+        cells.fail(column,
+                   "holds text, which this loss cannot learn\nuse one data.target with train.loss: "
+                   "cross_entropy, or give data.label_separator");
       for (std::size_t i = 0; i < rows.size(); ++i)
         set_element(matrix, i, target,
                     has_labels() ? label_of(rows[i], column) : cells.number(rows[i], column));
@@ -365,8 +423,10 @@ class TableReader {
     const std::optional<std::string>& id = encoding_.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
     if (!id_index && request_.use == DataUse::predict) encoding_.id_column.reset();
-    for (const Record& row : cells.file.rows)
+    for (const Record& row : cells.file.rows) {
       pair.names.push_back(id_index ? row.cells[*id_index] : std::to_string(row.number));
+      if (has_masks_) pair.masks.push_back(row.cells[cells.file.index_of(targets_.front())]);
+    }
     return pair;
   }
 
@@ -376,7 +436,8 @@ class TableReader {
   SourceArrays result_;
   Encoding& encoding_;
   std::vector<std::string> targets_;  // Empty in a prediction.
-  std::set<std::size_t> declared_;    // The training table's columns that data.categorical lists.
+  bool has_masks_ = false;
+  std::set<std::size_t> declared_;  // The training table's columns that data.categorical lists.
   std::map<std::string, std::vector<std::string>>
       remarks_;  // The columns for each text, in which {} stands for them.
 };

@@ -39,7 +39,7 @@ TextKind kind_of_text(const std::string& cell) {
   static const std::regex suffixed(R"(\W*\d[\d.,' ]*\D+\d?)");
   const std::size_t first_digit = cell.find_first_of(digits);
   if (cell.size() > 40 || first_digit == std::string::npos) return TextKind::word;
-  if (std::regex_match(cell, date)) return TextKind::date;
+  if (std::regex_match(cell, date) || parse_date(cell, DateOrder::unknown)) return TextKind::date;
   if (std::regex_match(cell, band)) return TextKind::band;
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   if (first_digit >= 5 || std::isalpha(static_cast<unsigned char>(cell.front())) != 0 ||

@@ -60,9 +60,11 @@ std::set<std::size_t> find_non_numeric(const CsvFile& csv, const TableSettings& 
   };
   std::ranges::for_each(settings.ignore, add);
   std::ranges::for_each(settings.categorical, add);
+  if (settings.label_separator) add(settings.targets.front());
   if (settings.id && encoding.columns.empty()) add(*settings.id);
   for (const Column& column : encoding.columns) {
-    if (!column.categories.empty() && encoding.rules != DataRules::original) add(column.name);
+    if ((!column.categories.empty() || column.dates) && encoding.rules != DataRules::original)
+      add(column.name);
   }
   return columns;
 }

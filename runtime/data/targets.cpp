@@ -125,7 +125,8 @@ IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target
   const bool is_cross_entropy = settings.train.loss == nn::LossKind::cross_entropy;
   IgnoredTargets ignored{is_cross_entropy && target.c == 1};
   // A table's classes have names, and its reader leaves the rows of an ignored one out.
-  const bool has_names = settings.data.format == DataSettings::csv && ignored.are_class_labels;
+  const bool has_names =
+      !settings.data.table.targets.empty() && !target.is_spatial() && ignored.are_class_labels;
   if (!settings.data.ignore_label || has_names) return ignored;
   ignored.stated = parse_number<double>(*settings.data.ignore_label);
   if (!ignored.stated)
@@ -162,8 +163,10 @@ void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, st
     if (layout.target_type == nn::DType::i32) {
       if (const int label = reinterpret_cast<const int*>(targets)[i]; label != nn::ignored_label)
         ++totals[label];
-    } else {
-      totals[i % layout.output.c] += reinterpret_cast<const float*>(targets)[i];
+    } else if (const float value = reinterpret_cast<const float*>(targets)[i]; !std::isnan(value)) {
+      const int classes = layout.output.c;
+      totals[i % classes] += value;
+      if (std::ssize(totals) > classes) totals[classes + i % classes] += 1 - value;
     }
   }
 }
@@ -203,6 +206,23 @@ std::vector<float> class_weights(const Settings& settings, const Encoding& encod
     std::ranges::transform(totals, weights.begin(), [&](double total) {
       return static_cast<float>(total > 0 ? even_total / total : 1);
     });
+  }
+  return weights;
+}
+
+std::vector<float> positive_weights(const Settings& settings, int labels, std::span<const double> totals) {
+  const std::vector<double>& stated = settings.train.pos_weight;
+  if (stated.empty() && !settings.train.balance_positives) return {};
+  if (stated.size() > 1 && std::ssize(stated) != labels)
+    settings.refuse("train.pos_weight",
+                    fmt::format("lists {}, and there are {}\ngive one number, or one for each",
+                                counted(std::ssize(stated), "number"), counted(labels, "label")));
+  std::vector<float> weights(labels, 1);
+  for (int label = 0; label < labels; ++label) {
+    if (!stated.empty())
+      weights[label] = static_cast<float>(stated[label % stated.size()]);
+    else if (totals[label] > 0 && totals[labels + label] > 0)
+      weights[label] = static_cast<float>(totals[labels + label] / totals[label]);
   }
   return weights;
 }

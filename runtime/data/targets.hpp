@@ -23,13 +23,20 @@ void describe_targets(const Settings& settings, const Encoding& encoding, const 
 // from 0 to 1 for bce. Throws InputError.
 void check_target_values(nn::LossKind loss, const SampleView& targets);
 
-// Adds the targets to `totals`, which has one entry per class. A label adds 1, and a probability adds its
-// value.
+// The totals have an entry for each class. With bce, they have each label's positives and then each label's
+// negatives.
+inline std::vector<double> empty_class_totals(const Settings& settings, const nn::DataLayout& layout) {
+  return std::vector<double>((settings.train.loss == nn::LossKind::bce ? 2L : 1L) * layout.output.c);
+}
+// A label adds 1, and a probability adds its value.
 void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, std::int64_t samples,
                       std::vector<double>& totals);
 
 // Returns each class's weight in the loss, or nothing if the config sets no class weights.
 std::vector<float> class_weights(const Settings& settings, const Encoding& encoding,
                                  std::span<const double> totals);
+
+// Returns the weight of each label's positives under bce, or nothing if the config sets none.
+std::vector<float> positive_weights(const Settings& settings, int labels, std::span<const double> totals);
 
 }  // namespace gputrain

@@ -22,7 +22,7 @@ class TokenFileSource : public SampleSource {
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     load(sample, 0, to);
   }
-  void load_target(std::size_t sample, std::byte* to) const override {
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     mark_ignored(data_.ignored, load(sample, 1, to));
   }
 

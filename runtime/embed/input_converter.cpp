@@ -121,6 +121,14 @@ const void* InputConverter::gradient(const Tensor& tensor, std::int64_t rows) {
   return to_floats(tensor, "the gradients");
 }
 
+const void* InputConverter::padded(const Tensor& tensor, std::int64_t rows, double factor) {
+  std::vector<float>& values = converted_.emplace_back(rows * layout_.output.size());
+  if (tensor.size() == 0) return values.data();
+  const Array array = on_host(tensor, "the gradients");
+  for (std::int64_t i = 0; i < tensor.size(); ++i) values[i] = static_cast<float>(factor * array.at(i));
+  return values.data();
+}
+
 void InputConverter::infer(const Tensor& from, const Tensor& to,
                            const std::function<nn::HostedTrainer&(std::int64_t rows)>& trainer_for) {
   check_sound(from, "the inputs");

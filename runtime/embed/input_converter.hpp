@@ -16,6 +16,8 @@ class InputConverter {
   const void* targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss,
                       const IgnoredTargets& ignored);
   const void* gradient(const Tensor& tensor, std::int64_t rows);
+  // Returns a gradient times `factor`, followed by zeros up to that many rows.
+  const void* padded(const Tensor& tensor, std::int64_t rows, double factor);
 
   // Runs inference on any number of rows, in batches. `trainer_for` returns the trainer to use, given the
   // number of rows that remain.

@@ -2,6 +2,7 @@
 #include <gputrain/predictor.hpp>
 
 #include "runtime/commands/inference/inference.hpp"
+#include "runtime/config/plugins.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
 #include "runtime/run/recipe.hpp"
@@ -21,8 +22,10 @@ DataDescription data_for(const StoredModel& model) {
 }  // namespace
 
 struct Predictor::State {
-  State(const StoredModel& model, const std::string& device_name)
-      : settings(settings_without_data(model)), data(data_for(model)), device(settings.config, device_name) {
+  State(const StoredModel& model, const std::string& device_name, const std::vector<fs::path>& plugins)
+      : settings(read_settings(with_plugins(config_without_data(model), plugins))),
+        data(data_for(model)),
+        device(settings.config, device_name) {
     weights = device.run([&] {
       const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
       return nn::HostValues(parameters, stored_weights(model.tensors, parameters, settings));
@@ -61,8 +64,9 @@ struct Predictor::State {
   std::map<int, nn::HostedTrainer*> by_rows;
 };
 
-Predictor::Predictor(const fs::path& model, const std::string& device)
-    : state_(std::make_unique<State>(read_model_file(model), device)) {}
+Predictor::Predictor(const fs::path& model, const std::string& device) : Predictor(model, device, {}) {}
+Predictor::Predictor(const fs::path& model, const std::string& device, const std::vector<fs::path>& plugins)
+    : state_(std::make_unique<State>(read_model_file(model), device, plugins)) {}
 Predictor::Predictor(Predictor&& other) noexcept = default;
 Predictor& Predictor::operator=(Predictor&& other) noexcept = default;
 Predictor::~Predictor() = default;

@@ -47,6 +47,10 @@ CheckpointFile read_checkpoint(const fs::path& file) try {
 
 void check_length_is_known(const Settings& settings) {
   const ScheduleSettings& schedule = settings.schedule;
+  if (schedule.kind == nn::ScheduleKind::plateau)
+    settings.refuse(
+        "schedule",
+        "is plateau, which follows validations that a Rank does not make\nuse another, or gputrain::train");
   if (settings.data.samples > 0) return;
   if (schedule.warmup_epochs > 0 || !schedule.milestones.empty())
     settings.refuse("schedule", "counts in epochs, and a Rank does not know their length\nset data.samples");
@@ -82,7 +86,8 @@ class Rank::State {
     const nn::ValueSource& weights = start.values;
     batch_counts_ = start.batch_counts;
     base_ = start.base;
-    Properties properties = without(common_settings(settings_), {"devices.", "output.", "model.weights"});
+    Properties properties =
+        without(common_settings(settings_), {"devices.", "output.", "model.weights", "model.plugins"});
     properties.insert(data_properties_.begin(), data_properties_.end());
     properties.insert(
         {{"the checksum of the starting weights", file ? weights_fingerprint(parameters, weights) : "none"},
@@ -119,11 +124,12 @@ class Rank::State {
       const void* x = nullptr;
       const void* y = nullptr;
       all_or_none(group_, [&] {
-        x = converter.inputs(inputs, rows().size());
-        y = converter.targets(targets, rows().size(), recipe_.loss, data_.ignored);
+        x = converter.inputs(inputs, rows_in(inputs));
+        y = converter.targets(targets, rows_in(inputs), recipe_.loss, data_.ignored);
       });
+      count_rows(inputs);
       stage_ = between_steps;
-      return trainer_->step(x, y).loss;
+      return trainer_->step(x, y, rows_in(inputs)).loss;
     });
     await_all(group_);
     if (!std::isfinite(loss)) fail_as_not_finite("loss", steps());
@@ -142,11 +148,12 @@ class Rank::State {
     return device_.run([&] {
       InputConverter converter(device_, data_.layout);
       const void* x = nullptr;
-      all_or_none(group_, [&] { x = converter.inputs(inputs, rows().size()); });
-      trainer_->forward(x);
+      all_or_none(group_, [&] { x = converter.inputs(inputs, rows_in(inputs)); });
+      count_rows(inputs);
+      trainer_->forward(x, own_rows_);
       stage_ = after_forward;
       Shape shape = data_.layout.output_dims();
-      shape.insert(shape.begin(), rows().size());
+      shape.insert(shape.begin(), own_rows_);
       if (inputs.memory == Tensor::device)
         return Tensor(trainer_->output(), shape, Tensor::device, inputs.stream);
       output_ = trainer_->read_output();
@@ -159,7 +166,11 @@ class Rank::State {
     device_.run([&] {
       InputConverter converter(device_, data_.layout);
       const void* values = nullptr;
-      all_or_none(group_, [&] { values = converter.gradient(gradient, rows().size()); });
+      all_or_none(group_, [&] { values = converter.gradient(gradient, own_rows_); });
+      // The step weighs each rank's mean by its part of a whole batch.
+      if (all_rows_ < recipe_.batch_size)
+        values = converter.padded(gradient, rows().size(),
+                                  1.0 * own_rows_ * recipe_.batch_size / all_rows_ / rows().size());
       trainer_->backward(values);
     });
     await_all(group_);
@@ -218,6 +229,20 @@ class Rank::State {
  private:
   enum Stage { between_steps, after_forward, after_backward };
 
+  // A tensor with too many rows gets this rank's whole number, and is then refused for its shape.
+  int rows_in(const Tensor& inputs) const {
+    check_sound(inputs, "the inputs");
+    return static_cast<int>(std::min<std::int64_t>(inputs.shape.front(), rows().size()));
+  }
+
+  void count_rows(const Tensor& inputs) {
+    int all = rows_in(inputs);
+    group_.sum(std::span(&all, 1));
+    if (all == 0) throw InputError("the batch has no sample on any rank\nleave the step out");
+    own_rows_ = rows_in(inputs);
+    all_rows_ = all;
+  }
+
   // A host's own loss needs one pass, so `auto` is not the default here, even for tokens.
   void agree_on_passes(Plan plan) {
     int passes = 1;
@@ -268,6 +293,7 @@ class Rank::State {
   nn::Recipe recipe_;
   nn::HostedTrainer* trainer_ = nullptr;
   Stage stage_ = between_steps;
+  int own_rows_ = 0, all_rows_ = 0;  // Of the latest batch, which may be short.
   std::vector<float> output_;
 };
 

@@ -48,8 +48,7 @@ EventFile::EventFile(const fs::path& folder, std::int64_t first_step) {
                      event_record(first_step, Message().nested(7, Message().integer(1, session_start))));
 }
 
-void EventFile::append_scalars(
-    std::int64_t step, const std::vector<std::pair<const char*, std::optional<double>>>& scalars) const {
+void EventFile::append_scalars(std::int64_t step, const Scalars& scalars) const {
   Message summary;
   for (const auto& [tag, value] : scalars) {
     if (value) summary.nested(1, Message().text(1, tag).single(2, static_cast<float>(*value)));
@@ -65,10 +64,12 @@ void EventFile::append(const Progress& progress) const {
 }
 
 void EventFile::append(const Validation& validation) const {
-  append_scalars(validation.step, {{"val/loss", validation.loss},
-                                   {"val/accuracy", validation.accuracy},
-                                   {"val/balanced_accuracy", validation.balanced_accuracy},
-                                   {"val/perplexity", validation.perplexity}});
+  Scalars scalars{{"val/loss", validation.loss},
+                  {"val/accuracy", validation.accuracy},
+                  {"val/balanced_accuracy", validation.balanced_accuracy},
+                  {"val/perplexity", validation.perplexity}};
+  for (const auto& [name, value] : validation.figures) scalars.emplace_back("val/" + name, value);
+  append_scalars(validation.step, scalars);
 }
 
 }  // namespace gputrain

@@ -1,6 +1,7 @@
 // Decodes image files to 8-bit RGB, crops and resizes the pixels, and encodes PNG.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -69,6 +70,7 @@ struct DecodeOptions {
   std::optional<Levels> levels;
   // This is given the colour values of a deep image, and the levels that its type spans.
   std::function<void(std::span<const float> values, const Levels& of_type)> on_deep_values;
+  bool shows_indices = false;  // If true, a pixel of a PNG with a palette becomes the grey of its index.
 };
 
 enum class ImageFormat { jpeg, png, webp, tiff, bmp };
@@ -84,6 +86,7 @@ bool is_surely_complete(std::string_view start, std::string_view end, std::int64
 Image decode_image(std::string_view bytes, const DecodeOptions& options = {});
 
 std::string encode_png(const ImageView& pixels);
+std::array<std::uint8_t, 3> colour_of_class(int label);
 // Encodes a class for each pixel as a palette PNG, whose indices are the classes.
 std::string encode_mask_png(int width, int height, std::span<const std::uint8_t> classes);
 

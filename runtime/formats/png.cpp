@@ -2,6 +2,7 @@
 #include <gputrain/errors.hpp>
 #include <png.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -30,6 +31,7 @@ class PngReader {
     check_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_), options);
     width_ = static_cast<int>(png_get_image_width(png_, info_));
     height_ = static_cast<int>(png_get_image_height(png_, info_));
+    if (options.shows_indices) replace_palette_by_indices();
     png_set_expand(png_);
     if (options.drops_alpha) png_set_strip_alpha(png_);
     const bool is_deep = png_get_bit_depth(png_, info_) == 16;
@@ -45,6 +47,24 @@ class PngReader {
   }
 
  private:
+  // A palette of only black and white is kept, since programs that shrink files put those in either order.
+  void replace_palette_by_indices() {
+    png_colorp stored = nullptr;
+    int count = 0;
+    if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE ||
+        png_get_PLTE(png_, info_, &stored, &count) == 0)
+      return;
+    std::vector<png_color> palette(stored, stored + count);
+    const auto brightness = [](const png_color& colour) { return colour.red + colour.green + colour.blue; };
+    const auto whites = std::ranges::count(palette, 3 * 255, brightness);
+    if (whites == 1 && whites + std::ranges::count(palette, 0, brightness) == count) return;
+    for (png_byte index = 0; png_color & colour : palette) {
+      colour = {index, index, index};
+      ++index;
+    }
+    png_set_PLTE(png_, info_, palette.data(), count);
+  }
+
   void read_rows(std::uint8_t* to) {
     const std::size_t row_bytes = png_get_rowbytes(png_, info_);
     for (int row = 0; row < passes_ * height_; ++row)
@@ -121,12 +141,16 @@ std::string encode_png(const ImageView& pixels) {
   return write_png(describe_png(pixels.width, pixels.height, PNG_FORMAT_RGB), pixels.rgb);
 }
 
+// The colours are those of Pascal VOC, which deals a class's bits out to the top bits of the channels.
+std::array<std::uint8_t, 3> colour_of_class(int label) {
+  std::array<std::uint8_t, 3> colour{};
+  for (int bit = 0; bit < 8; ++bit) colour[bit % 3] |= (label >> bit & 1) << (7 - bit / 3);
+  return colour;
+}
+
 std::string encode_mask_png(int width, int height, std::span<const std::uint8_t> classes) {
-  // The colours are those of Pascal VOC, which deals a class's bits out to the top bits of the channels.
   std::array<std::array<std::uint8_t, 3>, 256> palette{};
-  for (std::size_t label = 0; label < palette.size(); ++label) {
-    for (int bit = 0; bit < 8; ++bit) palette[label][bit % 3] |= (label >> bit & 1) << (7 - bit / 3);
-  }
+  for (int label = 0; label < std::ssize(palette); ++label) palette[label] = colour_of_class(label);
   png_image png = describe_png(width, height, PNG_FORMAT_RGB_COLORMAP);
   png.colormap_entries = palette.size();
   return write_png(png, classes.data(), palette.data());

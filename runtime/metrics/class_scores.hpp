@@ -1,10 +1,10 @@
-// Decides which class a model predicts, and computes accuracies from that. Validation during training and
-// `gputrain eval` both use this file, so they cannot disagree.
+// Decides which class a model predicts. Validation during training and `gputrain eval` both use this file, so
+// they cannot disagree.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
+#include <numeric>
 #include <span>
 
 #include "nn/step/recipe.hpp"
@@ -21,9 +21,6 @@ struct ClassScore {
     return {samples + other.samples, correct + other.correct, predicted + other.predicted};
   }
 };
-
-// Returns 0 for a regression. With bce, each output decides between the two classes 0 and 1.
-int class_count(const nn::DataLayout& layout, nn::LossKind loss);
 
 // Calls visit(index, label, predicted) for each decision in one sample's output: one for each pixel with
 // cross-entropy, one for each value with bce, and none in a regression. If the targets are probabilities, the
@@ -56,9 +53,12 @@ inline void count_prediction(std::span<ClassScore> scores, int label, int predic
   if (label == predicted) scores[label].correct += count;
 }
 
-// Both return nothing if there is no sample. The balanced accuracy is the mean recall of the classes that
-// occur.
-std::optional<double> accuracy(std::span<const ClassScore> scores);
-std::optional<double> balanced_accuracy(std::span<const ClassScore> scores);
+// Replaces logits with probabilities.
+inline void softmax(std::span<double> values) {
+  const double largest = std::ranges::max(values);
+  for (double& value : values) value = std::exp(value - largest);
+  const double sum = std::accumulate(values.begin(), values.end(), 0.0);
+  for (double& value : values) value /= sum;
+}
 
 }  // namespace gputrain

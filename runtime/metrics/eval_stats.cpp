@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace gputrain {
 namespace {
@@ -32,26 +31,37 @@ Mistake score_prediction(EvalStats& stats, std::span<const float> logits, int la
   return {0, loss, label, predicted, std::exp(logits[predicted] - normalizer)};
 }
 
-// Returns one value's loss, and in a regression adds its error to the sums.
-double add_value(EvalStats& stats, const Moments& scaling, nn::LossKind loss, std::size_t channel,
-                 float output, float target) {
-  if (loss == nn::LossKind::bce) return nn::elementwise_loss(loss, output, target).value;
-  const double error = output * scaling.std[channel] + scaling.mean[channel] - target;
-  stats.absolute_errors.resize(scaling.mean.size());
-  stats.squared_errors.resize(scaling.mean.size());
-  stats.absolute_errors[channel] += std::abs(error);
-  stats.squared_errors[channel] += error * error;
-  return nn::elementwise_loss(loss, static_cast<float>(error / scaling.std[channel]), 0).value;
+double loss_of_value(const Moments& scaling, nn::LossKind loss, std::size_t channel, float output,
+                     float target) {
+  const double wanted =
+      loss == nn::LossKind::bce ? target : (target - scaling.mean[channel]) / scaling.std[channel];
+  return nn::elementwise_loss(loss, output, static_cast<float>(wanted)).value;
+}
+
+// Which samples are kept does not depend on the ranks. Of a map, only the first pixel is.
+void add_estimates(const DataDescription& data, int sample, std::span<const float> output,
+                   const float* targets, std::vector<Estimate>& estimates) {
+  constexpr int max_samples = 500;
+  constexpr int max_targets = 6;
+  if (sample % nn::ceil_div(data.layout.val_samples, max_samples) != 0) return;
+  for (int c = 0; c < std::min(data.layout.output.c, max_targets); ++c) {
+    const double predicted = output[c] * data.target_moments.std[c] + data.target_moments.mean[c];
+    if (std::isfinite(predicted + targets[c])) estimates.push_back({c, targets[c], predicted});
+  }
+}
+
+std::vector<int> predicted_map(const nn::Shape& shape, std::span<const float> output) {
+  const Thumbnail thumbnail(shape);
+  std::vector<int> classes(thumbnail.pixels());
+  for (std::size_t pixel = 0; pixel < classes.size(); ++pixel) {
+    const std::span<const float> logits = output.subspan(thumbnail.source_of(pixel) * shape.c, shape.c);
+    classes[pixel] = shape.c == 1 ? static_cast<int>(logits.front() > 0)
+                                  : static_cast<int>(std::ranges::max_element(logits) - logits.begin());
+  }
+  return classes;
 }
 
 }  // namespace
-
-void softmax(std::span<double> values) {
-  const double largest = std::ranges::max(values);
-  for (double& value : values) value = std::exp(value - largest);
-  const double sum = std::accumulate(values.begin(), values.end(), 0.0);
-  for (double& value : values) value /= sum;
-}
 
 void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, std::span<const float> output,
                     const std::byte* target) {
@@ -74,10 +84,11 @@ void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, 
   });
   for (std::size_t i = 0; !is_cross_entropy && i < output.size(); ++i) {
     if (std::isnan(values[i])) continue;
-    sum += add_value(*this, data.target_moments, loss, i % channels, output[i], values[i]);
+    sum += loss_of_value(data.target_moments, loss, i % channels, output[i], values[i]);
     ++own_terms;
   }
   if (own_terms == 0) return;
+  if (!is_cross_entropy && loss != nn::LossKind::bce) add_estimates(data, sample, output, values, estimates);
   ++samples;
   terms += own_terms;
   loss_sum += sum;
@@ -85,6 +96,8 @@ void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, 
   if ((has_single_label && last.label == last.predicted) || std::isnan(sum)) return;
   worst.push_back(has_single_label ? Mistake{sample, sum, last.label, last.predicted, last.probability}
                                    : Mistake{sample, sum / static_cast<double>(own_terms)});
+  if (data.layout.output.is_spatial() && (is_cross_entropy || (loss == nn::LossKind::bce && channels == 1)))
+    worst.back().map = predicted_map(data.layout.output, output);
   if (worst.size() > 4 * max_mistakes) keep_worst(worst);
 }
 
@@ -94,20 +107,17 @@ void EvalStats::merge(const EvalStats& other) {
   loss_sum += other.loss_sum;
   in_top_5 += other.in_top_5;
   for (const auto& [cell, count] : other.confusion) confusion[cell] += count;
-  absolute_errors.resize(std::max(absolute_errors.size(), other.absolute_errors.size()));
-  squared_errors.resize(absolute_errors.size());
-  for (std::size_t c = 0; c < other.absolute_errors.size(); ++c) {
-    absolute_errors[c] += other.absolute_errors[c];
-    squared_errors[c] += other.squared_errors[c];
-  }
+  estimates.insert(estimates.end(), other.estimates.begin(), other.estimates.end());
+  scores = other.scores;
+  own_loss = other.own_loss;
   worst.insert(worst.end(), other.worst.begin(), other.worst.end());
   keep_worst(worst);
 }
 
 std::vector<ClassScore> EvalStats::class_scores(std::size_t classes) const {
-  std::vector<ClassScore> scores(classes);
-  for (const auto& [cell, count] : confusion) count_prediction(scores, cell.first, cell.second, count);
-  return scores;
+  std::vector<ClassScore> counts(classes);
+  for (const auto& [cell, count] : confusion) count_prediction(counts, cell.first, cell.second, count);
+  return counts;
 }
 
 }  // namespace gputrain

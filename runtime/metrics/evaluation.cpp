@@ -6,6 +6,7 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
+#include "runtime/metrics/figures.hpp"
 
 namespace gputrain {
 namespace {
@@ -18,6 +19,19 @@ Json ratio(double part, std::int64_t whole) {
 }
 Json ratio(std::int64_t part, std::int64_t whole) { return ratio(static_cast<double>(part), whole); }
 
+// Adds the figures of one class, label or target to its entry. Those that it lacks are null.
+Json with_figures(Json entry, const Evaluation& evaluation, std::size_t output) {
+  const nn::DataLayout& layout = evaluation.data.layout;
+  const Figures figures = figures_of_output(evaluation.stats.scores, layout, output);
+  using Names = std::vector<const char*>;
+  for (const char* name : evaluation.stats.scores.classes.empty() ? Names{"mae", "rmse", "r2"}
+                          : layout.output.is_spatial() ? Names{"recall", "precision", "iou", "dice"}
+                          : has_roc_curves(layout)     ? Names{"recall", "precision", "f1", "auc"}
+                                                       : Names{"recall", "precision", "f1"})
+    entry[name] = figures.contains(name) ? Json(figures.at(name)) : Json();
+  return entry;
+}
+
 void add_classes(const Evaluation& evaluation, Json& json) {
   const EvalStats& stats = evaluation.stats;
   const std::vector<std::string> names = evaluation.class_names();
@@ -29,9 +43,12 @@ void add_classes(const Evaluation& evaluation, Json& json) {
                        {"samples", score.samples},
                        {"recall", ratio(score.correct, score.samples)},
                        {"precision", ratio(score.correct, score.predicted)}});
+    if (evaluation.loss != nn::LossKind::bce) classes.back() = with_figures(classes.back(), evaluation, c);
   }
-  json["accuracy"] = or_null(accuracy(scores));
-  json["balanced_accuracy"] = or_null(balanced_accuracy(scores));
+  for (int c = 0; evaluation.loss == nn::LossKind::bce && c < evaluation.data.layout.output.c; ++c)
+    json["labels"].push_back(with_figures(
+        {{"name", output_name(evaluation.data, c)}, {"samples", stats.scores.classes[2 * c + 1].samples}},
+        evaluation, c));
   if (evaluation.loss == nn::LossKind::cross_entropy)
     json["top5_accuracy"] = ratio(stats.in_top_5, stats.terms);
   json["classes"] = classes;
@@ -50,14 +67,13 @@ Json figures_of(const Evaluation& evaluation) {
             {"loss", loss},
             {"perplexity", loss.is_null() ? loss : Json(std::exp(loss.get<double>()))}};
   }
-  Json json{{"samples", stats.samples}, {"loss", ratio(stats.loss_sum, stats.terms)}};
-  if (!evaluation.class_names().empty()) add_classes(evaluation, json);
-  for (std::size_t c = 0; c < stats.absolute_errors.size(); ++c) {
-    const double count = static_cast<double>(stats.terms) / static_cast<double>(stats.absolute_errors.size());
-    json["targets"].push_back({{"name", output_name(evaluation.data, c)},
-                               {"mae", stats.absolute_errors[c] / count},
-                               {"rmse", std::sqrt(stats.squared_errors[c] / count)}});
-  }
+  Json json{{"samples", stats.samples},
+            {"loss", stats.own_loss ? Json(*stats.own_loss) : ratio(stats.loss_sum, stats.terms)}};
+  if (!stats.scores.classes.empty()) json.update({{"accuracy", nullptr}, {"balanced_accuracy", nullptr}});
+  for (const auto& [name, value] : overall_figures(stats.scores, evaluation.data.layout)) json[name] = value;
+  if (!stats.scores.classes.empty()) add_classes(evaluation, json);
+  for (std::size_t c = 0; c < stats.scores.errors.size(); ++c)
+    json["targets"].push_back(with_figures({{"name", output_name(evaluation.data, c)}}, evaluation, c));
   return json;
 }
 
@@ -87,13 +103,15 @@ std::vector<std::string> Evaluation::class_names() const {
 }
 
 std::string output_name(const DataDescription& data, std::size_t channel) {
-  const std::vector<std::string>& columns = data.encoding.target_columns;
-  return channel < columns.size() ? columns[channel] : fmt::format("output_{}", channel);
+  const std::vector<std::string>& columns =
+      data.encoding.label_separator ? data.encoding.class_names : data.encoding.target_columns;
+  return channel < columns.size() && !data.layout.output.is_spatial() ? columns[channel]
+                                                                      : fmt::format("output_{}", channel);
 }
 
 std::string to_json(const Evaluation& evaluation) { return json_text(figures_of(evaluation), 2); }
 
-std::string describe(const Evaluation& evaluation) {
+std::string describe_figures(const Evaluation& evaluation) {
   const Json figures = figures_of(evaluation);
   std::vector<Row> totals;
   for (const auto& figure : figures.items()) {
@@ -103,17 +121,25 @@ std::string describe(const Evaluation& evaluation) {
       totals.push_back({figure.key(), cell_text(figure.value())});
   }
   if (evaluation.data.layout.has_tokens()) return format_table(totals);
-  std::string text =
-      format_table(totals) + table_of(figures.at(figures.contains("classes") ? "classes" : "targets"));
+  return format_table(totals) + table_of(figures.at(figures.contains("labels")    ? "labels"
+                                                    : figures.contains("classes") ? "classes"
+                                                                                  : "targets"));
+}
+
+std::string describe(const Evaluation& evaluation) {
+  std::string text = describe_figures(evaluation);
+  if (evaluation.stats.scores.classes.empty()) return text;
   const std::vector<std::string> names = evaluation.class_names();
-  if (names.empty()) return text;
   if (names.size() > max_classes_in_text_matrix)
     return text + "\n--json has the confusion matrix, for up to 1,000 classes\n";
   std::vector<Row> matrix{names};
   matrix.front().insert(matrix.front().begin(), "true \\ predicted");
   for (std::size_t c = 0; c < names.size(); ++c) {
     Row& row = matrix.emplace_back(Row{names[c]});
-    for (const Json& count : figures["confusion_matrix"][c]) row.push_back(cell_text(count));
+    for (std::size_t predicted = 0; predicted < names.size(); ++predicted) {
+      const auto cell = evaluation.stats.confusion.find({c, predicted});
+      row.push_back(std::to_string(cell == evaluation.stats.confusion.end() ? 0 : cell->second));
+    }
   }
   return text + "\n" + format_table(matrix);
 }

@@ -16,6 +16,8 @@ struct Evaluation {
 
 std::string to_json(const Evaluation& evaluation);
 std::string describe(const Evaluation& evaluation);
+// Returns the same without the confusion matrix.
+std::string describe_figures(const Evaluation& evaluation);
 
 // Returns the name of a table's target column, or for other data a name like "output_0".
 std::string output_name(const DataDescription& data, std::size_t channel);

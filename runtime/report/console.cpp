@@ -65,10 +65,12 @@ void Console::show(const Progress& progress) {
 }
 
 void Console::show(const Validation& validation) {
+  std::string figures;
+  for (const auto& [name, value] : validation.figures) figures += fmt::format("  val_{} {:.4g}", name, value);
   print_above_bar(fmt::format(
-      "epoch {}  step {}  val_loss {:.4g}{}{}{}", validation.epoch, validation.step, validation.loss,
+      "epoch {}  step {}  val_loss {:.4g}{}{}{}{}", validation.epoch, validation.step, validation.loss,
       validation.accuracy ? fmt::format("  val_accuracy {:.4f}", *validation.accuracy) : "",
-      validation.perplexity ? fmt::format("  val_perplexity {:.2f}", *validation.perplexity) : "",
+      validation.perplexity ? fmt::format("  val_perplexity {:.2f}", *validation.perplexity) : "", figures,
       validation.best ? "  (best)" : ""));
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "runtime/base/json.hpp"
+#include "runtime/report/html.hpp"
 
 namespace gputrain {
 namespace {
@@ -39,7 +40,6 @@ Curves read_curves(const fs::path& metrics, std::int64_t last_step) {
 
 // Draws one or two metrics in one SVG figure. Returns "" if they have no positive value.
 std::string chart_html(Curves& curves, const std::vector<std::string>& keys, std::int64_t last_step) {
-  constexpr std::array colours{"#2563eb", "#d9480f"};
   constexpr double left = 62;
   constexpr double width = 380;
   constexpr double bottom = 190;
@@ -63,15 +63,15 @@ std::string chart_html(Curves& curves, const std::vector<std::string>& keys, std
     std::string dots;
     for (const auto& [index, bin] : curves[keys[i]]) {
       const double x = left + width * bin.step_sum / bin.count / static_cast<double>(last_step);
-      const double y = bottom - height * bin.value_sum / bin.count / max_value;
+      const double y = bottom - height * std::max(bin.value_sum, 0.0) / bin.count / max_value;
       points += fmt::format("{:.1f},{:.1f} ", x, y);
       if (curves[keys[i]].size() <= 30)
         dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", x, y);
     }
     svg += fmt::format(
         R"(<g fill="{0}"><polyline points="{1}" fill="none" stroke="{0}" stroke-width="1.5"/>{2}</g>)",
-        colours.at(i), points, dots);
-    if (!points.empty()) legend += fmt::format(R"(<b style="color:{}">{}</b> )", colours.at(i), keys[i]);
+        line_colours.at(i), points, dots);
+    if (!points.empty()) legend += fmt::format(R"(<b style="color:{}">{}</b> )", line_colours.at(i), keys[i]);
   }
   return fmt::format(
       R"(<figure><figcaption>{}</figcaption><svg viewBox="0 0 450 212" width="450" role="img">{}<text x="{}" y="207">0</text>)"
@@ -87,6 +87,10 @@ std::string curves_html(const fs::path& metrics, std::int64_t last_step) {
   for (const std::vector<std::string>& keys : std::vector<std::vector<std::string>>{
            {"loss", "val_loss"},
            {"val_accuracy", "val_balanced_accuracy"},
+           {"val_f1", "val_auc"},
+           {"val_iou", "val_dice"},
+           {"val_r2"},
+           {"val_mae"},
            {"val_perplexity"},
            {"lr"},
            {curves.contains("tokens_per_s") ? "tokens_per_s" : "samples_per_s"}})

@@ -116,6 +116,8 @@ std::string describe(const Summary& summary) {
   if (summary.val_accuracy) rows.push_back({"val accuracy", fmt::format("{:.4f}", *summary.val_accuracy)});
   if (summary.val_perplexity)
     rows.push_back({"val perplexity", fmt::format("{:.2f}", *summary.val_perplexity)});
+  for (const auto& [name, value] : summary.val_figures)
+    rows.push_back({"val " + name, fmt::format("{:.4g}", value)});
   if (const std::optional<Validation>& best = summary.best; best && summary.saved)
     rows.push_back({"best weights",
                     fmt::format("val loss {:.4g}{} at step {}; eval and predict use these", best->loss,

@@ -3,12 +3,17 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "runtime/base/text.hpp"
 
 namespace gputrain {
+
+// These can be told apart on a light and on a dark page.
+inline constexpr std::array line_colours{"#2563eb", "#d9480f", "#2b8a3e", "#ae3ec9",
+                                         "#0c8599", "#c2255c", "#a67c00", "#74808c"};
 
 // Escapes text so that it is safe between tags and in a quoted attribute.
 inline std::string escape_html(std::string_view text) {

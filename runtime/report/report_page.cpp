@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "runtime/data/dataset.hpp"
-#include "runtime/formats/image.hpp"
 #include "runtime/report/curves.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/report/html.hpp"
+#include "runtime/report/mistakes.hpp"
+#include "runtime/report/plots.hpp"
 
 namespace gputrain {
 namespace {
@@ -27,16 +27,17 @@ th, td { padding: .2rem .6rem; text-align: left }
 figure { display: inline-block; margin: 0 1rem 1rem 0; vertical-align: top; max-width: 100% }
 svg { max-width: 100%; font-size: 11px; fill: currentColor }
 .mistake { width: 144px; font-size: 13px; overflow-wrap: anywhere }
+.mistake.map { width: 296px }
 .mistake img { width: 144px; image-rendering: pixelated }
 .samples td { vertical-align: top; width: 33%; border-top: 1px solid #8882 }
 meter { width: 16rem }
 )";
 
-// Draws the confusion matrix of the most confused classes. For a regression, it lists the errors instead.
+// Draws the confusion matrix of the most confused classes.
 std::string confusion_html(const Evaluation& evaluation) {
   constexpr std::size_t max_classes_shown = 30;
   const std::vector<std::string> names = evaluation.class_names();
-  if (names.empty()) return "<h2>Errors</h2><pre>" + escape_html_lines(describe(evaluation)) + "</pre>";
+  if (names.empty()) return "";
   const auto& confusion = evaluation.stats.confusion;
   const std::vector<ClassScore> scores = evaluation.stats.class_scores(names.size());
   std::vector<int> shown(names.size());
@@ -74,55 +75,14 @@ std::string confusion_html(const Evaluation& evaluation) {
   return html + "</table>";
 }
 
-// Returns a validation sample as an inline PNG, or "" if the inputs are not images. Float values are scaled
-// to the sample's own range. Unless there are three channels, only the first is shown.
-// The run is complete without the picture, so one whose file has gone or changed is left out.
-std::string picture_html(const Dataset& dataset, int sample) try {
-  const DataDescription& data = dataset.description;
-  const nn::Shape& shape = data.layout.input;
-  if (!shape.is_spatial()) return "";
-  std::vector<float> values(shape.size());
-  std::vector<std::uint8_t> bytes(data.input_bytes());
-  open_samples(data, dataset.samples)
-      ->load_input(data.layout.train_samples + sample, {}, reinterpret_cast<std::byte*>(bytes.data()));
-  const bool has_bytes = data.layout.input_type == nn::DType::u8;
-  has_bytes ? static_cast<void>(std::ranges::copy(bytes, values.begin()))
-            : static_cast<void>(std::memcpy(values.data(), bytes.data(), bytes.size()));
-  const double low = has_bytes ? 0 : std::ranges::min(values);
-  const double range = has_bytes ? 255 : std::max(std::ranges::max(values) - low, 1e-30);
-  const int stride = nn::ceil_div(std::max(shape.h, shape.w), 256);
-  const Image image(nn::ceil_div(shape.w, stride), nn::ceil_div(shape.h, stride));
-  for (std::size_t i = 0; i < image.bytes(); ++i) {
-    const std::size_t pixel = i / 3 / image.width * stride * shape.w + i / 3 % image.width * stride;
-    image.rgb[i] = static_cast<std::uint8_t>(
-        std::lround(255 * (values[pixel * shape.c + (shape.c == 3 ? i % 3 : 0)] - low) / range));
-  }
-  return R"(<img alt="" src="data:image/png;base64,)" + base64(encode_png(image.pixels())) + "\">";
-} catch (const InputError&) {
-  return "";
-}
-
-std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
-  if (stats.worst.empty()) return "";
-  const DataDescription& data = dataset.description;
-
-  std::string html = "<h2>The worst mistakes</h2>";
-  for (const Mistake& mistake : stats.worst) {
-    const std::string name = dataset.name_of(mistake.sample);
-    const char* name_prefix = data.encoding.image || data.encoding.id_column ? ""
-                              : data.encoding.format == "csv"                ? "row "
-                                                                             : "sample ";
-    const std::string caption = mistake.label < 0
-                                    ? fmt::format("loss {:.3g}", mistake.loss)
-                                    : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
-                                                  escape_html(data.encoding.class_name(mistake.label)),
-                                                  escape_html(data.encoding.class_name(mistake.predicted)),
-                                                  100 * mistake.probability);
-    html += fmt::format("<figure class=mistake title=\"{}\">{}<figcaption>{}<br>{}{}</figcaption></figure>\n",
-                        escape_html(name), picture_html(dataset, mistake.sample), caption, name_prefix,
-                        escape_html(data.encoding.image ? fs::path(name).filename().string() : name));
-  }
-  return html;
+// A table of very many classes would drown the page, and `gputrain eval` has it.
+std::string evaluation_html(const Evaluation& evaluation) {
+  constexpr int max_outputs_listed = 200;
+  if (evaluation.stats.samples == 0) return "";
+  std::string html = evaluation.class_names().empty() ? "<h2>Errors</h2>" : "<h2>Figures</h2>";
+  if (evaluation.data.layout.output.c <= max_outputs_listed)
+    html += "<p>Of the best weights.<pre>" + escape_html_lines(describe_figures(evaluation)) + "</pre>";
+  return html + roc_html(evaluation) + estimates_html(evaluation) + confusion_html(evaluation);
 }
 
 std::string samples_html(const std::vector<TextSample>& samples) {
@@ -163,7 +123,7 @@ std::string report_page(const Summary& summary, const Plan& plan, const Dataset&
       "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1><pre>{2}</pre>\n<h2>Curves</"
       "h2>{3}\n{4}{5}{6}\n<h2>Placement</h2><pre>{7}</pre></html>\n",
       escape_html(summary.folder.filename().string()), page_style, escape_html_lines(describe(summary)),
-      curves_html(metrics, summary.steps), evaluation.stats.samples > 0 ? confusion_html(evaluation) : "",
+      curves_html(metrics, summary.steps), evaluation_html(evaluation),
       mistakes_html(dataset, evaluation.stats) + samples_html(samples), step_time_html(summary),
       escape_html_lines(describe(plan)));
 }

@@ -49,7 +49,8 @@ Json validation_to_json(const std::optional<Validation>& validation) {
           {"accuracy", or_null(validation->accuracy)},
           {"balanced_accuracy", or_null(validation->balanced_accuracy)},
           {"samples", validation->samples},
-          {"perplexity", or_null(validation->perplexity)}};
+          {"perplexity", or_null(validation->perplexity)},
+          {"figures", validation->figures}};
 }
 
 std::optional<Validation> validation_from(const Json& json) {
@@ -61,7 +62,8 @@ std::optional<Validation> validation_from(const Json& json) {
                     optional_at<double>(json, "balanced_accuracy"),
                     json.at("samples"),
                     false,
-                    optional_at<double>(json, "perplexity")};
+                    optional_at<double>(json, "perplexity"),
+                    json.value("figures", std::map<std::string, double>())};
 }
 
 }  // namespace
@@ -69,6 +71,7 @@ std::optional<Validation> validation_from(const Json& json) {
 void stage_checkpoint(const fs::path& file, const SavedModel& model, const Properties& data,
                       const Checkpoint& checkpoint) {
   const TrainerState& trainer_state = checkpoint.trainer_state;
+  const Plateau& plateau = trainer_state.plateau;
   const nn::Snapshot& snapshot = checkpoint.snapshot;
   TensorFileContents contents = weights_file_contents(model, std::cref(snapshot.weights), trainer_state.step);
   for (const nn::Parameter& parameter : without_base(model.parameters)) {
@@ -95,6 +98,10 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
                  {"latest", validation_to_json(trainer_state.latest)},
                  {"best", validation_to_json(trainer_state.best)},
                  {"validations_since_best", trainer_state.validations_since_best},
+                 {"plateau",
+                  {{"best", or_null(plateau.best)},
+                   {"validations", plateau.validations},
+                   {"reductions", plateau.reductions}}},
                  {"data", data},
                  {"config", model.settings.resolved_yaml}});
 
@@ -123,6 +130,9 @@ CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)
                state.at("data"),
                state.at("total_steps"),
                scaling.value_or(Scaling{})};
+    if (const Json plateau = state.value("plateau", Json()); !plateau.is_null())
+      header_.trainer_state.plateau = {optional_at<double>(plateau, "best"), plateau.at("validations"),
+                                       plateau.at("reductions")};
     optimizer_ = {state.at("updates"), state.at("loss_scale"), state.at("steps_since_overflow")};
     if (scaling && header_.trainer_state.step >= 0) return;
   } catch (const Json::exception&) {

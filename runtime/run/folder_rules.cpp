@@ -10,6 +10,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/node.hpp"
+#include "runtime/config/plugins.hpp"
 
 namespace gputrain {
 
@@ -104,7 +105,9 @@ std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Setti
 Properties experiment_settings(const Settings& settings) {
   return without(
       settings.properties,
-      {"devices.", "output.", "model.weights", "model.base", "data.path", "data.tokenizer", "data.stream",
+      {"devices.", "output.", "model.weights", "model.base", "model.plugins", "data.path", "data.masks",
+       settings.data.format == DataSettings::npy ? "data.split_by" : "",
+       settings.data.format == DataSettings::npy ? "data.split_order" : "", "data.tokenizer", "data.stream",
        "data.skip_unreadable", "data.train", "data.val", "train.epochs", "train.max_steps", "train.patience",
        "train.accumulate", "train.precision", "train.deterministic", "train.timeout", "train.recompute",
        "train.exchange", "train.shard_optimizer",
@@ -113,7 +116,8 @@ Properties experiment_settings(const Settings& settings) {
 }
 
 bool holds_same_experiment(const fs::path& folder, const Settings& settings) try {
-  const Settings stored = read_settings(Config::load(folder / "config.yaml"));
+  const Settings stored =
+      read_settings(with_plugins(Config::load(folder / "config.yaml"), settings.model.plugins));
   const bool may_have_shrunk =
       !settings.train.states_batch_size && stored.train.batch_size < settings.train.batch_size;
   const std::vector<std::string> open_keys{may_have_shrunk ? "train.batch_size" : ""};

@@ -68,7 +68,7 @@ nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timel
     return std::llround(epochs * static_cast<double>(timeline.steps_per_epoch));
   };
   nn::Schedule schedule{settings.kind, settings.warmup_steps.value_or(in_steps(settings.warmup_epochs)),
-                        timeline.total_steps, settings.gamma};
+                        timeline.total_steps, settings.gamma, settings.final};
   for (const double epoch : settings.milestones)
     schedule.milestones[schedule.milestone_count++] = in_steps(epoch);
   return schedule;
@@ -126,6 +126,8 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
           .loss = train.loss,
           .label_smoothing = static_cast<float>(train.label_smoothing),
           .weighted_classes = !data.class_weights.empty(),
+          .adds_dice = train.adds_dice,
+          .sample_loss = train.sample_loss,
           .optimizer = settings.optimizer.rule,
           .schedule = schedule_of(settings.schedule, timeline_of(settings, data.layout)),
           .rates = [optimizer = settings.optimizer](

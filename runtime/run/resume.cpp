@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
+#include "runtime/config/plugins.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/run/folder_rules.hpp"
 
@@ -24,7 +25,7 @@ std::string describe_longer_run(const Settings& settings, const CheckpointHeader
   };
   return fmt::format(
       "{}; the schedule stretches over them, so the learning rate jumps up from {:.3g} to {:.3g}, and then "
-      "falls to zero at the new end",
+      "falls until the new end",
       lengthened, rate_with(header.total_steps), rate_with(timeline.total_steps));
 }
 
@@ -66,8 +67,9 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
                     "folder with this file as model.weights",
                     point.file.string(), what, changes));
   };
-  compare("the config", experiment_settings(settings),
-          experiment_settings(read_settings(Config::parse(header.config))));
+  compare(
+      "the config", experiment_settings(settings),
+      experiment_settings(read_settings(with_plugins(Config::parse(header.config), settings.model.plugins))));
   compare("the data", with_labels(comparable_with(data, header.data)), with_labels(header.data));
   if (total_steps < header.total_steps) {
     throw InputError(

@@ -7,6 +7,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/token_stream.hpp"
 #include "runtime/formats/hub.hpp"
+#include "runtime/run/monitor.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
@@ -71,8 +72,7 @@ nn::Parameters RunInputs::check(std::span<const int> batches) {
         starting_weights(*std::exchange(weights, {}), parameters, settings, data.encoding);
     dataset.notes.insert(dataset.notes.end(), start.notes.begin(), start.notes.end());
   }
-  if (settings.train.patience && data.layout.val_samples == 0)
-    settings.refuse("train.patience", "needs a validation set\nraise data.val_fraction, or remove it");
+  check_monitor(settings, data.layout);
   return parameters;
 }
 

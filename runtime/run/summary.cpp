@@ -2,6 +2,21 @@
 #include "runtime/run/summary.hpp"
 
 namespace gputrain {
+namespace {
+
+void add_figures(const std::map<std::string, double>& figures, Json& json) {
+  for (const auto& [name, value] : figures) json["val_" + name] = value;
+}
+
+std::map<std::string, double> figures_in(const Json& json) {
+  std::map<std::string, double> figures;
+  for (const std::string name : {"f1", "auc", "r2", "mae", "iou", "dice"}) {
+    if (const auto value = optional_at<double>(json, ("val_" + name).c_str())) figures[name] = *value;
+  }
+  return figures;
+}
+
+}  // namespace
 
 Json validation_line(const Validation& validation) {
   Json line{{"step", validation.step},
@@ -11,6 +26,7 @@ Json validation_line(const Validation& validation) {
             {"val_balanced_accuracy", or_null(validation.balanced_accuracy)},
             {"val_samples", validation.samples}};
   if (validation.perplexity) line["val_perplexity"] = *validation.perplexity;
+  add_figures(validation.figures, line);
   return line;
 }
 
@@ -47,6 +63,7 @@ std::string to_json(const Summary& summary) {
   if (summary.tokens_per_s)
     json.update(
         {{"tokens_per_s", *summary.tokens_per_s}, {"val_perplexity", or_null(summary.val_perplexity)}});
+  add_figures(summary.val_figures, json);
   if (!summary.saved) json["saved"] = false;
   return json_text(json, 2);
 }
@@ -82,7 +99,8 @@ std::optional<Summary> parse_summary(std::string_view text) try {
       .restarts = json.value("restarts", 0),
       .val_perplexity = optional_at<double>(json, "val_perplexity"),
       .tokens_per_s = optional_at<double>(json, "tokens_per_s"),
-      .saved = json.value("saved", true)};
+      .saved = json.value("saved", true),
+      .val_figures = figures_in(json)};
   if (const Json best = json.value("best", Json()); !best.is_null())
     summary.best = {best.at("step"),
                     best.at("epoch"),
@@ -91,7 +109,8 @@ std::optional<Summary> parse_summary(std::string_view text) try {
                     optional_at<double>(best, "val_balanced_accuracy"),
                     best.at("val_samples"),
                     true,
-                    optional_at<double>(best, "val_perplexity")};
+                    optional_at<double>(best, "val_perplexity"),
+                    figures_in(best)};
   for (const Json& finding : json.at("diagnosis"))
     summary.diagnosis.push_back({finding.at("cause"), finding.at("explanation")});
   return summary;

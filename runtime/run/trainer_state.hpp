@@ -5,6 +5,13 @@
 
 namespace gputrain {
 
+// The state of the plateau schedule.
+struct Plateau {
+  std::optional<double> best;  // The monitored figure, negated if lower is better.
+  int validations = 0;         // Since that best, or since the last reduction.
+  int reductions = 0;
+};
+
 struct TrainerState {
   std::int64_t step = 0;
   double logged_loss = 0;    // The loss in the last line of metrics.jsonl.
@@ -12,6 +19,7 @@ struct TrainerState {
   std::int64_t unlogged_steps = 0;
   std::optional<Validation> latest, best;
   int validations_since_best = 0;
+  Plateau plateau;
 };
 
 }  // namespace gputrain

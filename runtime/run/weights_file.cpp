@@ -30,9 +30,14 @@ Json mark_json(std::optional<char> mark) { return mark ? Json(std::string{*mark}
 
 Json encoding_json(const Encoding& encoding) {
   Json columns = Json::array();
-  for (const Column& column : encoding.columns)
+  for (const Column& column : encoding.columns) {
     columns.push_back(
         {{"name", column.name}, {"categories", column.categories}, {"fill", or_null(column.fill)}});
+    if (column.dates)
+      columns.back()["dates"] = {
+          {"order", date_order_names.at(static_cast<std::size_t>(column.dates->order))},
+          {"origin", column.dates->origin}};
+  }
   Json resize;
   if (const std::optional<ImageRule>& rule = encoding.image) {
     resize = {{"size", rule->size},
@@ -57,10 +62,23 @@ Json encoding_json(const Encoding& encoding) {
             {"delimiter", mark_json(encoding.delimiter)},
             {"encoding", or_null(encoding.text_encoding)},
             {"headerless_columns", or_null(encoding.headerless_columns)}};
+  if (encoding.is_signal) json["is_signal"] = true;
+  if (encoding.masks) json["masks"] = {{"white_is_one", encoding.masks->white_is_one}};
+  if (encoding.image_column) json["image_column"] = *encoding.image_column;
+  if (encoding.label_separator) json["label_separator"] = *encoding.label_separator;
   if (encoding.has_tokens)
     json["tokens"] = {{"end_token", encoding.end_token < 0 ? Json() : Json(encoding.end_token)},
                       {"examples", encoding.has_examples}};
   return json;
+}
+
+Column column_from(const Json& json) {
+  Column column{json.at("name"), json.at("categories"), optional_at<double>(json, "fill")};
+  if (!json.contains("dates")) return column;
+  const auto order = std::ranges::find(date_order_names, json["dates"].at("order").get<std::string>()) -
+                     date_order_names.begin();
+  column.dates = {static_cast<DateOrder>(order % std::ssize(date_order_names)), json["dates"].at("origin")};
+  return column;
 }
 
 Encoding encoding_from(const Json& json) {
@@ -90,9 +108,11 @@ Encoding encoding_from(const Json& json) {
   encoding.has_tokens = json.contains("tokens");
   if (encoding.has_tokens) encoding.end_token = optional_at<int>(json["tokens"], "end_token").value_or(-1);
   encoding.has_examples = encoding.has_tokens && json["tokens"].value("examples", false);
-  for (const Json& column : json.at("columns"))
-    encoding.columns.push_back(
-        {column.at("name"), column.at("categories"), optional_at<double>(column, "fill")});
+  encoding.is_signal = json.value("is_signal", false);
+  if (json.contains("masks")) encoding.masks = MaskRule{json["masks"].at("white_is_one").get<bool>()};
+  encoding.image_column = optional_at<std::string>(json, "image_column");
+  encoding.label_separator = optional_at<std::string>(json, "label_separator");
+  std::ranges::transform(json.at("columns"), std::back_inserter(encoding.columns), column_from);
   if (const auto mark = optional_at<std::string>(json, "decimal_mark"))
     encoding.decimal_mark = *mark == "," ? ',' : '.';
   if (const auto delimiter = optional_at<std::string>(json, "delimiter"))
@@ -150,6 +170,7 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
                    {"normalize", moments_json(model.data.input_moments)},
                    {"normalize_targets", moments_json(model.data.target_moments)},
                    {"data", encoding_json(model.data.encoding)}};
+  if (model.settings.train.sample_loss) description["is_regression"] = model.settings.train.is_regression();
   if (const std::optional<TextRule>& text = model.data.encoding.text)
     store_text_rule(*text, contents, description);
   if (model.settings.model.lora) {
@@ -199,7 +220,8 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
         stored.contains("data") ? encoding_from(stored["data"]) : Encoding{.rules = DataRules::original}};
     scaling.encoding.text = stored_text_rule(file, stored);
     scaling.input = shape_from(stored.at("input_shape"));
-    scaling.has_scaled_targets = stored.at("loss") == "mse" || stored.at("loss") == "l1";
+    scaling.has_scaled_targets =
+        stored.at("loss") == "mse" || stored.at("loss") == "l1" || stored.value("is_regression", false);
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});
     const bool has_sound_rule = rule.size >= 1 && rule.size <= 4096 && rule.crop_fraction >= 0.1 &&
                                 rule.crop_fraction <= 1 &&
@@ -229,6 +251,7 @@ nn::DataLayout StoredModel::layout() const {
           : nn::DataLayout{input, output, output, scaling.inputs_are_bytes ? nn::DType::u8 : nn::DType::f32,
                            nn::DType::f32};
   result.mode = nn::DataMode::hosted;
+  result.is_signal = scaling.encoding.is_signal;
   result.end_token = scaling.encoding.end_token;
   return result;
 }
@@ -244,6 +267,7 @@ StoredModel read_model_file(const fs::path& source) try {
   const Json stored = parse_json(tensors.metadata.at("gputrain")).value();
   if (stored.at("version") > format_version)
     throw InputError(file.string() + " is from a newer gputrain\nuse that one");
+  check_only_describes_a_model(stored.at("model"), file);
   StoredModel model{file,
                     is_published(source) ? pinned(source) : file,
                     std::move(tensors),

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/metrics/figures.hpp"
 #include "runtime/run/load_weights.hpp"
+#include "runtime/run/monitor.hpp"
 #include "runtime/run/recipe.hpp"
 #include "runtime/worker/saver.hpp"
 
@@ -38,13 +40,6 @@ struct Decision {
   bool validation_is_partial = false;  // True if any rank cut its latest validation short.
 };
 
-// A higher score is better.
-double score_of(const Validation& validation, TrainSettings::Monitor monitor) {
-  if (monitor == TrainSettings::val_loss) return -validation.loss;
-  return (monitor == TrainSettings::val_accuracy ? validation.accuracy : validation.balanced_accuracy)
-      .value_or(0);
-}
-
 class Loop {
  public:
   Loop(const Replica& replica, const Checkpoint& start)
@@ -58,6 +53,7 @@ class Loop {
         logged_(start_),
         now_(start_) {
     trainer_.restore(start.snapshot);
+    follow_plateau();
     replica_.status.step = state_.step;
     if (is_first_rank() && settings_.output.save) saver_.emplace(replica, start);
     if (replica.job.checkpoint) checkpointed_step_ = state_.step;
@@ -120,7 +116,7 @@ class Loop {
       trainer_.set_weights(
           broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()),
           /*keeps_base=*/true);
-    EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.loss);
+    EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train, replica_.group);
     const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
     vote();
     return data_failed || decision_.validation_is_partial ? EvalStats{} : std::move(stats);
@@ -247,33 +243,41 @@ class Loop {
   void validate_if_due() {
     if (data_error_ || !is_validation_due(state_, timeline_)) return;
     replica_.status.begin(Heartbeat::validating);
-    ValidationSums sums = replica_.samples.validate(trainer_, settings_.train.loss);
+    const ValidationSums sums = replica_.samples.validate(trainer_, settings_.train.loss, replica_.group);
     if (reads_files_) data_error_ = replica_.settle_failures(LoadFailures::validation);
     vote();
     if (data_error_ || decision_.validation_is_partial) return;
-    replica_.group.sum(std::span(&sums.loss, 1));
     if (reads_files_ && sums.loss.weight == 0) {
       data_error_ =
           "no validation sample counts, since all are unreadable or ignored\nrestore them, and continue with "
           "--resume";
       return;
     }
-    replica_.group.sum(std::span<ClassScore>(sums.classes));
-    Validation validation{now_.steps,
-                          timeline_.epoch_of(now_.steps),
-                          sums.loss.mean(),
-                          accuracy(sums.classes),
-                          balanced_accuracy(sums.classes),
-                          count_validated(sums.classes)};
+    const Validation validation = validation_of(sums);
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
+    record_validation(validation, settings_, state_);
+    follow_plateau();
+    if (state_.validations_since_best == 0 && saver_) saver_->save_best(now_.steps);
+    report(state_.latest.value());
+  }
+
+  Validation validation_of(const ValidationSums& sums) const {
+    Figures figures = overall_figures(sums.scores, layout());
+    const auto take = [&](const char* name) {
+      const auto entry = figures.extract(name);
+      return entry ? std::optional(entry.mapped()) : std::nullopt;
+    };
+    Validation validation{
+        now_.steps,       timeline_.epoch_of(now_.steps), sums.loss.mean(),
+        take("accuracy"), take("balanced_accuracy"),      count_validated(sums.scores.classes)};
     if (layout().has_tokens()) validation.perplexity = std::exp(validation.loss);
-    const TrainSettings::Monitor monitor = settings_.train.monitor;
-    validation.best = !state_.best || score_of(validation, monitor) > score_of(*state_.best, monitor);
-    state_.latest = validation;
-    state_.validations_since_best = validation.best ? 0 : state_.validations_since_best + 1;
-    if (validation.best) state_.best = validation;
-    if (validation.best && saver_) saver_->save_best(now_.steps);
-    report(validation);
+    validation.figures = std::move(figures);
+    return validation;
+  }
+
+  void follow_plateau() {
+    if (state_.plateau.reductions > 0)
+      trainer_.set_lr_factor(std::pow(settings_.schedule.gamma, state_.plateau.reductions));
   }
 
   // Samples whose only label is ignored do not count.

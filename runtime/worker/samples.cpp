@@ -35,13 +35,12 @@ void Samples::load(std::int64_t step, int sample, std::optional<nn::RandomKey> k
       augment_pixels(data.pixel_augment, *key, data.layout.input,
                      {reinterpret_cast<std::uint8_t*>(input), data.input_bytes()});
     if (!data.reads_files() || !failures_.has_failed(step, sample))
-      return source_->load_target(sample, target);
+      return source_->load_target(sample, key, target);
   } catch (const InputError& error) {
     failures_.record(step, sample, error.what());
   }
   if (input != nullptr) std::fill_n(input, data.input_bytes(), std::byte{0});
-  std::fill_n(reinterpret_cast<int*>(target), data.layout.target.size(),
-              data.layout.target_type == nn::DType::i32 ? nn::ignored_label : 0);
+  fill_with_ignored(data.layout, target);
 }
 
 nn::TrainingData Samples::for_trainer() {
@@ -72,42 +71,42 @@ nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const nn::Trainer::On
   });
 }
 
-nn::LossSum Samples::for_each_output(nn::Trainer& trainer, const OnSample& on_sample) {
+ValidationSums Samples::score(nn::Trainer& trainer, nn::LossKind loss, const Group& group,
+                              const OnSample& on_sample) {
   const DataDescription& data = job_.data;
-  const auto size = static_cast<std::size_t>(data.layout.output.size());
-  std::vector<std::byte> target(data.target_bytes());
-  return compute_outputs(trainer, [&](int sample, std::span<const float> outputs) {
-    for (; !outputs.empty(); outputs = outputs.subspan(size), ++sample) {
-      load(LoadFailures::validation, data.layout.train_samples + sample, {}, nullptr, target.data());
-      on_sample(sample, outputs.first(size), target.data());
-    }
-  });
+  ValidationSums sums;
+  if (data.layout.has_tokens()) {
+    sums.loss = compute_outputs(trainer, {});
+  } else {
+    const auto size = static_cast<std::size_t>(data.layout.output.size());
+    std::vector<std::byte> target(data.target_bytes());
+    ScoreKeeper keeper(data, loss);
+    sums.loss = compute_outputs(trainer, [&](int sample, std::span<const float> outputs) {
+      for (; !outputs.empty(); outputs = outputs.subspan(size), ++sample) {
+        load(LoadFailures::validation, data.layout.train_samples + sample, {}, nullptr, target.data());
+        keeper.add(outputs.first(size), target.data());
+        if (on_sample) on_sample(sample, outputs.first(size), target.data());
+      }
+    });
+    sums.scores = keeper.finish([&](const std::string& own) { return group.gather(own); });
+  }
+  group.sum(std::span(&sums.loss, 1));
+  return sums;
 }
 
-ValidationSums Samples::validate(nn::Trainer& trainer, nn::LossKind loss) {
-  const nn::DataLayout& layout = job_.data.layout;
-  std::vector<ClassScore> classes(layout.has_tokens() ? 0 : class_count(layout, loss));
-  if (classes.empty()) return {compute_outputs(trainer, {})};
-  const auto count = [&](std::size_t /*index*/, int label, int predicted) {
-    count_prediction(classes, label, predicted);
-  };
-  const nn::LossSum sum =
-      for_each_output(trainer, [&](int /*sample*/, std::span<const float> output, const std::byte* target) {
-        for_each_prediction(layout, loss, output, target, count);
-      });
-  return {sum, std::move(classes)};
-}
-
-EvalStats Samples::evaluate(nn::Trainer& trainer, nn::LossKind loss) {
+EvalStats Samples::evaluate(nn::Trainer& trainer, const TrainSettings& train, const Group& group) {
   status_.begin(Heartbeat::validating);
   if (job_.data.layout.has_tokens()) {
     const nn::LossSum sum = compute_outputs(trainer, {});
     return {.terms = std::llround(sum.weight), .loss_sum = sum.loss};
   }
   EvalStats stats;
-  for_each_output(trainer, [&](int sample, std::span<const float> output, const std::byte* target) {
-    stats.add(job_.data, loss, sample, output, target);
-  });
+  ValidationSums sums = score(trainer, train.loss, group,
+                              [&](int sample, std::span<const float> output, const std::byte* target) {
+                                stats.add(job_.data, train.loss, sample, output, target);
+                              });
+  stats.scores = std::move(sums.scores);
+  if (train.adds_dice || train.sample_loss) stats.own_loss = sums.loss.mean();
   return stats;
 }
 

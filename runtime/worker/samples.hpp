@@ -9,10 +9,10 @@
 
 namespace gputrain {
 
-// One rank's part of a validation. The parts of all ranks add up.
+// Both are over all ranks.
 struct ValidationSums {
   nn::LossSum loss;
-  std::vector<ClassScore> classes;
+  Scores scores;
 };
 
 class Samples {
@@ -25,17 +25,21 @@ class Samples {
   // A sample that cannot be read is recorded here, and is loaded as zeros with an ignored label.
   LoadFailures& failures() { return failures_; }
 
-  // These run the trainer on its part of the validation set. `validate` is the quick one, for use during
-  // training. They end early if too many samples cannot be read, or if they are slow and a stop is requested.
-  ValidationSums validate(nn::Trainer& trainer, nn::LossKind loss);
-  EvalStats evaluate(nn::Trainer& trainer, nn::LossKind loss);
+  // These run the trainer on its part of the validation set, and all ranks must call the first two together.
+  // `validate` is the quick one, for use during training. They end early if too many samples cannot be read,
+  // or if they are slow and a stop is requested.
+  ValidationSums validate(nn::Trainer& trainer, nn::LossKind loss, const Group& group) {
+    return score(trainer, loss, group, nullptr);
+  }
+  EvalStats evaluate(nn::Trainer& trainer, const TrainSettings& train, const Group& group);
   nn::LossSum compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs);
   // Returns whether the latest of them ended early.
   bool was_cut_short() const { return was_cut_short_; }
 
  private:
   using OnSample = std::function<void(int sample, std::span<const float> output, const std::byte* target)>;
-  nn::LossSum for_each_output(nn::Trainer& trainer, const OnSample& on_sample);
+  ValidationSums score(nn::Trainer& trainer, nn::LossKind loss, const Group& group,
+                       const OnSample& on_sample);
   // Loads a sample's target, and its input unless `input` is null.
   void load(std::int64_t step, int sample, std::optional<nn::RandomKey> key, std::byte* input,
             std::byte* target);

@@ -19,6 +19,30 @@ TEST_F(Ranks, SaveWhatTrainSaves) {
   }
 }
 
+// Four rows repeat evenly within eight, so even the batch norm sees what it would see of them alone.
+TEST_F(Ranks, TakeAShortBatchAsABatchOfThatSize) {
+  using namespace layers;
+  config.set("schedule", "constant");
+  for (const auto& [count, middle] : {std::pair(3L, layers::tanh()), {4L, batch_norm(1e-5, 0)}}) {
+    config.set_layers({conv({.channels = 8, .kernel = 1}), middle, conv({.kernel = 1})});
+    const Tensor short_inputs(x.data(), {count, 3, 4, 5});
+    const Tensor short_targets(y.data(), {count, 2, 4, 5});
+    Rank exact(Config(config).set("train.batch_size", std::to_string(count)), "cpu");
+    Rank padded(config, "cpu");
+    EXPECT_NEAR(padded.step(short_inputs, short_targets), exact.step(short_inputs, short_targets), 1e-6);
+    for (Rank* rank : {&exact, &padded}) {
+      EXPECT_EQ(rank->forward(short_inputs).shape, short_targets.shape);
+      rank->backward({y.data(), short_targets.shape});
+      rank->update();
+    }
+    EXPECT_LT(distance(outputs_of(padded), outputs_of(exact)), 1e-5);
+    EXPECT_THAT(message_of<InputError>([&] {
+                  padded.forward({x.data(), {0, 3, 4, 5}});
+                }),
+                HasSubstr("no sample"));
+  }
+}
+
 TEST_F(Ranks, MixAndAverageAsTrainDoes) {
   config.set("train.ema", "0.9").set("data.augment", "{mixup: 0.5, cutmix: 1}");
   Rank first(config, "cpu");
@@ -134,7 +158,7 @@ TEST_F(Ranks, RefuseABadBatchAndStayAsTheyWere) {
     return message_of<InputError>([&] { rank.step(given, wanted); });
   };
   EXPECT_THAT(refusal({x.data(), {rows, 4, 5, 3}}, targets(0)), HasSubstr("should have [8, 3, 4, 5]"));
-  EXPECT_THAT(refusal({x.data(), {7, 3, 4, 5}}, targets(0)), HasSubstr("should have [8, 3, 4, 5]"));
+  EXPECT_THAT(refusal({x.data(), {9, 3, 4, 5}}, targets(0)), HasSubstr("should have [8, 3, 4, 5]"));
   EXPECT_THAT(refusal({x.data(), {}}, targets(0)), HasSubstr("cannot have the shape"));
   EXPECT_THAT(refusal({static_cast<float*>(nullptr), {rows, 3, 4, 5}}, targets(0)), HasSubstr("null"));
   EXPECT_THAT(refusal({x.data(), {rows, 3, 4, 5}, Tensor::device}, targets(0)), HasSubstr("device memory"));

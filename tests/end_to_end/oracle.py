@@ -129,9 +129,10 @@ class Builder:
             return module
         if kind in self.PLAIN:
             return self.PLAIN[kind]()
-        if kind == "conv":
+        if kind in ("conv", "conv_transpose"):
             rest = {key: value for key, value in options.items() if key not in ("channels", "kernel")}
-            return nn.Conv2d(x.shape[1], options["channels"], options["kernel"], **rest)
+            conv = nn.Conv2d if kind == "conv" else nn.ConvTranspose2d
+            return conv(x.shape[1], options["channels"], options["kernel"], **rest)
         if kind == "linear":
             options = options if isinstance(options, dict) else {"features": options}
             return nn.Linear(x.shape[1], options["features"], options.get("bias", True))
@@ -147,7 +148,8 @@ class Builder:
             pool = nn.MaxPool2d if kind == "max_pool" else nn.AvgPool2d
             return pool(options["kernel"], options.get("stride"), options.get("padding", 0))
         if kind == "upsample":
-            return nn.Upsample(scale_factor=options)
+            options = options if isinstance(options, dict) else {"factor": options, "mode": "nearest"}
+            return nn.Upsample(scale_factor=options["factor"], mode=options["mode"])
         if kind == "layer_norm":
             return LayerNorm(x.shape[1], **options)
         if kind == "layer_scale":
@@ -206,7 +208,7 @@ def make_scheduler(optimizer, config, steps, per_epoch):
     main = {
         "constant": lambda: schedulers.ConstantLR(optimizer, 1),
         "cosine": lambda: schedulers.CosineAnnealingLR(optimizer, steps - warmup),
-        "linear": lambda: schedulers.LinearLR(optimizer, 1, 0, steps - warmup),
+        "linear": lambda: schedulers.LinearLR(optimizer, 1, config.get("final", 0), steps - warmup),
         "step": lambda: schedulers.MultiStepLR(optimizer, milestones, config.get("gamma", 0.1)),
     }[config.get("name", "constant")]()
     if not warmup:
@@ -215,7 +217,22 @@ def make_scheduler(optimizer, config, steps, per_epoch):
     return schedulers.SequentialLR(optimizer, [rising, main], [warmup])
 
 
+def cross_entropy_and_dice(logits, labels):
+    """The second term is MONAI's DiceLoss. Each sample counts by its labelled pixels."""
+    counted = (labels >= 0)[:, None]
+    predicted = logits.softmax(1) * counted
+    labelled = F.one_hot(labels.clamp(0), logits.shape[1]).movedim(-1, 1) * counted
+    dice = (2 * (predicted * labelled).sum((2, 3)) + 1e-5) / ((predicted + labelled).sum((2, 3)) + 1e-5)
+    weights = counted.sum((1, 2, 3)) / counted.sum()
+    return F.cross_entropy(logits, labels, ignore_index=-1) + (weights * (1 - dice.mean(1))).sum()
+
+
 def make_loss(config, targets, classes):
+    if config.get("loss") == "dice":
+        return cross_entropy_and_dice
+    if weight := config.get("pos_weight"):
+        weight = (1 - targets).sum(0) / targets.sum(0) if weight == "balanced" else torch.tensor(weight)
+        return nn.BCEWithLogitsLoss(pos_weight=weight)
     plain = {"bce": nn.BCEWithLogitsLoss, "mse": nn.MSELoss, "l1": nn.L1Loss}
     if config.get("loss") in plain:
         return plain[config["loss"]]()

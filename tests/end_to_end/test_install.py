@@ -56,6 +56,17 @@ def test_the_tarball_trains_and_serves_find_package(work, installed):
     build_and_train(work, installed / "share/doc/gputrain/examples/embed", f"-DCMAKE_PREFIX_PATH={installed}")
 
 
+def test_the_example_plugin_builds_against_the_package_and_trains(work, installed):
+    example = installed / "share/doc/gputrain/examples/plugin"
+    options = [f"-DCMAKE_PREFIX_PATH={installed}", "-DCMAKE_CUDA_ARCHITECTURES=75-virtual"]
+    without_checkout(work, "cmake", "-S", example, "-B", example / "build", *options)
+    without_checkout(work, "cmake", "--build", example / "build", "--parallel", 2)
+    without_checkout(work, example / "build/check-snake")
+    assert "val r2" in without_checkout(
+        work, installed / "bin/gputrain", "--config", example / "run.yaml", "--cpu", 2
+    )
+
+
 def test_the_deb_trains(work):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("needs dpkg-dev")

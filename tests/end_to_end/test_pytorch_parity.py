@@ -116,6 +116,23 @@ CASES = {
         data: {augment: {flip: true, pad_crop: 1}}
         train: {label_smoothing: 0.05, class_weights: balanced}
         optimizer: {name: sgd, lr: 0.1, momentum: 0.8}"""),
+    "dice_and_upsampling": ((3, 18, 18), "labels", (18, 18), """
+        layers:
+          - conv: {channels: 8, kernel: 3, stride: 3}
+          - concat: [avg_pool: 3, upsample: {factor: 3, mode: bilinear}]
+          - conv_transpose: {channels: 4, kernel: 4, stride: 3, padding: 1, output_padding: 1}
+        data: {augment: {pad_crop: 2}}
+        train: {loss: dice, accumulate: 3}
+        optimizer: {name: sgd, lr: 0.5}
+        schedule: {name: linear, final: 0.3}"""),
+    "pos_weight": ((9,), "fractions", (3,), f"""
+        layers: [linear: 3]
+        train: {{loss: bce, pos_weight: [0.5, 1, 7]}}
+        {SGD}"""),
+    "balanced_pos_weight": ((9,), "fractions", (3,), f"""
+        layers: [linear: 3]
+        train: {{loss: bce, pos_weight: balanced}}
+        {SGD}"""),
     "probabilities": ((9,), "probabilities", (4,), f"""
         layers: [linear: 4]
         train: {{label_smoothing: 0.1, class_weights: {{1: 2}}}}

@@ -96,6 +96,7 @@ void read_table(const std::string& bytes) {
 void read_picture(const std::string& bytes) {
   const auto box_in = [&](int width, int height) { return random_box(width, height, {bytes.size()}); };
   const Image image = decode_image(bytes, {32, box_in, 1 << 18});
+  decode_image(bytes, {.max_pixels = 1 << 18, .drops_alpha = true, .shows_indices = true});
   std::array<std::uint8_t, 75> crop{};
   resize_box(image.pixels(), box_in(image.width, image.height), {.size = 5}, crop.data());
   crop_centre(image.pixels(), {5, 5}, {.is_bicubic = true}, crop.data());
@@ -152,6 +153,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
        }},
       {"config", read_config},
       {"csv", read_table},
+      {"dates", [](Bytes bytes) { parse_date(bytes, static_cast<DateOrder>(bytes.size() % 4)); }},
       {"idx", [](Bytes bytes) { decode_ends(read_idx(MemoryFile(bytes).path(), bytes.size() % 2 << 30)); }},
       {"image", read_picture},
       {"inventory", plan_for_inventory},

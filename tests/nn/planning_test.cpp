@@ -96,6 +96,7 @@ Recipe recipe_for(const std::string& model, int passes) {
       .passes = passes,
       .batch_slice = {0, 8},
       .ranks = {.batches = {8, 8}}};
+  if (model == "unet") recipe.data = {{1, 64, 64, 3}, {1, 64, 64, 1}, {1, 64, 64, 10}};
   recipe.data.train_samples = 64;
   return recipe;
 }

@@ -29,9 +29,9 @@ Message encode_attribute(const std::string& name, const nn::OnnxWriter::Attribut
 }
 
 // Encodes the ValueInfoProto of the graph's input or output, whose first axis is the batch.
-Message encode_value_info(const char* name, const nn::Shape& sample) {
+Message encode_value_info(const char* name, const nn::Dims& sample) {
   Message dimensions = Message().nested(1, Message().text(2, "batch"));
-  for (const std::int64_t length : sample.sample_dims()) dimensions.nested(1, Message().integer(1, length));
+  for (const std::int64_t length : sample) dimensions.nested(1, Message().integer(1, length));
   return Message().text(1, name).nested(
       2, Message().nested(1, Message().integer(1, onnx_float).nested(2, dimensions)));
 }
@@ -52,12 +52,12 @@ class GraphWriter final : public nn::OnnxWriter {
     if (is_regression)
       output = node("Add", {node("Mul", {output, per_channel(scaling.targets.std)}),
                             per_channel(scaling.targets.mean)});
-    nn::Dims output_dims = model_.output.sample_dims();
+    nn::Dims output_dims = model_.layout().output_dims();
     output_dims.insert(output_dims.begin(), 0);
     add_node("output", "Reshape", {output, integers(output_dims)}, {});
     return graph_.text(2, "gputrain")
-        .nested(11, encode_value_info("input", model_.input))
-        .nested(12, encode_value_info("output", model_.output));
+        .nested(11, encode_value_info("input", model_.layout().input_dims()))
+        .nested(12, encode_value_info("output", model_.layout().output_dims()));
   }
 
   Name get(const nn::Tensor& tensor) override {
@@ -149,7 +149,7 @@ void check_onnx_size(std::size_t bytes) {
 
 }  // namespace
 
-std::string to_onnx(const InferenceRequest& request) {
+std::string to_onnx(const InferenceRequest& request) try {
   constexpr int ir_version = 8;
   constexpr int opset = 17;
   const StoredModel model = read_model_file(request.run);
@@ -171,6 +171,8 @@ std::string to_onnx(const InferenceRequest& request) {
     onnx.nested(14, Message().text(1, key).text(2, value));
   check_onnx_size(onnx.bytes().size());
   return onnx.bytes();
+} catch (const nn::ModelError& error) {
+  throw InputError(fmt::format("{} cannot be exported: {}", request.run.string(), error.what()));
 }
 
 }  // namespace gputrain

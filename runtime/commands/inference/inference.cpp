@@ -10,7 +10,9 @@
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
+#include "runtime/config/plugins.hpp"
 #include "runtime/data/data_properties.hpp"
+#include "runtime/data/image_files.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/launch/supervise.hpp"
@@ -26,8 +28,9 @@ bool has_extension(const fs::path& file, const char* extension) {
 
 // Copies the `data` settings of a config file, except for the normalisation and the tokenizer, which
 // come from the stored model.
-void copy_data_section(const fs::path& file, const StoredModel& model, Config& config) {
-  const Properties all = read_settings(Config::load(file)).properties;
+void copy_data_section(const fs::path& file, const StoredModel& model, const std::vector<fs::path>& plugins,
+                       Config& config) {
+  const Properties all = read_settings(with_plugins(Config::load(file), plugins)).properties;
   for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets",
                                                 model.scaling.encoding.text ? "data.tokenizer" : ""})) {
     if (key.starts_with("data.")) config.set(key, value, file);
@@ -48,18 +51,27 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
     // Text is scored as it was trained on, with or without documents.
     if (encoding.end_token >= 0 || (encoding.format == "text" && !encoding.has_examples))
       config.set("data.end_token", encoding.end_token >= 0 ? std::to_string(encoding.end_token) : "none");
-  } else if (encoding.format == "csv") {
-    config.set("data", "{format: csv}")
+  } else if (encoding.masks && is_folder(data)) {
+    if (!targets) throw InputError("--data needs masks\nname their folder as --targets");
+    config.set("data", "{format: images}").set_text("data.path", data).set_text("data.masks", *targets);
+  } else if (encoding.format == "csv" ||
+             (encoding.image_column && !is_folder(data) && !has_extension(data, ".npy"))) {
+    config.set_text("data.format", encoding.format)
         .set_text("data.train", data)
         .set("data.target", json_text(encoding.target_columns))
         .set_text("data.missing", encoding.missing);
     if (encoding.missing_values) config.set("data.missing_values", json_text(*encoding.missing_values));
+    if (encoding.image_column) config.set_text("data.image_column", *encoding.image_column);
+    if (encoding.label_separator) config.set_text("data.label_separator", *encoding.label_separator);
     if (encoding.headerless_columns) config.set("data.header", "false");
   } else if (reads_a_folder && !has_extension(data, ".npy")) {
     config.set_text("data.format", encoding.format).set_text("data.path", data);
   } else if (targets) {
     const bool channels_last = encoding.channels_last && encoding.format == "npy";
-    config.set("data", fmt::format("{{format: npy, layout: {}}}", channels_last ? "nhwc" : "nchw"))
+    const char* layout = encoding.is_signal ? (channels_last ? "nlc" : "ncl")
+                         : channels_last    ? "nhwc"
+                                            : "nchw";
+    config.set("data", fmt::format("{{format: npy, layout: {}}}", layout))
         .set_text("data.train.inputs", data)
         .set_text("data.train.targets", *targets);
   } else {
@@ -108,10 +120,13 @@ Config inference_config(const StoredModel& model) {
       .set_text("train.loss", model.loss, model.file);
 }
 
+Config config_without_data(const StoredModel& model) {
+  return inference_config(model).set(
+      "data", model.scaling.encoding.has_tokens ? "{format: host, type: int32}" : "{format: host}");
+}
+
 Settings settings_without_data(const StoredModel& model, const std::function<Config(Config)>& with_flags) {
-  const bool has_tokens = model.scaling.encoding.has_tokens;
-  return read_settings(with_flags(
-      inference_config(model).set("data", has_tokens ? "{format: host, type: int32}" : "{format: host}")));
+  return read_settings(with_flags(config_without_data(model)));
 }
 
 int most_rows_to_infer(const nn::DataLayout& layout) {
@@ -134,7 +149,9 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   if (!data && !fs::exists(run_config))
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
-  copy_data_section(data.value_or(run_config), model, config);
+  const std::vector<fs::path> plugins = plugins_of(request.with_flags(config_without_data(model)));
+  config = with_plugins(config, plugins);
+  copy_data_section(data.value_or(run_config), model, plugins, config);
   const auto split_of = [](const Config& of) {
     const DataSettings settings = read_settings(of).data;
     return std::pair(settings.val_fraction, settings.split_seed);
@@ -166,20 +183,21 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
   if (inputs.size() == 1) refuse_foreign_file(inputs.front());
   // A model that learned from arrays of grey or RGB bytes takes pictures too, scaled to just cover its input.
   const nn::Shape& shape = model.input;
-  if (!encoding.image && model.scaling.inputs_are_bytes && shape.is_spatial() &&
+  if (!encoding.image && !encoding.is_signal && model.scaling.inputs_are_bytes && shape.is_spatial() &&
       (shape.c == 1 || shape.c == 3))
-    encoding.image = {std::max(shape.h, shape.w), 1};
+    encoding.image = {
+        .size = std::max(shape.h, shape.w), .crop_fraction = 1, .squashes = model.output.is_spatial()};
   Config config = inference_config(model);
   if (encoding.image && !is_array) {
     config.set("data", "{format: images, path: .}");
     return {request, model, request.with_flags(config), {DataUse::predict}, inputs};
   }
   if (inputs.size() > 1 || is_array == (encoding.format == "csv")) {
-    throw InputError(fmt::format(
-        "this model takes one {}",
-        encoding.format == "csv"
-            ? "CSV file\ngive it one with the columns that it was trained on"
-            : ".npy file\nsave its inputs as one array, with samples of " + nn::format_sample(model.input)));
+    throw InputError(fmt::format("this model takes one {}",
+                                 encoding.format == "csv"
+                                     ? "CSV file\ngive it one with the columns that it was trained on"
+                                     : ".npy file\nsave its inputs as one array, with samples of " +
+                                           nn::format_dims(model.layout().input_dims())));
   }
   set_data_source(config, model, inputs.front(), inputs.front());
   return {request, model, request.with_flags(config), {DataUse::predict}};
@@ -206,6 +224,8 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
   trace_model(settings_, data.layout);  // This refuses a model that does not fit, before any worker starts.
   data.target_moments = model.scaling.targets;
   data.encoding.class_names = model.scaling.encoding.class_names;
+  data.encoding.target_columns = model.scaling.encoding.target_columns;
+  data.encoding.label_separator = model.scaling.encoding.label_separator;
   for (const std::string& note : dataset_.notes) request.on_note(note);
 }
 

@@ -16,6 +16,7 @@ struct InferenceRequest {
 // Returns a config for running the model, without a `data` section. It computes with kernels that need no
 // tuning, and in fp32, except that a GPU keeps the base of an adapter in 16 bits.
 Config inference_config(const StoredModel& model);
+Config config_without_data(const StoredModel& model);
 // Returns the settings of inference_config, for uses that read no data from files.
 Settings settings_without_data(const StoredModel& model,
                                const std::function<Config(Config)>& with_flags = std::identity());

@@ -3,8 +3,47 @@
 #include <set>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/image_source.hpp"
 
 namespace gputrain {
+namespace {
+
+// The two pixels between which a larger or smaller image's pixel lies, and the weight of the second.
+struct Neighbours {
+  Neighbours(int index, int from, int to) {
+    const double centre = std::clamp((index + 0.5) * from / to - 0.5, 0.0, from - 1.0);
+    first = static_cast<std::int64_t>(centre);
+    second = std::min<std::int64_t>(first + 1, from - 1);
+    weight = static_cast<float>(centre - std::floor(centre));
+  }
+
+  std::int64_t first, second;
+  float weight;
+};
+
+// Resizes the logits bilinearly, and takes the likeliest class of each pixel. A single logit decides between
+// 0 and 1.
+std::string mask_png(std::span<const float> logits, const nn::Shape& shape, const nn::Extent& size) {
+  std::vector<std::uint8_t> classes;
+  std::vector<float> blended(shape.c);
+  for (int y = 0; y < size.h; ++y) {
+    const Neighbours rows(y, shape.h, size.h);
+    for (int x = 0; x < size.w; ++x) {
+      const Neighbours columns(x, shape.w, size.w);
+      const auto along = [&](std::int64_t row, int c) {
+        const float first = logits[(row * shape.w + columns.first) * shape.c + c];
+        return first + columns.weight * (logits[(row * shape.w + columns.second) * shape.c + c] - first);
+      };
+      for (int c = 0; c < shape.c; ++c)
+        blended[c] = along(rows.first, c) * (1 - rows.weight) + along(rows.second, c) * rows.weight;
+      classes.push_back(shape.c == 1 ? static_cast<int>(blended.front() > 0)
+                                     : std::ranges::max_element(blended) - blended.begin());
+    }
+  }
+  return encode_mask_png(size.w, size.h, classes);
+}
+
+}  // namespace
 
 PredictionFiles::PredictionFiles(fs::path output, const Inference& inference) : output_(std::move(output)) {
   const std::string extension = lowercase(output_.extension().string());
@@ -54,14 +93,26 @@ void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
 }
 
 void PredictionFiles::write(const Predictions& predictions) const {
-  if (form_ != masks)
-    return write_output(output_, form_ == array  ? predictions.to_npy()
-                                 : form_ == json ? to_json(predictions) + "\n"
-                                                 : predictions.to_csv());
+  write_output(output_, form_ == array  ? predictions.to_npy()
+                        : form_ == json ? to_json(predictions) + "\n"
+                                        : predictions.to_csv());
+}
+
+void PredictionFiles::write_masks(const Inference& inference) const {
+  const Dataset& dataset = inference.dataset();
+  const nn::Shape& shape = dataset.description.layout.output;
+  const auto size_of_mask = [&](int sample) -> nn::Extent {
+    if (dataset.description.encoding.format != "images") return {shape.h, shape.w};
+    const Image picture = read_image(dataset.name_of(sample), {});
+    return {picture.height, picture.width};
+  };
   std::error_code reported_by_the_write;
   if (mask_files_.front() != output_) fs::create_directories(output_, reported_by_the_write);
-  for (int sample = 0; sample < std::ssize(mask_files_); ++sample)
-    write_output(mask_files_[sample], predictions.to_mask(sample));
+  inference.run([&](const Outputs& outputs) {
+    int sample = outputs.first;
+    for (std::span rest = outputs.values; !rest.empty(); rest = rest.subspan(shape.size()), ++sample)
+      write_output(mask_files_[sample], mask_png(rest.first(shape.size()), shape, size_of_mask(sample)));
+  });
 }
 
 }  // namespace gputrain

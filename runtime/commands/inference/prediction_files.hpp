@@ -13,7 +13,11 @@ class PredictionFiles {
 
   // Returns whether the files hold every output value, rather than the likeliest classes.
   bool hold_all_values() const { return form_ == array || form_ == masks; }
+  bool hold_masks() const { return form_ == masks; }
   void write(const Predictions& predictions) const;
+  // Runs the inference, and writes each mask as soon as it is known. That of a picture has the picture's own
+  // size.
+  void write_masks(const Inference& inference) const;
 
  private:
   void name_masks(const Inference& inference, bool is_folder);

@@ -90,19 +90,6 @@ std::string Predictions::to_npy() const {
   return bytes;
 }
 
-std::string Predictions::to_mask(int sample) const {
-  const nn::Shape& shape = dataset_.description.layout.output;
-  const Score* scores = &scores_[sample * width_];
-  std::vector<std::uint8_t> classes(shape.pixels());
-  for (std::size_t pixel = 0; pixel < classes.size(); ++pixel) {
-    const auto probability = [&](int c) { return scores[c * classes.size() + pixel].value; };
-    int best = 0;
-    for (int c = 1; c < shape.c; ++c) best = probability(c) > probability(best) ? c : best;
-    classes[pixel] = loss_ == nn::LossKind::bce && probability(0) > 0.5F ? 1 : best;
-  }
-  return encode_mask_png(shape.w, shape.h, classes);
-}
-
 std::string to_json(const Predictions& predictions) {
   const DataDescription& data = predictions.dataset_.description;
   Json list = Json::array();

@@ -1,4 +1,4 @@
-// Collects the results of `gputrain predict`, and formats them as CSV, .npy, JSON, masks or a text table.
+// Collects the results of `gputrain predict`, and formats them as CSV, .npy, JSON or a text table.
 #pragma once
 
 #include "runtime/commands/inference/inference.hpp"
@@ -16,9 +16,6 @@ class Predictions {
 
   std::string to_csv() const;
   std::string to_npy() const;  // Probabilities or values, in NCHW order.
-  // Returns a PNG of one input's classes: the likeliest for each pixel, or with bce 1 where it is likelier
-  // than 0.
-  std::string to_mask(int sample) const;
   friend std::string to_json(const Predictions& predictions);
   friend std::string describe(const Predictions& predictions);
 

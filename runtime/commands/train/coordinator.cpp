@@ -263,6 +263,7 @@ class Coordinator {
     summary_.val_accuracy = trainer_state.latest->accuracy;
     summary_.val_balanced_accuracy = trainer_state.latest->balanced_accuracy;
     summary_.val_perplexity = trainer_state.latest->perplexity;
+    summary_.val_figures = trainer_state.latest->figures;
     summary_.val_samples = trainer_state.latest->samples;
   }
 

@@ -16,6 +16,9 @@ class Predictor {
   // `model` is a weights file, or a run folder whose best weights are used. `device` is "cpu", or one GPU in
   // the syntax of --gpus.
   Predictor(const std::filesystem::path& model, const std::string& device);
+  // A model that was trained with plugins needs their libraries.
+  Predictor(const std::filesystem::path& model, const std::string& device,
+            const std::vector<std::filesystem::path>& plugins);
   Predictor(Predictor&& other) noexcept;
   Predictor& operator=(Predictor&& other) noexcept;
   ~Predictor();

@@ -30,6 +30,7 @@ class Rank {
   ~Rank();
 
   // Of each batch of train.batch_size samples, this rank takes `rows()` samples, starting at `first_row()`.
+  // A short batch, such as an epoch's last, may give it fewer, or none if another rank gets some.
   int rows() const;
   int first_row() const;
   // Returns the number of updates made so far.

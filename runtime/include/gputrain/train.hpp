@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -48,6 +49,8 @@ struct Validation {
   std::int64_t samples = 0;
   bool best = false;                                // True if train.monitor has its best value so far.
   std::optional<double> perplexity = std::nullopt;  // Empty unless the samples are tokens.
+  // Those of "f1", "auc", "r2", "mae", "iou" and "dice" that apply.
+  std::map<std::string, double> figures = {};
 };
 
 using Event = std::variant<Started, Note, Progress, Validation>;
@@ -90,7 +93,8 @@ struct Summary {
   std::optional<Validation> best = std::nullopt;
   // These two are empty unless the samples are tokens.
   std::optional<double> val_perplexity = std::nullopt, tokens_per_s = std::nullopt;
-  bool saved = true;  // The value of output.save.
+  bool saved = true;                               // The value of output.save.
+  std::map<std::string, double> val_figures = {};  // As in Validation::figures.
 };
 
 // Tasks says how several processes, on one node or many, form one run. Each process is a task, and calls

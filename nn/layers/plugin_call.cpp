@@ -1,0 +1,35 @@
+// Registers the op of plugins, and the gradient of the conversions to and from f32 around it.
+#include "nn/graph/plugin_call.hpp"
+
+#include "nn/graph/step_ops.hpp"
+#include "nn/layers/table.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+void plugin_call_cpu(const PluginCall& op, const cpu::Context& ctx) {
+  op.cpu([&](const Tensor& tensor) { return ctx.data<void>(tensor); }, nullptr);
+}
+
+void plugin_call_vjp(const PluginCall& op, Backward& backward) { op.vjp(backward); }
+
+void plugin_call_onnx(const PluginCall& op, OnnxWriter& /*onnx*/) {
+  throw ModelError(
+      "",
+      "its layer " + op.kind +
+          " comes from a plugin, and ONNX has no such operator\nrun it with gputrain predict or a Predictor");
+}
+
+void convert_vjp(const Op& any, Backward& backward) {
+  const auto& op = any.get<Convert>();
+  const Tensor dy = backward.grad(op.y);
+  backward.emit(Convert{dy, backward.new_grad(op.x)});
+}
+
+const Registration plugin_call_registration([] {
+  register_op<PluginCall>({.cpu = plugin_call_cpu, .vjp = plugin_call_vjp, .onnx = plugin_call_onnx});
+  vjp_table().add(Convert::name, convert_vjp);
+});
+
+}  // namespace
+}  // namespace gputrain::nn

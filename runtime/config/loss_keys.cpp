@@ -1,0 +1,61 @@
+// Reads the keys of the `train` section that define the loss.
+#include "runtime/config/sections.hpp"
+
+namespace gputrain {
+namespace {
+
+void read_class_weights(const Value& weights, TrainSettings& train) {
+  if (!weights) return;
+  if (!weights.is(Node::map)) {
+    if (!weights.is_word("balanced")) weights.fail_as_not("balanced, or a map like {0: 1, 1: 5}");
+    weights.word({"balanced"});  // Reading the word records it in the resolved config.
+    train.balance_classes = true;
+    return;
+  }
+  for (const std::string& key : weights.keys()) train.class_weights[key] = weights[key].number(non_negative);
+}
+
+void read_pos_weight(const Value& weights, TrainSettings& train) {
+  if (weights.is_word("balanced")) {
+    train.balance_positives = weights.choice<bool>({{"balanced", true}});
+    return;
+  }
+  if (weights.is(Node::map)) weights.fail_as_not("balanced, a number, or a list with one for each label");
+  for (const Value& weight : weights.items()) train.pos_weight.push_back(weight.number({0, 1e9, true}));
+}
+
+}  // namespace
+
+void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train) {
+  using enum nn::LossKind;
+  const std::map<std::string, nn::LossKind> kinds{
+      {"cross_entropy", cross_entropy}, {"bce", bce}, {"mse", mse}, {"l1", l1}, {"dice", cross_entropy}};
+  Keys names = builtin_losses();
+  for (const auto& loss : plugins.losses) names.push_back(loss.first);
+  const std::string& name = train.loss_name =
+      section["loss"].word(names, data.table.label_separator ? "bce" : "cross_entropy");
+  train.adds_dice = name == "dice";
+  if (kinds.contains(name))
+    train.loss = kinds.at(name);
+  else
+    std::tie(train.loss, train.sample_loss) = plugins.losses.at(name);
+  train.label_smoothing = section["label_smoothing"].number({0, 1}, 0);
+  read_class_weights(section["class_weights"], train);
+  if (train.loss != cross_entropy || train.sample_loss) {
+    const char* remedy = "applies to the cross_entropy loss only\nremove it, or change train.loss";
+    if (train.label_smoothing != 0) section["label_smoothing"].fail(remedy);
+    if (section["class_weights"]) section["class_weights"].fail(remedy);
+  }
+  if (section.has("pos_weight")) {
+    if (name != "bce")
+      section["pos_weight"].fail("applies to the bce loss only\nremove it, or use train.class_weights");
+    read_pos_weight(section["pos_weight"], train);
+  }
+  if (data.table.label_separator && train.loss != bce)
+    section["loss"].fail("must be bce for several labels a sample\nremove it");
+  if (!data.token) return;
+  if (name != "cross_entropy") section["loss"].fail("must be cross_entropy for tokens\nremove it");
+  refuse_keys(section, {"class_weights"}, "the samples are tokens");
+}
+
+}  // namespace gputrain

@@ -1,0 +1,14 @@
+// Turns the layers and losses that a plugin describes into those of nn/. The plugin must stay loaded.
+#pragma once
+
+#include <gputrain/plugin.hpp>
+
+#include "nn/graph/sample_loss.hpp"
+#include "nn/layers/options.hpp"
+
+namespace gputrain {
+
+nn::Layer read_plugin_layer(const plugin::Layer& layer, nn::LayerOptions& options);
+nn::SampleLoss as_sample_loss(const plugin::Loss& loss);
+
+}  // namespace gputrain

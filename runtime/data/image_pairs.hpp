@@ -1,0 +1,15 @@
+// Lists pictures whose targets come from a manifest or from a folder of masks. Files that are missing or
+// repeated throw InputError.
+#pragma once
+
+#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/file_list.hpp"
+
+namespace gputrain {
+
+// Unless the targets are masks, this also describes them in `raw`.
+SplitImages read_manifests(const Settings& settings, const DataRequest& request, RawDataset& raw);
+
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request);
+
+}  // namespace gputrain

@@ -1,0 +1,37 @@
+#include "runtime/data/table_dates.hpp"
+
+#include <fmt/format.h>
+
+namespace gputrain {
+
+DateOrder find_date_order(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated,
+                          DateOrder trained) {
+  if (stated || trained == DateOrder::ymd) return stated.value_or(trained);
+  const CsvFile::Record* ambiguous = nullptr;
+  for (const CsvFile::Record& row : cells.file.rows) {
+    const auto reads_as = [&](DateOrder order) { return parse_date(row.cells[column], order).has_value(); };
+    if (reads_as(DateOrder::unknown)) continue;
+    const bool may_have_day_first = reads_as(DateOrder::dmy);
+    if (may_have_day_first != reads_as(DateOrder::mdy))
+      return may_have_day_first ? DateOrder::dmy : DateOrder::mdy;
+    if (may_have_day_first && ambiguous == nullptr) ambiguous = &row;
+  }
+  if (ambiguous == nullptr || trained != DateOrder::unknown) return trained;
+  cells.fail(*ambiguous, column,
+             "a date in which day and month are ambiguous, and no other row tells them apart\nsay which "
+             "comes first with --set data.date_order=dmy or =mdy");
+}
+
+double date_at(const TableCells& cells, const CsvFile::Record& row, std::size_t column, DateOrder order) {
+  if (const std::optional<double> days = parse_date(row.cells[column], order)) return *days;
+  const std::string like_others =
+      order == DateOrder::unknown
+          ? ""
+          : fmt::format(" in the order {}", date_order_names.at(static_cast<std::size_t>(order)));
+  cells.fail(row, column,
+             fmt::format("which is not a date or time{}\nwrite it like 2024-01-31 13:05, or list the column "
+                         "in data.ignore or data.categorical",
+                         like_others));
+}
+
+}  // namespace gputrain

@@ -1,0 +1,15 @@
+// Reads a column whose cells each list several labels.
+#pragma once
+
+#include "runtime/data/table_cells.hpp"
+
+namespace gputrain {
+
+// An empty cell has no label.
+std::vector<std::string> labels_in(const std::string& cell, const std::string& separator);
+// Returns all labels of the column, in alphabetical order. Throws InputError for two that differ only in
+// case.
+std::vector<std::string> find_labels(const TableCells& cells, std::size_t column,
+                                     const std::string& separator);
+
+}  // namespace gputrain
