@@ -23,7 +23,8 @@ target_link_libraries(dump-ops PRIVATE op-cases GTest::gtest $<TARGET_NAME_IF_EX
 target_compile_options(dump-ops PRIVATE -O1)
 
 # These use the shared library, as hosts do.
-add_executable(gputrain-host-tests embed/isolation_test.cpp embed/plugin_test.cpp embed/rank_test.cpp embed/tokens_test.cpp)
+add_executable(gputrain-host-tests embed/isolation_test.cpp embed/plugin_test.cpp embed/rank_test.cpp
+  embed/sweep_test.cpp embed/tokens_test.cpp)
 target_link_libraries(gputrain-host-tests PRIVATE gputrain gputrain_options snake GTest::gtest_main GTest::gmock)
 target_compile_definitions(gputrain-host-tests PRIVATE SNAKE_LIBRARY="$<TARGET_FILE:snake>")
 if(GPUTRAIN_HAS_CUDA)

@@ -20,8 +20,10 @@
 #include "runtime/metrics/evaluation.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/os/task_context.hpp"
+#include "runtime/report/comparison.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
+#include "runtime/report/sweep_console.hpp"
 #include "runtime/run/run_inputs.hpp"
 #include "runtime/run/summary.hpp"
 
@@ -87,29 +89,70 @@ ExitCode run_dry(const Flags& flags) {
 
 // Prints a line for each tenth of the work.
 void show_file_progress(const std::string& activity, std::uint64_t done, std::uint64_t size) {
-  static std::string shown;
+  thread_local std::string shown;
   std::string line = fmt::format("{}: {}% of {} MB\n", activity, 10 * (10 * done / size), size / 1'000'000);
   if (line != shown) std::cerr << (shown = std::move(line));
 }
 
-ExitCode run_training(const Flags& flags) {
+// Returns a token that signals stop. They also end a download.
+std::stop_token stop_on_signals() {
   const StopSignals signals(StopSignals::second_interrupt_quits);
   on_file_progress() = [stop = signals.token()](const auto&... progress) {
     if (stop.stop_requested()) throw StoppedBeforeStart();
     show_file_progress(progress...);
   };
+  return signals.token();
+}
+
+template <class Result>
+ExitCode print_outcome(const Result& result, ExitCode code, const Flags& flags) try {
+  if (!coordinator_prints(flags)) print(result, flags);
+  return code;
+} catch (const RunError&) {
+  // Whatever stopped the run may have closed the terminal or the pipe too.
+  if (code != stopped) throw;
+  return code;
+}
+
+ExitCode run_training(const Flags& flags) {
+  const std::stop_token stop = stop_on_signals();
   const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
-    options.stop = signals.token();
+    options.stop = stop;
     return train(config_for_tasks(flags), options);
   });
-  const ExitCode code = summary.status == "stopped" ? stopped : done;
-  try {
-    if (!coordinator_prints(flags)) print(summary, flags);
-  } catch (const RunError&) {
-    // Whatever stopped the run may have closed the terminal or the pipe too.
-    if (code != stopped) throw;
+  return print_outcome(summary, summary.status == "stopped" ? stopped : done, flags);
+}
+
+ExitCode run_sweep(const Flags& flags) {
+  const std::stop_token stop = stop_on_signals();
+  const Comparison result = [&] {
+    SweepConsole console;
+    return sweep(config_of(flags),
+                 {flags.request.sweeps, flags.ranks_per_run, flags.options.overwrite, flags.options.resume,
+                  flags.options.max_restarts, stop,
+                  [&](const fs::path& folder, const Event& event) { console.show(folder, event); },
+                  [&](const ComparedRun& run) { console.show(run); }});
+  }();
+  const auto has = [&](const char* status) {
+    return std::ranges::count(result.runs, status, &ComparedRun::status) > 0;
+  };
+  const bool was_stopped = result.runs.empty() || has("stopped") || has("not_started");
+  if (was_stopped && !result.runs.empty())
+    std::cerr << "to go on, repeat the command with --resume --output "
+              << printable(short_path(result.runs.front().folder.parent_path())) << '\n';
+  return print_outcome(result, was_stopped ? stopped : has("failed") ? run_failed : done, flags);
+}
+
+ExitCode run_compare(const Flags& flags) {
+  const Comparison comparison = compare({flags.inputs.begin(), flags.inputs.end()});
+  if (flags.output) {
+    const std::string extension = lowercase(fs::path(*flags.output).extension().string());
+    if (std::error_code absent;
+        extension != ".html" && extension != ".htm" && fs::is_regular_file(*flags.output, absent))
+      throw InputError(*flags.output + " is not a page, and would be lost\nname a file that ends in .html");
+    write_output(*flags.output, to_html(comparison));
   }
-  return code;
+  return print(comparison, flags);
 }
 
 ExitCode run_bench(const Flags& flags) {
@@ -216,6 +259,10 @@ ExitCode run(const Flags& flags) {
       return run_bench(flags);
     case Flags::submit:
       return run_submit(flags);
+    case Flags::sweep:
+      return run_sweep(flags);
+    case Flags::compare:
+      return run_compare(flags);
     case Flags::eval:
       return run_eval(flags);
     case Flags::predict:

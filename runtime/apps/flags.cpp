@@ -99,6 +99,12 @@ void add_bench_flags(CLI::App& app, Flags& flags) {
   emulate->needs(link);
 }
 
+CLI::Option* add_sweep_flag(CLI::App& app, Flags& flags, const std::string& help) {
+  return app.add_option("--sweep", flags.request.sweeps, help)
+      ->type_name("KEY=A,B,C")
+      ->allow_extra_args(false);
+}
+
 void add_submit_flags(CLI::App& app, Flags& flags) {
   add_config_flags(app, flags);
   add_count(app, "--nodes", flags.request.nodes, 1, "How many nodes; 1 by default");
@@ -106,9 +112,7 @@ void add_submit_flags(CLI::App& app, Flags& flags) {
                          "How many GPUs on each; 1 by default");
   app.add_option("--cpu", flags.cpu, "So many CPU ranks on each instead")->type_name("N")->excludes(gpus);
   add_folder_flags(app, flags);
-  app.add_option("--sweep", flags.request.sweeps, "An array, with a run for each value")
-      ->type_name("KEY=A,B,C")
-      ->allow_extra_args(false);
+  add_sweep_flag(app, flags, "An array, with a run for each value");
   app.add_flag("--print", flags.print, "Print a batch script, and submit nothing")->excludes("--json");
   app.footer("Options after -- go to sbatch, as in -- --partition=gpu --time=4:00:00");
 }
@@ -118,6 +122,22 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   return *app.add_subcommand(name, help)->excludes(app.get_option("--dry-run"))->callback([&flags, command] {
     flags.command = command;
   });
+}
+
+void add_sweep_commands(CLI::App& app, Flags& flags) {
+  CLI::App& sweep = add_command(
+      app, "sweep", "Train every combination of some settings, sharing out the GPUs", Flags::sweep, flags);
+  add_config_flags(sweep, flags);
+  add_sweep_flag(sweep, flags, "A run for each value; give it again for each further key")->required();
+  add_device_flags(sweep, flags);
+  add_count(sweep, "--ranks-per-run", flags.ranks_per_run, 1,
+            "The GPUs or CPU ranks of each run; 1 by default");
+  add_folder_flags(sweep, flags);
+  CLI::App& compare = add_command(app, "compare", "List runs best first, with the settings that differ",
+                                  Flags::compare, flags);
+  compare.add_option("RUN", flags.inputs, "Run folders, or a sweep's folder")->type_name("")->required();
+  compare.add_option("--html", flags.output, "Write a page with the curves overlaid")->type_name("FILE");
+  compare.add_flag("--json", flags.json, "Print the result as JSON");
 }
 
 void add_generation_flags(CLI::App& app, Flags& flags) {
@@ -207,6 +227,7 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   add_submit_flags(
       add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
 
+  add_sweep_commands(app, flags);
   add_inference_commands(app, flags);
   add_tokenize_flags(add_command(app, "tokenize", "Turn text into tokens", Flags::tokenize, flags), flags);
   CLI::App& model = add_command(app, "model", "List a model's layers and tensors", Flags::model, flags);

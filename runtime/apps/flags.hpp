@@ -14,6 +14,8 @@ struct Flags {
     devices,
     bench,
     submit,
+    sweep,
+    compare,
     eval,
     predict,
     export_model,
@@ -31,6 +33,7 @@ struct Flags {
   std::optional<std::string> data, targets, hub_folder;
   std::string prompt;
   std::optional<int> top, emulated_ranks;
+  int ranks_per_run = 1;
   double link_gb_per_s = 0;
   std::vector<std::string> changes;  // The values of --set.
   std::vector<std::string> inputs;

@@ -37,6 +37,7 @@ struct DeviceSettings {
   std::optional<double> memory_limit_bytes, memory_limit_fraction;
   bool exclusive = false;
   bool bind_cpus = true;
+  bool is_pool = false;  // True if each GPU will train runs of its own, in a sweep.
 };
 
 struct ModelSettings {

@@ -38,7 +38,8 @@ class GpuChooser {
       throw InputError("`auto` cannot be listed with other GPUs\nuse it alone; --exclude narrows its choice");
     const Gpus chosen = is_automatic ? choose_best_idle(wanted.front()) : choose_listed(wanted);
     if (chosen.empty()) throw_unavailable("the selection leaves no GPU to train on", describe_all_gpus());
-    if (chosen.size() > 1 && std::ranges::any_of(chosen, [](const Gpu* gpu) { return is_mig_slice(*gpu); })) {
+    if (chosen.size() > 1 && !settings_.is_pool &&
+        std::ranges::any_of(chosen, [](const Gpu* gpu) { return is_mig_slice(*gpu); })) {
       throw DeviceError(
           fmt::format("a MIG slice can only train alone, since NCCL does not join slices\ntry --gpus {}",
                       format_gpu_list({chosen.front()})));

@@ -1,90 +1,101 @@
 #include "runtime/report/curves.hpp"
 
-#include <fmt/format.h>
+#include <algorithm>
+#include <cmath>
 
-#include <array>
-#include <fstream>
-#include <map>
-
-#include "runtime/base/json.hpp"
-#include "runtime/report/html.hpp"
+#include "runtime/run/metrics_file.hpp"
 
 namespace gputrain {
 namespace {
 
-// A Bin sums the logged points in a range of steps. A chart plots each bin's mean, so it has the same size
-// however long the run was.
-struct Bin {
-  double step_sum = 0, value_sum = 0, count = 0;
+struct Point {
+  double step = 0, value = 0;
 };
-// A Curve maps a bin's index to the bin, and Curves maps a metric's name to its curve.
-using Curve = std::map<std::int64_t, Bin>;
-using Curves = std::map<std::string, Curve>;
 
-Curves read_curves(const fs::path& metrics, std::int64_t last_step) {
-  const std::int64_t steps_per_bin = last_step / 400 + 1;
-  Curves curves;
-  std::ifstream input(metrics);
-  for (std::string line; std::getline(input, line);) {
-    const Json entry = parse_json(line).value_or(Json::object());
-    const std::int64_t step = entry.value("step", std::int64_t{0});
-    for (const auto& field : entry.items()) {
-      if (!field.value().is_number()) continue;
-      Bin& bin = curves[field.key()][step / steps_per_bin];
-      bin = {bin.step_sum + static_cast<double>(step), bin.value_sum + field.value().get<double>(),
-             bin.count + 1};
+struct Line {
+  std::string name;
+  std::vector<Point> points;
+};
+
+// Each point is the mean of neighbouring values, so a chart has the same size however long the run was.
+Line line_of(std::string name, const Series& series) {
+  const std::size_t per_point = series.size() / 400 + 1;
+  Line line{std::move(name)};
+  for (std::size_t first = 0; first < series.size(); first += per_point) {
+    const auto part = std::span(series).subspan(first, std::min(per_point, series.size() - first));
+    Point& mean = line.points.emplace_back();
+    for (const auto& [step, value] : part) {
+      mean.step += static_cast<double>(step) / static_cast<double>(part.size());
+      mean.value += value / static_cast<double>(part.size());
     }
   }
-  return curves;
+  return line;
 }
 
-// Draws one or two metrics in one SVG figure. Returns "" if they have no positive value.
-std::string chart_html(Curves& curves, const std::vector<std::string>& keys, std::int64_t last_step) {
+std::string stroke_of(std::size_t index) {
+  constexpr std::array dashes{"none", "6 3", "1.5 3"};
+  return fmt::format(R"(stroke="{}" stroke-width="1.5" stroke-dasharray="{}")",
+                     line_colours.at(index % line_colours.size()), dashes.at(index / line_colours.size()));
+}
+
+// The steps start at 0. So do the values, unless `fits_values` asks for their own range.
+struct Axes {
+  double last_step = 0, low = HUGE_VAL, high = -HUGE_VAL;
+
+  Axes(const std::vector<Line>& lines, bool fits_values) {
+    for (const Line& line : lines) {
+      for (const Point& point : line.points) {
+        last_step = std::max(last_step, point.step);
+        low = std::min(low, point.value);
+        high = std::max(high, point.value);
+      }
+    }
+    if (!fits_values || high - low < 1e-6 * high) low = 0;
+  }
+};
+
+// Returns "" if there is nothing to draw.
+std::string chart_html(const std::string& caption, const std::vector<Line>& lines, bool fits_values) {
   constexpr double left = 62;
   constexpr double width = 380;
   constexpr double bottom = 190;
   constexpr double height = 180;
-  double max_value = 0;
-  for (const std::string& key : keys) {
-    for (const auto& bin : curves[key])
-      max_value = std::max(max_value, bin.second.value_sum / bin.second.count);
-  }
-  if (max_value == 0) return "";
+  const Axes axes(lines, fits_values);
+  if (axes.high <= axes.low) return "";
   std::string svg;
-  std::string legend;
   for (const double fraction : {0.0, 0.25, 0.5, 0.75, 1.0}) {
     svg += fmt::format(
         R"(<path d="M{0} {1}h{2}" stroke="#8884"/><text x="{3}" y="{4}" text-anchor="end">{5:.3g}</text>)",
         left, bottom - fraction * height, width, left - 6, bottom - fraction * height + 4,
-        fraction * max_value);
+        std::lerp(axes.low, axes.high, fraction));
   }
-  for (std::size_t i = 0; i < keys.size(); ++i) {
+  // The first line is drawn last, so that it lies on top.
+  for (std::size_t i = lines.size(); i-- > 0;) {
     std::string points;
     std::string dots;
-    for (const auto& [index, bin] : curves[keys[i]]) {
-      const double x = left + width * bin.step_sum / bin.count / static_cast<double>(last_step);
-      const double y = bottom - height * std::max(bin.value_sum, 0.0) / bin.count / max_value;
+    for (const Point& point : lines[i].points) {
+      const double x = left + width * point.step / axes.last_step;
+      const double y = bottom - height * std::max(point.value - axes.low, 0.0) / (axes.high - axes.low);
       points += fmt::format("{:.1f},{:.1f} ", x, y);
-      if (curves[keys[i]].size() <= 30)
+      if (lines[i].points.size() <= 30)
         dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", x, y);
     }
-    svg += fmt::format(
-        R"(<g fill="{0}"><polyline points="{1}" fill="none" stroke="{0}" stroke-width="1.5"/>{2}</g>)",
-        line_colours.at(i), points, dots);
-    if (!points.empty()) legend += fmt::format(R"(<b style="color:{}">{}</b> )", line_colours.at(i), keys[i]);
+    svg += fmt::format(R"(<g fill="{}"><title>{}</title><polyline points="{}" fill="none" {}/>{}</g>)",
+                       line_colours.at(i % line_colours.size()), escape_html(lines[i].name), points,
+                       stroke_of(i), dots);
   }
   return fmt::format(
       R"(<figure><figcaption>{}</figcaption><svg viewBox="0 0 450 212" width="450" role="img">{}<text x="{}" y="207">0</text>)"
-      R"(<text x="{}" y="207" text-anchor="end">step {}</text></svg></figure>)",
-      legend, svg, left, left + width, last_step);
+      R"(<text x="{}" y="207" text-anchor="end">step {:.0f}</text></svg></figure>)",
+      caption, svg, left, left + width, axes.last_step);
 }
 
 }  // namespace
 
-std::string curves_html(const fs::path& metrics, std::int64_t last_step) {
-  Curves curves = read_curves(metrics, last_step);
+std::string curves_html(const fs::path& folder) {
+  Metrics metrics = read_metrics(folder);
   std::string html;
-  for (const std::vector<std::string>& keys : std::vector<std::vector<std::string>>{
+  for (const std::vector<std::string>& names : std::vector<std::vector<std::string>>{
            {"loss", "val_loss"},
            {"val_accuracy", "val_balanced_accuracy"},
            {"val_f1", "val_auc"},
@@ -93,9 +104,35 @@ std::string curves_html(const fs::path& metrics, std::int64_t last_step) {
            {"val_mae"},
            {"val_perplexity"},
            {"lr"},
-           {curves.contains("tokens_per_s") ? "tokens_per_s" : "samples_per_s"}})
-    html += chart_html(curves, keys, last_step);
+           {metrics.contains("tokens_per_s") ? "tokens_per_s" : "samples_per_s"}}) {
+    std::vector<Line> lines;
+    std::string legend;
+    for (const std::string& name : names) {
+      if (metrics.contains(name))
+        legend += fmt::format(R"(<b style="color:{}">{}</b> )", line_colours.at(lines.size()), name);
+      lines.push_back(line_of(name, metrics[name]));
+    }
+    html += chart_html(legend, lines, false);
+  }
   return html;
+}
+
+std::string overlaid_curves_html(const std::vector<fs::path>& folders,
+                                 const std::vector<std::string>& metrics) {
+  std::map<std::string, std::vector<Line>> lines;
+  for (const fs::path& folder : folders) {
+    Metrics of_run = read_metrics(folder);
+    for (const std::string& metric : metrics)
+      lines[metric].push_back(line_of(folder.filename(), of_run[metric]));
+  }
+  std::string html;
+  for (const std::string& metric : metrics)
+    html += chart_html("<b>" + escape_html(metric) + "</b>", lines[metric], true);
+  return html;
+}
+
+std::string line_sample_html(std::size_t index) {
+  return fmt::format(R"(<svg width="30" height="10"><path d="M0 5h30" {}/></svg>)", stroke_of(index));
 }
 
 }  // namespace gputrain

@@ -1,11 +1,21 @@
-// Draws charts of a run's metrics for the HTML report.
+// Draws charts of the metrics in run folders, as inline SVG.
 #pragma once
 
 #include "runtime/base/files.hpp"
+#include "runtime/report/html.hpp"
 
 namespace gputrain {
 
-// Returns inline SVG charts of the loss, accuracy, learning rate and speed in a metrics.jsonl file.
-std::string curves_html(const fs::path& metrics, std::int64_t last_step);
+// Returns charts of one run's loss, figures, learning rate and speed.
+std::string curves_html(const fs::path& folder);
+
+// So many runs can be told apart in a chart, by colour and by dashes.
+constexpr std::size_t line_styles = 3 * line_colours.size();
+
+// Returns a chart for each metric, with a line for each run.
+std::string overlaid_curves_html(const std::vector<fs::path>& folders,
+                                 const std::vector<std::string>& metrics);
+// Returns a short line in the style of the run at that index, for a legend.
+std::string line_sample_html(std::size_t index);
 
 }  // namespace gputrain

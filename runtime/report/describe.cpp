@@ -144,6 +144,23 @@ std::string describe(const Summary& summary) {
   return format_table(rows);
 }
 
+std::string describe(const Validation& validation) {
+  std::string text =
+      fmt::format("epoch {}  step {}  val_loss {:.4g}", validation.epoch, validation.step, validation.loss);
+  if (validation.accuracy) text += fmt::format("  val_accuracy {:.4f}", *validation.accuracy);
+  if (validation.perplexity) text += fmt::format("  val_perplexity {:.2f}", *validation.perplexity);
+  for (const auto& [name, value] : validation.figures) text += fmt::format("  val_{} {:.4g}", name, value);
+  return text + (validation.best ? "  (best)" : "");
+}
+
+std::string describe_progress(const Started& run, const Progress& progress) {
+  const double seconds_left =
+      static_cast<double>(run.total_steps - progress.step) * run.plan.batch_size / progress.samples_per_s;
+  return fmt::format("step {}/{}  loss {:.4g}  {}  {} left", progress.step, run.total_steps, progress.loss,
+                     describe_speed(progress.samples_per_s, progress.tokens_per_s),
+                     human_duration(seconds_left));
+}
+
 std::string short_path(const std::filesystem::path& path) {
   std::error_code error;
   const std::filesystem::path relative = path.lexically_relative(std::filesystem::current_path(error));

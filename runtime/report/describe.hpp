@@ -10,6 +10,8 @@ namespace gputrain {
 std::string describe(const Inventory& inventory);
 std::string describe(const Plan& plan);
 std::string describe(const Summary& summary);
+std::string describe(const Validation& validation);
+std::string describe_progress(const Started& run, const Progress& progress);
 // Gives the rate of tokens if there is one, and otherwise that of samples.
 std::string describe_speed(double samples_per_s, std::optional<double> tokens_per_s);
 

@@ -1,4 +1,4 @@
-// Encodes text and bytes for use in an HTML page.
+// The frame of an HTML page, and the encodings of text and bytes in it.
 #pragma once
 
 #include <fmt/format.h>
@@ -14,6 +14,9 @@ namespace gputrain {
 // These can be told apart on a light and on a dark page.
 inline constexpr std::array line_colours{"#2563eb", "#d9480f", "#2b8a3e", "#ae3ec9",
                                          "#0c8599", "#c2255c", "#a67c00", "#74808c"};
+
+// Returns a whole page, which can run no script and load nothing. The title is text, and the body is HTML.
+std::string html_page(const std::string& title, const std::string& body);
 
 // Escapes text so that it is safe between tags and in a quoted attribute.
 inline std::string escape_html(std::string_view text) {

@@ -14,25 +14,6 @@
 namespace gputrain {
 namespace {
 
-constexpr const char* page_style = R"(
-:root { color-scheme: light dark }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h1 { overflow-wrap: anywhere }
-h2 { margin-top: 2rem; border-bottom: 1px solid #8884 }
-pre { white-space: pre-wrap; overflow-wrap: anywhere }
-table { border-collapse: collapse; display: block; overflow-x: auto; margin: 1rem 0 }
-th, td { padding: .2rem .6rem; text-align: left }
-.matrix td { text-align: center; border: 1px solid #8882 }
-.matrix thead th { writing-mode: vertical-rl; rotate: 180deg }
-figure { display: inline-block; margin: 0 1rem 1rem 0; vertical-align: top; max-width: 100% }
-svg { max-width: 100%; font-size: 11px; fill: currentColor }
-.mistake { width: 144px; font-size: 13px; overflow-wrap: anywhere }
-.mistake.map { width: 296px }
-.mistake img { width: 144px; image-rendering: pixelated }
-.samples td { vertical-align: top; width: 33%; border-top: 1px solid #8882 }
-meter { width: 16rem }
-)";
-
 // Draws the confusion matrix of the most confused classes.
 std::string confusion_html(const Evaluation& evaluation) {
   constexpr std::size_t max_classes_shown = 30;
@@ -115,17 +96,13 @@ std::string step_time_html(const Summary& summary) {
 
 std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
                         const Evaluation& evaluation, const std::vector<TextSample>& samples,
-                        const fs::path& metrics) {
-  return fmt::format(
-      "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">"
-      "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; img-src data:; style-src "
-      "'unsafe-inline'\">"
-      "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1><pre>{2}</pre>\n<h2>Curves</"
-      "h2>{3}\n{4}{5}{6}\n<h2>Placement</h2><pre>{7}</pre></html>\n",
-      escape_html(summary.folder.filename().string()), page_style, escape_html_lines(describe(summary)),
-      curves_html(metrics, summary.steps), evaluation_html(evaluation),
-      mistakes_html(dataset, evaluation.stats) + samples_html(samples), step_time_html(summary),
-      escape_html_lines(describe(plan)));
+                        const fs::path& folder) {
+  return html_page(
+      folder.filename(),
+      fmt::format("<pre>{}</pre>\n<h2>Curves</h2>{}\n{}{}{}\n<h2>Placement</h2><pre>{}</pre>",
+                  escape_html_lines(describe(summary)), curves_html(folder), evaluation_html(evaluation),
+                  mistakes_html(dataset, evaluation.stats) + samples_html(samples), step_time_html(summary),
+                  escape_html_lines(describe(plan))));
 }
 
 }  // namespace gputrain

@@ -15,6 +15,6 @@ struct TextSample {
 // `evaluation` is that of the best weights, and may have no samples. `metrics` is the path of metrics.jsonl.
 std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
                         const Evaluation& evaluation, const std::vector<TextSample>& samples,
-                        const fs::path& metrics);
+                        const fs::path& folder);
 
 }  // namespace gputrain

@@ -115,6 +115,12 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
   staged.finish();
 }
 
+Properties peek_data_properties(const fs::path& file) try {
+  return parse_json(open_safetensors(file).metadata["gputrain_checkpoint"]).value_or(Json()).at("data");
+} catch (const std::exception&) {
+  return {};
+}
+
 CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)) {
   try {
     const Json state = parse_json(file_.metadata["gputrain_checkpoint"]).value_or(Json());

@@ -32,6 +32,9 @@ struct DamagedCheckpoint : InputError {
 void stage_checkpoint(const fs::path& file, const SavedModel& model, const Properties& data,
                       const Checkpoint& checkpoint);
 
+// Reads only the header, and so does not verify the checksum. Returns nothing if that cannot be read.
+Properties peek_data_properties(const fs::path& file);
+
 // The functions of this class throw an InputError whose message has the cause, but not the file's name.
 class CheckpointFile {
  public:

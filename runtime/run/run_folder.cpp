@@ -4,17 +4,15 @@
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
-#include <fstream>
-
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/run/folder_rules.hpp"
+#include "runtime/run/metrics_file.hpp"
 #include "runtime/run/summary.hpp"
 
 namespace gputrain {
 namespace {
 
-constexpr const char* metrics_file = "metrics.jsonl";
 constexpr const char* summary_file = "summary.json";
 constexpr const char* file_list_file = "files.txt";
 
@@ -53,17 +51,6 @@ void record_slurm_job(const fs::path& folder) {
   if (const auto job = SlurmJob::from_environment())
     return replace_file(folder / slurm_job_file, fmt::format("{} {}\n", job->id, job->restarts));
   fs::remove(folder / slurm_job_file);
-}
-
-// Returns the length of metrics.jsonl up to the first line that is incomplete or belongs to a later step.
-std::size_t bytes_through_step(const fs::path& metrics, std::int64_t step) {
-  std::ifstream input(metrics);
-  std::size_t bytes = 0;
-  for (std::string line; std::getline(input, line) && !input.eof(); bytes += line.size() + 1) {
-    const Json entry = parse_json(line).value_or(Json());
-    if (!entry.contains("step") || entry["step"] > step) break;
-  }
-  return bytes;
 }
 
 }  // namespace
@@ -138,9 +125,12 @@ std::map<std::int64_t, fs::path> RunFolder::checkpoints(const fs::path& folder) 
   return files;
 }
 
+std::string RunFolder::stored_summary_text(const fs::path& folder) {
+  return fs::exists(folder / summary_file) ? read_file(folder / summary_file, "the summary", 1 << 20) : "";
+}
+
 std::optional<Summary> RunFolder::stored_summary(const fs::path& folder) {
-  if (!fs::exists(folder / summary_file)) return std::nullopt;
-  return parse_summary(read_file(folder / summary_file, "the summary", 1 << 20));
+  return parse_summary(stored_summary_text(folder));
 }
 
 std::string RunFolder::stored_file_list(const fs::path& folder) {
@@ -216,8 +206,6 @@ void RunFolder::commit_checkpoint(std::int64_t step, int keep) const {
   for (auto files = checkpoints(path_); std::ssize(files) > keep; files.erase(files.begin()))
     fs::remove(files.begin()->second, ignored_error);
 }
-
-fs::path RunFolder::metrics_path() const { return path_ / metrics_file; }
 
 void RunFolder::write_report(const std::string& html) const {
   replace_file(writable_path("report.html"), html);

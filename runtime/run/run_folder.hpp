@@ -29,7 +29,8 @@ class RunFolder {
 
   const fs::path& path() const { return path_; }
 
-  fs::path metrics_path() const;
+  // Returns "" if the folder has no summary.json.
+  static std::string stored_summary_text(const fs::path& folder);
   // Returns nothing if the folder has no summary.json, or if the run failed.
   static std::optional<Summary> stored_summary(const fs::path& folder);
 

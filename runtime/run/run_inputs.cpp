@@ -6,7 +6,9 @@
 #include "nn/graph/layer_ops.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/token_stream.hpp"
+#include "runtime/devices/placement.hpp"
 #include "runtime/formats/hub.hpp"
+#include "runtime/run/folder_rules.hpp"
 #include "runtime/run/monitor.hpp"
 #include "runtime/run/starting_weights.hpp"
 
@@ -74,6 +76,19 @@ nn::Parameters RunInputs::check(std::span<const int> batches) {
   }
   check_monitor(settings, data.layout);
   return parameters;
+}
+
+std::string check_run(const Settings& settings, std::span<const TaskDevices> tasks, const fs::path& folder,
+                      const TrainOptions& options) {
+  list_replaceable_files(folder, settings, options);
+  const std::optional<ResumePoint> checkpoint =
+      options.resume && !folder.empty() ? find_resume_point(folder) : std::nullopt;
+  RunInputs inputs = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
+  inputs.check(batches_of(make_plan(inputs.settings, tasks)));
+  if (checkpoint)
+    check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties,
+                    timeline_of(inputs.settings, inputs.dataset.description.layout));
+  return inputs.settings.resolved_yaml;
 }
 
 std::vector<std::string> find_missing_inputs(const Settings& settings) {

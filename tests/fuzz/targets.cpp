@@ -8,7 +8,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/comm/rendezvous.hpp"
-#include "runtime/commands/submit/submit.hpp"
+#include "runtime/config/sweep_points.hpp"
 #include "runtime/data/sources.hpp"
 #include "runtime/data/text_files.hpp"
 #include "runtime/devices/selector.hpp"

@@ -107,7 +107,10 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
   const std::string log = std::filesystem::read_symlink("/proc/self/fd/2");
   std::ofstream(machine + ".contexts", std::ios::app)
       << program + " " + log + " " + visible[device].uuid + " " + variable("CUDA_VISIBLE_DEVICES") + "\n";
-  while (std::filesystem::exists(machine) && !std::filesystem::exists(machine + ".released")) usleep(5000);
+  // One file releases all workers. Another releases the one on this GPU, which takes that file away.
+  while (std::filesystem::exists(machine) && !std::filesystem::exists(machine + ".released") &&
+         !std::filesystem::remove(machine + ".released-" + visible[device].uuid))
+    usleep(5000);
   return 46;
 }
 

@@ -1,4 +1,4 @@
-// Implements `gputrain submit`: expands sweeps, checks each run, writes its config and the batch script, and
+// Implements `gputrain submit`: checks each run, writes its config and the batch script, and
 // calls sbatch.
 #include "runtime/commands/submit/submit.hpp"
 
@@ -14,7 +14,7 @@
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/submit/batch_script.hpp"
 #include "runtime/config/node.hpp"
-#include "runtime/devices/assign.hpp"
+#include "runtime/config/sweep_points.hpp"
 #include "runtime/os/process.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/run/folder_rules.hpp"
@@ -23,48 +23,9 @@
 namespace gputrain {
 namespace {
 
-constexpr std::size_t max_sweep_runs = 1000;
 constexpr int cpus_per_rank = 2;
 constexpr const char* config_copy_file = "slurm-config.yaml";
 constexpr const char* script_file = "slurm-job.sh";
-
-// One combination of the swept values.
-struct SweepPoint {
-  Config config;
-  std::vector<std::string> changes;  // Each has the form KEY=VALUE, as for --set.
-  int element = 0;                   // Its index in a job array.
-};
-
-// Returns the Cartesian product of the sweeps.
-std::vector<SweepPoint> expand_sweeps(const Config& config, const std::vector<std::string>& sweeps) {
-  std::vector<SweepPoint> points{{config}};
-  std::set<std::string> keys;
-  for (const std::string& sweep : sweeps) {
-    const std::size_t equals = sweep.find('=');
-    const std::string key = sweep.substr(0, equals);
-    const std::vector<std::string> values =
-        split_values(equals == std::string::npos ? "" : sweep.substr(equals + 1));
-    const std::set<std::string> distinct(values.begin(), values.end());
-    if (distinct.contains("") || distinct.size() < values.size() || !keys.insert(key).second ||
-        key == "output.dir")
-      throw InputError(
-          fmt::format("--sweep {} has an empty or repeated value, or a key that cannot vary here\nwrite it "
-                      "like --sweep optimizer.lr=0.1,0.01",
-                      printable(sweep)));
-    if (points.size() * values.size() > max_sweep_runs)
-      throw InputError(fmt::format("the sweep has more than {} runs\nsubmit it in parts", max_sweep_runs));
-    std::vector<SweepPoint> product;
-    for (const SweepPoint& point : points) {
-      for (const std::string& value : values) {
-        SweepPoint& next = product.emplace_back(point);
-        next.config.set(key, value, "--sweep");
-        next.changes.push_back(fmt::format("{}={}", key, value));
-      }
-    }
-    points = std::move(product);
-  }
-  return points;
-}
 
 // Returns the elements of an --array option, such as "0-3", "1,4-8:2" or "0-99%4".
 std::set<int> parse_array_option(const std::string& option) {
@@ -87,7 +48,6 @@ std::set<int> parse_array_option(const std::string& option) {
 std::vector<SweepPoint> list_runs(const Config& config, const SubmitRequest& request) {
   const std::optional<std::string> array = find_option_value(request.sbatch_options, {"--array", "-a"});
   std::vector<SweepPoint> points = expand_sweeps(config, request.sweeps);
-  for (int element = 0; SweepPoint & point : points) point.element = element++;
   if (!array || !request.sweeps.empty()) return points;
   points.clear();
   for (const int element : parse_array_option(*array)) points.push_back({config, {}, element});
@@ -95,17 +55,6 @@ std::vector<SweepPoint> list_runs(const Config& config, const SubmitRequest& req
     throw InputError(fmt::format("--array={} must name 1 to {} elements\nwrite it like --array=0-3",
                                  printable(*array), max_sweep_runs));
   return points;
-}
-
-// The index keeps the names distinct after they have been truncated and sanitised.
-std::string folder_name(const SweepPoint& point) {
-  if (point.changes.empty()) return std::to_string(point.element);
-  std::string name = fmt::format("{}-{}", point.element, fmt::join(point.changes, ",")).substr(0, 120);
-  std::ranges::replace_if(
-      name,
-      [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '=' && c != ',' && c != '-'; },
-      '_');
-  return name;
 }
 
 BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitRequest& request,
@@ -128,7 +77,7 @@ BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitReque
     job.gpus_per_node = std::max(job.gpus_per_node, gpus);
     job.cpus_per_node =
         std::max(job.cpus_per_node, cpus_per_rank * devices.cpu_ranks.value_or(gpus * devices.ranks_per_gpu));
-    BatchRun run{job.is_array ? folder / folder_name(point) : folder, {}, point.element};
+    BatchRun run{job.is_array ? folder / numbered_folder_name(point) : folder, {}, point.element};
     if (request.options.resume) run.arguments.emplace_back("--resume");
     if (request.options.overwrite) run.arguments.emplace_back("--overwrite");
     if (request.options.max_restarts > 0)
@@ -140,8 +89,8 @@ BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitReque
 
 // Makes every check that needs no compute node, so that a mistake shows before the job has waited in the
 // queue. Returns the resolved config.
-std::string check_run(const Settings& settings, const BatchJob& job, const fs::path& folder,
-                      const TrainOptions& options) {
+std::string check_job_run(const Settings& settings, const BatchJob& job, const fs::path& folder,
+                          const TrainOptions& options) {
   list_replaceable_files(folder, settings, options);
   if (fs::exists(folder / config_copy_file) && !options.resume && !options.overwrite)
     throw_folder_error(
@@ -153,13 +102,6 @@ std::string check_run(const Settings& settings, const BatchJob& job, const fs::p
                     "names GPUs, but Slurm chooses a job's\nremove it with --set devices.gpus=null, and give "
                     "--gpus-per-node");
   const int ranks_per_node = devices.cpu_ranks.value_or(job.gpus_per_node * devices.ranks_per_gpu);
-  const std::optional<ResumePoint> checkpoint = options.resume ? find_resume_point(folder) : std::nullopt;
-  RunInputs inputs = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
-  inputs.check(batches_of(
-      assign_ranks(inputs.settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}))));
-  if (checkpoint)
-    check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties,
-                    timeline_of(inputs.settings, inputs.dataset.description.layout));
   for (const auto& log : {find_option_value(job.user_options, {"--output", "-o"}),
                           find_option_value(job.user_options, {"--error", "-e"})}) {
     if (log && fs::weakly_canonical(fs::absolute(*log)).parent_path() == folder &&
@@ -168,7 +110,8 @@ std::string check_run(const Settings& settings, const BatchJob& job, const fs::p
           folder, fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
                               printable(*log)));
   }
-  return inputs.settings.resolved_yaml;
+  return check_run(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}), folder,
+                   options);
 }
 
 // In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.
@@ -217,24 +160,6 @@ std::string run_sbatch(std::vector<std::string> arguments) {
 
 }  // namespace
 
-std::vector<std::string> split_values(std::string_view list) {
-  std::vector<std::string> values(1);
-  int depth = 0;
-  char quote = 0;
-  for (const char c : list) {
-    const bool starts_value = trimmed(values.back()).empty() || depth > 0;
-    if (quote != 0 ? c == quote : starts_value && (c == '"' || c == '\'')) quote = quote != 0 ? '\0' : c;
-    if (quote == 0) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
-    if (c == ',' && depth == 0 && quote == 0) {
-      values.emplace_back();
-    } else {
-      values.back() += c;
-    }
-  }
-  for (std::string& value : values) value = std::string(trimmed(value));
-  return values;
-}
-
 std::string preview_script(const Config& config, const SubmitRequest& request) {
   const std::vector<SweepPoint> points = list_runs(config, request);
   const Settings settings = read_settings(points.front().config);
@@ -259,7 +184,7 @@ Submission submit(const Config& config, const SubmitRequest& request) try {
   std::vector<std::string> resolved_configs;
   for (std::size_t i = 0; i < points.size(); ++i) {
     resolved_configs.push_back(
-        check_run(read_settings(points[i].config), job, job.runs[i].folder, request.options));
+        check_job_run(read_settings(points[i].config), job, job.runs[i].folder, request.options));
     job.runs[i].arguments.insert(job.runs[i].arguments.begin(),
                                  {"--config", job.runs[i].folder / config_copy_file});
   }

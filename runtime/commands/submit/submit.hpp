@@ -27,9 +27,6 @@ Submission submit(const Config& config, const SubmitRequest& request);
 // to the original config file.
 std::string preview_script(const Config& config, const SubmitRequest& request);
 
-// Splits a sweep's values at the commas that are outside brackets and quotes.
-std::vector<std::string> split_values(std::string_view list);
-
 std::string to_json(const Submission& submission);
 std::string describe(const Submission& submission);
 

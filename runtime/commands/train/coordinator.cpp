@@ -26,15 +26,18 @@ class Coordinator {
  public:
   // Devices are selected on another thread while the data loads, since each takes a good part of a second.
   Coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-              const Stopwatch& since_start)
+              const Stopwatch& since_start, const TaskDevices* given)
       : task_group_(task_group),
         stated_settings_(settings),
         settings_(settings),
         options_(options),
         since_start_(since_start),
         folder_(RunFolder::reopen(settings, options)),
-        selection_(std::async(std::launch::async, select_local_devices, std::cref(settings),
-                              std::cref(task_group.task()))),
+        selection_(std::async(std::launch::async,
+                              [&settings, &task_group, given] {
+                                return given != nullptr ? LocalDevices{*given}
+                                                        : select_local_devices(settings, task_group.task());
+                              })),
         resume_point_(folder_ ? find_resume_point(folder_->path()) : std::nullopt) {}
 
   Summary run() {
@@ -237,8 +240,8 @@ class Coordinator {
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data(), settings_.train.loss};
     for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);
-    folder_->write_report(report_page(summary_, plan_, inputs_->dataset, evaluation, generate_samples(),
-                                      folder_->metrics_path()));
+    folder_->write_report(
+        report_page(summary_, plan_, inputs_->dataset, evaluation, generate_samples(), folder_->path()));
   }
 
   // The run is complete without samples, so a failure only gets a note.
@@ -298,8 +301,8 @@ class Coordinator {
 }  // namespace
 
 Summary run_coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-                        const Stopwatch& since_start) {
-  return Coordinator(task_group, settings, options, since_start).run();
+                        const Stopwatch& since_start, const TaskDevices* given) {
+  return Coordinator(task_group, settings, options, since_start, given).run();
 }
 
 }  // namespace gputrain

@@ -6,8 +6,12 @@
 
 namespace gputrain {
 
-// Runs the training to its end. `since_start` has been running since `train` was called.
+// Runs the training to its end. `since_start` has been running since `train` was called. It selects its
+// own devices unless some are `given`.
 Summary run_coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-                        const Stopwatch& since_start);
+                        const Stopwatch& since_start, const TaskDevices* given);
+
+// Does what `train` does, on devices that the caller has selected and claimed.
+Summary train_on(const TaskDevices& devices, const Config& config, const TrainOptions& options);
 
 }  // namespace gputrain

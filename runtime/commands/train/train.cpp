@@ -21,7 +21,7 @@ auto run_and_broadcast_result(TaskGroup& task_group, Work work) try {
   throw;
 }
 
-Summary train_as_task(const Config& config, const TrainOptions& options) try {
+Summary train_as_task(const Config& config, const TrainOptions& options, const TaskDevices* given) try {
   const Stopwatch since_start;
   Settings settings = read_settings(config);
   settings.data.host_arrays = options.data;
@@ -36,7 +36,7 @@ Summary train_as_task(const Config& config, const TrainOptions& options) try {
   if (!task_group.task().leads())
     return parse_summary(run_agent(task_group, settings, options.stop, true)).value();
   return run_and_broadcast_result(
-      task_group, [&] { return run_coordinator(task_group, settings, options, since_start); });
+      task_group, [&] { return run_coordinator(task_group, settings, options, since_start, given); });
 } catch (const StoppedBeforeStart&) {
   return {.status = "stopped"};
 } catch (const Error&) {
@@ -49,9 +49,13 @@ Summary train_as_task(const Config& config, const TrainOptions& options) try {
 
 Summary train(const Config& config, const TrainOptions& options) {
   HostCallbacks callbacks(options);
-  Summary summary = train_as_task(config, callbacks.options());
+  Summary summary = train_as_task(config, callbacks.options(), nullptr);
   callbacks.rethrow();
   return summary;
+}
+
+Summary train_on(const TaskDevices& devices, const Config& config, const TrainOptions& options) {
+  return train_as_task(config, options, &devices);
 }
 
 void fail_together(const InputError& error, const std::optional<fs::path>& output_dir,

@@ -8,6 +8,7 @@
 #include <gputrain/layers.hpp>
 #include <gputrain/predictor.hpp>
 #include <gputrain/rank.hpp>
+#include <gputrain/sweep.hpp>
 #include <gputrain/tensor.hpp>
 #include <gputrain/text.hpp>
 #include <gputrain/train.hpp>

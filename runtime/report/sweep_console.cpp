@@ -1,0 +1,91 @@
+#include "runtime/report/sweep_console.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "runtime/base/text.hpp"
+#include "runtime/report/describe.hpp"
+#include "runtime/report/terminal.hpp"
+
+namespace gputrain {
+namespace {
+
+std::string name_of(const fs::path& folder) { return printable(folder.filename().string()); }
+
+}  // namespace
+
+SweepConsole::SweepConsole() : is_terminal_(terminal::is_attached()) {}
+
+SweepConsole::~SweepConsole() {
+  lines_.clear();
+  print("");
+}
+
+void SweepConsole::show(const fs::path& folder, const Event& event) {
+  Line of_sweep;
+  const auto found = std::ranges::find(lines_, folder, &Line::folder);
+  std::visit([&](const auto& body) { show(found == lines_.end() ? of_sweep : *found, body); }, event);
+}
+
+void SweepConsole::show(const ComparedRun& run) {
+  if (std::erase_if(lines_, [&](const Line& line) { return line.folder == run.folder; }) == 0) {
+    lines_.push_back({run.folder});
+    return;
+  }
+  const std::string detail = !run.error.empty() ? ": " + printable(split(run.error, '\n').front())
+                             : run.best         ? fmt::format(", best {} {:.5g}", run.monitor, *run.best)
+                                                : "";
+  print(fmt::format("{}  {}{}\n", name_of(run.folder), run.status, detail));
+}
+
+void SweepConsole::show(Line& line, const Started& started) {
+  std::set<int> gpus;
+  for (const RankPlan& rank : started.plan.ranks) {
+    if (rank.gpu) gpus.insert(rank.gpu->index);
+  }
+  line = {line.folder, started, gpus.empty() ? "CPU" : fmt::format("GPU {}", fmt::join(gpus, ",")),
+          "starting"};
+  print(is_terminal_ ? "" : fmt::format("{}  started on {}\n", name_of(line.folder), line.place));
+}
+
+// Most notes are about the data, and so would come from every run.
+void SweepConsole::show(Line& line, const Note& note) {
+  if (!notes_.insert(note.text).second) return;
+  print(fmt::format("{}{}{}\n", name_of(line.folder),
+                    line.folder.empty() ? "" : "  note: ", printable_lines(note.text)));
+}
+
+void SweepConsole::show(Line& line, const Progress& progress) {
+  line.state = describe_progress(line.run, progress);
+  if (is_terminal_ && since_drawn_.seconds() > 0.1) print("");
+  if (is_terminal_ || line.since_printed.seconds() < 30) return;
+  line.since_printed = {};
+  print(fmt::format("{}  {}\n", name_of(line.folder), line.state));
+}
+
+void SweepConsole::show(Line& line, const Validation& validation) {
+  if (!is_terminal_) print(fmt::format("{}  {}\n", name_of(line.folder), describe(validation)));
+}
+
+// Lines that wrap or scroll away could not be erased, so they are cut to the window.
+void SweepConsole::print(const std::string& text) {
+  if (!is_terminal_) return terminal::print(text);
+  std::string output = (lines_drawn_ > 0 ? fmt::format("\r\x1b[{}A\x1b[J", lines_drawn_) : "") + text;
+  const auto [width, height] = terminal::size();
+  const auto count = static_cast<int>(lines_.size());
+  lines_drawn_ = std::min(count, std::max(height - 2, 1));
+  for (int i = 0; i < lines_drawn_; ++i) {
+    const Line& line = lines_[i];
+    const std::string state = line.place + (line.place.empty() ? "" : "  ") + line.state;
+    const int room = std::max(width - 3 - static_cast<int>(state.size()), width / 3);
+    const std::string row = i + 1 == lines_drawn_ && lines_drawn_ < count
+                                ? fmt::format("and {} more", count - i)
+                                : name_of(line.folder).substr(0, room) + "  " + state;
+    output += row.substr(0, width - 1) + '\n';
+  }
+  since_drawn_ = {};
+  terminal::print(output);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,228 @@
+"""`gputrain sweep` and `gputrain compare`."""
+
+import contextlib
+import json
+import os
+import pty
+import random
+import shutil
+import signal
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import ROOT, tiny
+from running import assert_identical, endless, is_running, wait_until, wait_until_gone
+from stand_in import Machine
+
+RATES = ["--sweep", "optimizer.lr=0.001,0.03"]
+SEEDS = ["--sweep", "train.seed=1,2,3"]
+
+
+def arguments(work, config, *flags, folder="sweep"):
+    devices = [] if {"--cpu", "--gpus"} & set(flags) else ["--cpu", 2]
+    return ["sweep", "--config", work.config(config), "--output", folder, "--json", *devices, *flags]
+
+
+def sweep(work, config, *flags, code=0, folder="sweep"):
+    return work.command(*arguments(work, config, *flags, folder=folder), code=code, folder=folder)
+
+
+def compare(work, *arguments):
+    return work.command("compare", *arguments, "--json").json["runs"]
+
+
+@pytest.mark.parametrize("each", [1, 2])
+def test_each_run_gives_what_it_gives_alone(work, ranks, each):
+    config = tiny(train={"deterministic": True})
+    runs = sweep(work, config, *RATES, *ranks(2 * each), "--ranks-per-run", each).json["runs"]
+    assert [run["best"] for run in runs] == sorted(run["best"] for run in runs)
+    assert sorted(run["settings"]["optimizer.lr"] for run in runs) == [0.001, 0.03]
+    for run in runs:
+        [(key, value)] = run["settings"].items()
+        alone = work.train(config, *ranks(each), "--set", f"{key}={value}")
+        assert_identical(Path(run["folder"]), alone.folder)
+        assert (run["status"], run["best"]) == ("completed", alone.json["best"]["val_loss"])
+    assert compare(work, "sweep") == runs
+
+
+def test_nine_runs_take_turns_on_three_of_four_gpus(work, cuda_build):
+    box = Machine(work, ["idle"] * 4)
+    flags = [*SEEDS, "--sweep", "optimizer.lr=1,2,3", "--gpus", "0,1,3"]
+    launcher = work.start(*arguments(work, tiny(), *flags))
+    box.launchers.append(launcher)
+    record = Path(f"{box.file}.contexts")
+    assert sorted(box.contexts(3)) == [(0, [0]), (1, [1]), (3, [3])]
+    assert box.plan() == [2], "another run keeps off the pool"
+    for started, gpu in enumerate([1, 1, 3, 0, 3, 1], 3):
+        assert len(record.read_text().splitlines()) == started
+        Path(f"{box.file}.released-{box.uuids[gpu]}").touch()
+        box.contexts(started + 1)
+        assert record.read_text().split()[-2:] == 2 * [box.uuids[gpu]]
+    Path(f"{box.file}.released").touch()
+    runs = json.loads(launcher.communicate()[0])["runs"]
+    assert len(box.contexts(9)) == 9
+    assert (launcher.returncode, [run["status"] for run in runs]) == (1, 9 * ["failed"])
+
+
+def test_a_slurm_job_uses_what_was_granted(work, cuda_build):
+    box = Machine(work, ["idle"] * 4)
+    job = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": f"{box.uuids[1]},{box.uuids[2]}"}
+    box.launchers.append(work.start("sweep", *box.arguments, *RATES, env=job))
+    assert sorted(box.contexts(2)) == [(1, [1]), (2, [2])]
+    box.release()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--sweep", "train.batch_size=12,5000"], "train.batch_size=5000; none has started"),
+        (["--sweep", "optimizer.lr=0.1,fast"], "optimizer.lr must be a number"),
+        (["--sweep", "model=mlp,resnet9"], "model=resnet9"),
+        (["--sweep", "devices.cpu=1,2"], "cannot vary devices.cpu"),
+        ([*RATES, "--ranks-per-run", 3], "the selected devices have 2 ranks"),
+    ],
+)
+def test_every_run_is_checked_before_the_first_starts(work, flags, cause):
+    result = sweep(work, tiny(), *flags, code=2)
+    assert cause in result.err
+    assert not result.folder.exists()
+
+
+def test_one_failure_does_not_stop_the_rest(work):
+    result = sweep(
+        work, tiny(optimizer={"name": "sgd"}), "--sweep", "optimizer.lr=1e30,0.1", "--cpu", 1, code=1
+    )
+    good, bad = result.json["runs"]
+    assert (good["status"], bad["status"]) == ("completed", "failed")
+    assert bad["error"].splitlines()[0] in work.command("compare", "sweep").out
+
+
+def test_a_resume_repeats_nothing_even_with_more_values(work):
+    folders = [Path(run["folder"]) for run in sweep(work, tiny(), *RATES).json["runs"]]
+    written = [(folder / "model.safetensors").stat().st_mtime_ns for folder in folders]
+    assert "already holds a run" in sweep(work, tiny(), *RATES, code=2).err
+    runs = sweep(work, tiny(), "--sweep", "optimizer.lr=0.1,0.03,0.001", "--resume").json["runs"]
+    assert [run["status"] for run in runs] == 3 * ["completed"]
+    assert [(folder / "model.safetensors").stat().st_mtime_ns for folder in folders] == written
+
+
+def test_a_terminal_has_a_live_line_for_each_run_and_ctrl_c_checkpoints_them(work):
+    screen, terminal = pty.openpty()
+    launcher = work.start(*arguments(work, endless(), *SEEDS), stderr=terminal, env={"TERM": "xterm"})
+    os.close(terminal)
+    shown = b""
+    while not all(f"seed={seed}  CPU  step".encode() in shown for seed in (1, 2)):
+        shown += os.read(screen, 4096)
+    assert b"train.seed=3  waiting" in shown
+    assert "in use by another sweep" in sweep(work, endless(), "--sweep", "train.seed=4", code=2).err
+    launcher.send_signal(signal.SIGINT)
+    with contextlib.suppress(OSError):
+        while os.read(screen, 4096):
+            pass
+    os.close(screen)
+    runs = json.loads(launcher.communicate()[0])["runs"]
+    assert launcher.returncode == 75
+    assert [run["status"] for run in runs] == ["stopped", "stopped", "not_started"]
+    assert len(list(work.path.glob("sweep/*/checkpoints/*.safetensors"))) == 2
+
+
+def workers_of(pid):
+    found = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            found += map(int, (thread / "children").read_text().split())
+    return found
+
+
+@pytest.mark.unsanitized
+def test_a_sweep_that_is_killed_twenty_times_ends_the_same(work):
+    config = tiny(train={"epochs": 60}, output={"checkpoint_every": "25 steps"})
+    expected = sweep(work, config, *RATES, *SEEDS, folder="unbroken").json["runs"]
+    chance = random.Random(0)
+    for _ in range(20):
+        launcher = work.start(*arguments(work, config, *RATES, *SEEDS, "--resume"), pipesize=4096)
+        # The pipe is small, so the sweep cannot finish in the time that these lines take.
+        for _ in range(chance.randrange(15)):
+            launcher.stderr.readline()
+        time.sleep(chance.random() / 100)
+        assert is_running(launcher.pid)
+        workers = workers_of(launcher.pid)
+        launcher.kill()
+        launcher.communicate()
+        wait_until_gone(workers)
+    runs = sweep(work, config, *RATES, *SEEDS, "--resume").json["runs"]
+    for run, unbroken in zip(runs, expected, strict=True):
+        assert run | {"folder": ""} == unbroken | {"folder": ""}
+        assert_identical(Path(run["folder"]), Path(unbroken["folder"]))
+
+
+def test_runs_that_were_scored_in_another_way_are_marked(work):
+    def arrays(name, seed):
+        return work.arrays(name, np.random.default_rng(seed).normal(size=(80, 4)), np.arange(80) % 3)
+
+    def train(files, **keys):
+        return work.train(tiny(data={"format": "npy", "train": files}, train=keys)).folder
+
+    files = arrays("a", 0)
+    marks = {
+        train(arrays("other", 1)): "other data",
+        train(files, label_smoothing=0.1): "other loss",
+        train(files): None,
+        train(arrays("copy", 0), seed=1): None,
+        train(files, monitor="val_accuracy"): "other figure",
+    }
+    runs = compare(work, *marks)
+    assert {Path(run["folder"]): run["mark"] for run in runs} == marks
+    assert runs[-1]["monitor"] == "val_accuracy"
+    assert {"data.train.inputs", "train.seed"} < runs[0]["settings"].keys()
+    assert work.command("compare", *marks).out.count(" * ") == 4
+    for folder in marks:
+        shutil.rmtree(folder / "checkpoints")
+    assert [run["mark"] for run in compare(work, *list(marks)[:3:2])].count("other data") == 1
+
+
+def test_a_higher_accuracy_comes_first(work):
+    runs = sweep(work, tiny(train={"monitor": "val_accuracy"}), *SEEDS, *RATES).json["runs"]
+    assert runs[0]["best"] > runs[-1]["best"]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+
+def test_a_setting_that_holds_markup_stays_text(work):
+    markup = "<img src=x onerror=alert(1)>"
+    rows = "".join(f"{i},{i % 2},{i % 3 % 2}\n" for i in range(60))
+    (work.path / "t.csv").write_text(f"x,y,{markup}\n{rows}")
+    config = tiny(data={"format": "csv", "train": "t.csv", "target": "y"})
+    sweep(work, config, "--sweep", f"data.target=y,'{markup}'", folder=markup)
+    work.command("compare", markup, "--html", "page.html")
+    page = Page((work.path / "page.html").read_text())
+    assert "img" not in page.tags
+    assert any(markup in text for text in page.texts)
+    assert page.tags.count("polyline") == 2 * page.tags.count("figure") == 6
+    assert "would be lost" in work.command("compare", markup, "--html", "t.csv", code=2).err
+
+
+def test_compare_reads_released_and_unfinished_runs(work):
+    stored = sorted(file.parent for file in (ROOT / "tests/formats/1").rglob("metrics.jsonl"))
+    live = work.start("--config", work.config(endless()), "--cpu", 1, "--output", "live")
+    wait_until(lambda: "val_loss" in live.stderr.readline())
+    runs = {Path(run["folder"]): run for run in compare(work, *stored, "live", "--html", "page.html")}
+    assert runs.pop(work.path / "live")["status"] == "unfinished"
+    assert {folder: run["status"] for folder, run in runs.items()} == {
+        folder: json.loads((folder / "summary.json").read_text())["status"] for folder in stored
+    }
+    assert "holds no run" in work.command("compare", "nowhere", code=2).err
