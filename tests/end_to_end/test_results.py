@@ -291,7 +291,7 @@ def test_the_report_shows_the_worst_mistake_and_keeps_names_as_text(work):
     assert not [
         tag for tag, attributes in page.tags if tag in ("script", "link", "a") or "onclick" in attributes
     ]
-    assert sum(tag == "svg" for tag, _ in page.tags) == 4
+    assert sum(tag == "svg" for tag, _ in page.tags) == 6, "five charts, and the ROC curves"
     (source,) = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     shown = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/png;base64,"))))
     assert np.abs(np.asarray(shown).astype(int) - centre_crop(Image.open(misfiled), 16)).max() <= 1

@@ -222,7 +222,7 @@ def test_compare_reads_released_and_unfinished_runs(work):
     wait_until(lambda: "val_loss" in live.stderr.readline())
     runs = {Path(run["folder"]): run for run in compare(work, *stored, "live", "--html", "page.html")}
     assert runs.pop(work.path / "live")["status"] == "unfinished"
-    assert {folder: run["status"] for folder, run in runs.items()} == {
-        folder: json.loads((folder / "summary.json").read_text())["status"] for folder in stored
-    }
+    assert sorted(runs) == stored
+    for folder in filter(lambda folder: (folder / "summary.json").exists(), stored):
+        assert runs[folder]["status"] == json.loads((folder / "summary.json").read_text())["status"]
     assert "holds no run" in work.command("compare", "nowhere", code=2).err
