@@ -40,7 +40,7 @@ def write_stamps(folder: Path, stamps: Path) -> None:
 def load_part(folder: Path, part: str) -> tuple[torch.Tensor, torch.Tensor]:
     def load(kind: str, resample: int) -> torch.Tensor:
         files = sorted((folder / kind / part).iterdir())
-        return torch.from_numpy(np.stack([Image.open(file).resize((SIDE, SIDE), resample) for file in files]))
+        return torch.from_numpy(np.array([Image.open(file).resize((SIDE, SIDE), resample) for file in files]))
 
     images = (load("images", Image.Resampling.BILINEAR) / 255 - torch.tensor(MEAN)) / torch.tensor(STD)
     return images.permute(0, 3, 1, 2).cuda(), load("masks", Image.Resampling.NEAREST).long().cuda() // 255
