@@ -21,7 +21,7 @@ struct Bilinear {
   // Calls visit(pixel of `from`, weight) for each pixel that contributes to that pixel of `to`.
   template <class Visit>
   GPUTRAIN_PORTABLE void for_each_tap(std::int64_t pixel, Visit visit) const {
-    const std::int64_t sample = pixel / (to.h * to.w);
+    const std::int64_t sample = pixel / (std::int64_t{to.h} * to.w);
     const auto within = static_cast<int>(pixel - sample * to.h * to.w);
     const int y = within / to.w;
     const int x = within % to.w;

@@ -10,7 +10,7 @@ Tensor rows_of(const Tensor& tensor, int first, int count) {
 }  // namespace
 
 void HostedTrainer::stage(const SampleBuffers& samples, const void* inputs, int rows) {
-  backend_->write(rows_of(samples.nchw.inputs, 0, rows), inputs);
+  if (rows > 0) backend_->write(rows_of(samples.nchw.inputs, 0, rows), inputs);
   if (samples.to_nhwc) backend_->run(*samples.to_nhwc);
 }
 
@@ -19,7 +19,7 @@ void HostedTrainer::stage_training_inputs(const void* inputs, int rows) {
   const Tensor& batch = step_.train.nchw.inputs;
   for (int first = rows; rows > 0 && first < batch.shape.n; first += rows)
     backend_->write(rows_of(batch, first, std::min(rows, batch.shape.n - first)), inputs);
-  if (rows > 0) stage(step_.train, inputs, rows);
+  stage(step_.train, inputs, rows);
 }
 
 StepRecord HostedTrainer::step(const void* inputs, const void* targets, int rows) {

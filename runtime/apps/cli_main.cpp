@@ -136,7 +136,7 @@ ExitCode run_sweep(const Flags& flags) {
   const auto has = [&](const char* status) {
     return std::ranges::count(result.runs, status, &ComparedRun::status) > 0;
   };
-  const bool was_stopped = result.runs.empty() || has("stopped") || has("not_started");
+  const bool was_stopped = result.runs.empty() || has("stopped") || has("unfinished") || has("not_started");
   if (was_stopped && !result.runs.empty())
     std::cerr << "to go on, repeat the command with --resume --output "
               << printable(short_path(result.runs.front().folder.parent_path())) << '\n';

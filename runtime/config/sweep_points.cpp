@@ -6,9 +6,22 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {
+namespace {
+
+std::string sanitized(const std::string& text) {
+  std::string name = text.substr(0, 120);
+  std::ranges::replace_if(
+      name,
+      [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '=' && c != ',' && c != '-'; },
+      '_');
+  return name;
+}
+
+}  // namespace
 
 std::vector<SweepPoint> expand_sweeps(const Config& config, const std::vector<std::string>& sweeps) {
   std::vector<SweepPoint> points{{config}};
@@ -60,17 +73,15 @@ std::vector<std::string> split_values(std::string_view list) {
 }
 
 std::string folder_name(const SweepPoint& point) {
-  std::string name = fmt::format("{}", fmt::join(point.changes, ",")).substr(0, 120);
-  std::ranges::replace_if(
-      name,
-      [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '=' && c != ',' && c != '-'; },
-      '_');
-  return name;
+  const std::string changes =
+      fmt::format("{}", fmt::join(std::set(point.changes.begin(), point.changes.end()), ","));
+  const std::string name = sanitized(changes);
+  return name == changes ? name : name + "-" + fingerprint(changes);
 }
 
 std::string numbered_folder_name(const SweepPoint& point) {
   if (point.changes.empty()) return std::to_string(point.element);
-  return fmt::format("{}-{}", point.element, folder_name(point)).substr(0, 120);
+  return sanitized(fmt::format("{}-{}", point.element, fmt::join(point.changes, ",")));
 }
 
 }  // namespace gputrain

@@ -23,9 +23,10 @@ std::vector<SweepPoint> expand_sweeps(const Config& config, const std::vector<st
 // Splits a sweep's values at the commas that are outside brackets and quotes.
 std::vector<std::string> split_values(std::string_view list);
 
-// Both return a name for the point's folder. Names are truncated and sanitised, so only the numbered ones are
-// sure to differ.
+// This name depends only on the point's values, so a run keeps its folder when a sweep is extended or
+// reordered.
 std::string folder_name(const SweepPoint& point);
+// This one starts with the element, as Slurm's logs of a job array do.
 std::string numbered_folder_name(const SweepPoint& point);
 
 }  // namespace gputrain

@@ -111,7 +111,7 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
                   SharedMemory::create(1)}};
   Dataset& dataset = raw.dataset;
   SplitImages images = settings.data.table.image_column ? read_manifests(settings, request, raw)
-                       : settings.data.masks            ? pair_with_masks(settings, request)
+                       : settings.data.masks            ? pair_with_masks(settings, request, raw)
                                                         : read_class_folders(settings, request, raw);
   ImageList& list = images.list;
   const bool has_masks = !list.files.empty() && !list.files.front().mask.path.empty();
@@ -126,7 +126,7 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
   if (has_masks) describe_masks(settings, request, list.files, raw);
   dataset.samples = make_image_catalog(list.files);
   dataset.notes = list.notes;
-  dataset.properties = {{data_key::image_list_checksum, list.checksum}};
+  dataset.properties[data_key::image_list_checksum] = list.checksum;
   dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
                         int sample) { return files[sample].path; };
   if (!list.skipped.empty()) {

@@ -10,6 +10,6 @@ namespace gputrain {
 // Unless the targets are masks, this also describes them in `raw`.
 SplitImages read_manifests(const Settings& settings, const DataRequest& request, RawDataset& raw);
 
-SplitImages pair_with_masks(const Settings& settings, const DataRequest& request);
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request, RawDataset& raw);
 
 }  // namespace gputrain

@@ -5,6 +5,7 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/data/image_pairs.hpp"
 #include "runtime/data/moments.hpp"
 #include "runtime/data/split.hpp"
@@ -39,12 +40,12 @@ class ManifestReader {
         request_.use, settings_, std::ssize(tables_.train.names),
         tables_.val ? std::optional(std::ssize(val.names)) : std::nullopt,
         [&](int row) { return has_one_label ? tables_.train.targets.at(row) : 0; }, tables_.split_keys);
-    append(tables_.train, split.train);
-    append(val, split.val);
+    raw_.dataset.properties[data_key::train_inputs_checksum] = append(tables_.train, split.train);
+    const std::string val_checksum = append(val, split.val);
     check_none_repeats();
     check_none_is_missing();
     if (val.masks.empty()) measure_targets(split.train.size());
-    return {{data_.encoding.class_names, std::move(files_), {}, checksum_.text(), std::move(tables_.notes)},
+    return {{data_.encoding.class_names, std::move(files_), {}, val_checksum, std::move(tables_.notes)},
             static_cast<int>(split.train.size())};
   }
 
@@ -58,8 +59,9 @@ class ManifestReader {
                      &val_view, data_.layout);
   }
 
-  // The checksum leaves out the files' sizes, so that a run can resume after a repair.
-  void append(const ArrayPair& table, const std::vector<int>& rows) {
+  // Returns the rows' checksum. It leaves out the files' sizes, so that a run can resume after a repair.
+  std::string append(const ArrayPair& table, const std::vector<int>& rows) {
+    Checksum checksum;
     const fs::path folder =
         settings_.data.path.empty() ? fs::path(table.targets.name).parent_path() : settings_.data.path;
     const SampleView targets(table.targets, false, data_.ignored);
@@ -74,8 +76,9 @@ class ManifestReader {
       }
       const std::string entry =
           table.names[row] + '\n' + (table.masks.empty() ? file.target : table.masks[row]);
-      checksum_.add(std::as_bytes(std::span(entry)));
+      checksum.add(std::as_bytes(std::span(entry)));
     }
+    return checksum.text();
   }
 
   void check_none_repeats() const {
@@ -130,7 +133,6 @@ class ManifestReader {
   DataDescription& data_;
   SourceArrays tables_;
   std::vector<ImageFile> files_;
-  Checksum checksum_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
+#include "runtime/data/data_properties.hpp"
 #include "runtime/data/image_pairs.hpp"
 #include "runtime/data/split.hpp"
 
@@ -63,7 +64,7 @@ class MaskIndex {
 
 }  // namespace
 
-SplitImages pair_with_masks(const Settings& settings, const DataRequest& request) {
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request, RawDataset& raw) {
   const fs::path& folder = settings.data.path;
   const fs::path masks = settings.data.masks.value();
   if (folder == masks)
@@ -96,11 +97,13 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
   for (const int row : split.train) list.files.push_back(train[row]);
   for (const int row : split.val) list.files.push_back(val[row]);
 
-  Checksum checksum;
+  Checksum train_checksum;
+  Checksum val_checksum;
   std::vector<std::string> unmatched;
-  for (ImageFile& file : list.files) {
+  for (std::size_t position = 0; ImageFile & file : list.files) {
     const std::string name = fs::path(file.path).lexically_relative(folder);
-    checksum.add(std::as_bytes(std::span(name.c_str(), name.size() + 1)));
+    (position++ < split.train.size() ? train_checksum : val_checksum)
+        .add(std::as_bytes(std::span(name.c_str(), name.size() + 1)));
     if ((file.mask.path = index.take(name)).empty()) unmatched.push_back(printable(file.path));
   }
   if (!unmatched.empty())
@@ -111,7 +114,8 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
   if (request.use == DataUse::train && !index.unused().empty())
     list.notes.push_back(fmt::format("left out {} without a picture, such as {}",
                                      counted(std::ssize(index.unused()), "mask"), *index.unused().begin()));
-  list.checksum = checksum.text();
+  raw.dataset.properties[data_key::train_inputs_checksum] = train_checksum.text();
+  list.checksum = val_checksum.text();
   return {std::move(list), static_cast<int>(split.train.size())};
 }
 

@@ -23,18 +23,40 @@ struct MaskValues {
   std::map<int, std::size_t> first_files;  // For each value that occurs.
 };
 
+// A program that reduces colours numbers them anew in each file, so that an index means no class.
+class PaletteCheck {
+ public:
+  void add(const std::string& file, const std::vector<int>& palette, const Histogram& counts) {
+    for (std::size_t index = 0; index < palette.size(); ++index) {
+      if (counts[index] == 0) continue;
+      const auto& [known, other] = first_uses_.try_emplace(palette[index], index, file).first->second;
+      if (known < palette.size() && palette[known] == palette[index]) continue;
+      throw InputError(
+          fmt::format("the colour #{:06x} is class {} in {}, and class {} in {}\nsave all masks with one "
+                      "palette, or as grey",
+                      palette[index], known, other, index, file));
+    }
+  }
+
+ private:
+  std::map<int, std::pair<std::size_t, std::string>> first_uses_;  // Each colour's index and file.
+};
+
 MaskValues scan_masks(std::vector<ImageFile>& files, std::size_t train_samples) {
   MaskValues values;
+  PaletteCheck palettes;
   std::mutex mutex;
   const auto scan = [&](std::size_t index) {
     ImageFile::Mask& file = files[index].mask;
     if (files[index].is_left_out) return;
     file.digest = FileStamp::of(file.path).digest();
-    const Image mask = read_mask(file.path);
+    std::vector<int> palette;
+    const Image mask = read_mask(file.path, &palette);
     file.size = {mask.height, mask.width};
     Histogram counts{};
     for (std::size_t i = 0; i < mask.bytes(); i += 3) ++counts[mask.rgb[i]];
     const std::lock_guard lock(mutex);
+    palettes.add(file.path, palette, counts);
     for (int value = 0; value <= white; ++value) {
       if (counts[value] == 0) continue;
       if (index < train_samples) values.in_training[value] += counts[value];
@@ -72,7 +94,7 @@ void check_values_count_up(const Settings& settings, const std::vector<int>& val
 
 }  // namespace
 
-Image read_mask(const fs::path& file) {
+Image read_mask(const fs::path& file, std::vector<int>* palette) {
   const std::string bytes = read_file(file, "the mask", 1 << 30);
   const auto refuse = [&](const std::string& problem) {
     return InputError(fmt::format(
@@ -91,7 +113,10 @@ Image read_mask(const fs::path& file) {
     Image mask = decode_image(bytes, {.drops_alpha = true,
                                       .levels = Levels{0, white},
                                       .on_deep_values = check_deep,
-                                      .shows_indices = true});
+                                      .shows_indices = true,
+                                      .on_palette = [&](std::vector<int> colours) {
+                                        if (palette != nullptr) *palette = std::move(colours);
+                                      }});
     for (const std::uint8_t* pixel = mask.at(0); pixel < mask.at(mask.height); pixel += 3) {
       if (pixel[0] != pixel[1] || pixel[0] != pixel[2]) throw InputError("it has colours");
     }

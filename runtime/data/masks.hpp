@@ -6,8 +6,9 @@
 
 namespace gputrain {
 
-// Returns a grey image of the values that the file stores.
-Image read_mask(const fs::path& file);
+// Returns a grey image of the values that the file stores. `palette` gets the colours of those values, if
+// they have any.
+Image read_mask(const fs::path& file, std::vector<int>* palette = nullptr);
 
 // Writes the target for a box of the mask. Each pixel takes the value that lies nearest to its centre.
 void sample_mask(const ImageView& mask, const CropBox& box, const DataDescription& data, std::byte* target);

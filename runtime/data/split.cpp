@@ -29,14 +29,22 @@ Split split_by_keys(const Settings& settings, const SplitKeys& keys) {
   std::ranges::sort(groups, std::greater(),
                     [](const Group& group) { return std::pair(group.latest, group.draw); });
 
-  // Each side gets at least one group. A further one is held out if that comes closer to the fraction.
+  // Each side gets at least one group. A group is held out if that comes closer to the fraction.
   const double wanted = settings.data.val_fraction * static_cast<double>(keys.rows());
   Split split;
+  const auto comes_closer = [&](const Group& group) {
+    return static_cast<double>(2 * split.val.size() + group.rows.size()) <= 2 * wanted;
+  };
+  if (keys.times.empty()) {
+    auto first = std::ranges::find_if(groups, comes_closer);
+    if (first == groups.end())
+      first = std::ranges::min_element(groups, {}, [](const Group& group) { return group.rows.size(); });
+    std::iter_swap(groups.begin(), first);
+  }
   for (const Group& group : groups) {
-    const bool comes_closer = static_cast<double>(2 * split.val.size() + group.rows.size()) <= 2 * wanted;
     const bool keeps_order = keys.times.empty() || split.train.empty();
-    const bool is_held_out = split.val.empty() || (comes_closer && keeps_order &&
-                                                   (&group != &groups.back() || !split.train.empty()));
+    const bool leaves_some = &group != &groups.back() || !split.train.empty();
+    const bool is_held_out = split.val.empty() || (comes_closer(group) && keeps_order && leaves_some);
     std::ranges::copy(group.rows, std::back_inserter(is_held_out ? split.val : split.train));
   }
   std::ranges::sort(split.train);

@@ -71,6 +71,7 @@ struct DecodeOptions {
   // This is given the colour values of a deep image, and the levels that its type spans.
   std::function<void(std::span<const float> values, const Levels& of_type)> on_deep_values;
   bool shows_indices = false;  // If true, a pixel of a PNG with a palette becomes the grey of its index.
+  std::function<void(std::vector<int> colours)> on_palette;  // This is then given that palette, as 0xRRGGBB.
 };
 
 enum class ImageFormat { jpeg, png, webp, tiff, bmp };
@@ -89,6 +90,8 @@ std::string encode_png(const ImageView& pixels);
 std::array<std::uint8_t, 3> colour_of_class(int label);
 // Encodes a class for each pixel as a palette PNG, whose indices are the classes.
 std::string encode_mask_png(int width, int height, std::span<const std::uint8_t> classes);
+// Returns whether encode_mask_png made these bytes.
+bool is_own_mask_png(std::string_view bytes);
 
 // Picks a crop as torchvision's RandomResizedCrop does.
 CropBox random_box(int width, int height, nn::RandomKey key);

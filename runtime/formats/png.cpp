@@ -31,7 +31,7 @@ class PngReader {
     check_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_), options);
     width_ = static_cast<int>(png_get_image_width(png_, info_));
     height_ = static_cast<int>(png_get_image_height(png_, info_));
-    if (options.shows_indices) replace_palette_by_indices();
+    if (options.shows_indices) replace_palette_by_indices(options);
     png_set_expand(png_);
     if (options.drops_alpha) png_set_strip_alpha(png_);
     const bool is_deep = png_get_bit_depth(png_, info_) == 16;
@@ -48,7 +48,7 @@ class PngReader {
 
  private:
   // A palette of only black and white is kept, since programs that shrink files put those in either order.
-  void replace_palette_by_indices() {
+  void replace_palette_by_indices(const DecodeOptions& options) {
     png_colorp stored = nullptr;
     int count = 0;
     if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE ||
@@ -58,10 +58,13 @@ class PngReader {
     const auto brightness = [](const png_color& colour) { return colour.red + colour.green + colour.blue; };
     const auto whites = std::ranges::count(palette, 3 * 255, brightness);
     if (whites == 1 && whites + std::ranges::count(palette, 0, brightness) == count) return;
+    std::vector<int> colours;
     for (png_byte index = 0; png_color & colour : palette) {
+      colours.push_back(colour.red << 16 | colour.green << 8 | colour.blue);
       colour = {index, index, index};
       ++index;
     }
+    if (options.on_palette) options.on_palette(std::move(colours));
     png_set_PLTE(png_, info_, palette.data(), count);
   }
 
@@ -148,12 +151,21 @@ std::array<std::uint8_t, 3> colour_of_class(int label) {
   return colour;
 }
 
+// A text chunk that names gputrain as the software, with its length and CRC, and then the chunk that ends a
+// PNG.
+constexpr std::string_view mask_ending(
+    "\0\0\0\x11tEXtSoftware\0gputrain\xdf\x55\x2a\x12\0\0\0\0IEND\xae\x42\x60\x82", 41);
+
+bool is_own_mask_png(std::string_view bytes) { return bytes.ends_with(mask_ending); }
+
 std::string encode_mask_png(int width, int height, std::span<const std::uint8_t> classes) {
   std::array<std::array<std::uint8_t, 3>, 256> palette{};
   for (int label = 0; label < std::ssize(palette); ++label) palette[label] = colour_of_class(label);
   png_image png = describe_png(width, height, PNG_FORMAT_RGB_COLORMAP);
   png.colormap_entries = palette.size();
-  return write_png(png, classes.data(), palette.data());
+  constexpr std::size_t end_chunk_bytes = 12;
+  std::string bytes = write_png(png, classes.data(), palette.data());
+  return bytes.replace(bytes.size() - end_chunk_bytes, end_chunk_bytes, mask_ending);
 }
 
 }  // namespace gputrain

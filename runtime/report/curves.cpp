@@ -38,17 +38,20 @@ std::string stroke_of(std::size_t index) {
                      line_colours.at(index % line_colours.size()), dashes.at(index / line_colours.size()));
 }
 
-// The steps start at 0. So do the values, unless `fits_values` asks for their own range.
+// The steps start at 0. So do the values, unless `fits_values` asks for their own range. That leaves out
+// values above ten times the first line's highest value, since a run that diverged would flatten all others.
 struct Axes {
   double last_step = 0, low = HUGE_VAL, high = -HUGE_VAL;
 
   Axes(const std::vector<Line>& lines, bool fits_values) {
+    double ceiling = HUGE_VAL;
     for (const Line& line : lines) {
       for (const Point& point : line.points) {
         last_step = std::max(last_step, point.step);
         low = std::min(low, point.value);
-        high = std::max(high, point.value);
+        if (point.value <= ceiling) high = std::max(high, point.value);
       }
+      if (fits_values && std::isinf(ceiling) && high > 0) ceiling = 10 * high;
     }
     if (!fits_values || high - low < 1e-6 * high) low = 0;
   }
@@ -75,7 +78,8 @@ std::string chart_html(const std::string& caption, const std::vector<Line>& line
     std::string dots;
     for (const Point& point : lines[i].points) {
       const double x = left + width * point.step / axes.last_step;
-      const double y = bottom - height * std::max(point.value - axes.low, 0.0) / (axes.high - axes.low);
+      const double y =
+          bottom - height * std::clamp((point.value - axes.low) / (axes.high - axes.low), 0.0, 1.0);
       points += fmt::format("{:.1f},{:.1f} ", x, y);
       if (lines[i].points.size() <= 30)
         dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", x, y);
@@ -127,7 +131,7 @@ std::string overlaid_curves_html(const std::vector<fs::path>& folders,
   }
   std::string html;
   for (const std::string& metric : metrics)
-    html += chart_html("<b>" + escape_html(metric) + "</b>", lines[metric], true);
+    html += chart_html("<b>" + escape_html(metric) + "</b>", lines[metric], metric != "lr");
   return html;
 }
 

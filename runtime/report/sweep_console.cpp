@@ -47,6 +47,7 @@ void SweepConsole::show(Line& line, const Started& started) {
   line = {line.folder, started, gpus.empty() ? "CPU" : fmt::format("GPU {}", fmt::join(gpus, ",")),
           "starting"};
   print(is_terminal_ ? "" : fmt::format("{}  started on {}\n", name_of(line.folder), line.place));
+  for (const std::string& warning : started.plan.warnings) show(line, Note{warning});
 }
 
 // Most notes are about the data, and so would come from every run.

@@ -81,22 +81,22 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
                                           : std::nullopt;
 }
 
-std::optional<Summary> find_finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
+std::optional<Summary> find_finished_summary(const fs::path& folder, const std::optional<ResumePoint>& point,
                                              const Settings& settings, const Timeline& timeline) {
-  std::optional<Summary> summary = RunFolder::stored_summary(folder.path());
+  std::optional<Summary> summary = RunFolder::stored_summary(folder);
   if (!summary || summary->status == "stopped") return std::nullopt;
-  summary->folder = folder.path();  // The folder may have been moved since the run.
+  summary->folder = folder;  // The folder may have been moved since the run.
   if (point) {
-    const bool has_weights = fs::exists(folder.path() / RunFolder::final_weights);
+    const bool has_weights = fs::exists(folder / RunFolder::final_weights);
     return has_weights && (summary->steps == timeline.total_steps ||
                            end_of(point->header.trainer_state, settings, timeline))
                ? summary
                : std::nullopt;
   }
   const bool is_long_enough = summary->steps == timeline.total_steps || summary->status == "stopped_early";
-  if (is_long_enough && holds_same_experiment(folder.path(), settings)) return summary;
+  if (is_long_enough && holds_same_experiment(folder, settings)) return summary;
   throw_folder_error(
-      folder.path(),
+      folder,
       "holds a finished run of another config or length, and no checkpoint\n"
       "begin a new run in another folder with its weights as model.weights, or replace it with --overwrite");
 }

@@ -26,7 +26,7 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
 
 // Returns the stored summary if the run in the folder has no steps left to train. Throws if the folder holds
 // a different finished run and no checkpoint.
-std::optional<Summary> find_finished_summary(const RunFolder& folder, const std::optional<ResumePoint>& point,
+std::optional<Summary> find_finished_summary(const fs::path& folder, const std::optional<ResumePoint>& point,
                                              const Settings& settings, const Timeline& timeline);
 
 }  // namespace gputrain

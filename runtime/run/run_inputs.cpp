@@ -81,13 +81,13 @@ nn::Parameters RunInputs::check(std::span<const int> batches) {
 std::string check_run(const Settings& settings, std::span<const TaskDevices> tasks, const fs::path& folder,
                       const TrainOptions& options) {
   list_replaceable_files(folder, settings, options);
-  const std::optional<ResumePoint> checkpoint =
-      options.resume && !folder.empty() ? find_resume_point(folder) : std::nullopt;
+  const bool resumes = options.resume && !folder.empty();
+  const std::optional<ResumePoint> checkpoint = resumes ? find_resume_point(folder) : std::nullopt;
   RunInputs inputs = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
   inputs.check(batches_of(make_plan(inputs.settings, tasks)));
-  if (checkpoint)
-    check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties,
-                    timeline_of(inputs.settings, inputs.dataset.description.layout));
+  const Timeline timeline = timeline_of(inputs.settings, inputs.dataset.description.layout);
+  if (checkpoint) check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties, timeline);
+  if (resumes) find_finished_summary(folder, checkpoint, inputs.settings, timeline);
   return inputs.settings.resolved_yaml;
 }
 

@@ -8,6 +8,23 @@ namespace {
 
 using Ranks = HostTest;
 
+// Calls `work` with each of two ranks and its number, and returns their outputs.
+template <class Work>
+std::array<std::vector<float>, 2> on_two_ranks(const Config& config, const Work& work) {
+  setenv("GPUTRAIN_ADDRESS", "127.0.0.1", 1);
+  std::promise<std::string> sent;
+  const auto run = [&](int number) {
+    const auto broadcast = [&](void* bytes, std::size_t count) {
+      if (number == 0) return sent.set_value({static_cast<char*>(bytes), count});
+      sent.get_future().get().copy(static_cast<char*>(bytes), count);
+    };
+    Rank rank(config, "cpu", {number, 2, broadcast});
+    return work(rank, number);
+  };
+  auto other = std::async(std::launch::async, run, 1);
+  return {run(0), other.get()};
+}
+
 TEST_F(Ranks, SaveWhatTrainSaves) {
   for (const char* passes : {"1", "3"}) {
     config.set("train.accumulate", passes).set("data.augment", "{flip: true, cutout: 2}");
@@ -210,49 +227,43 @@ TEST_F(Ranks, RefuseAConfigThatLeavesThemGuessing) {
 }
 
 TEST_F(Ranks, StayInStepWhenOnlyOneRefusesACall) {
-  setenv("GPUTRAIN_ADDRESS", "127.0.0.1", 1);
-  config.set("train.batch_size", "16");
-  std::promise<std::string> sent;
-  const auto run = [&](int number) {
-    const auto broadcast = [&](void* bytes, std::size_t count) {
-      if (number == 0) return sent.set_value({static_cast<char*>(bytes), count});
-      sent.get_future().get().copy(static_cast<char*>(bytes), count);
-    };
-    Rank rank(config, "cpu", {number, 2, broadcast});
+  const auto outputs = on_two_ranks(config.set("train.batch_size", "16"), [&](Rank& rank, int number) {
     if (number == 0) rank.save_checkpoint(path("0"));
     EXPECT_THROW(rank.resume(path(std::to_string(number))), InputError);
     EXPECT_THROW(rank.step(number == 0 ? targets(0) : inputs(0), targets(0)), InputError);
     rank.step(inputs(number), targets(number));
     return outputs_of(rank);
-  };
-  auto other = std::async(std::launch::async, run, 1);
-  const std::vector<float> outputs = run(0);
-  EXPECT_EQ(outputs, other.get());
+  });
+  EXPECT_EQ(outputs[0], outputs[1]);
+}
+
+TEST_F(Ranks, WithoutRowsAddNothingOfTheirLastBatch) {
+  config.set_layers({layers::conv({layers::automatic, 1})});
+  Rank alone(config.set("train.batch_size", "16"), "cpu");
+  for (const std::int64_t count : {16, 8})
+    alone.step({x.data(), {count, 3, 4, 5}}, {y.data(), {count, 2, 4, 5}});
+  const auto outputs = on_two_ranks(config, [&](Rank& rank, int number) {
+    rank.step(inputs(number), targets(number));
+    const std::int64_t count = number == 0 ? 8 : 0;
+    rank.step({x.data(), {count, 3, 4, 5}}, {y.data(), {count, 2, 4, 5}});
+    return outputs_of(rank);
+  });
+  EXPECT_LT(distance(outputs[0], outputs_of(alone)), 1e-5);
 }
 
 TEST_F(Ranks, WithSynchronisedNormsLearnWhatOneLearns) {
-  setenv("GPUTRAIN_ADDRESS", "127.0.0.1", 1);
   Rank alone(config, "cpu");
   step(alone, 4);
   config.set("train.sync_batch_norm", "true").set("train.recompute", "true").set("train.accumulate", "auto");
-  config.set("devices.shares", "[3, 1]");
-  std::promise<std::string> sent;
-  const auto run = [&](int number) {
-    const auto broadcast = [&](void* bytes, std::size_t count) {
-      if (number == 0) return sent.set_value({static_cast<char*>(bytes), count});
-      sent.get_future().get().copy(static_cast<char*>(bytes), count);
-    };
-    Rank rank(config, "cpu", {number, 2, broadcast});
+  const auto outputs = on_two_ranks(config.set("devices.shares", "[3, 1]"), [&](Rank& rank, int number) {
     while (rank.steps() < 4) {
       const std::int64_t first = rank.steps() * rows + (number == 0 ? 0 : 6);
       rank.step({&x[first * inputs_each], {rank.rows(), 3, 4, 5}},
                 {&y[first * outputs_each], {rank.rows(), 2, 4, 5}});
     }
     return outputs_of(rank);
-  };
-  auto other = std::async(std::launch::async, run, 1);
-  EXPECT_LT(distance(run(0), outputs_of(alone)), 1e-5);
-  other.get();
+  });
+  EXPECT_LT(distance(outputs[0], outputs_of(alone)), 1e-5);
   EXPECT_THAT(message_of<InputError>([&] { Rank(config.set("train.shard_optimizer", "true"), "cpu"); }),
               HasSubstr("a Rank saves alone"));
 }

@@ -222,6 +222,25 @@ def test_an_ambiguous_date_is_settled_by_a_key_or_by_the_training_table(work):
     assert work.train(config, "--set", "data.date_order=dmy").json["val_samples"] == 3
 
 
+@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y.%m.%d"])
+def test_a_year_of_two_digits_that_may_come_first_is_asked_about(work, spelling):
+    config = dated_table(work, spelling)
+    assert "year may come first or last" in work.train(config, code=2).err
+    assert validated(work, work.train(config, "--set", "data.date_order=ymd")) == [0, 0, 0, 10]
+
+
+def test_a_large_group_is_not_held_out_in_place_of_small_ones(work):
+    rows = [[max(row, 29), row, row % 2] for row in range(40)]
+    data = {
+        "format": "csv",
+        "train": write_table(work.path / "a.csv", ["group", "x", "y"], rows),
+        "target": "y",
+    }
+    for seed in range(10):
+        config = tiny(data=data | {"split_by": "group", "split_seed": seed}, train={"batch_size": 4})
+        assert work.train(config).json["val_samples"] == 4
+
+
 def test_a_tables_groups_stay_on_one_side_and_are_no_input(work):
     rows = [[f"P{i % 8}" if i % 3 else f"p{i % 8}", i % 5, f"c{i % 8}"] for i in range(64)]
     data = {

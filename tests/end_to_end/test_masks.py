@@ -83,7 +83,11 @@ def test_predict_writes_each_mask_at_its_pictures_size(work):
     work.command("predict", run.folder, "images", "--cpu", 2, "--output", "guesses")
     for seed in range(16):
         ours = np.asarray(Image.open(work.path / f"guesses/{seed}.png"))
+        Image.open(work.path / f"guesses/{seed}.png").verify()
         assert ours.shape == blobs(seed).shape and (ours == blobs(seed)).mean() > 0.9
+    work.command("predict", run.folder, "images", "--cpu", 1, "--output", "guesses")
+    assert "would be lost" in work.command("predict", run.folder, "images", "--output", "masks", code=2).err
+    assert "note" not in work.command("eval", run.folder, "--cpu", 1).err
     assert (run.folder / "report.html").read_text().count("<img") == 2 * 4
     scores = work.command("eval", run.folder, "--data", "images", "--targets", "masks", "--cpu", 1, "--json")
     assert scores.json["samples"] == 16 and scores.json["iou"] > 0.9
@@ -95,7 +99,15 @@ def test_a_manifest_may_name_the_masks(work):
         "photo,mask\n" + "".join(f"images/{i}.png,masks/{i}.png\n" for i in range(10))
     )
     listed = recipe(path=None, masks=None, train="pairs.csv", image_column="photo", target="mask")
-    assert_same_weights(work.train(listed).weights, work.train(recipe()).weights)
+    run = work.train(listed)
+    assert_same_weights(run.weights, work.train(recipe()).weights)
+    assert "note" not in work.command("eval", run.folder, "--cpu", 1).err
+
+
+def test_palettes_that_number_their_colours_differently_are_refused(work):
+    fill(work, save=with_palette, count=6)
+    with_palette(blobs(3), (128, 0, 0, 0, 128, 0, 0, 0, 0)).save(work.path / "masks/3.png")
+    assert "with one palette" in work.train(recipe(), code=2).err
 
 
 def test_the_unet_has_the_gradients_of_pytorchs(work, torch, ranks):

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import random
+import re
 import shutil
 import signal
 import time
@@ -67,6 +68,15 @@ def test_nine_runs_take_turns_on_three_of_four_gpus(work, cuda_build):
     assert (launcher.returncode, [run["status"] for run in runs]) == (1, 9 * ["failed"])
 
 
+def test_runs_that_share_a_gpu_share_its_limit(work, cuda_build):
+    box = Machine(work, ["idle"])
+    flags = ["--gpus", 0, "--set", "devices={ranks_per_gpu: 2, memory_limit: 80%, gpus: 0}", *RATES]
+    box.launchers.append(work.start(*arguments(work, tiny(), *flags)))
+    assert box.contexts(2) == 2 * [(0, [0])]
+    box.release()
+    assert ["40.00%" in file.read_text() for file in work.path.glob("sweep/*/config.yaml")] == [True, True]
+
+
 def test_a_slurm_job_uses_what_was_granted(work, cuda_build):
     box = Machine(work, ["idle"] * 4)
     job = {"SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": f"{box.uuids[1]},{box.uuids[2]}"}
@@ -98,6 +108,7 @@ def test_one_failure_does_not_stop_the_rest(work):
     good, bad = result.json["runs"]
     assert (good["status"], bad["status"]) == ("completed", "failed")
     assert bad["error"].splitlines()[0] in work.command("compare", "sweep").out
+    assert compare(work, "sweep") == [good, bad]
 
 
 def test_a_resume_repeats_nothing_even_with_more_values(work):
@@ -107,6 +118,29 @@ def test_a_resume_repeats_nothing_even_with_more_values(work):
     runs = sweep(work, tiny(), "--sweep", "optimizer.lr=0.1,0.03,0.001", "--resume").json["runs"]
     assert [run["status"] for run in runs] == 3 * ["completed"]
     assert [(folder / "model.safetensors").stat().st_mtime_ns for folder in folders] == written
+
+
+def test_a_run_keeps_its_folder_whatever_the_order_and_spelling_of_the_values(work):
+    def folders(*flags):
+        runs = sweep(work, tiny(), *flags).json["runs"]
+        return {run["settings"]["optimizer.betas"][0]: run["folder"] for run in runs}
+
+    first = folders("--sweep", "optimizer.betas=[0.8, 0.9],[0.9, 0.9]", "--sweep", "train.seed=1")
+    again = folders("--sweep", "train.seed=1", "--sweep", "optimizer.betas=[0.7, 0.9],[0.9, 0.9]", "--resume")
+    assert again[0.9] == first[0.9] and again[0.7] not in first.values()
+
+
+def test_finished_runs_of_another_config_are_refused_before_any_starts(work):
+    sweep(work, tiny(output={"save": False}), *RATES)
+    changed = tiny(output={"save": False}, train={"seed": 5})
+    assert "another config" in sweep(work, changed, *RATES, "--resume", code=2).err
+
+
+def test_a_diverged_run_does_not_flatten_the_curves(work):
+    sweep(work, tiny(optimizer={"name": "sgd"}), "--sweep", "optimizer.lr=0.01,0.1,30")
+    worst = compare(work, "sweep", "--html", "page.html")[-1]["best"]
+    labels = re.findall(r'"end">([\d.e+]+)<', (work.path / "page.html").read_text())
+    assert max(map(float, labels)) < 20 < worst
 
 
 def test_a_terminal_has_a_live_line_for_each_run_and_ctrl_c_checkpoints_them(work):

@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "nn/models/builtin.hpp"
+#include "runtime/base/json.hpp"
 #include "runtime/config/node.hpp"
 
 namespace gputrain {

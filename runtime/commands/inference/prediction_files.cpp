@@ -70,9 +70,9 @@ void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
                     "pixel\nname a .csv, .json or .npy file",
                     output_.string()));
   if (!is_folder && layout.val_samples > 1)
-    throw InputError(
-        fmt::format("{} can hold one mask, and there are {} inputs\nname a folder, as in --output masks/",
-                    output_.string(), layout.val_samples));
+    throw InputError(fmt::format(
+        "{} can hold one mask, and there are {} inputs\nname a folder, as in --output guessed-masks/",
+        output_.string(), layout.val_samples));
   std::set<fs::path> inputs;
   for (int sample = 0; dataset.description.encoding.format == "images" && sample < layout.val_samples;
        ++sample)
@@ -84,6 +84,9 @@ void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
                   : output_;
     if (inputs.contains(fs::weakly_canonical(file)))
       throw InputError(file.string() + " is an input too, and would be lost\nname another place to write");
+    if (std::error_code absent; is_folder && fs::is_regular_file(file, absent) &&
+                                !is_own_mask_png(read_file(file, "the mask", 1 << 30)))
+      throw InputError(file.string() + " was not written by predict, and would be lost\nname another folder");
     if (!taken.insert(file).second)
       throw InputError(
           fmt::format("two inputs would both get the mask {}\npredict each folder by itself, or rename one",

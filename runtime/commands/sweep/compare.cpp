@@ -46,11 +46,6 @@ std::string stored_config(const fs::path& file) try {
   return read_file(file, "the run's config", max_yaml_bytes);
 }
 
-bool holds_a_run(const fs::path& folder) {
-  std::error_code absent;
-  return fs::exists(folder / "plan.json", absent) && fs::exists(folder / "config.yaml", absent);
-}
-
 // Keeps the entries whose names start with one of the prefixes.
 Properties only(Properties properties, const std::vector<std::string>& prefixes) {
   std::erase_if(properties, [&](const auto& entry) {
@@ -77,7 +72,10 @@ std::string mark_of(const RunRecord& record, const RunRecord& reference) {
           ? differ({"data.format", "data.path", "data.masks", "data.train", "data.val", "data.target",
                     "data.split_", "data.samples", "data.shape", "data.context", "data.tokenizer"})
           : only(record.data, contents) != only(reference.data, contents);
-  return has_other_data || differ({"data.ignore_label"}) ? "other data" : "";
+  // The list of pictures says nothing of what their masks hold, nor always of which are held out.
+  const bool uses_pictures_otherwise =
+      record.data.contains(data_key::image_list_checksum) && differ({"data.masks", "data.split_seed"});
+  return has_other_data || uses_pictures_otherwise || differ({"data.ignore_label"}) ? "other data" : "";
 }
 
 // Returns the run that the most others can be compared with. It tries one run of each kind.
@@ -107,6 +105,12 @@ void keep_differing_settings(std::vector<ComparedRun>& runs) {
 }
 
 }  // namespace
+
+bool holds_a_run(const fs::path& folder) {
+  std::error_code absent;
+  return !folder.empty() && fs::exists(folder / "plan.json", absent) &&
+         fs::exists(folder / "config.yaml", absent);
+}
 
 RunRecord record_of_config(const std::string& resolved_yaml) {
   Properties settings;

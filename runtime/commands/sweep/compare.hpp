@@ -13,6 +13,8 @@ struct RunRecord {
   Properties data;  // As its newest checkpoint has them. They are empty if there is none.
 };
 
+bool holds_a_run(const fs::path& folder);
+
 // Returns the record of a run that has not started.
 RunRecord record_of_config(const std::string& resolved_yaml);
 // Throws InputError.

@@ -23,6 +23,12 @@ void give_gpus(const LocalDevices& pool, std::size_t first, std::size_t count, L
   }
 }
 
+std::string part_of_memory_limit(const DeviceSettings& settings, int parts) {
+  if (settings.memory_limit_bytes)
+    return fmt::format("{:.0f}MiB", *settings.memory_limit_bytes / 0x1p20 / parts);
+  return fmt::format("{:.2f}%", 100 * settings.memory_limit_fraction.value_or(1) / parts);
+}
+
 }  // namespace
 
 Config Lane::place(Config config) const {
@@ -30,6 +36,7 @@ Config Lane::place(Config config) const {
   std::vector<std::string> uuids;
   uuids.reserve(devices.selection.gpus.size());
   for (const Gpu& gpu : devices.selection.gpus) uuids.push_back(gpu.uuid);
+  if (memory_limit) config.set_text("devices.memory_limit", *memory_limit);
   return config.set_text("devices.gpus", fmt::format("{}", fmt::join(uuids, ",")))
       .set("devices.ranks_per_gpu", std::to_string(ranks_per_gpu));
 }
@@ -57,6 +64,8 @@ Pool claim_pool(Settings settings, int ranks_per_run) {
     // A CPU run keeps all its threads, since its result depends on their number.
     if (gpus == 0) continue;
     lane.devices.core_count = std::max(1, local.devices.core_count / lanes);
+    if (per_gpu > ranks_per_run)
+      lane.memory_limit = part_of_memory_limit(settings.devices, per_gpu / ranks_per_run);
     give_gpus(local, index * ranks_per_run / per_gpu, ranks_per_run / lane.ranks_per_gpu, lane);
   }
   if (const int spare = ranks % ranks_per_run; spare > 0)

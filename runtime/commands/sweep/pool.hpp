@@ -8,6 +8,7 @@ namespace gputrain {
 struct Lane {
   TaskDevices devices;
   int ranks_per_gpu = 1;
+  std::optional<std::string> memory_limit;  // Its part of a GPU that several lanes share.
   std::vector<FileDescriptor> claims;
 
   // Returns the config with this lane's devices in place of the pool's.

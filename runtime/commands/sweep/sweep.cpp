@@ -1,8 +1,7 @@
 // Implements `sweep`: checks every run, and then has each lane of the pool take runs from one queue.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <atomic>
-#include <set>
 #include <thread>
 
 #include "runtime/base/task_result.hpp"
@@ -22,22 +21,13 @@ std::vector<SweepPoint> list_points(const Config& config, const std::vector<std:
     throw InputError("a sweep needs something to vary\nadd it like --sweep optimizer.lr=0.1,0.01");
   for (const std::string& sweep : sweeps) {
     const std::string key = sweep.substr(0, sweep.find('='));
-    if (key == "output" || (key.starts_with("devices") && key != "devices.memory_limit"))
+    if (key == "output" || key.starts_with("devices"))
       throw InputError(
           fmt::format("--sweep cannot vary {}, since the runs share the devices and the folder\nuse --set, "
                       "in a sweep each",
                       printable(key)));
   }
   return expand_sweeps(config, sweeps);
-}
-
-// Without numbers, a run keeps its folder when the sweep is resumed with more values.
-std::vector<std::string> folder_names(const std::vector<SweepPoint>& points) {
-  std::vector<std::string> names(points.size());
-  std::ranges::transform(points, names.begin(), folder_name);
-  if (std::set(names.begin(), names.end()).size() < names.size())
-    std::ranges::transform(points, names.begin(), numbered_folder_name);
-  return names;
 }
 
 class Sweep {
@@ -65,8 +55,7 @@ class Sweep {
     if (fs::exists(name / "plan.json"))
       throw_folder_error(name, "holds a single run\nname another folder for the sweep");
     const bool is_new = !first_.output_dir && !was_requeued();
-    const std::vector<std::string> names = folder_names(points_);
-    for (const SweepPoint& point : points_) check(point, is_new ? fs::path() : name / names[point.element]);
+    for (const SweepPoint& point : points_) check(point, is_new ? fs::path() : name / folder_name(point));
 
     const fs::path folder = is_new ? create_unused_folder(name) : name;
     fs::create_directories(folder);
@@ -77,7 +66,7 @@ class Sweep {
                                    std::min(pool_.lanes.size(), points_.size()), short_path(folder)));
     for (const std::string& note : pool_.notes) call(options_.on_event, fs::path(), Note{note});
     for (const SweepPoint& point : points_) {
-      records_[point.element].run.folder = folder / names[point.element];
+      records_[point.element].run.folder = folder / folder_name(point);
       call(options_.on_status, records_[point.element].run);
     }
     {
@@ -99,10 +88,11 @@ class Sweep {
     const Settings settings = read_settings(lane.place(point.config));
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
     const std::string resolved = check_run(settings, {&lane.devices, 1}, folder, options);
-    records_.push_back(record_of_config(resolved));
+    records_.push_back(options.resume && holds_a_run(folder) ? record_of_folder(folder)
+                                                             : record_of_config(resolved));
   } catch (const InputError& error) {
-    throw InputError(
-        fmt::format("{}\nthis is the run {}; none has started", error.what(), folder_name(point)));
+    throw InputError(fmt::format("{}\nthis is the run {}; none has started", error.what(),
+                                 fmt::join(point.changes, ", ")));
   }
 
   void work_through_queue(Lane& lane) {
@@ -116,15 +106,25 @@ class Sweep {
   void train_point(const Lane& lane, const Config& config, RunRecord& record) {
     const fs::path folder = record.run.folder;
     TrainOptions options = run_options_;
-    options.on_event = [&](const Event& event) { call(options_.on_event, folder, event); };
+    bool has_started = false;
+    options.on_event = [&](const Event& event) {
+      has_started = has_started || std::holds_alternative<Started>(event);
+      call(options_.on_event, folder, event);
+    };
+    std::optional<std::string> failure;
     try {
-      const Summary summary =
-          train_on(lane.devices, lane.place(config).set_text("output.dir", folder.string()), options);
-      if (!summary.folder.empty()) record = record_of_folder(folder);
+      train_on(lane.devices, lane.place(config).set_text("output.dir", folder.string()), options);
     } catch (const std::exception& error) {
-      record.run.status = "failed";
-      record.run.error = error.what();
+      failure = error.what();
     }
+    try {
+      if (has_started) record = record_of_folder(folder);
+    } catch (const InputError& error) {
+      failure = failure.value_or(error.what());
+    }
+    if (!failure) return;
+    record.run.status = "failed";
+    record.run.error = *failure;
   }
 
   template <class Callback, class... Arguments>

@@ -43,7 +43,7 @@ class Coordinator {
   Summary run() {
     load_inputs();
     if (folder_) {
-      if (const auto finished = find_finished_summary(*folder_, resume_point_, settings_, timeline_)) {
+      if (const auto finished = find_finished_summary(folder_->path(), resume_point_, settings_, timeline_)) {
         emit(Note{fmt::format("this run is finished already; more train.{} would continue it",
                               finished->status == "completed" ? "epochs" : "patience")});
         return *finished;

@@ -42,7 +42,7 @@ struct SweepOptions {
   std::stop_token stop = {};
   // It gets each run's events with that run's folder, and the sweep's own notes with an empty path.
   std::function<void(const std::filesystem::path&, const Event&)> on_event = nullptr;
-  // It is called for every run as "not_started" once all are checked, and again when each has ended.
+  // It is called for every run once all are checked, and again when each has ended.
   std::function<void(const ComparedRun&)> on_status = nullptr;
 };
 
