@@ -161,7 +161,7 @@ SharedMemory make_image_catalog(const std::vector<ImageFile>& files, std::vector
                                    file.mask.digest, file.mask.size.h, file.mask.size.w});
     PackedImages own = packed.empty() ? PackedImages{file.path, file.mask.path} : std::move(packed[i]);
     texts.push_back(std::move(own.image));
-    texts.push_back(own.mask.empty() ? file.target : std::move(own.mask));
+    texts.push_back(own.mask.empty() ? std::string(file.target) : std::move(own.mask));
   }
   return Catalog::pack(numbers, texts);
 }

@@ -234,7 +234,7 @@ std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, std::v
       continue;
     }
     for (const fs::path& file : files_matching(path)) {
-      InputFile(file, "the text");  // This refuses a file that is missing or is a pipe.
+      const InputFile opened(file, "the text");  // This refuses a file that is missing or is a pipe.
       files.push_back(file);
       if (holds_json_lines(file) || plain_extensions.contains(text_extension(file))) continue;
       refuse_foreign_file(file);

@@ -1,5 +1,7 @@
 #include "runtime/run/run_inputs.hpp"
 
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "nn/graph/attention_ops.hpp"

@@ -194,6 +194,7 @@ def test_the_advice_for_labels_that_are_text_works(work, dtype):
     assert work.train(config).description["output_shape"] == [2]
 
 
+@pytest.mark.unsanitized
 def test_twenty_thousand_classes_from_an_array(work):
     labels = np.arange(0, 20_000, 50)[::-1] + 49
     config = tiny(data={"format": "npy", "train": work.arrays("a", RANDOM.random((400, 3)), labels)})

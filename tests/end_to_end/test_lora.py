@@ -42,6 +42,7 @@ def load_adapter(work, peft, model, run):
     ],
     ids=str,
 )
+@pytest.mark.unsanitized
 def test_ten_steps_agree_with_peft(work, torch, transformers, peft, ranks, family, lora):
     splits = [ranks(1), [*ranks(3), "--set", "train.accumulate=2"]]
     base, tokenizer = save_base(work, torch, transformers, family)

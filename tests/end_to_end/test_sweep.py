@@ -139,7 +139,7 @@ def test_finished_runs_of_another_config_are_refused_before_any_starts(work):
 def test_a_diverged_run_does_not_flatten_the_curves(work):
     sweep(work, tiny(optimizer={"name": "sgd"}), "--sweep", "optimizer.lr=0.01,0.1,30")
     worst = compare(work, "sweep", "--html", "page.html")[-1]["best"]
-    labels = re.findall(r'"end">([\d.e+]+)<', (work.path / "page.html").read_text())
+    labels = re.findall(r'"end">([\d.e+]+)<', (work.path / "page.html").read_text().partition("</figure>")[0])
     assert max(map(float, labels)) < 20 < worst
 
 

@@ -1,5 +1,7 @@
 #include "runtime/commands/bench/scaling.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "runtime/base/text_table.hpp"

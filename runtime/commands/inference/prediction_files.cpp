@@ -1,5 +1,7 @@
 #include "runtime/commands/inference/prediction_files.hpp"
 
+#include <fmt/format.h>
+
 #include <set>
 
 #include "runtime/base/text.hpp"

@@ -19,7 +19,7 @@ namespace {
 Json json_of(const Node& node) {
   if (node.kind == Node::null) return {};
   if (node.kind == Node::scalar) {
-    const Json value = parse_json(node.text).value_or(Json());
+    Json value = parse_json(node.text).value_or(Json());
     if (!node.quoted && (value.is_number() || value.is_boolean())) return value;
     return node.text;
   }
@@ -140,7 +140,7 @@ RunRecord record_of_folder(const fs::path& folder) try {
   throw InputError(fmt::format("cannot read the run in {}\n{}", folder.string(), error.what()));
 }
 
-Comparison rank_runs(std::vector<RunRecord> records) {
+Comparison rank_runs(const std::vector<RunRecord>& records) {
   const RunRecord& reference = find_reference(records);
   Comparison comparison;
   for (const RunRecord& record : records) {
@@ -175,7 +175,7 @@ Comparison compare(const std::vector<fs::path>& folders) {
         records.push_back(record_of_folder(path));
     }
   }
-  return rank_runs(std::move(records));
+  return rank_runs(records);
 }
 
 }  // namespace gputrain

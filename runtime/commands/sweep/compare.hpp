@@ -20,6 +20,6 @@ RunRecord record_of_config(const std::string& resolved_yaml);
 // Throws InputError.
 RunRecord record_of_folder(const fs::path& folder);
 
-Comparison rank_runs(std::vector<RunRecord> records);
+Comparison rank_runs(const std::vector<RunRecord>& records);
 
 }  // namespace gputrain

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "runtime/base/task_result.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/commands/sweep/compare.hpp"
 #include "runtime/commands/sweep/pool.hpp"
 #include "runtime/commands/train/coordinator.hpp"
@@ -75,7 +76,7 @@ class Sweep {
       for (Lane& lane : pool_.lanes) threads.emplace_back([&] { work_through_queue(lane); });
     }
     if (callback_error_) std::rethrow_exception(callback_error_);
-    return rank_runs(std::move(records_));
+    return rank_runs(records_);
   }
 
  private:
