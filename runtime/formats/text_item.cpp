@@ -72,7 +72,7 @@ TextItem parse_text_item(std::string_view line) {
     throw InputError(
         "has tools, which each model spells in its own way\ndescribe them in the system message");
   TextItem item{TextItem::conversation};
-  const bool has_system = has_value(json, "system") && json["system"] != Json("");
+  const bool has_system = has_value(json, "system") && json["system"] != SortedJson("");
   if (has_system) item.messages.push_back({"system", text_at(json, "system")});
   if (has_value(json, "messages")) {
     append_messages(json, "messages", true, item.messages);

@@ -5,7 +5,6 @@
 #include <regex>
 
 #include "nn/models/builtin.hpp"
-#include "runtime/base/json.hpp"
 #include "runtime/config/node.hpp"
 
 namespace gputrain {

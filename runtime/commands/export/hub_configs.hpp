@@ -1,6 +1,7 @@
 // Writes the files with which transformers or timm builds a model and prepares its input.
 #pragma once
 
+#include "runtime/base/json.hpp"
 #include "runtime/run/weights_file.hpp"
 
 namespace gputrain {
