@@ -78,6 +78,7 @@ CachedText tokenize_once(const std::vector<fs::path>& files, const std::optional
   TokenWriter writer(text.file);
   const TextSummary& summary = text.summary =
       tokenize_files(files, encoding, codec, [&](TokenizedItem& item) {
+        if (item.is_empty()) return;
         codec.add_start_and_end(item);
         flag_example(item);
         writer.append(item.tokens);

@@ -26,6 +26,8 @@ struct TokenizedItem {
   TextItem::Kind kind = TextItem::document;
   std::vector<int> tokens;
   std::vector<bool> is_learned;  // For each token of an example. Of a document, all are learned.
+
+  bool is_empty() const { return kind == TextItem::document && tokens.empty(); }
 };
 
 // Its functions throw InputError. Several threads may call them at once, each with an Encoder of its own.

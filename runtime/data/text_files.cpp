@@ -154,7 +154,7 @@ class FileTokenizer {
     for (Chunk& chunk : chunks_) {
       for (auto& [offset, item] : chunk.items) {
         check_kind(item.kind, chunk, offset);
-        holds_json_lines(*chunk.file) ? pass_on(item)
+        holds_json_lines(*chunk.file) ? use_(item)
                                       : continue_document(item.tokens, chunk.end == chunk.whole->size());
       }
       if (chunk.error) std::rethrow_exception(chunk.error);
@@ -174,15 +174,11 @@ class FileTokenizer {
                                      : "a prompt or a conversation, after plain text"));
   }
 
-  void pass_on(TokenizedItem& item) {
-    if (!item.tokens.empty() || item.kind != TextItem::document) use_(item);
-  }
-
   // The line break after a file's last end token is no document.
   void continue_document(const std::vector<int>& tokens, bool ends_file) {
     const auto finish = [&] {
       TokenizedItem item{TextItem::document, std::exchange(document_, {})};
-      pass_on(item);
+      if (!item.is_empty()) use_(item);
     };
     bool follows_end_token = false;
     for (const int token : tokens) {

@@ -56,7 +56,7 @@ def test_ids_equal_those_of_tokenizers(work, transformers, request, name):
     long_words = [
         "".join(draw.choices(letters, k=20_000)) for letters in ("a", "etaoin", " \n", "=-", "日本")
     ]
-    texts = [*seeded_unicode(0, 2000 * scale), *long_words]
+    texts = [*seeded_unicode(0, 2000 * scale), "", "\x14", *long_words]
     write_lines(work.path / "seeded.jsonl", ({"text": text} for text in texts))
     expected = tokenizer.backend_tokenizer.encode_batch([prose, *texts], add_special_tokens=False)
     ours = ids_of(work, source, "real.txt", "seeded.jsonl")

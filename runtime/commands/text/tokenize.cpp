@@ -34,6 +34,7 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
     result.ids.emplace();
   const TextSummary summary =
       tokenize_files(files, settings.data.token.value().encoding, codec, [&](TokenizedItem& item) {
+        if (writer && item.is_empty()) return;  // A printed list keeps a place for each line of JSON.
         if (writer) codec.add_start_and_end(item);
         result.tokens += std::ssize(item.tokens);
         writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
