@@ -19,7 +19,7 @@ svg { max-width: 100%; font-size: 11px; fill: currentColor }
 .mistake.map { width: 296px }
 .mistake img { width: 144px; image-rendering: pixelated }
 .samples td { vertical-align: top; width: 33%; border-top: 1px solid #8882 }
-.runs td { border-top: 1px solid #8882; overflow-wrap: anywhere; min-width: 30px }
+.runs td { border-top: 1px solid #8882; white-space: nowrap; min-width: 30px }
 meter { width: 16rem }
 )";
 
