@@ -18,6 +18,11 @@ void throw_folder_error(const fs::path& folder, const std::string& problem) {
   throw InputError(fmt::format("the output folder {} {}", folder.string(), problem));
 }
 
+void throw_unwritable(const fs::path& folder, const fs::filesystem_error& error) {
+  throw_folder_error(folder, fmt::format("cannot be written: {}\nname another folder with --output",
+                                         error.code().message()));
+}
+
 fs::path default_folder(const Settings& settings, const std::optional<std::string>& label) {
   const fs::path& file = settings.config.document().file;
   const std::string& yaml = settings.resolved_yaml;

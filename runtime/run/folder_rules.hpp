@@ -13,6 +13,7 @@ constexpr const char* default_parent_folder = "runs";
 
 // Throws an InputError that reads "the output folder <folder> <problem>".
 [[noreturn]] void throw_folder_error(const fs::path& folder, const std::string& problem);
+[[noreturn]] void throw_unwritable(const fs::path& folder, const fs::filesystem_error& error);
 
 // Returns runs/<config name>-<hash of the settings>-<label>. The label defaults to the current time.
 fs::path default_folder(const Settings& settings, const std::optional<std::string>& label);

@@ -19,11 +19,6 @@ constexpr const char* file_list_file = "files.txt";
 // This file holds the id and the restart count of the Slurm job that last ran in the folder.
 constexpr const char* slurm_job_file = ".slurm-job";
 
-[[noreturn]] void throw_unwritable(const fs::path& folder, const fs::filesystem_error& error) {
-  throw_folder_error(folder, fmt::format("cannot be written: {}\nname another folder with --output",
-                                         error.code().message()));
-}
-
 bool was_used_before_requeue(const fs::path& folder, const SlurmJob& job) {
   const std::string line = read_first_line(folder / slurm_job_file).value_or("");
   return line.starts_with(job.id + " ") &&

@@ -130,6 +130,12 @@ class Live:
         assert self.launcher.returncode == code, self.err
         return Result(code, out, self.err, self.folder)
 
+    def kill(self):
+        """Ends the launcher and its workers at once, as a power cut does."""
+        processes = [self.pid, *self.workers]
+        send(processes, signal.SIGKILL)
+        wait_until_gone(processes)
+
     def stop(self, number=signal.SIGTERM):
         self.launcher.send_signal(number)
         return self.end(75)

@@ -2,12 +2,11 @@
 
 import copy
 import json
-import signal
 
 import numpy as np
 import pytest
 from conftest import assert_moved_alike, relative_l2, trained_state, with_random_norms
-from running import Live, assert_identical, checkpoint_steps, resume, send, wait_until_gone
+from running import Live, assert_identical, checkpoint_steps, resume
 
 CONTEXT, BATCH, STEPS = 40, 4, 10
 GPT2 = {"vocab_size": 101, "n_positions": 48, "n_embd": 64, "n_layer": 2, "n_head": 4}
@@ -183,9 +182,7 @@ def test_a_killed_run_resumes_to_the_same_bits(work, torch, transformers, ranks,
     config["output"]["checkpoint_every"] = "7 steps"
     unbroken = work.train(config, *flags)
     live = Live(work, config, *flags).until(r"step 30\b")
-    processes = [live.pid, *live.workers]
-    send(processes, signal.SIGKILL)
-    wait_until_gone(processes)
+    live.kill()
     assert 0 < checkpoint_steps(live.folder)[-1] < unbroken.json["steps"]
     resume(work, *flags)
     assert_identical(live.folder, unbroken.folder)

@@ -1,11 +1,9 @@
 """Adapters and their export, against PEFT, transformers and timm."""
 
-import signal
-
 import numpy as np
 import pytest
 from conftest import ROOT, assert_moved_alike
-from running import Live, assert_identical, checkpoint_steps, load_checkpoint, resume, send, wait_until_gone
+from running import Live, assert_identical, checkpoint_steps, load_checkpoint, resume
 from test_published_models import SMALL_VIT, logits_of, save_timm, save_transformers, save_transformers_vit
 from texts import FAMILIES, answer_loss, chat_ids, conversations, labelled, real_text, save_base, write_lines
 
@@ -164,9 +162,7 @@ def test_a_killed_run_resumes_to_the_same_bits_from_a_checkpoint_without_the_bas
     config["output"]["checkpoint_every"] = "7 steps"
     unbroken = work.train(config, *flags)
     live = Live(work, config, *flags).until(r"step 20\b")
-    processes = [live.pid, *live.workers]
-    send(processes, signal.SIGKILL)
-    wait_until_gone(processes)
+    live.kill()
     assert 0 < checkpoint_steps(live.folder)[-1] < 90
     assert all("lora_" in name for name, value in load_checkpoint(live.folder).items() if value.ndim > 1)
     resume(work, *flags)

@@ -206,8 +206,7 @@ Submission submit(const Config& config, const SubmitRequest& request) try {
     submission.log = folder / fmt::format("slurm-{}{}.out", submission.job_id, job.is_array ? "_*" : "");
   return submission;
 } catch (const fs::filesystem_error& error) {
-  throw_folder_error(error.path1(), fmt::format("cannot be written: {}\nname another folder with --output",
-                                                error.code().message()));
+  throw_unwritable(error.path1(), error);
 }
 
 std::string to_json(const Submission& submission) {

@@ -160,8 +160,7 @@ Comparison sweep(const Config& config, const SweepOptions& options) try {
 } catch (const StoppedBeforeStart&) {
   return {};
 } catch (const fs::filesystem_error& error) {
-  throw_folder_error(error.path1(), fmt::format("cannot be written: {}\nname another folder with --output",
-                                                error.code().message()));
+  throw_unwritable(error.path1(), error);
 }
 
 }  // namespace gputrain
