@@ -64,7 +64,9 @@ class CpuBackend : public Backend {
     std::memcpy(bytes, persistent_.data<void>(tensor), tensor.bytes());
   }
   void* address(const Tensor& tensor) const override { return persistent_.data<void>(tensor); }
-  void start_copy(const Tensor& host_visible, const Tensor& to) override { write(to, address(host_visible)); }
+  void start_uploads(std::span<const Upload> uploads) override {
+    for (const Upload& upload : uploads) write(upload.to, address(upload.host_visible));
+  }
 
  private:
   std::vector<Program> programs_;

@@ -10,6 +10,7 @@
 
 #include "nn/cuda/capture.hpp"
 #include "nn/cuda/lower.hpp"
+#include "nn/cuda/uploader.hpp"
 #include "nn/graph/host_ops.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
@@ -96,10 +97,9 @@ class CudaBackend : public Backend {
     copy(bytes, persistent_addresses_.data<void>(tensor), tensor.bytes());
   }
   void* address(const Tensor& tensor) const override { return persistent_addresses_.data<void>(tensor); }
-  void start_copy(const Tensor& host_visible, const Tensor& to) override {
-    check(cudaMemcpyAsync(persistent_addresses_.data<void>(to), address(host_visible), to.bytes(),
-                          cudaMemcpyDefault, stream_.get()),
-          "to copy a batch");
+  void start_uploads(std::span<const Upload> uploads) override {
+    uploader_.start(uploads, persistent_addresses_, stream_.get());
+    options_.on_progress();
   }
 
  private:
@@ -196,8 +196,10 @@ class CudaBackend : public Backend {
   Graph graph_;
   CudaOptions options_;
   Stream stream_ = make_stream();
-  Event older_event_ = make_event(cudaEventDisableTiming);
-  Event newer_event_ = make_event(cudaEventDisableTiming);
+  unsigned event_flags_ = cudaEventDisableTiming | (options_.sleeps_in_waits ? cudaEventBlockingSync : 0);
+  Event older_event_ = make_event(event_flags_);
+  Event newer_event_ = make_event(event_flags_);
+  Uploader uploader_;
   Libraries libraries_;
   MemoryLayout persistent_layout_;
   std::size_t arena_bytes_ = 0;

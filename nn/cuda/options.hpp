@@ -9,9 +9,10 @@
 namespace gputrain::nn {
 
 struct CudaOptions {
-  bool tf32 = false;           // Lets products of f32 use tensor cores.
-  bool deterministic = false;  // Picks kernels whose results repeat, and does not time them.
-  bool fuse = true;            // Tests turn this off, to compare fused kernels with plain ones.
+  bool tf32 = false;             // Lets products of f32 use tensor cores.
+  bool deterministic = false;    // Picks kernels whose results repeat, and does not time them.
+  bool fuse = true;              // Tests turn this off, to compare fused kernels with plain ones.
+  bool sleeps_in_waits = false;  // Leaves the core to other threads in catch_up, which otherwise spins.
   std::size_t memory_limit = std::numeric_limits<std::size_t>::max();  // Bytes allocated at any one time.
   Collective* collective = nullptr;
   TuningCache* tuning_cache = nullptr;

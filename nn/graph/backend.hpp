@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -29,6 +30,11 @@ struct OutOfMemory : std::runtime_error {
   std::size_t needed, for_activations, available;  // In bytes. `needed` includes `for_activations`.
 };
 
+// A copy to the device. It may go by way of `staging`, since a running program can still be reading `to`.
+struct Upload {
+  Tensor host_visible, staging, to;
+};
+
 // Programs run in the order in which they were started, and may still be running when `run` returns.
 class Backend {
  public:
@@ -49,8 +55,8 @@ class Backend {
   virtual void read(const Tensor& tensor, void* bytes) = 0;
   // Returns where a persistent or host-visible tensor lies. The host may dereference only the latter.
   virtual void* address(const Tensor& tensor) const = 0;
-  // Queues a copy behind the running programs, and returns without waiting.
-  virtual void start_copy(const Tensor& host_visible, const Tensor& to) = 0;
+  // Queues uploads for the next program. It waits only until those of the previous call have left the host.
+  virtual void start_uploads(std::span<const Upload> uploads) = 0;
 
   template <class T>
   std::vector<T> read_as(const Tensor& tensor) {

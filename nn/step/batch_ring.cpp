@@ -1,5 +1,6 @@
 #include "nn/step/batch_ring.hpp"
 
+#include <array>
 #include <chrono>
 #include <utility>
 
@@ -41,9 +42,9 @@ void BatchRing::stage(std::int64_t batch) {
   requested_.front().get();
   requested_.pop_front();
   ++next_;
-  backend_.start_copy(slot_of(batch).inputs, samples_.stored.inputs);
-  backend_.start_copy(slot_of(batch).targets, samples_.stored.targets);
-  backend_.catch_up();
+  const SampleTensors& slot = slot_of(batch);
+  backend_.start_uploads(std::array{Upload{slot.inputs, samples_.staging.inputs, samples_.stored.inputs},
+                                    Upload{slot.targets, samples_.staging.targets, samples_.stored.targets}});
 }
 
 }  // namespace gputrain::nn

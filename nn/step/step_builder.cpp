@@ -94,8 +94,11 @@ class StepBuilder {
       SampleBuffers result{
           add_samples(data.mode == DataMode::resident || samples == 0 ? samples : batch_rows, persistent),
           graph_.add_records<Cursor>(1, persistent)};
-      while (data.mode == DataMode::streamed && samples > 0 && result.ring.size() < ring_slots)
-        result.ring.push_back(add_samples(batch_rows, Lifetime::host_visible));
+      if (data.mode == DataMode::streamed && samples > 0) {
+        while (result.ring.size() < ring_slots)
+          result.ring.push_back(add_samples(batch_rows, Lifetime::host_visible));
+        result.staging = add_samples(batch_rows, persistent);
+      }
       if (is_hosted() && samples > 0) add_nchw_batch(result);
       return result;
     };

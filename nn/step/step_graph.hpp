@@ -17,6 +17,7 @@ struct SampleBuffers {
   SampleTensors stored;  // Holds all samples if they are resident, and otherwise one batch.
   Tensor cursor;
   std::vector<SampleTensors> ring;  // Host-visible batches, if the samples are streamed.
+  SampleTensors staging;            // Receives the next of those batches while a step reads `stored`.
   SampleTensors nchw;               // A hosted batch, in the host program's order.
   std::optional<int>
       to_nhwc;  // The program that copies `nchw` to `stored`, unless they are the same tensors.

@@ -35,7 +35,10 @@ std::string tuning_scope(int ordinal) {
 class GpuDevice : public Device {
  public:
   GpuDevice(const WorkerJob& job, const Settings& settings, const Group& group, WorkerStatus& status)
-      : gpu_(*job.gpu), settings_(settings), status_(status) {
+      : gpu_(*job.gpu),
+        is_streamed_(job.data.layout.mode == nn::DataMode::streamed),
+        settings_(settings),
+        status_(status) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
@@ -58,6 +61,7 @@ class GpuDevice : public Device {
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) override {
     nn::CudaOptions options{.tf32 = tf32,
                             .deterministic = settings_.train.deterministic,
+                            .sleeps_in_waits = is_streamed_,
                             .collective = collective_.get(),
                             .tuning_cache = &*tuning_,
                             .available_host_memory = available_memory,
@@ -106,6 +110,7 @@ class GpuDevice : public Device {
   }
 
   const GpuAssignment& gpu_;
+  bool is_streamed_;
   const Settings& settings_;
   WorkerStatus& status_;
   Nvml nvml_;
