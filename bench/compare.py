@@ -18,8 +18,10 @@ ROOT = Path(__file__).resolve().parents[1]
 GPUTRAIN = str(ROOT / "build/gputrain")
 VISION = ["mlp", "lenet", "resnet9", "resnet18", "resnet50", "efficientnet_b0", "convnext_tiny", "vit_b16"]
 LANGUAGE = ["gpt2", "smollm2_135m", "llama_1b", "llama_1b_fp8"]
-PEERS = dict.fromkeys(VISION, "peer") | dict.fromkeys(LANGUAGE, "language") | {"llama_1b_lora": "lora"}
-WORKLOADS = list(PEERS)
+# For each workload, the torch_ script that times it in PyTorch.
+PEERS = dict.fromkeys(VISION, "peer") | {"unet": "unet"} | dict.fromkeys(LANGUAGE, "language")
+PEERS |= {"llama_1b_lora": "lora"} | dict.fromkeys(layer_lists.WORKLOADS, "lists")
+UNET_DATA = layer_lists.Workload([], (3, 256, 256), classes=2, batch=32, label_per_pixel=True)
 RUNS = 3
 
 Figures = dict[str, Any]
@@ -33,11 +35,13 @@ def figures_from(command: list[str], **environment: str) -> Figures:
 
 
 def config_of(workload: str, scratch: str = "") -> list[str]:
-    """A list of layers gets its config and its data written to `scratch`."""
-    file = ROOT / f"configs/bench/{workload}.yaml"
+    """A workload that reads files gets them written to `scratch`."""
+    file, changes = ROOT / f"configs/bench/{workload}.yaml", []
     if workload in layer_lists.WORKLOADS:
         file = layer_lists.write_run(layer_lists.WORKLOADS[workload], Path(scratch))
-    return [GPUTRAIN, "--config", str(file), "--json"]
+    elif workload == "unet":
+        file, changes = layer_lists.write_run(UNET_DATA, Path(scratch)), ["--set", "model=unet"]
+    return [GPUTRAIN, "--config", str(file), "--json", *changes]
 
 
 def time_ours(workload: str, uuid: str) -> Figures:
@@ -55,8 +59,7 @@ def time_ours(workload: str, uuid: str) -> Figures:
 
 @functools.cache
 def time_peer(workload: str, mode: str, uuid: str) -> Figures:
-    script = PEERS.get(workload, "lists")
-    command = [sys.executable, str(ROOT / f"bench/torch_{script}.py"), workload, mode]
+    command = [sys.executable, str(ROOT / f"bench/torch_{PEERS[workload]}.py"), workload, mode]
     return figures_from(command, CUDA_VISIBLE_DEVICES=uuid)
 
 
@@ -82,9 +85,7 @@ def plot(speedups: dict[str, float], title: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--workloads", nargs="+", default=WORKLOADS, choices=[*WORKLOADS, *layer_lists.WORKLOADS]
-    )
+    parser.add_argument("--workloads", nargs="+", default=list(PEERS), choices=PEERS)
     parser.add_argument(
         "--modes", nargs="+", default=["compile"], choices=["eager", "graph", "compile", "autotune"]
     )

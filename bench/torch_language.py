@@ -7,9 +7,10 @@ PyTorch trainer writes them: joined projections, a padded vocabulary and cuDNN's
 The modes are those of torch_peer.py.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from torch_peer import COMPILERS, Step, arguments, measure
+from torch_peer import Step, arguments, measure, training_step
 
 import torch  # isort: skip  (after torch_peer, which starts the clock)
 from torch import nn  # isort: skip
@@ -95,33 +96,31 @@ class Model(nn.Module):
         return F.linear(self.norm(x), self.tokens.weight)
 
 
-def make_step(name: str, mode: str) -> Step:
-    w = WORKLOADS[name]
-    with torch.device("cuda"):
-        tokens = torch.randint(0, w.vocabulary, (1 << 22,))
-        window = torch.arange(w.context + 1)
-        model = Model(w)
-    optimizer = torch.optim.AdamW(
-        model.parameters(), 3e-4, (0.9, 0.95), weight_decay=0.1, fused=True, capturable=True
-    )
+def language_step(
+    w: Workload,
+    logits_of: Callable[[torch.Tensor], torch.Tensor],
+    optimizer: torch.optim.Optimizer,
+    mode: str,
+) -> Step:
+    tokens = torch.randint(0, w.vocabulary, (1 << 22,), device="cuda")
+    window = torch.arange(w.context + 1, device="cuda")
 
     def loss_of(starts: torch.Tensor) -> torch.Tensor:
         rows = tokens[starts[:, None] + window]
         with torch.autocast("cuda", torch.bfloat16):
-            return F.cross_entropy(model(rows[:, :-1]).flatten(0, 1), rows[:, 1:].flatten())
+            return F.cross_entropy(logits_of(rows[:, :-1]).flatten(0, 1), rows[:, 1:].flatten())
 
-    forward = torch.compile(loss_of, mode=COMPILERS[mode]) if mode in COMPILERS else loss_of
+    step = training_step(loss_of, len(tokens) - w.context - 1, w.batch, optimizer, mode, clip_norm=1.0)
+    return sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(step)
 
-    def step() -> torch.Tensor:
-        optimizer.zero_grad(set_to_none=True)
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            loss = forward(torch.randint(0, len(tokens) - w.context - 1, (w.batch,), device="cuda"))
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        return loss.detach()
 
-    return step
+def make_step(name: str, mode: str) -> Step:
+    with torch.device("cuda"):
+        model = Model(WORKLOADS[name])
+    optimizer = torch.optim.AdamW(
+        model.parameters(), 3e-4, (0.9, 0.95), weight_decay=0.1, fused=True, capturable=True
+    )
+    return language_step(WORKLOADS[name], model, optimizer, mode)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ The modes are those of torch_peer.py.
 
 from collections.abc import Sequence
 
-from torch_peer import COMPILERS, Step, arguments, conv_bn_relu, measure
+from torch_peer import Step, arguments, conv_bn_relu, measure, training_step
 
 import torch  # isort: skip  (after torch_peer, which starts the clock)
 from torch import nn  # isort: skip
@@ -50,16 +50,7 @@ def make_step(_: str, mode: str) -> Step:
         with torch.autocast("cuda", torch.bfloat16):
             return F.cross_entropy(model((images[rows].permute(0, 3, 1, 2) - 127.5) / 64), masks[rows].long())
 
-    forward = torch.compile(loss_of, mode=COMPILERS[mode]) if mode in COMPILERS else loss_of
-
-    def step() -> torch.Tensor:
-        optimizer.zero_grad(set_to_none=True)
-        loss = forward(torch.randint(0, len(images), (BATCH,), device="cuda"))
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    return step
+    return training_step(loss_of, len(images), BATCH, optimizer, mode)
 
 
 if __name__ == "__main__":

@@ -33,11 +33,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--soak", action="store_true", help="add the long tests, and the long forms of random ones"
     )
+    parser.addoption("--whole-gpu", choices=["only", "never"], help="select by the marker of that name")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if config.getoption("--soak") or not item.get_closest_marker("soak")]
+    if which := config.getoption("--whole-gpu"):
+        items[:] = [item for item in items if bool(item.get_closest_marker("whole_gpu")) == (which == "only")]
     # Slurm's tests wait for minutes. When they come first, other pytest-xdist processes use that time.
     items.sort(key=lambda item: "slurm_conf" not in item.fixturenames)
     for item in items:

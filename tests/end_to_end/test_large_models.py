@@ -39,7 +39,6 @@ def peak_host_bytes(work, *arguments):
     return 1024 * sum(peaks.values())
 
 
-@pytest.mark.whole_gpu
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_training_saving_and_resuming_take_at_most_18_host_bytes_a_parameter(work, gpu, ranks):
     def peaks(width):
