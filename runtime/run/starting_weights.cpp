@@ -149,13 +149,14 @@ class WeightsAdapter {
     const bool stored_has_names = std::ssize(stored_names) == stored_count;
     const bool has_names = std::ssize(names) == count;
     if (stored_has_names && has_names) return match_names(stored_names, names);
-    // Folders and tables may name classes by the numbers that arrays give them.
-    if (trained_with_ && stored_has_names != has_names) {
-      IndexMap by_number = match_names(stored_has_names ? stored_names : numbers_below(stored_count),
-                                       has_names ? names : numbers_below(count));
-      if (count_kept(by_number) == std::min(stored_count, count)) return by_number;
-    }
+    // A number says too little to pick some outputs by it: folder 0 is not ImageNet's class 0.
     if (stored_count != count) return none;
+    // Folders and tables may name classes by the numbers that arrays give them, and sort them differently.
+    if (trained_with_ && stored_has_names != has_names) {
+      IndexMap by_number = match_names(stored_has_names ? stored_names : numbers_below(count),
+                                       has_names ? names : numbers_below(count));
+      if (count_kept(by_number) == count) return by_number;
+    }
     if (stored_has_names != has_names)
       notes_.emplace_back(
           "only one of model.weights and the data names its outputs, so the last layer's are taken to be the "

@@ -163,6 +163,20 @@ def test_classes_keep_their_rows_by_name(work, ranks, classes):
             assert sources == [name] * (name in known)
 
 
+@pytest.mark.parametrize(("folders", "kept"), [(12, True), (10, False), (13, False)])
+def test_folders_named_by_number_take_unnamed_outputs_only_if_they_are_as_many(work, folders, kept):
+    config = config_for(fill(work.path / "new", [str(number) for number in range(folders)]), val_fraction=0)
+    shape = work.train(config).description["input_shape"]
+    base = work.train(
+        config | {"data": {"format": "synthetic", "shape": shape, "classes": 12, "samples": 48}}
+    )
+    run = work.train(start_from(base, config))
+    numbers = [int(name) for name in run.description["encoding"]["class_names"]]
+    assert ("starts afresh" in run.err) != kept
+    for number, bias in zip(numbers, run.weights["3.bias"], strict=True):
+        assert (number < 12 and bias == base.weights["3.bias"][number]) == kept
+
+
 def table_config(work, towns, target="y", loss="cross_entropy"):
     rows = [f"{towns[i % len(towns)]},{i % 7},k{i % len(towns)},{i % 7 * 10},{i % 5}\n" for i in range(120)]
     (work.path / "table.csv").write_text("town,x,y,price,debt\n" + "".join(rows))
