@@ -15,6 +15,17 @@ target_link_libraries(gputrain_nn INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,gputrai
 if(GPUTRAIN_HAS_CUDA)
   file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu layers/*.cu)
   file(GLOB sources CONFIGURE_DEPENDS cuda/*.cpp)
+  # Reading the headers takes most of a kernel file's time, and CMake has no unity build for CUDA before 3.31.
+  if(CMAKE_UNITY_BUILD)
+    set(kernels "")
+    foreach(folder cuda layers)
+      file(GLOB includes ${folder}/*.cu)
+      list(TRANSFORM includes REPLACE ".+" "#include \"\\0\"\n")
+      string(JOIN "" includes ${includes})
+      file(CONFIGURE OUTPUT unity_${folder}.cu CONTENT "${includes}" @ONLY)
+      list(APPEND kernels ${CMAKE_CURRENT_BINARY_DIR}/unity_${folder}.cu)
+    endforeach()
+  endif()
   set_source_files_properties(${kernels} PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -Wno-deprecated-gpu-targets)
   add_library(gputrain_cuda_archive STATIC ${kernels} ${sources})

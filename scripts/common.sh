@@ -58,8 +58,11 @@ check_glibc_suits_cuda() {
   ! is_at_least "${version#glibc }" 2.42 || recommend_conda "CUDA 13.0 does not compile with this system's $version."
 }
 
+# A unity build reads each large header once, which makes it several times faster.
+configure_afresh() { cmake -S . -B build -G Ninja --fresh -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=22 "$@"; }
+
 try_to_configure() {
-  cmake -S . -B build -G Ninja --fresh "$@" >build/configure.log 2>&1
+  configure_afresh "$@" >build/configure.log 2>&1
 }
 
 try_to_configure_with_cuda() {
@@ -91,7 +94,7 @@ configure() {
     recommend_conda "The CUDA toolkit in .cuda/ does not work here; build/configure.log has the details."
   fi
   echo "No CUDA toolkit with cuDNN and NCCL is usable here; build/configure.log has the details." >&2
-  cmake -S . -B build -G Ninja --fresh -DGPUTRAIN_CUDA=OFF
+  configure_afresh -DGPUTRAIN_CUDA=OFF
 }
 
 # Builds the given target. A build folder that exists keeps its settings.
