@@ -65,8 +65,7 @@ fs::path rendezvous_file_path(const fs::path& folder, const TaskContext& task) {
   // error.
   const fs::path existing = nearest_existing_ancestor(folder);
   if (access((existing / ".").c_str(), W_OK) < 0)
-    throw_folder_error(folder,
-                       fmt::format("cannot be written: {}\nname another folder with --output", errno_text()));
+    throw_unwritable(folder, fs::filesystem_error("access", {errno, std::generic_category()}));
   return folder / (".meeting-" + fingerprint(task.key));
 }
 

@@ -2,6 +2,9 @@
 // even after a few files were repaired, removed or added.
 #pragma once
 
+#include <functional>
+
+#include "runtime/config/settings_types.hpp"
 #include "runtime/data/image_folders.hpp"
 
 namespace gputrain {
@@ -13,8 +16,9 @@ struct SplitImages {
 };
 
 // The text has the list's checksum, and then a line for each file: its split, label, size and quoted path
-// within `folder`. The size of a file that is gone is -1.
-std::string format_file_list(const SplitImages& images, const fs::path& folder);
+// within data.path. A mask follows its picture, with the word "mask", its size and its path within
+// data.masks. The size of a file that is gone is -1.
+std::string format_file_list(const SplitImages& images, const DataSettings& data);
 
 // Returns how many files may have changed when a run resumes.
 inline std::size_t most_changed_files(std::size_t files) { return std::max<std::size_t>(10, files / 100); }
@@ -25,9 +29,10 @@ struct RestoredImages {
   std::optional<std::string> too_many_changes;
 };
 
-// Reads a stored list, and compares it with the folder as it is now. Returns nothing if the text is no such
-// list.
-std::optional<RestoredImages> restore_file_list(const std::string& text, const fs::path& folder,
-                                                const Encoding& encoding);
+// Reads a stored list, and compares it with the folders as they are now. `list_files` gives the files that
+// would be samples if they are images. Returns nothing if the text is no such list.
+std::optional<RestoredImages> restore_file_list(const std::string& text, const DataSettings& data,
+                                                const Encoding& encoding,
+                                                const std::function<std::vector<ImageFile>()>& list_files);
 
 }  // namespace gputrain

@@ -21,6 +21,7 @@ SplitImages list_and_split(const Settings& settings, const DataRequest& request)
   const DataUse use = request.use;
   const DataRules rules = request.rules();
   if (use == DataUse::predict) return {list_images(settings.data.pictures, rules)};
+  if (settings.data.masks) return pair_with_masks(settings, request);
   const std::string folder = settings.data.path.string();
   const ImageRoots roots = find_image_roots(folder, rules);
   if (!roots.unused.empty() && use == DataUse::evaluate_all && !roots.val)
@@ -53,8 +54,11 @@ SplitImages list_and_split(const Settings& settings, const DataRequest& request)
 
 // Returns the images of the run's stored list, unless it has none or the folder has changed too much.
 SplitImages find_images(const Settings& settings, const DataRequest& request) {
-  std::optional<RestoredImages> restored =
-      restore_file_list(request.file_list, settings.data.path, request.trained_encoding());
+  const DataSettings& data = settings.data;
+  const Encoding& encoding = request.trained_encoding();
+  std::optional<RestoredImages> restored = restore_file_list(request.file_list, data, encoding, [&] {
+    return data.masks ? pictures_for_masks(data) : files_in_classes(data.path, encoding);
+  });
   if (restored && !restored->too_many_changes) {
     SplitImages& images = restored->images;
     std::vector<ImageFile>& files = images.list.files;
@@ -83,7 +87,6 @@ SplitImages read_class_folders(const Settings& settings, const DataRequest& requ
   raw.dataset.description.layout.output = nn::vector_shape(static_cast<int>(list.class_names.size()));
   raw.class_totals.resize(list.class_names.size());
   for (int sample = 0; sample < images.train_samples; ++sample) ++raw.class_totals[list.files[sample].label];
-  if (request.use == DataUse::train) raw.dataset.file_list = format_file_list(images, settings.data.path);
   return images;
 }
 
@@ -111,8 +114,10 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
                   SharedMemory::create(1)}};
   Dataset& dataset = raw.dataset;
   SplitImages images = settings.data.table.image_column ? read_manifests(settings, request, raw)
-                       : settings.data.masks            ? pair_with_masks(settings, request, raw)
+                       : settings.data.masks            ? find_images(settings, request)
                                                         : read_class_folders(settings, request, raw);
+  if (use == DataUse::train && !settings.data.table.image_column)
+    dataset.file_list = format_file_list(images, settings.data);
   ImageList& list = images.list;
   const bool has_masks = !list.files.empty() && !list.files.front().mask.path.empty();
   const ImageRule rule = choose_image_rule(settings, request, has_masks);

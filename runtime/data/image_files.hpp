@@ -21,7 +21,7 @@ struct ImageFile {
   std::string target;  // The bytes of a manifest's values.
   struct Mask {
     std::string path;
-    std::int64_t digest = 0;  // Of its FileStamp.
+    FileStamp stamp;
     nn::Extent size{0, 0};
   } mask;
 };

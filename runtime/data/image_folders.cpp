@@ -117,17 +117,6 @@ void check_no_class_vanishes(const ImageList& list, const std::vector<ImageFile>
   }
 }
 
-// Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
-// folders.
-std::string checksum_of(const std::vector<ImageFile>& files) {
-  Checksum checksum;
-  for (const ImageFile& file : files) {
-    const std::string entry = fmt::format("{} {} {}\n", file.label, file.stamp.size, name_of(file.path));
-    checksum.add(std::as_bytes(std::span(entry)));
-  }
-  return checksum.text();
-}
-
 // Converts the labels from folder indices to class indices. The classes are `classes` if any are given, and
 // otherwise the folders that hold an image.
 void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
@@ -244,6 +233,31 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
   if (const auto note = classes.empty() ? find_inner_classes(folders) : std::nullopt)
     list.notes.push_back(*note);
   return list;
+}
+
+std::vector<ImageFile> files_in_classes(const fs::path& folder, const Encoding& encoding) {
+  const ImageRoots roots = find_image_roots(folder, encoding.rules);
+  std::vector<ImageFile> files;
+  for (const std::optional<fs::path>& root : {std::optional(roots.train), roots.val}) {
+    for (const fs::path& entry : root ? list_folder(*root, encoding.rules) : std::set<fs::path>()) {
+      const bool is_ignored =
+          encoding.ignore_label && composed(entry.filename().string()) == composed(*encoding.ignore_label);
+      if (is_folder(entry) && !is_ignored)
+        collect_files(entry, 0, encoding.rules, files, {fs::canonical(*root)});
+    }
+  }
+  return files;
+}
+
+// Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
+// folders.
+std::string checksum_of(const std::vector<ImageFile>& files) {
+  Checksum checksum;
+  for (const ImageFile& file : files) {
+    const std::string entry = fmt::format("{} {} {}\n", file.label, file.stamp.size, name_of(file.path));
+    checksum.add(std::as_bytes(std::span(entry)));
+  }
+  return checksum.text();
 }
 
 ImageList list_images(const std::vector<fs::path>& paths, DataRules rules) {

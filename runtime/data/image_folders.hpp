@@ -36,6 +36,12 @@ ImageRoots find_image_roots(const fs::path& folder, DataRules rules);
 ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes,
                        const std::optional<std::string>& ignored, DataRules rules);
 
+// Lists the files in the class folders of `folder`, without opening them.
+std::vector<ImageFile> files_in_classes(const fs::path& folder, const Encoding& encoding);
+
+// Returns a checksum of the files' labels, sizes and names.
+std::string checksum_of(const std::vector<ImageFile>& files);
+
 // Lists unlabelled images. Each path is an image, or a folder that is searched recursively.
 ImageList list_images(const std::vector<fs::path>& paths, DataRules rules);
 

@@ -10,6 +10,9 @@ namespace gputrain {
 // Unless the targets are masks, this also describes them in `raw`.
 SplitImages read_manifests(const Settings& settings, const DataRequest& request, RawDataset& raw);
 
-SplitImages pair_with_masks(const Settings& settings, const DataRequest& request, RawDataset& raw);
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request);
+
+// Lists the pictures that pair_with_masks would take, whether or not they have masks.
+std::vector<ImageFile> pictures_for_masks(const DataSettings& data);
 
 }  // namespace gputrain

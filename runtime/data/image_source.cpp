@@ -158,7 +158,7 @@ SharedMemory make_image_catalog(const std::vector<ImageFile>& files, std::vector
   for (std::size_t i = 0; i < files.size(); ++i) {
     const ImageFile& file = files[i];
     numbers.insert(numbers.end(), {file.is_left_out ? nn::ignored_label : file.label, file.stamp.digest(),
-                                   file.mask.digest, file.mask.size.h, file.mask.size.w});
+                                   file.mask.stamp.digest(), file.mask.size.h, file.mask.size.w});
     PackedImages own = packed.empty() ? PackedImages{file.path, file.mask.path} : std::move(packed[i]);
     texts.push_back(std::move(own.image));
     texts.push_back(own.mask.empty() ? std::string(file.target) : std::move(own.mask));

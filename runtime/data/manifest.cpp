@@ -1,6 +1,7 @@
 // Reads the tables that list pictures with their targets.
 #include <fmt/format.h>
 
+#include <functional>
 #include <unordered_map>
 
 #include "runtime/base/hash.hpp"
@@ -15,8 +16,10 @@
 namespace gputrain {
 namespace {
 
-// A table that was written on Windows has backslashes between folders.
-std::string path_in(const fs::path& folder, std::string cell) {
+// Returns the file that a cell names. A table that was written on Windows has backslashes between folders.
+std::string path_in(const Settings& settings, const ArrayPair& table, std::string cell) {
+  const fs::path folder =
+      settings.data.path.empty() ? fs::path(table.targets.name).parent_path() : settings.data.path;
   std::ranges::replace(cell, '\\', '/');
   return (folder / cell).lexically_normal();
 }
@@ -62,17 +65,15 @@ class ManifestReader {
   // Returns the rows' checksum. It leaves out the files' sizes, so that a run can resume after a repair.
   std::string append(const ArrayPair& table, const std::vector<int>& rows) {
     Checksum checksum;
-    const fs::path folder =
-        settings_.data.path.empty() ? fs::path(table.targets.name).parent_path() : settings_.data.path;
     const SampleView targets(table.targets, false, data_.ignored);
     for (const int row : rows) {
-      ImageFile& file = files_.emplace_back(ImageFile{path_in(folder, table.names[row])});
+      ImageFile& file = files_.emplace_back(ImageFile{path_in(settings_, table, table.names[row])});
       if (table.masks.empty()) {
         file.target.resize(data_.target_bytes());
         targets.copy(std::array{row}, data_.layout.target_type,
                      reinterpret_cast<std::byte*>(file.target.data()));
       } else {
-        file.mask.path = path_in(folder, table.masks[row]);
+        file.mask.path = path_in(settings_, table, table.masks[row]);
       }
       const std::string entry =
           table.names[row] + '\n' + (table.masks.empty() ? file.target : table.masks[row]);
@@ -138,7 +139,12 @@ class ManifestReader {
 }  // namespace
 
 SplitImages read_manifests(const Settings& settings, const DataRequest& request, RawDataset& raw) {
-  return ManifestReader(settings, request, raw).read();
+  if (request.use != DataUse::predict) return ManifestReader(settings, request, raw).read();
+  const ArrayPair table = read_tables(settings, request).train;
+  std::vector<fs::path> pictures(table.names.size());
+  std::ranges::transform(table.names, pictures.begin(),
+                         std::bind_front(path_in, std::cref(settings), std::cref(table)));
+  return {list_images(pictures, DataRules::current)};
 }
 
 }  // namespace gputrain

@@ -1,10 +1,8 @@
 // Matches a folder of pictures with a folder of masks.
 #include <fmt/format.h>
 
-#include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
-#include "runtime/data/data_properties.hpp"
 #include "runtime/data/image_pairs.hpp"
 #include "runtime/data/split.hpp"
 
@@ -62,9 +60,42 @@ class MaskIndex {
   std::set<std::string> unused_;
 };
 
+struct SplitFolders {
+  std::vector<ImageFile> train;
+  std::optional<std::vector<ImageFile>> val;
+};
+
+// Subfolders are splits only if one of them is for training. What is left out is recorded in `list`.
+SplitFolders list_pictures(const DataSettings& data, ImageList& list) {
+  std::map<SplitKind, std::vector<ImageFile>> parts;
+  for (const ImageFile& file : list_apart(data.path, data.masks.value(), list.skipped)) {
+    const fs::path name = fs::path(file.path).lexically_relative(data.path);
+    parts[name.has_parent_path() ? split_kind_of(*name.begin()) : SplitKind::none].push_back(file);
+  }
+  SplitFolders pictures;
+  for (const auto& [kind, files] : parts) {
+    if (!parts.contains(SplitKind::train) || kind == SplitKind::train)
+      pictures.train.insert(pictures.train.end(), files.begin(), files.end());
+    else if (kind == SplitKind::val)
+      pictures.val = files;
+    else
+      list.notes.push_back(
+          fmt::format("left out {} that are in neither the training nor the validation folder, such as {}",
+                      counted(std::ssize(files), "picture"), files.front().path));
+  }
+  return pictures;
+}
+
 }  // namespace
 
-SplitImages pair_with_masks(const Settings& settings, const DataRequest& request, RawDataset& raw) {
+std::vector<ImageFile> pictures_for_masks(const DataSettings& data) {
+  ImageList left_out;
+  auto [train, val] = list_pictures(data, left_out);
+  if (val) train.insert(train.end(), val->begin(), val->end());
+  return train;
+}
+
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request) {
   const fs::path& folder = settings.data.path;
   const fs::path masks = settings.data.masks.value();
   if (folder == masks)
@@ -72,39 +103,21 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
         "data.masks",
         "is the folder of the pictures\nmove the masks to a folder of their own, or list both in a manifest");
   ImageList list;
-  MaskIndex index(list_apart(masks, folder, list.skipped), masks);
-  std::map<SplitKind, std::vector<ImageFile>> parts;
-  for (const ImageFile& file : list_apart(folder, masks, list.skipped)) {
-    const fs::path name = fs::path(file.path).lexically_relative(folder);
-    parts[name.has_parent_path() ? split_kind_of(*name.begin()) : SplitKind::none].push_back(file);
-  }
-  // Subfolders are splits only if one of them is for training.
-  std::vector<ImageFile> train;
-  const bool has_splits = parts.contains(SplitKind::train);
-  for (const auto& [kind, files] : parts) {
-    if (!has_splits || kind == SplitKind::train)
-      train.insert(train.end(), files.begin(), files.end());
-    else if (kind != SplitKind::val)
-      list.notes.push_back(
-          fmt::format("left out {} that are in neither the training nor the validation folder, such as {}",
-                      counted(std::ssize(files), "picture"), files.front().path));
-  }
-  const bool has_val = has_splits && parts.contains(SplitKind::val);
-  const std::vector<ImageFile>& val = has_val ? parts[SplitKind::val] : train;
+  const std::vector<ImageFile> all_masks = list_apart(masks, folder, list.skipped);
+  const auto [train, val] = list_pictures(settings.data, list);
+  list.checksum = checksum_of(train) + (val ? checksum_of(*val) : "") + checksum_of(all_masks);
   const Split split =
       split_rows(request.use, settings, std::ssize(train),
-                 has_val ? std::optional(std::ssize(val)) : std::nullopt, [](int /*row*/) { return 0; });
+                 val ? std::optional(std::ssize(*val)) : std::nullopt, [](int /*row*/) { return 0; });
   for (const int row : split.train) list.files.push_back(train[row]);
-  for (const int row : split.val) list.files.push_back(val[row]);
+  for (const int row : split.val) list.files.push_back((val ? *val : train)[row]);
 
-  Checksum train_checksum;
-  Checksum val_checksum;
+  MaskIndex index(all_masks, masks);
   std::vector<std::string> unmatched;
-  for (std::size_t position = 0; ImageFile & file : list.files) {
-    const std::string name = fs::path(file.path).lexically_relative(folder);
-    (position++ < split.train.size() ? train_checksum : val_checksum)
-        .add(std::as_bytes(std::span(name.c_str(), name.size() + 1)));
-    if ((file.mask.path = index.take(name)).empty()) unmatched.push_back(printable(file.path));
+  for (ImageFile& file : list.files) {
+    file.mask.path = index.take(fs::path(file.path).lexically_relative(folder));
+    file.mask.stamp = FileStamp::of(file.mask.path);
+    if (file.mask.path.empty()) unmatched.push_back(printable(file.path));
   }
   if (!unmatched.empty())
     throw InputError(
@@ -114,8 +127,6 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
   if (request.use == DataUse::train && !index.unused().empty())
     list.notes.push_back(fmt::format("left out {} without a picture, such as {}",
                                      counted(std::ssize(index.unused()), "mask"), *index.unused().begin()));
-  raw.dataset.properties[data_key::train_inputs_checksum] = train_checksum.text();
-  list.checksum = val_checksum.text();
   return {std::move(list), static_cast<int>(split.train.size())};
 }
 

@@ -4,15 +4,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <regex>
 
 #include "runtime/base/text.hpp"
-#include "runtime/data/one_hot.hpp"
 #include "runtime/data/table_checks.hpp"
 #include "runtime/data/table_columns.hpp"
 #include "runtime/data/table_dates.hpp"
+#include "runtime/data/table_encoder.hpp"
 #include "runtime/data/table_file.hpp"
 #include "runtime/data/table_labels.hpp"
 #include "runtime/data/table_split.hpp"
@@ -21,19 +20,6 @@ namespace gputrain {
 namespace {
 
 using Record = CsvFile::Record;
-
-// Returns a matrix of float64 zeros.
-Array make_matrix(const std::string& name, std::size_t rows, std::size_t width) {
-  Array array{name,
-              {static_cast<std::int64_t>(rows), static_cast<std::int64_t>(width)},
-              {ElementType::floating, sizeof(double)}};
-  array.bytes.resize(checked_byte_count(array));
-  return array;
-}
-
-void set_element(Array& matrix, std::size_t row, std::size_t column, double value) {
-  std::memcpy(&matrix.bytes[(row * matrix.dimensions[1] + column) * sizeof value], &value, sizeof value);
-}
 
 std::vector<std::size_t> indices_of(const std::vector<std::string>& names, const TableCells& cells) {
   std::vector<std::size_t> columns(names.size());
@@ -80,7 +66,8 @@ class TableReader {
     std::vector<std::string> required = targets_;
     if (table_.image_column) required.push_back(*table_.image_column);
     TableCells train = open_table(table_.train, table_, encoding_, required);
-    has_masks_ = table_.image_column && names_pictures(train, train.file.index_of(targets_.front()));
+    has_masks_ = table_.image_column && !targets_.empty() &&
+                 names_pictures(train, train.file.index_of(targets_.front()));
     encoding_.decimal_mark = train.decimal_mark();
     encoding_.delimiter = train.file.delimiter;
     if (request_.use == DataUse::train) {
@@ -204,27 +191,12 @@ class TableReader {
           "the column {} only counts the rows, which gives the targets away if the rows are sorted; list it "
           "in data.ignore, or name it as data.id",
           input.name);
-    std::vector<double> values = read_quantities(cells, input);
+    std::vector<double> values = read_quantities(cells, input, table_.date_order);
     std::erase_if(values, [](double value) { return std::isnan(value); });
     if (values.empty()) values.push_back(0);
     const double origin = input.dates ? (input.dates->origin = std::floor(std::ranges::min(values))) : 0;
     input.fill =
         std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()) - origin;
-  }
-
-  // A missing value is the column's fill, or NaN until it has one.
-  std::vector<double> read_quantities(const TableCells& cells, const Column& input) const {
-    const std::size_t column = cells.file.index_of(input.name);
-    const DateOrder order = input.dates
-                                ? find_date_order(cells, column, table_.date_order, input.dates->order)
-                                : DateOrder::unknown;
-    std::vector<double> values(cells.file.rows.size());
-    std::ranges::transform(cells.file.rows, values.begin(), [&](const Record& row) {
-      if (cells.is_missing(row, column)) return input.fill.value_or(NAN);
-      return input.dates ? date_at(cells, row, column, order) - input.dates->origin
-                         : cells.number(row, column);
-    });
-    return values;
   }
 
   void add_new_categories(const TableCells& cells, Column& input) {
@@ -334,92 +306,10 @@ class TableReader {
                                                   listed_briefly({markers.begin(), markers.end()}))));
   }
 
-  void encode_categories(const TableCells& cells, const Column& input, std::size_t position, Array& inputs) {
-    const std::size_t column = cells.file.index_of(input.name);
-    const CategoryIndex categories(input.categories, encoding_.rules);
-    std::vector<std::string> unknown;
-    std::optional<std::string> respelling;
-    for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
-      const std::string value = cells.text(cells.file.rows[i], column);
-      const std::optional<int> category = categories.find(value);
-      set_element(inputs, i, position, category.value_or(no_category));
-      if (!category) unknown.push_back(cells.file.rows[i].cells[column]);
-      if (category && !respelling && input.categories[*category] != value)
-        respelling = fmt::format("in {}, '{}' has '{}', which is read as '{}'", cells.file.name, input.name,
-                                 value, input.categories[*category]);
-    }
-    if (respelling) result_.notes.push_back(*respelling);
-    if (unknown.empty()) return;
-    result_.notes.push_back(
-        fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as "
-                    "none of the categories",
-                    counted(std::ssize(unknown), "row"), cells.file.name, input.name, unknown.front()));
-  }
-
-  Array encode_inputs(const TableCells& cells) {
-    const std::vector<Record>& rows = cells.file.rows;
-    Array inputs =
-        make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(encoding_.columns.size(), 1));
-    for (std::size_t position = 0; position < encoding_.columns.size(); ++position) {
-      const Column& input = encoding_.columns[position];
-      if (!input.categories.empty()) {
-        encode_categories(cells, input, position, inputs);
-        continue;
-      }
-      const std::vector<double> values = read_quantities(cells, input);
-      for (std::size_t i = 0; i < rows.size(); ++i) set_element(inputs, i, position, values[i]);
-    }
-    return inputs;
-  }
-
-  Array encode_label_lists(const TableCells& cells, const std::string& separator) const {
-    const std::vector<Record>& rows = cells.file.rows;
-    const std::size_t column = cells.file.index_of(targets_.front());
-    const CategoryIndex labels(encoding_.class_names, encoding_.rules);
-    Array matrix = make_matrix(cells.file.name, rows.size(), encoding_.class_names.size());
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (const std::string& name : labels_in(rows[i].cells[column], separator)) {
-        const std::optional<int> label = labels.find(name);
-        if (!label)
-          cells.fail(rows[i], column,
-                     "with a label that training does not have\n" +
-                         did_you_mean(name, encoding_.class_names, "remove '" + printable(name) + "'"));
-        set_element(matrix, i, *label, 1);
-      }
-    }
-    return matrix;
-  }
-
-  Array encode_targets(const TableCells& cells) const {
-    const std::vector<Record>& rows = cells.file.rows;
-    if (has_masks_) return make_matrix(cells.file.name, rows.size(), 1);
-    if (encoding_.label_separator && !targets_.empty())
-      return encode_label_lists(cells, *encoding_.label_separator);
-    const CategoryIndex classes(encoding_.class_names, encoding_.rules);
-    const auto label_of = [&](const Record& row, std::size_t column) {
-      if (const std::optional<int> label = classes.find(cells.text(row, column))) return *label;
-      cells.fail(row, column,
-                 "a class that training does not have\n" +
-                     did_you_mean(row.cells[column], encoding_.class_names,
-                                  "remove the row, or name the class as data.ignore_label"));
-    };
-    Array matrix = make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(targets_.size(), 1));
-    for (std::size_t target = 0; target < targets_.size(); ++target) {
-      const std::size_t column = cells.file.index_of(targets_[target]);
-      if (!has_labels() && !cells.find_number(rows.front(), column) &&
-          kind_of_column(cells, column) != ColumnKind::numbers)
-        cells.fail(column,
-                   "holds text, which this loss cannot learn\nuse one data.target with train.loss: "
-                   "cross_entropy, or give data.label_separator");
-      for (std::size_t i = 0; i < rows.size(); ++i)
-        set_element(matrix, i, target,
-                    has_labels() ? label_of(rows[i], column) : cells.number(rows[i], column));
-    }
-    return matrix;
-  }
-
   ArrayPair encode(const TableCells& cells) {
-    ArrayPair pair{encode_inputs(cells), encode_targets(cells)};
+    ArrayPair pair{
+        encode_inputs(cells, encoding_, table_.date_order, result_.notes),
+        encode_targets(cells, encoding_, has_masks_ ? std::vector<std::string>() : targets_, has_labels())};
     const std::optional<std::string>& id = encoding_.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
     if (!id_index && request_.use == DataUse::predict) encoding_.id_column.reset();

@@ -19,8 +19,9 @@ std::vector<std::string> figures_of_classifier(const nn::DataLayout& layout) {
 // A higher score is better. The perplexity rises and falls with the loss, which cannot overflow.
 double score_of(const Validation& validation, const Settings& settings) {
   const std::string& name = settings.train.monitor;
-  const std::optional<double> value =
-      name == "val_perplexity" ? validation.loss : figure_of(validation, name);
+  const std::optional<double> value = name == "val_perplexity"
+                                          ? validation.loss
+                                          : optional_at<double>(validation_line(validation), name.c_str());
   if (!value)
     settings.refuse("train.monitor",
                     fmt::format("is {}, which is not defined on this validation set of {}\nvalidate on more "
@@ -40,10 +41,6 @@ void follow_plateau(double score, int patience, Plateau& plateau) {
 }
 
 }  // namespace
-
-std::optional<double> figure_of(const Validation& validation, const std::string& name) {
-  return optional_at<double>(validation_line(validation), name.c_str());
-}
 
 bool is_better_lower(const std::string& name) {
   return name == "val_loss" || name == "val_perplexity" || name == "val_mae";

@@ -7,8 +7,7 @@
 
 namespace gputrain {
 
-// Returns a figure by its name in metrics.jsonl, such as val_loss, if the validation has it.
-std::optional<double> figure_of(const Validation& validation, const std::string& name);
+// `name` is that of a figure in metrics.jsonl, such as val_loss.
 bool is_better_lower(const std::string& name);
 
 // Throws InputError if the data has no such figure, or if there is no validation set for what needs one.

@@ -99,6 +99,11 @@ def test_a_quantity_from_pictures(work, colours):
     assert run.json["best"]["val_r2"] > 0.95 and run.json["val_samples"] == 12
     ours = [float(row["height_cm"]) for row in predictions(work, run, "photos")]
     np.testing.assert_allclose(ours, heights, atol=5)
+    write_table(work.path / "new.csv", ["note", "file"], [["", "photos/07.png"], ["", "photos\\03.png"]])
+    listed = [float(row["height_cm"]) for row in predictions(work, run, "new.csv")]
+    assert listed == pytest.approx([ours[7], ours[3]], abs=1e-3)
+    assert len(predictions(work, run, "plants.csv", "--set", "data.path=photos")) == 60
+    assert "there is no" in work.command("predict", run.folder, "plants.csv", "--cpu", 1, code=2).err
     np.testing.assert_allclose(onnx_outputs(work, run, as_pictures(colours))[:, 0], ours, atol=1e-3)
 
 

@@ -1,5 +1,6 @@
 """Pictures with masks, against Pillow and PyTorch."""
 
+import re
 import sys
 
 import numpy as np
@@ -91,6 +92,25 @@ def test_predict_writes_each_mask_at_its_pictures_size(work):
     assert (run.folder / "report.html").read_text().count("<img") == 2 * 4
     scores = work.command("eval", run.folder, "--data", "images", "--targets", "masks", "--cpu", 1, "--json")
     assert scores.json["samples"] == 16 and scores.json["iou"] > 0.9
+
+
+def test_a_resume_keeps_its_pairs_up_to_ten_changes(work):
+    fill(work, count=24)
+    run = work.train(recipe())
+    held_out = work.command("eval", run.folder, "--cpu", 1, "--json").json
+    photo(0).save(work.path / "images/0-new.png")
+    assert work.command("eval", run.folder, "--cpu", 1, "--json").json == held_out
+    (work.path / "images/1.png").unlink()
+    (work.path / "masks/2.png").unlink()
+    with_palette(blobs(3)).save(work.path / "masks/3.png")
+    err = resume(work, "--cpu", 1, "--set", "train.epochs=13", folder=run.folder).err
+    assert re.search(r"2 pictures went missing.*(images/1.*masks/2|masks/2.*images/1)", err)
+    assert re.search("1 picture got another size.*masks/3", err) and "1 picture came after" in err
+
+    (work.path / "images/0-new.png").unlink()
+    fill(work, with_palette, count=24)
+    err = resume(work, "--cpu", 1, "--set", "train.epochs=14", folder=run.folder, code=2).err
+    assert re.search("2[34] pictures were changed.*such as .*masks/", err)
 
 
 def test_a_manifest_may_name_the_masks(work):

@@ -176,8 +176,7 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
   if (encoding.has_tokens)
     throw InputError(
         "predict does not take a language model\nuse gputrain generate, score text with gputrain eval "
-        "--data, or get "
-        "logits from a Predictor in C++");
+        "--data, or get logits from a Predictor in C++");
   const bool is_array =
       has_extension(inputs.front(), ".npy") || lowercase(inputs.front().string()).ends_with(".npy.gz");
   if (inputs.size() == 1) refuse_foreign_file(inputs.front());
@@ -188,6 +187,12 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
     encoding.image = {
         .size = std::max(shape.h, shape.w), .crop_fraction = 1, .squashes = model.output.is_spatial()};
   Config config = inference_config(model);
+  const auto is_input = [&](const char* extension) { return has_extension(inputs.front(), extension); };
+  if (encoding.image_column && inputs.size() == 1 &&
+      std::ranges::any_of(std::array{".csv", ".tsv", ".txt", ".gz"}, is_input) && !is_array) {
+    set_data_source(config, model, inputs.front(), std::nullopt);
+    return {request, model, request.with_flags(config), {DataUse::predict}};
+  }
   if (encoding.image && !is_array) {
     config.set("data", "{format: images, path: .}");
     return {request, model, request.with_flags(config), {DataUse::predict}, inputs};
