@@ -258,6 +258,17 @@ def fashion():
 
 
 @pytest.fixture
+def model_hub(work):
+    """Lets the test download published models, into the user's own cache."""
+    hub = pytest.importorskip("huggingface_hub", reason="needs huggingface_hub")
+    try:
+        hub.hf_hub_download("timm/resnet18.a1_in1k", "config.json", etag_timeout=3)
+    except Exception as error:
+        pytest.skip(f"needs the model hub: {type(error).__name__}")
+    work.env["HF_HUB_CACHE"] = hub.constants.HF_HUB_CACHE
+
+
+@pytest.fixture
 def torch():
     pytest.importorskip("safetensors", reason="needs safetensors")
     module = pytest.importorskip("torch", reason="needs PyTorch")

@@ -186,6 +186,21 @@ def test_ranks_and_jobs_download_once_and_then_work_offline(work, hub):
     assert np.array_equal(offline.weights["classifier.1.bias"], unreachable.weights["classifier.1.bias"])
 
 
+def test_submit_downloads_first_so_that_the_job_can_run_offline(work, hub):
+    sbatch = work.path / "sbatch"
+    sbatch.write_text("#!/bin/sh\necho 7\n")
+    sbatch.chmod(0o755)
+    config = work.config(
+        tiny(data={"shape": [3, 8, 8], "classes": 2}, train={"max_steps": 1}) | {"model": NAME}
+    )
+    path = {"PATH": f"{work.path}:{work.env['PATH']}"}
+    work.command("submit", "--config", config, "--cpu", 1, "--output", "job", env=path)
+    assert hub.downloads() == [None]
+    work.command(
+        "--config", "job/slurm-config.yaml", "--cpu", 1, "--output", "job", env={"HF_HUB_OFFLINE": "1"}
+    )
+
+
 def test_huggingface_hub_finds_what_was_downloaded(work, hub):
     client = pytest.importorskip("huggingface_hub", reason="needs huggingface_hub")
     work.command("model", NAME)

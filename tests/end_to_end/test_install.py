@@ -4,8 +4,11 @@ import re
 import shutil
 import subprocess
 
+import pictures
 import pytest
-from conftest import BUILD, GPUTRAIN, ROOT, tiny
+import yaml
+from conftest import BUILD, GPUTRAIN, ROOT, load_file, tiny
+from manual import commands_of, follow
 
 pytestmark = pytest.mark.unsanitized
 
@@ -32,9 +35,13 @@ def installed(work, tarball):
     return prefix
 
 
-def without_checkout(work, *command, code=0):
+def hiding_checkout(work):
     hide = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
-    process = work.spawn(*work.unshare("--mount"), "sh", "-c", hide, BUILD, ROOT, *command)
+    return [*work.unshare("--mount"), "sh", "-c", hide, BUILD, ROOT]
+
+
+def without_checkout(work, *command, code=0):
+    process = work.spawn(*hiding_checkout(work), *command)
     out, err = process.communicate(timeout=3000)
     assert process.returncode == code, out + err
     return out if code == 0 else err
@@ -49,6 +56,32 @@ def build_and_train(work, examples, *options):
     assert "cannot read the config" in without_checkout(work, "app/minimal", code=1)
 
 
+def fine_tune_from_the_hub(work, examples, *program):
+    """`program` trains what run.yaml describes."""
+    pictures.fill(work.path / "photos", ["cats", "dogs"])
+    shutil.copy(examples / "chat.jsonl", work.path)
+    for example, trained in ("photos", "fc.weight"), ("chat", "lora_B"):
+        config = yaml.safe_load((examples / f"{example}.yaml").read_text())
+        config["train"] |= {"max_steps": 2, "batch_size": 2}
+        work.config(config | {"devices": {"cpu": 1}, "output": {"dir": example + "-run"}})
+        without_checkout(work, *program)
+        weights = load_file(work.path / f"{example}-run/model.safetensors")
+        assert any(trained in name and values.any() for name, values in weights.items())
+
+
+def test_the_tarball_fine_tunes_from_the_hub(work, installed, model_hub):
+    fine_tune_from_the_hub(
+        work, installed / "share/doc/gputrain/examples", installed / "bin/gputrain", "--config", "run.yaml"
+    )
+
+
+def test_the_manuals_example_project_builds(work, installed):
+    (work.path / ".local").symlink_to(installed)
+    (work.path / "examples").symlink_to(installed / "share/doc/gputrain/examples")
+    work.env |= {"HOME": str(work.path), "CMAKE_BUILD_PARALLEL_LEVEL": "2"}
+    assert "is inside" in follow(work, commands_of("embedding"), hiding_checkout(work))
+
+
 def test_the_tarball_trains_and_serves_find_package(work, installed):
     (work.path / "link").symlink_to(installed / "bin/gputrain")
     assert "completed" in without_checkout(work, "./link", "--config", "run.yaml")
@@ -58,16 +91,20 @@ def test_the_tarball_trains_and_serves_find_package(work, installed):
 
 def test_the_example_plugin_builds_against_the_package_and_trains(work, installed):
     example = installed / "share/doc/gputrain/examples/plugin"
-    options = [f"-DCMAKE_PREFIX_PATH={installed}", "-DCMAKE_CUDA_ARCHITECTURES=75-virtual"]
-    without_checkout(work, "cmake", "-S", example, "-B", example / "build", *options)
-    without_checkout(work, "cmake", "--build", example / "build", "--parallel", 2)
-    without_checkout(work, example / "build/check-snake")
+    work.env |= {
+        "CMAKE_PREFIX_PATH": str(installed),
+        "CUDAARCHS": "75-virtual",
+        "CMAKE_BUILD_PARALLEL_LEVEL": "2",
+    }
+    follow(
+        work, [f"cd '{example}'", *commands_of("plugins")], hiding_checkout(work), installed / "bin/gputrain"
+    )
     assert "val r2" in without_checkout(
         work, installed / "bin/gputrain", "--config", example / "run.yaml", "--cpu", 2
     )
 
 
-def test_the_deb_trains(work):
+def test_the_deb_fine_tunes_from_the_hub(work, model_hub):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("needs dpkg-dev")
     run("cpack", "-G", "DEB", "-B", work.path, cwd=BUILD)
@@ -78,10 +115,17 @@ def test_the_deb_trains(work):
     assert list(work.path.glob(f"root/usr/**/{library}.so.{version}"))
     config = work.config(tiny(devices={"cpu": 2}))
     assert "completed" in without_checkout(work, "root/usr/bin/gputrain", "--config", config)
+    fine_tune_from_the_hub(
+        work,
+        work.path / "root/usr/share/doc/gputrain/examples",
+        "root/usr/bin/gputrain",
+        "--config",
+        "run.yaml",
+    )
 
 
 @pytest.mark.soak
-def test_a_project_fetches_and_builds_it(work):
+def test_a_project_fetches_and_builds_it(work, model_hub):
     """What is committed, for the CPU."""
     run("git", "clone", "--quiet", ROOT, work.path / "remote")
     run("git", "-C", work.path / "remote", "checkout", "--quiet", "-B", "main")
@@ -92,6 +136,7 @@ def test_a_project_fetches_and_builds_it(work):
         "-DCMAKE_UNITY_BUILD=ON",
     ]
     build_and_train(work, "remote/examples/embed", "-DCMAKE_CXX_VISIBILITY_PRESET=hidden", *options)
+    fine_tune_from_the_hub(work, work.path / "remote/examples", "app/minimal")
 
 
 @pytest.mark.parametrize(

@@ -116,9 +116,7 @@ def test_documents_are_trained_on_as_if_each_were_alone(work, torch, transformer
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
-def test_a_published_model_gives_transformers_loss(work, torch, transformers, name):
-    from huggingface_hub.constants import HF_HUB_CACHE
-
+def test_a_published_model_gives_transformers_loss(work, torch, transformers, model_hub, name):
     try:
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
         text = "A trainer should use only the cards that it was given, and should never lose a run. "
@@ -127,16 +125,7 @@ def test_a_published_model_gives_transformers_loss(work, torch, transformers, na
         pytest.skip(f"needs the model hub: {type(error).__name__}")
     np.save(work.path / "tokens.npy", tokens)
     ours = work.command(
-        "eval",
-        f"hf:{name}",
-        "--data",
-        "tokens.npy",
-        "--set",
-        "data.context=64",
-        "--cpu",
-        1,
-        "--json",
-        env={"HF_HUB_CACHE": HF_HUB_CACHE},
+        "eval", f"hf:{name}", "--data", "tokens.npy", "--set", "data.context=64", "--cpu", 1, "--json"
     )
     with torch.no_grad():
         expected = loss_of(torch, model, torch.tensor(tokens).unfold(0, 65, 64)).item()

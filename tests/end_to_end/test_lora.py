@@ -217,10 +217,7 @@ def test_an_adapter_on_eight_billion_parameters_trains_in_24_gib(work, gpu):
 
 
 @pytest.mark.soak
-def test_the_example_teaches_what_the_base_does_not_know(work, transformers):
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    work.env["HF_HUB_CACHE"] = HF_HUB_CACHE
+def test_the_example_teaches_what_the_base_does_not_know(work, transformers, model_hub):
     run = work.train(ROOT / "examples/chat.yaml")
     question = ["--chat", "--prompt", "My run was killed. How can I go on?", "--max-tokens", 30, "--cpu", 1]
     assert "--resume" in work.command("generate", run.folder, *question).out

@@ -1,21 +1,27 @@
-"""The manual's links lead somewhere, and its recipes run, for two steps on the CPU."""
+"""The manual's links lead somewhere, and its commands run.
 
+test_slurm.py and test_install.py run those that need Slurm or an installed package.
+"""
+
+import gzip
 import re
-import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pictures
 import pytest
 import test_masks
 from conftest import ROOT, tiny
+from manual import PAGES, commands_of, follow
+from stand_in import Machine
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FROM_THE_HUB = ["pictures", "pretrained", "text"]
+pytestmark = pytest.mark.unsanitized
 
 
 def test_every_link_has_its_file_and_heading():
-    for page in PAGES:
+    for page in PAGES.values():
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
@@ -28,6 +34,8 @@ def test_every_link_has_its_file_and_heading():
 def make_files(work):
     """Makes the files that the recipes take a reader to have."""
     (work.path / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "configs", work.path / "configs")
+    (work.path / "build").symlink_to("bin")
     work.config(tiny())
     shutil.copy(ROOT / "examples/signals.yaml", work.path)
     np.save(work.path / "recordings.npy", np.random.default_rng(0).normal(size=(40, 2, 32)))
@@ -36,29 +44,53 @@ def make_files(work):
     test_masks.fill(work)
     pictures.fill(work.path / "photos", ["cats", "dogs"])
     pictures.photo(0).save(work.path / "cat.jpg")
-    (work.path / "books").mkdir()
-    for name in "book.txt", "books/1.txt":
-        shutil.copy(ROOT / "README.md", work.path / name)
+    for name in "book.txt", "books/1.txt", "data/book.txt":
+        (work.path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / "docs/config.md", work.path / name)
 
 
-@pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    "page",
-    ["tables", "masks", "signals", "sweeps", "resuming", "running"]
-    + [pytest.param(page, marks=pytest.mark.soak) for page in FROM_THE_HUB],
+    "page", ["tables", "masks", "signals", "language-models", "sweeps", "scaling", "resuming", "running"]
 )
-def test_the_commands_run(work, page):
-    if page in FROM_THE_HUB:
-        hub = pytest.importorskip("huggingface_hub.constants", reason="needs huggingface_hub")
-        work.env["HF_HUB_CACHE"] = hub.HF_HUB_CACHE
+def test_a_recipe(work, page):
     make_files(work)
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    assert blocks
-    for line in "".join(blocks).splitlines():
-        program, *arguments = shlex.split(re.sub(r"--gpus \S+", "", line), comments=True)
-        assert program == "gputrain"
-        if "--config" in arguments:
-            arguments += ["--set", "train.max_steps=2", "--set", "train.batch_size=2"]
-        if arguments[0] in ("--config", "sweep", "eval", "predict", "generate"):
-            arguments += ["--cpu", 1]
-        work.command(*arguments)
+    follow(work, commands_of(page))
+
+
+@pytest.mark.parametrize("page", ["pictures", "pretrained", "text"])
+def test_a_recipe_that_downloads(work, model_hub, page):
+    make_files(work)
+    follow(work, commands_of(page))
+
+
+def test_the_readme(work, model_hub, fashion):
+    make_files(work)
+    (work.path / "data/fashion-mnist").mkdir()
+    for file in fashion.glob("*.gz"):  # Scoring all 10,000 pictures would take minutes on a CPU.
+        whole, size = gzip.decompress(file.read_bytes()), 16 + 64 * 28**2 if "images" in file.name else 8 + 64
+        first = whole[:4] + (64).to_bytes(4, "big") + whole[8:size]
+        (work.path / "data/fashion-mnist" / file.name).write_bytes(gzip.compress(first))
+    follow(work, commands_of("README", "build/"))
+    assert (work.path / "tuned/model.safetensors").exists()
+
+
+def test_a_plan_is_made_from_another_nodes_inventory(work, cuda_build):
+    Machine(work, ["idle"] * 2)
+    assert "rank 1" in follow(work, commands_of("devices"))
+
+
+@pytest.mark.parametrize("launcher", ["mpirun", "torchrun", "gputrain --config"])
+def test_a_launcher(work, request, launcher):
+    """In a network of its own, where the port is free and node0 is loopback."""
+    work.env["PATH"] += f":{Path(sys.executable).parent}"
+    if launcher == "torchrun":
+        request.getfixturevalue("torch")
+    if launcher == "mpirun" and not shutil.which("mpirun"):
+        pytest.skip("needs Open MPI")
+    work.env |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    work.env |= {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
+    work.config(tiny())
+    lines = [line.replace("node0:", "127.0.0.1:") for line in commands_of("slurm", launcher)]
+    at_once = [f"({line}\n) & started+=($!)" for line in lines]
+    out = follow(work, [*at_once, 'for pid in "${started[@]}"; do wait $pid; done'], work.network())
+    assert "completed" in out and len(list((work.path / "runs").iterdir())) == 1

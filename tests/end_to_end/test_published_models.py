@@ -70,9 +70,7 @@ def load_published(name, timm, transformers):
         "google/vit-base-patch16-224",
     ],
 )
-def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, transformers, name):
-    from huggingface_hub.constants import HF_HUB_CACHE
-
+def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, transformers, model_hub, name):
     model, prepare = load_published(name, timm, transformers)
     files = [f"{i}.jpg" for i in range(3)]
     for seed, size in enumerate([(500, 375), (333, 500), (343, 256)]):
@@ -84,16 +82,7 @@ def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, t
     with torch.no_grad():
         expected = logits_of(model, inputs).softmax(1)
     for given, tolerance in (["x.npy"], 2e-4), (files, 0.01):
-        work.command(
-            "predict",
-            f"hf:{name}",
-            *given,
-            "--cpu",
-            1,
-            "--output",
-            "ours.npy",
-            env={"HF_HUB_CACHE": HF_HUB_CACHE},
-        )
+        work.command("predict", f"hf:{name}", *given, "--cpu", 1, "--output", "ours.npy")
         np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=tolerance)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import BUILD, ROOT, Workspace, load_file, tiny
+from manual import commands_of, follow
 from running import (
     assert_identical,
     assert_same_weights,
@@ -403,6 +404,13 @@ def test_submit_freezes_the_config_and_keeps_text_as_text(work, cluster):
         (0.8, 2),
     ]
     assert all("completed" in Path(job["log"].replace("*", str(index))).read_text() for index in range(4))
+
+
+@pytest.mark.unsanitized
+def test_the_manuals_commands_run(work, cluster):
+    work.env["SBATCH_WAIT"] = "1"
+    follow(work, commands_of("slurm", "sbatch|srun|gputrain submit"))
+    assert len(list(work.path.glob("runs/**/model.safetensors"))) == 3 + 6
 
 
 def test_submit_asks_for_gpus(work, cluster):
