@@ -97,7 +97,7 @@ const std::vector<BuiltinModel>& builtin_models() {
       timm_model("convnext_small", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 96}),
       timm_model("convnext_base", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 128}),
       timm_model("convnext_large", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 192}),
-      {"unet", read_unet, {1, 256, 256, 3}, 2},
+      {"unet", read_unet, {1, 256, 256, 3}, 2, /*has_options=*/true, /*gives_masks=*/true},
       timm_vit("vit_s16", 224, {16, 384, 12, 6}),
       timm_vit("vit_b16", 224, {16, 768, 12, 12}),
       timm_vit("vit_tiny_patch16_224", 224, {16, 192, 12, 3}),

@@ -14,6 +14,7 @@ struct BuiltinModel {
   Shape input;
   int classes = 0;
   bool has_options = true;
+  bool gives_masks = false;
 };
 
 const std::vector<BuiltinModel>& builtin_models();

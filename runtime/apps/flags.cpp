@@ -158,7 +158,7 @@ void add_generation_flags(CLI::App& app, Flags& flags) {
 void add_inference_commands(CLI::App& app, Flags& flags) {
   const auto add = [&](const char* name, const char* help, Flags::Command command) -> CLI::App& {
     CLI::App& added = add_command(app, name, help, command, flags);
-    added.add_option("RUN", flags.run, "A weights file, or a run folder for its best weights")
+    added.add_option("RUN", flags.run, "A weights file, a run folder for its best weights, or hf:OWNER/NAME")
         ->type_name("")
         ->required();
     add_common_flags(added, flags);
@@ -169,8 +169,8 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
   auto* data =
       eval.add_option("--data", flags.data, "A folder, table or array like the training data, or a config")
           ->type_name("PATH");
-  eval.add_option("--targets", flags.targets, "The labels or values, if --data is a .npy file")
-      ->type_name("FILE")
+  eval.add_option("--targets", flags.targets, "The labels or values of a .npy file, or the folder of masks")
+      ->type_name("PATH")
       ->needs(data);
   CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array", Flags::predict);
   predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one CSV or .npy file")

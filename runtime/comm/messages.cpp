@@ -32,7 +32,8 @@ auto fields(Encoding& e) {
                   e.is_signal, e.masks, e.image_column, e.label_separator);
 }
 auto fields(Scaling& s) {
-  return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input);
+  return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input,
+                  s.output);
 }
 auto fields(DataRequest& r) { return std::tie(r.use, r.trained_with, r.resumes, r.file_list); }
 auto fields(IgnoredTargets& i) { return std::tie(i.are_class_labels, i.stated); }

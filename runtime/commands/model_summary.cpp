@@ -68,6 +68,10 @@ ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
   if (!takes_tokens)
     config.set("data.shape", nn::format_sample(builtin.input))
         .set("data.classes", std::to_string(builtin.classes));
+  if (builtin.gives_masks) {
+    const Shape input = read_settings(with_flags(config)).data.shape;
+    config.set("data.target_shape", nn::format_dims({input.begin() + 1, input.end()}));
+  }
   const Settings settings = read_settings(with_flags(config));
   ModelSummary summary = summarize_for_shapes(settings, load_data(settings).description.layout);
   const int outputs = summary.model.forward.output.shape.c;

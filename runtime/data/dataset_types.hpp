@@ -95,8 +95,8 @@ struct Scaling {
   Moments inputs, targets;
   bool inputs_are_bytes = false;
   Encoding encoding;
-  bool has_scaled_targets = false;  // True if the targets were normalised, as a regression's are.
-  std::optional<nn::Shape> input;   // Empty for weights that gputrain did not write.
+  bool has_scaled_targets = false;         // True if the targets were normalised, as a regression's are.
+  std::optional<nn::Shape> input, output;  // Empty for weights that gputrain did not write.
 };
 
 // DataUse says what the data is loaded for. Only `train` yields training samples.

@@ -101,6 +101,15 @@ ImageRule choose_image_rule(const Settings& settings, const DataRequest& request
   return rule;
 }
 
+void check_validation_remains(std::span<const ImageFile> files, int val_samples) {
+  if (val_samples == 0 || !std::ranges::all_of(files.last(val_samples), &ImageFile::is_left_out)) return;
+  const ImageFile& file = files.back();
+  throw InputError(
+      fmt::format("every validation picture is gone or unreadable{}, such as {}\nrestore them, or begin a "
+                  "new run with this one as model.weights",
+                  file.mask.path.empty() ? "" : ", or has lost its mask", file.path));
+}
+
 }  // namespace
 
 RawDataset load_images(const Settings& settings, const DataRequest& request) {
@@ -128,7 +137,10 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
                                          : nn::Shape{1, rule.size, rule.size, 3};
   layout.train_samples = images.train_samples;
   layout.val_samples = static_cast<int>(list.files.size()) - images.train_samples;
-  if (has_masks) describe_masks(settings, request, list.files, raw);
+  if (has_masks) {
+    check_validation_remains(list.files, layout.val_samples);
+    describe_masks(settings, request, list.files, raw);
+  }
   dataset.samples = make_image_catalog(list.files);
   dataset.notes = list.notes;
   dataset.properties[data_key::image_list_checksum] = list.checksum;
@@ -144,12 +156,7 @@ RawDataset load_images(const Settings& settings, const DataRequest& request) {
   } else if (const std::optional<std::string> note = check_levels(list.files, rule)) {
     dataset.notes.push_back(*note);
   }
-  if (layout.val_samples > 0 &&
-      std::ranges::all_of(std::span(list.files).last(layout.val_samples), &ImageFile::is_left_out))
-    throw InputError(
-        fmt::format("every validation picture is gone or unreadable, such as {}\nrestore them, or begin a "
-                    "new run with this one as model.weights",
-                    list.files.back().path));
+  check_validation_remains(list.files, layout.val_samples);
   return raw;
 }
 

@@ -1,7 +1,6 @@
 // Reads the tables that list pictures with their targets.
 #include <fmt/format.h>
 
-#include <functional>
 #include <unordered_map>
 
 #include "runtime/base/hash.hpp"
@@ -50,6 +49,13 @@ class ManifestReader {
     if (val.masks.empty()) measure_targets(split.train.size());
     return {{data_.encoding.class_names, std::move(files_), {}, val_checksum, std::move(tables_.notes)},
             static_cast<int>(split.train.size())};
+  }
+
+  SplitImages read_without_targets() {
+    for (const std::string& name : tables_.train.names)
+      files_.push_back({path_in(settings_, tables_.train, name)});
+    check_none_is_missing();
+    return {{.files = std::move(files_), .notes = std::move(tables_.notes)}};
   }
 
  private:
@@ -139,12 +145,8 @@ class ManifestReader {
 }  // namespace
 
 SplitImages read_manifests(const Settings& settings, const DataRequest& request, RawDataset& raw) {
-  if (request.use != DataUse::predict) return ManifestReader(settings, request, raw).read();
-  const ArrayPair table = read_tables(settings, request).train;
-  std::vector<fs::path> pictures(table.names.size());
-  std::ranges::transform(table.names, pictures.begin(),
-                         std::bind_front(path_in, std::cref(settings), std::cref(table)));
-  return {list_images(pictures, DataRules::current)};
+  ManifestReader reader(settings, request, raw);
+  return request.use == DataUse::predict ? reader.read_without_targets() : reader.read();
 }
 
 }  // namespace gputrain

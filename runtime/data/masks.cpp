@@ -162,7 +162,9 @@ void describe_masks(const Settings& settings, const DataRequest& request, std::v
   std::erase_if(first_files, [&](const auto& entry) { return data.ignored.contains(entry.first); });
   const bool is_black_and_white =
       first_files.contains(white) && first_files.size() == 1 + first_files.count(0);
-  data.encoding.masks = {is_black_and_white};
+  // A run that resumes keeps its classes, even if the only masks with one of them are gone.
+  const Scaling resumed = request.resumes ? request.trained_with.value_or(Scaling{}) : Scaling{};
+  data.encoding.masks = resumed.encoding.masks.value_or(MaskRule{is_black_and_white});
   std::vector<int> labels;
   labels.reserve(first_files.size());
   for (const auto& entry : first_files) labels.push_back(class_of_value(entry.first, data));
@@ -173,8 +175,9 @@ void describe_masks(const Settings& settings, const DataRequest& request, std::v
 
   const bool is_bce = settings.train.loss == nn::LossKind::bce;
   const std::string& largest_file = files[first_files.rbegin()->second].mask.path;
-  if (!settings.data.classes) check_values_count_up(settings, labels, largest_file);
-  const int classes = is_bce ? 2 : settings.data.classes.value_or(std::max(labels.back() + 1, 2));
+  const std::optional<int> stated = resumed.output ? resumed.output->c : settings.data.classes;
+  if (!stated) check_values_count_up(settings, labels, largest_file);
+  const int classes = is_bce ? 2 : stated.value_or(std::max(labels.back() + 1, 2));
   if (labels.back() >= classes)
     throw InputError(fmt::format(
         "{} has the value {}, and {} {} classes\nif it means unlabelled, name it as data.ignore_label",

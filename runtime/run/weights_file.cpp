@@ -220,6 +220,7 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
         stored.contains("data") ? encoding_from(stored["data"]) : Encoding{.rules = DataRules::original}};
     scaling.encoding.text = stored_text_rule(file, stored);
     scaling.input = shape_from(stored.at("input_shape"));
+    scaling.output = shape_from(stored.at("output_shape"));
     scaling.has_scaled_targets =
         stored.at("loss") == "mse" || stored.at("loss") == "l1" || stored.value("is_regression", false);
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});

@@ -171,7 +171,7 @@ def test_folders_named_by_number_take_unnamed_outputs_only_if_they_are_as_many(w
         config | {"data": {"format": "synthetic", "shape": shape, "classes": 12, "samples": 48}}
     )
     run = work.train(start_from(base, config))
-    numbers = [int(name) for name in run.description["encoding"]["class_names"]]
+    numbers = [int(name) for name in run.description["data"]["class_names"]]
     assert ("starts afresh" in run.err) != kept
     for number, bias in zip(numbers, run.weights["3.bias"], strict=True):
         assert (number < 12 and bias == base.weights["3.bias"][number]) == kept

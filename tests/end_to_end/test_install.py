@@ -7,7 +7,7 @@ import subprocess
 import pictures
 import pytest
 import yaml
-from conftest import BUILD, GPUTRAIN, ROOT, load_file, tiny
+from conftest import BUILD, GPUTRAIN, ROOT, load_file, relative_l2, tiny
 from manual import commands_of, follow
 
 pytestmark = pytest.mark.unsanitized
@@ -60,13 +60,19 @@ def fine_tune_from_the_hub(work, examples, *program):
     """`program` trains what run.yaml describes."""
     pictures.fill(work.path / "photos", ["cats", "dogs"])
     shutil.copy(examples / "chat.jsonl", work.path)
-    for example, trained in ("photos", "fc.weight"), ("chat", "lora_B"):
+    for example in "photos", "chat":
         config = yaml.safe_load((examples / f"{example}.yaml").read_text())
         config["train"] |= {"max_steps": 2, "batch_size": 2}
         work.config(config | {"devices": {"cpu": 1}, "output": {"dir": example + "-run"}})
         without_checkout(work, *program)
-        weights = load_file(work.path / f"{example}-run/model.safetensors")
-        assert any(trained in name and values.any() for name, values in weights.items())
+    from huggingface_hub import hf_hub_download
+
+    published = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    tuned = load_file(work.path / "photos-run/model.safetensors")
+    assert (tuned["conv1.weight"] == published["conv1.weight"]).all()
+    assert 0 < relative_l2(tuned["layer4.0.conv1.weight"], published["layer4.0.conv1.weight"]) < 0.1
+    adapter = load_file(work.path / "chat-run/model.safetensors")
+    assert any("lora_B" in name and values.any() for name, values in adapter.items())
 
 
 def test_the_tarball_fine_tunes_from_the_hub(work, installed, model_hub):
@@ -104,17 +110,26 @@ def test_the_example_plugin_builds_against_the_package_and_trains(work, installe
     )
 
 
-def test_the_deb_fine_tunes_from_the_hub(work, model_hub):
+@pytest.fixture(scope="module")
+def deb(tmp_path_factory):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("needs dpkg-dev")
-    run("cpack", "-G", "DEB", "-B", work.path, cwd=BUILD)
-    (package,) = work.path.glob("*.deb")
-    assert "libpng" in run("dpkg-deb", "--field", package, "Depends")
-    run("dpkg-deb", "--extract", package, work.path / "root")
-    library, version, *_ = run("dpkg-deb", "--info", package, "shlibs").split()
+    folder = tmp_path_factory.mktemp("deb")
+    run("cpack", "-G", "DEB", "-B", folder, cwd=BUILD)
+    return next(folder.glob("*.deb"))
+
+
+def test_the_deb_trains(work, deb):
+    assert "libpng" in run("dpkg-deb", "--field", deb, "Depends")
+    run("dpkg-deb", "--extract", deb, work.path / "root")
+    library, version, *_ = run("dpkg-deb", "--info", deb, "shlibs").split()
     assert list(work.path.glob(f"root/usr/**/{library}.so.{version}"))
     config = work.config(tiny(devices={"cpu": 2}))
     assert "completed" in without_checkout(work, "root/usr/bin/gputrain", "--config", config)
+
+
+def test_the_deb_fine_tunes_from_the_hub(work, deb, model_hub):
+    run("dpkg-deb", "--extract", deb, work.path / "root")
     fine_tune_from_the_hub(
         work,
         work.path / "root/usr/share/doc/gputrain/examples",

@@ -103,7 +103,14 @@ def test_a_quantity_from_pictures(work, colours):
     listed = [float(row["height_cm"]) for row in predictions(work, run, "new.csv")]
     assert listed == pytest.approx([ours[7], ours[3]], abs=1e-3)
     assert len(predictions(work, run, "plants.csv", "--set", "data.path=photos")) == 60
-    assert "there is no" in work.command("predict", run.folder, "plants.csv", "--cpu", 1, code=2).err
+    assert "data.path" in work.command("predict", run.folder, "plants.csv", "--cpu", 1, code=2).err
+    write_table(work.path / "new.csv", ["note", "file"], [["", "photos/07.png"], ["lost", ""]])
+    assert (
+        "dropped 1 row"
+        in work.command("predict", run.folder, "new.csv", "--cpu", 1, "--set", "data.missing=drop").err
+    )
+    write_table(work.path / "new.csv", ["note", "file"], [["", "photos"]])
+    assert "photos" in work.command("predict", run.folder, "new.csv", "--cpu", 1, code=2).err
     np.testing.assert_allclose(onnx_outputs(work, run, as_pictures(colours))[:, 0], ours, atol=1e-3)
 
 

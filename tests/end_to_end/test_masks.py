@@ -87,6 +87,7 @@ def test_predict_writes_each_mask_at_its_pictures_size(work):
         Image.open(work.path / f"guesses/{seed}.png").verify()
         assert ours.shape == blobs(seed).shape and (ours == blobs(seed)).mean() > 0.9
     work.command("predict", run.folder, "images", "--cpu", 1, "--output", "guesses")
+    assert "--output" in work.command("predict", run.folder, "images", "--cpu", 1, code=2).err
     assert "would be lost" in work.command("predict", run.folder, "images", "--output", "masks", code=2).err
     assert "note" not in work.command("eval", run.folder, "--cpu", 1).err
     assert (run.folder / "report.html").read_text().count("<img") == 2 * 4
@@ -111,6 +112,25 @@ def test_a_resume_keeps_its_pairs_up_to_ten_changes(work):
     fill(work, with_palette, count=24)
     err = resume(work, "--cpu", 1, "--set", "train.epochs=14", folder=run.folder, code=2).err
     assert re.search("2[34] pictures were changed.*such as .*masks/", err)
+
+
+def test_a_resume_keeps_a_class_whose_only_mask_is_gone(work):
+    fill(work, classes=2, count=8)
+    Image.fromarray(blobs(5)).save(work.path / "masks/5.png")
+    run = work.train(recipe())
+    (work.path / "masks/5.png").unlink()
+    resume(work, "--cpu", 1, "--set", "train.epochs=13", folder=run.folder)
+    assert len(run.weights["0.bias"]) == 3
+    for file in (work.path / "masks").iterdir():
+        file.unlink()
+    assert "has lost its mask" in work.command("eval", run.folder, "--cpu", 1, code=2).err
+
+
+def test_the_unet_is_described_and_has_no_form_on_the_hub(work):
+    assert "7763074" in work.command("model", "unet", "--set", "data.shape=[3, 64, 32]", "--json").out
+    fill(work, count=8)
+    run = work.train(recipe({"name": "unet", "options": {"widths": [4, 8]}}), "--set", "train.epochs=1")
+    assert "no family" in work.command("export", run.folder, "--hf", "out", code=2).err
 
 
 def test_a_manifest_may_name_the_masks(work):

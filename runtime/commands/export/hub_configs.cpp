@@ -34,7 +34,7 @@ class HubConfigs {
   HubConfigs(const StoredModel& model, const Settings& settings) : model_(model), config_(settings.config) {
     const Node section = parse_yaml(settings.model.yaml, {});
     if (const Node* name = section.find("name")) name_ = name->text;
-    if (name_.empty() || !nn::builtin_model(name_).has_options)
+    if (name_.empty() || !nn::builtin_model(name_).has_options || nn::builtin_model(name_).gives_masks)
       refuse("is of no family that transformers or timm has");
     if (model.scaling.has_scaled_targets ||
         (!model.scaling.encoding.has_tokens && !model.scaling.inputs_are_bytes))

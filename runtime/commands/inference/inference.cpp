@@ -231,6 +231,7 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
   data.encoding.class_names = model.scaling.encoding.class_names;
   data.encoding.target_columns = model.scaling.encoding.target_columns;
   data.encoding.label_separator = model.scaling.encoding.label_separator;
+  if (use_ == DataUse::predict) data.encoding.masks = model.scaling.encoding.masks;
   for (const std::string& note : dataset_.notes) request.on_note(note);
 }
 
