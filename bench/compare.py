@@ -22,7 +22,6 @@ LANGUAGE = ["gpt2", "smollm2_135m", "llama_1b", "llama_1b_fp8"]
 PEERS = dict.fromkeys(VISION, "peer") | {"unet": "unet"} | dict.fromkeys(LANGUAGE, "language")
 PEERS |= {"llama_1b_lora": "lora"} | dict.fromkeys(layer_lists.WORKLOADS, "lists")
 UNET_DATA = layer_lists.Workload([], (3, 256, 256), classes=2, batch=32, label_per_pixel=True)
-RUNS = 3
 
 Figures = dict[str, Any]
 
@@ -45,14 +44,14 @@ def config_of(workload: str, scratch: str = "") -> list[str]:
 
 
 def time_ours(workload: str, uuid: str) -> Figures:
-    """The first run starts with an empty tuning cache, and the others reuse it."""
+    """The first run starts with an empty tuning cache, and the second reuses it."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [*config_of(workload, scratch), "--gpus", uuid, "--output", f"{scratch}/run", "--overwrite"]
-        runs = [figures_from(command, XDG_CACHE_HOME=scratch) for _ in range(RUNS)]
+        runs = [figures_from(command, XDG_CACHE_HOME=scratch) for _ in range(2)]
     return {
-        "step_ms": statistics.median(run["step_ms"] for run in runs),
+        "step_ms": statistics.mean(run["step_ms"] for run in runs),
         "cold_s": runs[0]["first_step_s"],
-        "warm_s": max(run["first_step_s"] for run in runs[1:]),
+        "warm_s": runs[1]["first_step_s"],
         "card_gib": max(run["peak_device_mib"] or 0 for run in runs) / 1024,
     }
 

@@ -46,6 +46,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "cuda_build" in item.fixturenames:
             item.add_marker("cuda_build")
+        if "gpu" in item.fixturenames or (
+            hasattr(item, "callspec") and item.callspec.params.get("ranks") == "gpu"
+        ):
+            item.add_marker("gpu")
 
 
 @pytest.hookimpl(hookwrapper=True)
