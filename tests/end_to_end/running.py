@@ -59,6 +59,13 @@ def children_of(pid):
         return []
 
 
+def name_of(pid):
+    try:
+        return Path(f"/proc/{pid}/comm").read_text()
+    except OSError:
+        return ""
+
+
 def send(pids, number):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
@@ -122,7 +129,8 @@ class Live:
 
     @property
     def workers(self):
-        return children_of(self.pid)
+        """Leaves out LeakSanitizer's child of an ending process, which would hang if that were killed."""
+        return [pid for pid in children_of(self.pid) if name_of(pid).startswith("gputrain-")]
 
     def end(self, code):
         self.err += self.launcher.stderr.read()

@@ -102,7 +102,7 @@ def test_random_kills_never_change_the_result(work, request, shards):
         processes = [run.pid, *run.workers]
         if run.launcher.poll() is None:
             send(chance.choice([[pid] for pid in processes] + [processes]), signal.SIGKILL)
-        err = run.launcher.communicate()[1]
+        err = run.launcher.communicate(timeout=200)[1]
         assert "damaged" not in err
         assert run.launcher.returncode in (0, 1, -signal.SIGKILL), err
         if run.launcher.returncode == 0:
