@@ -16,6 +16,7 @@ from running import (
     Live,
     assert_identical,
     checkpoint_steps,
+    children_of,
     endless,
     experiment,
     is_running,
@@ -258,7 +259,7 @@ def test_an_owner_on_another_machine_holds_the_folder_while_it_lives(work):
     first = Live(work, endless(), "--cpu", 1, prefix=elsewhere).until()
     assert "in use by another run" in resume(work, "--cpu", 1, code=2).err
 
-    (launcher,) = first.workers
+    (launcher,) = children_of(first.pid)
     suspend([launcher])
     second = Live(work, endless(), "--cpu", 1, "--resume").until()
     os.kill(launcher, signal.SIGCONT)
