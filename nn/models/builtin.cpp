@@ -39,25 +39,30 @@ Layer resnet9() {
 }
 
 BuiltinModel without_options(const char* name, const Layer& model, const Shape& input) {
-  return {name, [model](LayerOptions& /*none*/) { return model; }, input, 10, false};
+  return {name, Library::none, [model](LayerOptions& /*none*/) { return model; }, input, 10, false};
 }
 
 // `build` takes the arguments, followed by a Regularization.
 template <class Build, class... Arguments>
 BuiltinModel timm_model(const char* name, int side, Build build, Arguments... arguments) {
   return {name,
+          Library::timm,
           [=](LayerOptions& options) { return build(arguments..., Regularization::read(options)); },
           {1, side, side, 3},
           1000};
 }
 
 BuiltinModel timm_vit(const char* name, int side, const VitSize& size) {
-  return {
-      name, [size](LayerOptions& options) { return read_timm_vit(options, size); }, {1, side, side, 3}, 1000};
+  return {name,
+          Library::timm,
+          [size](LayerOptions& options) { return read_timm_vit(options, size); },
+          {1, side, side, 3},
+          1000};
 }
 
 BuiltinModel llama_variant(const char* name, LlamaVariant variant) {
-  return {name, [variant](LayerOptions& options) { return read_llama(options, variant); }};
+  return {name, Library::transformers,
+          [variant](LayerOptions& options) { return read_llama(options, variant); }};
 }
 
 }  // namespace
@@ -81,8 +86,8 @@ const std::vector<BuiltinModel>& builtin_models() {
       timm_model("wide_resnet101_2", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}, 1, 128}),
       timm_model("resnext50_32x4d", 224, resnet, ResnetSize{bottleneck, {3, 4, 6, 3}, 32, 4}),
       timm_model("resnext101_32x8d", 224, resnet, ResnetSize{bottleneck, {3, 4, 23, 3}, 32, 8}),
-      {"transformers_resnet", [](LayerOptions& options) { return TransformersResnet::read(options).build(); },
-       imagenet, 1000},
+      {"transformers_resnet", Library::transformers,
+       [](LayerOptions& options) { return TransformersResnet::read(options).build(); }, imagenet, 1000},
       timm_model("efficientnet_b0", 224, efficientnet, 1.0, 1.0),
       timm_model("efficientnet_b1", 240, efficientnet, 1.0, 1.1),
       timm_model("efficientnet_b2", 256, efficientnet, 1.1, 1.2),
@@ -97,7 +102,7 @@ const std::vector<BuiltinModel>& builtin_models() {
       timm_model("convnext_small", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 96}),
       timm_model("convnext_base", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 128}),
       timm_model("convnext_large", 224, convnext, ConvnextSize{{3, 3, 27, 3}, 192}),
-      {"unet", read_unet, {1, 256, 256, 3}, 2, /*has_options=*/true, /*gives_masks=*/true},
+      {"unet", Library::none, read_unet, {1, 256, 256, 3}, 2, /*has_options=*/true, /*gives_masks=*/true},
       timm_vit("vit_s16", 224, {16, 384, 12, 6}),
       timm_vit("vit_b16", 224, {16, 768, 12, 12}),
       timm_vit("vit_tiny_patch16_224", 224, {16, 192, 12, 3}),
@@ -114,8 +119,8 @@ const std::vector<BuiltinModel>& builtin_models() {
       timm_vit("deit_tiny_patch16_224", 224, {16, 192, 12, 3}),
       timm_vit("deit_small_patch16_224", 224, {16, 384, 12, 6}),
       timm_vit("deit_base_patch16_224", 224, {16, 768, 12, 12}),
-      {"transformers_vit", read_transformers_vit, imagenet, 1000},
-      {"gpt2", read_gpt2},
+      {"transformers_vit", Library::transformers, read_transformers_vit, imagenet, 1000},
+      {"gpt2", Library::transformers, read_gpt2},
       llama_variant("llama", LlamaVariant::llama),
       llama_variant("qwen2", LlamaVariant::qwen2),
       llama_variant("qwen3", LlamaVariant::qwen3),

@@ -5,8 +5,12 @@
 
 namespace gputrain::nn {
 
+// The Python library that has the same model, with the same names for its weights and options.
+enum class Library { none, timm, transformers };
+
 struct BuiltinModel {
   std::string name;
+  Library library;
   // Returns the model with the options of model.options, which may be absent.
   std::function<Layer(LayerOptions&)> read;
   // A run takes the input and the classes from its data. These are the ones that the model was published or

@@ -31,7 +31,7 @@ Classifier from_timm(const PublishedModel& published) {
   const std::string architecture = config.at("architecture");
   const std::vector<nn::BuiltinModel>& builtins = nn::builtin_models();
   const auto builtin = std::ranges::find(builtins, architecture, &nn::BuiltinModel::name);
-  if (builtin == builtins.end() || !builtin->has_options || builtin->classes == 0)
+  if (builtin == builtins.end() || builtin->library != nn::Library::timm)
     published.refuse("the architecture " + architecture);
   const bool is_vit = architecture.starts_with("vit_") || architecture.starts_with("deit_");
   Json model{{"name", architecture}};

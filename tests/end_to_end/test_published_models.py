@@ -48,15 +48,12 @@ def logits_of(model, inputs):
 
 def load_published(name, timm, transformers):
     """Returns the model, and the function with which its library prepares a picture."""
-    try:
-        if name.startswith("timm/"):
-            model = timm.create_model(f"hf-hub:{name}", pretrained=True)
-            return model.eval(), timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-        processor = transformers.AutoImageProcessor.from_pretrained(name)
-        model = transformers.AutoModelForImageClassification.from_pretrained(name)
-        return model.eval(), lambda image: processor(image, return_tensors="pt").pixel_values[0]
-    except OSError as error:
-        return pytest.skip(f"needs the model hub: {type(error).__name__}")
+    if name.startswith("timm/"):
+        model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+        return model.eval(), timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    return model.eval(), lambda image: processor(image, return_tensors="pt").pixel_values[0]
 
 
 @pytest.mark.unsanitized
@@ -218,6 +215,7 @@ def test_a_source_supplies_what_the_config_leaves_out(work, torch, timm):
     ("change", "words"),
     [
         ({"architecture": "tf_efficientnet_b0"}, "the architecture tf_efficientnet_b0"),
+        ({"architecture": "unet"}, "the architecture unet"),
         ({"model_args": {"output_stride": 8}}, "model_args"),
         ({"global_pool": "max"}, "global_pool"),
         ({"pretrained_cfg": {"crop_mode": "border"}}, "crop_mode"),

@@ -34,8 +34,7 @@ class HubConfigs {
   HubConfigs(const StoredModel& model, const Settings& settings) : model_(model), config_(settings.config) {
     const Node section = parse_yaml(settings.model.yaml, {});
     if (const Node* name = section.find("name")) name_ = name->text;
-    if (name_.empty() || !nn::builtin_model(name_).has_options || nn::builtin_model(name_).gives_masks)
-      refuse("is of no family that transformers or timm has");
+    if (library() == nn::Library::none) refuse("is of no family that transformers or timm has");
     if (model.scaling.has_scaled_targets ||
         (!model.scaling.encoding.has_tokens && !model.scaling.inputs_are_bytes))
       refuse("scales its inputs or targets in a way that the files of transformers and timm cannot state");
@@ -43,7 +42,7 @@ class HubConfigs {
 
   TextFiles describe(const Json& token_ids) {
     if (model_.scaling.encoding.has_tokens) return {{"config.json", json_text(language_model(token_ids), 2)}};
-    if (!name_.starts_with("transformers_")) return {{"config.json", json_text(timm_model(), 2)}};
+    if (library() == nn::Library::timm) return {{"config.json", json_text(timm_model(), 2)}};
     return {{"config.json", json_text(transformers_classifier(), 2)},
             {"preprocessor_config.json", json_text(processor(), 2)}};
   }
@@ -63,6 +62,7 @@ class HubConfigs {
     return option_as_json(parse_yaml(read_settings(config_).model.yaml, {})).value("options", Json::object());
   }
 
+  nn::Library library() const { return name_.empty() ? nn::Library::none : nn::builtin_model(name_).library; }
   bool is_vit() const { return name_.find("vit") != std::string::npos || name_.starts_with("deit"); }
   Json input_sides() const {
     return model_.input.h == model_.input.w ? Json(model_.input.h) : Json{model_.input.h, model_.input.w};
