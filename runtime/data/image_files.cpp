@@ -117,6 +117,13 @@ bool is_unread_picture(const fs::path& file) {
   return extensions.contains(extension_of(file)) || is_camera_raw(file);
 }
 
+bool is_picture(const fs::path& file) {
+  ImageFile probed{file};
+  // Probing would take the first bytes out of a pipe.
+  if (std::error_code missing; !fs::is_fifo(file, missing)) probe_file(probed, DataRules::current);
+  return probed.is_image || is_unread_picture(file);
+}
+
 const char* image_format_names(DataRules rules) {
   return rules == DataRules::original ? "JPEG or PNG" : "JPEG, PNG, WebP, TIFF or BMP";
 }

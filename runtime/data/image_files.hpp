@@ -46,6 +46,9 @@ std::vector<std::string> keep_images(std::vector<ImageFile>& files, DataRules ru
 // Returns whether a file's name says that it is a picture of a format that gputrain does not read.
 bool is_unread_picture(const fs::path& file);
 
+// Returns whether a file is meant as a picture, even if it is damaged, missing or of an unread format.
+bool is_picture(const fs::path& file);
+
 // Returns the formats that count as images, as in "JPEG or PNG".
 const char* image_format_names(DataRules rules);
 

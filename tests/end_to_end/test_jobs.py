@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import shutil
 
 import numpy as np
 import pytest
@@ -102,6 +103,11 @@ def test_a_quantity_from_pictures(work, colours):
     write_table(work.path / "new.csv", ["note", "file"], [["", "photos/07.png"], ["", "photos\\03.png"]])
     listed = [float(row["height_cm"]) for row in predictions(work, run, "new.csv")]
     assert listed == pytest.approx([ours[7], ours[3]], abs=1e-3)
+    (work.path / "new.csv").rename(work.path / "list")
+    shutil.copy(work.path / "photos/07.png", work.path / "scan")
+    for nameless, expected in ("list", listed), ("scan", listed[:1]):
+        found = [float(row["height_cm"]) for row in predictions(work, run, nameless)]
+        assert found == pytest.approx(expected, abs=1e-3)
     assert len(predictions(work, run, "plants.csv", "--set", "data.path=photos")) == 60
     assert "data.path" in work.command("predict", run.folder, "plants.csv", "--cpu", 1, code=2).err
     write_table(work.path / "new.csv", ["note", "file"], [["", "photos/07.png"], ["lost", ""]])

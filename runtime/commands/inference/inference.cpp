@@ -26,6 +26,15 @@ bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
 }
 
+bool is_array_file(const fs::path& file) {
+  return has_extension(file, ".npy") || lowercase(file.string()).ends_with(".npy.gz");
+}
+
+// A model that learned from a manifest also takes pictures, folders and arrays. A table may have any name.
+bool is_manifest(const Encoding& encoding, const fs::path& path) {
+  return encoding.image_column && !is_folder(path) && !is_array_file(path) && !is_picture(path);
+}
+
 // Copies the `data` settings of a config file, except for the normalisation and the tokenizer, which
 // come from the stored model.
 void copy_data_section(const fs::path& file, const StoredModel& model, const std::vector<fs::path>& plugins,
@@ -54,8 +63,7 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
   } else if (encoding.masks && is_folder(data)) {
     if (!targets) throw InputError("--data needs masks\nname their folder as --targets");
     config.set("data", "{format: images}").set_text("data.path", data).set_text("data.masks", *targets);
-  } else if (encoding.format == "csv" ||
-             (encoding.image_column && !is_folder(data) && !has_extension(data, ".npy"))) {
+  } else if (encoding.format == "csv" || is_manifest(encoding, data)) {
     config.set_text("data.format", encoding.format)
         .set_text("data.train", data)
         .set("data.target", json_text(encoding.target_columns))
@@ -64,7 +72,7 @@ void set_data_source(Config& config, const StoredModel& model, const fs::path& d
     if (encoding.image_column) config.set_text("data.image_column", *encoding.image_column);
     if (encoding.label_separator) config.set_text("data.label_separator", *encoding.label_separator);
     if (encoding.headerless_columns) config.set("data.header", "false");
-  } else if (reads_a_folder && !has_extension(data, ".npy")) {
+  } else if (reads_a_folder && !is_array_file(data)) {
     config.set_text("data.format", encoding.format).set_text("data.path", data);
   } else if (targets) {
     const bool channels_last = encoding.channels_last && encoding.format == "npy";
@@ -177,8 +185,7 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
     throw InputError(
         "predict does not take a language model\nuse gputrain generate, score text with gputrain eval "
         "--data, or get logits from a Predictor in C++");
-  const bool is_array =
-      has_extension(inputs.front(), ".npy") || lowercase(inputs.front().string()).ends_with(".npy.gz");
+  const bool is_array = is_array_file(inputs.front());
   if (inputs.size() == 1) refuse_foreign_file(inputs.front());
   // A model that learned from arrays of grey or RGB bytes takes pictures too, scaled to just cover its input.
   const nn::Shape& shape = model.input;
@@ -187,9 +194,7 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
     encoding.image = {
         .size = std::max(shape.h, shape.w), .crop_fraction = 1, .squashes = model.output.is_spatial()};
   Config config = inference_config(model);
-  const auto is_input = [&](const char* extension) { return has_extension(inputs.front(), extension); };
-  if (encoding.image_column && inputs.size() == 1 &&
-      std::ranges::any_of(std::array{".csv", ".tsv", ".txt", ".gz"}, is_input) && !is_array) {
+  if (inputs.size() == 1 && is_manifest(encoding, inputs.front())) {
     set_data_source(config, model, inputs.front(), std::nullopt);
     return {request, model, request.with_flags(config), {DataUse::predict}};
   }
