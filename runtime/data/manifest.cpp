@@ -80,6 +80,7 @@ class ManifestReader {
                      reinterpret_cast<std::byte*>(file.target.data()));
       } else {
         file.mask.path = path_in(settings_, table, table.masks[row]);
+        file.mask.stamp = FileStamp::of(file.mask.path);
       }
       const std::string entry =
           table.names[row] + '\n' + (table.masks.empty() ? file.target : table.masks[row]);

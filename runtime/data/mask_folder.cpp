@@ -28,14 +28,14 @@ class MaskIndex {
  public:
   MaskIndex(const std::vector<ImageFile>& masks, const fs::path& folder) {
     for (const ImageFile& mask : masks) {
-      unused_.insert(mask.path);
+      unused_.emplace(mask.path, mask.stamp);
       by_path_[key_of(fs::path(mask.path).lexically_relative(folder))].push_back(mask.path);
       by_stem_[key_of(fs::path(mask.path).filename())].push_back(mask.path);
     }
   }
 
-  // Returns "" if there is none.
-  std::string take(const fs::path& picture) {
+  // The mask's path is empty if there is none.
+  ImageFile::Mask take(const fs::path& picture) {
     const std::vector<std::string>& found =
         by_path_.contains(key_of(picture)) ? by_path_[key_of(picture)] : by_stem_[key_of(picture.filename())];
     if (found.size() > 1)
@@ -43,21 +43,22 @@ class MaskIndex {
           fmt::format("both {} and {} could be the mask of {}\nremove one, or put the masks in the same "
                       "subfolders as the pictures",
                       found[0], found[1], picture.string()));
-    if (found.empty()) return "";
-    if (unused_.erase(found.front()) == 0)
+    if (found.empty()) return {};
+    const auto mask = unused_.extract(found.front());
+    if (mask.empty())
       throw InputError(fmt::format(
           "{} would be the mask of {} and of another picture\ngive each picture a name and a mask of its own",
           found.front(), picture.string()));
-    return found.front();
+    return {mask.key(), mask.mapped()};
   }
 
-  const std::set<std::string>& unused() const { return unused_; }
+  const std::map<std::string, FileStamp>& unused() const { return unused_; }
 
  private:
   static std::string key_of(fs::path path) { return composed(path.replace_extension().string()); }
 
   std::map<std::string, std::vector<std::string>> by_path_, by_stem_;
-  std::set<std::string> unused_;
+  std::map<std::string, FileStamp> unused_;
 };
 
 struct SplitFolders {
@@ -115,8 +116,7 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
   MaskIndex index(all_masks, masks);
   std::vector<std::string> unmatched;
   for (ImageFile& file : list.files) {
-    file.mask.path = index.take(fs::path(file.path).lexically_relative(folder));
-    file.mask.stamp = FileStamp::of(file.mask.path);
+    file.mask = index.take(fs::path(file.path).lexically_relative(folder));
     if (file.mask.path.empty()) unmatched.push_back(printable(file.path));
   }
   if (!unmatched.empty())
@@ -126,7 +126,8 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
                     masks.string(), counted(std::ssize(unmatched), "picture"), first_lines(unmatched)));
   if (request.use == DataUse::train && !index.unused().empty())
     list.notes.push_back(fmt::format("left out {} without a picture, such as {}",
-                                     counted(std::ssize(index.unused()), "mask"), *index.unused().begin()));
+                                     counted(std::ssize(index.unused()), "mask"),
+                                     index.unused().begin()->first));
   return {std::move(list), static_cast<int>(split.train.size())};
 }
 

@@ -49,7 +49,6 @@ MaskValues scan_masks(std::vector<ImageFile>& files, std::size_t train_samples) 
   const auto scan = [&](std::size_t index) {
     ImageFile::Mask& file = files[index].mask;
     if (files[index].is_left_out) return;
-    file.stamp = FileStamp::of(file.path);
     std::vector<int> palette;
     const Image mask = read_mask(file.path, &palette);
     file.size = {mask.height, mask.width};
