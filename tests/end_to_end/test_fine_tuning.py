@@ -7,22 +7,15 @@ from pictures import centre_crop, config_for, fill
 from running import resume
 
 
-def published(name):
-    hub = pytest.importorskip("huggingface_hub", reason="needs huggingface_hub")
-    try:
-        return hub.hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors", etag_timeout=3)
-    except Exception as error:
-        return pytest.skip(f"needs the model hub: {type(error).__name__}")
-
-
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_timms_weights_give_pytorchs_logits(work, torch, name):
+def test_timms_weights_give_pytorchs_logits(work, torch, model_hub, name):
+    from huggingface_hub import hf_hub_download
     from pictures import photo
     from safetensors.torch import load_file
     from torchvision import models
 
-    file = published(name)
+    file = hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
     images = np.stack([centre_crop(photo(seed, 300, 260), 224).transpose(2, 0, 1) for seed in range(2)])
     data = {"format": "npy", "train": work.arrays("a", images, [0, 1]), "classes": 1000, "val_fraction": 0}
     model = {

@@ -117,12 +117,9 @@ def test_documents_are_trained_on_as_if_each_were_alone(work, torch, transformer
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_a_published_model_gives_transformers_loss(work, torch, transformers, model_hub, name):
-    try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
-        text = "A trainer should use only the cards that it was given, and should never lose a run. "
-        tokens = transformers.AutoTokenizer.from_pretrained(name)(text + __doc__ + 8 * text).input_ids[:129]
-    except OSError as error:
-        pytest.skip(f"needs the model hub: {type(error).__name__}")
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    text = "A trainer should use only the cards that it was given, and should never lose a run. "
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(text + __doc__ + 8 * text).input_ids[:129]
     np.save(work.path / "tokens.npy", tokens)
     ours = work.command(
         "eval", f"hf:{name}", "--data", "tokens.npy", "--set", "data.context=64", "--cpu", 1, "--json"

@@ -10,7 +10,6 @@ from texts import (
     chat_ids,
     conversations,
     make_tokenizer,
-    published_tokenizer,
     real_text,
     seeded_unicode,
     write_lines,
@@ -19,16 +18,20 @@ from texts import (
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def source_of(work, transformers, name, size=3000):
-    """Returns the tokenizer's source for gputrain, and the tokenizer itself."""
-    if "/" not in name:
+@pytest.fixture
+def source_of(work, transformers, request):
+    """Gives a tokenizer's source for gputrain, and the tokenizer itself."""
+
+    def source(name, size=3000):
+        if "/" in name:
+            request.getfixturevalue("model_hub")
+            # AutoTokenizer would build its family's tokenizer anew, without SmolLM2's rule for digits.
+            return f"hf:{name}", transformers.PreTrainedTokenizerFast.from_pretrained(name)
         tokenizer = make_tokenizer(transformers, name, size)
         tokenizer.save_pretrained(work.path / name)
         return name, tokenizer
-    from huggingface_hub.constants import HF_HUB_CACHE
 
-    work.env["HF_HUB_CACHE"] = HF_HUB_CACHE
-    return f"hf:{name}", published_tokenizer(transformers, name)
+    return source
 
 
 def ids_of(work, source, *arguments):
@@ -47,8 +50,8 @@ def error_of(work, source, *arguments):
         "qwen",
     ],
 )
-def test_ids_equal_those_of_tokenizers(work, transformers, request, name):
-    source, tokenizer = source_of(work, transformers, name)
+def test_ids_equal_those_of_tokenizers(work, source_of, request, name):
+    source, tokenizer = source_of(name)
     scale = 15 if request.config.getoption("--soak") else 1
     prose = real_text(700_000 * scale)
     (work.path / "real.txt").write_text(prose)
@@ -66,8 +69,8 @@ def test_ids_equal_those_of_tokenizers(work, transformers, request, name):
 
 
 @pytest.mark.parametrize("name", [pytest.param(SMOLLM2, marks=pytest.mark.unsanitized), "llama3", "qwen"])
-def test_conversations_give_the_ids_of_the_chat_template(work, transformers, name):
-    source, tokenizer = source_of(work, transformers, name)
+def test_conversations_give_the_ids_of_the_chat_template(work, source_of, name):
+    source, tokenizer = source_of(name)
     chats = conversations(40)
     for chat, text in zip(chats, [" padded \n", "\nafter a break", "", "e\u0301 <tool>"], strict=False):
         chat[-1]["content"] = chat[-2]["content"] = text
@@ -80,8 +83,8 @@ def test_conversations_give_the_ids_of_the_chat_template(work, transformers, nam
 
 
 @pytest.fixture
-def qwen(work, transformers):
-    return source_of(work, transformers, "qwen", 400)[1]
+def qwen(source_of):
+    return source_of("qwen", 400)[1]
 
 
 def test_a_system_message_may_come_from_the_template_or_from_a_key(work, qwen):
@@ -105,8 +108,8 @@ def test_a_special_token_stays_text_in_a_message_or_a_prompt(work, qwen):
     assert pair == 2 * qwen(typed, split_special_tokens=True).input_ids
 
 
-def test_the_end_token_separates_the_documents_of_a_text_file(work, transformers):
-    _, tokenizer = source_of(work, transformers, "llama3", 400)
+def test_the_end_token_separates_the_documents_of_a_text_file(work, source_of):
+    _, tokenizer = source_of("llama3", 400)
     (work.path / "a.txt").write_text("One.<|end_of_text|>Two.<|end_of_text|>\n")
     documents = tokenizer(["One.", "Two."]).input_ids
     assert ids_of(work, "llama3", "a.txt") == [ids[1:] for ids in documents]

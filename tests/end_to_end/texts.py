@@ -7,7 +7,6 @@ import sysconfig
 import unicodedata
 from pathlib import Path
 
-import pytest
 from conftest import ROOT, with_random_norms
 
 LLAMA3_PATTERN = (
@@ -85,14 +84,6 @@ def make_tokenizer(transformers, style, size=400):
         tokenizer.add_tokens(["<tool>"])
         marks = {"eos_token": "<|endoftext|>", "chat_template": CHATML}
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **marks)
-
-
-def published_tokenizer(transformers, name):
-    """AutoTokenizer would build its family's tokenizer anew, without SmolLM2's rule for digits."""
-    try:
-        return transformers.PreTrainedTokenizerFast.from_pretrained(name)
-    except OSError as error:
-        return pytest.skip(f"needs the model hub: {type(error).__name__}")
 
 
 SIZES = {"hidden_size": 64, "intermediate_size": 112, "num_hidden_layers": 2, "initializer_range": 0.1}
