@@ -3,9 +3,12 @@
 
 import argparse
 import os
+import re
+import statistics
 import subprocess
 import tempfile
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,8 +37,13 @@ def trace(config: str, flags: list[str]) -> list[Span]:
 
 
 def middle_step(kernels: list[Span]) -> list[Span]:
-    starts = [i for i, kernel in enumerate(kernels) if "load_batch" in kernel.name]
-    step = kernels[starts[len(starts) // 2] : starts[len(starts) // 2 + 1]]
+    marks = [i for i, kernel in enumerate(kernels) if re.search("load_batch|begin_update", kernel.name)]
+    starts = [i for previous, i in pairwise(marks) if "begin_update" in kernels[previous].name]
+    steps = [kernels[start:end] for start, end in pairwise(starts)]
+    # A step that follows a validation includes its kernels, so it is longer than most.
+    usual_length = statistics.mode(map(len, steps))
+    steps = [step for step in steps if len(step) == usual_length]
+    step = steps[len(steps) // 2]
     mangled = "\n".join(kernel.name for kernel in step)
     names = subprocess.run(
         ["c++filt", "-p"], input=mangled, capture_output=True, text=True, check=True

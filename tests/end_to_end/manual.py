@@ -27,7 +27,7 @@ def commands_of(page, starting=""):
     return [line for line in "".join(blocks).splitlines() if re.match(starting, line)]
 
 
-def follow(work, commands, prefix=(), program=GPUTRAIN):
+def follow(work, commands, prefix=(), program=GPUTRAIN, timeout=600):
     """Returns what the commands print, and fails if any of them does."""
     assert commands
     wrapper = work.path / "bin/gputrain"
@@ -36,6 +36,6 @@ def follow(work, commands, prefix=(), program=GPUTRAIN):
     wrapper.chmod(0o755)
     path = {"PATH": f"{wrapper.parent}:{work.env['PATH']}"}
     shell = work.spawn(*prefix, "bash", "-ex", "-c", "\n".join(commands), env=path)
-    out, err = shell.communicate(timeout=600)
+    out, err = shell.communicate(timeout=timeout)
     assert shell.returncode == 0, out + err
     return out

@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its commands run.
 
-test_slurm.py and test_install.py run those that need Slurm or an installed package.
+Those that need Slurm, an installed package, a fresh clone or a GPU are run by test_slurm.py, test_install.py,
+test_building.py and test_benchmarks.py.
 """
 
 import gzip
