@@ -134,9 +134,10 @@ std::vector<std::string> builtin_model_names() {
   return names;
 }
 
-const BuiltinModel& builtin_model(const std::string& name) {
+const BuiltinModel& builtin_model(std::string_view name) {
   const auto found = std::ranges::find(builtin_models(), name, &BuiltinModel::name);
-  if (found == builtin_models().end()) throw std::invalid_argument("no built-in model is called " + name);
+  if (found == builtin_models().end())
+    throw std::invalid_argument("no built-in model is called " + std::string(name));
   return *found;
 }
 

@@ -24,6 +24,6 @@ struct BuiltinModel {
 const std::vector<BuiltinModel>& builtin_models();
 std::vector<std::string> builtin_model_names();
 // Throws std::invalid_argument for an unknown name.
-const BuiltinModel& builtin_model(const std::string& name);
+const BuiltinModel& builtin_model(std::string_view name);
 
 }  // namespace gputrain::nn

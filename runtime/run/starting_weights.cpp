@@ -79,8 +79,8 @@ class WeightsAdapter {
     if (trained_with_) inputs_ = match_inputs(trained_with_->encoding, encoding_);
     const auto head =
         std::ranges::find(parameters_.rbegin(), parameters_.rend(), nn::Role::weight, &nn::Parameter::role);
-    const std::optional<IndexMap> outputs =
-        head != parameters_.rend() && !encoding_.has_tokens ? match_outputs(*head) : std::nullopt;
+    std::optional<IndexMap> outputs;
+    if (head != parameters_.rend() && !encoding_.has_tokens) outputs = match_outputs(*head);
 
     nn::Parameters unchanged;
     nn::Parameters adapted;
