@@ -14,6 +14,8 @@ namespace gputrain {
 namespace {
 
 constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+constexpr std::string_view gzip_mark = "\x1f\x8b";
+constexpr int gzip_window_bits = MAX_WBITS + 16;  // zlib takes the 16 to mean a gzip header and trailer.
 
 using Converter = std::unique_ptr<void, int (*)(iconv_t)>;
 
@@ -67,20 +69,31 @@ std::string read_unpacked(const fs::path& file, std::string_view what, std::size
       fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)),
            "use a part of it");
   };
-  // zlib passes a file that is not gzipped through unchanged.
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> input(gzopen(file.c_str(), "rbe"), gzclose);
-  if (!input) fail(errno_text(), "check the path");
   check_size(FileStamp::of(file).size);
+  std::string packed = read_file(file, what, max_bytes);
+  if (!packed.starts_with(gzip_mark)) return packed;
+
+  // gzread would be shorter, but it takes some files that were cut off for whole ones.
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(packed.data()),
+                  .avail_in = static_cast<uInt>(packed.size())};
+  if (inflateInit2(&stream, gzip_window_bits) != Z_OK) throw std::bad_alloc();
+  const std::unique_ptr<z_stream, int (*)(z_streamp)> ends_stream(&stream, inflateEnd);
   std::string bytes;
   std::vector<char> block(1 << 18);
-  for (int count = 0; (count = gzread(input.get(), block.data(), block.size())) > 0;) {
-    check_size(std::ssize(bytes) + count);
-    bytes.append(block.data(), count);
+  while (true) {
+    stream.next_out = reinterpret_cast<Bytef*>(block.data());
+    stream.avail_out = block.size();
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    if (status != Z_OK && status != Z_STREAM_END)
+      fail(stream.msg != nullptr ? stream.msg : "unexpected end of file", "copy or download it again");
+    bytes.append(block.data(), block.size() - stream.avail_out);
+    check_size(std::ssize(bytes));
+    if (status != Z_STREAM_END) continue;
+    // Gzipped files may have been joined into one.
+    if (!std::string_view(packed).substr(packed.size() - stream.avail_in).starts_with(gzip_mark))
+      return bytes;
+    inflateReset(&stream);
   }
-  int status = Z_OK;
-  const std::string cause = gzerror(input.get(), &status);
-  if (status != Z_OK) fail(cause.substr(cause.rfind(": ") + 2), "check the path, or copy the file again");
-  return bytes;
 }
 
 bool is_known_encoding(const std::string& name) {

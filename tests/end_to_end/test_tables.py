@@ -5,6 +5,7 @@ import gzip
 import io
 import unicodedata
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -61,6 +62,8 @@ SAVED_AS = {
     ),
     "no last line end": text_of().rstrip(),
     "gzipped": gzip.compress(text_of().encode()),
+    "gzipped in parts": b"".join(map(gzip.compress, text_of().encode().splitlines(keepends=True))),
+    "gzipped and padded": gzip.compress(text_of().encode()) + bytes(512),
     "UTF-32": text_of().encode("utf-32"),
     "some accents decomposed": text_of().replace("grün", unicodedata.normalize("NFD", "grün"), 5),
     "a named but empty column": text_of([[*row, "NA"] for row in ROWS], [*HEADER, "notes"]),
@@ -106,6 +109,7 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
         (text_of().encode("cp1252"), {}, ["data.encoding", "line"]),
         (text_of(), {"encoding": "klingon"}, ["data.encoding", "iconv"]),
         (gzip.compress(text_of().encode())[:-30], {}, ["table.csv", "unexpected end"]),
+        (gzip.compress(text_of().encode())[:-8] + bytes(8), {}, ["incorrect data check"]),
         (text_of(changed(4, "kind", "NA")), {}, ["data.missing_values"]),
         (text_of([["", "cm", "", "count", ""], *ROWS]), {}, ["row 2", "units"]),
         (text_of([*ROWS, ["Total", SIZES.sum(), "", 240, ""]]), {}, ["row 62 holds the total"]),
@@ -134,6 +138,13 @@ def test_a_table_is_the_array_that_numpy_would_make(work):
 def test_what_is_missing_or_ambiguous_is_named(work, contents, data, words):
     err = train(work, contents, code=2, **data).err
     assert all(word in err for word in words), err
+
+
+def test_a_gzipped_table_whose_writer_died_between_blocks_is_refused(work):
+    rows = b"".join(b"%05d,%d\n" % (i, i % 2) for i in range(2**15 - 1))
+    writer = zlib.compressobj(wbits=31)
+    cut = writer.compress(b"id,kind\n" + rows) + writer.flush(zlib.Z_SYNC_FLUSH)  # It holds 256 KiB.
+    assert "unexpected end" in train(work, cut, id=None, code=2).err
 
 
 def test_missing_values_are_dropped_or_filled_when_asked(work):
