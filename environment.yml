@@ -32,6 +32,8 @@ dependencies:
   # For the tests.
   - gmock
   - numpy
+  - pillow
   - pytest
+  - pytest-xdist
   - pyyaml
   - safetensors

@@ -43,20 +43,21 @@ def test_the_demo_trains_and_its_build_is_installed_and_packed(work, clone, fash
     assert list(work.path.glob("build/packages/*.tar.gz"))
 
 
-def test_the_build_without_root_passes_its_tests(work, clone):
+def test_the_build_without_root_passes_its_tests(work, clone, tmp_path_factory):
     """The environment is made anew, offline, from the packages in the user's cache."""
     if not shutil.which("micromamba"):
         pytest.skip("needs micromamba")
     info = json.loads(subprocess.run(["micromamba", "info", "--json"], capture_output=True).stdout)
     if not (Path(info["base environment"]) / "envs/gputrain").is_dir():
         pytest.skip("needs the packages of environment.yml, which creating that environment downloads")
+    # It lies outside the clone, which some tests hide.
+    root = tmp_path_factory.mktemp("mamba")
     work.env |= {
-        "MAMBA_ROOT_PREFIX": str(work.path / "mamba"),
+        "MAMBA_ROOT_PREFIX": str(root),
         "CONDA_PKGS_DIRS": info["package cache"][0],
         "MAMBA_OFFLINE": "true",
-        "CUDAARCHS": "75-virtual",
     }
     hook = 'eval "$(micromamba shell hook --shell bash)"'
     out = follow(work, [hook, *commands_of("install", "micromamba|.*conda")], timeout=BUILD_TIMEOUT_S)
     assert "building with CUDA" in out
-    assert_trains(work, "mamba/envs/gputrain/bin/gputrain")
+    assert_trains(work, root / "envs/gputrain/bin/gputrain")
