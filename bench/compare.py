@@ -63,7 +63,7 @@ def time_peer(workload: str, mode: str, uuid: str) -> Figures:
 
 
 def plot(speedups: dict[str, float], title: str) -> str:
-    left, width, row = 120, 420, 28
+    left, width, row = 135, 420, 28
     scale = width / max(1, *speedups.values())
     bottom = 36 + row * len(speedups)
     parts = [f'<rect width="100%" height="100%" fill="white"/><text x="10" y="20">{title}</text>']
