@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(gputrain VERSION 0.1.0 DESCRIPTION "Trains neural networks on exactly the GPUs that you list" LANGUAGES CXX)
+project(gputrain VERSION 0.2.0 DESCRIPTION "Trains neural networks on exactly the GPUs that you list" LANGUAGES CXX)
 
 option(GPUTRAIN_CUDA "Build the GPU back end if there is a CUDA toolkit" ON)
 option(GPUTRAIN_AVX2 "Use AVX2 and FMA in the CPU kernels on x86-64" ON)

@@ -9,7 +9,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY configs docs examples TYPE DOC USE_SOURCE_PERMISSIONS)
 
 if(GPUTRAIN_HAS_CUDA)

@@ -6,7 +6,6 @@ data:
   image_column: file
   split_by: plant
   target: height_cm
-  crop_fraction: 1
 train: {epochs: 20, batch_size: 32, loss: mse, monitor: val_r2}
 optimizer: {lr: 0.0003}
 schedule: {name: plateau, patience: 2}

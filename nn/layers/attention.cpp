@@ -57,8 +57,8 @@ Layer self_attention(const AttentionOptions& options, bool qkv_bias, bool output
 
 AttentionOptions read_attention_options(const LayerOptions& options) {
   const int heads = options.integer("heads", heads_range);
-  return {heads, options.integer("kv_heads", heads_range, heads), options.flag("causal", false),
-          options.number("dropout", rate_range, 0),
+  return {heads, options.integer("kv_heads", heads_range, heads),
+          options.flag("causal", options.is_causal_by_default()), options.number("dropout", rate_range, 0),
           options.flag("rotary", false) ? std::optional(Rotary{}) : std::nullopt};
 }
 

@@ -40,6 +40,9 @@ class LayerOptions {
   virtual void allow_none() const = 0;
   virtual bool is_map() const = 0;
   virtual bool has(const std::string& key) const = 0;
+  // Returns whether attention at this place in the model should look only backwards, unless it says
+  // otherwise.
+  virtual bool is_causal_by_default() const { return false; }
 
   virtual int integer(const std::string& key, const Range& range, std::optional<int> fallback = {}) const = 0;
   virtual float number(const std::string& key, const Range& range,

@@ -90,7 +90,9 @@ ExitCode run_dry(const Flags& flags) {
 // Prints a line for each tenth of the work.
 void show_file_progress(const std::string& activity, std::uint64_t done, std::uint64_t size) {
   thread_local std::string shown;
-  std::string line = fmt::format("{}: {}% of {} MB\n", activity, 10 * (10 * done / size), size / 1'000'000);
+  std::string line =
+      size == 0 ? activity + "\n"
+                : fmt::format("{}: {}% of {} MB\n", activity, 10 * (10 * done / size), size / 1'000'000);
   if (line != shown) std::cerr << (shown = std::move(line));
 }
 
@@ -146,10 +148,7 @@ ExitCode run_sweep(const Flags& flags) {
 ExitCode run_compare(const Flags& flags) {
   const Comparison comparison = compare({flags.inputs.begin(), flags.inputs.end()});
   if (flags.output) {
-    const std::string extension = lowercase(fs::path(*flags.output).extension().string());
-    if (std::error_code absent;
-        extension != ".html" && extension != ".htm" && fs::is_regular_file(*flags.output, absent))
-      throw InputError(*flags.output + " is not a page, and would be lost\nname a file that ends in .html");
+    OutputGuard(flags.options.overwrite).check(*flags.output, is_comparison_page);
     write_output(*flags.output, to_html(comparison));
   }
   return print(comparison, flags);
@@ -182,19 +181,12 @@ ExitCode run_submit(const Flags& flags) {
 
 InferenceRequest inference_request(const Flags& flags) {
   return {flags.run, [&](const Config& config) { return with_flags(config, flags); },
-          [](const std::string& note) { Console().show(Note{note}); }};
+          [](const std::string& note) { Console().show(Note{note}); }, flags.options.overwrite};
 }
 
-// Refuses an output name that would overwrite weights or an input.
-void check_output(const Flags& flags) {
+void check_is_no_name_for_weights(const Flags& flags) {
   if (flags.output.value_or("").ends_with(".safetensors"))
     throw InputError(*flags.output + " is a name for weights\nname another file to write");
-  std::vector<fs::path> inputs(flags.inputs.begin(), flags.inputs.end());
-  inputs.push_back(read_model_file(flags.run).file);
-  for (const fs::path& input : inputs) {
-    if (std::error_code absent; fs::equivalent(input, flags.output.value_or(""), absent))
-      throw InputError(*flags.output + " is an input too, and would be lost\nname another file to write");
-  }
 }
 
 ExitCode run_eval(const Flags& flags) {
@@ -203,7 +195,7 @@ ExitCode run_eval(const Flags& flags) {
 }
 
 ExitCode run_predict(const Flags& flags) {
-  check_output(flags);
+  check_is_no_name_for_weights(flags);
   const Inference inference =
       Inference::of_inputs(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()});
   const auto files = flags.output ? std::optional(PredictionFiles(*flags.output, inference)) : std::nullopt;
@@ -223,21 +215,33 @@ ExitCode run_predict(const Flags& flags) {
 }
 
 ExitCode run_export(const Flags& flags) {
-  if (flags.hub_folder) {
-    write_hub_folder(inference_request(flags), *flags.hub_folder, flags.adapter);
-    return done;
-  }
-  if (!flags.output) throw InputError("no format was given\nadd --onnx FILE or --hf DIR");
-  check_output(flags);
-  write_output(*flags.output, to_onnx(inference_request(flags)));
-  return done;
+  if (!flags.output && !flags.hub_folder)
+    throw InputError("no format was given\nadd --onnx FILE or --hf DIR");
+  check_is_no_name_for_weights(flags);
+  remove_staged_files_on_signals();
+  flags.hub_folder ? write_hub_folder(inference_request(flags), *flags.hub_folder, flags.adapter)
+                   : write_onnx(inference_request(flags), *flags.output);
+  const Json result{{"status", "completed"},
+                    {"format", flags.hub_folder ? "hf" : "onnx"},
+                    {"output", fs::absolute(flags.hub_folder ? *flags.hub_folder : *flags.output)}};
+  return flags.json ? print_text(json_text(result, 2) + "\n") : done;
+}
+
+ExitCode run_tokenize(const Flags& flags) {
+  remove_staged_files_on_signals();
+  return print(tokenize(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()}, flags.output),
+               flags);
 }
 
 ExitCode run_generate(const Flags& flags) {
   GenerateOptions options = flags.generation;
   if (!flags.json) options.on_text = [](const std::string& text) { print_text(printable_lines(text)); };
   const Generation generation = continue_prompt(inference_request(flags), flags.prompt, options);
-  return print_text((flags.json ? to_json(generation) : "") + "\n");
+  print_text((flags.json ? to_json(generation) : "") + "\n");
+  if (generation.finish_reason == "length")
+    Console().show(Note{fmt::format("the text is cut off after {}; --max-tokens sets the limit",
+                                    counted(std::ssize(generation.ids), "token"))});
+  return done;
 }
 
 ExitCode run_model(const Flags& flags) {
@@ -252,6 +256,7 @@ ExitCode run_model(const Flags& flags) {
 
 ExitCode run(const Flags& flags) {
   on_file_progress() = show_file_progress;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like one to a full disk.
   switch (flags.command) {
     case Flags::train:
       return flags.dry_run ? run_dry(flags) : run_training(flags);
@@ -274,9 +279,7 @@ ExitCode run(const Flags& flags) {
     case Flags::model:
       return run_model(flags);
     case Flags::tokenize:
-      return print(
-          tokenize(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()}, flags.output),
-          flags);
+      return run_tokenize(flags);
     case Flags::generate:
       return run_generate(flags);
     case Flags::none:

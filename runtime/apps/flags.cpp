@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
+#include "runtime/config/node.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/os/helpers.hpp"
 
@@ -54,6 +55,10 @@ void add_folder_flags(CLI::App& app, Flags& flags) {
       ->excludes(overwrite);
   add_count(app, "--max-restarts", flags.options.max_restarts, 0,
             "Resume up to this often after a crash or a hang");
+}
+
+void add_overwrite_flag(CLI::App& app, Flags& flags) {
+  app.add_flag("--overwrite", flags.options.overwrite, "Replace a file that is not what this command writes");
 }
 
 void add_training_flags(CLI::App& app, Flags& flags) {
@@ -137,6 +142,7 @@ void add_sweep_commands(CLI::App& app, Flags& flags) {
                                   Flags::compare, flags);
   compare.add_option("RUN", flags.inputs, "Run folders, or a sweep's folder")->type_name("")->required();
   compare.add_option("--html", flags.output, "Write a page with the curves overlaid")->type_name("FILE");
+  add_overwrite_flag(compare, flags);
   compare.add_flag("--json", flags.json, "Print the result as JSON");
 }
 
@@ -179,6 +185,7 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
   add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
   predict.add_option("--output", flags.output, "A .csv, .json or .npy file; for masks, a .png or a folder")
       ->type_name("FILE");
+  add_overwrite_flag(predict, flags);
   add_generation_flags(add("generate", "Continue a prompt with a language model", Flags::generate), flags);
   CLI::App& export_model = add("export", "Write a model in another format", Flags::export_model);
   auto* onnx = export_model.add_option("--onnx", flags.output, "An ONNX file")->type_name("FILE");
@@ -186,6 +193,7 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
                   ->type_name("DIR")
                   ->excludes(onnx);
   export_model.add_flag("--adapter", flags.adapter, "Write only the adapter there, for PEFT")->needs(hub);
+  add_overwrite_flag(export_model, flags);
 }
 
 void add_tokenize_flags(CLI::App& app, Flags& flags) {
@@ -194,7 +202,15 @@ void add_tokenize_flags(CLI::App& app, Flags& flags) {
       ->type_name("SOURCE")
       ->required();
   app.add_option("--output", flags.output, "A .npy file for data.format: tokens")->type_name("FILE");
+  add_overwrite_flag(app, flags);
   add_common_flags(app, flags);
+}
+
+// A command builds its config with Config::set, a name that means nothing to its user.
+// NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth
+void credit_to_command_line(Node& node) {
+  if (node.origin == "Config::set") node.origin = "the command line";
+  std::ranges::for_each(node.children, credit_to_command_line);
 }
 
 // The worker is asked for the versions, since only it loads NVIDIA's libraries.
@@ -264,7 +280,10 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   }
 }
 
-Config with_flags(Config config, const Flags& flags) {
+Config with_flags(const Config& original, const Flags& flags) {
+  Config::Document document = original.document();
+  credit_to_command_line(document.root);
+  Config config = document.as_config();
   for (const std::string& change : flags.changes) {
     const std::size_t equals = change.find('=');
     if (equals == std::string::npos || trimmed(change.substr(equals + 1)).empty())

@@ -47,6 +47,6 @@ struct Flags {
 void parse_flags(int argc, char** argv, Flags& flags);
 
 // Returns the config with the changes that --set, --gpus and the other flags make.
-Config with_flags(Config config, const Flags& flags);
+Config with_flags(const Config& original, const Flags& flags);
 
 }  // namespace gputrain

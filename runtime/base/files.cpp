@@ -5,7 +5,11 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <csignal>
 #include <fstream>
+#include <mutex>
+#include <regex>
+#include <set>
 
 #include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
@@ -41,6 +45,17 @@ void write_all(const FileDescriptor& output, const fs::path& file, std::string_v
 FileStamp stamp_from(const struct stat& status) {
   const std::uint64_t seconds = status.st_mtim.tv_sec;
   return {status.st_size, static_cast<std::int64_t>(seconds * 1'000'000'000 + status.st_mtim.tv_nsec)};
+}
+
+struct StagedFiles {
+  std::mutex mutex;
+  std::multiset<fs::path> paths;
+};
+
+// The list is never destroyed, since a signal may arrive while the process exits.
+StagedFiles& staged_files() {
+  static auto* files = new StagedFiles;
+  return *files;
 }
 
 }  // namespace
@@ -120,6 +135,11 @@ void fail_to_read(const fs::filesystem_error& error) {
                                error.code().message()));
 }
 
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  std::error_code absent;
+  return fs::equivalent(first, second, absent);
+}
+
 std::optional<std::string> read_first_line(const fs::path& file) {
   std::ifstream input(file);
   std::string line;
@@ -133,12 +153,16 @@ std::vector<std::string> process_status(const std::string& pid) {
 }
 
 StagedFile::StagedFile(fs::path file, fs::perms permissions)
-    : file_(std::move(file)),
-      partial_(fs::path(file_) += partial_suffix),
-      descriptor_(open_to_write(partial_, O_TRUNC, permissions)) {}
+    : file_(std::move(file)), partial_(fs::path(file_) += partial_suffix) {
+  const std::lock_guard lock(staged_files().mutex);
+  descriptor_ = open_to_write(partial_, O_TRUNC, permissions);
+  staged_files().paths.insert(partial_);
+}
 
 StagedFile::~StagedFile() {
+  const std::lock_guard lock(staged_files().mutex);
   if (!is_finished_) unlink(partial_.c_str());
+  staged_files().paths.extract(partial_);
 }
 
 void StagedFile::append(std::string_view bytes) { write_all(descriptor_, partial_, bytes); }
@@ -171,15 +195,51 @@ void commit_file(const fs::path& file, const fs::path& staged_as) {
   sync_to_disk(fs::absolute(file).parent_path());
 }
 
+fs::path own_staging_name(const fs::path& file) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(file).parent_path(), ignored)) {
+    if (entry.path().filename().string().starts_with(file.filename().string() + "@") && is_abandoned(entry))
+      fs::remove(entry, ignored);
+  }
+  return fmt::format("{}@{}-{}", file.string(), host_name(), gettid());
+}
+
+// A process on another machine cannot be looked up, so its file counts as abandoned after a day without a
+// write.
+bool is_abandoned(const fs::path& file) {
+  static const std::regex staged(R"(.*@([^@]*)-(\d{1,9})\.partial)");
+  const std::string name = file.filename();
+  std::smatch parts;
+  if (!std::regex_match(name, parts, staged)) return false;
+  if (parts[1] == host_name()) return kill(std::stoi(parts[2]), 0) < 0 && errno == ESRCH;
+  std::error_code gone;
+  const fs::file_time_type written = fs::last_write_time(file, gone);
+  return !gone && written < fs::file_time_type::clock::now() - std::chrono::days(1);
+}
+
+// The lock stays held, so that no other thread stages a further file.
+void remove_staged_files() {
+  staged_files().mutex.lock();
+  for (const fs::path& path : staged_files().paths) unlink(path.c_str());
+}
+
 void replace_file(const fs::path& file, std::string_view contents) {
   stage_file(file, contents);
   commit_file(file);
 }
 
+fs::perms permissions_like(const fs::path& file) {
+  struct stat status {};
+  return static_cast<fs::perms>(stat(file.c_str(), &status) == 0 ? status.st_mode & 0666 : 0666);
+}
+
 void write_output(const fs::path& file, std::string_view contents) {
   struct stat status {};
-  if (lstat(file.c_str(), &status) < 0 || S_ISREG(status.st_mode)) return replace_file(file, contents);
-  write_all(open_to_write(file, O_TRUNC), file, contents);
+  if (lstat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+    return write_all(open_to_write(file, O_TRUNC), file, contents);
+  const fs::path staged = own_staging_name(file);
+  stage_file(staged, contents, permissions_like(file));
+  commit_file(file, staged);
 }
 
 void sync_to_disk(const fs::path& path) {
@@ -191,9 +251,9 @@ void append_to_file(const fs::path& file, std::string_view contents) {
   write_all(open_to_write(file, O_APPEND), file, contents);
 }
 
-FileDescriptor lock_file(const fs::path& file) {
+FileDescriptor lock_file(const fs::path& file, fs::perms permissions) {
   fs::create_directories(file.parent_path());
-  FileDescriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  FileDescriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, static_cast<mode_t>(permissions)));
   retrying([&] { return flock(lock.get(), LOCK_EX); });
   return lock;
 }

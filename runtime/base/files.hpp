@@ -22,7 +22,9 @@ class InputFile {
  public:
   InputFile(fs::path path, std::string what);
 
+  const fs::path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
+  int descriptor() const { return descriptor_.get(); }
   // Fills `bytes` with the file's contents from `offset` on. Several threads may read at once.
   void read(std::uint64_t offset, std::span<std::byte> bytes) const;
   // Returns up to `count` bytes, and fewer if the file ends before that.
@@ -51,6 +53,9 @@ struct FileStamp {
 
 // Rethrows an error about one of the user's paths as an InputError.
 [[noreturn]] void fail_to_read(const fs::filesystem_error& error);
+
+// Returns whether both paths lead to one file or folder that exists.
+bool is_same_file(const fs::path& first, const fs::path& second);
 
 // Returns nothing if the file is absent or empty. It is meant for the one-line files in /proc and /sys.
 std::optional<std::string> read_first_line(const fs::path& file);
@@ -85,16 +90,26 @@ class StagedFile {
 void stage_file(const fs::path& file, std::string_view contents, fs::perms permissions = fs::perms{0666});
 // `staged_as` is the name under which the file was staged, if that is not `file`.
 void commit_file(const fs::path& file, const fs::path& staged_as = {});
+// Returns a name under which to stage a file that other processes may be writing too. It removes what killed
+// processes have staged for that file.
+fs::path own_staging_name(const fs::path& file);
+// Returns whether the file was staged under such a name by a process that has died.
+bool is_abandoned(const fs::path& file);
+// Removes the files that this process is staging. It is for a process that a signal is about to end.
+void remove_staged_files();
+
 // Stages and commits a file.
 void replace_file(const fs::path& file, std::string_view contents);
-// Replaces a regular file, and writes through a link, a pipe or a device.
+// Returns the permissions for a file that is to replace this one, so that a private file stays private.
+fs::perms permissions_like(const fs::path& file);
+// Replaces a regular file and keeps its permissions, or writes through a link, a pipe or a device.
 void write_output(const fs::path& file, std::string_view contents);
 void append_to_file(const fs::path& file, std::string_view contents);
 // Waits until a file or folder is on the disk. Does nothing if it does not exist.
 void sync_to_disk(const fs::path& path);
 
 // Waits until no other process holds the file's lock. The lock lasts as long as the descriptor.
-FileDescriptor lock_file(const fs::path& file);
+FileDescriptor lock_file(const fs::path& file, fs::perms permissions = fs::perms{0666});
 
 // Returns gputrain's folder within the XDG folder that `variable` names. If the variable is not set, the XDG
 // folder is `under_home` in $HOME.

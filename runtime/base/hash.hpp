@@ -4,23 +4,39 @@
 #include <fmt/format.h>
 #include <zlib.h>
 
+#include <functional>
 #include <future>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "runtime/base/files.hpp"
+
 namespace gputrain {
 
 class Checksum {
  public:
+  // Continues as if the `size` bytes that `later` has seen were added.
+  void append(const Checksum& later, std::uint64_t size) {
+    crc_ = crc32_combine(crc_, later.crc_, static_cast<z_off_t>(size));
+  }
   void add(std::span<const std::byte> bytes) {
     crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
   }
+  std::uint32_t value() const { return static_cast<std::uint32_t>(crc_); }
   std::string text() const { return fmt::format("{:08x}", crc_); }
 
  private:
   uLong crc_ = 0;
 };
+
+// Returns 64 bits by which copies can be found in memory. They are never stored, since they may differ
+// between builds.
+template <class Range>
+std::uint64_t hash_of(const Range& values) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+}
 
 template <class Range>
 std::string fingerprint(const Range& values) {
@@ -29,19 +45,44 @@ std::string fingerprint(const Range& values) {
   return checksum.text();
 }
 
+// Returns the checksum of `size` bytes. Several threads each call `add_part` for a part of them.
+inline Checksum checksum_in_parallel(
+    std::uint64_t size,
+    const std::function<void(Checksum&, std::uint64_t start, std::uint64_t count)>& add_part) {
+  const std::uint64_t part_size = std::max<std::uint64_t>(size / 8 + 1, 4 << 20);
+  std::vector<std::future<Checksum>> parts;
+  for (std::uint64_t start = 0; start < size; start += part_size) {
+    parts.push_back(std::async(std::launch::async, [&, start] {
+      Checksum part;
+      add_part(part, start, std::min(part_size, size - start));
+      return part;
+    }));
+  }
+  Checksum whole;
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    whole.append(parts[i].get(), std::min(part_size, size - i * part_size));
+  return whole;
+}
+
 // Returns the same result as `fingerprint`, but uses several threads for large inputs.
 inline std::string fingerprint_in_parallel(std::span<const std::byte> bytes) {
-  const std::size_t part_size = std::max<std::size_t>(bytes.size() / 8 + 1, 4 << 20);
-  std::vector<std::future<uLong>> parts;
-  for (std::size_t start = 0; start < bytes.size(); start += part_size) {
-    parts.push_back(std::async(std::launch::async, crc32_z, 0, reinterpret_cast<const Bytef*>(&bytes[start]),
-                               std::min(part_size, bytes.size() - start)));
-  }
-  uLong crc = 0;
-  for (std::size_t i = 0; i < parts.size(); ++i)
-    crc = crc32_combine(crc, parts[i].get(),
-                        static_cast<z_off_t>(std::min(part_size, bytes.size() - i * part_size)));
-  return fmt::format("{:08x}", crc);
+  return checksum_in_parallel(bytes.size(),
+                              [&](Checksum& part, std::uint64_t start, std::uint64_t count) {
+                                part.add(bytes.subspan(start, count));
+                              })
+      .text();
+}
+
+// Returns the checksum of `size` bytes of a file, from `offset` on. Throws InputError.
+inline Checksum checksum_of_part(const InputFile& file, std::uint64_t offset, std::uint64_t size) {
+  return checksum_in_parallel(size, [&](Checksum& part, std::uint64_t start, std::uint64_t count) {
+    std::vector<std::byte> block;
+    for (std::uint64_t done = 0; done < count; done += block.size()) {
+      block.resize(std::min<std::uint64_t>(1 << 20, count - done));
+      file.read(offset + start + done, block);
+      part.add(block);
+    }
+  });
 }
 
 }  // namespace gputrain

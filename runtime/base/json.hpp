@@ -50,21 +50,25 @@ inline std::string json_text(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-// Parses untrusted text. Returns nothing if the text is not JSON, or is nested so deeply that copying the
-// value could overflow the stack.
-template <class Value = Json>
-std::optional<Value> parse_json(std::string_view text) {
+// Copying a deeply nested value could overflow the stack. The parser's own callback could limit the depth,
+// but takes quadratic time on a long list of objects.
+inline bool is_nested_too_deeply(std::string_view text) {
   constexpr int max_depth = 32;
-  // The parser's own callback could limit the depth, but takes quadratic time on a long list of objects.
   int depth = 0;
   bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
+  for (std::size_t i = 0; i < text.size() && depth <= max_depth; ++i) {
     const char c = text[i];
     if (c == '\\') ++i;
     if (c == '"') in_string = !in_string;
     if (!in_string) depth += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
-    if (depth > max_depth) return std::nullopt;
   }
+  return depth > max_depth;
+}
+
+// Parses untrusted text. Returns nothing if the text is not JSON, or is nested too deeply.
+template <class Value = Json>
+std::optional<Value> parse_json(std::string_view text) {
+  if (is_nested_too_deeply(text)) return std::nullopt;
   Value value = Value::parse(text, nullptr, false);
   return value.is_discarded() ? std::nullopt : std::optional(std::move(value));
 }

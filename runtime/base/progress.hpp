@@ -7,7 +7,7 @@
 
 namespace gputrain {
 
-// `activity` is a phrase such as "downloading NAME". The counts are in bytes.
+// `activity` is a phrase such as "downloading NAME". The counts are in bytes, and are 0 during a wait.
 using OnProgress = std::function<void(const std::string& activity, std::uint64_t done, std::uint64_t size)>;
 
 inline OnProgress& on_file_progress() {

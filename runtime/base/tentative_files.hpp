@@ -36,15 +36,15 @@ class TentativeFiles {
     replace_file(file, contents);
   }
 
-  void keep() { changes_.clear(); }
-
- private:
   void create_folder(const fs::path& folder) {
     if (fs::exists(folder)) return;
     create_folder(folder.parent_path());
     if (fs::create_directory(folder)) adopt(folder);
   }
 
+  void keep() { changes_.clear(); }
+
+ private:
   // Each entry is a path and its previous contents, which are absent if the path is new.
   std::vector<std::pair<fs::path, std::optional<std::string>>> changes_;
 };

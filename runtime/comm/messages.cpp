@@ -16,7 +16,8 @@ auto fields(nn::DataLayout& l) {
 auto fields(Moments& m) { return std::tie(m.mean, m.std); }
 auto fields(Levels& l) { return std::tie(l.black, l.white); }
 auto fields(ImageRule& r) {
-  return std::tie(r.size, r.crop_fraction, r.levels, r.is_bicubic, r.rounds_offset_down, r.squashes);
+  return std::tie(r.size.h, r.size.w, r.crop_fraction, r.levels, r.is_bicubic, r.rounds_offset_down,
+                  r.squashes);
 }
 auto fields(PixelAugmentation& a) { return std::tie(a.color_jitter, a.trivial); }
 auto fields(DateRule& d) { return std::tie(d.order, d.origin); }
@@ -35,7 +36,7 @@ auto fields(Scaling& s) {
   return std::tie(s.inputs, s.targets, s.inputs_are_bytes, s.encoding, s.has_scaled_targets, s.input,
                   s.output);
 }
-auto fields(DataRequest& r) { return std::tie(r.use, r.trained_with, r.resumes, r.file_list); }
+auto fields(DataRequest& r) { return std::tie(r.use, r.trained_with, r.resumed_config, r.file_list); }
 auto fields(IgnoredTargets& i) { return std::tie(i.are_class_labels, i.stated); }
 auto fields(Note& n) { return std::tie(n.text); }
 auto fields(Mistake& m) { return std::tie(m.sample, m.loss, m.label, m.predicted, m.probability, m.map); }

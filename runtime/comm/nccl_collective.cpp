@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "nn/cuda/handles.hpp"
+#include "runtime/base/environment.hpp"
 #include "runtime/base/stopwatch.hpp"
 
 namespace gputrain {
@@ -25,6 +26,17 @@ void check(ncclResult_t status, const char* action) {
 ncclDataType_t nccl_type(nn::DType type) {
   using enum nn::DType;
   return type == bf16 ? ncclBfloat16 : type == f16 ? ncclFloat16 : type == f64 ? ncclFloat64 : ncclFloat32;
+}
+
+// Two communicators can deadlock unless NCCL starts their kernels in one order. It does so only from version
+// 2.26 on, and only if this variable asks for it, which a host program may not have set.
+bool has_own_communicator(const nn::ExchangeSpec& spec) {
+  static const bool orders_launches = [] {
+    int version = 0;
+    return ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 26, 0) &&
+           number_variable("NCCL_LAUNCH_ORDER_IMPLICIT") == 1;
+  }();
+  return spec.is_of_batch_norm && orders_launches;
 }
 
 class NcclCollective : public nn::Collective {
@@ -48,7 +60,7 @@ class NcclCollective : public nn::Collective {
 
   void exchange(const nn::ExchangeSpec& spec, void* values, void* any_stream) final {
     auto* stream = static_cast<cudaStream_t>(any_stream);
-    ncclComm_t communicator = spec.is_of_batch_norm ? of_batch_norms_.load() : communicator_;
+    ncclComm_t communicator = has_own_communicator(spec) ? of_batch_norms_.load() : communicator_;
     const ncclDataType_t type = nccl_type(spec.type);
     const std::size_t share = spec.count / ranks_;
     void* own = static_cast<std::byte*>(values) + rank_ * share * size_of(spec.type);
@@ -63,7 +75,7 @@ class NcclCollective : public nn::Collective {
   // NCCL chooses an algorithm by the size, and connects each at its first use. Its choice no longer changes
   // above some tens of megabytes.
   void rehearse(const nn::ExchangeSpec& spec) override {
-    if (spec.is_of_batch_norm && of_batch_norms_ == nullptr) add_communicator_for_batch_norms();
+    if (has_own_communicator(spec) && of_batch_norms_ == nullptr) add_communicator_for_batch_norms();
     seconds_for({spec.kind, spec.type, std::min<std::size_t>(spec.count, 1 << 25), spec.is_of_batch_norm});
   }
 

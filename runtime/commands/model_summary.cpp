@@ -8,9 +8,11 @@
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/config/plugins.hpp"
+#include "runtime/config/text_rule.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/hub.hpp"
+#include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/run_inputs.hpp"
 
 namespace gputrain {
@@ -52,7 +54,7 @@ Plan plan_or_assume(const Settings& settings) {
 }
 
 std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDescription& data) try {
-  const Settings settings = fit_batch_size(stated, data.layout);
+  const Settings settings = fit_defaults(stated, data, plan_or_assume(stated).world_size);
   const Plan plan = plan_or_assume(settings);
   const Settings fitted = fit_passes(settings, data, plan);
   return StepMemory{estimate_memory(fitted, data, plan), plan.backend, choose_precision(settings.train, plan),
@@ -90,6 +92,8 @@ ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
 // A weights file does not record what was frozen, but a run folder's config does.
 ModelSummary summarize_run(const fs::path& run, const std::function<Config(Config)>& with_flags) {
   const StoredModel model = read_model_file(run);
+  // This command is how a model gets into the cache for a machine without a network.
+  if (model.scaling.encoding.has_tokens && names_hub_model(run.string())) find_text_rule(model.source);
   Config config = config_without_data(model);
   if (std::error_code ignored; fs::exists(run / "config.yaml", ignored)) {
     const Config found = with_plugins(Config::load(run / "config.yaml"), plugins_of(with_flags(config)));

@@ -57,6 +57,7 @@ TableSettings read_table(const Value& section) {
     if (const Value id = section["id"]) table.id = id.text();
     table.ignore = read_names(section["ignore"]);
     table.categorical = read_names(section["categorical"]);
+    if (section.has("numeric")) table.numeric = read_names(section["numeric"]);
   }
   if (section.has("label_separator")) table.label_separator = section["label_separator"].text();
   if (table.label_separator && (table.label_separator->empty() || table.targets.size() > 1))
@@ -176,6 +177,28 @@ void read_picture_source(const Value& section, DataSettings& data) {
   }
 }
 
+// The whole picture is kept, unless a key speaks of a crop.
+ImageRule read_image_rule(const Value& section) {
+  constexpr Range side{1, ImageRule::max_side};
+  ImageRule rule;
+  const Value size = section["size"];
+  if (size.is(Node::list) && size.items().size() != 2) size.fail_as_not("a number, or [height, width]");
+  if (size.is(Node::list))
+    rule.size = {size.item(0).integer(side), size.item(1).integer(side)};
+  else
+    rule.size.h = rule.size.w = size.integer(side, rule.size.h);
+  Resolved unrecorded;
+  const bool crops = section.has("crop_fraction") || section.has("crop_offset") ||
+                     section.recorded_in(unrecorded)["augment"]["resized_crop"].flag(false);
+  rule.squashes = section["crop_mode"].word({"center", "squash"}, crops ? "center" : "squash") == "squash";
+  rule.crop_fraction = section["crop_fraction"].number({0.1, 1}, rule.squashes ? 1 : rule.crop_fraction);
+  rule.is_bicubic =
+      section.has("interpolation") && section["interpolation"].word({"bilinear", "bicubic"}) == "bicubic";
+  rule.rounds_offset_down =
+      section.has("crop_offset") && section["crop_offset"].word({"nearest", "down"}) == "down";
+  return rule;
+}
+
 void read_split_keys(const Value& section, DataSettings& data) {
   if (section.has("val"))
     refuse_keys(section, {"split_by", "split_order"}, "data.val gives the validation set");
@@ -207,22 +230,14 @@ void read_source(const Value& section, const std::optional<nn::TokenLimits>& mod
   restrict_to_formats({"npy", "csv", "tokens", "text", "images"}, {"train", "val"});
   restrict_to_formats({"csv", "text", "images"}, {"encoding"});
   restrict_to_formats({"csv", "images"}, table_keys);
-  if (restrict_to_formats({"csv"}, {"id", "ignore", "categorical"})) data.table = read_table(section);
+  if (restrict_to_formats({"csv"}, {"id", "ignore", "categorical", "numeric"}))
+    data.table = read_table(section);
   if (restrict_to_formats({"npy", "csv", "images"}, {"split_by", "split_order"}))
     read_split_keys(section, data);
   if (restrict_to_formats({"images"}, {"skip_unreadable"}) && section.has("skip_unreadable"))
     data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
-  if (restrict_to_formats({"images"},
-                          {"size", "crop_fraction", "interpolation", "crop_offset", "crop_mode"})) {
-    data.image = {section["size"].integer({1, 4096}, data.image.size),
-                  section["crop_fraction"].number({0.1, 1}, data.image.crop_fraction)};
-    data.image.is_bicubic =
-        section.has("interpolation") && section["interpolation"].word({"bilinear", "bicubic"}) == "bicubic";
-    data.image.rounds_offset_down =
-        section.has("crop_offset") && section["crop_offset"].word({"nearest", "down"}) == "down";
-    data.image.squashes =
-        section.has("crop_mode") && section["crop_mode"].word({"center", "squash"}) == "squash";
-  }
+  if (restrict_to_formats({"images"}, {"size", "crop_fraction", "interpolation", "crop_offset", "crop_mode"}))
+    data.image = read_image_rule(section);
   if (format == "npy") {
     data.train = read_array_files(section["train"]);
     if (const Value val = section["val"]) data.val = read_array_files(val);
@@ -283,6 +298,8 @@ DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits
   if (section.has("ignore_label")) data.ignore_label = section["ignore_label"].text();
   data.val_fraction = section["val_fraction"].number(below_one, data.val_fraction);
   data.split_seed = section["split_seed"].integer64(non_negative, 0);
+  data.max_left_out = section["max_left_out"].number({0, 1}, data.max_left_out);
+  data.allow_overlap = section["allow_overlap"].flag(false);
   if (data.token) return data;
   data.normalize = read_normalization(section["normalize"]);
   data.normalize_targets = section["normalize_targets"].word({"auto", "none"}, "auto") == "auto";

@@ -13,7 +13,7 @@ namespace gputrain {
 
 // The rules by which files become samples have versions, and a model keeps those that it was trained with.
 // docs/predicting.md lists the differences.
-enum class DataRules { original = 1, current = 2 };
+enum class DataRules { original = 1, version_2, version_3, current = version_3 };
 
 // A date counts as the days since `origin`, so that 32 bits can tell its seconds apart.
 struct DateRule {

@@ -30,9 +30,12 @@ Layer pool_layer(const char* name, const layers::Pool& pool) {
 // These two also take a layers::Transformer.
 template <class Options>
 Json attention_json(const Options& options) {
-  return {{"heads", options.heads},     {"kv_heads", or_null(options.kv_heads)},
-          {"causal", options.causal},   {"rotary", options.rotary},
-          {"dropout", options.dropout}, {"bias", options.bias}};
+  return {{"heads", options.heads},
+          {"kv_heads", or_null(options.kv_heads)},
+          {"causal", or_null(options.causal)},
+          {"rotary", options.rotary},
+          {"dropout", options.dropout},
+          {"bias", options.bias}};
 }
 
 template <class Options>

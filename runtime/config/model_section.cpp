@@ -9,14 +9,20 @@
 namespace gputrain {
 namespace {
 
-using LayerTable = nn::Registry<nn::LayerReader>;
+// What the layers of one model share while they are read in order.
+struct LayerContext {
+  const nn::Registry<nn::LayerReader>& table;
+  bool is_causal_on_tokens = true;
+  bool has_tokens = false;  // True from the first `embedding` on.
+};
 
-std::vector<nn::Layer> read_layers(const Value& list, const LayerTable& table);
+std::vector<nn::Layer> read_layers(const Value& list, LayerContext& context);
 
 // The options of one layer in the config.
 class ConfigLayerOptions final : public nn::LayerOptions {
  public:
-  ConfigLayerOptions(Value options, const LayerTable& table) : options_(std::move(options)), table_(table) {}
+  ConfigLayerOptions(Value options, LayerContext& context)
+      : options_(std::move(options)), context_(context) {}
 
   void allow(const Keys& keys, const std::string& shorthand) override {
     options_.allow(keys);
@@ -27,7 +33,11 @@ class ConfigLayerOptions final : public nn::LayerOptions {
       options_.fail("takes no options\nwrite its name alone");
   }
   bool is_map() const override { return options_.is(Node::map); }
-  bool has(const std::string& key) const override { return options_.has(key); }
+  // An empty map counts as absent, since the resolved config would record nothing of it.
+  bool has(const std::string& key) const override {
+    return options_.has(key) && !options_.has_empty_map(key);
+  }
+  bool is_causal_by_default() const override { return context_.has_tokens && context_.is_causal_on_tokens; }
 
   int integer(const std::string& key, const Range& range, std::optional<int> fallback) const override {
     return at(key).integer(range, fallback);
@@ -70,11 +80,11 @@ class ConfigLayerOptions final : public nn::LayerOptions {
 
   std::unique_ptr<LayerOptions> nested(const std::string& key) const override {
     if (!at(key).is(Node::map)) fail_as_not(key, "a map");
-    return std::make_unique<ConfigLayerOptions>(at(key), table_);
+    return std::make_unique<ConfigLayerOptions>(at(key), context_);
   }
 
   std::vector<nn::Layer> layers(const std::string& key) const override {
-    return read_layers(at(key), table_);
+    return read_layers(at(key), context_);
   }
 
   [[noreturn]] void fail(const std::string& key, const std::string& problem) const override {
@@ -91,19 +101,20 @@ class ConfigLayerOptions final : public nn::LayerOptions {
   }
 
   Value options_;
-  const LayerTable& table_;
+  LayerContext& context_;
   std::string shorthand_;
 };
 
 // A layer is written as its name alone, or as a map from its name to its options.
-nn::Layer read_layer(const Value& entry, const LayerTable& table) {
+nn::Layer read_layer(const Value& entry, LayerContext& context) {
   const auto read_as = [&](const std::string& kind, const Value& value) {
-    ConfigLayerOptions options(value, table);
-    nn::Layer layer = table.at(kind)(options);
+    ConfigLayerOptions options(value, context);
+    context.has_tokens |= kind == "embedding";
+    nn::Layer layer = context.table.at(kind)(options);
     layer.origin = entry.origin();
     return layer;
   };
-  const Keys kinds = table.names();
+  const Keys kinds = context.table.names();
   if (!entry.is(Node::map)) {
     const std::string kind = entry.word(kinds);
     Resolved defaults;  // A name alone stays that way in the resolved config.
@@ -117,9 +128,9 @@ nn::Layer read_layer(const Value& entry, const LayerTable& table) {
   return read_as(keys.front(), entry[keys.front()]);
 }
 
-std::vector<nn::Layer> read_layers(const Value& list, const LayerTable& table) {
+std::vector<nn::Layer> read_layers(const Value& list, LayerContext& context) {
   std::vector<nn::Layer> layers;
-  for (const Value& entry : list.items()) layers.push_back(read_layer(entry, table));
+  for (const Value& entry : list.items()) layers.push_back(read_layer(entry, context));
   if (layers.empty()) list.fail("lists no layer\nadd one, such as `linear: auto`");
   return layers;
 }
@@ -141,18 +152,19 @@ std::optional<nn::Lora> read_lora(const Value& value) {
 
 }  // namespace
 
-ModelSettings read_model(const Value& section, const Plugins& plugins) {
+ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_causal_on_tokens) {
   ModelSettings model;
+  LayerContext context{plugins.layers, is_causal_on_tokens};
   if (section.has("layers")) {
     refuse_keys(section, {"name", "options"}, "model.layers is given");
-    model.network = nn::sequential(read_layers(section["layers"], plugins.layers));
+    model.network = nn::sequential(read_layers(section["layers"], context));
   } else {
     const nn::BuiltinModel& builtin =
         nn::builtin_model(section.or_short_for("name").word(nn::builtin_model_names()));
     if (!builtin.has_options) refuse_keys(section, {"options"}, builtin.name + " has none");
     Resolved defaults;  // As with a layer, a name alone stays that way in the resolved config.
     ConfigLayerOptions options(
-        section.has("options") ? section["options"] : section.absent("options", defaults), plugins.layers);
+        section.has("options") ? section["options"] : section.absent("options", defaults), context);
     if (section.has("options") && !options.is_map())
       options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
     model.network = builtin.read(options);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
+#include <mutex>
+
 #include "runtime/base/text.hpp"
 #include "runtime/formats/hub.hpp"
 
@@ -23,10 +25,35 @@ fs::path fetch_weights(const HubModel& model) {
   return index;
 }
 
+TensorFile open_unverified(const fs::path& source, bool needs_description) {
+  const fs::path exact = pinned(source);
+  // An unknown architecture is refused before its weights are fetched.
+  if (needs_description && names_hub_model(exact.string())) describe_published(exact);
+  TensorFile file = open_safetensors(weights_of(exact));
+  if (!file.metadata.contains("gputrain") && is_published(exact))
+    file.metadata["gputrain"] = json_text(describe_published(exact, !needs_description));
+  return file;
+}
+
+// A command opens its weights several times, and reads all of them only once for this.
+void verify(const TensorFile& file) {
+  if (!has_own_checksum(file)) return;
+  static std::mutex mutex;
+  static std::set<std::pair<fs::path, std::int64_t>> verified;
+  const std::pair identity(fs::absolute(file.input->path()),
+                           FileStamp::of(file.input->descriptor()).digest());
+  const std::lock_guard lock(mutex);
+  if (!verified.contains(identity) && !matches_its_checksum(*file.input))
+    throw InputError(file.input->path().string() +
+                     " is damaged: its checksum does not match\ncopy it again; a run's --resume writes its "
+                     "weights again from its checkpoint");
+  verified.insert(identity);
+}
+
 // This downloads no weights.
 Json describe(const fs::path& source) {
   if (names_hub_model(source.string())) return describe_published(source);
-  const TensorFile file = open_weights(source, true);
+  const TensorFile file = open_unverified(source, true);
   if (!file.metadata.contains("gputrain"))
     throw InputError(fmt::format(
         "{} does not say what model it is\nname the model in model.name, and this file as model.weights",
@@ -103,6 +130,15 @@ void add_defaults_from(const fs::path& source, const std::string& origin, Node& 
 
 }  // namespace
 
+std::optional<fs::path> run_folder_of(const fs::path& file) {
+  std::error_code absent;
+  fs::path folder = fs::weakly_canonical(fs::absolute(file, absent), absent).parent_path();
+  if (const fs::path name = folder.filename();
+      name == "checkpoints" || name == "logs" || name == "tensorboard")
+    folder = folder.parent_path();
+  return fs::exists(folder / "plan.json", absent) ? std::optional(folder) : std::nullopt;
+}
+
 bool is_published(const fs::path& source) {
   std::error_code absent;
   return names_hub_model(source.string()) || fs::exists(source / "config.json", absent);
@@ -142,12 +178,8 @@ fs::path weights_of(const fs::path& source) try {
 }
 
 TensorFile open_weights(const fs::path& source, bool needs_description) {
-  const fs::path exact = pinned(source);
-  // An unknown architecture is refused before its weights are fetched.
-  if (needs_description && names_hub_model(exact.string())) describe_published(exact);
-  TensorFile file = open_safetensors(weights_of(exact));
-  if (!file.metadata.contains("gputrain") && is_published(exact))
-    file.metadata["gputrain"] = json_text(describe_published(exact, !needs_description));
+  TensorFile file = open_unverified(source, needs_description);
+  verify(file);
   return file;
 }
 

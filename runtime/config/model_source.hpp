@@ -13,6 +13,9 @@ constexpr const char* best_weights_name = "best.safetensors";
 
 fs::path read_source_name(const Value& value);
 
+// Returns the run folder that a file is part of, by its place.
+std::optional<fs::path> run_folder_of(const fs::path& file);
+
 // Returns whether the source is on the Hub, or is a folder in its layout.
 bool is_published(const fs::path& source);
 // Returns a name on the Hub with its commit, and any other source unchanged.
@@ -26,7 +29,8 @@ void check_only_describes_a_model(const std::string& yaml, const fs::path& file)
 fs::path weights_of(const fs::path& source);
 
 // Opens that file. A published model gets the metadata that gputrain would have stored with it. With
-// `needs_description`, it is refused unless gputrain can run it just as that metadata says.
+// `needs_description`, it is refused unless gputrain can run it just as that metadata says. A file with a
+// checksum is verified.
 TensorFile open_weights(const fs::path& source, bool needs_description = false);
 
 // Returns a config in which model.from is replaced by the keys that it stands for, where those are absent. A

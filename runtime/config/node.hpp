@@ -45,6 +45,10 @@ Node parse_yaml(std::string text, const YamlSource& source);
 struct Config::Document {
   Node root;
   fs::path file;  // Empty unless the config was loaded from a file.
+  // False for a run that began when attention on tokens was not causal by default.
+  bool is_causal_on_tokens = true;
+
+  Config as_config() const { return Config(*this); }
 };
 
 }  // namespace gputrain

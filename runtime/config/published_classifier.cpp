@@ -57,7 +57,7 @@ Classifier from_timm(const PublishedModel& published) {
   return {model,
           config.value("num_classes", data.value("num_classes", 0)),
           config.value("label_names", Json()),
-          {.size = size,
+          {.size = {size, size},
            .crop_fraction = optional_at<double>(data, "crop_pct").value_or(0.875),
            .is_bicubic = data.value("interpolation", "bicubic") == "bicubic",
            .squashes = data.value("crop_mode", Json()) == "squash"},
@@ -86,21 +86,39 @@ Classifier from_transformers(const PublishedModel& published, const Json& proces
           .labels = labels};
 }
 
+// ViTImageProcessor squashes a picture to `size`.
+void read_vit_processor(const PublishedModel& published, const Json& processor, int size,
+                        Classifier& classifier) {
+  published.require(processor, "size", {size, Json{size, size}, Json{{"height", size}, {"width", size}}});
+  published.require(processor, "do_center_crop", {false});
+  classifier.rule = {.size = {size, size},
+                     .crop_fraction = 1,
+                     .is_bicubic = processor.value("resample", pillow_bilinear) == pillow_bicubic,
+                     .squashes = true};
+  const std::vector<double> halves(published.config().value("num_channels", 3) == 1 ? 1 : 3, 0.5);
+  classifier.moments = {processor.value("image_mean", halves), processor.value("image_std", halves)};
+}
+
 Classifier from_transformers_resnet(const PublishedModel& published) {
   const Json& config = published.config();
   if (published.type() != "resnet") published.refuse("the architecture " + published.type());
   published.require_plain({"ResNetForImageClassification"});
   published.require(config, "hidden_act", {"relu"});
   const Json processor = published.read("preprocessor_config.json");
-  Classifier classifier = from_transformers(published, processor, "ConvNext");
+  const bool has_vit_processor = processor.value("image_processor_type", "").starts_with("ViT");
+  Classifier classifier = from_transformers(published, processor, has_vit_processor ? "ViT" : "ConvNext");
   classifier.model = {{"name", "transformers_resnet"},
                       {"options", pick(config, {"layer_type", "embedding_size", "hidden_sizes", "depths",
                                                 "downsample_in_first_stage", "downsample_in_bottleneck"})}};
+  if (has_vit_processor) {
+    read_vit_processor(published, processor, processor.at("size").at("height"), classifier);
+    return classifier;
+  }
   const int size =
       processor.at("size").is_object() ? processor["size"].at("shortest_edge") : processor["size"];
   const bool squashes = size >= 384;
   classifier.rule = {
-      .size = size,
+      .size = {size, size},
       .crop_fraction = squashes ? 1 : optional_at<double>(processor, "crop_pct").value_or(0.875),
       .is_bicubic = processor.value("resample", pillow_bicubic) == pillow_bicubic,
       .rounds_offset_down = true,
@@ -120,14 +138,7 @@ Classifier from_transformers_vit(const PublishedModel& published) {
   const Json sides = config.value("image_size", Json(224));
   const int size = sides.is_array() ? sides.at(0) : sides;
   published.require(config, "image_size", {size, Json{size, size}});
-  published.require(processor, "size", {size, Json{size, size}, Json{{"height", size}, {"width", size}}});
-  published.require(processor, "do_center_crop", {false});
-  classifier.rule = {.size = size,
-                     .crop_fraction = 1,
-                     .is_bicubic = processor.value("resample", pillow_bilinear) == pillow_bicubic,
-                     .squashes = true};
-  const std::vector<double> halves(config.value("num_channels", 3) == 1 ? 1 : 3, 0.5);
-  classifier.moments = {processor.value("image_mean", halves), processor.value("image_std", halves)};
+  read_vit_processor(published, processor, size, classifier);
   return classifier;
 }
 
@@ -138,18 +149,19 @@ Json describe_classifier(const PublishedModel& published) {
                            : published.type() == "vit"                 ? from_transformers_vit(published)
                                                                        : from_transformers_resnet(published);
   const ImageRule& rule = model.rule;
-  if (rule.size < 1 || rule.size > 4096 || !(rule.crop_fraction >= 0.1 && rule.crop_fraction <= 1) ||
+  const int side = rule.size.h;
+  if (side < 1 || side > ImageRule::max_side || !(rule.crop_fraction >= 0.1 && rule.crop_fraction <= 1) ||
       model.classes > max_classes)
     published.refuse("an input size, a crop or a number of classes that is out of range");
   // Both libraries round the scaled side down, so the fraction is made to give a whole side.
-  Json resize{{"size", rule.size},
-              {"crop_fraction", rule.size / std::floor(rule.size / rule.crop_fraction)},
+  Json resize{{"size", side},
+              {"crop_fraction", side / std::floor(side / rule.crop_fraction)},
               {"filter", rule.is_bicubic ? "bicubic" : "bilinear"}};
   if (rule.rounds_offset_down) resize["crop_offset"] = "down";
   if (rule.squashes) resize["crop_mode"] = "squash";
   return {
       {"model", json_text(model.model)},
-      {"input_shape", {model.moments.mean.size(), rule.size, rule.size}},
+      {"input_shape", {model.moments.mean.size(), side, side}},
       {"output_shape", {std::max(model.classes, 1)}},
       {"inputs_are_bytes", true},
       {"normalize", {{"mean", model.moments.mean}, {"std", model.moments.std}}},

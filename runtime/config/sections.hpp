@@ -9,7 +9,7 @@
 namespace gputrain {
 
 DeviceSettings read_devices(const Value& section);
-ModelSettings read_model(const Value& section, const Plugins& plugins);
+ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_causal_on_tokens);
 void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train);
 // `model` has the sizes of a built-in language model.
 DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits>& model);

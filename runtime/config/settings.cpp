@@ -61,7 +61,10 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
       "masks",
       "split_by",
       "split_order",
-      "date_order"}},
+      "date_order",
+      "numeric",
+      "max_left_out",
+      "allow_overlap"}},
     {"train", {"epochs",         "max_steps",       "batch_size",      "accumulate",
                "loss",           "label_smoothing", "class_weights",   "precision",
                "validate_every", "monitor",         "patience",        "shuffle",
@@ -179,7 +182,7 @@ TrainSettings read_train(const Value& section, const DataSettings& data, const P
   train.epochs = section["epochs"].integer(at_least_one, 10);
   if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
   train.batch_size = section["batch_size"].integer(at_least_one, has_tokens ? 8 : 256);
-  train.states_batch_size = section.has("batch_size");
+
   read_distribution(section, has_tokens, train);
   read_loss(section, data, plugins, train);
   train.precision = section["precision"].word({"auto", "bf16", "fp16", "fp8", "tf32", "fp32"}, "auto");
@@ -282,6 +285,12 @@ void check_resolved_fits(const std::string& yaml, const Value& root) {
 
 }  // namespace
 
+bool Settings::states(const std::string& key) const {
+  const Node* node = &config.document().root;
+  for (const std::string& part : split(key, '.')) node = node != nullptr ? node->find(part) : nullptr;
+  return node != nullptr && node->kind != Node::null;
+}
+
 void Settings::refuse(const std::string& key, const std::string& problem) const {
   const Node* node = &config.document().root;
   for (const std::string& part : split(key, '.')) {
@@ -304,7 +313,7 @@ Settings read_settings(const Config& config) {
   check_keys(root);
   const Plugins plugins(root["model"]);
   Settings settings{.devices = read_devices(root["devices"]),
-                    .model = read_model(root["model"], plugins),
+                    .model = read_model(root["model"], plugins, config.document().is_causal_on_tokens),
                     .config = config};
   settings.data = read_data(root["data"], settings.model.network.tokens);
   settings.train = read_train(root["train"], settings.data, plugins);

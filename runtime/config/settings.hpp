@@ -26,6 +26,9 @@ struct Settings {
   std::string resolved_yaml;
   Properties properties;  // The values of `resolved_yaml`, by dotted key.
 
+  // Returns whether the config itself gives the dotted key a value, rather than a default or model.from.
+  bool states(const std::string& key) const;
+
   // Throws an InputError that says where the dotted `key` was written, followed by `problem`. It is for
   // settings that turn out not to suit the data or the devices.
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;

@@ -71,7 +71,7 @@ constexpr int max_classes = 1'000'000;
 struct TableSettings {
   fs::path train;
   std::optional<fs::path> val;
-  std::vector<std::string> targets, ignore, categorical;  // Column names.
+  std::vector<std::string> targets, ignore, categorical, numeric;  // Column names.
   std::optional<std::string> id;
   std::string missing = "error";     // One of "error", "drop" and "fill".
   std::optional<char> decimal_mark;  // Empty if the mark is to be detected.
@@ -126,6 +126,8 @@ struct DataSettings {
   bool resized_crop = false;
   bool stream = false;  // Reads samples from the disk even if they would fit in memory.
   int skip_unreadable = 0;
+  double max_left_out = 0.05;
+  bool allow_overlap = false;
   std::optional<std::string> ignore_label;
   TableSettings table;
   ImageRule image;
@@ -159,7 +161,7 @@ struct TrainSettings {
   int epochs = 10;
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
-  bool states_batch_size = false;  // If false, the batch shrinks to fit a small training set.
+
   bool fits_passes = false;  // True for `accumulate: auto`, which counts as 1 until fit_passes replaces it.
   bool recompute = false, shard_optimizer = false, sync_batch_norm = false;
   nn::DType exchange = nn::DType::f32;

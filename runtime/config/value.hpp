@@ -54,6 +54,12 @@ class Value {
   bool has(const std::string& key) const {
     return is(Node::map) && node_->find(key) != nullptr && node_->find(key)->kind != Node::null;
   }
+  // Returns whether the key holds a map in which no key has a value.
+  bool has_empty_map(const std::string& key) const {
+    const auto is_null = [](const Node& child) { return child.kind == Node::null; };
+    return has(key) && node_->find(key)->kind == Node::map &&
+           std::ranges::all_of(node_->find(key)->children, is_null);
+  }
   // Returns whether the value is this lowercase word, ignoring the value's letter case.
   bool is_word(std::string_view word) const;
   // Returns whether the value is a number without quotes.

@@ -8,6 +8,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/array_copies.hpp"
 #include "runtime/data/catalog.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/moments.hpp"
@@ -18,14 +19,6 @@
 
 namespace gputrain {
 namespace {
-
-struct ViewPair {
-  ViewPair(const ArrayPair& pair, const DataDescription& data)
-      : inputs(pair.inputs, data.encoding.channels_last),
-        targets(pair.targets, data.encoding.channels_last, data.ignored) {}
-
-  SampleView inputs, targets;
-};
 
 // Gives signals an axis of height 1. Targets of two axes have one too if they are a label for each position.
 void add_height_axis(ArrayPair& pair, bool channels_last, bool has_label_maps) {
@@ -274,13 +267,25 @@ RawDataset load_arrays(const Settings& settings, const DataRequest& request) {
             .input_type = sources.train.inputs.type.is_byte() ? nn::DType::u8 : nn::DType::f32,
             .is_signal = settings.data.is_signal()};
   if (use != DataUse::predict)
-    describe_targets(settings, description.encoding, train.targets, sources.val ? &val.targets : nullptr,
-                     layout);
+    describe_targets(settings, request, description.encoding, train.targets,
+                     sources.val ? &val.targets : nullptr, layout);
   const bool has_one_label = layout.target.size() == 1 && !settings.train.is_regression();
-  Split split = split_rows(
-      use, settings, sources.train.inputs.samples(),
-      sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
-      [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; }, sources.split_keys);
+  RawDataset raw{{.samples = SharedMemory::create(1), .notes = sources.notes}};
+  const auto hash = [&] {
+    return settings.data.format == DataSettings::synthetic
+               ? RowHashes{}
+               : hash_samples(train, sources.val ? &val : nullptr, layout);
+  };
+  Split split =
+      split_rows(settings, request,
+                 {.count = sources.train.inputs.samples(),
+                  .val_count = sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
+                  .hash = hash,
+                  .class_of = [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; },
+                  .keys = std::move(sources.split_keys),
+                  .is_val_the_training_set = sources.is_val_the_training_set()},
+                 raw.dataset);
+  if (use == DataUse::train) check_enough_to_train(settings, std::ssize(split.train));
   layout.train_samples = static_cast<int>(split.train.size());
   layout.val_samples = static_cast<int>(split.val.size());
 
@@ -289,10 +294,10 @@ RawDataset load_arrays(const Settings& settings, const DataRequest& request) {
   if (streams) description.storage = DataDescription::array_files;
   const std::array<const Array*, 4> files{&sources.train.inputs, &sources.train.targets, &val_pair.inputs,
                                           &val_pair.targets};
-  RawDataset raw{{description,
-                  streams ? ArrayFileSource::make_catalog(files, split)
-                          : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1)),
-                  sources.notes}};
+  raw.dataset.description = description;
+  raw.dataset.samples = streams
+                            ? ArrayFileSource::make_catalog(files, split)
+                            : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1));
   scan_samples(settings, train, val, split, raw);
   for (const Array* file : files) file->check_unchanged();
   if (settings.data.format == DataSettings::csv) expand_categories(raw.dataset);

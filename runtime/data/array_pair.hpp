@@ -30,6 +30,13 @@ struct SourceArrays {
   Encoding encoding;
   std::vector<std::string> notes;  // Remarks for the user.
   SplitKeys split_keys;
+
+  bool is_val_the_training_set() const {
+    if (!val) return false;
+    const Array& inputs = train.inputs;
+    return inputs.borrowed != nullptr ? inputs.borrowed == val->inputs.borrowed
+                                      : is_same_file(inputs.name, val->inputs.name);
+  }
 };
 
 // Returns `pair`, or throws InputError unless it has as many targets as inputs.

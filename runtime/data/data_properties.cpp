@@ -17,6 +17,7 @@ const std::map<std::string, std::string> data_key_labels{
     {data_key::val_targets_checksum, "the checksum of the validation targets"},
     {data_key::image_list_checksum, "the checksum of the images' names and sizes"},
     {data_key::normalization_checksum, "the checksum of the normalisation"},
+    {data_key::split_text_checksum, "the checksum of the text"},
 };
 
 // Every release has known these keys, so a checkpoint that lacks one was trained on another kind of data.
@@ -34,6 +35,11 @@ Properties with_labels(const Properties& properties) {
   for (const auto& [key, value] : properties)
     labelled[data_key_labels.contains(key) ? data_key_labels.at(key) : key] = value;
   return labelled;
+}
+
+Properties of_validation(const Properties& properties) {
+  return without(properties, {data_key::train_samples, data_key::train_inputs_checksum,
+                              data_key::train_targets_checksum, data_key::image_list_checksum});
 }
 
 Properties comparable_with(Properties current, const Properties& stored) {

@@ -20,10 +20,15 @@ constexpr const char* val_inputs_checksum = "the checksum of the validation inpu
 constexpr const char* val_targets_checksum = "the checksum of the validation targets";
 constexpr const char* image_list_checksum = "the checksum of the images' names and sizes";
 constexpr const char* normalization_checksum = "the checksum of the normalisation";
+constexpr const char* split_text_checksum = "the checksum of the text that is split";
 }  // namespace data_key
 
 // Replaces each data key by its wording for messages. Any other key stays as it is.
 Properties with_labels(const Properties& properties);
+
+// Returns those by which `eval` knows a run's validation set. The list of pictures is not among them:
+// files.txt identifies each picture, and a run may outlive the repair of one.
+Properties of_validation(const Properties& properties);
 
 // Returns `current` without the properties that were introduced after the checkpoint was written, so that the
 // result can be compared with `stored`, the checkpoint's properties.

@@ -163,12 +163,6 @@ std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const Sh
                                                       : open_images(data, memory);
 }
 
-Settings fit_batch_size(const Settings& settings, const nn::DataLayout& layout) {
-  if (settings.train.batch_size <= layout.train_samples) return settings;
-  return read_settings(
-      Config(settings.config).set("train.batch_size", std::to_string(layout.train_samples), "the default"));
-}
-
 Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
   const bool trains = request.use == DataUse::train || request.use == DataUse::train_on_host_batches;
   if (request.trained_with && request.trained_with->encoding.has_tokens != settings.data.token.has_value())
@@ -189,7 +183,7 @@ Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
   if (!layout.has_tokens()) prepare_numbers(settings, request, trains, raw);
   if (trains && layout.val_samples == 0 && settings.data.val_fraction > 0)
     dataset.notes.emplace_back(
-        "data.val_fraction is too small to hold out a sample, so nothing is validated");
+        "data.val_fraction is too small to hold out a sample with all its copies, so nothing is validated");
   return std::move(dataset);
 } catch (const fs::filesystem_error& error) {
   fail_to_read(error);

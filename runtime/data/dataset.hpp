@@ -14,9 +14,6 @@ namespace gputrain {
 // Throws InputError.
 Dataset load_dataset(const Settings& settings, const DataRequest& request = {});
 
-// Returns the settings with a batch size that nobody set lowered to the number of training samples.
-Settings fit_batch_size(const Settings& settings, const nn::DataLayout& layout);
-
 // Returns a reader for the samples of a loaded data set. `data` and `memory` must outlive the reader.
 std::unique_ptr<SampleSource> open_samples(const DataDescription& data, const SharedMemory& memory);
 

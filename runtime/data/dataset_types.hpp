@@ -88,6 +88,7 @@ struct Dataset {
   std::string file_list;  // For images, the text that a run stores; see file_list.hpp.
   std::vector<SamplePrompt> prompts;
   std::vector<std::shared_ptr<const void>> temporary_files;  // These own files that the workers read.
+  bool has_given_validation = false;  // False if the validation set was split off the training data.
 };
 
 // Scaling records how the data was normalised and encoded when a model was trained.
@@ -113,12 +114,14 @@ struct DataRequest {
   // The preprocessing of the starting weights, if their file records it. Evaluation and prediction require
   // it.
   std::optional<Scaling> trained_with;
-  bool resumes = false;   // True if `trained_with` comes from this run's own checkpoint.
-  std::string file_list;  // The list that the run stored, if it is resumed or evaluated and has one.
+  std::string resumed_config;  // The config in the run's own checkpoint, if `trained_with` comes from there.
+  std::string file_list;       // The list that the run stored, if it is resumed or evaluated and has one.
+  bool may_lengthen_context = false;  // True if an evaluation is to fit the context to its examples.
 
+  bool resumes() const { return !resumed_config.empty(); }
   // Returns whether the data is for a new model, even one that starts from trained weights.
   bool starts_a_run() const {
-    return !resumes && (use == DataUse::train || use == DataUse::train_on_host_batches);
+    return !resumes() && (use == DataUse::train || use == DataUse::train_on_host_batches);
   }
   DataRules rules() const {
     return starts_a_run() || !trained_with ? DataRules::current : trained_with->encoding.rules;

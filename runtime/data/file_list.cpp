@@ -12,109 +12,132 @@
 namespace gputrain {
 namespace {
 
-// Reads the files of a list, each with the size that it had.
+fs::path folder_of_pictures(const DataSettings& data) {
+  return data.path.empty() ? data.table.train.parent_path() : data.path;
+}
+
+fs::path folder_of_masks(const DataSettings& data) { return data.masks.value_or(folder_of_pictures(data)); }
+
+}  // namespace
+
+RowHashes hash_images(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val) {
+  std::vector<const ImageFile*> files;
+  for (const std::vector<ImageFile>* part : {&train, &val}) {
+    for (const ImageFile& file : *part) files.push_back(&file);
+  }
+  const std::vector<std::uint64_t> hashes = hash_files(files);
+  const auto first_of_val = hashes.begin() + std::ssize(train);
+  return {{hashes.begin(), first_of_val}, {first_of_val, hashes.end()}};
+}
+
+std::string format_file_list(const SplitImages& images, const DataSettings& data, DataRules rules) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  const auto write = [&](const auto& file, const std::string& folder) {
+    text << file.stamp.size << ' ';
+    if (rules >= DataRules::version_3) text << file.digest << ' ';
+    text << std::quoted(file.path.starts_with(folder) ? file.path.substr(folder.size()) : file.path) << '\n';
+  };
+  const std::string pictures = folder_of_pictures(data) / "";
+  const std::string masks = folder_of_masks(data) / "";
+  text << "checksum " << images.list.checksum << '\n';
+  for (int sample = 0; const ImageFile& file : images.list.files) {
+    text << (sample++ < images.train_samples ? "train " : "val ") << file.label << ' ';
+    write(file, pictures);
+    if (file.mask.path.empty()) continue;
+    text << "mask ";
+    write(file.mask, masks);
+  }
+  return text.str();
+}
+
 std::optional<SplitImages> parse_file_list(const std::string& text, const DataSettings& data,
                                            const Encoding& encoding) {
   SplitImages images{{.class_names = encoding.class_names}};
-  const std::int64_t labels = data.masks ? 1 : std::ssize(encoding.class_names);
+  const std::int64_t labels = std::max<std::int64_t>(std::ssize(encoding.class_names), 1);
   std::istringstream input(text);
   input.imbue(std::locale::classic());
+  const auto read = [&](auto& file, const fs::path& folder) {
+    input >> file.stamp.size;
+    if (encoding.rules >= DataRules::version_3) input >> file.digest;
+    input >> std::quoted(file.path);
+    file.path = folder / file.path;
+  };
   std::string word;
   if (!(input >> word >> images.list.checksum) || word != "checksum") return std::nullopt;
   while (input >> word) {
     const bool is_training = word == "train" && images.train_samples == std::ssize(images.list.files);
     ImageFile& file = images.list.files.emplace_back();
-    if (!(input >> file.label >> file.stamp.size >> std::quoted(file.path)) ||
-        !(is_training || word == "val") || file.label < 0 || file.label >= labels)
+    input >> file.label;
+    read(file, folder_of_pictures(data));
+    if (!input || !(is_training || word == "val") || file.label < 0 || file.label >= labels)
       return std::nullopt;
-    file.path = data.path / file.path;
     images.train_samples += is_training ? 1 : 0;
-    if (!data.masks) continue;
-    if (!(input >> word >> file.mask.stamp.size >> std::quoted(file.mask.path)) || word != "mask")
-      return std::nullopt;
-    file.mask.path = *data.masks / file.mask.path;
+    if (!encoding.masks) continue;
+    input >> word;
+    read(file.mask, folder_of_masks(data));
+    if (!input || word != "mask") return std::nullopt;
   }
   return images.train_samples > 0 ? std::optional(std::move(images)) : std::nullopt;
 }
 
-std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> files,
+void FileChanges::add_notes(std::vector<std::string>& notes) const {
+  for (const auto& [paths, what] :
+       {std::pair(&rewritten, "got another size or other contents, and will be read anew"),
+        {&gone, "went missing, and will be skipped"},
+        {&added, "came after the run began, and will be ignored"}}) {
+    if (!paths->empty())
+      notes.push_back(fmt::format("the data has changed: {} {}: {}", counted(std::ssize(*paths), "picture"),
+                                  what, listed_briefly(*paths, 3)));
+  }
+}
+
+std::optional<InputError> FileChanges::refusal(const DataRequest& request, std::size_t files) const {
+  if (!request.resumes() && new_count > 0)
+    return InputError(fmt::format(
+        "the data has changed since the run: of its validation set, {} {} replaced or removed, such "
+        "as {}\nundo that, or name pictures to score with --data",
+        counted(static_cast<std::int64_t>(new_count), "picture"), new_count == 1 ? "was" : "were", example));
+  const std::size_t limit = std::max<std::size_t>(10, files / 100);
+  if (!request.resumes() || new_count + added.size() <= limit) return std::nullopt;
+  return InputError(fmt::format(
+      "cannot resume: the data has changed\n{} pictures were changed, removed or added, such as {}, "
+      "and a run can bear {}\nundo that, or begin a new run in another folder with this one as model.weights",
+      new_count + added.size(), new_count > 0 ? example : added.front(), limit));
+}
+
+FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile> files, DataRules rules) {
+  const auto differs = [&](const auto& file, const auto& then) {
+    return file.stamp.size != then.stamp.size ||
+           (rules >= DataRules::version_3 && file.digest != then.digest);
+  };
+  FileChanges changes;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    ImageFile& file = files[i];
+    // A file that exists but cannot be opened is unreadable, not gone.
+    if (file.stamp.size < 0) file.stamp = FileStamp::of(file.path);
+    const bool lacks_mask = !file.mask.path.empty() && file.mask.stamp.size < 0;
+    const bool has_other_mask = differs(file.mask, stored[i].mask);
+    file.is_left_out = file.stamp.size < 0 || lacks_mask;
+    const bool has_changed = differs(file, stored[i]) || has_other_mask;
+    const std::string& path =
+        file.stamp.size >= 0 && (lacks_mask || has_other_mask) ? file.mask.path : file.path;
+    if (has_changed && changes.new_count++ == 0) changes.example = path;
+    if (file.is_left_out || has_changed)
+      (file.is_left_out ? changes.gone : changes.rewritten).push_back(path);
+  }
+  return changes;
+}
+
+std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
                                            DataRules rules) {
   std::unordered_set<std::string_view> listed;
   for (const ImageFile& file : list.files) listed.insert(file.path);
-  std::erase_if(files, [&](const ImageFile& file) { return listed.contains(file.path); });
-  keep_images(files, rules);
-  std::vector<std::string> paths(files.size());
-  std::ranges::transform(files, paths.begin(), &ImageFile::path);
+  std::erase_if(candidates, [&](const ImageFile& file) { return listed.contains(file.path); });
+  keep_images(candidates, rules);
+  std::vector<std::string> paths(candidates.size());
+  std::ranges::transform(candidates, paths.begin(), &ImageFile::path);
   return paths;
-}
-
-}  // namespace
-
-std::string format_file_list(const SplitImages& images, const DataSettings& data) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  const auto write = [&](const FileStamp& stamp, const std::string& path, const fs::path& folder) {
-    text << stamp.size << ' ' << std::quoted(path.substr((folder / "").string().size())) << '\n';
-  };
-  text << "checksum " << images.list.checksum << '\n';
-  for (int sample = 0; const ImageFile& file : images.list.files) {
-    text << (sample++ < images.train_samples ? "train " : "val ") << file.label << ' ';
-    write(file.stamp, file.path, data.path);
-    if (!data.masks) continue;
-    text << "mask ";
-    write(file.mask.stamp, file.mask.path, *data.masks);
-  }
-  return text.str();
-}
-
-std::optional<RestoredImages> restore_file_list(const std::string& text, const DataSettings& data,
-                                                const Encoding& encoding,
-                                                const std::function<std::vector<ImageFile>()>& list_files) {
-  std::optional<SplitImages> images = parse_file_list(text, data, encoding);
-  if (!images) return std::nullopt;
-  ImageList& list = images->list;
-  std::vector<std::int64_t> stored_sizes(list.files.size());
-  std::ranges::transform(list.files, stored_sizes.begin(),
-                         [](const ImageFile& file) { return file.stamp.size; });
-  probe_files(list.files, encoding.rules);
-
-  const std::vector<std::string> added = find_added_images(list, list_files(), encoding.rules);
-  std::vector<std::string> gone;
-  std::vector<std::string> rewritten;
-  std::size_t changes = added.size();
-  for (std::size_t i = 0; i < list.files.size(); ++i) {
-    ImageFile& file = list.files[i];
-    // A file that exists but cannot be opened is unreadable, not gone.
-    if (file.stamp.size < 0) file.stamp = FileStamp::of(file.path);
-    const std::int64_t stored_mask_size = file.mask.stamp.size;
-    if (data.masks) file.mask.stamp = FileStamp::of(file.mask.path);
-    const bool lacks_mask = data.masks && file.mask.stamp.size < 0;
-    const bool has_other_mask = file.mask.stamp.size != stored_mask_size;
-    file.is_left_out = file.stamp.size < 0 || lacks_mask;
-    const bool has_changed = file.stamp.size != stored_sizes[i] || has_other_mask;
-    changes += has_changed ? 1 : 0;
-    if (file.is_left_out || has_changed)
-      (file.is_left_out ? gone : rewritten)
-          .push_back(file.stamp.size >= 0 && (lacks_mask || has_other_mask) ? file.mask.path : file.path);
-  }
-  const auto add_note = [&](const std::vector<std::string>& paths, const char* what) {
-    if (!paths.empty())
-      list.notes.push_back(fmt::format("the data has changed: {} {}: {}",
-                                       counted(std::ssize(paths), "picture"), what,
-                                       listed_briefly(paths, 3)));
-  };
-  add_note(rewritten, "got another size, and will be read anew");
-  add_note(gone, "went missing, and will be skipped");
-  add_note(added, "came after the run began, and will be ignored");
-  const std::size_t limit = most_changed_files(list.files.size());
-  if (changes <= limit) return RestoredImages{std::move(*images)};
-  const std::string example = !rewritten.empty() ? rewritten.front()
-                              : !gone.empty()    ? gone.front()
-                                                 : added.front();
-  return RestoredImages{
-      std::move(*images),
-      fmt::format("{} pictures were changed, removed or added, such as {}, and a run can bear {}", changes,
-                  example, limit)};
 }
 
 }  // namespace gputrain

@@ -1,11 +1,10 @@
 // The list of images that a run stores. With it, a resume has the same samples in the same places and splits,
-// even after a few files were repaired, removed or added.
+// even after a few files were repaired, removed or added, and an evaluation can tell that its files are the
+// same.
 #pragma once
 
-#include <functional>
-
-#include "runtime/config/settings_types.hpp"
 #include "runtime/data/image_folders.hpp"
+#include "runtime/data/split.hpp"
 
 namespace gputrain {
 
@@ -15,24 +14,35 @@ struct SplitImages {
   int train_samples = 0;
 };
 
-// The text has the list's checksum, and then a line for each file: its split, label, size and quoted path
-// within data.path. A mask follows its picture, with the word "mask", its size and its path within
-// data.masks. The size of a file that is gone is -1.
-std::string format_file_list(const SplitImages& images, const DataSettings& data);
+// Returns the hashes with which to split these probed files.
+RowHashes hash_images(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val);
 
-// Returns how many files may have changed when a run resumes.
-inline std::size_t most_changed_files(std::size_t files) { return std::max<std::size_t>(10, files / 100); }
+// The text has the list's checksum, and then a line for each file: its split, label, size, digest and quoted
+// path within data.path. A mask follows its picture, with the word "mask", and its size, digest and path
+// within data.masks. The size of a file that is gone is -1. Rules before version 3 have no digests.
+std::string format_file_list(const SplitImages& images, const DataSettings& data, DataRules rules);
 
-struct RestoredImages {
-  SplitImages images;
-  // Set if so many files have changed that `images` no longer describes the folder. It says which.
-  std::optional<std::string> too_many_changes;
+// Returns the files of a stored list as they were then, or nothing if the text is no such list.
+std::optional<SplitImages> parse_file_list(const std::string& text, const DataSettings& data,
+                                           const Encoding& encoding);
+
+// The paths of the pictures and masks that differ from a stored list.
+struct FileChanges {
+  std::vector<std::string> rewritten, gone, added;
+  std::size_t new_count = 0;  // It leaves out the files that the list already has as gone.
+  std::string example;        // One of those that are counted.
+
+  void add_notes(std::vector<std::string>& notes) const;
+  // Returns why the request cannot bear the changes to so many `files`, if it cannot. A resume bears a few,
+  // and an evaluation only added files.
+  std::optional<InputError> refusal(const DataRequest& request, std::size_t files) const;
 };
 
-// Reads a stored list, and compares it with the folders as they are now. `list_files` gives the files that
-// would be samples if they are images. Returns nothing if the text is no such list.
-std::optional<RestoredImages> restore_file_list(const std::string& text, const DataSettings& data,
-                                                const Encoding& encoding,
-                                                const std::function<std::vector<ImageFile>()>& list_files);
+// Compares probed files with those that the list has in the same places, and marks those that are gone.
+FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile> files, DataRules rules);
+
+// Returns the images among `candidates` that the list lacks.
+std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
+                                           DataRules rules);
 
 }  // namespace gputrain

@@ -4,8 +4,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <regex>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "nn/core/thread_pool.hpp"
+#include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/formats/foreign_files.hpp"
 
@@ -33,12 +37,38 @@ bool is_camera_raw(const fs::path& file) {
   return extensions.contains(extension_of(file));
 }
 
+// A change to a compressed picture moves the bytes after it, so a few blocks show it. Other pictures get
+// many. Runs store this digest, so it must not change.
+std::uint32_t digest_of(const FileDescriptor& input, std::int64_t size, std::string_view start,
+                        std::string& last) {
+  const std::optional<ImageFormat> format = image_format_of(start);
+  const bool may_be_raw = format == ImageFormat::bmp || format == ImageFormat::tiff;
+  const std::int64_t block_bytes = may_be_raw ? 16 << 10 : 1 << 10;
+  const std::int64_t blocks = may_be_raw ? 64 : 3;
+  Checksum checksum;
+  const bool reads_whole = size <= (blocks + 1) * block_bytes;
+  last.resize(reads_whole ? size : block_bytes);
+  for (std::int64_t block = reads_whole ? blocks : 1; block <= blocks; ++block) {
+    if (pread(input.get(), last.data(), last.size(), (size - std::ssize(last)) * block / blocks) < 0) break;
+    checksum.add(std::as_bytes(std::span(last)));
+  }
+  return checksum.value();
+}
+
+void in_waiting_threads(std::size_t count, std::function<void(std::size_t)> work) {
+  // The threads mostly wait for the file system, so they may outnumber the cores.
+  constexpr std::size_t max_threads = 16;
+  nn::ThreadPool(static_cast<int>(std::min(count + 1, max_threads))).for_each(count, std::move(work)).get();
+}
+
 void probe_file(ImageFile& file, DataRules rules) {
-  static const Names original_extensions{".jpg", ".jpeg", ".png"};
+  static const Names original_extensions{".jpg",  ".jpeg", ".png", ".jfif", ".webp", ".tif",
+                                         ".tiff", ".bmp",  ".pbm", ".pnm",  ".j2k",  ".dicom"};
   static const Names later_extensions{".webp", ".tif", ".tiff", ".bmp"};
   const bool reads_all = rules != DataRules::original;
   const FileDescriptor input(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   file.stamp = FileStamp::of(input.get());
+  file.digest = 0;
   std::string start(32, '\0');
   if (!input || read(input.get(), start.data(), start.size()) <= 0 || start.find_first_not_of('\0') >= 8) {
     const std::string extension = extension_of(file.path);
@@ -50,10 +80,18 @@ void probe_file(ImageFile& file, DataRules rules) {
   file.is_image = format == ImageFormat::jpeg || format == ImageFormat::png ||
                   (format && reads_all && !is_camera_raw(file.path));
   file.may_be_deep = may_be_deep(start);
-  std::string end(8, '\0');
-  file.is_surely_complete =
-      file.is_image && pread(input.get(), end.data(), end.size(), file.stamp.size - std::ssize(end)) > 0 &&
-      is_surely_complete(start, end, file.stamp.size);
+  if (!file.is_image) return;
+  std::string end;
+  file.digest = digest_of(input, file.stamp.size, start, end);
+  file.is_surely_complete = is_surely_complete(start, end, file.stamp.size);
+}
+
+// Returns what a picture's name shares with that of its thumbnail, its raw file or its original in another
+// format.
+std::string name_of_twins(const ImageFile& file) {
+  static const std::regex mark("^(thumbnail|thumb|tn)[-_ .]*|[-_ .]+(thumbnail|thumb|tn)$|\\.(jpe?g|png)$");
+  const std::string stem = lowercase(fs::path(file.path).stem().string());
+  return fmt::format("{}/{}", file.label, file.is_thumbnail ? std::regex_replace(stem, mark, "") : stem);
 }
 
 }  // namespace
@@ -85,29 +123,77 @@ void collect_files(const fs::path& path, int label, DataRules rules, std::vector
   for (const fs::path& entry : list_folder(path, rules)) {
     if (!is_folder(entry)) {
       files.push_back({entry, label});
-    } else if (rules == DataRules::original ||
-               !thumbnail_folders.contains(lowercase(entry.filename().string()))) {
-      collect_files(entry, label, rules, files, ancestors);
+      continue;
     }
+    const std::size_t first = files.size();
+    collect_files(entry, label, rules, files, ancestors);
+    if (rules == DataRules::original || !thumbnail_folders.contains(lowercase(entry.filename().string())))
+      continue;
+    for (ImageFile& file : std::span(files).subspan(first)) file.is_thumbnail = true;
   }
 }
 
 void probe_files(std::span<ImageFile> files, DataRules rules) {
-  // The threads mostly wait for the file system, so they may outnumber the cores.
-  constexpr std::size_t max_threads = 16;
-  nn::ThreadPool(static_cast<int>(std::min(files.size() + 1, max_threads)))
-      .for_each(files.size(), [&](std::size_t i) { probe_file(files[i], rules); })
-      .get();
+  in_waiting_threads(files.size(), [&](std::size_t i) {
+    if (!files[i].is_thumbnail) probe_file(files[i], rules);
+    if (files[i].mask.path.empty()) return;
+    ImageFile mask{files[i].mask.path};
+    probe_file(mask, DataRules::current);
+    files[i].mask.stamp = mask.stamp;
+    files[i].mask.digest = mask.digest;
+  });
 }
 
-std::vector<std::string> keep_images(std::vector<ImageFile>& files, DataRules rules) {
+std::vector<ImageFile> keep_images(std::vector<ImageFile>& files, DataRules rules) {
   probe_files(files, rules);
-  std::vector<std::string> others;
-  for (const ImageFile& file : files) {
-    if (!file.is_image) others.push_back(file.path);
-  }
+  std::vector<ImageFile> others;
+  std::ranges::remove_copy_if(files, std::back_inserter(others), &ImageFile::is_image);
   std::erase_if(files, [](const ImageFile& file) { return !file.is_image; });
   return others;
+}
+
+Omission stray_files(DataRules rules) {
+  return {fmt::format("left out {{count}} that {{is}} not {}, or in no class, such as {{example}}",
+                      image_format_names(rules)),
+          "file", "convert the pictures among them, or move them into their classes' folders"};
+}
+
+void record_images(const std::vector<ImageFile>& kept, const std::vector<ImageFile>& removed,
+                   const std::vector<std::string>& class_names, DataRules rules, Ledger& ledger) {
+  const Omission unread = stray_files(rules);
+  const Omission thumbnails{"left out {count} in folders of thumbnails, such as {example}", "picture",
+                            "rename such a folder if it holds samples"};
+  const auto class_of = [&](const ImageFile& file) {
+    return class_names.empty() ? "" : class_names[file.label];
+  };
+  for (const ImageFile& file : kept) ledger.keep(1, class_of(file));
+  std::unordered_set<std::string> twins;
+  for (const ImageFile& file : removed) {
+    const bool may_be_sample = is_picture(file.path);
+    if (may_be_sample && twins.empty())
+      std::ranges::transform(kept, std::inserter(twins, twins.end()), name_of_twins);
+    const bool is_lost = may_be_sample && !twins.contains(name_of_twins(file));
+    if (is_lost || !file.is_thumbnail)
+      ledger.leave_out(file.is_thumbnail ? thumbnails : unread, 1, is_lost ? 1 : 0, file.path,
+                       class_of(file));
+  }
+}
+
+std::vector<std::uint64_t> hash_files(const std::vector<const ImageFile*>& files) {
+  std::vector<std::uint64_t> hashes(files.size());
+  std::unordered_map<std::uint64_t, int> counts(files.size());
+  for (std::size_t i = 0; i < files.size(); ++i)
+    ++counts[hashes[i] = static_cast<std::uint64_t>(files[i]->stamp.size) << 32 | files[i]->digest];
+  in_waiting_threads(files.size(), [&](std::size_t i) {
+    if (counts.at(hashes[i]) == 1) return;
+    try {
+      hashes[i] = hash_of(files[i]->stamp.size > 0 ? read_file(files[i]->path, "the image", 1 << 30)
+                                                   : files[i]->path);
+    } catch (const InputError&) {
+      hashes[i] = hash_of(files[i]->path);  // The file is reported or skipped when it is read as a sample.
+    }
+  });
+  return hashes;
 }
 
 bool is_unread_picture(const fs::path& file) {

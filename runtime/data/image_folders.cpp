@@ -104,12 +104,12 @@ void check_folders_are_classes(const fs::path& root, const ImageList& list,
 }
 
 // Refuses a class that would vanish because none of its pictures can be read.
-void check_no_class_vanishes(const ImageList& list, const std::vector<ImageFile>& all_files,
+void check_no_class_vanishes(const ImageList& list, const std::vector<ImageFile>& removed,
                              const std::vector<fs::path>& folders) {
   std::set<int> with_images;
   for (const ImageFile& file : list.files) with_images.insert(file.label);
-  for (const ImageFile& file : all_files) {
-    if (with_images.contains(file.label) || !is_unread_picture(file.path)) continue;
+  for (const ImageFile& file : removed) {
+    if (with_images.contains(file.label) || file.is_thumbnail || !is_unread_picture(file.path)) continue;
     refuse_foreign_file(file.path);
     throw InputError(fmt::format(
         "{} has only pictures that are not {}, such as {}\nconvert them, or remove the folder",
@@ -203,24 +203,26 @@ ImageRoots find_image_roots(const fs::path& folder, DataRules rules) {
 
 ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes,
                        const std::optional<std::string>& ignored, DataRules rules) {
-  ImageList list;
+  ImageList list{.ledger = Ledger(root)};
   std::vector<fs::path> folders;
+  std::vector<std::string> folder_names;
   for (const fs::path& entry : list_folder(root, rules)) {
     if (!is_folder(entry)) {
-      list.skipped.push_back(entry);
+      list.ledger.leave_out(stray_files(rules), 1, is_picture(entry) ? 1 : 0, entry);
     } else if (ignored && composed(name_of(entry)) == composed(*ignored)) {
       list.notes.push_back(fmt::format("left out {}, as data.ignore_label says", entry.string()));
       list.has_ignored_class = true;
     } else {
       collect_files(entry, static_cast<int>(folders.size()), rules, list.files, {fs::canonical(root)});
       folders.push_back(entry);
+      folder_names.push_back(name_of(entry));
     }
   }
-  const std::vector<ImageFile> all_files = list.files;
-  std::ranges::move(keep_images(list.files, rules), std::back_inserter(list.skipped));
-  list.checksum = checksum_of(list.files);
+  const std::vector<ImageFile> removed = keep_images(list.files, rules);
+  record_images(list.files, removed, folder_names, rules, list.ledger);
+  list.checksum = checksum_of(list.files, rules);
   if (rules != DataRules::original) {
-    check_no_class_vanishes(list, all_files, folders);
+    check_no_class_vanishes(list, removed, folders);
     if (classes.empty()) check_folders_are_classes(root, list, folders);
   }
   assign_labels(list, folders, classes, rules);
@@ -233,6 +235,60 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
   if (const auto note = classes.empty() ? find_inner_classes(folders) : std::nullopt)
     list.notes.push_back(*note);
   return list;
+}
+
+// Pictures could be samples if a folder's name gives them a split or a class. Those for testing are meant to
+// be left alone.
+void record_unused_folders(const fs::path& folder, const ImageRoots& roots, ImageList& train) {
+  if (roots.train == folder) return;
+  const auto is_class = [&](const std::string& name) {
+    return std::ranges::count(train.class_names, composed(name)) > 0;
+  };
+  for (const fs::path& entry : list_folder(folder, DataRules::current)) {
+    if (!is_folder(entry) && is_picture(entry))
+      train.ledger.leave_out(stray_files(DataRules::current), 1, 1, entry);
+  }
+  std::int64_t samples = 0;
+  for (const std::string& name : roots.unused) {
+    const SplitKind kind = split_kind_of(name);
+    std::vector<ImageFile> files;
+    if (kind != SplitKind::test) collect_files(folder / name, 0, DataRules::current, files);
+    const auto may_be_sample = [&](const ImageFile& file) {
+      const fs::path within = fs::path(file.path).lexically_relative(folder).parent_path();
+      return (kind != SplitKind::none || std::ranges::any_of(within, is_class)) &&
+             is_unread_picture(file.path);
+    };
+    samples += std::ranges::count_if(files, may_be_sample);
+  }
+  train.ledger.leave_out({"left out {example}", "folder", "move their labelled pictures into that folder"},
+                         std::ssize(roots.unused), samples,
+                         fmt::format("{} in {}, since {}/ holds the classes", listed_briefly(roots.unused),
+                                     folder.string(), name_of(roots.train)));
+}
+
+std::vector<std::string> numbered_classes(const fs::path& root, int count) {
+  static const std::regex numbered(R"((\D*)(\d{1,9})(\D.*)?)");
+  std::map<int, std::string> by_number;
+  bool are_bare = true;
+  for (const std::string& name : subfolder_names(root)) {
+    std::smatch parts;
+    if (!std::regex_match(name, parts, numbered) || !by_number.emplace(std::stoi(parts[2]), name).second)
+      return {};
+    are_bare &= parts[2] == name;
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : by_number) names.push_back(entry.second);
+  if (are_bare && !names.empty() && by_number.rbegin()->first < count) {
+    names.resize(count);
+    for (int label = 0; label < count; ++label)
+      names[label] = by_number.contains(label) ? by_number[label] : std::to_string(label);
+    return names;
+  }
+  if (std::ranges::is_sorted(names)) return {};
+  throw InputError(fmt::format(
+      "the model does not name its classes, and the folders of {} have one order as text and another "
+      "by their numbers\nname each folder by its class's number alone, counted from 0",
+      root.string()));
 }
 
 std::vector<ImageFile> files_in_classes(const fs::path& folder, const Encoding& encoding) {
@@ -251,30 +307,33 @@ std::vector<ImageFile> files_in_classes(const fs::path& folder, const Encoding& 
 
 // Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
 // folders.
-std::string checksum_of(const std::vector<ImageFile>& files) {
+std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules) {
   Checksum checksum;
   for (const ImageFile& file : files) {
     const std::string entry = fmt::format("{} {} {}\n", file.label, file.stamp.size, name_of(file.path));
     checksum.add(std::as_bytes(std::span(entry)));
+    if (rules >= DataRules::version_3) checksum.add(std::as_bytes(std::span(&file.digest, 1)));
   }
   return checksum.text();
 }
 
-ImageList list_images(const std::vector<fs::path>& paths, DataRules rules) {
-  ImageList list;
+ImageList list_images(const std::vector<fs::path>& paths, DataRules rules, const fs::path& except) {
+  ImageList list{.ledger = Ledger(paths.size() == 1 ? paths.front().string() : "the inputs")};
   for (const fs::path& path : paths) {
     if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
     std::vector<ImageFile> files;
-    collect_files(path, 0, rules, files);
+    collect_files(
+        path, 0, rules, files,
+        except.empty() || !is_folder(except) ? std::set<fs::path>() : std::set{fs::canonical(except)});
     // The rules say which files of a folder count. A file that the user names is wanted in any case.
-    const std::vector<std::string> others = keep_images(files, is_folder(path) ? rules : DataRules::current);
+    const std::vector<ImageFile> others = keep_images(files, is_folder(path) ? rules : DataRules::current);
     if (files.empty() && !is_folder(path)) {
       refuse_foreign_file(path);
       throw InputError(fmt::format("{} is not a {}, and this model takes pictures\nconvert it", path.string(),
                                    image_format_names(DataRules::current)));
     }
+    record_images(files, others, {}, rules, list.ledger);
     std::ranges::move(files, std::back_inserter(list.files));
-    list.skipped.insert(list.skipped.end(), others.begin(), others.end());
   }
   if (list.files.empty())
     throw InputError(fmt::format("{} holds no {} picture\nname a folder that does", paths.front().string(),

@@ -9,8 +9,8 @@ namespace gputrain {
 struct ImageList {
   std::vector<std::string> class_names;
   std::vector<ImageFile> files;
-  std::vector<std::string> skipped;  // Visible files that are not images, or are in no class.
-  std::string checksum;              // A checksum of the labels, file names and file sizes.
+  Ledger ledger;
+  std::string checksum;  // A checksum of the labels, file names, sizes and digests.
   std::vector<std::string> notes;
   bool has_ignored_class = false;
 };
@@ -36,13 +36,22 @@ ImageRoots find_image_roots(const fs::path& folder, DataRules rules);
 ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes,
                        const std::optional<std::string>& ignored, DataRules rules);
 
+// Enters the pictures of `folder` that lie outside its `roots` in the training set's ledger.
+void record_unused_folders(const fs::path& folder, const ImageRoots& roots, ImageList& train);
+
+// Returns the classes of a model that has `count` outputs without names, as the folders under `root` number
+// them. Returns none if the folders are simply to be taken in the order of their names.
+std::vector<std::string> numbered_classes(const fs::path& root, int count);
+
 // Lists the files in the class folders of `folder`, without opening them.
 std::vector<ImageFile> files_in_classes(const fs::path& folder, const Encoding& encoding);
 
-// Returns a checksum of the files' labels, sizes and names.
-std::string checksum_of(const std::vector<ImageFile>& files);
+// Returns a checksum of the files' labels, sizes and names, and from version 3 of the rules on, of their
+// digests.
+std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules);
 
-// Lists unlabelled images. Each path is an image, or a folder that is searched recursively.
-ImageList list_images(const std::vector<fs::path>& paths, DataRules rules);
+// Lists unlabelled images. Each path is an image, or a folder that is searched recursively, apart from its
+// subfolder `except`.
+ImageList list_images(const std::vector<fs::path>& paths, DataRules rules, const fs::path& except = {});
 
 }  // namespace gputrain

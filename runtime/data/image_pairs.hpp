@@ -10,7 +10,7 @@ namespace gputrain {
 // Unless the targets are masks, this also describes them in `raw`.
 SplitImages read_manifests(const Settings& settings, const DataRequest& request, RawDataset& raw);
 
-SplitImages pair_with_masks(const Settings& settings, const DataRequest& request);
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request, Dataset& dataset);
 
 // Lists the pictures that pair_with_masks would take, whether or not they have masks.
 std::vector<ImageFile> pictures_for_masks(const DataSettings& data);

@@ -194,8 +194,7 @@ void scan_images(const Settings& settings, const DataRequest& request, std::vect
 std::optional<std::string> check_levels(std::span<const ImageFile> files, const ImageRule& rule) {
   if (!sample_deep_values(files, 64).are_lost_with(rule.levels)) return std::nullopt;
   return fmt::format(
-      "pictures of more than 8 bits come out mostly black or white, since this model expects values {}; "
-      "rescale them",
+      "pictures of more than 8 bits come out mostly black or white, since this model expects values {}",
       rule.levels ? fmt::format("from {:g} to {:g}", rule.levels->black, rule.levels->white)
                   : "over the whole range of their type, or from 0 to 1 in floats");
 }

@@ -12,7 +12,7 @@ namespace gputrain {
 void scan_images(const Settings& settings, const DataRequest& request, std::vector<ImageFile>& files,
                  Dataset& dataset);
 
-// Returns a note if a trained model's rule does not suit the values of these pictures.
+// Says what is wrong if a trained model's rule does not suit the values of these pictures.
 std::optional<std::string> check_levels(std::span<const ImageFile> files, const ImageRule& rule);
 
 }  // namespace gputrain

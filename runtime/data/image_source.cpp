@@ -30,16 +30,15 @@ ImageView unpack_image(std::string_view packed) {
   return {size[0], size[1], reinterpret_cast<const std::uint8_t*>(packed.data()) + sizeof size};
 }
 
-// The crop uses the subkey ~0, because dropout layers use the subkeys from 0 upward. A mask chooses the box,
-// since its picture may have been scaled down while it was decoded.
-CropBox crop_box(const nn::Extent& size, const nn::Extent& mask, nn::RandomKey key) {
-  if (mask.w == 0) return random_box(size.w, size.h, key.at(~0U));
-  const CropBox box = random_box(mask.w, mask.h, key.at(~0U));
+// The crop uses the subkey ~0, because dropout layers use the subkeys from 0 upward. The box is drawn within
+// `frame`, and then scaled to the picture.
+CropBox crop_box(const nn::Extent& size, const nn::Extent& frame, nn::RandomKey key) {
+  const CropBox box = random_box(frame.w, frame.h, key.at(~0U));
   const auto scaled = [](std::int64_t length, int from, int to) {
     return static_cast<int>(length * to / from);
   };
-  return {scaled(box.left, mask.w, size.w), scaled(box.top, mask.h, size.h),
-          std::max(scaled(box.width, mask.w, size.w), 1), std::max(scaled(box.height, mask.h, size.h), 1)};
+  return {scaled(box.left, frame.w, size.w), scaled(box.top, frame.h, size.h),
+          std::max(scaled(box.width, frame.w, size.w), 1), std::max(scaled(box.height, frame.h, size.h), 1)};
 }
 
 class ImageSource : public SampleSource {
@@ -54,7 +53,9 @@ class ImageSource : public SampleSource {
     DecodeOptions options = options_;
     const nn::Extent mask = mask_size_of(sample);
     if (key && data_.crops_at_random)
-      options.select_crop = [&](int width, int height) { return crop_box({height, width}, mask, *key); };
+      options.select_crop = [&](int width, int height) {
+        return crop_box({height, width}, frame_for({height, width}, mask), *key);
+      };
     const std::string_view entry = catalog_.text(2 * sample);
     if (data_.storage != DataDescription::image_files) return crop(unpack_image(entry), options, pixels);
     const Image image = read_image(entry, options, mask);
@@ -69,8 +70,8 @@ class ImageSource : public SampleSource {
     if (label == nn::ignored_label) return fill_with_ignored(data_.layout, to);
     if (entry.empty()) return static_cast<void>(std::memcpy(to, &label, sizeof label));
     if (size.w == 0) return static_cast<void>(std::memcpy(to, entry.data(), entry.size()));
-    const CropBox box =
-        key && data_.crops_at_random ? crop_box(size, size, *key) : CropBox{0, 0, size.w, size.h};
+    const CropBox box = key && data_.crops_at_random ? crop_box(size, frame_for(size, size), *key)
+                                                     : CropBox{0, 0, size.w, size.h};
     if (data_.storage != DataDescription::image_files)
       return sample_mask(unpack_image(entry), box, data_, to);
     const Image mask = read_mask(entry);
@@ -81,6 +82,18 @@ class ImageSource : public SampleSource {
   }
 
  private:
+  // A mask is the frame, since its picture may have been scaled down while it was decoded. A picture that
+  // validation squashes to less than half its length, or to a sample that is no square, gets crops that are
+  // squashed alike.
+  nn::Extent frame_for(const nn::Extent& picture, const nn::Extent& mask) const {
+    const nn::Extent own = mask.w > 0 ? mask : picture;
+    const ImageRule& rule = data_.encoding.image.value();
+    const int side = std::max(own.h, own.w);
+    const bool is_elongated =
+        side > 2 * std::min(own.h, own.w) && rule.squashes && data_.encoding.rules >= DataRules::version_3;
+    return is_elongated || rule.size.h != rule.size.w ? nn::Extent{side, side} : own;
+  }
+
   std::int64_t number_of(std::size_t sample, CatalogNumber which) const {
     return catalog_.number(numbers_per_image * sample + which);
   }
@@ -94,10 +107,10 @@ class ImageSource : public SampleSource {
     const ImageRule& rule = data_.encoding.image.value();
     if (options.select_crop)
       return resize_box(image, options.select_crop(image.width, image.height), rule, to);
-    if (shape.c == 3) return crop_centre(image, {shape.h, shape.w}, rule, to);
+    if (shape.c == 3) return crop_centre(image, rule, to);
     // A model that was trained on grey arrays gets the luma of ITU-R BT.601, as from Pillow.
     std::vector<std::uint8_t> rgb(3 * shape.pixels());
-    crop_centre(image, {shape.h, shape.w}, rule, rgb.data());
+    crop_centre(image, rule, rgb.data());
     for (std::size_t i = 0; i < rgb.size(); i += 3)
       *to++ = (299 * rgb[i] + 587 * rgb[i + 1] + 114 * rgb[i + 2] + 500) / 1000;
   }
@@ -112,7 +125,7 @@ class ImageSource : public SampleSource {
 DecodeOptions decode_options_for(const Encoding& encoding) {
   const ImageRule& rule = encoding.image.value();
   // A large JPEG may be scaled down, but keeps twice the resolution that the rule needs.
-  return {.min_side = static_cast<int>(2 * rule.size / rule.crop_fraction),
+  return {.min_side = static_cast<int>(2 * std::max(rule.size.h, rule.size.w) / rule.crop_fraction),
           .drops_alpha = encoding.rules == DataRules::original,
           .levels = rule.levels};
 }

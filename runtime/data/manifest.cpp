@@ -37,25 +37,27 @@ class ManifestReader {
     data_.encoding = tables_.encoding;
     data_.encoding.id_column.reset();
     if (val.masks.empty()) describe_values(val);
-    const bool has_one_label = data_.layout.target.size() == 1 && !settings_.train.is_regression();
-    const Split split = split_rows(
-        request_.use, settings_, std::ssize(tables_.train.names),
-        tables_.val ? std::optional(std::ssize(val.names)) : std::nullopt,
-        [&](int row) { return has_one_label ? tables_.train.targets.at(row) : 0; }, tables_.split_keys);
-    raw_.dataset.properties[data_key::train_inputs_checksum] = append(tables_.train, split.train);
-    const std::string val_checksum = append(val, split.val);
-    check_none_repeats();
-    check_none_is_missing();
+    stored_ = parse_file_list(request_.file_list, settings_.data, request_.trained_encoding());
+    raw_.dataset.notes = std::move(tables_.notes);
+    const std::vector<ImageFile> train_files = list_files(tables_.train);
+    const std::vector<ImageFile> val_files = tables_.val ? list_files(val) : std::vector<ImageFile>();
+    const Split split = choose_rows(train_files, val_files);
+    raw_.dataset.properties[data_key::train_inputs_checksum] =
+        append(tables_.train, train_files, split.train);
+    const std::string val_checksum = append(val, tables_.val ? val_files : train_files, split.val);
+    compare_with_stored();
     if (val.masks.empty()) measure_targets(split.train.size());
-    return {{data_.encoding.class_names, std::move(files_), {}, val_checksum, std::move(tables_.notes)},
+    return {{data_.encoding.class_names, std::move(files_), Ledger(), val_checksum},
             static_cast<int>(split.train.size())};
   }
 
   SplitImages read_without_targets() {
     for (const std::string& name : tables_.train.names)
       files_.push_back({path_in(settings_, tables_.train, name)});
+    probe_files(files_, DataRules::current);
     check_none_is_missing();
-    return {{.files = std::move(files_), .notes = std::move(tables_.notes)}};
+    raw_.dataset.notes = std::move(tables_.notes);
+    return {{.files = std::move(files_)}};
   }
 
  private:
@@ -64,23 +66,60 @@ class ManifestReader {
       settings_.refuse("data.classes", "is for masks, and this table names its classes\nremove it");
     data_.ignored = ignored_targets(settings_, SampleView(val.targets, false).shape());
     const SampleView val_view(val.targets, false, data_.ignored);
-    describe_targets(settings_, data_.encoding, SampleView(tables_.train.targets, false, data_.ignored),
-                     &val_view, data_.layout);
+    describe_targets(settings_, request_, data_.encoding,
+                     SampleView(tables_.train.targets, false, data_.ignored), &val_view, data_.layout);
   }
 
-  // Returns the rows' checksum. It leaves out the files' sizes, so that a run can resume after a repair.
-  std::string append(const ArrayPair& table, const std::vector<int>& rows) {
+  // Returns each row's files, probed.
+  std::vector<ImageFile> list_files(const ArrayPair& table) const {
+    std::vector<ImageFile> files(table.names.size());
+    for (std::size_t row = 0; row < files.size(); ++row) {
+      files[row].path = path_in(settings_, table, table.names[row]);
+      if (!table.masks.empty()) files[row].mask.path = path_in(settings_, table, table.masks[row]);
+    }
+    check_none_repeats(table, files);
+    probe_files(files, DataRules::current);
+    return files;
+  }
+
+  // The split depends on which pictures are copies, so a repaired picture would change it. A run therefore
+  // keeps the one in its list, as long as the table has the same pictures.
+  Split choose_rows(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val) {
+    if (stored_ && !tables_.val) {
+      std::unordered_map<std::string_view, int> rows;
+      for (int row = 0; row < std::ssize(train); ++row) rows[train[row].path] = row;
+      Split split;
+      for (int sample = 0; const ImageFile& file : stored_->list.files) {
+        if (!rows.contains(file.path)) break;
+        (sample++ < stored_->train_samples ? split.train : split.val).push_back(rows[file.path]);
+      }
+      const std::size_t found = split.train.size() + split.val.size();
+      // A split by keys may have left copies out.
+      if (found == stored_->list.files.size() && (found == train.size() || tables_.split_keys.rows() > 0))
+        return {request_.use == DataUse::train ? split.train : std::vector<int>(), split.val};
+    }
+    const bool has_one_label = data_.layout.target.size() == 1 && !settings_.train.is_regression();
+    return split_rows(settings_, request_,
+                      {.count = std::ssize(train),
+                       .val_count = tables_.val ? std::optional(std::ssize(val)) : std::nullopt,
+                       .hash = [&] { return hash_images(train, val); },
+                       .class_of = [&](int row) { return has_one_label ? tables_.train.targets.at(row) : 0; },
+                       .keys = tables_.split_keys,
+                       .is_val_the_training_set = tables_.is_val_the_training_set()},
+                      raw_.dataset);
+  }
+
+  // Returns the rows' checksum. It leaves out the files' contents, so that a run can resume after a repair.
+  std::string append(const ArrayPair& table, const std::vector<ImageFile>& files,
+                     const std::vector<int>& rows) {
     Checksum checksum;
     const SampleView targets(table.targets, false, data_.ignored);
     for (const int row : rows) {
-      ImageFile& file = files_.emplace_back(ImageFile{path_in(settings_, table, table.names[row])});
+      ImageFile& file = files_.emplace_back(files[row]);
       if (table.masks.empty()) {
         file.target.resize(data_.target_bytes());
         targets.copy(std::array{row}, data_.layout.target_type,
                      reinterpret_cast<std::byte*>(file.target.data()));
-      } else {
-        file.mask.path = path_in(settings_, table, table.masks[row]);
-        file.mask.stamp = FileStamp::of(file.mask.path);
       }
       const std::string entry =
           table.names[row] + '\n' + (table.masks.empty() ? file.target : table.masks[row]);
@@ -89,39 +128,49 @@ class ManifestReader {
     return checksum.text();
   }
 
-  void check_none_repeats() const {
+  static void check_none_repeats(const ArrayPair& table, const std::vector<ImageFile>& files) {
     std::unordered_map<std::string_view, int> counts;
     std::vector<std::string> repeated;
-    for (const ImageFile& file : files_) {
+    for (const ImageFile& file : files) {
       if (++counts[file.path] == 2) repeated.push_back(printable(file.path));
     }
     if (repeated.empty()) return;
-    throw InputError(
-        fmt::format("{} {} more than once:\n{}\nkeep one row for each; for several labels, put them in one "
-                    "cell and give data.label_separator",
-                    tables_.val ? "data.train and data.val list" : tables_.train.targets.name + " lists",
-                    counted(std::ssize(repeated), "picture"), first_lines(repeated)));
+    throw InputError(fmt::format(
+        "{} lists {} more than once:\n{}\nkeep one row for each; for several labels, put them in one "
+        "cell and give data.label_separator",
+        table.targets.name, counted(std::ssize(repeated), "picture"), first_lines(repeated)));
   }
 
-  // A run that resumes can bear as many as one on folders can.
-  void check_none_is_missing() {
-    probe_files(files_, DataRules::current);
+  // An evaluation has only the list's last files. A run without a list can tell only which files are gone.
+  void compare_with_stored() {
+    const std::span<const ImageFile> listed =
+        stored_ ? std::span(stored_->list.files).subspan(request_.resumes() ? 0 : stored_->train_samples)
+                : std::span<const ImageFile>();
+    const bool is_listed = stored_ && listed.size() == files_.size();
+    if (!is_listed && !request_.resumes()) return check_none_is_missing();
+    FileChanges changes = find_changes(is_listed ? listed : files_, files_, request_.rules());
+    if (!is_listed && !changes.gone.empty()) {
+      changes.new_count = changes.gone.size();
+      changes.example = changes.gone.front();
+    }
+    if (const auto refusal = changes.refusal(request_, files_.size())) throw InputError(*refusal);
+    changes.add_notes(raw_.dataset.notes);
+  }
+
+  void check_none_is_missing() const {
     std::vector<std::string> missing;
-    for (ImageFile& file : files_) {
-      for (const std::string& path : {file.path, file.mask.path}) {
-        if (path.empty() || FileStamp::of(path).size >= 0) continue;
-        missing.push_back(printable(path));
-        file.is_left_out = true;
+    for (const ImageFile& file : files_) {
+      for (const auto& [path, stamp] :
+           {std::tie(file.path, file.stamp), std::tie(file.mask.path, file.mask.stamp)}) {
+        if (!path.empty() && stamp.size < 0 && FileStamp::of(path).size < 0)
+          missing.push_back(printable(path));
       }
     }
     if (missing.empty()) return;
-    if (!request_.resumes || missing.size() > most_changed_files(files_.size()))
-      throw InputError(
-          fmt::format("the table lists {} that cannot be found:\n{}\nthe paths need their extensions, and "
-                      "start from data.path, or else from the table's folder",
-                      counted(std::ssize(missing), "file"), first_lines(missing)));
-    tables_.notes.push_back("the data has changed: these files went missing, and will be skipped: " +
-                            listed_briefly(missing, 3));
+    throw InputError(
+        fmt::format("the table lists {} that cannot be found:\n{}\nthe paths need their extensions, and "
+                    "start from data.path, or else from the table's folder",
+                    counted(std::ssize(missing), "file"), first_lines(missing)));
   }
 
   void measure_targets(std::size_t train_samples) {
@@ -140,6 +189,7 @@ class ManifestReader {
   RawDataset& raw_;
   DataDescription& data_;
   SourceArrays tables_;
+  std::optional<SplitImages> stored_;
   std::vector<ImageFile> files_;
 };
 

@@ -9,26 +9,12 @@
 namespace gputrain {
 namespace {
 
-bool lies_within(const fs::path& path, const fs::path& folder) {
-  return path.string().starts_with((folder / "").string());
-}
-
-// Lists the pictures under `folder`, but not those of the other folder if that lies inside it.
-std::vector<ImageFile> list_apart(const fs::path& folder, const fs::path& other,
-                                  std::vector<std::string>& skipped) {
-  ImageList list = list_images({folder}, DataRules::current);
-  if (lies_within(other, folder))
-    std::erase_if(list.files, [&](const ImageFile& file) { return lies_within(file.path, other); });
-  skipped.insert(skipped.end(), list.skipped.begin(), list.skipped.end());
-  return std::move(list.files);
-}
-
 // A mask is found by its path within its folder, without the extension, or else by that stem alone.
 class MaskIndex {
  public:
   MaskIndex(const std::vector<ImageFile>& masks, const fs::path& folder) {
     for (const ImageFile& mask : masks) {
-      unused_.emplace(mask.path, mask.stamp);
+      unused_.emplace(mask.path, ImageFile::Mask{mask.path, mask.stamp, mask.digest});
       by_path_[key_of(fs::path(mask.path).lexically_relative(folder))].push_back(mask.path);
       by_stem_[key_of(fs::path(mask.path).filename())].push_back(mask.path);
     }
@@ -49,40 +35,50 @@ class MaskIndex {
       throw InputError(fmt::format(
           "{} would be the mask of {} and of another picture\ngive each picture a name and a mask of its own",
           found.front(), picture.string()));
-    return {mask.key(), mask.mapped()};
+    return mask.mapped();
   }
 
-  const std::map<std::string, FileStamp>& unused() const { return unused_; }
+  void release(const fs::path& picture) {
+    for (const std::string& mask : by_stem_[key_of(picture.filename())]) unused_.erase(mask);
+  }
+
+  const std::map<std::string, ImageFile::Mask>& unused() const { return unused_; }
 
  private:
   static std::string key_of(fs::path path) { return composed(path.replace_extension().string()); }
 
   std::map<std::string, std::vector<std::string>> by_path_, by_stem_;
-  std::map<std::string, FileStamp> unused_;
+  std::map<std::string, ImageFile::Mask> unused_;
 };
 
 struct SplitFolders {
-  std::vector<ImageFile> train;
+  std::vector<ImageFile> train, others;
   std::optional<std::vector<ImageFile>> val;
+  Ledger ledger;
 };
 
-// Subfolders are splits only if one of them is for training. What is left out is recorded in `list`.
-SplitFolders list_pictures(const DataSettings& data, ImageList& list) {
+// Subfolders are splits only if one of them is for training.
+SplitFolders list_pictures(const DataSettings& data) {
+  ImageList list = list_images({data.path}, DataRules::current, data.masks.value());
   std::map<SplitKind, std::vector<ImageFile>> parts;
-  for (const ImageFile& file : list_apart(data.path, data.masks.value(), list.skipped)) {
+  for (const ImageFile& file : list.files) {
     const fs::path name = fs::path(file.path).lexically_relative(data.path);
     parts[name.has_parent_path() ? split_kind_of(*name.begin()) : SplitKind::none].push_back(file);
   }
-  SplitFolders pictures;
+  SplitFolders pictures{.ledger = std::move(list.ledger)};
   for (const auto& [kind, files] : parts) {
-    if (!parts.contains(SplitKind::train) || kind == SplitKind::train)
+    if (!parts.contains(SplitKind::train) || kind == SplitKind::train) {
       pictures.train.insert(pictures.train.end(), files.begin(), files.end());
-    else if (kind == SplitKind::val)
+    } else if (kind == SplitKind::val) {
       pictures.val = files;
-    else
-      list.notes.push_back(
-          fmt::format("left out {} that are in neither the training nor the validation folder, such as {}",
-                      counted(std::ssize(files), "picture"), files.front().path));
+    } else {
+      pictures.others.insert(pictures.others.end(), files.begin(), files.end());
+      pictures.ledger.keep(-std::ssize(files));
+      pictures.ledger.leave_out(
+          {"left out {count} that {is} in neither the training nor the validation folder, such as {example}",
+           "picture", "move them into one of the two"},
+          std::ssize(files), kind == SplitKind::test ? 0 : std::ssize(files), files.front().path);
+    }
   }
   return pictures;
 }
@@ -90,26 +86,31 @@ SplitFolders list_pictures(const DataSettings& data, ImageList& list) {
 }  // namespace
 
 std::vector<ImageFile> pictures_for_masks(const DataSettings& data) {
-  ImageList left_out;
-  auto [train, val] = list_pictures(data, left_out);
-  if (val) train.insert(train.end(), val->begin(), val->end());
-  return train;
+  SplitFolders pictures = list_pictures(data);
+  if (pictures.val) pictures.train.insert(pictures.train.end(), pictures.val->begin(), pictures.val->end());
+  return std::move(pictures.train);
 }
 
-SplitImages pair_with_masks(const Settings& settings, const DataRequest& request) {
+SplitImages pair_with_masks(const Settings& settings, const DataRequest& request, Dataset& dataset) {
   const fs::path& folder = settings.data.path;
   const fs::path masks = settings.data.masks.value();
   if (folder == masks)
     settings.refuse(
         "data.masks",
         "is the folder of the pictures\nmove the masks to a folder of their own, or list both in a manifest");
-  ImageList list;
-  const std::vector<ImageFile> all_masks = list_apart(masks, folder, list.skipped);
-  const auto [train, val] = list_pictures(settings.data, list);
-  list.checksum = checksum_of(train) + (val ? checksum_of(*val) : "") + checksum_of(all_masks);
+  const DataRules rules = request.rules();
+  const std::vector<ImageFile> all_masks = list_images({masks}, DataRules::current, folder).files;
+  SplitFolders pictures = list_pictures(settings.data);
+  const std::vector<ImageFile>& train = pictures.train;
+  const std::optional<std::vector<ImageFile>>& val = pictures.val;
+  ImageList list{.checksum = checksum_of(train, rules) + (val ? checksum_of(*val, rules) : "") +
+                             checksum_of(all_masks, rules)};
   const Split split =
-      split_rows(request.use, settings, std::ssize(train),
-                 val ? std::optional(std::ssize(*val)) : std::nullopt, [](int /*row*/) { return 0; });
+      split_rows(settings, request,
+                 {.count = std::ssize(train),
+                  .val_count = val ? std::optional(std::ssize(*val)) : std::nullopt,
+                  .hash = [&] { return hash_images(train, val.value_or(std::vector<ImageFile>())); }},
+                 dataset);
   for (const int row : split.train) list.files.push_back(train[row]);
   for (const int row : split.val) list.files.push_back((val ? *val : train)[row]);
 
@@ -124,10 +125,12 @@ SplitImages pair_with_masks(const Settings& settings, const DataRequest& request
         fmt::format("{} has no mask for {}:\n{}\na mask needs its picture's name, apart from the extension; "
                     "for other names, list both in a manifest",
                     masks.string(), counted(std::ssize(unmatched), "picture"), first_lines(unmatched)));
-  if (request.use == DataUse::train && !index.unused().empty())
-    list.notes.push_back(fmt::format("left out {} without a picture, such as {}",
-                                     counted(std::ssize(index.unused()), "mask"),
-                                     index.unused().begin()->first));
+  for (const ImageFile& other : pictures.others) index.release(other.path);
+  if (const std::int64_t unused = std::ssize(index.unused()); request.use == DataUse::train && unused > 0)
+    pictures.ledger.leave_out({"left out {count} without a picture, such as {example}", "mask",
+                               "add their pictures, or remove them"},
+                              unused, unused, index.unused().begin()->first);
+  pictures.ledger.settle(settings, rules, dataset.notes);
   return {std::move(list), static_cast<int>(split.train.size())};
 }
 

@@ -162,7 +162,7 @@ void describe_masks(const Settings& settings, const DataRequest& request, std::v
   const bool is_black_and_white =
       first_files.contains(white) && first_files.size() == 1 + first_files.count(0);
   // A run that resumes keeps its classes, even if the only masks with one of them are gone.
-  const Scaling resumed = request.resumes ? request.trained_with.value_or(Scaling{}) : Scaling{};
+  const Scaling resumed = request.resumes() ? request.trained_with.value_or(Scaling{}) : Scaling{};
   data.encoding.masks = resumed.encoding.masks.value_or(MaskRule{is_black_and_white});
   std::vector<int> labels;
   labels.reserve(first_files.size());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/formats/token_file.hpp"
@@ -33,24 +34,44 @@ SamplePrompt prompt_of(std::span<const int> example) {
 
 }  // namespace
 
-PackedExamples::PackedExamples(const Settings& settings, DataUse use, int context, const CachedText& train,
-                               const std::optional<CachedText>& val, std::vector<std::string>& notes)
-    : context_(context) {
-  const std::vector<Example> all = load(settings, "data.train", train, notes);
-  const std::vector<Example> stated_val =
-      val ? load(settings, "data.val", *val, notes) : std::vector<Example>();
-  const Split split = val ? Split{all_rows(std::ssize(all)), all_rows(std::ssize(stated_val))}
-                      : use == DataUse::evaluate_all
-                          ? Split{{}, all_rows(std::ssize(all))}
-                          : stratified_split(settings.data, std::ssize(all), [](int) { return 0; });
-  const auto choose = [](const std::vector<Example>& examples, const std::vector<int>& indices) {
+PackedExamples::PackedExamples(const Settings& settings, const DataRequest& request, const CachedText& train,
+                               const std::optional<CachedText>& val, bool share_named_files, Dataset& dataset)
+    : context_(settings.data.token.value().context.value_or(0)) {
+  std::vector<Set> sets{load(settings, "data.train", train)};
+  if (val) sets.push_back(load(settings, "data.val", *val));
+  fit_context(settings, request, sets);
+  for (Set& set : sets) {
+    if (val && &set == &sets.front() && request.use != DataUse::train) continue;
+    record_cuts(settings, set);
+    set.ledger.settle(settings, request.rules(), dataset.notes);
+    // Later rules split first, so that the context has no say in which examples are held out.
+    if (request.rules() < DataRules::version_3)
+      std::erase_if(set.examples, [&](const Example& example) { return within_context(example).empty(); });
+  }
+  const auto hash = [](const Set& set) {
+    std::vector<std::uint64_t> hashes(set.examples.size());
+    std::ranges::transform(set.examples, hashes.begin(), hash_of<Example>);
+    return hashes;
+  };
+  const Split split = split_rows(
+      settings, request,
+      {.count = std::ssize(sets.front().examples),
+       .val_count = val ? std::optional(std::ssize(sets.back().examples)) : std::nullopt,
+       .hash =
+           [&] {
+             return RowHashes{hash(sets.front()), val ? hash(sets.back()) : std::vector<std::uint64_t>()};
+           },
+       .is_val_the_training_set = share_named_files},
+      dataset);
+  const auto choose = [&](const Set& set, const std::vector<int>& indices) {
     std::vector<Example> chosen(indices.size());
-    std::ranges::transform(indices, chosen.begin(), [&](int index) { return examples[index]; });
+    std::ranges::transform(indices, chosen.begin(),
+                           [&](int index) { return within_context(set.examples[index]); });
+    std::erase_if(chosen, std::ranges::empty);
     return chosen;
   };
-  const std::vector<Example> trained =
-      use == DataUse::train ? choose(all, split.train) : std::vector<Example>();
-  const std::vector<Example> validated = choose(val ? stated_val : all, split.val);
+  const std::vector<Example> trained = choose(sets.front(), split.train);
+  const std::vector<Example> validated = choose(sets.back(), split.val);
   pack(trained, settings.data.split_seed);
   train_rows_ = std::ssize(rows_);
   pack(validated, settings.data.split_seed);
@@ -60,48 +81,81 @@ PackedExamples::PackedExamples(const Settings& settings, DataUse use, int contex
   if (trained.empty()) return;
   double tokens = 0;
   for (const Example& example : trained) tokens += static_cast<double>(example.size() - 1);
-  notes.push_back(
-      fmt::format("training packs {} into {} of {} tokens, which are {:.0f}% full{}",
-                  counted(std::ssize(trained), "example"), counted(train_rows_, "sample"), context,
-                  std::floor(100 * tokens / static_cast<double>(train_rows_ * context)),
-                  train_rows_ < 32 ? "; a lower data.context gives more samples, and so more steps" : ""));
+  dataset.notes.push_back(fmt::format("training packs {} into {} of {} tokens, which are {:.0f}% full{}",
+                                      counted(std::ssize(trained), "example"), counted(train_rows_, "sample"),
+                                      context_,
+                                      std::floor(100 * tokens / static_cast<double>(train_rows_ * context())),
+                                      train_rows_ < 32 && settings.states("data.context")
+                                          ? "; a lower data.context gives more samples, and so more steps"
+                                          : ""));
 }
 
-std::vector<PackedExamples::Example> PackedExamples::load(const Settings& settings, const char* key,
-                                                          const CachedText& text,
-                                                          std::vector<std::string>& notes) {
+PackedExamples::Set PackedExamples::load(const Settings& settings, const char* key, const CachedText& text) {
   const TokenFile file(text.file);
   if (file.size() > max_example_tokens)
     settings.refuse(key,
                     "has examples of more than 2^30 tokens in all, which is the limit\nuse a part of them");
   std::vector<int>& tokens = tokens_.emplace_back(file.size());
   file.read(0, tokens, 2 * starts_example_flag);
-  std::vector<Example> examples;
-  std::int64_t cut = 0;
-  std::int64_t too_long = 0;
+  Set set{key, {}, Ledger(key)};
   std::int64_t unanswered = 0;
   for (auto begin = tokens.begin(), end = begin; begin != tokens.end(); begin = end) {
     end = std::find_if(begin + 1, tokens.end(), [](int token) { return (token & starts_example_flag) != 0; });
     const Example whole = up_to_last_answer({begin, end});
-    const Example kept = up_to_last_answer(whole.first(std::min(whole.size(), context_ + 1)));
-    if (!kept.empty()) examples.push_back(kept);
-    if (whole.empty() || kept.size() < whole.size())
-      ++(whole.empty() ? unanswered : kept.empty() ? too_long : cut);
+    whole.empty() ? static_cast<void>(++unanswered) : set.examples.push_back(whole);
   }
-  if (examples.empty())
+  if (set.examples.empty())
+    settings.refuse(key, "has no answer to learn\ngive each conversation a message with the role assistant");
+  set.ledger.leave_out(
+      {"dropped {count} of {set} with no answer", "example", "give each a message with the role assistant"},
+      unanswered, unanswered - text.summary.muted);
+  return set;
+}
+
+// The context holds the longest example, as far as the model's positions go. A small set gets one that is no
+// longer than it needs, since a few full samples would give too few steps.
+void PackedExamples::fit_context(const Settings& settings, const DataRequest& request,
+                                 const std::vector<Set>& sets) {
+  const bool is_open = request.starts_a_run() && !settings.states("data.context");
+  if (!is_open && !request.may_lengthen_context) return;
+  constexpr std::size_t wanted_samples = 64;
+  std::size_t longest = 0;
+  std::size_t total = 0;
+  for (const Set& set : sets) {
+    for (const Example& example : set.examples) {
+      longest = std::max(longest, example.size() - 1);
+      total += example.size();
+    }
+  }
+  const std::size_t limit =
+      settings.model.network.tokens.value_or(nn::TokenLimits{.context = context()}).context;
+  const std::size_t usual =
+      is_open ? std::min(context_, nn::round_up<std::size_t>(total / wanted_samples, 64)) : context_;
+  context_ =
+      longest <= usual ? usual : std::min(nn::round_up<std::size_t>(longest, 64), std::max(limit, context_));
+}
+
+PackedExamples::Example PackedExamples::within_context(const Example& example) const {
+  return up_to_last_answer(example.first(std::min(example.size(), context_ + 1)));
+}
+
+void PackedExamples::record_cuts(const Settings& settings, Set& set) const {
+  std::int64_t cut = 0;
+  std::int64_t dropped = 0;
+  std::size_t longest = 0;
+  for (const Example& example : set.examples) {
+    longest = std::max(longest, example.size() - 1);
+    if (example.size() > context_ + 1) ++(within_context(example).empty() ? dropped : cut);
+  }
+  const std::string remedy =
+      fmt::format("raise data.context to {}, if the model has so many positions, or shorten them", longest);
+  if (dropped == std::ssize(set.examples))
     settings.refuse(
-        key, too_long > 0
-                 ? fmt::format("has no answer within the first {} tokens of an example\nraise data.context",
-                               context_)
-                 : "has no answer to learn\ngive each conversation a message with the role assistant");
-  if (cut > 0)
-    notes.push_back(fmt::format("{} has {} that data.context cuts at the end", key, counted(cut, "example")));
-  if (too_long > 0)
-    notes.push_back(fmt::format("dropped {} of {} with no answer within data.context",
-                                counted(too_long, "example"), key));
-  if (unanswered > 0)
-    notes.push_back(fmt::format("dropped {} of {} with no answer", counted(unanswered, "example"), key));
-  return examples;
+        set.key, fmt::format("has no answer within the first {} tokens of an example\n{}", context_, remedy));
+  set.ledger.keep(std::ssize(set.examples) - cut - dropped);
+  set.ledger.leave_out({"{set} has {count} that data.context cuts at the end", "example", remedy}, cut, cut);
+  set.ledger.leave_out({"dropped {count} of {set} with no answer within data.context", "example", remedy},
+                       dropped, dropped);
 }
 
 // Each example, the longest first, goes to the fullest row that has room for it. A row's last example needs

@@ -1,6 +1,7 @@
 // Packs prompts and conversations into rows of the context's length.
 #pragma once
 
+#include "runtime/data/split.hpp"
 #include "runtime/data/text_cache.hpp"
 
 namespace gputrain {
@@ -11,10 +12,12 @@ class PackedExamples {
   // end token of a DataLayout, it keeps the examples apart.
   static constexpr int separator = -2;
 
-  // Without `val`, data.val_fraction of the examples are held out. Throws InputError.
-  PackedExamples(const Settings& settings, DataUse use, int context, const CachedText& train,
-                 const std::optional<CachedText>& val, std::vector<std::string>& notes);
+  // Without `val`, data.val_fraction of the examples are held out. It adds notes to `dataset`. Throws
+  // InputError.
+  PackedExamples(const Settings& settings, const DataRequest& request, const CachedText& train,
+                 const std::optional<CachedText>& val, bool share_named_files, Dataset& dataset);
 
+  int context() const { return static_cast<int>(context_); }
   std::int64_t train_rows() const { return train_rows_; }
   std::int64_t val_rows() const { return std::ssize(rows_) - train_rows_; }
   // The rows of the validation are numbered after the others. Only the tokens of answers become targets.
@@ -24,8 +27,17 @@ class PackedExamples {
  private:
   using Example = std::span<const int>;  // Its tokens have the flags of the cache.
 
-  std::vector<Example> load(const Settings& settings, const char* key, const CachedText& text,
-                            std::vector<std::string>& notes);
+  // The examples of data.train or data.val that have an answer.
+  struct Set {
+    const char* key;
+    std::vector<Example> examples;
+    Ledger ledger;
+  };
+
+  Set load(const Settings& settings, const char* key, const CachedText& text);
+  void fit_context(const Settings& settings, const DataRequest& request, const std::vector<Set>& sets);
+  Example within_context(const Example& example) const;
+  void record_cuts(const Settings& settings, Set& set) const;
   void pack(std::vector<Example> examples, std::uint64_t seed);
 
   std::size_t context_;

@@ -1,11 +1,58 @@
 #include "runtime/data/split.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <bit>
+#include <cmath>
+
+#include "runtime/base/text.hpp"
+#include "runtime/data/ledger.hpp"
 
 namespace gputrain {
+namespace {
 
+// Returns for each row the first row that has the same hash.
+std::vector<int> first_copies(std::int64_t count, const std::vector<std::uint64_t>& hashes) {
+  std::vector<int> firsts = all_rows(count);
+  std::vector<std::pair<std::uint64_t, int>> sorted(hashes.size());
+  for (int row = 0; row < std::ssize(hashes); ++row) sorted[row] = {hashes[row], row};
+  std::ranges::sort(sorted);
+  for (std::size_t i = 1; i < sorted.size(); ++i) {
+    if (sorted[i].first == sorted[i - 1].first) firsts[sorted[i].second] = firsts[sorted[i - 1].second];
+  }
+  return firsts;
+}
+
+// The rows are shuffled and then sorted by class, and evenly spaced ones are held out, so every class
+// contributes data.val_fraction of its rows, to within one. A row's copies go where it goes.
+Split stratified_split(const DataSettings& data, const RowsToSplit& rows, const std::vector<int>& firsts) {
+  const nn::RandomKey key = nn::random_key(data.split_seed, nn::RandomUse::split);
+  std::vector<std::int64_t> copies(firsts.size());
+  for (const int first : firsts) ++copies[first];
+  std::vector<std::tuple<double, std::uint64_t, int>> order;
+  for (int row = 0; row < rows.count; ++row) {
+    if (copies[row] > 0) order.emplace_back(rows.class_of(row), key.at(row).bits, row);
+  }
+  std::ranges::sort(order);
+  std::vector<bool> is_held_out(firsts.size());
+  std::int64_t seen = 0;
+  std::int64_t held_out = 0;
+  for (const auto& [label, draw, row] : order) {
+    seen += copies[row];
+    const std::int64_t lacking = std::llround(static_cast<double>(seen) * data.val_fraction) - held_out;
+    is_held_out[row] = 2 * lacking >= copies[row] && (copies[row] == 1 || copies[row] < rows.count);
+    if (is_held_out[row]) held_out += copies[row];
+  }
+  Split split;
+  for (int row = 0; row < rows.count; ++row)
+    (is_held_out[firsts[row]] ? split.val : split.train).push_back(row);
+  return split;
+}
+
+// Rows of one group stay on one side, as do rows of one time. With times, the latest are held out, and
+// otherwise groups at random.
 Split split_by_keys(const Settings& settings, const SplitKeys& keys) {
-  if (settings.data.val_fraction == 0) return {all_rows(static_cast<std::int64_t>(keys.rows())), {}};
   struct Group {
     double latest = -HUGE_VAL;
     std::uint64_t draw = 0;
@@ -49,6 +96,88 @@ Split split_by_keys(const Settings& settings, const SplitKeys& keys) {
   }
   std::ranges::sort(split.train);
   std::ranges::sort(split.val);
+  return split;
+}
+
+Split hold_out_last(const DataSettings& data, std::int64_t count) {
+  const std::vector<int> rows = all_rows(count);
+  const auto first = rows.end() - std::llround(static_cast<double>(count) * data.val_fraction);
+  return {{rows.begin(), first}, {first, rows.end()}};
+}
+
+// Moving a copy would break up its group or the order in time, so the side that has fewer copies loses them.
+// A draw leaves them to the validation, which is the smaller side. Returns how many rows it has dropped.
+std::int64_t drop_copies_across(Split& split, const std::vector<int>& firsts) {
+  std::vector<int> surplus_in_training(firsts.size());
+  for (const int row : split.train) ++surplus_in_training[firsts[row]];
+  for (const int row : split.val) --surplus_in_training[firsts[row]];
+  const auto is_for_training = [&](int row) { return surplus_in_training[firsts[row]] > 0; };
+  return static_cast<std::int64_t>(std::erase_if(split.val, is_for_training) +
+                                   std::erase_if(split.train, std::not_fn(is_for_training)));
+}
+
+Split hold_out(const Settings& settings, const DataRequest& request, const RowsToSplit& rows,
+               std::vector<std::string>& notes) {
+  if (settings.data.val_fraction == 0) return {all_rows(rows.count), {}};
+  const std::vector<int> firsts =
+      first_copies(rows.count, (minds_copies(request) ? rows.hash() : RowHashes{}).train);
+  if (rows.keys.rows() == 0 && !rows.holds_out_last) return stratified_split(settings.data, rows, firsts);
+  Split split =
+      rows.holds_out_last ? hold_out_last(settings.data, rows.count) : split_by_keys(settings, rows.keys);
+  Ledger ledger;
+  ledger.leave_out({"left out {count} with a copy on the other side of the split", "sample"},
+                   drop_copies_across(split, firsts), 0);
+  ledger.settle(settings, request.rules(), notes);
+  return split;
+}
+
+}  // namespace
+
+bool minds_copies(const DataRequest& request) {
+  return request.rules() >= DataRules::version_3 &&
+         (request.use == DataUse::train || request.use == DataUse::evaluate_held_out);
+}
+
+void check_overlap(const Settings& settings, const DataRequest& request, std::int64_t copies,
+                   std::int64_t count, const char* noun, std::vector<std::string>& notes) {
+  constexpr double max_share = 0.05;
+  if (copies == 0) return;
+  const std::string overlap = fmt::format("{} of the validation set's {} {} a copy in the training set",
+                                          copies, counted(count, noun), copies == 1 ? "has" : "have");
+  if (static_cast<double>(copies) > max_share * static_cast<double>(count) && !settings.data.allow_overlap &&
+      !request.resumes())
+    throw InputError(
+        overlap +
+        ", which would flatter the scores\nremove the copies from one of the sets, or let gputrain "
+        "split the data; data.allow_overlap: true accepts them");
+  notes.push_back(overlap);
+}
+
+void check_enough_to_train(const Settings& settings, std::int64_t count) {
+  if (count == 0) settings.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
+  if (count < settings.train.batch_size && settings.states("train.batch_size"))
+    settings.refuse("train.batch_size",
+                    fmt::format("is {}, but there are only {} training samples\nlower it to {} or less",
+                                settings.train.batch_size, count, count));
+}
+
+Split split_rows(const Settings& settings, const DataRequest& request, const RowsToSplit& rows,
+                 Dataset& dataset) {
+  const bool uses_all = request.use == DataUse::evaluate_all || request.use == DataUse::predict;
+  Split split = rows.val_count ? Split{all_rows(rows.count), all_rows(*rows.val_count)}
+                : uses_all     ? Split{{}, all_rows(rows.count)}
+                               : hold_out(settings, request, rows, dataset.notes);
+  dataset.has_given_validation = rows.val_count.has_value();
+  if (rows.is_val_the_training_set) {
+    dataset.notes.emplace_back("the same data is both trained and validated on");
+  } else if (rows.val_count && minds_copies(request)) {
+    RowHashes hashes = rows.hash();
+    std::ranges::sort(hashes.train);
+    const auto has_copy = [&](std::uint64_t hash) { return std::ranges::binary_search(hashes.train, hash); };
+    check_overlap(settings, request, std::ranges::count_if(hashes.val, has_copy), *rows.val_count, "sample",
+                  dataset.notes);
+  }
+  if (request.use != DataUse::train) split.train.clear();
   return split;
 }
 

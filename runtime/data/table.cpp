@@ -8,6 +8,7 @@
 #include <regex>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/ledger.hpp"
 #include "runtime/data/table_checks.hpp"
 #include "runtime/data/table_columns.hpp"
 #include "runtime/data/table_dates.hpp"
@@ -15,6 +16,7 @@
 #include "runtime/data/table_file.hpp"
 #include "runtime/data/table_labels.hpp"
 #include "runtime/data/table_split.hpp"
+#include "runtime/data/targets.hpp"
 
 namespace gputrain {
 namespace {
@@ -73,6 +75,9 @@ class TableReader {
     if (request_.use == DataUse::train) {
       if (!table_.has_header.value_or(true)) encoding_.headerless_columns = train.file.header.size();
       for (const std::size_t column : indices_of(table_.categorical, train)) declared_.insert(column);
+      for (const std::size_t column : indices_of(table_.numeric, train)) named_as_numbers_.insert(column);
+      if (const auto& order = settings_.data.split_order)
+        named_as_numbers_.insert(train.file.index_of(*order));
     }
     request_.starts_a_run() && !table_.image_column ? choose_inputs(train) : drop_rows(train);
     if (request_.use == DataUse::train && has_labels()) find_class_names(train);
@@ -176,7 +181,12 @@ class TableReader {
     const std::vector<Record>& rows = cells.file.rows;
     const std::size_t column = cells.file.index_of(input.name);
     const bool is_declared = declared_.contains(column);
-    const ColumnKind kind = is_declared ? ColumnKind::categories : kind_of_column(cells, column);
+    const bool is_numeric = std::ranges::count(indices_of(table_.numeric, cells), column) > 0;
+    if (is_declared && is_numeric)
+      cells.fail(column, "is in both data.categorical and data.numeric\nkeep it in one");
+    const ColumnKind kind = is_declared  ? ColumnKind::categories
+                            : is_numeric ? ColumnKind::numbers
+                                         : kind_of_column(cells, column);
     if (kind == ColumnKind::dates) input.dates = {find_date_order(cells, column, table_.date_order)};
     if (std::ranges::all_of(
             rows, [&](const Record& row) { return row.cells[column] == rows.front().cells[column]; }))
@@ -186,11 +196,11 @@ class TableReader {
                                          "list it in data.ignore, or name it as data.id", result_.notes);
       return;
     }
-    if (counts_rows(cells, column))
-      remark(
-          "the column {} only counts the rows, which gives the targets away if the rows are sorted; list it "
-          "in data.ignore, or name it as data.id",
-          input.name);
+    if (!named_as_numbers_.contains(column) && counts_rows(cells, column))
+      cells.fail(
+          column,
+          "only numbers the rows, which gives the targets away if the rows were ever sorted\nlist it in "
+          "data.ignore, or name it as data.id; if it is a quantity, list it in data.numeric");
     std::vector<double> values = read_quantities(cells, input, table_.date_order);
     std::erase_if(values, [](double value) { return std::isnan(value); });
     if (values.empty()) values.push_back(0);
@@ -216,14 +226,26 @@ class TableReader {
   void find_class_names(const TableCells& cells) {
     const std::size_t column = cells.file.index_of(targets_.front());
     const char* remedy = "to learn a quantity, set train.loss to mse";
+    std::unordered_map<std::string, std::int64_t> counts;
     for (const Record& row : cells.file.rows) {
       const std::string label = cells.text(row, column);
       const bool is_fraction = label.find_first_of(".,") != std::string::npos &&
                                (parse_decimal(label, '.') || parse_decimal(label, ','));
       if (is_fraction && !declared_.contains(column))
         cells.fail(row, column, fmt::format("which is not a class\n{}", remedy));
+      if (!request_.starts_a_run() || declared_.contains(column)) continue;
+      if (is_written_as_list(label) && label.find_first_of("'\"") == 1)
+        cells.fail(row, column, "which is a list of labels\nset data.label_separator to ','");
+      ++counts[label];
     }
     encoding_.class_names = find_categories(cells, column, declared_.contains(column), remedy, result_.notes);
+    std::map<double, std::int64_t> numbers;
+    for (const auto& [label, count] : counts) {
+      if (const std::optional<double> number = parse_number<double>(label)) numbers[*number] = count;
+    }
+    if (numbers.size() == counts.size())
+      check_not_quantities(settings_, numbers,
+                           fmt::format("{}: the column '{}'", cells.file.name, printable(targets_.front())));
     if (encoding_.class_names.size() < 2)
       cells.fail(column, "has one value in every row\nname a data.target that varies");
   }
@@ -232,8 +254,14 @@ class TableReader {
   // value.
   void drop_rows(TableCells& cells) {
     if (encoding_.rules != DataRules::original && table_.missing != "drop") check_no_units(cells);
-    if (has_labels() && !targets_.empty()) drop_ignored_labels(cells);
-    apply_missing_policy(cells);
+    Ledger ledger(cells.file.name);
+    const std::int64_t above = cells.file.samples_above_header;
+    ledger.leave_out({"left out {count} above the header of {set}", "row", "move the header to the top"},
+                     above, above);
+    if (has_labels() && !targets_.empty()) drop_ignored_labels(cells, ledger);
+    apply_missing_policy(cells, ledger);
+    ledger.keep(std::ssize(cells.file.rows));
+    ledger.settle(settings_, encoding_.rules, result_.notes);
     if (targets_.empty() || has_masks_ || encoding_.label_separator) return;
     // A total has no class, unless its title stands in that column.
     const std::size_t target = cells.file.index_of(targets_.front());
@@ -243,7 +271,7 @@ class TableReader {
       check_no_totals(cells, {});
   }
 
-  void drop_ignored_labels(TableCells& cells) {
+  void drop_ignored_labels(TableCells& cells, Ledger& ledger) {
     const std::size_t column = cells.file.index_of(targets_.front());
     const std::optional<std::string>& stated = settings_.data.ignore_label;
     const CategoryIndex ignored(stated ? std::vector{*stated} : std::vector<std::string>(),
@@ -254,19 +282,26 @@ class TableReader {
     }));
     if (cells.file.rows.empty())
       cells.fail(column, "has an ignored label in every row\ncheck data.ignore_label");
-    if (dropped > 0)
-      result_.notes.push_back(
-          fmt::format("left out {} of {} with an ignored label", counted(dropped, "row"), cells.file.name));
-    if (dropped == 0 && stated && request_.starts_a_run())
-      result_.notes.push_back(fmt::format("data.ignore_label is '{}', which no row of {} has",
-                                          printable(*stated), cells.file.name));
+    ledger.leave_out({"left out {count} of {set} with an ignored label", "row"}, dropped, 0);
+    if (dropped > 0 || !stated || !request_.starts_a_run() || cells.file.name != table_.train) return;
+    std::set<std::string> labels;
+    for (const Record& row : cells.file.rows) labels.insert(row.cells[column]);
+    result_.notes.push_back(note_on_absent_label(settings_, {labels.begin(), labels.end()},
+                                                 "no row of " + cells.file.name + " has"));
+  }
+
+  // An empty list of labels is no missing value.
+  bool lists_missing_label(const TableCells& cells, const std::string& cell) const {
+    const auto is_missing = [&](const std::string& label) { return cells.means_missing(label); };
+    return encoding_.rules >= DataRules::version_3 && !cell.empty() &&
+           (is_missing(cell) ||
+            std::ranges::any_of(labels_in(cell, *encoding_.label_separator, encoding_.rules), is_missing));
   }
 
   // Applies data.missing: drops or refuses the rows that lack a needed value. Any value that is still missing
   // afterwards is one to be filled in.
-  void apply_missing_policy(TableCells& cells) {
-    // An empty list of labels is no missing value.
-    std::vector<std::string> unfillable = encoding_.label_separator ? std::vector<std::string>() : targets_;
+  void apply_missing_policy(TableCells& cells, Ledger& ledger) {
+    std::vector<std::string> unfillable = targets_;
     if (table_.image_column) unfillable.push_back(*table_.image_column);
     std::vector<std::size_t> needed = indices_of(unfillable, cells);
     for (const Column& column : encoding_.columns) {
@@ -276,8 +311,10 @@ class TableReader {
     const Record* last_row = &cells.file.rows.back();
     std::vector<bool> is_dropped;
     for (const Record& row : cells.file.rows) {
-      const auto missing =
-          std::ranges::find_if(needed, [&](std::size_t column) { return cells.is_missing(row, column); });
+      const auto missing = std::ranges::find_if(needed, [&](std::size_t column) {
+        const bool holds_list = encoding_.label_separator && !targets_.empty() && column == needed.front();
+        return holds_list ? lists_missing_label(cells, row.cells[column]) : cells.is_missing(row, column);
+      });
       is_dropped.push_back(missing != needed.end());
       if (missing == needed.end()) continue;
       const std::string& cell = row.cells[*missing];
@@ -298,12 +335,10 @@ class TableReader {
     if (cells.file.rows.empty())
       throw InputError(cells.file.name +
                        " has a missing value in every row\nlist the emptiest columns in data.ignore");
-    if (dropped == 0) return;
-    result_.notes.push_back(
-        fmt::format("dropped {} of {} with missing values{}", counted(dropped, "row"), cells.file.name,
-                    markers.empty() ? ""
-                                    : fmt::format("; data.missing_values counts {} as missing",
-                                                  listed_briefly({markers.begin(), markers.end()}))));
+    ledger.leave_out({"dropped {count} of {set} with missing values{example}", "row"}, dropped, 0,
+                     markers.empty() ? ""
+                                     : fmt::format("; data.missing_values counts {} as missing",
+                                                   listed_briefly({markers.begin(), markers.end()})));
   }
 
   ArrayPair encode(const TableCells& cells) {
@@ -327,7 +362,8 @@ class TableReader {
   Encoding& encoding_;
   std::vector<std::string> targets_;  // Empty in a prediction.
   bool has_masks_ = false;
-  std::set<std::size_t> declared_;  // The training table's columns that data.categorical lists.
+  std::set<std::size_t> declared_;          // The training table's columns that data.categorical lists.
+  std::set<std::size_t> named_as_numbers_;  // Those that data.numeric or data.split_order names.
   std::map<std::string, std::vector<std::string>>
       remarks_;  // The columns for each text, in which {} stands for them.
 };

@@ -55,7 +55,7 @@ TableCells::TableCells(CsvFile csv, const TableSettings& settings, DataRules rul
 }
 
 bool TableCells::is_missing(const CsvFile::Record& row, std::size_t column) const {
-  if (missing_texts_.contains(case_folded(row.cells[column]))) return true;
+  if (means_missing(row.cells[column])) return true;
   const std::optional<double> number = missing_numbers_.empty() ? std::nullopt : find_number(row, column);
   return number && missing_numbers_.contains(*number);
 }

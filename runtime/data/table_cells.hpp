@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "runtime/base/unicode.hpp"
 #include "runtime/config/settings_types.hpp"
 #include "runtime/formats/csv_file.hpp"
 
@@ -26,6 +27,7 @@ class TableCells {
   // Returns whether a cell is empty or is one of data.missing_values, by default markers such as NA, null and
   // ?.
   bool is_missing(const CsvFile::Record& row, std::size_t column) const;
+  bool means_missing(const std::string& text) const { return missing_texts_.contains(case_folded(text)); }
   // Returns nothing for a cell that is not a number. It takes an ambiguous mark for a decimal point.
   std::optional<double> find_number(const CsvFile::Record& row, std::size_t column) const;
   double number(const CsvFile::Record& row, std::size_t column) const;

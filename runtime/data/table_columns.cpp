@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 #include <regex>
+#include <unordered_set>
 
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
@@ -58,9 +59,26 @@ std::string resemblance_key(const std::string& value) {
   return number ? fmt::format("{}", *number) : case_folded(value);
 }
 
+// A month like 01.2023 is a number too. It is a month if the whole column is written so, and no measurement
+// would be.
+bool holds_months(const TableCells& cells, std::size_t column) {
+  static const std::regex month(R"((0?[1-9]|1[0-2])[-/.] ?(19|20)\d\d)");
+  std::set<std::string> months;
+  std::unordered_set<std::string_view> seen;
+  for (const CsvFile::Record& row : cells.file.rows) {
+    const std::string& cell = row.cells[column];
+    if (!seen.insert(cell).second || cells.is_missing(row, column)) continue;
+    std::smatch parts;
+    if (cell.size() > 8 || !std::regex_match(cell, parts, month)) return false;
+    months.insert(parts[1]);
+  }
+  return months.size() >= 3 || (!months.empty() && months.begin()->starts_with('0'));
+}
+
 }  // namespace
 
 ColumnKind kind_of_column(const TableCells& cells, std::size_t column) {
+  if (cells.rules() >= DataRules::version_3 && holds_months(cells, column)) return ColumnKind::dates;
   constexpr std::size_t few = 20;
   std::int64_t values = 0;
   std::int64_t numbers = 0;
@@ -101,12 +119,28 @@ ColumnKind kind_of_column(const TableCells& cells, std::size_t column) {
 }
 
 bool counts_rows(const TableCells& cells, std::size_t column) {
-  const auto does_not_follow = [&](const CsvFile::Record& row, const CsvFile::Record& next) {
+  std::vector<double> numbers;
+  std::int64_t steps_of_one = 0;
+  for (const CsvFile::Record& row : cells.file.rows) {
     const std::optional<double> number = cells.find_number(row, column);
-    return !number || cells.find_number(next, column) != *number + 1;
-  };
-  return cells.file.rows.size() >= 10 &&
-         std::ranges::adjacent_find(cells.file.rows, does_not_follow) == cells.file.rows.end();
+    if (!number || *number != std::floor(*number)) return false;
+    if (!numbers.empty() && std::abs(*number - numbers.back()) == 1) ++steps_of_one;
+    numbers.push_back(*number);
+  }
+  const std::int64_t rows = std::ssize(numbers);
+  const auto [smallest, largest] = std::ranges::minmax(numbers);
+  const double span = largest - smallest + 1;
+  static const std::regex name_of_an_id("(.*[ _.-])?(id|ID|Id|index|idx)|.*[a-z](Id|ID)");
+  const std::string& name = cells.file.header[column];
+  const bool is_called_id = name.size() < 100 && std::regex_match(name, name_of_an_id);
+  // A quantity has far fewer values than rows, or has them far apart.
+  if (rows < 10 || 4 * span < static_cast<double>(rows) ||
+      (!is_called_id && span > 2.0 * static_cast<double>(rows) && 10 * steps_of_one < 9 * rows))
+    return false;
+  std::ranges::sort(numbers);
+  const std::int64_t distinct = std::unique(numbers.begin(), numbers.end()) - numbers.begin();
+  if (distinct == rows) return rows >= 20 || span == static_cast<double>(rows);
+  return distinct >= 100 && 10 * steps_of_one >= 9 * rows;
 }
 
 std::vector<std::string> find_categories(const TableCells& cells, std::size_t column, bool is_declared,

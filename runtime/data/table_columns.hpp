@@ -11,7 +11,8 @@ namespace gputrain {
 enum class ColumnKind { numbers, categories, dates };
 ColumnKind kind_of_column(const TableCells& cells, std::size_t column);
 
-// Returns whether the column only numbers the rows.
+// Returns whether the column only numbers the rows, even if some were removed, shuffled or pasted in again
+// since.
 bool counts_rows(const TableCells& cells, std::size_t column);
 
 // Returns a column's distinct values: numbers in numeric order, then texts in alphabetical order. It refuses

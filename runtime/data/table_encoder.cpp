@@ -59,7 +59,8 @@ Array encode_label_lists(const TableCells& cells, const std::string& target, con
   const CategoryIndex labels(encoding.class_names, encoding.rules);
   Array matrix = make_matrix(cells.file.name, rows.size(), encoding.class_names.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    for (const std::string& name : labels_in(rows[i].cells[column], encoding.label_separator.value())) {
+    for (const std::string& name :
+         labels_in(rows[i].cells[column], encoding.label_separator.value(), encoding.rules)) {
       const std::optional<int> label = labels.find(name);
       if (!label)
         cells.fail(rows[i], column,

@@ -24,7 +24,8 @@ std::string read_table_text(const fs::path& file, const TableSettings& settings,
   // The encoding that a model was trained with describes that table. It does not apply to a new one in UTF-8.
   const bool uses_stored = !settings.encoding && encoding.text_encoding &&
                            (!is_utf8(bytes) || bytes.find('\0') != std::string::npos);
-  return to_utf8(file, std::move(bytes), uses_stored ? encoding.text_encoding : settings.encoding);
+  return to_utf8(file, std::move(bytes), uses_stored ? encoding.text_encoding : settings.encoding,
+                 "\"CSV UTF-8\"", !settings.val);
 }
 
 // Gives the columns of a table without a header the numbers that they had in training. A table to predict

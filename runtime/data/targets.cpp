@@ -88,8 +88,8 @@ void check_not_a_marker(const SampleView& labels, double largest, double second_
 }
 
 // Works out the number of classes, checks the labels against it, and sets the layout's output.
-void describe_labels(const Settings& settings, const Encoding& encoding, const SampleView& train,
-                     const SampleView* val, nn::DataLayout& layout) {
+void describe_labels(const Settings& settings, const DataRequest& request, const Encoding& encoding,
+                     const SampleView& train, const SampleView* val, nn::DataLayout& layout) {
   check_labels(train, max_classes, fmt::format("the limit is {} classes", max_classes));
   double largest = 0;
   double second_largest = 0;
@@ -114,6 +114,13 @@ void describe_labels(const Settings& settings, const Encoding& encoding, const S
   check_labels(train, classes, limit);
   if (is_inferred && encoding.rules != DataRules::original)
     check_not_a_marker(train, largest, second_largest);
+  if (is_inferred && request.starts_a_run() && layout.target.size() == 1) {
+    std::map<double, std::int64_t> counts;
+    for (std::int64_t i = 0; i < train.array().size(); ++i) {
+      if (const double label = train.array().at(i); !train.is_ignored(label)) ++counts[label];
+    }
+    check_not_quantities(settings, counts, train.array().name);
+  }
   if (val != nullptr) check_labels(*val, classes, limit);
   layout.target_type = nn::DType::i32;
   layout.output = layout.target.with_channels(classes);
@@ -136,15 +143,44 @@ IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target
   return ignored;
 }
 
-void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
-                      const SampleView* val, nn::DataLayout& layout) {
+std::string note_on_absent_label(const Settings& settings, const std::vector<std::string>& classes,
+                                 const std::string& absence) {
+  const std::string& label = settings.data.ignore_label.value();
+  const std::string problem = fmt::format("is '{}', which {}", printable(label), absence);
+  const std::string suggestion = did_you_mean(label, classes, "");
+  if (!suggestion.empty() && !parse_number<double>(label) && label.size() > 2)
+    settings.refuse("data.ignore_label", fmt::format("{}\n{} if not, remove the key", problem, suggestion));
+  return fmt::format("data.ignore_label {}, so nothing is left out", problem);
+}
+
+void describe_targets(const Settings& settings, const DataRequest& request, const Encoding& encoding,
+                      const SampleView& train, const SampleView* val, nn::DataLayout& layout) {
   layout.target = layout.output = train.shape();
   layout.target_type = nn::DType::f32;
   const nn::LossKind loss = settings.train.loss;
   if (loss == nn::LossKind::cross_entropy && layout.target.c == 1)
-    return describe_labels(settings, encoding, train, val, layout);
+    return describe_labels(settings, request, encoding, train, val, layout);
   check_target_values(loss, train);
   if (val != nullptr) check_target_values(loss, *val);
+}
+
+// Numbered classes count up from 0 or 1, and none is very rare. Quantities have gaps, or thin out at their
+// ends.
+void check_not_quantities(const Settings& settings, const std::map<double, std::int64_t>& counts,
+                          const std::string& name) {
+  constexpr std::int64_t few = 20;
+  const std::int64_t values = std::ssize(counts);
+  if (values <= few || settings.states("train.loss")) return;
+  const auto& [smallest, smallest_count] = *counts.begin();
+  const auto& [largest, largest_count] = *counts.rbegin();
+  const std::int64_t commonest =
+      std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->second;
+  const bool counts_up = smallest >= 0 && largest <= static_cast<double>(values);
+  if (counts_up && 10 * std::min(smallest_count, largest_count) > commonest) return;
+  throw InputError(
+      fmt::format("{} has {} different whole numbers from {} to {}, which look like a quantity\nto learn "
+                  "a quantity, set train.loss to mse; if they are classes, set it to cross_entropy",
+                  name, values, smallest, largest));
 }
 
 void check_target_values(nn::LossKind loss, const SampleView& targets) {

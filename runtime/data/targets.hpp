@@ -15,9 +15,19 @@ namespace gputrain {
 // apply.
 IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target);
 
+// Returns the note for a data.ignore_label that none of the `classes` is, where `absence` reads like "no row
+// has". Throws InputError if it seems to be a misspelling of one, which would then be learned.
+std::string note_on_absent_label(const Settings& settings, const std::vector<std::string>& classes,
+                                 const std::string& absence);
+
 // Fills in the layout's target, target type and output. `val` may be null. Throws InputError.
-void describe_targets(const Settings& settings, const Encoding& encoding, const SampleView& train,
-                      const SampleView* val, nn::DataLayout& layout);
+void describe_targets(const Settings& settings, const DataRequest& request, const Encoding& encoding,
+                      const SampleView& train, const SampleView* val, nn::DataLayout& layout);
+
+// Refuses whole numbers that the default loss would take for classes, although they look like quantities.
+// `counts` says how often each occurs, and `name` is theirs in the message.
+void check_not_quantities(const Settings& settings, const std::map<double, std::int64_t>& counts,
+                          const std::string& name);
 
 // Checks that targets which are not class labels suit the loss: probabilities for cross_entropy, and values
 // from 0 to 1 for bce. Throws InputError.

@@ -67,7 +67,7 @@ class ChatWriter {
 TextRule choose_text_rule(const Settings& settings, const DataRequest& request) {
   const TokenSettings tokens = settings.data.token.value_or(TokenSettings{});
   std::optional<TextRule> rule = request.trained_encoding().text;
-  if (rule && request.resumes) return *rule;
+  if (rule && request.resumes()) return *rule;
   const std::optional<fs::path> source = tokens.tokenizer || rule ? tokens.tokenizer : settings.model.weights;
   if (source) rule = find_text_rule(*source);
   if (!rule)
@@ -104,13 +104,15 @@ TextCodec::TextCodec(TextRule rule)
 
 // A prompt is encoded by itself, as it will be when the model is asked to continue it.
 TokenizedItem TextCodec::encode(const TextItem& item, Tokenizer::Encoder& encoder) const {
-  if (item.kind == TextItem::conversation) return encode_chat(item.messages, false, encoder);
-  TokenizedItem result{item.kind};
+  TokenizedItem result = item.kind == TextItem::conversation ? encode_chat(item.messages, false, encoder)
+                                                             : TokenizedItem{item.kind};
+  result.is_muted = item.is_muted;
+  if (item.kind == TextItem::conversation) return result;
   encoder.encode(item.text, item.kind == TextItem::document ? are_tokens : are_text, result.tokens);
   if (item.kind == TextItem::document) return result;
   result.is_learned.resize(result.tokens.size(), false);
   encoder.encode(item.answer, are_text, result.tokens);
-  result.is_learned.resize(result.tokens.size(), true);
+  result.is_learned.resize(result.tokens.size(), !item.is_muted);
   return result;
 }
 
@@ -121,7 +123,7 @@ void TextCodec::add_start_and_end(TokenizedItem& item) const {
   if (end_token_) item.tokens.push_back(*end_token_);
   if (item.kind == TextItem::document) return;
   item.is_learned.insert(item.is_learned.begin(), start.size(), false);
-  item.is_learned.resize(item.tokens.size(), true);
+  item.is_learned.resize(item.tokens.size(), !item.is_muted);
 }
 
 TokenizedItem TextCodec::encode_chat(std::vector<ChatMessage> messages, bool awaits_answer,

@@ -27,6 +27,8 @@ struct TokenizedItem {
   std::vector<int> tokens;
   std::vector<bool> is_learned;  // For each token of an example. Of a document, all are learned.
 
+  bool is_muted = false;  // As in TextItem.
+
   bool is_empty() const { return kind == TextItem::document && tokens.empty(); }
 };
 

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <regex>
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/progress.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/data/image_files.hpp"
-#include "runtime/data/token_stream.hpp"
-#include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
@@ -19,20 +17,10 @@ namespace {
 
 constexpr std::size_t chunk_bytes = 256 << 10;
 
-// Returns the extension in lowercase. A gzipped file has the one that comes before .gz.
-std::string text_extension(const fs::path& file) {
-  const fs::path name = lowercase(file.filename().string());
-  return (name.extension() == ".gz" ? name.stem() : name).extension();
-}
-
-bool holds_json_lines(const fs::path& file) {
-  const std::string extension = text_extension(file);
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-}
-
 // A file's own line breaks, be they those of Windows or of old Macs, become those that models know.
-std::string read_text(const fs::path& file, const std::optional<std::string>& encoding) {
-  std::string text = to_utf8(file, read_unpacked(file, "the text", max_text_file_bytes), encoding, "UTF-8");
+std::string read_text(const fs::path& file, const TextReading& reading) {
+  std::string text = to_utf8(file, read_unpacked(file, "the text", max_text_file_bytes), reading.encoding,
+                             "UTF-8", reading.is_one_file);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::size_t kept = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -40,6 +28,17 @@ std::string read_text(const fs::path& file, const std::optional<std::string>& en
   }
   text.resize(kept);
   return text;
+}
+
+// Notepad adds .txt to a name. The braces and keys of such a file would be learned as text.
+void check_is_no_json(const fs::path& file, std::string_view text) {
+  static const std::regex row(R"re((\[\s*)?\{\s*"[^"\n]*"\s*:)re");
+  static const std::regex key(R"re("(text|prompt|messages|instruction|conversations)"\s*:)re");
+  const std::string start(trimmed(text.substr(0, 4096)));
+  if (std::regex_search(start, row, std::regex_constants::match_continuous) && std::regex_search(start, key))
+    throw InputError(
+        fmt::format("{} holds JSON, and its name says that it is plain text\nrename it to end in .jsonl",
+                    printable(file.string())));
 }
 
 // Whole lines of one file, which one thread tokenises.
@@ -58,10 +57,14 @@ struct Chunk {
 
 class FileTokenizer {
  public:
-  FileTokenizer(const TextCodec& codec, const std::function<void(TokenizedItem&)>& use)
-      : codec_(codec), use_(use), encoders_(usable_cpu_count(), Tokenizer::Encoder(codec.tokenizer())) {}
+  FileTokenizer(const TextCodec& codec, const TextReading& reading,
+                const std::function<void(TokenizedItem&)>& use)
+      : codec_(codec),
+        reading_(reading),
+        use_(use),
+        encoders_(usable_cpu_count(), Tokenizer::Encoder(codec.tokenizer())) {}
 
-  TextSummary run(const std::vector<fs::path>& files, const std::optional<std::string>& encoding) {
+  TextSummary run(const std::vector<fs::path>& files) {
     const auto size_of_file = [](const fs::path& file) {
       return std::max<std::int64_t>(FileStamp::of(file).size, 0);
     };
@@ -71,7 +74,9 @@ class FileTokenizer {
     std::size_t queued = 0;
     for (const fs::path& file : files) {
       const std::uint64_t size = size_of_file(file);
-      const auto text = std::make_shared<const std::string>(read_text(file, encoding));
+      const auto text = std::make_shared<const std::string>(read_text(file, reading_));
+      if (reading_.rules >= DataRules::version_3 && !holds_json_lines(file)) check_is_no_json(file, *text);
+      summary_.bytes += std::ssize(*text);
       for (std::size_t begin = 0, end = 0; begin < text->size(); begin = end) {
         end = end_of_chunk(*text, begin, holds_json_lines(file));
         chunks_.push_back({&file, text, begin, end});
@@ -84,7 +89,7 @@ class FileTokenizer {
     }
     finish_chunks();
     report_file_progress("tokenising", total, total);
-    summary_.has_dropped_bytes = std::ranges::any_of(encoders_, &Tokenizer::Encoder::has_dropped_bytes);
+    for (const Tokenizer::Encoder& encoder : encoders_) summary_.dropped_bytes += encoder.dropped_bytes();
     return summary_;
   }
 
@@ -131,7 +136,8 @@ class FileTokenizer {
       const std::string_view line = text.substr(begin, end - begin);
       try {
         if (!trimmed(line).empty())
-          chunk.items.emplace_back(begin, codec_.encode(parse_text_item(line), encoder));
+          chunk.items.emplace_back(
+              begin, codec_.encode(parse_text_item(line, reading_.rules < DataRules::version_3), encoder));
       } catch (const InputError& error) {
         throw InputError(chunk.name_line_at(begin) + " " + error.what());
       }
@@ -154,6 +160,7 @@ class FileTokenizer {
     for (Chunk& chunk : chunks_) {
       for (auto& [offset, item] : chunk.items) {
         check_kind(item.kind, chunk, offset);
+        summary_.muted += item.is_muted && std::ranges::count(item.is_learned, true) == 0 ? 1 : 0;
         holds_json_lines(*chunk.file) ? use_(item)
                                       : continue_document(item.tokens, chunk.end == chunk.whole->size());
       }
@@ -192,6 +199,7 @@ class FileTokenizer {
   }
 
   const TextCodec& codec_;
+  const TextReading& reading_;
   const std::function<void(TokenizedItem&)>& use_;
   std::vector<Tokenizer::Encoder> encoders_;  // One for each thread.
   nn::ThreadPool pool_{static_cast<int>(encoders_.size())};
@@ -200,57 +208,21 @@ class FileTokenizer {
   TextSummary summary_;
 };
 
-void append_folder(const fs::path& folder, std::vector<fs::path>& files, std::vector<std::string>& notes) {
-  std::vector<ImageFile> entries;
-  collect_files(folder, 0, DataRules::current, entries);
-  std::vector<std::string> others;
-  for (const ImageFile& entry : entries) {
-    const std::string extension = text_extension(entry.path);
-    if (extension == ".txt" || extension == ".jsonl")
-      files.emplace_back(entry.path);
-    else
-      others.push_back(printable(fs::path(entry.path).lexically_relative(folder).string()));
-  }
-  if (others.size() == entries.size())
-    throw InputError(folder.string() +
-                     " has no .txt or .jsonl file\nname another folder, or the files themselves");
-  if (!others.empty())
-    notes.push_back(fmt::format("of {}, only .txt and .jsonl files are read, and not {}",
-                                printable(folder.string()), listed_briefly(others)));
-}
-
 }  // namespace
 
-std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, std::vector<std::string>& notes) {
-  static const std::set<std::string> plain_extensions{"", ".txt", ".text", ".md", ".rst"};
-  std::vector<fs::path> files;
-  for (const fs::path& path : paths) {
-    if (is_folder(path)) {
-      append_folder(path, files, notes);
-      continue;
-    }
-    for (const fs::path& file : files_matching(path)) {
-      const InputFile opened(file, "the text");  // This refuses a file that is missing or is a pipe.
-      files.push_back(file);
-      if (holds_json_lines(file) || plain_extensions.contains(text_extension(file))) continue;
-      refuse_foreign_file(file);
-      throw InputError(
-          file.string() +
-          " is neither a .txt nor a .jsonl file\nsave examples as JSON Lines, rename plain text, "
-          "or for tokens use data.format: tokens");
-    }
-  }
-  return files;
+void TextSummary::record_dropped_bytes(const Settings& settings, DataRules rules, const char* name,
+                                       std::vector<std::string>& notes) const {
+  Ledger ledger(name);
+  ledger.keep(bytes - dropped_bytes);
+  ledger.leave_out({"left out {count} of {set} for which the tokenizer has no token", "byte",
+                    "use a tokenizer that suits the text"},
+                   dropped_bytes, dropped_bytes);
+  ledger.settle(settings, rules, notes);
 }
 
-void TextSummary::add_notes(std::vector<std::string>& notes) const {
-  if (has_dropped_bytes)
-    notes.emplace_back("the text has bytes for which the tokenizer has no token, and they are left out");
-}
-
-TextSummary tokenize_files(const std::vector<fs::path>& files, const std::optional<std::string>& encoding,
+TextSummary tokenize_files(const std::vector<fs::path>& files, const TextReading& reading,
                            const TextCodec& codec, const std::function<void(TokenizedItem&)>& use) {
-  return FileTokenizer(codec, use).run(files, encoding);
+  return FileTokenizer(codec, reading, use).run(files);
 }
 
 }  // namespace gputrain

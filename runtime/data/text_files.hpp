@@ -2,26 +2,33 @@
 #pragma once
 
 #include "runtime/data/text_codec.hpp"
+#include "runtime/data/text_paths.hpp"
 
 namespace gputrain {
 
 constexpr std::size_t max_text_file_bytes = std::size_t{1} << 30;
 
-// Returns the files that paths name. Each may be a file, a pattern or a folder. It adds a note for the files
-// of a folder that it leaves out.
-std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, std::vector<std::string>& notes);
+// How the files are to be read.
+struct TextReading {
+  std::optional<std::string> encoding;
+  DataRules rules = DataRules::current;
+  bool is_one_file = false;  // True if the command reads no other file with this encoding.
+};
 
 struct TextSummary {
   bool has_documents = false, has_completions = false, has_conversations = false;
-  bool has_dropped_bytes = false;
+  std::int64_t bytes = 0, dropped_bytes = 0;
+  std::int64_t muted = 0;  // The examples whose answers all have a weight of 0.
 
   bool has_examples() const { return has_completions || has_conversations; }
-  void add_notes(std::vector<std::string>& notes) const;
+  // `name` is that of the set in messages.
+  void record_dropped_bytes(const Settings& settings, DataRules rules, const char* name,
+                            std::vector<std::string>& notes) const;
 };
 
 // Passes each document or example to `use`, in order, and without start and end tokens. The files must hold
 // only one of the two.
-TextSummary tokenize_files(const std::vector<fs::path>& files, const std::optional<std::string>& encoding,
+TextSummary tokenize_files(const std::vector<fs::path>& files, const TextReading& reading,
                            const TextCodec& codec, const std::function<void(TokenizedItem&)>& use);
 
 }  // namespace gputrain

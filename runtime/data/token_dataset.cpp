@@ -10,6 +10,7 @@
 #include "runtime/data/packed_examples.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/data/targets.hpp"
+#include "runtime/data/text_copies.hpp"
 #include "runtime/data/token_stream.hpp"
 
 namespace gputrain {
@@ -34,13 +35,16 @@ class TokenLoader {
       vocabulary_ = model->vocabulary;
   }
 
-  Dataset load() {
+  Dataset load() && {
     if (settings_.data.format == DataSettings::text && request_.use != DataUse::train_on_host_batches)
       return load_text();
     keep_tokenizer();
     if (request_.use == DataUse::train_on_host_batches) return describe_batches();
     if (settings_.data.format == DataSettings::host) return load_host_arrays();
-    return settings_.data.format == DataSettings::synthetic ? make_synthetic() : load_files();
+    return settings_.data.format == DataSettings::synthetic
+               ? make_synthetic()
+               : load_files(list_token_sets(settings_, request_, dataset_.notes),
+                            tokens_.end_token.value_or(-1));
   }
 
  private:
@@ -49,7 +53,10 @@ class TokenLoader {
   // Tokens need no tokenizer. The weights carry one if it can be had, so that they can generate text.
   void keep_tokenizer() try {
     const TextRule& rule = description_.encoding.text.emplace(choose_text_rule(settings_, request_));
-    if (tokens_.tokenizer) choose_vocabulary_for(TextCodec(rule).tokenizer());
+    if (!tokens_.tokenizer) return;
+    const TextCodec codec(rule);
+    choose_vocabulary_for(codec.tokenizer());
+    check_tokenizer_suits_weights(codec);
   } catch (const InputError&) {
     if (tokens_.tokenizer) throw;
   }
@@ -124,12 +131,31 @@ class TokenLoader {
                         "data.context for each sample",
                         array->name, nn::format_dims(array->dimensions)));
     }
-    const std::int64_t rows = arrays.train.inputs.samples();
-    const std::int64_t val_rows = arrays.val ? val.inputs.samples() : count_held_out(rows);
-    describe(static_cast<int>(context), arrays.val ? rows : rows - val_rows, val_rows);
+    const auto hash = [&](const Array& inputs) {
+      std::vector<std::uint64_t> hashes(inputs.samples());
+      std::vector<double> row(context);
+      for (std::int64_t i = 0; i < inputs.size(); ++i) {
+        row[i % context] = inputs.at(i);
+        if ((i + 1) % context == 0) hashes[i / context] = hash_of(row);
+      }
+      return hashes;
+    };
+    const Split split =
+        split_rows(settings_, request_,
+                   {.count = arrays.train.inputs.samples(),
+                    .val_count = arrays.val ? std::optional(val.inputs.samples()) : std::nullopt,
+                    .hash =
+                        [&] {
+                          return RowHashes{hash(arrays.train.inputs), hash(val.inputs)};
+                        },
+                    .holds_out_last = true,
+                    .is_val_the_training_set = arrays.is_val_the_training_set()},
+                   dataset_);
+    const std::int64_t rows = std::ssize(split.train);
+    describe(static_cast<int>(context), rows, std::ssize(split.val));
     return scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
       const ArrayPair& pair = sample < rows ? arrays.train : val;
-      const std::int64_t first = (sample < rows ? sample : sample - rows) * context;
+      const std::int64_t first = (sample < rows ? split.train[sample] : split.val[sample - rows]) * context;
       copy_tokens(pair.inputs, first, layout(), {}, input);
       copy_tokens(pair.targets, first, layout(), description_.ignored, target);
     });
@@ -139,40 +165,69 @@ class TokenLoader {
     const TextCodec codec(choose_text_rule(settings_, request_));
     TextRule& rule = description_.encoding.text.emplace(codec.rule());
     choose_vocabulary_for(codec.tokenizer());
-    std::vector<std::string> notes = notes_on(codec);
-    const auto tokenize = [&](const char* key, const std::vector<fs::path>& paths) {
-      CachedText text = tokenize_once(list_text_files(paths, notes), tokens_.encoding, codec);
+    check_tokenizer_suits_weights(codec);
+    const TokenSets sets = list_token_sets(settings_, request_, dataset_.notes);
+    const TextReading reading{tokens_.encoding, request_.rules(),
+                              sets.train.size() == 1 && (sets.val.empty() || sets.val == sets.train)};
+    const auto tokenize = [&](const char* key, const std::vector<fs::path>& files) {
+      CachedText text = tokenize_once(files, reading, codec);
+      text.summary.record_dropped_bytes(settings_, request_.rules(), key, dataset_.notes);
       if (!text.summary.has_documents && !text.summary.has_examples())
         settings_.refuse(key, "has no text\nname other files");
       return text;
     };
-    const CachedText train = tokenize("data.train", tokens_.train);
-    const auto val = tokens_.val.empty() ? std::nullopt : std::optional(tokenize("data.val", tokens_.val));
+    const CachedText train = tokenize("data.train", sets.train);
+    const auto val = tokens_.val.empty() ? std::nullopt : std::optional(tokenize("data.val", sets.val));
     if (val && val->summary.has_documents != train.summary.has_documents)
       settings_.refuse(
           "data.val",
           "and data.train must both be plain text, or both prompts or conversations\nname other files");
-    (val && val->summary.has_dropped_bytes ? *val : train).summary.add_notes(notes);
+    check_has_end_token(codec, train.summary);
     if (train.summary.has_conversations) rule.chat_template.clear();
-
-    Dataset dataset =
-        train.summary.has_documents ? load_documents(train, val, codec) : load_examples(train, val, notes);
-    dataset.notes.insert(dataset.notes.begin(), notes.begin(), notes.end());
-    return dataset;
+    if (!val && request_.rules() >= DataRules::version_3)
+      dataset_.properties[data_key::split_text_checksum] = train.checksum;
+    if (!train.summary.has_documents) return load_examples(train, val, sets.share_named_files);
+    if (!tokens_.end_token) tokens_.end_token = codec.end_token();
+    dataset_.temporary_files = {train.owner, val.value_or(train).owner};
+    return load_files(
+        {{train.file}, val ? std::vector{val->file} : std::vector<fs::path>(), sets.share_named_files},
+        codec.end_token().value_or(-1));
   }
 
-  std::vector<std::string> notes_on(const TextCodec& codec) const {
-    std::vector<std::string> notes;
-    if (!codec.end_token() && !codec.rule().tokenizer.empty())
-      notes.emplace_back(
-          "the tokenizer has no end token, so the model will not learn where a text ends; eos_token in its "
-          "tokenizer_config.json names one");
-    if (tokens_.tokenizer && settings_.model.weights && !request_.resumes) {
-      const std::optional<TextRule> own = find_text_rule(*settings_.model.weights);
-      if (own && own->tokenizer != codec.rule().tokenizer)
-        notes.emplace_back("data.tokenizer differs from the tokenizer that the weights were trained with");
+  void check_has_end_token(const TextCodec& codec, const TextSummary& text) {
+    if (codec.end_token() || codec.rule().tokenizer.empty() ||
+        (text.has_conversations && !text.has_completions))
+      return;
+    constexpr const char* remedy = "name one as eos_token in its tokenizer_config.json";
+    if (text.has_completions && request_.starts_a_run())
+      throw InputError(
+          fmt::format("the tokenizer has no end token, so no completion would ever end\n{}", remedy));
+    dataset_.notes.push_back(fmt::format(
+        "the tokenizer has no end token, so the model will not learn where a text ends; {}", remedy));
+  }
+
+  // Further tokens do no harm, but a token that means something else would undo what the weights have
+  // learned.
+  void check_tokenizer_suits_weights(const TextCodec& codec) const {
+    if (!tokens_.tokenizer || !settings_.model.weights || !request_.starts_a_run()) return;
+    const std::optional<TextRule> own = find_text_rule(*settings_.model.weights);
+    if (!own || own->tokenizer == codec.rule().tokenizer) return;
+    std::optional<TextCodec> trained;
+    try {
+      trained.emplace(*own);
+    } catch (const InputError&) {
+      return;  // gputrain cannot read that tokenizer, which may be why the config names another.
     }
-    return notes;
+    const int count = trained->tokenizer().size();
+    const auto differs = [&](int token) {
+      return trained->tokenizer().decode({&token, 1}) != codec.tokenizer().decode({&token, 1});
+    };
+    // Variants of one model may spell a few spare tokens differently.
+    if (const std::int64_t changed = std::ranges::count_if(all_rows(count), differs); 20 * changed > count)
+      settings_.refuse(
+          "data.tokenizer",
+          fmt::format("gives {} of the weights' {} tokens another meaning\nremove it, or train from scratch",
+                      changed, count));
   }
 
   // A model from scratch has the tokenizer's vocabulary, unless the config gives it another.
@@ -188,25 +243,14 @@ class TokenLoader {
                       tokenizer.size(), require_vocabulary()));
   }
 
-  Dataset load_documents(const CachedText& train, const std::optional<CachedText>& val,
-                         const TextCodec& codec) {
-    tokens_.train = {train.file};
-    if (val) tokens_.val = {val->file};
-    if (!tokens_.end_token) tokens_.end_token = codec.end_token();
-    Dataset dataset = load_files();
-    dataset.temporary_files = {train.owner, val.value_or(train).owner};
-    return dataset;
-  }
-
   Dataset load_examples(const CachedText& train, const std::optional<CachedText>& val,
-                        std::vector<std::string>& notes) {
-    const int context = tokens_.context.value_or(0);
-    const PackedExamples examples(settings_, request_.use, context, train, val, notes);
+                        bool share_named_files) {
+    const PackedExamples examples(settings_, request_, train, val, share_named_files, dataset_);
     if (tokens_.end_token && request_.use == DataUse::train)
       settings_.refuse("data.end_token", "is for documents, and examples always stand alone\nremove it");
     tokens_.end_token.reset();
     description_.encoding.has_examples = true;
-    describe(context, examples.train_rows(), examples.val_rows());
+    describe(examples.context(), examples.train_rows(), examples.val_rows());
     layout().end_token = PackedExamples::separator;
     Dataset dataset = scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
       examples.read(sample, input, target);
@@ -229,9 +273,29 @@ class TokenLoader {
     return prompts;
   }
 
-  Dataset load_files() {
+  // Looks for validation text that training has too, and returns how many windows are held out. Copies of
+  // those are not learned. If most of the text is such copies, nothing is held out.
+  std::int64_t keep_copies_apart(TokenWindows& windows, std::int64_t held_out, int end_token) {
+    if (!windows.val.files().empty()) {
+      check_overlap(settings_, request_, count_copied_tokens(windows.train, windows.val, end_token),
+                    windows.val.size(), "token", dataset_.notes);
+      return 0;
+    }
+    if (held_out == 0) return 0;
+    const std::int64_t first = (windows.train.count_windows(*tokens_.context) - held_out) * *tokens_.context;
+    std::vector<TokenRange> copies = find_copies_of_held_out(windows.train, first, end_token);
+    if (2 * count_tokens(copies) > first) return 0;
+    Ledger ledger;
+    ledger.leave_out({"training leaves out {count} of text that is held out too", "token"},
+                     count_tokens(copies), 0);
+    ledger.settle(settings_, request_.rules(), dataset_.notes);
+    windows.held_out_copies = std::move(copies);
+    return held_out;
+  }
+
+  Dataset load_files(const TokenSets& sets, int end_token) {
     const int context = tokens_.context.value_or(0);
-    TokenWindows windows{TokenStream(tokens_.train), TokenStream(tokens_.val)};
+    TokenWindows windows{TokenStream(sets.train), TokenStream(sets.val)};
     for (const auto& [key, stream] : {std::pair("data.train", &windows.train), {"data.val", &windows.val}}) {
       if (!stream->files().empty() && stream->count_windows(context) == 0)
         settings_.refuse(key,
@@ -239,11 +303,16 @@ class TokenLoader {
                                      counted(stream->size(), "token"), context + 1));
     }
     const std::int64_t count = windows.train.count_windows(context);
-    const std::int64_t held_out = tokens_.val.empty() ? count_held_out(count) : 0;
+    const bool is_large = windows.train.size() + windows.val.size() > max_tokens_to_scan;
+    std::int64_t held_out = sets.val.empty() ? count_held_out(count) : 0;
+    dataset_.has_given_validation = !sets.val.empty();
+    if (sets.share_named_files)
+      dataset_.notes.emplace_back("the same data is both trained and validated on");
+    else if (minds_copies(request_) && (!is_large || settings_.data.format == DataSettings::text))
+      held_out = keep_copies_apart(windows, held_out, end_token);
     windows.first_val_window = tokens_.val.empty() ? count - held_out : 0;
     describe(context, count - held_out, held_out + windows.val.count_windows(context));
 
-    const bool is_large = windows.train.size() + windows.val.size() > max_tokens_to_scan;
     if (is_large) require_vocabulary();
     if (is_large || settings_.data.stream) description_.storage = DataDescription::token_files;
     Dataset dataset = scan(
@@ -251,6 +320,7 @@ class TokenLoader {
           windows.read(layout(), sample, 0, input);
           std::ranges::copy(input.subspan(1), target.begin());
           windows.read(layout(), sample, context, target.last(1));
+          windows.hide_copies(layout(), sample, target);
           mark_ignored(description_.ignored, target);
         },
         is_large);
@@ -258,12 +328,6 @@ class TokenLoader {
       dataset.notes.push_back(
           fmt::format("the largest of the {} tokens makes the vocabulary {}; data.classes sets it",
                       windows.train.size() + windows.val.size(), layout().output.c));
-    for (const TokenFile& file : windows.val.files()) {
-      if (std::ranges::count(windows.train.files(), file.path(), &TokenFile::path) > 0)
-        dataset.notes.push_back(
-            (settings_.data.format == DataSettings::text ? "the text" : printable(file.path().string())) +
-            " is both trained and validated on");
-    }
     if (settings_.data.format == DataSettings::text) dataset.prompts = choose_prompts(windows);
     if (description_.reads_files()) dataset.samples = make_token_catalog(windows);
     return dataset;
@@ -307,7 +371,10 @@ class TokenLoader {
       settings_.refuse("data.end_token", fmt::format("is outside the vocabulary, which has the tokens 0 to "
                                                      "{}\nuse the one that ends the data's documents",
                                                      layout().output.c - 1));
-    return {.description = description_, .samples = std::move(memory), .properties = std::move(checksums)};
+    dataset_.description = description_;
+    dataset_.samples = std::move(memory);
+    dataset_.properties.merge(checksums);
+    return std::move(dataset_);
   }
 
   const Settings& settings_;
@@ -315,6 +382,7 @@ class TokenLoader {
   const DataRequest& request_;
   std::optional<int> vocabulary_;  // If empty, the largest token decides.
   DataDescription description_;
+  Dataset dataset_{.samples = SharedMemory::create(1)};  // It collects the notes until `finish` completes it.
 };
 
 }  // namespace

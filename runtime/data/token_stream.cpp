@@ -8,8 +8,8 @@ namespace gputrain {
 namespace {
 
 // The catalog's texts are the paths of the training files and then of the validation files. Its numbers are
-// those below, followed by the files' stamps.
-enum CatalogNumber { train_file_count, val_file_count, first_val_window, first_stamp };
+// those below, followed by the files' stamps, and then by the bounds of the held-out copies.
+enum CatalogNumber { train_file_count, val_file_count, first_val_window, copy_count, first_stamp };
 
 class TokenFileSource : public SampleSource {
  public:
@@ -17,13 +17,20 @@ class TokenFileSource : public SampleSource {
       : data_(data),
         windows_{reopen(catalog, 0, catalog.number(train_file_count)),
                  reopen(catalog, catalog.number(train_file_count), catalog.number(val_file_count)),
-                 catalog.number(first_val_window)} {}
+                 catalog.number(first_val_window)} {
+    const std::int64_t first =
+        first_stamp + catalog.number(train_file_count) + catalog.number(val_file_count);
+    for (std::int64_t i = 0; i < catalog.number(copy_count); ++i)
+      windows_.held_out_copies.push_back({catalog.number(first + 2 * i), catalog.number(first + 2 * i + 1)});
+  }
 
   void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
     load(sample, 0, to);
   }
   void load_target(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
-    mark_ignored(data_.ignored, load(sample, 1, to));
+    const std::span<int> targets = load(sample, 1, to);
+    windows_.hide_copies(data_.layout, static_cast<std::int64_t>(sample), targets);
+    mark_ignored(data_.ignored, targets);
   }
 
  private:
@@ -89,9 +96,20 @@ void TokenWindows::read(const nn::DataLayout& layout, std::int64_t sample, int o
       .read(window * layout.input.w + offset, tokens, layout.output.c);
 }
 
+void TokenWindows::hide_copies(const nn::DataLayout& layout, std::int64_t sample,
+                               std::span<int> targets) const {
+  if (sample >= layout.train_samples) return;
+  const std::int64_t first = sample * layout.input.w + 1;
+  const std::int64_t end = first + std::ssize(targets);
+  for (auto copy = std::ranges::upper_bound(held_out_copies, first, {}, &TokenRange::end);
+       copy != held_out_copies.end() && copy->begin < end; ++copy)
+    std::fill(targets.begin() + (std::max(copy->begin, first) - first),
+              targets.begin() + (std::min(copy->end, end) - first), nn::ignored_label);
+}
+
 SharedMemory make_token_catalog(const TokenWindows& windows) {
   std::vector<std::int64_t> numbers{std::ssize(windows.train.files()), std::ssize(windows.val.files()),
-                                    windows.first_val_window};
+                                    windows.first_val_window, std::ssize(windows.held_out_copies)};
   std::vector<std::string> paths;
   for (const TokenStream* stream : {&windows.train, &windows.val}) {
     for (const TokenFile& file : stream->files()) {
@@ -99,6 +117,8 @@ SharedMemory make_token_catalog(const TokenWindows& windows) {
       numbers.push_back(file.stamp().digest());
     }
   }
+  for (const TokenRange& copy : windows.held_out_copies)
+    numbers.insert(numbers.end(), {copy.begin, copy.end});
   return Catalog::pack(numbers, paths);
 }
 

@@ -33,6 +33,10 @@ class TokenStream {
   std::vector<std::int64_t> starts_{0};  // The index of each file's first token, and then the size.
 };
 
+struct TokenRange {
+  std::int64_t begin = 0, end = 0;
+};
+
 // The windows of a run. Without files of its own, validation takes the windows that follow those of training.
 struct TokenWindows {
   TokenStream train, val;
@@ -40,7 +44,11 @@ struct TokenWindows {
   // Fills `tokens` with a sample's window from the index `offset` on.
   void read(const nn::DataLayout& layout, std::int64_t sample, int offset, std::span<int> tokens) const;
 
-  std::int64_t first_val_window = 0;  // Counts within `train`, if `val` has no files.
+  std::int64_t first_val_window = 0;        // Counts within `train`, if `val` has no files.
+  std::vector<TokenRange> held_out_copies;  // The parts of `train` that repeat held-out text, in order.
+
+  // Replaces those of a sample's targets that repeat held-out text by nn::ignored_label.
+  void hide_copies(const nn::DataLayout& layout, std::int64_t sample, std::span<int> targets) const;
 };
 
 // Returns the shared memory of a data set whose storage is `token_files`, and a reader for it.

@@ -42,6 +42,7 @@ class HostDevice {
 
   // Builds a trainer on this device. The trainer lives as long as this object.
   nn::HostedTrainer& add_trainer(nn::Recipe recipe, const DataDescription& data);
+  void remove_trainers() { trainers_.clear(); }
   // Throws InputError unless the tensor is in the memory that it claims and this device can read it. For a
   // device tensor, it then waits for the tensor's stream.
   void check_and_synchronize(const Tensor& tensor, const std::string& name) const;

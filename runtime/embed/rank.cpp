@@ -5,13 +5,17 @@
 #include <cmath>
 
 #include "runtime/base/hash.hpp"
+#include "runtime/config/model_source.hpp"
 #include "runtime/config/node.hpp"
+#include "runtime/config/run_defaults.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
 #include "runtime/embed/peers.hpp"
 #include "runtime/launch/agent.hpp"
 #include "runtime/run/base_model.hpp"
+#include "runtime/run/fitted_defaults.hpp"
+#include "runtime/run/folder_rules.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/memory_plan.hpp"
 #include "runtime/run/resume.hpp"
@@ -24,16 +28,10 @@ bool decays_to_an_end(const ScheduleSettings& schedule) {
   return schedule.kind == nn::ScheduleKind::cosine || schedule.kind == nn::ScheduleKind::linear;
 }
 
-bool states_train_key(const Config& config, const char* key) {
-  const Node* train = config.document().root.find("train");
-  const Node* value = train != nullptr ? train->find(key) : nullptr;
-  return value != nullptr && value->kind != Node::null;
-}
-
 // Whether the config names neither a loss nor classes, so that only the host can compute a loss.
 bool leaves_loss_open(const Config& config) {
-  const DataSettings data = read_settings(config).data;
-  return !states_train_key(config, "loss") && !data.classes && !data.token;
+  const Settings settings = read_settings(config);
+  return !settings.states("train.loss") && !settings.data.classes && !settings.data.token;
 }
 
 CheckpointFile read_checkpoint(const fs::path& file) try {
@@ -80,6 +78,9 @@ class Rank::State {
     const Plan plan = assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}});
     const std::vector<int> batches = batches_of(plan);
     if (settings_.train.fits_passes) agree_on_passes(plan);
+    stated_settings_ = settings_;
+
+    settings_ = fit_defaults(settings_, data_);
     const nn::Parameters parameters = check_model(settings_, data_, batches);
     const StartingWeights start = file ? starting_weights(*file, parameters, settings_, data_.encoding)
                                        : StartingWeights{initial_values(parameters, settings_.train.seed)};
@@ -199,6 +200,7 @@ class Rank::State {
     device_.run([&] {
       const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_, base_};
       const nn::Snapshot snapshot = trainer_->view();
+      if (base_) keep_base(*base_, run_folder_of(file).value_or(fs::absolute(file).parent_path()));
       as_checkpoint ? stage_checkpoint(staged, model, data_properties_, {{.step = steps()}, snapshot})
                     : stage_weights_file(staged, model, snapshot.weights, steps());
       commit_file(file, staged);
@@ -209,10 +211,12 @@ class Rank::State {
     Checkpoint checkpoint;
     const nn::Snapshot& snapshot = checkpoint.snapshot;
     std::string checksum;
+    Settings settings;
     all_or_none(group_, [&] {
       const CheckpointFile stored = read_checkpoint(file);
-      check_resumable({file, stored.header()}, settings_, data_properties_,
-                      timeline_of(settings_, data_.layout));
+      settings = with_defaults_of_run(stated_settings_, stored.header().config);
+      check_resumable({file, stored.header()}, settings, data_properties_,
+                      timeline_of(settings, data_.layout));
       checkpoint = stored.contents(trainer_->parameters());
       checkpoint.snapshot.weights =
           with_base(snapshot.weights, checkpoint.base, trainer_->parameters(), settings_);
@@ -223,11 +227,24 @@ class Rank::State {
     stage_ = between_steps;
     batch_counts_ = checkpoint.batch_counts;
     base_ = checkpoint.base;
-    device_.run([&] { trainer_->restore(snapshot); });
+    device_.run([&] {
+      if (experiment_settings(settings) != experiment_settings(settings_)) rebuild_trainer(settings);
+      trainer_->restore(snapshot);
+    });
   }
 
  private:
   enum Stage { between_steps, after_forward, after_backward };
+
+  // The step has the rate and the schedule built in, and a checkpoint may have other defaults for them.
+  void rebuild_trainer(const Settings& settings) {
+    settings_ = settings;
+    recipe_ =
+        make_recipe(settings_, data_, device_.precision(), std::vector(recipe_.ranks.batches), group_.rank());
+    recipe_.saves_weights = true;
+    device_.remove_trainers();
+    trainer_ = &device_.add_trainer(recipe_, data_);
+  }
 
   // A tensor with too many rows gets this rank's whole number, and is then refused for its shape.
   int rows_in(const Tensor& inputs) const {
@@ -246,7 +263,7 @@ class Rank::State {
   // A host's own loss needs one pass, so `auto` is not the default here, even for tokens.
   void agree_on_passes(Plan plan) {
     int passes = 1;
-    if (states_train_key(settings_.config, "accumulate")) {
+    if (settings_.states("train.accumulate")) {
       if (device_.is_gpu()) plan.backend = "cuda";
       for (RankPlan& rank : plan.ranks) {
         if (device_.is_gpu()) rank.gpu = device_.task().selection.gpus.front();
@@ -284,6 +301,7 @@ class Rank::State {
   bool has_no_loss_;  // True if only the host computes a loss. The outputs then count as values, not as
                       // classes.
   Settings settings_;
+  Settings stated_settings_;  // Without the defaults that a checkpoint may replace.
   Group group_;
   HostDevice device_;
   DataDescription data_;

@@ -1,7 +1,6 @@
 // Reads arrays from IDX files (the format of MNIST) and from NumPy's .npy files.
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <map>
 #include <memory>
@@ -11,25 +10,19 @@
 #include "runtime/base/text.hpp"
 #include "runtime/formats/array.hpp"
 #include "runtime/formats/foreign_files.hpp"
+#include "runtime/formats/gzip.hpp"
 
 namespace gputrain {
 namespace {
 
-// Reads a file from front to back through zlib, which passes a file that is not gzipped through unchanged.
 class ArrayFileReader {
  public:
-  explicit ArrayFileReader(const fs::path& file)
-      : name_(file.string()), file_(gzopen(file.c_str(), "rbe"), gzclose) {
-    if (!file_)
-      throw InputError(
-          fmt::format("cannot read {}: {}\ncheck the path; in a config file it is relative to that file",
-                      name_, errno_text()));
-    gzbuffer(file_.get(), 1 << 18);
+  explicit ArrayFileReader(const fs::path& file) : name_(file.string()), file_(file, "the array") {
     std::error_code is_a_pipe;
     const std::uintmax_t size = fs::file_size(file, is_a_pipe);
     constexpr std::size_t max_compression_ratio = 1032;  // Deflate cannot compress by more than this factor.
     if (is_a_pipe) return;
-    is_uncompressed_ = gzdirect(file_.get()) != 0;
+    is_uncompressed_ = !file_.is_gzipped();
     max_bytes_ = size * (is_uncompressed_ ? 1 : max_compression_ratio);
   }
 
@@ -42,8 +35,8 @@ class ArrayFileReader {
     while (bytes.size() < count) {
       const std::size_t start = bytes.size();
       bytes.resize(std::min(count, start + chunk));
-      const int got = gzread(file_.get(), bytes.data() + start, static_cast<unsigned>(bytes.size() - start));
-      if (got < 0) fail_as_damaged();
+      const std::size_t got = file_.read(std::as_writable_bytes(std::span(bytes).subspan(start)));
+      bytes_read_ += got;
       if (start + got < bytes.size()) fail_as_truncated(part, start + got, count);
     }
     return bytes;
@@ -64,10 +57,7 @@ class ArrayFileReader {
   Array read_values(Array header, std::size_t min_mapped_bytes) {
     if (is_uncompressed_ && max_bytes_ >= min_mapped_bytes) return map_values(std::move(header));
     header.bytes = read_bytes(checked_byte_count(header), "data");
-    if (gzgetc(file_.get()) >= 0) fail_as_too_long(header);
-    int status = Z_OK;
-    gzerror(file_.get(), &status);
-    if (status != Z_OK) fail_as_damaged();
+    if (std::byte more{}; file_.read({&more, 1}) > 0) fail_as_too_long(header);
     return header;
   }
 
@@ -75,7 +65,7 @@ class ArrayFileReader {
 
  private:
   Array map_values(Array header) const {
-    const auto header_bytes = static_cast<std::size_t>(gztell(file_.get()));
+    const std::size_t header_bytes = bytes_read_;
     const std::size_t claimed = checked_byte_count(header, false);
     if (max_bytes_ - header_bytes < claimed) fail_as_truncated("data", max_bytes_ - header_bytes, claimed);
     if (max_bytes_ - header_bytes > claimed) fail_as_too_long(header);
@@ -95,17 +85,11 @@ class ArrayFileReader {
          " says\nsave it again, as one array");
   }
 
-  [[noreturn]] void fail_as_damaged() const {
-    int status = Z_OK;
-    const std::string cause = gzerror(file_.get(), &status);
-    fail(fmt::format("cannot be read: {}\ncheck the path, or copy the file again",
-                     cause.substr(cause.rfind(": ") + 2)));
-  }
-
   std::string name_;
   std::size_t max_bytes_ = 0;  // An upper bound on the uncompressed size; 0 for a pipe.
   bool is_uncompressed_ = false;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  std::size_t bytes_read_ = 0;
+  UnpackingReader file_;
 };
 
 // Parses a NumPy type descriptor such as "<f4". Returns nothing unless the type is a plain number.

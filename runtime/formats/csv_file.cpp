@@ -110,6 +110,11 @@ RecordReader find_header(std::string_view text, const std::vector<std::string>& 
     }
   }
   if (!best_reader) throw InputError(file.name + " is empty\nit needs a header and rows");
+  RecordReader above(text, file.delimiter);
+  for (std::vector<std::string> cells; (cells = above.next().cells) != file.header && !above.is_done();) {
+    const bool is_full = count_filled_cells(cells) >= count_filled_cells(file.header);
+    file.samples_above_header += is_full && looks_like_values(cells) ? 1 : 0;
+  }
   for (const std::string& name : required) file.index_of(name);
   return *best_reader;
 }

@@ -33,6 +33,8 @@ struct CsvFile {
   std::vector<std::string> header;
   std::vector<Record> rows;  // Every row is as wide as the header. Blank rows are left out.
   NameIndex columns;         // An index of `header`.
+  std::int64_t samples_above_header =
+      0;  // Rows as wide as the header that look like values, and not like a title.
 
   std::optional<std::size_t> find(const std::string& column) const { return columns.find(column); }
   // Finds a column as `find` does, but throws InputError if there is none.

@@ -39,6 +39,7 @@ int month_named(const std::string& word) {
 std::optional<double> parse_day(const std::string& text, DateOrder order) {
   static const std::regex year_first(R"((\d{4})(?:[-/.] ?|年)(\d\d?)(?:[-/.] ?|月)(\d\d?)(?:\.|日)?)");
   static const std::regex month_only(R"(((?:19|20)\d\d)[-/](\d\d))");
+  static const std::regex month_and_year(R"((\d\d?)[-/.] ?((?:19|20)\d\d))");
   static const std::regex numeric(R"((\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d|\d{4}))");
   static const std::regex day_first(
       R"((?:[a-z]+,? )?(?:(\d\d?)(?:st|nd|rd|th)?[-./ ]+)?([a-z]{3,})[-./, ]+(\d\d|\d{4}))");
@@ -47,6 +48,8 @@ std::optional<double> parse_day(const std::string& text, DateOrder order) {
   std::smatch parts;
   if (std::regex_match(text, parts, year_first) || std::regex_match(text, parts, month_only))
     return days_of(number_of(parts[1]), number_of(parts[2]), number_of(parts[3], 1));
+  if (std::regex_match(text, parts, month_and_year))
+    return days_of(number_of(parts[2]), number_of(parts[1]), 1);
   if (std::regex_match(text, parts, month_first))
     return days_of(year_of(parts[3]), month_named(parts[1]), number_of(parts[2]));
   // In "Jan-24", the number could be a day or a year.

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "runtime/base/build_info.hpp"
+#include "runtime/base/environment.hpp"
 #include "runtime/base/text.hpp"
 
 #if defined(GPUTRAIN_HAS_CURL) && defined(GPUTRAIN_HAS_CRYPTO)
@@ -63,8 +64,14 @@ HttpResponse send_request(const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Exchange::on_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
-  // The curl command and Python's clients read this variable, but the library itself does not.
-  if (const char* bundle = std::getenv("CURL_CA_BUNDLE")) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+  // The curl command and Python's clients read these variables, but the library itself does not. The last one
+  // wins.
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
+    if (const std::string bundle = text_variable(name); !bundle.empty())
+      curl_easy_setopt(curl, CURLOPT_CAINFO, bundle.c_str());
+  }
+  if (const std::string folder = text_variable("SSL_CERT_DIR"); !folder.empty())
+    curl_easy_setopt(curl, CURLOPT_CAPATH, folder.c_str());
   const CURLcode code = curl_easy_perform(curl);
   if (exchange.error) std::rethrow_exception(exchange.error);
   HttpResponse& response = exchange.response;
@@ -73,6 +80,9 @@ HttpResponse send_request(const HttpRequest& request) {
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) response.redirect = redirect;
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  response.retry_after_s = retry_after;
   return response;
 }
 

@@ -23,6 +23,7 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  // By their names in lowercase.
   std::string redirect;                        // The absolute URL to go on to, if there is one.
   std::string failure;                         // Why the exchange broke off, or empty.
+  std::int64_t retry_after_s = 0;              // How long the server asks to be left alone.
 
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
 };

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <mutex>
 #include <regex>
+#include <thread>
 
 #include "runtime/base/progress.hpp"
 #include "runtime/base/text.hpp"
@@ -37,12 +38,13 @@ bool is_hex(const std::string& text, std::size_t digits) {
 
 // Follows redirects, and gives the token to no server but the Hub. A HEAD ends at the Hub's own description
 // of a large file.
-HttpResponse ask_hub(HttpRequest request) {
+HttpResponse ask_hub_once(const HttpRequest& first) {
   const std::string offline = lowercase(variable_or("HF_HUB_OFFLINE", ""));
   if (offline == "1" || offline == "true" || offline == "yes" || offline == "on")
     return {.failure = "HF_HUB_OFFLINE is set"};
   const std::string token(trimmed(variable_or(
       "HF_TOKEN", read_first_line(variable_or("HF_TOKEN_PATH", hub_home() / "token")).value_or(""))));
+  HttpRequest request = first;
   request.headers.emplace_back("Accept-Encoding: identity");
   for (int hop = 0; hop < 10 && lowercase(request.url).starts_with("http"); ++hop) {
     HttpRequest own = request;
@@ -56,8 +58,25 @@ HttpResponse ask_hub(HttpRequest request) {
   return {.failure = "its address leads to no file over HTTP"};
 }
 
-bool is_unreachable(const HttpResponse& response) {
-  return !response.failure.empty() || response.status == 429 || response.status >= 500;
+bool is_busy(const HttpResponse& response) { return response.status == 429 || response.status >= 500; }
+
+bool is_unreachable(const HttpResponse& response) { return !response.failure.empty() || is_busy(response); }
+
+// Asks a busy Hub up to five times, with pauses that double, unless it names their length.
+HttpResponse ask_hub(const HttpRequest& request) {
+  constexpr std::int64_t longest_pause_s = 300;
+  for (std::chrono::milliseconds pause(500);; pause *= 2) {
+    HttpResponse response = ask_hub_once(request);
+    if (!is_busy(response) || pause > std::chrono::seconds(4) || response.retry_after_s > longest_pause_s)
+      return response;
+    const auto end = std::chrono::steady_clock::now() +
+                     (response.retry_after_s > 0 ? std::chrono::seconds(response.retry_after_s) : pause);
+    // The report lets the program show the pause, and end it on a signal.
+    for (; std::chrono::steady_clock::now() < end;
+         std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+      if (on_file_progress()) on_file_progress()("waiting, since the Hub is busy", 0, 0);
+    }
+  }
 }
 
 void check_response(const HttpResponse& response, const std::string& model, const std::string& file) {
@@ -116,7 +135,7 @@ void download(const RemoteFile& file, const fs::path& partial) {
       response.failure = "the download ends early";
     fruitless = done > most ? 0 : fruitless + 1;
     most = std::max(most, done);
-    if (!is_unreachable(response) || fruitless == 3) check_response(response, file.model, file.name);
+    if (response.failure.empty() || fruitless == 3) check_response(response, file.model, file.name);
   }
 }
 
@@ -167,7 +186,8 @@ std::string HubModel::url_of(const std::string& revision, const std::string& fil
 std::string HubModel::find_commit(const std::string& revision) const {
   const fs::path reference = cache_ / "refs" / revision;
   std::string cached = read_first_line(reference).value_or("");
-  const HttpResponse response = ask_hub({url_of(revision, "config.json")});
+  const HttpResponse response =
+      (is_hex(cached, 40) ? ask_hub_once : ask_hub)({url_of(revision, "config.json")});
   std::string commit = response.header("x-repo-commit");
   if (!is_hex(commit, 40) || response.status == 401 || response.status == 403) {
     if (is_hex(cached, 40)) return cached;
@@ -197,6 +217,11 @@ bool HubModel::has(const std::string& file) const {
     fs::create_directories(mark.parent_path(), ignored);
     std::ofstream(mark).close();
   }
+  // huggingface_hub marks only the absent files that it was asked for, so a model that it has cached counts
+  // as complete. These files are the exception, since doing without them would change a result unnoticed.
+  const bool is_essential = file == "tokenizer.json" || file == "preprocessor_config.json";
+  if (is_unreachable(response) && !is_essential && fs::exists(cache_ / "snapshots" / commit_, ignored))
+    return false;
   if (response.status != 404) check_response(response, repository_, file);
   return response.status != 404;
 }

@@ -43,10 +43,11 @@ struct Levels {
   float black = 0, white = 1;
 };
 
-// An ImageRule says how an image becomes a sample. The shorter side is scaled to size / crop_fraction, and
-// the central square of `size` pixels is kept.
+// An ImageRule says how an image becomes a sample. The image is scaled until it just covers size /
+// crop_fraction, and the central `size` is kept.
 struct ImageRule {
-  int size = 224;
+  static constexpr int max_side = 4096;
+  nn::Extent size{224, 224};
   double crop_fraction = 0.875;
   std::optional<Levels> levels;  // If empty, deep images span the range of their type, or 0 to 1 for floats.
   bool is_bicubic = false;       // The filter is otherwise bilinear.
@@ -97,8 +98,6 @@ bool is_own_mask_png(std::string_view bytes);
 CropBox random_box(int width, int height, nn::RandomKey key);
 // resize_box and crop_centre write RGB pixels to `to`, filtered as Pillow's resize does.
 void resize_box(const ImageView& from, const CropBox& box, const ImageRule& rule, std::uint8_t* to);
-// Scales the image until it just covers `size` divided by the rule's crop_fraction, and keeps the central
-// `size`.
-void crop_centre(const ImageView& from, const nn::Extent& size, const ImageRule& rule, std::uint8_t* to);
+void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to);
 
 }  // namespace gputrain

@@ -152,13 +152,14 @@ CropBox random_box(int width, int height, nn::RandomKey key) {
 }
 
 void resize_box(const ImageView& from, const CropBox& box, const ImageRule& rule, std::uint8_t* to) {
-  const auto filter = [&](int begin, int length) {
-    return Filter(begin, length, rule.size, 0, rule.size, rule.is_bicubic);
+  const auto filter = [&](int begin, int length, int kept) {
+    return Filter(begin, length, kept, 0, kept, rule.is_bicubic);
   };
-  resample(from, filter(box.left, box.width), filter(box.top, box.height), to);
+  resample(from, filter(box.left, box.width, rule.size.w), filter(box.top, box.height, rule.size.h), to);
 }
 
-void crop_centre(const ImageView& from, const nn::Extent& size, const ImageRule& rule, std::uint8_t* to) {
+void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to) {
+  const nn::Extent& size = rule.size;
   // One side is scaled to just the length needed, and the other in proportion, rounded down.
   const bool fits_width = std::int64_t{from.width} * size.h <= std::int64_t{from.height} * size.w;
   const std::int64_t needed = std::llround((fits_width ? size.w : size.h) / rule.crop_fraction);

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <regex>
 
+#include "runtime/base/hash.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/formats/foreign_files.hpp"
@@ -18,6 +19,13 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "tensors are written as they lie in memory");
 
 constexpr std::size_t length_bytes = 8;
+
+// The checksum is computed with blank_checksum in its place. Its key sorts first, so it is always at the same
+// offset. A space follows it, which a program that saves the file again does not keep.
+constexpr std::string_view checksum_lead = R"({"__metadata__":{"checksum":")";
+constexpr std::size_t checksum_start = length_bytes + checksum_lead.size();
+constexpr std::string_view blank_checksum = "00000000";
+constexpr std::size_t checksum_end = checksum_start + blank_checksum.size();
 
 const std::map<std::string, ElementType> element_types{
     {"F16", {ElementType::floating, 2}},        {"BF16", {ElementType::brain_floating, 2}},
@@ -49,7 +57,7 @@ std::uint64_t add_entry(const std::string& name, const Json& entry,
 
 }  // namespace
 
-TensorFile::TensorFile(const std::shared_ptr<const InputFile>& input) {
+TensorFile::TensorFile(const std::shared_ptr<const InputFile>& input) : input(input) {
   std::uint64_t length = UINT64_MAX;
   if (input->size() >= length_bytes) input->read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (length > max_safetensors_header)
@@ -164,6 +172,7 @@ void write_safetensors(const TensorFileContents& contents, const ByteSink& sink)
   for (const auto& [name, bytes] : contents.texts) add(name, "U8", {std::ssize(bytes)});
 
   std::string text = json_text(header);
+  if (text.starts_with(checksum_lead)) text.insert(checksum_end - length_bytes + 1, 1, ' ');
   text.resize(nn::round_up(text.size(), length_bytes), ' ');
   const auto write_integer = [&](std::int64_t value) {
     sink({reinterpret_cast<const char*>(&value), sizeof value});
@@ -173,6 +182,37 @@ void write_safetensors(const TensorFileContents& contents, const ByteSink& sink)
   for (const auto& counter : contents.counters) write_integer(counter.second);
   for (const auto& tensor : contents.tensors) tensor.second.write_values(sink);
   for (const auto& named : contents.texts) sink(named.second);
+}
+
+void stage_with_checksum(const fs::path& file, TensorFileContents contents) {
+  contents.metadata["checksum"] = blank_checksum;
+  StagedFile staged(file);
+  Checksum checksum;
+  write_safetensors(contents, [&](std::string_view bytes) {
+    checksum.add(std::as_bytes(std::span(bytes)));
+    staged.append(bytes);
+  });
+  staged.overwrite(checksum_start, checksum.text());
+  staged.finish();
+}
+
+bool matches_its_checksum(const InputFile& file) {
+  if (file.size() < checksum_end) return false;
+  const std::string start = file.read_string(0, checksum_start).append(blank_checksum);
+  Checksum checksum;
+  checksum.add(std::as_bytes(std::span(start)));
+  checksum.append(checksum_of_part(file, checksum_end, file.size() - checksum_end),
+                  file.size() - checksum_end);
+  return checksum.text() == file.read_string(checksum_start, blank_checksum.size());
+}
+
+// Earlier checkpoints lack the space, and are known by the order of their keys.
+bool has_own_checksum(const TensorFile& file) {
+  if (!file.input || file.input->read_string(length_bytes, checksum_lead.size()) != checksum_lead)
+    return false;
+  const std::string next = file.input->read_string(checksum_end, 32);
+  return next.starts_with("\" ,") || (file.metadata.contains("gputrain_checkpoint") &&
+                                      next.starts_with(R"(","format":"pt","gputrain":)"));
 }
 
 }  // namespace gputrain

@@ -38,6 +38,7 @@ class TensorFile {
   std::map<std::string, StoredTensor>
       counters;  // Integer scalars, such as a batch norm's num_batches_tracked.
   std::map<std::string, std::string> metadata;
+  std::shared_ptr<const InputFile> input;  // Null for shards.
 };
 
 // Opens a file, or all the shards that a file named *.index.json lists. Throws an InputError that names the
@@ -60,5 +61,13 @@ struct TensorFileContents {
 };
 
 void write_safetensors(const TensorFileContents& contents, const ByteSink& sink);
+
+// Stages a file, for commit_file, whose metadata starts with the CRC-32 of the whole file. Throws RunError.
+void stage_with_checksum(const fs::path& file, TensorFileContents contents);
+// Returns whether such a file is as it was written. Throws InputError.
+bool matches_its_checksum(const InputFile& file);
+// Returns false for a file that another program has saved again, whose metadata may have kept a stale
+// checksum.
+bool has_own_checksum(const TensorFile& file);
 
 }  // namespace gputrain

@@ -3,19 +3,17 @@
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 #include <iconv.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <memory>
 
 #include "runtime/base/text.hpp"
+#include "runtime/formats/gzip.hpp"
 
 namespace gputrain {
 namespace {
 
 constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
-constexpr std::string_view gzip_mark = "\x1f\x8b";
-constexpr int gzip_window_bits = MAX_WBITS + 16;  // zlib takes the 16 to mean a gzip header and trailer.
 
 using Converter = std::unique_ptr<void, int (*)(iconv_t)>;
 
@@ -61,39 +59,22 @@ Converted convert(std::string bytes, const std::string& encoding) {
 }  // namespace
 
 std::string read_unpacked(const fs::path& file, std::string_view what, std::size_t max_bytes) {
-  const auto fail = [&](const std::string& cause, const char* remedy) {
-    throw InputError(fmt::format("cannot read {} {}: {}\n{}", what, file.string(), cause, remedy));
-  };
   const auto check_size = [&](std::int64_t size) {
     if (size > static_cast<std::int64_t>(max_bytes))
-      fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)),
-           "use a part of it");
+      throw InputError(fmt::format("cannot read {} {}: it is larger than the limit of {}\nuse a part of it",
+                                   what, file.string(), human_bytes(static_cast<double>(max_bytes))));
   };
-  check_size(FileStamp::of(file).size);
-  std::string packed = read_file(file, what, max_bytes);
-  if (!packed.starts_with(gzip_mark)) return packed;
-
-  // gzread would be shorter, but it takes some files that were cut off for whole ones.
-  z_stream stream{.next_in = reinterpret_cast<Bytef*>(packed.data()),
-                  .avail_in = static_cast<uInt>(packed.size())};
-  if (inflateInit2(&stream, gzip_window_bits) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, int (*)(z_streamp)> ends_stream(&stream, inflateEnd);
+  const std::int64_t size = FileStamp::of(file).size;
+  check_size(size);
+  UnpackingReader input(file, what);
   std::string bytes;
+  bytes.reserve(std::max<std::int64_t>(size, 0));
   std::vector<char> block(1 << 18);
-  while (true) {
-    stream.next_out = reinterpret_cast<Bytef*>(block.data());
-    stream.avail_out = block.size();
-    const int status = inflate(&stream, Z_NO_FLUSH);
-    if (status != Z_OK && status != Z_STREAM_END)
-      fail(stream.msg != nullptr ? stream.msg : "unexpected end of file", "copy or download it again");
-    bytes.append(block.data(), block.size() - stream.avail_out);
+  while (const std::size_t count = input.read(std::as_writable_bytes(std::span(block)))) {
+    bytes.append(block.data(), count);
     check_size(std::ssize(bytes));
-    if (status != Z_STREAM_END) continue;
-    // Gzipped files may have been joined into one.
-    if (!std::string_view(packed).substr(packed.size() - stream.avail_in).starts_with(gzip_mark))
-      return bytes;
-    inflateReset(&stream);
   }
+  return bytes;
 }
 
 bool is_known_encoding(const std::string& name) {
@@ -104,15 +85,16 @@ bool is_known_encoding(const std::string& name) {
 bool is_utf8(const std::string& bytes) { return convert(bytes, "UTF-8").is_complete; }
 
 std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding,
-                    std::string_view usual_format) {
+                    std::string_view usual_format, bool is_only_file) {
   const std::string from = encoding_by_mark(bytes).value_or(encoding.value_or("UTF-8"));
   const auto [text, is_complete] = convert(std::move(bytes), from);
   if (const std::size_t null = text.find('\0'); !is_complete || null != std::string::npos) {
+    const char* likely = null < 4 ? (null == 0 ? "utf-16be" : "utf-16le") : "cp1252";
     throw InputError(
-        fmt::format("{} is not text in {}, from line {} on\nsave it as {}, or name its encoding, as in --set "
-                    "data.encoding={}",
-                    file.string(), from, std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1,
-                    usual_format, null < 4 ? (null == 0 ? "utf-16be" : "utf-16le") : "cp1252"));
+        fmt::format("{} is not text in {}, from line {} on\nsave it as {}, {}", file.string(), from,
+                    std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1, usual_format,
+                    is_only_file ? fmt::format("or name its encoding, as in --set data.encoding={}", likely)
+                                 : fmt::format("or convert it, as with iconv -f {} -t {}", likely, from)));
   }
   return text.starts_with(utf8_mark) ? text.substr(utf8_mark.size()) : text;
 }

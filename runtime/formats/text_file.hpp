@@ -19,8 +19,9 @@ bool is_utf8(const std::string& bytes);
 
 // Converts from the encoding that a byte order mark states, else from `encoding`, else from UTF-8, and
 // removes the mark. Throws an InputError that names the file and the line if the bytes are not such text. Its
-// remedy is to save the file in `usual_format`.
+// remedy is to save the file in `usual_format`. It advises data.encoding only if the file `is_only_file`,
+// since that key would garble others.
 std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding,
-                    std::string_view usual_format = "\"CSV UTF-8\"");
+                    std::string_view usual_format, bool is_only_file = false);
 
 }  // namespace gputrain

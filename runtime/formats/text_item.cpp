@@ -24,8 +24,18 @@ std::string text_at(const SortedJson& object, const char* key) {
   return object[key];
 }
 
-void append_messages(const SortedJson& object, const char* key, bool may_be_learned,
-                     std::vector<ChatMessage>& messages) {
+bool has_no_weight(const SortedJson& message, bool obeys_only_zero) {
+  if (!has_value(message, "weight")) return false;
+  const SortedJson& weight = message["weight"];
+  if (obeys_only_zero) return weight == 0;
+  if (weight != 0 && weight != 1 && !weight.is_boolean())
+    throw InputError(
+        fmt::format("has the weight {}\nwrite 0 for an answer that is not to be learned, and otherwise 1",
+                    printable(weight.dump().substr(0, 100))));
+  return weight == 0 || weight == false;  // NOLINT(readability-simplify-boolean-expr): it is JSON
+}
+
+void append_messages(const SortedJson& object, const char* key, bool obeys_only_zero, TextItem& item) {
   const SortedJson& list = object[key];
   if (!list.is_array() || !std::ranges::all_of(list, &SortedJson::is_object))
     throw InputError(fmt::format(
@@ -39,16 +49,18 @@ void append_messages(const SortedJson& object, const char* key, bool may_be_lear
     if (has_value(message, "tool_calls") && !message["tool_calls"].empty())
       throw InputError(
           "has tool_calls, which each model spells in its own way\nwrite the call in the content");
-    const bool has_no_weight = message.contains("weight") && message["weight"] == 0;
-    messages.push_back(
-        {role, text_at(message, "content"), may_be_learned && role == "assistant" && !has_no_weight});
+    const bool is_answer = role == "assistant" && std::string_view(key) != "prompt";
+    const bool is_muted = is_answer && (has_no_weight(message, obeys_only_zero) ||
+                                        (!obeys_only_zero && has_no_weight(object, false)));
+    item.messages.push_back({role, text_at(message, "content"), is_answer && !is_muted});
+    item.is_muted |= is_muted;
   }
 }
 
 // Returns the parser's reason, without the text that it quotes.
 std::string why_not_json(std::string_view line) try {
-  return fmt::format("it is a {}",
-                     SortedJson::parse(line).is_object() ? "value nested too deeply" : "single value");
+  if (is_nested_too_deeply(line)) return "it is a value nested too deeply";
+  return fmt::format("it is a single {}", SortedJson::parse(line).type_name());
 } catch (const SortedJson::exception& error) {
   const std::string reason = error.what();
   const std::size_t start = std::min(reason.find("column"), reason.size());
@@ -57,12 +69,13 @@ std::string why_not_json(std::string_view line) try {
 
 }  // namespace
 
-TextItem parse_text_item(std::string_view line) {
+TextItem parse_text_item(std::string_view line, bool obeys_only_zero) {
   if (line.size() > max_json_line_bytes)
     throw InputError("is longer than the limit of 64 MiB\nsplit it, or put its text in a .txt file");
-  const SortedJson json = parse_json<SortedJson>(line).value_or(SortedJson());
+
   if (trimmed(line).starts_with('['))
     throw InputError("starts a JSON list\nwrite each object on a line of its own, as jq -c '.[]' does");
+  const SortedJson json = parse_json<SortedJson>(line).value_or(SortedJson());
   if (!json.is_object())
     throw InputError(
         fmt::format("is not a JSON object: {}\nwrite each on one line, with double quotes, with \\n for a "
@@ -75,15 +88,19 @@ TextItem parse_text_item(std::string_view line) {
   const bool has_system = has_value(json, "system") && json["system"] != SortedJson("");
   if (has_system) item.messages.push_back({"system", text_at(json, "system")});
   if (has_value(json, "messages")) {
-    append_messages(json, "messages", true, item.messages);
+    append_messages(json, "messages", obeys_only_zero, item);
   } else if (has_value(json, "prompt") && has_value(json, "completion")) {
     if (has_system && !json["prompt"].is_array())
       throw InputError(
           "has 'system' beside a plain prompt\nput it in the prompt, or write the example as 'messages'");
     if (!json["prompt"].is_array())
-      return {TextItem::completion, text_at(json, "prompt"), text_at(json, "completion")};
-    append_messages(json, "prompt", false, item.messages);
-    append_messages(json, "completion", true, item.messages);
+      return {TextItem::completion,
+              text_at(json, "prompt"),
+              text_at(json, "completion"),
+              {},
+              !obeys_only_zero && has_no_weight(json, false)};
+    append_messages(json, "prompt", obeys_only_zero, item);
+    append_messages(json, "completion", obeys_only_zero, item);
   } else if (has_value(json, "text")) {
     return {TextItem::document, text_at(json, "text")};
   } else {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "runtime/base/text.hpp"
 #include "runtime/formats/foreign_files.hpp"
@@ -84,8 +85,12 @@ void TokenFile::read(std::int64_t first, std::span<int> tokens, int vocabulary) 
   if (FileStamp::of(path_).digest() != stamp_.digest()) fail_as_changed(path_);
   std::vector<std::uint8_t> bytes(tokens.size() * type_.bytes);
   InputFile(path_, what).read(header_bytes_ + first * type_.bytes, std::as_writable_bytes(std::span(bytes)));
+  // The cache of text holds this type, which needs no decoding.
+  const bool is_int =
+      type_.kind == ElementType::signed_integer && type_.bytes == sizeof(int) && !type_.big_endian;
+  if (is_int) std::memcpy(tokens.data(), bytes.data(), bytes.size());
   for (std::size_t i = 0; i < tokens.size(); ++i) {
-    const double token = type_.decode(&bytes[i * type_.bytes]);
+    const double token = is_int ? tokens[i] : type_.decode(&bytes[i * type_.bytes]);
     if (token < 0 || token >= vocabulary)
       fail(fmt::format(
           "has the token {:.0f} at index {}, and the vocabulary has the tokens 0 to {}\nuse the "
@@ -97,10 +102,10 @@ void TokenFile::read(std::int64_t first, std::span<int> tokens, int vocabulary) 
 
 void TokenFile::fail(const std::string& problem) const { throw InputError(path_.string() + " " + problem); }
 
-TokenWriter::TokenWriter(fs::path path)
+TokenWriter::TokenWriter(fs::path path, fs::perms permissions)
     : path_(std::move(path)),
-      staged_as_(fmt::format("{}.{}-{}", path_.string(), host_name(), gettid())),
-      staged_(staged_as_),
+      staged_as_(own_staging_name(path_)),
+      staged_(staged_as_, permissions),
       buffer_(format_npy_header("<i4", {0})) {}
 
 void TokenWriter::append(std::span<const int> tokens) {

@@ -35,7 +35,7 @@ class TokenFile {
 // same file at once. Its functions throw RunError.
 class TokenWriter {
  public:
-  explicit TokenWriter(fs::path path);
+  TokenWriter(fs::path path, fs::perms permissions);
 
   void append(std::span<const int> tokens);
   // Returns the number of tokens.

@@ -81,8 +81,10 @@ void Tokenizer::Encoder::encode_word(std::string_view word, std::vector<int>& to
     std::vector<int> symbols(word.size());
     std::ranges::transform(word, symbols.begin(),
                            [&](unsigned char byte) { return tokenizer_.byte_tokens_[byte]; });
-    has_dropped_bytes_ |= std::erase(symbols, -1) > 0;
+    const auto dropped = static_cast<std::int64_t>(std::erase(symbols, -1));
+    dropped_bytes_ += dropped;
     tokenizer_.merges_.apply(symbols, tokens);
+    if (dropped > 0) return;  // A word that is remembered would not be counted again.
   }
   if (known_words_.size() == max_known_words) known_words_.clear();
   if (word.size() <= max_known_length)

@@ -42,8 +42,8 @@ class Tokenizer {
 
     // Appends the tokens of a text in UTF-8. Throws InputError.
     void encode(std::string_view text, Specials specials, std::vector<int>& tokens);
-    // Returns whether a text had a byte that the vocabulary lacks. Such a byte is left out, as in tokenizers.
-    bool has_dropped_bytes() const { return has_dropped_bytes_; }
+    // Returns how many bytes of the texts the vocabulary lacks. They are left out, as in tokenizers.
+    std::int64_t dropped_bytes() const { return dropped_bytes_; }
 
    private:
     void split_into_words(std::string_view text, std::size_t stage, std::vector<int>& tokens);
@@ -51,7 +51,7 @@ class Tokenizer {
 
     const Tokenizer& tokenizer_;
     std::unordered_map<std::string, std::vector<int>> known_words_;
-    bool has_dropped_bytes_ = false;
+    std::int64_t dropped_bytes_ = 0;
   };
 
  private:

@@ -7,6 +7,7 @@
 #include <future>
 
 #include "runtime/base/text.hpp"
+#include "runtime/config/run_defaults.hpp"
 #include "runtime/launch/workers.hpp"
 
 namespace gputrain {
@@ -18,13 +19,13 @@ class Agent {
       : task_group_(task_group), settings_(settings) {
     auto selection = std::async(std::launch::async, select_local_devices, std::cref(settings),
                                 std::cref(task_group.task()));
-    if (with_data) dataset_ = load_dataset(settings, await_request());
+    const DataRequest request = with_data ? await_request() : DataRequest{};
+    const Settings own =
+        request.resumes() ? with_defaults_of_run(settings, request.resumed_config) : settings;
+    if (with_data) dataset_ = load_dataset(own, request);
     local_ = selection.get();
-    task_group_.send(
-        0, TaskRegistration{
-               local_.devices,
-               common_settings(dataset_ ? fit_batch_size(settings, dataset_->description.layout) : settings),
-               dataset_ ? dataset_->properties : Properties{}});
+    task_group_.send(0, TaskRegistration{local_.devices, common_settings(own),
+                                         dataset_ ? dataset_->properties : Properties{}});
   }
 
   std::string run(const std::stop_token& stop) {

@@ -3,19 +3,20 @@
 #include <optional>
 #include <thread>
 
+#include "runtime/base/files.hpp"
 #include "runtime/base/stopwatch.hpp"
 
 namespace gputrain {
 namespace {
 
-// Ends the process by SIGINT's default action, so that a shell loop around the program ends too.
-void terminate_by_sigint() {
-  sigset_t interrupt;
-  sigemptyset(&interrupt);
-  sigaddset(&interrupt, SIGINT);
-  std::signal(SIGINT, SIG_DFL);
-  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
-  std::raise(SIGINT);
+// Ends the process by the signal's default action, so that a shell loop around the program ends too.
+void terminate_by(int number) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, number);
+  std::signal(number, SIG_DFL);
+  pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+  std::raise(number);
 }
 
 void handle_signals(const sigset_t& signals, std::stop_source&& source, StopSignals::Policy policy) {
@@ -26,7 +27,7 @@ void handle_signals(const sigset_t& signals, std::stop_source&& source, StopSign
   for (int number = 0; sigwait(&signals, &number) == 0;) {
     source.request_stop();
     if (number != SIGINT || policy == StopSignals::always_waits) continue;
-    if (since_interrupt && since_interrupt->seconds() > same_request_s) terminate_by_sigint();
+    if (since_interrupt && since_interrupt->seconds() > same_request_s) terminate_by(SIGINT);
     if (!since_interrupt) since_interrupt.emplace();
   }
 }
@@ -48,6 +49,17 @@ StopSignals::StopSignals(Policy policy) {
   const sigset_t signals = stop_signal_set();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::thread(handle_signals, signals, source_, policy).detach();
+}
+
+void remove_staged_files_on_signals() {
+  const sigset_t signals = stop_signal_set();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals] {
+    int number = SIGTERM;
+    sigwait(&signals, &number);
+    remove_staged_files();
+    terminate_by(number);
+  }).detach();
 }
 
 }  // namespace gputrain

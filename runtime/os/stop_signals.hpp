@@ -28,4 +28,8 @@ class StopSignals {
   std::stop_source source_;
 };
 
+// Lets the same signals end the process as usual, but only after it has removed the files that it was
+// staging. It must be called before any thread is started.
+void remove_staged_files_on_signals();
+
 }  // namespace gputrain

@@ -99,4 +99,9 @@ std::string to_html(const Comparison& comparison) {
   return html_page("Comparison of " + counted(std::ssize(comparison.runs), "run"), html);
 }
 
+bool is_comparison_page(std::string_view start) {
+  return start.starts_with("<!doctype html>") &&
+         start.find("<title>Comparison of ") != std::string_view::npos;
+}
+
 }  // namespace gputrain

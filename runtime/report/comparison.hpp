@@ -7,4 +7,7 @@ namespace gputrain {
 
 std::string describe(const Comparison& comparison);
 
+// Returns whether a file that starts with these bytes is a page that to_html has made.
+bool is_comparison_page(std::string_view start);
+
 }  // namespace gputrain

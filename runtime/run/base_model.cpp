@@ -1,5 +1,6 @@
 #include "runtime/run/base_model.hpp"
 
+#include <fcntl.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -23,24 +24,13 @@ void use_models_names(TensorFile& file, nn::Parameters parameters) {
   use_canonical_names(file, parameters);
 }
 
-std::string checksum_of(const StoredTensor& tensor) {
-  constexpr std::uint64_t block_bytes = 1 << 20;
-  Checksum checksum;
-  std::vector<std::byte> block;
-  for (std::uint64_t done = 0; done < tensor.bytes(); done += block_bytes) {
-    block.resize(std::min(block_bytes, tensor.bytes() - done));
-    tensor.file->read(tensor.offset + done, block);
-    checksum.add(block);
-  }
-  return checksum.text();
-}
-
 // A run that resumes may have the base's new place in model.weights.
 fs::path locate_base(const BaseModel& base, const ModelSettings& model) {
   const auto exists = [](const fs::path& source) {
     return names_hub_model(source.string()) || FileStamp::of(source).size >= 0;
   };
-  if (model.base || exists(base.source)) return model.base.value_or(base.source);
+  if (model.base || base.kept || exists(base.source))
+    return model.base.value_or(base.kept.value_or(base.source));
   if (model.weights && exists(*model.weights) && !base_named_in(open_weights(*model.weights)))
     return *model.weights;
   throw InputError(fmt::format(
@@ -58,7 +48,8 @@ nn::ValueSource open_base(BaseModel& base, const nn::Parameters& parameters, con
                     "with --set model.base=PATH",
                     printable(source.string())));
   use_models_names(file, parameters);
-  base.source = source;
+  if (source != base.kept) base.source = source;
+  base.perishable = file_if_perishable(file);
   return values_in(file);
 }
 
@@ -75,7 +66,11 @@ std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameter
   }
   std::vector<std::string> checksums(tensors.size());
   nn::ThreadPool(usable_cpu_count())
-      .for_each(tensors.size(), [&](std::size_t i) { checksums[i] = checksum_of(tensors[i]); })
+      .for_each(tensors.size(),
+                [&](std::size_t i) {
+                  checksums[i] =
+                      checksum_of_part(*tensors[i].file, tensors[i].offset, tensors[i].bytes()).text();
+                })
       .get();
   return fingerprint(fmt::format("{}", fmt::join(checksums, "")));
 }
@@ -88,6 +83,27 @@ nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,
              const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
     (parameter.is_base ? of_base : rest)(parameter, first, values);
   };
+}
+
+std::shared_ptr<const InputFile> file_if_perishable(const TensorFile& file) {
+  return file.input && run_folder_of(file.input->path()) ? file.input : nullptr;
+}
+
+// A run replaces its files and never writes into them, so a hard link keeps the base at no cost. The link is
+// made from the open file, which is the one that was read even if its run has gone on since.
+void keep_base(const BaseModel& base, const fs::path& folder) {
+  const fs::path kept = folder / base.name_of_copy();
+  if (!base.perishable || FileStamp::of(kept).size >= 0) return;
+  const std::string opened = fmt::format("/proc/self/fd/{}", base.perishable->descriptor());
+  if (linkat(AT_FDCWD, opened.c_str(), AT_FDCWD, kept.c_str(), AT_SYMLINK_FOLLOW) == 0)
+    return sync_to_disk(folder);
+  constexpr std::size_t block_bytes = 4 << 20;
+  const fs::path staged_as = own_staging_name(kept);
+  StagedFile copy(staged_as, permissions_like(opened));
+  for (std::uint64_t done = 0; done < base.perishable->size(); done += block_bytes)
+    copy.append(base.perishable->read_string(done, block_bytes));
+  copy.finish();
+  commit_file(kept, staged_as);
 }
 
 }  // namespace gputrain

@@ -14,4 +14,10 @@ std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameter
 nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,
                           const nn::Parameters& parameters, const Settings& settings);
 
+// Returns the value for BaseModel::perishable.
+std::shared_ptr<const InputFile> file_if_perishable(const TensorFile& file);
+
+// Gives the folder of an adapter's files a copy of its base, if that came from a run. Throws RunError.
+void keep_base(const BaseModel& base, const fs::path& folder);
+
 }  // namespace gputrain

@@ -1,6 +1,5 @@
 #include "runtime/run/checkpoint.hpp"
 
-#include "runtime/base/hash.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
@@ -11,12 +10,6 @@ namespace {
 // Version 1 also stored moments for statistics and frozen weights. They are zeros, and reading ignores them.
 constexpr int checkpoint_version = 2;
 
-// The checksum is the CRC-32 of the whole file, computed with blank_checksum in its place. Its key sorts
-// first, so it is always at the same offset.
-constexpr std::string_view checksum_lead = R"({"__metadata__":{"checksum":")";
-constexpr std::size_t checksum_start = sizeof(std::uint64_t) + checksum_lead.size();
-constexpr std::string_view blank_checksum = "00000000";
-
 // The names of a checkpoint's further tensors start with one of these.
 const std::string first_moment_prefix = "first_moment/";
 const std::string second_moment_prefix = "second_moment/";
@@ -24,17 +17,8 @@ const std::string best_weights_prefix = "best/";
 const std::string unaveraged_prefix = "unaveraged/";
 
 std::shared_ptr<const InputFile> open_verified(const fs::path& path) {
-  constexpr std::size_t block_bytes = 4 << 20;
   auto file = std::make_shared<InputFile>(path, "the checkpoint");
-  const std::string stated = file->read_string(checksum_start, blank_checksum.size());
-  if (stated.size() < blank_checksum.size()) throw DamagedCheckpoint("it is truncated");
-  Checksum checksum;
-  for (std::uint64_t offset = 0; offset < file->size(); offset += block_bytes) {
-    std::string block = file->read_string(offset, block_bytes);
-    if (offset == 0) block.replace(checksum_start, blank_checksum.size(), blank_checksum);
-    checksum.add(std::as_bytes(std::span(block)));
-  }
-  if (checksum.text() != stated) throw DamagedCheckpoint("its checksum does not match");
+  if (!matches_its_checksum(*file)) throw DamagedCheckpoint("its checksum does not match");
   return file;
 }
 
@@ -84,7 +68,7 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
     add(first_moment_prefix, snapshot.first_moments);
     add(second_moment_prefix, snapshot.second_moments);
   }
-  contents.metadata["checksum"] = blank_checksum;
+
   contents.metadata["gputrain_checkpoint"] =
       json_text({{"version", checkpoint_version},
                  {"step", trainer_state.step},
@@ -105,14 +89,7 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
                  {"data", data},
                  {"config", model.settings.resolved_yaml}});
 
-  StagedFile staged(file);
-  Checksum checksum;
-  write_safetensors(contents, [&](std::string_view bytes) {
-    checksum.add(std::as_bytes(std::span(bytes)));
-    staged.append(bytes);
-  });
-  staged.overwrite(checksum_start, checksum.text());
-  staged.finish();
+  stage_with_checksum(file, std::move(contents));
 }
 
 Properties peek_data_properties(const fs::path& file) try {

@@ -9,10 +9,29 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/config/model_source.hpp"
 #include "runtime/config/node.hpp"
-#include "runtime/config/plugins.hpp"
+#include "runtime/config/run_defaults.hpp"
+#include "runtime/run/weights_file.hpp"
 
 namespace gputrain {
+
+namespace {
+
+// Returns the starting weights, and the base under them if they are an adapter.
+std::vector<fs::path> local_sources_of(const ModelSettings& model) {
+  std::vector<fs::path> sources{model.weights.value_or(""), model.base.value_or("")};
+  try {
+    if (!model.weights || is_published(*model.weights)) return sources;
+    if (const auto base = base_named_in(open_safetensors(weights_of(*model.weights))))
+      sources.emplace_back(base->source);
+  } catch (const InputError&) {
+    // The run reports unreadable weights if it needs them.
+  }
+  return sources;
+}
+
+}  // namespace
 
 void throw_folder_error(const fs::path& folder, const std::string& problem) {
   throw InputError(fmt::format("the output folder {} {}", folder.string(), problem));
@@ -51,10 +70,15 @@ bool is_slurm_log(const std::string& name) {
   return name.starts_with("slurm-") && (name.ends_with(".out") || name.ends_with(".err"));
 }
 
-std::vector<fs::path> list_run_files(const fs::path& folder) try {
-  const std::regex run_files(
+bool is_run_file(const std::string& name) {
+  static const std::regex run_files(
       R"((config\.yaml|files\.txt|plan\.json|metrics\.jsonl|summary\.json|report\.html|(model|best)\.safetensors|)"
+      R"(base-[0-9a-f]{8}\.safetensors(@[^/]*)?|)"
       R"(checkpoints/step-\d+\.safetensors)(\.partial|\.damaged)?|logs/rank-\d+\.log|tensorboard/events\.out\.tfevents\.\d+)");
+  return std::regex_match(name, run_files);
+}
+
+std::vector<fs::path> list_run_files(const fs::path& folder, bool resumes) try {
   const std::regex run_folders("logs|checkpoints|tensorboard");
   // These files neither indicate a run nor block one. NFS creates .nfs* files while a removed file is still
   // open.
@@ -65,18 +89,25 @@ std::vector<fs::path> list_run_files(const fs::path& folder) try {
   if (!fs::is_directory(folder)) throw_folder_error(folder, "is a file\nname a new or empty folder");
   // A config.yaml without a plan.json beside it is the user's own file.
   const bool holds_a_run = fs::exists(folder / "plan.json");
+  std::optional<std::string> foreign;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     const std::string name = entry.path().lexically_relative(folder).string();
     if (is_slurm_log(name) || std::regex_match(name, ignored) ||
         (holds_a_run && std::regex_match(name, run_folders) && !entry.is_symlink()))
       continue;
-    if (!holds_a_run || !std::regex_match(name, run_files))
-      throw_folder_error(
-          folder,
-          fmt::format("holds {}, which is not part of a run\nmove that, or name a new or empty folder",
-                      printable(name)));
-    files.push_back(entry.path());
+    if (holds_a_run && is_run_file(name))
+      files.push_back(entry.path());
+    else if (!foreign)
+      foreign = name;
+    if (foreign && !(resumes && holds_a_run)) break;
   }
+  const auto is_checkpoint = [](const fs::path& file) {
+    return file.stem().string().starts_with("step-") && file.extension() == ".safetensors";
+  };
+  if (foreign && !(resumes && std::ranges::any_of(files, is_checkpoint)))
+    throw_folder_error(
+        folder, fmt::format("holds {}, which is not part of a run\nmove that, or name a new or empty folder",
+                            printable(*foreign)));
   return files;
 } catch (const fs::filesystem_error& error) {
   throw_folder_error(
@@ -85,19 +116,23 @@ std::vector<fs::path> list_run_files(const fs::path& folder) try {
 
 std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Settings& settings,
                                              const TrainOptions& options) {
-  std::vector<fs::path> files = list_run_files(folder);
+  std::vector<fs::path> files = list_run_files(folder, options.resume);
   if (!files.empty() && !options.overwrite && !options.resume) {
     throw_folder_error(
         folder,
         "already holds a run\npass --resume to continue that run or --overwrite to replace it, or "
         "name another folder");
   }
-  const fs::path weights = settings.model.weights.value_or("");
+  const std::vector<fs::path> sources =
+      files.empty() ? std::vector<fs::path>() : local_sources_of(settings.model);
   for (const fs::path& file : files) {
-    std::error_code ignored_error;
-    if ((options.overwrite && fs::equivalent(file, settings.config.document().file, ignored_error)) ||
-        fs::equivalent(file, weights, ignored_error) ||
-        (file.extension() == ".safetensors" && fs::equivalent(folder, weights, ignored_error))) {
+    const auto is_read = [&](const fs::path& source) {
+      // Paths are compared, since the copy of an adapter's base is a hard link to it.
+      return (!source.empty() && fs::weakly_canonical(source) == fs::weakly_canonical(file)) ||
+             (file.extension() == ".safetensors" && is_same_file(folder, source));
+    };
+    if ((options.overwrite && is_same_file(file, settings.config.document().file)) ||
+        std::ranges::any_of(sources, is_read)) {
       throw_folder_error(
           folder,
           fmt::format("holds {}, which this run reads and starting anew would remove\nname another folder",
@@ -113,20 +148,17 @@ Properties experiment_settings(const Settings& settings) {
       {"devices.", "output.", "model.weights", "model.base", "model.plugins", "data.path", "data.masks",
        settings.data.format == DataSettings::npy ? "data.split_by" : "",
        settings.data.format == DataSettings::npy ? "data.split_order" : "", "data.tokenizer", "data.stream",
-       "data.skip_unreadable", "data.train", "data.val", "train.epochs", "train.max_steps", "train.patience",
-       "train.accumulate", "train.precision", "train.deterministic", "train.timeout", "train.recompute",
-       "train.exchange", "train.shard_optimizer",
+       "data.skip_unreadable", "data.max_left_out", "train.validate_every", "data.train", "data.val",
+       "train.epochs", "train.max_steps", "train.patience", "train.accumulate", "train.precision",
+       "train.deterministic", "train.timeout", "train.recompute", "train.exchange", "train.shard_optimizer",
        // A run keeps the name that it had before this key existed.
        settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
 }
 
 bool holds_same_experiment(const fs::path& folder, const Settings& settings) try {
-  const Settings stored =
-      read_settings(with_plugins(Config::load(folder / "config.yaml"), settings.model.plugins));
-  const bool may_have_shrunk =
-      !settings.train.states_batch_size && stored.train.batch_size < settings.train.batch_size;
-  const std::vector<std::string> open_keys{may_have_shrunk ? "train.batch_size" : ""};
-  return without(experiment_settings(stored), open_keys) == without(experiment_settings(settings), open_keys);
+  const std::string yaml = read_file(folder / "config.yaml", "the run's config", max_yaml_bytes);
+  return experiment_settings(read_stored_settings(yaml, settings)) ==
+         experiment_settings(with_defaults_of_run(settings, yaml));
 } catch (const InputError&) {
   return false;
 }

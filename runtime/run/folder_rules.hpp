@@ -27,9 +27,12 @@ fs::path create_unused_folder(const fs::path& name);
 
 bool is_slurm_log(const std::string& name);
 
+// `name` is relative to the run folder.
+bool is_run_file(const std::string& name);
+
 // Lists the files of the run in the folder. Throws if the folder holds anything that neither a run nor Slurm
-// wrote.
-std::vector<fs::path> list_run_files(const fs::path& folder);
+// wrote, unless the run `resumes` from a checkpoint, which leaves other files alone.
+std::vector<fs::path> list_run_files(const fs::path& folder, bool resumes);
 
 // Lists the files that a run must remove to start from step 0 in the folder. Throws if the options do not
 // allow that, or if the run reads one of the files.

@@ -19,13 +19,25 @@ std::optional<std::string> find_mismatch(const TensorFile& file, const nn::Param
     return fmt::format("{} is {} in the file and {} in the model", parameter.name,
                        nn::format_dims(stored->second.shape), nn::format_dims(parameter.torch_shape));
   }
-  bool is_finite = true;
+  return std::nullopt;
+}
+
+bool is_finite(const StoredTensor& stored, const nn::Parameter& parameter) {
+  bool result = true;
   const auto read_as_stored = [&](const nn::Parameter& /*same*/, std::int64_t first,
-                                  std::span<float> values) { stored->second.read(first, values); };
+                                  std::span<float> values) { stored.read(first, values); };
   for_each_block(parameter, read_as_stored, [&](std::int64_t /*first*/, std::span<const float> values) {
-    is_finite &= std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+    result &= std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
   });
-  return is_finite ? std::nullopt : std::optional(parameter.name + " holds values that are not finite");
+  return result;
+}
+
+[[noreturn]] void refuse_weights(const Settings& settings, const std::vector<std::string>& problems) {
+  settings.refuse(
+      "model.weights",
+      fmt::format(
+          "does not fit the model\n{}\nuse the model and the classes that these weights were trained with",
+          first_lines(problems)));
 }
 
 }  // namespace
@@ -39,8 +51,7 @@ nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
   };
 }
 
-nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& parameters,
-                                 const Settings& settings) {
+void check_shapes_match(TensorFile file, const nn::Parameters& parameters, const Settings& settings) {
   use_canonical_names(file, parameters);
   std::vector<std::string> problems;
   std::set<std::string> wanted;
@@ -55,16 +66,25 @@ nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& paramete
         file.metadata.contains("gputrain") && name.find('/') != std::string::npos;
     if (!is_checkpoint_state && !wanted.contains(name)) others.push_back(printable(name));
   }
-  if (problems.empty() && others.empty()) return values_in(file);
+  if (problems.empty() && others.empty()) return;
   // The file's own names come first, where a long list of missing ones cannot crowd them out.
   if (!others.empty())
     problems.insert(problems.begin(), fmt::format("{} {} not in the model", listed_briefly(others, 7),
                                                   others.size() == 1 ? "is" : "are"));
-  settings.refuse(
-      "model.weights",
-      fmt::format(
-          "does not fit the model\n{}\nuse the model and the classes that these weights were trained with",
-          first_lines(problems)));
+  refuse_weights(settings, problems);
+}
+
+nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& parameters,
+                                 const Settings& settings) {
+  check_shapes_match(file, parameters, settings);
+  use_canonical_names(file, parameters);
+  std::vector<std::string> problems;
+  for (const nn::Parameter& parameter : parameters) {
+    if (!is_finite(file.tensors.at(parameter.name), parameter))
+      problems.push_back(parameter.name + " holds values that are not finite");
+  }
+  if (!problems.empty()) refuse_weights(settings, problems);
+  return values_in(file);
 }
 
 BatchCounts batch_counts_in(const TensorFile& file, std::int64_t step) {

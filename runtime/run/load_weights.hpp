@@ -9,6 +9,10 @@ namespace gputrain {
 // caller must have checked that the tensor exists and has the parameter's shape.
 nn::ValueSource values_in(const TensorFile& file, const std::string& prefix = "");
 
+// Checks only names and shapes, so that nothing is allocated for a model that a damaged config makes huge.
+// Throws an InputError that lists the tensors that do not fit.
+void check_shapes_match(TensorFile file, const nn::Parameters& parameters, const Settings& settings);
+
 // Checks that the file has exactly the model's tensors and that all are finite, and returns them. Throws an
 // InputError that lists those that do not fit.
 nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings);

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
-#include "runtime/config/plugins.hpp"
+#include "runtime/config/run_defaults.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/run/folder_rules.hpp"
 
@@ -27,6 +27,13 @@ std::string describe_longer_run(const Settings& settings, const CheckpointHeader
       "{}; the schedule stretches over them, so the learning rate jumps up from {:.3g} to {:.3g}, and then "
       "falls until the new end",
       lengthened, rate_with(header.total_steps), rate_with(timeline.total_steps));
+}
+
+bool is_intact(const fs::path& weights) try {
+  open_weights(weights);
+  return true;
+} catch (const InputError&) {
+  return false;
 }
 
 }  // namespace
@@ -67,9 +74,8 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
                     "folder with this file as model.weights",
                     point.file.string(), what, changes));
   };
-  compare(
-      "the config", experiment_settings(settings),
-      experiment_settings(read_settings(with_plugins(Config::parse(header.config), settings.model.plugins))));
+  compare("the config", experiment_settings(settings),
+          experiment_settings(read_stored_settings(header.config, settings)));
   compare("the data", with_labels(comparable_with(data, header.data)), with_labels(header.data));
   if (total_steps < header.total_steps) {
     throw InputError(
@@ -87,7 +93,8 @@ std::optional<Summary> find_finished_summary(const fs::path& folder, const std::
   if (!summary || summary->status == "stopped") return std::nullopt;
   summary->folder = folder;  // The folder may have been moved since the run.
   if (point) {
-    const bool has_weights = fs::exists(folder / RunFolder::final_weights);
+    const bool has_weights = is_intact(folder / RunFolder::final_weights) &&
+                             (!summary->best_step || is_intact(folder / RunFolder::best_weights));
     return has_weights && (summary->steps == timeline.total_steps ||
                            end_of(point->header.trainer_state, settings, timeline))
                ? summary

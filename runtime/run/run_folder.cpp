@@ -69,7 +69,7 @@ std::optional<RunFolder> RunFolder::reopen_after_requeue(const Settings& setting
   for (const fs::path& path :
        settings.output_dir ? std::vector{*settings.output_dir} : list_requeue_candidates(job, settings)) {
     if (!was_used_before_requeue(path, job)) continue;
-    list_run_files(path);
+    list_run_files(path, true);
     RunFolder folder = settings.output_dir ? lock(path) : RunFolder(path, FolderLock::try_lock(path));
     if (!folder.lock_ || !was_used_before_requeue(path, job)) continue;
     record_slurm_job(path);
@@ -86,7 +86,8 @@ std::optional<RunFolder> RunFolder::reopen(const Settings& settings, const Train
   }
   if (options.resume && !settings.output_dir) throw_resume_needs_folder(settings);
   if (!settings.output_dir) return std::nullopt;
-  if (options.resume && !list_run_files(*settings.output_dir).empty()) return lock(*settings.output_dir);
+  if (options.resume && !list_run_files(*settings.output_dir, true).empty())
+    return lock(*settings.output_dir);
   list_replaceable_files(*settings.output_dir, settings, options);
   return std::nullopt;
 }
@@ -163,7 +164,8 @@ void RunFolder::rewind_to(std::int64_t step) try {
     if (later > step) fs::rename(file, fs::path(file) += ".damaged");
   }
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path_)) {
-    if (entry.path().extension() == partial_suffix) fs::remove(entry);
+    if (entry.path().extension() == partial_suffix && is_run_file(entry.path().lexically_relative(path_)))
+      fs::remove(entry);
   }
   if (const fs::path metrics = writable_path(metrics_file); fs::exists(metrics))
     fs::resize_file(metrics, bytes_through_step(metrics, step));

@@ -4,72 +4,58 @@
 
 #include <utility>
 
-#include "nn/graph/attention_ops.hpp"
-#include "nn/graph/layer_ops.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/config/run_defaults.hpp"
+#include "runtime/config/text_rule.hpp"
 #include "runtime/data/token_stream.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/hub.hpp"
+#include "runtime/run/base_model.hpp"
+#include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/folder_rules.hpp"
+#include "runtime/run/model_checks.hpp"
 #include "runtime/run/monitor.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
-namespace {
-
-// Notes the settings that are valid, but hardly what the user meant.
-void add_model_notes(const Settings& settings, const nn::DataLayout& layout,
-                     std::vector<std::string>& notes) {
-  const bool reads_text =
-      settings.data.format == DataSettings::tokens || settings.data.format == DataSettings::text;
-  if (settings.model.lora && !settings.model.weights)
-    notes.emplace_back(
-        "the base of the adapter is random, which suits only a benchmark; model.from names one");
-  if (!reads_text && settings.train.precision != "fp8") return;
-  bool sees_ahead = false;
-  bool mixes_positions = false;
-  bool has_fp8 = false;
-  for (const nn::Op& op : trace_model(settings, layout).forward.ops) {
-    if (const auto* attention = op.get_if<nn::Attention>()) sees_ahead |= !attention->spec.is_causal;
-    mixes_positions |= op.is<nn::BatchNorm>() || op.name() == "group_norm";
-    if (const auto* linear = op.get_if<nn::Linear>()) has_fp8 |= linear->fp8;
-  }
-  if (reads_text && sees_ahead)
-    notes.emplace_back("the model's attention sees the tokens that it is to predict; give it `causal: true`");
-  if (reads_text && mixes_positions)
-    notes.emplace_back(
-        "a batch_norm or group_norm sees the tokens that the model is to predict; use layer_norm or "
-        "rms_norm");
-  if (settings.train.precision == "fp8" && !has_fp8)
-    notes.emplace_back(
-        "no product of this model suits fp8, which takes linear layers on sequences with widths that are "
-        "multiples of 16");
-}
-
-}  // namespace
 
 DataRequest RunInputs::request_for(const Settings& settings, const std::optional<ResumePoint>& resume_point) {
-  if (resume_point) return {DataUse::train, resume_point->header.scaling, true, resume_point->file_list};
+  if (resume_point)
+    return {DataUse::train, resume_point->header.scaling, resume_point->header.config,
+            resume_point->file_list};
   const std::optional<TensorFile> weights = open_starting_weights(settings);
   return {DataUse::train, weights ? scaling_of(*weights, settings) : std::nullopt};
 }
 
-RunInputs RunInputs::load(const Settings& settings, const DataRequest& request) {
+RunInputs RunInputs::load(const Settings& stated, const DataRequest& request) {
+  Settings settings = request.resumes() ? with_defaults_of_run(stated, request.resumed_config) : stated;
   Dataset dataset = load_dataset(settings, request);
-  Settings fitted = fit_batch_size(settings, dataset.description.layout);
-  if (fitted.train.batch_size != settings.train.batch_size)
-    dataset.notes.push_back(
-        fmt::format("a batch holds all {} training samples; a smaller train.batch_size gives more steps",
-                    fitted.train.batch_size));
-  return {std::move(fitted), std::move(dataset),
-          request.resumes ? std::nullopt : open_starting_weights(settings)};
+  std::optional<TensorFile> weights = request.resumes() ? std::nullopt : open_starting_weights(settings);
+  return {std::move(settings), std::move(dataset), std::move(weights)};
 }
 
-nn::Parameters RunInputs::check(std::span<const int> batches) {
+void RunInputs::fit(std::span<const TaskDevices> tasks) {
+  int ranks = 0;
+  for (const TaskDevices& task : tasks)
+    ranks += task.selection.gpus.empty()
+                 ? task.cpu_ranks
+                 : static_cast<int>(task.selection.gpus.size()) * settings.devices.ranks_per_gpu;
+  Settings fitted = fit_defaults(settings, dataset.description, ranks);
+  note_fitted_defaults(settings, fitted, dataset);
+  settings = std::move(fitted);
+}
+
+nn::Parameters RunInputs::check(std::span<const int> batches,
+                                const std::optional<ResumePoint>& resume_point) {
   const DataDescription& data = dataset.description;
   nn::Parameters parameters = check_model(settings, data, batches);
   check_header_fits({parameters, settings, data});
-  add_model_notes(settings, data.layout, dataset.notes);
+  check_model_suits_data(settings, data, !resume_point, dataset.notes);
+  // The workers would find a changed base only after the run folder has been written to.
+  if (resume_point && settings.model.lora) {
+    std::optional<BaseModel> base = base_named_in(open_safetensors(resume_point->file));
+    with_base(nullptr, base, parameters, settings);
+  }
   if (weights) {
     // This only checks that the file fits. The workers load its values.
     const StartingWeights start =
@@ -86,7 +72,8 @@ std::string check_run(const Settings& settings, std::span<const TaskDevices> tas
   const bool resumes = options.resume && !folder.empty();
   const std::optional<ResumePoint> checkpoint = resumes ? find_resume_point(folder) : std::nullopt;
   RunInputs inputs = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
-  inputs.check(batches_of(make_plan(inputs.settings, tasks)));
+  inputs.fit(tasks);
+  inputs.check(batches_of(make_plan(inputs.settings, tasks)), checkpoint);
   const Timeline timeline = timeline_of(inputs.settings, inputs.dataset.description.layout);
   if (checkpoint) check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties, timeline);
   if (resumes) find_finished_summary(folder, checkpoint, inputs.settings, timeline);
@@ -116,6 +103,17 @@ std::vector<std::string> find_missing_inputs(const Settings& settings) {
       warnings.push_back(fmt::format("{} is {}, which does not exist", key, printable(path.string())));
   }
   return warnings;
+}
+
+void fetch_sources(const Settings& settings) {
+  const std::optional<TokenSettings>& tokens = settings.data.token;
+  for (const std::optional<fs::path>& source : {settings.model.weights, settings.model.base}) {
+    if (source && names_hub_model(source->string())) open_weights(*source);
+  }
+  const std::optional<fs::path> tokenizer = !tokens             ? std::nullopt
+                                            : tokens->tokenizer ? tokens->tokenizer
+                                                                : settings.model.weights;
+  if (tokenizer && names_hub_model(tokenizer->string())) find_text_rule(*tokenizer);
 }
 
 }  // namespace gputrain

@@ -7,7 +7,8 @@
 namespace gputrain {
 
 struct RunInputs {
-  Settings settings;  // With the batch size fitted to the data.
+  Settings settings;  // With the defaults of the run that resumes, and after `fit` with those that the data
+                      // decides.
   Dataset dataset;
   std::optional<TensorFile> weights;  // The file in model.weights.
 
@@ -16,8 +17,11 @@ struct RunInputs {
   static DataRequest request_for(const Settings& settings, const std::optional<ResumePoint>& resume_point);
   static RunInputs load(const Settings& settings, const DataRequest& request);
 
+  // Completes the settings for a run on these devices.
+  void fit(std::span<const TaskDevices> tasks);
+
   // Checks the model and returns its parameters. It closes `weights`, and may add notes to the data set's.
-  nn::Parameters check(std::span<const int> batches);
+  nn::Parameters check(std::span<const int> batches, const std::optional<ResumePoint>& resume_point);
 };
 
 // Makes the checks of a run that will start later, and returns its resolved config. It writes nothing. An
@@ -27,5 +31,8 @@ std::string check_run(const Settings& settings, std::span<const TaskDevices> tas
 
 // Returns a warning for each file or folder that the settings name as an input, and that does not exist.
 std::vector<std::string> find_missing_inputs(const Settings& settings);
+
+// Downloads the weights and the tokenizers that the settings name on the Hub. Throws InputError.
+void fetch_sources(const Settings& settings);
 
 }  // namespace gputrain

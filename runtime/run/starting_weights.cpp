@@ -209,13 +209,9 @@ StartingWeights start_adapters(const TensorFile& file, const nn::Parameters& par
   if (!checksum)
     settings.refuse("model.lora",
                     "needs its base as it is, and this data has other inputs\nuse model.freeze instead");
-  const fs::path source = settings.model.weights.value_or("");
-  start.base = {source, *checksum};
-  if (!is_published(source))
-    start.notes.push_back(
-        fmt::format("the adapter needs the weights of {} as they are now, so keep a copy before that run "
-                    "goes on or is overwritten",
-                    printable(source.string())));
+  start.base = {.source = settings.model.weights.value_or(""),
+                .checksum = *checksum,
+                .perishable = file_if_perishable(file)};
   start.values = [trained = start.values, initial = initial_values(parameters, settings.train.seed)](
                      const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
     (is_adapter(parameter) ? initial : trained)(parameter, first, values);

@@ -40,7 +40,7 @@ Json encoding_json(const Encoding& encoding) {
   }
   Json resize;
   if (const std::optional<ImageRule>& rule = encoding.image) {
-    resize = {{"size", rule->size},
+    resize = {{"size", rule->size.h == rule->size.w ? Json(rule->size.h) : Json{rule->size.h, rule->size.w}},
               {"crop_fraction", rule->crop_fraction},
               {"filter", rule->is_bicubic ? "bicubic" : "bilinear"}};
     if (rule->rounds_offset_down) resize["crop_offset"] = "down";
@@ -97,7 +97,8 @@ Encoding encoding_from(const Json& json) {
                     .text_encoding = optional_at<std::string>(json, "encoding"),
                     .headerless_columns = optional_at<int>(json, "headerless_columns")};
   if (const Json& resize = json.at("resize"); !resize.is_null()) {
-    encoding.image = {resize.at("size"),
+    const Json& size = resize.at("size");
+    encoding.image = {size.is_array() ? nn::Extent{size.at(0), size.at(1)} : nn::Extent{size, size},
                       resize.at("crop_fraction"),
                       {},
                       resize.value("filter", "") == "bicubic",
@@ -170,6 +171,7 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
                    {"normalize", moments_json(model.data.input_moments)},
                    {"normalize_targets", moments_json(model.data.target_moments)},
                    {"data", encoding_json(model.data.encoding)}};
+  if (!model.data_properties.empty()) description["data_properties"] = model.data_properties;
   if (model.settings.train.sample_loss) description["is_regression"] = model.settings.train.is_regression();
   if (const std::optional<TextRule>& text = model.data.encoding.text)
     store_text_rule(*text, contents, description);
@@ -184,10 +186,7 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
 
 void stage_weights_file(const fs::path& file, const SavedModel& model, const nn::ValueSource& weights,
                         std::int64_t step) {
-  StagedFile staged(file);
-  write_safetensors(weights_file_contents(model, std::cref(weights), step),
-                    [&](std::string_view bytes) { staged.append(bytes); });
-  staged.finish();
+  stage_with_checksum(file, weights_file_contents(model, std::cref(weights), step));
 }
 
 void check_header_fits(const SavedModel& model) {
@@ -224,8 +223,9 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
     scaling.has_scaled_targets =
         stored.at("loss") == "mse" || stored.at("loss") == "l1" || stored.value("is_regression", false);
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});
-    const bool has_sound_rule = rule.size >= 1 && rule.size <= 4096 && rule.crop_fraction >= 0.1 &&
-                                rule.crop_fraction <= 1 &&
+    const bool has_sound_rule = std::min(rule.size.h, rule.size.w) >= 1 &&
+                                std::max(rule.size.h, rule.size.w) <= ImageRule::max_side &&
+                                rule.crop_fraction >= 0.1 && rule.crop_fraction <= 1 &&
                                 (!rule.levels || rule.levels->black < rule.levels->white);
     if (is_sound(scaling.inputs) && is_sound(scaling.targets) && has_sound_rule) return scaling;
   } catch (const Json::exception&) {
@@ -239,8 +239,13 @@ std::optional<BaseModel> base_named_in(const TensorFile& file) try {
   const Json description = parse_json(file.metadata.at("gputrain")).value_or(Json());
   if (!description.contains("base")) return std::nullopt;
   const Json& base = description["base"];
-  return base.contains("seed") ? BaseModel{.seed = base["seed"]}
-                               : BaseModel{base.at("source"), base.at("checksum")};
+  if (base.contains("seed")) return BaseModel{.seed = base["seed"]};
+  BaseModel named{base.at("source"), base.at("checksum")};
+  if (!file.input || named.checksum.find('/') != std::string::npos) return named;
+  const fs::path& path = file.input->path();
+  const fs::path copy = run_folder_of(path).value_or(fs::absolute(path).parent_path()) / named.name_of_copy();
+  if (FileStamp::of(copy).size >= 0) named.kept = copy;
+  return named;
 } catch (const Json::exception&) {
   throw InputError("the name of the adapter's base is damaged\ncopy the file again");
 }
@@ -276,7 +281,8 @@ StoredModel read_model_file(const fs::path& source) try {
                     stored.at("loss"),
                     shape_from(stored.at("input_shape")),
                     shape_from(stored.at("output_shape")),
-                    *scaling};
+                    *scaling,
+                    stored.value("data_properties", Properties())};
 
   if (std::ssize(scaling->inputs.mean) == model.input.c &&
       (!scaling->has_scaled_targets || std::ssize(scaling->targets.mean) == model.output.c))

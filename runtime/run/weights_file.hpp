@@ -18,6 +18,11 @@ struct BaseModel {
   std::string source;  // It is empty if the base is random.
   std::string checksum;
   std::uint64_t seed = 0;
+  std::optional<fs::path> kept;  // The copy that lies with the adapter's own file, if there is one.
+  // The base's file, once it has been opened, if it lies in a run folder and so may be replaced.
+  std::shared_ptr<const InputFile> perishable;
+
+  std::string name_of_copy() const { return "base-" + checksum + ".safetensors"; }
 };
 
 // Returns nothing unless the file holds an adapter. Throws InputError.
@@ -30,6 +35,7 @@ struct SavedModel {
   const DataDescription& data;
   BatchCounts batch_counts;
   std::optional<BaseModel> base;  // If an adapter has none, its base is drawn from train.seed.
+  Properties data_properties;     // With these, `eval` can tell whether the run's data has changed.
 };
 
 // Adds one parameter under `name`. Its values are read from `source` only when the file is written.
@@ -61,6 +67,7 @@ struct StoredModel {
   std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
   nn::Shape input, output;
   Scaling scaling;
+  Properties data_properties;  // Those of the run's data, if the file has them.
 
   // Returns the layout in which a host program passes inputs and gets outputs.
   nn::DataLayout layout() const;

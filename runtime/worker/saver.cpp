@@ -1,5 +1,7 @@
 #include "runtime/worker/saver.hpp"
 
+#include "runtime/data/data_properties.hpp"
+#include "runtime/run/base_model.hpp"
 #include "runtime/run/run_folder.hpp"
 
 namespace gputrain {
@@ -36,6 +38,10 @@ Saver::Saver(const Replica& replica, const Checkpoint& start)
     : replica_(replica),
       model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts,
              start.base} {
+  // `eval` cannot read a host's arrays again, and a Rank saves the same file without these.
+  if (replica.settings.data.format != DataSettings::host)
+    model_.data_properties = of_validation(replica.job.data_properties);
+  if (start.base) keep_base(*start.base, replica.job.folder);
   if (start.best_weights) {
     best_weights_ = nn::HostValues(without_base(model_.parameters), start.best_weights);
     write_weights(RunFolder::best_weights, best_weights_, start.trainer_state.best->step);

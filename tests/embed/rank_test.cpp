@@ -168,6 +168,27 @@ TEST_F(Ranks, ResumeExactly) {
               HasSubstr("optimizer.lr is 1"));
 }
 
+TEST_F(Ranks, TuneGentlyByDefaultAndResumeWithTheRateOfTheirCheckpoint) {
+  Rank(config, "cpu").save(path("start.safetensors"));
+  config.set_text("model.weights", path("start.safetensors"))
+      .set("optimizer", "adamw")
+      .set("schedule", "constant");
+  const auto after_steps = [&](const Config& stated) {
+    Rank rank(stated, "cpu");
+    step(rank, 3);
+    rank.save_checkpoint(path("state.safetensors"));
+    step(rank, 3);
+    return outputs_of(rank);
+  };
+  const std::vector<float> by_default = after_steps(config);
+  const std::vector<float> with_earlier_default = after_steps(Config(config).set("optimizer.lr", "0.001"));
+  EXPECT_NE(by_default, with_earlier_default);
+  Rank resumed(config, "cpu");
+  resumed.resume(path("state.safetensors"));
+  step(resumed, 3);
+  EXPECT_EQ(outputs_of(resumed), with_earlier_default);
+}
+
 TEST_F(Ranks, RefuseABadBatchAndStayAsTheyWere) {
   Rank rank(config, "cpu");
   const std::vector<float> before = outputs_of(rank);

@@ -14,12 +14,12 @@ def photo(seed, width=64, height=48):
     return Image.fromarray((smooth + random.normal(0, 6, smooth.shape)).clip(0, 255).astype(np.uint8))
 
 
-def fill(folder, classes=("cat", "dog"), count=12, **size):
-    """Each class is darker in another colour."""
+def fill(folder, classes=("cat", "dog"), count=12, first=0, **size):
+    """Each class is darker in another colour. With the same `first` seed, two folders hold copies."""
     for label, name in enumerate(classes):
         (folder / name).mkdir(parents=True)
         for number in range(count):
-            pixels = np.array(photo(1000 * label + number, **size))
+            pixels = np.array(photo(first + 1000 * label + number, **size))
             pixels[..., label % 3] //= 4
             Image.fromarray(pixels).save(folder / name / f"{number}.{'png' if number % 4 == 0 else 'jpg'}")
     return folder

@@ -18,8 +18,8 @@ def damage(file):
 
 def streamed(work, **data):
     """Its twelfth step has train/dog/8.png, and is followed by the first validation."""
-    for part in ("train", "val"):
-        fill(work.path / "pets" / part)
+    fill(work.path / "pets/train")
+    fill(work.path / "pets/val", first=100)
     config = config_for("pets", stream=True, normalize="none", **data)
     config["train"] |= {"batch_size": 2, "shuffle": False}
     return config | {"output": {"log_every": 5}}
@@ -132,5 +132,5 @@ def test_a_run_does_not_go_on_without_any_validation_picture(work):
         if line.startswith("val "):
             (folder / line.split('"')[1]).unlink()
     longer = resume(work, "--cpu", 1, "--set", "train.epochs=9", folder=run.folder, code=2)
-    for refused in longer, work.command("eval", run.folder, "--cpu", 1, code=2):
-        assert "every validation picture is gone" in refused.err
+    assert "every validation picture is gone" in longer.err
+    assert "4 pictures were replaced or removed" in work.command("eval", run.folder, "--cpu", 1, code=2).err

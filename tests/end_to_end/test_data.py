@@ -65,7 +65,7 @@ def idx_config(work, name="{}-{}-idx{}-ubyte", pack=bytes):
     for split, count in (("train", 40), ("t10k", 7)):
         (folder / name.format(split, "images", 3)).write_bytes(pack(idx_bytes(IMAGES[:count, 0])))
         (folder / name.format(split, "labels", 1)).write_bytes(pack(idx_bytes(LABELS[:count])))
-    return tiny(data={"format": "idx", "path": "idx"})
+    return tiny(data={"format": "idx", "path": "idx", "allow_overlap": True})
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,9 @@ def idx_config(work, name="{}-{}-idx{}-ubyte", pack=bytes):
 )
 def test_idx_reads_like_npy(work, name, pack):
     images = IMAGES[:, 0].astype(np.uint8)
-    expected = work.train(npy_config(work, images, LABELS, val=work.arrays("v", images[:7], LABELS[:7])))
+    expected = work.train(
+        npy_config(work, images, LABELS, val=work.arrays("v", images[:7], LABELS[:7]), allow_overlap=True)
+    )
     run = work.train(idx_config(work, name, pack))
     assert weights_of(run) == weights_of(expected)
     assert (run.json["val_samples"], run.json["val_loss"]) == (7, expected.json["val_loss"])
@@ -202,7 +204,7 @@ def test_weights_of_another_model_are_listed(work):
 
 
 def test_starting_weights_bring_their_normalisation(work):
-    val = work.arrays("v", IMAGES, LABELS)
+    val = work.arrays("v", IMAGES + 1, LABELS)
     first = work.train(npy_config(work, IMAGES, LABELS, val=val), "--set", "train.loss=mse")
     flags = ["--set", f"model.weights={first.folder}/model.safetensors", "--set", "train.loss=mse"]
     second = work.train(

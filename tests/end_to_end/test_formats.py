@@ -11,26 +11,33 @@ import yaml
 from conftest import BUILD, ROOT, load_file
 from running import record_of, resume
 
-FORMAT_1 = ROOT / "tests/formats/1"
+FORMATS = ROOT / "tests/formats"
+FORMAT_1 = FORMATS / "1"
 # For each stored run: the inputs of its stored predictions, and the step of its stopped folder.
 RUNS = {
-    ".": ("inputs.npy", 5),
-    "pictures": ("photos", 6),
-    "fine-tuning": ("photos/val", 9),
-    "table": ("table.csv", 9),
-    "regression": ("table.csv", 9),
-    "odd-pictures": ("photos", 5),
-    "odd-table": ("respelt.csv", 5),
+    "1": ("inputs.npy", 5),
+    "1/pictures": ("photos", 6),
+    "1/fine-tuning": ("photos/val", 9),
+    "1/table": ("table.csv", 9),
+    "1/regression": ("table.csv", 9),
+    "1/odd-pictures": ("photos", 5),
+    "1/odd-table": ("respelt.csv", 5),
+    "2/pictures": ("photos", 5),
+    "2/masks": ("images", 5),
+    "2/table": ("table.csv", 5),
+    "2/documents": (None, 5),
+    "2/chat": (None, 5),
+    "2/adapter": (None, 5),
 }
 INITIAL_WEIGHTS = yaml.safe_load((FORMAT_1 / "initial-weights.yaml").read_text())
 
 
-@pytest.fixture(params=RUNS, ids=lambda name: "arrays" if name == "." else name)
+@pytest.fixture(params=RUNS)
 def stored_run(request, work):
     """Makes a copy of a stored run the working folder, and returns the run's name."""
-    work.path = shutil.copytree(FORMAT_1 / request.param, work.path / "copy")
+    work.path = shutil.copytree(FORMATS / request.param, work.path / "copy")
     config = work.path / "finished/config.yaml"  # `eval` finds the data by the absolute paths in it
-    original_folder = rf"/tmp/format-1|/tmp/gputrain-formats/{request.param}"
+    original_folder = rf"/tmp/format-1|/tmp/gputrain-formats/{request.param[2:]}"
     config.write_text(re.sub(original_folder, str(work.path), config.read_text()))
     return request.param
 
@@ -68,7 +75,10 @@ def assert_same_weights_file(actual_file, expected_file, with_counters=True):
     for name in expected:
         if with_counters or not name.endswith("num_batches_tracked"):
             assert_close(actual[name], expected[name], name)
-    assert_includes(read_description(actual_file), read_description(expected_file))
+    description = read_description(expected_file)
+    description.get("base", {}).pop("source", None)  # The base has moved along with the run.
+    description["model"] = description["model"].replace(" rope_scaling: null,", "")  # It says nothing.
+    assert_includes(read_description(actual_file), description)
 
 
 def assert_same_run(folder, expected_folder, with_counters=True):
@@ -77,24 +87,45 @@ def assert_same_run(folder, expected_folder, with_counters=True):
     assert_includes(record_of(folder), record_of(expected_folder))
 
 
+def flags_for(stored_run):
+    return ["--cpu", 1, *(["--set", "model.base=base"] if stored_run == "2/adapter" else [])]
+
+
+def only(*names):
+    return pytest.mark.parametrize("stored_run", names, indirect=True)
+
+
 def test_a_stopped_run_resumes_to_the_same_weights(work, stored_run):
     resumed = resume(work, "--cpu", 1, folder="stopped")
     assert resumed.json["resumed_from_step"] == RUNS[stored_run][1]
     assert_same_run(resumed.folder, work.path / "finished")
 
 
-# A new run reads the odd data by today's rules.
-ordinary_runs = pytest.mark.parametrize(
-    "stored_run", [name for name in RUNS if "odd" not in name], indirect=True
-)
+@only(*(name for name in RUNS if name.startswith("2/")))
+def test_a_stopped_run_resumes_from_its_own_folder_on_two_ranks(work, stored_run):
+    (work.path / "finished/config.yaml").replace(work.path / "stopped/config.yaml")
+    resumed = work.command("--resume", "--output", "stopped", "--cpu", 2, "--json").json
+    assert resumed["resumed_from_step"] == RUNS[stored_run][1]
+    assert resumed["steps"] == read_json(work.path / "finished/summary.json")["steps"]
+
+
+# A new run reads the other data by today's rules.
+ordinary_runs = only("1", "1/pictures", "1/fine-tuning", "1/table", "1/regression")
 
 
 @ordinary_runs
 def test_a_config_trains_to_the_same_weights(work, stored_run):
-    weights = ["--set", f"model.weights={FORMAT_1}/pictures/finished/model.safetensors"]
-    run = work.train(work.path / "run.yaml", *(weights if stored_run == "fine-tuning" else []))
+    is_tuned = stored_run == "1/fine-tuning"
+    # The changelog gives this key for the earlier way of resizing.
+    flags = [
+        "--set",
+        f"model.weights={FORMAT_1}/pictures/finished/model.safetensors",
+        "--set",
+        "data.crop_mode=center",
+    ]
+    run = work.train(work.path / "run.yaml", *(flags if is_tuned else []))
     # Format 1 counted the steps, where PyTorch counts the batches that a norm has seen in all its training.
-    assert_same_run(run.folder, work.path / "finished", with_counters=stored_run != "fine-tuning")
+    assert_same_run(run.folder, work.path / "finished", with_counters=not is_tuned)
 
 
 def test_a_finished_run_is_recognised_and_can_be_made_longer(work, stored_run):
@@ -115,16 +146,21 @@ def test_stored_weights_start_a_new_run(work, stored_run):
 
 
 def test_a_finished_run_predicts_and_scores_the_same(work, stored_run):
-    expected = work.path / "expected"
-    predict = ["predict", "finished", RUNS[stored_run][0], "--cpu", 1]
-    assert_includes(work.command(*predict, "--json").json, read_json(expected / "predict.json"))
-    work.command(*predict, "--output", "outputs.npy")
-    assert_close(np.load(work.path / "outputs.npy"), np.load(expected / "outputs.npy"))
-    scores = work.command("eval", "finished", "--cpu", 1, "--json")
+    expected, flags = work.path / "expected", flags_for(stored_run)
+    if inputs := RUNS[stored_run][0]:
+        predict = ["predict", "finished", inputs, *flags]
+        assert_includes(work.command(*predict, "--json").json, read_json(expected / "predict.json"))
+        work.command(*predict, "--output", "outputs.npy")
+        assert_close(np.load(work.path / "outputs.npy"), np.load(expected / "outputs.npy"))
+    elif stored_run != "2/documents":  # That model sees later tokens, and so cannot generate.
+        text = work.command("generate", "finished", "--prompt", "sky:", "--max-tokens", 12, "--json", *flags)
+        assert_includes(text.json, read_json(expected / "generate.json"))
+    scores = work.command("eval", "finished", "--json", *flags)
     assert_includes(scores.json, read_json(expected / "eval.json"))
     assert "the data has changed" not in scores.err
 
 
+@only(*(name for name in RUNS if RUNS[name][0]))
 def test_a_finished_run_exports_the_same_onnx_model(work, stored_run):
     work.command("export", "finished", "--onnx", "model.onnx")
     runtime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")

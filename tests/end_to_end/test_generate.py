@@ -24,7 +24,9 @@ def test_greedy_tokens_are_those_of_transformers(work, torch, transformers, rank
     for prompt in ["A", real_text(450)]:
         expected = greedy(torch, model, tokenizer(prompt).input_ids, 40)
         text = tokenizer.decode([token for token in expected if token != tokenizer.eos_token_id])
-        assert generate(work, prompt, *flags, "--json").json == {"text": text, "ids": expected}
+        reason = "stop" if expected[-1] == tokenizer.eos_token_id else "length"
+        answer = generate(work, prompt, *flags, "--json").json
+        assert answer == {"text": text, "ids": expected, "finish_reason": reason}
     ids = chat_ids(tokenizer, [{"role": "user", "content": "Why?"}], add_generation_prompt=True)
     ends = tokenizer.convert_tokens_to_ids(
         [tokenizer.eos_token, "<|eot_id|>" if family == "llama" else "<|im_end|>"]

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import shutil
+import ssl
+import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from conftest import tiny
+from conftest import ROOT, tiny
 
 COMMIT = "5" * 40
 NAME = "hf:owner/model"
@@ -23,6 +26,8 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(
             (is_storage, self.command, name, self.headers["Authorization"], self.headers["Range"])
         )
+        if hub.busy:
+            return self.answer(*hub.busy.pop(0))
         if hub.token and not is_storage and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.answer(401, {"X-Error-Code": "GatedRepo"})
         if name not in hub.files:
@@ -66,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class Hub:
     def __init__(self, files):
-        self.files, self.requests, self.cuts = files, [], []
+        self.files, self.requests, self.cuts, self.busy = files, [], [], []
         self.commit, self.token, self.checksum, self.has_ranges = COMMIT, None, None, True
         self.on_download = lambda: None
         self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2))
@@ -207,3 +212,41 @@ def test_huggingface_hub_finds_what_was_downloaded(work, hub):
     cache = work.path / "hf/hub"
     assert client.try_to_load_from_cache("owner/model", "model.safetensors", cache) == str(cached(work))
     assert not client.scan_cache_dir(cache).warnings
+
+
+def test_a_busy_hub_is_asked_again_when_it_says(work, hub):
+    hub.busy = [(429, {"Retry-After": 2}), (503, {})]
+    start = time.monotonic()
+    assert "the Hub is busy" in work.command("model", NAME).err
+    assert time.monotonic() - start > 2
+    hub.requests.clear()
+    hub.busy = [(500, {"Retry-After": 1})] * 9
+    assert "it answers 500" in work.command("model", "hf:owner/other", code=2).err
+    assert len(hub.requests) == 5
+
+
+@pytest.mark.parametrize("fetcher", ["model", "submit", "huggingface_hub"])
+def test_a_language_model_that_was_fetched_trains_offline(work, hub, fetcher):
+    stored = ROOT / "tests/formats/2/chat"
+    hub.files = {file.name: file.read_bytes() for file in (stored / "base").iterdir()}
+    data = {"format": "text", "train": str(stored / "chat.jsonl")}
+    config = work.config({"model": NAME, "data": data, "train": {"max_steps": 1}})
+    work.command(*(["submit", "--print", "--config", config] if fetcher == "submit" else ["model", NAME]))
+    if fetcher == "huggingface_hub":  # Its snapshot_download marks no file as absent.
+        shutil.rmtree(work.path / "hf/hub/models--owner--model/.no_exist")
+    assert work.train(work.path / config, env={"HF_HUB_OFFLINE": "1"}).json["steps"] == 1
+
+
+def test_a_site_can_name_its_own_authority(work, hub):
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out site.pem -subj /CN=site"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *names], cwd=work.path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(work.path / "site.pem", work.path / "key.pem")
+    hub.front.socket = context.wrap_socket(hub.front.socket, server_side=True)
+    work.env = {key: value for key, value in work.env.items() if not key.endswith("_CA_BUNDLE")}
+    work.env["HF_ENDPOINT"] = work.env["HF_ENDPOINT"].replace("http:", "https:")
+    assert "certificate" in work.command("model", NAME, code=2).err
+    work.command("model", NAME, env={"SSL_CERT_FILE": str(work.path / "site.pem")})

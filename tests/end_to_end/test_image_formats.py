@@ -245,9 +245,9 @@ def test_stored_levels_are_not_forced_on_other_pictures_in_silence(work):
     other = work.train(heat_pictures(work.path / "other", (3030, 3530)), *weights)
     levels = [run.description["data"]["resize"]["levels"] for run in (base, similar, other)]
     assert levels == [[1030, 1136], [1030, 1136], [3030, 3536]]
-    assert "from 1030 to 1136" in work.command("predict", base.folder, "other", "--cpu", 1).err
+    assert "from 1030 to 1136" in work.command("predict", base.folder, "other", "--cpu", 1, code=2).err
     assert "black or white" not in work.command("predict", base.folder, "similar", "--cpu", 1).err
     plain = work.train(config_for(fill(work.path / "pets").name))
     for dtype in np.float32, np.int32:
         Image.fromarray(np.asarray(photo(0).convert("L")).astype(dtype)).save(work.path / "deep.tif")
-        assert "black or white" in work.command("predict", plain.folder, "deep.tif", "--cpu", 1).err
+        assert "black or white" in work.command("predict", plain.folder, "deep.tif", "--cpu", 1, code=2).err

@@ -34,7 +34,7 @@ def test_crops_follow_the_seed_and_not_the_ranks(work):
 
 def test_validation_classes_are_matched_by_name(work):
     fill(work.path / "pets/train", ["ant", "bee", "cat"])
-    fill(work.path / "all", ["ant", "bee", "cat"])
+    fill(work.path / "all", ["ant", "bee", "cat"], first=100)
     (work.path / "pets/val").mkdir()
     (work.path / "all/cat").rename(work.path / "pets/val/cat")
     run = work.train(config_for("pets"), "--set", "train.epochs=15", "--set", "train.class_weights={cat: 2}")
@@ -105,7 +105,7 @@ def test_a_folder_without_classes_is_explained(work, classes, message):
 
 def test_normalisation_is_measured_on_the_crops(work):
     folder = fill(work.path / "pets")
-    run = work.train(config_for(folder, val_fraction=0))
+    run = work.train(config_for(folder, val_fraction=0, crop_mode="center"))
     crops = np.stack([centre_crop(Image.open(file), 16) for file in folder.glob("*/*")]) / 255
     with pytest.importorskip("safetensors").safe_open(run.folder / "model.safetensors", "numpy") as file:
         stored = json.loads(file.metadata()["gputrain"])
@@ -126,7 +126,7 @@ def test_normalisation_is_measured_on_the_crops(work):
 )
 def test_splits_are_recognised_by_other_names(work, train, val):
     fill(work.path / "pets" / train)
-    fill(work.path / "pets" / val, count=3)
+    fill(work.path / "pets" / val, count=3, first=100)
     run = work.train(config_for("pets"))
     assert (run.description["data"]["class_names"], run.json["val_samples"]) == (["cat", "dog"], 6)
 
@@ -179,7 +179,7 @@ def test_thumbnail_folders_are_not_learned_from(work):
 
 def test_a_class_may_be_spelled_composed_or_decomposed(work):
     fill(work.path / "pets/train", [unicodedata.normalize("NFD", "Bär"), "Biber"])
-    fill(work.path / "pets/val", ["Bär", "Biber"])
+    fill(work.path / "pets/val", ["Bär", "Biber"], first=100)
     assert work.train(config_for("pets")).description["data"]["class_names"] == ["Biber", "Bär"]
 
 
@@ -197,6 +197,7 @@ def test_a_folder_that_may_be_a_split_or_a_class_is_refused(work):
     assert "a class like match" in work.train(config_for("sport"), code=2).err
 
 
-def test_an_ignored_label_that_no_folder_has_gets_a_note(work):
+def test_an_ignored_label_that_no_folder_has_is_refused_if_it_seems_misspelt(work):
     fill(work.path / "pets", ["cat", "dog", "unknown"])
-    assert "did you mean 'unknown'" in work.train(config_for("pets", ignore_label="unkown")).err
+    assert "did you mean 'unknown'" in work.train(config_for("pets", ignore_label="unkown"), code=2).err
+    assert "nothing is left out" in work.train(config_for("pets", ignore_label="other")).err

@@ -47,7 +47,8 @@ def colours(work):
     (work.path / "photos").mkdir()
     values = np.random.default_rng(0).choice([20, 60, 190, 230], (60, 3)).astype(np.uint8)
     for i, colour in enumerate(values):
-        Image.new("RGB", (20, 12), tuple(colour)).save(work.path / f"photos/{i:02}.png")
+        # The width differs, so that pictures of one colour are no copies of each other.
+        Image.new("RGB", (20 + i, 12), tuple(colour)).save(work.path / f"photos/{i:02}.png")
     return values
 
 
@@ -255,7 +256,9 @@ def test_a_large_group_is_not_held_out_in_place_of_small_ones(work):
         "target": "y",
     }
     for seed in range(10):
-        config = tiny(data=data | {"split_by": "group", "split_seed": seed}, train={"batch_size": 4})
+        config = tiny(
+            data=data | {"split_by": "group", "split_seed": seed, "numeric": "x"}, train={"batch_size": 4}
+        )
         assert work.train(config).json["val_samples"] == 4
 
 

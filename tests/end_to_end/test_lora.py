@@ -182,7 +182,8 @@ def test_an_adapter_takes_only_its_own_base(work, torch, transformers):
     longer = ["--set", "train.epochs=2", "--set", "model.base=moved", "--json"]
     resumed = work.command("--resume", "--output", run.folder, "--cpu", 1, *longer)
     assert resumed.json["steps"] == 2 * run.json["steps"]
-    assert work.command("eval", run.folder / "model.safetensors", "--data", "chat.jsonl", "--cpu", 1).out
+    final = work.command("eval", run.folder / "model.safetensors", "--cpu", 1, "--json")
+    assert final.json["loss"] == pytest.approx(resumed.json["val_loss"], rel=1e-6)
 
 
 def test_an_untrained_adapter_scores_documents_as_its_base_does(work, torch, transformers):

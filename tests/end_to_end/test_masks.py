@@ -123,7 +123,7 @@ def test_a_resume_keeps_a_class_whose_only_mask_is_gone(work):
     assert len(run.weights["0.bias"]) == 3
     for file in (work.path / "masks").iterdir():
         file.unlink()
-    assert "has lost its mask" in work.command("eval", run.folder, "--cpu", 1, code=2).err
+    assert re.search("replaced or removed.*masks/", work.command("eval", run.folder, "--cpu", 1, code=2).err)
 
 
 def test_the_unet_is_described_and_has_no_form_on_the_hub(work):

@@ -91,7 +91,9 @@ def test_a_missing_or_mismatched_plugin_is_named(work, recipe):
     assert "the plugin snake 1.0" in work.command("--resume", "--output", run.folder, "--cpu", 1, code=2).err
     assert "the plugin snake 1.0" in work.train(recipe | {"model": {"from": str(run.folder)}}, code=2).err
     file = run.folder / "best.safetensors"
-    file.write_bytes(file.read_bytes().replace(b"snake 1.0", b"snake 0.9"))
+    file.write_bytes(
+        file.read_bytes().replace(b"snake 1.0", b"snake 0.9").replace(b'"checksum"', b'"disabled"', 1)
+    )
     assert (
         "snake 0.9, and model.plugins has its version 1.0" in work.command("eval", file, *NAMED, code=2).err
     )

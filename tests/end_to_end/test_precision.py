@@ -51,9 +51,13 @@ def load_case(file):
     model = builder.sequence(yaml.safe_load(f"[{metadata['layers']}]"), stored["input"][:2]).train()
     builder.keys[:] = range(len(stored["input"]))
     model.load_state_dict({name[7:]: value for name, value in stored.items() if name.startswith("weight/")})
+    frozen = json.loads(metadata["frozen"])
     for name, module in model.named_modules():
-        if name in json.loads(metadata["frozen"]):
+        if name in frozen:
             module.eval()
+    for name, value in model.named_parameters():
+        if any(f"{name}.".startswith(f"{prefix}.") for prefix in frozen):
+            value.requires_grad_(False)
     return model, stored
 
 
@@ -67,7 +71,8 @@ def test_no_op_has_more_than_twice_pytorchs_error(work, gpu, torch, precision):
     for file in (files := sorted(work.path.iterdir())):
         model, stored = load_case(file)
         exact = results_of(model, stored, torch.float64)
-        names = exact.keys() & stored.keys()
+        names = {name for name, value in exact.items() if value is not None}
+        assert names <= stored.keys(), file.name
         ours, theirs = (errors_of(each, exact, names) for each in (stored, results_of(model, stored, dtype)))
         if not all(ours <= 2 * theirs + FLOOR):
             too_far[file.name] = f"ours {ours}, PyTorch's {theirs}"

@@ -180,7 +180,7 @@ def test_eval_agrees_with_numpy_and_with_the_run(work, ranks):
 
 
 @pytest.mark.parametrize("kind", ["csv", "images", "synthetic"])
-def test_eval_says_when_the_data_is_no_longer_the_runs(work, kind):
+def test_eval_refuses_when_the_data_is_no_longer_the_runs(work, kind):
     rows = [f"{i / 7},{'' if i == 3 else i % 5},{i % 2}\n" for i in range(40)]
     (work.path / "table.csv").write_text("x,gap,y\n" + "".join(rows))
     configs = {
@@ -190,16 +190,17 @@ def test_eval_says_when_the_data_is_no_longer_the_runs(work, kind):
     }
     run = work.train(configs[kind])
 
-    def has_changed(*flags):
-        return "the data has changed" in work.command("eval", run.folder, "--cpu", 1, *flags).err
+    def evaluate(*flags, code=0):
+        return work.command("eval", run.folder, "--cpu", 1, *flags, code=code).err
 
-    assert not has_changed()
+    assert "has changed" not in evaluate()
     (work.path / "table.csv").write_text("x,gap,y\n" + "".join(reversed(rows)))
-    (work.path / "pets/cat/1.jpg").rename(work.path / "pets/cat/last.jpg")
-    assert has_changed() == (kind != "synthetic")
+    for file in (work.path / "pets/cat").glob("*.*"):
+        file.rename(file.with_name(f"last-{file.name}"))
+    assert ("has changed" in evaluate(code=0 if kind == "synthetic" else 2)) == (kind != "synthetic")
     for checkpoint in (run.folder / "checkpoints").iterdir():
         checkpoint.write_text("damaged")
-    assert has_changed("--set", "data.val_fraction=0.5")
+    assert "has changed" in evaluate("--set", "data.val_fraction=0.5", code=2)
 
 
 def test_inputs_that_do_not_fit_the_model_are_refused(work):
@@ -238,7 +239,7 @@ def test_outputs_go_through_links_and_pipes(work):
     ):
         reader = work.spawn("sh", "-c", "exec cat pipe > piped")
         for name in ("plain", "link", "pipe"):
-            work.command(*command, name)
+            work.command(*command, name, "--overwrite")
         reader.wait(60)
         assert (work.path / "link").is_symlink() and (work.path / "pipe").is_fifo()
         assert len({(work.path / name).read_bytes() for name in ("plain", "real", "piped")}) == 1
@@ -282,7 +283,7 @@ class Page(HTMLParser):
 def test_the_report_shows_the_worst_mistake_and_keeps_names_as_text(work):
     hostile = "<script>alert(\"x\")<b onclick='y'> &amp;"
     fill(work.path / "pets/train", ["cat", hostile])
-    val = fill(work.path / "pets/val", ["cat", hostile])
+    val = fill(work.path / "pets/val", ["cat", hostile], first=100)
     misfiled = (val / "cat/4.png").rename(val / hostile / '"><img src=x>.png')
     run = work.train(config_for("pets"), "--cpu", "2", "--set", "train.epochs=15")
     page = Page(run.folder / "report.html")
@@ -294,7 +295,8 @@ def test_the_report_shows_the_worst_mistake_and_keeps_names_as_text(work):
     assert sum(tag == "svg" for tag, _ in page.tags) == 6, "five charts, and the ROC curves"
     (source,) = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     shown = Image.open(io.BytesIO(base64.b64decode(source.removeprefix("data:image/png;base64,"))))
-    assert np.abs(np.asarray(shown).astype(int) - centre_crop(Image.open(misfiled), 16)).max() <= 1
+    whole = Image.open(misfiled).resize((16, 16), Image.BILINEAR)
+    assert np.abs(np.asarray(shown).astype(int) - np.asarray(whole)).max() <= 1
 
 
 def test_more_ranks_than_samples_give_one_ranks_answer(work, ranks):

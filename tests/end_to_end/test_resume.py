@@ -263,7 +263,7 @@ def test_what_no_longer_fits_is_refused_with_the_difference(work):
     def refusal(*flags):
         return resume(work, "--cpu", 1, "--set", "train.epochs=3", *flags, folder=folder, code=2).err
 
-    assert "optimizer.lr is 0.5 now and 0.001 in the checkpoint" in refusal("--set", "optimizer.lr=0.5")
+    assert "optimizer.lr is 0.5 now and 0.0005 in the checkpoint" in refusal("--set", "optimizer.lr=0.5")
     assert "train.batch_size is 6 now and 12" in refusal("--set", "train.batch_size=6")
     assert "model.layers is" in refusal("--set", "model.layers=[flatten, {linear: auto}]")
     work.arrays("a", inputs[:30], labels[:30])

@@ -238,7 +238,7 @@ class Page(HTMLParser):
 
 def test_a_setting_that_holds_markup_stays_text(work):
     markup = "<img src=x onerror=alert(1)>"
-    rows = "".join(f"{i},{i % 2},{i % 3 % 2}\n" for i in range(60))
+    rows = "".join(f"{i / 2},{i % 2},{i % 3 % 2}\n" for i in range(60))
     (work.path / "t.csv").write_text(f"x,y,{markup}\n{rows}")
     config = tiny(data={"format": "csv", "train": "t.csv", "target": "y"})
     sweep(work, config, "--sweep", f"data.target=y,'{markup}'", folder=markup)

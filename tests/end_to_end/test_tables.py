@@ -346,12 +346,9 @@ def test_numbers_may_be_names(work):
     assert list(columns_of(train(work, table, target=2, id=None))) == ["0", "1"]
 
 
-def test_columns_that_teach_nothing_or_too_much_get_a_note(work):
-    err = train(
-        work, text_of([[*row, i + 1, ""] for i, row in enumerate(ROWS)], [*HEADER, "no", "notes"])
-    ).err
+def test_columns_that_teach_nothing_get_a_note(work):
+    err = train(work, text_of([[*row, ""] for row in ROWS], [*HEADER, "notes"])).err
     for note in (
-        "'no' only counts the rows",
         "same value in the column 'legs'",
         "left out the column 'notes'",
     ):

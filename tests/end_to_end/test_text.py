@@ -64,7 +64,7 @@ def test_a_long_example_is_cut_or_dropped_with_a_note(work, torch, transformers)
     whole = [labelled(tokenizer, chat) for chat in chats]
     kept = [(ids[:41], labels[:41]) for ids, labels in whole if max(labels[:41]) >= 0]
     cut = sum(len(ids) > 41 and max(labels[:41]) >= 0 for ids, labels in whole)
-    result = loss_on(work, file, "--cpu", 1, context=40)
+    result = loss_on(work, file, "--cpu", 1, "--set", "data.max_left_out=1", context=40)
     assert result.json["loss"] == pytest.approx(answer_loss(torch, model, kept).item(), rel=1e-5)
     assert f"dropped {len(whole) - len(kept)} examples" in result.err
     assert f"{cut} examples that data.context cuts" in result.err
@@ -120,7 +120,7 @@ def test_jobs_share_the_cache_and_it_notices_a_changed_file(work):
 
 def test_a_link_to_a_file_without_an_extension_is_read_by_its_own_name(work, torch, transformers):
     save_base(work, torch, transformers)
-    write_lines(work.path / "a.jsonl", [{"prompt": "a", "completion": "b"}] * 40)
+    write_lines(work.path / "a.jsonl", [{"prompt": f"{i}", "completion": "b"} for i in range(40)])
     for number, link in enumerate([work.path / "a.jsonl", work.path / "base/tokenizer.json"]):
         link.symlink_to(link.rename(work.path / str(number)))
     assert "packs 36 examples" in work.train(from_scratch("a.jsonl", tokenizer="base/tokenizer.json")).err

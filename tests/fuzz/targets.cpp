@@ -37,6 +37,7 @@ class MemoryFile {
 
 void read_config(const std::string& bytes) {
   const Settings settings = read_settings(Config::parse(bytes));
+  check_resolves_to_itself(settings);
   parse_selectors(settings.devices.gpus.value_or(Selectors{}), settings.devices.pools);
 }
 
@@ -98,8 +99,8 @@ void read_picture(const std::string& bytes) {
   const Image image = decode_image(bytes, {32, box_in, 1 << 18});
   decode_image(bytes, {.max_pixels = 1 << 18, .drops_alpha = true, .shows_indices = true});
   std::array<std::uint8_t, 75> crop{};
-  resize_box(image.pixels(), box_in(image.width, image.height), {.size = 5}, crop.data());
-  crop_centre(image.pixels(), {5, 5}, {.is_bicubic = true}, crop.data());
+  resize_box(image.pixels(), box_in(image.width, image.height), {.size = {5, 5}}, crop.data());
+  crop_centre(image.pixels(), {.size = {5, 5}, .is_bicubic = true}, crop.data());
 }
 
 // These readers go by the names of files.
@@ -118,7 +119,9 @@ void read_token_file(const std::string& bytes) {
 
 void read_published_config(const std::string& bytes) {
   const fs::path folder = write_named("config.json", bytes).parent_path();
-  read_settings(Config::parse("data: {format: synthetic, shape: [8]}").set_text("model.from", folder));
+  write_named("model.safetensors", std::string("\2\0\0\0\0\0\0\0{}", 10));
+  check_resolves_to_itself(
+      read_settings(Config::parse("data: {format: synthetic, shape: [8]}").set_text("model.from", folder)));
 }
 
 void read_tokenizer(const std::string& bytes) {
@@ -175,12 +178,24 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
   return targets;
 }
 
-void run_fuzz_target(const std::string& name, const std::string& bytes) try {
+bool run_fuzz_target(const std::string& name, const std::string& bytes) try {
   fuzz_targets().at(name)(bytes);
+  return true;
 } catch (const InputError&) {
-  // This is the right answer to bad input.
+  return false;  // This is the right answer to bad input.
 } catch (const DeviceError&) {
-  // This is the right answer to an inventory without a usable GPU.
+  return false;  // This is the right answer to an inventory without a usable GPU.
+}
+
+void check_resolves_to_itself(const Settings& settings) {
+  std::string again;
+  try {
+    again = read_settings(Config::parse(settings.resolved_yaml)).resolved_yaml;
+  } catch (const InputError& error) {
+    again = error.what();
+  }
+  if (again != settings.resolved_yaml)
+    throw std::logic_error(settings.resolved_yaml + "resolves to\n" + again);
 }
 
 }  // namespace gputrain

@@ -8,6 +8,7 @@
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
 #include "nn/step/memory_estimate.hpp"
+#include "nn/step/step_builder.hpp"
 #include "runtime/config/settings.hpp"
 #include "tests/nn/op_harness.hpp"
 #include "tests/support/gpu.hpp"
@@ -159,8 +160,8 @@ TEST(Buckets, AreLargerOnAFasterLinkAndEndWithASmallOne) {
   EXPECT_LT(fast.back().whole.size(), fast.front().whole.size() / 2);
 }
 
-// The collectives of each communicator, in order.
-using Collectives = std::array<std::vector<ExchangeSpec>, 2>;
+// NCCL needs one order even for the collectives of different communicators.
+using Collectives = std::vector<ExchangeSpec>;
 
 TEST(Collectives, AreTheSameOnRanksWithUnequalShares) {
   std::set<Collectives> distinct;
@@ -175,11 +176,10 @@ TEST(Collectives, AreTheSameOnRanksWithUnequalShares) {
     Collectives collectives;
     for (const Program& program : graph.programs) {
       for (const Op& op : recompute(graph, fuse(graph, program, {true, 132}))) {
-        if (const auto* exchange = op.get_if<Exchange>())
-          collectives.at(exchange->is_of_batch_norm ? 1 : 0).push_back(exchange->spec());
+        if (const auto* exchange = op.get_if<Exchange>()) collectives.push_back(exchange->spec());
       }
     }
-    EXPECT_EQ(collectives[1].size(), 4);
+    EXPECT_EQ(std::ranges::count_if(collectives, &ExchangeSpec::is_of_batch_norm), 4);
     distinct.insert(collectives);
   }
   EXPECT_EQ(distinct.size(), 1);
@@ -205,7 +205,7 @@ class CapturedCollectives : public Collective {
       const int communicator = spec.is_of_batch_norm ? 1 : 0;
       cudaGraphNode_t earlier = std::exchange(previous.at(communicator), node);
       EXPECT_TRUE(earlier == nullptr || ancestors_of(node).contains(earlier));
-      collectives.at(communicator).push_back(spec);
+      collectives.push_back(spec);
       if (spec.type == DType::bf16 && spec.kind != ExchangeKind::all_gather) of_gradients.push_back(node);
     }
     if (of_gradients.empty()) return;

@@ -5,6 +5,7 @@
 #include "nn/layers/table.hpp"
 #include "nn/passes/fuse.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/text.hpp"
 #include "tests/nn/op_harness.hpp"
 #ifdef GPUTRAIN_HAS_CUDA
 #include "nn/cuda/lower.hpp"
@@ -24,10 +25,12 @@ TEST(LayerTable, EveryLayerHasAnOpCase) {
 
 TEST(LayerTable, EveryLayerIsInTheManual) {
   const std::string manual = read_file(GPUTRAIN_SOURCE_DIR "/docs/config.md", "the manual", 1 << 20);
+  const std::size_t table = manual.find("| Layer |");
+  std::string first_cells;
+  for (const std::string& row : split(manual.substr(table, manual.find("\n\n", table) - table), '\n'))
+    first_cells += split(row, '|').at(1);
   for (const std::string& name : layer_table().names())
-    EXPECT_TRUE(manual.find("`" + name + "`") != std::string::npos ||
-                manual.find("`" + name + ":") != std::string::npos)
-        << name;
+    EXPECT_NE(first_cells.find("`" + name + "`"), std::string::npos) << name;
 }
 
 TEST(LayerTable, EveryOpOfInferenceExportsToOnnx) {

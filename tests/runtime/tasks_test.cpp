@@ -134,5 +134,17 @@ TEST(Tasks, NcclUsesSocketsOnOneNodeAndNoSwitchWhenDeterministic) {
             "0");
 }
 
+TEST(Tasks, NcclIsKeptFromItsKnownHangs) {
+  const auto defaults_with = [](const std::vector<TaskDevices>& tasks, const char* key) {
+    const Settings settings = read_settings(settings_with(1).config.set(key, "true"));
+    return make_worker_specs(assign_ranks(settings, tasks), tasks, settings, {})[1].default_environment;
+  };
+  const std::vector one_node{task_with("a", {0, 1})};
+  const std::vector two_nodes{task_with("a", {0}), task_with("b", {1})};
+  EXPECT_EQ(defaults_with(two_nodes, "train.shard_optimizer").at("NCCL_GRAPH_REGISTER"), "0");
+  EXPECT_FALSE(defaults_with(one_node, "train.shard_optimizer").contains("NCCL_GRAPH_REGISTER"));
+  EXPECT_EQ(defaults_with(one_node, "train.sync_batch_norm").at("NCCL_LAUNCH_ORDER_IMPLICIT"), "1");
+}
+
 }  // namespace
 }  // namespace gputrain

@@ -8,6 +8,7 @@
 #include "runtime/commands/bench/timing_job.hpp"
 #include "runtime/commands/bench/workload_configs.hpp"
 #include "runtime/devices/placement.hpp"
+#include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
@@ -16,7 +17,7 @@ namespace {
 void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
   const Settings stated = read_settings(workload.config);
   const Dataset dataset = load_dataset(stated);
-  Settings settings = fit_batch_size(stated, dataset.description.layout);
+  Settings settings = fit_defaults(stated, dataset.description);
   const nn::DataLayout& layout = dataset.description.layout;
   const StepTiming timing{workload.name, choose_precision(settings.train, plan), settings.train.batch_size,
                           layout.has_tokens() ? std::optional(layout.input.w) : std::nullopt};

@@ -7,6 +7,7 @@
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/bench/timing_job.hpp"
 #include "runtime/devices/placement.hpp"
+#include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
@@ -16,7 +17,7 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
   const Settings stated = read_settings(config);
   const LocalDevices local = select_local_devices(stated, {});
   const Dataset dataset = load_dataset(stated);
-  const Settings settings = fit_batch_size(stated, dataset.description.layout);
+  const Settings settings = fit_defaults(stated, dataset.description);
   const int batch = settings.train.batch_size;
   // The batch is not divided here, so it may be smaller than the number of ranks.
   const Plan whole = make_plan(

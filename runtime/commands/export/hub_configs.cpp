@@ -69,7 +69,7 @@ class HubConfigs {
   }
   ImageRule image_rule() const {
     return model_.scaling.encoding.image.value_or(
-        ImageRule{.size = model_.input.h, .crop_fraction = 1, .squashes = true});
+        ImageRule{.size = {model_.input.h, model_.input.w}, .crop_fraction = 1, .squashes = true});
   }
 
   Json language_model(const Json& token_ids) {
@@ -137,19 +137,22 @@ class HubConfigs {
 
   Json processor() const {
     const ImageRule rule = image_rule();
-    const Json square{{"height", model_.input.h}, {"width", model_.input.w}};
+    const Json sides{{"height", model_.input.h}, {"width", model_.input.w}};
     Json json{{"image_processor_type", is_vit() ? "ViTImageProcessor" : "ConvNextImageProcessor"},
               {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
               {"image_mean", model_.scaling.inputs.mean},
               {"image_std", model_.scaling.inputs.std}};
-    if (!is_vit())
-      json.update({{"size", {{"shortest_edge", rule.size}}}, {"crop_pct", rule.crop_fraction}});
-    else if (rule.squashes && rule.crop_fraction == 1)
-      json["size"] = square;
+    // ConvNextImageProcessor squashes only pictures of 384 pixels or more, and ViTImageProcessor any.
+    if (rule.squashes && rule.crop_fraction == 1)
+      json.update({{"image_processor_type", "ViTImageProcessor"}, {"size", sides}});
+    else if (rule.squashes || rule.size.h != rule.size.w)
+      refuse("resizes its pictures in a way that the files of transformers cannot state");
+    else if (!is_vit())
+      json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", rule.crop_fraction}});
     else
-      json.update({{"size", {{"shortest_edge", std::lround(rule.size / rule.crop_fraction)}}},
+      json.update({{"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
                    {"do_center_crop", true},
-                   {"crop_size", square}});
+                   {"crop_size", sides}});
     return json;
   }
 

@@ -13,6 +13,7 @@
 #include "runtime/config/model_source.hpp"
 #include "runtime/data/text_codec.hpp"
 #include "runtime/formats/hub.hpp"
+#include "runtime/run/folder_lock.hpp"
 #include "runtime/run/load_weights.hpp"
 
 namespace gputrain {
@@ -97,25 +98,75 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
                 2);
 }
 
-// The weights come last, so that a folder that a kill left behind has no model in it.
-void write_folder(const fs::path& path, const HubFolder& folder) {
+// While this file is in a folder, what exports write there is left over from one that did not finish.
+constexpr const char* unfinished_mark = ".gputrain-export";
+
+// An earlier export's files must all go, or transformers would mix them with the new ones.
+constexpr std::array export_files{"model.safetensors",
+                                  "model.safetensors.index.json",
+                                  "adapter_model.safetensors",
+                                  "adapter_config.json",
+                                  "config.json",
+                                  "generation_config.json",
+                                  "preprocessor_config.json",
+                                  "tokenizer.json",
+                                  "tokenizer_config.json",
+                                  "special_tokens_map.json",
+                                  "chat_template.jinja"};
+
+void check_folder_is_free(const fs::path& folder, const InferenceRequest& request, const OutputGuard& guard) {
+  if (!fs::exists(folder)) return;
+  const auto is_lock = [](const fs::directory_entry& entry) {
+    const std::string name = entry.path().filename();
+    return name.starts_with(FolderLock::file_prefix) || name.starts_with(unfinished_mark);
+  };
+  if (!fs::is_directory(folder) || !(request.overwrite || fs::exists(folder / unfinished_mark) ||
+                                     std::all_of(fs::directory_iterator(folder), {}, is_lock)))
+    throw InputError(folder.string() +
+                     " is there already, and is not an empty folder\nname another, or add --overwrite to "
+                     "replace the model in it");
+  for (const char* name : export_files)
+    guard.check(folder / name, [](std::string_view /*start*/) { return false; });
+}
+
+// The weights come last, so that a folder that a kill left behind has no model in it. Until they are on the
+// disk, an earlier export stays as it is.
+void write_folder(const fs::path& path, const HubFolder& folder, const std::function<void()>& check_is_free) {
+  TentativeFiles created;
+  created.create_folder(path);
+  const std::unique_ptr<FolderLock> lock = FolderLock::try_lock(path);
+  if (!lock)
+    throw InputError(path.string() +
+                     " is being written by another command\nwait for that, or name another folder");
+  check_is_free();
   TentativeFiles written;
-  for (const auto& [name, contents] : folder.texts) written.write(fs::absolute(path) / name, contents);
-  StagedFile staged(path / folder.weights_name);
+  written.write(path / unfinished_mark, "");
+  const fs::path staged_as = own_staging_name(path / folder.weights_name);
+  StagedFile staged(staged_as);
   write_safetensors(folder.weights, [&](std::string_view bytes) { staged.append(bytes); });
   staged.finish();
-  commit_file(path / folder.weights_name);
+  written.adopt(fs::path(staged_as) += partial_suffix);
+  for (const char* name : export_files) {
+    fs::remove(path / name);
+    fs::remove(path / name += partial_suffix);
+  }
+  for (const auto& [name, contents] : folder.texts) written.write(path / name, contents);
+  commit_file(path / folder.weights_name, staged_as);
   written.keep();
+  created.keep();
+  fs::remove(path / unfinished_mark);
 }
 
 }  // namespace
 
 void write_hub_folder(const InferenceRequest& request, const fs::path& folder, bool adapter_only) try {
-  if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder)))
-    throw InputError(folder.string() +
-                     " is there already, and is not an empty folder\nremove it, or name another");
+  OutputGuard guard(true);
+  const auto check_is_free = [&] { check_folder_is_free(folder, request, guard); };
+  check_is_free();
   const StoredModel model = read_model_file(request.run);
   const Settings settings = settings_without_data(model, request.with_flags);
+  guard.protect(model);
+  guard.protect_paths_in(settings.resolved_yaml);
   HubFolder contents;
   Json token_ids{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
   try {
@@ -130,7 +181,7 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
   }
   adapter_only ? add_peft_adapter(model, settings, contents)
                : add_merged_model(model, settings, token_ids, contents);
-  write_folder(folder, contents);
+  write_folder(fs::absolute(folder), contents, check_is_free);
   if (const auto base = base_named_in(model.tensors); adapter_only && base && !is_published(base->source))
     request.on_note(
         "PEFT cannot find this adapter's base by its name, so load the base yourself and pass it in");

@@ -149,13 +149,19 @@ void check_onnx_size(std::size_t bytes) {
 
 }  // namespace
 
-std::string to_onnx(const InferenceRequest& request) try {
+void write_onnx(const InferenceRequest& request, const fs::path& file) try {
   constexpr int ir_version = 8;
   constexpr int opset = 17;
   const StoredModel model = read_model_file(request.run);
   if (model.scaling.encoding.has_tokens)
     throw InputError(
         "language models are not exported to ONNX\nuse --hf, which writes a folder for transformers");
+  OutputGuard guard(request.overwrite);
+  guard.protect(model);
+  // An ONNX file starts with its version, which is field 1, and then with another field of a low number.
+  guard.check(file, [](std::string_view start) {
+    return start.size() > 2 && start[0] == '\x08' && start[1] < ' ' && (start[2] & 7) == 2;
+  });
   const auto [settings, traced, weights] =
       merge_adapter(model, settings_without_data(model, request.with_flags));
   check_onnx_size(count_trainable(traced.parameters) * sizeof(float));
@@ -170,7 +176,7 @@ std::string to_onnx(const InferenceRequest& request) try {
   for (const auto& [key, value] : encoding_as_metadata(model.scaling.encoding))
     onnx.nested(14, Message().text(1, key).text(2, value));
   check_onnx_size(onnx.bytes().size());
-  return onnx.bytes();
+  write_output(file, onnx.bytes());
 } catch (const nn::ModelError& error) {
   throw InputError(fmt::format("{} cannot be exported: {}", request.run.string(), error.what()));
 }

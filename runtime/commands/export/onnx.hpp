@@ -5,8 +5,8 @@
 
 namespace gputrain {
 
-// Returns the bytes of an ONNX model that includes the normalisation and takes any batch size. Throws
-// InputError.
-std::string to_onnx(const InferenceRequest& request);
+// Writes an ONNX model that includes the normalisation and takes any batch size. Throws InputError or
+// RunError.
+void write_onnx(const InferenceRequest& request, const fs::path& file);
 
 }  // namespace gputrain

@@ -16,7 +16,9 @@
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/launch/supervise.hpp"
-#include "runtime/run/resume.hpp"
+#include "runtime/run/checkpoint.hpp"
+#include "runtime/run/load_weights.hpp"
+#include "runtime/run/recipe.hpp"
 #include "runtime/run/run_folder.hpp"
 
 namespace gputrain {
@@ -99,23 +101,35 @@ Settings make_inference_settings(const StoredModel& model, const Config& config,
   return settings;
 }
 
-// Returns whether the validation set differs from the one that the run used. Checkpoints record its
-// checksums; without a readable checkpoint, only the number of samples can be compared.
-bool validated_on_other_data(const fs::path& folder, const Dataset& dataset) {
-  const auto validation_properties = [](const Properties& properties) {
-    return without(properties, {data_key::train_samples, data_key::train_inputs_checksum,
-                                data_key::train_targets_checksum});
-  };
-  try {
-    if (const std::optional<ResumePoint> point = find_resume_point(folder))
-      return validation_properties(point->header.data) !=
-             validation_properties(comparable_with(dataset.properties, point->header.data));
-  } catch (const InputError&) {
-    // The check falls back on the summary.
-  }
+// Returns whether the validation set differs from the one that the run used. The weights and the checkpoints
+// record its checksums; without either, only the number of samples can be compared.
+bool validated_on_other_data(const StoredModel& model, const fs::path& folder, const Dataset& dataset) {
+  Properties stored = model.data_properties;
+  for (const auto& [step, checkpoint] : RunFolder::checkpoints(folder))
+    stored.merge(peek_data_properties(checkpoint));
+  // Another context cuts the same text into other samples.
+  if (dataset.description.layout.input != model.input)
+    return stored.contains(data_key::split_text_checksum) &&
+           dataset.properties.contains(data_key::split_text_checksum) &&
+           stored[data_key::split_text_checksum] != dataset.properties.at(data_key::split_text_checksum);
+  if (const auto list = stored.find(data_key::image_list_checksum);
+      list != stored.end() && dataset.properties.contains(list->first) &&
+      list->second != dataset.properties.at(list->first))
+    return true;
+  if (!stored.empty())
+    return of_validation(stored) != of_validation(comparable_with(dataset.properties, stored));
   const std::optional<Summary> summary = RunFolder::stored_summary(folder);
   return summary && summary->val_samples > 0 &&
          summary->val_samples != dataset.description.layout.val_samples;
+}
+
+// Returns the files from which a config's validation set is split off.
+Properties sources_of(const Config& config) {
+  Properties sources;
+  for (const auto& [key, value] : read_settings(config).properties) {
+    if (key == "data.path" || key == "data.train" || key == "data.val") sources[key] = value;
+  }
+  return sources;
 }
 
 }  // namespace
@@ -149,7 +163,15 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
     if (!model.scaling.encoding.has_tokens) refuse_foreign_file(*data);
     set_data_source(config, model, *data, targets);
-    return {request, model, request.with_flags(config), {DataUse::evaluate_all}};
+    const bool has_own_context =
+        model.scaling.encoding.has_tokens &&
+        read_settings(request.with_flags(Config(config).set("data.context", "2"))).data.token->context != 2;
+    return {
+        request,
+        model,
+        request.with_flags(config),
+        {.use = DataUse::evaluate_all,
+         .may_lengthen_context = !has_own_context && model.scaling.encoding.rules >= DataRules::version_3}};
   }
   const fs::path folder = fs::absolute(model.file).parent_path();
   const fs::path run_config =
@@ -159,22 +181,35 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
                                  model.file.string()));
   const std::vector<fs::path> plugins = plugins_of(request.with_flags(config_without_data(model)));
   config = with_plugins(config, plugins);
-  copy_data_section(data.value_or(run_config), model, plugins, config);
+  const auto data_of = [&](const fs::path& file) {
+    Config with_data = config;
+    copy_data_section(file, model, plugins, with_data);
+    return with_data;
+  };
+  const Config asked = request.with_flags(data_of(data.value_or(run_config)));
+  // Another config may name the run's own data, which must then be split as the run split it.
+  const bool is_own_data =
+      !data || (fs::exists(run_config) && sources_of(asked) == sources_of(data_of(run_config)));
   const auto split_of = [](const Config& of) {
     const DataSettings settings = read_settings(of).data;
     return std::pair(settings.val_fraction, settings.split_seed);
   };
-  const bool keeps_split = !data && split_of(config) == split_of(request.with_flags(config));
+  const bool keeps_split = is_own_data && split_of(asked) == split_of(data_of(run_config));
   Inference inference(
-      request, model, request.with_flags(config),
+      request, model, asked,
       {.use = DataUse::evaluate_held_out,
        .file_list = keeps_split ? RunFolder::stored_file_list(run_config.parent_path()) : ""});
-  const bool keeps_context =
-      !model.scaling.encoding.has_tokens || inference.dataset_.description.layout.input == model.input;
-  if (!data && keeps_context && validated_on_other_data(run_config.parent_path(), inference.dataset_))
-    request.on_note(
-        "the data has changed since the run, so this validation set may be another one, with samples "
-        "that it trained on");
+  const Dataset& dataset = inference.dataset_;
+  const bool is_split_off = !dataset.has_given_validation;
+  if (!is_own_data ||
+      !(validated_on_other_data(model, run_config.parent_path(), dataset) || (is_split_off && !keeps_split)))
+    return inference;
+  if (is_split_off)
+    throw InputError(
+        "the data or its split has changed since the run, so the samples that would be held out now may be "
+        "ones "
+        "that it trained on\nundo that, or name data that the model has not seen with --data");
+  request.on_note("the data has changed since the run, so this is not the validation set that the run had");
   return inference;
 }
 
@@ -191,8 +226,7 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
   const nn::Shape& shape = model.input;
   if (!encoding.image && !encoding.is_signal && model.scaling.inputs_are_bytes && shape.is_spatial() &&
       (shape.c == 1 || shape.c == 3))
-    encoding.image = {
-        .size = std::max(shape.h, shape.w), .crop_fraction = 1, .squashes = model.output.is_spatial()};
+    encoding.image = {.size = {shape.h, shape.w}, .crop_fraction = 1, .squashes = model.output.is_spatial()};
   Config config = inference_config(model);
   if (inputs.size() == 1 && is_manifest(encoding, inputs.front())) {
     set_data_source(config, model, inputs.front(), std::nullopt);
@@ -216,10 +250,15 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
 Inference::Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
                      DataRequest data_request, const std::vector<fs::path>& pictures)
     : settings_(make_inference_settings(model, config, data_request.use, pictures)),
-      dataset_(load_dataset(settings_,
-                            {data_request.use, model.scaling, false, std::move(data_request.file_list)})),
+      dataset_(
+          load_dataset(settings_, {data_request.use, model.scaling, "", std::move(data_request.file_list),
+                                   data_request.may_lengthen_context})),
       use_(data_request.use),
-      on_note_(request.on_note) {
+      on_note_(request.on_note),
+      output_guard_(request.overwrite) {
+  output_guard_.protect(model);
+  for (const fs::path& input : pictures) output_guard_.protect(input);
+  if (pictures.empty()) output_guard_.protect_paths_in(settings_.resolved_yaml);
   DataDescription& data = dataset_.description;
   // A language model may be evaluated with another context.
   const bool has_tokens = data.layout.has_tokens();
@@ -231,7 +270,7 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
   if (data.layout.val_samples == 0)
     throw InputError("this run has no validation set\nname data to evaluate on with --data");
   if (!has_tokens) data.layout.output = model.output;
-  trace_model(settings_, data.layout);  // This refuses a model that does not fit, before any worker starts.
+  check_shapes_match(model.tensors, without_base(trace_model(settings_, data.layout).parameters), settings_);
   data.target_moments = model.scaling.targets;
   data.encoding.class_names = model.scaling.encoding.class_names;
   data.encoding.target_columns = model.scaling.encoding.target_columns;

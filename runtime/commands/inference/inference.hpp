@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/comm/messages.hpp"
+#include "runtime/run/output_guard.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
@@ -11,6 +12,7 @@ struct InferenceRequest {
   fs::path run;                              // A weights file or a run folder.
   std::function<Config(Config)> with_flags;  // Applies the command line's overrides to a config.
   std::function<void(const std::string&)> on_note;
+  bool overwrite = false;  // Lets an output replace a file of another kind.
 };
 
 // Returns a config for running the model, without a `data` section. It computes with kernels that need no
@@ -35,6 +37,7 @@ class Inference {
 
   const Dataset& dataset() const { return dataset_; }
   nn::LossKind loss() const { return settings_.train.loss; }
+  const OutputGuard& output_guard() const { return output_guard_; }
 
   // Runs the model. An evaluation returns its statistics. A prediction passes batches of outputs to
   // `on_outputs`, in no particular order.
@@ -48,6 +51,7 @@ class Inference {
   Dataset dataset_;
   DataUse use_;
   std::function<void(const std::string&)> on_note_;
+  OutputGuard output_guard_;
 };
 
 }  // namespace gputrain

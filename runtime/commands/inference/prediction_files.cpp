@@ -58,6 +58,12 @@ PredictionFiles::PredictionFiles(fs::path output, const Inference& inference) : 
   } else if (extension == ".json" || extension == ".npy") {
     form_ = extension == ".json" ? json : array;
   }
+  if (form_ == masks) return;
+  inference.output_guard().check(output_, [&](std::string_view start) {
+    return form_ == array  ? is_npy(start)
+           : form_ == json ? Predictions::is_own_json(start)
+                           : Predictions::is_own_csv(start, inference);
+  });
 }
 
 void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
@@ -86,9 +92,9 @@ void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
                   : output_;
     if (inputs.contains(fs::weakly_canonical(file)))
       throw InputError(file.string() + " is an input too, and would be lost\nname another place to write");
-    if (std::error_code absent; is_folder && fs::is_regular_file(file, absent) &&
-                                !is_own_mask_png(read_file(file, "the mask", 1 << 30)))
-      throw InputError(file.string() + " was not written by predict, and would be lost\nname another folder");
+    inference.output_guard().check(file, [&](std::string_view /*start*/) {
+      return is_own_mask_png(read_file(file, "the mask", 1 << 30));
+    });
     if (!taken.insert(file).second)
       throw InputError(
           fmt::format("two inputs would both get the mask {}\npredict each folder by itself, or rename one",

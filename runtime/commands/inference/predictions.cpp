@@ -6,12 +6,21 @@
 #include <algorithm>
 
 #include "runtime/base/json.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/formats/array.hpp"
 #include "runtime/formats/csv_file.hpp"
 #include "runtime/metrics/evaluation.hpp"
 
 namespace gputrain {
+
+namespace {
+
+std::string name_of_inputs(const DataDescription& data) {
+  return data.encoding.id_column.value_or(data.encoding.format == "csv" ? "row" : "input");
+}
+
+}  // namespace
 
 bool Predictions::has_one_class(const Inference& inference) {
   return inference.loss() == nn::LossKind::cross_entropy &&
@@ -56,7 +65,7 @@ void Predictions::add(int sample, std::span<const float> output) {
 
 std::vector<Row> Predictions::rows() const {
   const DataDescription& data = dataset_.description;
-  std::vector<Row> rows{{data.encoding.id_column.value_or(data.encoding.format == "csv" ? "row" : "input")}};
+  std::vector<Row> rows{{name_of_inputs(data)}};
   for (std::size_t i = 0; i < width_; ++i) {
     const std::string suffix = i == 0 ? "" : fmt::format("_{}", i + 1);
     if (top_) rows.front().push_back("class" + suffix);
@@ -70,6 +79,23 @@ std::vector<Row> Predictions::rows() const {
     }
   }
   return rows;
+}
+
+// A user's own table of true values may have the header that predicted quantities get. Predictions have more
+// digits than measurements do, and are written as exactly these floats.
+bool Predictions::is_own_csv(std::string_view start, const Inference& inference) {
+  const DataDescription& data = inference.dataset().description;
+  const std::vector<std::string> lines = split(start, '\n');
+  const std::vector<std::string> header = split(lines.front(), ',');
+  if (header.size() >= 3 && header[1] == "class" && header[2] == "probability") return true;
+  const bool is_numbered = header.front() == "row" || header.front() == "input";
+  if (lines.size() < 3 ||
+      !lines.front().starts_with((is_numbered ? header.front() : csv_cell(name_of_inputs(data))) + "," +
+                                 csv_cell(output_name(data, 0))))
+    return false;
+  const std::string value = split(lines[1], ',').back();
+  return value == fmt::format("{}", parse_number<float>(value).value_or(NAN)) &&
+         (is_numbered || value.size() > 6);
 }
 
 std::string Predictions::to_csv() const {

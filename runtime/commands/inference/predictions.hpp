@@ -14,6 +14,10 @@ class Predictions {
   // Returns whether the model predicts one class per input, as opposed to values or a class per pixel.
   static bool has_one_class(const Inference& inference);
 
+  // These recognise earlier predictions by the start of their file.
+  static bool is_own_csv(std::string_view start, const Inference& inference);
+  static bool is_own_json(std::string_view start) { return start.starts_with("{\n  \"predictions\": ["); }
+
   std::string to_csv() const;
   std::string to_npy() const;  // Probabilities or values, in NCHW order.
   friend std::string to_json(const Predictions& predictions);

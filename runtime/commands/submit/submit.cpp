@@ -166,6 +166,7 @@ std::string preview_script(const Config& config, const SubmitRequest& request) {
   BatchJob job =
       make_batch_job(points, request, settings.output_dir.value_or(default_folder(settings, std::nullopt)));
   for (std::size_t i = 0; i < points.size(); ++i) {
+    fetch_sources(read_settings(points[i].config));
     std::vector<std::string>& arguments = job.runs[i].arguments;
     arguments.insert(arguments.end(), request.config_flags.begin(), request.config_flags.end());
     for (const std::string& change : points[i].changes) arguments.insert(arguments.end(), {"--set", change});

@@ -12,6 +12,7 @@
 #include "runtime/run/monitor.hpp"
 #include "runtime/run/run_folder.hpp"
 #include "runtime/run/summary.hpp"
+#include "runtime/run/weights_file.hpp"
 
 namespace gputrain {
 namespace {
@@ -91,6 +92,32 @@ const RunRecord& find_reference(const std::vector<RunRecord>& records) {
   return *std::ranges::max_element(kinds, {}, [](const auto& kind) { return kind.second; })->first;
 }
 
+// The weights have the deviations by which the targets were divided. Without them, the config has to do.
+std::string units_of_loss(const fs::path& folder, const Properties& settings) {
+  const std::string loss = json_text(only(settings, {"train.loss"}));
+  try {
+    return loss + json_text(stored_scaling(open_safetensors(folder / RunFolder::best_weights))
+                                .value_or(Scaling{})
+                                .targets.std);
+  } catch (const InputError&) {
+    return loss + json_text(only(settings, {"data.", "model.weights"}));
+  }
+}
+
+// A loss in other units says nothing about which model is better, but the error in the targets' own units
+// does.
+void compare_quantities_in_own_units(std::vector<RunRecord>& records) {
+  std::set<std::string> units;
+  for (const RunRecord& record : records) {
+    if (record.mae_at_best) units.insert(record.units);
+  }
+  for (RunRecord& record : records) {
+    if (units.size() < 2 || !record.mae_at_best) continue;
+    record.run.monitor = "val_mae";
+    record.run.best = record.mae_at_best;
+  }
+}
+
 void keep_differing_settings(std::vector<ComparedRun>& runs) {
   std::set<std::string> keys;
   for (const ComparedRun& run : runs) {
@@ -131,8 +158,13 @@ RunRecord record_of_folder(const fs::path& folder) try {
   run.error = optional_at<std::string>(summary, "error").value_or("");
   Metrics metrics = read_metrics(folder);
   for (const auto& [step, value] : metrics[run.monitor]) {
-    if (!run.best || (value < *run.best) == is_better_lower(run.monitor)) run.best = value;
+    if (run.best && (value < *run.best) != is_better_lower(run.monitor)) continue;
+    run.best = value;
+    const Series& errors = metrics["val_mae"];
+    const auto error = std::ranges::find(errors, step, &Series::value_type::first);
+    if (run.monitor == "val_loss" && error != errors.end()) record.mae_at_best = error->second;
   }
+  if (record.mae_at_best) record.units = units_of_loss(folder, run.settings);
   if (const auto checkpoints = RunFolder::checkpoints(folder); !checkpoints.empty())
     record.data = peek_data_properties(checkpoints.rbegin()->second);
   return record;
@@ -140,7 +172,8 @@ RunRecord record_of_folder(const fs::path& folder) try {
   throw InputError(fmt::format("cannot read the run in {}\n{}", folder.string(), error.what()));
 }
 
-Comparison rank_runs(const std::vector<RunRecord>& records) {
+Comparison rank_runs(std::vector<RunRecord> records) {
+  compare_quantities_in_own_units(records);
   const RunRecord& reference = find_reference(records);
   Comparison comparison;
   for (const RunRecord& record : records) {

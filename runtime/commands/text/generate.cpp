@@ -12,6 +12,8 @@
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/launch/supervise.hpp"
+#include "runtime/run/load_weights.hpp"
+#include "runtime/run/recipe.hpp"
 
 namespace gputrain {
 namespace {
@@ -35,8 +37,9 @@ class Continuation {
     decode_all_but(std::max(longest_ending - 1, job_.ending_of(result_.ids)));
     return take(complete_bytes());
   }
-  std::string finish() {
+  std::string finish(bool was_stopped) {
     decode_all_but(job_.ending_of(result_.ids));
+    if (job_.ending_of(result_.ids) == 0 && !was_stopped) result_.finish_reason = "length";
     return take(bytes_.size());
   }
 
@@ -108,7 +111,7 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
               {.timeout_s = settings.train.timeout_s, .stop = options.stop, .on_message = on_message});
   std::vector<Generation> results;
   for (Continuation& continuation : continuations) {
-    show(continuation.finish());
+    show(continuation.finish(options.stop.stop_requested()));
     results.push_back(continuation.result());
   }
   return results;
@@ -160,6 +163,7 @@ Generation continue_prompt(const InferenceRequest& request, const std::string& p
   if (options.temperature == 0 && (options.top_k > 0 || options.top_p < 1))
     request.on_note("--top-k and --top-p change nothing without a --temperature above 0");
 
+  check_shapes_match(model.tensors, without_base(trace_model(settings, model.layout()).parameters), settings);
   const LocalDevices local = select_local_devices(settings, {});
   const GenerationJob job{.prompts = {tokens},
                           .endings = codec.endings(options.chat),
@@ -206,7 +210,8 @@ Generation generate(const fs::path& model, const std::string& device, const std:
 }
 
 std::string to_json(const Generation& generation) {
-  return json_text({{"text", generation.text}, {"ids", generation.ids}});
+  return json_text(
+      {{"text", generation.text}, {"ids", generation.ids}, {"finish_reason", generation.finish_reason}});
 }
 
 }  // namespace gputrain

@@ -24,24 +24,29 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
     throw InputError(output->string() + " is not a name for an array\nend it with .npy");
   const Settings settings = read_settings(request.with_flags(config_for_tokenizer(request.run)));
   std::vector<std::string> notes;
-  const std::vector<fs::path> files = list_text_files(inputs, notes);
+  const std::vector<fs::path> files = list_text_files(inputs, settings, DataRules::current, notes);
+  OutputGuard guard(request.overwrite);
+  for (const fs::path& file : files) guard.protect(file);
+  if (output) guard.check(*output, is_npy);
   const TextCodec codec(choose_text_rule(settings, {}));
   TokenizeResult result;
   std::optional<TokenWriter> writer;
   if (output)
-    writer.emplace(*output);
+    writer.emplace(*output, permissions_like(*output));
   else
     result.ids.emplace();
   const TextSummary summary =
-      tokenize_files(files, settings.data.token.value().encoding, codec, [&](TokenizedItem& item) {
-        if (writer && item.is_empty()) return;  // A printed list keeps a place for each line of JSON.
-        if (writer) codec.add_start_and_end(item);
-        result.tokens += std::ssize(item.tokens);
-        writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
-      });
+      tokenize_files(files, {settings.data.token.value().encoding, DataRules::current, files.size() == 1},
+                     codec, [&](TokenizedItem& item) {
+                       if (writer && item.is_empty())
+                         return;  // A printed list keeps a place for each line of JSON.
+                       if (writer) codec.add_start_and_end(item);
+                       result.tokens += std::ssize(item.tokens);
+                       writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
+                     });
   if (writer && result.tokens == 0) throw InputError("the files have no text\nname other files");
+  summary.record_dropped_bytes(settings, DataRules::current, "the text", notes);
   if (writer) writer->commit();
-  summary.add_notes(notes);
   if (writer && summary.has_examples())
     notes.emplace_back(
         "a file of tokens does not say which are answers; data.format: text learns only those");

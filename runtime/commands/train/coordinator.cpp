@@ -16,6 +16,7 @@
 #include "runtime/report/describe.hpp"
 #include "runtime/report/diagnosis.hpp"
 #include "runtime/report/report_page.hpp"
+#include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
 #include "runtime/run/run_inputs.hpp"
 
@@ -81,21 +82,26 @@ class Coordinator {
       selection_.get();  // An error in the device selection takes precedence.
       throw;
     }
-    settings_ = inputs_->settings;
     data_properties_ = inputs_->dataset.properties;
-    timeline_ = timeline_of(settings_, data().layout);
+    settings_ = inputs_->settings;
+    // A resumed run has all its defaults already, and those of a new one may change with its ranks.
 
+    const Settings fitted = fit_defaults(settings_, data());
+    timeline_ = timeline_of(fitted, data().layout);
     if (!resume_point_) return;
-    if (const auto note = check_resumable(*resume_point_, settings_, data_properties_, timeline_))
+    if (const auto note = check_resumable(*resume_point_, fitted, data_properties_, timeline_))
       inputs_->dataset.notes.push_back(*note);
   }
 
   void place_ranks() {
     local_ = selection_.get();
     tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
+    inputs_->fit(tasks_);
+    settings_ = inputs_->settings;
+    timeline_ = timeline_of(settings_, data().layout);
     plan_ = make_plan(settings_, tasks_);
     inputs_->settings = settings_ = fit_passes(settings_, data(), plan_);
-    parameter_count_ = count_trainable(inputs_->check(batches_of(plan_)));
+    parameter_count_ = count_trainable(inputs_->check(batches_of(plan_), resume_point_));
 
     summary_ = {.backend = plan_.backend,
                 .precision = choose_precision(settings_.train, plan_),
@@ -276,8 +282,7 @@ class Coordinator {
 
   TaskGroup& task_group_;
   const Settings& stated_settings_;
-  Settings settings_;  // With the batch size fitted to the data and the passes to the devices, once those are
-                       // known.
+  Settings settings_;  // With the defaults fitted to the data and the devices, once those are known.
   const TrainOptions& options_;
   const Stopwatch& since_start_;
 

@@ -32,7 +32,8 @@ struct Pool {
 struct Attention {
   int heads = 0;
   std::optional<int> kv_heads = std::nullopt;  // Defaults to the heads.
-  bool causal = false, rotary = false;
+  std::optional<bool> causal = std::nullopt;   // Defaults to true on tokens, and otherwise to false.
+  bool rotary = false;
   double dropout = 0;
   bool bias = true;
 };
@@ -47,7 +48,8 @@ struct Mlp {
 struct Transformer {
   int heads = 0;
   std::optional<int> kv_heads = std::nullopt;
-  bool causal = false, rotary = false;
+  std::optional<bool> causal = std::nullopt;  // Defaults to true on tokens, and otherwise to false.
+  bool rotary = false;
   double dropout = 0;
   std::optional<int> hidden = std::nullopt;
   std::string activation = "gelu";

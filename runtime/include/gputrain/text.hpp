@@ -26,6 +26,7 @@ struct GenerateOptions {
 struct Generation {
   std::string text;
   std::vector<int> ids;
+  std::string finish_reason = "stop";  // It is "length" if max_tokens or the model's positions ran out first.
 };
 
 // Continues the prompt in a worker process. `model` is a run folder, a weights file or a published model.

@@ -1,0 +1,65 @@
+#include "runtime/data/array_copies.hpp"
+
+#include <unordered_set>
+
+#include "nn/core/thread_pool.hpp"
+#include "runtime/base/hash.hpp"
+#include "runtime/os/cpu_affinity.hpp"
+
+namespace gputrain {
+namespace {
+
+// Rows must repeat if every column has few values, or if there are several times as many rows as combinations
+// of values.
+bool repeats_by_nature(const SampleView& inputs) {
+  constexpr std::size_t few = 20;
+  if (inputs.shape().is_spatial()) return false;
+  const std::int64_t rows = inputs.array().samples();
+  double combinations = 1;
+  bool all_have_few = true;
+  for (std::int64_t column = 0; column < inputs.shape().size(); ++column) {
+    std::unordered_set<double> values;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      if (!values.insert(inputs.at(row, column)).second) continue;
+      all_have_few &= values.size() <= few;
+      if (!all_have_few && 4 * combinations * static_cast<double>(values.size()) > static_cast<double>(rows))
+        return false;
+    }
+    combinations *= static_cast<double>(values.size());
+  }
+  return true;
+}
+
+// Mixes each sample of the view, converted to `type`, into its hash.
+void add_hashes(const SampleView& view, nn::DType type, std::vector<std::uint64_t>& hashes) {
+  const std::vector<int> rows = all_rows(std::ssize(hashes));
+  const std::size_t sample_bytes = view.shape().size() * size_of(type);
+  const std::size_t chunk_rows = (256 << 10) / sample_bytes + 1;
+  const auto hash_chunk = [&](std::size_t index) {
+    const std::size_t first = index * chunk_rows;
+    const auto chunk = std::span(rows).subspan(first, std::min(chunk_rows, rows.size() - first));
+    std::vector<std::byte> bytes(chunk.size() * sample_bytes);
+    view.copy(chunk, type, bytes.data());
+    for (std::size_t i = 0; i < chunk.size(); ++i)
+      hashes[first + i] =
+          3 * hashes[first + i] + hash_of(std::span(bytes).subspan(i * sample_bytes, sample_bytes));
+  };
+  nn::ThreadPool(usable_cpu_count()).for_each(nn::ceil_div(rows.size(), chunk_rows), hash_chunk).get();
+}
+
+}  // namespace
+
+RowHashes hash_samples(const ViewPair& train, const ViewPair* val, const nn::DataLayout& layout) {
+  if (repeats_by_nature(train.inputs)) return {};
+  const auto hash = [&](const ViewPair& pair) {
+    std::vector<std::uint64_t> hashes(pair.inputs.array().samples());
+    add_hashes(pair.inputs, layout.input_type, hashes);
+    // The rows of a narrow table agree by chance, which is no reason to refuse a validation set.
+    if (val != nullptr && !layout.input.is_spatial() && layout.input.c < 5)
+      add_hashes(pair.targets, layout.target_type, hashes);
+    return hashes;
+  };
+  return {hash(train), val != nullptr ? hash(*val) : std::vector<std::uint64_t>()};
+}
+
+}  // namespace gputrain

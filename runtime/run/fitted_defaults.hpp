@@ -1,0 +1,14 @@
+// Sets the defaults that depend on the data, and on whether the model starts from trained weights.
+#pragma once
+
+#include "runtime/data/dataset_types.hpp"
+
+namespace gputrain {
+
+// Returns the settings with those defaults spelt out, for a run on so many ranks. Throws InputError.
+Settings fit_defaults(const Settings& settings, const DataDescription& data, int ranks = 1);
+
+// Adds a note on each of those that a user might not expect.
+void note_fitted_defaults(const Settings& stated, const Settings& fitted, Dataset& dataset);
+
+}  // namespace gputrain

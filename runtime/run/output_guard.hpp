@@ -1,0 +1,38 @@
+// Keeps the file that a command writes from replacing anything that the user would miss. Every function
+// throws InputError.
+#pragma once
+
+#include <functional>
+
+#include "runtime/run/weights_file.hpp"
+
+namespace gputrain {
+
+class OutputGuard {
+ public:
+  // Returns whether a file that starts with these bytes is of the kind that the command writes.
+  using IsOwnKind = std::function<bool(std::string_view start)>;
+
+  explicit OutputGuard(bool overwrite) : overwrite_(overwrite) {}
+
+  // `path` is a file, a folder or a pattern that the command reads.
+  void protect(const fs::path& path) { inputs_.push_back(path); }
+  // These protect every path in a resolved config, and all that a model or its run reads.
+  void protect_paths_in(const std::string& resolved_yaml);
+  void protect(const StoredModel& model);
+
+  // Refuses an input and a run folder's own file. Any other file must be of the command's kind, unless the
+  // user has asked to overwrite it.
+  void check(const fs::path& output, const IsOwnKind& is_own_kind) const;
+
+ private:
+  bool is_input(const fs::path& file, bool is_of_own_kind) const;
+
+  bool overwrite_;
+  std::vector<fs::path> inputs_;
+  std::vector<fs::path> manifest_folders_;  // Any picture in them may be listed.
+};
+
+inline bool is_npy(std::string_view start) { return start.starts_with("\x93NUMPY"); }
+
+}  // namespace gputrain
