@@ -13,6 +13,7 @@ import importlib
 import inspect
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -56,16 +57,16 @@ def write_pictures(fashion: Path, folder: Path, count: int) -> None:
         Image.fromarray(pixels.reshape(-1, 28, 28)[index]).save(file)
 
 
-def write_conversations(file: Path, count: int = 100) -> None:
-    """Each answer is the first line of a function's documentation."""
+def write_conversations(folder: Path) -> None:
+    """Writes 100 to train on and 50 to validate on. An answer is the first line of a function's docstring."""
     answers = {
         inspect.cleandoc(function.__doc__).splitlines()[0]: f"{module}.{name}"
         for module in ["os.path", "shutil", "inspect", "statistics", "heapq", "base64", "logging", "calendar"]
         for name, function in inspect.getmembers(importlib.import_module(module), inspect.isfunction)
         if function.__doc__ and not name.startswith("_")
     }
-    with file.open("w") as lines:
-        for answer in random.Random(0).sample(sorted(answers), count):
+    for index, answer in enumerate(random.Random(0).sample(sorted(answers), 150)):
+        with (folder / ("train.jsonl" if index < 100 else "val.jsonl")).open("a") as lines:
             turns = {"user": f"What does {answers[answer]} do?", "assistant": answer}
             messages = [{"role": role, "content": text} for role, text in turns.items()]
             print(json.dumps({"messages": messages}), file=lines)
@@ -83,22 +84,30 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> None:
     job = JOBS[name]
     source = str(options.source / job.model) if options.source else f"hf:{job.model}"
     is_chat = job.model == CHAT_MODEL
-    data = {"format": "text", "train": "chat.jsonl"}
+    data = {"format": "text", "train": "train.jsonl", "val": "val.jsonl"}
     config = {"model": {"from": source, "lora": job.has_adapter}}
     config |= {"data": dict(data if is_chat else {"format": "images", "path": "pictures"})}
     (folder / "run.yaml").write_text(json.dumps(config))
     if is_chat:
         print(f"{name} untrained: {unrelated(source)}", flush=True)
+    # The loss on conversations falls and then only rises, so the later epochs would not change the figure.
+    stop = ["--set", "train.patience=1"] if is_chat else []
+    default = None
     for rate in ["null", *job.rates]:
-        best = gputrain("--config", "run.yaml", "--output", "run", "--set", f"optimizer.lr={rate}")["best"]
+        if rate == default:
+            continue
+        best = gputrain("--config", "run.yaml", "--output", "run", "--set", f"optimizer.lr={rate}", *stop)[
+            "best"
+        ]
         # The other rates get the default's batch, warm-up and clipping too.
         shutil.copy(folder / "run/config.yaml", folder / "run.yaml")
+        default = default or float(re.findall(r"\blr: ([\d.e-]+)", (folder / "run.yaml").read_text())[0])
         figure = (
             f"perplexity {best['val_perplexity']:.2f}, and {unrelated('run')}"
             if is_chat
             else f"accuracy {100 * best['val_accuracy']:.1f}%"
         )
-        print(f"{name} at {'the default' if rate == 'null' else rate}: {figure}", flush=True)
+        print(f"{name} at {f'the default, {default}' if rate == 'null' else rate}: {figure}", flush=True)
         shutil.rmtree(folder / "run")
 
 
@@ -115,7 +124,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if any(JOBS[name].model == CHAT_MODEL for name in options.jobs):
-            write_conversations(folder / "chat.jsonl")
+            write_conversations(folder)
             (folder / "other.txt").write_text(options.unrelated.read_text()[:6000])
         if any(JOBS[name].model != CHAT_MODEL for name in options.jobs):
             write_pictures(options.fashion, folder / "pictures", options.pictures)

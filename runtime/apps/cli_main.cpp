@@ -148,7 +148,9 @@ ExitCode run_sweep(const Flags& flags) {
 ExitCode run_compare(const Flags& flags) {
   const Comparison comparison = compare({flags.inputs.begin(), flags.inputs.end()});
   if (flags.output) {
-    OutputGuard(flags.options.overwrite).check(*flags.output, is_comparison_page);
+    OutputGuard guard(flags.options.overwrite);
+    for (const ComparedRun& run : comparison.runs) guard.protect_inputs_of_run(run.folder);
+    guard.check(*flags.output, is_comparison_page);
     write_output(*flags.output, to_html(comparison));
   }
   return print(comparison, flags);

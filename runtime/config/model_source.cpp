@@ -113,8 +113,19 @@ bool is_part_of_architecture(const Node& child) {
          child.key == "requires";
 }
 
-void add_defaults_from(const fs::path& source, const std::string& origin, Node& model, Node* data) try {
-  const Json description = describe(source);
+// A run outlives the model that it began from. Its own checkpoints then say what that model was.
+fs::path source_or_checkpoint(const fs::path& source, const Value& output_dir) {
+  std::error_code absent;
+  if (!output_dir || names_hub_model(source.string()) || fs::exists(source, absent)) return source;
+  fs::path latest;
+  for (const fs::path& file : fs::directory_iterator(output_dir.path() / "checkpoints", absent)) {
+    if (file.extension() == ".safetensors") latest = std::max(latest, file);
+  }
+  return latest.empty() ? source : latest;
+}
+
+void add_defaults_from(const fs::path& source, const Json& description, const std::string& origin,
+                       Node& model, Node* data) try {
   const auto parse = [&](const std::string& yaml) { return parse_yaml(yaml, {origin, {}, false}); };
   Node network = parse(description.at("model"));
   network.expand_name();
@@ -196,8 +207,11 @@ Node resolve_model_source(Node config) {
   pin(child_of(*model, "weights"));
   if (child_of(*model, "from") == nullptr) return config;
   Resolved unused;
-  const Value from = Value(config, unused)["model"]["from"];
-  add_defaults_from(pinned(read_source_name(from)), from.origin(), *model, child_of(config, "data"));
+  const Value root(config, unused);
+  const Value from = root["model"]["from"];
+  const fs::path source = pinned(read_source_name(from));
+  add_defaults_from(source, describe(source_or_checkpoint(source, root["output"]["dir"])), from.origin(),
+                    *model, child_of(config, "data"));
   return config;
 }
 

@@ -51,15 +51,14 @@ void add_hashes(const SampleView& view, nn::DType type, std::vector<std::uint64_
 
 RowHashes hash_samples(const ViewPair& train, const ViewPair* val, const nn::DataLayout& layout) {
   if (repeats_by_nature(train.inputs)) return {};
+  const bool is_narrow = !layout.input.is_spatial() && layout.input.c < 5;
   const auto hash = [&](const ViewPair& pair) {
     std::vector<std::uint64_t> hashes(pair.inputs.array().samples());
     add_hashes(pair.inputs, layout.input_type, hashes);
-    // The rows of a narrow table agree by chance, which is no reason to refuse a validation set.
-    if (val != nullptr && !layout.input.is_spatial() && layout.input.c < 5)
-      add_hashes(pair.targets, layout.target_type, hashes);
+    if (val != nullptr && is_narrow) add_hashes(pair.targets, layout.target_type, hashes);
     return hashes;
   };
-  return {hash(train), val != nullptr ? hash(*val) : std::vector<std::uint64_t>()};
+  return {hash(train), val != nullptr ? hash(*val) : std::vector<std::uint64_t>(), is_narrow};
 }
 
 }  // namespace gputrain

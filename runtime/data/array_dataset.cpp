@@ -156,14 +156,14 @@ void scan_samples(const Settings& settings, const ViewPair& train, const ViewPai
     targets.add(samples, count * layout.target.pixels());
     add_class_totals(layout, samples, count, raw.class_totals);
   };
-  raw.dataset.properties = {
-      {data_key::train_inputs_checksum,
-       convert_rows(train.inputs, split.train, layout.input_type, stored(0), measure_inputs)},
-      {data_key::train_targets_checksum,
-       convert_rows(train.targets, split.train, layout.target_type, stored(1), measure_targets)},
-      {data_key::val_inputs_checksum, convert_rows(val.inputs, split.val, layout.input_type, stored(2), {})},
-      {data_key::val_targets_checksum,
-       convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}};
+  raw.dataset.properties.insert(
+      {{data_key::train_inputs_checksum,
+        convert_rows(train.inputs, split.train, layout.input_type, stored(0), measure_inputs)},
+       {data_key::train_targets_checksum,
+        convert_rows(train.targets, split.train, layout.target_type, stored(1), measure_targets)},
+       {data_key::val_inputs_checksum, convert_rows(val.inputs, split.val, layout.input_type, stored(2), {})},
+       {data_key::val_targets_checksum,
+        convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}});
   description.input_moments = inputs.moments();
   description.target_moments = targets.moments();
   check_resolution(train.inputs, description.input_moments, description.encoding.columns,
@@ -272,9 +272,12 @@ RawDataset load_arrays(const Settings& settings, const DataRequest& request) {
   const bool has_one_label = layout.target.size() == 1 && !settings.train.is_regression();
   RawDataset raw{{.samples = SharedMemory::create(1), .notes = sources.notes}};
   const auto hash = [&] {
-    return settings.data.format == DataSettings::synthetic
-               ? RowHashes{}
-               : hash_samples(train, sources.val ? &val : nullptr, layout);
+    if (settings.data.format == DataSettings::synthetic) return RowHashes{};
+    RowHashes hashes = hash_samples(train, sources.val ? &val : nullptr, layout);
+    if (!sources.val && !hashes.train.empty() && settings.data.format != DataSettings::host)
+      raw.dataset.properties[data_key::split_rows_checksum] =
+          fmt::format("{:016x}", std::accumulate(hashes.train.begin(), hashes.train.end(), std::uint64_t{0}));
+    return hashes;
   };
   Split split =
       split_rows(settings, request,

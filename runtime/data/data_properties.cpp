@@ -18,6 +18,7 @@ const std::map<std::string, std::string> data_key_labels{
     {data_key::image_list_checksum, "the checksum of the images' names and sizes"},
     {data_key::normalization_checksum, "the checksum of the normalisation"},
     {data_key::split_text_checksum, "the checksum of the text"},
+    {data_key::split_rows_checksum, "the sum of all rows' checksums"},
 };
 
 // Every release has known these keys, so a checkpoint that lacks one was trained on another kind of data.

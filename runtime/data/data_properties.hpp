@@ -21,6 +21,7 @@ constexpr const char* val_targets_checksum = "the checksum of the validation tar
 constexpr const char* image_list_checksum = "the checksum of the images' names and sizes";
 constexpr const char* normalization_checksum = "the checksum of the normalisation";
 constexpr const char* split_text_checksum = "the checksum of the text that is split";
+constexpr const char* split_rows_checksum = "the sum of the checksums of the rows that are split";
 }  // namespace data_key
 
 // Replaces each data key by its wording for messages. Any other key stays as it is.

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <regex>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/hash.hpp"
@@ -167,12 +166,17 @@ void record_images(const std::vector<ImageFile>& kept, const std::vector<ImageFi
     return class_names.empty() ? "" : class_names[file.label];
   };
   for (const ImageFile& file : kept) ledger.keep(1, class_of(file));
-  std::unordered_set<std::string> twins;
+  // A picture may have one twin in each other format, and one thumbnail in each.
+  std::unordered_map<std::string, int> originals;
+  std::map<std::tuple<std::string, std::string, bool>, int> twins;
   for (const ImageFile& file : removed) {
     const bool may_be_sample = is_picture(file.path);
-    if (may_be_sample && twins.empty())
-      std::ranges::transform(kept, std::inserter(twins, twins.end()), name_of_twins);
-    const bool is_lost = may_be_sample && !twins.contains(name_of_twins(file));
+    if (may_be_sample && originals.empty()) {
+      for (const ImageFile& original : kept) ++originals[name_of_twins(original)];
+    }
+    const std::string name = name_of_twins(file);
+    const bool is_lost =
+        may_be_sample && ++twins[{name, extension_of(file.path), file.is_thumbnail}] > originals[name];
     if (is_lost || !file.is_thumbnail)
       ledger.leave_out(file.is_thumbnail ? thumbnails : unread, 1, is_lost ? 1 : 0, file.path,
                        class_of(file));
@@ -197,9 +201,9 @@ std::vector<std::uint64_t> hash_files(const std::vector<const ImageFile*>& files
 }
 
 bool is_unread_picture(const fs::path& file) {
-  static const Names extensions{".gif", ".heic", ".heif", ".avif", ".jxl",  ".jp2", ".svg",
-                                ".psd", ".ppm",  ".pgm",  ".tga",  ".exr",  ".dcm", ".cr3",
-                                ".raf", ".orf",  ".rw2",  ".jpg",  ".jpeg", ".png"};
+  static const Names extensions{".gif", ".heic", ".heif", ".avif", ".jxl",   ".jp2", ".svg",  ".psd",
+                                ".ppm", ".pgm",  ".tga",  ".exr",  ".dcm",   ".cr3", ".raf",  ".orf",
+                                ".rw2", ".pbm",  ".pnm",  ".j2k",  ".dicom", ".jpg", ".jpeg", ".png"};
   return extensions.contains(extension_of(file)) || is_camera_raw(file);
 }
 

@@ -255,8 +255,7 @@ void record_unused_folders(const fs::path& folder, const ImageRoots& roots, Imag
     if (kind != SplitKind::test) collect_files(folder / name, 0, DataRules::current, files);
     const auto may_be_sample = [&](const ImageFile& file) {
       const fs::path within = fs::path(file.path).lexically_relative(folder).parent_path();
-      return (kind != SplitKind::none || std::ranges::any_of(within, is_class)) &&
-             is_unread_picture(file.path);
+      return (kind != SplitKind::none || std::ranges::any_of(within, is_class)) && is_picture(file.path);
     };
     samples += std::ranges::count_if(files, may_be_sample);
   }

@@ -119,16 +119,32 @@ std::int64_t drop_copies_across(Split& split, const std::vector<int>& firsts) {
 Split hold_out(const Settings& settings, const DataRequest& request, const RowsToSplit& rows,
                std::vector<std::string>& notes) {
   if (settings.data.val_fraction == 0) return {all_rows(rows.count), {}};
-  const std::vector<int> firsts =
-      first_copies(rows.count, (minds_copies(request) ? rows.hash() : RowHashes{}).train);
+  const RowHashes hashes = minds_copies(request) ? rows.hash() : RowHashes{};
+  const std::vector<int> firsts = first_copies(rows.count, hashes.train);
   if (rows.keys.rows() == 0 && !rows.holds_out_last) return stratified_split(settings.data, rows, firsts);
   Split split =
       rows.holds_out_last ? hold_out_last(settings.data, rows.count) : split_by_keys(settings, rows.keys);
+  // Such rows of other groups or times are samples in their own right.
+  if (hashes.may_agree_by_chance) return split;
   Ledger ledger;
   ledger.leave_out({"left out {count} with a copy on the other side of the split", "sample"},
                    drop_copies_across(split, firsts), 0);
   ledger.settle(settings, request.rules(), notes);
   return split;
+}
+
+// Returns how many validation rows have a copy in the training set. Agreement by chance does not count, and
+// shows in that the training rows agree with each other about as often.
+std::int64_t count_copies(RowHashes hashes) {
+  std::ranges::sort(hashes.train);
+  const auto count_in_training = [&](std::uint64_t hash) {
+    return std::ssize(std::ranges::equal_range(hashes.train, hash));
+  };
+  const std::int64_t copies = std::ranges::count_if(hashes.val, count_in_training);
+  if (!hashes.may_agree_by_chance) return copies;
+  const std::int64_t repeated =
+      std::ranges::count_if(hashes.train, [&](std::uint64_t hash) { return count_in_training(hash) > 1; });
+  return copies * std::ssize(hashes.train) > 2 * repeated * std::ssize(hashes.val) ? copies : 0;
 }
 
 }  // namespace
@@ -171,11 +187,7 @@ Split split_rows(const Settings& settings, const DataRequest& request, const Row
   if (rows.is_val_the_training_set) {
     dataset.notes.emplace_back("the same data is both trained and validated on");
   } else if (rows.val_count && minds_copies(request)) {
-    RowHashes hashes = rows.hash();
-    std::ranges::sort(hashes.train);
-    const auto has_copy = [&](std::uint64_t hash) { return std::ranges::binary_search(hashes.train, hash); };
-    check_overlap(settings, request, std::ranges::count_if(hashes.val, has_copy), *rows.val_count, "sample",
-                  dataset.notes);
+    check_overlap(settings, request, count_copies(rows.hash()), *rows.val_count, "sample", dataset.notes);
   }
   if (request.use != DataUse::train) split.train.clear();
   return split;

@@ -24,6 +24,7 @@ inline std::vector<int> all_rows(std::int64_t count) {
 // A hash of each row, which copies share. Both lists are empty for data that repeats by nature.
 struct RowHashes {
   std::vector<std::uint64_t> train, val;
+  bool may_agree_by_chance = false;  // True for the rows of a narrow table.
 };
 
 struct RowsToSplit {

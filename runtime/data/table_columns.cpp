@@ -120,27 +120,32 @@ ColumnKind kind_of_column(const TableCells& cells, std::size_t column) {
 
 bool counts_rows(const TableCells& cells, std::size_t column) {
   std::vector<double> numbers;
-  std::int64_t steps_of_one = 0;
+  double steps_of_one = 0;
   for (const CsvFile::Record& row : cells.file.rows) {
+    if (cells.is_missing(row, column)) continue;
     const std::optional<double> number = cells.find_number(row, column);
     if (!number || *number != std::floor(*number)) return false;
     if (!numbers.empty() && std::abs(*number - numbers.back()) == 1) ++steps_of_one;
     numbers.push_back(*number);
   }
-  const std::int64_t rows = std::ssize(numbers);
+  if (numbers.size() < 10) return false;
+  const auto rows = static_cast<double>(numbers.size());
   const auto [smallest, largest] = std::ranges::minmax(numbers);
   const double span = largest - smallest + 1;
-  static const std::regex name_of_an_id("(.*[ _.-])?(id|ID|Id|index|idx)|.*[a-z](Id|ID)");
-  const std::string& name = cells.file.header[column];
-  const bool is_called_id = name.size() < 100 && std::regex_match(name, name_of_an_id);
+  static const std::regex strong_name("(.*[ _.-])?(u?u?id|idx)([ _.-].*)?|index", std::regex::icase);
+  static const std::regex camel_case(".*[a-z](Id|ID)");
+  static const std::regex weak_name("(.*[ _.-])?(no|nr|num|number|index|key|row|serial)\\.?",
+                                    std::regex::icase);
+  const std::string name = cells.file.header[column].substr(0, 100);
+  const bool is_called_id = std::regex_match(name, strong_name) || std::regex_match(name, camel_case) ||
+                            (std::regex_match(name, weak_name) && std::ranges::is_sorted(numbers));
+  const bool counts_by_one = steps_of_one >= 0.9 * rows;
   // A quantity has far fewer values than rows, or has them far apart.
-  if (rows < 10 || 4 * span < static_cast<double>(rows) ||
-      (!is_called_id && span > 2.0 * static_cast<double>(rows) && 10 * steps_of_one < 9 * rows))
-    return false;
+  if (4 * span < rows || !(is_called_id || counts_by_one || span <= 2 * rows)) return false;
   std::ranges::sort(numbers);
-  const std::int64_t distinct = std::unique(numbers.begin(), numbers.end()) - numbers.begin();
-  if (distinct == rows) return rows >= 20 || span == static_cast<double>(rows);
-  return distinct >= 100 && 10 * steps_of_one >= 9 * rows;
+  const auto distinct = static_cast<double>(std::unique(numbers.begin(), numbers.end()) - numbers.begin());
+  if (distinct >= 0.95 * rows) return rows >= 20 || span == rows;
+  return distinct >= 100 && counts_by_one;
 }
 
 std::vector<std::string> find_categories(const TableCells& cells, std::size_t column, bool is_declared,

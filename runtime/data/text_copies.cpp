@@ -60,12 +60,27 @@ struct CommonText {
   std::vector<TokenRange> in_training, in_validation;
 };
 
-// A passage that training has many times repeats by nature, as a licence or a heading does.
+using Pieces = std::unordered_map<std::uint64_t, CommonText>;
+
+// A passage that training has many times repeats by nature, as a licence or a heading does, unless such
+// passages make up much of the validation text. A text of one phrase over and over has nothing else to offer.
+void erase_boilerplate(Pieces& passages, std::int64_t val_tokens) {
+  const auto is_frequent = [](const auto& entry) { return entry.second.in_training.size() > 8; };
+  std::int64_t distinct = 0;
+  std::int64_t in_validation = 0;
+  for (const auto& entry : passages) {
+    if (!is_frequent(entry)) continue;
+    distinct += count_tokens({entry.second.in_training.front()});
+    in_validation += count_tokens(entry.second.in_validation);
+  }
+  constexpr std::int64_t longest_phrase = 256;
+  if (2 * in_validation < val_tokens || distinct < longest_phrase) std::erase_if(passages, is_frequent);
+}
+
 CommonText find_common_text(const TokenStream& train, const TokenRange& train_part, const TokenStream& val,
                             const TokenRange& val_part, int end_token) {
-  constexpr std::size_t most_repeats = 8;
-  std::unordered_map<std::uint64_t, CommonText> documents;
-  std::unordered_map<std::uint64_t, CommonText> passages;
+  Pieces documents;
+  Pieces passages;
   for_each_piece(val, val_part, end_token, [&](const Piece& piece) {
     (piece.is_document ? documents : passages)[piece.hash].in_validation.push_back(piece.range);
   });
@@ -74,7 +89,7 @@ CommonText find_common_text(const TokenStream& train, const TokenRange& train_pa
     if (const auto found = known.find(piece.hash); found != known.end())
       found->second.in_training.push_back(piece.range);
   });
-  std::erase_if(passages, [](const auto& entry) { return entry.second.in_training.size() > most_repeats; });
+  erase_boilerplate(passages, val_part.end - val_part.begin);
   CommonText common;
   for (const auto* pieces : {&documents, &passages}) {
     for (const auto& [hash, places] : *pieces) {

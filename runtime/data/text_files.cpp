@@ -35,7 +35,8 @@ void check_is_no_json(const fs::path& file, std::string_view text) {
   static const std::regex row(R"re((\[\s*)?\{\s*"[^"\n]*"\s*:)re");
   static const std::regex key(R"re("(text|prompt|messages|instruction|conversations)"\s*:)re");
   const std::string start(trimmed(text.substr(0, 4096)));
-  if (std::regex_search(start, row, std::regex_constants::match_continuous) && std::regex_search(start, key))
+  if (std::regex_search(start, row, std::regex_constants::match_continuous) &&
+      (std::regex_search(start, key) || trimmed(text.substr(0, text.find('\n'))).ends_with('}')))
     throw InputError(
         fmt::format("{} holds JSON, and its name says that it is plain text\nrename it to end in .jsonl",
                     printable(file.string())));

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/image_files.hpp"
@@ -23,15 +24,24 @@ Files identities_of(const std::vector<fs::path>& files) {
   return identities;
 }
 
+// Documents, archives and whatever has no zero byte could, unless they describe the data or run a job on it.
 bool could_hold_text(const fs::path& file) {
-  static const std::set<std::string> extensions{
-      "",     ".text",    ".md",    ".markdown", ".rst",  ".tex", ".json", ".ndjson", ".csv",
-      ".tsv", ".parquet", ".arrow", ".xml",      ".html", ".htm", ".pdf",  ".doc",    ".docx",
-      ".odt", ".rtf",     ".epub",  ".zst",      ".bz2",  ".xz",  ".zip"};
+  static const std::set<std::string> packed{".parquet", ".arrow", ".pdf", ".doc", ".docx", ".odt",
+                                            ".epub",    ".zst",   ".bz2", ".xz",  ".zip"};
+  static const std::set<std::string> of_jobs{".yaml", ".yml",    ".py",  ".ipynb",
+                                             ".sh",   ".sbatch", ".out", ".err"};
   static const std::set<std::string> about_the_data{"readme",  "license",      "licence",
                                                     "copying", "dataset_info", "dataset_infos"};
-  return extensions.contains(text_extension(file)) &&
-         !about_the_data.contains(lowercase(file.stem().string()));
+  const std::string extension = text_extension(file);
+  std::error_code absent;
+  const bool is_sidecar = fs::exists(fs::path(file).replace_extension(".txt"), absent) ||
+                          fs::exists(fs::path(file).replace_extension(".jsonl"), absent);
+  if (is_sidecar || of_jobs.contains(extension) || about_the_data.contains(lowercase(file.stem().string())) ||
+      !fs::is_regular_file(file, absent))
+    return false;
+  std::string start(512, ' ');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return packed.contains(extension) || file.extension() == ".gz" || start.find('\0') == std::string::npos;
 }
 
 // A file may hold any number of samples, so the ledger counts it by its pages.

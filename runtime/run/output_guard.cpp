@@ -54,9 +54,12 @@ void OutputGuard::protect_paths_in(const std::string& resolved_yaml) {
 void OutputGuard::protect(const StoredModel& model) {
   protect(is_published(model.source) ? model.file.parent_path() : model.file);
   if (const std::optional<BaseModel> base = base_named_in(model.tensors)) protect(fs::path(base->source));
-  const std::optional<fs::path> run = run_folder_of(model.file);
-  if (run && FileStamp::of(*run / "config.yaml").size >= 0)
-    protect_paths_in(read_file(*run / "config.yaml", "the run's config", max_yaml_bytes));
+  if (const std::optional<fs::path> run = run_folder_of(model.file)) protect_inputs_of_run(*run);
+}
+
+void OutputGuard::protect_inputs_of_run(const fs::path& folder) {
+  if (FileStamp::of(folder / "plan.json").size >= 0 && FileStamp::of(folder / "config.yaml").size >= 0)
+    protect_paths_in(read_file(folder / "config.yaml", "the run's config", max_yaml_bytes));
 }
 
 // Of what commands write, only pictures can be among the files that are read from a folder.

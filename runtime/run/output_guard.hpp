@@ -20,6 +20,7 @@ class OutputGuard {
   // These protect every path in a resolved config, and all that a model or its run reads.
   void protect_paths_in(const std::string& resolved_yaml);
   void protect(const StoredModel& model);
+  void protect_inputs_of_run(const fs::path& folder);
 
   // Refuses an input and a run folder's own file. Any other file must be of the command's kind, unless the
   // user has asked to overwrite it.

@@ -1,5 +1,6 @@
 """Validation holds no training sample, in training and in `eval`."""
 
+import json
 import random
 import shutil
 
@@ -207,3 +208,40 @@ def test_pictures_are_compared_by_their_contents(work, kind, suffix):
         assert shutil.copy(other, file).stat().st_size == sizes[file]
     assert "has changed" in score(work, run.folder, code=2).err
     assert "has changed" in again(work, run, *setting("train.epochs=2"), code=2).err
+
+
+def test_eval_knows_a_table_that_was_moved(work):
+    rows = noise_rows(60)
+    config = job(LINEAR, noise_table(work, rows))
+    run = work.train(config)
+    for name, other in {"same": rows, "sorted": sorted(rows, key=str), "new": noise_rows(60, 1)}.items():
+        data = noise_table(work, other, f"{name}.csv")
+        (work.path / f"{name}.yaml").write_text(json.dumps(config | {"data": data}))
+    assert score(work, run.folder, "--data", "same.yaml").json["loss"] == pytest.approx(run.json["val_loss"])
+    assert score(work, run.folder, "--data", "new.yaml").json["samples"] == run.json["val_samples"]
+    assert "has changed" in score(work, run.folder, "--data", "sorted.yaml", code=2).err
+    more = setting("data.val_fraction=0.5")
+    assert "has changed" in score(work, run.folder, "--data", "same.yaml", *more, code=2).err
+
+
+def test_narrow_rows_that_agree_by_chance_are_no_copies(work):
+    draw = np.random.default_rng(0)
+    rows = [[f"s{i % 10}", round(draw.normal(15, 6), 1), draw.choice(["a", "b"])] for i in range(1000)]
+    config = job(LINEAR, write_table(work, "shop,x,y", rows) | {"val_fraction": 0.2}, max_steps=1)
+    assert work.train(config, *setting("data.split_by=shop")).json["val_samples"] == 200
+    write_table(work, "shop,x,y", rows[:800])
+    write_table(work, "shop,x,y", rows[800:], "v.csv")
+    assert work.train(config, *setting("data.ignore=shop", "data.val=v.csv")).json["val_samples"] == 200
+
+
+def test_text_that_repeats_many_times_is_no_licence(work):
+    page, *others = ("".join(random.Random(seed).choices("abcdefgh", k=600)) for seed in range(68))
+    data = {"format": "text", "train": "a.txt", "tokenizer": "bytes", "context": 16}
+    config = job([{"embedding": 8}, {"linear": "auto"}], data, max_steps=1)
+    (work.path / "a.txt").write_text(page * 12)
+    assert work.train(config).json["val_samples"] == 0
+    (work.path / "a.txt").write_text("".join(page + "".join(others[i : i + 3]) for i in range(0, 57, 3)))
+    (work.path / "v.txt").write_text(page + "".join(others[57:]))
+    assert work.train(config, *setting("data.val=v.txt")).json["val_samples"] > 0
+    (work.path / "v.txt").write_text(page)
+    assert "a copy" in work.train(config, *setting("data.val=v.txt"), code=2).err

@@ -167,6 +167,7 @@ ROW_NUMBERS = {
     "shuffled": np.random.default_rng(0).permutation(200),
     "with gaps": np.arange(200) * 3 // 2,
     "pasted twice": np.arange(200) % 100,
+    "one twice": np.random.default_rng(0).permutation(np.arange(200) % 199),
 }
 
 
@@ -178,6 +179,23 @@ def test_row_numbers_are_no_input_unless_a_key_names_them(work, numbers):
     if numbers == "in order":
         for key, inputs in {"numeric": 2, "split_order": 2, "ignore": 1, "id": 1}.items():
             assert work.train(config, *setting(f"data.{key}=n")).description["input_shape"] == [inputs]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_sorted", "code"),
+    [
+        ("id_patient", False, 2),
+        ("uid", False, 2),
+        ("row_number", True, 2),
+        ("price index", False, 0),
+        ("area", True, 0),
+    ],
+)
+def test_numbers_far_apart_are_judged_by_their_name(work, name, is_sorted, code):
+    numbers = 10 * (np.arange(60) if is_sorted else np.random.default_rng(0).permutation(60))
+    rows = [["" if i == 7 else number, np.sin(i), "ab"[i // 30]] for i, number in enumerate(numbers)]
+    config = job(LINEAR, write_table(work, f"{name},x,y", rows) | {"missing": "fill"}, max_steps=1)
+    assert ("only numbers the rows" in work.train(config, code=code).err) == bool(code)
 
 
 def test_hours_and_ages_are_no_row_numbers(work):
@@ -279,7 +297,8 @@ def test_numbered_folders_are_the_classes_of_a_model_without_names(work, torch, 
 
 @pytest.mark.parametrize("name", ["d.jsonl.txt", "d.md"])
 def test_json_under_the_name_of_plain_text_is_refused(work, name):
-    assert "rename it to end in .jsonl" in work.train(tuning(work, name=name), code=2).err
+    for rows in PAIRS, [{"question": "q", "answer": "a"}] * 2:
+        assert "rename it to end in .jsonl" in work.train(tuning(work, rows, name), code=2).err
 
 
 def test_an_answer_with_a_false_weight_is_not_learned(work):

@@ -59,12 +59,16 @@ def test_captions_and_other_forms_of_the_same_pictures_do_not_count(work):
         file.with_suffix(".heic").write_text("the original")
         shutil.copy(file, file.parent / "thumbs" / f"thumb_{file.name}")
     assert "left out 20 files" in work.train(config).err
+    for day in range(2):
+        write_noise(work.path / f"p/b/day {day}", 10, 1, "gif")
+    assert_refused_unless_allowed(work, config, "40 files")
 
 
 @pytest.mark.parametrize(("name", "counts"), [("train_part2", True), ("more", True), ("test", False)])
-def test_a_folder_beside_the_splits_counts_unless_it_is_for_testing(work, name, counts):
+@pytest.mark.parametrize("suffix", ["png", "bmp"])
+def test_a_folder_beside_the_splits_counts_unless_it_is_for_testing(work, name, counts, suffix):
     for seed, folder in enumerate(["train", "val", name]):
-        config = job(LINEAR, two_classes(work, 4, f"p/{folder}", 2 * seed))
+        config = job(LINEAR, two_classes(work, 4, f"p/{folder}", 2 * seed, suffix=suffix))
     write_noise(work.path / "p/unlabelled", 9, 9)
     if counts:
         assert_refused_unless_allowed(work, config, name)
@@ -91,15 +95,16 @@ def test_rows_that_the_config_drops_do_not_count(work):
     assert "dropped 20 rows" in work.train(job(LINEAR, noise_table(work, rows) | {"missing": "drop"})).err
 
 
-def test_text_in_files_that_are_not_read_counts_by_its_size(work):
+@pytest.mark.parametrize("book", ["book.md", "book.srt"])
+def test_text_in_files_that_are_not_read_counts_by_its_size(work, book):
     (work.path / "d").mkdir()
     config = tuning(work, name="d/train.jsonl")
     config["data"]["train"] = "d"
-    for name in "README.md", "LICENSE", "dataset_info.json", "prepare.py":
+    for name in "README.md", "LICENSE", "dataset_info.json", "prepare.py", "train.json":
         (work.path / "d" / name).write_text("about the data\n" * 1000)
     work.train(config)
-    (work.path / "d/book.md").write_text("a long book\n" * 1000)
-    assert_refused_unless_allowed(work, config, "book.md")
+    (work.path / "d" / book).write_text("a long book\n" * 1000)
+    assert_refused_unless_allowed(work, config, book)
 
 
 @pytest.mark.parametrize(

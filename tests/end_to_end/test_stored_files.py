@@ -42,7 +42,7 @@ def test_no_output_replaces_an_input_or_a_file_of_a_run(work, table_run):
     for command, files in [
         (predict, ["t.csv", "link.csv", "new.csv", other / "summary.json", other / "logs/rank-0.log"]),
         (export, ["t.csv", table_run.folder / "config.yaml"]),
-        (["compare", other, "--html"], [other / "report.html"]),
+        (["compare", other, "--html"], [other / "report.html", "t.csv"]),
     ]:
         for file in files:
             assert "would be lost" in work.command(*command, file, "--overwrite", code=2).err
@@ -72,9 +72,10 @@ def test_an_output_replaces_only_its_own_kind_unless_told_to(work, table_run, na
 def test_true_values_are_not_taken_for_predicted_ones(work):
     data = write_table(work, "id,x,y", [[f"r{i}", i * 7 % 11, i / 4] for i in range(30)]) | {"id": "id"}
     run = work.train(job(LINEAR, data, loss="mse"))
-    write_table(work, "id,y", [[f"r{i}", i / 4] for i in range(1, 30)], "truth.csv")
     predict = ["predict", run.folder, "t.csv", "--cpu", 1, "--output"]
-    assert "would be lost" in work.command(*predict, "truth.csv", code=2).err
+    for first in 0, 1234.31:
+        write_table(work, "id,y", [[f"r{i}", round(first + i / 4, 2)] for i in range(1, 30)], "truth.csv")
+        assert "would be lost" in work.command(*predict, "truth.csv", code=2).err
     for _ in range(2):
         work.command(*predict, "guesses.csv")
 
@@ -132,8 +133,11 @@ def test_an_adapter_outlives_the_run_that_is_its_base(work):
     again(work, full, *setting("train.epochs=9"))
     assert score(work, adapter.folder).json["loss"] == pytest.approx(adapter.json["val_loss"], rel=1e-6)
     assert again(work, adapter, *flags, *setting("train.epochs=2")).json["resumed_from_step"] > 0
-    for folder in full.folder, adapter.folder:
-        shutil.rmtree(folder)
+    shutil.rmtree(full.folder)
+    assert again(work, adapter, *flags, *setting("train.epochs=3")).json["resumed_from_step"] > 0
+    assert str(full.folder) in work.command(*overwrite[:-1], adapter.folder, *flags, code=2).err
+    assert (adapter.folder / "model.safetensors").exists()
+    shutil.rmtree(adapter.folder)
     moved = further.folder.rename(work.path / "moved")
     assert score(work, moved).json["loss"] == pytest.approx(further.json["val_loss"], rel=1e-6)
 

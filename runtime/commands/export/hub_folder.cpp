@@ -112,6 +112,10 @@ constexpr std::array export_files{"model.safetensors",
                                   "tokenizer.json",
                                   "tokenizer_config.json",
                                   "special_tokens_map.json",
+                                  "added_tokens.json",
+                                  "vocab.json",
+                                  "merges.txt",
+                                  "tokenizer.model",
                                   "chat_template.jinja"};
 
 void check_folder_is_free(const fs::path& folder, const InferenceRequest& request, const OutputGuard& guard) {

@@ -123,6 +123,15 @@ bool validated_on_other_data(const StoredModel& model, const fs::path& folder, c
          summary->val_samples != dataset.description.layout.val_samples;
 }
 
+// This recognises a run's data after it has been moved or sorted.
+bool splits_the_same_samples(const StoredModel& model, const Dataset& dataset) {
+  return std::ranges::any_of(
+      std::array{data_key::split_rows_checksum, data_key::split_text_checksum}, [&](const char* key) {
+        return model.data_properties.contains(key) && dataset.properties.contains(key) &&
+               model.data_properties.at(key) == dataset.properties.at(key);
+      });
+}
+
 // Returns the files from which a config's validation set is split off.
 Properties sources_of(const Config& config) {
   Properties sources;
@@ -201,8 +210,9 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
        .file_list = keeps_split ? RunFolder::stored_file_list(run_config.parent_path()) : ""});
   const Dataset& dataset = inference.dataset_;
   const bool is_split_off = !dataset.has_given_validation;
-  if (!is_own_data ||
-      !(validated_on_other_data(model, run_config.parent_path(), dataset) || (is_split_off && !keeps_split)))
+  if (!is_own_data && !splits_the_same_samples(model, dataset)) return inference;
+  if (!validated_on_other_data(model, run_config.parent_path(), dataset) &&
+      !(is_own_data && is_split_off && !keeps_split))
     return inference;
   if (is_split_off)
     throw InputError(

@@ -81,21 +81,28 @@ std::vector<Row> Predictions::rows() const {
   return rows;
 }
 
-// A user's own table of true values may have the header that predicted quantities get. Predictions have more
-// digits than measurements do, and are written as exactly these floats.
+// A user's own table of true values may have the header that predicted quantities get. Predictions are
+// written as exactly these floats, and have more decimals than measurements and prices do.
 bool Predictions::is_own_csv(std::string_view start, const Inference& inference) {
   const DataDescription& data = inference.dataset().description;
   const std::vector<std::string> lines = split(start, '\n');
   const std::vector<std::string> header = split(lines.front(), ',');
-  if (header.size() >= 3 && header[1] == "class" && header[2] == "probability") return true;
+  if (header.size() >= 3 && header[1] == "class" && header[2] == "probability")
+    return header.back().starts_with("probability");
   const bool is_numbered = header.front() == "row" || header.front() == "input";
   if (lines.size() < 3 ||
       !lines.front().starts_with((is_numbered ? header.front() : csv_cell(name_of_inputs(data))) + "," +
                                  csv_cell(output_name(data, 0))))
     return false;
-  const std::string value = split(lines[1], ',').back();
-  return value == fmt::format("{}", parse_number<float>(value).value_or(NAN)) &&
-         (is_numbered || value.size() > 6);
+  bool has_many_digits = is_numbered;
+  for (const std::string& line : std::span(lines).subspan(1, lines.size() - 2)) {
+    const std::string value = split(line, ',').back();
+    if (value != fmt::format("{}", parse_number<float>(value).value_or(NAN))) return false;
+    // From six digits before the point on, a float has no room for three decimals.
+    if (const std::size_t point = value.find('.'); point != std::string::npos)
+      has_many_digits |= value.size() > 6 && (value.size() - point > 3 || point >= 6);
+  }
+  return has_many_digits;
 }
 
 std::string Predictions::to_csv() const {

@@ -27,6 +27,7 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
   const std::vector<fs::path> files = list_text_files(inputs, settings, DataRules::current, notes);
   OutputGuard guard(request.overwrite);
   for (const fs::path& file : files) guard.protect(file);
+  guard.protect_inputs_of_run(request.run);
   if (output) guard.check(*output, is_npy);
   const TextCodec codec(choose_text_rule(settings, {}));
   TokenizeResult result;
