@@ -7,6 +7,7 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/config/sweep_points.hpp"
 #include "runtime/data/sources.hpp"
@@ -167,7 +168,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
       {"safetensors", read_weights},
       {"selectors",
        [](Bytes bytes) {
-         parse_selectors({bytes}, {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
+         parse_selectors(split(bytes, ','), {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
        }},
       {"summary", [](Bytes bytes) { describe(parse_summary(bytes).value_or(Summary{})); }},
       {"text", read_texts},
