@@ -47,7 +47,7 @@ std::uint32_t digest_of(const FileDescriptor& input, std::int64_t size, std::str
   Checksum checksum;
   const bool reads_whole = size <= (blocks + 1) * block_bytes;
   last.resize(reads_whole ? size : block_bytes);
-  for (std::int64_t block = reads_whole ? blocks : 1; block <= blocks; ++block) {
+  for (std::int64_t block = reads_whole ? blocks : 0; block <= blocks; ++block) {
     if (pread(input.get(), last.data(), last.size(), (size - std::ssize(last)) * block / blocks) < 0) break;
     checksum.add(std::as_bytes(std::span(last)));
   }

@@ -28,7 +28,7 @@ double rate_for_tuning(const Settings& settings, const nn::DataLayout& layout) {
     return std::ranges::count(parameters, role, &nn::Parameter::role) > 0;
   };
   const bool has_layer_norms = has(nn::Role::norm_weight) && !has(nn::Role::running_mean);
-  return has_layer_norms ? 1e-4 : 5e-4;
+  return has_layer_norms ? 5e-5 : 5e-4;
 }
 
 int default_batch_size(const Settings& settings, const DataDescription& data, int ranks) {

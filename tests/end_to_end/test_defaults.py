@@ -48,7 +48,7 @@ def test_a_stated_rate_gets_no_warm_up_or_clipping(work):
 @pytest.mark.parametrize(
     ("norm", "changes", "rate"),
     [
-        ("layer_norm", [], 1e-4),
+        ("layer_norm", [], 5e-5),
         ("batch_norm", [], 5e-4),
         ("layer_norm", ["model.freeze=['0', '1']"], 1e-3),
         ("layer_norm", ["optimizer=sgd"], 1e-3),

@@ -219,7 +219,7 @@ const std::vector<OpCase>& op_cases() {
       token_case("documents", 3, 40, 7, 0,
                  "embedding: {width: 16, positions: false}, attention: {heads: 2, kv_heads: 1, causal: true, "
                  "rotary: true}"),
-      token_case("documents_both_ways", 2, 37, 9, 3, "embedding: 8, attention: 1"),
+      token_case("documents_both_ways", 2, 37, 9, 3, "embedding: 8, attention: {heads: 1, causal: false}"),
 
       adapted(sequence_case("lora", 4, 40, 16, "transformer: {heads: 2, kv_heads: 1, gated: true}"), {8, 2}),
       adapted(sequence_case("lora_odd", 2, 3, 9, "layer_norm, attention: 3, mlp: {hidden: 5}"),
