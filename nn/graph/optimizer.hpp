@@ -62,6 +62,7 @@ struct StepRecord {
   static constexpr int ring_size = 256;
 
   float loss, lr;
+  bool has_targets;  // If every target of the batch is ignored, the loss is 0 and means nothing.
 };
 
 struct UpdateRule {
@@ -78,7 +79,7 @@ struct UpdateRule {
     const double lr = optimizer.lr * schedule.factor(cursor.step) * state.lr_factor;
     const double per_weight = totals.weight == 0 ? 0 : 1.0 / totals.weight;
     ring[cursor.step % StepRecord::ring_size] = {static_cast<float>(totals.loss * per_weight),
-                                                 static_cast<float>(lr)};
+                                                 static_cast<float>(lr), totals.weight != 0};
     cursor = {cursor.step + 1, 0};
 
     double scale = per_weight / state.loss_scale;

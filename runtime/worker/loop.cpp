@@ -217,7 +217,7 @@ class Loop {
       const nn::StepRecord record = trainer_.record(step - 1);
       if (!std::isfinite(record.loss)) fail_as_not_finite("loss", step);
       state_.unlogged_loss += record.loss;
-      ++state_.unlogged_steps;
+      state_.unlogged_steps += record.has_targets ? 1 : 0;
       if (step % timeline_.steps_per_log == 0 || step == timeline_.total_steps) report_progress(step, true);
     }
     if (state_.unlogged_steps > 0 && since_progress_.seconds() > seconds_between_progress)
@@ -225,7 +225,9 @@ class Loop {
   }
 
   void report_progress(std::int64_t step, bool logged) {
-    const double loss = state_.unlogged_loss / static_cast<double>(state_.unlogged_steps);
+    const double loss = state_.unlogged_steps > 0
+                            ? state_.unlogged_loss / static_cast<double>(state_.unlogged_steps)
+                            : state_.logged_loss;
     Progress progress{step,  timeline_.epoch_of(step), loss, trainer_.record(step - 1).lr, samples_per_s_,
                       logged};
     if (layout().has_tokens()) progress.tokens_per_s = samples_per_s_ * layout().input.w;

@@ -245,3 +245,12 @@ def test_text_that_repeats_many_times_is_no_licence(work):
     assert work.train(config, *setting("data.val=v.txt")).json["val_samples"] > 0
     (work.path / "v.txt").write_text(page)
     assert "a copy" in work.train(config, *setting("data.val=v.txt"), code=2).err
+
+
+def test_batches_without_a_target_do_not_lower_the_training_loss(work, ranks):
+    copy, other = ("".join(random.Random(k).choices("abcdefghijklmnop", k=k)) for k in (1500, 3000))
+    (work.path / "a.txt").write_text(copy + other + copy)
+    data = {"format": "text", "train": "a.txt", "tokenizer": "bytes", "context": 16, "val_fraction": 0.25}
+    run = work.train(job([{"embedding": 8}, {"linear": "auto"}], data, batch_size=1), *ranks(1))
+    assert "of text that is held out too" in run.err
+    assert np.log(16) < run.json["train_loss"] < 4
