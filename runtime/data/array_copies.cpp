@@ -1,5 +1,6 @@
 #include "runtime/data/array_copies.hpp"
 
+#include <cmath>
 #include <unordered_set>
 
 #include "nn/core/thread_pool.hpp"
@@ -11,21 +12,27 @@ namespace {
 
 // Rows must repeat if every column has few values, or if there are several times as many rows as combinations
 // of values.
-bool repeats_by_nature(const SampleView& inputs) {
+template <class T>
+bool repeats_by_nature(const SampleView& inputs, nn::DType type) {
   constexpr std::size_t few = 20;
   if (inputs.shape().is_spatial()) return false;
   const std::int64_t rows = inputs.array().samples();
+  std::vector<std::unordered_set<T>> values(inputs.shape().size());
+  std::vector<T> row(values.size());
+  std::vector<T> previous(values.size());
   double combinations = 1;
   bool all_have_few = true;
-  for (std::int64_t column = 0; column < inputs.shape().size(); ++column) {
-    std::unordered_set<double> values;
-    for (std::int64_t row = 0; row < rows; ++row) {
-      if (!values.insert(inputs.at(row, column)).second) continue;
-      all_have_few &= values.size() <= few;
-      if (!all_have_few && 4 * combinations * static_cast<double>(values.size()) > static_cast<double>(rows))
-        return false;
+  // The rows are copied one by one, since reading a column would bring a whole streamed file into memory.
+  for (int index = 0; index < rows; ++index, row.swap(previous)) {
+    inputs.copy(std::array{index}, type, reinterpret_cast<std::byte*>(row.data()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      if ((index > 0 && row[column] == previous[column]) || !values[column].insert(row[column]).second)
+        continue;
+      const auto count = static_cast<double>(values[column].size());
+      combinations *= count / std::max(count - 1, 1.0);
+      all_have_few &= values[column].size() <= few;
+      if (!all_have_few && 4 * std::round(combinations) > static_cast<double>(rows)) return false;
     }
-    combinations *= static_cast<double>(values.size());
   }
   return true;
 }
@@ -50,7 +57,10 @@ void add_hashes(const SampleView& view, nn::DType type, std::vector<std::uint64_
 }  // namespace
 
 RowHashes hash_samples(const ViewPair& train, const ViewPair* val, const nn::DataLayout& layout) {
-  if (repeats_by_nature(train.inputs)) return {};
+  const nn::DType type = layout.input_type;
+  if ((type == nn::DType::u8 ? repeats_by_nature<std::uint8_t> : repeats_by_nature<float>)(train.inputs,
+                                                                                           type))
+    return {};
   const bool is_narrow = !layout.input.is_spatial() && layout.input.c < 5;
   const auto hash = [&](const ViewPair& pair) {
     std::vector<std::uint64_t> hashes(pair.inputs.array().samples());

@@ -198,7 +198,7 @@ def test_the_advice_for_labels_that_are_text_works(work, dtype):
 def test_twenty_thousand_classes_from_an_array(work):
     labels = np.arange(0, 20_000, 50)[::-1] + 49
     config = tiny(data={"format": "npy", "train": work.arrays("a", RANDOM.random((400, 3)), labels)})
-    run = work.train(config, "--set", "train.max_steps=2")
+    run = work.train(config, "--set", "train.max_steps=2", "--set", "train.loss=cross_entropy")
     predict = ["predict", run.folder, "a-x.npy", "--cpu", 1]
     work.command(*predict, "--output", "all.npy")
     probabilities = np.load(work.path / "all.npy")
