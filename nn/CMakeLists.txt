@@ -1,6 +1,7 @@
 # Layers and kernels add themselves to their tables when the program starts, and nothing refers to their object
 # files. Each archive is therefore linked whole, through an interface library.
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp graph/*.cpp passes/*.cpp cpu/*.cpp layers/*.cpp models/*.cpp step/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /nn/cuda/)
 add_library(gputrain_nn_archive STATIC ${sources})
 target_link_libraries(gputrain_nn_archive PRIVATE gputrain_options fmt::fmt Eigen3::Eigen Threads::Threads)
 # Neither option changes a result, and without them loops with sqrt or a comparison are not vectorised.
@@ -13,19 +14,24 @@ add_library(gputrain_nn INTERFACE)
 target_link_libraries(gputrain_nn INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,gputrain_nn_archive> gputrain_options fmt::fmt)
 
 if(GPUTRAIN_HAS_CUDA)
-  file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu layers/*.cu)
-  file(GLOB sources CONFIGURE_DEPENDS cuda/*.cpp)
+  set(kernels "")
+  # Makes one CUDA source that includes the files which match the patterns.
+  function(gputrain_join_kernels name)
+    file(GLOB_RECURSE includes CONFIGURE_DEPENDS ${ARGN})
+    list(TRANSFORM includes REPLACE ".+" "#include \"\\0\"\n")
+    string(JOIN "" includes ${includes})
+    file(CONFIGURE OUTPUT ${name}.cu CONTENT "${includes}" @ONLY)
+    set(kernels ${kernels} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu PARENT_SCOPE)
+  endfunction()
   # Reading the headers takes most of a kernel file's time, and CMake has no unity build for CUDA before 3.31.
   if(CMAKE_UNITY_BUILD)
-    set(kernels "")
-    foreach(folder cuda layers)
-      file(GLOB includes ${folder}/*.cu)
-      list(TRANSFORM includes REPLACE ".+" "#include \"\\0\"\n")
-      string(JOIN "" includes ${includes})
-      file(CONFIGURE OUTPUT unity_${folder}.cu CONTENT "${includes}" @ONLY)
-      list(APPEND kernels ${CMAKE_CURRENT_BINARY_DIR}/unity_${folder}.cu)
-    endforeach()
+    gputrain_join_kernels(unity_cuda cuda/*.cu)
+    gputrain_join_kernels(unity_layers layers/*.cu objectives/*.cu)
+  else()
+    file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
   endif()
+  gputrain_join_kernels(elementwise_objectives objectives/elementwise/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS cuda/*.cpp)
   set_source_files_properties(${kernels} PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -Wno-deprecated-gpu-targets)
   add_library(gputrain_cuda_archive STATIC ${kernels} ${sources})

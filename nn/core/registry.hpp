@@ -19,6 +19,8 @@ class Registry {
       throw std::logic_error("a second " + entry_kind_ + " is registered for " + name);
   }
 
+  void replace(const std::string& name, Entry entry) { entries_.insert_or_assign(name, std::move(entry)); }
+
   bool contains(const std::string& name) const { return entries_.contains(name); }
 
   const Entry& at(const std::string& name) const {

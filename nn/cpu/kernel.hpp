@@ -71,6 +71,13 @@ void register_kernel(void (*kernel)(const Body&, const Context&), const std::str
   kernel_table().add(name, [kernel](const Op& op, const Context& ctx) { kernel(op.get<Body>(), ctx); });
 }
 
+// The kernel of an op whose stages both back ends compile, as nn/objectives/dice.hpp has them.
+template <template <class> class Stage, class Body>
+void run_stages(const Body& op, const Context& ctx) {
+  Stage<float>::run_all(op, ctx,
+                        [&](std::int64_t items, const auto& stage) { ctx.parallel_for(items, 64, stage); });
+}
+
 // Zeroed memory with a fixed alignment. Eigen adds in another order when the alignment differs, so results
 // would not repeat without it.
 class AlignedMemory {

@@ -1,4 +1,4 @@
-// The CPU kernels that turn gradients into new weights.
+// The CPU kernels from the loss to the new weights. Each objective registers the kernel of its own formula.
 #include <numeric>
 
 #include "nn/cpu/kernel.hpp"
@@ -6,6 +6,8 @@
 
 namespace gputrain::nn::cpu {
 namespace {
+
+void run_loss(const Loss& op, const Context& ctx) { kernel_table().at(op.formula)(op, ctx); }
 
 void run_exchange(const Exchange& op, const Context& ctx) {
   const StepTimes::Nanoseconds start = now();
@@ -84,6 +86,7 @@ void update(const Update& op, const Context& ctx) {
 }
 
 const Registration update_kernels([] {
+  register_kernel(run_loss);
   register_kernel(run_exchange);
   register_kernel(sum_squares);
   register_kernel(begin_update);

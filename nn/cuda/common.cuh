@@ -142,10 +142,14 @@ __global__ void for_each_item(Index items, Body body) {
   if (thread_index() < items) body(static_cast<std::int64_t>(thread_index()));
 }
 
-// Calls body(item) in a thread for each item. The CPU back end runs the same bodies with parallel_for.
-template <class Body>
-void launch_for_each(const Context& ctx, std::int64_t items, const Body& body) {
-  launch(for_each_item<Body>, one_thread_each(items), ctx.stream, static_cast<Index>(items), body);
+// Launches an op whose stages both back ends compile, with a thread for each item of a stage.
+template <template <class> class Stage, class Body>
+void launch_stages(const Body& op, const Context& ctx) {
+  dispatch_type(op.loss.output.type, [&]<class T>() {
+    Stage<T>::run_all(op, ctx, [&](std::int64_t items, const Stage<T>& stage) {
+      launch(for_each_item<Stage<T>>, one_thread_each(items), ctx.stream, static_cast<Index>(items), stage);
+    });
+  });
 }
 
 }  // namespace gputrain::nn::cuda

@@ -146,7 +146,11 @@ void launch_update(const Update& op, const Context& ctx) {
   });
 }
 
+// Each objective registers the kernel of its own formula.
+void launch_loss(const BlockLoss& op, const Context& ctx) { kernel_table().at(op.loss.formula)(op, ctx); }
+
 const Registration update_kernels([] {
+  register_kernel(launch_loss);
   register_kernel(launch_sum_squares);
   register_kernel(launch_time_exchange);
   register_kernel(launch_exchange);

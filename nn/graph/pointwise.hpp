@@ -1,4 +1,4 @@
-// Formulas on single values that both back ends and the fused kernels share: activations and losses.
+// Formulas on single values that both back ends and the fused kernels share.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,6 @@
 namespace gputrain::nn {
 
 enum class ActivationKind : std::uint8_t { relu, gelu, silu, tanh, sigmoid, gelu_tanh };
-enum class LossKind : std::uint8_t { cross_entropy, bce, mse, l1 };
 
 GPUTRAIN_PORTABLE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 GPUTRAIN_PORTABLE float normal_cdf(float x) { return 0.5F * (1 + erff(x * 0.70710678F)); }
@@ -112,24 +111,6 @@ GPUTRAIN_PORTABLE float derivative(ActivationKind kind, float saved) {
       break;
   }
   return saved * (1 - saved);
-}
-
-struct LossTerm {
-  float value;
-  float gradient;  // With respect to the model's output.
-};
-
-// Serves every loss but cross-entropy, which needs the logits of all classes at once.
-GPUTRAIN_PORTABLE LossTerm elementwise_loss(LossKind kind, float output, float target, float pos_weight = 1) {
-  if (kind == LossKind::bce) {
-    const float tail = log1pf(expf(-fabsf(output)));
-    const float extra = (pos_weight - 1) * target;
-    return {relu(output) - output * target + tail + extra * (relu(-output) + tail),
-            sigmoid(output) - target - extra * sigmoid(-output)};
-  }
-  const float error = output - target;
-  if (kind == LossKind::mse) return {error * error, 2 * error};
-  return {fabsf(error), error == 0 ? 0 : copysignf(1, error)};
 }
 
 // Returns the weight of one class's log-probability in the cross-entropy.

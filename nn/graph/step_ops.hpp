@@ -36,13 +36,13 @@ struct AdvanceRows {
 };
 
 // Writes LossTotals and the gradient as sums times `factor`; the update later divides by the total weight.
-// The targets are a label for each pixel (i32) or a value for each output (f32). The loss skips ignored_label
-// and NaN. `state` is the OptimizerState, which supplies the loss scale. For bce, `class_weights` has the
+// The targets are a class for each pixel (i32) or a value for each output (f32). The loss skips ignored_label
+// and NaN. `state` is the OptimizerState, which supplies the loss scale. For labels, `class_weights` has the
 // weight of each label's positives. It and `doutput` may be absent, and `doutput` may be the output itself.
 struct Loss {
   static constexpr auto name = "loss";
   Tensor output, targets, row_mask, class_weights, state, totals, doutput;
-  LossKind kind = LossKind::cross_entropy;
+  std::string formula;  // The name under which an objective has registered the kernel.
   float smoothing = 0, factor = 1;
   // With labels, this many channels at the end of the output may be padding. Their gradient is zero.
   int padding = 0;

@@ -186,7 +186,8 @@ class Fuser final : public Rewriter {
 
   void rewrite_loss(const Loss& op) {
     const int channels = op.output.shape.c;
-    if (op.targets.type == DType::i32 && !op.class_weights && channels >= 4096 && pack_width(channels) > 1)
+    if (op.formula == "cross_entropy" && op.targets.type == DType::i32 && !op.class_weights &&
+        channels >= 4096 && pack_width(channels) > 1)
       return rewrite_wide_loss(op);
     constexpr std::int64_t max_blocks = 2048;
     BlockLoss loss{op, static_cast<int>(std::bit_ceil(std::min<unsigned>(channels, 32)))};

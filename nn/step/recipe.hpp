@@ -7,8 +7,7 @@
 #include "nn/graph/builder.hpp"
 #include "nn/graph/collective.hpp"
 #include "nn/graph/optimizer.hpp"
-#include "nn/graph/pointwise.hpp"
-#include "nn/graph/sample_loss.hpp"
+#include "nn/objectives/objective.hpp"
 
 namespace gputrain::nn {
 
@@ -80,11 +79,10 @@ struct Recipe {
   bool fp8 = false;         // Rounds the operands of the products on sequences to 8 bits, in training.
   bool is_for_gpu = false;  // Pads channels and joins pointwise ops, which would only slow the CPU down.
 
-  LossKind loss = LossKind::cross_entropy;
+  Objective objective = objective_table().at("cross_entropy");
   float label_smoothing = 0;
   bool weighted_classes = false;
-  bool adds_dice = false;
-  SampleLoss sample_loss;  // If this is set, `loss` says only what kind of targets there are.
+  bool has_targets = true;  // If false, a pass over the validation samples computes no loss.
 
   Optimizer optimizer;
   Schedule schedule;

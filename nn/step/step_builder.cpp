@@ -4,7 +4,6 @@
 #include <map>
 #include <tuple>
 
-#include "nn/graph/dice.hpp"
 #include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/mixing.hpp"
@@ -192,7 +191,7 @@ class StepBuilder {
     // in PyTorch.
     const Shape batch = recipe_.data.output.with_rows(recipe_.batch_size);
     const auto terms =
-        static_cast<float>(recipe_.loss == LossKind::cross_entropy ? batch.pixels() : batch.size());
+        static_cast<float>(recipe_.objective.targets == TargetKind::classes ? batch.pixels() : batch.size());
     // A validation on tokens counts them, and gives the plain cross-entropy that a perplexity needs.
     const bool scores_tokens = recipe_.data.has_tokens() && !doutput;
     return {pass.forward.output,
@@ -202,36 +201,14 @@ class StepBuilder {
             step_.optimizer_state,
             totals,
             doutput,
-            recipe_.loss,
+            recipe_.objective.name,
             scores_tokens ? 0 : recipe_.label_smoothing,
             scores_tokens ? 1 : 1 / terms,
             pass.forward.output.shape.c - batch.c};
   }
 
   void append_loss(Pass& pass, const Tensor& totals, const Tensor& doutput) {
-    const Loss loss = loss_of(pass, totals, doutput);
-    if (recipe_.sample_loss) return append_sample_loss(pass.ops, loss);
-    pass.ops.emplace_back(loss);
-    if (!recipe_.adds_dice) return;
-    const Shape& shape = loss.output.shape;
-    const auto sums_of = [&](int parts) {
-      return graph_.add({shape.n, parts, shape.c, sizeof(DiceSums) / sizeof(float)}, DType::f32);
-    };
-    pass.ops.emplace_back(AddDice{loss, graph_.add(shape.with_channels(1), DType::f32),
-                                  sums_of(ceil_div(shape.h * shape.w, AddDice::pixels_per_part)),
-                                  sums_of(1)});
-  }
-
-  void append_sample_loss(Program& ops, Loss loss) {
-    const Shape& shape = loss.output.shape;
-    Tensor output = loss.output;
-    if (output.type != DType::f32)
-      ops.emplace_back(Convert{loss.output, output = graph_.add(shape, DType::f32)});
-    const Tensor losses = graph_.add(vector_shape(shape.n), DType::f32);
-    const Tensor gradient = graph_.add(shape, DType::f32);
-    ops.push_back(recipe_.sample_loss(output, loss.targets, losses, gradient));
-    loss.factor = 1 / static_cast<float>(recipe_.batch_size);
-    ops.emplace_back(ReduceSampleLosses{loss, losses, gradient, graph_.add_like(losses)});
+    recipe_.objective.append_ops(loss_of(pass, totals, doutput), recipe_.batch_size, graph_, pass.ops);
   }
 
   void append_backward(Pass& pass, const Tensor& doutput, bool accumulates = false) {
@@ -302,7 +279,8 @@ class StepBuilder {
     Pass pass =
         load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, 0, false);
     if (samples == 0) return;
-    if (recipe_.trains || recipe_.data.has_tokens() || recipe_.adds_dice || recipe_.sample_loss) {
+    if (recipe_.trains || recipe_.data.has_tokens() ||
+        (recipe_.has_targets && recipe_.objective.is_device_only)) {
       step_.val_totals = graph_.add(vector_shape(2), DType::f32, Lifetime::host_visible);
       append_loss(pass, step_.val_totals, {});
     }

@@ -193,7 +193,7 @@ void check_is_no_name_for_weights(const Flags& flags) {
 
 ExitCode run_eval(const Flags& flags) {
   const Inference inference = Inference::of_labelled(inference_request(flags), flags.data, flags.targets);
-  return print(Evaluation{inference.run(), inference.dataset().description, inference.loss()}, flags);
+  return print(Evaluation{inference.run(), inference.dataset().description}, flags);
 }
 
 ExitCode run_predict(const Flags& flags) {

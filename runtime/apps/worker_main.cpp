@@ -53,10 +53,7 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
         job.emulation ? std::vector(job.emulation->link.ranks, job.batches.front()) : job.batches, job.rank);
   recipe.ranks.is_emulated = job.emulation.has_value();
   recipe.trains = job.purpose == WorkerJob::train || is_timed;
-  if (job.purpose == WorkerJob::predict) {
-    recipe.adds_dice = false;  // There are no targets to compute a loss from.
-    recipe.sample_loss = nullptr;
-  }
+  recipe.has_targets = job.purpose != WorkerJob::predict;
   recipe.is_for_gpu = job.gpu.has_value();
   return recipe;
 }
@@ -106,7 +103,7 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
     return time_steps_together(replica.trainer, replica.group);
   WorkerResult result;
   if (replica.job.purpose == WorkerJob::evaluate) {
-    result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train, replica.group);
+    result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.objective, replica.group);
   } else {
     replica.samples.compute_outputs(replica.trainer, [&](int first, std::span<const float> outputs) {
       replica.send(Outputs{first, {outputs.begin(), outputs.end()}});

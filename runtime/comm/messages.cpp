@@ -52,7 +52,7 @@ auto fields(EvalStats& r) {
 auto fields(Outputs& o) { return std::tie(o.first, o.values); }
 auto fields(DataDescription& d) {
   return std::tie(d.layout, d.input_moments, d.target_moments, d.class_weights, d.encoding, d.storage,
-                  d.crops_at_random, d.pixel_augment, d.ignored, d.skips_allowed);
+                  d.crops_at_random, d.pixel_augment, d.targets, d.ignored, d.skips_allowed);
 }
 auto fields(GpuAssignment& g) {
   return std::tie(g.uuid, g.numa_node, g.free_mib_before, g.memory_limit_mib, g.room_mib);

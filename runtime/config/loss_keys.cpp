@@ -27,31 +27,22 @@ void read_pos_weight(const Value& weights, TrainSettings& train) {
 }  // namespace
 
 void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train) {
-  using enum nn::LossKind;
-  const std::map<std::string, nn::LossKind> kinds{
-      {"cross_entropy", cross_entropy}, {"bce", bce}, {"mse", mse}, {"l1", l1}, {"dice", cross_entropy}};
-  Keys names = builtin_losses();
-  for (const auto& loss : plugins.losses) names.push_back(loss.first);
-  const std::string& name = train.loss_name =
-      section["loss"].word(names, data.table.label_separator ? "bce" : "cross_entropy");
-  train.adds_dice = name == "dice";
-  if (kinds.contains(name))
-    train.loss = kinds.at(name);
-  else
-    std::tie(train.loss, train.sample_loss) = plugins.losses.at(name);
+  const std::string name =
+      section["loss"].word(plugins.objectives.names(), data.table.label_separator ? "bce" : "cross_entropy");
+  train.objective = plugins.objectives.at(name);
   train.label_smoothing = section["label_smoothing"].number({0, 1}, 0);
   read_class_weights(section["class_weights"], train);
-  if (train.loss != cross_entropy || train.sample_loss) {
-    const char* remedy = "applies to the cross_entropy loss only\nremove it, or change train.loss";
-    if (train.label_smoothing != 0) section["label_smoothing"].fail(remedy);
-    if (section["class_weights"]) section["class_weights"].fail(remedy);
-  }
+  const auto require_option = [&](const char* key, const char* problem) {
+    if (std::ranges::count(train.objective.options, key) == 0) section[key].fail(problem);
+  };
+  const char* only_for_classes = "applies to the cross_entropy loss only\nremove it, or change train.loss";
+  if (train.label_smoothing != 0) require_option("label_smoothing", only_for_classes);
+  if (section.has("class_weights")) require_option("class_weights", only_for_classes);
   if (section.has("pos_weight")) {
-    if (name != "bce")
-      section["pos_weight"].fail("applies to the bce loss only\nremove it, or use train.class_weights");
+    require_option("pos_weight", "applies to the bce loss only\nremove it, or use train.class_weights");
     read_pos_weight(section["pos_weight"], train);
   }
-  if (data.table.label_separator && train.loss != bce)
+  if (data.table.label_separator && train.objective.targets != nn::TargetKind::labels)
     section["loss"].fail("must be bce for several labels a sample\nremove it");
   if (!data.token) return;
   if (name != "cross_entropy") section["loss"].fail("must be cross_entropy for tokens\nremove it");

@@ -3,8 +3,8 @@
 
 #include <gputrain/plugin.hpp>
 
-#include "nn/graph/sample_loss.hpp"
 #include "nn/layers/options.hpp"
+#include "nn/objectives/sample_loss.hpp"
 
 namespace gputrain {
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <regex>
+#include <set>
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
@@ -28,7 +29,8 @@ const plugin::Plugin& load_plugin(const Value& entry) {
   return *describe();
 }
 
-void add_plugin(const plugin::Plugin& plugin, const Value& entry, Plugins& plugins) {
+void add_plugin(const plugin::Plugin& plugin, const Value& entry, Plugins& plugins,
+                std::set<std::string>& taken_losses) {
   const auto require = [&](bool holds, const std::string& name, const char* problem) {
     if (!holds)
       entry.fail(fmt::format("names the plugin {}, whose '{}' {}\nchange the plugin, or leave it out",
@@ -50,12 +52,11 @@ void add_plugin(const plugin::Plugin& plugin, const Value& entry, Plugins& plugi
                        [&layer](nn::LayerOptions& options) { return read_plugin_layer(layer, options); });
   }
   // These are in the order of plugin::Loss::Targets.
-  constexpr std::array kinds{nn::LossKind::cross_entropy, nn::LossKind::bce, nn::LossKind::mse};
+  constexpr std::array kinds{nn::TargetKind::classes, nn::TargetKind::labels, nn::TargetKind::values};
   for (const plugin::Loss& loss : plugin.losses) {
-    check(loss.name,
-          plugins.losses.contains(loss.name) || std::ranges::count(builtin_losses(), loss.name) > 0,
-          loss.cpu != nullptr);
-    plugins.losses[loss.name] = {kinds.at(loss.targets), as_sample_loss(loss)};
+    check(loss.name, !taken_losses.insert(loss.name).second, loss.cpu != nullptr);
+    plugins.objectives.replace(loss.name,
+                               objective_of(loss.name, kinds.at(loss.targets), as_sample_loss(loss)));
   }
 }
 
@@ -81,10 +82,13 @@ Plugins::Plugins(const Value& model) {
   Resolved unused;
   const Value section = model.recorded_in(unused);
   std::map<std::string, std::string> versions;
+  // The plugin interface reserves only these names. A plugin's loss replaces any other built-in one, so that
+  // a new objective breaks no plugin.
+  std::set<std::string> taken_losses{"cross_entropy", "bce", "mse", "l1", "dice"};
   for (const Value& entry : section.has("plugins") ? section["plugins"].items() : std::vector<Value>()) {
     const plugin::Plugin& plugin = load_plugin(entry);
     files.push_back(entry.path());
-    add_plugin(plugin, entry, *this);
+    add_plugin(plugin, entry, *this, taken_losses);
     versions[plugin.name] = plugin.version;
   }
   for (const auto& [name, version] : versions)

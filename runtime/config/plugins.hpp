@@ -1,22 +1,20 @@
 // Loads the plugins that a config lists. What they add holds for that config alone.
 #pragma once
 
-#include "nn/graph/sample_loss.hpp"
 #include "nn/layers/table.hpp"
+#include "nn/objectives/objective.hpp"
 #include "runtime/config/value.hpp"
 
 namespace gputrain {
-
-inline Keys builtin_losses() { return {"cross_entropy", "bce", "mse", "l1", "dice"}; }
 
 struct Plugins {
   // Reads `plugins` and `requires` of the model's section, without recording them. Throws InputError.
   explicit Plugins(const Value& model);
 
   std::vector<fs::path> files;
-  std::string names;  // Such as "snake 1.0, huber 2", which is what `requires` holds.
+  std::string names;  // Such as "snake 1.0, focal 2", which is what `requires` holds.
   nn::Registry<nn::LayerReader> layers = nn::layer_table();
-  std::map<std::string, std::pair<nn::LossKind, nn::SampleLoss>> losses;
+  nn::Registry<nn::Objective> objectives = nn::objective_table();
 };
 
 // Loads the plugins that the config lists, and returns their files.

@@ -11,8 +11,7 @@
 
 #include "nn/graph/builder.hpp"
 #include "nn/graph/optimizer.hpp"
-#include "nn/graph/pointwise.hpp"
-#include "nn/graph/sample_loss.hpp"
+#include "nn/objectives/objective.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/config/encoding.hpp"
 
@@ -165,10 +164,7 @@ struct TrainSettings {
   bool fits_passes = false;  // True for `accumulate: auto`, which counts as 1 until fit_passes replaces it.
   bool recompute = false, shard_optimizer = false, sync_batch_norm = false;
   nn::DType exchange = nn::DType::f32;
-  nn::LossKind loss = nn::LossKind::cross_entropy;
-  std::string loss_name;
-  bool adds_dice = false;
-  nn::SampleLoss sample_loss;  // Set for a plugin's loss.
+  nn::Objective objective;  // What train.loss names.
   double label_smoothing = 0;
   bool balance_classes = false;                 // True for `class_weights: balanced`.
   std::map<std::string, double> class_weights;  // Keyed by a class's name or number.
@@ -183,7 +179,7 @@ struct TrainSettings {
   bool deterministic = false;
   double timeout_s = 300;
 
-  bool is_regression() const { return loss == nn::LossKind::mse || loss == nn::LossKind::l1; }
+  bool is_regression() const { return objective.targets == nn::TargetKind::values; }
 };
 
 struct OptimizerGroup {

@@ -39,7 +39,7 @@ void read_as_signals(const Settings& settings, SourceArrays& sources) {
             "is for signals, and {} has the shape {}\ngive them three axes: samples, channels and length",
             sources.train.inputs.name, nn::format_dims(inputs)));
   const Array& targets = sources.train.targets;
-  const bool has_label_maps = settings.train.loss == nn::LossKind::cross_entropy &&
+  const bool has_label_maps = settings.train.objective.targets == nn::TargetKind::classes &&
                               targets.type.kind != ElementType::floating &&
                               targets.dimensions.back() == (channels_last ? inputs[1] : inputs.back());
   add_height_axis(sources.train, channels_last, has_label_maps);

@@ -95,7 +95,7 @@ Moments choose_target_moments(const Settings& settings, const std::optional<Scal
 
 // Sets the class weights, and adds a note if some class has no training sample.
 void set_class_weights(const Settings& settings, const std::vector<double>& totals, Dataset& dataset) {
-  if (settings.train.loss != nn::LossKind::cross_entropy) {
+  if (settings.train.objective.targets != nn::TargetKind::classes) {
     dataset.description.class_weights =
         positive_weights(settings, dataset.description.layout.output.c, totals);
     return;
@@ -143,8 +143,10 @@ void prepare_numbers(const Settings& settings, const DataRequest& request, bool 
   description.input_moments = choose_input_moments(settings, request.trained_with, description);
   description.target_moments = choose_target_moments(settings, request.trained_with, description);
   if (!trains) return;
-  if (settings.train.adds_dice && !description.layout.output.is_spatial())
-    settings.refuse("train.loss", "is dice, which needs a class for each pixel\nuse cross_entropy");
+  if (const nn::Objective& objective = settings.train.objective;
+      objective.needs_class_maps && !description.layout.output.is_spatial())
+    settings.refuse("train.loss",
+                    "is " + objective.name + ", which needs a class for each pixel\nuse cross_entropy");
   if (!description.encoding.class_names.empty())
     dataset.notes.push_back((settings.data.table.label_separator ? "the labels are " : "the classes are ") +
                             listed_briefly(description.encoding.class_names, 10));
@@ -176,6 +178,7 @@ Dataset load_dataset(const Settings& settings, const DataRequest& request) try {
   const nn::DataLayout& layout = dataset.description.layout;
   Encoding& encoding = dataset.description.encoding;
   dataset.properties.merge(layout_properties(layout));
+  dataset.description.targets = settings.train.objective.targets;
   encoding.format = settings.data.format_name;
   encoding.rules = request.rules();
   encoding.is_signal = layout.is_signal;

@@ -46,7 +46,9 @@ struct DataDescription {
   bool crops_at_random = false;  // True if training images get a random resized crop.
   PixelAugmentation pixel_augment;
 
+  nn::TargetKind targets = nn::TargetKind::classes;
   IgnoredTargets ignored;
+
   int skips_allowed = 0;  // How many further images may turn out to be unreadable.
 
   // Returns whether samples are read from the user's files during the run, which can fail.

@@ -154,7 +154,7 @@ RawDataset describe_host_batches(const Settings& settings) {
       .mode = nn::DataMode::hosted,
       .is_signal = data.is_signal()};
   if (data.classes && data.classes != layout.target.c) {
-    if (layout.target.c > 1 || settings.train.loss != nn::LossKind::cross_entropy)
+    if (layout.target.c > 1 || settings.train.objective.targets != nn::TargetKind::classes)
       settings.refuse("data.classes",
                       "is for labels under cross_entropy, one for each sample or pixel\nremove it, or change "
                       "data.target_shape and train.loss");

@@ -95,7 +95,7 @@ SplitImages find_images(const Settings& settings, const DataRequest& request, Da
 }
 
 SplitImages read_class_folders(const Settings& settings, const DataRequest& request, RawDataset& raw) {
-  if (settings.train.loss != nn::LossKind::cross_entropy && request.use != DataUse::predict)
+  if (settings.train.objective.targets != nn::TargetKind::classes && request.use != DataUse::predict)
     settings.refuse(
         "train.loss",
         "must be cross_entropy for folders of classes\nremove it, or list the pictures in a manifest");

@@ -172,21 +172,21 @@ void describe_masks(const Settings& settings, const DataRequest& request, std::v
                     "has masks of fewer than two classes\ncheck data.ignore_label, and that the classes are "
                     "in the masks' grey values or palette");
 
-  const bool is_bce = settings.train.loss == nn::LossKind::bce;
+  const bool has_one_logit = settings.train.objective.targets == nn::TargetKind::labels;
   const std::string& largest_file = files[first_files.rbegin()->second].mask.path;
   const std::optional<int> stated = resumed.output ? resumed.output->c : settings.data.classes;
   if (!stated) check_values_count_up(settings, labels, largest_file);
-  const int classes = is_bce ? 2 : stated.value_or(std::max(labels.back() + 1, 2));
+  const int classes = has_one_logit ? 2 : stated.value_or(std::max(labels.back() + 1, 2));
   if (labels.back() >= classes)
     throw InputError(fmt::format(
         "{} has the value {}, and {} {} classes\nif it means unlabelled, name it as data.ignore_label",
-        largest_file, labels.back(), is_bce ? "bce takes" : "there are", classes));
-  layout.target_type = is_bce ? nn::DType::f32 : nn::DType::i32;
-  layout.output = layout.target.with_channels(is_bce ? 1 : classes);
+        largest_file, labels.back(), has_one_logit ? "bce takes" : "there are", classes));
+  layout.target_type = has_one_logit ? nn::DType::f32 : nn::DType::i32;
+  layout.output = layout.target.with_channels(has_one_logit ? 1 : classes);
   raw.class_totals.resize(classes);
   for (const auto& entry : first_files) {
     const int label = class_of_value(entry.first, data);
-    raw.class_totals[is_bce ? 1 - label : label] += static_cast<double>(in_training[entry.first]);
+    raw.class_totals[has_one_logit ? 1 - label : label] += static_cast<double>(in_training[entry.first]);
   }
 }
 

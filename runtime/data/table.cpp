@@ -97,8 +97,8 @@ class TableReader {
  private:
   // Returns whether the target column holds classes rather than quantities.
   bool has_labels() const {
-    return settings_.train.loss == nn::LossKind::cross_entropy && encoding_.target_columns.size() == 1 &&
-           !has_masks_;
+    return settings_.train.objective.targets == nn::TargetKind::classes &&
+           encoding_.target_columns.size() == 1 && !has_masks_;
   }
 
   // Collects the columns that get the same remark, so that a wide table does not get thousands of notes.

@@ -129,8 +129,8 @@ void describe_labels(const Settings& settings, const DataRequest& request, const
 }  // namespace
 
 IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target) {
-  const bool is_cross_entropy = settings.train.loss == nn::LossKind::cross_entropy;
-  IgnoredTargets ignored{is_cross_entropy && target.c == 1};
+  const bool has_classes = settings.train.objective.targets == nn::TargetKind::classes;
+  IgnoredTargets ignored{has_classes && target.c == 1};
   // A table's classes have names, and its reader leaves the rows of an ignored one out.
   const bool has_names =
       !settings.data.table.targets.empty() && !target.is_spatial() && ignored.are_class_labels;
@@ -138,7 +138,7 @@ IgnoredTargets ignored_targets(const Settings& settings, const nn::Shape& target
   ignored.stated = parse_number<double>(*settings.data.ignore_label);
   if (!ignored.stated)
     settings.refuse("data.ignore_label", "must be a number, as these labels are\nwrite it like 255");
-  if (is_cross_entropy && !ignored.are_class_labels)
+  if (has_classes && !ignored.are_class_labels)
     settings.refuse("data.ignore_label", "applies to labels, and these targets are probabilities\nremove it");
   return ignored;
 }
@@ -157,11 +157,11 @@ void describe_targets(const Settings& settings, const DataRequest& request, cons
                       const SampleView& train, const SampleView* val, nn::DataLayout& layout) {
   layout.target = layout.output = train.shape();
   layout.target_type = nn::DType::f32;
-  const nn::LossKind loss = settings.train.loss;
-  if (loss == nn::LossKind::cross_entropy && layout.target.c == 1)
+  const nn::TargetKind kind = settings.train.objective.targets;
+  if (kind == nn::TargetKind::classes && layout.target.c == 1)
     return describe_labels(settings, request, encoding, train, val, layout);
-  check_target_values(loss, train);
-  if (val != nullptr) check_target_values(loss, *val);
+  check_target_values(kind, train);
+  if (val != nullptr) check_target_values(kind, *val);
 }
 
 // Numbered classes count up from 0 or 1, and none is very rare. Quantities have gaps, or thin out at their
@@ -183,9 +183,9 @@ void check_not_quantities(const Settings& settings, const std::map<double, std::
                   name, values, smallest, largest));
 }
 
-void check_target_values(nn::LossKind loss, const SampleView& targets) {
-  if (loss == nn::LossKind::cross_entropy) check_probabilities(targets);
-  if (loss == nn::LossKind::bce) {
+void check_target_values(nn::TargetKind kind, const SampleView& targets) {
+  if (kind == nn::TargetKind::classes) check_probabilities(targets);
+  if (kind == nn::TargetKind::labels) {
     check_each(targets,
                "but bce needs targets from 0 to 1\nscale them, use cross_entropy for class labels, or name a "
                "target that means unlabelled as data.ignore_label",

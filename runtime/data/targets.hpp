@@ -31,12 +31,13 @@ void check_not_quantities(const Settings& settings, const std::map<double, std::
 
 // Checks that targets which are not class labels suit the loss: probabilities for cross_entropy, and values
 // from 0 to 1 for bce. Throws InputError.
-void check_target_values(nn::LossKind loss, const SampleView& targets);
+void check_target_values(nn::TargetKind kind, const SampleView& targets);
 
 // The totals have an entry for each class. With bce, they have each label's positives and then each label's
 // negatives.
 inline std::vector<double> empty_class_totals(const Settings& settings, const nn::DataLayout& layout) {
-  return std::vector<double>((settings.train.loss == nn::LossKind::bce ? 2L : 1L) * layout.output.c);
+  return std::vector<double>((settings.train.objective.targets == nn::TargetKind::labels ? 2L : 1L) *
+                             layout.output.c);
 }
 // A label adds 1, and a probability adds its value.
 void add_class_totals(const nn::DataLayout& layout, const std::byte* targets, std::int64_t samples,

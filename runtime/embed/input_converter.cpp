@@ -94,11 +94,11 @@ const void* InputConverter::inputs(const Tensor& tensor, std::int64_t rows) {
   throw InputError("the inputs must be uint8, as this model's training data is\ngive it bytes from 0 to 255");
 }
 
-const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss,
+const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn::TargetKind kind,
                                     const IgnoredTargets& ignored) {
   const bool are_labels = layout_.target_type == nn::DType::i32;
   const bool are_integers = tensor.type != Tensor::float32 && tensor.type != Tensor::float64;
-  if (!are_labels && are_integers && loss == nn::LossKind::cross_entropy)
+  if (!are_labels && are_integers && kind == nn::TargetKind::classes)
     throw InputError(
         "the targets are whole numbers, and the config expects probabilities\nfor labels, write data.classes "
         "in place of data.target_shape");
@@ -108,7 +108,7 @@ const void* InputConverter::targets(const Tensor& tensor, std::int64_t rows, nn:
   if (tensor.memory == Tensor::device && !ignored.stated) return to_floats(tensor, "the targets");
   Array array = on_host(tensor, "the targets");
   array.dimensions = {rows, layout_.target.c, layout_.target.h, layout_.target.w};
-  check_target_values(loss, SampleView(array, false, ignored));
+  check_target_values(kind, SampleView(array, false, ignored));
   if (!are_integers && !ignored.stated) return to_floats(tensor, "the targets");
   std::vector<float>& values = converted_.emplace_back(tensor.size());
   for (std::int64_t i = 0; i < std::ssize(values); ++i)

@@ -13,7 +13,7 @@ class InputConverter {
   InputConverter(const HostDevice& device, const nn::DataLayout& layout) : device_(device), layout_(layout) {}
 
   const void* inputs(const Tensor& tensor, std::int64_t rows);
-  const void* targets(const Tensor& tensor, std::int64_t rows, nn::LossKind loss,
+  const void* targets(const Tensor& tensor, std::int64_t rows, nn::TargetKind kind,
                       const IgnoredTargets& ignored);
   const void* gradient(const Tensor& tensor, std::int64_t rows);
   // Returns a gradient times `factor`, followed by zeros up to that many rows.

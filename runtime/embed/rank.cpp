@@ -115,7 +115,7 @@ class Rank::State {
           "train.loss",
           "is needed for targets that are not labels\nset it to mse, l1 or bce, or for probabilities to "
           "cross_entropy; for labels, write data.classes in place of data.target_shape");
-    if (settings_.train.loss == nn::LossKind::cross_entropy && data_.layout.output.c == 1)
+    if (settings_.train.objective.targets == nn::TargetKind::classes && data_.layout.output.c == 1)
       settings_.refuse("train.loss",
                        "is cross_entropy, which needs classes\nset data.classes for labels, or train.loss to "
                        "mse, l1 or bce");
@@ -126,7 +126,7 @@ class Rank::State {
       const void* y = nullptr;
       all_or_none(group_, [&] {
         x = converter.inputs(inputs, rows_in(inputs));
-        y = converter.targets(targets, rows_in(inputs), recipe_.loss, data_.ignored);
+        y = converter.targets(targets, rows_in(inputs), data_.targets, data_.ignored);
       });
       count_rows(inputs);
       stage_ = between_steps;

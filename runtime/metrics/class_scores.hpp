@@ -7,7 +7,7 @@
 #include <numeric>
 #include <span>
 
-#include "nn/step/recipe.hpp"
+#include "runtime/data/dataset_types.hpp"
 
 namespace gputrain {
 
@@ -23,18 +23,19 @@ struct ClassScore {
 };
 
 // Calls visit(index, label, predicted) for each decision in one sample's output: one for each pixel with
-// cross-entropy, one for each value with bce, and none in a regression. If the targets are probabilities, the
+// classes, one for each output with labels, and none in a regression. If the targets are probabilities, the
 // label is the likeliest class. Ignored targets are passed over.
 template <class Visit>
-void for_each_prediction(const nn::DataLayout& layout, nn::LossKind loss, std::span<const float> output,
-                         const std::byte* target, Visit visit) {
+void for_each_prediction(const DataDescription& data, std::span<const float> output, const std::byte* target,
+                         Visit visit) {
+  const nn::DataLayout& layout = data.layout;
   const auto* values = reinterpret_cast<const float*>(target);
-  if (loss == nn::LossKind::bce) {
+  if (data.targets == nn::TargetKind::labels) {
     for (std::size_t i = 0; i < output.size(); ++i) {
       if (!std::isnan(values[i])) visit(i, values[i] > 0.5F ? 1 : 0, output[i] > 0 ? 1 : 0);
     }
   }
-  if (loss != nn::LossKind::cross_entropy) return;
+  if (data.targets != nn::TargetKind::classes) return;
   const std::size_t classes = layout.output.c;
   const auto argmax = [=](const float* row) {
     return static_cast<int>(std::max_element(row, row + classes) - row);

@@ -31,13 +31,6 @@ Mistake score_prediction(EvalStats& stats, std::span<const float> logits, int la
   return {0, loss, label, predicted, std::exp(logits[predicted] - normalizer)};
 }
 
-double loss_of_value(const Moments& scaling, nn::LossKind loss, std::size_t channel, float output,
-                     float target) {
-  const double wanted =
-      loss == nn::LossKind::bce ? target : (target - scaling.mean[channel]) / scaling.std[channel];
-  return nn::elementwise_loss(loss, output, static_cast<float>(wanted)).value;
-}
-
 // Which samples are kept does not depend on the ranks. Of a map, only the first pixel is.
 void add_estimates(const DataDescription& data, int sample, std::span<const float> output,
                    const float* targets, std::vector<Estimate>& estimates) {
@@ -63,18 +56,19 @@ std::vector<int> predicted_map(const nn::Shape& shape, std::span<const float> ou
 
 }  // namespace
 
-void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, std::span<const float> output,
-                    const std::byte* target) {
+void EvalStats::add(const DataDescription& data, const nn::Objective& objective, int sample,
+                    std::span<const float> output, const std::byte* target) {
   const std::size_t channels = data.layout.output.c;
-  const bool is_cross_entropy = loss == nn::LossKind::cross_entropy;
+  const bool has_classes = data.targets == nn::TargetKind::classes;
+  const bool has_values = data.targets == nn::TargetKind::values;
 
   const auto* values = reinterpret_cast<const float*>(target);
   Mistake last;
   double sum = 0;
   std::int64_t own_terms = 0;
-  for_each_prediction(data.layout, loss, output, target, [&](std::size_t i, int label, int predicted) {
+  for_each_prediction(data, output, target, [&](std::size_t i, int label, int predicted) {
     ++confusion[{label, predicted}];
-    if (!is_cross_entropy) return;
+    if (!has_classes) return;
     const auto wanted = data.layout.target_type == nn::DType::i32
                             ? std::span<const float>()
                             : std::span(values + i * channels, channels);
@@ -82,21 +76,24 @@ void EvalStats::add(const DataDescription& data, nn::LossKind loss, int sample, 
     sum += last.loss;
     ++own_terms;
   });
-  for (std::size_t i = 0; !is_cross_entropy && i < output.size(); ++i) {
+  for (std::size_t i = 0; !has_classes && i < output.size(); ++i) {
     if (std::isnan(values[i])) continue;
-    sum += loss_of_value(data.target_moments, loss, i % channels, output[i], values[i]);
+    const Moments& scaling = data.target_moments;
+    const double wanted =
+        has_values ? (values[i] - scaling.mean[i % channels]) / scaling.std[i % channels] : values[i];
+    sum += objective.loss_of_output(output[i], static_cast<float>(wanted));
     ++own_terms;
   }
   if (own_terms == 0) return;
-  if (!is_cross_entropy && loss != nn::LossKind::bce) add_estimates(data, sample, output, values, estimates);
+  if (has_values) add_estimates(data, sample, output, values, estimates);
   ++samples;
   terms += own_terms;
   loss_sum += sum;
-  const bool has_single_label = is_cross_entropy && output.size() == channels;
+  const bool has_single_label = has_classes && output.size() == channels;
   if ((has_single_label && last.label == last.predicted) || std::isnan(sum)) return;
   worst.push_back(has_single_label ? Mistake{sample, sum, last.label, last.predicted, last.probability}
                                    : Mistake{sample, sum / static_cast<double>(own_terms)});
-  if (data.layout.output.is_spatial() && (is_cross_entropy || (loss == nn::LossKind::bce && channels == 1)))
+  if (data.layout.output.is_spatial() && (has_classes || (!has_values && channels == 1)))
     worst.back().map = predicted_map(data.layout.output, output);
   if (worst.size() > 4 * max_mistakes) keep_worst(worst);
 }

@@ -57,8 +57,8 @@ struct EvalStats {
   std::optional<double> own_loss;
 
   // Adds one sample. `output` and `target` are in NHWC order, and the target is not normalised.
-  void add(const DataDescription& data, nn::LossKind loss, int sample, std::span<const float> output,
-           const std::byte* target);
+  void add(const DataDescription& data, const nn::Objective& objective, int sample,
+           std::span<const float> output, const std::byte* target);
   // Adds the samples of another rank.
   void merge(const EvalStats& other);
   std::vector<ClassScore> class_scores(std::size_t classes) const;

@@ -43,13 +43,15 @@ void add_classes(const Evaluation& evaluation, Json& json) {
                        {"samples", score.samples},
                        {"recall", ratio(score.correct, score.samples)},
                        {"precision", ratio(score.correct, score.predicted)}});
-    if (evaluation.loss != nn::LossKind::bce) classes.back() = with_figures(classes.back(), evaluation, c);
+    if (evaluation.data.targets != nn::TargetKind::labels)
+      classes.back() = with_figures(classes.back(), evaluation, c);
   }
-  for (int c = 0; evaluation.loss == nn::LossKind::bce && c < evaluation.data.layout.output.c; ++c)
+  for (int c = 0; evaluation.data.targets == nn::TargetKind::labels && c < evaluation.data.layout.output.c;
+       ++c)
     json["labels"].push_back(with_figures(
         {{"name", output_name(evaluation.data, c)}, {"samples", stats.scores.classes[2 * c + 1].samples}},
         evaluation, c));
-  if (evaluation.loss == nn::LossKind::cross_entropy)
+  if (evaluation.data.targets == nn::TargetKind::classes)
     json["top5_accuracy"] = ratio(stats.in_top_5, stats.terms);
   json["classes"] = classes;
   if (names.size() > max_classes_in_json_matrix) return;
@@ -95,9 +97,9 @@ std::string table_of(const Json& objects) {
 }  // namespace
 
 std::vector<std::string> Evaluation::class_names() const {
-  if (loss == nn::LossKind::bce) return {"0", "1"};
+  if (data.targets == nn::TargetKind::labels) return {"0", "1"};
   std::vector<std::string> names;
-  for (int c = 0; loss == nn::LossKind::cross_entropy && c < data.layout.output.c; ++c)
+  for (int c = 0; data.targets == nn::TargetKind::classes && c < data.layout.output.c; ++c)
     names.push_back(data.encoding.class_name(c));
   return names;
 }

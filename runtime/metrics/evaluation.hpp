@@ -8,9 +8,8 @@ namespace gputrain {
 struct Evaluation {
   EvalStats stats;
   DataDescription data;
-  nn::LossKind loss;
 
-  // Returns no names for a regression, and "0" and "1" for bce.
+  // Returns no names for a regression, and "0" and "1" for labels.
   std::vector<std::string> class_names() const;
 };
 

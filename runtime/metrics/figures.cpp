@@ -50,7 +50,7 @@ class Means {
   Figures sums_, counts_;
 };
 
-// With bce, every label's decisions count alike, as ones between the classes 0 and 1.
+// Every label's decisions count alike, as ones between the classes 0 and 1.
 Figures accuracies(const Scores& scores, bool of_labels) {
   std::vector<ClassScore> classes(of_labels ? 2 : scores.classes.size());
   for (std::size_t i = 0; i < scores.classes.size(); ++i)

@@ -53,20 +53,21 @@ RocCurve roc_curve(std::span<const Ranked> samples) {
 
 }  // namespace
 
-ScoreKeeper::ScoreKeeper(const DataDescription& data, nn::LossKind loss) : data_(data), loss_(loss) {
+ScoreKeeper::ScoreKeeper(const DataDescription& data) : data_(data) {
   const std::size_t outputs = data.layout.output.c;
-  if (loss == nn::LossKind::mse || loss == nn::LossKind::l1) {
+  if (data.targets == nn::TargetKind::values) {
     scores_.errors.resize(outputs);
     return;
   }
-  scores_.classes.resize(loss == nn::LossKind::bce ? 2 * outputs : outputs);
+  scores_.classes.resize(data.targets == nn::TargetKind::labels ? 2 * outputs : outputs);
   if (has_roc_curves(data.layout)) scores_.curves.resize(outputs);
 }
 
 void ScoreKeeper::add(std::span<const float> output, const std::byte* target) {
   if (!scores_.errors.empty()) return add_errors(output, reinterpret_cast<const float*>(target));
-  for_each_prediction(data_.layout, loss_, output, target, [&](std::size_t index, int label, int predicted) {
-    const std::size_t first = loss_ == nn::LossKind::bce ? 2 * (index % data_.layout.output.c) : 0;
+  for_each_prediction(data_, output, target, [&](std::size_t index, int label, int predicted) {
+    const std::size_t first =
+        data_.targets == nn::TargetKind::labels ? 2 * (index % data_.layout.output.c) : 0;
     count_prediction(std::span(scores_.classes).subspan(first), label, predicted);
     if (!scores_.curves.empty()) add_ranks(output, index, label);
   });
@@ -91,7 +92,7 @@ void ScoreKeeper::add_ranks(std::span<const float> output, std::size_t index, in
       ranked_.push_back({static_cast<float>(probability), static_cast<std::uint16_t>(of_output),
                          static_cast<std::uint16_t>(is_positive)});
   };
-  if (loss_ == nn::LossKind::bce) return add_rank(nn::sigmoid(output[index]), index, label == 1);
+  if (data_.targets == nn::TargetKind::labels) return add_rank(nn::sigmoid(output[index]), index, label == 1);
   std::vector<double> probabilities(output.begin(), output.end());
   softmax(probabilities);
   for (int c = 0; c < std::ssize(output); ++c) add_rank(probabilities[c], c, c == label);

@@ -27,7 +27,7 @@ struct RocCurve {
 };
 
 struct Scores {
-  std::vector<ClassScore> classes;  // With bce, each label has two in turn, for 0 and for 1.
+  std::vector<ClassScore> classes;  // Each label has two in turn, for 0 and for 1.
   std::vector<RocCurve> curves;     // One for each class or label, or none.
   std::vector<ErrorSums> errors;    // One for each target of a regression.
 };
@@ -35,7 +35,7 @@ struct Scores {
 class ScoreKeeper {
  public:
   // `data` must outlive the keeper.
-  ScoreKeeper(const DataDescription& data, nn::LossKind loss);
+  explicit ScoreKeeper(const DataDescription& data);
 
   // Adds one sample. `output` and `target` are in NHWC order, and the target is not normalised.
   void add(std::span<const float> output, const std::byte* target);
@@ -55,7 +55,7 @@ class ScoreKeeper {
   void add_ranks(std::span<const float> output, std::size_t index, int label);
 
   const DataDescription& data_;
-  nn::LossKind loss_;
+
   Scores scores_;
   std::vector<Ranked> ranked_;
 };

@@ -39,7 +39,7 @@ struct SquarePlot {
 // If there are more curves than colours, those with the least area are drawn.
 std::string roc_html(const Evaluation& evaluation) {
   const std::vector<RocCurve>& curves = evaluation.stats.scores.curves;
-  const bool has_labels = evaluation.loss == nn::LossKind::bce;
+  const bool has_labels = evaluation.data.targets == nn::TargetKind::labels;
   std::vector<std::size_t> shown;
   for (std::size_t c = curves.size() == 2 && !has_labels ? 1 : 0; c < curves.size(); ++c) {
     if (!curves[c].points.empty()) shown.push_back(c);

@@ -123,11 +123,10 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
                           : precision == "fp16"                     ? nn::DType::f16
                                                                     : nn::DType::f32,
           .fp8 = precision == "fp8",
-          .loss = train.loss,
+          .objective = train.objective,
           .label_smoothing = static_cast<float>(train.label_smoothing),
           .weighted_classes = !data.class_weights.empty(),
-          .adds_dice = train.adds_dice,
-          .sample_loss = train.sample_loss,
+
           .optimizer = settings.optimizer.rule,
           .schedule = schedule_of(settings.schedule, timeline_of(settings, data.layout)),
           .rates = [optimizer = settings.optimizer](

@@ -164,7 +164,7 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
   Json description{{"version", format_version},
                    {"step", step},
                    {"model", model.settings.model.yaml},
-                   {"loss", model.settings.train.loss_name},
+                   {"loss", model.settings.train.objective.name},
                    {"input_shape", layout.input.sample_dims()},
                    {"output_shape", layout.output.sample_dims()},
                    {"inputs_are_bytes", layout.input_type == nn::DType::u8},
@@ -172,7 +172,9 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
                    {"normalize_targets", moments_json(model.data.target_moments)},
                    {"data", encoding_json(model.data.encoding)}};
   if (!model.data_properties.empty()) description["data_properties"] = model.data_properties;
-  if (model.settings.train.sample_loss) description["is_regression"] = model.settings.train.is_regression();
+  // A reader may lack the plugin that defines the loss.
+  if (!model.settings.model.plugins.empty())
+    description["is_regression"] = model.settings.train.is_regression();
   if (const std::optional<TextRule>& text = model.data.encoding.text)
     store_text_rule(*text, contents, description);
   if (model.settings.model.lora) {
@@ -220,8 +222,10 @@ std::optional<Scaling> stored_scaling(const TensorFile& file) {
     scaling.encoding.text = stored_text_rule(file, stored);
     scaling.input = shape_from(stored.at("input_shape"));
     scaling.output = shape_from(stored.at("output_shape"));
+    const std::string loss = stored.at("loss");
     scaling.has_scaled_targets =
-        stored.at("loss") == "mse" || stored.at("loss") == "l1" || stored.value("is_regression", false);
+        stored.value("is_regression", nn::objective_table().contains(loss) &&
+                                          nn::objective_table().at(loss).targets == nn::TargetKind::values);
     const ImageRule rule = scaling.encoding.image.value_or(ImageRule{});
     const bool has_sound_rule = std::min(rule.size.h, rule.size.w) >= 1 &&
                                 std::max(rule.size.h, rule.size.w) <= ImageRule::max_side &&

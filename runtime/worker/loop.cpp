@@ -116,7 +116,7 @@ class Loop {
       trainer_.set_weights(
           broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()),
           /*keeps_base=*/true);
-    EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train, replica_.group);
+    EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.objective, replica_.group);
     const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
     vote();
     return data_failed || decision_.validation_is_partial ? EvalStats{} : std::move(stats);
@@ -245,7 +245,7 @@ class Loop {
   void validate_if_due() {
     if (data_error_ || !is_validation_due(state_, timeline_)) return;
     replica_.status.begin(Heartbeat::validating);
-    const ValidationSums sums = replica_.samples.validate(trainer_, settings_.train.loss, replica_.group);
+    const ValidationSums sums = replica_.samples.validate(trainer_, replica_.group);
     if (reads_files_) data_error_ = replica_.settle_failures(LoadFailures::validation);
     vote();
     if (data_error_ || decision_.validation_is_partial) return;

@@ -71,8 +71,7 @@ nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const nn::Trainer::On
   });
 }
 
-ValidationSums Samples::score(nn::Trainer& trainer, nn::LossKind loss, const Group& group,
-                              const OnSample& on_sample) {
+ValidationSums Samples::score(nn::Trainer& trainer, const Group& group, const OnSample& on_sample) {
   const DataDescription& data = job_.data;
   ValidationSums sums;
   if (data.layout.has_tokens()) {
@@ -80,7 +79,7 @@ ValidationSums Samples::score(nn::Trainer& trainer, nn::LossKind loss, const Gro
   } else {
     const auto size = static_cast<std::size_t>(data.layout.output.size());
     std::vector<std::byte> target(data.target_bytes());
-    ScoreKeeper keeper(data, loss);
+    ScoreKeeper keeper(data);
     sums.loss = compute_outputs(trainer, [&](int sample, std::span<const float> outputs) {
       for (; !outputs.empty(); outputs = outputs.subspan(size), ++sample) {
         load(LoadFailures::validation, data.layout.train_samples + sample, {}, nullptr, target.data());
@@ -94,19 +93,19 @@ ValidationSums Samples::score(nn::Trainer& trainer, nn::LossKind loss, const Gro
   return sums;
 }
 
-EvalStats Samples::evaluate(nn::Trainer& trainer, const TrainSettings& train, const Group& group) {
+EvalStats Samples::evaluate(nn::Trainer& trainer, const nn::Objective& objective, const Group& group) {
   status_.begin(Heartbeat::validating);
   if (job_.data.layout.has_tokens()) {
     const nn::LossSum sum = compute_outputs(trainer, {});
     return {.terms = std::llround(sum.weight), .loss_sum = sum.loss};
   }
   EvalStats stats;
-  ValidationSums sums = score(trainer, train.loss, group,
-                              [&](int sample, std::span<const float> output, const std::byte* target) {
-                                stats.add(job_.data, train.loss, sample, output, target);
-                              });
+  ValidationSums sums =
+      score(trainer, group, [&](int sample, std::span<const float> output, const std::byte* target) {
+        stats.add(job_.data, objective, sample, output, target);
+      });
   stats.scores = std::move(sums.scores);
-  if (train.adds_dice || train.sample_loss) stats.own_loss = sums.loss.mean();
+  if (objective.is_device_only) stats.own_loss = sums.loss.mean();
   return stats;
 }
 

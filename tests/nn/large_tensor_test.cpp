@@ -75,7 +75,7 @@ TEST_F(WholeGpuWeights, ALargeWeightIsUsedAndUpdatedUpToItsEnd) {
   Trainer trainer({.model = linear(outputs, false),
                    .data = {vector_shape(inputs), vector_shape(outputs), vector_shape(outputs), DType::f32,
                             DType::f32, 1, 1},
-                   .loss = LossKind::mse,
+                   .objective = objective_table().at("mse"),
                    .optimizer = {.kind = OptimizerKind::sgd, .lr = lr},
                    .batch_size = 1,
                    .batch_slice = {0, 1},

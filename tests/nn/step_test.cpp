@@ -11,7 +11,7 @@ namespace {
 
 struct StepCase {
   std::string name;
-  LossKind loss;
+  std::string loss;
   Shape output;
   DType target_type = DType::f32;
   DType input_type = DType::f32;
@@ -23,14 +23,14 @@ struct StepCase {
 };
 
 const std::vector<StepCase> step_cases{
-    {"labels", LossKind::cross_entropy, {1, 1, 1, 5}, DType::i32, DType::u8},
-    {"many_labels", LossKind::cross_entropy, {1, 1, 1, 71}, DType::i32, DType::u8, {1, 37, 41, 1}},
-    {"pixel_labels", LossKind::cross_entropy, {1, 5, 4, 3}, DType::i32},
-    {"probabilities", LossKind::cross_entropy, {1, 1, 1, 4}},
-    {"bce", LossKind::bce, {1, 1, 1, 3}},
-    {"mse_of_images", LossKind::mse, {1, 5, 4, 2}},
-    {"mse_of_many_channels", LossKind::mse, {1, 1, 1, 9}, DType::f32, DType::f32, {1, 3, 3, 7}},
-    {"l1", LossKind::l1, {1, 1, 1, 1}},
+    {"labels", "cross_entropy", {1, 1, 1, 5}, DType::i32, DType::u8},
+    {"many_labels", "cross_entropy", {1, 1, 1, 71}, DType::i32, DType::u8, {1, 37, 41, 1}},
+    {"pixel_labels", "cross_entropy", {1, 5, 4, 3}, DType::i32},
+    {"probabilities", "cross_entropy", {1, 1, 1, 4}},
+    {"bce", "bce", {1, 1, 1, 3}},
+    {"mse_of_images", "mse", {1, 5, 4, 2}},
+    {"mse_of_many_channels", "mse", {1, 1, 1, 9}, DType::f32, DType::f32, {1, 3, 3, 7}},
+    {"l1", "l1", {1, 1, 1, 1}},
 };
 
 // One small problem, with everything that a step can do switched on.
@@ -39,12 +39,12 @@ class Problem {
   explicit Problem(const StepCase& step_case) {
     constexpr int samples = 23;
     const bool has_labels = step_case.target_type == DType::i32;
-    const bool has_classes = step_case.loss == LossKind::cross_entropy;
+    const bool has_classes = step_case.loss == "cross_entropy";
     const Shape target = has_labels ? step_case.output.with_channels(1) : step_case.output;
     recipe = {.model = sequential({flatten(), dropout(0.2F), linear(std::nullopt)}),
               .data = {step_case.input, target, step_case.output, step_case.input_type, step_case.target_type,
                        samples, samples},
-              .loss = step_case.loss,
+              .objective = objective_table().at(step_case.loss),
               .label_smoothing = has_classes ? 0.1F : 0,
               .weighted_classes = has_classes,
               .optimizer = {.kind = OptimizerKind::sgd, .lr = 1},

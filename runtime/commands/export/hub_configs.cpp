@@ -125,8 +125,9 @@ class HubConfigs {
                Json::array({is_vit() ? "ViTForImageClassification" : "ResNetForImageClassification"})},
               {"model_type", is_vit() ? "vit" : "resnet"},
               {"num_channels", model_.input.c},
-              {"problem_type",
-               model_.loss == "bce" ? "multi_label_classification" : "single_label_classification"}};
+              {"problem_type", read_settings(config_).train.objective.targets == nn::TargetKind::labels
+                                   ? "multi_label_classification"
+                                   : "single_label_classification"}};
     json.update(options_with(is_vit() ? Json{{"image_size", input_sides()}} : Json::object()));
     SortedJson labels;
     for (int label = 0; label < model_.output.c; ++label)

@@ -97,7 +97,7 @@ Settings make_inference_settings(const StoredModel& model, const Config& config,
   Settings settings = read_settings(config);
   settings.data.pictures = pictures;
   if (use == DataUse::predict) settings.data.train.targets.clear();
-  if (settings.train.loss == nn::LossKind::cross_entropy) settings.data.classes = model.output.c;
+  if (settings.train.objective.targets == nn::TargetKind::classes) settings.data.classes = model.output.c;
   return settings;
 }
 

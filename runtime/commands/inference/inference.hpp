@@ -36,7 +36,7 @@ class Inference {
   static Inference of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs);
 
   const Dataset& dataset() const { return dataset_; }
-  nn::LossKind loss() const { return settings_.train.loss; }
+
   const OutputGuard& output_guard() const { return output_guard_; }
 
   // Runs the model. An evaluation returns its statistics. A prediction passes batches of outputs to

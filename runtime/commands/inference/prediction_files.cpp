@@ -69,9 +69,9 @@ PredictionFiles::PredictionFiles(fs::path output, const Inference& inference) : 
 void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
   const Dataset& dataset = inference.dataset();
   const nn::DataLayout& layout = dataset.description.layout;
-  const int max_channels = inference.loss() == nn::LossKind::cross_entropy ? 256
-                           : inference.loss() == nn::LossKind::bce         ? 1
-                                                                           : 0;
+  const int max_channels = dataset.description.targets == nn::TargetKind::classes  ? 256
+                           : dataset.description.targets == nn::TargetKind::labels ? 1
+                                                                                   : 0;
   if (!layout.output.is_spatial() || layout.output.c > max_channels)
     throw InputError(
         fmt::format("{} would hold masks, which need a model with one of up to 256 classes for each "

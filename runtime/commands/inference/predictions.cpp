@@ -23,12 +23,12 @@ std::string name_of_inputs(const DataDescription& data) {
 }  // namespace
 
 bool Predictions::has_one_class(const Inference& inference) {
-  return inference.loss() == nn::LossKind::cross_entropy &&
+  return inference.dataset().description.targets == nn::TargetKind::classes &&
          !inference.dataset().description.layout.output.is_spatial();
 }
 
 Predictions::Predictions(const Inference& inference, std::optional<int> top)
-    : dataset_(inference.dataset()), loss_(inference.loss()), top_(top) {
+    : dataset_(inference.dataset()), top_(top) {
   const nn::DataLayout& layout = dataset_.description.layout;
   const auto size = static_cast<std::size_t>(layout.output.size());
   width_ = std::min<std::size_t>(size, top.value_or(size));
@@ -49,10 +49,10 @@ void Predictions::add(int sample, std::span<const float> output) {
   for (std::size_t pixel = 0; pixel < pixels; ++pixel) {
     const std::span<const float> raw = output.subspan(pixel * channels, channels);
     std::vector<double> values(raw.begin(), raw.end());
-    if (loss_ == nn::LossKind::cross_entropy) softmax(values);
+    if (data.targets == nn::TargetKind::classes) softmax(values);
     for (std::size_t c = 0; c < channels; ++c) {
-      if (loss_ == nn::LossKind::bce) values[c] = nn::sigmoid(raw[c]);
-      if (loss_ == nn::LossKind::mse || loss_ == nn::LossKind::l1)
+      if (data.targets == nn::TargetKind::labels) values[c] = nn::sigmoid(raw[c]);
+      if (data.targets == nn::TargetKind::values)
         values[c] = values[c] * data.target_moments.std[c] + data.target_moments.mean[c];
       all[c * pixels + pixel] = {static_cast<int>(c), static_cast<float>(values[c])};
     }

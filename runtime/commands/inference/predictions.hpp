@@ -33,7 +33,7 @@ class Predictions {
   std::vector<std::vector<std::string>> rows() const;
 
   const Dataset& dataset_;
-  nn::LossKind loss_;
+
   std::optional<int> top_;
   std::size_t width_;          // Scores kept per sample.
   std::vector<Score> scores_;  // The scores of all samples, in sample order.

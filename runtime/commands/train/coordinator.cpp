@@ -244,7 +244,7 @@ class Coordinator {
                       count_ranks_sharing_cores(tasks_.front(), plan_, tasks_);
     summary_.diagnosis = diagnose(plan_, results, cores, settings_.train.exchange);
     summary_.total_s = since_start_.seconds();
-    Evaluation evaluation{{}, data(), settings_.train.loss};
+    Evaluation evaluation{{}, data()};
     for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);
     folder_->write_report(
         report_page(summary_, plan_, inputs_->dataset, evaluation, generate_samples(), folder_->path()));

@@ -1,9 +1,7 @@
-// Lets a loss that is defined sample by sample, as a plugin's is, take the place of a Loss.
+// Makes an objective of a loss that is defined sample by sample, as a plugin's is.
 #pragma once
 
-#include <functional>
-
-#include "nn/graph/step_ops.hpp"
+#include "nn/objectives/objective.hpp"
 
 namespace gputrain::nn {
 
@@ -12,8 +10,10 @@ namespace gputrain::nn {
 using SampleLoss = std::function<Op(const Tensor& output, const Tensor& targets, const Tensor& losses,
                                     const Tensor& gradient)>;
 
-// Writes the totals and the gradient of `loss` from those. A sample whose targets are all ignored does not
-// count.
+Objective objective_of(const std::string& name, TargetKind targets, const SampleLoss& sample_loss);
+
+// Writes the totals and the gradient of `loss` from those of the samples. A sample whose targets are all
+// ignored does not count.
 struct ReduceSampleLosses {
   static constexpr auto name = "reduce_sample_losses";
   Loss loss;
