@@ -233,7 +233,7 @@ def make_loss(config, targets, classes):
     if weight := config.get("pos_weight"):
         weight = (1 - targets).sum(0) / targets.sum(0) if weight == "balanced" else torch.tensor(weight)
         return nn.BCEWithLogitsLoss(pos_weight=weight)
-    plain = {"bce": nn.BCEWithLogitsLoss, "mse": nn.MSELoss, "l1": nn.L1Loss}
+    plain = {"bce": nn.BCEWithLogitsLoss, "mse": nn.MSELoss, "l1": nn.L1Loss, "huber": nn.HuberLoss}
     if config.get("loss") in plain:
         return plain[config["loss"]]()
     weights = config.get("class_weights")
@@ -264,7 +264,7 @@ def train(model, keys, config, inputs, targets):
     x = torch.from_numpy(inputs / np.float32(255) if inputs.dtype == np.uint8 else inputs)
     y = torch.from_numpy(targets)
     mean, std = moments(x)
-    y_mean, y_std = moments(y) if settings.get("loss") in ("mse", "l1") else (None, None)
+    y_mean, y_std = moments(y) if settings.get("loss") in ("mse", "l1", "huber") else (None, None)
     loss_function = make_loss(settings, y, model.eval()(x[:1]).shape[1])
 
     def loss_of(output, wanted):

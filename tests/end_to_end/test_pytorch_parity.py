@@ -150,6 +150,10 @@ CASES = {
         layers: [linear: 12]
         train: {{loss: l1}}
         {SGD}"""),
+    "huber": ((9,), "values", (3,), f"""
+        layers: [linear: 8, relu, linear: 3]
+        train: {{loss: huber}}
+        {SGD}"""),
 }  # fmt: skip
 
 
