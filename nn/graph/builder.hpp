@@ -43,6 +43,8 @@ struct Value {
 
 // The sizes that a language model is made for.
 struct TokenLimits {
+  static constexpr int usual_context = 2048;  // A run takes no longer context unless its config asks.
+
   int vocabulary = 0, context = 0;
   bool states_vocabulary = false;  // If false, the data may choose another.
 };

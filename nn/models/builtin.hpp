@@ -1,6 +1,11 @@
-// The models that a config can ask for by name.
+// The models that a config can ask for by name. Each family's file adds its models to the table here;
+// docs/extending.md explains how.
 #pragma once
 
+#include <algorithm>
+#include <map>
+
+#include "nn/core/registry.hpp"
 #include "nn/layers/options.hpp"
 
 namespace gputrain::nn {
@@ -8,11 +13,36 @@ namespace gputrain::nn {
 // The Python library that has the same model, with the same names for its weights and options.
 enum class Library { none, timm, transformers };
 
+// How that library publishes the model. Importing and exporting both follow this description.
+struct HubFormat {
+  using Names = std::vector<std::string>;
+  using NameMap = std::map<std::string, std::string>;
+
+  Library library = Library::none;
+  std::string type;  // The model_type in config.json, or timm's architecture.
+  Names classes;     // The classes of transformers that fit. An export names the first.
+  Names keys;        // The keys of config.json, or timm's arguments, that are options of the model.
+  NameMap key_aliases;
+  NameMap defaults;  // The library's values for keys that a published file may omit, each as JSON.
+  NameMap
+      supported;  // Further keys that would change the result, each with a JSON list of its harmless values.
+  // The options that state the longest context, or the size and the channels of a picture.
+  std::string context_key, size_key, channels_key;
+
+  std::string body_prefix;  // A file that was saved without the head lacks this start of the tensors' names.
+  std::string embedding;    // A file may hold this tensor under the name of the head that is tied to it.
+  Names unused_tensors;     // The ends of the names of tensors that files may hold, and that nothing reads.
+  // Version 5 of transformers renames the layers that match these regular expressions.
+  NameMap renamed_layers;
+  bool transposes_weights = false;  // True if linear layers are stored as [inputs, outputs].
+
+  bool has_key(const std::string& key) const { return std::ranges::count(keys, key) > 0; }
+};
+
 struct BuiltinModel {
-  std::string name;
-  Library library;
   // Returns the model with the options of model.options, which may be absent.
   std::function<Layer(LayerOptions&)> read;
+  HubFormat hub;
   // A run takes the input and the classes from its data. These are the ones that the model was published or
   // designed for, which `gputrain model` assumes. A language model has Layer::tokens instead.
   Shape input;
@@ -21,9 +51,9 @@ struct BuiltinModel {
   bool gives_masks = false;
 };
 
-const std::vector<BuiltinModel>& builtin_models();
-std::vector<std::string> builtin_model_names();
-// Throws std::invalid_argument for an unknown name.
-const BuiltinModel& builtin_model(std::string_view name);
+inline Registry<BuiltinModel>& model_table() {
+  static Registry<BuiltinModel> table("model");
+  return table;
+}
 
 }  // namespace gputrain::nn

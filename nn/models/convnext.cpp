@@ -1,9 +1,18 @@
-#include "nn/models/convnext.hpp"
-
+// ConvNeXt (Liu and others, 2022), with timm's tensor names.
+#include <array>
 #include <numeric>
+
+#include "nn/models/timm.hpp"
 
 namespace gputrain::nn {
 namespace {
+
+struct ConvnextSize {
+  std::array<int, 4> depths;
+  int width = 0;  // Of the first stage. Each further stage doubles it.
+  // Whether files hold the MLP's weights as those of 1x1 convolutions, as for timm's smallest sizes.
+  bool has_conv_mlp = false;
+};
 
 Layer convnext_norm() { return layer_norm(1e-6F); }
 
@@ -30,8 +39,6 @@ Layer convnext_block(const ConvnextSize& size, const Regularization& regularizat
       }};
 }
 
-}  // namespace
-
 Layer convnext(const ConvnextSize& size, const Regularization& regularization) {
   return {"convnext", [=](Builder& builder, Value x) {
             const double last = std::reduce(size.depths.begin(), size.depths.end()) - 1;
@@ -52,4 +59,16 @@ Layer convnext(const ConvnextSize& size, const Regularization& regularization) {
           }};
 }
 
+const Registration convnext_registration([] {
+  register_timm_model("convnext_atto", 224, convnext, {{2, 2, 6, 2}, 40, true});
+  register_timm_model("convnext_femto", 224, convnext, {{2, 2, 6, 2}, 48, true});
+  register_timm_model("convnext_pico", 224, convnext, {{2, 2, 6, 2}, 64, true});
+  register_timm_model("convnext_nano", 224, convnext, {{2, 2, 8, 2}, 80, true});
+  register_timm_model("convnext_tiny", 224, convnext, {{3, 3, 9, 3}, 96});
+  register_timm_model("convnext_small", 224, convnext, {{3, 3, 27, 3}, 96});
+  register_timm_model("convnext_base", 224, convnext, {{3, 3, 27, 3}, 128});
+  register_timm_model("convnext_large", 224, convnext, {{3, 3, 27, 3}, 192});
+});
+
+}  // namespace
 }  // namespace gputrain::nn

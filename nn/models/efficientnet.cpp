@@ -1,10 +1,16 @@
-#include "nn/models/efficientnet.hpp"
-
+// EfficientNet (Tan and Le, 2019), with timm's tensor names.
 #include <algorithm>
 #include <array>
 
+#include "nn/models/timm.hpp"
+
 namespace gputrain::nn {
 namespace {
+
+// These multiply the channels and the numbers of blocks of EfficientNet-B0.
+struct EfficientnetSize {
+  double width, depth;
+};
 
 struct MobileStage {
   int blocks, kernel, stride, expansion, channels;
@@ -73,14 +79,12 @@ Layer mobile_stages(double width, double depth, const Regularization& regulariza
   return sequential(std::move(stages));
 }
 
-}  // namespace
-
-Layer efficientnet(double width, double depth, const Regularization& regularization) {
+Layer efficientnet(const EfficientnetSize& size, const Regularization& regularization) {
   return {"efficientnet", [=](Builder& builder, Value x) {
-            x = builder.apply("conv_stem", mobile_conv(round_channels(32 * width), 3, 2), x);
+            x = builder.apply("conv_stem", mobile_conv(round_channels(32 * size.width), 3, 2), x);
             x = builder.apply("act", silu(), builder.apply("bn1", batch_norm(), x));
-            x = builder.apply("blocks", mobile_stages(width, depth, regularization), x);
-            x = builder.apply("conv_head", mobile_conv(round_channels(1280 * width)), x);
+            x = builder.apply("blocks", mobile_stages(size.width, size.depth, regularization), x);
+            x = builder.apply("conv_head", mobile_conv(round_channels(1280 * size.width)), x);
             x = builder.apply("act", silu(), builder.apply("bn2", batch_norm(), x));
             x = builder.apply("flatten", flatten(), builder.apply("global_pool", global_avg_pool(), x));
             return builder.apply("classifier", linear(std::nullopt, true, Init::by_fan_out),
@@ -88,4 +92,14 @@ Layer efficientnet(double width, double depth, const Regularization& regularizat
           }};
 }
 
+const Registration efficientnet_registration([] {
+  register_timm_model("efficientnet_b0", 224, efficientnet, {1.0, 1.0});
+  register_timm_model("efficientnet_b1", 240, efficientnet, {1.0, 1.1});
+  register_timm_model("efficientnet_b2", 256, efficientnet, {1.1, 1.2});
+  register_timm_model("efficientnet_b3", 288, efficientnet, {1.2, 1.4});
+  register_timm_model("efficientnet_b4", 320, efficientnet, {1.4, 1.8});
+  register_timm_model("efficientnet_b5", 448, efficientnet, {1.6, 2.2});
+});
+
+}  // namespace
 }  // namespace gputrain::nn

@@ -46,30 +46,30 @@ struct Gpt2 {
   }
 };
 
-}  // namespace
-
-const std::vector<std::string>& gpt2_keys() {
-  static const std::vector<std::string> keys{"vocab_size",
-                                             "n_positions",
-                                             "n_embd",
-                                             "n_layer",
-                                             "n_head",
-                                             "n_inner",
-                                             "activation_function",
-                                             "layer_norm_epsilon",
-                                             "embd_pdrop",
-                                             "attn_pdrop",
-                                             "resid_pdrop",
-                                             "scale_attn_weights",
-                                             "scale_attn_by_inverse_layer_idx",
-                                             "initializer_range",
-                                             "tie_word_embeddings"};
-  return keys;
-}
+const HubFormat gpt2_format{
+    .library = Library::transformers,
+    .type = "gpt2",
+    .classes = {"GPT2LMHeadModel", "GPT2Model"},
+    .keys = {"vocab_size", "n_positions", "n_embd", "n_layer", "n_head", "n_inner", "activation_function",
+             "layer_norm_epsilon", "embd_pdrop", "attn_pdrop", "resid_pdrop", "scale_attn_weights",
+             "scale_attn_by_inverse_layer_idx", "initializer_range", "tie_word_embeddings"},
+    .key_aliases = {{"hidden_size", "n_embd"},
+                    {"max_position_embeddings", "n_positions"},
+                    {"num_attention_heads", "n_head"},
+                    {"num_hidden_layers", "n_layer"}},
+    .defaults = {{"n_positions", "1024"},
+                 {"embd_pdrop", "0.1"},
+                 {"attn_pdrop", "0.1"},
+                 {"resid_pdrop", "0.1"}},
+    .context_key = "n_positions",
+    .body_prefix = "transformer.",
+    .embedding = "transformer.wte.weight",
+    .unused_tensors = {".attn.bias", ".attn.masked_bias"},  // Older versions stored these masks.
+    .transposes_weights = true};
 
 // Unlike in transformers, there is no dropout by default, as in trainers that start from scratch.
 Layer read_gpt2(LayerOptions& options) {
-  options.allow(gpt2_keys());
+  options.allow(gpt2_format.keys);
   const int width = options.integer("n_embd", width_range, 768);
   const Gpt2 model{LanguageOptions::read(options, 50'257, true),
                    options.integer("n_positions", width_range, 1024),
@@ -87,4 +87,7 @@ Layer read_gpt2(LayerOptions& options) {
   return model.language.with_head("gpt2", model.positions, model);
 }
 
+const Registration gpt2_registration([] { model_table().add("gpt2", {read_gpt2, gpt2_format}); });
+
+}  // namespace
 }  // namespace gputrain::nn

@@ -1,19 +1,11 @@
-// The families of language models. Their options are the keys of transformers' config.json, with its
-// defaults, and their tensors have its names.
+// What the families of language models share. Their options are the keys of transformers' config.json, with
+// its defaults, and their tensors have its names.
 #pragma once
 
 #include "nn/layers/sequence_layers.hpp"
+#include "nn/models/builtin.hpp"
 
 namespace gputrain::nn {
-
-enum class LlamaVariant : std::uint8_t { llama, qwen2, qwen3 };
-
-Layer read_gpt2(LayerOptions& options);
-Layer read_llama(LayerOptions& options, LlamaVariant variant);
-
-// These return the keys that the functions above take.
-const std::vector<std::string>& gpt2_keys();
-std::vector<std::string> llama_keys(LlamaVariant variant);
 
 // The options that all families have.
 struct LanguageOptions {

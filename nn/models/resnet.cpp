@@ -1,10 +1,21 @@
-#include "nn/models/resnet.hpp"
-
+// ResNet (He and others, 2016), with the stride in a bottleneck's 3x3 convolution.
+#include <array>
 #include <numeric>
 #include <utility>
 
+#include "nn/models/timm.hpp"
+
 namespace gputrain::nn {
 namespace {
+
+enum class ResnetBlock : std::uint8_t { basic, bottleneck };
+
+struct ResnetSize {
+  ResnetBlock block;
+  std::array<int, 4> depths;
+  // The 3x3 convolution of a bottleneck in the first stage has `groups` groups of `group_width` channels.
+  int groups = 1, group_width = 64;
+};
 
 Layer resnet_conv(int channels, int kernel, int stride = 1, int groups = 1) {
   return conv({channels, Window::square(kernel, stride, kernel / 2), groups, false, Init::by_fan_out});
@@ -42,6 +53,14 @@ Layer resnet_block(const ResnetSize& size, const BlockPlace& place, const Regula
           }};
 }
 
+// The ResNetForImageClassification of transformers has other tensor names, and these keys in its config.json.
+struct TransformersResnet {
+  bool has_basic_blocks;
+  int embedding_size;
+  std::vector<int> hidden_sizes, depths;
+  bool downsample_in_first_stage, downsample_in_bottleneck;
+};
+
 // A convolution and its batch norm, as transformers names them.
 Layer conv_layer(int channels, int kernel, int stride, bool has_relu) {
   return {"conv_layer", [=](Builder& builder, Value x) {
@@ -54,7 +73,7 @@ Layer conv_layer(int channels, int kernel, int stride, bool has_relu) {
 Layer transformers_block(const TransformersResnet& config, int channels, int stride) {
   const int early_stride = config.downsample_in_bottleneck ? stride : 1;
   const Layer branch =
-      config.block == ResnetBlock::basic
+      config.has_basic_blocks
           ? sequential({conv_layer(channels, 3, stride, true), conv_layer(channels, 3, 1, false)})
           : sequential({conv_layer(channels / 4, 1, early_stride, true),
                         conv_layer(channels / 4, 3, stride / early_stride, true),
@@ -68,9 +87,7 @@ Layer transformers_block(const TransformersResnet& config, int channels, int str
           }};
 }
 
-}  // namespace
-
-// Only the first block of a stage has a stride.
+// This has the tensor names of torchvision and timm. Only the first block of a stage has a stride.
 Layer resnet(const ResnetSize& size, const Regularization& regularization) {
   return {"resnet", [=](Builder& builder, Value x) {
             const double last = std::reduce(size.depths.begin(), size.depths.end()) - 1;
@@ -88,24 +105,25 @@ Layer resnet(const ResnetSize& size, const Regularization& regularization) {
           }};
 }
 
-TransformersResnet TransformersResnet::read(LayerOptions& options) {
-  options.allow({"layer_type", "embedding_size", "hidden_sizes", "depths", "downsample_in_first_stage",
-                 "downsample_in_bottleneck"});
-  TransformersResnet config;
-  if (options.word("layer_type", {"basic", "bottleneck"}, "bottleneck") == "basic")
-    config.block = ResnetBlock::basic;
-  config.embedding_size = options.integer("embedding_size", width_range, config.embedding_size);
-  config.hidden_sizes = options.integers("hidden_sizes", {4, width_range.max}, config.hidden_sizes);
-  config.depths = options.integers("depths", {1, 1000}, config.depths);
+const HubFormat transformers_resnet_format{.library = Library::transformers,
+                                           .type = "resnet",
+                                           .classes = {"ResNetForImageClassification"},
+                                           .keys = {"layer_type", "embedding_size", "hidden_sizes", "depths",
+                                                    "downsample_in_first_stage", "downsample_in_bottleneck"},
+                                           .supported = {{"hidden_act", R"(["relu"])"}}};
+
+Layer read_transformers_resnet(LayerOptions& options) {
+  options.allow(transformers_resnet_format.keys);
+  const TransformersResnet config{
+      options.word("layer_type", {"basic", "bottleneck"}, "bottleneck") == "basic",
+      options.integer("embedding_size", width_range, 64),
+      options.integers("hidden_sizes", {4, width_range.max}, {256, 512, 1024, 2048}),
+      options.integers("depths", {1, 1000}, {3, 4, 6, 3}),
+      options.flag("downsample_in_first_stage", false),
+      options.flag("downsample_in_bottleneck", false)};
   if (config.depths.size() != config.hidden_sizes.size())
     options.fail("depths", "must be as long as hidden_sizes");
-  config.downsample_in_first_stage = options.flag("downsample_in_first_stage", false);
-  config.downsample_in_bottleneck = options.flag("downsample_in_bottleneck", false);
-  return config;
-}
-
-Layer TransformersResnet::build() const {
-  return {"resnet", [config = *this](Builder& builder, Value x) {
+  return {"resnet", [config](Builder& builder, Value x) {
             x = builder.apply("resnet.embedder.embedder", conv_layer(config.embedding_size, 7, 2, true), x);
             x = builder.apply("resnet.embedder.pooler", max_pool(Window::square(3, 2, 1)), x);
             for (std::size_t stage = 0; stage < config.depths.size(); ++stage) {
@@ -121,4 +139,21 @@ Layer TransformersResnet::build() const {
           }};
 }
 
+const Registration resnet_registration([] {
+  using enum ResnetBlock;
+  register_timm_model("resnet18", 224, resnet, {basic, {2, 2, 2, 2}});
+  register_timm_model("resnet26", 224, resnet, {bottleneck, {2, 2, 2, 2}});
+  register_timm_model("resnet34", 224, resnet, {basic, {3, 4, 6, 3}});
+  register_timm_model("resnet50", 224, resnet, {bottleneck, {3, 4, 6, 3}});
+  register_timm_model("resnet101", 224, resnet, {bottleneck, {3, 4, 23, 3}});
+  register_timm_model("resnet152", 224, resnet, {bottleneck, {3, 8, 36, 3}});
+  register_timm_model("wide_resnet50_2", 224, resnet, {bottleneck, {3, 4, 6, 3}, 1, 128});
+  register_timm_model("wide_resnet101_2", 224, resnet, {bottleneck, {3, 4, 23, 3}, 1, 128});
+  register_timm_model("resnext50_32x4d", 224, resnet, {bottleneck, {3, 4, 6, 3}, 32, 4});
+  register_timm_model("resnext101_32x8d", 224, resnet, {bottleneck, {3, 4, 23, 3}, 32, 8});
+  model_table().add("transformers_resnet",
+                    {read_transformers_resnet, transformers_resnet_format, {1, 224, 224, 3}, 1000});
+});
+
+}  // namespace
 }  // namespace gputrain::nn

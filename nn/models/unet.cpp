@@ -1,8 +1,8 @@
-#include "nn/models/unet.hpp"
-
+// The U-Net of Ronneberger, Fischer and Brox (2015), with padded convolutions and batch norms.
 #include <fmt/format.h>
 
 #include "nn/layers/layers.hpp"
+#include "nn/models/builtin.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -43,8 +43,6 @@ struct Unet {
   }
 };
 
-}  // namespace
-
 Layer read_unet(LayerOptions& options) {
   options.allow({"widths", "bilinear"});
   const std::vector<int> widths = options.integers("widths", width_range, {32, 64, 128, 256, 512});
@@ -52,4 +50,10 @@ Layer read_unet(LayerOptions& options) {
   return {"unet", Unet{widths, options.flag("bilinear", false)}};
 }
 
+const Registration unet_registration([] {
+  model_table().add("unet",
+                    {.read = read_unet, .input = {1, 256, 256, 3}, .classes = 2, .gives_masks = true});
+});
+
+}  // namespace
 }  // namespace gputrain::nn

@@ -45,6 +45,15 @@ std::optional<T> optional_at(const Json& object, const char* key) {
   return object.contains(key) && !object[key].is_null() ? std::optional(object[key].get<T>()) : std::nullopt;
 }
 
+// Returns those of `keys` that the object has, and that are not null.
+inline Json pick(const Json& object, const std::vector<std::string>& keys) {
+  Json picked = Json::object();
+  for (const std::string& key : keys) {
+    if (object.contains(key) && !object[key].is_null()) picked[key] = object[key];
+  }
+  return picked;
+}
+
 // Serialises `value`. Invalid UTF-8, which paths and process names may hold, is replaced instead of throwing.
 inline std::string json_text(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);

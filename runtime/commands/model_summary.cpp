@@ -63,10 +63,10 @@ std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDes
   return std::nullopt;  // The layers and tensors of a config that cannot train are still worth showing.
 }
 
-ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
-                               const std::function<Config(Config)>& with_flags) {
+ModelSummary summarize_builtin(const std::string& name, const std::function<Config(Config)>& with_flags) {
+  const nn::BuiltinModel& builtin = nn::model_table().at(name);
   const bool takes_tokens = builtin.classes == 0;
-  Config config = Config::parse(fmt::format("{{model: {}, data: {{format: host}}}}", builtin.name));
+  Config config = Config::parse(fmt::format("{{model: {}, data: {{format: host}}}}", name));
   if (!takes_tokens)
     config.set("data.shape", nn::format_sample(builtin.input))
         .set("data.classes", std::to_string(builtin.classes));
@@ -83,9 +83,9 @@ ModelSummary summarize_builtin(const nn::BuiltinModel& builtin,
                                        : fmt::format("this assumes inputs of {} and {} classes; a run takes "
                                                      "both from its data, which --config shows",
                                                      nn::format_dims(summary.input), outputs));
-  if (std::error_code ignored; fs::exists(builtin.name, ignored))
+  if (std::error_code ignored; fs::exists(name, ignored))
     summary.notes.push_back(
-        fmt::format("this is the built-in model; for the run of that name, write ./{}", builtin.name));
+        fmt::format("this is the built-in model; for the run of that name, write ./{}", name));
   return summary;
 }
 
@@ -127,16 +127,15 @@ ModelSummary summarize_model(const Config& config) {
 
 ModelSummary summarize_model(const std::string& name_or_run,
                              const std::function<Config(Config)>& with_flags) {
-  const std::vector<std::string> names = nn::builtin_model_names();
   const std::string name = lowercase(name_or_run);
-  if (std::ranges::count(names, name) > 0) return summarize_builtin(nn::builtin_model(name), with_flags);
+  if (nn::model_table().contains(name)) return summarize_builtin(name, with_flags);
   if (name.ends_with(".yaml") || name.ends_with(".yml"))
     throw InputError(
         fmt::format("{0} is a config, not a run\nwrite gputrain model --config {0}", name_or_run));
   if (std::error_code error; !names_hub_model(name_or_run) && !fs::exists(name_or_run, error) && !error) {
     throw InputError(
         fmt::format("'{}' is neither a built-in model nor a file or folder\ncheck the path, or use {}",
-                    name_or_run, listed(names, "or")));
+                    name_or_run, listed(nn::model_table().names(), "or")));
   }
   return summarize_run(name_or_run, with_flags);
 }

@@ -140,8 +140,7 @@ TokenSettings read_tokens(const Value& section, const DataSettings& data,
     if (!section.has("context") && !model)
       section["context"].fail("is missing\ngive the number of tokens in a sample, such as 256");
     tokens.context = section["context"].integer(
-        context_range,
-        std::min(model.value_or(nn::TokenLimits{}).context, TokenSettings::max_default_context));
+        context_range, std::min(model.value_or(nn::TokenLimits{}).context, nn::TokenLimits::usual_context));
   } else if (!data.shape.empty()) {
     tokens.context = data.shape.front();
   }

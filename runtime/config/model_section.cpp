@@ -1,7 +1,6 @@
 // Reads the `model` section. Each layer reads its own options, through the adapter in this file.
 #include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
-#include "nn/models/builtin.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/model_source.hpp"
 #include "runtime/config/sections.hpp"
@@ -159,15 +158,16 @@ ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_c
     refuse_keys(section, {"name", "options"}, "model.layers is given");
     model.network = nn::sequential(read_layers(section["layers"], context));
   } else {
-    const nn::BuiltinModel& builtin =
-        nn::builtin_model(section.or_short_for("name").word(nn::builtin_model_names()));
-    if (!builtin.has_options) refuse_keys(section, {"options"}, builtin.name + " has none");
+    const std::string name = section.or_short_for("name").word(nn::model_table().names());
+    const nn::BuiltinModel& builtin = nn::model_table().at(name);
+    if (!builtin.has_options) refuse_keys(section, {"options"}, name + " has none");
     Resolved defaults;  // As with a layer, a name alone stays that way in the resolved config.
     ConfigLayerOptions options(
         section.has("options") ? section["options"] : section.absent("options", defaults), context);
     if (section.has("options") && !options.is_map())
       options.fail_as_not(ConfigLayerOptions::whole, "a map like {drop_path_rate: 0.1}");
     model.network = builtin.read(options);
+    model.hub = builtin.hub;
   }
   if (section.has("lora")) model.lora = read_lora(section["lora"]);
   if (model.lora) model.network = with_lora(model.network, *model.lora);

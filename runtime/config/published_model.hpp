@@ -20,24 +20,25 @@ struct ModelFiles {
 // normalisation and the classes will be used.
 Json describe_published_model(const ModelFiles& files, bool is_for_weights_alone);
 
-// The rest serves the readers of each kind of model.
+// A published model's config.json, with the checks that its readers share.
 class PublishedModel {
  public:
   PublishedModel(const ModelFiles& files, bool is_for_weights_alone)
       : files_(files), is_for_weights_alone_(is_for_weights_alone), config_(read("config.json")) {}
 
   const Json& config() const { return config_; }
-  std::string type() const { return config_.value("model_type", "that its config.json does not name"); }
+
   Json read(const std::string& file) const;
   Json read_if_present(const std::string& file) const {
     return files_.has(file) ? read(file) : Json::object();
   }
 
-  void refuse(const std::string& what) const;
+  // Throws InputError for something that gputrain does not have, unless the model only lends its weights.
+  void refuse_if_run(const std::string& what) const;
   // Refuses a key that would change the result. An absent key is fine.
   void require(const Json& object, const std::string& key, const std::vector<Json>& supported) const;
-  // Refuses the keys that do so in every model of transformers. `classes` are those of its classes that fit.
-  void require_plain(const std::vector<std::string>& classes) const;
+  // Returns the `model` section that builds the same model, and refuses a file that it would not reproduce.
+  Json model_section(const std::string& name) const;
 
  private:
   const ModelFiles& files_;
@@ -45,12 +46,11 @@ class PublishedModel {
   Json config_;
 };
 
-// Returns those of `keys` that the object has.
-Json pick(const Json& object, const std::vector<std::string>& keys);
+// Returns what is particular to a classifier of pictures in its description.
+Json describe_classifier(const PublishedModel& published, const std::string& name);
 
-// These return what is particular to that kind in a description.
-Json describe_classifier(const PublishedModel& published);
-Json describe_language_model(const PublishedModel& published);
-bool is_language_model(const PublishedModel& published);
+// Moves the rotary settings to rope_theta and rope_scaling, the spelling that every version of transformers
+// reads.
+void respell_rotary(Json& options);
 
 }  // namespace gputrain

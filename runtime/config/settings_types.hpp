@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "nn/graph/builder.hpp"
 #include "nn/graph/optimizer.hpp"
+#include "nn/models/builtin.hpp"
 #include "nn/objectives/objective.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/config/encoding.hpp"
@@ -41,7 +41,8 @@ struct DeviceSettings {
 
 struct ModelSettings {
   nn::Layer network;
-  std::string yaml;  // The model's name or layers, and its adapter, as YAML, which weights files store.
+  nn::HubFormat hub;  // It has no library if the model is a list of layers.
+  std::string yaml;   // The model's name or layers, and its adapter, as YAML, which weights files store.
   std::optional<fs::path> weights;
   std::vector<std::string> freeze;
   std::optional<nn::Lora> lora;
@@ -83,8 +84,6 @@ struct TableSettings {
 
 // TokenSettings holds the keys that apply if the samples are tokens.
 struct TokenSettings {
-  static constexpr int max_default_context = 2048;
-
   std::vector<fs::path> train, val;  // The last part of a path may be a pattern.
   std::optional<int> context;        // Empty only for `format: host`.
   std::optional<int> end_token;      // It is -1 for `none`.

@@ -97,7 +97,7 @@ class TokenLoader {
       settings_.refuse("data.context", "is missing\ngive the number of tokens in a sample");
     require_vocabulary();
     describe(tokens_.context.value_or(
-                 std::min(model.value_or(nn::TokenLimits{}).context, TokenSettings::max_default_context)),
+                 std::min(model.value_or(nn::TokenLimits{}).context, nn::TokenLimits::usual_context)),
              0, 0);
     layout().train_samples = std::max(settings_.data.samples, settings_.train.batch_size);
     layout().mode = nn::DataMode::hosted;

@@ -4,7 +4,6 @@
 
 #include "nn/graph/attention_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
-#include "nn/models/builtin.hpp"
 #include "runtime/run/recipe.hpp"
 
 namespace gputrain {
@@ -26,9 +25,7 @@ void check_sees_no_later_token(const Settings& settings, const nn::Forward& forw
 // The last layer of a classifier could be reshaped to a mask, but it would not know where anything is.
 void check_keeps_places(const Settings& settings, const nn::Forward& forward) {
   const auto is_pooled = [](const nn::TracedLayer& layer) { return layer.kind == "global_avg_pool"; };
-  const auto name = settings.properties.find("model.name");
-  const bool is_classifier =
-      name != settings.properties.end() && nn::builtin_model(name->second).library != nn::Library::none;
+  const bool is_classifier = settings.model.hub.library != nn::Library::none;
   if (forward.layers.back().output.size() == 1 &&
       (is_classifier || std::ranges::any_of(forward.layers, is_pooled)))
     settings.refuse("model",

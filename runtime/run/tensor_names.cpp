@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "nn/models/builtin.hpp"
+
 namespace gputrain {
 namespace {
 
@@ -14,7 +16,7 @@ Names names_of(const nn::Parameters& parameters) {
   return names;
 }
 
-// The prefix is the one without which the most names are the model's.
+// Picks the prefix whose removal matches the most tensor names.
 std::string find_wrapper_prefix(const Tensors& tensors, const Names& wanted) {
   std::map<std::string, std::size_t> matches{{"", 0}};
   for (const auto& entry : tensors) {
@@ -30,12 +32,19 @@ std::string find_wrapper_prefix(const Tensors& tensors, const Names& wanted) {
   return 2 * count > tensors.size() ? prefix : "";
 }
 
-// These are masks and frequencies that older versions stored, and a layer that no classifier uses.
-bool is_unused(const std::string& name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
-         name.ends_with("rotary_emb.inv_freq") || name.starts_with("pooler.dense.") ||
-         name.starts_with("vit.pooler.dense.");
-}
+// The names under which published files may differ from our models. A file may come from any family.
+struct Aliases {
+  Aliases() {
+    for (const std::string& model : nn::model_table().names()) {
+      const nn::HubFormat& hub = nn::model_table().at(model).hub;
+      body_prefixes.insert(hub.body_prefix);
+      embeddings.insert(hub.embedding);
+      unused.insert(hub.unused_tensors.begin(), hub.unused_tensors.end());
+    }
+  }
+
+  Names body_prefixes, embeddings, unused;
+};
 
 bool start_alike(const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape || a.shape.size() != 2) return false;
@@ -47,10 +56,10 @@ bool start_alike(const StoredTensor& a, const StoredTensor& b) {
 }
 
 // A file may hold a tied table under either of its names, or under both.
-void merge_tied_head(Tensors& tensors, const Names& wanted) {
+void merge_tied_head(Tensors& tensors, const Names& wanted, const Names& embeddings) {
   const auto head = tensors.find("lm_head.weight");
   if (head == tensors.end() || wanted.contains(head->first)) return;
-  for (const char* table : {"transformer.wte.weight", "model.embed_tokens.weight"}) {
+  for (const std::string& table : embeddings) {
     if (wanted.contains(table) &&
         start_alike(tensors.insert({table, head->second}).first->second, head->second)) {
       tensors.erase(head);
@@ -75,16 +84,18 @@ std::string drop_wrapper_prefix(TensorFile& file, const nn::Parameters& paramete
 
 void use_canonical_names(TensorFile& file, const nn::Parameters& parameters) {
   const Names wanted = names_of(parameters);
+  const Aliases aliases;
   Tensors renamed;
   for (const auto& [stored_name, tensor] : file.tensors) {
     std::string name = stored_name;
-    for (const std::string prefix : {"transformer.", "model.", "vit."}) {
+    for (const std::string& prefix : aliases.body_prefixes) {
       if (!wanted.contains(name) && wanted.contains(prefix + name) && !file.tensors.contains(prefix + name))
         name.insert(0, prefix);
     }
-    if (wanted.contains(name) || !is_unused(name)) renamed[name] = tensor;
+    const auto ends_name = [&](const std::string& end) { return name.ends_with(end); };
+    if (wanted.contains(name) || std::ranges::none_of(aliases.unused, ends_name)) renamed[name] = tensor;
   }
-  merge_tied_head(renamed, wanted);
+  merge_tied_head(renamed, wanted, aliases.embeddings);
   file.tensors = std::move(renamed);
 }
 

@@ -83,7 +83,7 @@ TEST(Arena, BuffersThatLiveTogetherNeverShareBytes) {
 }
 
 Recipe recipe_for(const std::string& model, int passes) {
-  const bool takes_tokens = builtin_model(model).classes == 0;
+  const bool takes_tokens = model_table().at(model).classes == 0;
   const std::string data = takes_tokens ? "context: 64" : "shape: [1]";
   Recipe recipe{
       .model = read_settings(Config::parse("data: {format: synthetic, " + data + "}\nmodel: " + model))
@@ -188,7 +188,7 @@ TEST(Parameters, TheBaseOfAnAdapterIsHeldOnceIn16Bits) {
 }
 
 TEST(Fusion, EveryTemporaryIsWrittenBeforeItIsRead) {
-  for (const std::string& model : builtin_model_names()) {
+  for (const std::string& model : model_table().names()) {
     const FusedStep fused(model);
     std::set<int> written;
     for (const Access& access : accesses_of(fused.ops)) {

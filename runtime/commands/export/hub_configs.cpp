@@ -4,8 +4,9 @@
 
 #include <regex>
 
-#include "nn/models/builtin.hpp"
+#include "nn/layers/sequence_layers.hpp"
 #include "runtime/config/node.hpp"
+#include "runtime/config/published_model.hpp"
 
 namespace gputrain {
 namespace {
@@ -31,10 +32,12 @@ Json option_as_json(const Node& node) {
 
 class HubConfigs {
  public:
-  HubConfigs(const StoredModel& model, const Settings& settings) : model_(model), config_(settings.config) {
-    const Node section = parse_yaml(settings.model.yaml, {});
-    if (const Node* name = section.find("name")) name_ = name->text;
-    if (library() == nn::Library::none) refuse("is of no family that transformers or timm has");
+  HubConfigs(const StoredModel& model, const Settings& settings)
+      : model_(model),
+        hub_(settings.model.hub),
+        targets_(settings.train.objective.targets),
+        config_(settings.config) {
+    if (hub_.library == nn::Library::none) refuse("is of no family that transformers or timm has");
     if (model.scaling.has_scaled_targets ||
         (!model.scaling.encoding.has_tokens && !model.scaling.inputs_are_bytes))
       refuse("scales its inputs or targets in a way that the files of transformers and timm cannot state");
@@ -42,7 +45,7 @@ class HubConfigs {
 
   TextFiles describe(const Json& token_ids) {
     if (model_.scaling.encoding.has_tokens) return {{"config.json", json_text(language_model(token_ids), 2)}};
-    if (library() == nn::Library::timm) return {{"config.json", json_text(timm_model(), 2)}};
+    if (hub_.library == nn::Library::timm) return {{"config.json", json_text(timm_model(), 2)}};
     return {{"config.json", json_text(transformers_classifier(), 2)},
             {"preprocessor_config.json", json_text(processor(), 2)}};
   }
@@ -62,8 +65,7 @@ class HubConfigs {
     return option_as_json(parse_yaml(read_settings(config_).model.yaml, {})).value("options", Json::object());
   }
 
-  nn::Library library() const { return name_.empty() ? nn::Library::none : nn::builtin_model(name_).library; }
-  bool is_vit() const { return name_.find("vit") != std::string::npos || name_.starts_with("deit"); }
+  bool has_fixed_size() const { return !hub_.size_key.empty(); }
   Json input_sides() const {
     return model_.input.h == model_.input.w ? Json(model_.input.h) : Json{model_.input.h, model_.input.w};
   }
@@ -73,42 +75,34 @@ class HubConfigs {
   }
 
   Json language_model(const Json& token_ids) {
-    const std::map<std::string, std::string> classes{{"gpt2", "GPT2LMHeadModel"},
-                                                     {"llama", "LlamaForCausalLM"},
-                                                     {"qwen2", "Qwen2ForCausalLM"},
-                                                     {"qwen3", "Qwen3ForCausalLM"}};
-    Json json{{"architectures", Json::array({classes.at(name_)})},
-              {"model_type", name_},
+    Json json{{"architectures", Json::array({hub_.classes.front()})},
+              {"model_type", hub_.type},
               {"torch_dtype", "float32"}};
     json.update(options_with({{"vocab_size", model_.output.c}}));
     json.update(token_ids);
-    if (name_ == "gpt2") return json;
-    if (!json.contains("num_key_value_heads")) json["num_key_value_heads"] = json["num_attention_heads"];
-    // Every version of transformers reads the earlier spelling of the rotary settings.
-    Json rope = json.value("rope_scaling", Json::object());
-    rope.update(json.value("rope_parameters", Json::object()));
-    json["rope_theta"] = rope.value("rope_theta", json.value("rope_theta", 10'000.0));
-    const std::string type =
-        rope.value("rope_type", rope.value("type", rope.contains("factor") ? "linear" : "default"));
-    for (const char* key : {"rope_theta", "type"}) rope.erase(key);
-    rope["rope_type"] = type;
-    json.erase("rope_parameters");
-    json["rope_scaling"] = type == "default" ? Json() : rope;
+    if (hub_.has_key("num_key_value_heads"))
+      json.emplace("num_key_value_heads", json["num_attention_heads"].get<int>());
+    if (!hub_.has_key("rope_scaling")) return json;
+    respell_rotary(json);
+    json.emplace("rope_theta", nn::Rotary().base);
+    Json& rope = json["rope_scaling"];
+    rope.emplace("rope_type", rope.value("type", rope.contains("factor") ? "linear" : "default"));
+    rope.erase("type");
+    if (rope["rope_type"] == "default") rope = nullptr;
     return json;
   }
 
   Json timm_model() {
-    const std::map<std::string, std::string> timm_names{{"vit_s16", "vit_small_patch16_224"},
-                                                        {"vit_b16", "vit_base_patch16_224"}};
     const nn::Shape& input = model_.input;
     const ImageRule rule = image_rule();
-    Json json{{"architecture", timm_names.contains(name_) ? timm_names.at(name_) : name_},
+    Json json{{"architecture", hub_.type},
               {"num_classes", model_.output.c},
-              {"model_args", is_vit() ? options_with({{"img_size", input_sides()}, {"in_chans", input.c}})
-                                      : Json{{"in_chans", input.c}}},
+              {"model_args",
+               has_fixed_size() ? options_with({{hub_.size_key, input_sides()}, {hub_.channels_key, input.c}})
+                                : Json{{"in_chans", input.c}}},
               {"pretrained_cfg",
                {{"input_size", {input.c, input.h, input.w}},
-                {"fixed_input_size", is_vit()},
+                {"fixed_input_size", has_fixed_size()},
                 {"interpolation", rule.is_bicubic ? "bicubic" : "bilinear"},
                 {"crop_pct", rule.crop_fraction},
                 {"crop_mode", rule.squashes ? "squash" : "center"},
@@ -121,14 +115,12 @@ class HubConfigs {
   }
 
   Json transformers_classifier() {
-    Json json{{"architectures",
-               Json::array({is_vit() ? "ViTForImageClassification" : "ResNetForImageClassification"})},
-              {"model_type", is_vit() ? "vit" : "resnet"},
+    Json json{{"architectures", Json::array({hub_.classes.front()})},
+              {"model_type", hub_.type},
               {"num_channels", model_.input.c},
-              {"problem_type", read_settings(config_).train.objective.targets == nn::TargetKind::labels
-                                   ? "multi_label_classification"
-                                   : "single_label_classification"}};
-    json.update(options_with(is_vit() ? Json{{"image_size", input_sides()}} : Json::object()));
+              {"problem_type", targets_ == nn::TargetKind::labels ? "multi_label_classification"
+                                                                  : "single_label_classification"}};
+    json.update(options_with(has_fixed_size() ? Json{{hub_.size_key, input_sides()}} : Json::object()));
     SortedJson labels;
     for (int label = 0; label < model_.output.c; ++label)
       labels[std::to_string(label)] = model_.scaling.encoding.class_name(label);
@@ -139,7 +131,7 @@ class HubConfigs {
   Json processor() const {
     const ImageRule rule = image_rule();
     const Json sides{{"height", model_.input.h}, {"width", model_.input.w}};
-    Json json{{"image_processor_type", is_vit() ? "ViTImageProcessor" : "ConvNextImageProcessor"},
+    Json json{{"image_processor_type", has_fixed_size() ? "ViTImageProcessor" : "ConvNextImageProcessor"},
               {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
               {"image_mean", model_.scaling.inputs.mean},
               {"image_std", model_.scaling.inputs.std}};
@@ -148,7 +140,7 @@ class HubConfigs {
       json.update({{"image_processor_type", "ViTImageProcessor"}, {"size", sides}});
     else if (rule.squashes || rule.size.h != rule.size.w)
       refuse("resizes its pictures in a way that the files of transformers cannot state");
-    else if (!is_vit())
+    else if (!has_fixed_size())
       json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", rule.crop_fraction}});
     else
       json.update({{"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
@@ -158,8 +150,9 @@ class HubConfigs {
   }
 
   const StoredModel& model_;
+  const nn::HubFormat& hub_;
+  nn::TargetKind targets_;
   Config config_;
-  std::string name_;
 };
 
 }  // namespace

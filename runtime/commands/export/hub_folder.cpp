@@ -39,19 +39,13 @@ void add_merged_model(const StoredModel& model, const Settings& settings, const 
   }
 }
 
-// Version 5 of transformers renames the layers of a ViT when it loads them, and PEFT goes by the new names.
-// PEFT ignores what its model lacks, so an adapter that has both names loads in either version.
-std::set<std::string> names_in_any_version(const std::string& name) {
-  static const std::regex in_vit_block(R"(vit\.encoder\.layer\.(\d+)\.(.*)(\.lora_.*))");
-  static const std::map<std::string, std::string> new_names{{"attention.attention.query", "attention.q_proj"},
-                                                            {"attention.attention.key", "attention.k_proj"},
-                                                            {"attention.attention.value", "attention.v_proj"},
-                                                            {"attention.output.dense", "attention.o_proj"},
-                                                            {"intermediate.dense", "mlp.fc1"},
-                                                            {"output.dense", "mlp.fc2"}};
-  std::smatch parts;
-  if (!std::regex_match(name, parts, in_vit_block)) return {name};
-  return {name, fmt::format("vit.layers.{}.{}{}", parts.str(1), new_names.at(parts.str(2)), parts.str(3))};
+// Version 5 of transformers renames some layers when it loads them, and PEFT goes by the new names. PEFT
+// ignores what its model lacks, so an adapter that has both names loads in either version.
+std::set<std::string> names_in_any_version(const std::string& name, const nn::HubFormat& hub) {
+  std::set<std::string> names{name};
+  for (const auto& [pattern, renamed] : hub.renamed_layers)
+    names.insert(std::regex_replace(name, std::regex(pattern), renamed));
+  return names;
 }
 
 // A language model's targets are listed by the ends of their names, as serving tools expect. In other models
@@ -67,7 +61,7 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
   if (is_language_model) targets = {lora->targets.begin(), lora->targets.end()};
   std::set<std::string> heads;
   for (const nn::Parameter& parameter : parameters) {
-    for (const std::string& name : names_in_any_version(parameter.name)) {
+    for (const std::string& name : names_in_any_version(parameter.name, settings.model.hub)) {
       add_tensor(folder.weights, "base_model.model." + name, parameter, weights);
       const std::string layer = name.substr(0, name.rfind(".lora_"));
       if (!is_adapter(parameter))
@@ -91,7 +85,7 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
                                                                        : Json(lora->alpha)},
                  {"lora_dropout", Json::parse(fmt::format("{}", lora->dropout))},
                  {"bias", "none"},
-                 {"fan_in_fan_out", settings.model.network.kind == "gpt2"},
+                 {"fan_in_fan_out", settings.model.hub.transposes_weights},
                  {"target_modules", targets},
                  {"modules_to_save", heads.empty() ? Json() : Json(heads)},
                  {"inference_mode", true}},

@@ -1,7 +1,8 @@
-// The options that timm's families share.
+// What timm's families share.
 #pragma once
 
 #include "nn/layers/layers.hpp"
+#include "nn/models/builtin.hpp"
 
 namespace gputrain::nn {
 
@@ -25,5 +26,14 @@ struct Regularization {
     return drop_path_rate > 0 ? builder.apply("drop_path", drop_path(rate), x) : x;
   }
 };
+
+// Adds a classifier for ImageNet that pools over the whole picture. `side` is that of its usual input.
+template <class Size>
+void register_timm_model(const char* name, int side, Layer (*build)(const Size&, const Regularization&),
+                         const Size& size) {
+  const auto read = [=](LayerOptions& options) { return build(size, Regularization::read(options)); };
+  const HubFormat hub{.library = Library::timm, .type = name, .supported = {{"global_pool", R"(["avg"])"}}};
+  model_table().add(name, {read, hub, {1, side, side, 3}, 1000});
+}
 
 }  // namespace gputrain::nn
