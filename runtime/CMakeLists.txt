@@ -21,7 +21,7 @@ add_library(gputrain_core STATIC ${core_sources} worker/device.cpp worker/tuning
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gputrain_core
   PUBLIC gputrain_nn nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE gputrain_yaml gputrain_jpeg PNG::PNG gputrain_optional)
+  PRIVATE gputrain_yaml gputrain_jpeg gputrain_libraries)
 # This file compiles stb_image, whose names and macros must not reach other files.
 set_source_files_properties(formats/bmp.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

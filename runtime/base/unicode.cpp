@@ -1,7 +1,6 @@
 #include "runtime/base/unicode.hpp"
 
-#include <fmt/format.h>
-#include <gputrain/errors.hpp>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -9,12 +8,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/base/build_info.hpp"
 #include "runtime/base/text.hpp"
-
-#ifdef GPUTRAIN_HAS_UTF8PROC
-#include <utf8proc.h>
-#endif
 
 namespace gputrain {
 namespace {
@@ -38,7 +32,6 @@ bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
 }
 
-#ifdef GPUTRAIN_HAS_UTF8PROC
 std::string normalize_unicode(std::string_view text, bool folds_case) {
   const int options =
       UTF8PROC_STABLE | UTF8PROC_COMPOSE | (folds_case ? UTF8PROC_CASEFOLD | UTF8PROC_COMPAT : 0);
@@ -49,20 +42,6 @@ std::string normalize_unicode(std::string_view text, bool folds_case) {
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(mapped, std::free);
   return size < 0 ? std::string(text) : std::string(mapped, mapped + size);
 }
-#else
-// Most text is composed already. These are the first bytes of combining accents, of the parts of Korean
-// syllables, and of the Japanese voicing marks.
-std::string normalize_unicode(std::string_view text, bool folds_case) {
-  for (const char* combining : {"\xcc", "\xe1\x85", "\xe3\x82\x99", "\xe3\x82\x9a"}) {
-    if (text.find(combining) != std::string_view::npos)
-      throw InputError(
-          fmt::format("'{}' has combining characters, and this gputrain was built without utf8proc\ninstall "
-                      "that and build again",
-                      printable(text)));
-  }
-  return folds_case ? lowercase(text) : std::string(text);
-}
-#endif
 
 }  // namespace
 

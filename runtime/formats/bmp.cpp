@@ -56,6 +56,6 @@ Image decode_bmp(std::string_view bytes, const DecodeOptions& options) {
 }  // namespace gputrain
 #else
 gputrain::Image gputrain::decode_bmp(std::string_view /*bytes*/, const DecodeOptions& /*options*/) {
-  fail_without_library("BMP", "stb");
+  throw InputError("it is a BMP, and this gputrain was built without stb; install that and build again");
 }
 #endif

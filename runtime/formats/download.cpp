@@ -1,18 +1,15 @@
 #include "runtime/formats/download.hpp"
 
+#include <curl/curl.h>
 #include <fmt/ranges.h>
 #include <gputrain/errors.hpp>
+#include <openssl/evp.h>
 
 #include <array>
 #include <memory>
 
-#include "runtime/base/build_info.hpp"
 #include "runtime/base/environment.hpp"
 #include "runtime/base/text.hpp"
-
-#if defined(GPUTRAIN_HAS_CURL) && defined(GPUTRAIN_HAS_CRYPTO)
-#include <curl/curl.h>
-#include <openssl/evp.h>
 
 namespace gputrain {
 namespace {
@@ -103,14 +100,3 @@ std::string file_digest(const char* algorithm, const std::string& prefix, const 
 }
 
 }  // namespace gputrain
-#else
-// What the cache holds can still be used, as it can without a network.
-gputrain::HttpResponse gputrain::send_request(const HttpRequest& /*request*/) {
-  return {.failure = "this gputrain was built without libcurl or libcrypto"};
-}
-
-std::string gputrain::file_digest(const char* /*algorithm*/, const std::string& /*prefix*/,
-                                  const fs::path& /*file*/) {
-  return "";
-}
-#endif

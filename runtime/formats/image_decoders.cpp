@@ -59,11 +59,6 @@ Image decode_image(std::string_view bytes, const DecodeOptions& options) {
   return decoders.at(static_cast<std::size_t>(*format))(bytes, options);
 }
 
-void fail_without_library(const char* format, const char* library) {
-  throw InputError(fmt::format(
-      "it is a {}, and this gputrain was built without {}; install that and build again", format, library));
-}
-
 void check_size(std::int64_t width, std::int64_t height, const DecodeOptions& options) {
   if (width < 1 || height < 1 || width > options.max_pixels / height)
     throw InputError(

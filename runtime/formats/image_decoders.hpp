@@ -14,9 +14,6 @@ Image decode_webp(std::string_view bytes, const DecodeOptions& options);
 Image decode_tiff(std::string_view bytes, const DecodeOptions& options);
 Image decode_bmp(std::string_view bytes, const DecodeOptions& options);
 
-// Throws the error of a format whose library this build lacks.
-[[noreturn]] void fail_without_library(const char* format, const char* library);
-
 void check_size(std::int64_t width, std::int64_t height, const DecodeOptions& options);
 
 constexpr int upright = 1;  // The EXIF orientation that needs no rotation or flip.

@@ -1,14 +1,10 @@
 #include "runtime/formats/split_pattern.hpp"
 
+#define PCRE2_CODE_UNIT_WIDTH 8
 #include <gputrain/errors.hpp>
+#include <pcre2.h>
 
 #include <array>
-
-#include "runtime/base/build_info.hpp"
-
-#ifdef GPUTRAIN_HAS_PCRE2
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 
 namespace gputrain {
 namespace {
@@ -76,17 +72,3 @@ void SplitPattern::split(std::string_view text, const std::function<void(std::st
 }
 
 }  // namespace gputrain
-#else
-namespace gputrain {
-
-SplitPattern::SplitPattern(std::string_view /*pattern*/, bool /*is_literal*/) {
-  throw InputError(
-      "this gputrain was built without PCRE2, which tokenizers need\ninstall that and build again");
-}
-
-void SplitPattern::split(std::string_view text, const std::function<void(std::string_view)>& visit) const {
-  visit(text);
-}
-
-}  // namespace gputrain
-#endif

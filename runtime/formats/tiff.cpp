@@ -1,18 +1,15 @@
-// Decodes TIFF files with libtiff, if the build found it.
+// Decodes TIFF files with libtiff.
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
+#include <tiffio.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdarg>
 
-#include "runtime/base/build_info.hpp"
 #include "runtime/formats/array.hpp"
 #include "runtime/formats/image_decoders.hpp"
-
-#ifdef GPUTRAIN_HAS_TIFF
-#include <tiffio.h>
 
 namespace gputrain {
 namespace {
@@ -204,8 +201,3 @@ Image decode_tiff(std::string_view bytes, const DecodeOptions& options) {
 }
 
 }  // namespace gputrain
-#else
-gputrain::Image gputrain::decode_tiff(std::string_view /*bytes*/, const DecodeOptions& /*options*/) {
-  fail_without_library("TIFF", "libtiff");
-}
-#endif

@@ -1,11 +1,8 @@
-// Decodes WebP files with libwebp, if the build found it.
+// Decodes WebP files with libwebp.
 #include <gputrain/errors.hpp>
-
-#include "runtime/base/build_info.hpp"
-#include "runtime/formats/image_decoders.hpp"
-
-#ifdef GPUTRAIN_HAS_WEBP
 #include <webp/demux.h>
+
+#include "runtime/formats/image_decoders.hpp"
 
 namespace gputrain {
 
@@ -31,8 +28,3 @@ Image decode_webp(std::string_view bytes, const DecodeOptions& options) {
 }
 
 }  // namespace gputrain
-#else
-gputrain::Image gputrain::decode_webp(std::string_view /*bytes*/, const DecodeOptions& /*options*/) {
-  fail_without_library("WebP", "libwebp");
-}
-#endif
