@@ -82,10 +82,9 @@ Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const 
 // Gives every rank the starting point of rank 0. The values travel later, while the trainers read them.
 void broadcast_start(Checkpoint& start, const Group& group) {
   nn::Snapshot& snapshot = start.snapshot;
-  std::vector<std::uint8_t> packed =
-      Json::to_cbor(encode(WorkerResult{.trainer_state = start.trainer_state}));
+  std::vector<std::uint8_t> packed = Json::to_cbor(Json(start.trainer_state));
   group.broadcast(packed);
-  start.trainer_state = std::get<WorkerResult>(decode_worker_message(Json::from_cbor(packed))).trainer_state;
+  Json::from_cbor(packed).get_to(start.trainer_state);
   group.broadcast_value(snapshot.optimizer);
   snapshot.step = start.trainer_state.step;
   for (nn::ValueSource* source :

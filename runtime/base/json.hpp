@@ -28,16 +28,34 @@ requires(!std::same_as<T, bool>) struct JsonSerializer<T> : nlohmann::adl_serial
   }
 };
 
+// An empty optional is null.
+template <class T>
+struct JsonSerializer<std::optional<T>> {
+  static void to_json(auto& json, const std::optional<T>& value) { value ? json = *value : json = nullptr; }
+  static void from_json(const auto& json, std::optional<T>& value) {
+    json.is_null() ? value.reset() : static_cast<void>(value = json.template get<T>());
+  }
+};
+
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, std::int64_t,
                                   std::uint64_t, double, std::allocator, JsonSerializer>;
 // Json finds a key by comparing it with each in turn. This type sorts its keys, and so suits large objects.
 using SortedJson = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t, std::uint64_t,
                                         double, std::allocator, JsonSerializer>;
 
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
+// Makes a struct convertible to and from a JSON object with the listed fields, for files and messages alike.
+// A field that the object lacks keeps its default. These are templates so that only their users compile them.
+#define GPUTRAIN_JSON_FIELDS(Type, ...)                                          \
+  void to_json(std::same_as<Json> auto& json, const Type& value) {               \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(GPUTRAIN_WRITE_FIELD, __VA_ARGS__)) \
+  }                                                                              \
+  void from_json(const std::same_as<Json> auto& json, Type& value) {             \
+    const auto& object = json.template get_ref<const Json::object_t&>();         \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(GPUTRAIN_READ_FIELD, __VA_ARGS__))  \
+  }
+#define GPUTRAIN_WRITE_FIELD(name) json[#name] = value.name;
+#define GPUTRAIN_READ_FIELD(name) \
+  if (object.count(#name) > 0) object.at(#name).get_to(value.name);
 
 // Returns nothing if the key is absent or null.
 template <class T>

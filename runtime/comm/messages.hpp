@@ -198,10 +198,10 @@ struct RankMessage {
 using TaskMessage =
     std::variant<KeepAlive, DataRequest, TaskRegistration, StartWorkers, RankMessage, TaskResult>;
 
-Json encode(TaskMessage message);
+Json encode(const TaskMessage& message);
 TaskMessage decode_task_message(const Json& message);
-Json encode(WorkerJob job);
-Json encode(WorkerMessage message);
+Json encode(const WorkerJob& job);
+Json encode(const WorkerMessage& message);
 WorkerJob decode_job(const Json& message);
 WorkerMessage decode_worker_message(const Json& message);
 

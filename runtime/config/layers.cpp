@@ -30,17 +30,13 @@ Layer pool_layer(const char* name, const layers::Pool& pool) {
 // These two also take a layers::Transformer.
 template <class Options>
 Json attention_json(const Options& options) {
-  return {{"heads", options.heads},
-          {"kv_heads", or_null(options.kv_heads)},
-          {"causal", or_null(options.causal)},
-          {"rotary", options.rotary},
-          {"dropout", options.dropout},
-          {"bias", options.bias}};
+  return {{"heads", options.heads},   {"kv_heads", options.kv_heads}, {"causal", options.causal},
+          {"rotary", options.rotary}, {"dropout", options.dropout},   {"bias", options.bias}};
 }
 
 template <class Options>
 Json mlp_json(const Options& options) {
-  return {{"hidden", or_null(options.hidden)},
+  return {{"hidden", options.hidden},
           {"activation", options.activation},
           {"gated", options.gated},
           {"bias", options.bias}};

@@ -121,7 +121,7 @@ Json describe_classifier(const PublishedModel& published, const std::string& nam
       {"input_shape", {model.moments.mean.size(), side, side}},
       {"output_shape", {std::max(model.classes, 1)}},
       {"inputs_are_bytes", true},
-      {"normalize", {{"mean", model.moments.mean}, {"std", model.moments.std}}},
+      {"normalize", model.moments},
       {"data",
        {{"format", "images"}, {"class_names", names_in(model.labels, model.classes)}, {"resize", resize}}}};
 }

@@ -13,6 +13,7 @@
 #include "nn/models/builtin.hpp"
 #include "nn/objectives/objective.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/json.hpp"
 #include "runtime/config/encoding.hpp"
 
 namespace gputrain {
@@ -58,6 +59,8 @@ struct Moments {
   // Returns the moments that leave data unchanged.
   static Moments none(int channels) { return {std::vector(channels, 0.0), std::vector(channels, 1.0)}; }
 };
+
+GPUTRAIN_JSON_FIELDS(Moments, mean, std)
 
 inline Moments imagenet_moments() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
 

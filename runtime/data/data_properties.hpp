@@ -6,9 +6,7 @@
 
 namespace gputrain {
 
-// These strings are part of checkpoint format 1 and must never change. They read as English, but messages
-// take their wording from `with_labels`. To add a property, add a key here and a label in
-// data_properties.cpp.
+// These strings are part of checkpoint format 1 and must never change. Messages show them as they are.
 namespace data_key {
 constexpr const char* train_samples = "the number of training samples";
 constexpr const char* val_samples = "the number of validation samples";
@@ -23,9 +21,6 @@ constexpr const char* normalization_checksum = "the checksum of the normalisatio
 constexpr const char* split_text_checksum = "the checksum of the text that is split";
 constexpr const char* split_rows_checksum = "the sum of the checksums of the rows that are split";
 }  // namespace data_key
-
-// Replaces each data key by its wording for messages. Any other key stays as it is.
-Properties with_labels(const Properties& properties);
 
 // Returns those by which `eval` knows a run's validation set. The list of pictures is not among them:
 // files.txt identifies each picture, and a run may outlive the repair of one.

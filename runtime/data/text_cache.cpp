@@ -12,7 +12,7 @@ namespace gputrain {
 namespace {
 
 // Increase this version whenever the same text would give another file than before.
-constexpr int text_cache_version = 2;
+constexpr int text_cache_version = 3;
 constexpr auto private_file = fs::perms::owner_read | fs::perms::owner_write;
 
 // The time of the last change to a file's status shows a write even if its other time was set back.
@@ -76,11 +76,7 @@ std::optional<CachedText> open_entry(const fs::path& tokens) try {
   const std::optional<Json> index = read_index(tokens);
   if (!index || checksum_of_tokens(*file) != index->at("checksum").get<std::string>()) return std::nullopt;
   utimensat(AT_FDCWD, index_of(tokens).c_str(), nullptr, 0);  // The index's time is that of the last use.
-  return CachedText{tokens,
-                    {index->at("documents"), index->at("completions"), index->at("conversations"),
-                     index->at("bytes"), index->at("dropped_bytes"), index->at("muted")},
-                    index->at("checksum"),
-                    file};
+  return CachedText{tokens, index->at("summary"), index->at("checksum"), file};
 } catch (const InputError&) {
   return std::nullopt;
 }
@@ -156,12 +152,7 @@ void write_entry(const fs::path& tokens, const std::vector<fs::path>& files, con
   writer.commit();
   std::string index;
   Json::to_cbor({{"checksum", checksum_of_tokens(InputFile(tokens, "the cache"))},
-                 {"documents", summary.has_documents},
-                 {"completions", summary.has_completions},
-                 {"conversations", summary.has_conversations},
-                 {"bytes", summary.bytes},
-                 {"dropped_bytes", summary.dropped_bytes},
-                 {"muted", summary.muted},
+                 {"summary", summary},
                  {"host", host_name()},
                  {"sources", sources}},
                 index);

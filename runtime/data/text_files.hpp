@@ -26,6 +26,9 @@ struct TextSummary {
                             std::vector<std::string>& notes) const;
 };
 
+GPUTRAIN_JSON_FIELDS(TextSummary, has_documents, has_completions, has_conversations, bytes, dropped_bytes,
+                     muted)
+
 // Passes each document or example to `use`, in order, and without start and end tokens. The files must hold
 // only one of the two.
 TextSummary tokenize_files(const std::vector<fs::path>& files, const TextReading& reading,

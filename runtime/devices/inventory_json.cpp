@@ -16,41 +16,6 @@ namespace {
 constexpr std::size_t max_inventory_bytes = 4 << 20;
 constexpr std::array claim_names{"none", "shared", "exclusive"};
 
-Json pcie_link_to_json(const PcieLink& link) {
-  return link.width == 0 ? Json() : Json{{"generation", link.generation}, {"width", link.width}};
-}
-
-Json gpu_to_json(const Gpu& gpu) {
-  Json processes = Json::array();
-  for (const GpuProcess& process : gpu.processes) {
-    processes.push_back({{"pid", process.pid},
-                         {"name", process.name},
-                         {"memory_mib", process.memory_mib},
-                         {"graphics", process.graphics}});
-  }
-  return {{"index", gpu.index},
-          {"cuda_ordinal", or_null(gpu.cuda_ordinal)},
-          {"uuid", gpu.uuid},
-          {"pci", gpu.pci},
-          {"name", gpu.name},
-          {"compute_capability",
-           gpu.compute_capability == 0 ? Json() : Json(capability_text(gpu.compute_capability))},
-          {"memory_mib", gpu.memory_mib},
-          {"free_mib", or_null(gpu.free_mib)},
-          {"reserved_mib", gpu.reserved_mib},
-          {"multiprocessors", gpu.multiprocessors},
-          {"clock_mhz", gpu.clock_mhz},
-          {"numa_node", or_null(gpu.numa_node)},
-          {"utilization_percent", or_null(gpu.utilization_percent)},
-          {"pcie", pcie_link_to_json(gpu.pcie)},
-          {"best_pcie", pcie_link_to_json(gpu.best_pcie)},
-          {"display", gpu.display},
-          {"processes", processes},
-          {"claim", claim_names.at(static_cast<std::size_t>(gpu.claim))},
-          {"error", or_null(gpu.error)},
-          {"properties", gpu.properties}};
-}
-
 // Reads the fields of one JSON object. Its errors give the path of the bad field.
 class ObjectReader {
  public:
@@ -148,15 +113,40 @@ Gpu read_gpu(const ObjectReader& fields) {
 
 }  // namespace
 
+void to_json(Json& json, const Gpu& gpu) {
+  const auto if_known = [](const PcieLink& link) { return link.width == 0 ? Json() : Json(link); };
+  json = {{"index", gpu.index},
+          {"cuda_ordinal", gpu.cuda_ordinal},
+          {"uuid", gpu.uuid},
+          {"pci", gpu.pci},
+          {"name", gpu.name},
+          {"compute_capability",
+           gpu.compute_capability == 0 ? Json() : Json(capability_text(gpu.compute_capability))},
+          {"memory_mib", gpu.memory_mib},
+          {"free_mib", gpu.free_mib},
+          {"reserved_mib", gpu.reserved_mib},
+          {"multiprocessors", gpu.multiprocessors},
+          {"clock_mhz", gpu.clock_mhz},
+          {"numa_node", gpu.numa_node},
+          {"utilization_percent", gpu.utilization_percent},
+          {"pcie", if_known(gpu.pcie)},
+          {"best_pcie", if_known(gpu.best_pcie)},
+          {"display", gpu.display},
+          {"processes", gpu.processes},
+          {"claim", claim_names.at(static_cast<std::size_t>(gpu.claim))},
+          {"error", gpu.error},
+          {"properties", gpu.properties}};
+}
+
+void from_json(const Json& json, Gpu& gpu) { gpu = read_gpu({json, ""}); }
+
 Json inventory_to_json(const Inventory& inventory) {
-  Json gpus = Json::array();
-  for (const Gpu& gpu : inventory.gpus) gpus.push_back(gpu_to_json(gpu));
   return {{"host", inventory.host},
-          {"driver", or_null(inventory.driver)},
-          {"driver_cuda", or_null(inventory.driver_cuda)},
-          {"visible_devices", or_null(inventory.visible_devices)},
+          {"driver", inventory.driver},
+          {"driver_cuda", inventory.driver_cuda},
+          {"visible_devices", inventory.visible_devices},
           {"nvlink", inventory.nvlink},
-          {"gpus", gpus},
+          {"gpus", inventory.gpus},
           {"notes", inventory.notes},
           {"has_unreachable_gpu", inventory.has_unreachable_gpu}};
 }

@@ -7,6 +7,11 @@
 
 namespace gputrain {
 
+GPUTRAIN_JSON_FIELDS(PcieLink, generation, width)
+GPUTRAIN_JSON_FIELDS(GpuProcess, pid, name, memory_mib, graphics)
+void to_json(Json& json, const Gpu& gpu);
+void from_json(const Json& json, Gpu& gpu);
+
 Json inventory_to_json(const Inventory& inventory);
 // Throws an InputError that names the bad field. The caller adds the file's name.
 Inventory inventory_from_json(const Json& json);

@@ -48,28 +48,12 @@ EventFile::EventFile(const fs::path& folder, std::int64_t first_step) {
                      event_record(first_step, Message().nested(7, Message().integer(1, session_start))));
 }
 
-void EventFile::append_scalars(std::int64_t step, const Scalars& scalars) const {
+void EventFile::append(std::int64_t step, const std::string& prefix,
+                       const std::map<std::string, double>& scalars) const {
   Message summary;
-  for (const auto& [tag, value] : scalars) {
-    if (value) summary.nested(1, Message().text(1, tag).single(2, static_cast<float>(*value)));
-  }
+  for (const auto& [name, value] : scalars)
+    summary.nested(1, Message().text(1, prefix + name).single(2, static_cast<float>(value)));
   append_to_file(path_, event_record(step, Message().nested(5, summary)));
-}
-
-void EventFile::append(const Progress& progress) const {
-  append_scalars(progress.step, {{"train/loss", progress.loss},
-                                 {"train/lr", progress.lr},
-                                 {"train/samples_per_s", progress.samples_per_s},
-                                 {"train/tokens_per_s", progress.tokens_per_s}});
-}
-
-void EventFile::append(const Validation& validation) const {
-  Scalars scalars{{"val/loss", validation.loss},
-                  {"val/accuracy", validation.accuracy},
-                  {"val/balanced_accuracy", validation.balanced_accuracy},
-                  {"val/perplexity", validation.perplexity}};
-  for (const auto& [name, value] : validation.figures) scalars.emplace_back("val/" + name, value);
-  append_scalars(validation.step, scalars);
 }
 
 }  // namespace gputrain

@@ -58,7 +58,7 @@ Workers::Workers(const std::vector<WorkerSpec>& specs, const Dataset& dataset, s
         dataset.description.mode_for(job.gpu ? std::optional(job.gpu->room_mib) : std::nullopt);
     try {
       workers_[i].control.set_patience(timeout_s);
-      workers_[i].control.send(encode(std::move(job)));
+      workers_[i].control.send(encode(job));
     } catch (const PeerLost&) {
       // receive_messages reports how the worker died.
     }

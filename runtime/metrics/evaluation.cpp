@@ -20,7 +20,7 @@ Json ratio(double part, std::int64_t whole) {
 Json ratio(std::int64_t part, std::int64_t whole) { return ratio(static_cast<double>(part), whole); }
 
 // Adds the figures of one class, label or target to its entry. Those that it lacks are null.
-Json with_figures(Json entry, const Evaluation& evaluation, std::size_t output) {
+Json with_output_figures(Json entry, const Evaluation& evaluation, std::size_t output) {
   const nn::DataLayout& layout = evaluation.data.layout;
   const Figures figures = figures_of_output(evaluation.stats.scores, layout, output);
   using Names = std::vector<const char*>;
@@ -44,11 +44,11 @@ void add_classes(const Evaluation& evaluation, Json& json) {
                        {"recall", ratio(score.correct, score.samples)},
                        {"precision", ratio(score.correct, score.predicted)}});
     if (evaluation.data.targets != nn::TargetKind::labels)
-      classes.back() = with_figures(classes.back(), evaluation, c);
+      classes.back() = with_output_figures(classes.back(), evaluation, c);
   }
   for (int c = 0; evaluation.data.targets == nn::TargetKind::labels && c < evaluation.data.layout.output.c;
        ++c)
-    json["labels"].push_back(with_figures(
+    json["labels"].push_back(with_output_figures(
         {{"name", output_name(evaluation.data, c)}, {"samples", stats.scores.classes[2 * c + 1].samples}},
         evaluation, c));
   if (evaluation.data.targets == nn::TargetKind::classes)
@@ -75,7 +75,8 @@ Json figures_of(const Evaluation& evaluation) {
   for (const auto& [name, value] : overall_figures(stats.scores, evaluation.data.layout)) json[name] = value;
   if (!stats.scores.classes.empty()) add_classes(evaluation, json);
   for (std::size_t c = 0; c < stats.scores.errors.size(); ++c)
-    json["targets"].push_back(with_figures({{"name", output_name(evaluation.data, c)}}, evaluation, c));
+    json["targets"].push_back(
+        with_output_figures({{"name", output_name(evaluation.data, c)}}, evaluation, c));
   return json;
 }
 

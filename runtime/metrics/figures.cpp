@@ -64,6 +64,10 @@ Figures accuracies(const Scores& scores, bool of_labels) {
   return figures;
 }
 
+constexpr std::array figure_fields{std::pair("accuracy", &Validation::accuracy),
+                                   std::pair("balanced_accuracy", &Validation::balanced_accuracy),
+                                   std::pair("perplexity", &Validation::perplexity)};
+
 }  // namespace
 
 Figures figures_of_output(const Scores& scores, const nn::DataLayout& layout, std::size_t output) {
@@ -94,6 +98,22 @@ Figures overall_figures(const Scores& scores, const nn::DataLayout& layout) {
   Figures figures = means.of({"f1", "auc", "iou", "dice", "r2", "mae"});
   figures.merge(accuracies(scores, of_labels));
   return figures;
+}
+
+Figures all_figures(const Validation& validation) {
+  Figures figures = validation.figures;
+  for (const auto& [name, field] : figure_fields) {
+    if (const std::optional<double>& value = validation.*field) figures[name] = *value;
+  }
+  return figures;
+}
+
+Validation with_figures(Validation validation, Figures figures) {
+  for (const auto& [name, field] : figure_fields) {
+    if (const auto entry = figures.extract(name)) validation.*field = entry.mapped();
+  }
+  validation.figures = std::move(figures);
+  return validation;
 }
 
 }  // namespace gputrain

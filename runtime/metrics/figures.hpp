@@ -12,4 +12,9 @@ Figures figures_of_output(const Scores& scores, const nn::DataLayout& layout, st
 // Returns those of the whole set, with the accuracies.
 Figures overall_figures(const Scores& scores, const nn::DataLayout& layout);
 
+// The public Validation has three figures as fields of their own, and the others in a map. Only these two
+// functions know which. The first returns all figures but the loss.
+Figures all_figures(const Validation& validation);
+Validation with_figures(Validation validation, Figures figures);
+
 }  // namespace gputrain

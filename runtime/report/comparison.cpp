@@ -66,7 +66,7 @@ std::string to_json(const Comparison& comparison) {
                     {"status", run.status},
                     {"settings", settings},
                     {"monitor", run.monitor},
-                    {"best", or_null(run.best)},
+                    {"best", run.best},
                     {"mark", run.mark.empty() ? Json() : Json(run.mark)}});
     if (!run.error.empty()) runs.back()["error"] = run.error;
   }

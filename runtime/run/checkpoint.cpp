@@ -25,37 +25,14 @@ std::shared_ptr<const InputFile> open_verified(const fs::path& path) {
 // If the best weights are the current ones, they are not stored a second time.
 bool stores_best_weights(const TrainerState& state) { return state.best && state.best->step != state.step; }
 
-Json validation_to_json(const std::optional<Validation>& validation) {
-  if (!validation) return nullptr;
-  return {{"step", validation->step},
-          {"epoch", validation->epoch},
-          {"loss", validation->loss},
-          {"accuracy", or_null(validation->accuracy)},
-          {"balanced_accuracy", or_null(validation->balanced_accuracy)},
-          {"samples", validation->samples},
-          {"perplexity", or_null(validation->perplexity)},
-          {"figures", validation->figures}};
-}
-
-std::optional<Validation> validation_from(const Json& json) {
-  if (json.is_null()) return std::nullopt;
-  return Validation{json.at("step"),
-                    json.at("epoch"),
-                    json.at("loss"),
-                    optional_at<double>(json, "accuracy"),
-                    optional_at<double>(json, "balanced_accuracy"),
-                    json.at("samples"),
-                    false,
-                    optional_at<double>(json, "perplexity"),
-                    json.value("figures", std::map<std::string, double>())};
-}
-
 }  // namespace
+
+GPUTRAIN_JSON_FIELDS(nn::OptimizerState, updates, loss_scale, steps_since_overflow)
 
 void stage_checkpoint(const fs::path& file, const SavedModel& model, const Properties& data,
                       const Checkpoint& checkpoint) {
   const TrainerState& trainer_state = checkpoint.trainer_state;
-  const Plateau& plateau = trainer_state.plateau;
+
   const nn::Snapshot& snapshot = checkpoint.snapshot;
   TensorFileContents contents = weights_file_contents(model, std::cref(snapshot.weights), trainer_state.step);
   for (const nn::Parameter& parameter : without_base(model.parameters)) {
@@ -69,26 +46,13 @@ void stage_checkpoint(const fs::path& file, const SavedModel& model, const Prope
     add(second_moment_prefix, snapshot.second_moments);
   }
 
-  contents.metadata["gputrain_checkpoint"] =
-      json_text({{"version", checkpoint_version},
-                 {"step", trainer_state.step},
-                 {"total_steps", timeline_of(model.settings, model.data.layout).total_steps},
-                 {"updates", snapshot.optimizer.updates},
-                 {"loss_scale", snapshot.optimizer.loss_scale},
-                 {"steps_since_overflow", snapshot.optimizer.steps_since_overflow},
-                 {"logged_loss", trainer_state.logged_loss},
-                 {"unlogged_loss", trainer_state.unlogged_loss},
-                 {"unlogged_steps", trainer_state.unlogged_steps},
-                 {"latest", validation_to_json(trainer_state.latest)},
-                 {"best", validation_to_json(trainer_state.best)},
-                 {"validations_since_best", trainer_state.validations_since_best},
-                 {"plateau",
-                  {{"best", or_null(plateau.best)},
-                   {"validations", plateau.validations},
-                   {"reductions", plateau.reductions}}},
-                 {"data", data},
-                 {"config", model.settings.resolved_yaml}});
-
+  Json state{{"version", checkpoint_version},
+             {"total_steps", timeline_of(model.settings, model.data.layout).total_steps},
+             {"data", data},
+             {"config", model.settings.resolved_yaml}};
+  state.update(trainer_state);
+  state.update(snapshot.optimizer);
+  contents.metadata["gputrain_checkpoint"] = json_text(state);
   stage_with_checksum(file, std::move(contents));
 }
 
@@ -106,18 +70,10 @@ CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)
           fmt::format("it has format {}, and this gputrain reads up to {}; use the newer one that wrote it",
                       version, checkpoint_version));
     const std::optional<Scaling> scaling = stored_scaling(file_);
-    header_ = {{state.at("step"), state.at("logged_loss"), state.at("unlogged_loss"),
-                state.at("unlogged_steps"), validation_from(state.at("latest")),
-                validation_from(state.at("best")), state.at("validations_since_best")},
-               state.at("config"),
-               state.at("data"),
-               state.at("total_steps"),
+    header_ = {state.get<TrainerState>(), state.at("config"), state.at("data"), state.at("total_steps"),
                scaling.value_or(Scaling{})};
-    if (const Json plateau = state.value("plateau", Json()); !plateau.is_null())
-      header_.trainer_state.plateau = {optional_at<double>(plateau, "best"), plateau.at("validations"),
-                                       plateau.at("reductions")};
-    optimizer_ = {state.at("updates"), state.at("loss_scale"), state.at("steps_since_overflow")};
-    if (scaling && header_.trainer_state.step >= 0) return;
+    state.get_to(optimizer_);
+    if (scaling && state.at("step") >= 0) return;
   } catch (const Json::exception&) {
     // The error below covers this case too.
   }

@@ -76,7 +76,7 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
   };
   compare("the config", experiment_settings(settings),
           experiment_settings(read_stored_settings(header.config, settings)));
-  compare("the data", with_labels(comparable_with(data, header.data)), with_labels(header.data));
+  compare("the data", comparable_with(data, header.data), header.data);
   if (total_steps < header.total_steps) {
     throw InputError(
         fmt::format("cannot resume from {}: the run is {} steps long now and {} in the checkpoint\n"

@@ -6,6 +6,7 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/metrics/figures.hpp"
 #include "runtime/run/folder_rules.hpp"
 #include "runtime/run/metrics_file.hpp"
 #include "runtime/run/summary.hpp"
@@ -180,19 +181,19 @@ void RunFolder::write(const Plan& plan) const {
 }
 
 void RunFolder::append(const Progress& progress) const {
-  Json line{{"step", progress.step},
-            {"epoch", progress.epoch},
-            {"loss", progress.loss},
-            {"lr", progress.lr},
-            {"samples_per_s", progress.samples_per_s}};
-  if (progress.tokens_per_s) line["tokens_per_s"] = *progress.tokens_per_s;
+  Figures figures{{"loss", progress.loss}, {"lr", progress.lr}, {"samples_per_s", progress.samples_per_s}};
+  if (progress.tokens_per_s) figures["tokens_per_s"] = *progress.tokens_per_s;
+  Json line{{"step", progress.step}, {"epoch", progress.epoch}};
+  line.update(figures);
   append_to_file(writable_path(metrics_file), json_text(line) + "\n");
-  events_->append(progress);
+  events_->append(progress.step, "train/", figures);
 }
 
 void RunFolder::append(const Validation& validation) const {
   append_to_file(writable_path(metrics_file), json_text(validation_line(validation)) + "\n");
-  events_->append(validation);
+  Figures figures = all_figures(validation);
+  figures["loss"] = validation.loss;
+  events_->append(validation.step, "val/", figures);
 }
 
 void RunFolder::commit_checkpoint(std::int64_t step, int keep) const {

@@ -9,6 +9,8 @@
 
 namespace gputrain {
 
+GPUTRAIN_JSON_FIELDS(StepSplit, compute, data, ranks, host)
+
 // Returns a validation as metrics.jsonl and the summary have it.
 Json validation_line(const Validation& validation);
 

@@ -3,6 +3,8 @@
 
 #include <gputrain/train.hpp>
 
+#include "runtime/base/json.hpp"
+
 namespace gputrain {
 
 // The state of the plateau schedule.
@@ -21,5 +23,12 @@ struct TrainerState {
   int validations_since_best = 0;
   Plateau plateau;
 };
+
+// Checkpoints store these fields, so their names must not change.
+GPUTRAIN_JSON_FIELDS(Validation, step, epoch, loss, accuracy, balanced_accuracy, samples, perplexity, figures,
+                     best)
+GPUTRAIN_JSON_FIELDS(Plateau, best, validations, reductions)
+GPUTRAIN_JSON_FIELDS(TrainerState, step, logged_loss, unlogged_loss, unlogged_steps, latest, best,
+                     validations_since_best, plateau)
 
 }  // namespace gputrain

@@ -16,8 +16,6 @@ namespace {
 
 constexpr int format_version = 1;
 
-Json moments_json(const Moments& moments) { return {{"mean", moments.mean}, {"std", moments.std}}; }
-
 nn::Shape shape_from(const Json& json) {
   std::vector<int> sides = json;
   sides.resize(3, 1);
@@ -31,8 +29,7 @@ Json mark_json(std::optional<char> mark) { return mark ? Json(std::string{*mark}
 Json encoding_json(const Encoding& encoding) {
   Json columns = Json::array();
   for (const Column& column : encoding.columns) {
-    columns.push_back(
-        {{"name", column.name}, {"categories", column.categories}, {"fill", or_null(column.fill)}});
+    columns.push_back({{"name", column.name}, {"categories", column.categories}, {"fill", column.fill}});
     if (column.dates)
       columns.back()["dates"] = {
           {"order", date_order_names.at(static_cast<std::size_t>(column.dates->order))},
@@ -50,18 +47,18 @@ Json encoding_json(const Encoding& encoding) {
   Json json{{"format", encoding.format},
             {"rules", encoding.rules},
             {"class_names", encoding.class_names},
-            {"ignore_label", or_null(encoding.ignore_label)},
+            {"ignore_label", encoding.ignore_label},
             {"resize", resize},
             {"channels_last", encoding.channels_last},
             {"columns", columns},
             {"target_columns", encoding.target_columns},
-            {"id_column", or_null(encoding.id_column)},
+            {"id_column", encoding.id_column},
             {"missing", encoding.missing},
-            {"missing_values", or_null(encoding.missing_values)},
+            {"missing_values", encoding.missing_values},
             {"decimal_mark", mark_json(encoding.decimal_mark)},
             {"delimiter", mark_json(encoding.delimiter)},
-            {"encoding", or_null(encoding.text_encoding)},
-            {"headerless_columns", or_null(encoding.headerless_columns)}};
+            {"encoding", encoding.text_encoding},
+            {"headerless_columns", encoding.headerless_columns}};
   if (encoding.is_signal) json["is_signal"] = true;
   if (encoding.masks) json["masks"] = {{"white_is_one", encoding.masks->white_is_one}};
   if (encoding.image_column) json["image_column"] = *encoding.image_column;
@@ -168,8 +165,8 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
                    {"input_shape", layout.input.sample_dims()},
                    {"output_shape", layout.output.sample_dims()},
                    {"inputs_are_bytes", layout.input_type == nn::DType::u8},
-                   {"normalize", moments_json(model.data.input_moments)},
-                   {"normalize_targets", moments_json(model.data.target_moments)},
+                   {"normalize", model.data.input_moments},
+                   {"normalize_targets", model.data.target_moments},
                    {"data", encoding_json(model.data.encoding)}};
   if (!model.data_properties.empty()) description["data_properties"] = model.data_properties;
   // A reader may lack the plugin that defines the loss.
@@ -209,15 +206,14 @@ void fail_as_not_finite(const char* what, std::int64_t step) {
 
 std::optional<Scaling> stored_scaling(const TensorFile& file) {
   if (!file.metadata.contains("gputrain")) return std::nullopt;
-  const auto moments = [](const Json& stored) { return Moments{stored.at("mean"), stored.at("std")}; };
+
   const auto is_sound = [](const Moments& m) {
     return !m.mean.empty() && m.mean.size() == m.std.size() && std::ranges::min(m.std) > 0;
   };
   try {
     const Json stored = parse_json(file.metadata.at("gputrain")).value_or(Json());
     Scaling scaling{
-        moments(stored.at("normalize")), moments(stored.at("normalize_targets")),
-        stored.at("inputs_are_bytes"),
+        stored.at("normalize"), stored.at("normalize_targets"), stored.at("inputs_are_bytes"),
         stored.contains("data") ? encoding_from(stored["data"]) : Encoding{.rules = DataRules::original}};
     scaling.encoding.text = stored_text_rule(file, stored);
     scaling.input = shape_from(stored.at("input_shape"));

@@ -265,16 +265,12 @@ class Loop {
 
   Validation validation_of(const ValidationSums& sums) const {
     Figures figures = overall_figures(sums.scores, layout());
-    const auto take = [&](const char* name) {
-      const auto entry = figures.extract(name);
-      return entry ? std::optional(entry.mapped()) : std::nullopt;
-    };
-    Validation validation{
-        now_.steps,       timeline_.epoch_of(now_.steps), sums.loss.mean(),
-        take("accuracy"), take("balanced_accuracy"),      count_validated(sums.scores.classes)};
-    if (layout().has_tokens()) validation.perplexity = std::exp(validation.loss);
-    validation.figures = std::move(figures);
-    return validation;
+    if (layout().has_tokens()) figures["perplexity"] = std::exp(sums.loss.mean());
+    return with_figures({.step = now_.steps,
+                         .epoch = timeline_.epoch_of(now_.steps),
+                         .loss = sums.loss.mean(),
+                         .samples = count_validated(sums.scores.classes)},
+                        figures);
   }
 
   void follow_plateau() {

@@ -23,10 +23,5 @@ TEST(DataProperties, AnOriginalOneIsComparedEvenIfTheCheckpointLacksIt) {
   EXPECT_EQ(comparable_with(current, stored_properties), current);
 }
 
-TEST(DataProperties, LabellingKeepsUnknownKeys) {
-  const Properties settings{{"train.seed", "1"}};
-  EXPECT_EQ(with_labels(settings), settings);
-}
-
 }  // namespace
 }  // namespace gputrain

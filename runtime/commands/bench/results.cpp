@@ -44,7 +44,7 @@ std::string to_json(const BenchResults& results) {
     if (const auto& gpu = result.rank.gpu)
       json.update({{"index", gpu->index}, {"uuid", gpu->uuid}, {"name", gpu->name}});
     for (const auto& [key, measured] : result.hardware)
-      json["hardware"][key] = {{"measured", measured}, {"limit", or_null(find_peak(result.rank, key))}};
+      json["hardware"][key] = {{"measured", measured}, {"limit", find_peak(result.rank, key)}};
     for (const StepTiming& step : result.steps) json["steps"].push_back(step_json(step));
     ranks.push_back(json);
   }
