@@ -4,4 +4,4 @@ if(GPUTRAIN_HAS_CUDA AND TARGET CUDA::cupti)
 endif()
 
 add_executable(gputrain-loader-bench loader.cpp)
-target_link_libraries(gputrain-loader-bench PRIVATE gputrain_core)
+target_link_libraries(gputrain-loader-bench PRIVATE gputrain_commands)

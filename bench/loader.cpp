@@ -3,14 +3,15 @@
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/stopwatch.hpp"
-#include "runtime/data/dataset.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/data/load_dataset.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
 int main(int count, char** arguments) try {
   using namespace gputrain;
   if (count != 2) throw InputError("usage: gputrain-loader-bench CONFIG");
   const Settings settings = read_settings(Config::load(arguments[1]));
-  const Dataset dataset = load_dataset(settings);
+  const Dataset dataset = load_dataset(settings.data_job());
   const DataDescription& data = dataset.description;
   const auto source = open_samples(data, dataset.samples);
   const std::size_t rows = settings.train.batch_size;

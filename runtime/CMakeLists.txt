@@ -11,19 +11,31 @@ endforeach()
 configure_file(commands/bench/workload_configs.hpp.in
   ${PROJECT_BINARY_DIR}/generated/runtime/commands/bench/workload_configs.hpp @ONLY)
 
-# gputrain_core is the code that the library and the programs share. It links no CUDA library, so it loads on any
-# machine and in any host program.
-set(core_patterns base os formats config devices data metrics run comm launch report commands)
-list(TRANSFORM core_patterns APPEND /*.cpp)
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${core_patterns})
-list(REMOVE_ITEM core_sources comm/nccl_collective.cpp)
-add_library(gputrain_core STATIC ${core_sources} worker/device.cpp worker/tuning_file.cpp)
+# The library and the programs share these archives. They link no CUDA library, so they load on any machine and in any
+# host program.
+function(gputrain_archive name)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  list(REMOVE_ITEM sources comm/nccl_collective.cpp)
+  add_library(${name} STATIC ${sources})
+endfunction()
+gputrain_archive(gputrain_core base os formats yaml data hub plugins config devices metrics run comm launch report)
+target_sources(gputrain_core PRIVATE worker/device.cpp worker/tuning_file.cpp)
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gputrain_core
   PUBLIC gputrain_nn nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE gputrain_yaml gputrain_jpeg gputrain_libraries)
+  PRIVATE gputrain_yaml gputrain_libraries)
+
+# Kinds add themselves to their table as layers do, so their archive is linked whole too.
+gputrain_archive(gputrain_kinds_archive kinds)
+target_link_libraries(gputrain_kinds_archive PUBLIC gputrain_core PRIVATE gputrain_jpeg gputrain_libraries)
 # This file compiles stb_image, whose names and macros must not reach other files.
-set_source_files_properties(formats/bmp.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(kinds/pictures/decoders/bmp.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(gputrain_kinds INTERFACE)
+target_link_libraries(gputrain_kinds INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,gputrain_kinds_archive>)
+
+gputrain_archive(gputrain_commands commands)
+target_link_libraries(gputrain_commands PUBLIC gputrain_kinds)
 
 if(GPUTRAIN_HAS_CUDA)
   add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_monitor.cpp)
@@ -42,11 +54,11 @@ target_link_libraries(gputrain-probe PRIVATE gputrain_core)
 add_executable(gputrain-worker
   worker/generation.cpp worker/launcher_link.cpp worker/load_failures.cpp worker/loop.cpp worker/samples.cpp
   worker/saver.cpp worker/timings.cpp apps/worker_main.cpp)
-target_link_libraries(gputrain-worker PRIVATE gputrain_gpu)
+target_link_libraries(gputrain-worker PRIVATE gputrain_gpu gputrain_kinds)
 
 add_executable(gputrain-cli apps/cli_main.cpp apps/flags.cpp)
 set_target_properties(gputrain-cli PROPERTIES OUTPUT_NAME gputrain)
-target_link_libraries(gputrain-cli PRIVATE gputrain_core CLI11::CLI11)
+target_link_libraries(gputrain-cli PRIVATE gputrain_commands CLI11::CLI11)
 
 # Makes a shared library export only the symbols in its .map file, so that its copies of Eigen, nlohmann-json and the
 # CUDA runtime cannot clash with those of the host program.
@@ -56,12 +68,15 @@ function(gputrain_export_only target)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${list})
 endfunction()
 
-add_library(gputrain SHARED embed/host_device.cpp embed/input_converter.cpp embed/peers.cpp embed/predictor.cpp embed/rank.cpp)
+add_library(gputrain SHARED
+  embed/host_device.cpp embed/input_converter.cpp embed/layers.cpp embed/peers.cpp embed/predictor.cpp embed/rank.cpp)
 add_library(gputrain::gputrain ALIAS gputrain)
 target_include_directories(gputrain PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(gputrain PUBLIC cxx_std_20)
-target_link_libraries(gputrain PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gputrain_core>)
+target_link_libraries(gputrain PRIVATE gputrain_commands)
+# The public functions are spread over these archives.
+set_target_properties(gputrain PROPERTIES LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,gputrain_core,gputrain_commands")
 set_target_properties(gputrain PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 gputrain_export_only(gputrain)

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_library(op-cases STATIC nn/op_cases.cpp)
-target_link_libraries(op-cases PUBLIC gputrain_core)
+target_link_libraries(op-cases PUBLIC gputrain_commands)
 
 add_executable(gputrain-tests
   fuzz/corpus_test.cpp fuzz/targets.cpp
@@ -48,9 +48,21 @@ add_executable(format-1-host formats/1/host/host.cpp)
 target_link_libraries(format-1-host PRIVATE gputrain gputrain_options)
 target_compile_options(format-1-host PRIVATE -O0)
 
+# Copies of the programs that also have a made-up kind of data.
+add_library(made-up-kind OBJECT made_up_kind/spirals.cpp)
+target_link_libraries(made-up-kind PRIVATE gputrain_core)
+foreach(program gputrain-cli gputrain-worker gputrain-probe)
+  add_executable(made-up-${program} $<TARGET_OBJECTS:${program}>)
+  get_target_property(libraries ${program} LINK_LIBRARIES)
+  target_link_libraries(made-up-${program} PRIVATE made-up-kind ${libraries})
+  string(REPLACE -cli "" name ${program})
+  set_target_properties(made-up-${program} PROPERTIES
+    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/made-up-kind)
+endforeach()
+
 if(GPUTRAIN_FUZZ)
   add_executable(gputrain-fuzz fuzz/fuzz_main.cpp fuzz/targets.cpp)
-  target_link_libraries(gputrain-fuzz PRIVATE gputrain_core -fsanitize=fuzzer)
+  target_link_libraries(gputrain-fuzz PRIVATE gputrain_commands -fsanitize=fuzzer)
 endif()
 
 # In a folder of their own, which only tests put on the library path.

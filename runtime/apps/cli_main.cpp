@@ -204,7 +204,7 @@ ExitCode run_predict(const Flags& flags) {
   const bool ranks_classes = Predictions::has_one_class(inference) && !(files && files->hold_all_values());
   if (flags.top && !ranks_classes)
     throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
-  if (inference.dataset().description.encoding.masks && !files && !flags.json)
+  if (inference.dataset().has_masks && !files && !flags.json)
     throw InputError("this model gives each pixel a class\nname a folder for the masks with --output");
   if (files && files->hold_masks()) {
     files->write_masks(inference);

@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
-#include "runtime/config/node.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/os/helpers.hpp"
+#include "runtime/yaml/node.hpp"
 
 namespace gputrain {
 namespace {

@@ -75,7 +75,7 @@ Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const 
   }
   const TensorFile file = open_starting_weights(settings).value();
   if (!recipe.trains) return {.snapshot = {.weights = stored_weights(file, parameters, settings)}};
-  const StartingWeights start = starting_weights(file, parameters, settings, job.data.encoding);
+  const StartingWeights start = starting_weights(file, parameters, settings, job.data);
   return {.snapshot = {.weights = start.values}, .batch_counts = start.batch_counts, .base = start.base};
 }
 

@@ -135,6 +135,11 @@ void fail_to_read(const fs::filesystem_error& error) {
                                error.code().message()));
 }
 
+bool is_folder(const fs::path& path) {
+  std::error_code broken_link;
+  return fs::is_directory(path, broken_link);
+}
+
 bool is_same_file(const fs::path& first, const fs::path& second) {
   std::error_code absent;
   return fs::equivalent(first, second, absent);

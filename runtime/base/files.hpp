@@ -54,6 +54,14 @@ struct FileStamp {
 // Rethrows an error about one of the user's paths as an InputError.
 [[noreturn]] void fail_to_read(const fs::filesystem_error& error);
 
+// Returns false for a path that cannot be reached, such as a broken link.
+bool is_folder(const fs::path& path);
+
+// Returns whether the last part of a path has wildcards, as train_*.bin does.
+inline bool is_file_pattern(const fs::path& path) {
+  return path.filename().string().find_first_of("*?[") != std::string::npos;
+}
+
 // Returns whether both paths lead to one file or folder that exists.
 bool is_same_file(const fs::path& first, const fs::path& second);
 

@@ -28,6 +28,13 @@ requires(!std::same_as<T, bool>) struct JsonSerializer<T> : nlohmann::adl_serial
   }
 };
 
+// A character, such as a table's delimiter, is a string of one.
+template <>
+struct JsonSerializer<char> {
+  static void to_json(auto& json, char value) { json = std::string{value}; }
+  static void from_json(const auto& json, char& value) { value = json.template get<std::string>()[0]; }
+};
+
 // An empty optional is null.
 template <class T>
 struct JsonSerializer<std::optional<T>> {

@@ -63,4 +63,17 @@ std::string case_folded(std::string_view text) {
   return is_ascii(text) ? lowercase(text) : normalize_unicode(text, true);
 }
 
+NameIndex::NameIndex(const std::vector<std::string>& names) {
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    exact_.try_emplace(names[i], i);
+    folded_.try_emplace(case_folded(names[i]), i);
+  }
+}
+
+std::optional<std::size_t> NameIndex::find(const std::string& name) const {
+  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+  const auto found = folded_.find(case_folded(name));
+  return found != folded_.end() ? std::optional(found->second) : std::nullopt;
+}
+
 }  // namespace gputrain

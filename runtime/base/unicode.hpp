@@ -1,8 +1,11 @@
 // Compares text as people read it, whichever of Unicode's equivalent spellings a program has chosen.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <vector>
 
 namespace gputrain {
 
@@ -17,5 +20,18 @@ std::string case_folded(std::string_view text);
 // These remove the characters that Unicode counts as white space from one end of the text.
 std::string_view without_leading_space(std::string_view text);
 std::string_view without_trailing_space(std::string_view text);
+
+// Finds the position of a name in a list, in constant time.
+class NameIndex {
+ public:
+  NameIndex() = default;
+  explicit NameIndex(const std::vector<std::string>& names);
+
+  // An exact match is preferred. Otherwise letter case and Unicode's equivalent spellings are ignored.
+  std::optional<std::size_t> find(const std::string& name) const;
+
+ private:
+  std::unordered_map<std::string, std::size_t> exact_, folded_;
+};
 
 }  // namespace gputrain

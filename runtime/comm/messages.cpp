@@ -34,20 +34,8 @@ GPUTRAIN_JSON_FIELDS(nn::Shape, n, h, w, c)
 GPUTRAIN_JSON_FIELDS(nn::DataLayout, input, target, output, input_type, target_type, train_samples,
                      val_samples, mode, end_token, is_signal)
 GPUTRAIN_JSON_FIELDS(nn::Link, ranks, gb_per_s)
-GPUTRAIN_JSON_FIELDS(nn::Extent, h, w)
 GPUTRAIN_JSON_FIELDS(nn::TokenSampler, temperature, top_k, top_p)
-GPUTRAIN_JSON_FIELDS(Levels, black, white)
-GPUTRAIN_JSON_FIELDS(ImageRule, size, crop_fraction, levels, is_bicubic, rounds_offset_down, squashes)
-GPUTRAIN_JSON_FIELDS(PixelAugmentation, color_jitter, trivial)
-GPUTRAIN_JSON_FIELDS(DateRule, order, origin)
-GPUTRAIN_JSON_FIELDS(MaskRule, white_is_one)
-GPUTRAIN_JSON_FIELDS(Column, name, categories, fill, dates)
-GPUTRAIN_JSON_FIELDS(TextRule, tokenizer, end_token, chat_format, system_prompt, chat_template)
-GPUTRAIN_JSON_FIELDS(Encoding, format, class_names, image, channels_last, columns, target_columns, id_column,
-                     missing, decimal_mark, delimiter, rules, ignore_label, missing_values, text_encoding,
-                     headerless_columns, has_tokens, has_examples, end_token, text, is_signal, masks,
-                     image_column, label_separator)
-GPUTRAIN_JSON_FIELDS(Scaling, inputs, targets, inputs_are_bytes, encoding, has_scaled_targets, input, output)
+GPUTRAIN_JSON_FIELDS(Preprocessing, layout, inputs, targets, has_scaled_targets, schema)
 GPUTRAIN_JSON_FIELDS(DataRequest, use, trained_with, resumed_config, file_list)
 GPUTRAIN_JSON_FIELDS(IgnoredTargets, are_class_labels, stated)
 GPUTRAIN_JSON_FIELDS(Note, text)
@@ -60,8 +48,8 @@ GPUTRAIN_JSON_FIELDS(Scores, classes, curves, errors)
 GPUTRAIN_JSON_FIELDS(EvalStats, samples, terms, loss_sum, in_top_5, confusion, estimates, worst, scores,
                      own_loss)
 GPUTRAIN_JSON_FIELDS(Outputs, first, values)
-GPUTRAIN_JSON_FIELDS(DataDescription, layout, input_moments, target_moments, class_weights, encoding, storage,
-                     crops_at_random, pixel_augment, targets, ignored, skips_allowed)
+GPUTRAIN_JSON_FIELDS(DataDescription, layout, targets, ignored, input_normalization, target_normalization,
+                     class_weights, schema, storage, reader_state, edits_samples, sample_noun, skips_allowed)
 GPUTRAIN_JSON_FIELDS(GpuAssignment, uuid, numa_node, free_mib_before, memory_limit_mib, room_mib)
 GPUTRAIN_JSON_FIELDS(Emulation, link, is_instant)
 GPUTRAIN_JSON_FIELDS(GenerationJob, prompts, endings, max_tokens, capacity, sampler, seed)

@@ -60,8 +60,8 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
   for (const RankPlan& rank : plan.ranks) {
     const TaskDevices& task = tasks[rank.task];
     job.rank = rank.rank;
-    // The tokenizer is large, and only the rank that saves the weights needs it.
-    if (rank.rank > 0 || job.purpose != WorkerJob::train) job.data.encoding.text.reset();
+    // The attachment is large, and only the rank that saves the weights needs it.
+    if (rank.rank > 0 || job.purpose != WorkerJob::train) job.data.schema.attachment = nullptr;
     job.threads = std::max(1, task.core_count / count_ranks_sharing_cores(task, plan, tasks));
     if (const auto& gpu = rank.gpu)
       job.gpu = {gpu->uuid, settings.bind_cpus ? gpu->numa_node : std::nullopt, gpu->free_mib,

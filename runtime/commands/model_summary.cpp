@@ -7,11 +7,12 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/inference/inference.hpp"
-#include "runtime/config/plugins.hpp"
-#include "runtime/config/text_rule.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/placement.hpp"
-#include "runtime/formats/hub.hpp"
+#include "runtime/hub/hub_model.hpp"
+#include "runtime/kinds/arrays/options.hpp"
+#include "runtime/kinds/text/text_rule.hpp"
+#include "runtime/plugins/plugins.hpp"
 #include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/run_inputs.hpp"
 
@@ -30,9 +31,9 @@ ModelSummary summarize_for_shapes(const Settings& settings, const nn::DataLayout
 }
 
 Dataset load_data(const Settings& settings) {
-  return settings.data.format == DataSettings::host
-             ? load_dataset(settings, {DataUse::train_on_host_batches})
-             : load_dataset(settings, RunInputs::request_for(settings, std::nullopt));
+  return settings.data.comes_from_host()
+             ? load_dataset(settings.data_job({DataUse::train_on_host_batches}))
+             : load_dataset(settings.data_job(RunInputs::request_for(settings, std::nullopt)));
 }
 
 // Where the config asks for GPUs that are not to be had, as on a login node, one of any size stands in for
@@ -56,7 +57,7 @@ Plan plan_or_assume(const Settings& settings) {
 std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDescription& data) try {
   const Settings settings = fit_defaults(stated, data, plan_or_assume(stated).world_size);
   const Plan plan = plan_or_assume(settings);
-  const Settings fitted = fit_passes(settings, data, plan);
+  const Settings fitted = choose_accumulation(settings, data, plan);
   return StepMemory{estimate_memory(fitted, data, plan), plan.backend, choose_precision(settings.train, plan),
                     plan.world_size, fitted.train.accumulate};
 } catch (const std::runtime_error&) {
@@ -71,7 +72,7 @@ ModelSummary summarize_builtin(const std::string& name, const std::function<Conf
     config.set("data.shape", nn::format_sample(builtin.input))
         .set("data.classes", std::to_string(builtin.classes));
   if (builtin.gives_masks) {
-    const Shape input = read_settings(with_flags(config)).data.shape;
+    const Shape input = read_settings(with_flags(config)).data_job().options<ArrayOptions>().shape;
     config.set("data.target_shape", nn::format_dims({input.begin() + 1, input.end()}));
   }
   const Settings settings = read_settings(with_flags(config));
@@ -93,13 +94,13 @@ ModelSummary summarize_builtin(const std::string& name, const std::function<Conf
 ModelSummary summarize_run(const fs::path& run, const std::function<Config(Config)>& with_flags) {
   const StoredModel model = read_model_file(run);
   // This command is how a model gets into the cache for a machine without a network.
-  if (model.scaling.encoding.has_tokens && names_hub_model(run.string())) find_text_rule(model.source);
+  if (model.layout.has_tokens() && names_hub_model(run.string())) find_text_rule(model.source);
   Config config = config_without_data(model);
   if (std::error_code ignored; fs::exists(run / "config.yaml", ignored)) {
     const Config found = with_plugins(Config::load(run / "config.yaml"), plugins_of(with_flags(config)));
     config.set("model.freeze", json_text(read_settings(found).model.freeze), run / "config.yaml");
   }
-  return summarize_for_shapes(read_settings(with_flags(config)), model.layout());
+  return summarize_for_shapes(read_settings(with_flags(config)), model.layout);
 }
 
 // Counts as PyTorch does, without the running statistics.

@@ -9,26 +9,28 @@ void read_class_weights(const Value& weights, TrainSettings& train) {
   if (!weights.is(Node::map)) {
     if (!weights.is_word("balanced")) weights.fail_as_not("balanced, or a map like {0: 1, 1: 5}");
     weights.word({"balanced"});  // Reading the word records it in the resolved config.
-    train.balance_classes = true;
+    train.weights.balance_classes = true;
     return;
   }
-  for (const std::string& key : weights.keys()) train.class_weights[key] = weights[key].number(non_negative);
+  for (const std::string& key : weights.keys())
+    train.weights.class_weights[key] = weights[key].number(non_negative);
 }
 
 void read_pos_weight(const Value& weights, TrainSettings& train) {
   if (weights.is_word("balanced")) {
-    train.balance_positives = weights.choice<bool>({{"balanced", true}});
+    train.weights.balance_positives = weights.choice<bool>({{"balanced", true}});
     return;
   }
   if (weights.is(Node::map)) weights.fail_as_not("balanced, a number, or a list with one for each label");
-  for (const Value& weight : weights.items()) train.pos_weight.push_back(weight.number({0, 1e9, true}));
+  for (const Value& weight : weights.items())
+    train.weights.pos_weight.push_back(weight.number({0, 1e9, true}));
 }
 
 }  // namespace
 
 void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train) {
   const std::string name =
-      section["loss"].word(plugins.objectives.names(), data.table.label_separator ? "bce" : "cross_entropy");
+      section["loss"].word(plugins.objectives.names(), data.is_multi_label ? "bce" : "cross_entropy");
   train.objective = plugins.objectives.at(name);
   train.label_smoothing = section["label_smoothing"].number({0, 1}, 0);
   read_class_weights(section["class_weights"], train);
@@ -42,9 +44,9 @@ void read_loss(const Value& section, const DataSettings& data, const Plugins& pl
     require_option("pos_weight", "applies to the bce loss only\nremove it, or use train.class_weights");
     read_pos_weight(section["pos_weight"], train);
   }
-  if (data.table.label_separator && train.objective.targets != nn::TargetKind::labels)
+  if (data.is_multi_label && train.objective.targets != nn::TargetKind::labels)
     section["loss"].fail("must be bce for several labels a sample\nremove it");
-  if (!data.token) return;
+  if (!data.has_tokens) return;
   if (name != "cross_entropy") section["loss"].fail("must be cross_entropy for tokens\nremove it");
   refuse_keys(section, {"class_weights"}, "the samples are tokens");
 }

@@ -2,8 +2,8 @@
 #include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/config/model_source.hpp"
 #include "runtime/config/sections.hpp"
+#include "runtime/hub/model_source.hpp"
 
 namespace gputrain {
 namespace {
@@ -144,7 +144,7 @@ std::optional<nn::Lora> read_lora(const Value& value) {
   nn::Lora lora{value.or_short_for("rank").integer({1, 4096}, usual_rank)};
   lora.alpha = static_cast<float>(value["alpha"].number({0, 1e6, true}, 2 * lora.rank));
   lora.dropout = static_cast<float>(value["dropout"].number(below_one, 0));
-  for (const Value& target : value["targets"].items()) lora.targets.push_back(target.text());
+  lora.targets = value["targets"].texts();
   if (lora.targets == Keys{"all-linear"}) lora.targets.clear();  // This is PEFT's name for the default.
   return lora;
 }
@@ -180,7 +180,7 @@ ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_c
   if (!model.lora) refuse_keys(section, {"base"}, "the model has no adapter");
   if (const Value base = section["base"]) model.base = read_source_name(base);
   if (const Value weights = section["weights"]) model.weights = read_source_name(weights);
-  for (const Value& pattern : section["freeze"].items()) model.freeze.push_back(pattern.text());
+  model.freeze = section["freeze"].texts();
   return model;
 }
 

@@ -1,7 +1,7 @@
 #include "runtime/config/run_defaults.hpp"
 
-#include "runtime/config/node.hpp"
-#include "runtime/config/plugins.hpp"
+#include "runtime/plugins/plugins.hpp"
+#include "runtime/yaml/node.hpp"
 
 namespace gputrain {
 
@@ -22,10 +22,8 @@ Settings with_defaults_of_run(const Settings& settings, const std::string& store
     inherit("optimizer.clip_norm");
     if (!settings.states("schedule.warmup_epochs")) inherit("schedule.warmup_steps");
   }
-  if (settings.data.format == stored.data.format) {
-    if (settings.data.format == DataSettings::text) inherit("data.context");
-    inherit("data.crop_mode");
-    inherit("data.crop_fraction");
+  for (const std::string& key : settings.data.keys.fitted) {
+    if (settings.data.format == stored.data.format) inherit("data." + key);
   }
   Settings inherited = read_settings(config);
   if (inherited.model.yaml != stored.model.yaml) {

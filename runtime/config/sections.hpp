@@ -2,9 +2,9 @@
 // InputError.
 #pragma once
 
-#include "runtime/config/plugins.hpp"
 #include "runtime/config/settings_types.hpp"
-#include "runtime/config/value.hpp"
+#include "runtime/plugins/plugins.hpp"
+#include "runtime/yaml/value.hpp"
 
 namespace gputrain {
 
@@ -13,6 +13,9 @@ ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_c
 void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train);
 // `model` has the sizes of a built-in language model.
 DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits>& model);
+
+// Returns the keys of every format.
+Keys all_data_keys();
 
 // Reads $XDG_CONFIG_HOME/gputrain/pools.yaml. Returns no pools if the file does not exist.
 Pools read_user_pools();

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "runtime/base/text.hpp"
-#include "runtime/config/model_source.hpp"
 #include "runtime/config/sections.hpp"
+#include "runtime/hub/model_source.hpp"
 
 namespace gputrain {
 namespace {
@@ -18,53 +18,7 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
       "bind_cpus"}},
     {"model",
      {"name", "from", "options", "layers", "weights", "freeze", "lora", "base", "plugins", "requires"}},
-    {"data",
-     {"format",
-      "path",
-      "train",
-      "val",
-      "layout",
-      "shape",
-      "classes",
-      "samples",
-      "val_fraction",
-      "split_seed",
-      "normalize",
-      "normalize_targets",
-      "augment",
-      "target",
-      "id",
-      "ignore",
-      "categorical",
-      "missing",
-      "decimal",
-      "size",
-      "crop_fraction",
-      "stream",
-      "target_shape",
-      "type",
-      "encoding",
-      "header",
-      "missing_values",
-      "ignore_label",
-      "skip_unreadable",
-      "interpolation",
-      "crop_offset",
-      "crop_mode",
-      "context",
-      "end_token",
-      "tokenizer",
-      "chat_format",
-      "system_prompt",
-      "image_column",
-      "label_separator",
-      "masks",
-      "split_by",
-      "split_order",
-      "date_order",
-      "numeric",
-      "max_left_out",
-      "allow_overlap"}},
+    {"data", {}},  // The kinds of data list their own keys.
     {"train", {"epochs",         "max_steps",       "batch_size",      "accumulate",
                "loss",           "label_smoothing", "class_weights",   "precision",
                "validate_every", "monitor",         "patience",        "shuffle",
@@ -82,14 +36,16 @@ constexpr Range step_count{1, 1e15};
 // Refuses unknown keys in every section. This check runs before any value is read, because a misspelt key is
 // the likely cause of any other error.
 void check_keys(const Value& root) {
+  auto known = section_keys;
   Keys sections;
   Keys dotted;
-  for (const auto& [section, keys] : section_keys) {
+  for (auto& [section, keys] : known) {
+    if (section == "data") keys = all_data_keys();
     sections.push_back(section);
     for (const std::string& key : keys) dotted.push_back(fmt::format("{}.{}", section, key));
   }
   root.allow(sections, dotted);
-  for (const auto& [section, keys] : section_keys) root[section].allow(keys, dotted);
+  for (const auto& [section, keys] : known) root[section].allow(keys, dotted);
 }
 
 // A Quantity is a number followed by a unit, such as "500 steps" or "10m".
@@ -164,8 +120,8 @@ std::string read_monitor(const Value& value, const TrainSettings& train, bool ha
 // Reads how a step's work is divided between passes and ranks.
 void read_distribution(const Value& section, bool has_tokens, TrainSettings& train) {
   const Value accumulate = section["accumulate"];
-  train.fits_passes = accumulate ? accumulate.is_word("auto") : has_tokens;
-  if (train.fits_passes)
+  train.accumulate_is_auto = accumulate ? accumulate.is_word("auto") : has_tokens;
+  if (train.accumulate_is_auto)
     accumulate.word({"auto"}, "auto");  // Reading the word records it in the resolved config.
   else
     train.accumulate = accumulate.integer(at_least_one, 1);
@@ -177,7 +133,7 @@ void read_distribution(const Value& section, bool has_tokens, TrainSettings& tra
 }
 
 TrainSettings read_train(const Value& section, const DataSettings& data, const Plugins& plugins) {
-  const bool has_tokens = data.token.has_value();
+  const bool has_tokens = data.has_tokens;
   TrainSettings train;
   train.epochs = section["epochs"].integer(at_least_one, 10);
   if (const Value steps = section["max_steps"]) train.max_steps = steps.integer64(step_count);
@@ -199,7 +155,7 @@ TrainSettings read_train(const Value& section, const DataSettings& data, const P
 OptimizerGroup read_group(const Value& value) {
   value.allow({"match", "lr_scale", "weight_decay"});
   OptimizerGroup group{.origin = value.origin()};
-  for (const Value& pattern : value["match"].items()) group.match.push_back(pattern.text());
+  group.match = value["match"].texts();
   if (group.match.empty())
     value["match"].fail("is missing\nlist the starts of tensor names, or the kinds bias and norm");
   if (const Value scale = value["lr_scale"]) group.lr_scale = scale.number(non_negative);
@@ -285,26 +241,6 @@ void check_resolved_fits(const std::string& yaml, const Value& root) {
 
 }  // namespace
 
-bool Settings::states(const std::string& key) const {
-  const Node* node = &config.document().root;
-  for (const std::string& part : split(key, '.')) node = node != nullptr ? node->find(part) : nullptr;
-  return node != nullptr && node->kind != Node::null;
-}
-
-void Settings::refuse(const std::string& key, const std::string& problem) const {
-  const Node* node = &config.document().root;
-  for (const std::string& part : split(key, '.')) {
-    if (node->find(part) == nullptr) break;
-    node = node->find(part);
-  }
-  throw InputError(fmt::format("{}: {} {}", node->origin, key, problem));
-}
-
-void Settings::refuse(const nn::ModelError& error) const {
-  if (error.origin.empty()) refuse("model", fmt::format("does not fit: {}", error.what()));
-  throw InputError(fmt::format("{}: {}", error.origin, error.what()));
-}
-
 Settings read_settings(const Config& config) {
   Resolved resolved;
   const Node document = resolve_model_source(config.document().root);
@@ -312,9 +248,9 @@ Settings read_settings(const Config& config) {
   if (!root) root.fail("is empty\nit needs at least `model` and `data`");
   check_keys(root);
   const Plugins plugins(root["model"]);
-  Settings settings{.devices = read_devices(root["devices"]),
-                    .model = read_model(root["model"], plugins, config.document().is_causal_on_tokens),
-                    .config = config};
+  Settings settings{{config},
+                    read_devices(root["devices"]),
+                    read_model(root["model"], plugins, config.document().is_causal_on_tokens)};
   settings.data = read_data(root["data"], settings.model.network.tokens);
   settings.train = read_train(root["train"], settings.data, plugins);
   settings.optimizer = read_optimizer(root["optimizer"]);
@@ -340,6 +276,11 @@ Settings read_settings(const Config& config) {
   settings.properties = resolved.to_properties();
   if (const Value dir = root["output"]["dir"]) settings.output_dir = dir.path();
   return settings;
+}
+
+DataJob Settings::data_job(const DataRequest& request) const {
+  return {request,       {config},      data,          train.objective.targets,
+          train.weights, model.network, model.weights, train.batch_size};
 }
 
 }  // namespace gputrain

@@ -11,7 +11,7 @@
 
 namespace gputrain {
 
-struct Settings {
+struct Settings : ConfigKeys {
   DeviceSettings devices;
   ModelSettings model;
   DataSettings data;
@@ -21,19 +21,11 @@ struct Settings {
   OutputSettings output;
   std::optional<fs::path> output_dir;
 
-  Config config;  // The config that these settings were read from.
   // The config as YAML, with defaults filled in, paths made absolute, and output.dir left out.
   std::string resolved_yaml;
   Properties properties;  // The values of `resolved_yaml`, by dotted key.
 
-  // Returns whether the config itself gives the dotted key a value, rather than a default or model.from.
-  bool states(const std::string& key) const;
-
-  // Throws an InputError that says where the dotted `key` was written, followed by `problem`. It is for
-  // settings that turn out not to suit the data or the devices.
-  [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
-  // Throws an InputError that says where the failing layer was written.
-  [[noreturn]] void refuse(const nn::ModelError& error) const;
+  DataJob data_job(const DataRequest& request = {}) const;
 };
 
 // Checks and converts every section. Throws InputError.

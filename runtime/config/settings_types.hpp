@@ -2,19 +2,13 @@
 // name of their config key, which docs/config.md explains.
 #pragma once
 
-#include <gputrain/train.hpp>
-
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "nn/graph/optimizer.hpp"
 #include "nn/models/builtin.hpp"
-#include "nn/objectives/objective.hpp"
-#include "runtime/base/files.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/config/encoding.hpp"
+#include "runtime/data/data_job.hpp"
 
 namespace gputrain {
 
@@ -51,95 +45,6 @@ struct ModelSettings {
   std::vector<fs::path> plugins;
 };
 
-// Moments are the means and standard deviations that normalise data. There is one of each per channel, or one
-// for all channels.
-struct Moments {
-  std::vector<double> mean, std;
-
-  // Returns the moments that leave data unchanged.
-  static Moments none(int channels) { return {std::vector(channels, 0.0), std::vector(channels, 1.0)}; }
-};
-
-GPUTRAIN_JSON_FIELDS(Moments, mean, std)
-
-inline Moments imagenet_moments() { return {{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}}; }
-
-struct ArrayFiles {
-  fs::path inputs, targets;
-};
-
-constexpr int max_classes = 1'000'000;
-
-// TableSettings holds the keys of `format: csv`, and those of a manifest of pictures.
-struct TableSettings {
-  fs::path train;
-  std::optional<fs::path> val;
-  std::vector<std::string> targets, ignore, categorical, numeric;  // Column names.
-  std::optional<std::string> id;
-  std::string missing = "error";     // One of "error", "drop" and "fill".
-  std::optional<char> decimal_mark;  // Empty if the mark is to be detected.
-  std::optional<std::string> encoding;
-  std::optional<bool> has_header;  // If empty, there is one, and a doubtful one is refused.
-  std::optional<std::vector<std::string>> missing_values;
-  std::optional<std::string> image_column, label_separator;
-  std::optional<DateOrder> date_order;
-};
-
-// TokenSettings holds the keys that apply if the samples are tokens.
-struct TokenSettings {
-  std::vector<fs::path> train, val;  // The last part of a path may be a pattern.
-  std::optional<int> context;        // Empty only for `format: host`.
-  std::optional<int> end_token;      // It is -1 for `none`.
-  std::optional<fs::path> tokenizer;
-  std::optional<std::string> chat_format, system_prompt;  // These are empty for `auto`.
-  std::optional<std::string> encoding;
-};
-
-// The augmentations that the CPU applies to a picture's bytes.
-struct PixelAugmentation {
-  float color_jitter = 0;
-  bool trivial = false;
-
-  explicit operator bool() const { return color_jitter > 0 || trivial; }
-};
-
-struct DataSettings {
-  enum Format { idx, cifar, npy, csv, images, synthetic, host, tokens, text };
-  enum Layout { unstated, nchw, nhwc, ncl, nlc };
-
-  Format format = idx;
-  std::string format_name;
-  fs::path path;
-  ArrayFiles train;
-  std::optional<ArrayFiles> val;
-  Layout layout = unstated;
-  Shape shape, target_shape;
-  int samples = 0;
-  std::optional<int> classes;
-  double val_fraction = 0.1;
-  std::uint64_t split_seed = 0;
-  std::optional<std::string> split_by, split_order;  // Each is a column, or for arrays a file.
-  std::optional<fs::path> masks;
-  std::optional<Moments> normalize;  // Empty if the moments are to be measured from the data.
-  bool normalize_targets = true;
-  nn::Augmentation augment;
-  PixelAugmentation pixel_augment;
-  bool resized_crop = false;
-  bool stream = false;  // Reads samples from the disk even if they would fit in memory.
-  int skip_unreadable = 0;
-  double max_left_out = 0.05;
-  bool allow_overlap = false;
-  std::optional<std::string> ignore_label;
-  TableSettings table;
-  ImageRule image;
-  std::optional<TokenSettings> token;  // Set whenever the samples are tokens, whatever the format.
-  std::vector<fs::path> pictures;      // The image files and folders that were given to `gputrain predict`.
-  std::optional<bool> host_inputs_are_bytes;  // Whether data.type is uint8; empty if the key is absent.
-  std::optional<HostData> host_arrays;        // The arrays that the calling program passed to `train`.
-
-  bool is_signal() const { return layout == ncl || layout == nlc; }
-};
-
 // An Interval is a number of epochs or of steps.
 struct Interval {
   std::int64_t count = 1;
@@ -163,15 +68,13 @@ struct TrainSettings {
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
 
-  bool fits_passes = false;  // True for `accumulate: auto`, which counts as 1 until fit_passes replaces it.
+  bool accumulate_is_auto =
+      false;  // True for `accumulate: auto`, which counts as 1 until choose_accumulation replaces it.
   bool recompute = false, shard_optimizer = false, sync_batch_norm = false;
   nn::DType exchange = nn::DType::f32;
   nn::Objective objective;  // What train.loss names.
   double label_smoothing = 0;
-  bool balance_classes = false;                 // True for `class_weights: balanced`.
-  std::map<std::string, double> class_weights;  // Keyed by a class's name or number.
-  bool balance_positives = false;               // True for `pos_weight: balanced`.
-  std::vector<double> pos_weight;               // One for each label, or one for all.
+  TargetWeights weights;
   std::string precision;
   Interval validate_every;
   std::string monitor = "val_loss";

@@ -33,12 +33,12 @@ std::string Ledger::note_on(const Entry& entry) const {
                      fmt::arg("example", entry.example));
 }
 
-void Ledger::settle(const Settings& settings, DataRules rules, std::vector<std::string>& notes) const {
+void Ledger::settle(const DataJob& job, std::vector<std::string>& notes) const {
   constexpr std::int64_t always_allowed = 2;
   for (const auto& [class_name, balance] : balances_) {
-    if (balance.lost <= always_allowed || rules < DataRules::version_3) continue;
+    if (balance.lost <= always_allowed || job.rules() < DataRules::version_3) continue;
     const double share = static_cast<double>(balance.lost) / static_cast<double>(balance.kept + balance.lost);
-    if (share <= settings.data.max_left_out) continue;
+    if (share <= job.data.max_left_out) continue;
     std::vector<std::string> lines;
     for (const Entry& entry : entries_) {
       if (entry.samples > 0) lines.push_back(printable(note_on(entry)) + ": " + entry.omission.remedy);
@@ -48,7 +48,7 @@ void Ledger::settle(const Settings& settings, DataRules rules, std::vector<std::
                     "go on as it is, "
                     "raise data.max_left_out",
                     100 * share, class_name.empty() ? "" : "the class '" + printable(class_name) + "' in ",
-                    printable(name_), 100 * settings.data.max_left_out, first_lines(lines)));
+                    printable(name_), 100 * job.data.max_left_out, first_lines(lines)));
   }
   for (const Entry& entry : entries_) notes.push_back(note_on(entry));
 }

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/dataset.hpp"
 
 namespace gputrain {
 
@@ -30,7 +30,7 @@ class Ledger {
                  const std::string& example = "", const std::string& class_name = "");
 
   // Appends a note for each omission. Throws InputError past data.max_left_out, except under earlier rules.
-  void settle(const Settings& settings, DataRules rules, std::vector<std::string>& notes) const;
+  void settle(const DataJob& job, std::vector<std::string>& notes) const;
 
  private:
   struct Entry {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/dataset.hpp"
 
 namespace gputrain {
 
@@ -16,11 +16,19 @@ class SampleSource {
  public:
   virtual ~SampleSource() = default;
 
-  // If `key` is given and the run uses random crops, the key chooses the crop of the image and of its mask.
-  // Otherwise an image gets its centre crop.
+  // Training passes a `key`, from which a source draws its random changes, such as the crop of a picture.
   virtual void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const = 0;
   virtual void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const = 0;
 };
+
+// These turn the error about an unreadable sample into the note that it is skipped, and into the error that
+// ends a run.
+inline std::string note_of_skip(const DataDescription& data, const std::string& error) {
+  return "skipping a " + data.sample_noun + ": " + error.substr(0, error.rfind('\n'));
+}
+inline std::string with_advice_to_skip(const std::string& error) {
+  return error + "; or raise data.skip_unreadable, to go on without it";
+}
 
 // Writes a target that the loss and the figures pass over.
 inline void fill_with_ignored(const nn::DataLayout& layout, std::byte* target) {

@@ -52,13 +52,13 @@ Split stratified_split(const DataSettings& data, const RowsToSplit& rows, const 
 
 // Rows of one group stay on one side, as do rows of one time. With times, the latest are held out, and
 // otherwise groups at random.
-Split split_by_keys(const Settings& settings, const SplitKeys& keys) {
+Split split_by_keys(const DataJob& job, const SplitKeys& keys) {
   struct Group {
     double latest = -HUGE_VAL;
     std::uint64_t draw = 0;
     std::vector<int> rows;
   };
-  const nn::RandomKey key = nn::random_key(settings.data.split_seed, nn::RandomUse::split);
+  const nn::RandomKey key = nn::random_key(job.data.split_seed, nn::RandomUse::split);
   std::map<double, Group> by_value;
   for (std::size_t row = 0; row < keys.rows(); ++row) {
     const double value = keys.groups.empty() ? keys.times[row] : keys.groups[row];
@@ -68,8 +68,8 @@ Split split_by_keys(const Settings& settings, const SplitKeys& keys) {
     group.rows.push_back(static_cast<int>(row));
   }
   if (by_value.size() < 2)
-    settings.refuse(keys.groups.empty() ? "data.split_order" : "data.split_by",
-                    "has one value in every row, so nothing can be held out\nname another, or remove it");
+    job.refuse(keys.groups.empty() ? "data.split_order" : "data.split_by",
+               "has one value in every row, so nothing can be held out\nname another, or remove it");
   std::vector<Group> groups;
   groups.reserve(by_value.size());
   for (auto& entry : by_value) groups.push_back(std::move(entry.second));
@@ -77,7 +77,7 @@ Split split_by_keys(const Settings& settings, const SplitKeys& keys) {
                     [](const Group& group) { return std::pair(group.latest, group.draw); });
 
   // Each side gets at least one group. A group is held out if that comes closer to the fraction.
-  const double wanted = settings.data.val_fraction * static_cast<double>(keys.rows());
+  const double wanted = job.data.val_fraction * static_cast<double>(keys.rows());
   Split split;
   const auto comes_closer = [&](const Group& group) {
     return static_cast<double>(2 * split.val.size() + group.rows.size()) <= 2 * wanted;
@@ -116,20 +116,18 @@ std::int64_t drop_copies_across(Split& split, const std::vector<int>& firsts) {
                                    std::erase_if(split.train, std::not_fn(is_for_training)));
 }
 
-Split hold_out(const Settings& settings, const DataRequest& request, const RowsToSplit& rows,
-               std::vector<std::string>& notes) {
-  if (settings.data.val_fraction == 0) return {all_rows(rows.count), {}};
-  const RowHashes hashes = minds_copies(request) ? rows.hash() : RowHashes{};
+Split hold_out(const DataJob& job, const RowsToSplit& rows, std::vector<std::string>& notes) {
+  if (job.data.val_fraction == 0) return {all_rows(rows.count), {}};
+  const RowHashes hashes = minds_copies(job) ? rows.hash() : RowHashes{};
   const std::vector<int> firsts = first_copies(rows.count, hashes.train);
-  if (rows.keys.rows() == 0 && !rows.holds_out_last) return stratified_split(settings.data, rows, firsts);
-  Split split =
-      rows.holds_out_last ? hold_out_last(settings.data, rows.count) : split_by_keys(settings, rows.keys);
+  if (rows.keys.rows() == 0 && !rows.holds_out_last) return stratified_split(job.data, rows, firsts);
+  Split split = rows.holds_out_last ? hold_out_last(job.data, rows.count) : split_by_keys(job, rows.keys);
   // Such rows of other groups or times are samples in their own right.
   if (hashes.may_agree_by_chance) return split;
   Ledger ledger;
   ledger.leave_out({"left out {count} with a copy on the other side of the split", "sample"},
                    drop_copies_across(split, firsts), 0);
-  ledger.settle(settings, request.rules(), notes);
+  ledger.settle(job, notes);
   return split;
 }
 
@@ -149,19 +147,19 @@ std::int64_t count_copies(RowHashes hashes) {
 
 }  // namespace
 
-bool minds_copies(const DataRequest& request) {
-  return request.rules() >= DataRules::version_3 &&
-         (request.use == DataUse::train || request.use == DataUse::evaluate_held_out);
+bool minds_copies(const DataJob& job) {
+  return job.rules() >= DataRules::version_3 &&
+         (job.use == DataUse::train || job.use == DataUse::evaluate_held_out);
 }
 
-void check_overlap(const Settings& settings, const DataRequest& request, std::int64_t copies,
-                   std::int64_t count, const char* noun, std::vector<std::string>& notes) {
+void check_overlap(const DataJob& job, std::int64_t copies, std::int64_t count, const char* noun,
+                   std::vector<std::string>& notes) {
   constexpr double max_share = 0.05;
   if (copies == 0) return;
   const std::string overlap = fmt::format("{} of the validation set's {} {} a copy in the training set",
                                           copies, counted(count, noun), copies == 1 ? "has" : "have");
-  if (static_cast<double>(copies) > max_share * static_cast<double>(count) && !settings.data.allow_overlap &&
-      !request.resumes())
+  if (static_cast<double>(copies) > max_share * static_cast<double>(count) && !job.data.allow_overlap &&
+      !job.resumes())
     throw InputError(
         overlap +
         ", which would flatter the scores\nremove the copies from one of the sets, or let gputrain "
@@ -169,27 +167,26 @@ void check_overlap(const Settings& settings, const DataRequest& request, std::in
   notes.push_back(overlap);
 }
 
-void check_enough_to_train(const Settings& settings, std::int64_t count) {
-  if (count == 0) settings.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
-  if (count < settings.train.batch_size && settings.states("train.batch_size"))
-    settings.refuse("train.batch_size",
-                    fmt::format("is {}, but there are only {} training samples\nlower it to {} or less",
-                                settings.train.batch_size, count, count));
+void check_enough_to_train(const DataJob& job, std::int64_t count) {
+  if (count == 0) job.refuse("data.val_fraction", "leaves no sample to train on\nlower it");
+  if (count < job.batch_size && job.states("train.batch_size"))
+    job.refuse("train.batch_size",
+               fmt::format("is {}, but there are only {} training samples\nlower it to {} or less",
+                           job.batch_size, count, count));
 }
 
-Split split_rows(const Settings& settings, const DataRequest& request, const RowsToSplit& rows,
-                 Dataset& dataset) {
-  const bool uses_all = request.use == DataUse::evaluate_all || request.use == DataUse::predict;
+Split split_rows(const DataJob& job, const RowsToSplit& rows, Dataset& dataset) {
+  const bool uses_all = job.use == DataUse::evaluate_all || job.use == DataUse::predict;
   Split split = rows.val_count ? Split{all_rows(rows.count), all_rows(*rows.val_count)}
                 : uses_all     ? Split{{}, all_rows(rows.count)}
-                               : hold_out(settings, request, rows, dataset.notes);
+                               : hold_out(job, rows, dataset.notes);
   dataset.has_given_validation = rows.val_count.has_value();
   if (rows.is_val_the_training_set) {
     dataset.notes.emplace_back("the same data is both trained and validated on");
-  } else if (rows.val_count && minds_copies(request)) {
-    check_overlap(settings, request, count_copies(rows.hash()), *rows.val_count, "sample", dataset.notes);
+  } else if (rows.val_count && minds_copies(job)) {
+    check_overlap(job, count_copies(rows.hash()), *rows.val_count, "sample", dataset.notes);
   }
-  if (request.use != DataUse::train) split.train.clear();
+  if (job.use != DataUse::train) split.train.clear();
   return split;
 }
 

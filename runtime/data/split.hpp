@@ -5,8 +5,7 @@
 #include <functional>
 #include <numeric>
 
-#include "runtime/data/array_pair.hpp"
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/dataset.hpp"
 
 namespace gputrain {
 
@@ -20,6 +19,13 @@ inline std::vector<int> all_rows(std::int64_t count) {
   std::iota(rows.begin(), rows.end(), 0);
   return rows;
 }
+
+// Each row's value of data.split_by and of data.split_order. Either list may be empty.
+struct SplitKeys {
+  std::vector<double> groups, times;
+
+  std::size_t rows() const { return std::max(groups.size(), times.size()); }
+};
 
 // A hash of each row, which copies share. Both lists are empty for data that repeats by nature.
 struct RowHashes {
@@ -39,17 +45,16 @@ struct RowsToSplit {
 
 // Chooses the rows for the request. If the data has a validation set of its own, the result's `val` indexes
 // that set. Otherwise both lists index the training set.
-Split split_rows(const Settings& settings, const DataRequest& request, const RowsToSplit& rows,
-                 Dataset& dataset);
+Split split_rows(const DataJob& job, const RowsToSplit& rows, Dataset& dataset);
 
 // Returns whether the request makes or repeats a run's split under rules that look for copies.
-bool minds_copies(const DataRequest& request);
+bool minds_copies(const DataJob& job);
 
 // Refuses a given validation set of which over 5% has a copy in the training set, and notes a smaller
 // overlap. `noun` is what `copies` and `count` count.
-void check_overlap(const Settings& settings, const DataRequest& request, std::int64_t copies,
-                   std::int64_t count, const char* noun, std::vector<std::string>& notes);
+void check_overlap(const DataJob& job, std::int64_t copies, std::int64_t count, const char* noun,
+                   std::vector<std::string>& notes);
 
-void check_enough_to_train(const Settings& settings, std::int64_t count);
+void check_enough_to_train(const DataJob& job, std::int64_t count);
 
 }  // namespace gputrain

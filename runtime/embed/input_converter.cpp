@@ -8,8 +8,8 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/data/host_data.hpp"
-#include "runtime/data/targets.hpp"
+#include "runtime/kinds/arrays/host_data.hpp"
+#include "runtime/kinds/arrays/targets.hpp"
 
 namespace gputrain {
 namespace {

@@ -2,21 +2,20 @@
 #include <gputrain/predictor.hpp>
 
 #include "runtime/commands/inference/inference.hpp"
-#include "runtime/config/plugins.hpp"
-#include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
+#include "runtime/kinds/arrays/host_data.hpp"
+#include "runtime/plugins/plugins.hpp"
 #include "runtime/run/recipe.hpp"
 
 namespace gputrain {
 namespace {
 
 DataDescription data_for(const StoredModel& model) {
-  const Scaling& scaling = model.scaling;
-  return {
-      .layout = model.layout(),
-      .input_moments = scaling.inputs,
-      .target_moments = scaling.has_scaled_targets ? scaling.targets : Moments::none(model.layout().target.c),
-      .encoding = scaling.encoding};
+  return {.layout = model.layout,
+          .input_normalization = model.inputs,
+          .target_normalization =
+              model.has_scaled_targets ? model.targets : Normalization::none(model.layout.target.c),
+          .schema = model.schema};
 }
 
 }  // namespace
@@ -73,7 +72,7 @@ Predictor::~Predictor() = default;
 
 Shape Predictor::input_shape() const { return state_->data.layout.input_dims(); }
 Shape Predictor::output_shape() const { return state_->data.layout.output_dims(); }
-const std::vector<std::string>& Predictor::class_names() const { return state_->data.encoding.class_names; }
+const std::vector<std::string>& Predictor::class_names() const { return state_->data.schema.class_names; }
 
 Tensor::Type Predictor::input_type() const {
   if (state_->data.layout.has_tokens()) return Tensor::int32;

@@ -5,13 +5,12 @@
 #include <cmath>
 
 #include "runtime/base/hash.hpp"
-#include "runtime/config/model_source.hpp"
-#include "runtime/config/node.hpp"
 #include "runtime/config/run_defaults.hpp"
 #include "runtime/data/data_properties.hpp"
-#include "runtime/data/host_data.hpp"
 #include "runtime/embed/input_converter.hpp"
 #include "runtime/embed/peers.hpp"
+#include "runtime/hub/model_source.hpp"
+#include "runtime/kinds/arrays/host_data.hpp"
 #include "runtime/launch/agent.hpp"
 #include "runtime/run/base_model.hpp"
 #include "runtime/run/fitted_defaults.hpp"
@@ -20,6 +19,7 @@
 #include "runtime/run/memory_plan.hpp"
 #include "runtime/run/resume.hpp"
 #include "runtime/run/starting_weights.hpp"
+#include "runtime/yaml/node.hpp"
 
 namespace gputrain {
 namespace {
@@ -31,7 +31,7 @@ bool decays_to_an_end(const ScheduleSettings& schedule) {
 // Whether the config names neither a loss nor classes, so that only the host can compute a loss.
 bool leaves_loss_open(const Config& config) {
   const Settings settings = read_settings(config);
-  return !settings.states("train.loss") && !settings.data.classes && !settings.data.token;
+  return !settings.states("train.loss") && !settings.data.classes && !settings.data.has_tokens;
 }
 
 CheckpointFile read_checkpoint(const fs::path& file) try {
@@ -70,19 +70,19 @@ class Rank::State {
         group_(meet(peers, settings_.train.timeout_s)),
         device_(settings_.config, device) {
     const std::optional<TensorFile> file = open_starting_weights(settings_);
-    describe_data(file ? scaling_of(*file, settings_) : std::nullopt);
+    describe_data(file ? preprocessing_of(*file, settings_) : std::nullopt);
     if (settings_.train.shard_optimizer)
       settings_.refuse(
           "train.shard_optimizer",
           "would make saving need all ranks, and a Rank saves alone\nremove it, or use gputrain::train");
     const Plan plan = assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}});
     const std::vector<int> batches = batches_of(plan);
-    if (settings_.train.fits_passes) agree_on_passes(plan);
+    if (settings_.train.accumulate_is_auto) agree_on_passes(plan);
     stated_settings_ = settings_;
 
     settings_ = fit_defaults(settings_, data_);
     const nn::Parameters parameters = check_model(settings_, data_, batches);
-    const StartingWeights start = file ? starting_weights(*file, parameters, settings_, data_.encoding)
+    const StartingWeights start = file ? starting_weights(*file, parameters, settings_, data_)
                                        : StartingWeights{initial_values(parameters, settings_.train.seed)};
     const nn::ValueSource& weights = start.values;
     batch_counts_ = start.batch_counts;
@@ -269,14 +269,14 @@ class Rank::State {
         if (device_.is_gpu()) rank.gpu = device_.task().selection.gpus.front();
       }
       for (const std::string& of_rank :
-           group_.gather(std::to_string(fit_passes(settings_, data_, plan).train.accumulate)))
+           group_.gather(std::to_string(choose_accumulation(settings_, data_, plan).train.accumulate)))
         passes = std::max(passes, std::stoi(of_rank));
     }
     settings_ = read_settings(Config(settings_.config).set("train.accumulate", std::to_string(passes)));
   }
 
-  void describe_data(const std::optional<Scaling>& trained_with) {
-    Dataset dataset = load_dataset(settings_, {DataUse::train_on_host_batches, trained_with});
+  void describe_data(const std::optional<Preprocessing>& trained_with) {
+    Dataset dataset = load_dataset(settings_.data_job({DataUse::train_on_host_batches, trained_with}));
     check_length_is_known(settings_);
     data_ = std::move(dataset.description);
     data_properties_ = std::move(dataset.properties);

@@ -1,17 +1,14 @@
-// Decodes image files to 8-bit RGB, crops and resizes the pixels, and encodes PNG.
+// Pictures as 8-bit RGB: recognises their files, and encodes PNG. runtime/kinds/pictures has the decoders.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 
-#include "nn/core/random.hpp"
 #include "nn/core/window.hpp"
+#include "runtime/base/json.hpp"
 
 namespace gputrain {
 
@@ -55,25 +52,16 @@ struct ImageRule {
   // transformers rounds down.
   bool rounds_offset_down = false;
   bool squashes = false;  // If true, both sides are scaled to size / crop_fraction, whatever their ratio.
+
+  bool is_in_range() const {
+    return std::min(size.h, size.w) >= 1 && std::max(size.h, size.w) <= max_side && crop_fraction >= 0.1 &&
+           crop_fraction <= 1 && (!levels || levels->black < levels->white);
+  }
 };
 
-struct DecodeOptions {
-  // If `min_side` is not 0, a large JPEG may be scaled down while decoding, as long as its shorter side keeps
-  // that many pixels.
-  int min_side = 0;
-  // If `select_crop` is set, it is given the image's size, and pixels outside the box that it returns may
-  // stay undefined.
-  std::function<CropBox(int width, int height)> select_crop;
-  std::int64_t max_pixels = 1 << 28;  // Larger images are refused.
-  bool libjpeg_only = false;          // Bypasses JpegScan. The pixels are the same, but decoding is slower.
-  // If true, transparent pixels show the colour that they store. Otherwise they show the background.
-  bool drops_alpha = false;
-  std::optional<Levels> levels;
-  // This is given the colour values of a deep image, and the levels that its type spans.
-  std::function<void(std::span<const float> values, const Levels& of_type)> on_deep_values;
-  bool shows_indices = false;  // If true, a pixel of a PNG with a palette becomes the grey of its index.
-  std::function<void(std::vector<int> colours)> on_palette;  // This is then given that palette, as 0xRRGGBB.
-};
+// A weights file stores a rule as `resize`. Reading throws InputError if its numbers are out of range.
+void to_json(Json& json, const ImageRule& rule);
+void from_json(const Json& json, ImageRule& rule);
 
 enum class ImageFormat { jpeg, png, webp, tiff, bmp };
 
@@ -83,9 +71,10 @@ bool may_be_deep(std::string_view bytes);
 // Returns whether a file's first 32 and last 8 bytes show that it is complete. If they do not, it may be
 // truncated, or may have data that a camera appended.
 bool is_surely_complete(std::string_view start, std::string_view end, std::int64_t size);
-// Decodes an image, or the first of an animation or a stack, and applies its EXIF orientation. Throws an
-// InputError whose message is only the cause, without a file name.
-Image decode_image(std::string_view bytes, const DecodeOptions& options = {});
+// Reads the orientation, from 1 to 8, out of EXIF data. Malformed data counts as upright, as it does in image
+// viewers.
+int parse_exif_orientation(std::string_view exif);
+constexpr int upright = 1;  // The EXIF orientation that needs no rotation or flip.
 
 std::string encode_png(const ImageView& pixels);
 std::array<std::uint8_t, 3> colour_of_class(int label);
@@ -93,11 +82,5 @@ std::array<std::uint8_t, 3> colour_of_class(int label);
 std::string encode_mask_png(int width, int height, std::span<const std::uint8_t> classes);
 // Returns whether encode_mask_png made these bytes.
 bool is_own_mask_png(std::string_view bytes);
-
-// Picks a crop as torchvision's RandomResizedCrop does.
-CropBox random_box(int width, int height, nn::RandomKey key);
-// resize_box and crop_centre write RGB pixels to `to`, filtered as Pillow's resize does.
-void resize_box(const ImageView& from, const CropBox& box, const ImageRule& rule, std::uint8_t* to);
-void crop_centre(const ImageView& from, const ImageRule& rule, std::uint8_t* to);
 
 }  // namespace gputrain

@@ -22,7 +22,7 @@ class Agent {
     const DataRequest request = with_data ? await_request() : DataRequest{};
     const Settings own =
         request.resumes() ? with_defaults_of_run(settings, request.resumed_config) : settings;
-    if (with_data) dataset_ = load_dataset(own, request);
+    if (with_data) dataset_ = load_dataset(own.data_job(request));
     local_ = selection.get();
     task_group_.send(0, TaskRegistration{local_.devices, common_settings(own),
                                          dataset_ ? dataset_->properties : Properties{}});
@@ -85,9 +85,10 @@ class Agent {
 
 // Device selection and data paths are left out, since they may differ between nodes.
 Properties common_settings(const Settings& settings) {
-  return without(settings.properties,
-                 {"devices.gpus", "devices.cpu", "devices.exclude", "devices.pools", "devices.order",
-                  "data.path", "data.stream", "data.train", "data.val"});
+  Keys local{"devices.gpus",  "devices.cpu",   "devices.exclude",
+             "devices.pools", "devices.order", "data.stream"};
+  for (const std::string& key : settings.data.keys.paths) local.push_back("data." + key);
+  return without(settings.properties, local);
 }
 
 std::string run_agent(TaskGroup& task_group, const Settings& settings, const std::stop_token& stop,

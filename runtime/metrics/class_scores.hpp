@@ -7,7 +7,7 @@
 #include <numeric>
 #include <span>
 
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/dataset.hpp"
 
 namespace gputrain {
 

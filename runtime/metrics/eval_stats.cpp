@@ -38,7 +38,7 @@ void add_estimates(const DataDescription& data, int sample, std::span<const floa
   constexpr int max_targets = 6;
   if (sample % nn::ceil_div(data.layout.val_samples, max_samples) != 0) return;
   for (int c = 0; c < std::min(data.layout.output.c, max_targets); ++c) {
-    const double predicted = output[c] * data.target_moments.std[c] + data.target_moments.mean[c];
+    const double predicted = output[c] * data.target_normalization.std[c] + data.target_normalization.mean[c];
     if (std::isfinite(predicted + targets[c])) estimates.push_back({c, targets[c], predicted});
   }
 }
@@ -78,7 +78,7 @@ void EvalStats::add(const DataDescription& data, const nn::Objective& objective,
   });
   for (std::size_t i = 0; !has_classes && i < output.size(); ++i) {
     if (std::isnan(values[i])) continue;
-    const Moments& scaling = data.target_moments;
+    const Normalization& scaling = data.target_normalization;
     const double wanted =
         has_values ? (values[i] - scaling.mean[i % channels]) / scaling.std[i % channels] : values[i];
     sum += objective.loss_of_output(output[i], static_cast<float>(wanted));

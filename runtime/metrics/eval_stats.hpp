@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/data/dataset.hpp"
+#include "runtime/data/load_dataset.hpp"
 #include "runtime/metrics/scores.hpp"
 
 namespace gputrain {

@@ -101,13 +101,13 @@ std::vector<std::string> Evaluation::class_names() const {
   if (data.targets == nn::TargetKind::labels) return {"0", "1"};
   std::vector<std::string> names;
   for (int c = 0; data.targets == nn::TargetKind::classes && c < data.layout.output.c; ++c)
-    names.push_back(data.encoding.class_name(c));
+    names.push_back(data.schema.class_name(c));
   return names;
 }
 
 std::string output_name(const DataDescription& data, std::size_t channel) {
   const std::vector<std::string>& columns =
-      data.encoding.label_separator ? data.encoding.class_names : data.encoding.target_columns;
+      data.targets == nn::TargetKind::labels ? data.schema.output_names() : data.schema.target_columns;
   return channel < columns.size() && !data.layout.output.is_spatial() ? columns[channel]
                                                                       : fmt::format("output_{}", channel);
 }

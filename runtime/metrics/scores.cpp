@@ -74,7 +74,7 @@ void ScoreKeeper::add(std::span<const float> output, const std::byte* target) {
 }
 
 void ScoreKeeper::add_errors(std::span<const float> output, const float* target) {
-  const Moments& scaling = data_.target_moments;
+  const Normalization& scaling = data_.target_normalization;
   for (std::size_t i = 0; i < output.size(); ++i) {
     if (std::isnan(target[i])) continue;
     const std::size_t c = i % scores_.errors.size();

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/dataset.hpp"
 #include "runtime/metrics/class_scores.hpp"
 
 namespace gputrain {

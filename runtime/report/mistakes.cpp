@@ -90,19 +90,15 @@ std::string mistakes_html(const Dataset& dataset, const EvalStats& stats) {
         "colour.<p>";
   for (const Mistake& mistake : stats.worst) {
     const std::string name = dataset.name_of(mistake.sample);
-    const char* name_prefix = data.encoding.image || data.encoding.id_column ? ""
-                              : data.encoding.format == "csv"                ? "row "
-                                                                             : "sample ";
-    const std::string caption = mistake.label < 0
-                                    ? fmt::format("loss {:.3g}", mistake.loss)
-                                    : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
-                                                  escape_html(data.encoding.class_name(mistake.label)),
-                                                  escape_html(data.encoding.class_name(mistake.predicted)),
-                                                  100 * mistake.probability);
-    html += fmt::format("<figure class={} title=\"{}\">{}<figcaption>{}<br>{}{}</figcaption></figure>\n",
+    const std::string caption =
+        mistake.label < 0
+            ? fmt::format("loss {:.3g}", mistake.loss)
+            : fmt::format("<b>{}</b> taken for <b>{}</b>, at {:.0f}%",
+                          escape_html(data.schema.class_name(mistake.label)),
+                          escape_html(data.schema.class_name(mistake.predicted)), 100 * mistake.probability);
+    html += fmt::format("<figure class={} title=\"{}\">{}<figcaption>{}<br>{}</figcaption></figure>\n",
                         mistake.map.empty() ? "mistake" : "'mistake map'", escape_html(name),
-                        pictures_html(dataset, mistake), caption, name_prefix,
-                        escape_html(data.encoding.image ? fs::path(name).filename().string() : name));
+                        pictures_html(dataset, mistake), caption, escape_html(dataset.caption_of(name)));
   }
   return html;
 }

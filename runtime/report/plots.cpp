@@ -58,7 +58,7 @@ std::string roc_html(const Evaluation& evaluation) {
     lines += fmt::format(R"(<polyline points="{}" fill="none" stroke="{}" stroke-width="1.5"/>)", points,
                          line_colours.at(i));
     const std::string name =
-        has_labels ? output_name(evaluation.data, shown[i]) : evaluation.data.encoding.class_name(shown[i]);
+        has_labels ? output_name(evaluation.data, shown[i]) : evaluation.data.schema.class_name(shown[i]);
     legend += fmt::format(R"(<b style="color:{}">{} {:.3f}</b> )", line_colours.at(i), escape_html(name),
                           curves[shown[i]].area);
   }

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/data/dataset.hpp"
+#include "runtime/data/load_dataset.hpp"
 #include "runtime/report/curves.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/report/html.hpp"

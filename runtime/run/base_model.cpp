@@ -9,11 +9,11 @@
 #include "nn/layers/lora.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/config/model_source.hpp"
-#include "runtime/formats/hub.hpp"
+#include "runtime/hub/hub_model.hpp"
+#include "runtime/hub/model_source.hpp"
+#include "runtime/hub/tensor_names.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/run/load_weights.hpp"
-#include "runtime/run/tensor_names.hpp"
 
 namespace gputrain {
 namespace {

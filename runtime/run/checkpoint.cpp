@@ -69,11 +69,11 @@ CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)
       throw InputError(
           fmt::format("it has format {}, and this gputrain reads up to {}; use the newer one that wrote it",
                       version, checkpoint_version));
-    const std::optional<Scaling> scaling = stored_scaling(file_);
+    const std::optional<Preprocessing> preprocessing = stored_preprocessing(file_);
     header_ = {state.get<TrainerState>(), state.at("config"), state.at("data"), state.at("total_steps"),
-               scaling.value_or(Scaling{})};
+               preprocessing.value_or(Preprocessing{})};
     state.get_to(optimizer_);
-    if (scaling && state.at("step") >= 0) return;
+    if (preprocessing && state.at("step") >= 0) return;
   } catch (const Json::exception&) {
     // The error below covers this case too.
   }

@@ -20,7 +20,7 @@ struct CheckpointHeader {
   std::string config;  // The resolved config, as YAML.
   Properties data;     // See data_properties.hpp.
   std::int64_t total_steps = 0;
-  Scaling scaling;
+  Preprocessing preprocessing;
 };
 
 // The file is truncated or its checksum is wrong. Only this error is a reason to try an older checkpoint.

@@ -36,9 +36,7 @@ int default_batch_size(const Settings& settings, const DataDescription& data, in
   int batch = settings.train.batch_size;
   if (layout.mode == nn::DataMode::hosted) return batch;
 
-  constexpr int tokens_per_step = 16'384;
-  if (data.encoding.has_examples)
-    batch = std::clamp(static_cast<int>(std::lround(1.0 * tokens_per_step / layout.input.w)), 1, batch);
+  batch = std::min(batch, data.largest_default_batch.value_or(batch));
   // At a low rate, a small set needs more steps than large batches would give it.
   constexpr unsigned steps_per_epoch = 24;
   const int smallest = std::min(batch, layout.has_tokens() ? 2 : 16);
@@ -53,14 +51,10 @@ int default_batch_size(const Settings& settings, const DataDescription& data, in
 
 Settings fit_defaults(const Settings& settings, const DataDescription& data, int ranks) {
   Config config = settings.config;
-  const auto set = [&](const char* key, const auto& value) {
+  const auto set = [&](const std::string& key, const auto& value) {
     if (!settings.states(key)) config.set(key, fmt::format("{}", value), "the default");
   };
-  if (data.encoding.has_examples) set("data.context", data.layout.input.w);
-  if (const auto& rule = data.encoding.image; rule && rule->squashes && !settings.data.image.squashes) {
-    set("data.crop_mode", "squash");
-    set("data.crop_fraction", rule->crop_fraction);
-  }
+  for (const auto& [key, value] : data.fitted_keys) set(key, value);
   set("train.batch_size", default_batch_size(settings, data, ranks));
   if (!needs_tuning_defaults(settings)) return read_settings(config);
   set("optimizer.lr", rate_for_tuning(settings, data.layout));
@@ -73,9 +67,6 @@ Settings fit_defaults(const Settings& settings, const DataDescription& data, int
 
 void note_fitted_defaults(const Settings& stated, const Settings& fitted, Dataset& dataset) {
   const int batch = fitted.train.batch_size;
-  if (fitted.data.image.squashes != stated.data.image.squashes && !dataset.description.encoding.masks)
-    dataset.notes.emplace_back(
-        "the pictures are squashed whole, since a centre crop would hide most of each");
   if (batch < stated.train.batch_size && batch == dataset.description.layout.train_samples)
     dataset.notes.push_back(fmt::format(
         "a batch holds all {} training samples; a smaller train.batch_size gives more steps", batch));

@@ -1,7 +1,8 @@
 // Sets the defaults that depend on the data, and on whether the model starts from trained weights.
 #pragma once
 
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/data/dataset.hpp"
 
 namespace gputrain {
 

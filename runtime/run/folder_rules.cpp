@@ -9,10 +9,10 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/config/model_source.hpp"
-#include "runtime/config/node.hpp"
 #include "runtime/config/run_defaults.hpp"
+#include "runtime/hub/model_source.hpp"
 #include "runtime/run/weights_file.hpp"
+#include "runtime/yaml/node.hpp"
 
 namespace gputrain {
 
@@ -143,16 +143,18 @@ std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Setti
 }
 
 Properties experiment_settings(const Settings& settings) {
-  return without(
-      settings.properties,
-      {"devices.", "output.", "model.weights", "model.base", "model.plugins", "data.path", "data.masks",
-       settings.data.format == DataSettings::npy ? "data.split_by" : "",
-       settings.data.format == DataSettings::npy ? "data.split_order" : "", "data.tokenizer", "data.stream",
-       "data.skip_unreadable", "data.max_left_out", "train.validate_every", "data.train", "data.val",
-       "train.epochs", "train.max_steps", "train.patience", "train.accumulate", "train.precision",
-       "train.deterministic", "train.timeout", "train.recompute", "train.exchange", "train.shard_optimizer",
-       // A run keeps the name that it had before this key existed.
-       settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
+  Properties properties = without(
+      settings.properties, {"devices.", "output.", "model.weights", "model.base", "model.plugins",
+                            "data.max_left_out", "train.validate_every", "train.epochs", "train.max_steps",
+                            "train.patience", "train.accumulate", "train.precision", "train.deterministic",
+                            "train.timeout", "train.recompute", "train.exchange", "train.shard_optimizer",
+                            // A run keeps the name that it had before this key existed.
+                            settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
+  const FormatKeys& format = settings.data.keys;
+  for (const Keys& keys : {format.paths, format.changeable, format.models}) {
+    for (const std::string& key : keys) properties.erase("data." + key);
+  }
+  return properties;
 }
 
 bool holds_same_experiment(const fs::path& folder, const Settings& settings) try {

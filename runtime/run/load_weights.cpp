@@ -6,7 +6,7 @@
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/run/tensor_names.hpp"
+#include "runtime/hub/tensor_names.hpp"
 
 namespace gputrain {
 namespace {

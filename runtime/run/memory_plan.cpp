@@ -65,8 +65,8 @@ std::vector<std::string> find_remedies(const nn::Recipe& recipe, std::size_t ava
 
 }  // namespace
 
-Settings fit_passes(const Settings& settings, const DataDescription& data, const Plan& plan) try {
-  if (!settings.train.fits_passes) return settings;
+Settings choose_accumulation(const Settings& settings, const DataDescription& data, const Plan& plan) try {
+  if (!settings.train.accumulate_is_auto) return settings;
   int passes = 1;
   for (const RankBudget& budget : budgets_of(settings, data, plan))
     passes = std::max(

@@ -11,7 +11,7 @@ namespace gputrain {
 // Returns the settings with a number in place of `accumulate: auto`. The number depends on the devices' whole
 // memory and not on what is free, so the same machine always gets the same one. If no number fits, it is the
 // one that needs the least. Throws InputError.
-Settings fit_passes(const Settings& settings, const DataDescription& data, const Plan& plan);
+Settings choose_accumulation(const Settings& settings, const DataDescription& data, const Plan& plan);
 
 // Returns the estimate for the rank that needs the most. Throws nn::ModelError.
 nn::MemoryEstimate estimate_memory(const Settings& settings, const DataDescription& data, const Plan& plan);

@@ -35,23 +35,20 @@ void check_keeps_places(const Settings& settings, const nn::Forward& forward) {
 
 }  // namespace
 
-void check_model_suits_data(const Settings& settings, const DataDescription& data, bool starts_a_run,
-                            std::vector<std::string>& notes) {
+void check_model_suits_data(const Settings& settings, bool starts_a_run, Dataset& dataset) {
   if (settings.model.lora && !settings.model.weights)
-    notes.emplace_back(
+    dataset.notes.emplace_back(
         "the base of the adapter is random, which suits only a benchmark; model.from names one");
-  const bool predicts_next_token =
-      settings.data.format == DataSettings::tokens || settings.data.format == DataSettings::text;
-  const bool has_class_maps =
-      data.encoding.masks || (data.layout.output.is_spatial() && !data.layout.has_tokens() &&
-                              data.layout.target_type == nn::DType::i32);
-  if (!predicts_next_token && !has_class_maps && settings.train.precision != "fp8") return;
-  const nn::Forward forward = trace_model(settings, data.layout).forward;
-  if (starts_a_run && predicts_next_token) check_sees_no_later_token(settings, forward);
+  const nn::DataLayout& layout = dataset.description.layout;
+  const bool has_class_maps = dataset.has_masks || (layout.output.is_spatial() && !layout.has_tokens() &&
+                                                    layout.target_type == nn::DType::i32);
+  if (!dataset.predicts_next_token && !has_class_maps && settings.train.precision != "fp8") return;
+  const nn::Forward forward = trace_model(settings, layout).forward;
+  if (starts_a_run && dataset.predicts_next_token) check_sees_no_later_token(settings, forward);
   if (starts_a_run && has_class_maps) check_keeps_places(settings, forward);
   const auto uses_fp8 = [](const nn::Op& op) { return op.is<nn::Linear>() && op.get<nn::Linear>().fp8; };
   if (settings.train.precision == "fp8" && std::ranges::none_of(forward.ops, uses_fp8))
-    notes.emplace_back(
+    dataset.notes.emplace_back(
         "no product of this model suits fp8, which takes linear layers on sequences with widths that are "
         "multiples of 16");
 }

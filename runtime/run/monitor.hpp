@@ -2,7 +2,8 @@
 // schedule.
 #pragma once
 
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/data/dataset.hpp"
 #include "runtime/run/trainer_state.hpp"
 
 namespace gputrain {

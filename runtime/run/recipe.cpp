@@ -159,6 +159,10 @@ TracedModel trace_model(const Settings& settings, const nn::DataLayout& layout) 
 
 nn::Parameters check_model(const Settings& settings, const DataDescription& data,
                            std::span<const int> batches) {
+  if (const nn::Objective& objective = settings.train.objective;
+      objective.needs_class_maps && !data.layout.output.is_spatial())
+    settings.refuse("train.loss",
+                    "is " + objective.name + ", which needs a class for each pixel\nuse cross_entropy");
   nn::Parameters parameters;
   std::set<int> checked;
   try {

@@ -5,7 +5,8 @@
 #include <span>
 
 #include "nn/step/recipe.hpp"
-#include "runtime/data/dataset.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/data/load_dataset.hpp"
 #include "runtime/run/trainer_state.hpp"
 
 namespace gputrain {

@@ -6,9 +6,9 @@
 
 #include <map>
 
-#include "runtime/config/model_source.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/formats/event_file.hpp"
+#include "runtime/hub/model_source.hpp"
 #include "runtime/os/slurm_job.hpp"
 #include "runtime/run/folder_lock.hpp"
 

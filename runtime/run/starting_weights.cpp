@@ -8,10 +8,10 @@
 
 #include "nn/layers/lora.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/config/model_source.hpp"
+#include "runtime/hub/model_source.hpp"
+#include "runtime/hub/tensor_names.hpp"
 #include "runtime/run/base_model.hpp"
 #include "runtime/run/load_weights.hpp"
-#include "runtime/run/tensor_names.hpp"
 
 namespace gputrain {
 namespace {
@@ -63,12 +63,12 @@ struct Rearranged {
 class WeightsAdapter {
  public:
   WeightsAdapter(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
-                 const Encoding& encoding)
+                 const DataDescription& data)
       : file_(std::move(file)),
         parameters_(parameters),
         settings_(settings),
-        encoding_(encoding),
-        trained_with_(stored_scaling(file_)) {}
+        data_(data),
+        trained_with_(stored_preprocessing(file_)) {}
 
   StartingWeights adapt() {
     if (const std::string prefix = drop_wrapper_prefix(file_, parameters_); !prefix.empty()) {
@@ -76,11 +76,11 @@ class WeightsAdapter {
           fmt::format("dropped '{}' from the names in model.weights, and any tensor without it", prefix));
     }
     use_canonical_names(file_, parameters_);
-    if (trained_with_) inputs_ = match_inputs(trained_with_->encoding, encoding_);
+    if (trained_with_) inputs_ = match_inputs(trained_with_->schema, data_);
     const auto head =
         std::ranges::find(parameters_.rbegin(), parameters_.rend(), nn::Role::weight, &nn::Parameter::role);
     std::optional<IndexMap> outputs;
-    if (head != parameters_.rend() && !encoding_.has_tokens) outputs = match_outputs(*head);
+    if (head != parameters_.rend() && !data_.layout.has_tokens()) outputs = match_outputs(*head);
 
     nn::Parameters unchanged;
     nn::Parameters adapted;
@@ -144,8 +144,8 @@ class WeightsAdapter {
     IndexMap none{static_cast<int>(stored_count), std::vector(count, IndexMap::absent)};
     if (trained_with_ && trained_with_->has_scaled_targets != settings_.train.is_regression()) return none;
     const std::vector<std::string> stored_names =
-        trained_with_ ? trained_with_->encoding.output_names() : std::vector<std::string>();
-    const std::vector<std::string>& names = encoding_.output_names();
+        trained_with_ ? trained_with_->schema.output_names() : std::vector<std::string>();
+    const std::vector<std::string>& names = data_.schema.output_names();
     const bool stored_has_names = std::ssize(stored_names) == stored_count;
     const bool has_names = std::ssize(names) == count;
     if (stored_has_names && has_names) return match_names(stored_names, names);
@@ -193,18 +193,18 @@ class WeightsAdapter {
   TensorFile file_;
   const nn::Parameters& parameters_;
   const Settings& settings_;
-  const Encoding& encoding_;
-  std::optional<Scaling> trained_with_;
+  const DataDescription& data_;
+  std::optional<Preprocessing> trained_with_;
   IndexMap inputs_;
   std::vector<std::string> notes_;
 };
 
 // The file becomes the base of adapters that start afresh.
 StartingWeights start_adapters(const TensorFile& file, const nn::Parameters& parameters,
-                               const Settings& settings, const Encoding& encoding) {
+                               const Settings& settings, const DataDescription& data) {
   nn::Parameters own = parameters;
   std::erase_if(own, nn::is_adapter);
-  StartingWeights start = WeightsAdapter(file, own, settings, encoding).adapt();
+  StartingWeights start = WeightsAdapter(file, own, settings, data).adapt();
   const std::optional<std::string> checksum = checksum_of_base(file, parameters);
   if (!checksum)
     settings.refuse("model.lora",
@@ -226,8 +226,8 @@ std::optional<TensorFile> open_starting_weights(const Settings& settings) {
   return open_weights(*settings.model.weights);
 }
 
-std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings) {
-  if (file.metadata.contains("gputrain")) return stored_scaling(file);
+std::optional<Preprocessing> preprocessing_of(const TensorFile& file, const Settings& settings) {
+  if (file.metadata.contains("gputrain")) return stored_preprocessing(file);
   const auto has = [&](const std::string& name, std::size_t axis, std::int64_t length) {
     return std::ranges::any_of(file.tensors, [&](const auto& tensor) {
       const nn::Dims& shape = tensor.second.shape;
@@ -239,22 +239,23 @@ std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settin
                          has("stem.0.weight", 1, 3) || has("embedder.convolution.weight", 1, 3);
   const bool has_imagenet_head =
       has("fc.weight", 0, 1000) || has("classifier.weight", 0, 1000) || has("classifier.1.weight", 0, 1000);
-  const bool is_for_imagenet =
-      takes_rgb && (has_imagenet_head || settings.data.format == DataSettings::images);
-  return is_for_imagenet ? std::optional(Scaling{imagenet_moments(), {}, true}) : std::nullopt;
+  const bool is_for_imagenet = takes_rgb && (has_imagenet_head || settings.data.are_photos);
+  return is_for_imagenet ? std::optional(Preprocessing{.layout = {.input_type = nn::DType::u8},
+                                                       .inputs = Normalization::imagenet()})
+                         : std::nullopt;
 }
 
 StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
-                                 const Encoding& encoding) {
+                                 const DataDescription& data) {
   const std::optional<BaseModel> base = base_named_in(file);
-  if (settings.model.lora && !base) return start_adapters(file, parameters, settings, encoding);
+  if (settings.model.lora && !base) return start_adapters(file, parameters, settings, data);
   if (base && !settings.model.lora)
     settings.refuse(
         "model.weights",
         "holds an adapter, and the model has none\nname the run in model.from to train the adapter on, "
         "or merge it first with gputrain export --hf");
   const nn::Parameters stored = without_base(parameters);
-  StartingWeights start = WeightsAdapter(std::move(file), stored, settings, encoding).adapt();
+  StartingWeights start = WeightsAdapter(std::move(file), stored, settings, data).adapt();
   start.values = with_base(start.values, start.base = base, parameters, settings);
   return start;
 }

@@ -9,9 +9,9 @@ namespace gputrain {
 // Opens model.weights, if the config has it.
 std::optional<TensorFile> open_starting_weights(const Settings& settings);
 
-// Like stored_scaling, but also recognises a ResNet of torchvision or timm, whose file does not state that it
-// was trained with ImageNet's normalisation.
-std::optional<Scaling> scaling_of(const TensorFile& file, const Settings& settings);
+// Like stored_preprocessing, but also recognises a ResNet of torchvision or timm, whose file does not state
+// that it was trained with ImageNet's normalisation.
+std::optional<Preprocessing> preprocessing_of(const TensorFile& file, const Settings& settings);
 
 struct StartingWeights {
   nn::ValueSource values;
@@ -20,9 +20,9 @@ struct StartingWeights {
   std::optional<BaseModel> base;
 };
 
-// `encoding` is that of the new data.
+// `data` is the new data.
 StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
-                                 const Encoding& encoding);
+                                 const DataDescription& data);
 
 // Returns the weights of a file that must fit the model as it is, with the base that it names.
 nn::ValueSource stored_weights(const TensorFile& file, const nn::Parameters& parameters,

@@ -2,7 +2,8 @@
 // can run the model again.
 #pragma once
 
-#include "runtime/data/dataset.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/data/load_dataset.hpp"
 #include "runtime/formats/safetensors.hpp"
 
 namespace gputrain {
@@ -57,26 +58,19 @@ void check_header_fits(const SavedModel& model);
 [[noreturn]] void fail_as_not_finite(const char* what, std::int64_t step);
 
 // Returns how the model's data was preprocessed, or nothing if gputrain did not write the file.
-std::optional<Scaling> stored_scaling(const TensorFile& file);
+std::optional<Preprocessing> stored_preprocessing(const TensorFile& file);
 
 // A weights file that gputrain wrote, and its description.
-struct StoredModel {
+struct StoredModel : Preprocessing {
   fs::path file;
   fs::path source;  // The same, but for a published model, which has further files.
   TensorFile tensors;
   std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
-  nn::Shape input, output;
-  Scaling scaling;
-  Properties data_properties;  // Those of the run's data, if the file has them.
 
-  // Returns the layout in which a host program passes inputs and gets outputs.
-  nn::DataLayout layout() const;
+  Properties data_properties;  // Those of the run's data, if the file has them.
 };
 
-// Reads the header of a checkpoint, or of any source of runtime/config/model_source.hpp. Throws InputError.
+// Reads the header of a checkpoint, or of any source of runtime/hub/model_source.hpp. Throws InputError.
 StoredModel read_model_file(const fs::path& source);
-
-// Returns the parts of an encoding that a user of an exported model needs, each as JSON.
-std::map<std::string, std::string> encoding_as_metadata(const Encoding& encoding);
 
 }  // namespace gputrain

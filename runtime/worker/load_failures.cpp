@@ -1,6 +1,6 @@
 #include "runtime/worker/load_failures.hpp"
 
-#include "runtime/data/image_source.hpp"
+#include "runtime/data/sample_source.hpp"
 
 namespace gputrain {
 
@@ -17,7 +17,7 @@ bool LoadFailures::has_failed(std::int64_t step, int sample) {
 bool LoadFailures::are_too_many(std::int64_t step) {
   const std::lock_guard lock(mutex_);
   return pending_.contains(step) &&
-         std::ssize(skipped_) + std::ssize(only_new(pending_[step])) > data_.skips_allowed;
+         std::ssize(skipped_) + std::ssize(only_new(pending_[step])) > data_.skips_allowed.value_or(0);
 }
 
 LoadFailures::Errors LoadFailures::only_new(Errors errors) const {
@@ -33,7 +33,7 @@ std::optional<std::string> LoadFailures::settle(std::int64_t step, const Group& 
     Errors errors = only_new(std::move(pending_[step]));
     pending_.erase(step);
     // One more than is allowed is enough to stop the run.
-    while (std::ssize(errors) > data_.skips_allowed + 1) errors.erase(std::prev(errors.end()));
+    while (std::ssize(errors) > data_.skips_allowed.value_or(0) + 1) errors.erase(std::prev(errors.end()));
     if (!errors.empty()) Json::to_cbor(errors, own);
   }
   Errors all;
@@ -41,10 +41,10 @@ std::optional<std::string> LoadFailures::settle(std::int64_t step, const Group& 
     if (!bytes.empty()) all.merge(Json::from_cbor(bytes).get<Errors>());
   }
   for (const auto& [sample, error] : all) {
-    if (std::ssize(skipped_) == data_.skips_allowed)
-      return data_.encoding.image && data_.layout.train_samples > 0 ? with_advice_to_skip(error) : error;
+    if (std::ssize(skipped_) == data_.skips_allowed.value_or(0))
+      return data_.skips_allowed && data_.layout.train_samples > 0 ? with_advice_to_skip(error) : error;
     skipped_.insert(sample);
-    on_note(note_of_skip(error));
+    on_note(note_of_skip(data_, error));
   }
   return std::nullopt;
 }

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "runtime/comm/group.hpp"
-#include "runtime/data/dataset_types.hpp"
+#include "runtime/data/dataset.hpp"
 
 namespace gputrain {
 

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "runtime/base/stopwatch.hpp"
-#include "runtime/data/augment.hpp"
 
 namespace gputrain {
 
@@ -31,9 +30,6 @@ void Samples::load(std::int64_t step, int sample, std::optional<nn::RandomKey> k
   const DataDescription& data = job_.data;
   try {
     if (input != nullptr) source_->load_input(sample, key, input);
-    if (key && data.pixel_augment)
-      augment_pixels(data.pixel_augment, *key, data.layout.input,
-                     {reinterpret_cast<std::uint8_t*>(input), data.input_bytes()});
     if (!data.reads_files() || !failures_.has_failed(step, sample))
       return source_->load_target(sample, key, target);
   } catch (const InputError& error) {

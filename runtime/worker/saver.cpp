@@ -39,7 +39,7 @@ Saver::Saver(const Replica& replica, const Checkpoint& start)
       model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts,
              start.base} {
   // `eval` cannot read a host's arrays again, and a Rank saves the same file without these.
-  if (replica.settings.data.format != DataSettings::host)
+  if (!replica.settings.data.comes_from_host())
     model_.data_properties = of_validation(replica.job.data_properties);
   if (start.base) keep_base(*start.base, replica.job.folder);
   if (start.best_weights) {

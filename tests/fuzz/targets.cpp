@@ -9,12 +9,14 @@
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/rendezvous.hpp"
-#include "runtime/config/sweep_points.hpp"
-#include "runtime/data/sources.hpp"
-#include "runtime/data/text_files.hpp"
+#include "runtime/commands/sweep/sweep_points.hpp"
 #include "runtime/devices/selector.hpp"
-#include "runtime/formats/image.hpp"
-#include "runtime/formats/token_file.hpp"
+#include "runtime/kinds/arrays/cifar.hpp"
+#include "runtime/kinds/pictures/decoders/decode.hpp"
+#include "runtime/kinds/pictures/image_resize.hpp"
+#include "runtime/kinds/tables/table.hpp"
+#include "runtime/kinds/text/text_files.hpp"
+#include "runtime/kinds/text/token_file.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/slurm_job.hpp"
 #include "runtime/report/describe.hpp"
@@ -88,11 +90,10 @@ void read_meeting_texts(const std::string& bytes) {
 }
 
 void read_table(const std::string& bytes) {
-  static Settings settings =
-      read_settings(Config::parse("{model: mlp, data: {format: csv, train: x, target: y, missing: fill}}"));
+  static const Settings settings =
+      read_settings(Config::parse("{model: mlp, data: {format: csv, train: x, target: y}}"));
   const MemoryFile file(bytes);
-  settings.data.table.train = file.path();
-  read_sources(settings, {});
+  read_tables(settings.data_job(), {.train = file.path(), .targets = {"y"}, .missing = "fill"});
 }
 
 void read_picture(const std::string& bytes) {

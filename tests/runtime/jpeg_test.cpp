@@ -8,7 +8,8 @@
 // jpeglib.h must come after <cstdio>.
 #include <jpeglib.h>
 
-#include "runtime/formats/image.hpp"
+#include "runtime/kinds/pictures/decoders/decode.hpp"
+#include "runtime/kinds/pictures/image_resize.hpp"
 
 namespace gputrain {
 namespace {

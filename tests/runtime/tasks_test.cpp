@@ -5,7 +5,7 @@
 #include <random>
 
 #include "runtime/comm/worker_spec.hpp"
-#include "runtime/config/sweep_points.hpp"
+#include "runtime/commands/sweep/sweep_points.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/os/slurm_job.hpp"
 #include "tests/support/errors.hpp"

@@ -8,6 +8,7 @@
 #include "runtime/commands/bench/timing_job.hpp"
 #include "runtime/commands/bench/workload_configs.hpp"
 #include "runtime/devices/placement.hpp"
+#include "runtime/kinds/arrays/options.hpp"
 #include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
 
@@ -16,15 +17,15 @@ namespace {
 
 void time_workload(const Workload& workload, Plan plan, const TaskDevices& devices, BenchResults& results) {
   const Settings stated = read_settings(workload.config);
-  const Dataset dataset = load_dataset(stated);
+  const Dataset dataset = load_dataset(stated.data_job());
   Settings settings = fit_defaults(stated, dataset.description);
   const nn::DataLayout& layout = dataset.description.layout;
   const StepTiming timing{workload.name, choose_precision(settings.train, plan), settings.train.batch_size,
                           layout.has_tokens() ? std::optional(layout.input.w) : std::nullopt};
   for (RankPlan& rank : plan.ranks) rank.batch = timing.batch;
   // Each rank is timed alone, and so holds the whole optimizer.
-  settings = fit_passes(read_settings(Config(settings.config).set("train.shard_optimizer", "false")),
-                        dataset.description, plan);
+  settings = choose_accumulation(read_settings(Config(settings.config).set("train.shard_optimizer", "false")),
+                                 dataset.description, plan);
   check_model(settings, dataset.description, std::array{timing.batch});
   for (RankResults& rank : results.ranks) rank.steps.push_back(timing);
   try {
@@ -46,7 +47,8 @@ std::vector<Workload> builtin_workloads() {
   for (const WorkloadConfig& file : workload_configs) {
     Config config = Config::parse(file.yaml);
     // Large pictures are slow to generate, and timing a step needs only a few batches of them.
-    if (read_settings(config).data.shape.back() >= 224) config.set("data.samples", "1024");
+    if (read_settings(config).data_job().options<ArrayOptions>().shape.back() >= 224)
+      config.set("data.samples", "1024");
     workloads.push_back({file.name, config, std::string_view(file.name).starts_with("resnet")});
   }
   return workloads;

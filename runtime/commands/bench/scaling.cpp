@@ -16,7 +16,7 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
                                const std::function<void(const std::string&)>& on_note) {
   const Settings stated = read_settings(config);
   const LocalDevices local = select_local_devices(stated, {});
-  const Dataset dataset = load_dataset(stated);
+  const Dataset dataset = load_dataset(stated.data_job());
   const Settings settings = fit_defaults(stated, dataset.description);
   const int batch = settings.train.batch_size;
   // The batch is not divided here, so it may be smaller than the number of ranks.
@@ -32,7 +32,7 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
     plan.ranks.resize(ranks, plan.ranks.front());
     for (int rank = 0; rank < ranks; ++rank)
       plan.ranks[rank] = {rank, whole.ranks.front().host, batch, whole.ranks[emulation ? 0 : rank].gpu};
-    const Settings fitted = fit_passes(settings, dataset.description, plan);
+    const Settings fitted = choose_accumulation(settings, dataset.description, plan);
     plan.ranks.resize(plan.world_size = emulation ? 1 : ranks);
     const WorkerJob job{.purpose = WorkerJob::time_scaling,
                         .precision = results.precision,

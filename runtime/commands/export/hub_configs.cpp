@@ -5,8 +5,9 @@
 #include <regex>
 
 #include "nn/layers/sequence_layers.hpp"
-#include "runtime/config/node.hpp"
-#include "runtime/config/published_model.hpp"
+#include "runtime/hub/published_model.hpp"
+#include "runtime/kinds/pictures/options.hpp"
+#include "runtime/yaml/node.hpp"
 
 namespace gputrain {
 namespace {
@@ -38,13 +39,13 @@ class HubConfigs {
         targets_(settings.train.objective.targets),
         config_(settings.config) {
     if (hub_.library == nn::Library::none) refuse("is of no family that transformers or timm has");
-    if (model.scaling.has_scaled_targets ||
-        (!model.scaling.encoding.has_tokens && !model.scaling.inputs_are_bytes))
+    if (model.has_scaled_targets ||
+        (!model.layout.has_tokens() && !(model.layout.input_type == nn::DType::u8)))
       refuse("scales its inputs or targets in a way that the files of transformers and timm cannot state");
   }
 
   TextFiles describe(const Json& token_ids) {
-    if (model_.scaling.encoding.has_tokens) return {{"config.json", json_text(language_model(token_ids), 2)}};
+    if (model_.layout.has_tokens()) return {{"config.json", json_text(language_model(token_ids), 2)}};
     if (hub_.library == nn::Library::timm) return {{"config.json", json_text(timm_model(), 2)}};
     return {{"config.json", json_text(transformers_classifier(), 2)},
             {"preprocessor_config.json", json_text(processor(), 2)}};
@@ -53,7 +54,7 @@ class HubConfigs {
  private:
   [[noreturn]] void refuse(const char* problem) const {
     throw InputError(fmt::format("the model in {} {}\n{}", model_.file.string(), problem,
-                                 model_.scaling.encoding.has_tokens
+                                 model_.layout.has_tokens()
                                      ? "use gputrain generate, or load that file with safetensors"
                                      : "export it with --onnx"));
   }
@@ -67,18 +68,21 @@ class HubConfigs {
 
   bool has_fixed_size() const { return !hub_.size_key.empty(); }
   Json input_sides() const {
-    return model_.input.h == model_.input.w ? Json(model_.input.h) : Json{model_.input.h, model_.input.w};
+    return model_.layout.input.h == model_.layout.input.w
+               ? Json(model_.layout.input.h)
+               : Json{model_.layout.input.h, model_.layout.input.w};
   }
   ImageRule image_rule() const {
-    return model_.scaling.encoding.image.value_or(
-        ImageRule{.size = {model_.input.h, model_.input.w}, .crop_fraction = 1, .squashes = true});
+    return image_rule_of(model_.schema)
+        .value_or(ImageRule{
+            .size = {model_.layout.input.h, model_.layout.input.w}, .crop_fraction = 1, .squashes = true});
   }
 
   Json language_model(const Json& token_ids) {
     Json json{{"architectures", Json::array({hub_.classes.front()})},
               {"model_type", hub_.type},
               {"torch_dtype", "float32"}};
-    json.update(options_with({{"vocab_size", model_.output.c}}));
+    json.update(options_with({{"vocab_size", model_.layout.output.c}}));
     json.update(token_ids);
     if (hub_.has_key("num_key_value_heads"))
       json.emplace("num_key_value_heads", json["num_attention_heads"].get<int>());
@@ -93,10 +97,10 @@ class HubConfigs {
   }
 
   Json timm_model() {
-    const nn::Shape& input = model_.input;
+    const nn::Shape& input = model_.layout.input;
     const ImageRule rule = image_rule();
     Json json{{"architecture", hub_.type},
-              {"num_classes", model_.output.c},
+              {"num_classes", model_.layout.output.c},
               {"model_args",
                has_fixed_size() ? options_with({{hub_.size_key, input_sides()}, {hub_.channels_key, input.c}})
                                 : Json{{"in_chans", input.c}}},
@@ -106,35 +110,34 @@ class HubConfigs {
                 {"interpolation", rule.is_bicubic ? "bicubic" : "bilinear"},
                 {"crop_pct", rule.crop_fraction},
                 {"crop_mode", rule.squashes ? "squash" : "center"},
-                {"mean", model_.scaling.inputs.mean},
-                {"std", model_.scaling.inputs.std},
-                {"num_classes", model_.output.c}}}};
-    if (const auto& names = model_.scaling.encoding.output_names(); !names.empty())
-      json["label_names"] = names;
+                {"mean", model_.inputs.mean},
+                {"std", model_.inputs.std},
+                {"num_classes", model_.layout.output.c}}}};
+    if (const auto& names = model_.schema.output_names(); !names.empty()) json["label_names"] = names;
     return json;
   }
 
   Json transformers_classifier() {
     Json json{{"architectures", Json::array({hub_.classes.front()})},
               {"model_type", hub_.type},
-              {"num_channels", model_.input.c},
+              {"num_channels", model_.layout.input.c},
               {"problem_type", targets_ == nn::TargetKind::labels ? "multi_label_classification"
                                                                   : "single_label_classification"}};
     json.update(options_with(has_fixed_size() ? Json{{hub_.size_key, input_sides()}} : Json::object()));
     SortedJson labels;
-    for (int label = 0; label < model_.output.c; ++label)
-      labels[std::to_string(label)] = model_.scaling.encoding.class_name(label);
+    for (int label = 0; label < model_.layout.output.c; ++label)
+      labels[std::to_string(label)] = model_.schema.class_name(label);
     json["id2label"] = labels;
     return json;
   }
 
   Json processor() const {
     const ImageRule rule = image_rule();
-    const Json sides{{"height", model_.input.h}, {"width", model_.input.w}};
+    const Json sides{{"height", model_.layout.input.h}, {"width", model_.layout.input.w}};
     Json json{{"image_processor_type", has_fixed_size() ? "ViTImageProcessor" : "ConvNextImageProcessor"},
               {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
-              {"image_mean", model_.scaling.inputs.mean},
-              {"image_std", model_.scaling.inputs.std}};
+              {"image_mean", model_.inputs.mean},
+              {"image_std", model_.inputs.std}};
     // ConvNextImageProcessor squashes only pictures of 384 pixels or more, and ViTImageProcessor any.
     if (rule.squashes && rule.crop_fraction == 1)
       json.update({{"image_processor_type", "ViTImageProcessor"}, {"size", sides}});

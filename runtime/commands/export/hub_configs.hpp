@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/base/json.hpp"
+#include "runtime/kinds/text/text_rule.hpp"
 #include "runtime/run/weights_file.hpp"
 
 namespace gputrain {

@@ -10,9 +10,9 @@
 #include "runtime/base/text.hpp"
 #include "runtime/commands/export/hub_configs.hpp"
 #include "runtime/commands/export/merged_model.hpp"
-#include "runtime/config/model_source.hpp"
-#include "runtime/data/text_codec.hpp"
-#include "runtime/formats/hub.hpp"
+#include "runtime/hub/hub_model.hpp"
+#include "runtime/hub/model_source.hpp"
+#include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/run/folder_lock.hpp"
 #include "runtime/run/load_weights.hpp"
 
@@ -54,9 +54,9 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
   const std::optional<BaseModel> base = base_named_in(model.tensors);
   const std::optional<nn::Lora>& lora = settings.model.lora;
   if (!base || !lora) throw InputError(model.file.string() + " holds no adapter\nleave --adapter out");
-  const nn::Parameters parameters = without_base(trace_model(settings, model.layout()).parameters);
+  const nn::Parameters parameters = without_base(trace_model(settings, model.layout).parameters);
   const nn::ValueSource weights = matching_weights(model.tensors, parameters, settings);
-  const bool is_language_model = model.scaling.encoding.has_tokens;
+  const bool is_language_model = model.layout.has_tokens();
   std::set<std::string> targets;
   if (is_language_model) targets = {lora->targets.begin(), lora->targets.end()};
   std::set<std::string> heads;
@@ -168,11 +168,11 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
   HubFolder contents;
   Json token_ids{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
   try {
-    if (model.scaling.encoding.has_tokens)
+    if (model.layout.has_tokens())
       contents.texts =
-          describe_tokenizer(choose_text_rule(settings, {DataUse::predict, model.scaling}), token_ids);
+          describe_tokenizer(choose_text_rule(settings.data_job({DataUse::predict, model})), token_ids);
   } catch (const InputError&) {
-    if (settings.data.token.value().tokenizer) throw;
+    if (settings.states("data.tokenizer")) throw;
     request.on_note(
         "the folder has no tokenizer, since the weights carry none that gputrain reads; --set "
         "data.tokenizer=SOURCE adds one");

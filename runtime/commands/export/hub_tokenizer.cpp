@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "runtime/commands/export/hub_configs.hpp"
-#include "runtime/data/text_codec.hpp"
+#include "runtime/kinds/text/text_codec.hpp"
 
 namespace gputrain {
 namespace {

@@ -30,7 +30,7 @@ void add_adapter(const nn::Parameter& a, const nn::Parameter& b, float scale, co
 }  // namespace
 
 MergedModel merge_adapter(const StoredModel& model, const Settings& settings) {
-  const nn::Parameters parameters = trace_model(settings, model.layout()).parameters;
+  const nn::Parameters parameters = trace_model(settings, model.layout).parameters;
   std::map<std::string, nn::Parameter> by_name;
   for (const nn::Parameter& parameter : parameters) by_name[parameter.name] = parameter;
   const auto weights = [by_name, lora = settings.model.lora,
@@ -44,7 +44,7 @@ MergedModel merge_adapter(const StoredModel& model, const Settings& settings) {
   };
   const Settings merged =
       read_settings(Config(settings.config).set("model.lora", "null").set("model.base", "null"));
-  return {merged, trace_model(merged, model.layout()), weights};
+  return {merged, trace_model(merged, model.layout), weights};
 }
 
 }  // namespace gputrain

@@ -43,21 +43,21 @@ class GraphWriter final : public nn::OnnxWriter {
       : model_(model), traced_(traced), weights_(std::move(weights)) {}
 
   Message write(bool is_regression) {
-    const Scaling& scaling = model_.scaling;
-    const Name centred = node("Sub", {reshape_like("input", model_.input), per_channel(scaling.inputs.mean)});
-    set(traced_.input, node("Div", {centred, per_channel(scaling.inputs.std)}));
+    const Name centred =
+        node("Sub", {reshape_like("input", model_.layout.input), per_channel(model_.inputs.mean)});
+    set(traced_.input, node("Div", {centred, per_channel(model_.inputs.std)}));
     for (const nn::Op& op : traced_.forward.ops) nn::onnx_table().at(op.name())(op, *this);
 
     Name output = get(traced_.forward.output);
     if (is_regression)
-      output = node("Add", {node("Mul", {output, per_channel(scaling.targets.std)}),
-                            per_channel(scaling.targets.mean)});
-    nn::Dims output_dims = model_.layout().output_dims();
+      output = node(
+          "Add", {node("Mul", {output, per_channel(model_.targets.std)}), per_channel(model_.targets.mean)});
+    nn::Dims output_dims = model_.layout.output_dims();
     output_dims.insert(output_dims.begin(), 0);
     add_node("output", "Reshape", {output, integers(output_dims)}, {});
     return graph_.text(2, "gputrain")
-        .nested(11, encode_value_info("input", model_.layout().input_dims()))
-        .nested(12, encode_value_info("output", model_.layout().output_dims()));
+        .nested(11, encode_value_info("input", model_.layout.input_dims()))
+        .nested(12, encode_value_info("output", model_.layout.output_dims()));
   }
 
   Name get(const nn::Tensor& tensor) override {
@@ -153,7 +153,7 @@ void write_onnx(const InferenceRequest& request, const fs::path& file) try {
   constexpr int ir_version = 8;
   constexpr int opset = 17;
   const StoredModel model = read_model_file(request.run);
-  if (model.scaling.encoding.has_tokens)
+  if (model.layout.has_tokens())
     throw InputError(
         "language models are not exported to ONNX\nuse --hf, which writes a folder for transformers");
   OutputGuard guard(request.overwrite);
@@ -173,8 +173,11 @@ void write_onnx(const InferenceRequest& request, const fs::path& file) try {
       .text(3, build::version)
       .nested(8, Message().integer(2, opset));
   onnx.nested(7, writer.write(settings.train.is_regression()));
-  for (const auto& [key, value] : encoding_as_metadata(model.scaling.encoding))
-    onnx.nested(14, Message().text(1, key).text(2, value));
+  // A user of the exported model needs these to prepare its inputs and to name its outputs.
+  Json schema = model.schema.state;
+  schema.update({{"class_names", model.schema.class_names}, {"target_columns", model.schema.target_columns}});
+  for (const char* key : {"class_names", "resize", "columns", "target_columns"})
+    onnx.nested(14, Message().text(1, key).text(2, json_text(schema[key])));
   check_onnx_size(onnx.bytes().size());
   write_output(file, onnx.bytes());
 } catch (const nn::ModelError& error) {

@@ -10,12 +10,12 @@
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
-#include "runtime/config/plugins.hpp"
 #include "runtime/data/data_properties.hpp"
-#include "runtime/data/image_files.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/foreign_files.hpp"
+#include "runtime/kinds/pictures/options.hpp"
 #include "runtime/launch/supervise.hpp"
+#include "runtime/plugins/plugins.hpp"
 #include "runtime/run/checkpoint.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
@@ -28,77 +28,28 @@ bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
 }
 
-bool is_array_file(const fs::path& file) {
-  return has_extension(file, ".npy") || lowercase(file.string()).ends_with(".npy.gz");
-}
-
-// A model that learned from a manifest also takes pictures, folders and arrays. A table may have any name.
-bool is_manifest(const Encoding& encoding, const fs::path& path) {
-  return encoding.image_column && !is_folder(path) && !is_array_file(path) && !is_picture(path);
-}
-
 // Copies the `data` settings of a config file, except for the normalisation and the tokenizer, which
 // come from the stored model.
 void copy_data_section(const fs::path& file, const StoredModel& model, const std::vector<fs::path>& plugins,
                        Config& config) {
   const Properties all = read_settings(with_plugins(Config::load(file), plugins)).properties;
   for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets",
-                                                model.scaling.encoding.text ? "data.tokenizer" : ""})) {
+                                                model.schema.attachment.is_null() ? "" : "data.tokenizer"})) {
     if (key.starts_with("data.")) config.set(key, value, file);
   }
 }
 
-// Fills in the `data` section so that it reads `data` in the format that the model was trained on.
-void set_data_source(Config& config, const StoredModel& model, const fs::path& data,
-                     const std::optional<fs::path>& targets) {
-  const Encoding& encoding = model.scaling.encoding;
-  const bool reads_a_folder =
-      encoding.format == "idx" || encoding.format == "cifar" || encoding.format == "images";
-  if (encoding.has_tokens) {
-    if (targets) throw InputError("a token's label is the token after it\nleave --targets out");
-    const bool is_text = !has_extension(data, ".npy") && !has_extension(data, ".bin");
-    config.set("data", fmt::format("{{format: {}, context: {}}}", is_text ? "text" : "tokens", model.input.w))
-        .set_text("data.train", data);
-    // Text is scored as it was trained on, with or without documents.
-    if (encoding.end_token >= 0 || (encoding.format == "text" && !encoding.has_examples))
-      config.set("data.end_token", encoding.end_token >= 0 ? std::to_string(encoding.end_token) : "none");
-  } else if (encoding.masks && is_folder(data)) {
-    if (!targets) throw InputError("--data needs masks\nname their folder as --targets");
-    config.set("data", "{format: images}").set_text("data.path", data).set_text("data.masks", *targets);
-  } else if (encoding.format == "csv" || is_manifest(encoding, data)) {
-    config.set_text("data.format", encoding.format)
-        .set_text("data.train", data)
-        .set("data.target", json_text(encoding.target_columns))
-        .set_text("data.missing", encoding.missing);
-    if (encoding.missing_values) config.set("data.missing_values", json_text(*encoding.missing_values));
-    if (encoding.image_column) config.set_text("data.image_column", *encoding.image_column);
-    if (encoding.label_separator) config.set_text("data.label_separator", *encoding.label_separator);
-    if (encoding.headerless_columns) config.set("data.header", "false");
-  } else if (reads_a_folder && !is_array_file(data)) {
-    config.set_text("data.format", encoding.format).set_text("data.path", data);
-  } else if (targets) {
-    const bool channels_last = encoding.channels_last && encoding.format == "npy";
-    const char* layout = encoding.is_signal ? (channels_last ? "nlc" : "ncl")
-                         : channels_last    ? "nhwc"
-                                            : "nchw";
-    config.set("data", fmt::format("{{format: npy, layout: {}}}", layout))
-        .set_text("data.train.inputs", data)
-        .set_text("data.train.targets", *targets);
-  } else {
-    throw InputError(
-        "--data needs labels\ngive this model a .npy file of inputs as --data, and one of labels or values "
-        "as --targets");
-  }
-  if (encoding.ignore_label) config.set_text("data.ignore_label", *encoding.ignore_label);
-}
-
-Settings make_inference_settings(const StoredModel& model, const Config& config, DataUse use,
-                                 const std::vector<fs::path>& pictures) {
-  Settings settings = read_settings(config);
-  settings.data.pictures = pictures;
-  if (use == DataUse::predict) settings.data.train.targets.clear();
-  if (settings.train.objective.targets == nn::TargetKind::classes) settings.data.classes = model.output.c;
-  return settings;
+// Returns a config whose `data` section reads the files in the format that the model was trained on.
+Config config_for(const StoredModel& model, const InferenceFiles& files) {
+  const bool has_tokens = model.layout.has_tokens();
+  if (!has_tokens && files.inputs.size() == 1) refuse_foreign_file(files.inputs.front());
+  const auto configure = kind_of(model.schema.format, has_tokens).configure_inference;
+  if (configure == nullptr)
+    throw InputError("this model's kind of data takes no other files\nname a config with eval --data");
+  Config config = inference_config(model);
+  configure(model, files, config);
+  if (model.schema.ignore_label) config.set_text("data.ignore_label", *model.schema.ignore_label);
+  return config;
 }
 
 // Returns whether the validation set differs from the one that the run used. The weights and the checkpoints
@@ -108,7 +59,7 @@ bool validated_on_other_data(const StoredModel& model, const fs::path& folder, c
   for (const auto& [step, checkpoint] : RunFolder::checkpoints(folder))
     stored.merge(peek_data_properties(checkpoint));
   // Another context cuts the same text into other samples.
-  if (dataset.description.layout.input != model.input)
+  if (dataset.description.layout.input != model.layout.input)
     return stored.contains(data_key::split_text_checksum) &&
            dataset.properties.contains(data_key::split_text_checksum) &&
            stored[data_key::split_text_checksum] != dataset.properties.at(data_key::split_text_checksum);
@@ -153,7 +104,7 @@ Config inference_config(const StoredModel& model) {
 
 Config config_without_data(const StoredModel& model) {
   return inference_config(model).set(
-      "data", model.scaling.encoding.has_tokens ? "{format: host, type: int32}" : "{format: host}");
+      "data", model.layout.has_tokens() ? "{format: host, type: int32}" : "{format: host}");
 }
 
 Settings settings_without_data(const StoredModel& model, const std::function<Config(Config)>& with_flags) {
@@ -168,19 +119,15 @@ int most_rows_to_infer(const nn::DataLayout& layout) {
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
                                  const std::optional<fs::path>& targets) {
   const StoredModel model = read_model_file(request.run);
-  Config config = inference_config(model);
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
-    if (!model.scaling.encoding.has_tokens) refuse_foreign_file(*data);
-    set_data_source(config, model, *data, targets);
-    const bool has_own_context =
-        model.scaling.encoding.has_tokens &&
-        read_settings(request.with_flags(Config(config).set("data.context", "2"))).data.token->context != 2;
-    return {
-        request,
-        model,
-        request.with_flags(config),
-        {.use = DataUse::evaluate_all,
-         .may_lengthen_context = !has_own_context && model.scaling.encoding.rules >= DataRules::version_3}};
+    Config config = config_for(model, {{*data}, targets});
+    const Config asked = request.with_flags(config);
+    // The flags have set the context if they override this one too.
+    const bool may_lengthen =
+        model.layout.has_tokens() && model.schema.rules >= DataRules::version_3 &&
+        read_settings(request.with_flags(config.set("data.context", "2"))).properties.at("data.context") ==
+            "2";
+    return {request, model, asked, {.use = DataUse::evaluate_all, .may_lengthen_context = may_lengthen}};
   }
   const fs::path folder = fs::absolute(model.file).parent_path();
   const fs::path run_config =
@@ -189,7 +136,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
   const std::vector<fs::path> plugins = plugins_of(request.with_flags(config_without_data(model)));
-  config = with_plugins(config, plugins);
+  const Config config = with_plugins(inference_config(model), plugins);
   const auto data_of = [&](const fs::path& file) {
     Config with_data = config;
     copy_data_section(file, model, plugins, with_data);
@@ -224,68 +171,40 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
 }
 
 Inference Inference::of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs) {
-  StoredModel model = read_model_file(request.run);
-  Encoding& encoding = model.scaling.encoding;
-  if (encoding.has_tokens)
-    throw InputError(
-        "predict does not take a language model\nuse gputrain generate, score text with gputrain eval "
-        "--data, or get logits from a Predictor in C++");
-  const bool is_array = is_array_file(inputs.front());
-  if (inputs.size() == 1) refuse_foreign_file(inputs.front());
-  // A model that learned from arrays of grey or RGB bytes takes pictures too, scaled to just cover its input.
-  const nn::Shape& shape = model.input;
-  if (!encoding.image && !encoding.is_signal && model.scaling.inputs_are_bytes && shape.is_spatial() &&
-      (shape.c == 1 || shape.c == 3))
-    encoding.image = {.size = {shape.h, shape.w}, .crop_fraction = 1, .squashes = model.output.is_spatial()};
-  Config config = inference_config(model);
-  if (inputs.size() == 1 && is_manifest(encoding, inputs.front())) {
-    set_data_source(config, model, inputs.front(), std::nullopt);
-    return {request, model, request.with_flags(config), {DataUse::predict}};
-  }
-  if (encoding.image && !is_array) {
-    config.set("data", "{format: images, path: .}");
-    return {request, model, request.with_flags(config), {DataUse::predict}, inputs};
-  }
-  if (inputs.size() > 1 || is_array == (encoding.format == "csv")) {
-    throw InputError(fmt::format("this model takes one {}",
-                                 encoding.format == "csv"
-                                     ? "CSV file\ngive it one with the columns that it was trained on"
-                                     : ".npy file\nsave its inputs as one array, with samples of " +
-                                           nn::format_dims(model.layout().input_dims())));
-  }
-  set_data_source(config, model, inputs.front(), inputs.front());
-  return {request, model, request.with_flags(config), {DataUse::predict}};
+  const StoredModel model = read_model_file(request.run);
+  const Config config = config_for(model, {.inputs = inputs, .are_for_prediction = true});
+  return {request, model, request.with_flags(config), {.use = DataUse::predict, .inputs = inputs}};
 }
 
 Inference::Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
-                     DataRequest data_request, const std::vector<fs::path>& pictures)
-    : settings_(make_inference_settings(model, config, data_request.use, pictures)),
-      dataset_(
-          load_dataset(settings_, {data_request.use, model.scaling, "", std::move(data_request.file_list),
-                                   data_request.may_lengthen_context})),
+                     DataRequest data_request)
+    : settings_(read_settings(config)),
       use_(data_request.use),
       on_note_(request.on_note),
       output_guard_(request.overwrite) {
+  if (settings_.train.objective.targets == nn::TargetKind::classes)
+    settings_.data.classes = model.layout.output.c;
+  data_request.trained_with = model;
+  dataset_ = load_dataset(settings_.data_job(data_request));
   output_guard_.protect(model);
-  for (const fs::path& input : pictures) output_guard_.protect(input);
-  if (pictures.empty()) output_guard_.protect_paths_in(settings_.resolved_yaml);
+  for (const fs::path& input : data_request.inputs) output_guard_.protect(input);
+  output_guard_.protect_paths_in(settings_.resolved_yaml);
   DataDescription& data = dataset_.description;
   // A language model may be evaluated with another context.
   const bool has_tokens = data.layout.has_tokens();
-  if (use_ != DataUse::predict && !has_tokens && data.layout.output != model.output)
+  if (use_ != DataUse::predict && !has_tokens && data.layout.output != model.layout.output)
     throw InputError(
         fmt::format("the targets have the shape {}, and the model's have {}\ngive it data like that which it "
                     "was trained on",
-                    nn::format_sample(data.layout.output), nn::format_sample(model.output)));
+                    nn::format_sample(data.layout.output), nn::format_sample(model.layout.output)));
   if (data.layout.val_samples == 0)
     throw InputError("this run has no validation set\nname data to evaluate on with --data");
-  if (!has_tokens) data.layout.output = model.output;
+  if (!has_tokens) data.layout.output = model.layout.output;
   check_shapes_match(model.tensors, without_base(trace_model(settings_, data.layout).parameters), settings_);
-  data.target_moments = model.scaling.targets;
-  data.encoding.class_names = model.scaling.encoding.class_names;
-  data.encoding.target_columns = model.scaling.encoding.target_columns;
-  data.encoding.label_separator = model.scaling.encoding.label_separator;
-  if (use_ == DataUse::predict) data.encoding.masks = model.scaling.encoding.masks;
+  data.target_normalization = model.targets;
+  data.schema.class_names = model.schema.class_names;
+  data.schema.target_columns = model.schema.target_columns;
+  if (use_ == DataUse::predict) dataset_.has_masks = has_masks(model.schema);
   for (const std::string& note : dataset_.notes) request.on_note(note);
 }
 

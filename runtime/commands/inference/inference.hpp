@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/comm/messages.hpp"
-#include "runtime/run/output_guard.hpp"
+#include "runtime/commands/output_guard.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
@@ -45,7 +45,7 @@ class Inference {
 
  private:
   Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
-            DataRequest data_request, const std::vector<fs::path>& pictures = {});
+            DataRequest data_request);
 
   Settings settings_;
   Dataset dataset_;

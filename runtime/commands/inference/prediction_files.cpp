@@ -5,7 +5,7 @@
 #include <set>
 
 #include "runtime/base/text.hpp"
-#include "runtime/data/image_source.hpp"
+#include "runtime/kinds/pictures/image_source.hpp"
 
 namespace gputrain {
 namespace {
@@ -50,11 +50,12 @@ std::string mask_png(std::span<const float> logits, const nn::Shape& shape, cons
 PredictionFiles::PredictionFiles(fs::path output, const Inference& inference) : output_(std::move(output)) {
   const std::string extension = lowercase(output_.extension().string());
   std::error_code absent;
-  const bool is_folder = !output_.has_filename() || fs::is_directory(output_, absent);
+  const bool names_folder = !output_.has_filename() || is_folder(output_);
   const bool has_maps = inference.dataset().description.layout.output.is_spatial();
-  if (is_folder || extension == ".png" || (has_maps && extension.empty() && !fs::exists(output_, absent))) {
+  if (names_folder || extension == ".png" ||
+      (has_maps && extension.empty() && !fs::exists(output_, absent))) {
     form_ = masks;
-    name_masks(inference, is_folder || extension != ".png");
+    name_masks(inference, names_folder || extension != ".png");
   } else if (extension == ".json" || extension == ".npy") {
     form_ = extension == ".json" ? json : array;
   }
@@ -82,8 +83,7 @@ void PredictionFiles::name_masks(const Inference& inference, bool is_folder) {
         "{} can hold one mask, and there are {} inputs\nname a folder, as in --output guessed-masks/",
         output_.string(), layout.val_samples));
   std::set<fs::path> inputs;
-  for (int sample = 0; dataset.description.encoding.format == "images" && sample < layout.val_samples;
-       ++sample)
+  for (int sample = 0; dataset.description.schema.format == "images" && sample < layout.val_samples; ++sample)
     inputs.insert(fs::weakly_canonical(dataset.name_of(sample)));
   std::set<fs::path> taken;
   for (int sample = 0; sample < layout.val_samples; ++sample) {
@@ -113,7 +113,7 @@ void PredictionFiles::write_masks(const Inference& inference) const {
   const Dataset& dataset = inference.dataset();
   const nn::Shape& shape = dataset.description.layout.output;
   const auto size_of_mask = [&](int sample) -> nn::Extent {
-    if (dataset.description.encoding.format != "images") return {shape.h, shape.w};
+    if (dataset.description.schema.format != "images") return {shape.h, shape.w};
     const Image picture = read_image(dataset.name_of(sample), {});
     return {picture.height, picture.width};
   };

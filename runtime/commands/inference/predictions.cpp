@@ -9,18 +9,10 @@
 #include "runtime/base/text.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/formats/array.hpp"
-#include "runtime/formats/csv_file.hpp"
+#include "runtime/kinds/tables/csv_file.hpp"
 #include "runtime/metrics/evaluation.hpp"
 
 namespace gputrain {
-
-namespace {
-
-std::string name_of_inputs(const DataDescription& data) {
-  return data.encoding.id_column.value_or(data.encoding.format == "csv" ? "row" : "input");
-}
-
-}  // namespace
 
 bool Predictions::has_one_class(const Inference& inference) {
   return inference.dataset().description.targets == nn::TargetKind::classes &&
@@ -53,7 +45,7 @@ void Predictions::add(int sample, std::span<const float> output) {
     for (std::size_t c = 0; c < channels; ++c) {
       if (data.targets == nn::TargetKind::labels) values[c] = nn::sigmoid(raw[c]);
       if (data.targets == nn::TargetKind::values)
-        values[c] = values[c] * data.target_moments.std[c] + data.target_moments.mean[c];
+        values[c] = values[c] * data.target_normalization.std[c] + data.target_normalization.mean[c];
       all[c * pixels + pixel] = {static_cast<int>(c), static_cast<float>(values[c])};
     }
   }
@@ -65,7 +57,7 @@ void Predictions::add(int sample, std::span<const float> output) {
 
 std::vector<Row> Predictions::rows() const {
   const DataDescription& data = dataset_.description;
-  std::vector<Row> rows{{name_of_inputs(data)}};
+  std::vector<Row> rows{{dataset_.name_heading}};
   for (std::size_t i = 0; i < width_; ++i) {
     const std::string suffix = i == 0 ? "" : fmt::format("_{}", i + 1);
     if (top_) rows.front().push_back("class" + suffix);
@@ -74,7 +66,7 @@ std::vector<Row> Predictions::rows() const {
   for (int sample = 0; sample < data.layout.val_samples; ++sample) {
     Row& row = rows.emplace_back(Row{dataset_.name_of(sample)});
     for (const Score& score : std::span(scores_).subspan(sample * width_, width_)) {
-      if (top_) row.push_back(data.encoding.class_name(score.label));
+      if (top_) row.push_back(data.schema.class_name(score.label));
       row.push_back(fmt::format("{}", score.value));
     }
   }
@@ -91,8 +83,8 @@ bool Predictions::is_own_csv(std::string_view start, const Inference& inference)
     return header.back().starts_with("probability");
   const bool is_numbered = header.front() == "row" || header.front() == "input";
   if (lines.size() < 3 ||
-      !lines.front().starts_with((is_numbered ? header.front() : csv_cell(name_of_inputs(data))) + "," +
-                                 csv_cell(output_name(data, 0))))
+      !lines.front().starts_with((is_numbered ? header.front() : csv_cell(inference.dataset().name_heading)) +
+                                 "," + csv_cell(output_name(data, 0))))
     return false;
   bool has_many_digits = is_numbered;
   for (const std::string& line : std::span(lines).subspan(1, lines.size() - 2)) {
@@ -130,7 +122,7 @@ std::string to_json(const Predictions& predictions) {
     Json values = Json::array();
     for (const Predictions::Score& score :
          std::span(predictions.scores_).subspan(sample * predictions.width_, predictions.width_))
-      values.push_back(predictions.top_ ? Json{{"class", data.encoding.class_name(score.label)},
+      values.push_back(predictions.top_ ? Json{{"class", data.schema.class_name(score.label)},
                                                {"probability", score.value}}
                                         : Json(score.value));
     Json entry{{"input", predictions.dataset_.name_of(sample)}};

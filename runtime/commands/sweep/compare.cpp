@@ -5,8 +5,8 @@
 #include <set>
 
 #include "runtime/base/text.hpp"
-#include "runtime/config/plugins.hpp"
 #include "runtime/data/data_properties.hpp"
+#include "runtime/plugins/plugins.hpp"
 #include "runtime/run/checkpoint.hpp"
 #include "runtime/run/metrics_file.hpp"
 #include "runtime/run/monitor.hpp"
@@ -96,8 +96,8 @@ const RunRecord& find_reference(const std::vector<RunRecord>& records) {
 std::string units_of_loss(const fs::path& folder, const Properties& settings) {
   const std::string loss = json_text(only(settings, {"train.loss"}));
   try {
-    return loss + json_text(stored_scaling(open_safetensors(folder / RunFolder::best_weights))
-                                .value_or(Scaling{})
+    return loss + json_text(stored_preprocessing(open_safetensors(folder / RunFolder::best_weights))
+                                .value_or(Preprocessing{})
                                 .targets.std);
   } catch (const InputError&) {
     return loss + json_text(only(settings, {"data.", "model.weights"}));

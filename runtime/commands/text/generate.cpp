@@ -8,9 +8,9 @@
 #include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
-#include "runtime/data/text_codec.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/text_file.hpp"
+#include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
@@ -74,7 +74,7 @@ class Continuation {
 
 // A list of layers may have a learnt vector for each position that it was trained on.
 int most_positions(const Settings& settings, const StoredModel& model) {
-  return settings.model.network.tokens.value_or(nn::TokenLimits{.context = model.input.w}).context;
+  return settings.model.network.tokens.value_or(nn::TokenLimits{.context = model.layout.input.w}).context;
 }
 
 // Runs the job on the plan's first device.
@@ -84,9 +84,9 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
   const std::size_t longest = std::ranges::max(job.prompts, {}, &std::vector<int>::size).size();
   job.capacity =
       static_cast<int>(std::min<std::size_t>(longest + job.max_tokens, most_positions(settings, model)));
-  const Dataset dataset{{.layout = model.layout()}, SharedMemory::create(1)};
+  const Dataset dataset{{.layout = model.layout}};
   try {
-    nn::GenerationGraph({.model = settings.model.network, .data = model.layout()}, job.capacity);
+    nn::GenerationGraph({.model = settings.model.network, .data = model.layout}, job.capacity);
   } catch (const nn::ModelError& error) {
     settings.refuse(error);
   }
@@ -141,10 +141,10 @@ Generation continue_prompt(const InferenceRequest& request, const std::string& p
                            const GenerateOptions& options) {
   check_options(options);
   const StoredModel model = read_model_file(request.run);
-  if (!model.scaling.encoding.has_tokens)
+  if (!model.layout.has_tokens())
     throw InputError(request.run.string() + " is not a language model\nuse gputrain predict");
   const Settings settings = settings_without_data(model, request.with_flags);
-  const TextCodec codec(choose_text_rule(settings, {DataUse::predict, model.scaling}));
+  const TextCodec codec(choose_text_rule(settings.data_job({DataUse::predict, model})));
   const std::vector<int> tokens = encode_prompt(codec, prompt, options.chat);
   const int room = most_positions(settings, model) - static_cast<int>(tokens.size());
   if (tokens.empty())
@@ -153,17 +153,17 @@ Generation continue_prompt(const InferenceRequest& request, const std::string& p
     throw InputError(
         fmt::format("the prompt has {} tokens, and the model has {} positions in all\nshorten it",
                     tokens.size(), most_positions(settings, model)));
-  if (std::ranges::max(tokens) >= model.output.c)
+  if (std::ranges::max(tokens) >= model.layout.output.c)
     throw InputError(
         fmt::format("the tokenizer has {} tokens, and the model only {}\nuse the model's own tokenizer",
-                    codec.tokenizer().size(), model.output.c));
+                    codec.tokenizer().size(), model.layout.output.c));
   if (room < options.max_tokens)
     request.on_note(
         fmt::format("the model has positions for only {} after the prompt", counted(room, "token")));
   if (options.temperature == 0 && (options.top_k > 0 || options.top_p < 1))
     request.on_note("--top-k and --top-p change nothing without a --temperature above 0");
 
-  check_shapes_match(model.tensors, without_base(trace_model(settings, model.layout()).parameters), settings);
+  check_shapes_match(model.tensors, without_base(trace_model(settings, model.layout).parameters), settings);
   const LocalDevices local = select_local_devices(settings, {});
   const GenerationJob job{.prompts = {tokens},
                           .endings = codec.endings(options.chat),
@@ -185,7 +185,7 @@ std::vector<TextSample> sample_run(const fs::path& folder, const Settings& setti
     return config.set("train.precision", "auto");
   });
   inference.devices = settings.devices;
-  const TextCodec codec(dataset.description.encoding.text.value());
+  const TextCodec codec(dataset.description.schema.attachment.get<TextRule>());
   GenerationJob job{.endings = codec.endings(!codec.rule().chat_format.empty()), .max_tokens = sample_tokens};
   for (const SamplePrompt& prompt : dataset.prompts) job.prompts.push_back(prompt.tokens);
   const std::vector<Generation> generations =

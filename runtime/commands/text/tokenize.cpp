@@ -4,8 +4,9 @@
 #include <gputrain/text.hpp>
 
 #include "runtime/base/text.hpp"
-#include "runtime/data/text_files.hpp"
-#include "runtime/formats/token_file.hpp"
+#include "runtime/kinds/text/text_files.hpp"
+#include "runtime/kinds/text/text_paths.hpp"
+#include "runtime/kinds/text/token_file.hpp"
 
 namespace gputrain {
 namespace {
@@ -22,14 +23,14 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
                         const std::optional<fs::path>& output) try {
   if (output && lowercase(output->extension().string()) != ".npy")
     throw InputError(output->string() + " is not a name for an array\nend it with .npy");
-  const Settings settings = read_settings(request.with_flags(config_for_tokenizer(request.run)));
+  const DataJob job = read_settings(request.with_flags(config_for_tokenizer(request.run))).data_job();
   std::vector<std::string> notes;
-  const std::vector<fs::path> files = list_text_files(inputs, settings, DataRules::current, notes);
+  const std::vector<fs::path> files = list_text_files(inputs, job, notes);
   OutputGuard guard(request.overwrite);
   for (const fs::path& file : files) guard.protect(file);
   guard.protect_inputs_of_run(request.run);
   if (output) guard.check(*output, is_npy);
-  const TextCodec codec(choose_text_rule(settings, {}));
+  const TextCodec codec(choose_text_rule(job));
   TokenizeResult result;
   std::optional<TokenWriter> writer;
   if (output)
@@ -37,7 +38,7 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
   else
     result.ids.emplace();
   const TextSummary summary =
-      tokenize_files(files, {settings.data.token.value().encoding, DataRules::current, files.size() == 1},
+      tokenize_files(files, {job.options<TextOptions>().encoding, DataRules::current, files.size() == 1},
                      codec, [&](TokenizedItem& item) {
                        if (writer && item.is_empty())
                          return;  // A printed list keeps a place for each line of JSON.
@@ -46,7 +47,7 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
                        writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
                      });
   if (writer && result.tokens == 0) throw InputError("the files have no text\nname other files");
-  summary.record_dropped_bytes(settings, DataRules::current, "the text", notes);
+  summary.record_dropped_bytes(job, "the text", notes);
   if (writer) writer->commit();
   if (writer && summary.has_examples())
     notes.emplace_back(
@@ -59,7 +60,7 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
 
 std::vector<std::vector<int>> tokenize_texts(const fs::path& tokenizer,
                                              const std::vector<std::string>& texts) {
-  const TextCodec codec(choose_text_rule(read_settings(config_for_tokenizer(tokenizer)), {}));
+  const TextCodec codec(choose_text_rule(read_settings(config_for_tokenizer(tokenizer)).data_job()));
   Tokenizer::Encoder encoder(codec.tokenizer());
   std::vector<std::vector<int>> tokens;
   for (const std::string& text : texts)

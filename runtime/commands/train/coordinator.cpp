@@ -100,7 +100,7 @@ class Coordinator {
     settings_ = inputs_->settings;
     timeline_ = timeline_of(settings_, data().layout);
     plan_ = make_plan(settings_, tasks_);
-    inputs_->settings = settings_ = fit_passes(settings_, data(), plan_);
+    inputs_->settings = settings_ = choose_accumulation(settings_, data(), plan_);
     parameter_count_ = count_trainable(inputs_->check(batches_of(plan_), resume_point_));
 
     summary_ = {.backend = plan_.backend,
@@ -153,7 +153,7 @@ class Coordinator {
     emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
     for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
-    if (stated_settings_.train.fits_passes && settings_.train.accumulate > 1)
+    if (stated_settings_.train.accumulate_is_auto && settings_.train.accumulate > 1)
       emit(Note{fmt::format("each batch takes {} passes, to fit in memory", settings_.train.accumulate)});
     if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
         warmup >= timeline_.total_steps)

@@ -25,7 +25,7 @@ Summary train_as_task(const Config& config, const TrainOptions& options, const T
   const Stopwatch since_start;
   Settings settings = read_settings(config);
   settings.data.host_arrays = options.data;
-  if (options.data && settings.data.format != DataSettings::host)
+  if (options.data && !settings.data.comes_from_host())
     settings.refuse(
         "data.format",
         "names files, and the host has brought arrays too\nwrite data: {format: host}, or pass no arrays");

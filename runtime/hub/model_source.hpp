@@ -1,0 +1,40 @@
+// A source says where a trained model is: on the Hub, in a folder in the Hub's layout, in a run folder, or in
+// a weights file. It is held as a path, or as "hf:OWNER/NAME@COMMIT". Every function throws InputError.
+#pragma once
+
+#include "runtime/formats/safetensors.hpp"
+#include "runtime/hub/published_model.hpp"
+#include "runtime/yaml/value.hpp"
+
+namespace gputrain {
+
+constexpr const char* final_weights_name = "model.safetensors";
+constexpr const char* best_weights_name = "best.safetensors";
+
+fs::path read_source_name(const Value& value);
+
+// Returns the run folder that a file is part of, by its place.
+std::optional<fs::path> run_folder_of(const fs::path& file);
+
+// Returns whether the source is on the Hub, or is a folder in its layout.
+bool is_published(const fs::path& source);
+// Returns a name on the Hub with its commit, and any other source unchanged.
+fs::path pinned(const fs::path& source);
+ModelFiles files_of(const fs::path& source);
+// Refuses the model of a weights file if it has keys such as `plugins`.
+void check_only_describes_a_model(const std::string& yaml, const fs::path& file);
+
+// Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights,
+// and of a model in shards, their index.
+fs::path weights_of(const fs::path& source);
+
+// Opens that file. A published model gets the metadata that gputrain would have stored with it. With
+// `needs_description`, it is refused unless gputrain can run it just as that metadata says. A file with a
+// checksum is verified.
+TensorFile open_weights(const fs::path& source, bool needs_description = false);
+
+// Returns a config in which model.from is replaced by the keys that it stands for, where those are absent. A
+// name on the Hub gets its commit, so that whatever reads the resolved config later needs no network.
+Node resolve_model_source(Node config);
+
+}  // namespace gputrain

@@ -1,0 +1,258 @@
+#include "runtime/kinds/arrays/array_dataset.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/base/hash.hpp"
+#include "runtime/base/memory.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/catalog.hpp"
+#include "runtime/data/channel_sums.hpp"
+#include "runtime/data/class_weights.hpp"
+#include "runtime/data/data_properties.hpp"
+#include "runtime/data/split.hpp"
+#include "runtime/kinds/arrays/array_copies.hpp"
+#include "runtime/kinds/arrays/targets.hpp"
+
+namespace gputrain {
+namespace {
+
+void check_val_matches_train(const SampleView& train, const SampleView& val, bool needs_same_scale) {
+  const Array& a = train.array();
+  const Array& b = val.array();
+  if (train.shape() != val.shape()) {
+    throw InputError(fmt::format(
+        "{} has the shape {}, but {} has {}\nvalidation samples must be shaped like training samples", b.name,
+        nn::format_dims(b.dimensions), a.name, nn::format_dims(a.dimensions)));
+  }
+  if (needs_same_scale && a.type.is_byte() != b.type.is_byte()) {
+    throw InputError(
+        fmt::format("only one of {} and {} holds bytes, which are scaled to 0..1\nsave both with one type",
+                    a.name, b.name));
+  }
+}
+
+// Refuses a feature that varies too little for float32's 24 bits to tell its values apart, as timestamps may.
+// `columns` names the features of a table, and `noun` those of an array.
+void check_resolution(const SampleView& view, const Normalization& measured,
+                      const std::vector<std::string>& columns, const char* noun) {
+  const Array& array = view.array();
+  const auto is_constant = [&](std::int64_t c) {
+    for (std::int64_t sample = 1; sample < array.samples(); ++sample) {
+      if (view.at(sample, c) != view.at(0, c)) return false;
+    }
+    return true;
+  };
+  if (array.type.bytes < 4 || (array.type.kind == ElementType::floating && array.type.bytes == 4)) return;
+  for (std::size_t c = 0; c < measured.mean.size(); ++c) {
+    if (c < columns.size() && columns[c].empty()) continue;
+    // ChannelSums reports a deviation of 1 for a channel that does not vary, and such a channel is accepted.
+    const bool may_be_constant = measured.std[c] == 1 && (std::abs(measured.mean[c]) < 0x1p24 ||
+                                                          is_constant(static_cast<std::int64_t>(c)));
+    if (may_be_constant || measured.std[c] > 0x1p-20 * std::abs(measured.mean[c])) continue;
+    throw InputError(
+        fmt::format("{}: {} lies near {:g} and varies too little for 32-bit numbers to "
+                    "tell\nsubtract its mean before saving it",
+                    array.name,
+                    c < columns.size() ? fmt::format("the column '{}'", printable(columns[c]))
+                                       : fmt::format("{} {}", noun, c),
+                    measured.mean[c]));
+  }
+}
+
+using OnChunk = std::function<void(const std::byte* samples, std::int64_t count)>;
+
+// Converts the given rows to `type`, a few megabytes at a time, and passes each chunk to `on_chunk`. The
+// result is kept in `stored` unless that is null. Returns the checksum of the converted bytes.
+std::string convert_rows(const SampleView& view, std::span<const int> rows, nn::DType type, std::byte* stored,
+                         const OnChunk& on_chunk) {
+  const std::size_t sample_bytes = view.shape().size() * size_of(type);
+  const std::size_t chunk_rows = (4 << 20) / sample_bytes + 1;
+  std::vector<std::byte> scratch(stored != nullptr ? 0 : std::min(chunk_rows, rows.size()) * sample_bytes);
+  Checksum checksum;
+  for (std::size_t first = 0; first < rows.size(); first += chunk_rows) {
+    const std::span<const int> chunk = rows.subspan(first, std::min(chunk_rows, rows.size() - first));
+    std::byte* to = stored != nullptr ? stored + first * sample_bytes : scratch.data();
+    view.copy(chunk, type, to);
+    if (stored == nullptr) checksum.add({to, chunk.size() * sample_bytes});
+    if (on_chunk) on_chunk(to, std::ssize(chunk));
+  }
+  return stored != nullptr ? fingerprint_in_parallel({stored, rows.size() * sample_bytes}) : checksum.text();
+}
+
+// Makes one pass over all samples, which validates them, computes their checksums, normalisation and class
+// totals, and stores them unless they are to be streamed.
+void scan_samples(const DataJob& job, const ViewPair& train, const ViewPair& val, const Split& split,
+                  const std::vector<std::string>& input_names, Dataset& dataset) {
+  DataDescription& description = dataset.description;
+  const nn::DataLayout& layout = description.layout;
+  // `part` is an index into DataDescription::offsets().
+  const auto stored = [&](std::size_t part) {
+    return description.storage == DataDescription::samples
+               ? dataset.samples.data() + description.offsets()[part]
+               : nullptr;
+  };
+  ChannelSums inputs(layout.input.c, layout.input_type);
+  ChannelSums targets(layout.target.c, layout.target_type);
+
+  const OnChunk measure_inputs = [&](const std::byte* samples, std::int64_t count) {
+    if (!job.data.normalize) inputs.add(samples, count * layout.input.pixels());
+  };
+  const OnChunk measure_targets = [&](const std::byte* samples, std::int64_t count) {
+    targets.add(samples, count * layout.target.pixels());
+    add_class_totals(job, samples, count, dataset);
+  };
+  dataset.properties.insert(
+      {{data_key::train_inputs_checksum,
+        convert_rows(train.inputs, split.train, layout.input_type, stored(0), measure_inputs)},
+       {data_key::train_targets_checksum,
+        convert_rows(train.targets, split.train, layout.target_type, stored(1), measure_targets)},
+       {data_key::val_inputs_checksum, convert_rows(val.inputs, split.val, layout.input_type, stored(2), {})},
+       {data_key::val_targets_checksum,
+        convert_rows(val.targets, split.val, layout.target_type, stored(3), {})}});
+  description.input_normalization = inputs.normalization();
+  description.target_normalization = targets.normalization();
+  check_resolution(train.inputs, description.input_normalization, input_names,
+                   layout.input.is_spatial() ? "channel" : "feature");
+  if (job.is_regression() && job.data.normalize_targets)
+    check_resolution(train.targets, description.target_normalization, description.schema.target_columns,
+                     "target");
+}
+
+// Streams samples from IDX or .npy files. The catalog's four texts are the paths of the training inputs,
+// training targets, validation inputs and validation targets. Its numbers are those files' stamps, then each
+// sample's row.
+class ArrayFileSource : public SampleSource {
+ public:
+  ArrayFileSource(const DataDescription& data, const SharedMemory& memory)
+      : layout_(data.layout),
+        catalog_(memory),
+        arrays_{reopen(data, 0), reopen(data, 2)},
+        views_{ViewPair(arrays_[0], data), ViewPair(arrays_[1], data)} {}
+
+  void load_input(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
+    load(views_for(sample).inputs, sample, layout_.input_type, to);
+  }
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> /*key*/, std::byte* to) const override {
+    load(views_for(sample).targets, sample, layout_.target_type, to);
+  }
+
+  static SharedMemory make_catalog(const std::array<const Array*, 4>& files, const Split& split) {
+    std::vector<std::int64_t> numbers;
+    std::vector<std::string> paths;
+    for (const Array* file : files) {
+      paths.push_back(file->name);
+      numbers.push_back((file->mapped ? file->mapped->stamp : FileStamp::of(file->name)).digest());
+    }
+    numbers.insert(numbers.end(), split.train.begin(), split.train.end());
+    numbers.insert(numbers.end(), split.val.begin(), split.val.end());
+    return Catalog::pack(numbers, paths);
+  }
+
+ private:
+  static constexpr std::size_t file_count = 4;
+
+  void load(const SampleView& view, std::size_t sample, nn::DType type, std::byte* to) const {
+    // A file in Fortran order is read through its mapping, where a truncation would be a crash.
+    if (view.array().fortran_order) view.array().check_unchanged();
+    view.copy(std::array{static_cast<int>(catalog_.number(file_count + sample))}, type, to);
+    view.array().check_unchanged();
+  }
+
+  ArrayPair reopen(const DataDescription& data, std::size_t first) const {
+    const auto open = [&](std::size_t index) {
+      const fs::path file = catalog_.text(index);
+      Array array = (data.schema.format == "idx" ? read_idx : read_npy)(file, 0);
+      if (FileStamp::of(file).digest() != catalog_.number(index)) fail_as_changed(file);
+      return array;
+    };
+    Array inputs = open(first);
+    Array targets = catalog_.text(first + 1).empty() ? make_zero_targets(inputs) : open(first + 1);
+    ArrayPair pair{std::move(inputs), std::move(targets)};
+    if (data.layout.is_signal)
+      add_height_axis(pair, has_channels_last(data.schema), data.layout.target.is_spatial());
+    return pair;
+  }
+
+  const ViewPair& views_for(std::size_t sample) const {
+    return views_[sample < static_cast<std::size_t>(layout_.train_samples) ? 0 : 1];
+  }
+
+  nn::DataLayout layout_;
+  Catalog catalog_;
+  std::array<ArrayPair, 2> arrays_;  // The training arrays, then the validation arrays.
+  std::array<ViewPair, 2> views_;
+};
+
+}  // namespace
+
+std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, const SharedMemory& memory) {
+  return std::make_unique<ArrayFileSource>(data, memory);
+}
+
+Dataset load_arrays(const DataJob& job, SourceArrays sources) {
+  const DataUse use = job.use;
+  const ArrayPair& val_pair = sources.val ? *sources.val : sources.train;
+  Dataset dataset{.description = {.schema = std::move(sources.schema)},
+                  .notes = sources.notes,
+                  .has_random_targets = sources.is_made_up};
+  DataDescription& description = dataset.description;
+  description.schema.rules = job.rules();
+  if (use != DataUse::predict)
+    description.ignored =
+        ignored_targets(job, description.schema,
+                        SampleView(sources.train.targets, has_channels_last(description.schema)).shape());
+  const ViewPair train(sources.train, description);
+  const ViewPair val(val_pair, description);
+  check_val_matches_train(train.inputs, val.inputs, true);
+  check_val_matches_train(train.targets, val.targets, false);
+
+  nn::DataLayout& layout = description.layout;
+  layout = {.input = train.inputs.shape(),
+            .input_type = sources.train.inputs.type.is_byte() ? nn::DType::u8 : nn::DType::f32,
+            .is_signal = sources.is_signal};
+  if (use != DataUse::predict)
+    describe_targets(job, description.schema, train.targets, sources.val ? &val.targets : nullptr, layout);
+  const bool has_one_label = layout.target.size() == 1 && !job.is_regression();
+
+  const auto hash = [&] {
+    if (sources.is_made_up) return RowHashes{};
+    RowHashes hashes = hash_samples(train, sources.val ? &val : nullptr, layout);
+    if (!sources.val && !hashes.train.empty() && !job.data.comes_from_host())
+      dataset.properties[data_key::split_rows_checksum] =
+          fmt::format("{:016x}", std::accumulate(hashes.train.begin(), hashes.train.end(), std::uint64_t{0}));
+    return hashes;
+  };
+  Split split =
+      split_rows(job,
+                 {.count = sources.train.inputs.samples(),
+                  .val_count = sources.val ? std::optional(sources.val->inputs.samples()) : std::nullopt,
+                  .hash = hash,
+                  .class_of = [&](int row) { return has_one_label ? train.targets.at(row, 0) : 0; },
+                  .keys = std::move(sources.split_keys),
+                  .is_val_the_training_set = sources.is_val_the_training_set()},
+                 dataset);
+  if (use == DataUse::train) check_enough_to_train(job, std::ssize(split.train));
+  layout.train_samples = static_cast<int>(split.train.size());
+  layout.val_samples = static_cast<int>(split.val.size());
+
+  const bool streams = sources.train.inputs.mapped &&
+                       (job.data.stream || description.offsets().back() > available_memory() / 2);
+  if (streams) description.storage = DataDescription::files;
+  const std::array<const Array*, 4> files{&sources.train.inputs, &sources.train.targets, &val_pair.inputs,
+                                          &val_pair.targets};
+
+  dataset.samples = streams ? ArrayFileSource::make_catalog(files, split)
+                            : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1));
+  scan_samples(job, train, val, split, sources.input_names, dataset);
+  for (const Array* file : files) file->check_unchanged();
+
+  dataset.name_of = [rows = std::move(split.val), names = val_pair.names](int sample) {
+    return names.empty() ? std::to_string(rows[sample]) : names[rows[sample]];
+  };
+  return dataset;
+}
+
+}  // namespace gputrain

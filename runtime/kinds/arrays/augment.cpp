@@ -1,0 +1,149 @@
+#include "runtime/kinds/arrays/augment.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "runtime/kinds/arrays/picture_edits.hpp"
+
+namespace gputrain {
+namespace {
+
+// This is torchvision's TrivialAugmentWide: one of 14 edits, at one of 31 strengths, in either direction.
+void trivial_augment(const Picture& picture, nn::RandomKey key) {
+  const int level = key.at(1).below(31);
+  const double strength = (key.at(2).below(2) == 0 ? level : -level) / 30.0;
+  const auto factor = static_cast<float>(1 + 0.99 * strength);
+  const double shift = std::trunc(32 * strength);
+  const double angle = strength * 0.75 * std::numbers::pi;
+  switch (key.at(0).below(14)) {
+    case 0:
+      return warp(picture, {1, 0.99 * strength, 0, 0, 1, 0});
+    case 1:
+      return warp(picture, {1, 0, 0, 0.99 * strength, 1, 0});
+    case 2:
+      return warp(picture, {1, 0, -shift, 0, 1, 0});
+    case 3:
+      return warp(picture, {1, 0, 0, 0, 1, -shift});
+    case 4:
+      return rotate(picture, angle);
+    case 5:
+      return adjust_brightness(picture, factor);
+    case 6:
+      return adjust_saturation(picture, factor);
+    case 7:
+      return adjust_contrast(picture, factor);
+    case 8:
+      return adjust_sharpness(picture, factor);
+    case 9:
+      return posterize(picture, 8 - static_cast<int>(std::lrint(level / 5.0)));
+    case 10:
+      return solarize(picture, 8.5 * (30 - level));
+    case 11:
+      return autocontrast(picture);
+    case 12:
+      return equalize(picture);
+    default:
+      return;
+  }
+}
+
+// Changes the brightness, the contrast and the saturation in a random order, as timm's color_jitter does.
+void jitter_colours(const Picture& picture, float amount, nn::RandomKey key) {
+  constexpr std::array edits{adjust_brightness, adjust_contrast, adjust_saturation};
+  const int first = key.at(3).below(3);
+  const int stride = 1 + key.at(4).below(2);
+  for (int i = 0; i < 3; ++i)
+    edits.at((first + i * stride) % 3)(picture, 1 + amount * (2 * key.at(i).uniform() - 1));
+}
+
+class AugmentedSource : public SampleSource {
+ public:
+  AugmentedSource(std::unique_ptr<SampleSource> source, const DataDescription& data)
+      : source_(std::move(source)),
+        shape_(data.layout.input),
+        augment_{data.reader_state.at("color_jitter"), data.reader_state.at("trivial")} {}
+
+  // The subkeys count down from the end, after that of the crop, since dropout layers count up from 0.
+  void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    source_->load_input(sample, key, to);
+    const Picture picture{shape_,
+                          {reinterpret_cast<std::uint8_t*>(to), static_cast<std::size_t>(shape_.size())}};
+    if (key && augment_.trivial) trivial_augment(picture, key->at(~1U));
+    if (key && augment_.color_jitter > 0) jitter_colours(picture, augment_.color_jitter, key->at(~2U));
+  }
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    source_->load_target(sample, key, to);
+  }
+
+ private:
+  std::unique_ptr<SampleSource> source_;
+  nn::Shape shape_;
+  PixelAugmentation augment_;
+};
+
+}  // namespace
+
+// A key that an earlier release lacked is read only if it is there, so that its checkpoints still match their
+// configs.
+PixelAugmentation read_augmentation(const Value& augment, DataSettings& data) {
+  augment.allow({"flip", "vflip", "rotate90", "pad_crop", "cutout", "resized_crop", "color_jitter", "trivial",
+                 "mixup", "cutmix"});
+  const auto flag = [&](const char* key) { return augment.has(key) && augment[key].flag(false); };
+  const auto number = [&](const char* key, double max) {
+    return static_cast<float>(augment.has(key) ? augment[key].number({0, max}) : 0);
+  };
+  data.augment = {augment["flip"].flag(false),
+                  augment["pad_crop"].integer({0, 10'000}, 0),
+                  augment["cutout"].integer({0, 10'000}, 0),
+                  flag("vflip"),
+                  flag("rotate90"),
+                  number("mixup", 100),
+                  number("cutmix", 100)};
+  if (!data.are_photos) refuse_keys(augment, {"resized_crop"}, "only images are decoded at their own size");
+  return {number("color_jitter", 1), flag("trivial")};
+}
+
+void use_augmentation(const DataJob& job, const PixelAugmentation& of_pixels, DataDescription& data) {
+  const nn::Augmentation& augment = job.data.augment;
+  const nn::DataLayout& layout = data.layout;
+  const auto refuse_if = [&](bool is_wrong, const std::string& key, const std::string& problem) {
+    if (is_wrong) job.refuse("data.augment" + key, problem + "\nremove it");
+  };
+  const std::string inputs = nn::format_sample(layout.input);
+  const std::string targets = nn::format_sample(layout.target);
+  refuse_if((augment.moves_pixels() || augment.cutout > 0 || augment.cutmix > 0 || of_pixels) &&
+                !layout.input.is_spatial(),
+            "", "needs images, but the inputs are " + inputs);
+  refuse_if(augment.rotate90 && (layout.input.h != layout.input.w || layout.target.h != layout.target.w),
+            ".rotate90",
+            fmt::format("needs square samples, but the inputs are {} and the targets {}", inputs, targets));
+  if (layout.target.is_spatial() && layout.target.with_channels(1) != layout.input.with_channels(1) &&
+      (augment.pad_crop > 0 || augment.cutmix > 0))
+    job.refuse(
+        augment.pad_crop > 0 ? "data.augment.pad_crop" : "data.augment.cutmix",
+        fmt::format(
+            "cannot move targets of {} along with inputs of {}\nremove it, or give both one height and width",
+            targets, inputs));
+  if (!of_pixels) return;
+  const char* key = of_pixels.trivial ? ".trivial" : ".color_jitter";
+  refuse_if(layout.input_type != nn::DType::u8 || (layout.input.c != 1 && layout.input.c != 3), key,
+            "needs pictures of bytes, with 1 or 3 channels");
+  refuse_if(of_pixels.trivial && layout.target.is_spatial(), key,
+            "moves pixels, and would leave their targets behind");
+  refuse_if(layout.mode == nn::DataMode::hosted, key,
+            "is applied while samples are loaded, and a Rank loads none");
+  data.edits_samples = true;
+  data.reader_state.update({{"color_jitter", of_pixels.color_jitter}, {"trivial", of_pixels.trivial}});
+}
+
+std::unique_ptr<SampleSource> open_augmented(const DataDescription& data, const SharedMemory& memory,
+                                             decltype(DataKind::open) open) {
+  auto source = data.storage == DataDescription::samples ? std::make_unique<StoredSource>(data, memory)
+                                                         : open(data, memory);
+  return data.edits_samples ? std::make_unique<AugmentedSource>(std::move(source), data) : std::move(source);
+}
+
+}  // namespace gputrain

@@ -1,0 +1,145 @@
+#include "runtime/kinds/pictures/file_list.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iomanip>
+#include <sstream>
+#include <unordered_set>
+
+#include "runtime/base/text.hpp"
+
+namespace gputrain {
+namespace {
+
+fs::path folder_of_pictures(const PictureOptions& options) {
+  return options.manifest && options.path.empty() ? options.manifest->train.parent_path() : options.path;
+}
+
+fs::path folder_of_masks(const PictureOptions& options) {
+  return options.masks.value_or(folder_of_pictures(options));
+}
+
+}  // namespace
+
+RowHashes hash_images(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val) {
+  std::vector<const ImageFile*> files;
+  for (const std::vector<ImageFile>* part : {&train, &val}) {
+    for (const ImageFile& file : *part) files.push_back(&file);
+  }
+  const std::vector<std::uint64_t> hashes = hash_files(files);
+  const auto first_of_val = hashes.begin() + std::ssize(train);
+  return {{hashes.begin(), first_of_val}, {first_of_val, hashes.end()}};
+}
+
+std::string format_file_list(const SplitImages& images, const PictureOptions& options, DataRules rules) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  const auto write = [&](const auto& file, const std::string& folder) {
+    text << file.stamp.size << ' ';
+    if (rules >= DataRules::version_3) text << file.digest << ' ';
+    text << std::quoted(file.path.starts_with(folder) ? file.path.substr(folder.size()) : file.path) << '\n';
+  };
+  const std::string pictures = folder_of_pictures(options) / "";
+  const std::string masks = folder_of_masks(options) / "";
+  text << "checksum " << images.list.checksum << '\n';
+  for (int sample = 0; const ImageFile& file : images.list.files) {
+    text << (sample++ < images.train_samples ? "train " : "val ") << file.label << ' ';
+    write(file, pictures);
+    if (file.mask.path.empty()) continue;
+    text << "mask ";
+    write(file.mask, masks);
+  }
+  return text.str();
+}
+
+std::optional<SplitImages> parse_file_list(const std::string& text, const PictureOptions& options,
+                                           const DataSchema& schema) {
+  SplitImages images{{.class_names = schema.class_names}};
+  const std::int64_t labels = std::max<std::int64_t>(std::ssize(schema.class_names), 1);
+  std::istringstream input(text);
+  input.imbue(std::locale::classic());
+  const auto read = [&](auto& file, const fs::path& folder) {
+    input >> file.stamp.size;
+    if (schema.rules >= DataRules::version_3) input >> file.digest;
+    input >> std::quoted(file.path);
+    file.path = folder / file.path;
+  };
+  std::string word;
+  if (!(input >> word >> images.list.checksum) || word != "checksum") return std::nullopt;
+  while (input >> word) {
+    const bool is_training = word == "train" && images.train_samples == std::ssize(images.list.files);
+    ImageFile& file = images.list.files.emplace_back();
+    input >> file.label;
+    read(file, folder_of_pictures(options));
+    if (!input || !(is_training || word == "val") || file.label < 0 || file.label >= labels)
+      return std::nullopt;
+    images.train_samples += is_training ? 1 : 0;
+    if (!has_masks(schema)) continue;
+    input >> word;
+    read(file.mask, folder_of_masks(options));
+    if (!input || word != "mask") return std::nullopt;
+  }
+  return images.train_samples > 0 ? std::optional(std::move(images)) : std::nullopt;
+}
+
+void FileChanges::add_notes(std::vector<std::string>& notes) const {
+  for (const auto& [paths, what] :
+       {std::pair(&rewritten, "got another size or other contents, and will be read anew"),
+        {&gone, "went missing, and will be skipped"},
+        {&added, "came after the run began, and will be ignored"}}) {
+    if (!paths->empty())
+      notes.push_back(fmt::format("the data has changed: {} {}: {}", counted(std::ssize(*paths), "picture"),
+                                  what, listed_briefly(*paths, 3)));
+  }
+}
+
+std::optional<InputError> FileChanges::refusal(const DataJob& job, std::size_t files) const {
+  if (!job.resumes() && new_count > 0)
+    return InputError(fmt::format(
+        "the data has changed since the run: of its validation set, {} {} replaced or removed, such "
+        "as {}\nundo that, or name pictures to score with --data",
+        counted(static_cast<std::int64_t>(new_count), "picture"), new_count == 1 ? "was" : "were", example));
+  const std::size_t limit = std::max<std::size_t>(10, files / 100);
+  if (!job.resumes() || new_count + added.size() <= limit) return std::nullopt;
+  return InputError(fmt::format(
+      "cannot resume: the data has changed\n{} pictures were changed, removed or added, such as {}, "
+      "and a run can bear {}\nundo that, or begin a new run in another folder with this one as model.weights",
+      new_count + added.size(), new_count > 0 ? example : added.front(), limit));
+}
+
+FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile> files, DataRules rules) {
+  const auto differs = [&](const auto& file, const auto& then) {
+    return file.stamp.size != then.stamp.size ||
+           (rules >= DataRules::version_3 && file.digest != then.digest);
+  };
+  FileChanges changes;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    ImageFile& file = files[i];
+    // A file that exists but cannot be opened is unreadable, not gone.
+    if (file.stamp.size < 0) file.stamp = FileStamp::of(file.path);
+    const bool lacks_mask = !file.mask.path.empty() && file.mask.stamp.size < 0;
+    const bool has_other_mask = differs(file.mask, stored[i].mask);
+    file.is_left_out = file.stamp.size < 0 || lacks_mask;
+    const bool has_changed = differs(file, stored[i]) || has_other_mask;
+    const std::string& path =
+        file.stamp.size >= 0 && (lacks_mask || has_other_mask) ? file.mask.path : file.path;
+    if (has_changed && changes.new_count++ == 0) changes.example = path;
+    if (file.is_left_out || has_changed)
+      (file.is_left_out ? changes.gone : changes.rewritten).push_back(path);
+  }
+  return changes;
+}
+
+std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
+                                           DataRules rules) {
+  std::unordered_set<std::string_view> listed;
+  for (const ImageFile& file : list.files) listed.insert(file.path);
+  std::erase_if(candidates, [&](const ImageFile& file) { return listed.contains(file.path); });
+  keep_images(candidates, rules);
+  std::vector<std::string> paths(candidates.size());
+  std::ranges::transform(candidates, paths.begin(), &ImageFile::path);
+  return paths;
+}
+
+}  // namespace gputrain

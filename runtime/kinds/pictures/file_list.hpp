@@ -1,0 +1,48 @@
+// The list of images that a run stores. With it, a resume has the same samples in the same places and splits,
+// even after a few files were repaired, removed or added, and an evaluation can tell that its files are the
+// same.
+#pragma once
+
+#include "runtime/data/split.hpp"
+#include "runtime/kinds/pictures/image_folders.hpp"
+
+namespace gputrain {
+
+// The training images, followed by the validation images.
+struct SplitImages {
+  ImageList list;
+  int train_samples = 0;
+};
+
+// Returns the hashes with which to split these probed files.
+RowHashes hash_images(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val);
+
+// The text has the list's checksum, and then a line for each file: its split, label, size, digest and quoted
+// path within data.path. A mask follows its picture, with the word "mask", and its size, digest and path
+// within data.masks. The size of a file that is gone is -1. Rules before version 3 have no digests.
+std::string format_file_list(const SplitImages& images, const PictureOptions& options, DataRules rules);
+
+// Returns the files of a stored list as they were then, or nothing if the text is no such list.
+std::optional<SplitImages> parse_file_list(const std::string& text, const PictureOptions& options,
+                                           const DataSchema& schema);
+
+// The paths of the pictures and masks that differ from a stored list.
+struct FileChanges {
+  std::vector<std::string> rewritten, gone, added;
+  std::size_t new_count = 0;  // It leaves out the files that the list already has as gone.
+  std::string example;        // One of those that are counted.
+
+  void add_notes(std::vector<std::string>& notes) const;
+  // Returns why the request cannot bear the changes to so many `files`, if it cannot. A resume bears a few,
+  // and an evaluation only added files.
+  std::optional<InputError> refusal(const DataJob& job, std::size_t files) const;
+};
+
+// Compares probed files with those that the list has in the same places, and marks those that are gone.
+FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile> files, DataRules rules);
+
+// Returns the images among `candidates` that the list lacks.
+std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
+                                           DataRules rules);
+
+}  // namespace gputrain

@@ -1,0 +1,343 @@
+#include "runtime/kinds/pictures/image_folders.hpp"
+
+#include <algorithm>
+#include <map>
+#include <regex>
+#include <unordered_map>
+
+#include "runtime/base/hash.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/base/unicode.hpp"
+#include "runtime/formats/foreign_files.hpp"
+#include "runtime/formats/text_file.hpp"
+
+namespace gputrain {
+namespace {
+
+std::string name_of(const fs::path& folder) { return folder.filename().string(); }
+
+std::vector<fs::path> list_subfolders(const fs::path& folder, DataRules rules) {
+  std::vector<fs::path> folders;
+  std::ranges::copy_if(list_folder(folder, rules), std::back_inserter(folders), is_folder);
+  return folders;
+}
+
+std::set<std::string> subfolder_names(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const fs::path& inner : list_subfolders(folder, DataRules::current))
+    names.insert(composed(name_of(inner)));
+  return names;
+}
+
+bool holds_images(const fs::path& folder) {
+  std::vector<ImageFile> files;
+  collect_files(folder, 0, DataRules::current, files);
+  keep_images(files, DataRules::current);
+  return !files.empty();
+}
+
+// A folder whose name only mentions training, like "freight_train", may be a class. It is a split if it holds
+// folders, and if every folder of pictures beside it has a split's name too, or one has the same classes.
+std::optional<fs::path> find_training_split(const std::vector<fs::path>& folders) {
+  std::vector<fs::path> found;
+  for (const fs::path& folder : folders) {
+    if (split_kind_of(folder) != SplitKind::train) continue;
+    const std::set<std::string> classes = subfolder_names(folder);
+    const auto is_split = [](const fs::path& other) { return split_kind_of(other) != SplitKind::none; };
+    const auto is_parallel = [&](const fs::path& other) {
+      return other != folder && is_split(other) && subfolder_names(other) == classes;
+    };
+    if (classes.empty()) continue;
+    const auto may_be_class = [&](const fs::path& other) { return !is_split(other) && holds_images(other); };
+    if (std::ranges::any_of(folders, is_parallel) || std::ranges::none_of(folders, may_be_class)) {
+      found.push_back(folder);
+    } else if (lowercase(name_of(folder)) == "training") {
+      throw InputError(
+          fmt::format("{} could be the training split, or a class like {} beside it\nrename it to train if "
+                      "it is the split, or to anything else if it is a class",
+                      folder.string(), name_of(*std::ranges::find_if(folders, may_be_class))));
+    }
+  }
+  if (found.size() > 1)
+    throw InputError(fmt::format(
+        "both {} and {} look like the training split\nname one of them as data.path, or rename it to train",
+        found[0].string(), found[1].string()));
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
+// Refuses folders that are plainly something other than classes.
+void check_folders_are_classes(const fs::path& root, const ImageList& list,
+                               const std::vector<fs::path>& folders) {
+  std::set<int> with_images;
+  for (const ImageFile& file : list.files) with_images.insert(file.label);
+  std::vector<std::string> names;
+  names.reserve(with_images.size());
+  for (const int folder : with_images) names.push_back(name_of(folders[folder]));
+  // Classes such as valid and not_valid have the same word, and splits each have another.
+  std::set<SplitKind> kinds;
+  for (const std::string& name : names) kinds.insert(split_kind_of(name));
+  if (kinds.size() > 1 && !kinds.contains(SplitKind::none))
+    throw InputError(
+        fmt::format("{} holds {}, which are splits and not classes\nput a folder for each class in train/ "
+                    "and val/, or name one split as data.path; if they are classes, rename them",
+                    root.string(), listed_briefly(names)));
+
+  static const std::regex picture_name("image|img|photo|picture|frame|input|rgb|^orig|^raw|^scan",
+                                       std::regex::icase);
+  static const std::regex mask_name("mask|label|annot|^anns?$|seg|truth|trimap|target|(^|[^a-z])gt",
+                                    std::regex::icase);
+  std::vector<std::string> pictures;
+  std::vector<std::string> masks;
+  for (const std::string& name : names) {
+    if (std::regex_search(name, mask_name)) {
+      masks.push_back(name);
+    } else if (std::regex_search(name, picture_name)) {
+      pictures.push_back(name);
+    }
+  }
+  // A data set of many classes can have both words in its names by chance.
+  if (pictures.empty() || masks.empty() || 2 * (pictures.size() + masks.size()) < names.size()) return;
+  throw InputError(
+      fmt::format("{} holds {} beside {}, which look like pictures and their masks, not classes\nto learn "
+                  "masks, name the two as data.path and data.masks; if they are classes, rename the folders",
+                  root.string(), pictures.front(), masks.front()));
+}
+
+// Refuses a class that would vanish because none of its pictures can be read.
+void check_no_class_vanishes(const ImageList& list, const std::vector<ImageFile>& removed,
+                             const std::vector<fs::path>& folders) {
+  std::set<int> with_images;
+  for (const ImageFile& file : list.files) with_images.insert(file.label);
+  for (const ImageFile& file : removed) {
+    if (with_images.contains(file.label) || file.is_thumbnail || !is_unread_picture(file.path)) continue;
+    refuse_foreign_file(file.path);
+    throw InputError(fmt::format(
+        "{} has only pictures that are not {}, such as {}\nconvert them, or remove the folder",
+        folders[file.label].string(), image_format_names(DataRules::current), name_of(file.path)));
+  }
+}
+
+// Converts the labels from folder indices to class indices. The classes are `classes` if any are given, and
+// otherwise the folders that hold an image.
+void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
+                   const std::vector<std::string>& classes, DataRules rules) {
+  const auto class_of = [&](const fs::path& folder) {
+    return rules == DataRules::original ? name_of(folder) : composed(name_of(folder));
+  };
+  std::map<int, int> label_by_folder;
+  for (const ImageFile& file : list.files) label_by_folder.emplace(file.label, 0);
+  std::set<std::string> found;
+  for (const auto& entry : label_by_folder) {
+    const fs::path& folder = folders[entry.first];
+    if (!is_utf8(name_of(folder)))
+      throw InputError(fmt::format("the name of {} is not UTF-8\nrename it", folder.string()));
+    found.insert(class_of(folder));
+  }
+  list.class_names = classes.empty() ? std::vector(found.begin(), found.end()) : classes;
+  std::unordered_map<std::string, int> labels;
+  for (int label = 0; label < std::ssize(list.class_names); ++label) {
+    labels[list.class_names[label]] = label;
+    labels.try_emplace(composed(list.class_names[label]), label);
+  }
+  for (auto& [folder, label] : label_by_folder) {
+    const std::string name = name_of(folders[folder]);
+    const auto known = labels.find(labels.contains(name) ? name : composed(name));
+    if (known == labels.end()) {
+      throw InputError(
+          fmt::format("{} is not one of the classes that the model is trained on\nrename it, perhaps to "
+                      "'{}', or remove it",
+                      folders[folder].string(), nearest(name, classes)));
+    }
+    label = known->second;
+  }
+  for (ImageFile& file : list.files) file.label = label_by_folder[file.label];
+}
+
+// Returns a note if every class has the same subfolders, which may then be the classes that the user means.
+std::optional<std::string> find_inner_classes(const std::vector<fs::path>& folders) {
+  const std::set<std::string> inner = subfolder_names(folders.front());
+  if (inner.size() < 2 ||
+      !std::ranges::all_of(folders, [&](const fs::path& folder) { return subfolder_names(folder) == inner; }))
+    return std::nullopt;
+  return fmt::format(
+      "every class has the folders {}, which count as part of it; if they are the classes, name the outer "
+      "folders train and val",
+      listed_briefly({inner.begin(), inner.end()}));
+}
+
+}  // namespace
+
+SplitKind split_kind_of(const fs::path& folder) {
+  static const std::regex pattern(
+      R"((?:.*[^a-z])?(?:(train|training)|(val|valid|validation|validate|dev|eval|evaluation)|(test|testing|holdout))(?:set|data|images)?(?:[^a-z].*)?)");
+  std::smatch parts;
+  const std::string name = lowercase(name_of(folder));
+  if (!std::regex_match(name, parts, pattern)) return SplitKind::none;
+  return parts[1].matched ? SplitKind::train : parts[2].matched ? SplitKind::val : SplitKind::test;
+}
+
+ImageRoots find_image_roots(const fs::path& folder, DataRules rules) {
+  const std::vector<fs::path> folders = list_subfolders(folder, rules);
+  const auto named = [&](const char* name) {
+    const auto found =
+        std::ranges::find(folders, name, [](const fs::path& path) { return lowercase(name_of(path)); });
+    return found != folders.end() ? std::optional(*found) : std::nullopt;
+  };
+  // A folder called "train" that holds no folders is a class, as in a data set of vehicles.
+  std::optional<fs::path> train = named("train");
+  if (train && list_subfolders(*train, rules).empty()) train.reset();
+  if (!train && rules != DataRules::original) train = find_training_split(folders);
+  if (!train) return {folder};
+
+  ImageRoots roots{*train};
+  for (const char* name : {"val", "valid", "validation"}) {
+    if (!roots.val) roots.val = named(name);
+  }
+  for (const fs::path& other : folders) {
+    if (!roots.val && rules != DataRules::original && split_kind_of(other) == SplitKind::val)
+      roots.val = other;
+    if (other != roots.train && other != roots.val) roots.unused.push_back(name_of(other));
+  }
+  return roots;
+}
+
+ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes,
+                       const std::optional<std::string>& ignored, DataRules rules) {
+  ImageList list{.ledger = Ledger(root)};
+  std::vector<fs::path> folders;
+  std::vector<std::string> folder_names;
+  for (const fs::path& entry : list_folder(root, rules)) {
+    if (!is_folder(entry)) {
+      list.ledger.leave_out(stray_files(rules), 1, is_picture(entry) ? 1 : 0, entry);
+    } else if (ignored && composed(name_of(entry)) == composed(*ignored)) {
+      list.notes.push_back(fmt::format("left out {}, as data.ignore_label says", entry.string()));
+      list.has_ignored_class = true;
+    } else {
+      collect_files(entry, static_cast<int>(folders.size()), rules, list.files, {fs::canonical(root)});
+      folders.push_back(entry);
+      folder_names.push_back(name_of(entry));
+    }
+  }
+  const std::vector<ImageFile> removed = keep_images(list.files, rules);
+  record_images(list.files, removed, folder_names, rules, list.ledger);
+  list.checksum = checksum_of(list.files, rules);
+  if (rules != DataRules::original) {
+    check_no_class_vanishes(list, removed, folders);
+    if (classes.empty()) check_folders_are_classes(root, list, folders);
+  }
+  assign_labels(list, folders, classes, rules);
+  if (list.files.empty() || list.class_names.size() < 2) {
+    throw InputError(fmt::format(
+        "{} has {} with {} pictures\nmake a folder in it for each class, such as cats/ and dogs/, or name "
+        "the folder that has those",
+        root.string(), list.files.empty() ? "no folder" : "only one folder", image_format_names(rules)));
+  }
+  if (const auto note = classes.empty() ? find_inner_classes(folders) : std::nullopt)
+    list.notes.push_back(*note);
+  return list;
+}
+
+// Pictures could be samples if a folder's name gives them a split or a class. Those for testing are meant to
+// be left alone.
+void record_unused_folders(const fs::path& folder, const ImageRoots& roots, ImageList& train) {
+  if (roots.train == folder) return;
+  const auto is_class = [&](const std::string& name) {
+    return std::ranges::count(train.class_names, composed(name)) > 0;
+  };
+  for (const fs::path& entry : list_folder(folder, DataRules::current)) {
+    if (!is_folder(entry) && is_picture(entry))
+      train.ledger.leave_out(stray_files(DataRules::current), 1, 1, entry);
+  }
+  std::int64_t samples = 0;
+  for (const std::string& name : roots.unused) {
+    const SplitKind kind = split_kind_of(name);
+    std::vector<ImageFile> files;
+    if (kind != SplitKind::test) collect_files(folder / name, 0, DataRules::current, files);
+    const auto may_be_sample = [&](const ImageFile& file) {
+      const fs::path within = fs::path(file.path).lexically_relative(folder).parent_path();
+      return (kind != SplitKind::none || std::ranges::any_of(within, is_class)) && is_picture(file.path);
+    };
+    samples += std::ranges::count_if(files, may_be_sample);
+  }
+  train.ledger.leave_out({"left out {example}", "folder", "move their labelled pictures into that folder"},
+                         std::ssize(roots.unused), samples,
+                         fmt::format("{} in {}, since {}/ holds the classes", listed_briefly(roots.unused),
+                                     folder.string(), name_of(roots.train)));
+}
+
+std::vector<std::string> numbered_classes(const fs::path& root, int count) {
+  static const std::regex numbered(R"((\D*)(\d{1,9})(\D.*)?)");
+  std::map<int, std::string> by_number;
+  bool are_bare = true;
+  for (const std::string& name : subfolder_names(root)) {
+    std::smatch parts;
+    if (!std::regex_match(name, parts, numbered) || !by_number.emplace(std::stoi(parts[2]), name).second)
+      return {};
+    are_bare &= parts[2] == name;
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : by_number) names.push_back(entry.second);
+  if (are_bare && !names.empty() && by_number.rbegin()->first < count) {
+    names.resize(count);
+    for (int label = 0; label < count; ++label)
+      names[label] = by_number.contains(label) ? by_number[label] : std::to_string(label);
+    return names;
+  }
+  if (std::ranges::is_sorted(names)) return {};
+  throw InputError(fmt::format(
+      "the model does not name its classes, and the folders of {} have one order as text and another "
+      "by their numbers\nname each folder by its class's number alone, counted from 0",
+      root.string()));
+}
+
+std::vector<ImageFile> files_in_classes(const fs::path& folder, const DataSchema& schema) {
+  const ImageRoots roots = find_image_roots(folder, schema.rules);
+  std::vector<ImageFile> files;
+  for (const std::optional<fs::path>& root : {std::optional(roots.train), roots.val}) {
+    for (const fs::path& entry : root ? list_folder(*root, schema.rules) : std::set<fs::path>()) {
+      const bool is_ignored =
+          schema.ignore_label && composed(entry.filename().string()) == composed(*schema.ignore_label);
+      if (is_folder(entry) && !is_ignored)
+        collect_files(entry, 0, schema.rules, files, {fs::canonical(*root)});
+    }
+  }
+  return files;
+}
+
+// Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
+// folders.
+std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules) {
+  Checksum checksum;
+  for (const ImageFile& file : files) {
+    const std::string entry = fmt::format("{} {} {}\n", file.label, file.stamp.size, name_of(file.path));
+    checksum.add(std::as_bytes(std::span(entry)));
+    if (rules >= DataRules::version_3) checksum.add(std::as_bytes(std::span(&file.digest, 1)));
+  }
+  return checksum.text();
+}
+
+ImageList list_images(const std::vector<fs::path>& paths, DataRules rules, const fs::path& except) {
+  ImageList list{.ledger = Ledger(paths.size() == 1 ? paths.front().string() : "the inputs")};
+  for (const fs::path& path : paths) {
+    if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
+    std::vector<ImageFile> files;
+    collect_files(
+        path, 0, rules, files,
+        except.empty() || !is_folder(except) ? std::set<fs::path>() : std::set{fs::canonical(except)});
+    // The rules say which files of a folder count. A file that the user names is wanted in any case.
+    const std::vector<ImageFile> others = keep_images(files, is_folder(path) ? rules : DataRules::current);
+    if (files.empty() && !is_folder(path)) {
+      refuse_foreign_file(path);
+      throw InputError(fmt::format("{} is not a {}, and this model takes pictures\nconvert it", path.string(),
+                                   image_format_names(DataRules::current)));
+    }
+    record_images(files, others, {}, rules, list.ledger);
+    std::ranges::move(files, std::back_inserter(list.files));
+  }
+  if (list.files.empty())
+    throw InputError(fmt::format("{} holds no {} picture\nname a folder that does", paths.front().string(),
+                                 image_format_names(rules)));
+  return list;
+}
+
+}  // namespace gputrain

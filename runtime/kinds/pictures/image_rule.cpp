@@ -1,0 +1,59 @@
+#include "runtime/kinds/pictures/image_rule.hpp"
+
+#include <algorithm>
+
+#include "runtime/kinds/pictures/image_source.hpp"
+
+namespace gputrain {
+namespace {
+
+// Returns the median part of a picture that the rule keeps, from a few pictures that are spread over the set.
+double typical_visible_part(const ImageRule& rule, std::span<const ImageFile> files) {
+  const std::size_t count = std::min<std::size_t>(files.size(), 15);
+  std::vector<double> parts;
+  for (std::size_t i = 0; i < count; ++i) {
+    try {
+      const Image image = read_image(files[i * files.size() / count].path, {.min_side = 32});
+      const double stretch = 1.0 * image.width * rule.size.h / image.height / rule.size.w;
+      parts.push_back(rule.crop_fraction * rule.crop_fraction * std::min(stretch, 1 / stretch));
+    } catch (const InputError&) {
+      // The file is reported or skipped when it is read as a sample.
+    }
+  }
+  std::ranges::sort(parts);
+  return parts.empty() ? 1 : parts[parts.size() / 2];
+}
+
+}  // namespace
+
+ImageRule choose_image_rule(const DataJob& job, std::span<const ImageFile> files, Dataset& dataset) {
+  const std::optional<ImageRule> trained = image_rule_of(job.trained_schema());
+  if (job.use == DataUse::predict && !trained) {
+    // A model that learned from arrays gets pictures that just cover its input.
+    const nn::DataLayout& layout = job.trained_with.value().layout;
+    return {
+        .size = {layout.input.h, layout.input.w}, .crop_fraction = 1, .squashes = layout.output.is_spatial()};
+  }
+  const ImageRule& stated = job.options<PictureOptions>().rule;
+  ImageRule rule = job.use == DataUse::train ? stated : trained.value_or(stated);
+  if (trained) rule.levels = trained->levels;
+  const bool states_mode = job.states("data.crop_mode") && !rule.squashes;
+  const bool states_fraction = job.states("data.crop_fraction");
+  if (dataset.has_masks && job.starts_a_run() && (states_mode || (states_fraction && rule.crop_fraction < 1)))
+    job.refuse(states_mode ? "data.crop_mode" : "data.crop_fraction",
+               "would crop the pictures, and a model that learns masks sees all of each\nremove it");
+  const bool is_open = job.starts_a_run() && !rule.squashes && !states_mode && !states_fraction &&
+                       !job.states("data.crop_offset");
+  if (dataset.has_masks || (is_open && typical_visible_part(rule, files) < 1.0 / 3)) {
+    rule.crop_fraction = 1;
+    rule.squashes = true;
+    if (!stated.squashes)
+      dataset.description.fitted_keys = {{"data.crop_mode", "squash"}, {"data.crop_fraction", "1"}};
+    if (!dataset.has_masks)
+      dataset.notes.emplace_back(
+          "the pictures are squashed whole, since a centre crop would hide most of each");
+  }
+  return rule;
+}
+
+}  // namespace gputrain

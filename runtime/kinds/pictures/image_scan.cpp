@@ -1,0 +1,203 @@
+#include "runtime/kinds/pictures/image_scan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "nn/core/thread_pool.hpp"
+#include "runtime/base/memory.hpp"
+#include "runtime/data/channel_sums.hpp"
+#include "runtime/kinds/pictures/image_levels.hpp"
+#include "runtime/kinds/pictures/image_source.hpp"
+#include "runtime/kinds/pictures/masks.hpp"
+#include "runtime/os/cpu_affinity.hpp"
+
+namespace gputrain {
+namespace {
+
+using Indices = std::vector<std::size_t>;
+
+constexpr std::size_t max_measured_images = 512;
+
+// Returns up to `count` of the indices, evenly spread.
+Indices spread_over(const Indices& indices, std::size_t count) {
+  Indices chosen(std::min(count, indices.size()));
+  for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = indices[i * indices.size() / chosen.size()];
+  return chosen;
+}
+
+DeepValues sample_deep_values(std::span<const ImageFile> files, std::size_t max_images) {
+  Indices deep;
+  for (std::size_t sample = 0; sample < files.size(); ++sample) {
+    if (files[sample].may_be_deep && !files[sample].is_left_out) deep.push_back(sample);
+  }
+  deep = spread_over(deep, max_images);
+  DeepValues values;
+  std::mutex mutex;
+  const DecodeOptions options{.on_deep_values = [&](std::span<const float> all, const Levels& of_type) {
+    const std::lock_guard lock(mutex);
+    values.add(all, of_type);
+  }};
+  const auto read = [&](std::size_t i) {
+    try {
+      read_image(files[deep[i]].path, options);
+    } catch (const InputError&) {
+      // The file is reported or skipped when it is read as a sample.
+    }
+  };
+  nn::ThreadPool(usable_cpu_count()).for_each(deep.size(), read).get();
+  return values;
+}
+
+class ImageScan {
+ public:
+  ImageScan(std::vector<ImageFile>& files, Dataset& dataset)
+      : files_(files), dataset_(dataset), data_(dataset.description) {}
+
+  // The levels of the starting weights stay if they suit these pictures.
+  void measure_levels() {
+    const DeepValues values =
+        sample_deep_values(std::span(files_).first(data_.layout.train_samples), max_measured_images);
+    ImageRule rule = image_rule_of(data_.schema).value();
+    std::optional<Levels>& levels = rule.levels;
+    if (levels && !values.are_lost_with(levels)) return;
+    levels = values.choose_levels();
+    data_.schema.state["resize"] = rule;
+    if (levels)
+      dataset_.notes.push_back(fmt::format(
+          "in pictures of more than 8 bits, the values from {:g} to {:g} are stretched from black to white",
+          levels->black, levels->white));
+  }
+
+  // Replaces the catalog of files by the centre crops themselves, so that each file is decoded only once.
+  void store_crops() {
+    if (data_.offsets().back() >= available_memory() / 2) return;
+    SharedMemory stored = SharedMemory::create(data_.offsets().back());
+    const std::unique_ptr<SampleSource> source = open_images(data_, dataset_.samples);
+    for_each_readable(samples_below(files_.size()), [&](std::size_t sample) {
+      source->load_input(sample, {}, stored.data() + data_.input_offset(sample));
+      source->load_target(sample, {}, stored.data() + data_.target_offset(sample));
+    });
+    for (std::size_t sample = 0; sample < files_.size(); ++sample) {
+      if (files_[sample].is_left_out)
+        fill_with_ignored(data_.layout, stored.data() + data_.target_offset(sample));
+    }
+    dataset_.samples = std::move(stored);
+    data_.storage = DataDescription::samples;
+  }
+
+  // Replaces the catalog of files by a catalog of decoded images, unless those would not fit in memory. A
+  // first pass over every thousandth image estimates their size, so that a data set that is far too large is
+  // not decoded.
+  void store_decoded() {
+    const std::size_t max_bytes = available_memory() / 3;  // Packing the catalog briefly needs a second copy.
+    const DecodeOptions options = decode_options_for(data_.schema);
+    std::vector<PackedImages> packed(files_.size());
+    for (const std::size_t stride : {1000, 1}) {
+      std::atomic<std::size_t> bytes = 0;
+      for_each_readable(
+          spread_over(samples_below(files_.size()), files_.size() / stride), [&](std::size_t sample) {
+            if (bytes > max_bytes) return;
+            const ImageFile& file = files_[sample];
+            packed[sample] = {pack_image(read_image(file.path, options, file.mask.size)),
+                              file.mask.path.empty() ? "" : pack_image(read_mask(file.mask.path))};
+            bytes += (packed[sample].image.size() + packed[sample].mask.size()) * stride;
+          });
+      if (bytes > max_bytes) return;
+    }
+    dataset_.samples = make_image_catalog(files_, std::move(packed));
+    data_.storage = DataDescription::packed;
+  }
+
+  // Decodes in full the files that may be truncated, since a random crop might reach the damage only after
+  // epochs.
+  void check_doubtful_files() {
+    Indices doubtful = samples_below(files_.size());
+    std::erase_if(doubtful, [&](std::size_t sample) { return files_[sample].is_surely_complete; });
+    const DecodeOptions options = decode_options_for(data_.schema);
+    for_each_readable(doubtful, [&](std::size_t sample) { read_image(files_[sample].path, options); });
+  }
+
+  // Measures the means and deviations of centre crops that are spread evenly over the training samples.
+  void measure_normalization() {
+    const std::unique_ptr<SampleSource> source = data_.storage == DataDescription::samples
+                                                     ? std::make_unique<StoredSource>(data_, dataset_.samples)
+                                                     : open_images(data_, dataset_.samples);
+    const Indices chosen = spread_over(samples_below(data_.layout.train_samples), max_measured_images);
+    ChannelSums sums(3, nn::DType::u8);
+    // The sums are of whole numbers. Measured from black, they do not depend on the order of the threads.
+    sums.set_origin_to_zero();
+    for_each_readable(chosen, [&](std::size_t sample) {
+      std::vector<std::byte> crop(data_.input_bytes());
+      source->load_input(sample, {}, crop.data());
+      const std::lock_guard lock(mutex_);
+      sums.add(crop.data(), data_.layout.input.pixels());
+    });
+    data_.input_normalization = sums.normalization();
+  }
+
+  // Records the files that were left out in the notes, and in a catalog of files.
+  void finish() {
+    for (const auto& entry : unreadable_) dataset_.notes.push_back(note_of_skip(data_, entry.second));
+    data_.skips_allowed.value() -= static_cast<int>(unreadable_.size());
+    if (!unreadable_.empty() && data_.storage == DataDescription::files)
+      dataset_.samples = make_image_catalog(files_);
+  }
+
+ private:
+  static Indices samples_below(std::size_t count) {
+    Indices samples(count);
+    std::iota(samples.begin(), samples.end(), 0);
+    return samples;
+  }
+
+  void for_each_readable(const Indices& samples, const std::function<void(std::size_t sample)>& read) {
+    const auto try_to_read = [&](std::size_t i) {
+      ImageFile& file = files_[samples[i]];
+      try {
+        if (!file.is_left_out) read(samples[i]);
+      } catch (const InputError& error) {
+        const std::lock_guard lock(mutex_);
+        if (std::ssize(unreadable_) >= data_.skips_allowed)
+          throw InputError(with_advice_to_skip(error.what()));
+        unreadable_[samples[i]] = error.what();
+        file.is_left_out = true;
+      }
+    };
+    pool_.for_each(samples.size(), try_to_read).get();
+  }
+
+  std::vector<ImageFile>& files_;
+  Dataset& dataset_;
+  DataDescription& data_;
+  std::mutex mutex_;
+  std::map<std::size_t, std::string> unreadable_;  // The error of each sample that was left out.
+  nn::ThreadPool pool_{usable_cpu_count()};
+};
+
+}  // namespace
+
+void scan_images(const DataJob& job, std::vector<ImageFile>& files, Dataset& dataset) {
+  const DataDescription& data = dataset.description;
+  ImageScan scan(files, dataset);
+  if (job.starts_a_run()) scan.measure_levels();
+  if (!job.data.stream) crops_at_random(data) ? scan.store_decoded() : scan.store_crops();
+  if (data.storage == DataDescription::files) scan.check_doubtful_files();
+  if (!job.data.normalize && !job.trained_with) scan.measure_normalization();
+  scan.finish();
+  const auto is_left_out = [](const ImageFile& file) { return file.is_left_out; };
+  if (std::ranges::all_of(std::span(files).first(data.layout.train_samples), is_left_out))
+    throw InputError(
+        fmt::format("no training picture can be read, such as {}\ncopy them again", files.front().path));
+}
+
+std::optional<std::string> check_levels(std::span<const ImageFile> files, const ImageRule& rule) {
+  if (!sample_deep_values(files, 64).are_lost_with(rule.levels)) return std::nullopt;
+  return fmt::format(
+      "pictures of more than 8 bits come out mostly black or white, since this model expects values {}",
+      rule.levels ? fmt::format("from {:g} to {:g}", rule.levels->black, rule.levels->white)
+                  : "over the whole range of their type, or from 0 to 1 in floats");
+}
+
+}  // namespace gputrain

@@ -1,0 +1,49 @@
+// Parses CSV files, as spreadsheet programs save them, into cells of text. A malformed file throws
+// InputError.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/base/unicode.hpp"
+
+namespace gputrain {
+
+struct CsvFile {
+  struct Record {
+    std::size_t number = 0;  // The row number that a spreadsheet would show, from 1.
+    std::vector<std::string> cells;
+  };
+
+  std::string name;  // The file's name in messages.
+  char delimiter = ',';
+  std::vector<std::string> header;
+  std::vector<Record> rows;  // Every row is as wide as the header. Blank rows are left out.
+  NameIndex columns;         // An index of `header`.
+  std::int64_t samples_above_header =
+      0;  // Rows as wide as the header that look like values, and not like a title.
+
+  std::optional<std::size_t> find(const std::string& column) const { return columns.find(column); }
+  // Finds a column as `find` does, but throws InputError if there is none.
+  std::size_t index_of(const std::string& column) const;
+};
+
+// Parses UTF-8 text, and detects its delimiter. The header is the first row that has all the `required`
+// names, and rows above it are skipped.
+CsvFile parse_csv(const std::string& name, std::string_view text, const std::vector<std::string>& required);
+// Parses a table that has no header. Its columns are named 1, 2 and so on.
+CsvFile parse_headerless_csv(const std::string& name, std::string_view text);
+
+// Returns whether at least half of a row's cells are numbers, which a header's rarely are.
+bool looks_like_values(const std::vector<std::string>& cells);
+
+// Parses a number that has the given decimal mark, and may have thousands separators. Returns nothing unless
+// the whole text is one finite number.
+std::optional<double> parse_decimal(std::string text, char decimal_mark);
+
+// Escapes text for a CSV cell, quoting it if necessary. An apostrophe goes before text that a spreadsheet
+// would run as a formula, also where it splits the row at semicolons or tabs.
+std::string csv_cell(const std::string& text);
+
+}  // namespace gputrain

@@ -1,0 +1,53 @@
+// TableCells interprets the cells of a CSV file as numbers, text or missing values. A cell that cannot be
+// interpreted throws InputError.
+#pragma once
+
+#include <set>
+
+#include "runtime/base/unicode.hpp"
+#include "runtime/kinds/tables/csv_file.hpp"
+#include "runtime/kinds/tables/options.hpp"
+
+namespace gputrain {
+
+class TableCells {
+ public:
+  // Unless the settings state it, the decimal mark is detected from the numbers that can be read in only one
+  // way, ignoring the `non_numeric` columns. If there is no such number, the mark is `training_mark`, that of
+  // the training table.
+  TableCells(CsvFile csv, const TableOptions& options, DataRules rules,
+             const std::set<std::size_t>& non_numeric, std::optional<char> training_mark);
+
+  DataRules rules() const { return rules_; }
+  // Returns the file's decimal mark, or nothing if it is unknown or differs between columns.
+  std::optional<char> decimal_mark() const { return file_mark_; }
+
+  // Returns false for a column that the config or the trained model says is not read as numbers.
+  bool may_be_numeric(std::size_t column) const { return !non_numeric_.contains(column); }
+  // Returns whether a cell is empty or is one of data.missing_values, by default markers such as NA, null and
+  // ?.
+  bool is_missing(const CsvFile::Record& row, std::size_t column) const;
+  bool means_missing(const std::string& text) const { return missing_texts_.contains(case_folded(text)); }
+  // Returns nothing for a cell that is not a number. It takes an ambiguous mark for a decimal point.
+  std::optional<double> find_number(const CsvFile::Record& row, std::size_t column) const;
+  double number(const CsvFile::Record& row, std::size_t column) const;
+  // Returns a cell as the name of a category. Whole numbers get one spelling, so 7.0 becomes "7", but a code
+  // like 07 or 1E1 is kept. A missing value becomes "".
+  std::string text(const CsvFile::Record& row, std::size_t column) const;
+
+  // Each overload throws an InputError that names the cell or the column, followed by `problem`.
+  [[noreturn]] void fail(const CsvFile::Record& row, std::size_t column, const std::string& problem) const;
+  [[noreturn]] void fail(std::size_t column, const std::string& problem) const;
+
+  CsvFile file;
+
+ private:
+  DataRules rules_;
+  std::set<std::size_t> non_numeric_;
+  std::set<std::string> missing_texts_{"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
+  std::set<double> missing_numbers_;  // These match in any spelling, such as -999 and -999.0.
+  std::optional<char> file_mark_;
+  std::vector<std::optional<char>> decimal_marks_;  // The mark of each column, where it is known.
+};
+
+}  // namespace gputrain

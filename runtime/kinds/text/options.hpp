@@ -1,0 +1,18 @@
+// The keys that apply if the samples are tokens.
+#pragma once
+
+#include "runtime/kinds/arrays/options.hpp"
+
+namespace gputrain {
+
+struct TextOptions {
+  std::vector<fs::path> train, val;  // The last part of a path may be a pattern.
+  std::optional<int> context;        // Empty only for `format: host`.
+  std::optional<int> end_token;      // It is -1 for `none`.
+  std::optional<fs::path> tokenizer;
+  std::optional<std::string> chat_format, system_prompt;  // These are empty for `auto`.
+  std::optional<std::string> encoding;
+  ArrayOptions arrays;  // The keys that made-up tokens and those of a host program share with other arrays.
+};
+
+}  // namespace gputrain

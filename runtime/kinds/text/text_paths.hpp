@@ -1,0 +1,29 @@
+// Turns the files, folders and patterns of a config into lists of files. Every function throws InputError.
+#pragma once
+
+#include <set>
+
+#include "runtime/data/ledger.hpp"
+#include "runtime/kinds/text/options.hpp"
+
+namespace gputrain {
+
+// Returns the extension in lowercase. A gzipped file has the one that comes before .gz.
+std::string text_extension(const fs::path& file);
+bool holds_json_lines(const fs::path& file);
+
+// Returns the files of text that `paths` name, without the files of folders that are not read.
+std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, const DataJob& job,
+                                      std::vector<std::string>& notes,
+                                      const std::vector<fs::path>& named_elsewhere = {});
+
+struct TokenSets {
+  std::vector<fs::path> train, val;
+  bool share_named_files = false;  // True if the config asks for the same files in both.
+};
+
+// Lists the files of data.train and data.val, which hold text or tokens. A folder or pattern does not take in
+// the other set's files.
+TokenSets list_token_sets(const DataJob& job, std::vector<std::string>& notes);
+
+}  // namespace gputrain
