@@ -1,5 +1,5 @@
-#include "nn/cuda/common.cuh"
 #include "nn/cuda/emulated_link.hpp"
+#include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

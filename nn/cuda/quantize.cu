@@ -1,7 +1,7 @@
 // The CUDA kernels of nn/passes/quantize.hpp.
 #include <cuda_fp8.h>
 
-#include "nn/cuda/packed_pairs.cuh"
+#include "nn/cuda/primitives/packed_pairs.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

@@ -1,5 +1,5 @@
 // The table of layers, and of what each op registers. docs/architecture.md explains how to add a layer, and
-// leaky_relu.cpp and leaky_relu.cu are short examples.
+// pointwise/leaky_relu.cpp and its .cu file are short examples.
 #pragma once
 
 #include "nn/cpu/kernel.hpp"

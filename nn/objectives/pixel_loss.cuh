@@ -3,7 +3,7 @@
 
 #include <cub/block/block_reduce.cuh>
 
-#include "nn/cuda/common.cuh"
+#include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {
 

@@ -1,5 +1,5 @@
 // The CUDA kernels of the objectives that are written as stages for both back ends.
-#include "nn/cuda/common.cuh"
+#include "nn/cuda/primitives/common.cuh"
 #include "nn/objectives/dice.hpp"
 #include "nn/objectives/sample_loss.hpp"
 

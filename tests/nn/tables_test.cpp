@@ -8,7 +8,7 @@
 #include "runtime/base/text.hpp"
 #include "tests/nn/op_harness.hpp"
 #ifdef GPUTRAIN_HAS_CUDA
-#include "nn/cuda/lower.hpp"
+#include "nn/cuda/backend/lower.hpp"
 #endif
 
 namespace gputrain::nn {

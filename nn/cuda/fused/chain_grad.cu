@@ -1,0 +1,144 @@
+// The backward kernels of a Chain. dz is the gradient of its head's result.
+#include "nn/cuda/fused/chain.cuh"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+// These kernels load up to four tensors for each pixel, so they keep fewer pixels in flight than others do.
+constexpr int pixels_in_flight = 2;
+
+// One number holds a pack's bytes, for the reason that packed_pairs.cuh gives.
+template <int V>
+using ArgmaxBytes = std::conditional_t<V == 8, std::uint64_t, std::uint8_t>;
+
+template <class T, int V>
+struct LoadedPacks {
+  LoadedPack<T, V> x, dy, other_dy;
+  ArgmaxBytes<V> argmax;
+  int position;  // That of the pixel within its block.
+};
+
+template <class T, int V>
+struct UpstreamInput {
+  const Pack<T, V>*dy, *other_dy;
+  const ArgmaxBytes<V>* argmax;
+  Shape pooled;
+  Extent block;
+  float other_factor;
+
+  static UpstreamInput of(const Upstream& upstream, const Context& ctx) {
+    return {ctx.data<Pack<T, V>>(upstream.dy),
+            ctx.data<Pack<T, V>>(upstream.other_dy),
+            ctx.data<ArgmaxBytes<V>>(upstream.argmax),
+            upstream.other_dy.shape,
+            upstream.block,
+            upstream.argmax ? 1 : 1.0F / (upstream.block.h * upstream.block.w)};
+  }
+
+  __device__ LoadedPacks<T, V> load(typename ChannelTiles<V>::Index index, const ChainInput<T, V>& chain,
+                                    const ChannelTiles<V>& tiles) const {
+    LoadedPacks<T, V> in{};
+    if (chain.head.x != nullptr) in.x = load_pack(chain.head.x + index);
+    if (dy != nullptr) in.dy = load_pack(dy + index);
+    if (other_dy == nullptr) return in;
+    if (block.h == chain.shape.h && block.w == chain.shape.w && argmax == nullptr) {
+      index = tiles.index(index / (tiles.packs * block.h * block.w));
+    } else if (block.h > 1 || block.w > 1) {
+      const Pixel own = Pixel::at(index / tiles.packs, chain.shape);
+      const Pixel window{own.n, static_cast<int>(own.y / unsigned(block.h)),
+                         static_cast<int>(own.x / unsigned(block.w))};
+      if (!window.is_inside(pooled)) return in;
+      in.position = (own.y - window.y * block.h) * block.w + own.x - window.x * block.w;
+      index = tiles.index(window.index(pooled));
+    }
+    in.other_dy = load_pack(other_dy + index);
+    if (argmax != nullptr) in.argmax = argmax[index];
+    return in;
+  }
+
+  __device__ Pack<float, V> total(const LoadedPacks<T, V>& in) const {
+    if (other_dy == nullptr) return Pack<float, V>::of([&](int i) { return in.dy[i]; });
+    if (argmax == nullptr)
+      return Pack<float, V>::of([&](int i) { return in.dy[i] + in.other_dy[i] * other_factor; });
+    return Pack<float, V>::of(
+        [&](int i) { return std::uint8_t(in.argmax >> 8 * i) == in.position ? in.other_dy[i] : 0; });
+  }
+};
+
+template <class T, int V>
+__global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multiprocessor) void chain_sums(
+    ChannelTiles<V> tiles, const __grid_constant__ ChainInput<T, V> input, UpstreamInput<T, V> upstream,
+    const Pack<float, V>* means, Pack<T, V>* total_dy, Pack<T, V>* dx, float* partials) {
+  await_earlier_kernels();
+  allow_next_kernel();
+  TwoSums<V> sums;
+  if (tiles.has_pack()) {
+    const ChainOfThread<T, V> chain(input, tiles);
+    const auto mean = load_or(means, tiles.pack(), 0);
+    tiles.template for_each_pack<pixels_in_flight, true>(
+        [&](auto index) { return upstream.load(index, input, tiles); },
+        [&](auto index, const LoadedPacks<T, V>& in) {
+          const SlopedValues<V> result = chain.at(index, in.x);
+          const Pack<float, V> dy = upstream.total(in);
+          const auto dz = Pack<float, V>::of([&](int i) { return dy[i] * result.slopes[i]; });
+#pragma unroll
+          for (int i = 0; i < V; ++i) {
+            sums.first[i] += dz[i];
+            sums.second[i] += dz[i] * (in.x[i] - mean[i]);
+          }
+          if (total_dy != nullptr) total_dy[index] = Pack<T, V>::of([&](int i) { return dy[i]; });
+          if (dx != nullptr) dx[index] = Pack<T, V>::of([&](int i) { return dz[i] * chain.scale[i]; });
+        });
+  }
+  sums.store_block_totals(tiles, partials);
+}
+
+template <class T, int V>
+__global__ __launch_bounds__(block_threads,
+                             2) void chain_input_grad(ChannelTiles<V> tiles,
+                                                      const __grid_constant__ ChainInput<T, V> input,
+                                                      UpstreamInput<T, V> upstream,
+                                                      const Pack<float, V>* rows, Pack<T, V>* dx) {
+  await_earlier_kernels();
+  allow_next_kernel();
+  if (!tiles.has_pack()) return;
+  const ChainOfThread<T, V> chain(input, tiles);
+  const Coefficients<V> coefficients(rows, tiles);
+  tiles.template for_each_pack<pixels_in_flight, false>(
+      [&](auto index) { return upstream.load(index, input, tiles); },
+      [&](auto index, const LoadedPacks<T, V>& in) {
+        const SlopedValues<V> result = chain.at(index, in.x);
+        const Pack<float, V> dy = upstream.total(in);
+        dx[index] =
+            Pack<T, V>::of([&](int i) { return coefficients.dx(i, dy[i] * result.slopes[i], in.x[i]); });
+      });
+}
+
+void launch_chain_sums(const ChainSums& op, const Context& ctx) {
+  dispatch_pack(op.upstream.type(), op.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.shape);
+    launch(chain_sums<T, V>, tiles.reduction_grid(op.partials), ctx.stream, tiles,
+           ChainInput<T, V>::of(op.chain, op.shape, ctx), UpstreamInput<T, V>::of(op.upstream, ctx),
+           ctx.data<Pack<float, V>>(op.mean), ctx.data<Pack<T, V>>(op.total_dy), ctx.data<Pack<T, V>>(op.dx),
+           ctx.data(op.partials));
+  });
+}
+
+// A thread takes several rounds of pixels, to make up for loading five values for each of its channels.
+void launch_chain_input_grad(const ChainInputGrad& op, const Context& ctx) {
+  dispatch_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(op.dx.shape);
+    const int rounds = op.dx.size() >= 1 << 23 ? 4 : 1;
+    launch(chain_input_grad<T, V>, tiles.elementwise_grid(rounds * pixels_in_flight), ctx.stream, tiles,
+           ChainInput<T, V>::of(op.chain, op.dx.shape, ctx), UpstreamInput<T, V>::of(op.upstream, ctx),
+           ctx.data<Pack<float, V>>(op.coefficients), ctx.data<Pack<T, V>>(op.dx));
+  });
+}
+
+const Registration chain_grad_kernels([] {
+  register_kernel(launch_chain_sums);
+  register_kernel(launch_chain_input_grad);
+});
+
+}  // namespace
+}  // namespace gputrain::nn::cuda

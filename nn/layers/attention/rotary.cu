@@ -1,0 +1,63 @@
+// The CUDA kernel of rotary positions. A thread keeps one position and one pack of frequencies, and so
+// computes its sines once for all heads.
+#include <algorithm>
+
+#include "nn/cuda/primitives/packed_pairs.cuh"
+#include "nn/graph/attention_ops.hpp"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+struct Rotation {
+  Index pixels;
+  unsigned length, heads;
+  unsigned packs, half_packs;  // In one position, and in half a head.
+  float frequencies[Rotate::max_frequencies];
+};
+
+template <class T, int V>
+__global__ void rotate(const __grid_constant__ Rotation rotation, const int* positions, Pack<T, V>* qkv) {
+  await_earlier_kernels();
+  constexpr int depth = 4;
+  const Index pixel = thread_index() / rotation.half_packs;
+  const unsigned pack = thread_index() % rotation.half_packs;
+  if (pixel >= rotation.pixels) return;
+  const auto position =
+      static_cast<float>(positions != nullptr ? positions[pixel] : static_cast<int>(pixel % rotation.length));
+  float sines[V], cosines[V];
+#pragma unroll
+  for (int i = 0; i < V; ++i) sincosf(position * rotation.frequencies[pack * V + i], &sines[i], &cosines[i]);
+  Pack<T, V>* start = qkv + pixel * rotation.packs + pack;
+  for (unsigned head = 0; head < rotation.heads; head += depth, start += 2 * depth * rotation.half_packs) {
+    LoadedPack<T, V> halves[2 * depth];
+#pragma unroll
+    for (int i = 0; i < 2 * depth; ++i) {
+      if (head + i / 2 < rotation.heads) halves[i] = load_pack(start + i * rotation.half_packs);
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * depth; i += 2) {
+      if (head + i / 2 >= rotation.heads) break;
+      const LoadedPack<T, V>&first = halves[i], &second = halves[i + 1];
+      start[i * rotation.half_packs] =
+          Pack<T, V>::of([&](int j) { return first[j] * cosines[j] - second[j] * sines[j]; });
+      start[(i + 1) * rotation.half_packs] =
+          Pack<T, V>::of([&](int j) { return second[j] * cosines[j] + first[j] * sines[j]; });
+    }
+  }
+}
+
+void launch_rotate(const Rotate& op, const Context& ctx) {
+  const Shape& shape = op.qkv.shape;
+  dispatch_pack(op.qkv.type, std::ssize(op.frequencies), [&]<class T, int V>() {
+    Rotation rotation{Index(shape.pixels()), unsigned(shape.w), unsigned(op.heads), unsigned(shape.c / V),
+                      unsigned(op.frequencies.size() / V)};
+    std::ranges::copy(op.frequencies, rotation.frequencies);
+    launch(rotate<T, V>, one_thread_each(shape.pixels() * rotation.half_packs), ctx.stream, rotation,
+           ctx.data<int>(op.positions), ctx.data<Pack<T, V>>(op.qkv));
+  });
+}
+
+const Registration rotary_kernels([] { register_kernel(launch_rotate); });
+
+}  // namespace
+}  // namespace gputrain::nn::cuda

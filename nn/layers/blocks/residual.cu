@@ -1,0 +1,19 @@
+// The CUDA kernel that adds two tensors, for where fusion has not joined the sum to another op.
+#include "nn/cuda/primitives/elementwise.cuh"
+#include "nn/graph/layer_ops.hpp"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+struct AddFormula {
+  __device__ float operator()(Index, float a, float b) const { return a + b; }
+};
+
+void launch_add(const Add& op, const Context& ctx) {
+  launch_elementwise(ctx, AddFormula{}, op.y, op.a, op.b);
+}
+
+const Registration residual_kernels([] { register_kernel(launch_add); });
+
+}  // namespace
+}  // namespace gputrain::nn::cuda

@@ -1,0 +1,85 @@
+// The CUDA kernels of the gated linear unit.
+#include "nn/cuda/primitives/channel_tiles.cuh"
+#include "nn/cuda/primitives/packed_pairs.cuh"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+constexpr int glu_pixels_in_flight = 2;
+
+template <class T, int V>
+struct GluPacks {
+  LoadedPack<T, V> gate, value, dy;
+
+  __device__ SlopedValues<V> activated(const PointwiseRun& run) const {
+    SlopedValues<V> result;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      result.values[i] = gate[i];
+      result.slopes[i] = 1;
+    }
+    run.apply(result, [] { return ValuePlace{}; });
+    return result;
+  }
+};
+
+// Computes y, or with `IsGradient` dx.
+template <class T, int V, bool IsGradient>
+__global__ __launch_bounds__(block_threads) void glu(ChannelTiles<V> tiles,
+                                                     const __grid_constant__ PointwiseRun run,
+                                                     const Pack<T, V>* x, const Pack<T, V>* dy,
+                                                     Pack<T, V>* result, float* largest) {
+  await_earlier_kernels();
+  allow_next_kernel();
+  if (!tiles.has_pack()) return;
+  float own_largest = 0;
+  const auto store = [&](Index index, auto formula) {
+    result[index] = Pack<T, V>::of([&](int i) {
+      const float value = formula(i);
+      own_largest = fmaxf(own_largest, fabsf(value));
+      return value;
+    });
+  };
+  const auto gate_index = [&](Index index) { return 2 * index - tiles.pack(); };
+  tiles.template for_each_pack<glu_pixels_in_flight, false>(
+      [&](auto index) {
+        return GluPacks<T, V>{load_pack(x + gate_index(index)),
+                              load_pack(x + gate_index(index) + tiles.packs),
+                              IsGradient ? load_pack(dy + index) : LoadedPack<T, V>{}};
+      },
+      [&](auto index, const GluPacks<T, V>& in) {
+        const SlopedValues<V> gate = in.activated(run);
+        if constexpr (IsGradient) {
+          store(gate_index(index), [&](int i) { return in.dy[i] * in.value[i] * gate.slopes[i]; });
+          store(gate_index(index) + tiles.packs, [&](int i) { return in.dy[i] * gate.values[i]; });
+        } else {
+          store(index, [&](int i) { return gate.values[i] * in.value[i]; });
+        }
+      });
+  if (largest != nullptr) raise_largest(largest, own_largest);
+}
+
+template <bool IsGradient, class Body>
+void launch_glu_kernel(const Body& op, const Tensor& dy, const Tensor& result, const Context& ctx) {
+  const Shape half = op.x.shape.with_channels(op.x.shape.c / 2);
+  dispatch_pack(result.type, half.c, [&]<class T, int V>() {
+    const auto tiles = ChannelTiles<V>::of(half);
+    // With more pixels for each thread, fewer threads contend for `largest`.
+    launch(glu<T, V, IsGradient>, tiles.elementwise_grid(glu_pixels_in_flight * (op.largest ? 8 : 1)),
+           ctx.stream, tiles, op.run, ctx.data<Pack<T, V>>(op.x), ctx.data<Pack<T, V>>(dy),
+           ctx.data<Pack<T, V>>(result), ctx.data(op.largest));
+  });
+}
+
+void launch_glu(const Glu& op, const Context& ctx) { launch_glu_kernel<false>(op, {}, op.y, ctx); }
+void launch_glu_grad(const GluGrad& op, const Context& ctx) {
+  launch_glu_kernel<true>(op, op.dy, op.dx, ctx);
+}
+
+const Registration mlp_kernels([] {
+  register_kernel(launch_glu);
+  register_kernel(launch_glu_grad);
+});
+
+}  // namespace
+}  // namespace gputrain::nn::cuda

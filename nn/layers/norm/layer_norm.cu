@@ -1,0 +1,232 @@
+// The CUDA kernels of layer_norm and rms_norm.
+#include <algorithm>
+#include <bit>
+
+#include "nn/cuda/primitives/packed_pairs.cuh"
+
+namespace gputrain::nn::cuda {
+namespace {
+
+// In the forward pass, a group of neighbouring lanes shares one pixel. It reads the pixel twice, the second
+// time from the cache, so any number of channels fits.
+struct LaneGroups {
+  Index pixels;
+  unsigned packs, lanes;  // For one pixel. The lanes are a power of two.
+  float per_channel;      // One over the number of channels.
+
+  static LaneGroups of(const Shape& shape, int pack) {
+    const unsigned packs = shape.c / pack;
+    return {Index(shape.pixels()), packs, std::clamp(std::bit_floor(packs / 3), 1U, 32U), 1.0F / shape.c};
+  }
+  Grid grid() const {
+    return {static_cast<unsigned>(ceil_div<Index>(pixels, block_threads / lanes)),
+            {lanes, block_threads / lanes}};
+  }
+
+  // A group past the end repeats the last pixel, since every lane of a warp must take part in a shuffle.
+  __device__ Index pixel() const { return min(Index{blockIdx.x} * blockDim.y + threadIdx.y, pixels - 1); }
+
+  // Calls visit(index, values) for this lane's packs of the pixel at `x`, with several loads in flight.
+  template <class T, int V, class Visit>
+  __device__ void for_each_pack(const Pack<T, V>* x, Visit visit) const {
+    constexpr int depth = 4;
+    for (unsigned first = threadIdx.x; first < packs; first += depth * lanes) {
+      LoadedPack<T, V> loaded[depth];
+#pragma unroll
+      for (int i = 0; i < depth; ++i) {
+        if (first + i * lanes < packs) loaded[i] = load_pack(x + first + i * lanes);
+      }
+#pragma unroll
+      for (int i = 0; i < depth; ++i) {
+        if (first + i * lanes < packs) visit(first + i * lanes, loaded[i]);
+      }
+    }
+  }
+
+  // Turns the lanes' sums into the mean over the pixel.
+  __device__ float mean(float sum) const { return sum_lanes(sum, lanes) * per_channel; }
+};
+
+template <class T, int V>
+__global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<float, V>* weight,
+                           const Pack<float, V>* bias, float eps, bool is_rms, float2* moments,
+                           Pack<T, V>* y) {
+  await_earlier_kernels();
+  x += groups.pixel() * groups.packs;
+  y += groups.pixel() * groups.packs;
+  const float origin =
+      is_rms ? 0 : static_cast<float>(x->values[0]);  // Subtracting a value avoids cancellation.
+  float sum = 0, squares = 0;
+  groups.for_each_pack(x, [&](unsigned /*pack*/, const LoadedPack<T, V>& values) {
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      sum += values[i] - origin;
+      squares += (values[i] - origin) * (values[i] - origin);
+    }
+  });
+  const float offset = is_rms ? 0 : groups.mean(sum);
+  const float mean = origin + offset;
+  const float inverse_std = rsqrtf(relu(groups.mean(squares) - offset * offset) + eps);
+  if (threadIdx.x == 0) moments[groups.pixel()] = {mean, inverse_std};
+  groups.for_each_pack(x, [&](unsigned pack, const LoadedPack<T, V>& values) {
+    const Pack<float, V> scale = weight[pack], shift = load_or(bias, pack, 0);
+    y[pack] = Pack<T, V>::of([&](int i) { return (values[i] - mean) * inverse_std * scale[i] + shift[i]; });
+  });
+}
+
+// In the backward pass, a thread keeps one pack of channels, so that its sums over the pixels stay in
+// registers. threadIdx.x and blockIdx.y pick the pack, threadIdx.y and blockIdx.x the pixels. A row of the
+// block is either a power of two of a warp's lanes, or whole warps.
+template <class T, int V>
+struct NormGradArguments {
+  const Pack<T, V>*x, *dy, *other_dx;
+  const Pack<float, V>* weight;
+  const float2* moments;
+  Pack<T, V>* dx;
+  float* partials;
+  Index pixels;
+  unsigned packs;  // In one pixel.
+  bool is_rms;
+};
+
+// Turns each thread's sums into those of its row of the block.
+template <int Count>
+__device__ void sum_across_row(float (&sums)[Count]) {
+  __shared__ float of_warps[LayerNormSums::threads / 32][Count];
+  // The sums take each step together, since one after the other they would wait for every shuffle.
+  for (unsigned distance = min(blockDim.x, 32U) / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) sums[i] += __shfl_xor_sync(full_warp_mask, sums[i], distance);
+  }
+  const unsigned warps = blockDim.x / 32;
+  if (warps <= 1) return;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.y * warps + threadIdx.x / 32][i] = sums[i];
+    sums[i] = 0;
+  }
+  __syncthreads();
+  for (unsigned warp = threadIdx.y * warps; warp < (threadIdx.y + 1) * warps; ++warp) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) sums[i] += of_warps[warp][i];
+  }
+}
+
+// Adds up one plane of sums over the rows of the block, and stores the result in `partials`.
+template <int V>
+__device__ void store_plane(const float (&sums)[V], int plane, unsigned packs, float* partials) {
+  __shared__ float shared[LayerNormSums::threads][V];
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < V; ++i) shared[threadIdx.y * blockDim.x + threadIdx.x][i] = sums[i];
+  __syncthreads();
+  const unsigned pack = blockIdx.y * blockDim.x + threadIdx.x;
+  for (unsigned i = threadIdx.y; i < V && pack < packs; i += blockDim.y) {
+    float total = 0;
+    for (unsigned row = 0; row < blockDim.y; ++row) total += shared[row * blockDim.x + threadIdx.x][i];
+    partials[((Index(plane) * gridDim.x + blockIdx.x) * packs + pack) * V + i] = total;
+  }
+}
+
+// layer_norm.cpp has the formula.
+template <class T, int V>
+__global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(NormGradArguments<T, V> in) {
+  await_earlier_kernels();
+  constexpr int depth = 8 / sizeof(T);
+  const unsigned pack = blockIdx.y * blockDim.x + threadIdx.x;
+  const auto weight = load_or(pack < in.packs ? in.weight : nullptr, pack, 0);
+  const float per_channel = 1.0F / (in.packs * V);
+  float sums[LayerNormSums::planes][V] = {};
+  for (Index start = Index{blockIdx.x} * blockDim.y * depth; start < in.pixels;
+       start += gridDim.x * blockDim.y * depth) {
+    const Index first = start + threadIdx.y * depth;
+    LoadedPack<T, V> x[depth] = {}, dy[depth] = {}, other_dx[depth] = {};
+    float2 moments[depth] = {};
+#pragma unroll
+    for (int i = 0; i < depth; ++i) {
+      if (first + i >= in.pixels) break;
+      moments[i] = in.moments[first + i];
+      if (pack >= in.packs) continue;
+      const Index index = (first + i) * in.packs + pack;
+      x[i] = load_pack(in.x + index);
+      dy[i] = load_pack(in.dy + index);
+      if (in.other_dx != nullptr) other_dx[i] = load_pack(in.other_dx + index);
+    }
+
+    float of_pixels[2 * depth] = {};  // For each pixel, the sums of dz and of dz * (x - mean).
+#pragma unroll
+    for (int i = 0; i < depth; ++i) {
+      const auto add = [&](const auto& values, const auto& gradient, const Pack<float, V>& scale) {
+#pragma unroll
+        for (int j = 0; j < V; ++j) {
+          of_pixels[2 * i] += gradient[j] * scale[j];
+          of_pixels[2 * i + 1] += gradient[j] * scale[j] * (values[j] - moments[i].x);
+        }
+      };
+      add(x[i], dy[i], weight);
+      // A pixel that is wider than the block also needs the packs that other blocks keep.
+#pragma unroll 1
+      for (unsigned other = threadIdx.x; gridDim.y > 1 && other < in.packs && first + i < in.pixels;
+           other += blockDim.x) {
+        const Index index = (first + i) * in.packs + other;
+        if (other != pack) add(load_pack(in.x + index), load_pack(in.dy + index), in.weight[other]);
+      }
+    }
+    sum_across_row(of_pixels);
+
+#pragma unroll
+    for (int i = 0; i < depth; ++i) {
+      if (first + i >= in.pixels || pack >= in.packs) break;
+      const float inverse_std = moments[i].y;
+      const float mean_dz = in.is_rms ? 0 : of_pixels[2 * i] * per_channel;
+      const float mean_dz_z = of_pixels[2 * i + 1] * inverse_std * per_channel;
+      in.dx[(first + i) * in.packs + pack] = Pack<T, V>::of([&](int j) {
+        const float z = (x[i][j] - moments[i].x) * inverse_std;
+        const float dx = (dy[i][j] * weight[j] - mean_dz - z * mean_dz_z) * inverse_std + other_dx[i][j];
+        sums[LayerNormSums::of_dweight][j] += dy[i][j] * z;
+        sums[LayerNormSums::of_dbias][j] += dy[i][j];
+        sums[LayerNormSums::of_dx][j] += dx;
+        return dx;
+      });
+    }
+  }
+#pragma unroll
+  for (int plane = 0; plane < LayerNormSums::planes; ++plane)
+    store_plane(sums[plane], plane, in.packs, in.partials);
+}
+
+void launch_layer_norm(const LayerNorm& op, const Context& ctx) {
+  dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
+    const LaneGroups groups = LaneGroups::of(op.x.shape, V);
+    launch(layer_norm<T, V>, groups.grid(), ctx.stream, groups, ctx.data<Pack<T, V>>(op.x),
+           ctx.data<Pack<float, V>>(op.weight), ctx.data<Pack<float, V>>(op.bias), op.eps, op.is_rms,
+           ctx.data<float2>(op.moments), ctx.data<Pack<T, V>>(op.y));
+  });
+}
+
+void launch_layer_norm_sums(const LayerNormSums& op, const Context& ctx) {
+  const Shape& shape = op.dx.shape;
+  dispatch_pack(op.dx.type, shape.c, [&]<class T, int V>() {
+    const unsigned packs = shape.c / V;
+    const unsigned across =
+        packs < 32 ? std::bit_ceil(packs) : round_up(packs_across(packs, LayerNormSums::threads), 32);
+    const Grid grid{{static_cast<unsigned>(op.partials.shape.w), ceil_div(packs, across)},
+                    {across, LayerNormSums::threads / across},
+                    false};
+    using Values = Pack<T, V>;
+    launch(layer_norm_sums<T, V>, grid, ctx.stream,
+           NormGradArguments<T, V>{ctx.data<Values>(op.forward.x), ctx.data<Values>(op.dy),
+                                   ctx.data<Values>(op.other_dx), ctx.data<Pack<float, V>>(op.forward.weight),
+                                   ctx.data<float2>(op.forward.moments), ctx.data<Values>(op.dx),
+                                   ctx.data(op.partials), Index(shape.pixels()), packs, op.forward.is_rms});
+  });
+}
+
+const Registration layer_norm_kernels([] {
+  register_kernel(launch_layer_norm);
+  register_kernel(launch_layer_norm_sums);
+});
+
+}  // namespace
+}  // namespace gputrain::nn::cuda
