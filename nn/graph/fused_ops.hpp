@@ -27,36 +27,36 @@ struct ReductionGeometry {
 constexpr int packs_across(int packs, int most) { return ceil_div(packs, ceil_div(packs, most)); }
 
 // Sums x and its square for each channel. It first subtracts the first pixel, to avoid cancellation.
-struct ChannelMoments {
-  static constexpr auto name = "channel_moments";
+struct BatchStats {
+  static constexpr auto name = "batch_stats";
   Tensor x, partials;
   Access access() const { return {{x}, {partials}}; }
 };
 
 // A convolution that also sums its output and the square of it, as one block and with nothing subtracted.
-struct ConvMoments {
-  static constexpr auto name = "conv_moments";
+struct ConvWithStats {
+  static constexpr auto name = "conv_with_stats";
   Conv conv;
   Tensor partials;
   Access access() const { return {{conv.x, conv.weight}, {conv.y, partials}}; }
 };
 
-// Turns the sums of ChannelMoments into this rank's terms of the means of x and of its square over all ranks.
+// Turns the sums of BatchStats into this rank's terms of the means of x and of its square over all ranks.
 // `terms` has a row for each, in f64, since the variance is a small difference of the two.
-struct WeighMoments {
-  static constexpr auto name = "weigh_moments";
+struct WeighStats {
+  static constexpr auto name = "weigh_stats";
   BatchNorm norm;
   Tensor partials, terms;
   Access access() const { return {{partials, norm.x}, {terms}}; }
 };
 
 // Computes everything of a batch norm except its y. Outside training, `partials` is absent. For a
-// synchronised norm, it is the sum of all ranks' WeighMoments.
+// synchronised norm, it is the sum of all ranks' WeighStats.
 struct FinishNorm {
   static constexpr auto name = "finish_norm";
   BatchNorm norm;
   Tensor partials;
-  bool sums_are_shifted = true;  // True for those of ChannelMoments, and false for those of ConvMoments.
+  bool sums_are_shifted = true;  // True for those of BatchStats, and false for those of ConvWithStats.
   Access access() const {
     if (norm.training)
       return {{partials, norm.x, norm.gamma, norm.beta}, {norm.mean, norm.variance, norm.saved}};
@@ -232,9 +232,7 @@ struct LayerNormSums {
 
   LayerNorm forward;
   Tensor dy, other_dx, dx, partials;
-  Access access() const {
-    return {{forward.x, forward.weight, forward.moments, dy, other_dx}, {dx, partials}};
-  }
+  Access access() const { return {{forward.x, forward.weight, forward.stats, dy, other_dx}, {dx, partials}}; }
 };
 
 // Raises `largest` to the largest magnitude in x.

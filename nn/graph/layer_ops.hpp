@@ -98,21 +98,21 @@ struct BatchNormGrad {
   Access access() const { return {{x, dy, saved}, {dgamma, dbeta, dx}}; }
 };
 
-// Normalises each pixel over its channels. `moments` holds each pixel's mean and inverse standard deviation.
+// Normalises each pixel over its channels. `stats` holds each pixel's mean and inverse standard deviation.
 // An RMS norm takes the mean to be zero, and has no bias.
 struct LayerNorm {
   static constexpr auto name = "layer_norm";
-  Tensor x, weight, bias, moments, y;
+  Tensor x, weight, bias, stats, y;
   float eps = 0;
   bool is_rms = false;
-  Access access() const { return {{x, weight, bias}, {moments, y}}; }
+  Access access() const { return {{x, weight, bias}, {stats, y}}; }
 };
 // dweight and dbias may be absent.
 struct LayerNormGrad {
   static constexpr auto name = "layer_norm_grad";
   LayerNorm forward;
   Tensor dy, dweight, dbias, dx;
-  Access access() const { return {{forward.x, forward.weight, forward.moments, dy}, {dweight, dbias, dx}}; }
+  Access access() const { return {{forward.x, forward.weight, forward.stats, dy}, {dweight, dbias, dx}}; }
 };
 
 struct Activation {

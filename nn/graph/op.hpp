@@ -15,8 +15,8 @@ namespace gputrain::nn {
 // all work from this.
 struct Access {
   std::vector<Tensor> reads, writes;
-  // These temporaries were written before, and need no memory between their last use and this op.
-  std::vector<Tensor> renewed;
+  // The temporaries that this op computes a second time. They need no memory from their last use until here.
+  std::vector<Tensor> recomputed;
 };
 
 // Holds any struct that has a `name` and an `access()`. The name is the key into the tables of kernels,
@@ -29,9 +29,9 @@ class Op {
   const std::string& name() const { return name_; }
   const Access& access() const { return access_; }
 
-  Op renewing(std::vector<Tensor> temporaries) const {
+  Op recomputing(std::vector<Tensor> temporaries) const {
     Op copy = *this;
-    copy.access_.renewed = std::move(temporaries);
+    copy.access_.recomputed = std::move(temporaries);
     return copy;
   }
 

@@ -12,7 +12,7 @@ struct OpSpan {
 
 struct LiveRange {
   int buffer = 0;
-  std::vector<OpSpan> spans;  // A buffer that is renewed has several.
+  std::vector<OpSpan> spans;  // A buffer that is recomputed has several.
   std::size_t bytes = 0, offset = 0;
 
   bool overlaps(const LiveRange& other) const {
@@ -26,7 +26,8 @@ struct LiveRange {
 std::vector<LiveRange> find_live_ranges(std::span<const Buffer> buffers, std::span<const Access> accesses) {
   std::map<int, LiveRange> by_buffer;
   for (std::size_t op = 0; op < accesses.size(); ++op) {
-    for (const Tensor& tensor : accesses[op].renewed) by_buffer.at(tensor.buffer).spans.push_back({op, op});
+    for (const Tensor& tensor : accesses[op].recomputed)
+      by_buffer.at(tensor.buffer).spans.push_back({op, op});
     for (const auto* tensors : {&accesses[op].reads, &accesses[op].writes}) {
       for (const Tensor& tensor : *tensors) {
         if (!tensor || buffers[tensor.buffer].lifetime != Lifetime::temporary) continue;

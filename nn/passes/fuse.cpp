@@ -350,13 +350,13 @@ Program fuse(Graph& graph, const Program& program, const FusionOptions& options)
   return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
 }
 
-Program fuse_moments(Graph& graph, Program program,
-                     const std::function<bool(const ConvMoments&)>& has_kernel) {
+Program fuse_stats(Graph& graph, Program program,
+                   const std::function<bool(const ConvWithStats&)>& has_kernel) {
   for (auto op = program.begin(); op + 1 < program.end(); ++op) {
     const auto* conv = op[0].get_if<Conv>();
-    const auto* moments = op[1].get_if<ChannelMoments>();
-    if (conv == nullptr || moments == nullptr || moments->x != conv->y || !op[2].is<FinishNorm>()) continue;
-    const ConvMoments fused{*conv, graph.add({2, 1, 1, conv->y.shape.c}, DType::f32)};
+    const auto* stats = op[1].get_if<BatchStats>();
+    if (conv == nullptr || stats == nullptr || stats->x != conv->y || !op[2].is<FinishNorm>()) continue;
+    const ConvWithStats fused{*conv, graph.add({2, 1, 1, conv->y.shape.c}, DType::f32)};
     if (!has_kernel(fused)) continue;
     op[0] = fused;
     op[2] = FinishNorm{op[2].get<FinishNorm>().norm, fused.partials, false};

@@ -12,7 +12,7 @@ Program fuse(Graph& graph, const Program& program, const FusionOptions& options)
 
 // Lets a convolution compute the statistics of the batch norm after it, wherever `has_kernel` says that it
 // can. `program` is a result of `fuse`.
-Program fuse_moments(Graph& graph, Program program,
-                     const std::function<bool(const ConvMoments&)>& has_kernel);
+Program fuse_stats(Graph& graph, Program program,
+                   const std::function<bool(const ConvWithStats&)>& has_kernel);
 
 }  // namespace gputrain::nn

@@ -135,10 +135,10 @@ void repeat_block(const Program& program, const Temporaries& temporaries, int fi
     reversed.push_back(program[i]);
   }
   for (auto op = reversed.rbegin(); op != reversed.rend(); ++op) {
-    std::vector<Tensor> renewed;
-    std::ranges::copy_if(op->access().writes, std::back_inserter(renewed),
+    std::vector<Tensor> recomputed;
+    std::ranges::copy_if(op->access().writes, std::back_inserter(recomputed),
                          [&](const Tensor& written) { return dropped.erase(written.buffer) > 0; });
-    repeats[position].push_back(op->renewing(renewed));
+    repeats[position].push_back(op->recomputing(recomputed));
   }
 }
 

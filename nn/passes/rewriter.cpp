@@ -32,10 +32,10 @@ Program Rewriter::run() {
 
 Affine Rewriter::emit_statistics(const BatchNorm& norm) {
   Tensor partials = norm.training ? add_partials(norm.x.shape) : Tensor{};
-  if (norm.training) emit(ChannelMoments{norm.x, partials});
+  if (norm.training) emit(BatchStats{norm.x, partials});
   if (norm.pixels_of_all_ranks > 0) {
     const Tensor terms = graph_.add({2, 1, 1, norm.x.shape.c}, DType::f64);
-    emit(WeighMoments{norm, std::exchange(partials, terms), terms});
+    emit(WeighStats{norm, std::exchange(partials, terms), terms});
     emit(Exchange{.values = terms, .is_of_batch_norm = true});
   }
   emit(FinishNorm{norm, partials});

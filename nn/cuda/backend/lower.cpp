@@ -42,8 +42,8 @@ class Lowering {
 
   LoweredOp lower(const Op& op) {
     std::optional<LoweredOp> product =
-        try_lower<Conv, ConvMoments, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearGelu, LinearAdd,
-                  LinearInputGrad, LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
+        try_lower<Conv, ConvWithStats, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearGelu,
+                  LinearAdd, LinearInputGrad, LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
     if (product) return *product;
     if (op.is<Pause>()) return {};
     if (op.is<PluginCall>()) return lower_plugin_call(op.get<PluginCall>());
@@ -51,14 +51,14 @@ class Lowering {
             [op, launcher = kernel_table().at(op.name())](const Context& ctx) { launcher(op, ctx); }};
   }
 
-  // cuDNN's kernels for ConvMoments are known to be fast only in fp16 on Hopper, and may not repeat bit for
+  // cuDNN's kernels for ConvWithStats are known to be fast only in fp16 on Hopper, and may not repeat bit for
   // bit.
-  bool has_kernel(const ConvMoments& op) {
+  bool has_kernel(const ConvWithStats& op) {
     const bool is_worthwhile = op.conv.x.type == DType::f16 && op.conv.y.shape.c % 8 == 0 &&
                                !is_depthwise(op.conv.x.shape, op.conv.weight.shape) && options_.fuse &&
                                !options_.deterministic;
     return is_worthwhile && device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
-           tuner_.choose(with_moments(op));
+           tuner_.choose(with_stats(op));
   }
 
  private:
@@ -75,8 +75,8 @@ class Lowering {
                     op.x, op.weight, op.y));
   }
 
-  LoweredOp lower_product(const ConvMoments& op) {
-    LoweredOp lowered = tuned(with_moments(op));
+  LoweredOp lower_product(const ConvWithStats& op) {
+    LoweredOp lowered = tuned(with_stats(op));
     lowered.access.writes.push_back(op.partials);
     return lowered;
   }
@@ -179,7 +179,7 @@ class Lowering {
     return tuned(problem);
   }
 
-  Problem with_moments(const ConvMoments& op) {
+  Problem with_stats(const ConvWithStats& op) {
     const Conv& conv = op.conv;
     return convolution(
         {Convolution::forward, conv.x.shape, conv.weight.shape, conv.y.shape, conv.window, conv.x.type, true},
@@ -187,8 +187,8 @@ class Lowering {
   }
 
   Problem convolution(const Convolution& conv, const Tensor& a, const Tensor& b, const Tensor& result,
-                      const Tensor& moments = {}) {
-    return {conv.description(), a, b, moments, result, [this, conv] { return candidates_for(conv); }};
+                      const Tensor& stats = {}) {
+    return {conv.description(), a, b, stats, result, [this, conv] { return candidates_for(conv); }};
   }
 
   Candidates candidates_for(const Convolution& conv) {
@@ -256,9 +256,10 @@ std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& 
   for (const Op& op : program) check_sizes(graph, op);
   Lowering lowering(graph, options, libraries, tuner, std::ranges::any_of(program, &Op::is<AttentionGrad>));
   program =
-      fuse_moments(graph, std::move(program), [&](const ConvMoments& op) { return lowering.has_kernel(op); });
+      fuse_stats(graph, std::move(program), [&](const ConvWithStats& op) { return lowering.has_kernel(op); });
   std::vector<LoweredOp> lowered;
-  for (const Op& op : program) lowered.emplace_back(lowering.lower(op)).access.renewed = op.access().renewed;
+  for (const Op& op : program)
+    lowered.emplace_back(lowering.lower(op)).access.recomputed = op.access().recomputed;
   return lowered;
 }
 

@@ -7,7 +7,7 @@ namespace gputrain::nn::cuda {
 std::optional<Convolution> merge_pixels(const Convolution& conv, int factor) {
   constexpr int fast_channels = 64;
   const Window& window = conv.window;
-  const bool is_possible = !conv.with_moments && conv.weight.c == conv.x.c && window.stride.w == 1 &&
+  const bool is_possible = !conv.with_stats && conv.weight.c == conv.x.c && window.stride.w == 1 &&
                            window.dilation.w == 1 && conv.y.w == conv.x.w && conv.x.w % factor == 0;
   const int fewest = std::min(conv.x.c, conv.y.c);
   const bool may_gain = !window.is_pointwise() && window.area() <= 128 && fewest % fast_channels != 0 &&

@@ -77,7 +77,7 @@ Descriptor describe_geometry(const Window& window) {
       .finalize();
 }
 
-Descriptor describe_moments(const Descriptor& y, int channels) {
+Descriptor describe_stats(const Descriptor& y, int channels) {
   return Descriptor(CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATION_GENSTATS_MODE, CUDNN_TYPE_GENSTATS_MODE, CUDNN_GENSTATS_SUM_SQSUM)
       .set(CUDNN_ATTR_OPERATION_GENSTATS_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
@@ -102,7 +102,7 @@ Descriptor describe_graph(cudnnHandle_t handle, const Convolution& conv) {
           .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
           .finalize();
   std::vector operations{operation};
-  if (conv.with_moments) operations.push_back(describe_moments(y, conv.y.c));
+  if (conv.with_stats) operations.push_back(describe_stats(y, conv.y.c));
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
@@ -162,17 +162,18 @@ LibraryKernel with_f32_result(const LibraryKernel& kernel, const Convolution& co
 
 }  // namespace
 
+// Tuning caches on disk have this text as their key, so its wording must stay.
 std::string Convolution::description() const {
   constexpr std::array names{"conv", "conv input gradient", "conv weight gradient"};
   return fmt::format("{}{} {}x{}x{}x{} by {}x{}x{}x{} stride={},{} padding={},{} dilation={},{} type={}",
                      is_depthwise(x, weight) ? "depthwise " : "",
-                     with_moments ? "conv with moments" : names.at(direction), x.n, x.h, x.w, x.c, weight.n,
+                     with_stats ? "conv with moments" : names.at(direction), x.n, x.h, x.w, x.c, weight.n,
                      weight.h, weight.w, weight.c, window.stride.h, window.stride.w, window.padding.h,
                      window.padding.w, window.dilation.h, window.dilation.w, static_cast<int>(type));
 }
 
 std::optional<Matmul> Convolution::as_matmul() const {
-  if (with_moments || !window.is_pointwise() || weight.c != x.c) return std::nullopt;
+  if (with_stats || !window.is_pointwise() || weight.c != x.c) return std::nullopt;
   if (direction == forward) return Matmul{x.pixels(), x.c, y.c, false, true, false, false, type, type};
   if (direction == input_gradient)
     return Matmul{x.pixels(), y.c, x.c, false, false, false, false, type, type};
@@ -203,7 +204,7 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
   Candidates candidates;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     // The fallbacks are slow, but serve any shape.
-    if (mode == CUDNN_HEUR_MODE_FALLBACK && (candidates.size() >= 4 || conv.with_moments)) break;
+    if (mode == CUDNN_HEUR_MODE_FALLBACK && (candidates.size() >= 4 || conv.with_stats)) break;
     for (const Descriptor& config : suggested_configs(graph, mode)) {
       const Descriptor engine =
           config.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);

@@ -20,7 +20,7 @@ struct Convolution {
   Shape x, weight, y;
   Window window;
   DType type = DType::f32;
-  bool with_moments = false;  // Makes a forward pass also sum y and its square for each channel.
+  bool with_stats = false;  // Makes a forward pass also sum y and its square for each channel.
 
   std::string description() const;
   // Returns the same computation as a matrix product, if it is one.

@@ -12,7 +12,7 @@
 
 namespace gputrain::nn::cuda {
 
-// `per_channel` may be null. It is the bias of a matrix product, or the sums that a ConvMoments writes.
+// `per_channel` may be null. It is the bias of a matrix product, or the sums that a ConvWithStats writes.
 struct Operands {
   void *a, *b, *per_channel, *result, *workspace;
   // Only some matrix products have these.

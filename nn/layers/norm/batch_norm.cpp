@@ -65,7 +65,7 @@ void sum_over_ranks(const cpu::Context& ctx, std::vector<double>& values) {
 }
 
 // Replaces this rank's mean and variance by those of all ranks' pixels.
-void combine_moments(const BatchNorm& op, const cpu::Context& ctx, float* mean, float* variance) {
+void combine_stats(const BatchNorm& op, const cpu::Context& ctx, float* mean, float* variance) {
   const int channels = op.x.shape.c;
   const double share = static_cast<double>(op.x.shape.pixels()) / static_cast<double>(op.pixels_of_all_ranks);
   std::vector<double> terms(2UL * channels);
@@ -90,7 +90,7 @@ void measure_batch(const BatchNorm& op, const cpu::Context& ctx, float* mean, fl
   ctx.sum_by_channel(shape, variance,
                      [=](std::int64_t i, int c) { return (x[i] - mean[c]) * (x[i] - mean[c]); });
   for (int c = 0; c < shape.c; ++c) variance[c] /= count;
-  if (op.pixels_of_all_ranks > 0) combine_moments(op, ctx, mean, variance);
+  if (op.pixels_of_all_ranks > 0) combine_stats(op, ctx, mean, variance);
   const auto measured = static_cast<float>(op.pixels_measured());
   for (int c = 0; c < shape.c; ++c) {
     ctx.data(op.mean)[c] = mean[c] * op.share;

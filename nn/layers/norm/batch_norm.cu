@@ -6,10 +6,8 @@ namespace gputrain::nn::cuda {
 namespace {
 
 template <class T, int V>
-__global__ __launch_bounds__(
-    block_threads, ReductionGeometry::blocks_per_multiprocessor) void channel_moments(ChannelTiles<V> tiles,
-                                                                                      const Pack<T, V>* x,
-                                                                                      float* partials) {
+__global__ __launch_bounds__(block_threads, ReductionGeometry::blocks_per_multiprocessor) void batch_stats(
+    ChannelTiles<V> tiles, const Pack<T, V>* x, float* partials) {
   await_earlier_kernels();
   allow_next_kernel();
   TwoSums<V> sums;
@@ -32,20 +30,20 @@ __global__ __launch_bounds__(
 // Returns a channel's mean and biased variance from its two sums. `origin` is the pixel that was subtracted
 // before summing, or null.
 template <class T>
-__device__ float2 moments_of(float2 sums, const T* origin, unsigned c, float pixels) {
+__device__ float2 stats_of(float2 sums, const T* origin, unsigned c, float pixels) {
   const float offset = sums.x / pixels;
   return {(origin != nullptr ? static_cast<float>(origin[c]) : 0) + offset,
           relu(sums.y / pixels - offset * offset)};
 }
 
 template <class T>
-__global__ void weigh_moments(ColumnReduction columns, const float* partials, const T* origin, float pixels,
-                              double share, double* terms) {
+__global__ void weigh_stats(ColumnReduction columns, const float* partials, const T* origin, float pixels,
+                            double share, double* terms) {
   await_earlier_kernels();
   const float2 sums = columns.totals<2>(partials);
   if (!columns.owns_total()) return;
   const unsigned c = columns.column();
-  const auto [mean, variance] = moments_of(sums, origin, c, pixels);
+  const auto [mean, variance] = stats_of(sums, origin, c, pixels);
   terms[c] = share * mean;
   terms[columns.count + c] = share * variance + share * mean * mean;
 }
@@ -68,12 +66,12 @@ __global__ void finish_norm(ColumnReduction columns, const float* partials, cons
   const unsigned c = columns.column();
   float mean, variance;
   if (partials != nullptr || of_all_ranks != nullptr) {
-    const float2 moments = partials != nullptr
-                               ? moments_of(sums, origin, c, norm.pixels)
-                               : make_float2(of_all_ranks[c], relu(of_all_ranks[columns.count + c] -
-                                                                   of_all_ranks[c] * of_all_ranks[c]));
-    mean = moments.x;
-    variance = moments.y;
+    const float2 stats = partials != nullptr
+                             ? stats_of(sums, origin, c, norm.pixels)
+                             : make_float2(of_all_ranks[c], relu(of_all_ranks[columns.count + c] -
+                                                                 of_all_ranks[c] * of_all_ranks[c]));
+    mean = stats.x;
+    variance = stats.y;
     norm.mean[c] = mean * norm.share;
     norm.variance[c] = variance * (norm.share * norm.pixels / (norm.pixels - 1));
   } else {
@@ -107,20 +105,20 @@ __global__ void finish_norm_grad(ColumnReduction columns, const float* partials,
   coefficients[2 * columns.count + c] = -scale * sums.x / pixels - per_x * mean;
 }
 
-void launch_channel_moments(const ChannelMoments& op, const Context& ctx) {
+void launch_batch_stats(const BatchStats& op, const Context& ctx) {
   dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
     const auto tiles = ChannelTiles<V>::of(op.x.shape);
-    launch(channel_moments<T, V>, tiles.reduction_grid(op.partials), ctx.stream, tiles,
+    launch(batch_stats<T, V>, tiles.reduction_grid(op.partials), ctx.stream, tiles,
            ctx.data<Pack<T, V>>(op.x), ctx.data(op.partials));
   });
 }
 
-void launch_weigh_moments(const WeighMoments& op, const Context& ctx) {
+void launch_weigh_stats(const WeighStats& op, const Context& ctx) {
   const ColumnReduction columns = ColumnReduction::of_partials(op.partials);
   const auto pixels = static_cast<double>(op.norm.x.shape.pixels());
   dispatch_type(op.norm.x.type, [&]<class T>() {
-    launch(weigh_moments<T>, columns.grid(), ctx.stream, columns, ctx.data(op.partials),
-           ctx.data<T>(op.norm.x), pixels, pixels / op.norm.pixels_of_all_ranks, ctx.data<double>(op.terms));
+    launch(weigh_stats<T>, columns.grid(), ctx.stream, columns, ctx.data(op.partials), ctx.data<T>(op.norm.x),
+           pixels, pixels / op.norm.pixels_of_all_ranks, ctx.data<double>(op.terms));
   });
 }
 
@@ -150,8 +148,8 @@ void launch_finish_norm_grad(const FinishNormGrad& op, const Context& ctx) {
 }
 
 const Registration batch_norm_kernels([] {
-  register_kernel(launch_channel_moments);
-  register_kernel(launch_weigh_moments);
+  register_kernel(launch_batch_stats);
+  register_kernel(launch_weigh_stats);
   register_kernel(launch_finish_norm);
   register_kernel(launch_finish_norm_grad);
 });

@@ -1,7 +1,7 @@
 // group_norm: divides each sample's channels into groups, and normalises each group over its channels and
 // pixels. Each channel then gets a learnt scale and shift. No sample depends on the rest of the batch.
 //
-// `moments` has the shape {samples, 1, groups, 2}, and holds each group's mean and inverse standard
+// `stats` has the shape {samples, 1, groups, 2}, and holds each group's mean and inverse standard
 // deviation.
 #include <fmt/format.h>
 
@@ -40,7 +40,7 @@ Layer read_group_norm(LayerOptions& options) {
                 .inputs = {{"x", x}},
                 .parameters = {{"weight", weight}, {"bias", bias}},
                 .outputs = {{"y", y},
-                            {"moments", builder.new_tensor({x.shape.n, 1, groups, 2}, DType::f32)},
+                            {"stats", builder.new_tensor({x.shape.n, 1, groups, 2}, DType::f32)},
                             {"chunk_sums", builder.new_tensor(chunk_sums_shape(x.shape), DType::f32)}},
                 .attributes = {{"eps", eps}}});
             return {y, input.form};
@@ -49,7 +49,7 @@ Layer read_group_norm(LayerOptions& options) {
 
 // Groups are numbered through the whole batch, sample by sample.
 struct NormGroups {
-  explicit NormGroups(const CustomOp& op) : shape(op["x"].shape), per_sample(op["moments"].shape.w) {}
+  explicit NormGroups(const CustomOp& op) : shape(op["x"].shape), per_sample(op["stats"].shape.w) {}
 
   std::int64_t count() const { return std::int64_t{shape.n} * per_sample; }
   std::int64_t size() const { return shape.sample_size() / per_sample; }
@@ -85,7 +85,7 @@ void group_norm_cpu(const CustomOp& op, const cpu::Context& ctx) {
   const float* x = ctx.data(op["x"]);
   const float* weight = ctx.data(op["weight"]);
   const float* bias = ctx.data(op["bias"]);
-  float* moments = ctx.data(op["moments"]);
+  float* stats = ctx.data(op["stats"]);
   float* y = ctx.data(op["y"]);
   const auto eps = op.attribute<float>("eps");
   ctx.parallel_for(groups.count(), groups.size(), [=](std::int64_t group) {
@@ -93,8 +93,8 @@ void group_norm_cpu(const CustomOp& op, const cpu::Context& ctx) {
     const float variance =
         groups.mean(group, [&](std::int64_t i, int /*c*/) { return (x[i] - mean) * (x[i] - mean); });
     const float inverse_std = 1 / std::sqrt(variance + eps);
-    moments[2 * group] = mean;
-    moments[2 * group + 1] = inverse_std;
+    stats[2 * group] = mean;
+    stats[2 * group + 1] = inverse_std;
     groups.for_each_value(
         group, [&](std::int64_t i, int c) { y[i] = (x[i] - mean) * inverse_std * weight[c] + bias[c]; });
   });
@@ -107,9 +107,9 @@ void group_norm_grad_cpu(const CustomOp& op, const cpu::Context& ctx) {
   const float* x = ctx.data(op["x"]);
   const float* dy = ctx.data(op["dy"]);
   const float* weight = ctx.data(op["weight"]);
-  const float* moments = ctx.data(op["moments"]);
+  const float* stats = ctx.data(op["stats"]);
   const auto z = [=](std::int64_t i, std::int64_t group) {
-    return (x[i] - moments[2 * group]) * moments[2 * group + 1];
+    return (x[i] - stats[2 * group]) * stats[2 * group + 1];
   };
   ctx.sum_by_channel(groups.shape, ctx.data(op["dbias"]), [=](std::int64_t i, int /*c*/) { return dy[i]; });
   ctx.sum_by_channel(groups.shape, ctx.data(op["dweight"]),
@@ -120,22 +120,21 @@ void group_norm_grad_cpu(const CustomOp& op, const cpu::Context& ctx) {
     const float mean_dz = groups.mean(group, dz);
     const float mean_dz_z = groups.mean(group, [&](std::int64_t i, int c) { return dz(i, c) * z(i, group); });
     groups.for_each_value(group, [&](std::int64_t i, int c) {
-      dx[i] = (dz(i, c) - mean_dz - z(i, group) * mean_dz_z) * moments[2 * group + 1];
+      dx[i] = (dz(i, c) - mean_dz - z(i, group) * mean_dz_z) * stats[2 * group + 1];
     });
   });
 }
 
 // `group_means` is scratch space in which the GPU keeps mean(dz) and mean(dz * z).
 void group_norm_vjp(const CustomOp& op, Backward& backward) {
-  backward.emit(
-      CustomOp{.name = "group_norm_grad",
-               .inputs = {{"x", op["x"]}, {"dy", backward.grad(op["y"])}, {"moments", op["moments"]}},
-               .parameters = {{"weight", op["weight"]}},
-               .outputs = {{"dx", backward.new_grad(op["x"])},
-                           {"dweight", backward.new_grad_or_scratch(op["weight"])},
-                           {"dbias", backward.new_grad_or_scratch(op["bias"])},
-                           {"chunk_sums", backward.new_scratch(op["chunk_sums"].shape)},
-                           {"group_means", backward.new_scratch(op["moments"].shape)}}});
+  backward.emit(CustomOp{.name = "group_norm_grad",
+                         .inputs = {{"x", op["x"]}, {"dy", backward.grad(op["y"])}, {"stats", op["stats"]}},
+                         .parameters = {{"weight", op["weight"]}},
+                         .outputs = {{"dx", backward.new_grad(op["x"])},
+                                     {"dweight", backward.new_grad_or_scratch(op["weight"])},
+                                     {"dbias", backward.new_grad_or_scratch(op["bias"])},
+                                     {"chunk_sums", backward.new_scratch(op["chunk_sums"].shape)},
+                                     {"group_means", backward.new_scratch(op["stats"].shape)}}});
 }
 
 // Opset 17 has no GroupNormalization, so each group is normalised as one channel of an InstanceNormalization.

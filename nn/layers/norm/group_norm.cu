@@ -17,7 +17,7 @@ struct Groups {
 
   static Groups of(const CustomOp& op) {
     const Shape& x = op["x"].shape;
-    return {unsigned(x.n), unsigned(x.h * x.w), unsigned(x.c), unsigned(op["moments"].shape.w),
+    return {unsigned(x.n), unsigned(x.h * x.w), unsigned(x.c), unsigned(op["stats"].shape.w),
             unsigned(op["chunk_sums"].shape.w / x.n)};
   }
 
@@ -44,7 +44,7 @@ struct Place {
   unsigned channel;
 };
 
-__device__ float normalized(float x, float2 moments) { return (x - moments.x) * moments.y; }
+__device__ float normalized(float x, float2 stats) { return (x - stats.x) * stats.y; }
 
 // A pass says what is summed for each value, how a channel is weighted in its group's means, and what becomes
 // of those means. The forward pass subtracts the group's first value before it squares, to avoid
@@ -52,7 +52,7 @@ __device__ float normalized(float x, float2 moments) { return (x - moments.x) * 
 template <class T>
 struct ForwardPass {
   const T* x;
-  float2* moments;
+  float2* stats;
   float eps;
 
   __device__ float origin(const Groups& groups, Index group) const {
@@ -66,7 +66,7 @@ struct ForwardPass {
   }
   __device__ float weight_of(unsigned) const { return 1; }
   __device__ void store(const Groups& groups, Index group, float2 means) const {
-    moments[group] = {origin(groups, group) + means.x, 1 / sqrtf(relu(means.y - means.x * means.x) + eps)};
+    stats[group] = {origin(groups, group) + means.x, 1 / sqrtf(relu(means.y - means.x * means.x) + eps)};
   }
 };
 
@@ -74,13 +74,13 @@ template <class T>
 struct BackwardPass {
   const T *x, *dy;
   const float* weight;
-  const float2* moments;
+  const float2* stats;
   float2* group_means;
 
   __device__ auto terms_for(const Groups&, Index group) const {
-    return [x = x, dy = dy, own_moments = moments[group]](Index i) {
+    return [x = x, dy = dy, own_stats = stats[group]](Index i) {
       const auto gradient = static_cast<float>(dy[i]);
-      return float2{gradient, gradient * normalized(static_cast<float>(x[i]), own_moments)};
+      return float2{gradient, gradient * normalized(static_cast<float>(x[i]), own_stats)};
     };
   }
   __device__ float weight_of(unsigned channel) const { return weight[channel]; }
@@ -148,25 +148,24 @@ __global__ void sum_parameter_grads(ColumnReduction columns, const float* chunk_
 
 struct GroupNormFormula {
   Groups groups;
-  const float2* moments;
+  const float2* stats;
   const float *weight, *bias;
 
   __device__ float operator()(Index i, float x) const {
     const Place at(groups, i);
-    return normalized(x, moments[at.group]) * weight[at.channel] + bias[at.channel];
+    return normalized(x, stats[at.group]) * weight[at.channel] + bias[at.channel];
   }
 };
 
 struct GroupNormGradFormula {
   Groups groups;
-  const float2 *moments, *group_means;
+  const float2 *stats, *group_means;
   const float* weight;
 
   __device__ float operator()(Index i, float x, float dy) const {
     const Place at(groups, i);
     const float2 means = group_means[at.group];
-    return (dy * weight[at.channel] - means.x - normalized(x, moments[at.group]) * means.y) *
-           moments[at.group].y;
+    return (dy * weight[at.channel] - means.x - normalized(x, stats[at.group]) * means.y) * stats[at.group].y;
   }
 };
 
@@ -181,28 +180,28 @@ void launch_reductions(const CustomOp& op, const Context& ctx, const Pass& pass)
 }
 
 void launch_group_norm(const CustomOp& op, const Context& ctx) {
-  auto* moments = ctx.data<float2>(op["moments"]);
+  auto* stats = ctx.data<float2>(op["stats"]);
   dispatch_type(op["x"].type, [&]<class T>() {
-    launch_reductions(op, ctx, ForwardPass<T>{ctx.data<T>(op["x"]), moments, op.attribute<float>("eps")});
+    launch_reductions(op, ctx, ForwardPass<T>{ctx.data<T>(op["x"]), stats, op.attribute<float>("eps")});
   });
   launch_elementwise(ctx,
-                     GroupNormFormula{Groups::of(op), moments, ctx.data(op["weight"]), ctx.data(op["bias"])},
+                     GroupNormFormula{Groups::of(op), stats, ctx.data(op["weight"]), ctx.data(op["bias"])},
                      op["y"], op["x"]);
 }
 
 void launch_group_norm_grad(const CustomOp& op, const Context& ctx) {
-  const auto* moments = ctx.data<float2>(op["moments"]);
+  const auto* stats = ctx.data<float2>(op["stats"]);
   auto* group_means = ctx.data<float2>(op["group_means"]);
   const float* weight = ctx.data(op["weight"]);
   dispatch_type(op["x"].type, [&]<class T>() {
     launch_reductions(
-        op, ctx, BackwardPass<T>{ctx.data<T>(op["x"]), ctx.data<T>(op["dy"]), weight, moments, group_means});
+        op, ctx, BackwardPass<T>{ctx.data<T>(op["x"]), ctx.data<T>(op["dy"]), weight, stats, group_means});
   });
   const ColumnReduction columns = ColumnReduction::of_partials(op["chunk_sums"]);
   launch(sum_parameter_grads, columns.grid(), ctx.stream, columns, ctx.data(op["chunk_sums"]),
          ctx.data(op["dbias"]), ctx.data(op["dweight"]));
   if (op["dx"])
-    launch_elementwise(ctx, GroupNormGradFormula{Groups::of(op), moments, group_means, weight}, op["dx"],
+    launch_elementwise(ctx, GroupNormGradFormula{Groups::of(op), stats, group_means, weight}, op["dx"],
                        op["x"], op["dy"]);
 }
 

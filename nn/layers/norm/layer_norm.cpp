@@ -16,8 +16,8 @@ Layer norm_over_channels(float eps, bool is_rms) {
             const Tensor bias =
                 is_rms ? Tensor{} : builder.parameter(per_channel("bias", Role::norm_bias, x.shape.c));
             const Tensor y = builder.new_tensor(x.shape);
-            const Tensor moments = builder.new_tensor(x.shape.with_channels(2), DType::f32);
-            builder.emit(LayerNorm{x, weight, bias, moments, y, eps, is_rms});
+            const Tensor stats = builder.new_tensor(x.shape.with_channels(2), DType::f32);
+            builder.emit(LayerNorm{x, weight, bias, stats, y, eps, is_rms});
             return {y, input.form};
           }};
 }
@@ -46,15 +46,15 @@ void layer_norm_cpu(const LayerNorm& op, const cpu::Context& ctx) {
   const int channels = op.x.shape.c;
   const float* weight = ctx.data(op.weight);
   const float* bias = ctx.data(op.bias);
-  float* moments = ctx.data(op.moments);
+  float* stats = ctx.data(op.stats);
   ctx.parallel_for(op.x.shape.pixels(), channels, [&](std::int64_t pixel) {
     const float* x = ctx.data(op.x) + pixel * channels;
     float* y = ctx.data(op.y) + pixel * channels;
     const float mean = op.is_rms ? 0 : mean_over_channels(channels, [&](int c) { return x[c]; });
     const float variance = mean_over_channels(channels, [&](int c) { return (x[c] - mean) * (x[c] - mean); });
     const float inverse_std = 1 / std::sqrt(variance + op.eps);
-    moments[2 * pixel] = mean;
-    moments[2 * pixel + 1] = inverse_std;
+    stats[2 * pixel] = mean;
+    stats[2 * pixel + 1] = inverse_std;
     for (int c = 0; c < channels; ++c)
       y[c] = (x[c] - mean) * inverse_std * weight[c] + (bias != nullptr ? bias[c] : 0);
   });
@@ -67,12 +67,12 @@ void layer_norm_grad_cpu(const LayerNormGrad& op, const cpu::Context& ctx) {
   const float* x = ctx.data(op.forward.x);
   const float* dy = ctx.data(op.dy);
   const float* weight = ctx.data(op.forward.weight);
-  const float* moments = ctx.data(op.forward.moments);
+  const float* stats = ctx.data(op.forward.stats);
   ctx.parallel_for(shape.pixels(), shape.c,
                    [=, is_rms = op.forward.is_rms, dx = ctx.data(op.dx)](std::int64_t pixel) {
                      const std::int64_t start = pixel * shape.c;
-                     const float inverse_std = moments[2 * pixel + 1];
-                     const auto z = [&](int c) { return (x[start + c] - moments[2 * pixel]) * inverse_std; };
+                     const float inverse_std = stats[2 * pixel + 1];
+                     const auto z = [&](int c) { return (x[start + c] - stats[2 * pixel]) * inverse_std; };
                      const auto dz = [&](int c) { return dy[start + c] * weight[c]; };
                      const float mean_dz = is_rms ? 0 : mean_over_channels(shape.c, dz);
                      const float mean_dz_z = mean_over_channels(shape.c, [&](int c) { return dz(c) * z(c); });
@@ -83,7 +83,7 @@ void layer_norm_grad_cpu(const LayerNormGrad& op, const cpu::Context& ctx) {
     ctx.sum_by_channel(shape, ctx.data(op.dbias), [=](std::int64_t i, int /*c*/) { return dy[i]; });
   if (!op.dweight) return;
   ctx.sum_by_channel(shape, ctx.data(op.dweight), [=](std::int64_t i, int c) {
-    const float* own = moments + 2 * ((i - c) / shape.c);
+    const float* own = stats + 2 * ((i - c) / shape.c);
     return dy[i] * (x[i] - own[0]) * own[1];
   });
 }

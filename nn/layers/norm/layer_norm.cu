@@ -49,8 +49,7 @@ struct LaneGroups {
 
 template <class T, int V>
 __global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<float, V>* weight,
-                           const Pack<float, V>* bias, float eps, bool is_rms, float2* moments,
-                           Pack<T, V>* y) {
+                           const Pack<float, V>* bias, float eps, bool is_rms, float2* stats, Pack<T, V>* y) {
   await_earlier_kernels();
   x += groups.pixel() * groups.packs;
   y += groups.pixel() * groups.packs;
@@ -67,7 +66,7 @@ __global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<fl
   const float offset = is_rms ? 0 : groups.mean(sum);
   const float mean = origin + offset;
   const float inverse_std = rsqrtf(relu(groups.mean(squares) - offset * offset) + eps);
-  if (threadIdx.x == 0) moments[groups.pixel()] = {mean, inverse_std};
+  if (threadIdx.x == 0) stats[groups.pixel()] = {mean, inverse_std};
   groups.for_each_pack(x, [&](unsigned pack, const LoadedPack<T, V>& values) {
     const Pack<float, V> scale = weight[pack], shift = load_or(bias, pack, 0);
     y[pack] = Pack<T, V>::of([&](int i) { return (values[i] - mean) * inverse_std * scale[i] + shift[i]; });
@@ -81,7 +80,7 @@ template <class T, int V>
 struct NormGradArguments {
   const Pack<T, V>*x, *dy, *other_dx;
   const Pack<float, V>* weight;
-  const float2* moments;
+  const float2* stats;
   Pack<T, V>* dx;
   float* partials;
   Index pixels;
@@ -142,11 +141,11 @@ __global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(Nor
        start += gridDim.x * blockDim.y * depth) {
     const Index first = start + threadIdx.y * depth;
     LoadedPack<T, V> x[depth] = {}, dy[depth] = {}, other_dx[depth] = {};
-    float2 moments[depth] = {};
+    float2 stats[depth] = {};
 #pragma unroll
     for (int i = 0; i < depth; ++i) {
       if (first + i >= in.pixels) break;
-      moments[i] = in.moments[first + i];
+      stats[i] = in.stats[first + i];
       if (pack >= in.packs) continue;
       const Index index = (first + i) * in.packs + pack;
       x[i] = load_pack(in.x + index);
@@ -161,7 +160,7 @@ __global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(Nor
 #pragma unroll
         for (int j = 0; j < V; ++j) {
           of_pixels[2 * i] += gradient[j] * scale[j];
-          of_pixels[2 * i + 1] += gradient[j] * scale[j] * (values[j] - moments[i].x);
+          of_pixels[2 * i + 1] += gradient[j] * scale[j] * (values[j] - stats[i].x);
         }
       };
       add(x[i], dy[i], weight);
@@ -178,11 +177,11 @@ __global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(Nor
 #pragma unroll
     for (int i = 0; i < depth; ++i) {
       if (first + i >= in.pixels || pack >= in.packs) break;
-      const float inverse_std = moments[i].y;
+      const float inverse_std = stats[i].y;
       const float mean_dz = in.is_rms ? 0 : of_pixels[2 * i] * per_channel;
       const float mean_dz_z = of_pixels[2 * i + 1] * inverse_std * per_channel;
       in.dx[(first + i) * in.packs + pack] = Pack<T, V>::of([&](int j) {
-        const float z = (x[i][j] - moments[i].x) * inverse_std;
+        const float z = (x[i][j] - stats[i].x) * inverse_std;
         const float dx = (dy[i][j] * weight[j] - mean_dz - z * mean_dz_z) * inverse_std + other_dx[i][j];
         sums[LayerNormSums::of_dweight][j] += dy[i][j] * z;
         sums[LayerNormSums::of_dbias][j] += dy[i][j];
@@ -201,7 +200,7 @@ void launch_layer_norm(const LayerNorm& op, const Context& ctx) {
     const LaneGroups groups = LaneGroups::of(op.x.shape, V);
     launch(layer_norm<T, V>, groups.grid(), ctx.stream, groups, ctx.data<Pack<T, V>>(op.x),
            ctx.data<Pack<float, V>>(op.weight), ctx.data<Pack<float, V>>(op.bias), op.eps, op.is_rms,
-           ctx.data<float2>(op.moments), ctx.data<Pack<T, V>>(op.y));
+           ctx.data<float2>(op.stats), ctx.data<Pack<T, V>>(op.y));
   });
 }
 
@@ -218,7 +217,7 @@ void launch_layer_norm_sums(const LayerNormSums& op, const Context& ctx) {
     launch(layer_norm_sums<T, V>, grid, ctx.stream,
            NormGradArguments<T, V>{ctx.data<Values>(op.forward.x), ctx.data<Values>(op.dy),
                                    ctx.data<Values>(op.other_dx), ctx.data<Pack<float, V>>(op.forward.weight),
-                                   ctx.data<float2>(op.forward.moments), ctx.data<Values>(op.dx),
+                                   ctx.data<float2>(op.forward.stats), ctx.data<Values>(op.dx),
                                    ctx.data(op.partials), Index(shape.pixels()), packs, op.forward.is_rms});
   });
 }
