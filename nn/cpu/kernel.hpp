@@ -6,7 +6,7 @@
 #include "nn/core/registry.hpp"
 #include "nn/cpu/threads.hpp"
 #include "nn/graph/backend.hpp"
-#include "nn/graph/timing.hpp"
+#include "nn/graph/step_ops.hpp"
 #include "nn/passes/arena.hpp"
 
 namespace gputrain::nn::cpu {

@@ -1,7 +1,7 @@
-// The CUDA kernels of nn/passes/quantize.hpp.
+// The CUDA kernels of nn/passes/quantize.cpp.
 #include <cuda_fp8.h>
 
-#include "nn/cuda/primitives/packed_pairs.cuh"
+#include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

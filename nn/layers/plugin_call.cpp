@@ -20,15 +20,14 @@ void plugin_call_onnx(const PluginCall& op, OnnxWriter& /*onnx*/) {
           " comes from a plugin, and ONNX has no such operator\nrun it with gputrain predict or a Predictor");
 }
 
-void convert_vjp(const Op& any, Backward& backward) {
-  const auto& op = any.get<Convert>();
+void convert_vjp(const Convert& op, Backward& backward) {
   const Tensor dy = backward.grad(op.y);
   backward.emit(Convert{dy, backward.new_grad(op.x)});
 }
 
 const Registration plugin_call_registration([] {
   register_op<PluginCall>({.cpu = plugin_call_cpu, .vjp = plugin_call_vjp, .onnx = plugin_call_onnx});
-  vjp_table().add(Convert::name, convert_vjp);
+  register_op<Convert>({.vjp = convert_vjp});
 });
 
 }  // namespace

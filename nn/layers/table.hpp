@@ -33,7 +33,7 @@ inline void register_layer(const Layer& layer) {
 
 template <class Body>
 struct OpFunctions {
-  void (*cpu)(const Body&, const cpu::Context&) = nullptr;
+  void (*cpu)(const Body&, const cpu::Context&) = nullptr;  // Null if nn/cpu has the kernel.
   void (*vjp)(const Body&, Backward&) = nullptr;
   void (*onnx)(const Body&, OnnxWriter&) = nullptr;
   // These two are optional, and only make the GPU faster.
@@ -44,7 +44,7 @@ struct OpFunctions {
 // Registers a typed op.
 template <class Body>
 void register_op(const OpFunctions<Body>& functions, const std::string& name = Body::name) {
-  cpu::register_kernel(functions.cpu, name);
+  if (functions.cpu != nullptr) cpu::register_kernel(functions.cpu, name);
   if (const auto vjp = functions.vjp)
     vjp_table().add(name, [vjp](const Op& op, Backward& backward) { vjp(op.get<Body>(), backward); });
   if (const auto onnx = functions.onnx)

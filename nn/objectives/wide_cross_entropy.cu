@@ -2,7 +2,7 @@
 // again to write the gradient, which may take the logits' place. They are never held in f32.
 #include <cfloat>
 
-#include "nn/cuda/primitives/packed_pairs.cuh"
+#include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

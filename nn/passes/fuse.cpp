@@ -7,10 +7,6 @@
 #include <bit>
 #include <utility>
 
-#include "nn/passes/fuse_chains.hpp"
-#include "nn/passes/quantize.hpp"
-#include "nn/passes/unfold.hpp"
-
 namespace gputrain::nn {
 namespace {
 

@@ -15,4 +15,17 @@ Program fuse(Graph& graph, const Program& program, const FusionOptions& options)
 Program fuse_stats(Graph& graph, Program program,
                    const std::function<bool(const ConvWithStats&)>& has_kernel);
 
+// The rest are stages of `fuse`, each in a file of its own.
+
+// Replaces every Pointwise and ScaleChannels, and their gradients, by the ops of a Chain.
+Program fuse_chains(Graph& graph, const Program& program, const FusionOptions& options);
+
+// Moves the products that are marked for it to fp8. Each operand gets one scale, from its largest value in
+// this very pass, so there is no state to save. Inputs and weights become e4m3, and gradients e5m2.
+Program quantize_products(Graph& graph, const Program& program);
+
+// Tensor cores need channels in multiples of eight, and images have one or three. This pass moves
+// neighbouring pixels into the channels of such a convolution's input, and rearranges its weights to match.
+Program unfold_thin_convolutions(Graph& graph, const Program& program);
+
 }  // namespace gputrain::nn

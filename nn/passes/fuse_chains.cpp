@@ -1,7 +1,7 @@
 // A chain is a head and a Pointwise, of which one may be missing. The head is a batch norm, a bias or a
 // scale. A sum or a pool after the chain joins its kernel. In the backward pass, so do the sum and the pool
 // that make its gradient.
-#include "nn/passes/fuse_chains.hpp"
+#include "nn/passes/fuse.hpp"
 
 namespace gputrain::nn {
 namespace {

@@ -1,11 +1,9 @@
 // Tensor cores take 8-bit operands only with the summed axis last. A matrix that enters the forward and the
 // backward pass is therefore needed both as it is and transposed, and one kernel makes both.
-#include "nn/passes/quantize.hpp"
-
 #include <map>
 #include <optional>
 
-#include "nn/graph/fused_ops.hpp"
+#include "nn/passes/fuse.hpp"
 
 namespace gputrain::nn {
 namespace {

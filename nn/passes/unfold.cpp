@@ -1,10 +1,9 @@
-#include "nn/passes/unfold.hpp"
-
+// Turns convolutions on fewer than 8 channels into ones that suit the tensor cores.
 #include <algorithm>
 #include <limits>
 #include <optional>
 
-#include "nn/graph/fused_ops.hpp"
+#include "nn/passes/fuse.hpp"
 
 namespace gputrain::nn {
 namespace {

@@ -34,7 +34,14 @@ struct StepGraph {
       : store(graph, recipe.compute_type, recipe.frozen, !recipe.trains) {}
 
   // Returns the moving average of a parameter's tensor, or the tensor itself if it has none.
-  Tensor averaged(Tensor parameter) const;
+  Tensor averaged(Tensor parameter) const {
+    for (const auto& [flat, averages] : {std::pair(store.weights, averaged_weights),
+                                         {store.half_weights, averaged_half_weights},
+                                         {store.running_statistics, averaged_statistics}}) {
+      if (averages && parameter.buffer == flat.buffer) parameter.buffer = averages.buffer;
+    }
+    return parameter;
+  }
 
   Tensor loss_totals() const { return store.batch_statistics.slice(0, vector_shape(2)); }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "nn/graph/backend.hpp"
-#include "nn/graph/timing.hpp"
+#include "nn/graph/step_ops.hpp"
 #include "nn/step/batch_ring.hpp"
 #include "nn/step/parameter_values.hpp"
 

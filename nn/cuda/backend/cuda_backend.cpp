@@ -10,7 +10,6 @@
 
 #include "nn/cuda/backend/capture.hpp"
 #include "nn/cuda/backend/lower.hpp"
-#include "nn/cuda/backend/uploader.hpp"
 #include "nn/graph/host_ops.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
@@ -35,6 +34,31 @@ Priority priority_of(const Op& op) {
          : is_background(op) ? Priority::background
                              : Priority::normal;
 }
+
+// Sends streamed batches to the GPU on a stream of their own, while the previous step computes.
+class Uploader {
+ public:
+  // Does what Backend::start_uploads says, for the programs on `compute`.
+  void start(std::span<const Upload> uploads, const Addresses& addresses, cudaStream_t compute) {
+    const auto copy = [&](const Tensor& from, const Tensor& to, cudaStream_t stream) {
+      check(cudaMemcpyAsync(addresses.data<void>(to), addresses.data<void>(from), to.bytes(),
+                            cudaMemcpyDefault, stream),
+            "to copy a batch");
+    };
+    check(cudaEventSynchronize(staging_filled_.get()), "in a step");
+    check(cudaStreamWaitEvent(stream_.get(), staging_emptied_.get()), "to order copies");
+    for (const Upload& upload : uploads) copy(upload.host_visible, upload.staging, stream_.get());
+    check(cudaEventRecord(staging_filled_.get(), stream_.get()), "to record an event");
+    check(cudaStreamWaitEvent(compute, staging_filled_.get()), "to order copies");
+    for (const Upload& upload : uploads) copy(upload.staging, upload.to, compute);
+    check(cudaEventRecord(staging_emptied_.get(), compute), "to record an event");
+  }
+
+ private:
+  Stream stream_ = make_stream();
+  Event staging_filled_ = make_event(cudaEventDisableTiming | cudaEventBlockingSync);
+  Event staging_emptied_ = make_event(cudaEventDisableTiming);
+};
 
 struct CompiledProgram {
   Program ops;

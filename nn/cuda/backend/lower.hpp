@@ -5,10 +5,9 @@
 #include <functional>
 #include <optional>
 
-#include "nn/cuda/backend/attention_plans.hpp"
 #include "nn/cuda/kernel.hpp"
 #include "nn/cuda/library/convolution.hpp"
-#include "nn/cuda/library/matmul.hpp"
+#include "nn/cuda/library/cudnn_attention.hpp"
 
 namespace gputrain::nn::cuda {
 
@@ -16,7 +15,8 @@ namespace gputrain::nn::cuda {
 struct Libraries {
   std::optional<Cudnn> cudnn;
   std::optional<Cublas> cublas;
-  AttentionPlans attention;
+  std::map<std::string, std::optional<AttentionPlan>> attention;  // By the description of the problem.
+  bool has_noted_own_attention = false;
 };
 
 struct LoweredOp {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "nn/cuda/conv/depthwise.hpp"
-#include "nn/cuda/primitives/packed_pairs.cuh"
+#include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

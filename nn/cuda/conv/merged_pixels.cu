@@ -1,4 +1,7 @@
-// The kernels that rearrange a weight for merged pixels, and its gradient back.
+// Decides where pixels are merged, and has the kernels that rearrange a weight for that, and its gradient
+// back.
+#include <algorithm>
+
 #include "nn/cuda/conv/merged_pixels.hpp"
 #include "nn/cuda/primitives/windows.cuh"
 
@@ -42,6 +45,24 @@ __global__ void sum_merged_gradient(MergedTaps taps, const float* merged, float*
 }
 
 }  // namespace
+
+std::optional<Convolution> merge_pixels(const Convolution& conv, int factor) {
+  constexpr int fast_channels = 64;
+  const Window& window = conv.window;
+  const bool is_possible = !conv.with_stats && conv.weight.c == conv.x.c && window.stride.w == 1 &&
+                           window.dilation.w == 1 && conv.y.w == conv.x.w && conv.x.w % factor == 0;
+  const int fewest = std::min(conv.x.c, conv.y.c);
+  const bool may_gain = !window.is_pointwise() && window.area() <= 128 && fewest % fast_channels != 0 &&
+                        fewest * factor <= 3 * fast_channels && std::max(conv.x.c, conv.y.c) <= 256;
+  if (!is_possible || !may_gain) return std::nullopt;
+  Convolution merged = conv;
+  merged.window.padding.w = ceil_div(window.padding.w, factor);
+  merged.window.kernel.w = 2 * merged.window.padding.w + 1;
+  for (Shape* image : {&merged.x, &merged.y})
+    *image = {image->n, image->h, image->w / factor, image->c * factor};
+  merged.weight = {merged.y.c, window.kernel.h, merged.window.kernel.w, merged.x.c};
+  return merged;
+}
 
 LibraryKernel through_merged_pixels(const Convolution& conv, const Convolution& merged,
                                     const LibraryKernel& kernel) {

@@ -1,4 +1,4 @@
-// The CUDA kernels of nn/passes/unfold.hpp. That pass leaves large tensors alone, so 32-bit indices are
+// The CUDA kernels of nn/passes/unfold.cpp. That pass leaves large tensors alone, so 32-bit indices are
 // enough.
 #include "nn/cuda/primitives/windows.cuh"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "nn/cuda/primitives/channel_tiles.cuh"
-#include "nn/cuda/primitives/packed_pairs.cuh"
 #include "nn/cuda/primitives/windows.cuh"
 
 namespace gputrain::nn::cuda {

@@ -7,7 +7,8 @@ namespace {
 // These kernels load up to four tensors for each pixel, so they keep fewer pixels in flight than others do.
 constexpr int pixels_in_flight = 2;
 
-// One number holds a pack's bytes, for the reason that packed_pairs.cuh gives.
+// A pack's bytes are loaded as one integer. As with PackedPairs, splitting them at once would stall the
+// thread.
 template <int V>
 using ArgmaxBytes = std::conditional_t<V == 8, std::uint64_t, std::uint8_t>;
 

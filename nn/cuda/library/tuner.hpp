@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "nn/cuda/cuda_backend.hpp"
 #include "nn/cuda/handles.hpp"
-#include "nn/cuda/options.hpp"
 
 namespace gputrain::nn::cuda {
 

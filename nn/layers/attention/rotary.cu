@@ -2,7 +2,7 @@
 // computes its sines once for all heads.
 #include <algorithm>
 
-#include "nn/cuda/primitives/packed_pairs.cuh"
+#include "nn/cuda/primitives/common.cuh"
 #include "nn/graph/attention_ops.hpp"
 
 namespace gputrain::nn::cuda {

@@ -1,6 +1,5 @@
 // The CUDA kernels of the gated linear unit.
 #include "nn/cuda/primitives/channel_tiles.cuh"
-#include "nn/cuda/primitives/packed_pairs.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

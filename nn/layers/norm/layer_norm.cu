@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "nn/cuda/primitives/packed_pairs.cuh"
+#include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {

@@ -1,4 +1,6 @@
 // dropout: in training, zeroes each value with the probability `rate`, and scales up the others.
+// drop_path: in training, zeroes each whole sample with the probability `rate`, and scales up the others. At
+// the end of a residual branch, this is stochastic depth.
 #include "nn/core/random.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
@@ -18,10 +20,25 @@ Layer dropout(float rate) {
           }};
 }
 
+Layer drop_path(float rate) {
+  return {"drop_path", [rate](Builder& builder, const Value& input) -> Value {
+            const int stream = builder.new_random_stream();
+            if (!builder.options().training || rate == 0) return input;
+            const Tensor y = builder.new_tensor(input.tensor.shape);
+            builder.emit(single_step(input.tensor, y, {PointwiseStep::drop_path, rate, stream},
+                                     builder.options().keys));
+            return {y, input.form};
+          }};
+}
+
 namespace {
 
 Layer read_dropout(LayerOptions& options) {
   return dropout(options.number(LayerOptions::whole, rate_range, 0.5));
+}
+
+Layer read_drop_path(LayerOptions& options) {
+  return drop_path(options.number(LayerOptions::whole, rate_range));
 }
 
 // The mask is a function of the row's key, so it is never stored.
@@ -54,6 +71,7 @@ Pointwise dropout_as_pointwise(const CustomOp& op) {
 // There is no ONNX exporter, since the op is emitted only in training.
 const Registration dropout_registration([] {
   register_layer("dropout", read_dropout);
+  register_layer("drop_path", read_drop_path);
   register_op("dropout", {.cpu = dropout_cpu, .vjp = dropout_vjp, .as_pointwise = dropout_as_pointwise});
 });
 

@@ -2,27 +2,33 @@
 #include "nn/cpu/windows.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
+#include "nn/layers/upsample/bilinear.hpp"
 
 namespace gputrain::nn {
 namespace {
+
+// `op_name` is "upsample" for the mode nearest, or "bilinear". The latter op also computes its own gradient.
+Layer upsample(const char* op_name, int factor) {
+  return {
+      "upsample", [=](Builder& builder, const Value& input) -> Value {
+        const Tensor x = builder.require_image(input);
+        builder.check_sample_size(static_cast<double>(x.shape.sample_size()) * factor * factor);
+        const Tensor y = builder.new_tensor({x.shape.n, x.shape.h * factor, x.shape.w * factor, x.shape.c});
+        builder.emit(CustomOp{.name = op_name,
+                              .inputs = {{"x", x}},
+                              .outputs = {{"y", y}},
+                              .attributes = {{"factor", factor}, {"is_gradient", 0}}});
+        return {y};
+      }};
+}
 
 Layer read_upsample(LayerOptions& options) {
   if (options.is_map()) options.allow({"factor", "mode"});
   const int factor =
       options.integer(options.is_map() ? "factor" : LayerOptions::whole, {1, max_window_side}, 2);
-  if (options.is_map() && options.word("mode", {"nearest", "bilinear"}, "nearest") == "bilinear")
-    return bilinear_upsample(factor);
-  return {
-      "upsample", [factor](Builder& builder, const Value& input) -> Value {
-        const Tensor x = builder.require_image(input);
-        builder.check_sample_size(static_cast<double>(x.shape.sample_size()) * factor * factor);
-        const Tensor y = builder.new_tensor({x.shape.n, x.shape.h * factor, x.shape.w * factor, x.shape.c});
-        builder.emit(CustomOp{.name = "upsample",
-                              .inputs = {{"x", x}},
-                              .outputs = {{"y", y}},
-                              .attributes = {{"factor", factor}}});
-        return {y};
-      }};
+  const bool is_bilinear =
+      options.is_map() && options.word("mode", {"nearest", "bilinear"}, "nearest") == "bilinear";
+  return upsample(is_bilinear ? "bilinear" : "upsample", factor);
 }
 
 // Each input pixel corresponds to one position of this window on the output.
@@ -58,12 +64,36 @@ void upsample_vjp(const CustomOp& op, Backward& backward) {
                          .attributes = op.attributes});
 }
 
+void bilinear_cpu(const CustomOp& op, const cpu::Context& ctx) {
+  const Bilinear bilinear = Bilinear::of(op);
+  const int channels = bilinear.to.c;
+  ctx.parallel_for(bilinear.to.pixels(), 4L * channels,
+                   [=, x = ctx.data(op["x"]), y = ctx.data(op["y"])](std::int64_t pixel) {
+                     float* sums = y + pixel * channels;
+                     std::fill_n(sums, channels, 0);
+                     bilinear.for_each_tap(pixel, [&](std::int64_t tap, float weight) {
+                       for (int c = 0; c < channels; ++c) sums[c] += weight * x[tap * channels + c];
+                     });
+                   });
+}
+
+void bilinear_vjp(const CustomOp& op, Backward& backward) {
+  CustomOp grad = op;
+  grad.inputs["x"] = backward.grad(op["y"]);
+  grad.outputs["y"] = backward.new_grad(op["x"]);
+  grad.attributes["is_gradient"] = 1;
+  backward.emit(grad);
+}
+
 void upsample_onnx(const CustomOp& op, OnnxWriter& onnx) {
   const auto factor = op.attribute<float>("factor");
   const OnnxWriter::Name no_region;
+  const OnnxWriter::Attributes nearest{{"coordinate_transformation_mode", "asymmetric"},
+                                       {"nearest_mode", "floor"}};
+  const OnnxWriter::Attributes linear{{"mode", "linear"}};
   onnx.set(op["y"],
            onnx.node("Resize", {onnx.get(op["x"]), no_region, onnx.floats({4}, {1, 1, factor, factor})},
-                     {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}}));
+                     op.name == "bilinear" ? linear : nearest));
 }
 
 const Registration upsample_registration([] {
@@ -71,7 +101,12 @@ const Registration upsample_registration([] {
   register_op("upsample",
               {.cpu = upsample_cpu, .vjp = upsample_vjp, .onnx = upsample_onnx, .pad = pad_each_channel});
   register_op("upsample_grad", {.cpu = upsample_grad_cpu});
+  register_op("bilinear",
+              {.cpu = bilinear_cpu, .vjp = bilinear_vjp, .onnx = upsample_onnx, .pad = pad_each_channel});
 });
 
 }  // namespace
+
+Layer bilinear_upsample(int factor) { return upsample("bilinear", factor); }
+
 }  // namespace gputrain::nn
