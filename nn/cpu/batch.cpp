@@ -1,7 +1,6 @@
 // The CPU kernels that load a batch from the stored samples.
 #include "nn/cpu/kernel.hpp"
 #include "nn/graph/mixing.hpp"
-#include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "nn/core/half.hpp"
 #include "nn/cpu/kernel.hpp"
-#include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {

@@ -1,7 +1,6 @@
 // The CPU kernels that exchange outputs and gradients with the program that embeds gputrain.
 #include "nn/cpu/kernel.hpp"
 #include "nn/graph/host_ops.hpp"
-#include "nn/graph/optimizer.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {

@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "nn/cpu/kernel.hpp"
-#include "nn/graph/step_ops.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {

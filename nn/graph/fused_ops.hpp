@@ -201,26 +201,14 @@ struct ColumnSums {
   Access access() const { return {{x}, {sums}}; }
 };
 
-struct LinearRelu {
-  static constexpr auto name = "linear_relu";
+// A Linear whose kernel also does one of three things: it applies a ReLU, adds `residual`, or stores the
+// result's gelu_tanh as `activated`.
+struct FusedLinear {
+  static constexpr auto name = "fused_linear";
   Linear linear;
-  Access access() const { return linear.access(); }
-};
-
-// Also stores the product's gelu_tanh, as `activated`.
-struct LinearGelu {
-  static constexpr auto name = "linear_gelu";
-  Linear linear;
-  Tensor activated;
-  Access access() const { return {{linear.x, linear.weight, linear.bias}, {linear.y, activated}}; }
-};
-
-// Adds `residual` to the product.
-struct LinearAdd {
-  static constexpr auto name = "linear_add";
-  Linear linear;
-  Tensor residual;
-  Access access() const { return {{linear.x, linear.weight, linear.bias, residual}, {linear.y}}; }
+  bool relu = false;
+  Tensor residual, activated;
+  Access access() const { return {{linear.x, linear.weight, linear.bias, residual}, {linear.y, activated}}; }
 };
 
 // Computes a LayerNorm's dx, plus `other_dx` if that is present. `partials` has a plane for each of three

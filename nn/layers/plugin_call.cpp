@@ -1,7 +1,6 @@
 // Registers the op of plugins, and the gradient of the conversions to and from f32 around it.
 #include "nn/graph/plugin_call.hpp"
 
-#include "nn/graph/step_ops.hpp"
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "nn/cpu/kernel.hpp"
+#include "nn/graph/layer_ops.hpp"
 #include "nn/graph/onnx_writer.hpp"
 #include "nn/layers/options.hpp"
 #include "nn/passes/differentiate.hpp"

@@ -57,19 +57,19 @@ class Fuser final : public Rewriter {
     const auto* next = sole_consumer<Activation>(op, linear.y);
     if (next != nullptr && next->kind == ActivationKind::relu && !linear.fp8) {
       remove(op + 1);
-      return emit(LinearRelu{{linear.x, linear.weight, linear.bias, next->y}});
+      return emit(FusedLinear{.linear = {linear.x, linear.weight, linear.bias, next->y}, .relu = true});
     }
     if (const auto* gelu = op != &program_.back() ? op[1].get_if<ApplyChain>() : nullptr;
         gelu != nullptr && joins_product(*gelu, linear)) {
       remove(op + 1);
-      return emit(LinearGelu{linear, gelu->y});
+      return emit(FusedLinear{.linear = linear, .activated = gelu->y});
     }
     const auto* add = sole_consumer<Add>(op, linear.y);
     if (add == nullptr || add->y.shape != linear.y.shape) return emit(linear);
     remove(op + 1);
     const Tensor residual = add->a == linear.y ? add->b : add->a;
     linear.y = add->y;
-    emit(LinearAdd{linear, residual});
+    emit(FusedLinear{.linear = linear, .residual = residual});
   }
 
   // cuBLASLt's GELU is the form with tanh, and is precise enough only for bf16. Its backward form is no
@@ -186,12 +186,10 @@ class Fuser final : public Rewriter {
         channels >= 4096 && pack_width(channels) > 1)
       return rewrite_wide_loss(op);
     constexpr std::int64_t max_blocks = 2048;
-    BlockLoss loss{op, static_cast<int>(std::bit_ceil(std::min<unsigned>(channels, 32)))};
-    const std::int64_t blocks =
-        ceil_div<std::int64_t>(op.output.shape.pixels() * loss.threads_per_pixel, BlockLoss::threads);
-    loss.loss.totals = graph_.add({1, 1, static_cast<int>(std::min(blocks, max_blocks)), 2}, DType::f32);
-    emit(loss);
-    emit(ColumnSums{loss.loss.totals, op.totals});
+    const auto threads_per_pixel = static_cast<int>(std::bit_ceil(std::min<unsigned>(channels, 32)));
+    const auto blocks =
+        ceil_div<std::int64_t>(op.output.shape.pixels() * threads_per_pixel, BlockLoss::threads);
+    emit_loss(BlockLoss{op, threads_per_pixel}, std::min(blocks, max_blocks));
   }
 
   // The kernel reads each pixel twice. Few blocks run at once, so that the second read finds it in the L2
@@ -199,11 +197,17 @@ class Fuser final : public Rewriter {
   void rewrite_wide_loss(const Loss& op) {
     const int per_multiprocessor = op.output.shape.c <= 1 << 16 ? 2 : 1;
     const int resident = per_multiprocessor * options_.multiprocessors;
-    WideLoss loss{op, 1024 / per_multiprocessor};
-    loss.loss.totals = graph_.add(
-        {1, 1, static_cast<int>(std::min<std::int64_t>(resident, op.output.shape.pixels())), 2}, DType::f32);
-    emit(loss);
-    emit(ColumnSums{loss.loss.totals, op.totals});
+    emit_loss(WideLoss{op, 1024 / per_multiprocessor},
+              std::min<std::int64_t>(resident, op.output.shape.pixels()));
+  }
+
+  // Each thread block writes totals of its own, and a second kernel adds them up.
+  template <class Body>
+  void emit_loss(Body op, std::int64_t blocks) {
+    const Tensor totals =
+        std::exchange(op.loss.totals, graph_.add({1, 1, static_cast<int>(blocks), 2}, DType::f32));
+    emit(op);
+    emit(ColumnSums{op.loss.totals, totals});
   }
 
   void rewrite_chain(const Op* head_op, const Affine& head, const Tensor& head_y, ChainGrads grads) {

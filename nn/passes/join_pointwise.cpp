@@ -1,6 +1,5 @@
 #include "nn/passes/join_pointwise.hpp"
 
-#include <algorithm>
 #include <optional>
 #include <span>
 

@@ -1,7 +1,5 @@
 #include "nn/passes/pad_channels.hpp"
 
-#include <algorithm>
-
 #include "nn/graph/layer_ops.hpp"
 
 namespace gputrain::nn {

@@ -5,6 +5,7 @@
 // gradient is therefore zero.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "nn/core/registry.hpp"
@@ -65,5 +66,18 @@ Registry<std::function<void(const Op&, Padding&)>>& padding_table();
 
 // The padding rule of a CustomOp without parameters that treats each channel by itself.
 void pad_each_channel(const CustomOp& op, Padding& padding);
+
+// The same rule for a typed op. The member `x` is its input. Each of `others` is an output, or a parameter
+// with a value for each channel.
+template <auto x, auto... others, class Body>
+void pad_each_channel(const Body& op, Padding& padding) {
+  if (!padding.is_padded(op.*x)) return padding.emit_plain(op);
+  const std::vector<Tensor> outputs = op.access().writes;
+  Body padded = op;
+  padded.*x = padding.input(op.*x);
+  for (Tensor* other : {&(padded.*others)...})
+    *other = std::ranges::count(outputs, *other) > 0 ? padding.output(*other) : padding.per_channel(*other);
+  padding.emit(padded);
+}
 
 }  // namespace gputrain::nn

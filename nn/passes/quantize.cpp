@@ -29,11 +29,11 @@ Factor factor_of(const Tensor& tensor, DType type, bool is_transposed = false) {
 
 std::optional<MarkedProduct> as_marked_product(const Op& op) {
   using enum DType;
-  const auto* add = op.get_if<LinearAdd>();
-  if (const Linear* linear = add != nullptr ? &add->linear : op.get_if<Linear>();
+  const auto* fused = op.get_if<FusedLinear>();
+  if (const Linear* linear = fused != nullptr ? &fused->linear : op.get_if<Linear>();
       linear != nullptr && linear->fp8) {
     return {{factor_of(linear->x, e4m3), factor_of(linear->weight, e4m3), linear->y, linear->bias,
-             add != nullptr ? add->residual : Tensor{}}};
+             fused != nullptr ? fused->residual : Tensor{}}};
   }
   if (const auto* grad = op.get_if<LinearInputGrad>(); grad != nullptr && grad->fp8)
     return {{factor_of(grad->dy, e5m2), factor_of(grad->weight, e4m3, true), grad->dx}};

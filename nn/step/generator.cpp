@@ -34,14 +34,7 @@ Generator::Generator(const Recipe& recipe, int capacity, const BackendFactory& m
     : built_(recipe, capacity), backend_(make_backend(built_.graph)) {}
 
 void Generator::set_weights(const ValueSource& weights) {
-  for (const Parameter& parameter : parameters()) {
-    for_each_block(
-        parameter, weights,
-        [&](std::int64_t first, std::span<const float> values) {
-          upload_block(*backend_, parameter.value, parameter.half, first, values);
-        },
-        std::launch::async);
-  }
+  for (const Parameter& parameter : parameters()) upload(*backend_, parameter, weights, std::launch::async);
 }
 
 std::vector<float> Generator::logits_after(std::span<const int> tokens, int first) {

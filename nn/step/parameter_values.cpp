@@ -59,10 +59,18 @@ Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
   return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
 }
 
-void upload_block(Backend& backend, const Tensor& value, const Tensor& half, std::int64_t first,
-                  std::span<const float> values) {
-  if (value) backend.write(block_of(value, first, values.size()), values.data());
-  if (half) backend.write(block_of(half, first, values.size()), to_half(values, half.type).data());
+void upload(Backend& backend, const Parameter& parameter, const ValueSource& source, std::launch reading,
+            std::vector<Tensor> more_copies) {
+  more_copies.insert(more_copies.begin(), {parameter.value, parameter.half});
+  const auto write = [&](std::int64_t first, std::span<const float> values) {
+    for (const Tensor& copy : more_copies) {
+      if (!copy) continue;
+      const Tensor block = block_of(copy, first, values.size());
+      copy.type == DType::f32 ? backend.write(block, values.data())
+                              : backend.write(block, to_half(values, copy.type).data());
+    }
+  };
+  for_each_block(parameter, source, write, reading);
 }
 
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values) {

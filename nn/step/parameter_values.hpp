@@ -26,9 +26,10 @@ void for_each_block(const Parameter& parameter, const ValueSource& source,
 
 // Returns the part of a parameter's tensor that a block of values covers.
 Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count);
-// Writes a block to a parameter's copies on the device, of which either may be absent.
-void upload_block(Backend& backend, const Tensor& value, const Tensor& half, std::int64_t first,
-                  std::span<const float> values);
+// Writes a parameter to its copies on the device, and to `more_copies`. Each copy is in f32 or 16 bits, or
+// absent.
+void upload(Backend& backend, const Parameter& parameter, const ValueSource& source, std::launch reading,
+            std::vector<Tensor> more_copies = {});
 
 // These reorder a block between the device's order (NHWC) and PyTorch's (NCHW).
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values);

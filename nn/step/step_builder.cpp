@@ -1,6 +1,5 @@
 #include "nn/step/step_builder.hpp"
 
-#include <algorithm>
 #include <map>
 #include <tuple>
 

@@ -80,15 +80,9 @@ void Trainer::set_weights(const ValueSource& weights, bool keeps_base) {
   for (const Parameter& parameter : keeps_base ? without_base(parameters()) : parameters()) {
     const bool keeps_unrounded = saves_weights_ && !parameter.value && !parameter.is_base;
     if (keeps_unrounded) unrounded_weights_.add(parameter, weights);
-    const Tensor average = step_.averaged(parameter.value);
-    for_each_block(
-        parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
-        [&](std::int64_t first, std::span<const float> values) {
-          upload_block(*backend_, parameter.value, parameter.half, first, values);
-          if (average != parameter.value)
-            upload_block(*backend_, average, step_.averaged(parameter.half), first, values);
-        },
-        std::launch::async);
+    const std::vector averages{step_.averaged(parameter.value), step_.averaged(parameter.half)};
+    upload(*backend_, parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
+           std::launch::async, averages[0] != parameter.value ? averages : std::vector<Tensor>());
   }
 }
 
@@ -161,10 +155,8 @@ HostValues Trainer::copy_moments(const ValueSource& moments) const {
 void Trainer::restore(const Snapshot& snapshot) {
   set_weights(snapshot.weights);
   for (const Parameter& parameter : parameters()) {
-    if (!snapshot.unaveraged || parameter.is_frozen) continue;
-    for_each_block(parameter, snapshot.unaveraged, [&](std::int64_t first, std::span<const float> values) {
-      upload_block(*backend_, parameter.value, parameter.half, first, values);
-    });
+    if (snapshot.unaveraged && !parameter.is_frozen)
+      upload(*backend_, parameter, snapshot.unaveraged, std::launch::deferred);
   }
   set_moments(step_.first_moments, snapshot.first_moments);
   set_moments(step_.second_moments, snapshot.second_moments);

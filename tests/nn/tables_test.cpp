@@ -48,9 +48,8 @@ TEST(CudaBuild, EveryOpHasACudaKernel) {
     for (const bool fuses : {true, false}) {
       OpGraph built(fuses ? op_case.prepared(0) : op_case, DType::bf16);
       for (const Op& op : fuse(built.graph, built.ops, {fuses, 132})) {
-        const bool goes_to_a_library =
-            op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearGelu, LinearAdd,
-                  LinearInputGrad, LinearWeightGrad, Attention, AttentionGrad>();
+        const bool goes_to_a_library = op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, FusedLinear,
+                                             LinearInputGrad, LinearWeightGrad, Attention, AttentionGrad>();
         EXPECT_TRUE(goes_to_a_library || cuda::kernel_table().contains(op.name())) << op.name();
       }
     }

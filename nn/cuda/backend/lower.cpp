@@ -66,8 +66,8 @@ class Lowering {
 
   LoweredOp lower(const Op& op) {
     std::optional<LoweredOp> product =
-        try_lower<Conv, ConvWithStats, ConvInputGrad, ConvWeightGrad, Linear, LinearRelu, LinearGelu,
-                  LinearAdd, LinearInputGrad, LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
+        try_lower<Conv, ConvWithStats, ConvInputGrad, ConvWeightGrad, Linear, FusedLinear, LinearInputGrad,
+                  LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
     if (product) return *product;
     if (op.is<Pause>()) return {};
     if (op.is<PluginCall>()) return lower_plugin_call(op.get<PluginCall>());
@@ -117,24 +117,22 @@ class Lowering {
         op.dy, op.x, op.dweight));
   }
 
-  LoweredOp lower_product(const Linear& op, bool relu = false, const Tensor& residual = {},
-                          const Tensor& activated = {}) {
-    return multiply({.rows = op.y.shape.pixels(),
-                     .inner = op.weight.shape.sample_size(),
-                     .columns = op.y.shape.c,
-                     .b_transposed = true,
-                     .relu = relu},
-                    {.a = op.x,
-                     .b = op.weight,
-                     .per_channel = op.bias,
-                     .result = op.y,
-                     .addend = residual,
-                     .activated = activated});
-  }
+  LoweredOp lower_product(const Linear& op) { return lower_product(FusedLinear{op}); }
 
-  LoweredOp lower_product(const LinearRelu& op) { return lower_product(op.linear, true); }
-  LoweredOp lower_product(const LinearGelu& op) { return lower_product(op.linear, false, {}, op.activated); }
-  LoweredOp lower_product(const LinearAdd& op) { return lower_product(op.linear, false, op.residual); }
+  LoweredOp lower_product(const FusedLinear& op) {
+    const auto& [x, weight, bias, y, fp8] = op.linear;
+    return multiply({.rows = y.shape.pixels(),
+                     .inner = weight.shape.sample_size(),
+                     .columns = y.shape.c,
+                     .b_transposed = true,
+                     .relu = op.relu},
+                    {.a = x,
+                     .b = weight,
+                     .per_channel = bias,
+                     .result = y,
+                     .addend = op.residual,
+                     .activated = op.activated});
+  }
 
   LoweredOp lower_product(const LinearInputGrad& op) {
     return multiply(

@@ -3,7 +3,6 @@
 // and blockIdx.x the pixels.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <type_traits>
 

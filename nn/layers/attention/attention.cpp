@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "nn/cpu/linalg.hpp"
-#include "nn/graph/attention_ops.hpp"
 #include "nn/layers/sequence_layers.hpp"
 #include "nn/layers/table.hpp"
 

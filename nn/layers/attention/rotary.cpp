@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numbers>
 
-#include "nn/graph/attention_ops.hpp"
 #include "nn/layers/sequence_layers.hpp"
 #include "nn/layers/table.hpp"
 

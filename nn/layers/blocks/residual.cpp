@@ -1,7 +1,6 @@
 // residual: adds the output of a list of layers to its input, or to the output of a shortcut.
 #include <fmt/format.h>
 
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

@@ -1,6 +1,5 @@
 // The CUDA kernel that adds two tensors, for where fusion has not joined the sum to another op.
 #include "nn/cuda/primitives/elementwise.cuh"
-#include "nn/graph/layer_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {

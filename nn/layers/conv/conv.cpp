@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "nn/cpu/linalg.hpp"
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
 

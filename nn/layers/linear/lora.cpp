@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "nn/cpu/linalg.hpp"
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

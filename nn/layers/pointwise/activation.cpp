@@ -4,7 +4,6 @@
 #include <array>
 #include <numbers>
 
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 
@@ -77,11 +76,6 @@ void activation_onnx(const Activation& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx_activation(op.kind, onnx.get(op.x), onnx));
 }
 
-void pad_activation(const Activation& op, Padding& padding) {
-  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
-  padding.emit(Activation{padding.input(op.x), padding.output(op.y), op.kind});
-}
-
 Pointwise activation_as_pointwise(const Activation& op) {
   return single_step(op.x, op.y, {static_cast<PointwiseStep::Kind>(op.kind)});
 }
@@ -92,7 +86,7 @@ const Registration activation_registration([] {
   register_op<Activation>({.cpu = activation_cpu,
                            .vjp = activation_vjp,
                            .onnx = activation_onnx,
-                           .pad = pad_activation,
+                           .pad = pad_each_channel<&Activation::x, &Activation::y>,
                            .as_pointwise = activation_as_pointwise});
   register_op<ActivationGrad>({.cpu = activation_grad_cpu});
 });

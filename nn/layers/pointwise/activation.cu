@@ -1,6 +1,5 @@
 // The CUDA kernels of the activations, for where fusion has not joined them to another op.
 #include "nn/cuda/primitives/elementwise.cuh"
-#include "nn/graph/layer_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {

@@ -1,6 +1,5 @@
 // The ops of a bias, which conv and linear use. On a GPU, fusion replaces them with the kernels of
 // nn/cuda/fused/scale_shift.cu and scale_shift_grad.cu.
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 
@@ -36,14 +35,11 @@ void add_bias_onnx(const AddBias& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.node("Add", {onnx.get(op.x), onnx.get_per_channel(op.bias)}));
 }
 
-void pad_add_bias(const AddBias& op, Padding& padding) {
-  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
-  padding.emit(AddBias{padding.input(op.x), padding.per_channel(op.bias), padding.output(op.y)});
-}
-
 const Registration bias_registration([] {
-  register_op<AddBias>(
-      {.cpu = add_bias_cpu, .vjp = add_bias_vjp, .onnx = add_bias_onnx, .pad = pad_add_bias});
+  register_op<AddBias>({.cpu = add_bias_cpu,
+                        .vjp = add_bias_vjp,
+                        .onnx = add_bias_onnx,
+                        .pad = pad_each_channel<&AddBias::x, &AddBias::bias, &AddBias::y>});
   register_op<BiasGrad>({.cpu = bias_grad_cpu});
 });
 

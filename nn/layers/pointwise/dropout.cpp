@@ -1,7 +1,6 @@
 // dropout: in training, zeroes each value with the probability `rate`, and scales up the others.
 // drop_path: in training, zeroes each whole sample with the probability `rate`, and scales up the others. At
 // the end of a residual branch, this is stochastic depth.
-#include "nn/core/random.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

@@ -1,5 +1,4 @@
 // The CUDA kernel of dropout.
-#include "nn/core/random.hpp"
 #include "nn/cuda/primitives/elementwise.cuh"
 
 namespace gputrain::nn::cuda {

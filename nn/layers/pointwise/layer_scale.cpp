@@ -44,17 +44,13 @@ void scale_channels_onnx(const ScaleChannels& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.node("Mul", {onnx.get(op.x), onnx.get_per_channel(op.scale)}));
 }
 
-void pad_scale_channels(const ScaleChannels& op, Padding& padding) {
-  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
-  padding.emit(ScaleChannels{padding.input(op.x), padding.per_channel(op.scale), padding.output(op.y)});
-}
-
 const Registration layer_scale_registration([] {
   register_layer("layer_scale", read_layer_scale);
-  register_op<ScaleChannels>({.cpu = scale_channels_cpu,
-                              .vjp = scale_channels_vjp,
-                              .onnx = scale_channels_onnx,
-                              .pad = pad_scale_channels});
+  register_op<ScaleChannels>(
+      {.cpu = scale_channels_cpu,
+       .vjp = scale_channels_vjp,
+       .onnx = scale_channels_onnx,
+       .pad = pad_each_channel<&ScaleChannels::x, &ScaleChannels::scale, &ScaleChannels::y>});
   register_op<ScaleChannelsGrad>({.cpu = scale_channels_grad_cpu});
 });
 

@@ -34,16 +34,11 @@ void pointwise_vjp(const Pointwise& op, Backward& backward) {
   backward.emit(PointwiseGrad{op, backward.grad(op.y), backward.new_grad(op.x)});
 }
 
-void pad_pointwise(const Pointwise& op, Padding& padding) {
-  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
-  padding.emit(Pointwise{padding.input(op.x), op.keys, padding.output(op.y), op.run});
-}
-
 // There is no ONNX exporter, since layers emit this op only in training.
 const Registration pointwise_registration([] {
   register_op<Pointwise>({.cpu = pointwise_cpu,
                           .vjp = pointwise_vjp,
-                          .pad = pad_pointwise,
+                          .pad = pad_each_channel<&Pointwise::x, &Pointwise::y>,
                           .as_pointwise = [](const Pointwise& op) { return op; }});
   register_op<PointwiseGrad>({.cpu = pointwise_grad_cpu});
 });

@@ -1,6 +1,5 @@
 // avg_pool and global_avg_pool: take the mean of each window, or of the whole image, channel by channel.
 #include "nn/cpu/windows.hpp"
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 
@@ -65,16 +64,13 @@ void avg_pool_onnx(const AvgPool& op, OnnxWriter& onnx) {
            onnx.node("AveragePool", {x}, OnnxWriter::with_window(op.window, {{"count_include_pad", 1}})));
 }
 
-void pad_avg_pool(const AvgPool& op, Padding& padding) {
-  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
-  padding.emit(AvgPool{padding.input(op.x), padding.output(op.y), op.window});
-}
-
 const Registration avg_pool_registration([] {
   register_layer("avg_pool", [](LayerOptions& options) { return avg_pool(read_pool_window(options)); });
   register_layer(global_avg_pool());
-  register_op<AvgPool>(
-      {.cpu = avg_pool_cpu, .vjp = avg_pool_vjp, .onnx = avg_pool_onnx, .pad = pad_avg_pool});
+  register_op<AvgPool>({.cpu = avg_pool_cpu,
+                        .vjp = avg_pool_vjp,
+                        .onnx = avg_pool_onnx,
+                        .pad = pad_each_channel<&AvgPool::x, &AvgPool::y>});
   register_op<AvgPoolGrad>({.cpu = avg_pool_grad_cpu});
 });
 

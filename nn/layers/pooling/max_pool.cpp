@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "nn/cpu/windows.hpp"
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 
@@ -64,15 +63,12 @@ void max_pool_onnx(const MaxPool& op, OnnxWriter& onnx) {
   onnx.set(op.y, onnx.node("MaxPool", {onnx.get(op.x)}, OnnxWriter::with_window(op.window)));
 }
 
-void pad_max_pool(const MaxPool& op, Padding& padding) {
-  if (!padding.is_padded(op.x)) return padding.emit_plain(op);
-  padding.emit(MaxPool{padding.input(op.x), padding.output(op.argmax), padding.output(op.y), op.window});
-}
-
 const Registration max_pool_registration([] {
   register_layer("max_pool", [](LayerOptions& options) { return max_pool(read_pool_window(options)); });
-  register_op<MaxPool>(
-      {.cpu = max_pool_cpu, .vjp = max_pool_vjp, .onnx = max_pool_onnx, .pad = pad_max_pool});
+  register_op<MaxPool>({.cpu = max_pool_cpu,
+                        .vjp = max_pool_vjp,
+                        .onnx = max_pool_onnx,
+                        .pad = pad_each_channel<&MaxPool::x, &MaxPool::argmax, &MaxPool::y>});
   register_op<MaxPoolGrad>({.cpu = max_pool_grad_cpu});
 });
 

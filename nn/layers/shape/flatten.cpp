@@ -1,6 +1,5 @@
 // flatten: makes each sample a vector. The layer itself only marks its value. If a later layer needs the
 // values in PyTorch's order, Builder::materialize_flatten emits the Transpose that this file implements.
-#include "nn/graph/layer_ops.hpp"
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

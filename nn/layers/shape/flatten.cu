@@ -1,6 +1,5 @@
 // The CUDA kernel that transposes each sample.
 #include "nn/cuda/primitives/common.cuh"
-#include "nn/graph/layer_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
