@@ -85,12 +85,7 @@ void mix_rows(const MixRows& op, const Context& ctx) {
   op.x.type == DType::i32 ? mix(ctx.data<int>(op.x)) : mix(ctx.data(op.x));
 }
 
-const Registration batch_kernels([] {
-  register_kernel(draw_mix_cpu);
-  register_kernel(mix_rows);
-  register_kernel(load_batch);
-  register_kernel(advance_rows);
-});
+const Registration batch_kernels([] { register_kernels(draw_mix_cpu, mix_rows, load_batch, advance_rows); });
 
 }  // namespace
 }  // namespace gputrain::nn::cpu

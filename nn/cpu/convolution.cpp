@@ -213,9 +213,7 @@ void conv_weight_grad_cpu(const ConvWeightGrad& op, const Context& ctx) {
 }
 
 const Registration convolution_kernels([] {
-  register_kernel(conv_cpu);
-  register_kernel(conv_input_grad_cpu);
-  register_kernel(conv_weight_grad_cpu);
+  register_kernels(conv_cpu, conv_input_grad_cpu, conv_weight_grad_cpu);
 });
 
 }  // namespace

@@ -22,10 +22,7 @@ void convert(const Convert& op, const Context& ctx) {
   }
 }
 
-const Registration copy_kernels([] {
-  register_kernel(clear);
-  register_kernel(convert);
-});
+const Registration copy_kernels([] { register_kernels(clear, convert); });
 
 }  // namespace
 }  // namespace gputrain::nn::cpu

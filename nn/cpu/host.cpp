@@ -21,10 +21,7 @@ void import_gradient(const ImportGradient& op, const Context& ctx) {
   *ctx.data<LossTotals>(op.totals) = {0, op.share};
 }
 
-const Registration host_kernels([] {
-  register_kernel(export_output);
-  register_kernel(import_gradient);
-});
+const Registration host_kernels([] { register_kernels(export_output, import_gradient); });
 
 }  // namespace
 }  // namespace gputrain::nn::cpu

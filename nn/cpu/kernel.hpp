@@ -71,6 +71,11 @@ void register_kernel(void (*kernel)(const Body&, const Context&), const std::str
   kernel_table().add(name, [kernel](const Op& op, const Context& ctx) { kernel(op.get<Body>(), ctx); });
 }
 
+template <class... Bodies>
+void register_kernels(void (*... kernels)(const Bodies&, const Context&)) {
+  (register_kernel(kernels), ...);
+}
+
 // The kernel of an op whose stages both back ends compile, as nn/objectives/dice.hpp has them.
 template <template <class> class Stage, class Body>
 void run_stages(const Body& op, const Context& ctx) {

@@ -85,13 +85,8 @@ void update(const Update& op, const Context& ctx) {
 }
 
 const Registration update_kernels([] {
-  register_kernel(run_loss);
-  register_kernel(run_exchange);
-  register_kernel(sum_squares);
-  register_kernel(begin_update);
-  register_kernel(update_statistics);
-  register_kernel(update_averages);
-  register_kernel(update);
+  register_kernels(run_loss, run_exchange, sum_squares, begin_update, update_statistics, update_averages,
+                   update);
 });
 
 }  // namespace

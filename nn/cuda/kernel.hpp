@@ -36,6 +36,11 @@ void register_kernel(void (*launcher)(const Body&, const Context&)) {
   register_kernel(Body::name, launcher);
 }
 
+template <class... Bodies>
+void register_kernels(void (*... launchers)(const Bodies&, const Context&)) {
+  (register_kernel(launchers), ...);
+}
+
 // Converts `count` values of a 16-bit type to f32.
 void widen(const void* values, DType type, float* result, std::int64_t count, cudaStream_t stream);
 

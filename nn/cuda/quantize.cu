@@ -74,8 +74,7 @@ __global__ __launch_bounds__(128) void quantize(unsigned rows, unsigned packs, c
 
 void launch_find_largest(const FindLargest& op, const Context& ctx) {
   const std::int64_t packs = op.x.size() / 8;
-  launch(find_largest, one_thread_each(ceil_div<std::int64_t>(packs, 8)), ctx.stream, packs,
-         ctx.data<Bf16Pack>(op.x), ctx.data(op.largest));
+  launch(find_largest, one_thread_each(ceil_div<std::int64_t>(packs, 8)), ctx, packs, op.x, op.largest);
 }
 
 void launch_quantize(const Quantize& op, const Context& ctx) {
@@ -83,15 +82,11 @@ void launch_quantize(const Quantize& op, const Context& ctx) {
   const dim3 threads{8, 16};
   const bool is_e4m3 = (op.y ? op.y : op.transposed).type == DType::e4m3;
   launch(is_e4m3 ? quantize<__NV_E4M3> : quantize<__NV_E5M2>,
-         {ceil_div(packs, threads.x) * ceil_div(rows, 16 * threads.y), threads}, ctx.stream, rows, packs,
-         ctx.data<Bf16Pack>(op.x), ctx.data(op.largest), ctx.data(op.scale), ctx.data<uint2>(op.y),
-         ctx.data<uint4>(op.transposed));
+         {ceil_div(packs, threads.x) * ceil_div(rows, 16 * threads.y), threads}, ctx, rows, packs, op.x,
+         op.largest, op.scale, op.y, op.transposed);
 }
 
-const Registration quantize_kernels([] {
-  register_kernel(launch_find_largest);
-  register_kernel(launch_quantize);
-});
+const Registration quantize_kernels([] { register_kernels(launch_find_largest, launch_quantize); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -91,7 +91,6 @@ __global__ void depthwise_pixel_weight_grad(PackPerThread work, unsigned workers
 
 template <class T, int V>
 LibraryKernel by_pixels(const Convolution& conv) {
-  using Values = Pack<T, V>;
   const std::size_t weight_bytes = conv.weight.size() * sizeof(float);
   const unsigned packs = conv.x.c / V;
   if (conv.direction == Convolution::weight_gradient) {
@@ -99,9 +98,8 @@ LibraryKernel by_pixels(const Convolution& conv) {
     const int workers = std::clamp<std::int64_t>((1 << 18) / per_worker, 1, conv.y.pixels());
     return {workers * weight_bytes, [=](const Operands& operands, cudaStream_t stream) {
               launch(depthwise_pixel_weight_grad<T, V>, one_thread_each(workers * per_worker), stream,
-                     PackPerThread{conv.x, conv.y, conv.window, packs}, workers,
-                     static_cast<Values*>(operands.b), static_cast<Values*>(operands.a),
-                     static_cast<Pack<float, V>*>(operands.workspace));
+                     PackPerThread{conv.x, conv.y, conv.window, packs}, workers, operands.b, operands.a,
+                     operands.workspace);
               sum_depthwise_gradients(conv, workers, operands, stream);
             }};
   }
@@ -110,8 +108,8 @@ LibraryKernel by_pixels(const Convolution& conv) {
   return {weight_bytes, [=](const Operands& operands, cudaStream_t stream) {
             stage_depthwise_weight(conv, false, operands, stream);
             launch(backwards ? depthwise_pixel<T, V, true> : depthwise_pixel<T, V, false>,
-                   one_thread_each(work.result.size() / V), stream, work, static_cast<Values*>(operands.a),
-                   static_cast<Pack<float, V>*>(operands.workspace), static_cast<Values*>(operands.result));
+                   one_thread_each(work.result.size() / V), stream, work, operands.a, operands.workspace,
+                   operands.result);
           }};
 }
 
@@ -121,15 +119,14 @@ void stage_depthwise_weight(const Convolution& conv, bool flips, const Operands&
                             cudaStream_t stream) {
   dispatch_type(conv.type, [&]<class T>() {
     launch(stage_weight<T>, one_thread_each(conv.weight.size()), stream, conv.window.area(), conv.x.c, flips,
-           static_cast<T*>(operands.b), static_cast<float*>(operands.workspace));
+           operands.b, operands.workspace);
   });
 }
 
 void sum_depthwise_gradients(const Convolution& conv, int count, const Operands& operands,
                              cudaStream_t stream) {
   const ColumnReduction columns{static_cast<unsigned>(count), static_cast<unsigned>(conv.weight.size())};
-  launch(sum_gradients, columns.grid(), stream, columns, conv.x.c, static_cast<float*>(operands.workspace),
-         static_cast<float*>(operands.result));
+  launch(sum_gradients, columns.grid(), stream, columns, conv.x.c, operands.workspace, operands.result);
 }
 
 LibraryKernel depthwise_by_pixels(const Convolution& conv) {

@@ -256,8 +256,6 @@ Grid strip_grid(Index threads) {
 
 template <class T, int K, int S>
 LibraryKernel by_strips(const Convolution& conv) {
-  using Values = Pack<T, Geometry<K, S>::channels>;
-  using Floats = Pack<float, Geometry<K, S>::channels>;
   const std::size_t weight_bytes = conv.weight.size() * sizeof(float);
   const Extent& pad = conv.window.padding;
   Strips strips = cut_into_strips<K, S>(conv.x, conv.y, pad, {0, 0}, {conv.y.h, conv.y.w});
@@ -268,8 +266,7 @@ LibraryKernel by_strips(const Convolution& conv) {
     Grid grid = strip_grid(Index{workers} * strips.packs);
     grid.may_start_early = false;
     return {workers * weight_bytes, [=](const Operands& operands, cudaStream_t stream) {
-              launch(kernel, grid, stream, strips, workers, static_cast<Values*>(operands.b),
-                     static_cast<Values*>(operands.a), static_cast<Floats*>(operands.workspace));
+              launch(kernel, grid, stream, strips, workers, operands.b, operands.a, operands.workspace);
               sum_depthwise_gradients(conv, workers, operands, stream);
             }};
   }
@@ -286,9 +283,8 @@ LibraryKernel by_strips(const Convolution& conv) {
   }
   return {weight_bytes, [=](const Operands& operands, cudaStream_t stream) {
             stage_depthwise_weight(conv, flips, operands, stream);
-            launch(kernel, strip_grid(strips.count() * strips.packs), stream, strips,
-                   static_cast<Values*>(operands.a), static_cast<Floats*>(operands.workspace),
-                   static_cast<Values*>(operands.result));
+            launch(kernel, strip_grid(strips.count() * strips.packs), stream, strips, operands.a,
+                   operands.workspace, operands.result);
           }};
 }
 

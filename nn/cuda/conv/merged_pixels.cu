@@ -76,12 +76,12 @@ LibraryKernel through_merged_pixels(const Convolution& conv, const Convolution& 
               inner.result = operands.workspace;
               kernel.launch(inner, stream);
               return launch(sum_merged_gradient, one_thread_each(conv.weight.size()), stream, taps,
-                            static_cast<const float*>(inner.result), static_cast<float*>(operands.result));
+                            inner.result, operands.result);
             }
             inner.b = operands.workspace;
             dispatch_type(conv.type, [&]<class T>() {
-              launch(merge_weight<T>, one_thread_each(merged.weight.size()), stream, taps,
-                     static_cast<const T*>(operands.b), static_cast<T*>(inner.b));
+              launch(merge_weight<T>, one_thread_each(merged.weight.size()), stream, taps, operands.b,
+                     inner.b);
             });
             kernel.launch(inner, stream);
           }};

@@ -50,20 +50,15 @@ void launch_unfold(const Unfold& op, const Context& ctx) {
   dispatch_type(op.y.type, [&]<class T>() {
     const unsigned packs = op.y.shape.c / 8;
     const Grid by_row{static_cast<unsigned>(op.y.shape.n * op.y.shape.h), {packs, ceil_div(32U, packs)}};
-    launch(unfold<T>, by_row, ctx.stream, op.x.shape, op.y.shape, op.window, ctx.data<T>(op.x),
-           ctx.data<Pack<T, 8>>(op.y));
+    launch(unfold<T>, by_row, ctx, op.x.shape, op.y.shape, op.window, op.x, op.y);
   });
 }
 
 void launch_fold(const Fold& op, const Context& ctx) {
-  launch(fold, one_thread_each(op.y.size()), ctx.stream, op.y.size(), op.x.shape, op.y.shape, op.block,
-         ctx.data(op.x), ctx.data(op.y));
+  launch(fold, one_thread_each(op.y.size()), ctx, op.y.size(), op.x.shape, op.y.shape, op.block, op.x, op.y);
 }
 
-const Registration unfold_kernels([] {
-  register_kernel(launch_unfold);
-  register_kernel(launch_fold);
-});
+const Registration unfold_kernels([] { register_kernels(launch_unfold, launch_fold); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -67,27 +67,21 @@ __global__ __launch_bounds__(block_threads) void pool_chain(ChannelTiles<V> tile
 }
 
 void launch_apply_chain(const ApplyChain& op, const Context& ctx) {
-  dispatch_pack(op.y.type, op.y.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.y.shape);
-    launch(apply_chain<T, V>, tiles.elementwise_grid(loads_in_flight), ctx.stream, tiles,
-           ChainInput<T, V>::of(op.chain, op.y.shape, ctx), ctx.data<Pack<T, V>>(op.residual),
-           ctx.data<Pack<T, V>>(op.y));
+  dispatch_tiles(op.y.type, op.y.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(apply_chain<T, V>, tiles.elementwise_grid(loads_in_flight), ctx, tiles,
+           ChainInput<T, V>::of(op.chain, op.y.shape, ctx), op.residual, op.y);
   });
 }
 
 void launch_pool_chain(const PoolChain& op, const Context& ctx) {
-  dispatch_pack(op.y.type, op.y.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.y.shape);
-    launch(pool_chain<T, V>, tiles.elementwise_grid(1), ctx.stream, tiles,
+  dispatch_tiles(op.y.type, op.y.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(pool_chain<T, V>, tiles.elementwise_grid(1), ctx, tiles,
            ChainInput<T, V>::of(op.chain, op.chain.head.x.shape, ctx), op.y.shape, op.block, op.takes_max,
-           ctx.data<Pack<std::uint8_t, V>>(op.argmax), ctx.data<Pack<T, V>>(op.y));
+           op.argmax, op.y);
   });
 }
 
-const Registration chain_kernels([] {
-  register_kernel(launch_apply_chain);
-  register_kernel(launch_pool_chain);
-});
+const Registration chain_kernels([] { register_kernels(launch_apply_chain, launch_pool_chain); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

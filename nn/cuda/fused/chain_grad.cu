@@ -116,30 +116,24 @@ __global__ __launch_bounds__(block_threads,
 }
 
 void launch_chain_sums(const ChainSums& op, const Context& ctx) {
-  dispatch_pack(op.upstream.type(), op.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.shape);
-    launch(chain_sums<T, V>, tiles.reduction_grid(op.partials), ctx.stream, tiles,
-           ChainInput<T, V>::of(op.chain, op.shape, ctx), UpstreamInput<T, V>::of(op.upstream, ctx),
-           ctx.data<Pack<float, V>>(op.mean), ctx.data<Pack<T, V>>(op.total_dy), ctx.data<Pack<T, V>>(op.dx),
-           ctx.data(op.partials));
+  dispatch_tiles(op.upstream.type(), op.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(chain_sums<T, V>, tiles.reduction_grid(op.partials), ctx, tiles,
+           ChainInput<T, V>::of(op.chain, op.shape, ctx), UpstreamInput<T, V>::of(op.upstream, ctx), op.mean,
+           op.total_dy, op.dx, op.partials);
   });
 }
 
 // A thread takes several rounds of pixels, to make up for loading five values for each of its channels.
 void launch_chain_input_grad(const ChainInputGrad& op, const Context& ctx) {
-  dispatch_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.dx.shape);
+  dispatch_tiles(op.dx.type, op.dx.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
     const int rounds = op.dx.size() >= 1 << 23 ? 4 : 1;
-    launch(chain_input_grad<T, V>, tiles.elementwise_grid(rounds * pixels_in_flight), ctx.stream, tiles,
+    launch(chain_input_grad<T, V>, tiles.elementwise_grid(rounds * pixels_in_flight), ctx, tiles,
            ChainInput<T, V>::of(op.chain, op.dx.shape, ctx), UpstreamInput<T, V>::of(op.upstream, ctx),
-           ctx.data<Pack<float, V>>(op.coefficients), ctx.data<Pack<T, V>>(op.dx));
+           op.coefficients, op.dx);
   });
 }
 
-const Registration chain_grad_kernels([] {
-  register_kernel(launch_chain_sums);
-  register_kernel(launch_chain_input_grad);
-});
+const Registration chain_grad_kernels([] { register_kernels(launch_chain_sums, launch_chain_input_grad); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

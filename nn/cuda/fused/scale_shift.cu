@@ -88,33 +88,27 @@ __global__ __launch_bounds__(block_threads) void scale_shift_pool(ChannelTiles<V
 }
 
 void launch_scale_shift(const ScaleShift& op, const Context& ctx) {
-  dispatch_pack(op.y.type, op.y.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.y.shape);
+  dispatch_tiles(op.y.type, op.y.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
     launch(op.residual.x ? scale_shift<T, V, true> : scale_shift<T, V, false>,
-           tiles.elementwise_grid(loads_in_flight), ctx.stream, tiles, AffineInput<T, V>::of(op.main, ctx),
-           AffineInput<T, V>::of(op.residual, ctx), op.relu, ctx.data<std::uint8_t>(op.mask),
-           ctx.data<Pack<T, V>>(op.y));
+           tiles.elementwise_grid(loads_in_flight), ctx, tiles, AffineInput<T, V>::of(op.main, ctx),
+           AffineInput<T, V>::of(op.residual, ctx), op.relu, op.mask, op.y);
   });
 }
 
 void launch_scale_shift_pool(const ScaleShiftPool& op, const Context& ctx) {
   const int side = std::max(op.window.kernel.h, op.window.kernel.w);
-  dispatch_pack(op.y.type, op.y.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.y.shape);
+  dispatch_tiles(op.y.type, op.y.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
     const PoolOutputs<T, V> out{ctx.data<Pack<std::uint8_t, V>>(op.argmax), ctx.data<std::uint8_t>(op.mask),
                                 ctx.data<Pack<T, V>>(op.x_at_max), ctx.data<Pack<T, V>>(op.y)};
     launch(side <= 2   ? scale_shift_pool<T, V, 2>
            : side == 3 ? scale_shift_pool<T, V, 3>
                        : scale_shift_pool<T, V, 0>,
-           tiles.elementwise_grid(1), ctx.stream, tiles, AffineInput<T, V>::of(op.main, ctx), op.main.x.shape,
+           tiles.elementwise_grid(1), ctx, tiles, AffineInput<T, V>::of(op.main, ctx), op.main.x.shape,
            op.y.shape, op.window, op.relu, out);
   });
 }
 
-const Registration scale_shift_kernels([] {
-  register_kernel(launch_scale_shift);
-  register_kernel(launch_scale_shift_pool);
-});
+const Registration scale_shift_kernels([] { register_kernels(launch_scale_shift, launch_scale_shift_pool); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -165,24 +165,19 @@ __global__ void column_sums(ColumnReduction columns, const T* x, float* sums) {
 }
 
 void launch_gradient_sums(const GradientSums& op, const Context& ctx) {
-  dispatch_pack(op.dy.type, op.dy.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.dy.shape);
+  dispatch_tiles(op.dy.type, op.dy.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
     using Values = Pack<T, V>;
     const SumInputs<T, V> in{ctx.data<Values>(op.dy), ctx.data<Values>(op.other_dy), ctx.data<Values>(op.x),
                              ctx.data<std::uint8_t>(op.mask), ctx.data<Pack<float, V>>(op.mean)};
     launch(op.other_dy ? gradient_sums<T, V, true> : gradient_sums<T, V, false>,
-           tiles.reduction_grid(op.partials), ctx.stream, tiles, in, ctx.data<Values>(op.dz),
-           ctx.data(op.partials));
+           tiles.reduction_grid(op.partials), ctx, tiles, in, op.dz, op.partials);
   });
 }
 
 void launch_norm_input_grad(const NormInputGrad& op, const Context& ctx) {
-  dispatch_pack(op.dx.type, op.dx.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.dx.shape);
-    using Values = Pack<T, V>;
-    launch(norm_input_grad<T, V>, tiles.elementwise_grid(loads_in_flight), ctx.stream, tiles,
-           ctx.data<Values>(op.dy), ctx.data<std::uint8_t>(op.mask), ctx.data<Values>(op.x),
-           ctx.data<Pack<float, V>>(op.coefficients), ctx.data<Values>(op.dx));
+  dispatch_tiles(op.dx.type, op.dx.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(norm_input_grad<T, V>, tiles.elementwise_grid(loads_in_flight), ctx, tiles, op.dy, op.mask, op.x,
+           op.coefficients, op.dx);
   });
 }
 
@@ -204,26 +199,22 @@ void launch_pooled_input_grad(const PooledInputGrad& op, const Context& ctx) {
                                           ctx.data<Pack<std::uint8_t, V>>(op.argmax),
                                           ctx.data<Pack<float, V>>(op.coefficients),
                                           ctx.data<Values>(op.dx)};
-    if (!by_cells)
-      return launch(pooled_input_grad<T, V>, tiles.elementwise_grid(1), ctx.stream, tiles, operands);
+    if (!by_cells) return launch(pooled_input_grad<T, V>, tiles.elementwise_grid(1), ctx, tiles, operands);
     launch(window.kernel.h == 2 ? pooled_input_grad_by_cells<T, V, 2> : pooled_input_grad_by_cells<T, V, 3>,
-           tiles.elementwise_grid(1), ctx.stream, tiles, cells, operands);
+           tiles.elementwise_grid(1), ctx, tiles, cells, operands);
   });
 }
 
 void launch_column_sums(const ColumnSums& op, const Context& ctx) {
   const ColumnReduction columns{static_cast<unsigned>(op.x.shape.pixels()),
                                 static_cast<unsigned>(op.x.shape.c)};
-  dispatch_type(op.x.type, [&]<class T>() {
-    launch(column_sums<T>, columns.grid(), ctx.stream, columns, ctx.data<T>(op.x), ctx.data(op.sums));
-  });
+  dispatch_type(op.x.type,
+                [&]<class T>() { launch(column_sums<T>, columns.grid(), ctx, columns, op.x, op.sums); });
 }
 
 const Registration scale_shift_grad_kernels([] {
-  register_kernel(launch_gradient_sums);
-  register_kernel(launch_norm_input_grad);
-  register_kernel(launch_pooled_input_grad);
-  register_kernel(launch_column_sums);
+  register_kernels(launch_gradient_sums, launch_norm_input_grad, launch_pooled_input_grad,
+                   launch_column_sums);
 });
 
 }  // namespace

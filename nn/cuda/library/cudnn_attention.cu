@@ -25,13 +25,11 @@ __global__ void dropout_seed(const RandomKey* keys, int stream, std::int64_t* se
 }  // namespace
 
 void prepare_attention(const Attention& op, const AttentionExtras& extras, const Context& ctx) {
-  if (op.keys)
-    launch(dropout_seed, {1, 1}, ctx.stream, ctx.data<RandomKey>(op.keys), op.spec.stream,
-           extras.seed_and_offset);
+  if (op.keys) launch(dropout_seed, {1, 1}, ctx, op.keys, op.spec.stream, extras.seed_and_offset);
   if (!op.positions) return;
   dispatch_type(op.qkv.type, [&]<class T>() {
-    launch(document_bias<T>, {static_cast<unsigned>(op.positions.size()), block_threads}, ctx.stream, op.spec,
-           ctx.data<int>(op.positions), static_cast<T*>(extras.bias));
+    launch(document_bias<T>, {static_cast<unsigned>(op.positions.size()), block_threads}, ctx, op.spec,
+           op.positions, extras.bias);
   });
 }
 

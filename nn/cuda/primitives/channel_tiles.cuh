@@ -89,6 +89,13 @@ struct ChannelTiles {
   }
 };
 
+// Calls visit<T, V>(tiles) with the C++ type, the widest pack and the tiles of such a tensor.
+template <class Visit>
+void dispatch_tiles(DType type, const Shape& shape, Visit visit) {
+  dispatch_pack(type, shape.c,
+                [&]<class T, int V>() { visit.template operator()<T, V>(ChannelTiles<V>::of(shape)); });
+}
+
 // Adds up the sums of a block of a sample_grid, and stores `factor` times each. Every thread of the block
 // must call this.
 template <class T, int V>

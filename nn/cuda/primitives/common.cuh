@@ -144,7 +144,7 @@ unsigned resident_threads(Kernel kernel, unsigned block) {
   return blocks * block * device_attribute(cudaDevAttrMultiProcessorCount);
 }
 
-// Launches a kernel that begins with await_earlier_kernels().
+// Launches a kernel that begins with await_earlier_kernels(). A void* argument takes its parameter's type.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream, Arguments... arguments) {
   cudaFuncAttributes compiled{};
@@ -157,7 +157,22 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{grid.blocks, grid.threads, 0, stream, &overlap, starts_early ? 1U : 0U};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "to launch a kernel");
+  check(cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...), "to launch a kernel");
+}
+
+template <class Parameter, class Argument>
+auto resolve_argument(const Argument& argument, const Context& ctx) {
+  if constexpr (std::is_same_v<Argument, Tensor>) {
+    return ctx.data<std::remove_pointer_t<Parameter>>(argument);
+  } else {
+    return argument;
+  }
+}
+
+// Launches on the context's stream. A Tensor argument becomes its address, which is null if it is absent.
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Grid& grid, const Context& ctx, Arguments... arguments) {
+  launch(kernel, grid, ctx.stream, resolve_argument<Parameters>(arguments, ctx)...);
 }
 
 template <class Body>

@@ -43,8 +43,8 @@ void launch_elementwise(const Context& ctx, const Formula& formula, const Tensor
   dispatch_pack(y.type, y.size(), [&]<class T, int V>() {
     ElementwiseInputs<T, V, count> packs{};
     for (int i = 0; i < count; ++i) packs.tensors[i] = ctx.data<Pack<T, V>>(tensors[i]);
-    launch(elementwise<T, T, V, count, Formula>, one_thread_each(y.size() / V), ctx.stream, y.size() / V,
-           formula, packs, ctx.data<Pack<T, V>>(y));
+    launch(elementwise<T, T, V, count, Formula>, one_thread_each(y.size() / V), ctx, y.size() / V, formula,
+           packs, y);
   });
 }
 

@@ -26,8 +26,7 @@ template <bool Spreads>
 void launch_add_pixels(const Context& ctx, const Tensor& source, const Tensor& result, const Window& window,
                        float factor) {
   dispatch_windows(source, result, window, [&]<class T, int V>(const Grid& grid, const PackPerThread& work) {
-    launch(add_pixels<T, V, Spreads>, grid, ctx.stream, work, factor, ctx.data<Pack<T, V>>(source),
-           ctx.data<Pack<T, V>>(result));
+    launch(add_pixels<T, V, Spreads>, grid, ctx, work, factor, source, result);
   });
 }
 

@@ -124,9 +124,9 @@ void launch_load_batch(const LoadBatch& op, const Context& ctx) {
   const Grid grid{{static_cast<unsigned>(shape.n), static_cast<unsigned>(std::min<std::int64_t>(parts, 16))},
                   block_threads};
   const auto load = [&]<class Stored, class T>(const Stored* stored, T* inputs) {
-    launch(load_batch<Stored, T>, grid, ctx.stream, op.sampling, ctx.data<Cursor>(op.cursor),
+    launch(load_batch<Stored, T>, grid, ctx, op.sampling, op.cursor,
            Transfer<Stored, T>{stored, ctx.data(op.input_normalization), inputs, shape}, labels, targets,
-           ctx.data<RandomKey>(op.keys), ctx.data(op.row_mask), ctx.data<StepTimes>(op.times));
+           op.keys, op.row_mask, op.times);
   };
   if (op.inputs.type == DType::i32)
     return load(ctx.data<const int>(op.stored_inputs), ctx.data<int>(op.inputs));
@@ -138,12 +138,11 @@ void launch_load_batch(const LoadBatch& op, const Context& ctx) {
 }
 
 void launch_advance_rows(const AdvanceRows& op, const Context& ctx) {
-  launch(advance_rows, {1, 1}, ctx.stream, ctx.data<Cursor>(op.cursor), op.rows);
+  launch(advance_rows, {1, 1}, ctx, op.cursor, op.rows);
 }
 
 void launch_draw_mix(const DrawMix& op, const Context& ctx) {
-  launch(store_mix_draw, {1, 1}, ctx.stream, op.sampling, ctx.data<Cursor>(op.cursor), op.image,
-         ctx.data<MixDraw>(op.draw));
+  launch(store_mix_draw, {1, 1}, ctx, op.sampling, op.cursor, op.image, op.draw);
 }
 
 void launch_mix_rows(const MixRows& op, const Context& ctx) {
@@ -152,18 +151,12 @@ void launch_mix_rows(const MixRows& op, const Context& ctx) {
       std::min<std::int64_t>(ceil_div<std::int64_t>(shape.sample_size(), 4 * block_threads), 16);
   const Grid grid{{static_cast<unsigned>(shape.n), static_cast<unsigned>(parts)}, block_threads};
   const auto* draw = ctx.data<MixDraw>(op.draw);
-  if (op.x.type == DType::i32)
-    return launch(mix_rows<int, float>, grid, ctx.stream, draw, ctx.data<int>(op.x), shape, ctx.data(op.y));
-  dispatch_type(op.y.type, [&]<class T>() {
-    launch(mix_rows<T, T>, grid, ctx.stream, draw, ctx.data<T>(op.x), shape, ctx.data<T>(op.y));
-  });
+  if (op.x.type == DType::i32) return launch(mix_rows<int, float>, grid, ctx, draw, op.x, shape, op.y);
+  dispatch_type(op.y.type, [&]<class T>() { launch(mix_rows<T, T>, grid, ctx, draw, op.x, shape, op.y); });
 }
 
 const Registration batch_kernels([] {
-  register_kernel(launch_load_batch);
-  register_kernel(launch_advance_rows);
-  register_kernel(launch_draw_mix);
-  register_kernel(launch_mix_rows);
+  register_kernels(launch_load_batch, launch_advance_rows, launch_draw_mix, launch_mix_rows);
 });
 
 }  // namespace

@@ -26,10 +26,7 @@ void launch_convert(const Convert& op, const Context& ctx) {
   });
 }
 
-const Registration copy_kernels([] {
-  register_kernel(launch_clear);
-  register_kernel(launch_convert);
-});
+const Registration copy_kernels([] { register_kernels(launch_clear, launch_convert); });
 
 }  // namespace
 

@@ -29,23 +29,19 @@ __global__ void import_gradient(Shape shape, float share, const float* host_grad
 
 void launch_export_output(const ExportOutput& op, const Context& ctx) {
   dispatch_type(op.output.type, [&]<class T>() {
-    launch(export_output<T>, one_thread_each(op.output.size()), ctx.stream, op.output.shape,
-           ctx.data<T>(op.output), ctx.data(op.normalization), ctx.data(op.host_output));
+    launch(export_output<T>, one_thread_each(op.output.size()), ctx, op.output.shape, op.output,
+           op.normalization, op.host_output);
   });
 }
 
 void launch_import_gradient(const ImportGradient& op, const Context& ctx) {
   dispatch_type(op.doutput.type, [&]<class T>() {
-    launch(import_gradient<T>, one_thread_each(op.doutput.size()), ctx.stream, op.doutput.shape, op.share,
-           ctx.data(op.host_gradient), ctx.data(op.normalization), ctx.data<OptimizerState>(op.state),
-           ctx.data<LossTotals>(op.totals), ctx.data<T>(op.doutput));
+    launch(import_gradient<T>, one_thread_each(op.doutput.size()), ctx, op.doutput.shape, op.share,
+           op.host_gradient, op.normalization, op.state, op.totals, op.doutput);
   });
 }
 
-const Registration host_kernels([] {
-  register_kernel(launch_export_output);
-  register_kernel(launch_import_gradient);
-});
+const Registration host_kernels([] { register_kernels(launch_export_output, launch_import_gradient); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -101,9 +101,8 @@ Grid per_segment(const Tensor& segments) {
 }
 
 void launch_sum_squares(const SumSquares& op, const Context& ctx) {
-  launch(sum_squares, {static_cast<unsigned>(op.sums.size()), segment_threads}, ctx.stream,
-         ctx.data<Segment>(op.segments), op.segments.shape.n, ctx.data<Quad>(op.gradients),
-         ctx.data(op.sums));
+  launch(sum_squares, {static_cast<unsigned>(op.sums.size()), segment_threads}, ctx, op.segments,
+         op.segments.shape.n, op.gradients, op.sums);
 }
 
 void launch_time_exchange(const TimeExchange& op, const Context& ctx) {
@@ -115,21 +114,20 @@ void launch_exchange(const Exchange& op, const Context& ctx) {
 }
 
 void launch_begin_update(const BeginUpdate& op, const Context& ctx) {
-  launch(begin_update, {1, block_threads}, ctx.stream, op.rule, ctx.data<LossTotals>(op.totals),
-         ctx.data(op.squares), op.squares ? op.squares.size() : 0, ctx.data<OptimizerState>(op.state),
-         ctx.data<Cursor>(op.cursor), ctx.data<StepRecord>(op.records), ctx.data<UpdateFactors>(op.factors));
+  launch(begin_update, {1, block_threads}, ctx, op.rule, op.totals, op.squares,
+         op.squares ? op.squares.size() : 0, op.state, op.cursor, op.records, op.factors);
 }
 
 void launch_update_statistics(const UpdateStatistics& op, const Context& ctx) {
-  launch(update_statistics, one_thread_each(op.running.size()), ctx.stream, op.running.size(),
-         ctx.data(op.momenta), ctx.data<UpdateFactors>(op.factors), ctx.data(op.batch), ctx.data(op.running));
+  launch(update_statistics, one_thread_each(op.running.size()), ctx, op.running.size(), op.momenta,
+         op.factors, op.batch, op.running);
 }
 
 void launch_update_averages(const UpdateAverages& op, const Context& ctx) {
   const std::int64_t quads = op.values.size() / 4;
   dispatch_type(op.half_averages.type, [&]<class T>() {
-    launch(update_averages<T>, one_thread_each(quads), ctx.stream, quads, ctx.data<UpdateFactors>(op.factors),
-           ctx.data<Quad>(op.values), ctx.data<Quad>(op.averages), ctx.data<Pack<T, 4>>(op.half_averages));
+    launch(update_averages<T>, one_thread_each(quads), ctx, quads, op.factors, op.values, op.averages,
+           op.half_averages);
   });
 }
 
@@ -141,8 +139,7 @@ void launch_update(const Update& op, const Context& ctx) {
                                  ctx.data<Quad>(op.first_moments),
                                  ctx.data<Quad>(op.second_moments),
                                  ctx.data<Pack<T, 4>>(op.half_weights)};
-    launch(update<T>, per_segment(op.segments), ctx.stream, ctx.data<Segment>(op.segments),
-           ctx.data<UpdateFactors>(op.factors), bucket, ctx.data<StepTimes>(op.times));
+    launch(update<T>, per_segment(op.segments), ctx, op.segments, op.factors, bucket, op.times);
   });
 }
 
@@ -150,14 +147,8 @@ void launch_update(const Update& op, const Context& ctx) {
 void launch_loss(const BlockLoss& op, const Context& ctx) { kernel_table().at(op.loss.formula)(op, ctx); }
 
 const Registration update_kernels([] {
-  register_kernel(launch_loss);
-  register_kernel(launch_sum_squares);
-  register_kernel(launch_time_exchange);
-  register_kernel(launch_exchange);
-  register_kernel(launch_begin_update);
-  register_kernel(launch_update_statistics);
-  register_kernel(launch_update_averages);
-  register_kernel(launch_update);
+  register_kernels(launch_loss, launch_sum_squares, launch_time_exchange, launch_exchange,
+                   launch_begin_update, launch_update_statistics, launch_update_averages, launch_update);
 });
 
 }  // namespace

@@ -277,7 +277,7 @@ AttentionArguments<T> arguments_of(const AttentionGrad& grad, const Context& ctx
 void launch_attention(const Attention& op, const Context& ctx) {
   dispatch_type(op.y.type, [&]<class T>() {
     const auto in = arguments_of<T>({op}, ctx);
-    launch(attention<T>, in.grid(op.y.shape.n, op.spec.heads), ctx.stream, in);
+    launch(attention<T>, in.grid(op.y.shape.n, op.spec.heads), ctx, in);
   });
 }
 
@@ -285,17 +285,13 @@ void launch_attention_grad(const AttentionGrad& op, const Context& ctx) {
   dispatch_type(op.dy.type, [&]<class T>() {
     const auto in = arguments_of<T>(op, ctx);
     const Grid by_queries = in.grid(op.dy.shape.n, in.spec.heads);
-    launch(attention_dots<T>, {{by_queries.blocks.x, by_queries.blocks.y}, by_queries.threads}, ctx.stream,
-           in);
-    launch(attention_query_grad<T>, by_queries, ctx.stream, in);
-    launch(attention_key_grad<T>, in.grid(op.dy.shape.n, in.spec.kv_heads), ctx.stream, in);
+    launch(attention_dots<T>, {{by_queries.blocks.x, by_queries.blocks.y}, by_queries.threads}, ctx, in);
+    launch(attention_query_grad<T>, by_queries, ctx, in);
+    launch(attention_key_grad<T>, in.grid(op.dy.shape.n, in.spec.kv_heads), ctx, in);
   });
 }
 
-const Registration attention_kernels([] {
-  register_kernel(launch_attention);
-  register_kernel(launch_attention_grad);
-});
+const Registration attention_kernels([] { register_kernels(launch_attention, launch_attention_grad); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -54,23 +54,20 @@ __global__ void cached_attention(AttentionSpec spec, int capacity, const T* qkv,
 
 void launch_store_in_cache(const StoreInCache& op, const Context& ctx) {
   dispatch_type(op.qkv.type, [&]<class T>() {
-    launch(store_in_cache<T>, {static_cast<unsigned>(op.positions.size()), block_threads}, ctx.stream,
-           op.qkv.shape.c, op.cache.shape.c, ctx.data<T>(op.qkv), ctx.data<int>(op.positions),
-           ctx.data<T>(op.cache));
+    launch(store_in_cache<T>, {static_cast<unsigned>(op.positions.size()), block_threads}, ctx,
+           op.qkv.shape.c, op.cache.shape.c, op.qkv, op.positions, op.cache);
   });
 }
 
 void launch_cached_attention(const CachedAttention& op, const Context& ctx) {
   dispatch_type(op.qkv.type, [&]<class T>() {
-    launch(cached_attention<T>, {static_cast<unsigned>(op.scores.shape.n), 2 * block_threads}, ctx.stream,
-           op.spec, op.cache.shape.n, ctx.data<T>(op.qkv), ctx.data<int>(op.positions), ctx.data<T>(op.cache),
-           ctx.data(op.scores), ctx.data<T>(op.y));
+    launch(cached_attention<T>, {static_cast<unsigned>(op.scores.shape.n), 2 * block_threads}, ctx, op.spec,
+           op.cache.shape.n, op.qkv, op.positions, op.cache, op.scores, op.y);
   });
 }
 
 const Registration cached_attention_kernels([] {
-  register_kernel(launch_store_in_cache);
-  register_kernel(launch_cached_attention);
+  register_kernels(launch_store_in_cache, launch_cached_attention);
 });
 
 }  // namespace

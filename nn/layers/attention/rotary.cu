@@ -52,8 +52,8 @@ void launch_rotate(const Rotate& op, const Context& ctx) {
     Rotation rotation{Index(shape.pixels()), unsigned(shape.w), unsigned(op.heads), unsigned(shape.c / V),
                       unsigned(op.frequencies.size() / V)};
     std::ranges::copy(op.frequencies, rotation.frequencies);
-    launch(rotate<T, V>, one_thread_each(shape.pixels() * rotation.half_packs), ctx.stream, rotation,
-           ctx.data<int>(op.positions), ctx.data<Pack<T, V>>(op.qkv));
+    launch(rotate<T, V>, one_thread_each(shape.pixels() * rotation.half_packs), ctx, rotation, op.positions,
+           op.qkv);
   });
 }
 

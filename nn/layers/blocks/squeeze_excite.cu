@@ -50,23 +50,17 @@ __global__ __launch_bounds__(block_threads) void gate_grad(ChannelTiles<V> tiles
 
 void launch_gate(const CustomOp& op, const Context& ctx) {
   const Shape& shape = op["x"].shape;
-  dispatch_pack(op["x"].type, shape.c, [&]<class T, int V>() {
-    using Values = Pack<T, V>;
-    const auto tiles = ChannelTiles<V>::of(shape);
-    launch(apply_gate<T, V>, tiles.elementwise_grid(loads_in_flight), ctx.stream, tiles,
-           shape.sample_size() / V, ctx.data<Values>(op["x"]), ctx.data<Values>(op["gate"]),
-           ctx.data<Values>(op["y"]));
+  dispatch_tiles(op["x"].type, shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(apply_gate<T, V>, tiles.elementwise_grid(loads_in_flight), ctx, tiles, shape.sample_size() / V,
+           op["x"], op["gate"], op["y"]);
   });
 }
 
 void launch_gate_grad(const CustomOp& op, const Context& ctx) {
   const Shape& shape = op["x"].shape;
-  dispatch_pack(op["x"].type, shape.c, [&]<class T, int V>() {
-    using Values = Pack<T, V>;
-    const auto tiles = ChannelTiles<V>::of(shape);
-    launch(gate_grad<T, V>, tiles.sample_grid(shape.n), ctx.stream, tiles, shape.h * shape.w,
-           ctx.data<Values>(op["x"]), ctx.data<Values>(op["dy"]), ctx.data<Values>(op["gate"]),
-           ctx.data<Values>(op["dx"]), ctx.data<T>(op["dgate"]));
+  dispatch_tiles(op["x"].type, shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(gate_grad<T, V>, tiles.sample_grid(shape.n), ctx, tiles, shape.h * shape.w, op["x"], op["dy"],
+           op["gate"], op["dx"], op["dgate"]);
   });
 }
 

@@ -85,15 +85,15 @@ __global__ __launch_bounds__(block_threads) void embedding_grad(Index count, uns
 
 void launch_find_positions(const CustomOp& op, const Context& ctx) {
   const Shape& shape = op["tokens"].shape;
-  launch(find_positions, {static_cast<unsigned>(shape.n), 32}, ctx.stream, shape.w,
-         op.attribute<int>("end_token"), ctx.data<int>(op["tokens"]), ctx.data<int>(op["positions"]));
+  launch(find_positions, {static_cast<unsigned>(shape.n), 32}, ctx, shape.w, op.attribute<int>("end_token"),
+         op["tokens"], op["positions"]);
 }
 
 void launch_embedding(const CustomOp& op, const Context& ctx) {
   const Tensor& y = op["y"];
   dispatch_pack(y.type, y.shape.c, [&]<class T, int V>() {
-    launch(embedding<T, V>, one_thread_each(y.size() / V), ctx.stream, y.size() / V, y.shape.c / V,
-           ctx.data<int>(op["indices"]), ctx.data<Pack<T, V>>(op["table"]), ctx.data<Pack<T, V>>(y));
+    launch(embedding<T, V>, one_thread_each(y.size() / V), ctx, y.size() / V, y.shape.c / V, op["indices"],
+           op["table"], y);
   });
 }
 
@@ -103,8 +103,8 @@ void launch_embedding_grad(const CustomOp& op, const Context& ctx) {
   const Grid grid{{std::min<unsigned>(row_owners, op["dtable"].shape.n), ceil_div(width, block_threads)},
                   block_threads};
   dispatch_type(dy.type, [&]<class T>() {
-    launch(embedding_grad<T>, grid, ctx.stream, dy.shape.pixels(), width, op.attribute<int>("padding_index"),
-           ctx.data<int>(op["indices"]), ctx.data<T>(dy), ctx.data(op["dtable"]));
+    launch(embedding_grad<T>, grid, ctx, dy.shape.pixels(), width, op.attribute<int>("padding_index"),
+           op["indices"], dy, op["dtable"]);
   });
 }
 

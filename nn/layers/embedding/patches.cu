@@ -23,10 +23,8 @@ __global__ void add_positions(Index packs, unsigned size, unsigned prefix, const
 void launch_add_positions(const CustomOp& op, const Context& ctx) {
   const Tensor& y = op["y"];
   dispatch_pack(y.type, y.shape.c, [&]<class T, int V>() {
-    launch(add_positions<T, V>, one_thread_each(y.size() / V), ctx.stream, y.size() / V,
-           y.shape.sample_size() / V, op["token"] ? y.shape.c / V : 0, ctx.data<Pack<T, V>>(op["x"]),
-           ctx.data<Pack<float, V>>(op["token"]), ctx.data<Pack<float, V>>(op["positions"]),
-           ctx.data<Pack<T, V>>(y));
+    launch(add_positions<T, V>, one_thread_each(y.size() / V), ctx, y.size() / V, y.shape.sample_size() / V,
+           op["token"] ? y.shape.c / V : 0, op["x"], op["token"], op["positions"], y);
   });
 }
 

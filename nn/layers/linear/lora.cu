@@ -18,8 +18,8 @@ __global__ void place_block(Shape from, Shape to, int first_row, int first_colum
 void launch_place_block(const CustomOp& op, const Context& ctx) {
   const Tensor &x = op["x"], &y = op["y"];
   dispatch_type(y.type, [&]<class T>() {
-    launch(place_block<T>, one_thread_each(y.size()), ctx.stream, x.shape, y.shape, op.attribute<int>("row"),
-           op.attribute<int>("column"), op.attribute<float>("scale"), ctx.data<T>(x), ctx.data<T>(y));
+    launch(place_block<T>, one_thread_each(y.size()), ctx, x.shape, y.shape, op.attribute<int>("row"),
+           op.attribute<int>("column"), op.attribute<float>("scale"), x, y);
   });
 }
 

@@ -61,12 +61,10 @@ __global__ __launch_bounds__(block_threads) void glu(ChannelTiles<V> tiles,
 template <bool IsGradient, class Body>
 void launch_glu_kernel(const Body& op, const Tensor& dy, const Tensor& result, const Context& ctx) {
   const Shape half = op.x.shape.with_channels(op.x.shape.c / 2);
-  dispatch_pack(result.type, half.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(half);
+  dispatch_tiles(result.type, half, [&]<class T, int V>(ChannelTiles<V> tiles) {
     // With more pixels for each thread, fewer threads contend for `largest`.
-    launch(glu<T, V, IsGradient>, tiles.elementwise_grid(glu_pixels_in_flight * (op.largest ? 8 : 1)),
-           ctx.stream, tiles, op.run, ctx.data<Pack<T, V>>(op.x), ctx.data<Pack<T, V>>(dy),
-           ctx.data<Pack<T, V>>(result), ctx.data(op.largest));
+    launch(glu<T, V, IsGradient>, tiles.elementwise_grid(glu_pixels_in_flight * (op.largest ? 8 : 1)), ctx,
+           tiles, op.run, op.x, dy, result, op.largest);
   });
 }
 
@@ -75,10 +73,7 @@ void launch_glu_grad(const GluGrad& op, const Context& ctx) {
   launch_glu_kernel<true>(op, op.dy, op.dx, ctx);
 }
 
-const Registration mlp_kernels([] {
-  register_kernel(launch_glu);
-  register_kernel(launch_glu_grad);
-});
+const Registration mlp_kernels([] { register_kernels(launch_glu, launch_glu_grad); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

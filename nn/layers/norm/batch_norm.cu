@@ -106,10 +106,8 @@ __global__ void finish_norm_grad(ColumnReduction columns, const float* partials,
 }
 
 void launch_batch_stats(const BatchStats& op, const Context& ctx) {
-  dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
-    const auto tiles = ChannelTiles<V>::of(op.x.shape);
-    launch(batch_stats<T, V>, tiles.reduction_grid(op.partials), ctx.stream, tiles,
-           ctx.data<Pack<T, V>>(op.x), ctx.data(op.partials));
+  dispatch_tiles(op.x.type, op.x.shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+    launch(batch_stats<T, V>, tiles.reduction_grid(op.partials), ctx, tiles, op.x, op.partials);
   });
 }
 
@@ -117,8 +115,8 @@ void launch_weigh_stats(const WeighStats& op, const Context& ctx) {
   const ColumnReduction columns = ColumnReduction::of_partials(op.partials);
   const auto pixels = static_cast<double>(op.norm.x.shape.pixels());
   dispatch_type(op.norm.x.type, [&]<class T>() {
-    launch(weigh_stats<T>, columns.grid(), ctx.stream, columns, ctx.data(op.partials), ctx.data<T>(op.norm.x),
-           pixels, pixels / op.norm.pixels_of_all_ranks, ctx.data<double>(op.terms));
+    launch(weigh_stats<T>, columns.grid(), ctx, columns, op.partials, op.norm.x, pixels,
+           pixels / op.norm.pixels_of_all_ranks, op.terms);
   });
 }
 
@@ -132,8 +130,7 @@ void launch_finish_norm(const FinishNorm& op, const Context& ctx) {
                               norm.share,           static_cast<float>(norm.pixels_measured())};
   const bool is_synchronized = norm.pixels_of_all_ranks > 0;
   dispatch_type(norm.x.type, [&]<class T>() {
-    launch(finish_norm<T>, columns.grid(), ctx.stream, columns,
-           is_synchronized ? nullptr : ctx.data(op.partials),
+    launch(finish_norm<T>, columns.grid(), ctx, columns, is_synchronized ? nullptr : ctx.data(op.partials),
            op.sums_are_shifted ? ctx.data<T>(norm.x) : nullptr,
            is_synchronized ? ctx.data<double>(op.partials) : nullptr, channels);
   });
@@ -142,16 +139,13 @@ void launch_finish_norm(const FinishNorm& op, const Context& ctx) {
 void launch_finish_norm_grad(const FinishNormGrad& op, const Context& ctx) {
   const ColumnReduction columns = ColumnReduction::of_partials(op.partials);
   // An infinite number of pixels drops the terms that come from the batch's statistics.
-  launch(finish_norm_grad, columns.grid(), ctx.stream, columns, ctx.data(op.partials), ctx.data(op.saved),
-         op.pixels > 0 ? static_cast<float>(op.pixels) : INFINITY, op.share, ctx.data(op.dgamma),
-         ctx.data(op.dbeta), ctx.data(op.coefficients));
+  launch(finish_norm_grad, columns.grid(), ctx, columns, op.partials, op.saved,
+         op.pixels > 0 ? static_cast<float>(op.pixels) : INFINITY, op.share, op.dgamma, op.dbeta,
+         op.coefficients);
 }
 
 const Registration batch_norm_kernels([] {
-  register_kernel(launch_batch_stats);
-  register_kernel(launch_weigh_stats);
-  register_kernel(launch_finish_norm);
-  register_kernel(launch_finish_norm_grad);
+  register_kernels(launch_batch_stats, launch_weigh_stats, launch_finish_norm, launch_finish_norm_grad);
 });
 
 }  // namespace

@@ -173,10 +173,9 @@ template <class Pass>
 void launch_reductions(const CustomOp& op, const Context& ctx, const Pass& pass) {
   const Groups groups = Groups::of(op);
   const unsigned blocks = groups.samples * groups.chunks_per_sample * ceil_div(groups.channels, warp_size);
-  launch(sum_chunks<Pass>, {blocks, {warp_size, warps_per_block}}, ctx.stream, groups, pass,
-         ctx.data(op["chunk_sums"]));
+  launch(sum_chunks<Pass>, {blocks, {warp_size, warps_per_block}}, ctx, groups, pass, op["chunk_sums"]);
   launch(average_groups<Pass>, one_thread_each(std::int64_t{groups.samples} * groups.per_sample * warp_size),
-         ctx.stream, groups, pass, ctx.data(op["chunk_sums"]));
+         ctx, groups, pass, op["chunk_sums"]);
 }
 
 void launch_group_norm(const CustomOp& op, const Context& ctx) {
@@ -198,8 +197,7 @@ void launch_group_norm_grad(const CustomOp& op, const Context& ctx) {
         op, ctx, BackwardPass<T>{ctx.data<T>(op["x"]), ctx.data<T>(op["dy"]), weight, stats, group_means});
   });
   const ColumnReduction columns = ColumnReduction::of_partials(op["chunk_sums"]);
-  launch(sum_parameter_grads, columns.grid(), ctx.stream, columns, ctx.data(op["chunk_sums"]),
-         ctx.data(op["dbias"]), ctx.data(op["dweight"]));
+  launch(sum_parameter_grads, columns.grid(), ctx, columns, op["chunk_sums"], op["dbias"], op["dweight"]);
   if (op["dx"])
     launch_elementwise(ctx, GroupNormGradFormula{Groups::of(op), stats, group_means, weight}, op["dx"],
                        op["x"], op["dy"]);

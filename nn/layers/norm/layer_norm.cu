@@ -198,9 +198,8 @@ __global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(Nor
 void launch_layer_norm(const LayerNorm& op, const Context& ctx) {
   dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
     const LaneGroups groups = LaneGroups::of(op.x.shape, V);
-    launch(layer_norm<T, V>, groups.grid(), ctx.stream, groups, ctx.data<Pack<T, V>>(op.x),
-           ctx.data<Pack<float, V>>(op.weight), ctx.data<Pack<float, V>>(op.bias), op.eps, op.is_rms,
-           ctx.data<float2>(op.stats), ctx.data<Pack<T, V>>(op.y));
+    launch(layer_norm<T, V>, groups.grid(), ctx, groups, op.x, op.weight, op.bias, op.eps, op.is_rms,
+           op.stats, op.y);
   });
 }
 
@@ -214,7 +213,7 @@ void launch_layer_norm_sums(const LayerNormSums& op, const Context& ctx) {
                     {across, LayerNormSums::threads / across},
                     false};
     using Values = Pack<T, V>;
-    launch(layer_norm_sums<T, V>, grid, ctx.stream,
+    launch(layer_norm_sums<T, V>, grid, ctx,
            NormGradArguments<T, V>{ctx.data<Values>(op.forward.x), ctx.data<Values>(op.dy),
                                    ctx.data<Values>(op.other_dx), ctx.data<Pack<float, V>>(op.forward.weight),
                                    ctx.data<float2>(op.forward.stats), ctx.data<Values>(op.dx),
@@ -222,10 +221,7 @@ void launch_layer_norm_sums(const LayerNormSums& op, const Context& ctx) {
   });
 }
 
-const Registration layer_norm_kernels([] {
-  register_kernel(launch_layer_norm);
-  register_kernel(launch_layer_norm_sums);
-});
+const Registration layer_norm_kernels([] { register_kernels(launch_layer_norm, launch_layer_norm_sums); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

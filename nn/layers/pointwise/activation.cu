@@ -22,10 +22,7 @@ void launch_activation_grad(const ActivationGrad& op, const Context& ctx) {
   launch_elementwise(ctx, ActivationGradFormula{op.kind}, op.dx, op.saved, op.dy);
 }
 
-const Registration activation_kernels([] {
-  register_kernel(launch_activation);
-  register_kernel(launch_activation_grad);
-});
+const Registration activation_kernels([] { register_kernels(launch_activation, launch_activation_grad); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -25,10 +25,8 @@ __global__ __launch_bounds__(block_threads) void mean_of_image(ChannelTiles<V> t
 void launch_avg_pool(const AvgPool& op, const Context& ctx) {
   const Shape& shape = op.x.shape;
   if (op.window.tiles() && op.window.kernel == Extent{shape.h, shape.w} && op.window.area() > 16) {
-    return dispatch_pack(op.x.type, shape.c, [&]<class T, int V>() {
-      const auto tiles = ChannelTiles<V>::of(shape);
-      launch(mean_of_image<T, V>, tiles.sample_grid(shape.n), ctx.stream, tiles, op.window.area(),
-             ctx.data<Pack<T, V>>(op.x), ctx.data<T>(op.y));
+    return dispatch_tiles(op.x.type, shape, [&]<class T, int V>(ChannelTiles<V> tiles) {
+      launch(mean_of_image<T, V>, tiles.sample_grid(shape.n), ctx, tiles, op.window.area(), op.x, op.y);
     });
   }
   sum_windows(ctx, op.x, op.y, op.window, 1 / static_cast<float>(op.window.area()));
@@ -38,10 +36,7 @@ void launch_avg_pool_grad(const AvgPoolGrad& op, const Context& ctx) {
   spread_windows(ctx, op.dy, op.dx, op.window, 1 / static_cast<float>(op.window.area()));
 }
 
-const Registration avg_pool_kernels([] {
-  register_kernel(launch_avg_pool);
-  register_kernel(launch_avg_pool_grad);
-});
+const Registration avg_pool_kernels([] { register_kernels(launch_avg_pool, launch_avg_pool_grad); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

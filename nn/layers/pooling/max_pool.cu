@@ -41,22 +41,17 @@ __global__ void max_pool_grad(PackPerThread work, const Pack<T, V>* dy, const Pa
 
 void launch_max_pool(const MaxPool& op, const Context& ctx) {
   dispatch_windows(op.x, op.y, op.window, [&]<class T, int V>(const Grid& grid, const PackPerThread& work) {
-    launch(max_pool<T, V>, grid, ctx.stream, work, ctx.data<Pack<T, V>>(op.x),
-           ctx.data<Pack<int, V>>(op.argmax), ctx.data<Pack<T, V>>(op.y));
+    launch(max_pool<T, V>, grid, ctx, work, op.x, op.argmax, op.y);
   });
 }
 
 void launch_max_pool_grad(const MaxPoolGrad& op, const Context& ctx) {
   dispatch_windows(op.dy, op.dx, op.window, [&]<class T, int V>(const Grid& grid, const PackPerThread& work) {
-    launch(max_pool_grad<T, V>, grid, ctx.stream, work, ctx.data<Pack<T, V>>(op.dy),
-           ctx.data<Pack<int, V>>(op.argmax), ctx.data<Pack<T, V>>(op.dx));
+    launch(max_pool_grad<T, V>, grid, ctx, work, op.dy, op.argmax, op.dx);
   });
 }
 
-const Registration max_pool_kernels([] {
-  register_kernel(launch_max_pool);
-  register_kernel(launch_max_pool_grad);
-});
+const Registration max_pool_kernels([] { register_kernels(launch_max_pool, launch_max_pool_grad); });
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -42,8 +42,8 @@ void launch_join(const Context& ctx, const ChannelRange& a, const ChannelRange& 
       return WordRange<Word>{ctx.data<Word>(range.tensor) + range.first / per_word, range.count / per_word,
                              range.tensor.shape.c / per_word};
     };
-    launch(join_channels<Word>, one_thread_each(y.size() / per_word), ctx.stream, y.size() / per_word,
-           y.shape.c / per_word, a.tensor.shape.pixels(), in_words(a), in_words(b), ctx.data<Word>(y));
+    launch(join_channels<Word>, one_thread_each(y.size() / per_word), ctx, y.size() / per_word,
+           y.shape.c / per_word, a.tensor.shape.pixels(), in_words(a), in_words(b), y);
   };
   if (all_bits % 16 == 0) return with(uint4{});
   if (all_bits % 8 == 0) return with(uint2{});

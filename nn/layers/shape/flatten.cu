@@ -16,8 +16,8 @@ __global__ void transpose(Index count, unsigned sample_size, unsigned rows, cons
 // A host's batches are transposed too, so the type may also be u8 or i32. The latter moves as f32.
 void launch_transpose(const Transpose& op, const Context& ctx) {
   const auto move = [&]<class T>() {
-    launch(transpose<T>, one_thread_each(op.y.size()), ctx.stream, op.y.size(), op.y.shape.sample_size(),
-           op.rows, ctx.data<T>(op.x), ctx.data<T>(op.y));
+    launch(transpose<T>, one_thread_each(op.y.size()), ctx, op.y.size(), op.y.shape.sample_size(), op.rows,
+           op.x, op.y);
   };
   if (op.y.type == DType::u8) return move.operator()<std::uint8_t>();
   dispatch_type(op.y.type, move);

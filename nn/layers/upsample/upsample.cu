@@ -24,8 +24,7 @@ __global__ void bilinear(Bilinear formula, const Pack<T, V>* x, Pack<T, V>* y) {
 void launch_bilinear(const CustomOp& op, const Context& ctx) {
   const Tensor& y = op["y"];
   dispatch_pack(y.type, y.shape.c, [&]<class T, int V>() {
-    launch(bilinear<T, V>, one_thread_each(y.size() / V), ctx.stream, Bilinear::of(op),
-           ctx.data<Pack<T, V>>(op["x"]), ctx.data<Pack<T, V>>(y));
+    launch(bilinear<T, V>, one_thread_each(y.size() / V), ctx, Bilinear::of(op), op["x"], y);
   });
 }
 
