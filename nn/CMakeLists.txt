@@ -33,7 +33,7 @@ if(GPUTRAIN_HAS_CUDA)
   gputrain_join_kernels(elementwise_objectives objectives/elementwise/*.cpp)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS cuda/*.cpp)
   set_source_files_properties(${kernels} PROPERTIES
-    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -Wno-deprecated-gpu-targets)
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "--extended-lambda;-Wno-deprecated-gpu-targets")
   add_library(gputrain_cuda_archive STATIC ${kernels} ${sources})
   target_link_libraries(gputrain_cuda_archive PUBLIC gputrain_nn CUDA::cudart_static CUDA::cublasLt gputrain_cudnn)
   set_source_files_properties(cuda/library/cudnn_attention.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

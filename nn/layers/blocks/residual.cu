@@ -4,12 +4,9 @@
 namespace gputrain::nn::cuda {
 namespace {
 
-struct AddFormula {
-  __device__ float operator()(Index, float a, float b) const { return a + b; }
-};
-
 void launch_add(const Add& op, const Context& ctx) {
-  launch_elementwise(ctx, AddFormula{}, op.y, op.a, op.b);
+  launch_elementwise(
+      ctx, [] __device__(Index, float a, float b) { return a + b; }, op.y, op.a, op.b);
 }
 
 const Registration residual_kernels([] { register_kernel(launch_add); });

@@ -146,29 +146,6 @@ __global__ void sum_parameter_grads(ColumnReduction columns, const float* chunk_
   dweight[columns.column()] = sums.y;
 }
 
-struct GroupNormFormula {
-  Groups groups;
-  const float2* stats;
-  const float *weight, *bias;
-
-  __device__ float operator()(Index i, float x) const {
-    const Place at(groups, i);
-    return normalized(x, stats[at.group]) * weight[at.channel] + bias[at.channel];
-  }
-};
-
-struct GroupNormGradFormula {
-  Groups groups;
-  const float2 *stats, *group_means;
-  const float* weight;
-
-  __device__ float operator()(Index i, float x, float dy) const {
-    const Place at(groups, i);
-    const float2 means = group_means[at.group];
-    return (dy * weight[at.channel] - means.x - normalized(x, stats[at.group]) * means.y) * stats[at.group].y;
-  }
-};
-
 template <class Pass>
 void launch_reductions(const CustomOp& op, const Context& ctx, const Pass& pass) {
   const Groups groups = Groups::of(op);
@@ -183,9 +160,12 @@ void launch_group_norm(const CustomOp& op, const Context& ctx) {
   dispatch_type(op["x"].type, [&]<class T>() {
     launch_reductions(op, ctx, ForwardPass<T>{ctx.data<T>(op["x"]), stats, op.attribute<float>("eps")});
   });
-  launch_elementwise(ctx,
-                     GroupNormFormula{Groups::of(op), stats, ctx.data(op["weight"]), ctx.data(op["bias"])},
-                     op["y"], op["x"]);
+  const float *weight = ctx.data(op["weight"]), *bias = ctx.data(op["bias"]);
+  const auto formula = [groups = Groups::of(op), stats, weight, bias] __device__(Index i, float x) {
+    const Place at(groups, i);
+    return normalized(x, stats[at.group]) * weight[at.channel] + bias[at.channel];
+  };
+  launch_elementwise(ctx, formula, op["y"], op["x"]);
 }
 
 void launch_group_norm_grad(const CustomOp& op, const Context& ctx) {
@@ -198,9 +178,13 @@ void launch_group_norm_grad(const CustomOp& op, const Context& ctx) {
   });
   const ColumnReduction columns = ColumnReduction::of_partials(op["chunk_sums"]);
   launch(sum_parameter_grads, columns.grid(), ctx, columns, op["chunk_sums"], op["dbias"], op["dweight"]);
-  if (op["dx"])
-    launch_elementwise(ctx, GroupNormGradFormula{Groups::of(op), stats, group_means, weight}, op["dx"],
-                       op["x"], op["dy"]);
+  const auto formula = [groups = Groups::of(op), stats, group_means, weight] __device__(Index i, float x,
+                                                                                        float dy) {
+    const Place at(groups, i);
+    const float2 means = group_means[at.group];
+    return (dy * weight[at.channel] - means.x - normalized(x, stats[at.group]) * means.y) * stats[at.group].y;
+  };
+  if (op["dx"]) launch_elementwise(ctx, formula, op["dx"], op["x"], op["dy"]);
 }
 
 const Registration group_norm_kernels([] {

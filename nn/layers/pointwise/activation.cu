@@ -4,22 +4,16 @@
 namespace gputrain::nn::cuda {
 namespace {
 
-struct ActivationFormula {
-  ActivationKind kind;
-  __device__ float operator()(Index, float x) const { return activate(kind, x); }
-};
-
-struct ActivationGradFormula {
-  ActivationKind kind;
-  __device__ float operator()(Index, float saved, float dy) const { return dy * derivative(kind, saved); }
-};
-
 void launch_activation(const Activation& op, const Context& ctx) {
-  launch_elementwise(ctx, ActivationFormula{op.kind}, op.y, op.x);
+  const auto formula = [kind = op.kind] __device__(Index, float x) { return activate(kind, x); };
+  launch_elementwise(ctx, formula, op.y, op.x);
 }
 
 void launch_activation_grad(const ActivationGrad& op, const Context& ctx) {
-  launch_elementwise(ctx, ActivationGradFormula{op.kind}, op.dx, op.saved, op.dy);
+  const auto formula = [kind = op.kind] __device__(Index, float saved, float dy) {
+    return dy * derivative(kind, saved);
+  };
+  launch_elementwise(ctx, formula, op.dx, op.saved, op.dy);
 }
 
 const Registration activation_kernels([] { register_kernels(launch_activation, launch_activation_grad); });

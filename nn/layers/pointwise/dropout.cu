@@ -4,21 +4,15 @@
 namespace gputrain::nn::cuda {
 namespace {
 
-struct DropoutFormula {
-  const RandomKey* keys;
-  Index sample_size;
-  int stream;
-  float rate;
-
-  __device__ float operator()(Index i, float x) const {
+void launch_dropout(const CustomOp& op, const Context& ctx) {
+  const RandomKey* keys = ctx.data<RandomKey>(op["keys"]);
+  const Index sample_size = op["x"].shape.sample_size();
+  const auto stream = op.attribute<int>("stream");
+  const auto rate = op.attribute<float>("rate");
+  const auto formula = [keys, sample_size, stream, rate] __device__(Index i, float x) {
     const bool is_dropped = keys[i / sample_size].at(stream).at(i % sample_size).uniform() < rate;
     return x * (is_dropped ? 0 : 1 / (1 - rate));
-  }
-};
-
-void launch_dropout(const CustomOp& op, const Context& ctx) {
-  const DropoutFormula formula{ctx.data<RandomKey>(op["keys"]), Index(op["x"].shape.sample_size()),
-                               op.attribute<int>("stream"), op.attribute<float>("rate")};
+  };
   launch_elementwise(ctx, formula, op["y"], op["x"]);
 }
 
