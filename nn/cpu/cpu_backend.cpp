@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "nn/cpu/kernel.hpp"
-#include "nn/graph/host_ops.hpp"
 #include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn {

@@ -1,6 +1,5 @@
 // The CPU kernels that exchange outputs and gradients with the program that embeds gputrain.
 #include "nn/cpu/kernel.hpp"
-#include "nn/graph/host_ops.hpp"
 
 namespace gputrain::nn::cpu {
 namespace {

@@ -101,9 +101,6 @@ ActivationKind read_activation(const LayerOptions& options, const std::string& k
                                const std::string& fallback);
 OnnxWriter::Name onnx_activation(ActivationKind kind, const OnnxWriter::Name& x, OnnxWriter& onnx);
 
-// Reads the options that max_pool and avg_pool share.
-Window read_pool_window(LayerOptions& options);
-
 Value add_bias(Builder& builder, const Tensor& x, const Parameter& bias);
 
 // Returns a parameter with one value for each channel.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "nn/graph/fused_ops.hpp"
-#include "nn/graph/host_ops.hpp"
 
 namespace gputrain::nn {
 namespace {

@@ -3,7 +3,6 @@
 #include <map>
 #include <tuple>
 
-#include "nn/graph/host_ops.hpp"
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/mixing.hpp"
 #include "nn/graph/step_ops.hpp"

@@ -10,7 +10,6 @@
 
 #include "nn/cuda/backend/capture.hpp"
 #include "nn/cuda/backend/lower.hpp"
-#include "nn/graph/host_ops.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
 #include "nn/passes/recompute.hpp"

@@ -6,7 +6,6 @@
 
 #include "nn/cuda/conv/depthwise.hpp"
 #include "nn/cuda/conv/merged_pixels.hpp"
-#include "nn/graph/host_ops.hpp"
 #include "nn/graph/plugin_call.hpp"
 #include "nn/passes/fuse.hpp"
 

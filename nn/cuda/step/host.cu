@@ -1,6 +1,5 @@
 // The CUDA kernels that exchange outputs and gradients with the program that embeds gputrain.
 #include "nn/cuda/primitives/common.cuh"
-#include "nn/graph/host_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {

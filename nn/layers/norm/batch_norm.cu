@@ -1,5 +1,5 @@
 // The CUDA kernels that compute a batch norm's statistics, and the sums of its gradient. The passes over the
-// activations are shared with other layers, in nn/cuda/fused/scale_shift.cu and scale_shift_grad.cu.
+// activations are shared with other layers, in nn/cuda/fused/scale_shift.cu.
 #include "nn/cuda/primitives/channel_tiles.cuh"
 
 namespace gputrain::nn::cuda {

@@ -1,5 +1,5 @@
 // The ops of a bias, which conv and linear use. On a GPU, fusion replaces them with the kernels of
-// nn/cuda/fused/scale_shift.cu and scale_shift_grad.cu.
+// nn/cuda/fused/scale_shift.cu.
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

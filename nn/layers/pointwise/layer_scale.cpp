@@ -1,5 +1,5 @@
 // layer_scale: multiplies each channel by a learnt value. On a GPU, fusion replaces it with the kernels of
-// nn/cuda/fused/chain.cu and chain_grad.cu.
+// nn/cuda/fused/chain.cu.
 #include "nn/layers/layers.hpp"
 #include "nn/layers/table.hpp"
 

@@ -1,5 +1,5 @@
 // The op for a run of pointwise steps. On a GPU, fusion replaces it with the kernels of
-// nn/cuda/fused/chain.cu and chain_grad.cu.
+// nn/cuda/fused/chain.cu.
 #include "nn/layers/table.hpp"
 
 namespace gputrain::nn {
