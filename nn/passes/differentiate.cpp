@@ -8,11 +8,6 @@
 
 namespace gputrain::nn {
 
-Registry<Vjp>& vjp_table() {
-  static Registry<Vjp> table("vjp");
-  return table;
-}
-
 Backward::Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
                    const Tensor& doutput, const Tensor& input, bool accumulates)
     : graph_(graph) {

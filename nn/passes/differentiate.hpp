@@ -69,6 +69,9 @@ class Backward {
 // An op's vjp (vector-Jacobian product) emits the ops that compute its operands' gradients from those of its
 // outputs.
 using Vjp = std::function<void(const Op&, Backward&)>;
-Registry<Vjp>& vjp_table();
+inline Registry<Vjp>& vjp_table() {
+  static Registry<Vjp> table("vjp");
+  return table;
+}
 
 }  // namespace gputrain::nn

@@ -28,11 +28,6 @@ bool can_join(const Op& before, const Pointwise& op) {
 
 }  // namespace
 
-Registry<std::function<Pointwise(const Op&)>>& pointwise_table() {
-  static Registry<std::function<Pointwise(const Op&)>> table("pointwise form");
-  return table;
-}
-
 void join_pointwise(Forward& forward) {
   std::map<int, int> readers{{forward.output.buffer, 1}};
   for (const Op& op : forward.ops) {

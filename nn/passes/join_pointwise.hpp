@@ -10,7 +10,10 @@
 namespace gputrain::nn {
 
 // An op that is in this table can be written as a Pointwise.
-Registry<std::function<Pointwise(const Op&)>>& pointwise_table();
+inline Registry<std::function<Pointwise(const Op&)>>& pointwise_table() {
+  static Registry<std::function<Pointwise(const Op&)>> table("pointwise form");
+  return table;
+}
 
 inline Pointwise single_step(const Tensor& x, const Tensor& y, const PointwiseStep& step,
                              const Tensor& keys = {}) {

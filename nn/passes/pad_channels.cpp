@@ -14,11 +14,6 @@ Shape padded_shape(const Shape& shape) {
 
 }  // namespace
 
-Registry<std::function<void(const Op&, Padding&)>>& padding_table() {
-  static Registry<std::function<void(const Op&, Padding&)>> table("padding rule");
-  return table;
-}
-
 Padding::Padding(Graph& graph, const Parameters& parameters, Forward& forward, std::int64_t min_size,
                  bool keeps_output_padded)
     : graph_(graph), parameters_(parameters), min_size_(min_size) {

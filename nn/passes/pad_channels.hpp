@@ -62,7 +62,10 @@ inline void pad_channels(Graph& graph, const Parameters& parameters, Forward& fo
 }
 
 // An op's padding rule emits it on padded tensors where it can. An op without a rule gets no padding.
-Registry<std::function<void(const Op&, Padding&)>>& padding_table();
+inline Registry<std::function<void(const Op&, Padding&)>>& padding_table() {
+  static Registry<std::function<void(const Op&, Padding&)>> table("padding rule");
+  return table;
+}
 
 // The padding rule of a CustomOp without parameters that treats each channel by itself.
 void pad_each_channel(const CustomOp& op, Padding& padding);

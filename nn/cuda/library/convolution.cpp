@@ -117,11 +117,6 @@ std::vector<Descriptor> suggested_configs(const Descriptor& graph, cudnnBackendH
   return heuristic.children(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 64);
 }
 
-template <class Note>
-bool has(const std::vector<Note>& notes, Note note) {
-  return std::ranges::find(notes, note) != notes.end();
-}
-
 std::optional<LibraryKernel> build_kernel(cudnnHandle_t handle, const Descriptor& config, int channels) {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
@@ -192,12 +187,13 @@ Candidates Cudnn::candidates(const Convolution& conv) const {
         CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
     const auto behavior = engine.values<cudnnBackendBehaviorNote_t>(
         CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+    const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(numerics, note) > 0; };
     // Compiling an engine takes up to seconds in every run, since only its name can be cached.
-    return !has(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) &&
-           !has(numerics, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
-           !has(numerics, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
-           !(deterministic_ && has(numerics, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
-           !(conv.type == DType::f32 && !tf32_ && has(numerics, CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+    return std::ranges::count(behavior, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0 &&
+           !has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
+           !has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
+           !(deterministic_ && has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
+           !(conv.type == DType::f32 && !tf32_ && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
   };
   const bool needs_widening = conv.direction == Convolution::weight_gradient && conv.type != DType::f32;
   const Descriptor graph = describe_graph(handle_.get(), conv);

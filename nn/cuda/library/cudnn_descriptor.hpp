@@ -63,8 +63,7 @@ class Descriptor {
   }
 
   template <class Value>
-  std::vector<Value> values(Attribute name, cudnnBackendAttributeType_t type,
-                            std::int64_t at_most = 32) const {
+  std::vector<Value> values(Attribute name, cudnnBackendAttributeType_t type, std::int64_t at_most) const {
     std::vector<Value> result(at_most);
     std::int64_t count = 0;
     check(cudnnBackendGetAttribute(get(), name, type, at_most, &count, result.data()),

@@ -3,7 +3,6 @@
 // and blockIdx.x the pixels.
 #pragma once
 
-#include <bit>
 #include <type_traits>
 
 #include "nn/cuda/primitives/common.cuh"

@@ -1,4 +1,4 @@
-// The index arithmetic that the pooling and upsampling kernels share.
+// The index arithmetic and the sums over windows that the pooling and upsampling kernels share.
 #pragma once
 
 #include "nn/cuda/primitives/common.cuh"
@@ -85,11 +85,35 @@ void dispatch_windows(const Tensor& source, const Tensor& result, const Window& 
   });
 }
 
-// Sets each pixel of `result` to `factor` times the sum of the window over `source` that belongs to it.
+enum class WindowSum : std::uint8_t {
+  gather,  // Each pixel of `result` is `factor` times the sum of its window over `source`.
+  spread,  // The transpose: `factor` times each pixel of `source` is added to its whole window in `result`.
+};
+
+template <class T, int V, WindowSum Kind>
+__global__ void add_pixels(PackPerThread work, float factor, const Pack<T, V>* source, Pack<T, V>* result) {
+  await_earlier_kernels();
+  if (!work.has_work()) return;
+  float sum[V] = {};
+  const auto add = [&](Index pixel, int /*position*/) {
+    const Pack<T, V> values = source[work.source_index(pixel)];
+#pragma unroll
+    for (int i = 0; i < V; ++i) sum[i] += values[i];
+  };
+  if constexpr (Kind == WindowSum::spread) {
+    for_each_output_pixel(work.pixel(), work.window, work.source, add);
+  } else {
+    for_each_input_pixel(work.pixel(), work.window, work.source, add);
+  }
+  result[thread_index()] = Pack<T, V>::of([&](int i) { return sum[i] * factor; });
+}
+
+template <WindowSum Kind>
 void sum_windows(const Context& ctx, const Tensor& source, const Tensor& result, const Window& window,
-                 float factor);
-// The transpose of sum_windows: adds `factor` times each pixel of `source` to its whole window in `result`.
-void spread_windows(const Context& ctx, const Tensor& source, const Tensor& result, const Window& window,
-                    float factor);
+                 float factor) {
+  dispatch_windows(source, result, window, [&]<class T, int V>(const Grid& grid, const PackPerThread& work) {
+    launch(add_pixels<T, V, Kind>, grid, ctx, work, factor, source, result);
+  });
+}
 
 }  // namespace gputrain::nn::cuda

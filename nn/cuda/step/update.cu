@@ -96,10 +96,6 @@ __global__ void update(const Segment* segments, const UpdateFactors* step_factor
 // Begins or ends a span of StepTimes.
 __global__ void stamp(StepTimes::Nanoseconds* span, bool ends) { *span += ends ? now() : -now(); }
 
-Grid per_segment(const Tensor& segments) {
-  return {static_cast<unsigned>(segments.shape.n), segment_threads};
-}
-
 void launch_sum_squares(const SumSquares& op, const Context& ctx) {
   launch(sum_squares, {static_cast<unsigned>(op.sums.size()), segment_threads}, ctx, op.segments,
          op.segments.shape.n, op.gradients, op.sums);
@@ -139,7 +135,8 @@ void launch_update(const Update& op, const Context& ctx) {
                                  ctx.data<Quad>(op.first_moments),
                                  ctx.data<Quad>(op.second_moments),
                                  ctx.data<Pack<T, 4>>(op.half_weights)};
-    launch(update<T>, per_segment(op.segments), ctx, op.segments, op.factors, bucket, op.times);
+    launch(update<T>, {static_cast<unsigned>(op.segments.shape.n), segment_threads}, ctx, op.segments,
+           op.factors, bucket, op.times);
   });
 }
 

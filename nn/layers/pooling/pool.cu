@@ -29,11 +29,11 @@ void launch_avg_pool(const AvgPool& op, const Context& ctx) {
       launch(mean_of_image<T, V>, tiles.sample_grid(shape.n), ctx, tiles, op.window.area(), op.x, op.y);
     });
   }
-  sum_windows(ctx, op.x, op.y, op.window, 1 / static_cast<float>(op.window.area()));
+  sum_windows<WindowSum::gather>(ctx, op.x, op.y, op.window, 1 / static_cast<float>(op.window.area()));
 }
 
 void launch_avg_pool_grad(const AvgPoolGrad& op, const Context& ctx) {
-  spread_windows(ctx, op.dy, op.dx, op.window, 1 / static_cast<float>(op.window.area()));
+  sum_windows<WindowSum::spread>(ctx, op.dy, op.dx, op.window, 1 / static_cast<float>(op.window.area()));
 }
 
 template <class T, int V>

@@ -31,12 +31,12 @@ void launch_bilinear(const CustomOp& op, const Context& ctx) {
 // Repeating each pixel is the transpose of summing over windows that do not overlap.
 void launch_upsample(const CustomOp& op, const Context& ctx) {
   const auto factor = op.attribute<int>("factor");
-  spread_windows(ctx, op["x"], op["y"], Window::square(factor, factor), 1);
+  sum_windows<WindowSum::spread>(ctx, op["x"], op["y"], Window::square(factor, factor), 1);
 }
 
 void launch_upsample_grad(const CustomOp& op, const Context& ctx) {
   const auto factor = op.attribute<int>("factor");
-  sum_windows(ctx, op["dy"], op["dx"], Window::square(factor, factor), 1);
+  sum_windows<WindowSum::gather>(ctx, op["dy"], op["dx"], Window::square(factor, factor), 1);
 }
 
 const Registration upsample_kernels([] {
