@@ -50,7 +50,7 @@ void parallel_matmul(const Threads& threads, const Matrix& a, const Matrix& b, c
                 });
 }
 
-// Eigen's exp stays a little above zero, where minus infinity must give exactly that.
+// Eigen's exp of minus infinity is slightly above zero, so tiny results are set to exactly zero.
 float exponentiate(float* values, float offset, int count) {
   auto array = Eigen::ArrayXf::Map(values, count);
   array = (array - offset).exp();

@@ -8,8 +8,8 @@ namespace {
 
 using Bf16Pack = Pack<__nv_bfloat16, 8>;
 
-// This kernel runs backwards, so it begins with what the kernel before left in the cache, and leaves there
-// what `quantize` begins with.
+// This kernel reads x from its end, which the kernel before has left in the L2 cache. It leaves the start of
+// x there for `quantize`.
 __global__ void find_largest(Index packs, const Bf16Pack* x, float* largest) {
   await_earlier_kernels();
   allow_next_kernel();

@@ -83,7 +83,7 @@ struct TraceOptions {
   Shape output;     // The shape of one sample's output, as the targets need it.
   bool must_fit_targets = true;
   int end_token = -1;              // A document ends with this token. It is -1 if there are no documents.
-  bool fp8 = false;                // Whether the products on sequences may round their operands to 8 bits.
+  bool fp8 = false;                // Whether the products on sequences may round their operands to fp8.
   int rows_of_all_ranks = 0;       // In this pass. It is zero unless batch norms are synchronised.
   KeyValueCache* cache = nullptr;  // Null unless the pass generates text.
 };

@@ -230,7 +230,7 @@ struct FindLargest {
   Access access() const { return {{x}, {largest}}; }
 };
 
-// Rounds the matrix x to 8 bits, with one `scale` by which the results are to be multiplied. Either result
+// Rounds the matrix x to fp8, with one `scale` by which the results are to be multiplied. Either result
 // may be absent. The rows of `transposed` are filled up with zeros to a multiple of 16.
 struct Quantize {
   static constexpr auto name = "quantize";
@@ -255,7 +255,7 @@ struct BlockLoss {
   Access access() const { return loss.access(); }
 };
 
-// The same for the cross-entropy of labels among thousands of classes, where a whole block takes each pixel.
+// Like BlockLoss, for the cross-entropy over thousands of classes, where a whole block takes each pixel.
 struct WideLoss {
   static constexpr auto name = "wide_loss";
   Loss loss;

@@ -34,7 +34,7 @@ struct ConvWeightGrad {
 };
 
 // Each pixel of y is one row of the product. That is a whole sample, or one position of a sequence. The bias
-// may be absent. `fp8` lets a GPU round the operands to 8 bits.
+// may be absent. `fp8` lets a GPU round the operands to fp8.
 struct Linear {
   static constexpr auto name = "linear";
   Tensor x, weight, bias, y;

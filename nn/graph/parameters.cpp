@@ -99,7 +99,7 @@ bool ParameterStore::is_frozen(const std::string& name) const {
   };
   if (freezes_all_) return true;
   if (!name.ends_with(".running_mean") && !name.ends_with(".running_var")) return is_listed(name);
-  // A batch norm updates both of its statistics or neither.
+  // Freezing a batch norm's running mean or its running variance freezes both.
   const std::string stem = name.substr(0, name.rfind('_'));
   return is_listed(stem + "_mean") || is_listed(stem + "_var");
 }

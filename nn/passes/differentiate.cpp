@@ -51,7 +51,8 @@ void Backward::differentiate(const Op& op) {
   const auto has_grad = [this](const Tensor& output) { return contributions_.contains(output.buffer); };
   if (std::ranges::none_of(op.access().writes, has_grad)) return;
   served_.clear();
-  // A sum of gradients can be fused with the op before it or the one after, so these must not come between.
+  // Pending sums into parameters' gradients must not separate an activation's sum from an op it can fuse
+  // with.
   Program accumulations = std::exchange(accumulations_, {});
   const auto needs_sum = [this](const Tensor& output) {
     return contributions_.contains(output.buffer) && contributions_[output.buffer].size() > 1;

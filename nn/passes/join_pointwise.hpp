@@ -20,7 +20,7 @@ inline Pointwise single_step(const Tensor& x, const Tensor& y, const PointwiseSt
   return {x, keys, y, {x.shape.c, 1, {step}}};
 }
 
-// An op keeps its own kernel if it has no other to join.
+// A pointwise op with no neighbour to be fused with is left as it is, and so keeps its own kernel.
 void join_pointwise(Forward& forward);
 
 }  // namespace gputrain::nn

@@ -37,8 +37,8 @@ bool conflict(const std::vector<Region>& some, const std::vector<Region>& others
   });
 }
 
-// Every rank must run its collectives in one order. Only a batch norm's may pass those of the other
-// communicator, which would hold up the pass that it is a part of.
+// Every rank must run its collectives in one order. The exception is a batch norm's sum, which has its own
+// communicator and may overtake the gradients' exchanges, since the next layer is waiting for it.
 bool keep_their_order(const Op& earlier, const Op& later) {
   return later.is<Exchange>() && earlier.is<Exchange>() &&
          (earlier.get<Exchange>().is_of_batch_norm || !later.get<Exchange>().is_of_batch_norm);

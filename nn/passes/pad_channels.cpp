@@ -70,7 +70,7 @@ Tensor Padding::weight(const Tensor& tensor, int outputs, int inputs) {
   return padded;
 }
 
-// A flat buffer has zeros up to the next parameter_alignment. A frozen parameter's own buffer must grow.
+// A trainable parameter is already followed by zeros in its flat buffer. A frozen one's buffer must grow.
 Tensor Padding::per_channel(const Tensor& tensor) {
   if (!tensor) return tensor;
   if (graph_.is_temporary(tensor)) return weight(tensor, 1, padded_shape(tensor.shape).c);

@@ -30,7 +30,7 @@ class Rewriter {
   // Removes an op that is still to come, and returns the ops that will take its place.
   Program& remove(const Op* op) { return replacements_[op]; }
 
-  // A persistent tensor never counts, since the host or another program may read it.
+  // This is always false for a persistent tensor, since the host or another program may read it.
   bool has_one_reader(const Tensor& tensor) {
     return graph_.is_temporary(tensor) && reader_counts_[tensor.buffer] == 1;
   }

@@ -56,7 +56,7 @@ std::optional<UnfoldedConv> try_unfold(Graph& graph, const Conv* conv) {
   const int channels = pad_channels(block.h * block.w * conv->x.shape.c);
   const Shape& y = conv->y.shape;
   const Shape input{y.n, y.h + kernel.h - 1, y.w + kernel.w - 1, channels};
-  // A copy of that size would cost gigabytes, so the Unfold kernel can index with 32 bits.
+  // A larger copy would cost gigabytes. Refusing it also lets the Unfold kernel index with 32 bits.
   if (input.size() > std::numeric_limits<std::int32_t>::max()) return std::nullopt;
   const Tensor x = graph.add(input, conv->x.type);
   const Tensor weight = graph.add({y.c, kernel.h, kernel.w, channels}, conv->weight.type);

@@ -22,8 +22,8 @@ BucketSizes choose_sizes(const Ranks& ranks, std::int64_t length) {
   return {smallest, std::max(8 * smallest, length / 32)};
 }
 
-// Towards the end of the backward pass, each bucket takes half of what is left. The first parameter counts
-// apart, since it is often a table of tokens that outweighs many blocks.
+// Towards the end of the backward pass, each bucket takes half of what is left. The first parameter is left
+// out of that count, since it is often a token embedding that is larger than many blocks.
 std::vector<FlatRange> divide(const Parameters& trainable, std::int64_t length, const Ranks& ranks) {
   const BucketSizes sizes = choose_sizes(ranks, length);
   std::vector<FlatRange> ranges;

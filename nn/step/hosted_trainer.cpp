@@ -14,7 +14,7 @@ void HostedTrainer::stage(const SampleBuffers& samples, const void* inputs, int 
   if (samples.to_nhwc) backend_->run(*samples.to_nhwc);
 }
 
-// A batch norm sees the repeated rows, whose statistics are close to those of the real ones alone.
+// Fills a short batch by repeating its rows, which keeps a batch norm's statistics close to the true ones.
 void HostedTrainer::stage_training_inputs(const void* inputs, int rows) {
   const Tensor& batch = step_.train.nchw.inputs;
   for (int first = rows; rows > 0 && first < batch.shape.n; first += rows)

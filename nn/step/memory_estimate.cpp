@@ -12,8 +12,7 @@ namespace gputrain::nn {
 namespace {
 
 // cuDNN sums the queries' gradient in f32, and has a gradient of the keys and values for each query head.
-// Documents are a table of pairs of positions, and the deterministic algorithm has such a table for each
-// head.
+// Masking by document takes a length x length table, and the deterministic algorithm one more for each head.
 std::size_t attention_workspace(const Attention& op, bool is_deterministic) {
   constexpr std::size_t largest_used = std::size_t{10} << 30;
   const std::size_t pairs = 2UL * op.y.shape.pixels() * op.spec.length;

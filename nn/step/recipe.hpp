@@ -76,7 +76,7 @@ struct Recipe {
   Layer model;
   DataLayout data;
   DType compute_type = DType::f32;
-  bool fp8 = false;         // Rounds the operands of the products on sequences to 8 bits, in training.
+  bool fp8 = false;         // Rounds the operands of the products on sequences to fp8, in training.
   bool is_for_gpu = false;  // Pads channels and joins pointwise ops, which would only slow the CPU down.
 
   Objective objective = objective_table().at("cross_entropy");

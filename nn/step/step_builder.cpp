@@ -99,7 +99,7 @@ class StepBuilder {
       if (is_hosted() && samples > 0) add_nchw_batch(result);
       return result;
     };
-    // A host program has no neighbour to give, so its last row mixes with its first.
+    // Mixing needs one row beyond this rank's. A host passes none, so its last row mixes with its first.
     const int neighbours = recipe_.augmentation.mixes() && !is_hosted() ? 1 : 0;
     step_.train = store(recipe_.trains ? data.train_samples : 0, recipe_.batch_slice.size() + neighbours);
     step_.val = store(is_hosted() ? pass_rows(0) : recipe_.val_slice.size(), pass_rows(0));
@@ -190,7 +190,7 @@ class StepBuilder {
     const Shape batch = recipe_.data.output.with_rows(recipe_.batch_size);
     const auto terms =
         static_cast<float>(recipe_.objective.targets == TargetKind::classes ? batch.pixels() : batch.size());
-    // A validation on tokens counts them, and gives the plain cross-entropy that a perplexity needs.
+    // Validation on tokens uses no smoothing and no factor, since perplexity needs the plain cross-entropy.
     const bool scores_tokens = recipe_.data.has_tokens() && !doutput;
     return {pass.forward.output,
             pass.batch.targets,
@@ -229,7 +229,7 @@ class StepBuilder {
     return pass.ops;
   }
 
-  // A host has a sequence's channels last, as they lie here.
+  // A host takes a sequence with its channels last. Flattening it keeps it from being transposed to NCHW.
   Tensor for_host(const Tensor& tensor) const {
     return recipe_.data.has_tokens() ? tensor.reshaped(tensor.shape.flattened()) : tensor;
   }

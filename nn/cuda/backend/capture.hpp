@@ -8,7 +8,7 @@
 
 namespace gputrain::nn::cuda {
 
-// A collective goes before all else, since other ranks wait for it.
+// A collective has the highest priority, since other ranks wait for it.
 enum class Priority : std::uint8_t { collective, normal, background };
 
 struct Launch {

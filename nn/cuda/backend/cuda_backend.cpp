@@ -70,8 +70,8 @@ struct CompiledProgram {
 class CudaBackend : public Backend {
  public:
   CudaBackend(Graph graph, CudaOptions options) : graph_(std::move(graph)), options_(std::move(options)) {
-    // A kernel that just fills the GPU would take two rounds while a collective holds a part of it. On a slow
-    // link that is much of the time.
+    // Grids leave out the multiprocessors that NCCL holds, as it does for much of a step on a slow link. A
+    // grid that is sized for the whole GPU would otherwise run in two waves.
     const int held = options_.collective != nullptr ? Link{}.multiprocessors() : 0;
     const FusionOptions fusion{options_.fuse,
                                std::max(1, device_attribute(cudaDevAttrMultiProcessorCount) - held)};

@@ -209,7 +209,7 @@ class Lowering {
     return libraries_.cublas->candidates(matmul, tuner_.max_workspace());
   }
 
-  // `problem` needs only its tensors.
+  // The caller gives the sizes in `matmul` and the tensors in `problem`, and this fills in the rest.
   LoweredOp multiply(Matmul matmul, Problem problem) {
     matmul.bias = static_cast<bool>(problem.per_channel);
     matmul.adds = static_cast<bool>(problem.addend);
@@ -248,7 +248,7 @@ class Lowering {
     return all;
   }
 
-  // cuDNN is asked for its kernels only once one of these is built, which a filled cache mostly spares.
+  // cuDNN is queried only when one of these candidates is built, which is rare once the choice is cached.
   void add_merged_candidates(const Convolution& conv, int factor, Candidates& all) {
     constexpr std::size_t count = 6;
     const std::optional<Convolution> merged = merge_pixels(conv, factor);

@@ -88,7 +88,7 @@ std::optional<Operands> Tuner::scratch_operands(const Problem& problem, std::siz
   return Operands{at(0), at(1), at(2), at(3), at(7), at(4), at(5), at(5), at(6)};
 }
 
-// A card's power limits its speed, and values that are all alike draw less power than real ones do.
+// Constant operands draw less power than real data, so a power-limited card would time them as too fast.
 void Tuner::fill_with_noise(std::size_t bytes) const {
   std::vector<std::uint8_t> noise(std::min<std::size_t>(bytes, 1 << 16));
   // These bytes make small numbers of either sign in every type.

@@ -57,7 +57,7 @@ struct ChannelTiles {
   __device__ bool has_pack() const { return pack() < packs; }
 
   // Calls use(index, load(index)) for this thread's packs, with `Depth` loads in flight. Reductions run
-  // backwards: they begin with what the kernel before left in L2, and leave there what the next begins with.
+  // `Backwards`, since the kernel before leaves the tensor's end in L2, and the next one needs its start.
   template <int Depth, bool Backwards, class Load, class Use>
   __device__ void for_each_pack(Load load, Use use) const {
     const unsigned span = blockDim.y * Depth;

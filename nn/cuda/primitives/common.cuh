@@ -104,7 +104,7 @@ __device__ inline void raise_largest(float* largest, float magnitude) {
 
 struct Grid {
   dim3 blocks, threads;
-  // A grid that just fills the GPU is spread unevenly if it starts while another still runs.
+  // False for a grid that exactly fills the GPU, which is spread unevenly if the kernel before still runs.
   bool may_start_early = true;
 };
 
@@ -151,7 +151,7 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream
   check(cudaFuncGetAttributes(&compiled, kernel), "to load a kernel");
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "to report its version");
-  // A graph can hold an early start only from CUDA 12.3 on.
+  // CUDA graphs support this programmatic dependent launch only from driver version 12.3 on.
   const bool starts_early = compiled.ptxVersion >= 90 && driver >= 12030 && grid.may_start_early;
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;

@@ -1,5 +1,5 @@
-// The CUDA kernels of generation. A step has few queries, so it is bound by the weights, and these stay
-// plain.
+// The CUDA kernels of generation. With so few queries, reading the model's weights takes most of the time, so
+// these kernels are kept simple.
 #include "nn/cuda/primitives/common.cuh"
 #include "nn/graph/attention_ops.hpp"
 

@@ -138,7 +138,7 @@ void conv_transpose_onnx(const ConvInputGrad& op, OnnxWriter& onnx) {
 void pad_conv(const Conv& op, Padding& padding) {
   const bool is_dense = op.weight.shape.c == op.x.shape.c;
   if (!is_dense && !is_depthwise(op.x.shape, op.weight.shape)) return padding.emit_plain(op);
-  // A dense convolution on fewer than 8 channels is unfolded instead, which wastes less.
+  // A dense convolution on fewer than 8 channels is left to nn/passes/unfold.cpp, which wastes less.
   const bool pads_x =
       padding.is_padded(op.x) || (padding.is_worth_padding(op.x) && (!is_dense || op.x.shape.c > 8));
   const bool pads_y = is_dense ? padding.is_worth_padding(op.y) : pads_x;

@@ -13,7 +13,7 @@ Parameter weight_for(const Shape& shape, const LinearOptions& options) {
   const Initializer initializer =
       weight_initializer(options.init, options.deviation, shape,
                          {Initializer::uniform, static_cast<float>(1 / std::sqrt(shape.n))});
-  // Files have a parameter's channels before its width, which makes this shape the transposed one there.
+  // Files store a parameter in NCHW order, so with the outputs as its width it is [inputs, outputs] there.
   if (options.is_transposed)
     return {"weight", Role::weight, {1, 1, shape.n, shape.c}, {shape.c, shape.n}, initializer};
   return {"weight", Role::weight, shape, {shape.n, shape.sample_size()}, initializer};
@@ -31,8 +31,8 @@ Tensor tied_weight(const Builder& builder, const Shape& shape) {
   return table;
 }
 
-// `parts` are the layers that the product stands for, and a head has none. Their adapters run first, so that
-// the product comes right before the sum and can be fused with it.
+// `parts` lists the linear layers that this one product computes, and is empty for the model's head. Their
+// adapters run first, so that the product comes right before the sum with them and can be fused with it.
 Value emit_linear(Builder& builder, const Value& input, const Tensor& weight, const Tensor& bias,
                   const std::vector<Projection>& parts) {
   const bool is_head = parts.empty();

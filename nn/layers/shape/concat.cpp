@@ -36,7 +36,7 @@ Layer read_concat(LayerOptions& options) {
           }};
 }
 
-// The attributes count the channels without padding.
+// `a_channels` and `b_channels` leave out any padding of the inputs, which is not copied.
 void concat_cpu(const CustomOp& op, const cpu::Context& ctx) {
   const Tensor& y = op["y"];
   const auto a_channels = op.attribute<int>("a_channels");
