@@ -33,8 +33,8 @@ __global__ void elementwise(Index packs, Formula formula, ElementwiseInputs<From
   y[index] = apply_formula<To, V>(formula, index * V, loaded, std::make_integer_sequence<int, Count>());
 }
 
-// Sets y[i] to formula(i, inputs[i]...). `formula` is a __device__ lambda that takes an Index and
-// a float for each input. All tensors have the same type and size.
+// Sets y[i] to formula(i, inputs[i]...). `formula` is a __device__ lambda that takes an Index and a float for
+// each input. All tensors have the same type and size.
 template <class Formula, class... Inputs>
 void launch_elementwise(const Context& ctx, const Formula& formula, const Tensor& y,
                         const Inputs&... inputs) {

@@ -5,8 +5,8 @@ namespace gputrain::nn::cuda {
 namespace {
 
 void launch_add(const Add& op, const Context& ctx) {
-  launch_elementwise(
-      ctx, [] __device__(Index, float a, float b) { return a + b; }, op.y, op.a, op.b);
+  const auto formula = [] __device__(Index, float a, float b) { return a + b; };
+  launch_elementwise(ctx, formula, op.y, op.a, op.b);
 }
 
 const Registration residual_kernels([] { register_kernel(launch_add); });
