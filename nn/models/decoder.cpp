@@ -74,7 +74,7 @@ Decoder Decoder::read(const LayerOptions& options, const DecoderDefaults& defaul
                 options.integer("hidden_size", width_range, 4096),
                 options.integer("num_hidden_layers", depth_range, 32),
                 options.integer("intermediate_size", width_range, defaults.intermediate_size),
-                options.integer("max_position_embeddings", {2, 1e9}, defaults.context)};
+                defaults.context};
   if (options.has("head_dim") || defaults.head_size)
     model.head_size = options.integer("head_dim", {1, 4096}, defaults.head_size);
   const int heads = options.integer("num_attention_heads", heads_range, 32);
@@ -83,11 +83,13 @@ Decoder Decoder::read(const LayerOptions& options, const DecoderDefaults& defaul
       true, options.number("attention_dropout", rate_range, 0), read_rotary(options)};
   model.activation_kind = read_activation(options, "hidden_act", "silu");
   model.eps = options.number("rms_norm_eps", eps_range, 1e-6);
-  if (options.has("pad_token_id")) model.padding_token = options.integer("pad_token_id", {-1, 1e6});
+
   return model;
 }
 
-Layer Decoder::build() const {
+Layer Decoder::build(const LayerOptions& options) {
+  if (options.has("pad_token_id")) padding_token = options.integer("pad_token_id", {-1, 1e6});
+  const int context = options.integer("max_position_embeddings", {2, 1e9}, usual_context);
   return language.with_head("llama", context, [*this](Builder& builder, Value x) {
     x = builder.apply("model.embed_tokens", token_embedding(width, language.deviation, padding_token), x);
     for (int i = 0; i < depth; ++i)

@@ -15,7 +15,7 @@ struct DecoderDefaults {
 // A family reads a Decoder, sets what is particular to it, and builds the model.
 struct Decoder {
   LanguageOptions language;
-  int width = 0, depth = 0, intermediate_size = 0, context = 0;
+  int width = 0, depth = 0, intermediate_size = 0, usual_context = 0;
   std::optional<int> head_size;
   AttentionOptions attention;
   ActivationKind activation_kind = ActivationKind::silu;
@@ -28,7 +28,8 @@ struct Decoder {
                        const std::vector<Projection>& parts) = nullptr;
 
   static Decoder read(const LayerOptions& options, const DecoderDefaults& defaults);
-  Layer build() const;
+  // Reads the last options. They come after the family's own, since stored models list them in that order.
+  Layer build(const LayerOptions& options);
 
   LinearOptions projection(bool bias, Width features = {}) const {
     return LinearOptions::normal(features, bias, language.deviation);

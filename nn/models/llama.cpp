@@ -17,7 +17,7 @@ Layer read_llama(LayerOptions& options) {
       Decoder::read(options, {.vocabulary = 32'000, .intermediate_size = 11'008, .context = 2048});
   model.qkv_bias = model.output_bias = options.flag("attention_bias", false);
   model.mlp_bias = options.flag("mlp_bias", false);
-  return model.build();
+  return model.build(options);
 }
 
 const Registration llama_registration([] { model_table().add("llama", {read_llama, llama_format()}); });

@@ -11,7 +11,7 @@ Layer read_qwen2(LayerOptions& options) {
   Decoder model =
       Decoder::read(options, {.vocabulary = 151'936, .intermediate_size = 22'016, .context = 32'768});
   model.qkv_bias = true;
-  return model.build();
+  return model.build(options);
 }
 
 const Registration qwen2_registration([] { model_table().add("qwen2", {read_qwen2, qwen2_format}); });

@@ -28,7 +28,7 @@ Layer read_qwen3(LayerOptions& options) {
       options, {.vocabulary = 151'936, .intermediate_size = 22'016, .context = 32'768, .head_size = 128});
   model.qkv_bias = model.output_bias = options.flag("attention_bias", false);
   model.project_qkv = project_with_head_norms;
-  return model.build();
+  return model.build(options);
 }
 
 const Registration qwen3_registration([] { model_table().add("qwen3", {read_qwen3, qwen3_format}); });

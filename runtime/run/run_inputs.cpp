@@ -80,19 +80,18 @@ std::string check_run(const Settings& settings, std::span<const TaskDevices> tas
 
 std::vector<std::string> find_missing_inputs(const Settings& settings) {
   const Node config = parse_yaml(settings.resolved_yaml, {});
-  std::multimap<std::string, fs::path> inputs;
-  if (const Node* weights = config.find("model")->find("weights"))
-    inputs = absolute_paths(*weights, "model.weights");
-  for (const std::string& key : settings.data.keys.paths) {
-    if (const Node* paths = config.find("data")->find(key))
-      inputs.merge(absolute_paths(*paths, "data." + key));
-  }
   std::vector<std::string> warnings;
-  for (const auto& [key, named] : inputs) {
-    const fs::path path = is_file_pattern(named) ? named.parent_path() : named;
-    if (std::error_code ignored; !fs::exists(path, ignored))
-      warnings.push_back(fmt::format("{} is {}, which does not exist", key, printable(path.string())));
-  }
+  const auto check = [&](const std::string& section, const std::string& key) {
+    const Node* value = config.find(section)->find(key);
+    for (const auto& [dotted, named] :
+         absolute_paths(value != nullptr ? *value : Node(), section + "." + key)) {
+      const fs::path path = is_file_pattern(named) ? named.parent_path() : named;
+      if (std::error_code ignored; !fs::exists(path, ignored))
+        warnings.push_back(fmt::format("{} is {}, which does not exist", dotted, printable(path.string())));
+    }
+  };
+  check("model", "weights");
+  for (const std::string& key : settings.data.keys.paths) check("data", key);
   return warnings;
 }
 
