@@ -1,4 +1,4 @@
-// The table of layers, and of what each op registers. docs/architecture.md explains how to add a layer, and
+// The table of layers, and of what each op registers. docs/extending.md explains how to add a layer, and
 // pointwise/leaky_relu.cpp and its .cu file are short examples.
 #pragma once
 

@@ -60,7 +60,7 @@ def test_an_option_gives_one_ranks_result(work, ranks, option, shares):
     layers = NORMED if "sync_batch_norm" in train else PLAIN
     alone = work.train(recipe(layers, batch_size=12, ema=train.get("ema")), *ranks(1))
     run = work.train(recipe(layers, batch_size=12, **train), *flags)
-    assert_alike(run, alone, 2e-2 if "exchange" in train else 1e-4)  # bf16 rounds each gradient to 8 bits.
+    assert_alike(run, alone, 2e-2 if "exchange" in train else 1e-4)  # The exchange rounds to bf16.
 
 
 def test_gradients_in_bf16_leave_the_loss_and_the_statistics_exact(work, ranks):
