@@ -17,7 +17,7 @@
 #include "runtime/data/load_dataset.hpp"
 #include "runtime/devices/task_devices.hpp"
 #include "runtime/metrics/eval_stats.hpp"
-#include "runtime/run/trainer_state.hpp"
+#include "runtime/run/checkpoint.hpp"
 
 namespace gputrain {
 

@@ -18,7 +18,7 @@
 namespace gputrain {
 namespace {
 
-void use_models_names(TensorFile& file, nn::Parameters parameters) {
+void rename_to_match_model(TensorFile& file, nn::Parameters parameters) {
   std::erase_if(parameters, nn::is_adapter);
   drop_wrapper_prefix(file, parameters);
   use_canonical_names(file, parameters);
@@ -38,16 +38,16 @@ fs::path locate_base(const BaseModel& base, const ModelSettings& model) {
       printable(base.source)));
 }
 
-nn::ValueSource open_base(BaseModel& base, const nn::Parameters& parameters, const Settings& settings) {
+nn::ValueSource open_base(BaseModel& base, const nn::Parameters& parameters, const ModelSettings& model) {
   if (base.source.empty()) return initial_values(parameters, base.seed, usable_cpu_count());
-  const fs::path source = locate_base(base, settings.model);
+  const fs::path source = locate_base(base, model);
   TensorFile file = open_weights(source);
   if (checksum_of_base(file, parameters) != base.checksum)
     throw InputError(
         fmt::format("{} has other weights than those that the adapter was trained on\nname a copy of those, "
                     "with --set model.base=PATH",
                     printable(source.string())));
-  use_models_names(file, parameters);
+  rename_to_match_model(file, parameters);
   if (source != base.kept) base.source = source;
   base.perishable = file_if_perishable(file);
   return values_in(file);
@@ -56,7 +56,7 @@ nn::ValueSource open_base(BaseModel& base, const nn::Parameters& parameters, con
 }  // namespace
 
 std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameters& parameters) {
-  use_models_names(file, parameters);
+  rename_to_match_model(file, parameters);
   std::vector<StoredTensor> tensors;
   for (const nn::Parameter& parameter : parameters) {
     if (!parameter.is_base) continue;
@@ -79,7 +79,7 @@ nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,
                           const nn::Parameters& parameters, const Settings& settings) {
   if (std::ranges::none_of(parameters, &nn::Parameter::is_base)) return rest;
   if (!base) settings.refuse("model.lora", "is given, and the weights hold no adapter\nremove it");
-  return [rest = std::move(rest), of_base = open_base(*base, parameters, settings)](
+  return [rest = std::move(rest), of_base = open_base(*base, parameters, settings.model)](
              const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
     (parameter.is_base ? of_base : rest)(parameter, first, values);
   };

@@ -14,7 +14,7 @@ std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameter
 nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,
                           const nn::Parameters& parameters, const Settings& settings);
 
-// Returns the value for BaseModel::perishable.
+// Returns the open file if it lies in a run folder, whose run may replace it, and otherwise null.
 std::shared_ptr<const InputFile> file_if_perishable(const TensorFile& file);
 
 // Gives the folder of an adapter's files a copy of its base, if that came from a run. Throws RunError.

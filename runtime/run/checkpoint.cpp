@@ -1,6 +1,5 @@
 #include "runtime/run/checkpoint.hpp"
 
-#include "runtime/base/json.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 

@@ -10,7 +10,7 @@
 namespace gputrain {
 namespace {
 
-// Other defaults would undo what the weights have learned. SGD's steps are small enough as they are.
+// AdamW's usual rate would undo what trained weights have learned. SGD's steps are small enough as they are.
 bool needs_tuning_defaults(const Settings& settings) {
   return settings.model.weights && !settings.states("optimizer.lr") &&
          settings.optimizer.rule.kind == nn::OptimizerKind::adamw;

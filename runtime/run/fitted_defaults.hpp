@@ -6,10 +6,10 @@
 
 namespace gputrain {
 
-// Returns the settings with those defaults spelt out, for a run on so many ranks. Throws InputError.
+// Returns the settings with those defaults spelt out, for a run on `ranks` ranks. Throws InputError.
 Settings fit_defaults(const Settings& settings, const DataDescription& data, int ranks = 1);
 
-// Adds a note on each of those that a user might not expect.
+// Adds a note on each fitted default that a user might not expect.
 void note_fitted_defaults(const Settings& stated, const Settings& fitted, Dataset& dataset);
 
 }  // namespace gputrain

@@ -32,7 +32,7 @@ bool is_finite(const StoredTensor& stored, const nn::Parameter& parameter) {
   return result;
 }
 
-[[noreturn]] void refuse_weights(const Settings& settings, const std::vector<std::string>& problems) {
+[[noreturn]] void refuse_weights(const ConfigKeys& settings, const std::vector<std::string>& problems) {
   settings.refuse(
       "model.weights",
       fmt::format(

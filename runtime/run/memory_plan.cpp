@@ -89,7 +89,7 @@ nn::MemoryEstimate estimate_memory(const Settings& settings, const DataDescripti
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
   nn::MemoryEstimate needed = estimate_memory(recipe);
   std::size_t available = error.available;
-  // The libraries have asked for more than the estimate allows them, and will with other settings too.
+  // If the estimate fits, cuDNN or cuBLAS took more than it assumes. They would with other settings too.
   if (needed.total() <= available) {
     const std::size_t excess = std::max(error.needed, available + 1) - needed.total();
     needed.activations += excess;

@@ -1,10 +1,12 @@
 // Reads the metrics.jsonl of a run folder.
 #pragma once
 
+#include <fstream>
 #include <map>
 #include <vector>
 
 #include "runtime/base/files.hpp"
+#include "runtime/base/json.hpp"
 
 namespace gputrain {
 
@@ -14,9 +16,18 @@ using Series = std::vector<std::pair<std::int64_t, double>>;  // Steps and their
 using Metrics = std::map<std::string, Series>;
 
 // Skips a line that is incomplete, as the last one of a live run may be.
-Metrics read_metrics(const fs::path& folder);
-
-// Returns the length of the file up to the first line that is incomplete or belongs to a later step.
-std::size_t bytes_through_step(const fs::path& metrics, std::int64_t step);
+inline Metrics read_metrics(const fs::path& folder) {
+  Metrics metrics;
+  std::ifstream input(folder / metrics_file);
+  for (std::string line; std::getline(input, line);) {
+    const Json entry = parse_json(line).value_or(Json());
+    if (!entry.contains("step") || !entry["step"].is_number_integer()) continue;
+    for (const auto& field : entry.items()) {
+      if (field.value().is_number())
+        metrics[field.key()].emplace_back(entry["step"].get<std::int64_t>(), field.value().get<double>());
+    }
+  }
+  return metrics;
+}
 
 }  // namespace gputrain

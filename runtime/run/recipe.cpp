@@ -40,25 +40,20 @@ nn::ParameterRates rates_of(const OptimizerSettings& optimizer, const nn::Parame
 void check_name_patterns(const Settings& settings, const nn::Parameters& parameters) {
   std::vector<std::string> layers;
   for (const nn::Parameter& parameter : parameters) layers.push_back(parameter.layer_name());
+  const auto describe_unmatched = [&](const std::string& pattern) {
+    return fmt::format("'{}', which no tensor's name starts with\n{}", printable(pattern),
+                       did_you_mean(pattern, layers, "`gputrain model` lists the names"));
+  };
   for (const std::string& pattern : settings.model.freeze) {
-    if (std::ranges::any_of(parameters, [&](const nn::Parameter& parameter) {
-          return nn::has_name_prefix(parameter.name, pattern);
-        }))
-      continue;
-    settings.refuse("model.freeze",
-                    fmt::format("lists '{}', which no tensor's name starts with\n{}", printable(pattern),
-                                did_you_mean(pattern, layers, "`gputrain model` lists the names")));
+    const auto is_named = [&](const nn::Parameter& each) { return nn::has_name_prefix(each.name, pattern); };
+    if (std::ranges::none_of(parameters, is_named))
+      settings.refuse("model.freeze", "lists " + describe_unmatched(pattern));
   }
   for (const OptimizerGroup& group : settings.optimizer.groups) {
     for (const std::string& pattern : group.match) {
-      const bool is_kind = pattern == "bias" || pattern == "norm";
-      if (is_kind || std::ranges::any_of(parameters, [&](const nn::Parameter& parameter) {
-            return matches(pattern, parameter);
-          }))
-        continue;
-      throw InputError(fmt::format(
-          "{}: optimizer.groups matches '{}', which no tensor's name starts with\n{}", group.origin,
-          printable(pattern), did_you_mean(pattern, layers, "`gputrain model` lists the names")));
+      const auto is_matched = [&](const nn::Parameter& each) { return matches(pattern, each); };
+      if (pattern != "bias" && pattern != "norm" && std::ranges::none_of(parameters, is_matched))
+        throw InputError(group.origin + ": optimizer.groups matches " + describe_unmatched(pattern));
     }
   }
 }
@@ -86,22 +81,6 @@ Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
       total <= settings.output.log_every ? std::max<std::int64_t>(total / 10, 1) : settings.output.log_every;
   return {per_epoch, total, per_log,
           data.val_samples > 0 ? std::optional(train.validate_every.steps(per_epoch)) : std::nullopt};
-}
-
-bool is_validation_due(const TrainerState& trainer_state, const Timeline& timeline) {
-  const std::int64_t step = trainer_state.step;
-  const bool is_validated = trainer_state.latest && trainer_state.latest->step == step;
-  return timeline.steps_per_validation && step > 0 && !is_validated &&
-         (step % *timeline.steps_per_validation == 0 || step == timeline.total_steps);
-}
-
-std::optional<std::string> end_of(const TrainerState& trainer_state, const Settings& settings,
-                                  const Timeline& timeline) {
-  if (is_validation_due(trainer_state, timeline)) return std::nullopt;
-  if (trainer_state.step >= timeline.total_steps) return "completed";
-  const std::optional<int>& patience = settings.train.patience;
-  if (patience && trainer_state.validations_since_best >= *patience) return "stopped_early";
-  return std::nullopt;
 }
 
 nn::Ranks ranks_of(const TrainSettings& train, std::span<const int> batches, int rank) {

@@ -7,7 +7,6 @@
 #include "nn/step/recipe.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/data/load_dataset.hpp"
-#include "runtime/run/trainer_state.hpp"
 
 namespace gputrain {
 
@@ -20,13 +19,6 @@ struct Timeline {
 };
 
 Timeline timeline_of(const Settings& settings, const nn::DataLayout& data);
-
-// Returns whether the latest step is to be validated, and has not been. A stop can leave a run so.
-bool is_validation_due(const TrainerState& trainer_state, const Timeline& timeline);
-
-// Returns the status of a run that has ended: "completed" or "stopped_early". Returns nothing if it goes on.
-std::optional<std::string> end_of(const TrainerState& trainer_state, const Settings& settings,
-                                  const Timeline& timeline);
 
 nn::Schedule schedule_of(const ScheduleSettings& settings, const Timeline& timeline);
 

@@ -11,17 +11,16 @@
 namespace gputrain {
 namespace {
 
-std::string describe_longer_run(const Settings& settings, const CheckpointHeader& header,
+std::string describe_longer_run(const ScheduleSettings& settings, double lr, const CheckpointHeader& header,
                                 const Timeline& timeline) {
   const std::string lengthened =
       fmt::format("the run now has {} steps instead of {}", timeline.total_steps, header.total_steps);
-  const nn::ScheduleKind kind = settings.schedule.kind;
-  if (kind != nn::ScheduleKind::cosine && kind != nn::ScheduleKind::linear)
+  if (settings.kind != nn::ScheduleKind::cosine && settings.kind != nn::ScheduleKind::linear)
     return lengthened + "; its learning rate does not depend on that";
-  nn::Schedule schedule = schedule_of(settings.schedule, timeline);
+  nn::Schedule schedule = schedule_of(settings, timeline);
   const auto rate_with = [&](std::int64_t total_steps) {
     schedule.total_steps = total_steps;
-    return settings.optimizer.rule.lr * schedule.factor(std::min(header.trainer_state.step, total_steps - 1));
+    return lr * schedule.factor(std::min(header.trainer_state.step, total_steps - 1));
   };
   return fmt::format(
       "{}; the schedule stretches over them, so the learning rate jumps up from {:.3g} to {:.3g}, and then "
@@ -83,8 +82,8 @@ std::optional<std::string> check_resumable(const ResumePoint& point, const Setti
                     "raise train.epochs or train.max_steps; the folder's config.yaml has the earlier values",
                     point.file.string(), total_steps, header.total_steps));
   }
-  return total_steps > header.total_steps ? std::optional(describe_longer_run(settings, header, timeline))
-                                          : std::nullopt;
+  if (total_steps == header.total_steps) return std::nullopt;
+  return describe_longer_run(settings.schedule, settings.optimizer.rule.lr, header, timeline);
 }
 
 std::optional<Summary> find_finished_summary(const fs::path& folder, const std::optional<ResumePoint>& point,

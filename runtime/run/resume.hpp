@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/run/checkpoint.hpp"
+#include "runtime/run/monitor.hpp"
 #include "runtime/run/recipe.hpp"
 #include "runtime/run/run_folder.hpp"
 

@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
+#include <fstream>
+
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/metrics/figures.hpp"
@@ -47,6 +49,17 @@ void record_slurm_job(const fs::path& folder) {
   if (const auto job = SlurmJob::from_environment())
     return replace_file(folder / slurm_job_file, fmt::format("{} {}\n", job->id, job->restarts));
   fs::remove(folder / slurm_job_file);
+}
+
+// Returns the length of the file up to the first line that is incomplete or belongs to a later step.
+std::size_t bytes_through_step(const fs::path& metrics, std::int64_t step) {
+  std::ifstream input(metrics);
+  std::size_t bytes = 0;
+  for (std::string line; std::getline(input, line) && !input.eof(); bytes += line.size() + 1) {
+    const Json entry = parse_json(line).value_or(Json());
+    if (!entry.contains("step") || entry["step"] > step) break;
+  }
+  return bytes;
 }
 
 }  // namespace

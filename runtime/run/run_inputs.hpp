@@ -7,8 +7,8 @@
 namespace gputrain {
 
 struct RunInputs {
-  Settings settings;  // With the defaults of the run that resumes, and after `fit` with those that the data
-                      // decides.
+  // A resumed run keeps the defaults that it began with. `fit` adds the defaults that depend on the data.
+  Settings settings;
   Dataset dataset;
   std::optional<TensorFile> weights;  // The file in model.weights.
 

@@ -149,7 +149,7 @@ class WeightsAdapter {
     const bool stored_has_names = std::ssize(stored_names) == stored_count;
     const bool has_names = std::ssize(names) == count;
     if (stored_has_names && has_names) return match_names(stored_names, names);
-    // A number says too little to pick some outputs by it: folder 0 is not ImageNet's class 0.
+    // Outputs without names are not matched if their counts differ: folder 0 is not ImageNet's class 0.
     if (stored_count != count) return none;
     // Folders and tables may name classes by the numbers that arrays give them, and sort them differently.
     if (trained_with_ && stored_has_names != has_names) {

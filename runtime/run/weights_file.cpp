@@ -23,7 +23,7 @@ nn::Shape shape_from(const Json& json) {
   return {1, sides[1], sides[2], sides[0]};
 }
 
-// A file has the schema's fields and its state in one object.
+// The file's description stores the schema's fields and its state together, in the object `data`.
 void store_schema(const DataDescription& data, TensorFileContents& file, Json& description) {
   const DataSchema& schema = data.schema;
   description["data"] =

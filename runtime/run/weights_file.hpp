@@ -63,7 +63,7 @@ std::optional<Preprocessing> stored_preprocessing(const TensorFile& file);
 // A weights file that gputrain wrote, and its description.
 struct StoredModel : Preprocessing {
   fs::path file;
-  fs::path source;  // The same, but for a published model, which has further files.
+  fs::path source;  // Equals `file`, unless it names a published model, which has further files.
   TensorFile tensors;
   std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
 
