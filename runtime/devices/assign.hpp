@@ -30,8 +30,4 @@ std::int64_t tensor_room_mib(const DeviceSettings& settings, const Gpu& gpu, std
 // Returns each rank's batch size, in rank order.
 std::vector<int> batches_of(const Plan& plan);
 
-// Divides `total` into integers in proportion to `weights`, none below `minimum`, by the largest remainder
-// method.
-std::vector<int> apportion(int total, std::span<const double> weights, int minimum);
-
 }  // namespace gputrain

@@ -30,25 +30,26 @@ DeviceSettings with_user_pools(DeviceSettings settings) {
   return settings;
 }
 
-TaskDevices select_devices(const Settings& settings, const Inventory& inventory, const SlurmAllocation& job,
-                           const Requirements& requirements) {
-  TaskDevices task{.host = inventory.host, .cpu_ranks = settings.devices.cpu_ranks.value_or(1)};
-  if (settings.devices.cpu_ranks) {
-    parse_selectors(settings.devices.exclude, with_user_pools(settings.devices).pools);
+TaskDevices select_devices(const DeviceSettings& settings, const Inventory& inventory,
+                           const SlurmAllocation& job, const Requirements& requirements) {
+  TaskDevices task{.host = inventory.host, .cpu_ranks = settings.cpu_ranks.value_or(1)};
+  if (settings.cpu_ranks) {
+    parse_selectors(settings.exclude, with_user_pools(settings).pools);
     for (const Gpu& gpu : inventory.gpus)
       task.selection.unused.push_back({gpu.index, "is not needed on the CPU"});
   } else {
-    task.selection = select_gpus(with_user_pools(settings.devices), inventory, job, requirements);
+    task.selection = select_gpus(with_user_pools(settings), inventory, job, requirements);
   }
   return task;
 }
 
 // Selects the task's devices, and adds what the coordinator needs to know about its node and its Slurm
 // allocation.
-TaskDevices describe_task(const Settings& settings, const Inventory& inventory, const TaskContext& context) {
+TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inventory,
+                          const TaskContext& context) {
   const std::optional<SlurmJob> job = SlurmJob::from_environment();
-  // An adopted session chooses among the GPUs that it sees as any other shell does. Where Slurm confines
-  // devices, those are the job's.
+  // An ssh session that Slurm has adopted into a job chooses among the GPUs that it sees, as any other shell
+  // does. Where Slurm confines devices, it sees only the job's.
   const bool chooses_freely = !job || (job->is_adopted && !inventory.gpus.empty());
   const SlurmAllocation allocation = chooses_freely ? SlurmAllocation{}
                                                     : SlurmAllocation{true, job->has_gpus, job->gpus_on_node,
@@ -67,8 +68,8 @@ TaskDevices describe_task(const Settings& settings, const Inventory& inventory, 
 }
 
 // A CPU run does not query the driver, since a broken driver may be the reason for using the CPU.
-Inventory query_inventory(const Settings& settings) {
-  return settings.devices.cpu_ranks ? Inventory{host_name()} : devices();
+Inventory query_inventory(const DeviceSettings& settings) {
+  return settings.cpu_ranks ? Inventory{host_name()} : devices();
 }
 
 }  // namespace
@@ -76,11 +77,11 @@ Inventory query_inventory(const Settings& settings) {
 std::string node_name() { return environment_variable("SLURMD_NODENAME").value_or(host_name()); }
 
 LocalDevices select_local_devices(const Settings& settings, const TaskContext& task) {
-  Inventory inventory = query_inventory(settings);
-  if (inventory.gpus.empty()) return {describe_task(settings, inventory, task)};
+  Inventory inventory = query_inventory(settings.devices);
+  if (inventory.gpus.empty()) return {describe_task(settings.devices, inventory, task)};
   const ClaimLock lock;
   read_claims(inventory);
-  LocalDevices local{describe_task(settings, inventory, task), {}, task.index};
+  LocalDevices local{describe_task(settings.devices, inventory, task), {}, task.index};
   const Selection& selection = local.devices.selection;
   if (task.count == 1 || selection.is_automatic)
     local.claims = take_claims(selection.gpus, settings.devices.exclusive, lock);
@@ -123,14 +124,15 @@ std::string choose_precision(const TrainSettings& train, const Plan& plan) {
 
 Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
-  return make_plan(settings, std::array{describe_task(settings, query_inventory(settings), {})});
+  const Inventory inventory = query_inventory(settings.devices);
+  return make_plan(settings, std::array{describe_task(settings.devices, inventory, {})});
 }
 
 Plan plan(const Config& config, const Inventory& other_machine) {
   const Requirements this_build = Requirements::of_this_build();
   const Settings settings = read_settings(config);
   Plan result = make_plan(
-      settings, std::array{select_devices(settings, other_machine, {},
+      settings, std::array{select_devices(settings.devices, other_machine, {},
                                           this_build.cuda_major == 0 ? Requirements{} : this_build)});
   if (this_build.cuda_major == 0 && result.backend == "cuda")
     result.warnings.emplace_back("this build is CPU-only; the plan is that of a CUDA 13 build");

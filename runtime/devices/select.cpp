@@ -9,7 +9,6 @@
 #include <set>
 
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/devices/rank_order.hpp"
 #include "runtime/devices/selector.hpp"
 
 namespace gputrain {
@@ -23,6 +22,31 @@ std::string format_gpu_list(const Gpus& gpus) {
   for (const Gpu* gpu : gpus)
     names.push_back(is_mig_slice(*gpu) ? short_uuid(*gpu) : std::to_string(gpu->index));
   return fmt::format("{}", fmt::join(names, ","));
+}
+
+// Orders the GPUs greedily, each followed by the nearest remaining one: by NVLink first, then by NUMA node.
+// Ties go to the GPU with the fewest NVLinks to remaining GPUs, so that a chain of links is entered at its
+// end and not in its middle.
+void order_by_topology(std::vector<Gpu>& gpus, const Inventory& inventory) {
+  std::ranges::stable_sort(gpus, {}, [](const Gpu& gpu) { return std::pair(gpu.numa_node, gpu.pci); });
+  for (auto next = gpus.begin(); next != gpus.end(); ++next) {
+    const bool is_first = next == gpus.begin();
+    const Gpu& previous = is_first ? *next : next[-1];
+    const auto closest = std::ranges::min_element(next, gpus.end(), {}, [&](const Gpu& gpu) {
+      const auto remaining_links = std::count_if(
+          next, gpus.end(), [&](const Gpu& other) { return have_nvlink(inventory, gpu, other); });
+      return std::tuple(is_first || !have_nvlink(inventory, previous, gpu),
+                        gpu.numa_node != previous.numa_node, remaining_links);
+    });
+    std::rotate(next, closest, closest + 1);
+  }
+}
+
+// Orders the GPUs as devices.order asks. A GPU's position becomes its rank.
+void sort_into_rank_order(std::vector<Gpu>& gpus, DeviceSettings::Order order, const Inventory& inventory) {
+  if (order == DeviceSettings::pci) std::ranges::stable_sort(gpus, {}, &Gpu::pci);
+  if (order == DeviceSettings::speed) std::ranges::stable_sort(gpus, std::greater{}, nominal_speed);
+  if (order == DeviceSettings::topology) order_by_topology(gpus, inventory);
 }
 
 // Resolves selectors against an inventory, and explains in its errors why a GPU cannot be used.
@@ -68,6 +92,7 @@ class GpuChooser {
     return find_obstacle(gpu, inventory_, requirements_);
   }
   bool is_candidate(const Gpu& gpu) const { return !unusable_reason(gpu) && !excluded_.contains(&gpu); }
+  bool is_idle(const Gpu& gpu) const { return is_candidate(gpu) && !find_use(gpu); }
   bool is_busy_and_unshareable(const Gpu& gpu) const {
     return gpu.claim == Claim::exclusive || (settings_.exclusive && find_use(gpu));
   }
@@ -148,7 +173,7 @@ class GpuChooser {
 
   // Resolves `auto`. It prefers GPUs without a display, then faster ones, then those with more memory.
   Gpus choose_best_idle(const Selector& selector) const {
-    Gpus idle = filter([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+    Gpus idle = filter([&](const Gpu& gpu) { return is_idle(gpu); });
     if (std::ssize(idle) < selector.number) {
       Gpus shareable = filter([&](const Gpu& gpu) {
         return is_candidate(gpu) && find_use(gpu) && !is_busy_and_unshareable(gpu);
@@ -181,10 +206,8 @@ class GpuChooser {
   // Returns a line on the state of each GPU, for error messages.
   std::string describe_all_gpus() const {
     std::vector<std::string> lines;
-    for (const Gpu& gpu : inventory_.gpus) {
-      lines.push_back(label(gpu) + " " +
-                      (is_candidate(gpu) && !find_use(gpu) ? "is idle" : why_unused(gpu, true)));
-    }
+    for (const Gpu& gpu : inventory_.gpus)
+      lines.push_back(label(gpu) + " " + (is_idle(gpu) ? "is idle" : why_unused(gpu, true)));
     if (inventory_.visible_devices) lines.push_back(describe_mask(inventory_));
     for (const std::string& note : inventory_.notes) lines.push_back(printable(note));
     return fmt::format("{}", fmt::join(lines, "\n"));
@@ -192,7 +215,7 @@ class GpuChooser {
 
   // Throws a DeviceError that ends by suggesting the idle GPUs, or the CPU if there are none.
   [[noreturn]] void throw_unavailable(const std::string& problem, const std::string& detail) const {
-    Gpus idle = filter([&](const Gpu& gpu) { return is_candidate(gpu) && !find_use(gpu); });
+    Gpus idle = filter([&](const Gpu& gpu) { return is_idle(gpu); });
     if (!std::ranges::all_of(idle, &Gpu::display)) std::erase_if(idle, std::mem_fn(&Gpu::display));
     const std::string remedy =
         idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + format_gpu_list(idle);

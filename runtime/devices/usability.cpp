@@ -127,4 +127,10 @@ double nominal_speed(const Gpu& gpu) {
   return std::max(1.0, static_cast<double>(gpu.multiprocessors) * gpu.clock_mhz);
 }
 
+bool have_nvlink(const Inventory& inventory, const Gpu& a, const Gpu& b) {
+  return std::ranges::any_of(inventory.nvlink, [&](const auto& link) {
+    return link == std::pair(a.index, b.index) || link == std::pair(b.index, a.index);
+  });
+}
+
 }  // namespace gputrain

@@ -43,4 +43,6 @@ std::string describe_mask(const Inventory& inventory);
 // Returns multiprocessors times clock rate, a rough way to compare GPUs before anything is measured.
 double nominal_speed(const Gpu& gpu);
 
+bool have_nvlink(const Inventory& inventory, const Gpu& a, const Gpu& b);
+
 }  // namespace gputrain

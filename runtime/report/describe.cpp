@@ -4,7 +4,6 @@
 
 #include "runtime/base/text_table.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/devices/rank_order.hpp"
 #include "runtime/devices/usability.hpp"
 
 namespace gputrain {
