@@ -72,7 +72,7 @@ DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits
   data.keys = kind.formats.at(data.format);
   refuse_keys_of_other_formats(section, data);
   kind.read_keys(section, model, data);
-  // A format takes these three only if it lists them.
+  // `stream`, `skip_unreadable` and `classes` were refused above unless the format lists them.
   if (std::ranges::count(data.keys.changeable, "stream") > 0) data.stream = section["stream"].flag(false);
   if (section.has("skip_unreadable")) data.skip_unreadable = section["skip_unreadable"].integer({0, 1e9});
   if (const Value classes = section["classes"]) data.classes = classes.integer({2, max_classes});

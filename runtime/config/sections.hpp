@@ -1,20 +1,121 @@
-// Declares the readers of the config's larger sections, each of which has its own source file. They throw
-// InputError.
+// Declares a struct for each section of a config, with its values checked and typed. Most fields have the
+// name of their config key, which docs/config.md explains.
 #pragma once
 
-#include "runtime/config/settings_types.hpp"
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nn/models/builtin.hpp"
+#include "runtime/data/data_job.hpp"
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/yaml/value.hpp"
 
 namespace gputrain {
 
+// A selector names GPUs in the syntax of --gpus, such as "0-3" or "auto:2". A pool is a named list of
+// selectors.
+using Selectors = std::vector<std::string>;
+using Pools = std::map<std::string, Selectors>;
+
+struct DeviceSettings {
+  enum Order { listed, pci, speed, topology };
+
+  std::optional<Selectors> gpus;
+  std::optional<int> cpu_ranks;
+  Selectors exclude;
+  Pools pools;
+  Order order = listed;
+  std::vector<double> shares;   // Each rank's relative part of the batch; empty for equal or measured shares.
+  bool measure_shares = false;  // True for `shares: auto`.
+  int ranks_per_gpu = 1;
+  std::optional<double> memory_limit_bytes, memory_limit_fraction;
+  bool exclusive = false;
+  bool bind_cpus = true;
+  bool is_pool = false;  // True if each GPU will train runs of its own, in a sweep.
+};
+
+struct ModelSettings {
+  nn::Layer network;
+  nn::HubFormat hub;  // It has no library if the model is a list of layers.
+  std::string yaml;   // The model's name or layers, and its adapter, as YAML, which weights files store.
+  std::optional<fs::path> weights;
+  std::vector<std::string> freeze;
+  std::optional<nn::Lora> lora;
+  std::optional<fs::path> base;  // Where the base of an adapter is, if it has moved.
+  std::vector<fs::path> plugins;
+};
+
+// An Interval is a number of epochs or of steps.
+struct Interval {
+  std::int64_t count = 1;
+  bool in_epochs = true;
+
+  std::int64_t steps(std::int64_t steps_per_epoch) const {
+    return in_epochs ? count * steps_per_epoch : count;
+  }
+};
+
+struct OutputSettings {
+  int log_every = 50;
+  std::optional<Interval> checkpoint_interval;  // If empty, `checkpoint_seconds` applies.
+  double checkpoint_seconds = 600;
+  int keep = 2;  // The number of checkpoints to keep.
+  bool save = true;
+};
+
+struct TrainSettings {
+  int epochs = 10;
+  std::optional<std::int64_t> max_steps;
+  int batch_size = 256, accumulate = 1;
+  // True for `accumulate: auto`, which counts as 1 until choose_accumulation replaces it.
+  bool accumulate_is_auto = false;
+  bool recompute = false, shard_optimizer = false, sync_batch_norm = false;
+  nn::DType exchange = nn::DType::f32;
+  nn::Objective objective;  // What train.loss names.
+  double label_smoothing = 0;
+  TargetWeights weights;
+  std::string precision;
+  Interval validate_every;
+  std::string monitor = "val_loss";
+  std::optional<int> patience;
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+  bool deterministic = false;
+  double timeout_s = 300;
+
+  bool is_regression() const { return objective.targets == nn::TargetKind::values; }
+};
+
+struct OptimizerGroup {
+  std::vector<std::string> match;
+  std::optional<double> lr_scale, weight_decay;
+  std::string origin;  // Where the group was written, for error messages.
+};
+
+struct OptimizerSettings {
+  nn::Optimizer rule;
+  double weight_decay = 0;
+  std::vector<OptimizerGroup> groups;
+};
+
+struct ScheduleSettings {
+  nn::ScheduleKind kind = nn::ScheduleKind::constant;
+  double warmup_epochs = 0;
+  std::optional<std::int64_t> warmup_steps;
+  std::vector<double> milestones;  // The epochs at which the learning rate is multiplied by `gamma`.
+  double gamma = 0.1, final = 0;
+  int patience = 10;
+};
+
+// These read the larger sections, each in its own source file. They throw InputError.
 DeviceSettings read_devices(const Value& section);
 ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_causal_on_tokens);
-void read_loss(const Value& section, const DataSettings& data, const Plugins& plugins, TrainSettings& train);
 // `model` has the sizes of a built-in language model.
 DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits>& model);
 
-// Returns the keys of every format.
+// Returns the keys of the `data` section, for every format.
 Keys all_data_keys();
 
 // Reads $XDG_CONFIG_HOME/gputrain/pools.yaml. Returns no pools if the file does not exist.

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "runtime/base/properties.hpp"
-#include "runtime/config/settings_types.hpp"
+#include "runtime/config/sections.hpp"
 
 namespace gputrain {
 

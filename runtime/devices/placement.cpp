@@ -7,7 +7,6 @@
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/json.hpp"
-#include "runtime/config/sections.hpp"
 #include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"

@@ -1,10 +1,13 @@
-// Implements the public Config class: loading YAML, and setting single keys.
+// Implements the public Config class, which loads YAML and sets single keys, and ConfigKeys, which looks them
+// up.
+#include <fmt/format.h>
 #include <gputrain/config.hpp>
 #include <gputrain/errors.hpp>
 
 #include <algorithm>
 
 #include "runtime/base/text.hpp"
+#include "runtime/yaml/config_keys.hpp"
 #include "runtime/yaml/node.hpp"
 
 namespace gputrain {
@@ -75,6 +78,26 @@ Config& Config::set_text(const std::string& key, const std::string& text, const 
                                     .quoted = true,
                                     .origin = override_source.name,
                                     .folder = override_source.folder}));
+}
+
+bool ConfigKeys::states(const std::string& key) const {
+  const Node* node = &config.document().root;
+  for (const std::string& part : split(key, '.')) node = node != nullptr ? node->stated(part) : nullptr;
+  return node != nullptr;
+}
+
+void ConfigKeys::refuse(const std::string& key, const std::string& problem) const {
+  const Node* node = &config.document().root;
+  for (const std::string& part : split(key, '.')) {
+    if (node->find(part) == nullptr) break;
+    node = node->find(part);
+  }
+  throw InputError(fmt::format("{}: {} {}", node->origin, key, problem));
+}
+
+void ConfigKeys::refuse(const nn::ModelError& error) const {
+  if (error.origin.empty()) refuse("model", fmt::format("does not fit: {}", error.what()));
+  throw InputError(fmt::format("{}: {}", error.origin, error.what()));
 }
 
 }  // namespace gputrain
