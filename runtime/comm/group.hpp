@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -124,5 +125,9 @@ class Group : public nn::Collective {
   mutable std::atomic<std::int64_t> exchanges_ = 0;
   std::vector<Channel> channels_;
 };
+
+// Creates an NCCL communicator for the group, in a CUDA build. Every rank must call this at the same point,
+// with its GPU current.
+std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group);
 
 }  // namespace gputrain

@@ -140,8 +140,8 @@ struct WorkerResult {
   std::map<std::string, double> hardware;  // The results of time_hardware, by metric.
   std::optional<std::int64_t> peak_device_mib;
   std::string weights_fingerprint;  // A checksum of the final weights, which must be equal on all ranks.
-  std::optional<std::string>
-      data_error;  // Set if the run stopped, with a checkpoint, because a sample could not be read.
+  // Set if the run stopped, with a checkpoint, because a sample could not be read.
+  std::optional<std::string> data_error;
 };
 
 // The last message of a worker that failed.

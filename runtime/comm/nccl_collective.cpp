@@ -1,5 +1,4 @@
 // Implements the collectives of GPU ranks with NCCL.
-#include "runtime/comm/nccl_collective.hpp"
 
 #include <fmt/format.h>
 #include <nccl.h>
@@ -10,6 +9,7 @@
 #include "nn/cuda/handles.hpp"
 #include "runtime/base/environment.hpp"
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/comm/group.hpp"
 
 namespace gputrain {
 namespace {
@@ -91,7 +91,8 @@ class NcclCollective : public nn::Collective {
   }
 
  private:
-  // Its kernels have one block, so they find room on the GPU while the other communicator's wait for a peer.
+  // The new communicator's kernels have one block each, so that they still find room on the GPU while the
+  // main communicator's kernels wait for a peer.
   void add_communicator_for_batch_norms() {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.minCTAs = config.maxCTAs = 1;

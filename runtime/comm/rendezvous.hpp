@@ -1,17 +1,54 @@
-// The TCP handshake by which peers connect to the coordinator: the server sends its id, the client sends the
-// token and a PeerHello, and the server replies with a TaskResult. The three records have fixed sizes that
-// are the same in every version. A client with a wrong token is dropped before the rest of its record is
-// parsed.
+// The rendezvous, by which tasks and ranks find the coordinator and connect to it. In its TCP handshake the
+// server sends its id, the client sends the token and a PeerHello, and the server replies with a TaskResult.
+// The three records have fixed sizes that are the same in every version. A client with a wrong token is
+// dropped before the rest of its record is parsed.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <set>
 
-#include "runtime/comm/rendezvous_info.hpp"
+#include "runtime/base/files.hpp"
 #include "runtime/os/channel.hpp"
+#include "runtime/os/task_context.hpp"
 
 namespace gputrain {
+
+// What a task needs to connect to the coordinator. A file in the run folder, which only its owner can read,
+// publishes it.
+struct RendezvousInfo {
+  static constexpr std::size_t max_token_size = 128;
+
+  // The server sends the id first, so that a stale file cannot make a client give its token to another
+  // server.
+  std::string id;
+  std::string token;  // The secret that a client must send.
+  std::vector<Address> addresses;
+
+  static RendezvousInfo with_random_token();
+  // Returns the info given by --rendezvous and $GPUTRAIN_TOKEN, if both are set. Such a run needs no file.
+  static std::optional<RendezvousInfo> from_environment(const TaskContext& task);
+
+  // Formats the info as the line that `parse` reads: the id, the token and the addresses.
+  std::string text() const;
+  static std::optional<RendezvousInfo> parse(std::string_view text);
+  static std::optional<RendezvousInfo> read(const fs::path& file);
+};
+
+// Returns the path of the launch's rendezvous file. Throws InputError if the folder is not writable.
+fs::path rendezvous_file_path(const fs::path& folder, const TaskContext& task);
+
+// Writes the rendezvous file, and removes it on destruction, along with the folders that were created for it
+// if they are empty.
+class RendezvousFile {
+ public:
+  RendezvousFile(fs::path file, const RendezvousInfo& info);
+  RendezvousFile(const RendezvousFile&) = delete;
+  ~RendezvousFile();
+
+ private:
+  fs::path file_, existing_ancestor_;
+};
 
 // How a client identifies itself. An agent connects once for itself, and once for each of its ranks whenever
 // it starts workers.

@@ -62,10 +62,8 @@ std::map<int, Channel> TaskGroup::accept_agents(const fs::path& folder, const Tr
   return server_->accept_peers(
       missing, make_wait_callback(timeout_s_, options, [&] {
         return fmt::format(
-            "{} of {} did not come: number {}\nsee whether it failed to start\nstart "
-            "gputrain in every task, or pass "
-            "--standalone for a run of this one alone\n{}\n"
-            "no firewall may block {}",
+            "{} of {} did not come: number {}\nsee whether it failed to start\nstart gputrain in every "
+            "task, or pass --standalone for a run of this one alone\n{}\nno firewall may block {}",
             counted(std::ssize(missing), "task"), task_.count, fmt::join(missing, ", "),
             preset ? "all need the same GPUTRAIN_TOKEN" : shared_folder_hint(folder),
             server_->info().addresses.front().text());

@@ -22,7 +22,7 @@ std::string format_visible_devices(const TaskDevices& task, const Plan& plan) {
 }
 
 void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevices> tasks,
-                    const Settings& settings) {
+                    const TrainSettings& train, int ranks_per_gpu) {
   const TaskDevices& task = tasks[spec.rank.task];
   // A run on one node is kept off the network. On several nodes these variables stay unset, because they
   // would override the site's nccl.conf.
@@ -30,14 +30,14 @@ void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevi
     spec.environment["NCCL_SOCKET_IFNAME"] = "lo";
     spec.environment["NCCL_NET"] = "Socket";  // NCCL tries only the network that a site names here.
     spec.default_environment = {{"NCCL_RAS_ENABLE", "0"}, {"NCCL_IB_DISABLE", "1"}};
-  } else if (settings.train.shard_optimizer) {
+  } else if (train.shard_optimizer) {
     // Across nodes, an all-gather whose buffers NCCL has registered can hang after a small collective.
     spec.default_environment["NCCL_GRAPH_REGISTER"] = "0";
   }
-  if (settings.train.sync_batch_norm) spec.default_environment["NCCL_LAUNCH_ORDER_IMPLICIT"] = "1";
+  if (train.sync_batch_norm) spec.default_environment["NCCL_LAUNCH_ORDER_IMPLICIT"] = "1";
   // An NVSwitch adds the ranks' values in whatever order they arrive.
-  if (settings.train.deterministic) spec.environment["NCCL_NVLS_ENABLE"] = "0";
-  if (settings.devices.ranks_per_gpu == 1) return;
+  if (train.deterministic) spec.environment["NCCL_NVLS_ENABLE"] = "0";
+  if (ranks_per_gpu == 1) return;
   // NCCL rejects two ranks on one GPU unless their host ids differ.
   const auto earlier_on_gpu =
       std::count_if(plan.ranks.begin(), plan.ranks.begin() + spec.rank.rank,
@@ -68,7 +68,8 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
                  rank_memory_limit_mib(settings, *gpu),
                  tensor_room_mib(settings, *gpu, gpu->free_mib.value_or(gpu->memory_mib))};
     specs.push_back({rank, job, {{"CUDA_VISIBLE_DEVICES", format_visible_devices(task, plan)}}});
-    if (rank.gpu && plan.world_size > 1) configure_nccl(specs.back(), plan, tasks, all_settings);
+    if (rank.gpu && plan.world_size > 1)
+      configure_nccl(specs.back(), plan, tasks, all_settings.train, settings.ranks_per_gpu);
   }
   return specs;
 }

@@ -13,7 +13,6 @@
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/emulated_collective.hpp"
-#include "runtime/comm/nccl_collective.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
