@@ -38,7 +38,7 @@ gputrain_archive(gputrain_commands commands)
 target_link_libraries(gputrain_commands PUBLIC gputrain_kinds)
 
 if(GPUTRAIN_HAS_CUDA)
-  add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp worker/gpu_monitor.cpp)
+  add_library(gputrain_gpu STATIC comm/nccl_collective.cpp worker/gpu.cpp)
   target_link_libraries(gputrain_gpu PRIVATE gputrain_cuda gputrain_nccl)
   # This target is never built. It gives clang-tidy a compile command for no_gpu.cpp.
   add_library(gputrain_no_gpu OBJECT EXCLUDE_FROM_ALL worker/no_gpu.cpp)
@@ -52,8 +52,8 @@ add_executable(gputrain-probe apps/probe_main.cpp)
 target_link_libraries(gputrain-probe PRIVATE gputrain_core)
 
 add_executable(gputrain-worker
-  worker/generation.cpp worker/launcher_link.cpp worker/load_failures.cpp worker/loop.cpp worker/samples.cpp
-  worker/saver.cpp worker/timings.cpp apps/worker_main.cpp)
+  worker/generation.cpp worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp
+  worker/timings.cpp apps/worker_main.cpp)
 target_link_libraries(gputrain-worker PRIVATE gputrain_gpu gputrain_kinds)
 
 add_executable(gputrain-cli apps/cli_main.cpp apps/flags.cpp)

@@ -5,7 +5,6 @@
 
 #include "nn/cpu/cpu_backend.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/comm/emulated_collective.hpp"
 
 namespace gputrain {
 namespace {

@@ -1,15 +1,54 @@
-// The device that a worker computes on: the CPU, or the one GPU assigned to it.
+// The device that a worker computes on, which is the CPU or the one GPU assigned to it, and the status in
+// which it reports progress.
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
+#include <utility>
 
 #include "nn/graph/graph.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/messages.hpp"
-#include "runtime/worker/worker_status.hpp"
 
 namespace gputrain {
+
+// What a worker is doing. Its training thread and its device write it, and the heartbeat thread reads it.
+struct WorkerStatus {
+  std::stop_token stop;  // Set when the run is asked to stop with a checkpoint.
+  std::function<void(const std::string&)> log = [](const std::string& /*line*/) {};
+  std::function<void(const std::string&)> note = [](const std::string& /*for_the_user*/) {};
+  std::atomic<Heartbeat::Activity> activity = Heartbeat::starting;
+  // These two have the same meaning as in Heartbeat.
+  std::atomic<std::int64_t> step = 0, progress = 0;
+  std::atomic<const nn::Collective*> collective = nullptr;  // The heartbeat thread checks it for failures.
+
+  void begin(Heartbeat::Activity next) {
+    activity = next;
+    ++progress;
+  }
+};
+
+// Stands in for the other ranks of a run, for `gputrain bench --emulate`. It exchanges nothing.
+class EmulatedCollective : public nn::Collective {
+ public:
+  // Keeps the device as busy as that exchange would.
+  using Occupy = std::function<void(const nn::Link&, const nn::ExchangeSpec&, void* values, void* stream)>;
+
+  EmulatedCollective(const Emulation& emulation, Occupy occupy)
+      : emulation_(emulation), occupy_(std::move(occupy)) {}
+
+  void exchange(const nn::ExchangeSpec& spec, void* values, void* stream) override {
+    if (!emulation_.is_instant) occupy_(emulation_.link, spec, values, stream);
+  }
+  double gb_per_s() const override { return emulation_.link.gb_per_s; }
+
+ private:
+  Emulation emulation_;
+  Occupy occupy_;
+};
 
 class Device {
  public:

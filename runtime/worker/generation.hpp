@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/comm/messages.hpp"
-#include "runtime/worker/worker_status.hpp"
+#include "runtime/worker/device.hpp"
 
 namespace gputrain {
 

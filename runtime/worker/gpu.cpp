@@ -12,12 +12,11 @@
 #include "nn/cuda/handles.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/comm/emulated_collective.hpp"
+#include "runtime/base/ticker.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
 #include "runtime/worker/device.hpp"
-#include "runtime/worker/gpu_monitor.hpp"
 #include "runtime/worker/tuning_file.hpp"
 
 namespace gputrain {
@@ -30,6 +29,48 @@ std::string tuning_scope(int ordinal) {
   return fmt::format("{} x{} cudnn {} cublas {}", static_cast<const char*>(properties.name),
                      properties.multiProcessorCount, cudnnGetVersion(), cublasLtGetVersion());
 }
+
+// Samples a GPU through NVML on a background thread, so that the run's diagnosis can name throttling or
+// sharing.
+class GpuMonitor {
+ public:
+  GpuMonitor(const Nvml& nvml, std::string uuid) : nvml_(nvml), uuid_(std::move(uuid)) {
+    constexpr double interval_s = 0.3;
+    ticker_.emplace(interval_s, [this] { sample(); });
+  }
+
+  // Stops sampling and returns the statistics, or nothing if no sample was taken.
+  std::optional<GpuConditions> stop() {
+    ticker_.reset();
+    if (sample_count_ == 0) return std::nullopt;
+    return GpuConditions{sums_.mean_processes / sample_count_, sums_.part_slowed_by_heat / sample_count_,
+                         sums_.part_slowed_by_power / sample_count_, sums_.mean_clock_mhz / sample_count_,
+                         sums_.pcie};
+  }
+
+ private:
+  void sample() {
+    const std::optional<Gpu> gpu = nvml_.find(uuid_);
+    if (!gpu) return;
+    const Throttling throttling = nvml_.throttling(uuid_).value_or(Throttling{});
+    ++sample_count_;
+    const auto active = gpu->processes.size() > 1 ? nvml_.active_processes(uuid_) : std::nullopt;
+    for (const GpuProcess& process : gpu->processes) {
+      if (!process.graphics && (!active || active->contains(process.pid))) ++sums_.mean_processes;
+    }
+    sums_.part_slowed_by_heat += throttling.heat ? 1 : 0;
+    sums_.part_slowed_by_power += throttling.power ? 1 : 0;
+    sums_.mean_clock_mhz += throttling.clock_mhz;
+    sums_.pcie = {std::max(sums_.pcie.generation, gpu->pcie.generation),
+                  std::max(sums_.pcie.width, gpu->pcie.width)};
+  }
+
+  const Nvml& nvml_;
+  std::string uuid_;
+  int sample_count_ = 0;
+  GpuConditions sums_;  // Sums over the samples, except for `pcie`, which is a maximum.
+  std::optional<Ticker> ticker_;
+};
 
 class GpuDevice : public Device {
  public:

@@ -6,7 +6,7 @@
 
 #include "runtime/base/ticker.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/worker/worker_status.hpp"
+#include "runtime/worker/device.hpp"
 
 namespace gputrain {
 

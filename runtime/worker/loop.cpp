@@ -302,7 +302,7 @@ class Loop {
   Timeline timeline_;
   TrainerState state_;
   Decision decision_;
-  bool reads_files_ = false;  // True if any rank does.
+  bool reads_files_ = false;  // True if any rank reads its samples from files.
   std::optional<std::string> data_error_;
 
   // These mark the start, the end of the first step, the last line of the metrics, and the latest step that
@@ -328,8 +328,7 @@ nn::ValueSource broadcast_values(const Group& group, nn::ValueSource source) {
 }
 
 WorkerResult run_training(const Replica& replica, const Checkpoint& start) {
-  Loop loop(replica, start);
-  return loop.run();
+  return Loop(replica, start).run();
 }
 
 }  // namespace gputrain

@@ -2,14 +2,51 @@
 // targets.
 #pragma once
 
+#include <map>
+#include <mutex>
+#include <set>
+
 #include "nn/core/thread_pool.hpp"
 #include "runtime/data/sample_source.hpp"
-#include "runtime/worker/load_failures.hpp"
-#include "runtime/worker/worker_status.hpp"
+#include "runtime/worker/device.hpp"
 
 namespace gputrain {
 
-// Both are over all ranks.
+// Collects the samples that a rank's loading threads could not read, and lets all ranks agree on what
+// follows: they skip them, or they stop before the step that has one.
+class LoadFailures {
+ public:
+  // Failures are kept by training step, since batches are loaded ahead. Those of a validation are kept under
+  // this step number.
+  static constexpr std::int64_t validation = -1;
+
+  explicit LoadFailures(const DataDescription& data) : data_(data) {}
+
+  // Any thread may call these three.
+  void record(std::int64_t step, int sample, const std::string& error);
+  bool has_failed(std::int64_t step, int sample);
+  // Returns whether this rank's failures are already too many.
+  bool are_too_many(std::int64_t step);
+
+  // Joins the failures of all ranks, which must all call this. If they can be skipped, it passes a note on
+  // each new one to `on_note`. Otherwise it returns the error that stops the run. Every rank gets the same
+  // answer.
+  std::optional<std::string> settle(std::int64_t step, const Group& group,
+                                    const std::function<void(const std::string&)>& on_note);
+
+ private:
+  using Errors = std::map<int, std::string>;  // By sample.
+
+  // Leaves out the samples that have been skipped before.
+  Errors only_new(Errors errors) const;
+
+  const DataDescription& data_;
+  std::mutex mutex_;
+  std::map<std::int64_t, Errors> pending_;
+  std::set<int> skipped_;
+};
+
+// A validation's loss and scores, summed over all ranks.
 struct ValidationSums {
   nn::LossSum loss;
   Scores scores;
@@ -31,7 +68,7 @@ class Samples {
   ValidationSums validate(nn::Trainer& trainer, const Group& group) { return score(trainer, group, nullptr); }
   EvalStats evaluate(nn::Trainer& trainer, const nn::Objective& objective, const Group& group);
   nn::LossSum compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs);
-  // Returns whether the latest of them ended early.
+  // Returns whether the latest run on the validation set ended early.
   bool was_cut_short() const { return was_cut_short_; }
 
  private:

@@ -38,7 +38,8 @@ Saver::Saver(const Replica& replica, const Checkpoint& start)
     : replica_(replica),
       model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts,
              start.base} {
-  // `eval` cannot read a host's arrays again, and a Rank saves the same file without these.
+  // The data's properties let `eval` notice changed data. They are left out for a host program's arrays,
+  // which `eval` cannot read again, so that the file equals the one that a Rank saves.
   if (!replica.settings.data.comes_from_host())
     model_.data_properties = of_validation(replica.job.data_properties);
   if (start.base) keep_base(*start.base, replica.job.folder);
