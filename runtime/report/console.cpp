@@ -7,7 +7,6 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/report/describe.hpp"
-#include "runtime/report/terminal.hpp"
 
 namespace gputrain {
 namespace {
@@ -17,8 +16,6 @@ using terminal::print;
 constexpr const char* erase_line = "\r\x1b[K";
 
 }  // namespace
-
-Console::Console() : is_terminal_(terminal::is_attached()) {}
 
 Console::~Console() {
   if (!bar_.empty()) print(erase_line);

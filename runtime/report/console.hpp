@@ -2,14 +2,39 @@
 #pragma once
 
 #include <gputrain/train.hpp>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
+#include <cstdio>
+#include <string>
+
+#include "runtime/base/posix.hpp"
 #include "runtime/base/stopwatch.hpp"
 
 namespace gputrain {
 
+// What the consoles need to know about stderr.
+namespace terminal {
+
+struct Size {
+  int width = 80, height = 24;
+};
+
+inline bool is_attached() { return isatty(STDERR_FILENO) != 0 && environment_variable("TERM") != "dumb"; }
+
+inline Size size() {
+  winsize window{};
+  const bool is_known = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
+  return is_known ? Size{window.ws_col, window.ws_row} : Size{};
+}
+
+// Write errors are ignored, because a closed or full stderr is no reason to end a run.
+inline void print(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
+}  // namespace terminal
+
 class Console {
  public:
-  Console();
   ~Console();
 
   void show(const Started& started);
@@ -20,7 +45,7 @@ class Console {
  private:
   void print_above_bar(const std::string& text) const;
 
-  bool is_terminal_;
+  bool is_terminal_ = terminal::is_attached();
   Started run_;
   std::string bar_;                       // The progress line that is on the screen, if any.
   std::optional<Stopwatch> since_shown_;  // The time since progress was last printed.

@@ -51,6 +51,12 @@ Row gpu_row(const Gpu& gpu, const Inventory& inventory) {
           obstacle ? "no: it " + obstacle->reason : "yes"};
 }
 
+// Gives the rate of tokens if there is one, and otherwise that of samples.
+std::string describe_speed(double samples_per_s, std::optional<double> tokens_per_s) {
+  return fmt::format("{:.0f} {}/s", tokens_per_s.value_or(samples_per_s),
+                     tokens_per_s ? "tokens" : "samples");
+}
+
 }  // namespace
 
 std::string describe(const Inventory& inventory) {
@@ -90,11 +96,6 @@ std::string describe(const Plan& plan) {
                         gpu.host.empty() ? "" : "of " + printable(gpu.host) + " ", gpu.reason);
   for (const std::string& warning : plan.warnings) text += fmt::format("warning: {}\n", warning);
   return text;
-}
-
-std::string describe_speed(double samples_per_s, std::optional<double> tokens_per_s) {
-  return fmt::format("{:.0f} {}/s", tokens_per_s.value_or(samples_per_s),
-                     tokens_per_s ? "tokens" : "samples");
 }
 
 std::string describe(const Summary& summary) {

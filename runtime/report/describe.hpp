@@ -12,8 +12,6 @@ std::string describe(const Plan& plan);
 std::string describe(const Summary& summary);
 std::string describe(const Validation& validation);
 std::string describe_progress(const Started& run, const Progress& progress);
-// Gives the rate of tokens if there is one, and otherwise that of samples.
-std::string describe_speed(double samples_per_s, std::optional<double> tokens_per_s);
 
 // Returns a path relative to the working folder if it is inside that folder, and otherwise unchanged.
 std::string short_path(const std::filesystem::path& path);

@@ -11,8 +11,8 @@ namespace {
 
 // A run whose steps took less than this in total is too short to diagnose.
 constexpr double min_total_ms = 250;
-constexpr double notable_fraction =
-    0.2;  // The fraction of the time above which a cost or condition is reported.
+// A cost or condition is reported if it takes more than this fraction of the time.
+constexpr double notable_fraction = 0.2;
 // Launching a kernel and waiting for it takes a few microseconds, however little work it does.
 constexpr double min_us_per_op = 10;
 // A GPU at its power limit is normal, and is reported only if its clock falls below this fraction of the
@@ -80,8 +80,8 @@ class Diagnoser {
     // A shared GPU is not blamed on the CPU: another process's time slice also appears as idle time between
     // steps.
     if (plan_.backend == "cpu" || !is_notable(outcome.split.host, outcome) || has("shared_gpu")) return;
-    if (outcome.split.host * 1000 < 2 * min_us_per_op)
-      return;  // Every step is followed by a gap of about this length.
+    // Every step is followed by a gap of about this length.
+    if (outcome.split.host * 1000 < 2 * min_us_per_op) return;
     add("too_few_cpu_cores",
         fmt::format("a GPU waited for its worker {} of the time; each rank needs a CPU core that nothing "
                     "else uses, and the run had {} for {}",

@@ -12,7 +12,7 @@ struct TextSample {
   std::string prompt, generated, expected;
 };
 
-// `evaluation` is that of the best weights, and may have no samples. `metrics` is the path of metrics.jsonl.
+// `evaluation` is that of the best weights, and may have no samples. `folder` is the run folder.
 std::string report_page(const Summary& summary, const Plan& plan, const Dataset& dataset,
                         const Evaluation& evaluation, const std::vector<TextSample>& samples,
                         const fs::path& folder);

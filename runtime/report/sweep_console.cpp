@@ -6,7 +6,6 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/report/describe.hpp"
-#include "runtime/report/terminal.hpp"
 
 namespace gputrain {
 namespace {
@@ -14,8 +13,6 @@ namespace {
 std::string name_of(const fs::path& folder) { return printable(folder.filename().string()); }
 
 }  // namespace
-
-SweepConsole::SweepConsole() : is_terminal_(terminal::is_attached()) {}
 
 SweepConsole::~SweepConsole() {
   lines_.clear();

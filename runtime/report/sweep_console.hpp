@@ -8,12 +8,12 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/base/stopwatch.hpp"
+#include "runtime/report/console.hpp"
 
 namespace gputrain {
 
 class SweepConsole {
  public:
-  SweepConsole();
   ~SweepConsole();
 
   void show(const fs::path& folder, const Event& event);
@@ -34,7 +34,7 @@ class SweepConsole {
   // Prints the text, and on a terminal draws the live lines again below it.
   void print(const std::string& text);
 
-  bool is_terminal_;
+  bool is_terminal_ = terminal::is_attached();
   std::vector<Line> lines_;  // Of the runs that have not ended, in the order of the queue.
   std::set<std::string> notes_;
   int lines_drawn_ = 0;
