@@ -44,7 +44,7 @@ struct FileStamp {
 
   static FileStamp of(int descriptor);
   static FileStamp of(const fs::path& file);
-  // Returns one number that differs whenever the stamps do, as good as always.
+  // Returns a single number that almost always differs for different stamps.
   std::int64_t digest() const { return size ^ written_ns; }
 };
 

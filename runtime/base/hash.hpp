@@ -30,8 +30,8 @@ class Checksum {
   uLong crc_ = 0;
 };
 
-// Returns 64 bits by which copies can be found in memory. They are never stored, since they may differ
-// between builds.
+// Returns a 64-bit hash for finding duplicates in memory. It is never stored, since it may differ between
+// builds.
 template <class Range>
 std::uint64_t hash_of(const Range& values) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(values));

@@ -28,7 +28,7 @@ requires(!std::same_as<T, bool>) struct JsonSerializer<T> : nlohmann::adl_serial
   }
 };
 
-// A character, such as a table's delimiter, is a string of one.
+// A character, such as a table's delimiter, is stored as a string of length one.
 template <>
 struct JsonSerializer<char> {
   static void to_json(auto& json, char value) { json = std::string{value}; }

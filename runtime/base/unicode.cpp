@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <functional>
 #include <memory>
 
 #include "runtime/base/text.hpp"
@@ -17,16 +16,6 @@ constexpr std::array<std::string_view, 25> white_space{
     " ",      "\t",     "\n",     "\v",     "\f",     "\r",     "\u0085", "\u00a0", "\u1680",
     "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006", "\u2007", "\u2008",
     "\u2009", "\u200a", "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"};
-
-// `is_at_end` says whether the rest of the text has a character at the end in question, and `remove` removes
-// it.
-std::string_view without_space(std::string_view text, auto is_at_end, auto remove) {
-  for (;;) {
-    const auto space = std::ranges::find_if(white_space, [&](auto each) { return is_at_end(text, each); });
-    if (space == white_space.end()) return text;
-    std::invoke(remove, text, space->size());
-  }
-}
 
 bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
@@ -50,13 +39,17 @@ std::string composed(std::string_view text) {
 }
 
 std::string_view without_leading_space(std::string_view text) {
-  return without_space(
-      text, [](auto rest, auto space) { return rest.starts_with(space); }, &std::string_view::remove_prefix);
+  const auto leads = [&](std::string_view space) { return text.starts_with(space); };
+  while (std::ranges::any_of(white_space, leads))
+    text.remove_prefix(std::ranges::find_if(white_space, leads)->size());
+  return text;
 }
 
 std::string_view without_trailing_space(std::string_view text) {
-  return without_space(
-      text, [](auto rest, auto space) { return rest.ends_with(space); }, &std::string_view::remove_suffix);
+  const auto trails = [&](std::string_view space) { return text.ends_with(space); };
+  while (std::ranges::any_of(white_space, trails))
+    text.remove_suffix(std::ranges::find_if(white_space, trails)->size());
+  return text;
 }
 
 std::string case_folded(std::string_view text) {

@@ -17,7 +17,7 @@ class Workers {
   ~Workers();
 
   // The caller polls `sockets()` and passes the result to `receive_messages`. A worker that has died yields a
-  // Failure.
+  // WorkerFailure.
   std::vector<pollfd> sockets() const;
   std::vector<RankMessage> receive_messages(std::span<const pollfd> polled);
 

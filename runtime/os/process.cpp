@@ -17,50 +17,41 @@
 namespace gputrain {
 namespace {
 
-class FileActions {
+// The descriptors and the signal mask with which posix_spawn starts a child.
+class SpawnSetup {
  public:
   // In the child, `sources[i]` becomes descriptor i + 1, and stdin is /dev/null.
-  explicit FileActions(const std::vector<int>& sources) {
+  explicit SpawnSetup(const std::vector<int>& sources) {
     const int end = static_cast<int>(sources.size()) + 1;
     // The sources are first duplicated above the target range. Otherwise one dup2 could overwrite the source
     // of a later one.
     for (const int source : sources)
       copies_.emplace_back(checked(fcntl(source, F_DUPFD_CLOEXEC, end), "copy a file descriptor"));
-    posix_spawn_file_actions_init(&actions_);
-    posix_spawn_file_actions_addopen(&actions_, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     for (int target = 1; target < end; ++target)
-      posix_spawn_file_actions_adddup2(&actions_, copies_[target - 1].get(), target);
+      posix_spawn_file_actions_adddup2(&actions, copies_[target - 1].get(), target);
 #if __GLIBC_PREREQ(2, 34)
-    posix_spawn_file_actions_addclosefrom_np(&actions_, end);
+    posix_spawn_file_actions_addclosefrom_np(&actions, end);
 #endif
+    // The stop signals are blocked in the child, so that one that arrives before the child can handle it
+    // stays pending instead of killing it.
+    const sigset_t blocked = stop_signal_set();
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &blocked);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   }
 
-  ~FileActions() { posix_spawn_file_actions_destroy(&actions_); }
+  ~SpawnSetup() {
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+  }
 
-  const posix_spawn_file_actions_t* get() const { return &actions_; }
+  posix_spawn_file_actions_t actions{};
+  posix_spawnattr_t attributes{};
 
  private:
   std::vector<FileDescriptor> copies_;
-  posix_spawn_file_actions_t actions_{};
-};
-
-// These attributes block the stop signals in the child, so that one that arrives before the child can handle
-// it stays pending instead of killing it.
-class SpawnAttributes {
- public:
-  SpawnAttributes() {
-    const sigset_t blocked = stop_signal_set();
-    posix_spawnattr_init(&attributes_);
-    posix_spawnattr_setsigmask(&attributes_, &blocked);
-    posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSIGMASK);
-  }
-
-  ~SpawnAttributes() { posix_spawnattr_destroy(&attributes_); }
-
-  const posix_spawnattr_t* get() const { return &attributes_; }
-
- private:
-  posix_spawnattr_t attributes_{};
 };
 
 // Returns a null-terminated array, as argv and envp must be.
@@ -106,13 +97,13 @@ Process::Process(const Command& command, const Environment& environment, int out
                  const std::vector<int>& passed_fds) {
   std::vector<int> sources{output, output};
   sources.insert(sources.end(), passed_fds.begin(), passed_fds.end());
-  const FileActions actions(sources);
+  const SpawnSetup setup(sources);
   const std::string name = command.program.string();
   std::vector<std::string> words = command.arguments;
   words.insert(words.begin(), name);
   std::vector<std::string> entries = environment.entries();
-  errno = posix_spawnp(&pid_, name.c_str(), actions.get(), SpawnAttributes().get(),
-                       to_c_strings(words).data(), to_c_strings(entries).data());
+  errno = posix_spawnp(&pid_, name.c_str(), &setup.actions, &setup.attributes, to_c_strings(words).data(),
+                       to_c_strings(entries).data());
   if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));
 }
 
