@@ -39,8 +39,9 @@ ProbeResult run_probe(const Environment& environment) {
 // Numbers the GPUs as nvidia-smi does, by PCI address. The GPUs that CUDA_VISIBLE_DEVICES hides count too, so
 // the probe runs again without that variable.
 std::vector<Gpu> number_without_nvml(const Inventory& cuda, bool has_visible_devices) {
-  std::vector<Gpu> gpus =
-      has_visible_devices ? run_probe(Environment().without("CUDA_VISIBLE_DEVICES")).cuda.gpus : cuda.gpus;
+  Environment unmasked;
+  unmasked.variables.erase("CUDA_VISIBLE_DEVICES");
+  std::vector<Gpu> gpus = has_visible_devices ? run_probe(unmasked).cuda.gpus : cuda.gpus;
   std::ranges::stable_sort(gpus, {}, &Gpu::pci);
   for (int index = 0; index < std::ssize(gpus); ++index) {
     gpus[index].index = index;
@@ -104,7 +105,7 @@ Inventory devices() {
   // Slurm numbers GPUs by PCI address. CUDA reads its mask fastest first, which on a node with mixed cards
   // names another job's GPU.
   if (const auto job = SlurmJob::from_environment(); job && job->has_gpus)
-    environment.with_default("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    environment.variables.try_emplace("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
   ProbeResult probed = run_probe(environment);
   Inventory inventory = std::move(probed.nvml);
   inventory.host = host_name();

@@ -74,8 +74,8 @@ void Workers::start(const WorkerSpec& spec, std::vector<int> inherited_fds) {
   auto [launcher_end, worker_end] = Channel::make_pair();
   inherited_fds.insert(inherited_fds.begin(), worker_end.descriptor());
   Environment environment;
-  for (const auto& [name, value] : spec.environment) environment.with(name, value);
-  for (const auto& [name, value] : spec.default_environment) environment.with_default(name, value);
+  for (const auto& [name, value] : spec.environment) environment.variables[name] = value;
+  environment.variables.insert(spec.default_environment.begin(), spec.default_environment.end());
   const fs::path log = fs::path(spec.job.folder) / "logs" / fmt::format("rank-{}.log", spec.rank.rank);
   std::error_code ignored_error;
   fs::create_directories(log.parent_path(), ignored_error);

@@ -67,30 +67,8 @@ Environment::Environment() {
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string text = *entry;
     const std::size_t equals = text.find('=');
-    if (equals != std::string::npos) with_default(text.substr(0, equals), text.substr(equals + 1));
+    if (equals != std::string::npos) variables.try_emplace(text.substr(0, equals), text.substr(equals + 1));
   }
-}
-
-Environment& Environment::with(const std::string& name, const std::string& value) {
-  variables_[name] = value;
-  return *this;
-}
-
-Environment& Environment::with_default(const std::string& name, const std::string& value) {
-  variables_.try_emplace(name, value);
-  return *this;
-}
-
-Environment& Environment::without(const std::string& name) {
-  variables_.erase(name);
-  return *this;
-}
-
-std::vector<std::string> Environment::entries() const {
-  std::vector<std::string> entries;
-  entries.reserve(variables_.size());
-  for (const auto& [name, value] : variables_) entries.push_back(fmt::format("{}={}", name, value));
-  return entries;
 }
 
 Process::Process(const Command& command, const Environment& environment, int output,
@@ -101,7 +79,8 @@ Process::Process(const Command& command, const Environment& environment, int out
   const std::string name = command.program.string();
   std::vector<std::string> words = command.arguments;
   words.insert(words.begin(), name);
-  std::vector<std::string> entries = environment.entries();
+  std::vector<std::string> entries;
+  for (const auto& [key, value] : environment.variables) entries.push_back(fmt::format("{}={}", key, value));
   errno = posix_spawnp(&pid_, name.c_str(), &setup.actions, &setup.attributes, to_c_strings(words).data(),
                        to_c_strings(entries).data());
   if (errno != 0) throw RunError(fmt::format("cannot start {}: {}", name, errno_text()));

@@ -15,19 +15,10 @@
 namespace gputrain {
 
 // An Environment starts as a copy of this process's variables, and can be edited for a child.
-class Environment {
- public:
+struct Environment {
   Environment();
 
-  Environment& with(const std::string& name, const std::string& value);
-  // Sets the variable only if it is not set yet.
-  Environment& with_default(const std::string& name, const std::string& value);
-  Environment& without(const std::string& name);
-  // Returns a "NAME=value" string for each variable.
-  std::vector<std::string> entries() const;
-
- private:
-  std::map<std::string, std::string> variables_;
+  std::map<std::string, std::string> variables;
 };
 
 struct Command {
