@@ -66,11 +66,10 @@ inline Checksum checksum_in_parallel(
 
 // Returns the same result as `fingerprint`, but uses several threads for large inputs.
 inline std::string fingerprint_in_parallel(std::span<const std::byte> bytes) {
-  return checksum_in_parallel(bytes.size(),
-                              [&](Checksum& part, std::uint64_t start, std::uint64_t count) {
-                                part.add(bytes.subspan(start, count));
-                              })
-      .text();
+  const auto add_part = [&](Checksum& part, std::uint64_t start, std::uint64_t count) {
+    part.add(bytes.subspan(start, count));
+  };
+  return checksum_in_parallel(bytes.size(), add_part).text();
 }
 
 // Returns the checksum of `size` bytes of a file, from `offset` on. Throws InputError.

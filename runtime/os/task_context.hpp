@@ -4,7 +4,7 @@
 
 #include <gputrain/train.hpp>
 
-#include "runtime/os/tcp.hpp"
+#include "runtime/os/channel.hpp"
 
 namespace gputrain {
 

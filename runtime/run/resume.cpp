@@ -92,8 +92,8 @@ std::optional<Summary> find_finished_summary(const fs::path& folder, const std::
   if (!summary || summary->status == "stopped") return std::nullopt;
   summary->folder = folder;  // The folder may have been moved since the run.
   if (point) {
-    const bool has_weights = is_intact(folder / RunFolder::final_weights) &&
-                             (!summary->best_step || is_intact(folder / RunFolder::best_weights));
+    const bool has_weights = is_intact(folder / final_weights_name) &&
+                             (!summary->best_step || is_intact(folder / best_weights_name));
     return has_weights && (summary->steps == timeline.total_steps ||
                            end_of(point->header.trainer_state, settings, timeline))
                ? summary

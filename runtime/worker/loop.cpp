@@ -125,14 +125,13 @@ class Loop {
   WorkerResult timings() {
     const double step_ms = 1000 * now_.seconds_per_step_since(steady_);
     const nn::StepTimes times = trainer_.take_times();
+    const auto timed_steps = static_cast<double>(now_.steps - steady_.steps);
     const auto per_step = [&](nn::StepTimes::Nanoseconds sum) {
-      return std::max(0.0, 1e-6 * static_cast<double>(static_cast<std::int64_t>(sum)) /
-                               static_cast<double>(now_.steps - steady_.steps));
+      return std::max(0.0, 1e-6 * static_cast<double>(static_cast<std::int64_t>(sum)) / timed_steps);
     };
     // When the device is idle, it waits either for a streamed batch or for the host to queue a step.
     const double idle_ms = std::max(0.0, step_ms - per_step(times.total));
-    const double starved_ms = std::min(idle_ms, 1000 * trainer_.take_seconds_waited_for_data() /
-                                                    static_cast<double>(now_.steps - steady_.steps));
+    const double starved_ms = std::min(idle_ms, 1000 * trainer_.take_seconds_waited_for_data() / timed_steps);
     return {.steps = now_.steps - start_.steps,
             .step_ms = step_ms,
             .split = {per_step(times.total - times.loading - times.exchange),

@@ -112,7 +112,7 @@ nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const nn::Trainer::On
   });
 }
 
-ValidationSums Samples::score(nn::Trainer& trainer, const Group& group, const OnSample& on_sample) {
+ValidationSums Samples::validate(nn::Trainer& trainer, const Group& group, const OnSample& on_sample) {
   const DataDescription& data = job_.data;
   ValidationSums sums;
   if (data.layout.has_tokens()) {
@@ -142,7 +142,7 @@ EvalStats Samples::evaluate(nn::Trainer& trainer, const nn::Objective& objective
   }
   EvalStats stats;
   ValidationSums sums =
-      score(trainer, group, [&](int sample, std::span<const float> output, const std::byte* target) {
+      validate(trainer, group, [&](int sample, std::span<const float> output, const std::byte* target) {
         stats.add(job_.data, objective, sample, output, target);
       });
   stats.scores = std::move(sums.scores);

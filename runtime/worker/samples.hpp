@@ -54,6 +54,8 @@ struct ValidationSums {
 
 class Samples {
  public:
+  using OnSample = std::function<void(int sample, std::span<const float> output, const std::byte* target)>;
+
   Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status);
 
   // This object must outlive the trainer.
@@ -65,15 +67,13 @@ class Samples {
   // These run the trainer on its part of the validation set, and all ranks must call the first two together.
   // `validate` is the quick one, for use during training. They end early if too many samples cannot be read,
   // or if they are slow and a stop is requested.
-  ValidationSums validate(nn::Trainer& trainer, const Group& group) { return score(trainer, group, nullptr); }
+  ValidationSums validate(nn::Trainer& trainer, const Group& group, const OnSample& on_sample = nullptr);
   EvalStats evaluate(nn::Trainer& trainer, const nn::Objective& objective, const Group& group);
   nn::LossSum compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs);
   // Returns whether the latest run on the validation set ended early.
   bool was_cut_short() const { return was_cut_short_; }
 
  private:
-  using OnSample = std::function<void(int sample, std::span<const float> output, const std::byte* target)>;
-  ValidationSums score(nn::Trainer& trainer, const Group& group, const OnSample& on_sample);
   // Loads a sample's target, and its input unless `input` is null.
   void load(std::int64_t step, int sample, std::optional<nn::RandomKey> key, std::byte* input,
             std::byte* target);

@@ -45,9 +45,9 @@ Saver::Saver(const Replica& replica, const Checkpoint& start)
   if (start.base) keep_base(*start.base, replica.job.folder);
   if (start.best_weights) {
     best_weights_ = nn::HostValues(without_base(model_.parameters), start.best_weights);
-    write_weights(RunFolder::best_weights, best_weights_, start.trainer_state.best->step);
+    write_weights(best_weights_name, best_weights_, start.trainer_state.best->step);
   } else {
-    fs::remove(fs::path(replica.job.folder) / RunFolder::best_weights);
+    fs::remove(fs::path(replica.job.folder) / best_weights_name);
   }
 }
 
@@ -63,12 +63,10 @@ const nn::HostValues& Saver::current_weights(std::int64_t step) {
 
 void Saver::save_best(std::int64_t step) {
   best_weights_ = current_weights(step);
-  write_weights(RunFolder::best_weights, best_weights_, step);
+  write_weights(best_weights_name, best_weights_, step);
 }
 
-void Saver::save_final(std::int64_t step) {
-  write_weights(RunFolder::final_weights, current_weights(step), step);
-}
+void Saver::save_final(std::int64_t step) { write_weights(final_weights_name, current_weights(step), step); }
 
 void Saver::write_weights(const char* name, const nn::HostValues& weights, std::int64_t step) {
   await(writing_weights_, replica_.status);
