@@ -1,4 +1,3 @@
-// Encodes and decodes the messages between a run's processes as JSON values.
 #include "runtime/comm/messages.hpp"
 
 #include "runtime/devices/inventory_json.hpp"

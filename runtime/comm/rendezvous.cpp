@@ -1,5 +1,3 @@
-// Both sides of the TCP handshake by which a run's tasks and ranks connect to task 0, the coordinator. The
-// server sends a greeting, the client sends a hello with the token, and the server sends the result.
 #include "runtime/comm/rendezvous.hpp"
 
 #include <fcntl.h>
@@ -7,7 +5,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <list>
 #include <random>
 #include <thread>

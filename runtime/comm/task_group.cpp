@@ -1,5 +1,3 @@
-// Connects a run's tasks, which are its launcher processes, and carries their messages. Task 0 is the
-// coordinator, and the others are agents.
 #include "runtime/comm/task_group.hpp"
 
 #include <fmt/ranges.h>

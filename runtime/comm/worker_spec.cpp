@@ -1,4 +1,3 @@
-// Builds the job and the environment variables, CUDA's and NCCL's, with which each rank's worker is started.
 #include "runtime/comm/worker_spec.hpp"
 
 #include <fmt/ranges.h>

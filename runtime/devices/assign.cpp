@@ -1,5 +1,3 @@
-// Builds a run's Plan from the GPUs that its tasks selected: the ranks, each rank's batch size, and warnings
-// about slow setups.
 #include "runtime/devices/assign.hpp"
 
 #include <gputrain/errors.hpp>

@@ -1,4 +1,3 @@
-// Calls the CUDA driver API through dlopen, to list GPUs, open a context and inspect pointers.
 #include "runtime/devices/cuda_driver.hpp"
 
 #include <fmt/format.h>

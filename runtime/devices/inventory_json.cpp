@@ -1,4 +1,3 @@
-// Writes and reads the JSON form of an Inventory, the list of a machine's GPUs.
 #include "runtime/devices/inventory_json.hpp"
 
 #include <gputrain/errors.hpp>

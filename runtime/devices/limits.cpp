@@ -1,4 +1,3 @@
-// Computes a GPU's theoretical peak arithmetic rates and bandwidths from its attributes.
 #include "runtime/devices/limits.hpp"
 
 #include <cmath>

@@ -1,4 +1,3 @@
-// Calls NVML, the library behind nvidia-smi, through dlopen, to list GPUs and their current use.
 #include "runtime/devices/nvml.hpp"
 
 #include <algorithm>

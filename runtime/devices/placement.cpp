@@ -1,4 +1,3 @@
-// Selects and claims this machine's devices, chooses the precision, and implements the public plan().
 #include "runtime/devices/placement.hpp"
 
 #include <fmt/ranges.h>

@@ -1,5 +1,5 @@
 // Places a run on this machine: reads the current inventory and claims, and passes them to the pure functions
-// in select.hpp and assign.hpp.
+// in select.hpp and assign.hpp. Its source also implements the public plan().
 #pragma once
 
 #include "runtime/base/posix.hpp"

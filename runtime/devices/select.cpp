@@ -1,4 +1,3 @@
-// Chooses a task's GPUs from an inventory, following devices.gpus, devices.exclude and the Slurm allocation.
 #include "runtime/devices/select.hpp"
 
 #include <fmt/ranges.h>

@@ -1,4 +1,3 @@
-// Parses the entries of --gpus and --exclude. A pool is a named list of such entries.
 #include "runtime/devices/selector.hpp"
 
 #include <gputrain/errors.hpp>

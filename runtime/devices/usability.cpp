@@ -1,4 +1,3 @@
-// Explains why a GPU cannot be trained on, and who else is using it.
 #include "runtime/devices/usability.hpp"
 
 #include <algorithm>

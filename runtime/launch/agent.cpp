@@ -1,5 +1,3 @@
-// Runs an agent, which is any launcher process of a run but task 0, the coordinator. The coordinator's side
-// of an agent's registration is here too.
 #include "runtime/launch/agent.hpp"
 
 #include <fmt/format.h>

@@ -1,4 +1,3 @@
-// Has every task of a run start its workers, and monitors the workers until they finish, fail or hang.
 #include "runtime/launch/supervise.hpp"
 
 #include "runtime/launch/watchdog.hpp"

@@ -1,4 +1,3 @@
-// Detects a hang from the ranks' heartbeats, and words the error that names the ranks at fault.
 #include "runtime/launch/watchdog.hpp"
 
 #include <algorithm>

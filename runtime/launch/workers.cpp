@@ -1,5 +1,3 @@
-// Spawns a gputrain-worker process for each local rank, connects the ranks to rank 0, and reads the workers'
-// messages.
 #include "runtime/launch/workers.hpp"
 
 #include <fcntl.h>

@@ -1,7 +1,6 @@
 // Reads and restricts the set of CPUs that this process may run on.
 #pragma once
 
-#include <optional>
 #include <set>
 #include <string_view>
 

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "runtime/base/files.hpp"
-#include "runtime/base/posix.hpp"
 
 namespace gputrain {
 

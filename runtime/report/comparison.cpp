@@ -1,7 +1,5 @@
 #include "runtime/report/comparison.hpp"
 
-#include <set>
-
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/report/curves.hpp"

@@ -1,4 +1,3 @@
-// Names run folders, and checks that a folder holds only a run's files before any of them is replaced.
 #include "runtime/run/folder_rules.hpp"
 
 #include <gputrain/errors.hpp>

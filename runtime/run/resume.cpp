@@ -1,4 +1,3 @@
-// Finds a run's newest intact checkpoint, and checks that the current config and data can continue from it.
 #include "runtime/run/resume.hpp"
 
 #include <fmt/format.h>

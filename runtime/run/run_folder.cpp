@@ -1,4 +1,3 @@
-// Creates or reopens a run's output folder, and writes its files while holding the folder's lock.
 #include "runtime/run/run_folder.hpp"
 
 #include <fmt/format.h>

@@ -12,7 +12,6 @@
 #include "runtime/devices/placement.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
-#include "runtime/metrics/figures.hpp"
 #include "runtime/run/base_model.hpp"
 #include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/folder_rules.hpp"

@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "nn/layers/lora.hpp"
-#include "runtime/base/text.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/hub/tensor_names.hpp"
 #include "runtime/run/base_model.hpp"

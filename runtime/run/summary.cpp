@@ -1,4 +1,3 @@
-// Converts a run's Summary to and from the JSON of summary.json.
 #include "runtime/run/summary.hpp"
 
 #include "runtime/metrics/figures.hpp"

@@ -1,13 +1,11 @@
 #include "runtime/run/weights_file.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "runtime/base/json.hpp"
-#include "runtime/base/text.hpp"
 #include "runtime/hub/model_source.hpp"
 
 namespace gputrain {

@@ -1,7 +1,5 @@
-// Sends a worker's messages and heartbeats to the launcher process that started it.
 #include "runtime/worker/launcher_link.hpp"
 
-#include <fmt/format.h>
 #include <poll.h>
 #include <sys/prctl.h>
 

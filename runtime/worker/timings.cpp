@@ -1,4 +1,3 @@
-// Times a training step, and benchmarks a device's matrix products, memory, host transfers and all-reduce.
 #include "runtime/worker/timings.hpp"
 
 #include <cmath>

@@ -1,5 +1,3 @@
-// Stores which kernel autotuning chose for each problem, meaning an operation and its shapes, in a
-// tab-separated file.
 #include "runtime/worker/tuning_file.hpp"
 
 #include <gputrain/errors.hpp>
