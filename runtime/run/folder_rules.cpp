@@ -4,6 +4,7 @@
 
 #include <ctime>
 #include <regex>
+#include <set>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
@@ -161,6 +162,18 @@ bool holds_same_experiment(const fs::path& folder, const Settings& settings) try
          experiment_settings(with_defaults_of_run(settings, yaml));
 } catch (const InputError&) {
   return false;
+}
+
+void throw_resume_needs_folder(const Settings& settings) {
+  std::set<std::string> runs;
+  std::error_code ignored_error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, ignored_error)) {
+    if (holds_same_experiment(entry, settings)) runs.insert("--output " + entry.path().string());
+  }
+  throw InputError("--resume needs the run's folder\n" +
+                   (runs.empty() ? "name it with --output; runs/ holds no run of this config"
+                                 : "add one of these, which hold runs of this config:\n" +
+                                       first_lines({runs.rbegin(), runs.rend()})));
 }
 
 }  // namespace gputrain

@@ -46,4 +46,7 @@ Properties experiment_settings(const Settings& settings);
 // Returns whether the folder's config.yaml describes the same experiment as `settings`.
 bool holds_same_experiment(const fs::path& folder, const Settings& settings);
 
+// Throws the error for --resume without --output, which lists the default folders that hold this experiment.
+[[noreturn]] void throw_resume_needs_folder(const Settings& settings);
+
 }  // namespace gputrain

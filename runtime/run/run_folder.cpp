@@ -4,7 +4,6 @@
 #include <gputrain/errors.hpp>
 
 #include <fstream>
-#include <set>
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
@@ -60,19 +59,6 @@ std::size_t bytes_through_step(const fs::path& metrics, std::int64_t step) {
     if (!entry.contains("step") || entry["step"] > step) break;
   }
   return bytes;
-}
-
-// Throws the error for --resume without --output, which lists the default folders that hold this experiment.
-[[noreturn]] void throw_resume_needs_folder(const Settings& settings) {
-  std::set<std::string> runs;
-  std::error_code ignored_error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(default_parent_folder, ignored_error)) {
-    if (holds_same_experiment(entry, settings)) runs.insert("--output " + entry.path().string());
-  }
-  throw InputError("--resume needs the run's folder\n" +
-                   (runs.empty() ? "name it with --output; runs/ holds no run of this config"
-                                 : "add one of these, which hold runs of this config:\n" +
-                                       first_lines({runs.rbegin(), runs.rend()})));
 }
 
 }  // namespace
