@@ -8,14 +8,12 @@
 #include "runtime/base/task_result.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/bench/bench.hpp"
-#include "runtime/commands/bench/scaling.hpp"
-#include "runtime/commands/export/hub_folder.hpp"
-#include "runtime/commands/export/onnx.hpp"
-#include "runtime/commands/inference/prediction_files.hpp"
+#include "runtime/commands/export/export.hpp"
+#include "runtime/commands/inference/predictions.hpp"
 #include "runtime/commands/model_summary.hpp"
 #include "runtime/commands/text/generate.hpp"
 #include "runtime/commands/text/tokenize.hpp"
-#include "runtime/commands/train/multi_task.hpp"
+#include "runtime/commands/train/train.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/metrics/evaluation.hpp"
 #include "runtime/os/stop_signals.hpp"
@@ -53,20 +51,14 @@ Config config_of(const Flags& flags) {
   return with_flags(Config::load(*flags.config), flags);
 }
 
-// Whether this task shares its output with the coordinator, which then prints the result for all tasks.
+// Returns whether this task shares its output with the coordinator, which then prints the result for all
+// tasks.
 bool coordinator_prints(const Flags& flags) {
   const TaskContext task = TaskContext::find(flags.options.tasks);
   return task.shares_output && !task.leads();
 }
 
-template <class Work>
-auto with_console(TrainOptions options, Work work) {
-  options.on_event = print_progress();
-  return work(options);
-}
-
-// Reads and checks the config. If it is invalid, the other tasks are told, so that they do not wait for this
-// one.
+// Reads and checks the config. The other tasks are told of an error, so that they stop waiting.
 Config config_for_tasks(const Flags& flags) try {
   Config config = config_of(flags);
   read_settings(config);
@@ -80,8 +72,9 @@ Config config_for_tasks(const Flags& flags) try {
 ExitCode run_dry(const Flags& flags) {
   if (flags.inventory) return print(plan(config_of(flags), load_inventory(*flags.inventory)), flags);
   const Config config = config_for_tasks(flags);
-  std::optional<Plan> planned = with_console(
-      flags.options, [&](const TrainOptions& options) { return plan_with_tasks(config, options); });
+  TrainOptions options = flags.options;
+  options.on_event = print_progress();
+  std::optional<Plan> planned = plan_with_tasks(config, options);
   if (!planned) return done;
   std::ranges::move(find_missing_inputs(read_settings(config)), std::back_inserter(planned->warnings));
   return print(*planned, flags);
@@ -96,7 +89,7 @@ void show_file_progress(const std::string& activity, std::uint64_t done, std::ui
   if (line != shown) std::cerr << (shown = std::move(line));
 }
 
-// Returns a token that signals stop. They also end a download.
+// Returns a token that a signal such as SIGINT stops. Such a signal also ends a download.
 std::stop_token stop_on_signals() {
   const StopSignals signals(StopSignals::second_interrupt_quits);
   on_file_progress() = [stop = signals.token()](const auto&... progress) {
@@ -117,11 +110,10 @@ ExitCode print_outcome(const Result& result, ExitCode code, const Flags& flags) 
 }
 
 ExitCode run_training(const Flags& flags) {
-  const std::stop_token stop = stop_on_signals();
-  const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
-    options.stop = stop;
-    return train(config_for_tasks(flags), options);
-  });
+  TrainOptions options = flags.options;
+  options.stop = stop_on_signals();
+  options.on_event = print_progress();
+  const Summary summary = train(config_for_tasks(flags), options);
   return print_outcome(summary, summary.status == "stopped" ? stopped : done, flags);
 }
 
@@ -143,6 +135,10 @@ ExitCode run_sweep(const Flags& flags) {
     std::cerr << "to go on, repeat the command with --resume --output "
               << printable(short_path(result.runs.front().folder.parent_path())) << '\n';
   return print_outcome(result, was_stopped ? stopped : has("failed") ? run_failed : done, flags);
+}
+
+ExitCode run_devices(const Flags& flags) {
+  return print(flags.inventory ? load_inventory(*flags.inventory) : devices(), flags);
 }
 
 ExitCode run_compare(const Flags& flags) {
@@ -259,35 +255,20 @@ ExitCode run_model(const Flags& flags) {
 ExitCode run(const Flags& flags) {
   on_file_progress() = show_file_progress;
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like one to a full disk.
-  switch (flags.command) {
-    case Flags::train:
-      return flags.dry_run ? run_dry(flags) : run_training(flags);
-    case Flags::devices:
-      return print(flags.inventory ? load_inventory(*flags.inventory) : devices(), flags);
-    case Flags::bench:
-      return run_bench(flags);
-    case Flags::submit:
-      return run_submit(flags);
-    case Flags::sweep:
-      return run_sweep(flags);
-    case Flags::compare:
-      return run_compare(flags);
-    case Flags::eval:
-      return run_eval(flags);
-    case Flags::predict:
-      return run_predict(flags);
-    case Flags::export_model:
-      return run_export(flags);
-    case Flags::model:
-      return run_model(flags);
-    case Flags::tokenize:
-      return run_tokenize(flags);
-    case Flags::generate:
-      return run_generate(flags);
-    case Flags::none:
-      break;
-  }
-  return done;
+  const std::map<std::string, ExitCode (*)(const Flags&)> commands{
+      {"train", flags.dry_run ? run_dry : run_training},
+      {"devices", run_devices},
+      {"bench", run_bench},
+      {"submit", run_submit},
+      {"sweep", run_sweep},
+      {"compare", run_compare},
+      {"eval", run_eval},
+      {"predict", run_predict},
+      {"export", run_export},
+      {"model", run_model},
+      {"tokenize", run_tokenize},
+      {"generate", run_generate}};
+  return flags.command.empty() ? done : commands.at(flags.command)(flags);
 }
 
 ExitCode fail(const std::exception& error, const Flags& flags) {

@@ -122,24 +122,22 @@ void add_submit_flags(CLI::App& app, Flags& flags) {
   app.footer("Options after -- go to sbatch, as in -- --partition=gpu --time=4:00:00");
 }
 
-CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help, Flags::Command command,
-                      Flags& flags) {
-  return *app.add_subcommand(name, help)->excludes(app.get_option("--dry-run"))->callback([&flags, command] {
-    flags.command = command;
-  });
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help, Flags& flags) {
+  CLI::App& added = *app.add_subcommand(name, help)->excludes(app.get_option("--dry-run"));
+  return *added.callback([&flags, name] { flags.command = name; });
 }
 
 void add_sweep_commands(CLI::App& app, Flags& flags) {
-  CLI::App& sweep = add_command(
-      app, "sweep", "Train every combination of some settings, sharing out the GPUs", Flags::sweep, flags);
+  CLI::App& sweep =
+      add_command(app, "sweep", "Train every combination of some settings, sharing out the GPUs", flags);
   add_config_flags(sweep, flags);
   add_sweep_flag(sweep, flags, "A run for each value; give it again for each further key")->required();
   add_device_flags(sweep, flags);
   add_count(sweep, "--ranks-per-run", flags.ranks_per_run, 1,
             "The GPUs or CPU ranks of each run; 1 by default");
   add_folder_flags(sweep, flags);
-  CLI::App& compare = add_command(app, "compare", "List runs best first, with the settings that differ",
-                                  Flags::compare, flags);
+  CLI::App& compare =
+      add_command(app, "compare", "List runs best first, with the settings that differ", flags);
   compare.add_option("RUN", flags.inputs, "Run folders, or a sweep's folder")->type_name("")->required();
   compare.add_option("--html", flags.output, "Write a page with the curves overlaid")->type_name("FILE");
   add_overwrite_flag(compare, flags);
@@ -162,23 +160,23 @@ void add_generation_flags(CLI::App& app, Flags& flags) {
 }
 
 void add_inference_commands(CLI::App& app, Flags& flags) {
-  const auto add = [&](const char* name, const char* help, Flags::Command command) -> CLI::App& {
-    CLI::App& added = add_command(app, name, help, command, flags);
+  const auto add = [&](const std::string& name, const char* help) -> CLI::App& {
+    CLI::App& added = add_command(app, name, help, flags);
     added.add_option("RUN", flags.run, "A weights file, a run folder for its best weights, or hf:OWNER/NAME")
         ->type_name("")
         ->required();
     add_common_flags(added, flags);
-    if (command != Flags::export_model) add_device_flags(added, flags);
+    if (name != "export") add_device_flags(added, flags);
     return added;
   };
-  CLI::App& eval = add("eval", "Score a model, on its validation set or other data", Flags::eval);
+  CLI::App& eval = add("eval", "Score a model, on its validation set or other data");
   auto* data =
       eval.add_option("--data", flags.data, "A folder, table or array like the training data, or a config")
           ->type_name("PATH");
   eval.add_option("--targets", flags.targets, "The labels or values of a .npy file, or the folder of masks")
       ->type_name("PATH")
       ->needs(data);
-  CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array", Flags::predict);
+  CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array");
   predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one CSV or .npy file")
       ->type_name("")
       ->required();
@@ -186,8 +184,8 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
   predict.add_option("--output", flags.output, "A .csv, .json or .npy file; for masks, a .png or a folder")
       ->type_name("FILE");
   add_overwrite_flag(predict, flags);
-  add_generation_flags(add("generate", "Continue a prompt with a language model", Flags::generate), flags);
-  CLI::App& export_model = add("export", "Write a model in another format", Flags::export_model);
+  add_generation_flags(add("generate", "Continue a prompt with a language model"), flags);
+  CLI::App& export_model = add("export", "Write a model in another format");
   auto* onnx = export_model.add_option("--onnx", flags.output, "An ONNX file")->type_name("FILE");
   auto* hub = export_model.add_option("--hf", flags.hub_folder, "A folder that transformers or timm loads")
                   ->type_name("DIR")
@@ -232,21 +230,19 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   app.set_version_flag("--version", version_text);
   app.require_subcommand(0, 1);
   add_training_flags(app, flags);
-  CLI::App& devices = add_command(app, "devices", "Show the GPUs, their numbers, and which can be trained on",
-                                  Flags::devices, flags);
+  CLI::App& devices =
+      add_command(app, "devices", "Show the GPUs, their numbers, and which can be trained on", flags);
   devices.add_flag("--json", flags.json, "Print an inventory, with more properties");
   devices.add_option("--inventory", flags.inventory, "Show a saved inventory instead")->type_name("FILE");
   add_bench_flags(
-      add_command(app, "bench", "Time the selected GPUs, and the built-in models or --config on them",
-                  Flags::bench, flags),
+      add_command(app, "bench", "Time the selected GPUs, and the built-in models or --config on them", flags),
       flags);
-  add_submit_flags(
-      add_command(app, "submit", "Check a config, and run it as a Slurm job", Flags::submit, flags), flags);
+  add_submit_flags(add_command(app, "submit", "Check a config, and run it as a Slurm job", flags), flags);
 
   add_sweep_commands(app, flags);
   add_inference_commands(app, flags);
-  add_tokenize_flags(add_command(app, "tokenize", "Turn text into tokens", Flags::tokenize, flags), flags);
-  CLI::App& model = add_command(app, "model", "List a model's layers and tensors", Flags::model, flags);
+  add_tokenize_flags(add_command(app, "tokenize", "Turn text into tokens", flags), flags);
+  CLI::App& model = add_command(app, "model", "List a model's layers and tensors", flags);
   add_config_flags(model, flags);
   add_device_flags(model, flags);
   model.add_option("MODEL", flags.run, "The name of a built-in model, a run folder or a weights file")
@@ -266,7 +262,7 @@ void parse_flags(int argc, char** argv, Flags& flags) {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
     app.exit(help);
-    flags.command = Flags::none;
+    flags.command.clear();
   } catch (const CLI::ParseError& error) {
     throw InputError(std::string(error.what()) +
                      "\nsee gputrain --help; a list has commas and no spaces, as in --gpus 1,2");

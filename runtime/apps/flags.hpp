@@ -8,24 +8,7 @@
 namespace gputrain {
 
 struct Flags {
-  // `none` means that --help or --version has been answered, and nothing is left to do.
-  enum Command {
-    train,
-    devices,
-    bench,
-    submit,
-    sweep,
-    compare,
-    eval,
-    predict,
-    export_model,
-    model,
-    tokenize,
-    generate,
-    none
-  };
-
-  Command command = train;
+  std::string command = "train";  // It is empty once --help or --version has been answered.
   std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
   // A run folder, a weights file or a published model. It may also be the name of a built-in model for
   // `model`, and is the tokenizer's source for `tokenize`.

@@ -176,8 +176,7 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Devic
     launcher.leave(
         WorkerFailure{explain(error, recipe, device->describe_room(error)), WorkerFailure::permanent});
   } catch (const std::exception& error) {
-    // The error is caught here because the trainer's destructor would wait for steps that wait for other
-    // ranks.
+    // This must leave before the trainer's destructor runs, which would wait for the other ranks' steps.
     launcher.leave_after(error);
   }
 }

@@ -1,6 +1,5 @@
 #include "runtime/commands/model_summary.hpp"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "nn/models/builtin.hpp"
@@ -36,8 +35,7 @@ Dataset load_data(const Settings& settings) {
              : load_dataset(settings.data_job(RunInputs::request_for(settings, std::nullopt)));
 }
 
-// Where the config asks for GPUs that are not to be had, as on a login node, one of any size stands in for
-// them.
+// If the config's GPUs are not available, as on a login node, this plans for one GPU of unlimited size.
 Plan plan_or_assume(const Settings& settings) {
   const DeviceSettings& devices = settings.devices;
   try {

@@ -52,7 +52,7 @@ void OutputGuard::protect_inputs_of_run(const fs::path& folder) {
     protect_paths_in(read_file(folder / "config.yaml", "the run's config", max_yaml_bytes));
 }
 
-// Of what commands write, only pictures can be among the files that are read from a folder.
+// An earlier output in a folder of inputs counts as an input only if it is a picture.
 bool OutputGuard::is_input(const fs::path& file, bool is_of_own_kind) const {
   const auto reads_it = [&](const fs::path& input) {
     if (is_folder(input)) return lies_in(file, input) && (!is_of_own_kind || is_picture(file));

@@ -11,8 +11,7 @@
 
 namespace gputrain {
 
-// The keys of the `data` section that a format takes, beside those that all formats take. Each is in one
-// list.
+// The keys of `data` that a format takes beside the common ones. Each key is in exactly one list.
 struct FormatKeys {
   Keys fixed;       // A resume must repeat these.
   Keys paths;       // These name files, which may lie elsewhere on another node or on a resume.
@@ -47,8 +46,8 @@ struct DataSettings {
   nn::Augmentation augment;
   int samples = 0;  // How many to make up, or how many a host program has in an epoch.
   bool is_multi_label = false;
-  bool are_photos =
-      false;  // If so, weights without a description are taken to have ImageNet's normalisation.
+  // If this is set, weights without a description are taken to have ImageNet's normalisation.
+  bool are_photos = false;
 
   std::optional<HostData> host_arrays;  // The arrays that the calling program passed to `train`.
 
@@ -74,8 +73,7 @@ enum class DataUse {
 
 struct DataRequest {
   DataUse use = DataUse::train;
-  // The preprocessing of the starting weights, if their file records it. Evaluation and prediction require
-  // it.
+  // How the starting weights' data was prepared, if their file says. Evaluation and prediction need this.
   std::optional<Preprocessing> trained_with;
   std::string resumed_config;  // The config in the run's own checkpoint, if `trained_with` comes from there.
   std::string file_list;       // The list that the run stored, if it is resumed or evaluated and has one.

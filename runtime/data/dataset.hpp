@@ -31,7 +31,7 @@ struct DataDescription {
   enum Storage {
     samples,  // The samples themselves, ready for the training step.
     packed,   // The samples in a form that only their kind reads.
-    files  // A Catalog of where the samples are in the user's files. Reading those can fail during the run.
+    files     // A Catalog of the user's files, which may fail to be read during the run.
   };
 
   nn::DataLayout layout;
@@ -61,6 +61,9 @@ struct DataDescription {
   // Returns the byte offsets of the four parts of `samples` storage, and then its total size. The parts are
   // the training inputs, training targets, validation inputs and validation targets.
   std::array<std::size_t, 5> offsets() const;
+  SharedMemory make_storage() const {
+    return SharedMemory::create(std::max<std::size_t>(offsets().back(), 1));
+  }
   // These return the offsets of one sample in that storage. Validation samples are numbered after the others.
   std::size_t input_offset(std::size_t sample) const;
   std::size_t target_offset(std::size_t sample) const;
@@ -83,8 +86,8 @@ struct Dataset {
   std::vector<std::string> notes;                  // Remarks for the user.
   Properties properties;  // The counts, shapes and checksums that identify the data; see data_properties.hpp.
   std::vector<double> class_totals;  // What add_class_totals has counted in the training set.
-  std::string
-      file_list;  // A text that the run stores, and that the kind gets back on a resume or for `eval`.
+  // A text that the run stores, and that the kind gets back on a resume or for `eval`.
+  std::string file_list;
   std::vector<std::shared_ptr<const void>> temporary_files;  // These own files that the workers read.
   bool has_given_validation = false;  // False if the validation set was split off the training data.
   // These say what to check the model and the targets for.

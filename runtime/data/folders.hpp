@@ -1,5 +1,4 @@
-// Lists the user's folders of data, without what other programs leave in them. Every function throws
-// InputError.
+// Lists folders of data, without what other programs leave in them. Every function throws InputError.
 #pragma once
 
 #include <set>

@@ -45,8 +45,7 @@ void Ledger::settle(const DataJob& job, std::vector<std::string>& notes) const {
     }
     throw InputError(
         fmt::format("{:.3g}% of {}{} would be left out or cut, and data.max_left_out allows {:.3g}%\n{}\nto "
-                    "go on as it is, "
-                    "raise data.max_left_out",
+                    "go on as it is, raise data.max_left_out",
                     100 * share, class_name.empty() ? "" : "the class '" + printable(class_name) + "' in ",
                     printable(name_), 100 * job.data.max_left_out, first_lines(lines)));
   }

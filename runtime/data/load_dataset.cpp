@@ -22,8 +22,7 @@ Normalization with_stored_channels(Normalization measured, const Normalization& 
   return measured;
 }
 
-// Takes data.normalize if it is given, else what the starting weights were trained with, else what was
-// measured.
+// Prefers data.normalize, then the normalisation of the starting weights, and then the measured one.
 Normalization choose_input_normalization(const DataJob& job, const DataDescription& data) {
   const std::optional<Preprocessing>& trained_with = job.trained_with;
   const nn::DataLayout& layout = data.layout;
@@ -34,8 +33,8 @@ Normalization choose_input_normalization(const DataJob& job, const DataDescripti
     const bool were_bytes = trained_with->layout.input_type == nn::DType::u8;
     if (were_bytes != (layout.input_type == nn::DType::u8)) {
       job.refuse("model.weights",
-                 fmt::format("was trained on inputs that were {}bytes, which are scaled to 0..1, and "
-                             "these are {}\nsave the inputs with the same type, or state data.normalize",
+                 fmt::format("was trained on inputs that were {}bytes, which are scaled to 0..1, and these "
+                             "are {}\nsave the inputs with the same type, or state data.normalize",
                              were_bytes ? "" : "not ", were_bytes ? "not" : "bytes"));
     }
     const IndexMap inputs = match_inputs(trained_with->schema, data);
@@ -48,8 +47,8 @@ Normalization choose_input_normalization(const DataJob& job, const DataDescripti
     return {std::vector(channels, given->mean[0]), std::vector(channels, given->std[0])};
   if (std::ssize(given->mean) != channels) {
     job.refuse(job.data.normalize ? "data.normalize" : "model.weights",
-               fmt::format("is for {} channels, but the inputs have {}\ngive data.normalize one mean "
-                           "and std, or one per channel",
+               fmt::format("is for {} channels, but the inputs have {}\ngive data.normalize one mean and "
+                           "std, or one per channel",
                            given->mean.size(), channels));
   }
   return *given;
@@ -89,6 +88,23 @@ void settle_normalization(const DataJob& job, DataDescription& data) {
   data.target_normalization = choose_target_normalization(job, data);
 }
 
+void check_suits_a_rank(const DataJob& job) {
+  const DataSettings& data = job.data;
+  if (!data.comes_from_host())
+    job.refuse("data.format",
+               "must be host for a Rank, which reads no files\nwrite data: {format: host, shape: [...], "
+               "target_shape: [...]}");
+  if (job.target_weights.balance_classes)
+    job.refuse(
+        "train.class_weights",
+        "is balanced, but a Rank cannot count the classes beforehand\ngive the weights, like {0: 1, 1: 5}");
+  if (job.target_weights.balance_positives)
+    job.refuse("train.pos_weight",
+               "is balanced, but a Rank cannot count the labels beforehand\ngive a number for each");
+  if (data.samples > 0 && data.samples < job.batch_size)
+    job.refuse("data.samples", "is less than train.batch_size\ngive the samples of one epoch over all ranks");
+}
+
 }  // namespace
 
 IndexMap match_inputs(const DataSchema& stored, const DataDescription& now) {
@@ -119,6 +135,7 @@ Dataset load_dataset(const DataJob& job) try {
         has_tokens
             ? "gives tokens, and the weights are for other inputs\nuse the weights of a language model"
             : "gives no tokens, and the weights are those of a language model\nuse format: text or tokens");
+  if (job.use == DataUse::train_on_host_batches) check_suits_a_rank(job);
   Dataset dataset = kind_of(job.data.format, has_tokens).load(job);
   DataDescription& data = dataset.description;
   dataset.properties.merge(layout_properties(data.layout));

@@ -12,8 +12,7 @@ constexpr int max_classes = 1'000'000;
 // docs/predicting.md lists the differences.
 enum class DataRules { original = 1, version_2, version_3, current = version_3 };
 
-// The means and standard deviations that normalise data. There is one of each per channel, or one for all
-// channels.
+// The mean and standard deviation that normalise data, either for each channel or once for all.
 struct Normalization {
   std::vector<double> mean, std;
 

@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "runtime/base/text.hpp"
-#include "runtime/data/ledger.hpp"
 
 namespace gputrain {
 namespace {
@@ -106,7 +105,7 @@ Split hold_out_last(const DataSettings& data, std::int64_t count) {
 }
 
 // Moving a copy would break up its group or the order in time, so the side that has fewer copies loses them.
-// A draw leaves them to the validation, which is the smaller side. Returns how many rows it has dropped.
+// In a tie, they stay with the validation, which is the smaller side. Returns how many rows it has dropped.
 std::int64_t drop_copies_across(Split& split, const std::vector<int>& firsts) {
   std::vector<int> surplus_in_training(firsts.size());
   for (const int row : split.train) ++surplus_in_training[firsts[row]];
@@ -122,12 +121,10 @@ Split hold_out(const DataJob& job, const RowsToSplit& rows, std::vector<std::str
   const std::vector<int> firsts = first_copies(rows.count, hashes.train);
   if (rows.keys.rows() == 0 && !rows.holds_out_last) return stratified_split(job.data, rows, firsts);
   Split split = rows.holds_out_last ? hold_out_last(job.data, rows.count) : split_by_keys(job, rows.keys);
-  // Such rows of other groups or times are samples in their own right.
+  // Rows that may agree by chance are not copies, so none of them is dropped.
   if (hashes.may_agree_by_chance) return split;
-  Ledger ledger;
-  ledger.leave_out({"left out {count} with a copy on the other side of the split", "sample"},
-                   drop_copies_across(split, firsts), 0);
-  ledger.settle(job, notes);
+  if (const std::int64_t dropped = drop_copies_across(split, firsts); dropped > 0)
+    notes.push_back("left out " + counted(dropped, "sample") + " with a copy on the other side of the split");
   return split;
 }
 
@@ -160,10 +157,9 @@ void check_overlap(const DataJob& job, std::int64_t copies, std::int64_t count, 
                                           copies, counted(count, noun), copies == 1 ? "has" : "have");
   if (static_cast<double>(copies) > max_share * static_cast<double>(count) && !job.data.allow_overlap &&
       !job.resumes())
-    throw InputError(
-        overlap +
-        ", which would flatter the scores\nremove the copies from one of the sets, or let gputrain "
-        "split the data; data.allow_overlap: true accepts them");
+    throw InputError(overlap +
+                     ", which would flatter the scores\nremove the copies from one of the sets, or let "
+                     "gputrain split the data; data.allow_overlap: true accepts them");
   notes.push_back(overlap);
 }
 

@@ -1,5 +1,3 @@
-// Validates the tensors that a program passes to a Rank or a Predictor, and converts them to the types that a
-// step takes.
 #include "runtime/embed/input_converter.hpp"
 
 #include <fmt/format.h>
@@ -43,10 +41,9 @@ const float* InputConverter::to_floats(const Tensor& tensor, const std::string& 
     return converted_.emplace_back(values, values + tensor.size()).data();
   }
   if (tensor.type != Tensor::float32)
-    throw InputError(
-        name +
-        " must be float32, or in host memory float64\nconvert them; a Rank takes bytes as inputs with "
-        "data.type: uint8");
+    throw InputError(name +
+                     " must be float32, or in host memory float64\nconvert them; a Rank takes bytes as "
+                     "inputs with data.type: uint8");
   const auto* values = static_cast<const float*>(tensor.data);
   if (tensor.memory == Tensor::host) check_finite_values(values, tensor, name);
   return values;

@@ -4,6 +4,7 @@
 #include <gputrain/config.hpp>
 
 #include "runtime/base/json.hpp"
+#include "runtime/data/transformed.hpp"
 
 namespace gputrain {
 namespace {
@@ -11,9 +12,7 @@ namespace {
 std::string width_yaml(std::optional<int> width) { return width ? std::to_string(*width) : "auto"; }
 
 std::string list_yaml(const std::vector<Layer>& layers) {
-  std::vector<std::string> items;
-  for (const Layer& layer : layers) items.push_back(layer.yaml);
-  return fmt::format("[{}]", fmt::join(items, ", "));
+  return fmt::format("[{}]", fmt::join(transformed(layers, &Layer::yaml), ", "));
 }
 
 std::string conv_yaml(const layers::Conv& options) {

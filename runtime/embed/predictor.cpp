@@ -3,7 +3,6 @@
 
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/embed/input_converter.hpp"
-#include "runtime/kinds/arrays/host_data.hpp"
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/run/recipe.hpp"
 

@@ -28,7 +28,7 @@ bool decays_to_an_end(const ScheduleSettings& schedule) {
   return schedule.kind == nn::ScheduleKind::cosine || schedule.kind == nn::ScheduleKind::linear;
 }
 
-// Whether the config names neither a loss nor classes, so that only the host can compute a loss.
+// Returns whether the config names neither a loss nor classes, so that only the host can compute a loss.
 bool leaves_loss_open(const Config& config) {
   const Settings settings = read_settings(config);
   return !settings.states("train.loss") && !settings.data.classes && !settings.data.has_tokens;
@@ -298,8 +298,8 @@ class Rank::State {
           fmt::format("has ended after {} steps\nraise train.max_steps or train.epochs", steps()));
   }
 
-  bool has_no_loss_;  // True if only the host computes a loss. The outputs then count as values, not as
-                      // classes.
+  // True if only the host computes a loss. The outputs then count as values, not as classes.
+  bool has_no_loss_;
   Settings settings_;
   Settings stated_settings_;  // Without the defaults that a checkpoint may replace.
   Group group_;

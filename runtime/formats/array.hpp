@@ -1,5 +1,4 @@
-// Declares Array, an n-dimensional array in the element type and order of its file, and the readers of IDX
-// and .npy files.
+// An Array has the element type and the order of its file, which is in the IDX or the .npy format.
 #pragma once
 
 #include <cstdint>

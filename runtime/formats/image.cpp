@@ -113,8 +113,7 @@ std::array<std::uint8_t, 3> colour_of_class(int label) {
   return colour;
 }
 
-// A text chunk that names gputrain as the software, with its length and CRC, and then the chunk that ends a
-// PNG.
+// A mask's file ends with a text chunk that names gputrain as the software, and then PNG's IEND chunk.
 constexpr std::string_view mask_ending(
     "\0\0\0\x11tEXtSoftware\0gputrain\xdf\x55\x2a\x12\0\0\0\0IEND\xae\x42\x60\x82", 41);
 

@@ -35,8 +35,7 @@ class TensorFile {
   std::int64_t read_counter(const std::string& name) const;
 
   std::map<std::string, StoredTensor> tensors;
-  std::map<std::string, StoredTensor>
-      counters;  // Integer scalars, such as a batch norm's num_batches_tracked.
+  std::map<std::string, StoredTensor> counters;  // Integer scalars, such as num_batches_tracked.
   std::map<std::string, std::string> metadata;
   std::shared_ptr<const InputFile> input;  // Null for shards.
 };

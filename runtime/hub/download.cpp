@@ -2,7 +2,6 @@
 
 #include <curl/curl.h>
 #include <fmt/ranges.h>
-#include <gputrain/errors.hpp>
 #include <openssl/evp.h>
 
 #include <array>

@@ -1,7 +1,6 @@
 // Fetches files from the Hugging Face Hub into the cache that huggingface_hub uses too.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "runtime/base/files.hpp"

@@ -14,10 +14,6 @@ namespace {
 
 constexpr const char* shard_index_name = "model.safetensors.index.json";
 
-Json describe_published(const fs::path& source, bool is_for_weights_alone = false) {
-  return describe_published_model(files_of(source), is_for_weights_alone);
-}
-
 fs::path fetch_weights(const HubModel& model) {
   if (!model.is_cached(shard_index_name) && (model.has(final_weights_name) || !model.has(shard_index_name)))
     return model.fetch(final_weights_name);
@@ -29,14 +25,14 @@ fs::path fetch_weights(const HubModel& model) {
 TensorFile open_unverified(const fs::path& source, bool needs_description) {
   const fs::path exact = pinned(source);
   // An unknown architecture is refused before its weights are fetched.
-  if (needs_description && names_hub_model(exact.string())) describe_published(exact);
+  if (needs_description && names_hub_model(exact.string())) describe_published_model(files_of(exact));
   TensorFile file = open_safetensors(weights_of(exact));
   if (!file.metadata.contains("gputrain") && is_published(exact))
-    file.metadata["gputrain"] = json_text(describe_published(exact, !needs_description));
+    file.metadata["gputrain"] = json_text(describe_published_model(files_of(exact), !needs_description));
   return file;
 }
 
-// A command opens its weights several times, and reads all of them only once for this.
+// Checks a file's checksum. A command opens its weights several times, so intact files are remembered.
 void verify(const TensorFile& file) {
   if (!has_own_checksum(file)) return;
   static std::mutex mutex;
@@ -51,9 +47,9 @@ void verify(const TensorFile& file) {
   verified.insert(identity);
 }
 
-// This downloads no weights.
+// Returns the description of a source's model, without downloading its weights.
 Json describe(const fs::path& source) {
-  if (names_hub_model(source.string())) return describe_published(source);
+  if (names_hub_model(source.string())) return describe_published_model(files_of(source));
   const TensorFile file = open_unverified(source, true);
   if (!file.metadata.contains("gputrain"))
     throw InputError(fmt::format(
@@ -85,8 +81,7 @@ void add_defaults(Node& map, const Node& defaults) {
   }
 }
 
-// Returns the kinds that have the section's format. Several may, since it is not yet known whether it has
-// tokens.
+// Returns every kind that has the section's format, since it is not yet known whether it has tokens.
 std::vector<std::pair<const DataKind*, FormatKeys>> kinds_for(const Node* section) {
   const Node* stated = section != nullptr ? section->stated("format") : nullptr;
   const std::string format = stated != nullptr ? lowercase(stated->text) : "";
@@ -168,9 +163,8 @@ fs::path weights_of(const fs::path& source) try {
     if (fs::exists(source / name)) return source / name;
   }
   const char* remedy =
-      fs::exists(source / "checkpoints")
-          ? "unless that run has output.save: false, finish it with --resume, or name a "
-            "file in its checkpoints/"
+      fs::exists(source / "checkpoints") ? "unless that run has output.save: false, finish it with --resume, "
+                                           "or name a file in its checkpoints/"
       : fs::exists(source / "adapter_config.json")
           ? "gputrain does not read PEFT's files: name the run that they came from, or merge them with PEFT"
       : is_published(source) ? "load it in its own library, and save it again as safetensors"

@@ -109,7 +109,7 @@ Json describe_classifier(const PublishedModel& published, const std::string& nam
   ImageRule& rule = model.rule;
   const int side = rule.size.h;
   if (!rule.is_in_range() || model.classes > max_classes)
-    published.refuse_if_run("an input size, a crop or a number of classes that is out of range");
+    published.fail_unless_lending("an input size, a crop or a number of classes that is out of range");
   // Both libraries round the scaled side down, so the fraction is made to give a whole side.
   rule.crop_fraction = side / std::floor(side / rule.crop_fraction);
   return {{"model", json_text(section)},

@@ -8,6 +8,7 @@
 #include "nn/models/builtin.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/schema.hpp"
+#include "runtime/data/transformed.hpp"
 
 namespace gputrain {
 namespace {
@@ -24,7 +25,7 @@ std::string find_model(const PublishedModel& published) {
                    : hub.library == nn::Library::transformers && hub.type == type)
       return name;
   }
-  published.refuse_if_run("the architecture " + type);
+  published.fail_unless_lending("the architecture " + type);
   return is_of_timm ? "resnet50" : "transformers_resnet";
 }
 
@@ -60,7 +61,7 @@ Json PublishedModel::read(const std::string& file) const {
   return *std::move(json);
 }
 
-void PublishedModel::refuse_if_run(const std::string& what) const {
+void PublishedModel::fail_unless_lending(const std::string& what) const {
   if (is_for_weights_alone_) return;
   throw InputError(fmt::format(
       "{} has {}, which gputrain does not support\ndocs/pretrained.md lists the models that it does",
@@ -70,7 +71,7 @@ void PublishedModel::refuse_if_run(const std::string& what) const {
 void PublishedModel::require(const Json& object, const std::string& key,
                              const std::vector<Json>& supported) const {
   if (object.contains(key) && !object[key].is_null() && std::ranges::count(supported, object[key]) == 0)
-    refuse_if_run(fmt::format("{}: {}", key, json_text(object[key]).substr(0, 200)));
+    fail_unless_lending(fmt::format("{}: {}", key, json_text(object[key]).substr(0, 200)));
 }
 
 Json PublishedModel::model_section(const std::string& name) const {
@@ -89,9 +90,7 @@ Json PublishedModel::model_section(const std::string& name) const {
         require(config_, "model_args", {});
     }
   } else {
-    std::vector<Json> lists(hub.classes.size());
-    std::ranges::transform(hub.classes, lists.begin(),
-                           [](const std::string& one) { return Json::array({one}); });
+    const auto lists = transformed(hub.classes, [](const std::string& one) { return Json::array({one}); });
     require(config_, "architectures", lists);
     for (const char* key : {"quantization_config", "auto_map", "pruned_heads"})
       require(config_, key, {Json::object()});

@@ -18,7 +18,7 @@ struct ModelFiles {
 // Returns the description that gputrain would have stored in the model's weights file. Throws InputError for
 // an architecture or a setting that gputrain does not have, unless `is_for_weights_alone` says that only the
 // normalisation and the classes will be used.
-Json describe_published_model(const ModelFiles& files, bool is_for_weights_alone);
+Json describe_published_model(const ModelFiles& files, bool is_for_weights_alone = false);
 
 // A published model's config.json, with the checks that its readers share.
 class PublishedModel {
@@ -34,7 +34,7 @@ class PublishedModel {
   }
 
   // Throws InputError for something that gputrain does not have, unless the model only lends its weights.
-  void refuse_if_run(const std::string& what) const;
+  void fail_unless_lending(const std::string& what) const;
   // Refuses a key that would change the result. An absent key is fine.
   void require(const Json& object, const std::string& key, const std::vector<Json>& supported) const;
   // Returns the `model` section that builds the same model, and refuses a file that it would not reproduce.

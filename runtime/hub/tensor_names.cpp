@@ -28,23 +28,9 @@ std::string find_wrapper_prefix(const Tensors& tensors, const Names& wanted) {
   }
   const auto& [prefix, count] =
       *std::ranges::max_element(matches, {}, [](const auto& entry) { return entry.second; });
-  // A prefix under which a small part of the file fits is one of its blocks.
+  // A prefix that matches only a small part of the file names one of the model's blocks, and not a wrapper.
   return 2 * count > tensors.size() ? prefix : "";
 }
-
-// The names under which published files may differ from our models. A file may come from any family.
-struct Aliases {
-  Aliases() {
-    for (const std::string& model : nn::model_table().names()) {
-      const nn::HubFormat& hub = nn::model_table().at(model).hub;
-      body_prefixes.insert(hub.body_prefix);
-      embeddings.insert(hub.embedding);
-      unused.insert(hub.unused_tensors.begin(), hub.unused_tensors.end());
-    }
-  }
-
-  Names body_prefixes, embeddings, unused;
-};
 
 bool start_alike(const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape || a.shape.size() != 2) return false;
@@ -84,18 +70,25 @@ std::string drop_wrapper_prefix(TensorFile& file, const nn::Parameters& paramete
 
 void use_canonical_names(TensorFile& file, const nn::Parameters& parameters) {
   const Names wanted = names_of(parameters);
-  const Aliases aliases;
+  // A file may come from any family, so the names that each of them may have are tried.
+  Names body_prefixes, embeddings, unused;
+  for (const std::string& model : nn::model_table().names()) {
+    const nn::HubFormat& hub = nn::model_table().at(model).hub;
+    body_prefixes.insert(hub.body_prefix);
+    embeddings.insert(hub.embedding);
+    unused.insert(hub.unused_tensors.begin(), hub.unused_tensors.end());
+  }
   Tensors renamed;
   for (const auto& [stored_name, tensor] : file.tensors) {
     std::string name = stored_name;
-    for (const std::string& prefix : aliases.body_prefixes) {
+    for (const std::string& prefix : body_prefixes) {
       if (!wanted.contains(name) && wanted.contains(prefix + name) && !file.tensors.contains(prefix + name))
         name.insert(0, prefix);
     }
     const auto ends_name = [&](const std::string& end) { return name.ends_with(end); };
-    if (wanted.contains(name) || std::ranges::none_of(aliases.unused, ends_name)) renamed[name] = tensor;
+    if (wanted.contains(name) || std::ranges::none_of(unused, ends_name)) renamed[name] = tensor;
   }
-  merge_tied_head(renamed, wanted, aliases.embeddings);
+  merge_tied_head(renamed, wanted, embeddings);
   file.tensors = std::move(renamed);
 }
 

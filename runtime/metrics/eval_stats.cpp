@@ -61,7 +61,6 @@ void EvalStats::add(const DataDescription& data, const nn::Objective& objective,
   const std::size_t channels = data.layout.output.c;
   const bool has_classes = data.targets == nn::TargetKind::classes;
   const bool has_values = data.targets == nn::TargetKind::values;
-
   const auto* values = reinterpret_cast<const float*>(target);
   Mistake last;
   double sum = 0;

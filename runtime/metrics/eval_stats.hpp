@@ -45,9 +45,8 @@ struct EvalStats {
   static constexpr std::size_t max_mistakes = 24;
 
   std::int64_t samples = 0;
-  std::int64_t terms =
-      0;                // The number of terms in `loss_sum`: pixels with cross-entropy, and otherwise values.
-  double loss_sum = 0;  // The loss here has no label smoothing and no class weights.
+  std::int64_t terms = 0;     // What `loss_sum` sums over: pixels with cross-entropy, otherwise values.
+  double loss_sum = 0;        // The loss here has no label smoothing and no class weights.
   std::int64_t in_top_5 = 0;  // The terms whose label is among the five likeliest classes.
   std::map<std::pair<int, int>, std::int64_t> confusion;  // Counts each pair of a label and a prediction.
   std::vector<Estimate> estimates;  // Of some samples and the first few targets, for drawing.

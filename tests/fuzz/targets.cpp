@@ -11,7 +11,7 @@
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"
 #include "runtime/devices/selector.hpp"
-#include "runtime/kinds/arrays/cifar.hpp"
+#include "runtime/kinds/arrays/array_dataset.hpp"
 #include "runtime/kinds/pictures/decoders/decode.hpp"
 #include "runtime/kinds/pictures/image_resize.hpp"
 #include "runtime/kinds/tables/table.hpp"

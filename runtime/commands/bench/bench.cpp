@@ -5,8 +5,12 @@
 
 #include <algorithm>
 
-#include "runtime/commands/bench/timing_job.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/text_table.hpp"
 #include "runtime/commands/bench/workload_configs.hpp"
+#include "runtime/commands/local_job.hpp"
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/limits.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/kinds/arrays/options.hpp"
 #include "runtime/run/fitted_defaults.hpp"
@@ -29,7 +33,7 @@ void time_workload(const Workload& workload, Plan plan, const TaskDevices& devic
   check_model(settings, dataset.description, std::array{timing.batch});
   for (RankResults& rank : results.ranks) rank.steps.push_back(timing);
   try {
-    const auto worker_results = run_timing_job(
+    const auto worker_results = run_local_job(
         plan, devices, settings,
         {.purpose = WorkerJob::time_step, .precision = timing.precision, .data = dataset.description},
         dataset);
@@ -38,6 +42,33 @@ void time_workload(const Workload& workload, Plan plan, const TaskDevices& devic
   } catch (const RunError& error) {  // The likeliest cause is a model too large for the GPU.
     for (RankResults& rank : results.ranks) rank.steps.back().error = error.what();
   }
+}
+
+struct MetricLabel {
+  const char *key, *title, *unit;
+};
+
+constexpr std::array<MetricLabel, 7> metric_labels{{{figure::bf16, "bf16 matrix product", "TFLOP/s"},
+                                                    {figure::fp16, "fp16 matrix product", "TFLOP/s"},
+                                                    {figure::tf32, "tf32 matrix product", "TFLOP/s"},
+                                                    {figure::fp32, "fp32 matrix product", "TFLOP/s"},
+                                                    {figure::memory, "memory", "GB/s"},
+                                                    {figure::host_transfer, "host to GPU", "GB/s"},
+                                                    {figure::all_reduce, "all-reduce", "GB/s"}}};
+
+std::optional<double> find_peak(const RankPlan& rank, const std::string& key) {
+  const auto limits = rank.gpu ? limits_of(*rank.gpu) : std::map<std::string, double>{};
+  return limits.contains(key) ? std::optional(limits.at(key)) : std::nullopt;
+}
+
+double samples_per_s(const StepTiming& step) { return 1000.0 * step.batch / step.step_ms; }
+
+Json step_json(const StepTiming& step) {
+  Json json{{"workload", step.workload}, {"precision", step.precision}, {"batch", step.batch}};
+  json.update(step.error ? Json{{"error", *step.error}}
+                         : Json{{"step_ms", step.step_ms}, {"samples_per_s", samples_per_s(step)}});
+  if (step.context && !step.error) json["tokens_per_s"] = samples_per_s(step) * *step.context;
+  return json;
 }
 
 }  // namespace
@@ -65,7 +96,7 @@ BenchResults bench(const std::vector<Workload>& workloads,
   const WorkerJob job{.purpose = WorkerJob::time_hardware,
                       .precision = choose_precision({.precision = "auto"}, plan)};
   const std::vector<WorkerResult> worker_results =
-      run_timing_job(plan, local.devices, settings, job, {.samples = SharedMemory::create(1)});
+      run_local_job(plan, local.devices, settings, job, Dataset{});
   BenchResults results;
   for (const RankPlan& rank : plan.ranks) results.ranks.push_back({rank, worker_results[rank.rank].hardware});
   for (const Workload& workload : workloads) {
@@ -77,6 +108,45 @@ BenchResults bench(const std::vector<Workload>& workloads,
   if (std::ranges::all_of(steps, [](const StepTiming& step) { return step.error.has_value(); }))
     throw RunError(*steps.front().error);
   return results;
+}
+
+std::string to_json(const BenchResults& results) {
+  Json ranks = Json::array();
+  for (const RankResults& result : results.ranks) {
+    Json json{{"rank", result.rank.rank}};
+    if (const auto& gpu = result.rank.gpu)
+      json.update({{"index", gpu->index}, {"uuid", gpu->uuid}, {"name", gpu->name}});
+    for (const auto& [key, measured] : result.hardware)
+      json["hardware"][key] = {{"measured", measured}, {"limit", find_peak(result.rank, key)}};
+    for (const StepTiming& step : result.steps) json["steps"].push_back(step_json(step));
+    ranks.push_back(json);
+  }
+  return json_text({{"ranks", ranks}}, 2);
+}
+
+std::string describe(const BenchResults& results) {
+  std::string text;
+  for (const RankResults& result : results.ranks) {
+    std::vector<Row> rows;
+    for (const MetricLabel& metric : metric_labels) {
+      if (!result.hardware.contains(metric.key)) continue;
+      const double measured = result.hardware.at(metric.key);
+      Row& row = rows.emplace_back(Row{"", metric.title, fmt::format("{:.4g} {}", measured, metric.unit)});
+      if (const auto limit = find_peak(result.rank, metric.key))
+        row.push_back(fmt::format("{:.0f}% of its limit of {:.4g}", 100 * measured / *limit, *limit));
+    }
+    for (const StepTiming& step : result.steps) {
+      const std::string title = fmt::format("{}, batch {}, {}", step.workload, step.batch, step.precision);
+      rows.push_back(step.error
+                         ? Row{"", title, "failed", split(*step.error, '\n').front()}
+                         : Row{"", title, fmt::format("{:.4g} ms a step", step.step_ms),
+                               fmt::format("{:.0f} {}/s", samples_per_s(step) * step.context.value_or(1),
+                                           step.context ? "tokens" : "samples")});
+    }
+    text += fmt::format("rank {} on {}\n{}", result.rank.rank,
+                        result.rank.gpu ? label(*result.rank.gpu) : "the CPU", format_table(rows));
+  }
+  return text;
 }
 
 }  // namespace gputrain

@@ -1,10 +1,14 @@
-// `gputrain bench`: measures the speed of the selected devices, in the same worker processes that would train
-// on them.
+// `gputrain bench` times the selected devices, in the same worker processes that would train on them.
 #pragma once
 
+#include <gputrain/config.hpp>
 #include <gputrain/devices.hpp>
 
 #include <functional>
+#include <optional>
+#include <vector>
+
+#include "nn/graph/collective.hpp"
 
 namespace gputrain {
 
@@ -42,5 +46,27 @@ BenchResults bench(const std::vector<Workload>& workloads,
 
 std::string to_json(const BenchResults& results);
 std::string describe(const BenchResults& results);
+
+struct ScalingRow {
+  int ranks = 1;
+  double step_ms = 0;
+  double exposed_ms = 0;  // How much longer the step takes than it would if the exchange cost nothing.
+  double efficiency = 1;  // One rank's step time over this one.
+};
+
+struct ScalingResults {
+  std::string precision;
+  int batch = 0;                     // On each rank.
+  std::optional<nn::Link> emulated;  // Set if one device has stood in for all ranks.
+  std::vector<ScalingRow> rows;
+};
+
+// Times a config's step on 1, 2, 4 and so on of the selected devices, and then on all of them. Each rank has
+// the whole batch. With `emulated`, it uses only the first device.
+ScalingResults measure_scaling(const Config& config, const std::optional<nn::Link>& emulated,
+                               const std::function<void(const std::string&)>& on_note);
+
+std::string to_json(const ScalingResults& results);
+std::string describe(const ScalingResults& results);
 
 }  // namespace gputrain

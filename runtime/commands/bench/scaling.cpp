@@ -1,11 +1,11 @@
-#include "runtime/commands/bench/scaling.hpp"
-
+// Implements `gputrain bench --scaling`.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "runtime/base/text_table.hpp"
-#include "runtime/commands/bench/timing_job.hpp"
+#include "runtime/commands/bench/bench.hpp"
+#include "runtime/commands/local_job.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
@@ -38,7 +38,7 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
                         .precision = results.precision,
                         .data = dataset.description,
                         .emulation = emulation};
-    return run_timing_job(plan, local.devices, fitted, job, dataset).front().step_ms;
+    return run_local_job(plan, local.devices, fitted, job, dataset).front().step_ms;
   };
   const int most = emulated ? emulated->ranks : whole.world_size;
   for (int ranks = 1; results.rows.empty() || results.rows.back().ranks < most;
@@ -55,14 +55,12 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
   return results;
 }
 
+GPUTRAIN_JSON_FIELDS(ScalingRow, ranks, step_ms, exposed_ms, efficiency)
+
 std::string to_json(const ScalingResults& results) {
   Json rows = Json::array();
   for (const ScalingRow& row : results.rows)
-    rows.push_back({{"ranks", row.ranks},
-                    {"step_ms", row.step_ms},
-                    {"exposed_ms", row.exposed_ms},
-                    {"efficiency", row.efficiency},
-                    {"emulated", results.emulated.has_value()}});
+    rows.emplace_back(row)["emulated"] = results.emulated.has_value();
   Json json{{"precision", results.precision}, {"batch", results.batch}, {"scaling", rows}};
   if (results.emulated) json["emulated_gb_per_s"] = results.emulated->gb_per_s;
   return json_text(json, 2);

@@ -1,5 +1,3 @@
-#include "runtime/commands/export/hub_folder.hpp"
-
 #include <fmt/format.h>
 #include <gputrain/export.hpp>
 
@@ -8,8 +6,8 @@
 #include "nn/layers/lora.hpp"
 #include "runtime/base/tentative_files.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/commands/export/export.hpp"
 #include "runtime/commands/export/hub_configs.hpp"
-#include "runtime/commands/export/merged_model.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/kinds/text/text_codec.hpp"

@@ -1,6 +1,6 @@
-#include "runtime/commands/export/merged_model.hpp"
-
+// Merges a model's adapter into its weights.
 #include "nn/layers/lora.hpp"
+#include "runtime/commands/export/export.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {

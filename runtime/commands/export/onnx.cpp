@@ -1,12 +1,10 @@
 // Each op exports itself through an nn::OnnxWriter. This file adds the normalisation around the ops, and
 // encodes the result. The field numbers are those of onnx.proto.
-#include "runtime/commands/export/onnx.hpp"
-
 #include <fmt/format.h>
 
 #include "nn/graph/onnx_writer.hpp"
 #include "runtime/base/build_info.hpp"
-#include "runtime/commands/export/merged_model.hpp"
+#include "runtime/commands/export/export.hpp"
 #include "runtime/formats/protobuf.hpp"
 
 namespace gputrain {

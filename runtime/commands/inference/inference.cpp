@@ -1,20 +1,16 @@
-// Builds the config and loads the data for evaluating a stored model or predicting with it, and runs the
-// workers.
+// Builds the config, loads the data and runs the workers for `gputrain eval` and `gputrain predict`.
 #include "runtime/commands/inference/inference.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "runtime/base/json.hpp"
-#include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/comm/worker_spec.hpp"
+#include "runtime/commands/local_job.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/kinds/pictures/options.hpp"
-#include "runtime/launch/supervise.hpp"
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/run/checkpoint.hpp"
 #include "runtime/run/load_weights.hpp"
@@ -23,6 +19,16 @@
 
 namespace gputrain {
 namespace {
+
+// Returns a config for running the model, without a `data` section. It computes with kernels that need no
+// tuning, and in fp32, except that a GPU keeps the base of an adapter in 16 bits.
+Config inference_config(const StoredModel& model) {
+  Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
+  if (base_named_in(model.tensors)) config.set("train.precision", "auto");
+  return config.set("model", model.yaml, model.file)
+      .set_text("model.weights", model.source)
+      .set_text("train.loss", model.loss, model.file);
+}
 
 bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
@@ -74,7 +80,7 @@ bool validated_on_other_data(const StoredModel& model, const fs::path& folder, c
          summary->val_samples != dataset.description.layout.val_samples;
 }
 
-// This recognises a run's data after it has been moved or sorted.
+// Returns whether the data has the samples that the run split, even if they were moved or sorted since.
 bool splits_the_same_samples(const StoredModel& model, const Dataset& dataset) {
   return std::ranges::any_of(
       std::array{data_key::split_rows_checksum, data_key::split_text_checksum}, [&](const char* key) {
@@ -93,14 +99,6 @@ Properties sources_of(const Config& config) {
 }
 
 }  // namespace
-
-Config inference_config(const StoredModel& model) {
-  Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
-  if (base_named_in(model.tensors)) config.set("train.precision", "auto");
-  return config.set("model", model.yaml, model.file)
-      .set_text("model.weights", model.source)
-      .set_text("train.loss", model.loss, model.file);
-}
 
 Config config_without_data(const StoredModel& model) {
   return inference_config(model).set(
@@ -122,7 +120,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
     Config config = config_for(model, {{*data}, targets});
     const Config asked = request.with_flags(config);
-    // The flags have set the context if they override this one too.
+    // The context may grow unless a flag sets it, which shows in that the flags override a made-up one.
     const bool may_lengthen =
         model.layout.has_tokens() && model.schema.rules >= DataRules::version_3 &&
         read_settings(request.with_flags(config.set("data.context", "2"))).properties.at("data.context") ==
@@ -164,8 +162,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
   if (is_split_off)
     throw InputError(
         "the data or its split has changed since the run, so the samples that would be held out now may be "
-        "ones "
-        "that it trained on\nundo that, or name data that the model has not seen with --data");
+        "ones that it trained on\nundo that, or name data that the model has not seen with --data");
   request.on_note("the data has changed since the run, so this is not the validation set that the run had");
   return inference;
 }
@@ -219,21 +216,16 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
       read_settings(Config(settings_.config).set("train.batch_size", std::to_string(rows * ranks)));
   const Plan plan = make_plan(settings, tasks);
 
-  const ScratchFolder folder;
   const WorkerJob job{.purpose = use_ == DataUse::predict ? WorkerJob::predict : WorkerJob::evaluate,
-                      .config = settings.resolved_yaml,
-                      .folder = folder.path(),
                       .precision = choose_precision(settings.train, plan),
                       .data = dataset_.description};
   const auto on_message = [&](const WorkerMessage& message) {
     if (const auto* outputs = std::get_if<Outputs>(&message)) on_outputs(*outputs);
     if (const auto* note = std::get_if<Note>(&message)) on_note_(note->text);
   };
-  TaskGroup single_task;
   EvalStats stats;
   for (const WorkerResult& result :
-       run_workers(single_task, plan, make_worker_specs(plan, tasks, settings, job), dataset_,
-                   {.timeout_s = settings.train.timeout_s, .on_message = on_message})) {
+       run_local_job(plan, local.devices, settings, job, dataset_, {.on_message = on_message})) {
     if (result.data_error) throw InputError(*result.data_error);
     stats.merge(result.stats);
   }

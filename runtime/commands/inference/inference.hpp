@@ -15,13 +15,10 @@ struct InferenceRequest {
   bool overwrite = false;  // Lets an output replace a file of another kind.
 };
 
-// Returns a config for running the model, without a `data` section. It computes with kernels that need no
-// tuning, and in fp32, except that a GPU keeps the base of an adapter in 16 bits.
-Config inference_config(const StoredModel& model);
+// Returns a config for running the model on samples that come from no file.
 Config config_without_data(const StoredModel& model);
-// Returns the settings of inference_config, for uses that read no data from files.
-Settings settings_without_data(const StoredModel& model,
-                               const std::function<Config(Config)>& with_flags = std::identity());
+// Returns that config's settings, after the flags have changed it.
+Settings settings_without_data(const StoredModel& model, const std::function<Config(Config)>& with_flags);
 
 // Returns the most samples that one forward pass should take.
 int most_rows_to_infer(const nn::DataLayout& layout);
@@ -36,7 +33,6 @@ class Inference {
   static Inference of_inputs(const InferenceRequest& request, const std::vector<fs::path>& inputs);
 
   const Dataset& dataset() const { return dataset_; }
-
   const OutputGuard& output_guard() const { return output_guard_; }
 
   // Runs the model. An evaluation returns its statistics. A prediction passes batches of outputs to

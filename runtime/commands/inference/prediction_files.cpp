@@ -1,10 +1,10 @@
-#include "runtime/commands/inference/prediction_files.hpp"
-
+// Chooses the files that `gputrain predict` writes, and writes masks.
 #include <fmt/format.h>
 
 #include <set>
 
 #include "runtime/base/text.hpp"
+#include "runtime/commands/inference/predictions.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 
 namespace gputrain {

@@ -1,4 +1,4 @@
-// Collects the results of `gputrain predict`, and formats them as CSV, .npy, JSON or a text table.
+// Collects the results of `gputrain predict`, and prints them or writes them to files.
 #pragma once
 
 #include "runtime/commands/inference/inference.hpp"
@@ -33,10 +33,32 @@ class Predictions {
   std::vector<std::vector<std::string>> rows() const;
 
   const Dataset& dataset_;
-
   std::optional<int> top_;
   std::size_t width_;          // Scores kept per sample.
   std::vector<Score> scores_;  // The scores of all samples, in sample order.
+};
+
+// Writes predictions in the form that the name after --output asks for.
+class PredictionFiles {
+ public:
+  // Throws InputError, before anything is computed, if the model's outputs cannot take that form.
+  PredictionFiles(fs::path output, const Inference& inference);
+
+  // Returns whether the files hold every output value, rather than the likeliest classes.
+  bool hold_all_values() const { return form_ == array || form_ == masks; }
+  bool hold_masks() const { return form_ == masks; }
+  void write(const Predictions& predictions) const;
+  // Runs the inference, and writes each mask as soon as it is known. A picture's mask has its full size.
+  void write_masks(const Inference& inference) const;
+
+ private:
+  void name_masks(const Inference& inference, bool is_folder);
+
+  enum Form { csv, json, array, masks };
+
+  fs::path output_;
+  Form form_ = csv;
+  std::vector<fs::path> mask_files_;  // One for each input.
 };
 
 }  // namespace gputrain

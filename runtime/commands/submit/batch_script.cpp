@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
 
 namespace gputrain {
 namespace {
@@ -115,8 +116,7 @@ std::string format_directives(const BatchJob& job) {
 
 // Returns the shell assignments of the variables that script_body reads.
 std::string format_assignments(const BatchRun& run) {
-  std::vector<std::string> words(run.arguments.size());
-  std::ranges::transform(run.arguments, words.begin(), quote_for_shell);
+  const std::vector<std::string> words = transformed(run.arguments, quote_for_shell);
   return fmt::format("folder={} arguments=({})", quote_for_shell(run.folder), fmt::join(words, " "));
 }
 

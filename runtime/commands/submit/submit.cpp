@@ -1,5 +1,4 @@
-// Implements `gputrain submit`: checks each run, writes its config and the batch script, and
-// calls sbatch.
+// Implements `gputrain submit`: checks each run, writes its config and the batch script, and calls sbatch.
 #include "runtime/commands/submit/submit.hpp"
 
 #include <fmt/ranges.h>

@@ -4,14 +4,12 @@
 
 #include <set>
 
-#include "runtime/base/text.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/run/checkpoint.hpp"
 #include "runtime/run/metrics_file.hpp"
 #include "runtime/run/monitor.hpp"
 #include "runtime/run/run_folder.hpp"
-#include "runtime/run/summary.hpp"
 #include "runtime/run/weights_file.hpp"
 
 namespace gputrain {
@@ -56,7 +54,8 @@ Properties only(Properties properties, const std::vector<std::string>& prefixes)
   return properties;
 }
 
-// Checkpoints know the data by its contents, wherever it lies. Without them, the configs have to do.
+// Returns why a run cannot be compared with the reference, or "" if it can. The data is compared by the
+// checksums in the checkpoints, or without those by the configs.
 std::string mark_of(const RunRecord& record, const RunRecord& reference) {
   const auto differ = [&](const std::vector<std::string>& keys) {
     return only(record.run.settings, keys) != only(reference.run.settings, keys);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
 
 namespace gputrain {
 namespace {
@@ -33,9 +34,7 @@ std::string part_of_memory_limit(const DeviceSettings& settings, int parts) {
 
 Config Lane::place(Config config) const {
   if (devices.selection.gpus.empty()) return config.set("devices.cpu", std::to_string(devices.cpu_ranks));
-  std::vector<std::string> uuids;
-  uuids.reserve(devices.selection.gpus.size());
-  for (const Gpu& gpu : devices.selection.gpus) uuids.push_back(gpu.uuid);
+  const std::vector<std::string> uuids = transformed(devices.selection.gpus, &Gpu::uuid);
   if (memory_limit) config.set_text("devices.memory_limit", *memory_limit);
   return config.set_text("devices.gpus", fmt::format("{}", fmt::join(uuids, ",")))
       .set("devices.ranks_per_gpu", std::to_string(ranks_per_gpu));

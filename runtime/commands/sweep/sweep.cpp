@@ -9,7 +9,7 @@
 #include "runtime/commands/sweep/compare.hpp"
 #include "runtime/commands/sweep/pool.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"
-#include "runtime/commands/train/coordinator.hpp"
+#include "runtime/commands/train/train.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/run/folder_rules.hpp"
 #include "runtime/run/run_inputs.hpp"

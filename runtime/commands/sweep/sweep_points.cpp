@@ -50,7 +50,7 @@ std::vector<SweepPoint> expand_sweeps(const Config& config, const std::vector<st
     }
     points = std::move(product);
   }
-  for (int element = 0; SweepPoint & point : points) point.element = element++;
+  for (int element = 0; auto& point : points) point.element = element++;
   return points;
 }
 

@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/base/scratch_folder.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/comm/worker_spec.hpp"
+#include "runtime/commands/local_job.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/kinds/text/text_codec.hpp"
-#include "runtime/launch/supervise.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 
@@ -91,10 +89,7 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
     settings.refuse(error);
   }
   plan.ranks.resize(plan.world_size = 1);
-  const ScratchFolder folder;
   const WorkerJob worker_job{.purpose = WorkerJob::generate,
-                             .config = settings.resolved_yaml,
-                             .folder = folder.path(),
                              .precision = choose_precision(settings.train, plan),
                              .data = dataset.description,
                              .generation = job};
@@ -106,9 +101,8 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
     if (const auto* drawn = std::get_if<GeneratedToken>(&message))
       show(continuations.at(drawn->prompt).add(drawn->token));
   };
-  TaskGroup single_task;
-  run_workers(single_task, plan, make_worker_specs(plan, std::array{devices}, settings, worker_job), dataset,
-              {.timeout_s = settings.train.timeout_s, .stop = options.stop, .on_message = on_message});
+  run_local_job(plan, devices, settings, worker_job, dataset,
+                {.stop = options.stop, .on_message = on_message});
   std::vector<Generation> results;
   for (Continuation& continuation : continuations) {
     show(continuation.finish(options.stop.stop_requested()));
@@ -122,8 +116,7 @@ void check_options(const GenerateOptions& options) {
       options.top_k < 0 || !(options.top_p > 0 && options.top_p <= 1))
     throw InputError(
         "an option of generate is out of range\nmax-tokens starts at 1, temperature and top-k at 0, and "
-        "top-p is "
-        "above 0 and at most 1");
+        "top-p is above 0 and at most 1");
 }
 
 std::vector<int> encode_prompt(const TextCodec& codec, const std::string& prompt, bool is_chat) {

@@ -37,15 +37,14 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
     writer.emplace(*output, permissions_like(*output));
   else
     result.ids.emplace();
-  const TextSummary summary =
-      tokenize_files(files, {job.options<TextOptions>().encoding, DataRules::current, files.size() == 1},
-                     codec, [&](TokenizedItem& item) {
-                       if (writer && item.is_empty())
-                         return;  // A printed list keeps a place for each line of JSON.
-                       if (writer) codec.add_start_and_end(item);
-                       result.tokens += std::ssize(item.tokens);
-                       writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
-                     });
+  const auto use = [&](TokenizedItem& item) {
+    if (writer && item.is_empty()) return;  // A printed list keeps a place for each line of JSON.
+    if (writer) codec.add_start_and_end(item);
+    result.tokens += std::ssize(item.tokens);
+    writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
+  };
+  const TextReading reading{job.options<TextOptions>().encoding, DataRules::current, files.size() == 1};
+  const TextSummary summary = tokenize_files(files, reading, codec, use);
   if (writer && result.tokens == 0) throw InputError("the files have no text\nname other files");
   summary.record_dropped_bytes(job, "the text", notes);
   if (writer) writer->commit();

@@ -1,7 +1,5 @@
 // The coordinator, task 0 of a training run. It loads the inputs, plans the ranks, starts and restarts the
 // workers, and writes the run folder.
-#include "runtime/commands/train/coordinator.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,6 +9,8 @@
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/commands/text/generate.hpp"
+#include "runtime/commands/train/train.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/launch/agent.hpp"
 #include "runtime/launch/supervise.hpp"
 #include "runtime/report/describe.hpp"
@@ -82,20 +82,19 @@ class Coordinator {
       selection_.get();  // An error in the device selection takes precedence.
       throw;
     }
-    data_properties_ = inputs_->dataset.properties;
     settings_ = inputs_->settings;
-    // A resumed run has all its defaults already, and those of a new one may change with its ranks.
-
+    // These defaults are final for a resumed run. place_ranks fits those of a new run again.
     const Settings fitted = fit_defaults(settings_, data());
     timeline_ = timeline_of(fitted, data().layout);
     if (!resume_point_) return;
-    if (const auto note = check_resumable(*resume_point_, fitted, data_properties_, timeline_))
+    if (const auto note = check_resumable(*resume_point_, fitted, inputs_->dataset.properties, timeline_))
       inputs_->dataset.notes.push_back(*note);
   }
 
   void place_ranks() {
     local_ = selection_.get();
-    tasks_ = gather_devices(task_group_, {local_.devices, common_settings(settings_), data_properties_});
+    tasks_ = gather_devices(task_group_,
+                            {local_.devices, common_settings(settings_), inputs_->dataset.properties});
     inputs_->fit(tasks_);
     settings_ = inputs_->settings;
     timeline_ = timeline_of(settings_, data().layout);
@@ -126,7 +125,7 @@ class Coordinator {
         .folder = folder_->path(),
         .precision = summary_.precision,
         .data = data(),
-        .data_properties = data_properties_,
+        .data_properties = inputs_->dataset.properties,
         .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
     const std::vector<WorkerSpec> specs = make_worker_specs(plan_, tasks_, settings_, job);
     local_.claim_for(plan_, settings_.devices);
@@ -141,9 +140,8 @@ class Coordinator {
   void measure_shares() {
     emit(Note{"measuring each rank's speed, to share the batch"});
     const std::vector<WorkerResult> results = launch(WorkerJob::time_step);
-    std::vector<double> speeds;
-    speeds.reserve(results.size());
-    for (const RankPlan& rank : plan_.ranks) speeds.push_back(rank.batch / results[rank.rank].step_ms);
+    const auto speeds = transformed(
+        plan_.ranks, [&](const RankPlan& rank) { return rank.batch / results[rank.rank].step_ms; });
     plan_ = assign_ranks(settings_, tasks_, speeds);
     check_model(settings_, data(), batches_of(plan_));
     folder_->write(plan_);
@@ -211,10 +209,7 @@ class Coordinator {
     if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
   }
   // Training sends no outputs or tokens, and run_workers handles results and failures itself.
-  static void record(const Outputs& /*outputs*/) {}
-  static void record(const GeneratedToken& /*token*/) {}
-  static void record(const WorkerResult& /*result*/) {}
-  static void record(const WorkerFailure& /*failure*/) {}
+  static void record(const auto& /*message*/) {}
 
   void finish(const std::vector<WorkerResult>& results) {
     const WorkerResult& rank_0 = results.front();
@@ -290,7 +285,6 @@ class Coordinator {
   std::future<LocalDevices> selection_;
   std::optional<ResumePoint> resume_point_;
   std::optional<RunInputs> inputs_;
-  Properties data_properties_;
   Timeline timeline_;
 
   LocalDevices local_;

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
+#include "nn/core/thread_pool.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
@@ -13,11 +15,80 @@
 #include "runtime/data/class_weights.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/split.hpp"
-#include "runtime/kinds/arrays/array_copies.hpp"
+#include "runtime/kinds/arrays/options.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {
 namespace {
+
+struct ViewPair {
+  ViewPair(const ArrayPair& pair, const DataDescription& data)
+      : inputs(pair.inputs, has_channels_last(data.schema)),
+        targets(pair.targets, has_channels_last(data.schema), data.ignored) {}
+
+  SampleView inputs, targets;
+};
+
+// Rows must repeat if every column has few values, or if there are several times as many rows as combinations
+// of values.
+template <class T>
+bool repeats_by_nature(const SampleView& inputs, nn::DType type) {
+  constexpr std::size_t few = 20;
+  if (inputs.shape().is_spatial()) return false;
+  const std::int64_t rows = inputs.array().samples();
+  std::vector<std::unordered_set<T>> values(inputs.shape().size());
+  std::vector<T> row(values.size());
+  std::vector<T> previous(values.size());
+  double combinations = 1;
+  bool all_have_few = true;
+  // The rows are copied one by one, since reading a column would bring a whole streamed file into memory.
+  for (int index = 0; index < rows; ++index, row.swap(previous)) {
+    inputs.copy(std::array{index}, type, reinterpret_cast<std::byte*>(row.data()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      if ((index > 0 && row[column] == previous[column]) || !values[column].insert(row[column]).second)
+        continue;
+      const auto count = static_cast<double>(values[column].size());
+      combinations *= count / std::max(count - 1, 1.0);
+      all_have_few &= values[column].size() <= few;
+      if (!all_have_few && 4 * std::round(combinations) > static_cast<double>(rows)) return false;
+    }
+  }
+  return true;
+}
+
+// Mixes each sample of the view, converted to `type`, into its hash.
+void add_hashes(const SampleView& view, nn::DType type, std::vector<std::uint64_t>& hashes) {
+  const std::vector<int> rows = all_rows(std::ssize(hashes));
+  const std::size_t sample_bytes = view.shape().size() * size_of(type);
+  const std::size_t chunk_rows = (256 << 10) / sample_bytes + 1;
+  const auto hash_chunk = [&](std::size_t index) {
+    const std::size_t first = index * chunk_rows;
+    const auto chunk = std::span(rows).subspan(first, std::min(chunk_rows, rows.size() - first));
+    std::vector<std::byte> bytes(chunk.size() * sample_bytes);
+    view.copy(chunk, type, bytes.data());
+    for (std::size_t i = 0; i < chunk.size(); ++i)
+      hashes[first + i] =
+          3 * hashes[first + i] + hash_of(std::span(bytes).subspan(i * sample_bytes, sample_bytes));
+  };
+  nn::ThreadPool(usable_cpu_count()).for_each(nn::ceil_div(rows.size(), chunk_rows), hash_chunk).get();
+}
+
+// Samples are copies if the model would get the same input for them. `val` is null unless the data has a
+// validation set of its own.
+RowHashes hash_samples(const ViewPair& train, const ViewPair* val, const nn::DataLayout& layout) {
+  const nn::DType type = layout.input_type;
+  const auto repeats = type == nn::DType::u8 ? repeats_by_nature<std::uint8_t> : repeats_by_nature<float>;
+  if (repeats(train.inputs, type)) return {};
+  const bool is_narrow = !layout.input.is_spatial() && layout.input.c < 5;
+  const auto hash = [&](const ViewPair& pair) {
+    std::vector<std::uint64_t> hashes(pair.inputs.array().samples());
+    add_hashes(pair.inputs, layout.input_type, hashes);
+    if (val != nullptr && is_narrow) add_hashes(pair.targets, layout.target_type, hashes);
+    return hashes;
+  };
+  return {hash(train), val != nullptr ? hash(*val) : std::vector<std::uint64_t>(), is_narrow};
+}
 
 void check_val_matches_train(const SampleView& train, const SampleView& val, bool needs_same_scale) {
   const Array& a = train.array();
@@ -53,8 +124,8 @@ void check_resolution(const SampleView& view, const Normalization& measured,
                                                           is_constant(static_cast<std::int64_t>(c)));
     if (may_be_constant || measured.std[c] > 0x1p-20 * std::abs(measured.mean[c])) continue;
     throw InputError(
-        fmt::format("{}: {} lies near {:g} and varies too little for 32-bit numbers to "
-                    "tell\nsubtract its mean before saving it",
+        fmt::format("{}: {} lies near {:g} and varies too little for 32-bit numbers to tell\nsubtract its "
+                    "mean before saving it",
                     array.name,
                     c < columns.size() ? fmt::format("the column '{}'", printable(columns[c]))
                                        : fmt::format("{} {}", noun, c),
@@ -193,14 +264,13 @@ std::unique_ptr<SampleSource> open_array_files(const DataDescription& data, cons
 }
 
 Dataset load_arrays(const DataJob& job, SourceArrays sources) {
-  const DataUse use = job.use;
   const ArrayPair& val_pair = sources.val ? *sources.val : sources.train;
   Dataset dataset{.description = {.schema = std::move(sources.schema)},
                   .notes = sources.notes,
                   .has_random_targets = sources.is_made_up};
   DataDescription& description = dataset.description;
   description.schema.rules = job.rules();
-  if (use != DataUse::predict)
+  if (job.use != DataUse::predict)
     description.ignored =
         ignored_targets(job, description.schema,
                         SampleView(sources.train.targets, has_channels_last(description.schema)).shape());
@@ -213,7 +283,7 @@ Dataset load_arrays(const DataJob& job, SourceArrays sources) {
   layout = {.input = train.inputs.shape(),
             .input_type = sources.train.inputs.type.is_byte() ? nn::DType::u8 : nn::DType::f32,
             .is_signal = sources.is_signal};
-  if (use != DataUse::predict)
+  if (job.use != DataUse::predict)
     describe_targets(job, description.schema, train.targets, sources.val ? &val.targets : nullptr, layout);
   const bool has_one_label = layout.target.size() == 1 && !job.is_regression();
 
@@ -234,7 +304,7 @@ Dataset load_arrays(const DataJob& job, SourceArrays sources) {
                   .keys = std::move(sources.split_keys),
                   .is_val_the_training_set = sources.is_val_the_training_set()},
                  dataset);
-  if (use == DataUse::train) check_enough_to_train(job, std::ssize(split.train));
+  if (job.use == DataUse::train) check_enough_to_train(job, std::ssize(split.train));
   layout.train_samples = static_cast<int>(split.train.size());
   layout.val_samples = static_cast<int>(split.val.size());
 
@@ -244,8 +314,7 @@ Dataset load_arrays(const DataJob& job, SourceArrays sources) {
   const std::array<const Array*, 4> files{&sources.train.inputs, &sources.train.targets, &val_pair.inputs,
                                           &val_pair.targets};
 
-  dataset.samples = streams ? ArrayFileSource::make_catalog(files, split)
-                            : SharedMemory::create(std::max<std::size_t>(description.offsets().back(), 1));
+  dataset.samples = streams ? ArrayFileSource::make_catalog(files, split) : description.make_storage();
   scan_samples(job, train, val, split, sources.input_names, dataset);
   for (const Array* file : files) file->check_unchanged();
 

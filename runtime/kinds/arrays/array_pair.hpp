@@ -24,8 +24,7 @@ struct SourceArrays {
   std::vector<std::string> notes;  // Remarks for the user.
   SplitKeys split_keys;
   bool is_signal = false, is_made_up = false;
-  std::vector<std::string>
-      input_names;  // For the columns of a table. That of a column of categories is empty.
+  std::vector<std::string> input_names;  // A table's columns. A column of categories has an empty name.
 
   bool is_val_the_training_set() const {
     if (!val) return false;

@@ -2,62 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <array>
-#include <cmath>
-#include <numbers>
-
 #include "runtime/kinds/arrays/picture_edits.hpp"
 
 namespace gputrain {
 namespace {
-
-// This is torchvision's TrivialAugmentWide: one of 14 edits, at one of 31 strengths, in either direction.
-void trivial_augment(const Picture& picture, nn::RandomKey key) {
-  const int level = key.at(1).below(31);
-  const double strength = (key.at(2).below(2) == 0 ? level : -level) / 30.0;
-  const auto factor = static_cast<float>(1 + 0.99 * strength);
-  const double shift = std::trunc(32 * strength);
-  const double angle = strength * 0.75 * std::numbers::pi;
-  switch (key.at(0).below(14)) {
-    case 0:
-      return warp(picture, {1, 0.99 * strength, 0, 0, 1, 0});
-    case 1:
-      return warp(picture, {1, 0, 0, 0.99 * strength, 1, 0});
-    case 2:
-      return warp(picture, {1, 0, -shift, 0, 1, 0});
-    case 3:
-      return warp(picture, {1, 0, 0, 0, 1, -shift});
-    case 4:
-      return rotate(picture, angle);
-    case 5:
-      return adjust_brightness(picture, factor);
-    case 6:
-      return adjust_saturation(picture, factor);
-    case 7:
-      return adjust_contrast(picture, factor);
-    case 8:
-      return adjust_sharpness(picture, factor);
-    case 9:
-      return posterize(picture, 8 - static_cast<int>(std::lrint(level / 5.0)));
-    case 10:
-      return solarize(picture, 8.5 * (30 - level));
-    case 11:
-      return autocontrast(picture);
-    case 12:
-      return equalize(picture);
-    default:
-      return;
-  }
-}
-
-// Changes the brightness, the contrast and the saturation in a random order, as timm's color_jitter does.
-void jitter_colours(const Picture& picture, float amount, nn::RandomKey key) {
-  constexpr std::array edits{adjust_brightness, adjust_contrast, adjust_saturation};
-  const int first = key.at(3).below(3);
-  const int stride = 1 + key.at(4).below(2);
-  for (int i = 0; i < 3; ++i)
-    edits.at((first + i * stride) % 3)(picture, 1 + amount * (2 * key.at(i).uniform() - 1));
-}
 
 class AugmentedSource : public SampleSource {
  public:

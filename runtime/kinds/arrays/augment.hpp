@@ -20,7 +20,7 @@ PixelAugmentation read_augmentation(const Value& augment, DataSettings& data);
 // Checks all augmentations, and has the data's reader apply `of_pixels`.
 void use_augmentation(const DataJob& job, const PixelAugmentation& of_pixels, DataDescription& data);
 
-// Returns such a reader. It calls `open` unless the storage is `samples`.
+// Returns a reader that applies `of_pixels`. It reads with `open`, unless the storage is `samples`.
 std::unique_ptr<SampleSource> open_augmented(const DataDescription& data, const SharedMemory& memory,
                                              decltype(DataKind::open) open);
 

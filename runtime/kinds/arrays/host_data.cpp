@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numeric>
 
 #include "runtime/kinds/arrays/targets.hpp"
@@ -48,6 +47,16 @@ ArrayPair borrow_pair(const ArrayOptions& options, const LabelledArrays& arrays,
        borrow(arrays.targets, "the host's " + part + " targets", options.target_shape)});
 }
 
+// Converts [], [features], [height, width] or [channels, height, width] to a sample's shape. The two sides of
+// a signal are [channels, length].
+nn::Shape sample_with(const Shape& sides, bool is_signal) {
+  const auto side = [&](std::size_t i) { return static_cast<int>(sides[i]); };
+  if (sides.size() == 3) return {1, side(1), side(2), side(0)};
+  if (sides.size() == 2)
+    return is_signal ? nn::Shape{1, 1, side(1), side(0)} : nn::Shape{1, side(0), side(1), 1};
+  return nn::vector_shape(sides.empty() ? 1 : side(0));
+}
+
 }  // namespace
 
 void check_sound(const Tensor& tensor, const std::string& name) {
@@ -69,10 +78,9 @@ void check_shape(const Tensor& tensor, const std::string& name, std::int64_t row
     return;
   Shape wanted = sample;
   wanted.insert(wanted.begin(), rows);
-  throw InputError(
-      fmt::format("{} have the shape {}, and should have {}\nsamples come first, and channels before "
-                  "height and width",
-                  name, nn::format_dims(tensor.shape), nn::format_dims(wanted)));
+  throw InputError(fmt::format(
+      "{} have the shape {}, and should have {}\nsamples come first, and channels before height and width",
+      name, nn::format_dims(tensor.shape), nn::format_dims(wanted)));
 }
 
 Array array_of(const Tensor& tensor, const std::string& name) {
@@ -92,8 +100,8 @@ SourceArrays read_host_arrays(const DataJob& job, const ArrayOptions& options) {
   const std::optional<HostData>& data = job.data.host_arrays;
   if (!data) {
     job.refuse("data.format",
-               "is host, and no program has brought the arrays\nfrom C++, pass them to train as .data; "
-               "on the command line, name files instead");
+               "is host, and no program has brought the arrays\nfrom C++, pass them to train as .data; on "
+               "the command line, name files instead");
   }
   if (options.host_inputs_are_bytes &&
       *options.host_inputs_are_bytes != (data->train.inputs.type == Tensor::uint8))
@@ -115,37 +123,16 @@ void copy_tokens(const Array& from, std::int64_t first, const nn::DataLayout& la
   }
 }
 
-void check_suits_a_rank(const DataJob& job) {
-  const DataSettings& data = job.data;
-  if (!data.comes_from_host())
-    job.refuse("data.format",
-               "must be host for a Rank, which reads no files\nwrite data: {format: host, shape: [...], "
-               "target_shape: [...]}");
-  if (job.target_weights.balance_classes)
-    job.refuse(
-        "train.class_weights",
-        "is balanced, but a Rank cannot count the classes beforehand\ngive the weights, like {0: 1, 1: 5}");
-  if (job.target_weights.balance_positives)
-    job.refuse("train.pos_weight",
-               "is balanced, but a Rank cannot count the labels beforehand\ngive a number for each");
-  if (data.samples > 0 && data.samples < job.batch_size)
-    job.refuse("data.samples", "is less than train.batch_size\ngive the samples of one epoch over all ranks");
-}
-
 Dataset describe_host_batches(const DataJob& job, const ArrayOptions& options) {
   const DataSettings& data = job.data;
-  check_suits_a_rank(job);
   if (options.shape.empty()) job.refuse("data.shape", "is missing\ngive the shape of one input");
   if (options.target_shape.empty() && !data.classes)
     job.refuse("data.target_shape", "is missing\ngive the shape of one target, or data.classes for labels");
 
-  const auto sample_of = [&](const Shape& sides) {
-    return sample_with(options.is_signal() && sides.size() == 2 ? Shape{sides[0], 1, sides[1]} : sides);
-  };
   nn::DataLayout layout{
-      .input = sample_of(options.shape),
-      .target = sample_of(options.target_shape),
-      .output = sample_of(options.target_shape),
+      .input = sample_with(options.shape, options.is_signal()),
+      .target = sample_with(options.target_shape, options.is_signal()),
+      .output = sample_with(options.target_shape, options.is_signal()),
       .input_type = options.host_inputs_are_bytes.value_or(false) ? nn::DType::u8 : nn::DType::f32,
       .target_type = nn::DType::f32,
       .train_samples = std::max(data.samples, job.batch_size),
@@ -164,13 +151,6 @@ Dataset describe_host_batches(const DataJob& job, const ArrayOptions& options) {
                           .input_normalization = Normalization::none(layout.input.c),
                           .target_normalization = Normalization::none(layout.target.c)},
           .class_totals = std::vector(layout.output.c, 1.0)};
-}
-
-nn::Shape sample_with(const Shape& sides) {
-  const auto side = [&](std::size_t i) { return static_cast<int>(sides[i]); };
-  if (sides.size() == 3) return {1, side(1), side(2), side(0)};
-  return sides.size() == 2 ? nn::Shape{1, side(0), side(1), 1}
-                           : nn::vector_shape(sides.empty() ? 1 : side(0));
 }
 
 }  // namespace gputrain

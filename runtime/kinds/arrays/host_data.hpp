@@ -10,8 +10,7 @@ namespace gputrain {
 // Checks that a tensor has a usable shape and is not null. `name` is the tensor's name in messages, such as
 // "the inputs".
 void check_sound(const Tensor& tensor, const std::string& name);
-// Checks that a tensor has `rows` samples of the shape `sample`. Axes of length 1 within a sample are
-// ignored.
+// Checks that a tensor has `rows` samples of the shape `sample`, ignoring a sample's axes of length 1.
 void check_shape(const Tensor& tensor, const std::string& name, std::int64_t rows, const Shape& sample);
 // Returns an Array that refers to a tensor in host memory, without copying it.
 Array array_of(const Tensor& tensor, const std::string& name);
@@ -22,11 +21,7 @@ SourceArrays read_host_arrays(const DataJob& job, const ArrayOptions& options);
 void copy_tokens(const Array& from, std::int64_t first, const nn::DataLayout& layout,
                  const IgnoredTargets& ignored, std::span<int> to);
 
-void check_suits_a_rank(const DataJob& job);
 // Describes a Rank's data from the config alone. The result has no samples.
 Dataset describe_host_batches(const DataJob& job, const ArrayOptions& options);
-
-// Converts [], [features], [height, width] or [channels, height, width] to a sample's shape.
-nn::Shape sample_with(const Shape& sides);
 
 }  // namespace gputrain

@@ -1,12 +1,10 @@
-// The kind of data whose samples are arrays: IDX, CIFAR and .npy files, made-up data, and that of a host
-// program.
+// The kind of data whose samples are arrays: IDX, CIFAR and .npy files, made-up data, or a host's own.
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/kinds/arrays/array_dataset.hpp"
 #include "runtime/kinds/arrays/host_data.hpp"
-#include "runtime/kinds/arrays/sources.hpp"
 
 namespace gputrain {
 namespace {

@@ -1,5 +1,4 @@
-// The keys of the formats whose samples are arrays. Other kinds build on this one, and use these functions
-// too.
+// The keys of the formats whose samples are arrays, and the functions that other kinds share with them.
 #pragma once
 
 #include "runtime/data/kind.hpp"

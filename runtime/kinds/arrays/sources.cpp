@@ -1,5 +1,4 @@
-#include "runtime/kinds/arrays/sources.hpp"
-
+// Finds and reads the arrays of each format.
 #include <fmt/format.h>
 #include <gputrain/errors.hpp>
 
@@ -11,11 +10,48 @@
 #include "nn/core/random.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/kinds/arrays/cifar.hpp"
+#include "runtime/kinds/arrays/array_dataset.hpp"
 #include "runtime/kinds/arrays/host_data.hpp"
 
 namespace gputrain {
 namespace {
+
+ArrayPair read_batches(const std::vector<fs::path>& files, std::size_t label_bytes) {
+  ArrayPair pair{{files.front(), {0, 3, 32, 32}}, {files.front(), {0}}};
+  for (const fs::path& file : files)
+    append_cifar_records(file, read_file(file, "the CIFAR file", 1 << 30), label_bytes, pair);
+  return pair;
+}
+
+std::vector<std::string> read_class_names(const fs::path& file) {
+  std::vector<std::string> names;
+  if (!fs::exists(file)) return names;
+  for (const std::string& line : split(read_file(file, "the class names", 1 << 20), '\n')) {
+    if (!trimmed(line).empty()) names.emplace_back(trimmed(line));
+  }
+  return names;
+}
+
+// Reads the binary version of CIFAR-10 or CIFAR-100 in `root`, or in the folder that its archive unpacks to.
+SourceArrays read_cifar(const ConfigKeys& config, const fs::path& root) {
+  for (const fs::path& folder : {root, root / "cifar-10-batches-bin", root / "cifar-100-binary"}) {
+    const bool is_cifar100 = fs::exists(folder / "train.bin");
+    if (!is_cifar100 && !fs::exists(folder / "data_batch_1.bin")) continue;
+    std::vector<fs::path> batches;
+    for (int batch = 1; batch <= (is_cifar100 ? 1 : 5); ++batch)
+      batches.push_back(folder / (is_cifar100 ? "train.bin" : fmt::format("data_batch_{}.bin", batch)));
+    SourceArrays sources{read_batches(batches, is_cifar100 ? 2 : 1)};
+    if (const fs::path test = folder / (is_cifar100 ? "test.bin" : "test_batch.bin"); fs::exists(test))
+      sources.val = read_batches({test}, is_cifar100 ? 2 : 1);
+    sources.schema.class_names =
+        read_class_names(folder / (is_cifar100 ? "fine_label_names.txt" : "batches.meta.txt"));
+    return sources;
+  }
+  config.refuse("data.path",
+                fmt::format("is {}, which has neither data_batch_1.bin nor train.bin\nget CIFAR's \"binary "
+                            "version\"; torchvision downloads the pickled one for Python",
+                            root.string()));
+}
 
 // Finds the IDX file in data.path whose name contains one of `stems`. It accepts the names of MNIST and its
 // relatives, such as "train-images-idx3-ubyte.gz", "t10k-labels.idx1-ubyte" and
@@ -81,8 +117,8 @@ SourceArrays read_idx_folder(const DataJob& job, const std::string& folder) {
   std::error_code error;
   const fs::directory_iterator listing(folder, error);
   if (error)
-    job.refuse("data.path", fmt::format("is {}, which cannot be listed: {}\nname the folder that holds "
-                                        "the IDX files; in a config file it is relative to that file",
+    job.refuse("data.path", fmt::format("is {}, which cannot be listed: {}\nname the folder that holds the "
+                                        "IDX files; in a config file it is relative to that file",
                                         folder, error.message()));
   const auto require = [&](const std::optional<fs::path>& file, const char* usual_name) {
     if (!file)
@@ -95,20 +131,18 @@ SourceArrays read_idx_folder(const DataJob& job, const std::string& folder) {
                          require(find_idx(job, folder, {"train-labels"}), "train-labels-idx1-ubyte")};
   const auto images = find_idx(job, folder, {"t10k-images", "test-images"});
   const auto labels = find_idx(job, folder, {"t10k-labels", "test-labels"});
-  if (!images && !labels) return read_train_and_val(job.data, train, std::nullopt, read_idx);
-  return read_train_and_val(
-      job.data, train,
-      ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")},
-      read_idx);
+  std::optional<ArrayFiles> val;
+  if (images || labels)
+    val = ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")};
+  return read_train_and_val(job.data, train, val, read_idx);
 }
 
-// Generates random bytes with random labels. Such data is only for timing, since there is nothing to learn
-// from it.
+// Generates random bytes with random labels, which serve only for timing: they hold nothing to learn.
 SourceArrays make_synthetic(const DataSettings& data, const Shape& shape) {
   const nn::RandomKey key = nn::random_key(data.split_seed, nn::RandomUse::synthetic_data);
   Array inputs{.name = "the synthetic data", .dimensions = shape};
-  if (shape.size() == 3)
-    inputs.dimensions = {shape[1], shape[2], shape[0]};  // The data is generated as NHWC.
+  // The data is generated as NHWC.
+  if (shape.size() == 3) inputs.dimensions = {shape[1], shape[2], shape[0]};
   inputs.dimensions.insert(inputs.dimensions.begin(), data.samples);
   inputs.bytes.resize(checked_byte_count(inputs));
   const nn::RandomKey pixels = key.at(0);
@@ -153,14 +187,14 @@ bool find_channels_last(const DataJob& job, const ArrayOptions& options, const A
         inputs.name, nn::format_dims(inputs.dimensions)));
   const bool looks_channels_last = sides.size() == 4 && sides[3] <= 4 && sides[1] > 4;
   if (job.data.format == "idx") return looks_channels_last;
-  // With many channels, the sign is that the two middle axes look more like a picture's sides than the last
-  // two.
+  // An array of many channels has them last if its two middle axes look more like a picture's sides than its
+  // last two do.
   const bool may_be_channels_last = job.rules() != DataRules::original && sides.size() == 4 && sides[1] > 4 &&
                                     sides[2] != sides[3] &&
                                     (sides[1] == sides[2] || 2 * sides[3] <= std::min(sides[1], sides[2]));
   if ((looks_channels_last || may_be_channels_last) && options.layout.empty()) {
-    job.refuse("data.layout", fmt::format("is needed: {} has the shape {}, which looks as if channels "
-                                          "came last\nset it to nhwc if they do, or to nchw",
+    job.refuse("data.layout", fmt::format("is needed: {} has the shape {}, which looks as if channels came "
+                                          "last\nset it to nhwc if they do, or to nchw",
                                           inputs.name, nn::format_dims(inputs.dimensions)));
   }
   return options.layout == "nhwc";
@@ -187,6 +221,20 @@ SourceArrays read_sources(const DataJob& job, const ArrayOptions& options) {
   sources.is_signal = options.is_signal();
   if (sources.is_signal) read_as_signals(job, channels_last, sources);
   return sources;
+}
+
+void append_cifar_records(const std::string& name, std::string_view bytes, std::size_t label_bytes,
+                          ArrayPair& pair) {
+  const std::size_t record = label_bytes + std::size_t{3} * 32 * 32;
+  if (bytes.empty() || bytes.size() % record != 0)
+    throw InputError(
+        fmt::format("{} is truncated, or not made of CIFAR's records of {} bytes\ncopy or download it again",
+                    name, record));
+  for (; !bytes.empty(); bytes.remove_prefix(record)) {
+    pair.targets.bytes.push_back(bytes[label_bytes - 1]);  // CIFAR-100's fine label follows its coarse one.
+    pair.inputs.bytes.insert(pair.inputs.bytes.end(), bytes.begin() + label_bytes, bytes.begin() + record);
+  }
+  pair.inputs.dimensions.front() = pair.targets.dimensions.front() = std::ssize(pair.targets.bytes);
 }
 
 }  // namespace gputrain

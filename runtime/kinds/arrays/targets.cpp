@@ -77,11 +77,10 @@ void check_not_a_marker(const SampleView& labels, double largest, double second_
         fmt::format("{0} has only the labels 0 and {1}\ndivide them by {1} to get two classes; "
                     "data.ignore_label would leave only one",
                     labels.array().name, largest));
-  throw InputError(
-      fmt::format("{0} has the label {1}, and no other above {2}\nif it means unlabelled, set "
-                  "data.ignore_label to {1}; if it is a "
-                  "class, number the classes from 0, or set data.classes to {3}",
-                  labels.array().name, largest, second_largest, largest + 1));
+  throw InputError(fmt::format(
+      "{0} has the label {1}, and no other above {2}\nif it means unlabelled, set data.ignore_label to {1}; "
+      "if it is a class, number the classes from 0, or set data.classes to {3}",
+      labels.array().name, largest, second_largest, largest + 1));
 }
 
 // Works out the number of classes, checks the labels against it, and sets the layout's output.
@@ -173,8 +172,8 @@ void check_not_quantities(const DataJob& job, const std::map<double, std::int64_
   const bool counts_up = smallest >= 0 && largest <= static_cast<double>(values);
   if (counts_up && 10 * std::min(smallest_count, largest_count) > commonest) return;
   throw InputError(
-      fmt::format("{} has {} different whole numbers from {} to {}, which look like a quantity\nto learn "
-                  "a quantity, set train.loss to mse; if they are classes, set it to cross_entropy",
+      fmt::format("{} has {} different whole numbers from {} to {}, which look like a quantity\nto learn a "
+                  "quantity, set train.loss to mse; if they are classes, set it to cross_entropy",
                   name, values, smallest, largest));
 }
 

@@ -1,13 +1,11 @@
-// Decides whether the targets are class labels or values, and checks them against the objective and the
-// model.
+// Tells class labels from other targets, and checks the targets against the objective and the model.
 #pragma once
 
 #include "runtime/kinds/arrays/sample_view.hpp"
 
 namespace gputrain {
 
-// Returns the targets to ignore, given the shape of one. Throws InputError if data.ignore_label does not
-// apply.
+// `target` is the shape of one target. Throws InputError if data.ignore_label does not apply to it.
 IgnoredTargets ignored_targets(const DataJob& job, const DataSchema& schema, const nn::Shape& target);
 
 // Returns the note for a data.ignore_label that none of the `classes` is, where `absence` reads like "no row

@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
 
 namespace gputrain {
 namespace {
@@ -97,14 +98,14 @@ void FileChanges::add_notes(std::vector<std::string>& notes) const {
 std::optional<InputError> FileChanges::refusal(const DataJob& job, std::size_t files) const {
   if (!job.resumes() && new_count > 0)
     return InputError(fmt::format(
-        "the data has changed since the run: of its validation set, {} {} replaced or removed, such "
-        "as {}\nundo that, or name pictures to score with --data",
+        "the data has changed since the run: of its validation set, {} {} replaced or removed, such as "
+        "{}\nundo that, or name pictures to score with --data",
         counted(static_cast<std::int64_t>(new_count), "picture"), new_count == 1 ? "was" : "were", example));
   const std::size_t limit = std::max<std::size_t>(10, files / 100);
   if (!job.resumes() || new_count + added.size() <= limit) return std::nullopt;
   return InputError(fmt::format(
-      "cannot resume: the data has changed\n{} pictures were changed, removed or added, such as {}, "
-      "and a run can bear {}\nundo that, or begin a new run in another folder with this one as model.weights",
+      "cannot resume: the data has changed\n{} pictures were changed, removed or added, such as {}, and a "
+      "run can bear {}\nundo that, or begin a new run in another folder with this one as model.weights",
       new_count + added.size(), new_count > 0 ? example : added.front(), limit));
 }
 
@@ -137,9 +138,7 @@ std::vector<std::string> find_added_images(const ImageList& list, std::vector<Im
   for (const ImageFile& file : list.files) listed.insert(file.path);
   std::erase_if(candidates, [&](const ImageFile& file) { return listed.contains(file.path); });
   keep_images(candidates, rules);
-  std::vector<std::string> paths(candidates.size());
-  std::ranges::transform(candidates, paths.begin(), &ImageFile::path);
-  return paths;
+  return transformed(candidates, &ImageFile::path);
 }
 
 }  // namespace gputrain

@@ -9,7 +9,6 @@
 #include "runtime/data/split.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
 #include "runtime/kinds/pictures/file_list.hpp"
-#include "runtime/kinds/pictures/image_pairs.hpp"
 #include "runtime/kinds/pictures/image_rule.hpp"
 #include "runtime/kinds/pictures/image_scan.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
@@ -21,9 +20,8 @@ namespace {
 // Lists the folders as they are now, and splits their images.
 SplitImages list_and_split(const DataJob& job, Dataset& dataset) {
   const auto& options = job.options<PictureOptions>();
-  const DataUse use = job.use;
   const DataRules rules = job.rules();
-  if (use == DataUse::predict) {
+  if (job.use == DataUse::predict) {
     ImageList list = list_images(job.inputs, rules);
     list.ledger.settle(job, dataset.notes);
     return {std::move(list)};
@@ -31,19 +29,19 @@ SplitImages list_and_split(const DataJob& job, Dataset& dataset) {
   if (options.masks) return pair_with_masks(job, dataset);
   const std::string folder = options.path.string();
   const ImageRoots roots = find_image_roots(folder, rules);
-  if (!roots.unused.empty() && use == DataUse::evaluate_all && !roots.val)
+  if (!roots.unused.empty() && job.use == DataUse::evaluate_all && !roots.val)
     throw InputError(fmt::format("{} has {} and {}, but no val\nname the one to score", folder,
                                  roots.train.filename().string(), listed(roots.unused, "and")));
   const std::optional<std::string>& ignored = job.data.ignore_label;
   std::vector<std::string> classes =
-      use == DataUse::train ? std::vector<std::string>() : job.trained_schema().class_names;
-  if (use != DataUse::train && classes.empty())
+      job.use == DataUse::train ? std::vector<std::string>() : job.trained_schema().class_names;
+  if (job.use != DataUse::train && classes.empty())
     classes = numbered_classes(roots.train, job.trained_with.value().layout.output.c);
   ImageList train = list_classes(roots.train, classes, ignored, rules);
   ImageList val = roots.val ? list_classes(*roots.val, train.class_names, ignored, rules) : ImageList{};
-  if (use == DataUse::train) record_unused_folders(folder, roots, train);
+  if (job.use == DataUse::train) record_unused_folders(folder, roots, train);
   for (const ImageList* part : {&train, &val}) {
-    if (part == &train && roots.val && use != DataUse::train) continue;
+    if (part == &train && roots.val && job.use != DataUse::train) continue;
     part->ledger.settle(job, dataset.notes);
     dataset.notes.insert(dataset.notes.end(), part->notes.begin(), part->notes.end());
   }
@@ -121,19 +119,18 @@ void check_validation_remains(std::span<const ImageFile> files, int val_samples)
 }  // namespace
 
 Dataset load_images(const DataJob& job) {
-  const DataUse use = job.use;
-  if (use == DataUse::predict && job.data.skip_unreadable > 0)
+  if (job.use == DataUse::predict && job.data.skip_unreadable > 0)
     job.refuse("data.skip_unreadable",
                "does not apply to predict, which answers for every input\nleave the damaged files out");
   const auto& options = job.options<PictureOptions>();
   Dataset dataset{{.storage = DataDescription::files,
                    .sample_noun = "picture",
                    .skips_allowed = job.data.skip_unreadable}};
-  dataset.description.reader_state["resized_crop"] = options.resized_crop && use == DataUse::train;
+  dataset.description.reader_state["resized_crop"] = options.resized_crop && job.use == DataUse::train;
   SplitImages images = options.manifest ? read_manifests(job, dataset)
                        : options.masks  ? find_images(job, dataset)
                                         : read_class_folders(job, dataset);
-  if (use == DataUse::train) {
+  if (job.use == DataUse::train) {
     check_enough_to_train(job, images.train_samples);
     dataset.file_list = format_file_list(images, options, job.rules());
   }
@@ -143,8 +140,8 @@ Dataset load_images(const DataJob& job) {
   dataset.description.schema.state["resize"] = rule;
   dataset.description.schema.rules = job.rules();
   nn::DataLayout& layout = dataset.description.layout;
-  layout.input = use == DataUse::predict ? job.trained_with.value().layout.input
-                                         : nn::Shape{1, rule.size.h, rule.size.w, 3};
+  layout.input = job.use == DataUse::predict ? job.trained_with.value().layout.input
+                                             : nn::Shape{1, rule.size.h, rule.size.w, 3};
   layout.train_samples = images.train_samples;
   layout.val_samples = static_cast<int>(list.files.size()) - images.train_samples;
   if (dataset.has_masks) {
@@ -157,7 +154,7 @@ Dataset load_images(const DataJob& job) {
   dataset.name_of = [files = std::vector(list.files.begin() + layout.train_samples, list.files.end())](
                         int sample) { return files[sample].path; };
   dataset.caption_of = [](const std::string& name) { return fs::path(name).filename().string(); };
-  if (use == DataUse::train) {
+  if (job.use == DataUse::train) {
     scan_images(job, list.files, dataset);
     use_augmentation(job, options.pixel_augment, dataset.description);
   } else if (const std::optional<std::string> problem = check_levels(list.files, rule)) {

@@ -74,8 +74,7 @@ void probe_file(ImageFile& file, DataRules rules) {
   file.is_surely_complete = is_surely_complete(start, end, file.stamp.size);
 }
 
-// Returns what a picture's name shares with that of its thumbnail, its raw file or its original in another
-// format.
+// Returns a key that a picture shares with its thumbnail, its raw file and its copies in other formats.
 std::string name_of_twins(const ImageFile& file) {
   static const std::regex mark("^(thumbnail|thumb|tn)[-_ .]*|[-_ .]+(thumbnail|thumb|tn)$|\\.(jpe?g|png)$");
   const std::string stem = lowercase(fs::path(file.path).stem().string());

@@ -11,7 +11,8 @@ struct ImageFile {
   std::string path;
   int label = 0;
   bool is_thumbnail = false;  // True if it lies in a folder of thumbnails, and so is no sample.
-                              // These are set by probe_files.
+
+  // probe_files sets these.
   FileStamp stamp;
   std::uint32_t digest = 0;  // A checksum of some blocks of the file.
   bool is_image = false, may_be_deep = false, is_surely_complete = false;

@@ -8,6 +8,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/text_file.hpp"
 
@@ -65,14 +66,18 @@ std::optional<fs::path> find_training_split(const std::vector<fs::path>& folders
   return found.empty() ? std::nullopt : std::optional(found.front());
 }
 
+// Until assign_labels has run, a file's label is the index of its folder.
+std::set<int> folders_with_images(const ImageList& list) {
+  std::set<int> folders;
+  for (const ImageFile& file : list.files) folders.insert(file.label);
+  return folders;
+}
+
 // Refuses folders that are plainly something other than classes.
 void check_folders_are_classes(const fs::path& root, const ImageList& list,
                                const std::vector<fs::path>& folders) {
-  std::set<int> with_images;
-  for (const ImageFile& file : list.files) with_images.insert(file.label);
-  std::vector<std::string> names;
-  names.reserve(with_images.size());
-  for (const int folder : with_images) names.push_back(name_of(folders[folder]));
+  const auto names =
+      transformed(folders_with_images(list), [&](int folder) { return name_of(folders[folder]); });
   // Classes such as valid and not_valid have the same word, and splits each have another.
   std::set<SplitKind> kinds;
   for (const std::string& name : names) kinds.insert(split_kind_of(name));
@@ -106,8 +111,7 @@ void check_folders_are_classes(const fs::path& root, const ImageList& list,
 // Refuses a class that would vanish because none of its pictures can be read.
 void check_no_class_vanishes(const ImageList& list, const std::vector<ImageFile>& removed,
                              const std::vector<fs::path>& folders) {
-  std::set<int> with_images;
-  for (const ImageFile& file : list.files) with_images.insert(file.label);
+  const std::set<int> with_images = folders_with_images(list);
   for (const ImageFile& file : removed) {
     if (with_images.contains(file.label) || file.is_thumbnail || !is_unread_picture(file.path)) continue;
     refuse_foreign_file(file.path);
@@ -124,11 +128,10 @@ void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
   const auto class_of = [&](const fs::path& folder) {
     return rules == DataRules::original ? name_of(folder) : composed(name_of(folder));
   };
-  std::map<int, int> label_by_folder;
-  for (const ImageFile& file : list.files) label_by_folder.emplace(file.label, 0);
+  const std::set<int> with_images = folders_with_images(list);
   std::set<std::string> found;
-  for (const auto& entry : label_by_folder) {
-    const fs::path& folder = folders[entry.first];
+  for (const int index : with_images) {
+    const fs::path& folder = folders[index];
     if (!is_utf8(name_of(folder)))
       throw InputError(fmt::format("the name of {} is not UTF-8\nrename it", folder.string()));
     found.insert(class_of(folder));
@@ -139,7 +142,8 @@ void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
     labels[list.class_names[label]] = label;
     labels.try_emplace(composed(list.class_names[label]), label);
   }
-  for (auto& [folder, label] : label_by_folder) {
+  std::vector<int> label_by_folder(folders.size());
+  for (const int folder : with_images) {
     const std::string name = name_of(folders[folder]);
     const auto known = labels.find(labels.contains(name) ? name : composed(name));
     if (known == labels.end()) {
@@ -148,7 +152,7 @@ void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
                       "'{}', or remove it",
                       folders[folder].string(), nearest(name, classes)));
     }
-    label = known->second;
+    label_by_folder[folder] = known->second;
   }
   for (ImageFile& file : list.files) file.label = label_by_folder[file.label];
 }
@@ -205,7 +209,6 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
                        const std::optional<std::string>& ignored, DataRules rules) {
   ImageList list{.ledger = Ledger(root)};
   std::vector<fs::path> folders;
-  std::vector<std::string> folder_names;
   for (const fs::path& entry : list_folder(root, rules)) {
     if (!is_folder(entry)) {
       list.ledger.leave_out(stray_files(rules), 1, is_picture(entry) ? 1 : 0, entry);
@@ -215,11 +218,10 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
     } else {
       collect_files(entry, static_cast<int>(folders.size()), rules, list.files, {fs::canonical(root)});
       folders.push_back(entry);
-      folder_names.push_back(name_of(entry));
     }
   }
   const std::vector<ImageFile> removed = keep_images(list.files, rules);
-  record_images(list.files, removed, folder_names, rules, list.ledger);
+  record_images(list.files, removed, transformed(folders, name_of), rules, list.ledger);
   list.checksum = checksum_of(list.files, rules);
   if (rules != DataRules::original) {
     check_no_class_vanishes(list, removed, folders);
@@ -237,8 +239,8 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
   return list;
 }
 
-// Pictures could be samples if a folder's name gives them a split or a class. Those for testing are meant to
-// be left alone.
+// A picture counts as a lost sample if a folder's name gives it a split or a class. Pictures in a folder for
+// testing do not count, since they are meant to be left alone.
 void record_unused_folders(const fs::path& folder, const ImageRoots& roots, ImageList& train) {
   if (roots.train == folder) return;
   const auto is_class = [&](const std::string& name) {
@@ -275,8 +277,7 @@ std::vector<std::string> numbered_classes(const fs::path& root, int count) {
       return {};
     are_bare &= parts[2] == name;
   }
-  std::vector<std::string> names;
-  for (const auto& entry : by_number) names.push_back(entry.second);
+  auto names = transformed(by_number, [](const auto& entry) { return entry.second; });
   if (are_bare && !names.empty() && by_number.rbegin()->first < count) {
     names.resize(count);
     for (int label = 0; label < count; ++label)
@@ -284,10 +285,10 @@ std::vector<std::string> numbered_classes(const fs::path& root, int count) {
     return names;
   }
   if (std::ranges::is_sorted(names)) return {};
-  throw InputError(fmt::format(
-      "the model does not name its classes, and the folders of {} have one order as text and another "
-      "by their numbers\nname each folder by its class's number alone, counted from 0",
-      root.string()));
+  throw InputError(
+      fmt::format("the model does not name its classes, and the folders of {} have one order as text and "
+                  "another by their numbers\nname each folder by its class's number alone, counted from 0",
+                  root.string()));
 }
 
 std::vector<ImageFile> files_in_classes(const fs::path& folder, const DataSchema& schema) {
@@ -296,7 +297,7 @@ std::vector<ImageFile> files_in_classes(const fs::path& folder, const DataSchema
   for (const std::optional<fs::path>& root : {std::optional(roots.train), roots.val}) {
     for (const fs::path& entry : root ? list_folder(*root, schema.rules) : std::set<fs::path>()) {
       const bool is_ignored =
-          schema.ignore_label && composed(entry.filename().string()) == composed(*schema.ignore_label);
+          schema.ignore_label && composed(name_of(entry)) == composed(*schema.ignore_label);
       if (is_folder(entry) && !is_ignored)
         collect_files(entry, 0, schema.rules, files, {fs::canonical(*root)});
     }

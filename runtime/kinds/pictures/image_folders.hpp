@@ -46,8 +46,7 @@ std::vector<std::string> numbered_classes(const fs::path& root, int count);
 // Lists the files in the class folders of `folder`, without opening them.
 std::vector<ImageFile> files_in_classes(const fs::path& folder, const DataSchema& schema);
 
-// Returns a checksum of the files' labels, sizes and names, and from version 3 of the rules on, of their
-// digests.
+// Returns a checksum of the files' labels, sizes and names. From version 3 on, it covers digests too.
 std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules);
 
 // Lists unlabelled images. Each path is an image, or a folder that is searched recursively, apart from its

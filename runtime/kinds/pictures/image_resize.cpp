@@ -78,8 +78,7 @@ void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weigh
   }
 }
 
-// This overload is for a number of taps that is not a constant, where only this order of the loops
-// vectorises.
+// If the number of taps is not a constant, the loops vectorise only in this order.
 void blend_rows(const std::uint8_t* rows, std::size_t stride, const float* weights, int taps,
                 std::size_t values, float* __restrict to) {
   std::fill_n(to, values, 0.0F);

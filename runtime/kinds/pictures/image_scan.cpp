@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/data/channel_sums.hpp"
-#include "runtime/kinds/pictures/image_levels.hpp"
+#include "runtime/data/split.hpp"
+#include "runtime/kinds/pictures/image_rule.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 #include "runtime/kinds/pictures/masks.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -16,7 +16,7 @@
 namespace gputrain {
 namespace {
 
-using Indices = std::vector<std::size_t>;
+using Indices = std::vector<int>;
 
 constexpr std::size_t max_measured_images = 512;
 
@@ -28,10 +28,8 @@ Indices spread_over(const Indices& indices, std::size_t count) {
 }
 
 DeepValues sample_deep_values(std::span<const ImageFile> files, std::size_t max_images) {
-  Indices deep;
-  for (std::size_t sample = 0; sample < files.size(); ++sample) {
-    if (files[sample].may_be_deep && !files[sample].is_left_out) deep.push_back(sample);
-  }
+  Indices deep = all_rows(std::ssize(files));
+  std::erase_if(deep, [&](int sample) { return !files[sample].may_be_deep || files[sample].is_left_out; });
   deep = spread_over(deep, max_images);
   DeepValues values;
   std::mutex mutex;
@@ -73,9 +71,9 @@ class ImageScan {
   // Replaces the catalog of files by the centre crops themselves, so that each file is decoded only once.
   void store_crops() {
     if (data_.offsets().back() >= available_memory() / 2) return;
-    SharedMemory stored = SharedMemory::create(data_.offsets().back());
+    SharedMemory stored = data_.make_storage();
     const std::unique_ptr<SampleSource> source = open_images(data_, dataset_.samples);
-    for_each_readable(samples_below(files_.size()), [&](std::size_t sample) {
+    for_each_readable(all_rows(std::ssize(files_)), [&](std::size_t sample) {
       source->load_input(sample, {}, stored.data() + data_.input_offset(sample));
       source->load_target(sample, {}, stored.data() + data_.target_offset(sample));
     });
@@ -96,14 +94,14 @@ class ImageScan {
     std::vector<PackedImages> packed(files_.size());
     for (const std::size_t stride : {1000, 1}) {
       std::atomic<std::size_t> bytes = 0;
-      for_each_readable(
-          spread_over(samples_below(files_.size()), files_.size() / stride), [&](std::size_t sample) {
-            if (bytes > max_bytes) return;
-            const ImageFile& file = files_[sample];
-            packed[sample] = {pack_image(read_image(file.path, options, file.mask.size)),
-                              file.mask.path.empty() ? "" : pack_image(read_mask(file.mask.path))};
-            bytes += (packed[sample].image.size() + packed[sample].mask.size()) * stride;
-          });
+      const Indices chosen = spread_over(all_rows(std::ssize(files_)), files_.size() / stride);
+      for_each_readable(chosen, [&](std::size_t sample) {
+        if (bytes > max_bytes) return;
+        const ImageFile& file = files_[sample];
+        packed[sample] = {pack_image(read_image(file.path, options, file.mask.size)),
+                          file.mask.path.empty() ? "" : pack_image(read_mask(file.mask.path))};
+        bytes += (packed[sample].image.size() + packed[sample].mask.size()) * stride;
+      });
       if (bytes > max_bytes) return;
     }
     dataset_.samples = make_image_catalog(files_, std::move(packed));
@@ -113,7 +111,7 @@ class ImageScan {
   // Decodes in full the files that may be truncated, since a random crop might reach the damage only after
   // epochs.
   void check_doubtful_files() {
-    Indices doubtful = samples_below(files_.size());
+    Indices doubtful = all_rows(std::ssize(files_));
     std::erase_if(doubtful, [&](std::size_t sample) { return files_[sample].is_surely_complete; });
     const DecodeOptions options = decode_options_for(data_.schema);
     for_each_readable(doubtful, [&](std::size_t sample) { read_image(files_[sample].path, options); });
@@ -121,10 +119,8 @@ class ImageScan {
 
   // Measures the means and deviations of centre crops that are spread evenly over the training samples.
   void measure_normalization() {
-    const std::unique_ptr<SampleSource> source = data_.storage == DataDescription::samples
-                                                     ? std::make_unique<StoredSource>(data_, dataset_.samples)
-                                                     : open_images(data_, dataset_.samples);
-    const Indices chosen = spread_over(samples_below(data_.layout.train_samples), max_measured_images);
+    const std::unique_ptr<SampleSource> source = open_augmented(data_, dataset_.samples, open_images);
+    const Indices chosen = spread_over(all_rows(data_.layout.train_samples), max_measured_images);
     ChannelSums sums(3, nn::DType::u8);
     // The sums are of whole numbers. Measured from black, they do not depend on the order of the threads.
     sums.set_origin_to_zero();
@@ -138,7 +134,7 @@ class ImageScan {
   }
 
   // Records the files that were left out in the notes, and in a catalog of files.
-  void finish() {
+  void record_unreadable() {
     for (const auto& entry : unreadable_) dataset_.notes.push_back(note_of_skip(data_, entry.second));
     data_.skips_allowed.value() -= static_cast<int>(unreadable_.size());
     if (!unreadable_.empty() && data_.storage == DataDescription::files)
@@ -146,12 +142,6 @@ class ImageScan {
   }
 
  private:
-  static Indices samples_below(std::size_t count) {
-    Indices samples(count);
-    std::iota(samples.begin(), samples.end(), 0);
-    return samples;
-  }
-
   void for_each_readable(const Indices& samples, const std::function<void(std::size_t sample)>& read) {
     const auto try_to_read = [&](std::size_t i) {
       ImageFile& file = files_[samples[i]];
@@ -185,9 +175,8 @@ void scan_images(const DataJob& job, std::vector<ImageFile>& files, Dataset& dat
   if (!job.data.stream) crops_at_random(data) ? scan.store_decoded() : scan.store_crops();
   if (data.storage == DataDescription::files) scan.check_doubtful_files();
   if (!job.data.normalize && !job.trained_with) scan.measure_normalization();
-  scan.finish();
-  const auto is_left_out = [](const ImageFile& file) { return file.is_left_out; };
-  if (std::ranges::all_of(std::span(files).first(data.layout.train_samples), is_left_out))
+  scan.record_unreadable();
+  if (std::ranges::all_of(std::span(files).first(data.layout.train_samples), &ImageFile::is_left_out))
     throw InputError(
         fmt::format("no training picture can be read, such as {}\ncopy them again", files.front().path));
 }

@@ -6,8 +6,8 @@
 
 namespace gputrain {
 
-// `dataset` describes `files`, and has the storage `image_files`. This may change that storage, and sets the
-// levels of deep images and the moments where they are still open. An unreadable file is left out while
+// `dataset` describes `files`, and has the storage `files`. This may change that storage. It measures the
+// levels of deep images and the normalisation, unless those are given. An unreadable file is left out while
 // data.skip_unreadable allows, and otherwise throws InputError.
 void scan_images(const DataJob& job, std::vector<ImageFile>& files, Dataset& dataset);
 

@@ -86,12 +86,11 @@ class ImageSource : public SampleSource {
   }
 
  private:
-  // A mask is the frame, since its picture may have been scaled down while it was decoded. A picture that
-  // validation squashes to less than half its length, or to a sample that is no square, gets crops that are
-  // squashed alike.
+  // Returns the size within which a random crop is drawn. That is the mask's size if there is one, since the
+  // picture may have been scaled down while it was decoded. It is a square if validation squashes the picture
+  // to less than half its length, or to a sample that is no square, so that the crops are squashed alike.
   nn::Extent frame_for(const nn::Extent& picture, const nn::Extent& mask) const {
     const nn::Extent own = mask.w > 0 ? mask : picture;
-
     const int side = std::max(own.h, own.w);
     const bool is_elongated =
         side > 2 * std::min(own.h, own.w) && rule_.squashes && data_.schema.rules >= DataRules::version_3;
@@ -108,7 +107,6 @@ class ImageSource : public SampleSource {
 
   void crop(const ImageView& image, const DecodeOptions& options, std::uint8_t* to) const {
     const nn::Shape& shape = data_.layout.input;
-
     if (options.select_crop)
       return resize_box(image, options.select_crop(image.width, image.height), rule_, to);
     if (shape.c == 3) return crop_centre(image, rule_, to);

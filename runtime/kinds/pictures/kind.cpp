@@ -1,5 +1,4 @@
-// The kind of data whose samples are pictures: in a folder for each class, in a manifest, or beside their
-// masks.
+// The kind of data whose samples are pictures: in folders of classes, in a manifest, or beside masks.
 #include "runtime/kinds/pictures/image_dataset.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 

@@ -10,7 +10,7 @@
 #include "runtime/data/data_properties.hpp"
 #include "runtime/data/split.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
-#include "runtime/kinds/pictures/image_pairs.hpp"
+#include "runtime/kinds/pictures/image_dataset.hpp"
 #include "runtime/kinds/tables/table.hpp"
 
 namespace gputrain {
@@ -134,10 +134,10 @@ class ManifestReader {
       if (++counts[file.path] == 2) repeated.push_back(printable(file.path));
     }
     if (repeated.empty()) return;
-    throw InputError(fmt::format(
-        "{} lists {} more than once:\n{}\nkeep one row for each; for several labels, put them in one "
-        "cell and give data.label_separator",
-        table.targets.name, counted(std::ssize(repeated), "picture"), first_lines(repeated)));
+    throw InputError(
+        fmt::format("{} lists {} more than once:\n{}\nkeep one row for each; for several labels, put them in "
+                    "one cell and give data.label_separator",
+                    table.targets.name, counted(std::ssize(repeated), "picture"), first_lines(repeated)));
   }
 
   // An evaluation has only the list's last files. A run without a list can tell only which files are gone.
@@ -174,7 +174,6 @@ class ManifestReader {
 
   void measure_targets(std::size_t train_samples) {
     ChannelSums sums(data_.layout.target.c, data_.layout.target_type);
-
     for (const ImageFile& file : std::span(files_).first(train_samples)) {
       const auto* target = reinterpret_cast<const std::byte*>(file.target.data());
       sums.add(target, 1);

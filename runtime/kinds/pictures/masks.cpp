@@ -7,6 +7,7 @@
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
 #include "runtime/kinds/pictures/decoders/decode.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -79,29 +80,27 @@ int class_of_value(int value, const DataDescription& data) {
 void check_values_count_up(const DataJob& job, const std::vector<int>& values, const std::string& file) {
   const int largest = values.back();
   if (largest < white && largest < 4 * std::ssize(values) + 16) return;
-  std::vector<std::string> names(values.size());
-  std::ranges::transform(values, names.begin(), [](int value) { return std::to_string(value); });
-  job.refuse(
-      "data",
-      fmt::format(
-          "has masks with the values {}, and {} has {}\n{}number the classes from 0, without smoothed edges, "
-          "or set data.classes to {}",
-          listed_briefly(names, 8), file, largest,
-          largest == white ? "if that means unlabelled, set data.ignore_label to 255; otherwise " : "",
-          largest + 1));
+  const auto names = transformed(values, [](int value) { return std::to_string(value); });
+  job.refuse("data",
+             fmt::format(
+                 "has masks with the values {}, and {} has {}\n{}number the classes from 0, without smoothed "
+                 "edges, or set data.classes to {}",
+                 listed_briefly(names, 8), file, largest,
+                 largest == white ? "if that means unlabelled, set data.ignore_label to 255; otherwise " : "",
+                 largest + 1));
 }
 
 }  // namespace
 
 Image read_mask(const fs::path& file, std::vector<int>* palette) {
   const std::string bytes = read_file(file, "the mask", 1 << 30);
-  const auto refuse = [&](const std::string& problem) {
+  const auto unreadable = [&](const std::string& problem) {
     return InputError(fmt::format(
         "cannot read the mask {}: {}\nsave it as a grey or palette PNG whose values are the classes",
         file.string(), problem));
   };
   if (image_format_of(bytes) == ImageFormat::jpeg)
-    throw refuse("it is a JPEG, which changes the values along edges");
+    throw unreadable("it is a JPEG, which changes the values along edges");
   const auto check_deep = [](std::span<const float> values, const Levels& of_type) {
     if (std::ranges::any_of(values, [&](float value) {
           return !(value >= 0 && value == std::floor(value) && (value <= white || value == of_type.white));
@@ -121,7 +120,7 @@ Image read_mask(const fs::path& file, std::vector<int>* palette) {
     }
     return mask;
   } catch (const InputError& error) {
-    throw refuse(error.what());
+    throw unreadable(error.what());
   }
 }
 
@@ -163,13 +162,12 @@ void describe_masks(const DataJob& job, std::vector<ImageFile>& files, Dataset& 
   const Preprocessing* resumed = job.resumes() && job.trained_with ? &*job.trained_with : nullptr;
   data.schema.state["masks"]["white_is_one"] =
       resumed != nullptr && has_masks(resumed->schema) ? white_is_one(resumed->schema) : is_black_and_white;
-  std::vector<int> labels;
-  labels.reserve(first_files.size());
-  for (const auto& entry : first_files) labels.push_back(class_of_value(entry.first, data));
+  const auto labels =
+      transformed(first_files, [&](const auto& entry) { return class_of_value(entry.first, data); });
   if (labels.empty() || (labels.size() == 1 && job.starts_a_run()))
     job.refuse("data",
-               "has masks of fewer than two classes\ncheck data.ignore_label, and that the classes are "
-               "in the masks' grey values or palette");
+               "has masks of fewer than two classes\ncheck data.ignore_label, and that the classes are in "
+               "the masks' grey values or palette");
 
   const bool has_one_logit = job.targets == nn::TargetKind::labels;
   const std::string& largest_file = files[first_files.rbegin()->second].mask.path;

@@ -13,8 +13,7 @@ Image read_mask(const fs::path& file, std::vector<int>* palette = nullptr);
 // Writes the target for a box of the mask. Each pixel takes the value that lies nearest to its centre.
 void sample_mask(const ImageView& mask, const CropBox& box, const DataDescription& data, std::byte* target);
 
-// Reads every mask, and records its size and stamp. It completes the layout, the rule for masks and the class
-// totals.
+// Reads every mask and records its size. This completes the layout, the schema and the class totals.
 void describe_masks(const DataJob& job, std::vector<ImageFile>& files, Dataset& dataset);
 
 }  // namespace gputrain

@@ -82,6 +82,12 @@ std::size_t count_filled_cells(const std::vector<std::string>& cells) {
   return cells.size() - std::ranges::count(cells, "");
 }
 
+// Returns whether at least half of a row's cells are numbers, which a header's rarely are.
+bool looks_like_values(const std::vector<std::string>& cells) {
+  const auto is_number = [](const std::string& cell) { return parse_with_either_mark(cell).has_value(); };
+  return 2 * static_cast<std::size_t>(std::ranges::count_if(cells, is_number)) >= count_filled_cells(cells);
+}
+
 // Tries each delimiter on the first rows, and stores the best header and its delimiter in `file`. Returns a
 // reader that is positioned after that header.
 RecordReader find_header(std::string_view text, const std::vector<std::string>& required, CsvFile& file) {
@@ -221,12 +227,6 @@ std::size_t CsvFile::index_of(const std::string& column) const {
                         headerless_remedy)));
 }
 
-bool looks_like_values(const std::vector<std::string>& cells) {
-  const std::size_t numbers = std::ranges::count_if(
-      cells, [](const std::string& cell) { return parse_decimal(cell, '.') || parse_decimal(cell, ','); });
-  return 2 * numbers >= count_filled_cells(cells);
-}
-
 CsvFile parse_csv(const std::string& name, std::string_view text, const std::vector<std::string>& required) {
   CsvFile file{name};
   RecordReader reader = find_header(text, required, file);
@@ -282,6 +282,11 @@ std::optional<double> parse_decimal(std::string text, char decimal_mark) {
   std::ranges::replace(text, decimal_mark, '.');
   const std::optional<double> value = parse_number<double>(text);
   return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+std::optional<double> parse_with_either_mark(const std::string& text) {
+  const std::optional<double> number = parse_decimal(text, '.');
+  return number ? number : parse_decimal(text, ',');
 }
 
 std::string csv_cell(const std::string& text) {

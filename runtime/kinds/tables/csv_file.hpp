@@ -1,5 +1,4 @@
-// Parses CSV files, as spreadsheet programs save them, into cells of text. A malformed file throws
-// InputError.
+// Parses CSV files, as spreadsheets save them, into cells of text. A malformed file throws InputError.
 #pragma once
 
 #include <optional>
@@ -21,8 +20,8 @@ struct CsvFile {
   std::vector<std::string> header;
   std::vector<Record> rows;  // Every row is as wide as the header. Blank rows are left out.
   NameIndex columns;         // An index of `header`.
-  std::int64_t samples_above_header =
-      0;  // Rows as wide as the header that look like values, and not like a title.
+  // The rows above the header that are as wide as it is, and look like values rather than like a title.
+  std::int64_t samples_above_header = 0;
 
   std::optional<std::size_t> find(const std::string& column) const { return columns.find(column); }
   // Finds a column as `find` does, but throws InputError if there is none.
@@ -35,12 +34,11 @@ CsvFile parse_csv(const std::string& name, std::string_view text, const std::vec
 // Parses a table that has no header. Its columns are named 1, 2 and so on.
 CsvFile parse_headerless_csv(const std::string& name, std::string_view text);
 
-// Returns whether at least half of a row's cells are numbers, which a header's rarely are.
-bool looks_like_values(const std::vector<std::string>& cells);
-
 // Parses a number that has the given decimal mark, and may have thousands separators. Returns nothing unless
 // the whole text is one finite number.
 std::optional<double> parse_decimal(std::string text, char decimal_mark);
+// Tries a decimal point, and then a decimal comma.
+std::optional<double> parse_with_either_mark(const std::string& text);
 
 // Escapes text for a CSV cell, quoting it if necessary. An apostrophe goes before text that a spreadsheet
 // would run as a formula, also where it splits the row at semicolons or tabs.

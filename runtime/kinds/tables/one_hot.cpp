@@ -9,17 +9,11 @@
 namespace gputrain {
 namespace {
 
-// Returns the description of the rows before their expansion.
-DataDescription describe_rows(const DataDescription& data, const std::vector<Column>& columns) {
-  DataDescription rows{data.layout};
-  rows.layout.input = nn::vector_shape(static_cast<int>(columns.size()));
-  return rows;
-}
-
 class TableSource : public SampleSource {
  public:
   TableSource(const DataDescription& data, const std::vector<Column>& columns, const SharedMemory& memory)
-      : rows_(describe_rows(data, columns)), stored_(rows_, memory) {
+      : rows_{data.layout}, stored_(rows_, memory) {
+    rows_.layout.input = nn::vector_shape(static_cast<int>(columns.size()));
     for (const Column& column : columns) category_counts_.push_back(std::ssize(column.categories));
   }
 
@@ -42,7 +36,7 @@ class TableSource : public SampleSource {
   }
 
  private:
-  DataDescription rows_;
+  DataDescription rows_;  // The rows before their expansion.
   StoredSource stored_;
   std::vector<std::int64_t> category_counts_;  // 0 for a column of numbers.
 };
@@ -50,7 +44,6 @@ class TableSource : public SampleSource {
 // A one-hot input's mean and deviation follow from how often its category occurs.
 Normalization expand_normalization(const std::vector<Column>& columns, const Dataset& dataset) {
   const DataDescription& data = dataset.description;
-
   const auto* rows = reinterpret_cast<const float*>(dataset.samples.data());
   Normalization normalization;
   for (std::size_t c = 0; c < data.input_normalization.mean.size(); ++c) {
@@ -93,7 +86,6 @@ std::unique_ptr<SampleSource> open_table_rows(const DataDescription& data, const
 
 void expand_categories(const std::vector<Column>& columns, Dataset& dataset) {
   DataDescription& data = dataset.description;
-
   if (std::ranges::all_of(columns, [](const Column& column) { return column.categories.empty(); })) return;
   const std::size_t row_bytes = data.offsets().back();
   data.input_normalization = expand_normalization(columns, dataset);
@@ -111,7 +103,7 @@ void expand_categories(const std::vector<Column>& columns, Dataset& dataset) {
   // Expanded rows can stay on the GPU, which is faster. That is worth a moderate amount of memory.
   const std::size_t affordable = std::max<std::size_t>(16 * row_bytes, 64 << 20);
   if (data.offsets().back() > std::min(affordable, available_memory() / 2)) return;
-  SharedMemory expanded = SharedMemory::create(std::max<std::size_t>(data.offsets().back(), 1));
+  SharedMemory expanded = data.make_storage();
   for (std::size_t sample = 0; sample < train_samples + data.layout.val_samples; ++sample) {
     source.load_input(sample, {}, expanded.data() + data.input_offset(sample));
     source.load_target(sample, {}, expanded.data() + data.target_offset(sample));

@@ -9,14 +9,12 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/ledger.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
+#include "runtime/kinds/tables/table_cells.hpp"
 #include "runtime/kinds/tables/table_checks.hpp"
 #include "runtime/kinds/tables/table_columns.hpp"
-#include "runtime/kinds/tables/table_dates.hpp"
 #include "runtime/kinds/tables/table_encoder.hpp"
-#include "runtime/kinds/tables/table_file.hpp"
-#include "runtime/kinds/tables/table_labels.hpp"
-#include "runtime/kinds/tables/table_split.hpp"
 
 namespace gputrain {
 namespace {
@@ -24,10 +22,7 @@ namespace {
 using Record = CsvFile::Record;
 
 std::vector<std::size_t> indices_of(const std::vector<std::string>& names, const TableCells& cells) {
-  std::vector<std::size_t> columns(names.size());
-  std::ranges::transform(names, columns.begin(),
-                         [&](const std::string& name) { return cells.file.index_of(name); });
-  return columns;
+  return transformed(names, [&](const std::string& name) { return cells.file.index_of(name); });
 }
 
 // Returns why a column that the config does not exclude can be no input, if there is a reason.
@@ -148,8 +143,8 @@ class TableReader {
     }
     if (schema_.columns.empty())
       job_.refuse("data.target",
-                  "and data.ignore leave no column to learn from\ncheck that the file's values are "
-                  "separated by commas, semicolons or tabs");
+                  "and data.ignore leave no column to learn from\ncheck that the file's values are separated "
+                  "by commas, semicolons or tabs");
   }
 
   // Refuses a table whose input columns differ from those that the starting weights were trained on.
@@ -161,7 +156,7 @@ class TableReader {
     }
     for (const Column& input : schema_.columns) {
       if (const std::size_t column = cells.file.index_of(input.name);
-          job_.starts_a_run() && input.categories.empty() && declared_.contains(column))
+          input.categories.empty() && declared_.contains(column))
         cells.fail(
             column,
             "is a number to model.weights\ntake it out of data.categorical, or start without those weights");
@@ -195,10 +190,9 @@ class TableReader {
       return;
     }
     if (!named_as_numbers_.contains(column) && counts_rows(cells, column))
-      cells.fail(
-          column,
-          "only numbers the rows, which gives the targets away if the rows were ever sorted\nlist it in "
-          "data.ignore, or name it as data.id; if it is a quantity, list it in data.numeric");
+      cells.fail(column,
+                 "only numbers the rows, which gives the targets away if the rows were ever sorted\nlist it "
+                 "in data.ignore, or name it as data.id; if it is a quantity, list it in data.numeric");
     std::vector<double> values = read_quantities(cells, input, table_.date_order);
     std::erase_if(values, [](double value) { return std::isnan(value); });
     if (values.empty()) values.push_back(0);
@@ -227,8 +221,8 @@ class TableReader {
     std::unordered_map<std::string, std::int64_t> counts;
     for (const Record& row : cells.file.rows) {
       const std::string label = cells.text(row, column);
-      const bool is_fraction = label.find_first_of(".,") != std::string::npos &&
-                               (parse_decimal(label, '.') || parse_decimal(label, ','));
+      const bool is_fraction =
+          label.find_first_of(".,") != std::string::npos && parse_with_either_mark(label);
       if (is_fraction && !declared_.contains(column))
         cells.fail(row, column, fmt::format("which is not a class\n{}", remedy));
       if (!job_.starts_a_run() || declared_.contains(column)) continue;
@@ -355,15 +349,14 @@ class TableReader {
 
   const DataJob& job_;
   const TableOptions& table_;
-
   SourceArrays result_;
   TableSchema schema_;
   std::vector<std::string> targets_;  // Empty in a prediction.
   bool has_masks_ = false;
   std::set<std::size_t> declared_;          // The training table's columns that data.categorical lists.
   std::set<std::size_t> named_as_numbers_;  // Those that data.numeric or data.split_order names.
-  std::map<std::string, std::vector<std::string>>
-      remarks_;  // The columns for each text, in which {} stands for them.
+  // The columns that each remark is about. In its text, {} stands for them.
+  std::map<std::string, std::vector<std::string>> remarks_;
 };
 
 }  // namespace

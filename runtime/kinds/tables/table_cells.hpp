@@ -24,8 +24,7 @@ class TableCells {
 
   // Returns false for a column that the config or the trained model says is not read as numbers.
   bool may_be_numeric(std::size_t column) const { return !non_numeric_.contains(column); }
-  // Returns whether a cell is empty or is one of data.missing_values, by default markers such as NA, null and
-  // ?.
+  // Returns whether a cell is empty or in data.missing_values, which by default has NA, null and the like.
   bool is_missing(const CsvFile::Record& row, std::size_t column) const;
   bool means_missing(const std::string& text) const { return missing_texts_.contains(case_folded(text)); }
   // Returns nothing for a cell that is not a number. It takes an ambiguous mark for a decimal point.
@@ -49,5 +48,10 @@ class TableCells {
   std::optional<char> file_mark_;
   std::vector<std::optional<char>> decimal_marks_;  // The mark of each column, where it is known.
 };
+
+// Opens a table's file with the compression, encoding and header that the options and the model's schema give
+// it. The table must have the `targets` and the columns of `schema`. Throws InputError.
+TableCells open_table(const fs::path& file, const TableOptions& options, const TableSchema& schema,
+                      const std::vector<std::string>& targets);
 
 }  // namespace gputrain

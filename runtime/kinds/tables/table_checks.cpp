@@ -67,11 +67,10 @@ void check_header_is_names(const TableCells& cells, std::size_t target) {
   const std::size_t value_like = numbers.size() + repeated;
   const bool target_repeats = count_in_column(file, target, file.header[target]) > 0;
   if (value_like < file.header.size() && !(target_repeats && 2 * value_like > file.header.size())) return;
-  throw InputError(
-      fmt::format("{}: the header, with names like '{}', looks like a sample\nif the table has no row of "
-                  "names, set data.header to "
-                  "false and data.target to {}; if these are names, set data.header to true",
-                  file.name, printable(file.header.front()), target + 1));
+  throw InputError(fmt::format(
+      "{}: the header, with names like '{}', looks like a sample\nif the table has no row of names, set "
+      "data.header to false and data.target to {}; if these are names, set data.header to true",
+      file.name, printable(file.header.front()), target + 1));
 }
 
 void check_no_units(const TableCells& cells) {

@@ -10,16 +10,12 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
+#include "runtime/data/transformed.hpp"
 
 namespace gputrain {
 namespace {
 
 constexpr const char* digits = "0123456789";
-
-std::optional<double> parse_with_either_mark(const std::string& cell) {
-  const std::optional<double> number = parse_decimal(cell, '.');
-  return number ? number : parse_decimal(cell, ',');
-}
 
 // What a cell that is not a number looks like.
 enum class TextKind {
@@ -59,8 +55,8 @@ std::string resemblance_key(const std::string& value) {
   return number ? fmt::format("{}", *number) : case_folded(value);
 }
 
-// A month like 01.2023 is a number too. It is a month if the whole column is written so, and no measurement
-// would be.
+// A cell like 01.2023 is also a number. A column holds months if all its cells are written so, and they have
+// three different months or a leading zero, which a measurement would not.
 bool holds_months(const TableCells& cells, std::size_t column) {
   static const std::regex month(R"((0?[1-9]|1[0-2])[-/.] ?(19|20)\d\d)");
   std::set<std::string> months;
@@ -73,6 +69,54 @@ bool holds_months(const TableCells& cells, std::size_t column) {
     months.insert(parts[1]);
   }
   return months.size() >= 3 || (!months.empty() && months.begin()->starts_with('0'));
+}
+
+// Returns the days between the first date and the last, or infinity if a date cannot be read in that order.
+double span_of_dates(const TableCells& cells, std::size_t column, DateOrder order) {
+  double first = HUGE_VAL;
+  double last = -HUGE_VAL;
+  for (const CsvFile::Record& row : cells.file.rows) {
+    const std::string& cell = row.cells[column];
+    if (const std::optional<double> days = parse_date(cell, order)) {
+      first = std::min(first, *days);
+      last = std::max(last, *days);
+    } else if (parse_date(cell, DateOrder::dmy) || parse_date(cell, DateOrder::mdy)) {
+      return HUGE_VAL;
+    }
+  }
+  return last - first;
+}
+
+DateOrder order_of_day_and_month(const TableCells& cells, std::size_t column, DateOrder trained) {
+  const CsvFile::Record* ambiguous = nullptr;
+  for (const CsvFile::Record& row : cells.file.rows) {
+    const auto reads_as = [&](DateOrder order) { return parse_date(row.cells[column], order).has_value(); };
+    if (reads_as(DateOrder::unknown)) continue;
+    const bool may_have_day_first = reads_as(DateOrder::dmy);
+    if (may_have_day_first != reads_as(DateOrder::mdy))
+      return may_have_day_first ? DateOrder::dmy : DateOrder::mdy;
+    if (may_have_day_first && ambiguous == nullptr) ambiguous = &row;
+  }
+  if (ambiguous == nullptr || trained != DateOrder::unknown) return trained;
+  cells.fail(*ambiguous, column,
+             "a date in which day and month are ambiguous, and no other row tells them apart\nsay which "
+             "comes first with --set data.date_order=dmy or =mdy");
+}
+
+// Items are quoted, or else parted by commas or the separator. NumPy parts them by spaces alone.
+std::vector<std::string> items_of_list(std::string_view list, const std::string& separator) {
+  const bool has_commas = list.find_first_of("," + separator) != std::string_view::npos;
+  const std::string ends = has_commas ? "," + separator : " ";
+  std::vector<std::string> items;
+  for (std::string_view rest = list.substr(1, list.size() - 2); !(rest = trimmed(rest)).empty();) {
+    const bool is_quoted = rest.front() == '\'' || rest.front() == '"';
+    const std::size_t end =
+        std::min(is_quoted ? rest.find(rest.front(), 1) : rest.find_first_of(ends), rest.size());
+    const std::string_view item = trimmed(rest.substr(0, end).substr(is_quoted ? 1 : 0));
+    if (!item.empty()) items.push_back(composed(item));
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+  }
+  return items;
 }
 
 }  // namespace
@@ -175,15 +219,11 @@ std::vector<std::string> find_categories(const TableCells& cells, std::size_t co
     notes.push_back(
         fmt::format("the column '{}' has values that occur only once, such as '{}'; check their spelling",
                     cells.file.header[column], singleton->first));
-  std::vector<std::pair<double, std::string>> ordered;
-  ordered.reserve(counts.size());
-  for (const auto& entry : counts)
-    ordered.emplace_back(parse_decimal(entry.first, '.').value_or(HUGE_VAL), entry.first);
+  auto ordered = transformed(counts, [](const auto& entry) {
+    return std::pair(parse_decimal(entry.first, '.').value_or(HUGE_VAL), entry.first);
+  });
   std::ranges::sort(ordered);
-  std::vector<std::string> values;
-  values.reserve(ordered.size());
-  for (auto& entry : ordered) values.push_back(std::move(entry.second));
-  return values;
+  return transformed(ordered, [](const auto& entry) { return entry.second; });
 }
 
 CategoryIndex::CategoryIndex(const std::vector<std::string>& categories, DataRules rules) {
@@ -200,6 +240,68 @@ std::optional<int> CategoryIndex::find(const std::string& value) const {
   const auto found = resembling_.find(resemblance_key(value));
   return found != resembling_.end() && found->second != ambiguous ? std::optional(found->second)
                                                                   : std::nullopt;
+}
+
+DateOrder find_date_order(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated,
+                          DateOrder trained) {
+  if (stated || trained == DateOrder::ymd) return stated.value_or(trained);
+  const DateOrder order = order_of_day_and_month(cells, column, trained);
+  // A date like 24-01-31 can be read with its year last too, which scatters a month over thirty years.
+  if (trained == DateOrder::unknown &&
+      span_of_dates(cells, column, DateOrder::ymd) < span_of_dates(cells, column, order))
+    cells.fail(
+        cells.file.rows.front(), column,
+        "a date whose year may come first or last\nsay which with --set data.date_order=ymd, =dmy or =mdy");
+  return order;
+}
+
+double date_at(const TableCells& cells, const CsvFile::Record& row, std::size_t column, DateOrder order) {
+  if (const std::optional<double> days = parse_date(row.cells[column], order)) return *days;
+  const std::string like_others =
+      order == DateOrder::unknown ? "" : fmt::format(" in the order {}", Json(order).get<std::string>());
+  cells.fail(row, column,
+             fmt::format("which is not a date or time{}\nwrite it like 2024-01-31 13:05, or list the column "
+                         "in data.ignore or data.categorical",
+                         like_others));
+}
+
+bool is_written_as_list(std::string_view cell) {
+  const auto is_between = [&](char first, char last) {
+    return cell.starts_with(first) && cell.ends_with(last);
+  };
+  const bool starts_with_quote = cell.size() > 2 && (cell[1] == '\'' || cell[1] == '"');
+  return (is_between('[', ']') && cell.find(']') + 1 == cell.size()) || cell == "()" ||
+         (starts_with_quote && (is_between('(', ')') || is_between('{', '}')));
+}
+
+std::vector<std::string> labels_in(const std::string& cell, const std::string& separator, DataRules rules) {
+  if (rules >= DataRules::version_3 && cell == "set()") return {};
+  if (rules >= DataRules::version_3 && is_written_as_list(cell)) return items_of_list(cell, separator);
+  std::vector<std::string> labels;
+  for (std::size_t start = 0, end = 0; start < cell.size(); start = end + separator.size()) {
+    end = std::min(cell.find(separator, start), cell.size());
+    if (const std::string_view label = trimmed(std::string_view(cell).substr(start, end - start));
+        !label.empty())
+      labels.push_back(composed(label));
+  }
+  return labels;
+}
+
+std::vector<std::string> find_labels(const TableCells& cells, std::size_t column,
+                                     const std::string& separator) {
+  std::map<std::string, std::string> by_folded;
+  for (const CsvFile::Record& row : cells.file.rows) {
+    for (const std::string& label : labels_in(row.cells[column], separator, cells.rules())) {
+      if (const std::string& earlier = by_folded.try_emplace(case_folded(label), label).first->second;
+          earlier != label)
+        cells.fail(row, column,
+                   fmt::format("and an earlier label is '{}'\nspell them alike", printable(earlier)));
+    }
+  }
+  if (by_folded.empty()) cells.fail(column, "has no label in any row\nname another data.target");
+  auto labels = transformed(by_folded, [](const auto& entry) { return entry.second; });
+  std::ranges::sort(labels);
+  return labels;
 }
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// Decides whether a table's column holds numbers or categories, and finds its categories.
+// Works out what a table's column holds: numbers, categories, dates or lists of labels.
 #pragma once
 
 #include <unordered_map>
@@ -11,8 +11,7 @@ namespace gputrain {
 enum class ColumnKind { numbers, categories, dates };
 ColumnKind kind_of_column(const TableCells& cells, std::size_t column);
 
-// Returns whether the column only numbers the rows, even if some were removed, shuffled or pasted in again
-// since.
+// Returns whether the column holds row numbers, even if rows were later removed, shuffled or repeated.
 bool counts_rows(const TableCells& cells, std::size_t column);
 
 // Returns a column's distinct values: numbers in numeric order, then texts in alphabetical order. It refuses
@@ -33,5 +32,22 @@ class CategoryIndex {
   static constexpr int ambiguous = -1;
   std::unordered_map<std::string, int> exact_, resembling_;
 };
+
+// Returns the order of day and month: the `stated` one, else the one that the cells allow, else the `trained`
+// one. Throws InputError if they allow both and that is unknown.
+DateOrder find_date_order(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated,
+                          DateOrder trained = DateOrder::unknown);
+
+// Returns the days since 1970 began. Throws InputError.
+double date_at(const TableCells& cells, const CsvFile::Record& row, std::size_t column, DateOrder order);
+
+// Returns whether a cell is a list as Python or JSON writes one, like ['dog', 'sky'].
+bool is_written_as_list(std::string_view cell);
+
+// Splits a cell into its labels. An empty cell has none.
+std::vector<std::string> labels_in(const std::string& cell, const std::string& separator, DataRules rules);
+// Returns the column's labels in alphabetical order. Throws InputError if two differ only in case.
+std::vector<std::string> find_labels(const TableCells& cells, std::size_t column,
+                                     const std::string& separator);
 
 }  // namespace gputrain

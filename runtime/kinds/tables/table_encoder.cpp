@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <regex>
 
 #include "runtime/base/text.hpp"
+#include "runtime/base/unicode.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/kinds/tables/one_hot.hpp"
 #include "runtime/kinds/tables/table_columns.hpp"
-#include "runtime/kinds/tables/table_dates.hpp"
-#include "runtime/kinds/tables/table_labels.hpp"
 
 namespace gputrain {
 namespace {
@@ -48,8 +49,8 @@ void encode_categories(const TableCells& cells, const Column& input, DataRules r
   if (respelling) notes.push_back(*respelling);
   if (unknown.empty()) return;
   notes.push_back(
-      fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as "
-                  "none of the categories",
+      fmt::format("in {} of {}, '{}' has a value that training did not have, such as '{}'; it counts as none "
+                  "of the categories",
                   counted(std::ssize(unknown), "row"), cells.file.name, input.name, unknown.front()));
 }
 
@@ -72,6 +73,65 @@ Array encode_label_lists(const TableCells& cells, const std::string& target, con
   return matrix;
 }
 
+std::size_t complete_column(const TableCells& cells, const std::string& name) {
+  const std::size_t column = cells.file.index_of(name);
+  for (const Record& row : cells.file.rows) {
+    if (cells.is_missing(row, column))
+      cells.fail(
+          row, column,
+          "a missing value, so the row belongs to neither side of the split\ncomplete it, or remove the row");
+  }
+  return column;
+}
+
+// The groups are numbered in alphabetical order, so the order of the rows changes nothing. Spellings that
+// differ only in case are one group, since parting them would leak.
+std::vector<double> read_groups(const TableCells& cells, std::size_t column) {
+  const auto name_in = [&](const Record& row) { return case_folded(cells.text(row, column)); };
+  std::map<std::string, double> numbers;
+  for (const Record& row : cells.file.rows) numbers.emplace(name_in(row), 0);
+  for (double next = 0; auto& entry : numbers) entry.second = next++;
+  return transformed(cells.file.rows, [&](const Record& row) { return numbers.at(name_in(row)); });
+}
+
+// As numbers, dates such as 31012023, 52.2023, 01.23 and 2023.9 beside 2023.12 would come in the wrong order.
+void check_numbers_are_no_dates(const TableCells& cells, std::size_t column) {
+  static const std::regex year_last(R"((\d\d?[.,]?|[0-3]?\d[0-3]\d)(19|20)\d\d)");
+  static const std::regex year_first(R"((19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?)");
+  static const std::regex two_parts(R"([0-3]\d[.,]\d\d)");
+  static const std::regex unpadded(R"((19|20)\d\d[.,]([1-9]|1[0-2]))");
+  const auto matches = [column](const std::regex& pattern) {
+    return [&pattern, column](const Record& row) {
+      return row.cells[column].size() <= 8 && std::regex_match(row.cells[column], pattern);
+    };
+  };
+  const auto all_match = [&](const std::regex& pattern) {
+    return std::ranges::all_of(cells.file.rows, matches(pattern));
+  };
+  const auto any_matches = [&](const char* pattern) {
+    return std::ranges::any_of(cells.file.rows, matches(std::regex(pattern)));
+  };
+  if ((all_match(year_last) && !all_match(year_first)) || (all_match(two_parts) && any_matches("0.*")) ||
+      (all_match(unpadded) && any_matches(".*[.,]1[0-2]")))
+    cells.fail(cells.file.rows.front(), column,
+               "which looks like a date, and would be out of order as a number\nwrite it like 2023-01 or "
+               "2023-01-31");
+}
+
+std::vector<double> read_times(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated) {
+  const ColumnKind kind = kind_of_column(cells, column);
+  if (kind == ColumnKind::categories)
+    cells.fail(column,
+               "holds text, which has no order\nname a column of dates or numbers as data.split_order");
+  if (kind == ColumnKind::numbers && cells.rules() >= DataRules::version_3)
+    check_numbers_are_no_dates(cells, column);
+  const DateOrder order =
+      kind == ColumnKind::dates ? find_date_order(cells, column, stated) : DateOrder::unknown;
+  return transformed(cells.file.rows, [&](const Record& row) {
+    return kind == ColumnKind::dates ? date_at(cells, row, column, order) : cells.number(row, column);
+  });
+}
+
 }  // namespace
 
 std::vector<double> read_quantities(const TableCells& cells, const Column& input,
@@ -79,12 +139,10 @@ std::vector<double> read_quantities(const TableCells& cells, const Column& input
   const std::size_t column = cells.file.index_of(input.name);
   const DateOrder order =
       input.dates ? find_date_order(cells, column, stated_order, input.dates->order) : DateOrder::unknown;
-  std::vector<double> values(cells.file.rows.size());
-  std::ranges::transform(cells.file.rows, values.begin(), [&](const Record& row) {
+  return transformed(cells.file.rows, [&](const Record& row) {
     if (cells.is_missing(row, column)) return input.fill.value_or(NAN);
     return input.dates ? date_at(cells, row, column, order) - input.dates->origin : cells.number(row, column);
   });
-  return values;
 }
 
 Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::optional<DateOrder> stated_order,
@@ -127,6 +185,14 @@ Array encode_targets(const TableCells& cells, const TableSchema& schema,
       set_element(matrix, i, target, has_labels ? label_of(rows[i], column) : cells.number(rows[i], column));
   }
   return matrix;
+}
+
+SplitKeys read_split_columns(const TableCells& cells, const TableOptions& options) {
+  SplitKeys keys;
+  if (options.split_by) keys.groups = read_groups(cells, complete_column(cells, *options.split_by));
+  if (options.split_order)
+    keys.times = read_times(cells, complete_column(cells, *options.split_order), options.date_order);
+  return keys;
 }
 
 }  // namespace gputrain

@@ -1,13 +1,12 @@
-// The kind of data whose samples are tokens: text, conversations, files of tokens, and made-up or hosted
-// ones.
+// The kind of data whose samples are tokens, from text, files of tokens, a host program, or made up.
 #include <fmt/format.h>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/kinds/text/options.hpp"
 #include "runtime/kinds/text/text_rule.hpp"
-#include "runtime/kinds/text/token_dataset.hpp"
 #include "runtime/kinds/text/token_stream.hpp"
 
 namespace gputrain {
@@ -17,12 +16,6 @@ bool describes_tokens(const Value& section, const std::string& format, bool mode
   if (format == "tokens" || format == "text") return true;
   if (section.has("type")) return section["type"].is_word("int32");
   return section.has("context") || (model_takes_tokens && (format == "host" || !section.has("shape")));
-}
-
-std::vector<fs::path> read_paths(const Value& list) {
-  std::vector<fs::path> paths;
-  for (const Value& path : list.items()) paths.push_back(path.path());
-  return paths;
 }
 
 // A key that says `auto` is not recorded, so that a resume need not repeat it.
@@ -43,8 +36,9 @@ void read_text_keys(const Value& section, const std::optional<nn::TokenLimits>& 
   TextOptions tokens{.arrays = read_array_options(section, data)};
   const ArrayOptions& arrays = tokens.arrays;
   if (!data.keys.paths.empty()) {
-    tokens.train = read_paths(section["train"]);
-    tokens.val = read_paths(section["val"]);
+    const auto read_path = [](const Value& item) { return item.path(); };
+    tokens.train = transformed(section["train"].items(), read_path);
+    tokens.val = transformed(section["val"].items(), read_path);
     if (tokens.train.empty())
       section["train"].fail(data.format == "text"
                                 ? "is missing\nname a .txt or .jsonl file, or a folder of them"

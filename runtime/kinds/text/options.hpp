@@ -1,4 +1,4 @@
-// The keys that apply if the samples are tokens.
+// The keys that apply if the samples are tokens, and the loader that follows them.
 #pragma once
 
 #include "runtime/kinds/arrays/options.hpp"
@@ -14,5 +14,8 @@ struct TextOptions {
   std::optional<std::string> encoding;
   ArrayOptions arrays;  // The keys that made-up tokens and those of a host program share with other arrays.
 };
+
+// Loads text, files of tokens, made-up tokens or those of a host program. Throws InputError.
+Dataset load_tokens(const DataJob& job);
 
 }  // namespace gputrain

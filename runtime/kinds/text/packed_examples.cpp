@@ -7,6 +7,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/split.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/kinds/text/token_file.hpp"
 
 namespace gputrain {
@@ -48,25 +49,20 @@ PackedExamples::PackedExamples(const DataJob& job, const CachedText& train,
     if (job.rules() < DataRules::version_3)
       std::erase_if(set.examples, [&](const Example& example) { return within_context(example).empty(); });
   }
-  const auto hash = [](const Set& set) {
-    std::vector<std::uint64_t> hashes(set.examples.size());
-    std::ranges::transform(set.examples, hashes.begin(), hash_of<Example>);
-    return hashes;
+  const auto hash = [&] {
+    return RowHashes{
+        transformed(sets.front().examples, hash_of<Example>),
+        val ? transformed(sets.back().examples, hash_of<Example>) : std::vector<std::uint64_t>()};
   };
-  const Split split = split_rows(
-      job,
-      {.count = std::ssize(sets.front().examples),
-       .val_count = val ? std::optional(std::ssize(sets.back().examples)) : std::nullopt,
-       .hash =
-           [&] {
-             return RowHashes{hash(sets.front()), val ? hash(sets.back()) : std::vector<std::uint64_t>()};
-           },
-       .is_val_the_training_set = share_named_files},
-      dataset);
+  const Split split =
+      split_rows(job,
+                 {.count = std::ssize(sets.front().examples),
+                  .val_count = val ? std::optional(std::ssize(sets.back().examples)) : std::nullopt,
+                  .hash = hash,
+                  .is_val_the_training_set = share_named_files},
+                 dataset);
   const auto choose = [&](const Set& set, const std::vector<int>& indices) {
-    std::vector<Example> chosen(indices.size());
-    std::ranges::transform(indices, chosen.begin(),
-                           [&](int index) { return within_context(set.examples[index]); });
+    auto chosen = transformed(indices, [&](int index) { return within_context(set.examples[index]); });
     std::erase_if(chosen, std::ranges::empty);
     return chosen;
   };

@@ -12,8 +12,7 @@ class PackedExamples {
   // end token of a DataLayout, it keeps the examples apart.
   static constexpr int separator = -2;
 
-  // Without `val`, data.val_fraction of the examples are held out. It adds notes to `dataset`. Throws
-  // InputError.
+  // Holds out data.val_fraction unless there is a `val`, and adds notes to `dataset`. Throws InputError.
   PackedExamples(const DataJob& job, const CachedText& train, const std::optional<CachedText>& val,
                  bool share_named_files, Dataset& dataset);
 

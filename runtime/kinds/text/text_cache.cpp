@@ -85,7 +85,6 @@ std::optional<CachedText> open_entry(const fs::path& tokens) try {
 // therefore get a week.
 bool is_stale(const fs::path& tokens) {
   std::error_code absent;
-
   const std::optional<Json> index = read_index(tokens);
   if (!index || !fs::exists(tokens, absent)) return true;
   const auto unused = fs::file_time_type::clock::now() - fs::last_write_time(index_of(tokens), absent);

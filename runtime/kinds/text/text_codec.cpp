@@ -71,11 +71,10 @@ TextRule choose_text_rule(const DataJob& job) {
   const std::optional<fs::path> source = tokens.tokenizer || rule ? tokens.tokenizer : job.model_weights;
   if (source) rule = find_text_rule(*source);
   if (!rule)
-    job.refuse(
-        "data.tokenizer",
-        fmt::format("is needed, since {} no tokenizer.json\nname a model that has the right one, such as "
-                    "hf:openai-community/gpt2, or write `bytes`",
-                    source ? printable(source->string()) + " has" : "a model from scratch has"));
+    job.refuse("data.tokenizer",
+               fmt::format("is needed, since {} no tokenizer.json\nname a model that has the right one, such "
+                           "as hf:openai-community/gpt2, or write `bytes`",
+                           source ? printable(source->string()) + " has" : "a model from scratch has"));
   if (tokens.chat_format || tokens.system_prompt) rule->chat_template.clear();
   rule->chat_format = tokens.chat_format.value_or(rule->chat_format);
   rule->system_prompt = tokens.system_prompt.value_or(rule->system_prompt);
@@ -89,8 +88,7 @@ const ChatFormat& ChatFormat::of(const TextRule& rule) {
   if (rule.chat_format.empty())
     throw InputError(
         "is a conversation, and the tokenizer has neither the chat format of ChatML nor that of Llama "
-        "3\nchoose "
-        "one with --set data.chat_format=chatml, or use plain prompts");
+        "3\nchoose one with --set data.chat_format=chatml, or use plain prompts");
   return rule.chat_format == "llama3" ? llama3 : chatml;
 }
 

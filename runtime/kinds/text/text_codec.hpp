@@ -27,8 +27,7 @@ struct TokenizedItem {
   TextItem::Kind kind = TextItem::document;
   std::vector<int> tokens;
   std::vector<bool> is_learned;  // For each token of an example. Of a document, all are learned.
-
-  bool is_muted = false;  // As in TextItem.
+  bool is_muted = false;         // As in TextItem.
 
   bool is_empty() const { return kind == TextItem::document && tokens.empty(); }
 };

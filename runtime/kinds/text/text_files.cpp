@@ -15,6 +15,7 @@
 namespace gputrain {
 namespace {
 
+constexpr std::size_t max_text_file_bytes = std::size_t{1} << 30;
 constexpr std::size_t chunk_bytes = 256 << 10;
 
 // A file's own line breaks, be they those of Windows or of old Macs, become those that models know.

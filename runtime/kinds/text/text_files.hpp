@@ -6,8 +6,6 @@
 
 namespace gputrain {
 
-constexpr std::size_t max_text_file_bytes = std::size_t{1} << 30;
-
 // How the files are to be read.
 struct TextReading {
   std::optional<std::string> encoding;

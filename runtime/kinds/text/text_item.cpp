@@ -70,7 +70,7 @@ std::string why_not_json(std::string_view line) try {
 }  // namespace
 
 TextItem parse_text_item(std::string_view line, bool obeys_only_zero) {
-  if (line.size() > max_json_line_bytes)
+  if (line.size() > 64 << 20)
     throw InputError("is longer than the limit of 64 MiB\nsplit it, or put its text in a .txt file");
 
   if (trimmed(line).starts_with('['))

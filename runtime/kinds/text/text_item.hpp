@@ -7,8 +7,6 @@
 
 namespace gputrain {
 
-constexpr std::size_t max_json_line_bytes = 64 << 20;
-
 struct ChatMessage {
   std::string role, content;
   bool is_learned = false;

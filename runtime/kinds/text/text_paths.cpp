@@ -13,6 +13,12 @@
 namespace gputrain {
 namespace {
 
+// Returns the extension in lowercase. A gzipped file has the one that comes before .gz.
+std::string text_extension(const fs::path& file) {
+  const fs::path name = lowercase(file.filename().string());
+  return (name.extension() == ".gz" ? name.stem() : name).extension();
+}
+
 using Files = std::set<fs::path>;
 
 // The Hub's cache links to files without an extension, so the lists keep their paths and only compare these.
@@ -24,7 +30,8 @@ Files identities_of(const std::vector<fs::path>& files) {
   return identities;
 }
 
-// Documents, archives and whatever has no zero byte could, unless they describe the data or run a job on it.
+// Returns whether a file that is not read might hold samples: a document, an archive, or any file without a
+// zero byte. Files that describe the data or run a job on it do not count.
 bool could_hold_text(const fs::path& file) {
   static const std::set<std::string> packed{".parquet", ".arrow", ".pdf", ".doc", ".docx", ".odt",
                                             ".epub",    ".zst",   ".bz2", ".xz",  ".zip"};
@@ -79,8 +86,8 @@ std::vector<fs::path> expand_patterns(const std::vector<fs::path>& paths) {
   return files;
 }
 
-// A file that both sets would have goes to the one that names it, or else to the one that lies within the
-// other.
+// Gives a file that is in both sets to the set that names it directly. If neither does, it goes to
+// validation, unless all of data.train lies within data.val.
 void take_apart(const TextOptions& paths, TokenSets& sets, std::vector<std::string>& notes) {
   const Files train = identities_of(sets.train);
   const Files val = identities_of(sets.val);
@@ -94,11 +101,10 @@ void take_apart(const TextOptions& paths, TokenSets& sets, std::vector<std::stri
     if (named_for_training == named_for_validation ||
         (named_for_training.contains(file) && named_for_validation.contains(file)))
       sets.share_named_files = true;
+    else if (named_for_training.contains(file) || (is_within_val && !named_for_validation.contains(file)))
+      for_training.insert(file);
     else
-      (named_for_training.contains(file) || (is_within_val && !named_for_validation.contains(file))
-           ? for_training
-           : for_validation)
-          .insert(file);
+      for_validation.insert(file);
   }
   std::erase_if(sets.train, [&](const fs::path& file) { return for_validation.contains(identity_of(file)); });
   std::erase_if(sets.val, [&](const fs::path& file) { return for_training.contains(identity_of(file)); });
@@ -109,11 +115,6 @@ void take_apart(const TextOptions& paths, TokenSets& sets, std::vector<std::stri
 }
 
 }  // namespace
-
-std::string text_extension(const fs::path& file) {
-  const fs::path name = lowercase(file.filename().string());
-  return (name.extension() == ".gz" ? name.stem() : name).extension();
-}
 
 bool holds_json_lines(const fs::path& file) {
   const std::string extension = text_extension(file);
@@ -140,10 +141,9 @@ std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, const 
       files.push_back(file);
       if (holds_json_lines(file) || plain_extensions.contains(text_extension(file))) continue;
       refuse_foreign_file(file);
-      throw InputError(
-          file.string() +
-          " is neither a .txt nor a .jsonl file\nsave examples as JSON Lines, rename plain text, "
-          "or for tokens use data.format: tokens");
+      throw InputError(file.string() +
+                       " is neither a .txt nor a .jsonl file\nsave examples as JSON Lines, rename plain "
+                       "text, or for tokens use data.format: tokens");
     }
   }
   for (const fs::path& file : files) ledger.keep(pages_of(file));

@@ -1,15 +1,11 @@
 // Turns the files, folders and patterns of a config into lists of files. Every function throws InputError.
 #pragma once
 
-#include <set>
-
 #include "runtime/data/ledger.hpp"
 #include "runtime/kinds/text/options.hpp"
 
 namespace gputrain {
 
-// Returns the extension in lowercase. A gzipped file has the one that comes before .gz.
-std::string text_extension(const fs::path& file);
 bool holds_json_lines(const fs::path& file);
 
 // Returns the files of text that `paths` name, without the files of folders that are not read.

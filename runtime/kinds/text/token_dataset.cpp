@@ -1,5 +1,4 @@
-#include "runtime/kinds/text/token_dataset.hpp"
-
+// Loads the data sets whose samples are tokens.
 #include <fmt/format.h>
 
 #include "runtime/base/hash.hpp"
@@ -8,6 +7,7 @@
 #include "runtime/data/split.hpp"
 #include "runtime/kinds/arrays/host_data.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
+#include "runtime/kinds/text/options.hpp"
 #include "runtime/kinds/text/packed_examples.hpp"
 #include "runtime/kinds/text/text_copies.hpp"
 #include "runtime/kinds/text/text_rule.hpp"
@@ -32,16 +32,25 @@ class TokenLoader {
   }
 
   Dataset load() && {
+    read_format();
+    if (layout().end_token >= layout().output.c)
+      job_.refuse("data.end_token", fmt::format("is outside the vocabulary, which has the tokens 0 to "
+                                                "{}\nuse the one that ends the data's documents",
+                                                layout().output.c - 1));
+    dataset_.predicts_next_token = !job_.data.keys.paths.empty();  // A host has labels of its own.
+    return std::move(dataset_);
+  }
+
+ private:
+  void read_format() {
     if (job_.data.format == "text" && job_.use != DataUse::train_on_host_batches) return load_text();
     keep_tokenizer();
     if (job_.use == DataUse::train_on_host_batches) return describe_batches();
     if (job_.data.format == "host") return load_host_arrays();
-    return job_.data.format == "synthetic"
-               ? make_synthetic()
-               : load_files(list_token_sets(job_, dataset_.notes), tokens_.end_token.value_or(-1));
+    if (job_.data.format == "synthetic") return make_synthetic();
+    load_files(list_token_sets(job_, dataset_.notes), tokens_.end_token.value_or(-1));
   }
 
- private:
   nn::DataLayout& layout() { return description_.layout; }
 
   // Tokens need no tokenizer. The weights carry one if it can be had, so that they can generate text.
@@ -85,8 +94,7 @@ class TokenLoader {
     return *vocabulary_;
   }
 
-  Dataset describe_batches() {
-    check_suits_a_rank(job_);
+  void describe_batches() {
     const auto& model = job_.model.tokens;
     if (!tokens_.context && !model)
       job_.refuse("data.context", "is missing\ngive the number of tokens in a sample");
@@ -96,16 +104,15 @@ class TokenLoader {
              0, 0);
     layout().train_samples = std::max(job_.data.samples, job_.batch_size);
     layout().mode = nn::DataMode::hosted;
-    return finish(SharedMemory::create(1), {});
   }
 
-  Dataset make_synthetic() {
+  void make_synthetic() {
     const int vocabulary = require_vocabulary();
     const std::int64_t held_out = count_held_out(job_.data.samples);
     const std::int64_t kept = job_.data.samples - held_out;
     describe(tokens_.context.value_or(0), kept, held_out);
     const nn::RandomKey key = nn::random_key(job_.data.split_seed, nn::RandomUse::synthetic_data);
-    return scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+    scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
       const nn::RandomKey row = key.at(sample + kept - layout().train_samples);
       for (std::size_t i = 0; i < input.size(); ++i) {
         input[i] = row.at(i).below(vocabulary);
@@ -114,7 +121,7 @@ class TokenLoader {
     });
   }
 
-  Dataset load_host_arrays() {
+  void load_host_arrays() {
     const SourceArrays arrays = read_host_arrays(job_, tokens_.arrays);
     const ArrayPair& val = arrays.val ? *arrays.val : arrays.train;
     const std::int64_t context = tokens_.context.value_or(arrays.train.inputs.dimensions.back());
@@ -135,20 +142,18 @@ class TokenLoader {
       }
       return hashes;
     };
+    const auto hash_both = [&] { return RowHashes{hash(arrays.train.inputs), hash(val.inputs)}; };
     const Split split =
         split_rows(job_,
                    {.count = arrays.train.inputs.samples(),
                     .val_count = arrays.val ? std::optional(val.inputs.samples()) : std::nullopt,
-                    .hash =
-                        [&] {
-                          return RowHashes{hash(arrays.train.inputs), hash(val.inputs)};
-                        },
+                    .hash = hash_both,
                     .holds_out_last = true,
                     .is_val_the_training_set = arrays.is_val_the_training_set()},
                    dataset_);
     const std::int64_t rows = std::ssize(split.train);
     describe(static_cast<int>(context), rows, std::ssize(split.val));
-    return scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+    scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
       const ArrayPair& pair = sample < rows ? arrays.train : val;
       const std::int64_t first = (sample < rows ? split.train[sample] : split.val[sample - rows]) * context;
       copy_tokens(pair.inputs, first, layout(), {}, input);
@@ -156,7 +161,7 @@ class TokenLoader {
     });
   }
 
-  Dataset load_text() {
+  void load_text() {
     const TextCodec codec(choose_text_rule(job_));
     description_.schema.attachment = codec.rule();
     choose_vocabulary_for(codec.tokenizer());
@@ -184,9 +189,8 @@ class TokenLoader {
     if (!train.summary.has_documents) return load_examples(train, val, sets.share_named_files);
     if (!tokens_.end_token) tokens_.end_token = codec.end_token();
     dataset_.temporary_files = {train.owner, val.value_or(train).owner};
-    return load_files(
-        {{train.file}, val ? std::vector{val->file} : std::vector<fs::path>(), sets.share_named_files},
-        codec.end_token().value_or(-1));
+    load_files({{train.file}, val ? std::vector{val->file} : std::vector<fs::path>(), sets.share_named_files},
+               codec.end_token().value_or(-1));
   }
 
   void check_has_end_token(const TextCodec& codec, const TextSummary& text) {
@@ -201,8 +205,7 @@ class TokenLoader {
         "the tokenizer has no end token, so the model will not learn where a text ends; {}", remedy));
   }
 
-  // Further tokens do no harm, but a token that means something else would undo what the weights have
-  // learned.
+  // A tokenizer may add tokens, but giving old ones new meanings would undo what the weights have learned.
   void check_tokenizer_suits_weights(const TextCodec& codec) const {
     if (!tokens_.tokenizer || !job_.model_weights || !job_.starts_a_run()) return;
     const std::optional<TextRule> own = find_text_rule(*job_.model_weights);
@@ -231,15 +234,13 @@ class TokenLoader {
     if (!job_.data.classes && !(model && (model->states_vocabulary || job_.model_weights)))
       vocabulary_ = tokenizer.size();
     if (tokenizer.size() > require_vocabulary())
-      job_.refuse(
-          "data.tokenizer",
-          fmt::format("has {} tokens, and the model only {}\nuse the model's own tokenizer; a new run from "
-                      "scratch may instead leave out vocab_size and data.classes",
-                      tokenizer.size(), require_vocabulary()));
+      job_.refuse("data.tokenizer",
+                  fmt::format("has {} tokens, and the model only {}\nuse the model's own tokenizer; a new "
+                              "run from scratch may instead leave out vocab_size and data.classes",
+                              tokenizer.size(), require_vocabulary()));
   }
 
-  Dataset load_examples(const CachedText& train, const std::optional<CachedText>& val,
-                        bool share_named_files) {
+  void load_examples(const CachedText& train, const std::optional<CachedText>& val, bool share_named_files) {
     const PackedExamples examples(job_, train, val, share_named_files, dataset_);
     if (tokens_.end_token && job_.use == DataUse::train)
       job_.refuse("data.end_token", "is for documents, and examples always stand alone\nremove it");
@@ -252,12 +253,11 @@ class TokenLoader {
     constexpr double tokens_per_step = 16'384;
     description_.largest_default_batch =
         std::max(1, static_cast<int>(std::lround(tokens_per_step / examples.context())));
-    Dataset dataset = scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
+    scan([&](std::int64_t sample, std::span<int> input, std::span<int> target) {
       examples.read(sample, input, target);
       mark_ignored(description_.ignored, target);
     });
-    dataset.prompts = examples.prompts();
-    return dataset;
+    dataset_.prompts = examples.prompts();
   }
 
   // Each prompt is the start of a window, from the last one back.
@@ -285,15 +285,14 @@ class TokenLoader {
     const std::int64_t first = (windows.train.count_windows(*tokens_.context) - held_out) * *tokens_.context;
     std::vector<TokenRange> copies = find_copies_of_held_out(windows.train, first, end_token);
     if (2 * count_tokens(copies) > first) return 0;
-    Ledger ledger;
-    ledger.leave_out({"training leaves out {count} of text that is held out too", "token"},
-                     count_tokens(copies), 0);
-    ledger.settle(job_, dataset_.notes);
+    if (const std::int64_t tokens = count_tokens(copies); tokens > 0)
+      dataset_.notes.push_back(
+          fmt::format("training leaves out {} of text that is held out too", counted(tokens, "token")));
     windows.held_out_copies = std::move(copies);
     return held_out;
   }
 
-  Dataset load_files(const TokenSets& sets, int end_token) {
+  void load_files(const TokenSets& sets, int end_token) {
     const int context = tokens_.context.value_or(0);
     TokenWindows windows{TokenStream(sets.train), TokenStream(sets.val)};
     for (const auto& [key, stream] : {std::pair("data.train", &windows.train), {"data.val", &windows.val}}) {
@@ -314,7 +313,7 @@ class TokenLoader {
 
     if (is_large) require_vocabulary();
     if (is_large || job_.data.stream) description_.storage = DataDescription::files;
-    Dataset dataset = scan(
+    scan(
         [&](std::int64_t sample, std::span<int> input, std::span<int> target) {
           windows.read(layout(), sample, 0, input);
           std::ranges::copy(input.subspan(1), target.begin());
@@ -324,24 +323,21 @@ class TokenLoader {
         },
         is_large);
     if (!vocabulary_)
-      dataset.notes.push_back(
+      dataset_.notes.push_back(
           fmt::format("the largest of the {} tokens makes the vocabulary {}; data.classes sets it",
                       windows.train.size() + windows.val.size(), layout().output.c));
-    if (job_.data.format == "text") dataset.prompts = choose_prompts(windows);
-    if (description_.reads_files()) dataset.samples = make_token_catalog(windows);
-    return dataset;
+    if (job_.data.format == "text") dataset_.prompts = choose_prompts(windows);
+    if (description_.reads_files()) dataset_.samples = make_token_catalog(windows);
   }
 
-  // Checks the samples, or only some, and takes their checksums. It stores them unless they are to be
-  // streamed.
-  Dataset scan(const ReadSample& read, bool takes_only_some = false) {
+  // Checks all samples or only some, takes their checksums, and stores them unless they are streamed.
+  void scan(const ReadSample& read, bool takes_only_some = false) {
     const bool stores = !description_.reads_files();
-    SharedMemory memory =
-        SharedMemory::create(stores ? std::max<std::size_t>(description_.offsets().back(), 1) : 1);
+    if (stores) dataset_.samples = description_.make_storage();
+    std::byte* memory = dataset_.samples.data();
     std::vector<int> input(layout().input.w);
     std::vector<int> target(input.size());
     int largest = std::max(layout().end_token, 1);
-    Properties checksums;
     const auto scan_part = [&](std::int64_t first, std::int64_t count, const char* inputs_key,
                                const char* targets_key) {
       std::array<Checksum, 2> sums;
@@ -353,36 +349,22 @@ class TokenLoader {
         sums[0].add(std::as_bytes(std::span(input)));
         sums[1].add(std::as_bytes(std::span(target)));
         if (!stores) continue;
-        std::ranges::copy(input, reinterpret_cast<int*>(memory.data() + description_.input_offset(sample)));
-        std::ranges::copy(target, reinterpret_cast<int*>(memory.data() + description_.target_offset(sample)));
+        std::ranges::copy(input, reinterpret_cast<int*>(memory + description_.input_offset(sample)));
+        std::ranges::copy(target, reinterpret_cast<int*>(memory + description_.target_offset(sample)));
       }
-      checksums.insert({{inputs_key, sums[0].text()}, {targets_key, sums[1].text()}});
+      dataset_.properties.insert({{inputs_key, sums[0].text()}, {targets_key, sums[1].text()}});
     };
     scan_part(0, layout().train_samples, data_key::train_inputs_checksum, data_key::train_targets_checksum);
     scan_part(layout().train_samples, layout().val_samples, data_key::val_inputs_checksum,
               data_key::val_targets_checksum);
     layout().output.c = vocabulary_.value_or(largest + 1);
-    return finish(std::move(memory), std::move(checksums));
-  }
-
-  Dataset finish(SharedMemory memory, Properties checksums) {
-    if (layout().end_token >= layout().output.c)
-      job_.refuse("data.end_token", fmt::format("is outside the vocabulary, which has the tokens 0 to "
-                                                "{}\nuse the one that ends the data's documents",
-                                                layout().output.c - 1));
-    dataset_.description = description_;
-    dataset_.predicts_next_token = !job_.data.keys.paths.empty();  // A host has labels of its own.
-    dataset_.samples = std::move(memory);
-    dataset_.properties.merge(checksums);
-    return std::move(dataset_);
   }
 
   const DataJob& job_;
   TextOptions tokens_;
-
   std::optional<int> vocabulary_;  // If empty, the largest token decides.
-  DataDescription description_;
-  Dataset dataset_;  // It collects the notes until `finish` completes it.
+  Dataset dataset_;
+  DataDescription& description_ = dataset_.description;
 };
 
 }  // namespace

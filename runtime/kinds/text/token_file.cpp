@@ -40,8 +40,7 @@ TokenFile::TokenFile(fs::path path) : path_(std::move(path)), stamp_(FileStamp::
     refuse_foreign_file(path_);
     fail(
         "is neither a .npy nor a .bin file\nfor text, use data.format: text; save tokens with numpy.save, as "
-        "one array "
-        "of integers");
+        "one array of integers");
   }
 }
 
@@ -93,8 +92,8 @@ void TokenFile::read(std::int64_t first, std::span<int> tokens, int vocabulary) 
     const double token = is_int ? tokens[i] : type_.decode(&bytes[i * type_.bytes]);
     if (token < 0 || token >= vocabulary)
       fail(fmt::format(
-          "has the token {:.0f} at index {}, and the vocabulary has the tokens 0 to {}\nuse the "
-          "model's own tokenizer; a new run from scratch may instead raise vocab_size or data.classes",
+          "has the token {:.0f} at index {}, and the vocabulary has the tokens 0 to {}\nuse the model's own "
+          "tokenizer; a new run from scratch may instead raise vocab_size or data.classes",
           token, first + i, vocabulary - 1));
     tokens[i] = static_cast<int>(token);
   }
@@ -114,12 +113,11 @@ void TokenWriter::append(std::span<const int> tokens) {
   if (buffer_.size() > 1 << 20) staged_.append(std::exchange(buffer_, {}));
 }
 
-std::int64_t TokenWriter::commit() {
+void TokenWriter::commit() {
   staged_.append(buffer_);
   staged_.overwrite(0, format_npy_header("<i4", {count_}));
   staged_.finish();
   commit_file(path_, staged_as_);
-  return count_;
 }
 
 }  // namespace gputrain

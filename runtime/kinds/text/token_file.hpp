@@ -1,5 +1,4 @@
-// Reads and writes files of tokens. Such a file is a .npy file with one axis, or a .bin file of nanoGPT or
-// llm.c.
+// Reads and writes files of tokens: .npy files with one axis, and the .bin files of nanoGPT and llm.c.
 #pragma once
 
 #include "runtime/formats/array.hpp"
@@ -38,8 +37,7 @@ class TokenWriter {
   TokenWriter(fs::path path, fs::perms permissions);
 
   void append(std::span<const int> tokens);
-  // Returns the number of tokens.
-  std::int64_t commit();
+  void commit();
 
  private:
   fs::path path_, staged_as_;

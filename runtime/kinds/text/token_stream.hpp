@@ -36,13 +36,11 @@ struct TokenRange {
 // The windows of a run. Without files of its own, validation takes the windows that follow those of training.
 struct TokenWindows {
   TokenStream train, val;
-
-  // Fills `tokens` with a sample's window from the index `offset` on.
-  void read(const nn::DataLayout& layout, std::int64_t sample, int offset, std::span<int> tokens) const;
-
   std::int64_t first_val_window = 0;        // Counts within `train`, if `val` has no files.
   std::vector<TokenRange> held_out_copies;  // The parts of `train` that repeat held-out text, in order.
 
+  // Fills `tokens` with a sample's window from the index `offset` on.
+  void read(const nn::DataLayout& layout, std::int64_t sample, int offset, std::span<int> tokens) const;
   // Replaces those of a sample's targets that repeat held-out text by nn::ignored_label.
   void hide_copies(const nn::DataLayout& layout, std::int64_t sample, std::span<int> targets) const;
 };

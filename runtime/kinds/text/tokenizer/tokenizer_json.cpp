@@ -16,10 +16,10 @@ constexpr const char* gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 [[noreturn]] void refuse_tokenizer(const std::string& what) {
-  throw InputError(fmt::format(
-      "the tokenizer has {}, and gputrain reads only byte-level BPE, as in GPT-2, Llama 3 and Qwen\ntokenise "
-      "the text with its own library, and use data.format: tokens",
-      printable(what.substr(0, 200))));
+  throw InputError(
+      fmt::format("the tokenizer has {}, and gputrain reads only byte-level BPE, as in GPT-2, Llama 3 and "
+                  "Qwen\ntokenise the text with its own library, and use data.format: tokens",
+                  printable(what.substr(0, 200))));
 }
 
 const SortedJson& part_of(const SortedJson& json, const char* key) {
