@@ -11,8 +11,7 @@
 #include "runtime/commands/export/export.hpp"
 #include "runtime/commands/inference/predictions.hpp"
 #include "runtime/commands/model_summary.hpp"
-#include "runtime/commands/text/generate.hpp"
-#include "runtime/commands/text/tokenize.hpp"
+#include "runtime/commands/text/text.hpp"
 #include "runtime/commands/train/train.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/metrics/evaluation.hpp"
@@ -51,11 +50,17 @@ Config config_of(const Flags& flags) {
   return with_flags(Config::load(*flags.config), flags);
 }
 
-// Returns whether this task shares its output with the coordinator, which then prints the result for all
-// tasks.
+// Returns whether this task shares its output with the coordinator, which then prints for all tasks.
 bool coordinator_prints(const Flags& flags) {
   const TaskContext task = TaskContext::find(flags.options.tasks);
   return task.shares_output && !task.leads();
+}
+
+// The console ends with this call, and so before the caller prints a result.
+template <class Work>
+auto with_console(TrainOptions options, Work work) {
+  options.on_event = print_progress();
+  return work(options);
 }
 
 // Reads and checks the config. The other tasks are told of an error, so that they stop waiting.
@@ -72,9 +77,8 @@ Config config_for_tasks(const Flags& flags) try {
 ExitCode run_dry(const Flags& flags) {
   if (flags.inventory) return print(plan(config_of(flags), load_inventory(*flags.inventory)), flags);
   const Config config = config_for_tasks(flags);
-  TrainOptions options = flags.options;
-  options.on_event = print_progress();
-  std::optional<Plan> planned = plan_with_tasks(config, options);
+  std::optional<Plan> planned = with_console(
+      flags.options, [&](const TrainOptions& options) { return plan_with_tasks(config, options); });
   if (!planned) return done;
   std::ranges::move(find_missing_inputs(read_settings(config)), std::back_inserter(planned->warnings));
   return print(*planned, flags);
@@ -110,10 +114,11 @@ ExitCode print_outcome(const Result& result, ExitCode code, const Flags& flags) 
 }
 
 ExitCode run_training(const Flags& flags) {
-  TrainOptions options = flags.options;
-  options.stop = stop_on_signals();
-  options.on_event = print_progress();
-  const Summary summary = train(config_for_tasks(flags), options);
+  const std::stop_token stop = stop_on_signals();
+  const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
+    options.stop = stop;
+    return train(config_for_tasks(flags), options);
+  });
   return print_outcome(summary, summary.status == "stopped" ? stopped : done, flags);
 }
 

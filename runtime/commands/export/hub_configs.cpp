@@ -1,10 +1,10 @@
-#include "runtime/commands/export/hub_configs.hpp"
-
+// Writes the files with which transformers or timm builds a model and prepares its input.
 #include <fmt/ranges.h>
 
 #include <regex>
 
 #include "nn/layers/sequence_layers.hpp"
+#include "runtime/commands/export/export.hpp"
 #include "runtime/hub/published_model.hpp"
 #include "runtime/kinds/pictures/options.hpp"
 #include "runtime/kinds/text/text_codec.hpp"

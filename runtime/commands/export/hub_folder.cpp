@@ -7,7 +7,6 @@
 #include "runtime/base/tentative_files.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/export/export.hpp"
-#include "runtime/commands/export/hub_configs.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/kinds/text/text_codec.hpp"

@@ -64,15 +64,13 @@ bool validated_on_other_data(const StoredModel& model, const fs::path& folder, c
   Properties stored = model.data_properties;
   for (const auto& [step, checkpoint] : RunFolder::checkpoints(folder))
     stored.merge(peek_data_properties(checkpoint));
+  const auto differs = [&](const char* key) {
+    return stored.contains(key) && dataset.properties.contains(key) &&
+           stored.at(key) != dataset.properties.at(key);
+  };
   // Another context cuts the same text into other samples.
-  if (dataset.description.layout.input != model.layout.input)
-    return stored.contains(data_key::split_text_checksum) &&
-           dataset.properties.contains(data_key::split_text_checksum) &&
-           stored[data_key::split_text_checksum] != dataset.properties.at(data_key::split_text_checksum);
-  if (const auto list = stored.find(data_key::image_list_checksum);
-      list != stored.end() && dataset.properties.contains(list->first) &&
-      list->second != dataset.properties.at(list->first))
-    return true;
+  if (dataset.description.layout.input != model.layout.input) return differs(data_key::split_text_checksum);
+  if (differs(data_key::image_list_checksum)) return true;
   if (!stored.empty())
     return of_validation(stored) != of_validation(comparable_with(dataset.properties, stored));
   const std::optional<Summary> summary = RunFolder::stored_summary(folder);

@@ -1,5 +1,4 @@
-#include "runtime/commands/text/generate.hpp"
-
+// Implements `gputrain generate`, and the samples of a run's report.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/commands/local_job.hpp"
+#include "runtime/commands/text/text.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/kinds/text/text_codec.hpp"

@@ -1,9 +1,9 @@
-#include "runtime/commands/text/tokenize.hpp"
-
+// Implements `gputrain tokenize`.
 #include <fmt/ranges.h>
 #include <gputrain/text.hpp>
 
 #include "runtime/base/text.hpp"
+#include "runtime/commands/text/text.hpp"
 #include "runtime/kinds/text/text_files.hpp"
 #include "runtime/kinds/text/text_paths.hpp"
 #include "runtime/kinds/text/token_file.hpp"

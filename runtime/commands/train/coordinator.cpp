@@ -8,7 +8,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
-#include "runtime/commands/text/generate.hpp"
+#include "runtime/commands/text/text.hpp"
 #include "runtime/commands/train/train.hpp"
 #include "runtime/data/transformed.hpp"
 #include "runtime/launch/agent.hpp"

@@ -23,14 +23,16 @@ fs::path folder_of_masks(const PictureOptions& options) {
 
 }  // namespace
 
-RowHashes hash_images(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val) {
-  std::vector<const ImageFile*> files;
-  for (const std::vector<ImageFile>* part : {&train, &val}) {
-    for (const ImageFile& file : *part) files.push_back(&file);
-  }
-  const std::vector<std::uint64_t> hashes = hash_files(files);
-  const auto first_of_val = hashes.begin() + std::ssize(train);
-  return {{hashes.begin(), first_of_val}, {first_of_val, hashes.end()}};
+RowsToSplit images_to_split(const std::vector<ImageFile>& train, const std::vector<ImageFile>* val) {
+  const auto hash = [&train, val] {
+    const auto address = [](const ImageFile& file) { return &file; };
+    std::vector<const ImageFile*> files = transformed(train, address);
+    if (val != nullptr) std::ranges::transform(*val, std::back_inserter(files), address);
+    const std::vector<std::uint64_t> hashes = hash_files(files);
+    const auto first_of_val = hashes.begin() + std::ssize(train);
+    return RowHashes{{hashes.begin(), first_of_val}, {first_of_val, hashes.end()}};
+  };
+  return {std::ssize(train), val != nullptr ? std::optional(std::ssize(*val)) : std::nullopt, hash};
 }
 
 std::string format_file_list(const SplitImages& images, const PictureOptions& options, DataRules rules) {

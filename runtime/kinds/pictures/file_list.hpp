@@ -14,8 +14,9 @@ struct SplitImages {
   int train_samples = 0;
 };
 
-// Returns the hashes with which to split these probed files.
-RowHashes hash_images(const std::vector<ImageFile>& train, const std::vector<ImageFile>& val);
+// Describes probed files for split_rows. `val` is null unless the data has a validation set of its own. Both
+// lists must outlive the result.
+RowsToSplit images_to_split(const std::vector<ImageFile>& train, const std::vector<ImageFile>* val);
 
 // The text has the list's checksum, and then a line for each file: its split, label, size, digest and quoted
 // path within data.path. A mask follows its picture, with the word "mask", and its size, digest and path

@@ -10,7 +10,6 @@
 #include "runtime/kinds/arrays/targets.hpp"
 #include "runtime/kinds/pictures/file_list.hpp"
 #include "runtime/kinds/pictures/image_rule.hpp"
-#include "runtime/kinds/pictures/image_scan.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 #include "runtime/kinds/pictures/masks.hpp"
 
@@ -47,14 +46,10 @@ SplitImages list_and_split(const DataJob& job, Dataset& dataset) {
   }
   if (ignored && job.starts_a_run() && !train.has_ignored_class && !val.has_ignored_class)
     dataset.notes.push_back(note_on_absent_label(job, train.class_names, "no folder is called"));
-  const Split split =
-      split_rows(job,
-                 {.count = std::ssize(train.files),
-                  .val_count = roots.val ? std::optional(std::ssize(val.files)) : std::nullopt,
-                  .hash = [&] { return hash_images(train.files, val.files); },
-                  .class_of = [&](int row) { return train.files[row].label; },
-                  .is_val_the_training_set = roots.val && is_same_file(roots.train, *roots.val)},
-                 dataset);
+  RowsToSplit rows = images_to_split(train.files, roots.val ? &val.files : nullptr);
+  rows.class_of = [&](int row) { return train.files[row].label; };
+  rows.is_val_the_training_set = roots.val && is_same_file(roots.train, *roots.val);
+  const Split split = split_rows(job, rows, dataset);
   ImageList all{.class_names = train.class_names, .checksum = train.checksum + val.checksum};
   all.files.reserve(split.train.size() + split.val.size());
   for (const int row : split.train) all.files.push_back(std::move(train.files[row]));

@@ -16,4 +16,13 @@ SplitImages pair_with_masks(const DataJob& job, Dataset& dataset);
 // Lists the pictures that pair_with_masks would take, whether or not they have masks.
 std::vector<ImageFile> pictures_for_masks(const PictureOptions& options);
 
+// Checks and measures the pictures before training, and keeps them in memory if they fit.
+// `dataset` describes `files`, and has the storage `files`. This may change that storage. It measures the
+// levels of deep images and the normalisation, unless those are given. An unreadable file is left out while
+// data.skip_unreadable allows, and otherwise throws InputError.
+void scan_images(const DataJob& job, std::vector<ImageFile>& files, Dataset& dataset);
+
+// Says what is wrong if a trained model's rule does not suit the values of these pictures.
+std::optional<std::string> check_levels(std::span<const ImageFile> files, const ImageRule& rule);
+
 }  // namespace gputrain

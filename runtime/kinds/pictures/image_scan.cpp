@@ -1,5 +1,4 @@
-#include "runtime/kinds/pictures/image_scan.hpp"
-
+// The passes over a data set of pictures before training.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "runtime/base/memory.hpp"
 #include "runtime/data/channel_sums.hpp"
 #include "runtime/data/split.hpp"
+#include "runtime/kinds/pictures/image_dataset.hpp"
 #include "runtime/kinds/pictures/image_rule.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 #include "runtime/kinds/pictures/masks.hpp"

@@ -98,14 +98,11 @@ class ManifestReader {
         return {job_.use == DataUse::train ? split.train : std::vector<int>(), split.val};
     }
     const bool has_one_label = data_.layout.target.size() == 1 && !job_.is_regression();
-    return split_rows(job_,
-                      {.count = std::ssize(train),
-                       .val_count = tables_.val ? std::optional(std::ssize(val)) : std::nullopt,
-                       .hash = [&] { return hash_images(train, val); },
-                       .class_of = [&](int row) { return has_one_label ? tables_.train.targets.at(row) : 0; },
-                       .keys = tables_.split_keys,
-                       .is_val_the_training_set = tables_.is_val_the_training_set()},
-                      dataset_);
+    RowsToSplit rows = images_to_split(train, tables_.val ? &val : nullptr);
+    if (has_one_label) rows.class_of = [&](int row) { return tables_.train.targets.at(row); };
+    rows.keys = tables_.split_keys;
+    rows.is_val_the_training_set = tables_.is_val_the_training_set();
+    return split_rows(job_, rows, dataset_);
   }
 
   // Returns the rows' checksum. It leaves out the files' contents, so that a run can resume after a repair.

@@ -106,12 +106,7 @@ SplitImages pair_with_masks(const DataJob& job, Dataset& dataset) {
   const std::optional<std::vector<ImageFile>>& val = pictures.val;
   ImageList list{.checksum = checksum_of(train, rules) + (val ? checksum_of(*val, rules) : "") +
                              checksum_of(all_masks, rules)};
-  const Split split =
-      split_rows(job,
-                 {.count = std::ssize(train),
-                  .val_count = val ? std::optional(std::ssize(*val)) : std::nullopt,
-                  .hash = [&] { return hash_images(train, val.value_or(std::vector<ImageFile>())); }},
-                 dataset);
+  const Split split = split_rows(job, images_to_split(train, val ? &*val : nullptr), dataset);
   for (const int row : split.train) list.files.push_back(train[row]);
   for (const int row : split.val) list.files.push_back((val ? *val : train)[row]);
 

@@ -1,10 +1,11 @@
-#include "runtime/kinds/text/text_copies.hpp"
-
+// Finds the text that two runs of tokens have in common: whole documents, and passages of some lines wherever
+// they start.
 #include <algorithm>
 #include <bit>
 #include <unordered_map>
 
 #include "nn/core/random.hpp"
+#include "runtime/kinds/text/token_stream.hpp"
 
 namespace gputrain {
 namespace {

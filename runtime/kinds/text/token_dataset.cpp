@@ -9,7 +9,6 @@
 #include "runtime/kinds/arrays/targets.hpp"
 #include "runtime/kinds/text/options.hpp"
 #include "runtime/kinds/text/packed_examples.hpp"
-#include "runtime/kinds/text/text_copies.hpp"
 #include "runtime/kinds/text/text_rule.hpp"
 #include "runtime/kinds/text/token_stream.hpp"
 

@@ -52,4 +52,13 @@ std::unique_ptr<SampleSource> open_token_files(const DataDescription& data, cons
 // Replaces the tokens that data.ignore_label names by nn::ignored_label.
 void mark_ignored(const IgnoredTargets& ignored, std::span<int> targets);
 
+// Returns how many tokens of `val` lie in text that `train` has too. `end_token` is -1 without documents.
+std::int64_t count_copied_tokens(const TokenStream& train, const TokenStream& val, int end_token);
+
+// Returns where the tokens before `first_held_out` repeat text from there on, in order and without overlaps.
+std::vector<TokenRange> find_copies_of_held_out(const TokenStream& stream, std::int64_t first_held_out,
+                                                int end_token);
+
+std::int64_t count_tokens(const std::vector<TokenRange>& ranges);
+
 }  // namespace gputrain
