@@ -10,7 +10,9 @@ add_executable(gputrain-tests
   runtime/config_test.cpp runtime/data_properties_test.cpp runtime/diagnosis_test.cpp runtime/jpeg_test.cpp
   runtime/placement_test.cpp runtime/tasks_test.cpp runtime/tuning_file_test.cpp runtime/watchdog_test.cpp)
 target_link_libraries(gputrain-tests PRIVATE op-cases gputrain_jpeg GTest::gtest_main GTest::gmock)
-target_compile_definitions(gputrain-tests PRIVATE GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(gputrain-tests PRIVATE
+  GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SNAKE_LIBRARY="$<TARGET_FILE:snake>")
+add_dependencies(gputrain-tests snake)
 if(GPUTRAIN_HAS_CUDA)
   target_link_libraries(gputrain-tests PRIVATE gputrain_cuda)
 endif()

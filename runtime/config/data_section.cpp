@@ -35,16 +35,16 @@ Keys format_names() {
   return {names.begin(), names.end()};
 }
 
-void refuse_keys_of_other_formats(const Value& section, const DataSettings& data) {
+void forbid_keys_of_other_formats(const Value& section, const DataSettings& data) {
   if (data.has_tokens)
-    refuse_keys(section, {"normalize", "normalize_targets", "augment"}, "the samples are tokens");
+    forbid_keys(section, {"normalize", "normalize_targets", "augment"}, "the samples are tokens");
   const Keys own = data.keys.all();
   for (const auto& [name, kind] : kind_table()) {
     const bool needs_tokens = kind.gives_tokens != nullptr && !data.has_tokens;
     for (const auto& format : kind.formats) {
       Keys others = format.second.all();
       std::erase_if(others, [&](const std::string& key) { return std::ranges::count(own, key) > 0; });
-      refuse_keys(section, others,
+      forbid_keys(section, others,
                   needs_tokens ? "the samples are not tokens" : "the format is " + data.format);
     }
   }
@@ -70,7 +70,7 @@ DataSettings read_data(const Value& section, const std::optional<nn::TokenLimits
                        kind.gives_tokens(section, data.format, model.has_value());
   const DataKind& kind = kind_of(data.format, data.has_tokens);
   data.keys = kind.formats.at(data.format);
-  refuse_keys_of_other_formats(section, data);
+  forbid_keys_of_other_formats(section, data);
   kind.read_keys(section, model, data);
   // `stream`, `skip_unreadable` and `classes` were refused above unless the format lists them.
   if (std::ranges::count(data.keys.changeable, "stream") > 0) data.stream = section["stream"].flag(false);

@@ -155,12 +155,12 @@ ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_c
   ModelSettings model;
   LayerContext context{plugins.layers, is_causal_on_tokens};
   if (section.has("layers")) {
-    refuse_keys(section, {"name", "options"}, "model.layers is given");
+    forbid_keys(section, {"name", "options"}, "model.layers is given");
     model.network = nn::sequential(read_layers(section["layers"], context));
   } else {
     const std::string name = section.or_short_for("name").word(nn::model_table().names());
     const nn::BuiltinModel& builtin = nn::model_table().at(name);
-    if (!builtin.has_options) refuse_keys(section, {"options"}, name + " has none");
+    if (!builtin.has_options) forbid_keys(section, {"options"}, name + " has none");
     Resolved defaults;  // As with a layer, a name alone stays that way in the resolved config.
     ConfigLayerOptions options(
         section.has("options") ? section["options"] : section.absent("options", defaults), context);
@@ -177,7 +177,7 @@ ModelSettings read_model(const Value& section, const Plugins& plugins, bool is_c
   if (!plugins.files.empty()) {
     for (const Value& file : section["plugins"].items()) model.plugins.push_back(file.path());
   }
-  if (!model.lora) refuse_keys(section, {"base"}, "the model has no adapter");
+  if (!model.lora) forbid_keys(section, {"base"}, "the model has no adapter");
   if (const Value base = section["base"]) model.base = read_source_name(base);
   if (const Value weights = section["weights"]) model.weights = read_source_name(weights);
   model.freeze = section["freeze"].texts();

@@ -140,7 +140,7 @@ void read_loss(const Value& section, const DataSettings& data, const Plugins& pl
     section["loss"].fail("must be bce for several labels a sample\nremove it");
   if (!data.has_tokens) return;
   if (name != "cross_entropy") section["loss"].fail("must be cross_entropy for tokens\nremove it");
-  refuse_keys(section, {"class_weights"}, "the samples are tokens");
+  forbid_keys(section, {"class_weights"}, "the samples are tokens");
 }
 
 // Which of a classifier's figures are measured is known only once its data is loaded.
@@ -217,14 +217,14 @@ OptimizerSettings read_optimizer(const Value& section) {
   rule.lr = section["lr"].number(non_negative, rule.lr);
   optimizer.weight_decay = section["weight_decay"].number(non_negative, 0);
   if (rule.kind == nn::OptimizerKind::adamw) {
-    refuse_keys(section, {"momentum", "nesterov"}, "the optimizer is adamw, which takes betas");
+    forbid_keys(section, {"momentum", "nesterov"}, "the optimizer is adamw, which takes betas");
     const Value betas = section["betas"];
     if (betas && betas.items().size() != 2) betas.fail_as_not("a list of two numbers, like [0.9, 0.999]");
     rule.beta1 = betas.item(0).number(below_one, rule.beta1);
     rule.beta2 = betas.item(1).number(below_one, rule.beta2);
     rule.eps = section["eps"].number({1e-30, 1e30}, rule.eps);
   } else {
-    refuse_keys(section, {"betas", "eps"}, "the optimizer is sgd, which takes momentum");
+    forbid_keys(section, {"betas", "eps"}, "the optimizer is sgd, which takes momentum");
     rule.momentum = section["momentum"].number(below_one, 0);
     rule.nesterov = section["nesterov"].flag(false);
     if (rule.nesterov && rule.momentum == 0)
@@ -247,17 +247,17 @@ ScheduleSettings read_schedule(const Value& section) {
     schedule.warmup_steps = steps.integer64({0, step_count.max});
   }
   if (schedule.kind != cosine && schedule.kind != linear)
-    refuse_keys(section, {"final"}, "the schedule is neither `cosine` nor `linear`");
+    forbid_keys(section, {"final"}, "the schedule is neither `cosine` nor `linear`");
   if (section.has("final")) schedule.final = section["final"].number({0, 1});
   if (schedule.kind == plateau) {
-    refuse_keys(section, {"milestones"}, "the schedule is not `step`");
+    forbid_keys(section, {"milestones"}, "the schedule is not `step`");
     schedule.patience = section["patience"].integer({0, 1e9}, schedule.patience);
     schedule.gamma = section["gamma"].number({0, 1, true, true}, schedule.gamma);
     return schedule;
   }
-  refuse_keys(section, {"patience"}, "the schedule is not `plateau`");
+  forbid_keys(section, {"patience"}, "the schedule is not `plateau`");
   if (schedule.kind != step) {
-    refuse_keys(section, {"milestones", "gamma"}, "the schedule is not `step`");
+    forbid_keys(section, {"milestones", "gamma"}, "the schedule is not `step`");
     return schedule;
   }
   for (const Value& milestone : section["milestones"].items())

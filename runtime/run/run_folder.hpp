@@ -16,7 +16,6 @@ namespace gputrain {
 
 class RunFolder {
  public:
-  static constexpr const char* best_weights = best_weights_name;
   static fs::path checkpoint_path(const fs::path& folder, std::int64_t step);
   static std::map<std::int64_t, fs::path> checkpoints(const fs::path& folder);  // The keys are steps.
 

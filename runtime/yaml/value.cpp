@@ -257,7 +257,7 @@ void Value::record(std::string yaml) const {
   resolved_->yaml = std::move(yaml);
 }
 
-void refuse_keys(const Value& section, const Keys& keys, const std::string& reason) {
+void forbid_keys(const Value& section, const Keys& keys, const std::string& reason) {
   for (const std::string& key : keys) {
     if (section.has(key)) section[key].fail(fmt::format("has no effect, because {}\nremove it", reason));
   }

@@ -128,6 +128,6 @@ class Value {
 
 // Throws InputError if the section has any of `keys`, which another setting, such as `format` or `name`, has
 // made meaningless. `reason` names that setting in the message.
-void refuse_keys(const Value& section, const Keys& keys, const std::string& reason);
+void forbid_keys(const Value& section, const Keys& keys, const std::string& reason);
 
 }  // namespace gputrain

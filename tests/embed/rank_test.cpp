@@ -242,7 +242,9 @@ TEST_F(Ranks, RefuseAConfigThatLeavesThemGuessing) {
   EXPECT_THAT(refusal("data.shape", "null"), HasSubstr("data.shape is missing"));
   EXPECT_THAT(refusal("data.target_shape", "null"), HasSubstr("data.target_shape is missing"));
   EXPECT_THAT(refusal("data.classes", "5"), HasSubstr("is for labels"));
-  EXPECT_THAT(refusal("data", "{format: synthetic, shape: [3]}"), HasSubstr("must be host"));
+  for (const char* data :
+       {"{format: synthetic, shape: [3]}", "{format: csv, train: x, target: y}", "{format: images, path: x}"})
+    EXPECT_THAT(refusal("data", data), HasSubstr("must be host"));
   EXPECT_THROW(Rank(config, "cpu", {.rank = 0, .size = 2}), InputError);
   EXPECT_THROW(Rank(config, "cuda:99"), DeviceError);
 }

@@ -20,6 +20,12 @@ std::string resolved_yaml_for(const std::string& yaml) {
   return read_settings(Config::parse(yaml)).resolved_yaml;
 }
 
+TEST(Config, APluginsLossTakesThePlaceOfALaterBuiltinOne) {
+  Config config = Config::parse(minimal).set("train.loss", "huber");
+  EXPECT_FALSE(read_settings(config).train.objective.is_device_only);
+  EXPECT_TRUE(read_settings(config.set_text("model.plugins", SNAKE_LIBRARY)).train.objective.is_device_only);
+}
+
 TEST(Config, DefaultsAreThoseOfTheReference) {
   const Settings settings = read_settings(Config::parse(minimal));
   EXPECT_EQ(settings.train.epochs, 10);

@@ -95,7 +95,7 @@ const RunRecord& find_reference(const std::vector<RunRecord>& records) {
 std::string units_of_loss(const fs::path& folder, const Properties& settings) {
   const std::string loss = json_text(only(settings, {"train.loss"}));
   try {
-    return loss + json_text(stored_preprocessing(open_safetensors(folder / RunFolder::best_weights))
+    return loss + json_text(stored_preprocessing(open_safetensors(folder / best_weights_name))
                                 .value_or(Preprocessing{})
                                 .targets.std);
   } catch (const InputError&) {

@@ -50,7 +50,7 @@ PixelAugmentation read_augmentation(const Value& augment, DataSettings& data) {
                   flag("rotate90"),
                   number("mixup", 100),
                   number("cutmix", 100)};
-  if (!data.are_photos) refuse_keys(augment, {"resized_crop"}, "only images are decoded at their own size");
+  if (!data.are_photos) forbid_keys(augment, {"resized_crop"}, "only images are decoded at their own size");
   return {number("color_jitter", 1), flag("trivial")};
 }
 

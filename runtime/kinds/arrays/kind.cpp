@@ -40,7 +40,7 @@ void read_host_keys(const Value& section, ArrayOptions& options, DataSettings& d
 void read_npy_keys(const Value& section, ArrayOptions& options) {
   options.train = read_array_files(section["train"]);
   if (const Value val = section["val"]) options.val = read_array_files(val);
-  if (options.val) refuse_keys(section, {"split_by", "split_order"}, "data.val gives the validation set");
+  if (options.val) forbid_keys(section, {"split_by", "split_order"}, "data.val gives the validation set");
   if (section.has("split_by")) options.split_by = section["split_by"].path();
   if (section.has("split_order")) options.split_order = section["split_order"].path();
 }

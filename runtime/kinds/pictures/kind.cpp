@@ -11,15 +11,15 @@ void read_picture_source(const Value& section, PictureOptions& options, DataSett
       section["image_column"].fail(
           "is missing\nname the column of data.train that has the pictures' paths; for folders of classes, "
           "use data.path instead of data.train");
-    refuse_keys(section, {"masks"}, "a manifest names its masks in the data.target column");
+    forbid_keys(section, {"masks"}, "a manifest names its masks in the data.target column");
     options.manifest = read_table_options(section, data);
     options.path = section.has("path") ? section["path"].path() : fs::path();
   } else {
     for (const Keys& keys : {table_keys(), Keys{"val"}})
-      refuse_keys(section, keys, "the pictures have no manifest in data.train");
+      forbid_keys(section, keys, "the pictures have no manifest in data.train");
     options.path = section["path"].path();
     if (section.has("masks")) options.masks = section["masks"].path();
-    if (!options.masks) refuse_keys(section, {"classes"}, "the folders are the classes");
+    if (!options.masks) forbid_keys(section, {"classes"}, "the folders are the classes");
   }
 }
 

@@ -104,7 +104,7 @@ TableOptions read_table_options(const Value& section, DataSettings& data) {
   table.encoding = read_encoding(section["encoding"]);
   if (section.has("header")) table.has_header = section["header"].flag(true);
   if (section.has("missing_values")) table.missing_values = section["missing_values"].texts();
-  if (table.val) refuse_keys(section, {"split_by", "split_order"}, "data.val gives the validation set");
+  if (table.val) forbid_keys(section, {"split_by", "split_order"}, "data.val gives the validation set");
   if (section.has("split_by")) table.split_by = section["split_by"].text();
   if (section.has("split_order")) table.split_order = section["split_order"].text();
   data.is_multi_label = table.label_separator.has_value();
