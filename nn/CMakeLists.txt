@@ -36,10 +36,10 @@ if(GPUTRAIN_HAS_CUDA)
     SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "--extended-lambda;-Wno-deprecated-gpu-targets")
   add_library(gputrain_cuda_archive STATIC ${kernels} ${sources})
   target_link_libraries(gputrain_cuda_archive PUBLIC gputrain_nn CUDA::cudart_static CUDA::cublasLt gputrain_cudnn)
-  set_source_files_properties(cuda/library/cudnn_attention.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(cuda/cudnn_cublas/cudnn_attention.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(CUDNN_FRONTEND_INCLUDE_DIR)
     # Its code runs only while a step is built, and compiles in half the time without optimisation.
-    set_source_files_properties(cuda/library/cudnn_attention.cpp PROPERTIES
+    set_source_files_properties(cuda/cudnn_cublas/cudnn_attention.cpp PROPERTIES
       COMPILE_OPTIONS "-isystem;${CUDNN_FRONTEND_INCLUDE_DIR};-O0"
       COMPILE_DEFINITIONS "GPUTRAIN_HAS_CUDNN_FRONTEND;CUDNN_FRONTEND_SKIP_JSON_LIB")
   endif()

@@ -63,13 +63,14 @@ target_link_libraries(gputrain-cli PRIVATE gputrain_commands CLI11::CLI11)
 # Makes a shared library export only the symbols in its .map file, so that its copies of Eigen, nlohmann-json and the
 # CUDA runtime cannot clash with those of the host program.
 function(gputrain_export_only target)
-  set(list ${CMAKE_CURRENT_SOURCE_DIR}/embed/${target}.map)
+  set(list ${CMAKE_CURRENT_SOURCE_DIR}/library/${target}.map)
   target_link_options(${target} PRIVATE LINKER:--version-script=${list} LINKER:-z,nodelete)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${list})
 endfunction()
 
 add_library(gputrain SHARED
-  embed/host_device.cpp embed/input_converter.cpp embed/layers.cpp embed/peers.cpp embed/predictor.cpp embed/rank.cpp)
+  library/host_device.cpp library/input_converter.cpp library/layers.cpp library/peers.cpp 
+  library/predictor.cpp library/rank.cpp)
 add_library(gputrain::gputrain ALIAS gputrain)
 target_include_directories(gputrain PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -84,7 +85,7 @@ gputrain_export_only(gputrain)
 set(helpers gputrain-probe gputrain-worker)
 add_dependencies(gputrain-cli ${helpers})
 if(GPUTRAIN_HAS_CUDA)
-  add_library(gputrain-gpu MODULE embed/gpu_module.cpp)
+  add_library(gputrain-gpu MODULE library/gpu_module.cpp)
   target_link_libraries(gputrain-gpu PRIVATE gputrain_gpu)
   gputrain_export_only(gputrain-gpu)
   list(APPEND helpers gputrain-gpu)

@@ -1,5 +1,5 @@
 // The layers that built-in models and other layers are made of. A layer that only configs use needs no line
-// here. Each does what PyTorch's module of the same name does.
+// here. A layer that has a counterpart in PyTorch or timm behaves like it.
 #pragma once
 
 #include <cmath>
@@ -10,7 +10,7 @@
 
 namespace gputrain::nn {
 
-// How a product's weight and bias start. With all but the first, the bias starts as zero.
+// How the weight and the bias of a convolution or a linear layer are initialised.
 enum class Init : std::uint8_t {
   pytorch,      // As in nn.Conv2d and nn.Linear.
   by_fan_out,   // As in torchvision's ResNets and timm's EfficientNets.
@@ -81,7 +81,8 @@ Value add_residual(Builder& builder, const Value& branch, const Value& shortcut)
 
 Tensor join_channels(Builder& builder, const Tensor& a, const Tensor& b);
 
-// Each row of a linear layer's weight has the NHWC shape of the input, so a pending flatten costs nothing.
+// Returns the shape of a linear layer's weight. Each row keeps the input's NHWC shape, so an earlier flatten
+// need not move data.
 Shape weight_shape(const Value& input, int outputs);
 // Declares parameters that differ only in their number of rows, and returns them as one tensor of `shape`.
 Tensor joined_parameters(Builder& builder, const std::vector<Parameter>& parameters, const Shape& shape);

@@ -37,7 +37,7 @@ Layer mobile_conv(int channels, int kernel = 1, int stride = 1, int groups = 1) 
 Layer silu() { return activation(ActivationKind::silu); }
 
 // A block that does not expand its input lacks the first convolution, and timm names the rest accordingly.
-Layer mobile_block(const MobileStage& stage, const Regularization& regularization, double depth) {
+Layer mobile_block(const MobileStage& stage, const Regularization& regularization, double relative_position) {
   return {"inverted_residual", [=](Builder& builder, const Value& input) {
             const bool expands = stage.expansion > 1;
             const int hidden = input.tensor.shape.c * stage.expansion;
@@ -55,20 +55,20 @@ Layer mobile_block(const MobileStage& stage, const Regularization& regularizatio
             x = builder.apply(expands ? "conv_pwl" : "conv_pw", mobile_conv(stage.channels), x);
             x = builder.apply(expands ? "bn3" : "bn2", batch_norm(), x);
             if (stage.stride > 1 || stage.channels != input.tensor.shape.c) return x;
-            return add_residual(builder, regularization.drop_branch(builder, x, depth), input);
+            return add_residual(builder, regularization.drop_branch(builder, x, relative_position), input);
           }};
 }
 
-Layer mobile_stages(double width, double depth, const Regularization& regularization) {
+Layer mobile_stages(double width_multiplier, double depth_multiplier, const Regularization& regularization) {
   const auto blocks_in = [&](const MobileStage& stage) {
-    return static_cast<int>(std::ceil(stage.blocks * depth));
+    return static_cast<int>(std::ceil(stage.blocks * depth_multiplier));
   };
   double total = 0;
   for (const MobileStage& stage : b0_stages) total += blocks_in(stage);
   std::vector<Layer> stages;
   int index = 0;
   for (MobileStage stage : b0_stages) {
-    stage.channels = round_channels(stage.channels * width);
+    stage.channels = round_channels(stage.channels * width_multiplier);
     std::vector<Layer> blocks(blocks_in(stage));
     for (Layer& block : blocks) {
       block = mobile_block(stage, regularization, index++ / total);

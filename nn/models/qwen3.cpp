@@ -6,6 +6,8 @@ namespace {
 
 const HubFormat qwen3_format = decoder_format("qwen3", "Qwen3", {"attention_bias"});
 
+// `parts` has the projections of the queries, the keys and the values. Each head is viewed as a position of
+// its own, so that rms_norm normalises it alone.
 Value project_with_head_norms(const Decoder& model, Builder& builder, const Value& x,
                               const std::vector<Projection>& parts) {
   const auto project = [&](const Projection& part) {

@@ -11,11 +11,14 @@
 
 namespace gputrain::nn {
 
-// A Formula has the static function `Sloped loss(output, target, pos_weight)`, whose slope is by the output.
-// A target that is NaN is left out.
+// A Formula has the static function `Sloped loss(output, target, pos_weight)`, which returns the loss and its
+// derivative with respect to `output`. A target that is NaN is left out. For these losses, the op's class
+// weights are train.pos_weight. The C++ build registers the objective and its CPU kernel, and the CUDA build
+// only the GPU kernel.
 #ifdef __CUDACC__
 template <class Formula>
 struct Elementwise {
+  // No whole pixel is ignored, since `add` skips the targets that are NaN one by one.
   template <class T>
   __device__ static bool is_ignored(const cuda::LossInputs<T>& /*in*/, cuda::Index /*pixel*/) {
     return false;

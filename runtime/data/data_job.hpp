@@ -44,9 +44,12 @@ struct DataSettings {
   // The kind sets these while it reads its own keys.
   std::any options;  // Only the kind knows this type.
   nn::Augmentation augment;
-  int samples = 0;  // How many to make up, or how many a host program has in an epoch.
+  // The value of data.samples: the number of synthetic samples, or of those that the calling program supplies
+  // in an epoch.
+  int samples = 0;
   bool is_multi_label = false;
-  // If this is set, weights without a description are taken to have ImageNet's normalisation.
+  // True if the samples are decoded picture files. This allows resized_crop. Weights that have no
+  // description, and a known first layer for RGB, are then taken to use ImageNet's normalisation.
   bool are_photos = false;
 
   std::optional<HostData> host_arrays;  // The arrays that the calling program passed to `train`.
@@ -90,6 +93,8 @@ struct DataRequest {
   DataSchema trained_schema() const { return trained_with ? trained_with->schema : DataSchema{}; }
 };
 
+// Everything that a kind needs. ConfigKeys provides `states` and `refuse`, which check and report config
+// keys.
 struct DataJob : DataRequest, ConfigKeys {
   DataSettings data;
   nn::TargetKind targets = nn::TargetKind::classes;

@@ -25,28 +25,32 @@ struct IndexMap {
 // The functions throw InputError. Only `formats`, `read_keys` and `load` are required.
 struct DataKind {
   std::map<std::string, FormatKeys> formats;  // By the value of data.format.
-  // Reads the format's own keys. `model` has the sizes of a built-in language model.
+  // Reads the format's own keys. `model` has the limits of a built-in language model, and is empty for any
+  // other.
   void (*read_keys)(const Value& section, const std::optional<nn::TokenLimits>& model,
                     DataSettings& data) = nullptr;
-  // Reads, checks and splits the data, in the launcher. It leaves the normalisation as it has measured it.
+  // Reads, checks and splits the data, in the launcher. It returns the measured normalisation, which
+  // `load_dataset` may replace with a stated or stored one.
   Dataset (*load)(const DataJob& job) = nullptr;
-  // Returns a worker's reader. Without this function, the storage must be `samples`.
+  // Returns a worker's reader. This may be null if `load` leaves the samples in shared memory, ready for use.
   std::unique_ptr<SampleSource> (*open)(const DataDescription& data, const SharedMemory& memory) = nullptr;
   // Writes the `data` section with which a model that learned from this kind reads the files.
   void (*configure_inference)(const Preprocessing& model, const InferenceFiles& files,
                               Config& config) = nullptr;
 
-  // These complete a weights file's description, and check and interpret one. They are called for every file,
-  // whatever its kind, since a model may go from one kind to another.
+  // `store` adds this kind's entries to a weights file's description, and `restore` checks them and reads
+  // them back. Both run for the files of every kind, since a model may go from one kind to another.
   void (*store)(const DataDescription& data, TensorFileContents& file, Json& description) = nullptr;
   void (*restore)(const TensorFile& file, const Json& description, Preprocessing& model) = nullptr;
   // Returns the keys with which the data is prepared as it was for the model that model.from describes.
   Json (*defaults_from)(const Json& description, const Node& model, const Node& section) = nullptr;
-  // Finds the inputs of new data among those of the starting weights, if the two may differ in number.
+  // Maps each input of the new data to its index in the starting weights. A kind needs this only if its
+  // number of inputs can change.
   IndexMap (*match_inputs)(const DataSchema& stored, const DataSchema& now) = nullptr;
   // Downloads what the data needs, before a job goes to a node that has no network.
   void (*fetch)(const DataSettings& data, const std::optional<fs::path>& weights) = nullptr;
-  // Only a kind of tokens has this. It may share a format with another kind, and says which a section is for.
+  // Returns whether this `data` section describes tokens. Only a kind that yields tokens sets this function,
+  // which is how `kind_of` tells two kinds with the same format apart.
   bool (*gives_tokens)(const Value& section, const std::string& format, bool model_takes_tokens) = nullptr;
 };
 

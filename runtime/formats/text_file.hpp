@@ -18,9 +18,9 @@ bool is_known_encoding(const std::string& name);
 bool is_utf8(const std::string& bytes);
 
 // Converts from the encoding that a byte order mark states, else from `encoding`, else from UTF-8, and
-// removes the mark. Throws an InputError that names the file and the line if the bytes are not such text. Its
-// remedy is to save the file in `usual_format`. It advises data.encoding only if the file `is_only_file`,
-// since that key would garble others.
+// removes the mark. Throws an InputError that names the file and the line if the bytes are not such text. The
+// error suggests saving the file as `usual_format`. If `is_only_file` is true, it also suggests
+// data.encoding, which applies to every file.
 std::string to_utf8(const fs::path& file, std::string bytes, const std::optional<std::string>& encoding,
                     std::string_view usual_format, bool is_only_file = false);
 

@@ -11,6 +11,7 @@ namespace gputrain {
 constexpr const char* final_weights_name = "model.safetensors";
 constexpr const char* best_weights_name = "best.safetensors";
 
+// Reads a source from a config: a name on the Hub as it is, and anything else as a path.
 fs::path read_source_name(const Value& value);
 
 // Returns the run folder that a file is part of, by its place.
@@ -20,17 +21,19 @@ std::optional<fs::path> run_folder_of(const fs::path& file);
 bool is_published(const fs::path& source);
 // Returns a name on the Hub with its commit, and any other source unchanged.
 fs::path pinned(const fs::path& source);
+// Gives access to the files that lie beside a published model's weights.
 ModelFiles files_of(const fs::path& source);
-// Refuses the model of a weights file if it has keys such as `plugins`.
+// Throws if a weights file's model section holds anything but the architecture, since a downloaded file must
+// not name code to run.
 void check_only_describes_a_model(const std::string& yaml, const fs::path& file);
 
 // Returns the source's weights file, which it downloads if necessary. Of a run, it takes the best weights,
 // and of a model in shards, their index.
 fs::path weights_of(const fs::path& source);
 
-// Opens that file. A published model gets the metadata that gputrain would have stored with it. With
-// `needs_description`, it is refused unless gputrain can run it just as that metadata says. A file with a
-// checksum is verified.
+// Opens the source's weights file, and verifies its checksum if it has one. A published model gets the
+// metadata that gputrain would have stored with it. With `needs_description`, this throws unless gputrain can
+// reproduce that model exactly.
 TensorFile open_weights(const fs::path& source, bool needs_description = false);
 
 // Returns a config in which model.from is replaced by the keys that it stands for, where those are absent. A

@@ -92,4 +92,19 @@ void use_canonical_names(TensorFile& file, const nn::Parameters& parameters) {
   file.tensors = std::move(renamed);
 }
 
+bool seems_trained_on_imagenet(const TensorFile& file, bool is_for_photos) {
+  const auto has = [&](const std::string& name, std::size_t axis, std::int64_t length) {
+    return std::ranges::any_of(file.tensors, [&](const auto& tensor) {
+      const nn::Dims& shape = tensor.second.shape;
+      return ("." + tensor.first).ends_with("." + name) && shape.size() > axis && shape[axis] == length;
+    });
+  };
+  // These are the first and the last layers of the published families.
+  const bool takes_rgb = has("conv1.weight", 1, 3) || has("conv_stem.weight", 1, 3) ||
+                         has("stem.0.weight", 1, 3) || has("embedder.convolution.weight", 1, 3);
+  const bool has_imagenet_head =
+      has("fc.weight", 0, 1000) || has("classifier.weight", 0, 1000) || has("classifier.1.weight", 0, 1000);
+  return takes_rgb && (has_imagenet_head || is_for_photos);
+}
+
 }  // namespace gputrain

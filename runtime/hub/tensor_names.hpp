@@ -1,4 +1,4 @@
-// Gives the tensors of a file the names that the model has for them.
+// Knows the names that other programs give to tensors, and turns them into those of our models.
 #pragma once
 
 #include "nn/graph/parameters.hpp"
@@ -14,5 +14,9 @@ std::string drop_wrapper_prefix(TensorFile& file, const nn::Parameters& paramete
 // Undoes the ways in which transformers' files of one model differ, so that a tied or an unused tensor is
 // left out and every name starts as in the model with its head.
 void use_canonical_names(TensorFile& file, const nn::Parameters& parameters);
+
+// Recognises a published classifier by the names of its first and last layers. If the file is to be used on
+// photos, its first layer is enough.
+bool seems_trained_on_imagenet(const TensorFile& file, bool is_for_photos);
 
 }  // namespace gputrain

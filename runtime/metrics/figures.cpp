@@ -25,7 +25,8 @@ Figures figures_of_target(const ErrorSums& sums) {
   return figures;
 }
 
-bool has_labels(const Scores& scores, const nn::DataLayout& layout) {
+// Each label then has two scores, of which the second is for the value 1.
+bool is_multi_label(const Scores& scores, const nn::DataLayout& layout) {
   return std::ssize(scores.classes) > layout.output.c;
 }
 
@@ -50,7 +51,7 @@ class Means {
   Figures sums_, counts_;
 };
 
-// Every label's decisions count alike, as ones between the classes 0 and 1.
+// With several labels, the yes-or-no decisions of all labels are pooled into one problem of two classes.
 Figures accuracies(const Scores& scores, bool of_labels) {
   std::vector<ClassScore> classes(of_labels ? 2 : scores.classes.size());
   for (std::size_t i = 0; i < scores.classes.size(); ++i)
@@ -72,7 +73,7 @@ constexpr std::array figure_fields{std::pair("accuracy", &Validation::accuracy),
 
 Figures figures_of_output(const Scores& scores, const nn::DataLayout& layout, std::size_t output) {
   if (!scores.errors.empty()) return figures_of_target(scores.errors[output]);
-  Figures figures = figures_of_class(scores.classes[has_labels(scores, layout) ? 2 * output + 1 : output],
+  Figures figures = figures_of_class(scores.classes[is_multi_label(scores, layout) ? 2 * output + 1 : output],
                                      layout.output.is_spatial());
   if (!scores.curves.empty() && !scores.curves[output].points.empty())
     figures["auc"] = scores.curves[output].area;
@@ -81,17 +82,18 @@ Figures figures_of_output(const Scores& scores, const nn::DataLayout& layout, st
 
 Figures overall_figures(const Scores& scores, const nn::DataLayout& layout) {
   if (scores.classes.empty() && scores.errors.empty()) return {};
-  const bool of_labels = has_labels(scores, layout);
+  const bool of_labels = is_multi_label(scores, layout);
   const bool is_map = layout.output.is_spatial();
   Means means;
   if (!is_map && scores.classes.size() == 2) {
     means.add(figures_of_output(scores, layout, layout.output.c - 1));
   } else {
-    // A class that does not occur has no recall. A map of one label has its background as a class too.
+    // Classes that do not occur have no recall, and are left out of the means.
     for (int output = 0; output < layout.output.c; ++output) {
       const Figures figures = figures_of_output(scores, layout, output);
       if (scores.classes.empty() || figures.contains("recall")) means.add(figures);
     }
+    // A mask with one label also counts its background as a class.
     if (of_labels && layout.output.c == 1 && scores.classes.front().samples > 0)
       means.add(figures_of_class(scores.classes.front(), true));
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/devices/limits.hpp"
+#include "runtime/devices/peaks.hpp"
 #include "runtime/devices/usability.hpp"
 
 namespace gputrain {

@@ -227,21 +227,8 @@ std::optional<TensorFile> open_starting_weights(const Settings& settings) {
 
 std::optional<Preprocessing> preprocessing_of(const TensorFile& file, const Settings& settings) {
   if (file.metadata.contains("gputrain")) return stored_preprocessing(file);
-  const auto has = [&](const std::string& name, std::size_t axis, std::int64_t length) {
-    return std::ranges::any_of(file.tensors, [&](const auto& tensor) {
-      const nn::Dims& shape = tensor.second.shape;
-      return ("." + tensor.first).ends_with("." + name) && shape.size() > axis && shape[axis] == length;
-    });
-  };
-  // These are the first and the last layers of the published families.
-  const bool takes_rgb = has("conv1.weight", 1, 3) || has("conv_stem.weight", 1, 3) ||
-                         has("stem.0.weight", 1, 3) || has("embedder.convolution.weight", 1, 3);
-  const bool has_imagenet_head =
-      has("fc.weight", 0, 1000) || has("classifier.weight", 0, 1000) || has("classifier.1.weight", 0, 1000);
-  const bool is_for_imagenet = takes_rgb && (has_imagenet_head || settings.data.are_photos);
-  return is_for_imagenet ? std::optional(Preprocessing{.layout = {.input_type = nn::DType::u8},
-                                                       .inputs = Normalization::imagenet()})
-                         : std::nullopt;
+  if (!seems_trained_on_imagenet(file, settings.data.are_photos)) return std::nullopt;
+  return Preprocessing{.layout = {.input_type = nn::DType::u8}, .inputs = Normalization::imagenet()};
 }
 
 StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,

@@ -9,8 +9,8 @@ namespace gputrain {
 // Opens model.weights, if the config has it.
 std::optional<TensorFile> open_starting_weights(const Settings& settings);
 
-// Like stored_preprocessing, but also recognises a ResNet of torchvision or timm, whose file does not state
-// that it was trained with ImageNet's normalisation.
+// Like stored_preprocessing, but also recognises a published classifier whose file does not state that it was
+// trained with ImageNet's normalisation.
 std::optional<Preprocessing> preprocessing_of(const TensorFile& file, const Settings& settings);
 
 struct StartingWeights {

@@ -5,7 +5,7 @@
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
 #include "runtime/base/stopwatch.hpp"
-#include "runtime/devices/limits.hpp"
+#include "runtime/devices/peaks.hpp"
 
 namespace gputrain {
 namespace {
@@ -119,17 +119,17 @@ WorkerResult time_hardware(const WorkerJob& job, Device& device) {
   std::map<std::string, double> metrics;
   const int side = job.gpu ? 8192 : 1024;
   if (job.precision == "bf16") {
-    metrics[figure::bf16] = matrix_tflops(device, side, DType::bf16, false);
-    metrics[figure::tf32] = matrix_tflops(device, side, DType::f32, true);
+    metrics[peak::bf16] = matrix_tflops(device, side, DType::bf16, false);
+    metrics[peak::tf32] = matrix_tflops(device, side, DType::f32, true);
   }
   if (job.gpu) {
-    metrics[figure::fp16] = matrix_tflops(device, side, DType::f16, false);
-    metrics[figure::host_transfer] = host_transfer_gb_per_s(device);
+    metrics[peak::fp16] = matrix_tflops(device, side, DType::f16, false);
+    metrics[peak::host_transfer] = host_transfer_gb_per_s(device);
   }
-  metrics[figure::fp32] = matrix_tflops(device, side, DType::f32, false);
-  metrics[figure::memory] = memory_gb_per_s(device);
+  metrics[peak::fp32] = matrix_tflops(device, side, DType::f32, false);
+  metrics[peak::memory] = memory_gb_per_s(device);
   if (job.batches.size() > 1)
-    metrics[figure::all_reduce] = all_reduce_gb_per_s(device, static_cast<double>(job.batches.size()));
+    metrics[peak::all_reduce] = all_reduce_gb_per_s(device, static_cast<double>(job.batches.size()));
   return {.hardware = metrics};
 }
 

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "runtime/devices/limits.hpp"
+#include "runtime/devices/peaks.hpp"
 
 namespace gputrain {
 namespace {
@@ -125,14 +125,14 @@ TEST_F(Diagnosis, AnotherProcessButNotAnotherRank) {
 // NVIDIA's data sheets give 67 TFLOP/s in fp32 and 3.35 TB/s for the H100 SXM, and 312 TFLOP/s in bf16 for
 // the A100.
 TEST(Limits, AgreeWithTheDataSheets) {
-  EXPECT_NEAR(limits_of(h100).at(figure::fp32), 67, 0.5);
-  EXPECT_NEAR(limits_of(h100).at(figure::memory), 3350, 5);
-  EXPECT_NEAR(limits_of(h100).at(figure::host_transfer), 63, 0.1);
+  EXPECT_NEAR(peaks_of(h100).at(figure::fp32), 67, 0.5);
+  EXPECT_NEAR(peaks_of(h100).at(figure::memory), 3350, 5);
+  EXPECT_NEAR(peaks_of(h100).at(figure::host_transfer), 63, 0.1);
   EXPECT_NEAR(
-      limits_of({.compute_capability = 80, .multiprocessors = 108, .clock_mhz = 1410}).at(figure::bf16), 312,
+      peaks_of({.compute_capability = 80, .multiprocessors = 108, .clock_mhz = 1410}).at(figure::bf16), 312,
       0.5);
   EXPECT_FALSE(
-      limits_of({.compute_capability = 86, .multiprocessors = 84, .clock_mhz = 1800}).contains(figure::bf16));
+      peaks_of({.compute_capability = 86, .multiprocessors = 84, .clock_mhz = 1800}).contains(figure::bf16));
 }
 
 }  // namespace

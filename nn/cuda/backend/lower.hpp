@@ -5,9 +5,9 @@
 #include <functional>
 #include <optional>
 
+#include "nn/cuda/cudnn_cublas/convolution.hpp"
+#include "nn/cuda/cudnn_cublas/cudnn_attention.hpp"
 #include "nn/cuda/kernel.hpp"
-#include "nn/cuda/library/convolution.hpp"
-#include "nn/cuda/library/cudnn_attention.hpp"
 
 namespace gputrain::nn::cuda {
 

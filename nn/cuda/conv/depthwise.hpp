@@ -2,7 +2,7 @@
 // particular GPU, and their results repeat bit for bit.
 #pragma once
 
-#include "nn/cuda/library/convolution.hpp"
+#include "nn/cuda/cudnn_cublas/convolution.hpp"
 
 namespace gputrain::nn::cuda {
 

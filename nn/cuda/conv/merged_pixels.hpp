@@ -3,7 +3,7 @@
 // activation. A convolution on such merged pixels needs only a rearranged weight, some of it zeros.
 #pragma once
 
-#include "nn/cuda/library/convolution.hpp"
+#include "nn/cuda/cudnn_cublas/convolution.hpp"
 
 namespace gputrain::nn::cuda {
 

@@ -7,7 +7,8 @@
 namespace gputrain::nn {
 namespace {
 
-// `op_name` is "upsample" for the mode nearest, or "bilinear". The latter op also computes its own gradient.
+// `op_name` is "upsample" for the mode nearest, or "bilinear". The bilinear op is also its own backward op:
+// with `is_gradient`, `x` is dy and `y` is dx.
 Layer upsample(const char* op_name, int factor) {
   return {
       "upsample", [=](Builder& builder, const Value& input) -> Value {

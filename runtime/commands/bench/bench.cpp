@@ -10,7 +10,7 @@
 #include "runtime/commands/bench/workload_configs.hpp"
 #include "runtime/commands/local_job.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/devices/limits.hpp"
+#include "runtime/devices/peaks.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/kinds/arrays/options.hpp"
 #include "runtime/run/fitted_defaults.hpp"
@@ -48,16 +48,16 @@ struct MetricLabel {
   const char *key, *title, *unit;
 };
 
-constexpr std::array<MetricLabel, 7> metric_labels{{{figure::bf16, "bf16 matrix product", "TFLOP/s"},
-                                                    {figure::fp16, "fp16 matrix product", "TFLOP/s"},
-                                                    {figure::tf32, "tf32 matrix product", "TFLOP/s"},
-                                                    {figure::fp32, "fp32 matrix product", "TFLOP/s"},
-                                                    {figure::memory, "memory", "GB/s"},
-                                                    {figure::host_transfer, "host to GPU", "GB/s"},
-                                                    {figure::all_reduce, "all-reduce", "GB/s"}}};
+constexpr std::array<MetricLabel, 7> metric_labels{{{peak::bf16, "bf16 matrix product", "TFLOP/s"},
+                                                    {peak::fp16, "fp16 matrix product", "TFLOP/s"},
+                                                    {peak::tf32, "tf32 matrix product", "TFLOP/s"},
+                                                    {peak::fp32, "fp32 matrix product", "TFLOP/s"},
+                                                    {peak::memory, "memory", "GB/s"},
+                                                    {peak::host_transfer, "host to GPU", "GB/s"},
+                                                    {peak::all_reduce, "all-reduce", "GB/s"}}};
 
 std::optional<double> find_peak(const RankPlan& rank, const std::string& key) {
-  const auto limits = rank.gpu ? limits_of(*rank.gpu) : std::map<std::string, double>{};
+  const auto limits = rank.gpu ? peaks_of(*rank.gpu) : std::map<std::string, double>{};
   return limits.contains(key) ? std::optional(limits.at(key)) : std::nullopt;
 }
 

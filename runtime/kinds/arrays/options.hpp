@@ -27,6 +27,8 @@ ArrayOptions read_array_options(const Value& section, DataSettings& data);
 // Reads data.encoding, which kinds with files of text take.
 std::optional<std::string> read_encoding(const Value& value);
 
+// Returns the value of data.layout, such as "nhwc".
+const char* layout_name(bool is_signal, bool channels_last);
 bool is_array_file(const fs::path& file);
 void configure_array_inference(const Preprocessing& model, const InferenceFiles& files, Config& config);
 

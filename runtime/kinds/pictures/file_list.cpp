@@ -98,17 +98,18 @@ void FileChanges::add_notes(std::vector<std::string>& notes) const {
 }
 
 std::optional<InputError> FileChanges::refusal(const DataJob& job, std::size_t files) const {
-  if (!job.resumes() && new_count > 0)
+  if (!job.resumes() && changed_count > 0)
     return InputError(fmt::format(
         "the data has changed since the run: of its validation set, {} {} replaced or removed, such as "
         "{}\nundo that, or name pictures to score with --data",
-        counted(static_cast<std::int64_t>(new_count), "picture"), new_count == 1 ? "was" : "were", example));
+        counted(static_cast<std::int64_t>(changed_count), "picture"), changed_count == 1 ? "was" : "were",
+        example));
   const std::size_t limit = std::max<std::size_t>(10, files / 100);
-  if (!job.resumes() || new_count + added.size() <= limit) return std::nullopt;
+  if (!job.resumes() || changed_count + added.size() <= limit) return std::nullopt;
   return InputError(fmt::format(
       "cannot resume: the data has changed\n{} pictures were changed, removed or added, such as {}, and a "
       "run can bear {}\nundo that, or begin a new run in another folder with this one as model.weights",
-      new_count + added.size(), new_count > 0 ? example : added.front(), limit));
+      changed_count + added.size(), changed_count > 0 ? example : added.front(), limit));
 }
 
 FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile> files, DataRules rules) {
@@ -127,7 +128,7 @@ FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile>
     const bool has_changed = differs(file, stored[i]) || has_other_mask;
     const std::string& path =
         file.stamp.size >= 0 && (lacks_mask || has_other_mask) ? file.mask.path : file.path;
-    if (has_changed && changes.new_count++ == 0) changes.example = path;
+    if (has_changed && changes.changed_count++ == 0) changes.example = path;
     if (file.is_left_out || has_changed)
       (file.is_left_out ? changes.gone : changes.rewritten).push_back(path);
   }

@@ -30,12 +30,13 @@ std::optional<SplitImages> parse_file_list(const std::string& text, const Pictur
 // The paths of the pictures and masks that differ from a stored list.
 struct FileChanges {
   std::vector<std::string> rewritten, gone, added;
-  std::size_t new_count = 0;  // It leaves out the files that the list already has as gone.
-  std::string example;        // One of those that are counted.
+  // The number of files that were replaced or removed since the list was stored.
+  std::size_t changed_count = 0;
+  std::string example;  // One of those that are counted.
 
   void add_notes(std::vector<std::string>& notes) const;
-  // Returns why the request cannot bear the changes to so many `files`, if it cannot. A resume bears a few,
-  // and an evaluation only added files.
+  // Returns an error if too much has changed. A resume allows 10 changes or 1% of `files`, whichever is more.
+  // An evaluation allows only additions.
   std::optional<InputError> refusal(const DataJob& job, std::size_t files) const;
 };
 

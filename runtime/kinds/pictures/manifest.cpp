@@ -146,7 +146,7 @@ class ManifestReader {
     if (!is_listed && !job_.resumes()) return check_none_is_missing();
     FileChanges changes = find_changes(is_listed ? listed : files_, files_, job_.rules());
     if (!is_listed && !changes.gone.empty()) {
-      changes.new_count = changes.gone.size();
+      changes.changed_count = changes.gone.size();
       changes.example = changes.gone.front();
     }
     if (const auto refusal = changes.refusal(job_, files_.size())) throw InputError(*refusal);

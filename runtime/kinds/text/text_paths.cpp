@@ -21,7 +21,8 @@ std::string text_extension(const fs::path& file) {
 
 using Files = std::set<fs::path>;
 
-// The Hub's cache links to files without an extension, so the lists keep their paths and only compare these.
+// Returns the resolved path, for comparisons only. The lists keep the original paths, since links in the
+// Hub's cache point to files without extensions.
 fs::path identity_of(const fs::path& file) { return fs::weakly_canonical(fs::absolute(file)); }
 
 Files identities_of(const std::vector<fs::path>& files) {
@@ -30,8 +31,8 @@ Files identities_of(const std::vector<fs::path>& files) {
   return identities;
 }
 
-// Returns whether a file that is not read might hold samples: a document, an archive, or any file without a
-// zero byte. Files that describe the data or run a job on it do not count.
+// Returns whether a skipped file might hold samples: a document, an archive, or a file with no zero among its
+// first 512 bytes. One that describes the data or runs a job on it does not.
 bool could_hold_text(const fs::path& file) {
   static const std::set<std::string> packed{".parquet", ".arrow", ".pdf", ".doc", ".docx", ".odt",
                                             ".epub",    ".zst",   ".bz2", ".xz",  ".zip"};
@@ -51,7 +52,7 @@ bool could_hold_text(const fs::path& file) {
   return packed.contains(extension) || file.extension() == ".gz" || start.find('\0') == std::string::npos;
 }
 
-// A file may hold any number of samples, so the ledger counts it by its pages.
+// The number of samples is not yet known, so the ledger weighs a file by its size in pages of 4 KiB.
 std::int64_t pages_of(const fs::path& file) { return FileStamp::of(file).size / 4096 + 1; }
 
 // The files of a run would be taken for text if its folder lay among the data.
@@ -66,6 +67,7 @@ bool lies_in_a_run(const fs::path& file) {
 void append_folder(const fs::path& folder, DataRules rules, const Files& named, std::vector<fs::path>& files,
                    Ledger& ledger) {
   const std::size_t count_before = files.size();
+  // Text has always been listed as pictures are now, and before version 3 that skipped folders of thumbnails.
   for (const auto& [file, is_thumbnail] : files_under(folder, DataRules::current)) {
     if ((is_thumbnail && rules < DataRules::version_3) || lies_in_a_run(file)) continue;
     if (const std::string extension = text_extension(file); extension == ".txt" || extension == ".jsonl")
@@ -87,7 +89,8 @@ std::vector<fs::path> expand_patterns(const std::vector<fs::path>& paths) {
 }
 
 // Gives a file that is in both sets to the set that names it directly. If neither does, it goes to
-// validation, unless all of data.train lies within data.val.
+// validation, unless all of data.train lies within data.val. It stays in both sets if both name it, or if
+// both keys have the same paths.
 void take_apart(const TextOptions& paths, TokenSets& sets, std::vector<std::string>& notes) {
   const Files train = identities_of(sets.train);
   const Files val = identities_of(sets.val);

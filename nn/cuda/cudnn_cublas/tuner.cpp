@@ -1,4 +1,4 @@
-#include "nn/cuda/library/tuner.hpp"
+#include "nn/cuda/cudnn_cublas/tuner.hpp"
 
 #include <fmt/format.h>
 

@@ -3,7 +3,7 @@
 
 #include <cublasLt.h>
 
-#include "nn/cuda/library/tuner.hpp"
+#include "nn/cuda/cudnn_cublas/tuner.hpp"
 
 namespace gputrain::nn::cuda {
 

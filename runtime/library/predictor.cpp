@@ -2,7 +2,7 @@
 #include <gputrain/predictor.hpp>
 
 #include "runtime/commands/inference/inference.hpp"
-#include "runtime/embed/input_converter.hpp"
+#include "runtime/library/input_converter.hpp"
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/run/recipe.hpp"
 

@@ -1,8 +1,8 @@
 // Validates the tensors that a host program passes in, and converts them to the types that a step takes.
 #pragma once
 
-#include "runtime/embed/host_device.hpp"
 #include "runtime/formats/array.hpp"
+#include "runtime/library/host_device.hpp"
 
 namespace gputrain {
 

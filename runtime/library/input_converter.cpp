@@ -1,4 +1,4 @@
-#include "runtime/embed/input_converter.hpp"
+#include "runtime/library/input_converter.hpp"
 
 #include <fmt/format.h>
 

@@ -1,12 +1,13 @@
-#include "runtime/devices/limits.hpp"
+#include "runtime/devices/peaks.hpp"
 
 #include <cmath>
 
 namespace gputrain {
 namespace {
 
-// Floating-point operations per multiprocessor and clock cycle. The tensor core rate is 0 where GeForce and
-// professional GPUs of the same compute capability differ.
+// Floating-point operations per multiprocessor and clock cycle. The keys are compute capabilities, such as 86
+// for 8.6. A tensor core rate of 0 is unknown, or differs between GeForce and professional cards, so no peak
+// is reported.
 struct FlopsPerCycle {
   int fp32 = 0, tensor_16_bit = 0;
 };
@@ -16,7 +17,7 @@ const std::map<int, FlopsPerCycle> flops_by_capability{
 
 }  // namespace
 
-std::map<std::string, double> limits_of(const Gpu& gpu) {
+std::map<std::string, double> peaks_of(const Gpu& gpu) {
   const auto property = [&](const char* name) {
     return gpu.properties.contains(name) ? static_cast<double>(gpu.properties.at(name)) : 0;
   };
@@ -25,12 +26,12 @@ std::map<std::string, double> limits_of(const Gpu& gpu) {
                                   : FlopsPerCycle{};
   const double teracycles = 1e-6 * gpu.multiprocessors * gpu.clock_mhz;
   std::map<std::string, double> limits{
-      {figure::bf16, teracycles * flops.tensor_16_bit},
-      {figure::fp16, teracycles * flops.tensor_16_bit},
-      {figure::tf32, teracycles * flops.tensor_16_bit / 2},
-      {figure::fp32, teracycles * flops.fp32},
-      {figure::memory, 2e-6 * property("memory_clock_khz") * property("memory_bus_bits") / 8},
-      {figure::host_transfer, gb_per_s(gpu.best_pcie)}};
+      {peak::bf16, teracycles * flops.tensor_16_bit},
+      {peak::fp16, teracycles * flops.tensor_16_bit},
+      {peak::tf32, teracycles * flops.tensor_16_bit / 2},
+      {peak::fp32, teracycles * flops.fp32},
+      {peak::memory, 2e-6 * property("memory_clock_khz") * property("memory_bus_bits") / 8},
+      {peak::host_transfer, gb_per_s(gpu.best_pcie)}};
   std::erase_if(limits, [](const auto& limit) { return limit.second == 0; });
   return limits;
 }

@@ -1,4 +1,4 @@
-#include "nn/cuda/library/matmul.hpp"
+#include "nn/cuda/cudnn_cublas/matmul.hpp"
 
 #include <fmt/format.h>
 

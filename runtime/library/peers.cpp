@@ -1,5 +1,5 @@
 // Connects the Rank objects of a group through rank 0, and implements their collective checks.
-#include "runtime/embed/peers.hpp"
+#include "runtime/library/peers.hpp"
 
 #include <fmt/format.h>
 

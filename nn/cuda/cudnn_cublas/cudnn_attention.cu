@@ -1,5 +1,5 @@
 // The kernels that prepare the further inputs of cuDNN's attention.
-#include "nn/cuda/library/cudnn_attention.hpp"
+#include "nn/cuda/cudnn_cublas/cudnn_attention.hpp"
 #include "nn/cuda/primitives/common.cuh"
 
 namespace gputrain::nn::cuda {

@@ -1,12 +1,12 @@
-#include "nn/cuda/library/convolution.hpp"
+#include "nn/cuda/cudnn_cublas/convolution.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
+#include "nn/cuda/cudnn_cublas/cudnn_descriptor.hpp"
 #include "nn/cuda/kernel.hpp"
-#include "nn/cuda/library/cudnn_descriptor.hpp"
 #include "nn/graph/layer_ops.hpp"
 
 namespace gputrain::nn::cuda {

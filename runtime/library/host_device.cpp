@@ -1,6 +1,6 @@
 // Opens a CPU or GPU device inside the host program, the program that links libgputrain, without disturbing
 // that program's CUDA context.
-#include "runtime/embed/host_device.hpp"
+#include "runtime/library/host_device.hpp"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
-#include "runtime/embed/gpu_module.hpp"
+#include "runtime/library/gpu_module.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/run/memory_plan.hpp"
 

@@ -4,8 +4,8 @@
 #include <cudnn.h>
 
 #include "nn/core/window.hpp"
-#include "nn/cuda/library/matmul.hpp"
-#include "nn/cuda/library/tuner.hpp"
+#include "nn/cuda/cudnn_cublas/matmul.hpp"
+#include "nn/cuda/cudnn_cublas/tuner.hpp"
 
 namespace gputrain::nn::cuda {
 

@@ -1,5 +1,5 @@
 // The only exported function of libgputrain-gpu.so, the CUDA back end that libgputrain loads on first use.
-#include "runtime/embed/gpu_module.hpp"
+#include "runtime/library/gpu_module.hpp"
 
 #include "runtime/base/build_info.hpp"
 

@@ -1,5 +1,5 @@
 // This is the only file that includes cudnn-frontend, which is slow to compile.
-#include "nn/cuda/library/cudnn_attention.hpp"
+#include "nn/cuda/cudnn_cublas/cudnn_attention.hpp"
 
 #ifdef GPUTRAIN_HAS_CUDNN_FRONTEND
 
