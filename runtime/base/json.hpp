@@ -79,6 +79,11 @@ inline Json pick(const Json& object, const std::vector<std::string>& keys) {
   return picked;
 }
 
+// Throws Json::exception unless the object has these keys. It is for stored fields that have no default.
+inline void require_keys(const Json& object, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) static_cast<void>(object.at(key));
+}
+
 // Serialises `value`. Invalid UTF-8, which paths and process names may hold, is replaced instead of throwing.
 inline std::string json_text(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);

@@ -118,8 +118,13 @@ Json describe_published_model(const ModelFiles& files, bool is_for_weights_alone
   const PublishedModel published(files, is_for_weights_alone);
   const Json unscaled{{"mean", {0}}, {"std", {1}}};
   Json description{
-      {"version", 1},          {"loss", "cross_entropy"},       {"inputs_are_bytes", false},
-      {"normalize", unscaled}, {"normalize_targets", unscaled}, {"data", {{"rules", DataRules::current}}}};
+      {"version", 1},
+      {"loss", "cross_entropy"},
+      {"inputs_are_bytes", false},
+      {"normalize", unscaled},
+      {"normalize_targets", unscaled},
+      {"data",
+       {{"rules", DataRules::current}, {"class_names", Json::array()}, {"target_columns", Json::array()}}}};
   const std::string name = find_model(published);
   description.update((nn::model_table().at(name).classes == 0 ? describe_language_model
                                                               : describe_classifier)(published, name),

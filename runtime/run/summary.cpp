@@ -13,7 +13,7 @@ void add_figures(const Figures& figures, Json& json) {
 Validation parse_validation(const Json& json) {
   Figures figures;
   for (const auto& item : json.items()) {
-    if (item.key().starts_with("val_") && !item.value().is_null())
+    if (item.key().starts_with("val_") && item.value().is_number())
       figures[item.key().substr(4)] = item.value();
   }
   const double loss = figures["loss"];
@@ -58,14 +58,18 @@ std::string failure_json(const std::string& message) {
 
 std::optional<Summary> parse_summary(std::string_view text) try {
   const Json json = parse_json(text).value_or(Json());
-  if (!json.contains("steps")) return std::nullopt;
+  require_keys(json, {"status", "backend", "precision", "world_size", "steps", "train_loss", "step_ms",
+                      "step_split_ms", "total_s", "folder"});
   auto summary = json.get<Summary>();
   const Validation last = parse_validation(json);
   summary.val_perplexity = last.perplexity;
   summary.val_figures = last.figures;
   summary.tokens_per_s = optional_at<double>(json, "tokens_per_s");
   summary.saved = json.value("saved", true);
-  if (const auto best = optional_at<Json>(json, "best")) summary.best = parse_validation(*best);
+  if (const auto best = optional_at<Json>(json, "best")) {
+    require_keys(*best, {"step", "epoch", "val_loss"});
+    summary.best = parse_validation(*best);
+  }
   return summary;
 } catch (const Json::exception&) {
   return std::nullopt;

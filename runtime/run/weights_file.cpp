@@ -37,6 +37,7 @@ void store_schema(const DataDescription& data, TensorFileContents& file, Json& d
 DataSchema restore_schema(const Json& description) {
   Json state = description.value("data", Json{{"format", "npy"}});
   Json fields = pick(state, {"format", "rules", "class_names", "target_columns", "ignore_label"});
+  if (description.contains("data")) require_keys(fields, {"format", "class_names", "target_columns"});
   for (const auto& field : fields.items()) state.erase(field.key());
   fields.emplace("rules", DataRules::original);
   auto schema = fields.get<DataSchema>();

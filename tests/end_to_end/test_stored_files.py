@@ -1,5 +1,6 @@
 """No output destroys a user's file, and what gputrain stores is checked when it is read."""
 
+import json
 import os
 import shutil
 import signal
@@ -121,6 +122,17 @@ def test_weights_that_another_program_has_saved_again_are_not_taken_for_damaged(
     for _ in range(4):  # The library writes the keys in a random order.
         safetensors.numpy.save_file(tensors, file, metadata)
         assert score(work, table_run.folder).json["accuracy"] == table_run.json["val_accuracy"]
+
+
+@pytest.mark.parametrize("key", ["class_names", "target_columns", "columns"])
+def test_a_description_that_lacks_a_key_is_refused(work, table_run, key):
+    save_file = pytest.importorskip("safetensors.numpy", reason="needs safetensors").save_file
+    description = table_run.description
+    assert not any("dates" in column for column in description["data"]["columns"])
+    del description["data"][key]
+    file = table_run.folder / "best.safetensors"
+    save_file(table_run.weights, file, {"gputrain": json.dumps(description)})
+    assert "damaged" in score(work, table_run.folder, code=2).err
 
 
 def test_an_adapter_outlives_the_run_that_is_its_base(work):

@@ -124,15 +124,14 @@ TEST_F(Diagnosis, AnotherProcessButNotAnotherRank) {
 
 // NVIDIA's data sheets give 67 TFLOP/s in fp32 and 3.35 TB/s for the H100 SXM, and 312 TFLOP/s in bf16 for
 // the A100.
-TEST(Limits, AgreeWithTheDataSheets) {
-  EXPECT_NEAR(peaks_of(h100).at(figure::fp32), 67, 0.5);
-  EXPECT_NEAR(peaks_of(h100).at(figure::memory), 3350, 5);
-  EXPECT_NEAR(peaks_of(h100).at(figure::host_transfer), 63, 0.1);
-  EXPECT_NEAR(
-      peaks_of({.compute_capability = 80, .multiprocessors = 108, .clock_mhz = 1410}).at(figure::bf16), 312,
-      0.5);
+TEST(Peaks, AgreeWithTheDataSheets) {
+  EXPECT_NEAR(peaks_of(h100).at(peak::fp32), 67, 0.5);
+  EXPECT_NEAR(peaks_of(h100).at(peak::memory), 3350, 5);
+  EXPECT_NEAR(peaks_of(h100).at(peak::host_transfer), 63, 0.1);
+  EXPECT_NEAR(peaks_of({.compute_capability = 80, .multiprocessors = 108, .clock_mhz = 1410}).at(peak::bf16),
+              312, 0.5);
   EXPECT_FALSE(
-      peaks_of({.compute_capability = 86, .multiprocessors = 84, .clock_mhz = 1800}).contains(figure::bf16));
+      peaks_of({.compute_capability = 86, .multiprocessors = 84, .clock_mhz = 1800}).contains(peak::bf16));
 }
 
 }  // namespace

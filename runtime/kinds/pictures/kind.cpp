@@ -58,7 +58,7 @@ void read_picture_keys(const Value& section, const std::optional<nn::TokenLimits
 
 void configure_picture_inference(const Preprocessing& model, const InferenceFiles& files, Config& config) {
   const fs::path& input = files.inputs.front();
-  if (is_array_file(input)) return configure_array_inference(model, files, config);
+  if (is_array_file(input) && !is_folder(input)) return configure_array_inference(model, files, config);
   // A model that learned from a manifest also takes pictures and folders. A table may have any name.
   if (TableSchema::of(model.schema).image_column && files.inputs.size() == 1 && !is_folder(input) &&
       !is_picture(input))
@@ -84,6 +84,7 @@ void store_pictures(const DataDescription& data, TensorFileContents& /*file*/, J
 
 // Reading the values now refuses damaged ones before anything relies on them.
 void restore_pictures(const TensorFile& /*file*/, const Json& /*description*/, Preprocessing& model) {
+  if (model.schema.format == "images") require_keys(model.schema.state, {"resize"});
   model.schema.state["resize"] = image_rule_of(model.schema);
   if (has_masks(model.schema)) white_is_one(model.schema);
 }

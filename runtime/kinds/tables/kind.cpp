@@ -47,6 +47,11 @@ void store_table(const DataDescription& data, TensorFileContents& /*file*/, Json
 }
 
 void restore_table(const TensorFile& /*file*/, const Json& /*description*/, Preprocessing& model) {
+  if (model.schema.format == "csv") require_keys(model.schema.state, {"columns"});
+  for (const Json& column : model.schema.state.value("columns", Json())) {
+    require_keys(column, {"name", "categories"});
+    if (column.contains("dates")) require_keys(column["dates"], {"order", "origin"});
+  }
   model.schema = TableSchema::of(model.schema).packed();
 }
 

@@ -15,6 +15,10 @@ TableSchema TableSchema::of(const DataSchema& schema) {
 DataSchema TableSchema::packed() const {
   DataSchema schema = *this;
   schema.state.update(Json(*this));
+  // In a stored file, only a column of dates has that key.
+  for (Json& column : schema.state["columns"]) {
+    if (column["dates"].is_null()) column.erase("dates");
+  }
   return schema;
 }
 
