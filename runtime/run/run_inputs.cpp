@@ -153,8 +153,8 @@ std::vector<std::string> find_missing_inputs(const Settings& settings) {
   std::vector<std::string> warnings;
   const auto check = [&](const std::string& section, const std::string& key) {
     const Node* value = config.find(section)->find(key);
-    for (const auto& [dotted, named] :
-         absolute_paths(value != nullptr ? *value : Node(), section + "." + key)) {
+    const std::string name = section + "." + key;
+    for (const auto& [dotted, named] : absolute_paths(value != nullptr ? *value : Node(), name)) {
       const fs::path path = is_file_pattern(named) ? named.parent_path() : named;
       if (std::error_code ignored; !fs::exists(path, ignored))
         warnings.push_back(fmt::format("{} is {}, which does not exist", dotted, printable(path.string())));

@@ -15,7 +15,7 @@ struct RunInputs {
   // Returns how the data is to be loaded. A resumed run ignores model.weights, and prepares its data as the
   // checkpoint says. Throws InputError, as do the functions below.
   static DataRequest request_for(const Settings& settings, const std::optional<ResumePoint>& resume_point);
-  static RunInputs load(const Settings& settings, const DataRequest& request);
+  static RunInputs load(const Settings& stated, const DataRequest& request);
 
   // Completes the settings for a run on these devices.
   void fit(std::span<const TaskDevices> tasks);
