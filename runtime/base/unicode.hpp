@@ -1,6 +1,8 @@
 // Compares text as people read it, whichever of Unicode's equivalent spellings a program has chosen.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +18,11 @@ std::string composed(std::string_view text);
 // Returns the composed form with letter case and variants such as full-width letters folded, for lenient
 // comparisons.
 std::string case_folded(std::string_view text);
+
+// Returns the size of the character that starts with this byte, which has as many leading ones.
+inline std::size_t character_size(char first) {
+  return std::max(1, std::countl_one(static_cast<unsigned char>(first)));
+}
 
 // These remove the characters that Unicode counts as white space from one end of the text.
 std::string_view without_leading_space(std::string_view text);
