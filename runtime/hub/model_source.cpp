@@ -8,6 +8,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/kind.hpp"
 #include "runtime/hub/hub_model.hpp"
+#include "runtime/hub/peft_adapter.hpp"
 
 namespace gputrain {
 namespace {
@@ -22,14 +23,47 @@ fs::path fetch_weights(const HubModel& model) {
   return index;
 }
 
-TensorFile open_unverified(const fs::path& source, bool needs_description) {
-  const fs::path exact = pinned(source);
-  // An unknown architecture is refused before its weights are fetched.
-  if (needs_description && names_hub_model(exact.string())) describe_published_model(files_of(exact));
-  TensorFile file = open_safetensors(weights_of(exact));
-  if (!file.metadata.contains("gputrain") && is_published(exact))
-    file.metadata["gputrain"] = json_text(describe_published_model(files_of(exact), !needs_description));
+ModelFiles own_files_of(const fs::path& source) {
+  if (!names_hub_model(source.string()))
+    return {source, [source](const std::string& file) { return FileStamp::of(source / file).size >= 0; },
+            [source](const std::string& file) { return source / file; }};
+  const HubModel model(source);
+  return {split(source.string(), '@').front(), std::bind_front(&HubModel::has, model),
+          std::bind_front(&HubModel::fetch, model)};
+}
+
+// A folder that has a whole model counts as that, even if an adapter's files lie beside it.
+bool holds_peft_adapter(const fs::path& source) {
+  const ModelFiles files = own_files_of(source);
+  if (names_hub_model(source.string()) && files.has("config.json")) return false;
+  return files.has(peft_config_name) && !files.has(final_weights_name) && !files.has(shard_index_name);
+}
+
+Json describe(const fs::path& source);
+
+// The file gets the description of a run that trained this adapter.
+TensorFile open_peft_adapter(const fs::path& source) try {
+  const PeftAdapter adapter(own_files_of(source));
+  const fs::path base = pinned(adapter.base());
+  Json description = holds_peft_adapter(base) ? Json::object() : describe(base);
+  if (description.contains("base") || !description.value("data", Json()).contains("tokens"))
+    throw InputError(
+        fmt::format("the base of the adapter in {} is no whole language model\nmerge the two with PEFT, and "
+                    "name the result",
+                    source.string()));
+  TensorFile file = adapter.open();
+  // A stored model is a name, or a map on one line.
+  std::string model = description.at("model");
+  model = model.starts_with('{') ? model.substr(1, model.rfind('}') - 1) : "name: " + model;
+  description["model"] = fmt::format("{{{}, lora: {}}}", model, json_text(adapter.lora_section(file)));
+  description["base"] = {{"source", base.string()}, {"checksum", file.metadata[base_checksum_key]}};
+  description["data"]["rules"] = DataRules::current;
+  for (const char* key : {"text", "data_properties"}) description.erase(key);
+  file.metadata["gputrain"] = json_text(description);
   return file;
+} catch (const Json::exception&) {
+  throw InputError("the base of the adapter in " + source.string() +
+                   " has a damaged description\ncopy it again");
 }
 
 // Checks a file's checksum. A command opens its weights several times, so intact files are remembered.
@@ -49,7 +83,8 @@ void verify(const TensorFile& file) {
 
 // Returns the description of a source's model, without downloading its weights.
 Json describe(const fs::path& source) {
-  if (names_hub_model(source.string())) return describe_published_model(files_of(source));
+  if (names_hub_model(source.string()) && !holds_peft_adapter(source))
+    return describe_published_model(files_of(source));
   const TensorFile file = open_unverified(source, true);
   if (!file.metadata.contains("gputrain"))
     throw InputError(fmt::format(
@@ -140,39 +175,55 @@ std::optional<fs::path> run_folder_of(const fs::path& file) {
 
 bool is_published(const fs::path& source) {
   std::error_code absent;
-  return names_hub_model(source.string()) || fs::exists(source / "config.json", absent);
+  return names_hub_model(source.string()) || fs::exists(source / "config.json", absent) ||
+         fs::exists(source / peft_config_name, absent);
 }
 
 fs::path pinned(const fs::path& source) {
   return names_hub_model(source.string()) ? fs::path(HubModel(source).pinned_name()) : source;
 }
 
+// An adapter's folder has its base's files, except that a tokenizer of its own replaces the base's as a
+// whole.
 ModelFiles files_of(const fs::path& source) {
-  if (!names_hub_model(source.string()))
-    return {source, [source](const std::string& file) { return FileStamp::of(source / file).size >= 0; },
-            [source](const std::string& file) { return source / file; }};
-  const HubModel model(source);
-  return {split(source.string(), '@').front(), std::bind_front(&HubModel::has, model),
-          std::bind_front(&HubModel::fetch, model)};
+  ModelFiles own = own_files_of(source);
+  if (!holds_peft_adapter(source)) return own;
+  const ModelFiles base = own_files_of(PeftAdapter(own).base());
+  const auto is_own = [own](const std::string& file) {
+    return own.has(file) ||
+           (own.has("tokenizer.json") && file != "config.json" && file != "generation_config.json");
+  };
+  return {own.name, [=](const std::string& file) { return (is_own(file) ? own : base).has(file); },
+          [=](const std::string& file) { return (is_own(file) ? own : base).locate(file); }};
 }
 
 fs::path weights_of(const fs::path& source) try {
+  if (holds_peft_adapter(source)) return own_files_of(source).locate(peft_weights_name);
   if (names_hub_model(source.string())) return fetch_weights(HubModel(source));
   if (!fs::is_directory(source)) return source;
   for (const char* name : {best_weights_name, final_weights_name, shard_index_name}) {
     if (fs::exists(source / name)) return source / name;
   }
-  const char* remedy =
-      fs::exists(source / "checkpoints") ? "unless that run has output.save: false, finish it with --resume, "
-                                           "or name a file in its checkpoints/"
-      : fs::exists(source / "adapter_config.json")
-          ? "gputrain does not read PEFT's files: name the run that they came from, or merge them with PEFT"
-      : is_published(source) ? "load it in its own library, and save it again as safetensors"
-                             : "name a run's folder, a weights file or a checkpoint";
+  const char* remedy = fs::exists(source / "checkpoints")
+                           ? "unless that run has output.save: false, finish it with --resume, "
+                             "or name a file in its checkpoints/"
+                       : is_published(source) ? "load it in its own library, and save it again as safetensors"
+                                              : "name a run's folder, a weights file or a checkpoint";
   throw InputError(fmt::format("{} has neither {} nor {}\n{}", source.string(), best_weights_name,
                                final_weights_name, remedy));
 } catch (const fs::filesystem_error& error) {
   fail_to_read(error);
+}
+
+TensorFile open_unverified(const fs::path& source, bool needs_description) {
+  const fs::path exact = pinned(source);
+  if (holds_peft_adapter(exact)) return open_peft_adapter(exact);
+  // An unknown architecture is refused before its weights are fetched.
+  if (needs_description && names_hub_model(exact.string())) describe_published_model(files_of(exact));
+  TensorFile file = open_safetensors(weights_of(exact));
+  if (!file.metadata.contains("gputrain") && is_published(exact))
+    file.metadata["gputrain"] = json_text(describe_published_model(files_of(exact), !needs_description));
+  return file;
 }
 
 TensorFile open_weights(const fs::path& source, bool needs_description) {

@@ -1,5 +1,6 @@
-// A source says where a trained model is: on the Hub, in a folder in the Hub's layout, in a run folder, or in
-// a weights file. It is held as a path, or as "hf:OWNER/NAME@COMMIT". Every function throws InputError.
+// A source says where a trained model is: on the Hub, in a folder of transformers, timm or PEFT, in a run
+// folder, or in a weights file. It is held as a path, or as "hf:OWNER/NAME@COMMIT". Every function throws
+// InputError.
 #pragma once
 
 #include "runtime/formats/safetensors.hpp"
@@ -35,6 +36,9 @@ fs::path weights_of(const fs::path& source);
 // metadata that gputrain would have stored with it. With `needs_description`, this throws unless gputrain can
 // reproduce that model exactly.
 TensorFile open_weights(const fs::path& source, bool needs_description = false);
+
+// Does the same without verifying it.
+TensorFile open_unverified(const fs::path& source, bool needs_description = false);
 
 // Returns a config in which model.from is replaced by the keys that it stands for, where those are absent. A
 // name on the Hub gets its commit, so that whatever reads the resolved config later needs no network.

@@ -42,7 +42,9 @@ nn::ValueSource open_base(BaseModel& base, const nn::Parameters& parameters, con
   if (base.source.empty()) return initial_values(parameters, base.seed, usable_cpu_count());
   const fs::path source = locate_base(base, model);
   TensorFile file = open_weights(source);
-  if (checksum_of_base(file, parameters) != base.checksum)
+  const std::optional<std::string> checksum = checksum_of_base(file, parameters);
+  if (base.checksum.empty() && checksum) base.checksum = *checksum;  // PEFT's files state none.
+  if (checksum != base.checksum)
     throw InputError(
         fmt::format("{} has other weights than those that the adapter was trained on\nname a copy of those, "
                     "with --set model.base=PATH",

@@ -9,6 +9,7 @@
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/run_defaults.hpp"
+#include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/run/weights_file.hpp"
 #include "runtime/yaml/node.hpp"
@@ -21,9 +22,8 @@ namespace {
 std::vector<fs::path> local_sources_of(const ModelSettings& model) {
   std::vector<fs::path> sources{model.weights.value_or(""), model.base.value_or("")};
   try {
-    if (!model.weights || is_published(*model.weights)) return sources;
-    if (const auto base = base_named_in(open_safetensors(weights_of(*model.weights))))
-      sources.emplace_back(base->source);
+    if (!model.weights || names_hub_model(model.weights->string())) return sources;
+    if (const auto base = base_named_in(open_unverified(*model.weights))) sources.emplace_back(base->source);
   } catch (const InputError&) {
     // The run reports unreadable weights if it needs them.
   }

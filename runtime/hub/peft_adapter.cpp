@@ -1,0 +1,99 @@
+#include "runtime/hub/peft_adapter.hpp"
+
+#include <fmt/format.h>
+#include <gputrain/errors.hpp>
+
+#include <regex>
+
+#include "runtime/base/text.hpp"
+#include "runtime/hub/hub_model.hpp"
+
+namespace gputrain {
+namespace {
+
+// PEFT takes a relative path from the working folder. The adapter's folder and its parent are tried too,
+// since the command is often given elsewhere.
+fs::path locate_base(const Json& config, const ModelFiles& files) {
+  const std::string name = optional_at<std::string>(config, "base_model_name_or_path").value_or("");
+  const bool may_be_local =
+      !name.empty() && !names_hub_model(files.name);  // A download never names a local file.
+  const fs::path folder = fs::absolute(files.name) / "";
+  for (const fs::path& start : {fs::current_path(), folder, folder.parent_path().parent_path()}) {
+    if (std::error_code absent; may_be_local && fs::exists(start / name, absent))
+      return (start / name).lexically_normal();
+  }
+  const auto revision = optional_at<std::string>(config, "revision");
+  if (name.size() < 200 && std::regex_match(name, std::regex(R"(\w[\w.-]*(/\w[\w.-]*)?)")))
+    return "hf:" + name + (revision ? "@" + *revision : "");
+  throw InputError(
+      fmt::format("the adapter in {} was trained on '{}', which is not there\nsay where that is now, as "
+                  "base_model_name_or_path in its {}",
+                  files.name, printable(name), peft_config_name));
+}
+
+}  // namespace
+
+PeftAdapter::PeftAdapter(const ModelFiles& files) try : files_(files) {
+  config_ =
+      parse_json(read_file(files.locate(peft_config_name), "the adapter's config", 8 << 20)).value_or(Json());
+  if (config_.at("peft_type") != Json("LORA")) refuse("the type " + json_text(config_["peft_type"]));
+  if (config_.value("bias", Json("none")) != Json("none")) refuse("bias: " + json_text(config_["bias"]));
+  if (const Json task = config_.value("task_type", Json()); !task.is_null() && task != Json("CAUSAL_LM"))
+    refuse("the task " + json_text(task));
+  for (const char* key :
+       {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern",
+        "modules_to_save", "layer_replication", "target_parameters", "trainable_token_indices",
+        "alora_invocation_tokens", "arrow_config", "loftq_config"}) {
+    if (const Json value = config_.value(key, Json()); !value.empty() && value != Json(false)) refuse(key);
+  }
+  // These ways to start an adapter change its base too.
+  if (const std::string start = json_text(config_.value("init_lora_weights", Json()));
+      std::regex_search(start.substr(0, 100), std::regex("pissa|olora|corda|loftq|lora_ga")))
+    refuse("init_lora_weights: " + start);
+  rank_ = config_.at("r");
+  alpha_ = config_.at("lora_alpha");
+  if (config_.value("use_rslora", Json()) == Json(true)) alpha_ *= std::sqrt(rank_);
+  base_ = locate_base(config_, files);
+} catch (const Json::exception&) {
+  throw InputError(fmt::format("the {} of {} is damaged\ncopy it again", peft_config_name, files.name));
+}
+
+void PeftAdapter::refuse(const std::string& what) const {
+  throw InputError(
+      fmt::format("the adapter in {} has {}, and gputrain reads only plain LoRA for language models\nmerge "
+                  "it into its base with PEFT, and name the result",
+                  files_.name, printable(what.substr(0, 200))));
+}
+
+// The tensors say which layers are adapted, since PEFT has several ways to list them.
+Json PeftAdapter::lora_section(const TensorFile& file) const {
+  const auto is_set = [&](const char* key) { return !config_.value(key, Json()).empty(); };
+  const Json listed = config_.value("target_modules", Json());
+  const bool has_every_block =
+      !is_set("layers_to_transform") && !is_set("exclude_modules") && listed.is_array();
+  std::set<std::string> targets;
+  for (const auto& entry : file.tensors) {
+    const std::string layer = entry.first.substr(0, entry.first.rfind(".lora_"));
+    if (layer == entry.first) refuse("the tensor " + layer);
+    const std::string last = split(layer, '.').back();
+    targets.insert(has_every_block && std::ranges::count(listed, Json(last)) > 0 ? last : layer);
+  }
+  if (targets.empty()) refuse("no tensors");
+  return {{"rank", rank_},
+          {"alpha", alpha_},
+          {"dropout", config_.value("lora_dropout", Json(0))},
+          {"targets", targets}};
+}
+
+TensorFile PeftAdapter::open() const {
+  constexpr std::string_view prefix = "base_model.model.";
+  if (!files_.has(peft_weights_name))
+    throw InputError(fmt::format("{} has no {}\nload it in PEFT, and save it again as safetensors",
+                                 files_.name, peft_weights_name));
+  TensorFile file = open_safetensors(files_.locate(peft_weights_name));
+  for (const auto& [name, tensor] : std::exchange(file.tensors, {}))
+    file.tensors[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
+  return file;
+}
+
+}  // namespace gputrain
