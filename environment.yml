@@ -19,6 +19,7 @@ dependencies:
   - eigen
   - fmt
   - libjpeg-turbo
+  - libparquet
   - libpng
   - libcurl
   - openssl
@@ -33,6 +34,7 @@ dependencies:
   - gmock
   - numpy
   - pillow
+  - pyarrow
   - pytest
   - pytest-xdist
   - pyyaml

@@ -37,6 +37,16 @@ else()
   list(APPEND GPUTRAIN_MISSING_LIBRARIES stb)
 endif()
 
+# Debian 12 lacks Apache Arrow, which only the helper for Parquet files links. scripts/fetch-arrow downloads it.
+find_path(PARQUET_INCLUDE_DIR parquet/arrow/reader.h PATHS ${PROJECT_SOURCE_DIR}/.arrow/include)
+find_library(PARQUET_LIBRARY parquet HINTS ${PARQUET_INCLUDE_DIR}/../lib)
+find_library(ARROW_LIBRARY arrow HINTS ${PARQUET_INCLUDE_DIR}/../lib)
+if(PARQUET_INCLUDE_DIR AND PARQUET_LIBRARY AND ARROW_LIBRARY)
+  set(GPUTRAIN_HAS_ARROW ON)
+else()
+  list(APPEND GPUTRAIN_MISSING_LIBRARIES Arrow)
+endif()
+
 # These two change their shared libraries' names between distributions. Linking them statically where possible lets
 # a program built on a login node run on compute nodes with another system. Debian's archives suit only programs.
 function(gputrain_prefer_archive name archive package_target)

@@ -83,6 +83,17 @@ set_target_properties(gputrain PROPERTIES
 gputrain_export_only(gputrain)
 
 set(helpers gputrain-probe gputrain-worker)
+if(GPUTRAIN_HAS_ARROW)
+  add_executable(gputrain-parquet apps/parquet_main.cpp)
+  target_include_directories(gputrain-parquet SYSTEM PRIVATE ${PARQUET_INCLUDE_DIR})
+  target_link_libraries(gputrain-parquet PRIVATE gputrain_core ${PARQUET_LIBRARY} ${ARROW_LIBRARY})
+  list(APPEND helpers gputrain-parquet)
+  # An installation gets its own copy of the libraries that were downloaded, since the source folder may go.
+  if(PARQUET_LIBRARY STREQUAL ${PROJECT_SOURCE_DIR}/.arrow/lib/libparquet.so)
+    install(DIRECTORY ${PROJECT_SOURCE_DIR}/.arrow/lib/ DESTINATION ${GPUTRAIN_HELPER_DIR} FILES_MATCHING PATTERN *.so.*)
+    set_target_properties(gputrain-parquet PROPERTIES INSTALL_RPATH $ORIGIN)
+  endif()
+endif()
 add_dependencies(gputrain-cli ${helpers})
 if(GPUTRAIN_HAS_CUDA)
   add_library(gputrain-gpu MODULE library/gpu_module.cpp)

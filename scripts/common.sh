@@ -78,6 +78,11 @@ try_to_configure_with_cuda() {
 # Installs only what CMake misses. A GPU whose machine has no fitting toolkit gets one in .cuda/.
 configure() {
   mkdir -p build
+  try_to_configure -DGPUTRAIN_CUDA=OFF || true
+  if [[ ! -d .arrow ]] && ! grep -qs '^PARQUET_LIBRARY:FILEPATH=/' build/CMakeCache.txt; then
+    python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip || true
+    scripts/fetch-arrow || true  # Without it the build still works, and says so.
+  fi
   if ! try_to_configure -DGPUTRAIN_CUDA=OFF || grep -q 'gputrain: building without' build/configure.log; then
     # Without root, a build that lacks only optional libraries can still go on.
     install_packages "${build_packages[@]}" || true

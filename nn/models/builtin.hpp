@@ -23,7 +23,8 @@ struct HubFormat {
   Names classes;     // The classes of transformers that fit. An export names the first.
   Names keys;        // The keys of config.json, or timm's arguments, that are options of the model.
   NameMap key_aliases;
-  NameMap defaults;  // The library's values for keys that a published file may omit, each as JSON.
+  NameMap repeated_keys;  // An export also writes each key on the right under the name on the left.
+  NameMap defaults;       // The library's values for keys that a published file may omit, each as JSON.
   NameMap
       supported;  // Further keys that would change the result, each with a JSON list of its harmless values.
   // The options that state the longest context, or the size and the channels of a picture.

@@ -57,6 +57,7 @@ const HubFormat gpt2_format{
                     {"max_position_embeddings", "n_positions"},
                     {"num_attention_heads", "n_head"},
                     {"num_hidden_layers", "n_layer"}},
+    .repeated_keys = {{"n_ctx", "n_positions"}},  // llama.cpp reads this name.
     .defaults = {{"n_positions", "1024"},
                  {"embd_pdrop", "0.1"},
                  {"attn_pdrop", "0.1"},

@@ -222,8 +222,10 @@ ExitCode run_export(const Flags& flags) {
     throw InputError("no format was given\nadd --onnx FILE or --hf DIR");
   check_is_no_name_for_weights(flags);
   remove_staged_files_on_signals();
-  flags.hub_folder ? write_hub_folder(inference_request(flags), *flags.hub_folder, flags.adapter)
-                   : write_onnx(inference_request(flags), *flags.output);
+  flags.hub_folder
+      ? write_hub_folder(inference_request(flags), *flags.hub_folder, flags.adapter,
+                         lowercase(flags.export_type) == "bf16" ? ExportType::bf16 : ExportType::fp32)
+      : write_onnx(inference_request(flags), *flags.output);
   const Json result{{"status", "completed"},
                     {"format", flags.hub_folder ? "hf" : "onnx"},
                     {"output", fs::absolute(flags.hub_folder ? *flags.hub_folder : *flags.output)}};

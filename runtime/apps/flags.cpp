@@ -177,7 +177,7 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
       ->type_name("PATH")
       ->needs(data);
   CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array");
-  predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one CSV or .npy file")
+  predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one table or .npy file")
       ->type_name("")
       ->required();
   add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
@@ -191,11 +191,17 @@ void add_inference_commands(CLI::App& app, Flags& flags) {
                   ->type_name("DIR")
                   ->excludes(onnx);
   export_model.add_flag("--adapter", flags.adapter, "Write only the adapter there, for PEFT")->needs(hub);
+  export_model.add_option("--dtype", flags.export_type, "The type of its weights; bf16 takes half the space")
+      ->type_name("")
+      ->check(CLI::IsMember({"fp32", "bf16"}, CLI::ignore_case))
+      ->needs(hub);
   add_overwrite_flag(export_model, flags);
 }
 
 void add_tokenize_flags(CLI::App& app, Flags& flags) {
-  app.add_option("FILE", flags.inputs, ".txt or .jsonl files, or folders of them")->type_name("")->required();
+  app.add_option("FILE", flags.inputs, ".txt, .jsonl, .json or .parquet files, or folders of them")
+      ->type_name("")
+      ->required();
   app.add_option("--tokenizer", flags.run, "A model that has one, such as hf:openai-community/gpt2, or bytes")
       ->type_name("SOURCE")
       ->required();

@@ -21,6 +21,7 @@ struct Flags {
   std::vector<std::string> changes;  // The values of --set.
   std::vector<std::string> inputs;
   bool json = false, dry_run = false, print = false, scaling = false, adapter = false;
+  std::string export_type = "fp32";
   GenerateOptions generation;
   TrainOptions options;
   SubmitRequest request;

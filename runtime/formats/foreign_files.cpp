@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "runtime/base/text.hpp"
+#include "runtime/formats/parquet.hpp"
 
 namespace gputrain {
 namespace {
@@ -45,10 +46,7 @@ const std::vector<ForeignKind>& foreign_kinds() {
        {".pkl", ".pickle"},
        "a Python pickle",
        "open it in Python, and save arrays with numpy.save, or a table with to_csv"},
-      {"PAR1\x15",
-       {},
-       "a Parquet file",
-       "convert it with pandas.read_parquet(FILE).to_csv('table.csv', index=False)"},
+      {"PAR1\x15", {}, "a Parquet file", "if it holds a table or text, rename it to end in .parquet"},
       {"ARROW1\0"sv,
        {},
        "a Feather file",
@@ -74,6 +72,7 @@ const std::vector<ForeignKind>& foreign_kinds() {
 
 void refuse_foreign_file(const fs::path& file, std::string_view start) {
   start = start.substr(0, 1024);
+  if (is_parquet(file) && start.starts_with("PAR1")) return;
   const std::string name = lowercase(file.filename().string());
   for (const ForeignKind& kind : foreign_kinds()) {
     const auto is_present = [&](std::string_view clue) {

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <regex>
 
+#include "nn/core/half.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
@@ -168,7 +169,8 @@ void write_safetensors(const TensorFileContents& contents, const ByteSink& sink)
   };
   // The wider type comes first. That aligns every tensor without gaps, which the format forbids.
   for (const auto& counter : contents.counters) add(counter.first, "I64", {});
-  for (const auto& [name, tensor] : contents.tensors) add(name, "F32", tensor.shape);
+  for (const auto& [name, tensor] : contents.tensors)
+    add(name, contents.rounds_to_bf16 ? "BF16" : "F32", tensor.shape);
   for (const auto& [name, bytes] : contents.texts) add(name, "U8", {std::ssize(bytes)});
 
   std::string text = json_text(header);
@@ -180,7 +182,13 @@ void write_safetensors(const TensorFileContents& contents, const ByteSink& sink)
   write_integer(std::ssize(text));
   sink(text);
   for (const auto& counter : contents.counters) write_integer(counter.second);
-  for (const auto& tensor : contents.tensors) tensor.second.write_values(sink);
+  const ByteSink rounding = [&](std::string_view bytes) {
+    const std::vector<std::uint16_t> halves = nn::to_half(
+        {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)}, nn::DType::bf16);
+    sink({reinterpret_cast<const char*>(halves.data()), bytes.size() / 2});
+  };
+  for (const auto& tensor : contents.tensors)
+    tensor.second.write_values(contents.rounds_to_bf16 ? rounding : sink);
   for (const auto& named : contents.texts) sink(named.second);
 }
 

@@ -54,6 +54,7 @@ struct TensorFileContents {
     std::function<void(const ByteSink&)> write_values;  // Passes on all values in order, as f32.
   };
   std::map<std::string, Tensor> tensors;
+  bool rounds_to_bf16 = false;                    // If false, the tensors are written as F32.
   std::map<std::string, std::int64_t> counters;   // These are written as I64 scalars.
   std::map<std::string, std::string_view> texts;  // These are written as vectors of U8.
   std::map<std::string, std::string> metadata;

@@ -1,9 +1,12 @@
 """Adapters and their export, against PEFT, transformers and timm."""
 
+import shutil
+
 import numpy as np
 import pytest
 from conftest import ROOT, assert_moved_alike
 from running import Live, assert_identical, checkpoint_steps, load_checkpoint, resume
+from samples import again, change_json, score, setting
 from test_published_models import SMALL_VIT, logits_of, save_timm, save_transformers, save_transformers_vit
 from texts import FAMILIES, answer_loss, chat_ids, conversations, labelled, real_text, save_base, write_lines
 
@@ -91,10 +94,96 @@ def test_both_exports_give_our_loss_and_our_chat_format(work, torch, transformer
     assert answer_loss(torch, base, examples).item() != expected
     for model in (merged, load_adapter(work, peft, base, run).eval()):
         assert answer_loss(torch, model, examples).item() == expected
-    again = work.command(
+    scored = work.command(
         "eval", "tuned", "--data", "chat.jsonl", "--set", "data.context=136", "--cpu", 1, "--json"
     )
-    assert again.json["loss"] == expected
+    assert scored.json["loss"] == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("gpt2", {"target_modules": ["c_attn"], "fan_in_fan_out": True}),
+        ("llama", {"target_modules": ["q_proj", "down_proj", "absent"], "use_rslora": True}),
+        ("qwen3", {"target_modules": "all-linear", "lora_dropout": 0.1}),
+        ("qwen2", {"target_modules": ["v_proj"], "layers_to_transform": [1]}),
+    ],
+)
+def test_an_adapter_that_peft_saved_is_scored_run_and_trained_further(
+    work, torch, transformers, peft, family, options
+):
+    _, tokenizer = save_base(work, torch, transformers, family)
+    base = transformers.AutoModelForCausalLM.from_pretrained(work.path / "base")
+    model = peft.get_peft_model(
+        base, peft.LoraConfig(r=4, lora_alpha=3, init_lora_weights=False, **options)
+    ).eval()
+    model.save_pretrained(work.path / "theirs")
+    config = tuning(work, None) | {"model": {"from": "theirs"}}
+    expected = answer_loss(torch, model, [labelled(tokenizer, chat) for chat in CHATS]).item()
+    assert score(work, "theirs", "--data", "chat.jsonl").json["loss"] == pytest.approx(expected, rel=1e-5)
+    prompt = torch.tensor([tokenizer("import os").input_ids])
+    continued = model.generate(input_ids=prompt, max_new_tokens=6, do_sample=False)[0, prompt.numel() :]
+    flags = ["--prompt", "import os", "--max-tokens", 6, "--cpu", 1, "--json"]
+    assert work.command("generate", "theirs", *flags).json["ids"] == continued.tolist()
+
+    config["data"]["context"] = None
+    assert work.train(config, *setting("optimizer.lr=0")).json["val_loss"] == pytest.approx(
+        expected, rel=1e-5
+    )
+    run = work.train(config, "--cpu", 2)
+    shutil.rmtree(work.path / "theirs")
+    assert run.json["val_loss"] < expected
+    assert again(work, run, *setting("train.epochs=2")).json["resumed_from_step"] > 0
+
+
+def test_an_adapter_folder_is_refused_if_it_is_not_plain_lora_or_its_base_differs(work, torch, transformers):
+    save_base(work, torch, transformers)
+    work.command("export", work.train(tuning(work, 2)).folder, "--hf", "out", "--adapter")
+    file = work.path / "out/adapter_config.json"
+    intact = file.read_text()
+    for change, words in [
+        ({"use_dora": True}, "use_dora"),
+        ({"init_lora_weights": "pissa"}, "pissa"),
+        ({"peft_type": "IA3"}, "IA3"),
+        ({"r": 3}, "lora_A"),
+        ({"base_model_name_or_path": "/gone"}, "base_model_name_or_path"),
+    ]:
+        change_json(file, **change)
+        assert words in score(work, "out", "--data", "chat.jsonl", code=2).err
+        file.write_text(intact)
+    save_base(work, torch, transformers)
+    assert "other weights" in score(work, "out", "--data", "chat.jsonl", code=2).err
+
+
+def test_an_export_keeps_what_training_did_not_change(work, torch, transformers):
+    _, tokenizer = save_base(work, torch, transformers, "gpt2")
+    tokenizer.chat_template = {"default": tokenizer.chat_template, "tool_use": "{{ tools }}"}
+    tokenizer.bos_token, tokenizer.pad_token = "<|endoftext|>", "<|im_start|>"
+    tokenizer.save_pretrained(work.path / "base")
+    settings = {
+        "do_sample": True,
+        "temperature": 0.6,
+        "bos_token_id": 5,
+        "eos_token_id": [7, tokenizer.eos_token_id],
+    }
+    transformers.GenerationConfig(**settings).save_pretrained(work.path / "base")
+    change_json(work.path / "base/config.json", bos_token_id=5)
+    run = work.train(tuning(work, 2))
+    settings["eos_token_id"].append(tokenizer.convert_tokens_to_ids("<|im_end|>"))
+    for folder, flags in {"whole": [], "half": ["--dtype", "bf16"], "adapter": ["--adapter"]}.items():
+        work.command("export", run.folder, "--hf", folder, *flags)
+        exported = transformers.AutoTokenizer.from_pretrained(work.path / folder)
+        assert exported.chat_template == tokenizer.chat_template
+        assert exported.special_tokens_map == tokenizer.special_tokens_map
+        assert (
+            transformers.GenerationConfig.from_pretrained(work.path / folder).to_dict().items()
+            >= settings.items()
+        )
+    whole, half = (
+        transformers.AutoModelForCausalLM.from_pretrained(work.path / name) for name in ("whole", "half")
+    )
+    assert (whole.config.bos_token_id, whole.config.n_ctx, half.dtype) == (5, 400, torch.bfloat16)
+    assert all(map(torch.equal, whole.bfloat16().parameters(), half.parameters()))
 
 
 def test_a_model_from_scratch_exports_with_its_tokenizer_of_bytes(work, torch, transformers):

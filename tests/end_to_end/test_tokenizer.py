@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 from texts import (
+    CHARACTER_STYLES,
     chat_ids,
     conversations,
     make_tokenizer,
@@ -48,6 +49,7 @@ def error_of(work, source, *arguments):
         *(pytest.param(name, marks=pytest.mark.unsanitized) for name in ["openai-community/gpt2", SMOLLM2]),
         "llama3",
         "qwen",
+        *CHARACTER_STYLES,
     ],
 )
 def test_ids_equal_those_of_tokenizers(work, source_of, request, name):
@@ -68,7 +70,9 @@ def test_ids_equal_those_of_tokenizers(work, source_of, request, name):
         assert is_equal, ascii(text[:300])
 
 
-@pytest.mark.parametrize("name", [pytest.param(SMOLLM2, marks=pytest.mark.unsanitized), "llama3", "qwen"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(SMOLLM2, marks=pytest.mark.unsanitized), "llama3", "qwen", *CHARACTER_STYLES]
+)
 def test_conversations_give_the_ids_of_the_chat_template(work, source_of, name):
     source, tokenizer = source_of(name)
     chats = conversations(40)
@@ -106,6 +110,13 @@ def test_a_special_token_stays_text_in_a_message_or_a_prompt(work, qwen):
     assert [conversation.count(mark) for mark in marks] == [2, 0]
     assert qwen.decode(conversation) == qwen.apply_chat_template(chat, tokenize=False)
     assert pair == 2 * qwen(typed, split_special_tokens=True).input_ids
+
+
+@pytest.mark.parametrize("style", CHARACTER_STYLES)
+def test_a_completion_goes_on_from_its_prompt_without_a_space_of_its_own(work, source_of, style):
+    source, tokenizer = source_of(style, 600)
+    file = write_lines(work.path / "a.jsonl", [{"prompt": "import", "completion": ": self"}])
+    assert ids_of(work, source, file) == [tokenizer("import: self", add_special_tokens=False).input_ids]
 
 
 def test_the_end_token_separates_the_documents_of_a_text_file(work, source_of):
@@ -154,13 +165,13 @@ def test_a_file_gives_the_same_tokens_however_it_was_saved(work, qwen, extension
             '{"text": "\\ud83d a"}',
             "is not a JSON object: column 17: syntax error while parsing value - invalid string: surrogate",
         ),
-        ('{"text": "a", "tools": [{}]}', "has tools"),
+        ('{"text": "a", "tools": [{}]}', "has 'tools'"),
         ('{"text": 3}', "has a JSON number for 'text'"),
-        ('{"question": "a", "answer": "b"}', "has only 'answer'"),
+        ('{"question": "a", "answer": "b"}', "has only 'question' and 'answer'"),
         ('{"messages": [{"role": "bot", "content": "a"}]}', "has the role 'bot'"),
         ('{"messages": "a"}', "has no list of messages"),
         ('{"prompt": "a", "completion": "b"}', "is a prompt or a conversation, after plain text"),
-        ('[{"text": "a"}]', "starts a JSON list"),
+        ('[{"text": "a"}]', "is not a JSON object: it is a single array"),
     ],
 )
 def test_a_bad_line_is_named(work, line, words):
@@ -175,7 +186,7 @@ def test_a_bad_line_is_named(work, line, words):
         ({"model": {"type": "Unigram", "vocab": []}}, "Unigram"),
         ({"model": {"type": "BPE", "vocab": {}, "merges": [], "byte_fallback": True}}, "byte_fallback"),
         ({"normalizer": {"type": "Lowercase"}}, "Lowercase"),
-        ({"pre_tokenizer": {"type": "Metaspace"}}, "Metaspace"),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ({"model": 3}, "damaged"),
     ],
 )

@@ -59,8 +59,49 @@ def seeded_unicode(seed, count):
     ]
 
 
+# The ways in which tokenizers of characters turn spaces into their own mark.
+CHARACTER_STYLES = ["llama2", "mistral", "gemma", "split"]
+INSTRUCTIONS = (
+    "{{ bos_token }}{% for m in messages %}"
+    "{{ ' ' + m.content + eos_token if m.role == 'assistant' else '[INST] ' + m.content + ' [/INST]' }}{% endfor %}"
+)
+
+
+def make_character_tokenizer(transformers, style, size):
+    from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    # Training on whole lines gives tokens that reach across spaces.
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, limit_alphabet=200, max_token_length=12, show_progress=False
+    )
+    tokenizer.train_from_iterator(
+        [*real_text(50 * size).splitlines(), *seeded_unicode(1, size // 10)], trainer
+    )
+    trained = json.loads(tokenizer.to_str())["model"]
+    names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *trained["vocab"]]
+    vocabulary, merges = {name: i for i, name in enumerate(names)}, list(map(tuple, trained["merges"]))
+    tokenizer.model = models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    if style == "llama2":
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), tokenizer.normalizer])
+    elif style == "gemma":
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    else:
+        tokenizer.normalizer = None
+        scheme = "always" if style == "split" else "first"
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=style == "split")
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", AddedToken("<|endoftext|>", rstrip=True)])
+    tokenizer.add_tokens(["<tool>"])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    marks = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": INSTRUCTIONS}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **marks)
+
+
 def make_tokenizer(transformers, style, size=400):
-    """Trains a tokenizer with the settings of Llama 3 or of Qwen."""
+    """Trains a tokenizer with the settings of Llama 3, of Qwen, or of one of CHARACTER_STYLES."""
+    if style in CHARACTER_STYLES:
+        return make_character_tokenizer(transformers, style, size)
     from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
     from tokenizers.pre_tokenizers import ByteLevel, Sequence, Split
 

@@ -11,6 +11,8 @@
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"
 #include "runtime/devices/selector.hpp"
+#include "runtime/formats/text_file.hpp"
+#include "runtime/hub/peft_adapter.hpp"
 #include "runtime/kinds/arrays/array_dataset.hpp"
 #include "runtime/kinds/pictures/decoders/decode.hpp"
 #include "runtime/kinds/pictures/image_resize.hpp"
@@ -135,8 +137,32 @@ void read_tokenizer(const std::string& bytes) {
 // The first byte chooses the file's name.
 void read_texts(const std::string& bytes) {
   static const TextCodec codec({.chat_format = "llama3"});
-  const fs::path file = write_named(bytes.starts_with('{') ? "text.jsonl" : "text.txt", bytes);
-  tokenize_files({file}, {}, codec, [](TokenizedItem& item) { codec.add_start_and_end(item); });
+  const fs::path file =
+      write_named(bytes.starts_with('{') || bytes.starts_with('[') ? "text.json" : "text.txt", bytes);
+  tokenize_files({file}, {}, codec,
+                 [](TokenizedItem& item) { codec.add_start_and_end(item, DataRules::current); });
+}
+
+// The template is the bytes up to the first zero. Any after it are the row that it gets.
+void run_template(const std::string& bytes) {
+  const std::size_t end = std::min(bytes.find('\0'), bytes.size());
+  const std::string row =
+      end < bytes.size() ? bytes.substr(end + 1) : R"({"system": "s", "tools": [{"name": "f"}], "messages": [
+      {"role": "user", "content": " \u00e9 q"}, {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"k": [1.5, null]}}}]},
+      {"role": "tool", "content": "1"}, {"role": "assistant", "content": "<think>r</think>a"}]})";
+  const TextCodec codec(
+      {.chat_template = to_utf8("template", bytes.substr(0, end), {}, "UTF-8"), .date = "2025-01-31"});
+  Tokenizer::Encoder encoder(codec.tokenizer());
+  const TokenizedItem item = codec.encode(parse_text_item(row, {}, false), encoder);
+  if (item.kind != TextItem::document && item.is_learned.size() != item.tokens.size())
+    throw std::logic_error("a token has no mark");
+}
+
+void read_peft_config(const std::string& bytes) {
+  const fs::path folder = write_named(peft_config_name, bytes).parent_path();
+  TensorFile file;
+  file.tensors["model.layers.0.mlp.up_proj.lora_A.weight"] = {};
+  PeftAdapter({folder, nullptr, [&](const std::string& name) { return folder / name; }}).lora_section(file);
 }
 
 void read_lists(const std::string& bytes) {
@@ -165,6 +191,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
       {"lists", read_lists},
       {"meeting", read_meeting_texts},
       {"npy", [](Bytes bytes) { decode_ends(read_npy(MemoryFile(bytes).path(), bytes.size() % 3 << 30)); }},
+      {"peft", read_peft_config},
       {"published", read_published_config},
       {"safetensors", read_weights},
       {"selectors",
@@ -172,6 +199,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& fuzz_targe
          parse_selectors(split(bytes, ','), {{"a", {"0", "pool:a"}}, {"b", {"1-2"}}});
        }},
       {"summary", [](Bytes bytes) { describe(parse_summary(bytes).value_or(Summary{})); }},
+      {"template", run_template},
       {"text", read_texts},
       {"tokenizer", read_tokenizer},
       {"tokens", read_token_file},

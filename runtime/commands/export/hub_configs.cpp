@@ -1,5 +1,6 @@
 // Writes the files with which transformers or timm builds a model and prepares its input.
-#include <fmt/ranges.h>
+
+#include <fmt/format.h>
 
 #include <regex>
 
@@ -7,7 +8,6 @@
 #include "runtime/commands/export/export.hpp"
 #include "runtime/hub/published_model.hpp"
 #include "runtime/kinds/pictures/options.hpp"
-#include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/yaml/node.hpp"
 
 namespace gputrain {
@@ -44,8 +44,8 @@ class HubConfigs {
       refuse("scales its inputs or targets in a way that the files of transformers and timm cannot state");
   }
 
-  TextFiles describe(const Json& token_ids) {
-    if (model_.layout.has_tokens()) return {{"config.json", json_text(language_model(token_ids), 2)}};
+  TextFiles describe(const Json& language_keys) {
+    if (model_.layout.has_tokens()) return {{"config.json", json_text(language_model(language_keys), 2)}};
     if (hub_.library == nn::Library::timm) return {{"config.json", json_text(timm_model(), 2)}};
     return {{"config.json", json_text(transformers_classifier(), 2)},
             {"preprocessor_config.json", json_text(processor(), 2)}};
@@ -78,12 +78,11 @@ class HubConfigs {
             .size = {model_.layout.input.h, model_.layout.input.w}, .crop_fraction = 1, .squashes = true});
   }
 
-  Json language_model(const Json& token_ids) {
-    Json json{{"architectures", Json::array({hub_.classes.front()})},
-              {"model_type", hub_.type},
-              {"torch_dtype", "float32"}};
+  Json language_model(const Json& language_keys) {
+    Json json{{"architectures", Json::array({hub_.classes.front()})}, {"model_type", hub_.type}};
     json.update(options_with({{"vocab_size", model_.layout.output.c}}));
-    json.update(token_ids);
+    json.update(language_keys);
+    for (const auto& [name, key] : hub_.repeated_keys) json[name] = json.at(key).get<int>();
     if (hub_.has_key("num_key_value_heads"))
       json.emplace("num_key_value_heads", json["num_attention_heads"].get<int>());
     if (!hub_.has_key("rope_scaling")) return json;
@@ -158,61 +157,10 @@ class HubConfigs {
   Config config_;
 };
 
-// Every text is written as a JSON string, which Jinja reads as the same string and never as code.
-std::string jinja_template(const TextRule& rule) {
-  const ChatFormat& format = ChatFormat::of(rule);
-  const auto literal = [](const ChatFormat::Marks& marks) {
-    return json_text(fmt::format("{}", fmt::join(marks, "")));
-  };
-  const auto header = [&](const char* role) {
-    return fmt::format("{} + {} + {}", literal(format.open), role, literal(format.separator));
-  };
-  const auto message = [&](const char* role, const std::string& content) {
-    return fmt::format("{{{{ {} + ({}{}) + {} }}}}", header(role), content,
-                       format.trims_content ? " | trim" : "", literal(format.close));
-  };
-  std::string text = "{{ " + literal(format.start) + " }}";
-  if (!rule.system_prompt.empty())
-    text += "{% if messages[0]['role'] != 'system' %}" + message("'system'", json_text(rule.system_prompt)) +
-            "{% endif %}";
-  return text + "{% for message in messages %}" + message("message['role']", "message['content']") +
-         "{% endfor %}{% if add_generation_prompt %}{{ " + header("'assistant'") + " }}{% endif %}";
-}
-
 }  // namespace
 
-TextFiles describe_for_hub(const StoredModel& model, const Settings& settings, const Json& token_ids) {
-  return HubConfigs(model, settings).describe(token_ids);
-}
-
-TextFiles describe_tokenizer(const TextRule& rule, Json& token_ids) {
-  const TextCodec codec(rule);
-  const Tokenizer& tokenizer = codec.tokenizer();
-  // This class takes tokenizer.json as it is. Those of the families build a tokenizer of their own from it.
-  Json config{{"tokenizer_class", "PreTrainedTokenizerFast"},
-              {"model_input_names", {"input_ids", "attention_mask"}},
-              {"clean_up_tokenization_spaces", false}};
-  if (!tokenizer.start_tokens().empty()) {
-    token_ids["bos_token_id"] = tokenizer.start_tokens().front();
-    config["bos_token"] = tokenizer.decode(std::span(tokenizer.start_tokens()).first(1));
-  }
-  if (const std::optional<int> end = codec.end_token()) {
-    token_ids["eos_token_id"] = *end;
-    config["eos_token"] = config["pad_token"] = tokenizer.decode(std::array{*end});
-  }
-  Json generation = token_ids;
-  if (!rule.chat_template.empty() || !rule.chat_format.empty()) {
-    config["chat_template"] = rule.chat_template.empty() ? jinja_template(rule) : rule.chat_template;
-    config["default_system_prompt"] = rule.system_prompt;
-  }
-  std::set<int> endings;
-  for (const std::vector<int>& ending : codec.endings(!rule.chat_format.empty())) {
-    if (ending.size() == 1) endings.insert(ending.front());
-  }
-  if (endings.size() > 1) generation["eos_token_id"] = endings;
-  return {{"tokenizer.json", rule.tokenizer.empty() ? bytes_tokenizer_json() : rule.tokenizer},
-          {"tokenizer_config.json", json_text(config, 2)},
-          {"generation_config.json", json_text(generation, 2)}};
+TextFiles describe_for_hub(const StoredModel& model, const Settings& settings, const Json& language_keys) {
+  return HubConfigs(model, settings).describe(language_keys);
 }
 
 }  // namespace gputrain

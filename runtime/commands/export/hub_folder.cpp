@@ -9,7 +9,7 @@
 #include "runtime/commands/export/export.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
-#include "runtime/kinds/text/text_codec.hpp"
+#include "runtime/hub/peft_adapter.hpp"
 #include "runtime/run/folder_lock.hpp"
 #include "runtime/run/load_weights.hpp"
 
@@ -22,10 +22,10 @@ struct HubFolder {
   TensorFileContents weights{.metadata = {{"format", "pt"}}};
 };
 
-void add_merged_model(const StoredModel& model, const Settings& settings, const Json& token_ids,
+void add_merged_model(const StoredModel& model, const Settings& settings, const Json& language_keys,
                       HubFolder& folder) {
   const MergedModel merged = merge_adapter(model, settings);
-  folder.texts.merge(describe_for_hub(model, merged.settings, token_ids));
+  folder.texts.merge(describe_for_hub(model, merged.settings, language_keys));
   const auto weights = std::make_shared<nn::ValueSource>(merged.weights);
   for (const nn::Parameter& parameter : merged.traced.parameters) {
     add_tensor(folder.weights, parameter.name, parameter,
@@ -70,8 +70,8 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
   const std::string source = settings.model.base.value_or(base->source);
   const std::vector<std::string> name =
       names_hub_model(source) ? split(source.substr(3), '@') : std::vector{source};
-  folder.weights_name = "adapter_model.safetensors";
-  folder.texts.erase("generation_config.json");
+  folder.weights_name = peft_weights_name;
+  if (!base->checksum.empty()) folder.weights.metadata[base_checksum_key] = base->checksum;
   folder.texts["adapter_config.json"] =
       json_text({{"peft_type", "LORA"},
                  {"task_type", is_language_model ? Json("CAUSAL_LM") : Json()},
@@ -107,7 +107,8 @@ constexpr std::array export_files{"model.safetensors",
                                   "vocab.json",
                                   "merges.txt",
                                   "tokenizer.model",
-                                  "chat_template.jinja"};
+                                  "chat_template.jinja",
+                                  "additional_chat_templates/tool_use.jinja"};
 
 void check_folder_is_free(const fs::path& folder, const InferenceRequest& request, const OutputGuard& guard) {
   if (!fs::exists(folder)) return;
@@ -154,7 +155,8 @@ void write_folder(const fs::path& path, const HubFolder& folder, const std::func
 
 }  // namespace
 
-void write_hub_folder(const InferenceRequest& request, const fs::path& folder, bool adapter_only) try {
+void write_hub_folder(const InferenceRequest& request, const fs::path& folder, bool adapter_only,
+                      ExportType type) try {
   OutputGuard guard(true);
   const auto check_is_free = [&] { check_folder_is_free(folder, request, guard); };
   check_is_free();
@@ -163,11 +165,14 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
   guard.protect(model);
   guard.protect_paths_in(settings.resolved_yaml);
   HubFolder contents;
-  Json token_ids{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}};
+  contents.weights.rounds_to_bf16 = type == ExportType::bf16;
+  Json language_keys{{"torch_dtype", type == ExportType::bf16 ? "bfloat16" : "float32"},
+                     {"bos_token_id", nullptr},
+                     {"eos_token_id", nullptr}};
   try {
     if (model.layout.has_tokens())
       contents.texts =
-          describe_tokenizer(choose_text_rule(settings.data_job({DataUse::predict, model})), token_ids);
+          describe_tokenizer(choose_text_rule(settings.data_job({DataUse::predict, model})), language_keys);
   } catch (const InputError&) {
     if (settings.states("data.tokenizer")) throw;
     request.on_note(
@@ -175,7 +180,7 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
         "data.tokenizer=SOURCE adds one");
   }
   adapter_only ? add_peft_adapter(model, settings, contents)
-               : add_merged_model(model, settings, token_ids, contents);
+               : add_merged_model(model, settings, language_keys, contents);
   write_folder(fs::absolute(folder), contents, check_is_free);
   if (const auto base = base_named_in(model.tensors); adapter_only && base && !is_published(base->source))
     request.on_note(
@@ -185,8 +190,8 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
       fmt::format("cannot write {}: {}\nname another folder", folder.string(), error.code().message()));
 }
 
-void export_hf(const fs::path& model, const fs::path& folder, bool adapter_only) {
-  write_hub_folder({model, std::identity(), [](const std::string& /*note*/) {}}, folder, adapter_only);
+void export_hf(const fs::path& model, const fs::path& folder, bool adapter_only, ExportType type) {
+  write_hub_folder({model, std::identity(), [](const std::string& /*note*/) {}}, folder, adapter_only, type);
 }
 
 }  // namespace gputrain

@@ -179,7 +179,7 @@ std::vector<TextSample> sample_run(const fs::path& folder, const Settings& setti
   });
   inference.devices = settings.devices;
   const TextCodec codec(dataset.description.schema.attachment.get<TextRule>());
-  GenerationJob job{.endings = codec.endings(!codec.rule().chat_format.empty()), .max_tokens = sample_tokens};
+  GenerationJob job{.endings = codec.endings(codec.has_chat()), .max_tokens = sample_tokens};
   for (const SamplePrompt& prompt : dataset.prompts) job.prompts.push_back(prompt.tokens);
   const std::vector<Generation> generations =
       run_generation(model, inference, plan, devices, codec, job, {.stop = stop});

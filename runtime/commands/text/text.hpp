@@ -20,6 +20,7 @@ std::string to_json(const Generation& generation);
 struct TokenizeResult {
   std::int64_t tokens = 0;
   std::optional<std::vector<std::vector<int>>> ids;  // Each document's, unless the tokens went to a file.
+  std::vector<std::vector<bool>> learned;            // For each of those tokens, if they are of examples.
 };
 
 // The request's `run` is the tokenizer's source. A file of tokens has start and end tokens around each

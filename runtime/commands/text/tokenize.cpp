@@ -39,14 +39,16 @@ TokenizeResult tokenize(const InferenceRequest& request, const std::vector<fs::p
     result.ids.emplace();
   const auto use = [&](TokenizedItem& item) {
     if (writer && item.is_empty()) return;  // A printed list keeps a place for each line of JSON.
-    if (writer) codec.add_start_and_end(item);
+    if (writer) codec.add_start_and_end(item, DataRules::current);
     result.tokens += std::ssize(item.tokens);
+    if (!writer && item.kind != TextItem::document) result.learned.push_back(std::move(item.is_learned));
     writer ? writer->append(item.tokens) : result.ids->push_back(std::move(item.tokens));
   };
-  const TextReading reading{job.options<TextOptions>().encoding, DataRules::current, files.size() == 1};
+  const TextReading reading{job.options<TextOptions>().encoding, DataRules::current, files.size() == 1,
+                            job.options<TextOptions>().layout};
   const TextSummary summary = tokenize_files(files, reading, codec, use);
   if (writer && result.tokens == 0) throw InputError("the files have no text\nname other files");
-  summary.record_dropped_bytes(job, "the text", notes);
+  summary.settle(job, "the text", !writer, notes);
   if (writer) writer->commit();
   if (writer && summary.has_examples())
     notes.emplace_back(
@@ -69,10 +71,15 @@ std::vector<std::vector<int>> tokenize_texts(const fs::path& tokenizer,
 
 std::string to_json(const TokenizeResult& result) {
   if (!result.ids) return json_text({{"tokens", result.tokens}});
-  std::string lists;
-  for (const std::vector<int>& ids : *result.ids)
-    lists += fmt::format("{}[{}]", lists.empty() ? "" : ",", fmt::join(ids, ","));
-  return fmt::format(R"({{"tokens":{},"ids":[{}]}})", result.tokens, lists);
+  const auto as_json = [](const auto& rows) {
+    std::string lists;
+    for (const auto& row : rows)
+      lists += fmt::format("{}[{}]", lists.empty() ? "" : ",",
+                           fmt::join(std::vector<int>(row.begin(), row.end()), ","));
+    return "[" + lists + "]";
+  };
+  return fmt::format(R"({{"tokens":{},"ids":{}{}}})", result.tokens, as_json(*result.ids),
+                     result.learned.empty() ? "" : R"(,"learned":)" + as_json(result.learned));
 }
 
 std::string describe(const TokenizeResult& result) {

@@ -9,6 +9,7 @@
 #include <set>
 #include <utility>
 
+#include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 
@@ -259,6 +260,29 @@ CsvFile parse_headerless_csv(const std::string& name, std::string_view text) {
   for (std::size_t column = 0; column < file.header.size(); ++column)
     file.header[column] = std::to_string(column + 1);
   file.columns = NameIndex(file.header);
+  return file;
+}
+
+CsvFile table_of_rows(const std::string& name, std::string_view rows,
+                      const std::vector<std::string>& required) {
+  CsvFile file{name};
+  for (std::size_t begin = 0, end = 0; (end = rows.find('\n', begin)) != std::string::npos; begin = end + 1) {
+    CsvFile::Record& row = file.rows.emplace_back(CsvFile::Record{file.rows.size() + 1});
+    const Json object = parse_json(rows.substr(begin, end - begin)).value_or(Json());
+    for (const auto& entry : object.items()) {
+      const Json& value = entry.value();
+      if (row.number == 1) file.header.push_back(trim_cell(entry.key()));
+      row.cells.push_back(value.is_string() ? trim_cell(value) : value.is_null() ? "" : json_text(value));
+    }
+    if (row.cells.empty() || row.cells.size() != file.header.size())
+      throw InputError(fmt::format(
+          "{}: row {} has no value, or one that is nested too deeply\nsave a flat table", name, row.number));
+  }
+  if (file.rows.empty()) throw InputError(name + " has no rows\nadd the data to it");
+  normalize_header(file);
+  if (file.header.empty())
+    throw InputError(name + " has no column with a name or a value\nadd the data to it");
+  for (const std::string& column : required) file.index_of(column);
   return file;
 }
 

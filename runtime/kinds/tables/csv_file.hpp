@@ -34,6 +34,10 @@ CsvFile parse_csv(const std::string& name, std::string_view text, const std::vec
 // Parses a table that has no header. Its columns are named 1, 2 and so on.
 CsvFile parse_headerless_csv(const std::string& name, std::string_view text);
 
+// Makes a table of JSON Lines in which every row has every column. A list stays JSON within its cell.
+CsvFile table_of_rows(const std::string& name, std::string_view rows,
+                      const std::vector<std::string>& required);
+
 // Parses a number that has the given decimal mark, and may have thousands separators. Returns nothing unless
 // the whole text is one finite number.
 std::optional<double> parse_decimal(std::string text, char decimal_mark);

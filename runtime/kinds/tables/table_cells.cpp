@@ -11,6 +11,7 @@
 #include "runtime/base/unicode.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/image.hpp"
+#include "runtime/formats/parquet.hpp"
 #include "runtime/formats/text_file.hpp"
 
 namespace gputrain {
@@ -177,13 +178,19 @@ TableCells open_table(const fs::path& file, const TableOptions& options, const T
   std::vector<std::string> required = targets;
   for (const Column& column : schema.columns) required.push_back(column.name);
   const bool has_header = options.has_header.value_or(true);
-  CsvFile csv = has_header ? parse_csv(file, read_table_text(file, options, schema), required)
-                           : parse_headerless_csv(file, read_table_text(file, options, schema));
+  if (is_parquet(file) && (!has_header || options.decimal_mark == ','))
+    throw InputError(file.string() +
+                     " is a Parquet file, which names its columns and stores numbers as such\nremove "
+                     "data.header and data.decimal");
+  CsvFile csv = is_parquet(file) ? table_of_rows(file, read_parquet_rows(file, max_table_bytes), required)
+                : has_header     ? parse_csv(file, read_table_text(file, options, schema), required)
+                                 : parse_headerless_csv(file, read_table_text(file, options, schema));
   if (!has_header) number_as_in_training(csv, schema, !targets.empty());
   const std::set<std::size_t> non_numeric = find_non_numeric(csv, options, schema, required);
   // The training table's decimal mark is a fallback only for a file with the same delimiter. Another
   // delimiter suggests another program or locale, and so perhaps another mark.
-  const bool has_same_delimiter = schema.delimiter.value_or(csv.delimiter) == csv.delimiter;
+  const bool has_same_delimiter =
+      !is_parquet(file) && schema.delimiter.value_or(csv.delimiter) == csv.delimiter;
   return {std::move(csv), options, schema.rules, non_numeric,
           has_same_delimiter ? schema.decimal_mark : std::nullopt};
 }

@@ -18,13 +18,51 @@ bool describes_tokens(const Value& section, const std::string& format, bool mode
   return section.has("context") || (model_takes_tokens && (format == "host" || !section.has("shape")));
 }
 
+Json read_template_value(const Value& value) {
+  if (!value) return {};
+  if (value.is(Node::list)) return transformed(value.items(), read_template_value);
+  if (value.is(Node::map)) {
+    Json map = Json::object();
+    for (const std::string& key : value.keys()) map[key] = read_template_value(value[key]);
+    return map;
+  }
+  if (value.is_word("true") || value.is_word("false")) return value.flag(false);
+  if (!value.is_bare_number()) return value.text();
+  const double number = value.number(any_number);
+  return number == std::floor(number) && std::abs(number) < 0x1p53 ? Json(std::llround(number))
+                                                                   : Json(number);
+}
+
+void read_row_keys(const Value& section, TextOptions& tokens) {
+  if (const Value columns = section["columns"]) {
+    for (const std::string& key : columns.allow(renamable_keys()).keys())
+      tokens.layout.columns[key] = columns[key].text();
+  }
+  if (const Value ignore = section["ignore"]) {
+    for (const std::string& key : ignore.texts()) tokens.layout.ignored.insert(key);
+  }
+  if (const Value special = section["special_tokens"]; special && !special.is_word("auto"))
+    tokens.accepts_spelt_tokens = special.word({"auto", "text"}) == "text";
+}
+
 // A key that says `auto` is not recorded, so that a resume need not repeat it.
 void read_tokenizer_keys(const Value& section, TextOptions& tokens) {
   if (const Value source = section["tokenizer"])
     tokens.tokenizer = source.is_word(bytes_tokenizer_name) ? fs::path(source.word({bytes_tokenizer_name}))
                                                             : read_source_name(source);
-  if (const Value format = section["chat_format"]; format && !format.is_word("auto"))
-    tokens.chat_format = format.word({"auto", "chatml", "llama3"});
+  if (const Value format = section["chat_format"]; format && !format.is_word("auto")) {
+    Resolved unused;
+    if (lowercase(format.recorded_in(unused).text()).ends_with(".jinja"))
+      tokens.template_file = format.path();
+    else if (format.is_word("chatml") || format.is_word("llama3"))
+      tokens.chat_format = format.word({"chatml", "llama3"});
+    else
+      format.fail_as_not("auto, chatml, llama3 or a .jinja file");
+  }
+  if (const Value options = section["template_options"]) {
+    options.keys();  // This refuses anything but a map.
+    tokens.template_options = read_template_value(options);
+  }
   if (const Value prompt = section["system_prompt"]; prompt && !prompt.is_word("auto"))
     tokens.system_prompt =
         prompt.is_word("none") ? prompt.choice<std::string>({{"none", ""}}) : prompt.text();
@@ -59,6 +97,7 @@ void read_text_keys(const Value& section, const std::optional<nn::TokenLimits>& 
   if (const Value end = section["end_token"])
     tokens.end_token = end.is_word("none") ? end.choice<int>({{"none", -1}}) : end.integer({0, max_classes});
   read_tokenizer_keys(section, tokens);
+  read_row_keys(section, tokens);
   data.options = tokens;
 }
 
@@ -72,6 +111,13 @@ void configure_text_inference(const Preprocessing& model, const InferenceFiles& 
   const char* format = extension == ".npy" || extension == ".bin" ? "tokens" : "text";
   config.set("data", fmt::format("{{format: {}, context: {}}}", format, model.layout.input.w))
       .set_text("data.train", files.inputs.front());
+  // The rows are read by the keys that the run had, as far as they apply to the new file.
+  const Json row_keys =
+      pick(model.schema.state.value("row_keys", Json()), {"columns", "ignore", "special_tokens"});
+  for (const auto& key : row_keys.items()) {
+    if (format == std::string_view("text"))
+      config.set("data." + key.key(), json_text(key.value()), "the run");
+  }
   // Text is scored as it was trained on, with or without documents.
   if (model.layout.end_token >= 0)
     config.set("data.end_token", std::to_string(model.layout.end_token));
@@ -111,12 +157,13 @@ void fetch_tokenizer(const DataSettings& data, const std::optional<fs::path>& we
 
 const nn::Registration text_registration([] {
   const auto keys_with = [](FormatKeys keys) {
-    keys.fixed.insert(keys.fixed.end(), {"classes", "end_token", "chat_format", "system_prompt"});
+    keys.fixed.insert(keys.fixed.end(),
+                      {"classes", "end_token", "chat_format", "system_prompt", "template_options"});
     keys.models = {"tokenizer"};
     return keys;
   };
   kind_table()["text"] = {
-      .formats = {{"text", keys_with({.fixed = {"encoding"},
+      .formats = {{"text", keys_with({.fixed = {"encoding", "columns", "ignore", "special_tokens"},
                                       .paths = {"train", "val"},
                                       .changeable = {"stream"},
                                       .fitted = {"context"}})},

@@ -12,7 +12,7 @@ namespace gputrain {
 namespace {
 
 // Increase this version whenever the same text would give another file than before.
-constexpr int text_cache_version = 3;
+constexpr int text_cache_version = 4;
 constexpr auto private_file = fs::perms::owner_read | fs::perms::owner_write;
 
 // The time of the last change to a file's status shows a write even if its other time was set back.
@@ -46,9 +46,8 @@ std::optional<fs::path> find_changed(const Json& sources) {
 
 // An entry is named after all that its tokens depend on. It thus never changes while another job reads it.
 std::string name_of_entry(const Json& sources, const TextReading& reading, const TextRule& rule) {
-  const std::vector<std::uint8_t> key =
-      Json::to_cbor({text_cache_version, reading.encoding.value_or(""), reading.rules, rule.end_token,
-                     rule.chat_format, rule.system_prompt, rule.tokenizer, sources});
+  const std::vector<std::uint8_t> key = Json::to_cbor(
+      {text_cache_version, reading.encoding.value_or(""), reading.rules, reading.layout, rule, sources});
   return fmt::format("{:016x}{}", hash_of(key), fingerprint(key));
 }
 
@@ -143,7 +142,7 @@ void write_entry(const fs::path& tokens, const std::vector<fs::path>& files, con
   TokenWriter writer(tokens, private_file);
   const TextSummary summary = tokenize_files(files, reading, codec, [&](TokenizedItem& item) {
     if (item.is_empty()) return;
-    codec.add_start_and_end(item);
+    codec.add_start_and_end(item, reading.rules);
     flag_example(item);
     writer.append(item.tokens);
   });

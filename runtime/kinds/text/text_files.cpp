@@ -4,57 +4,25 @@
 
 #include <algorithm>
 #include <atomic>
-#include <regex>
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/progress.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/formats/text_file.hpp"
+#include "runtime/kinds/text/text_source.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {
 namespace {
 
-constexpr std::size_t max_text_file_bytes = std::size_t{1} << 30;
 constexpr std::size_t chunk_bytes = 256 << 10;
-
-// A file's own line breaks, be they those of Windows or of old Macs, become those that models know.
-std::string read_text(const fs::path& file, const TextReading& reading) {
-  std::string text = to_utf8(file, read_unpacked(file, "the text", max_text_file_bytes), reading.encoding,
-                             "UTF-8", reading.is_one_file);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
-  }
-  text.resize(kept);
-  return text;
-}
-
-// Notepad adds .txt to a name. The braces and keys of such a file would be learned as text.
-void check_is_no_json(const fs::path& file, std::string_view text) {
-  static const std::regex row(R"re((\[\s*)?\{\s*"[^"\n]*"\s*:)re");
-  static const std::regex key(R"re("(text|prompt|messages|instruction|conversations)"\s*:)re");
-  const std::string start(trimmed(text.substr(0, 4096)));
-  if (std::regex_search(start, row, std::regex_constants::match_continuous) &&
-      (std::regex_search(start, key) || trimmed(text.substr(0, text.find('\n'))).ends_with('}')))
-    throw InputError(
-        fmt::format("{} holds JSON, and its name says that it is plain text\nrename it to end in .jsonl",
-                    printable(file.string())));
-}
 
 // Whole lines of one file, which one thread tokenises.
 struct Chunk {
-  const fs::path* file = nullptr;
-  std::shared_ptr<const std::string> whole;  // The file's text.
+  std::shared_ptr<const TextSource> source;
   std::size_t begin = 0, end = 0;
   std::vector<std::pair<std::size_t, TokenizedItem>> items;  // Each has the offset of its line.
+  TextSummary summary;
   std::exception_ptr error;
-
-  std::string name_line_at(std::size_t offset) const {
-    return fmt::format("{}, line {},", printable(file->string()),
-                       std::ranges::count(std::string_view(*whole).substr(0, offset), '\n') + 1);
-  }
 };
 
 class FileTokenizer {
@@ -76,16 +44,16 @@ class FileTokenizer {
     std::size_t queued = 0;
     for (const fs::path& file : files) {
       const std::uint64_t size = size_of_file(file);
-      const auto text = std::make_shared<const std::string>(read_text(file, reading_));
-      if (reading_.rules >= DataRules::version_3 && !holds_json_lines(file)) check_is_no_json(file, *text);
-      summary_.bytes += std::ssize(*text);
-      for (std::size_t begin = 0, end = 0; begin < text->size(); begin = end) {
-        end = end_of_chunk(*text, begin, holds_json_lines(file));
-        chunks_.push_back({&file, text, begin, end});
+      const auto source = std::make_shared<const TextSource>(read_text_source(file, reading_));
+      const std::string& text = source->text;
+      summary_.bytes += std::ssize(text);
+      for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+        end = end_of_chunk(text, begin, source->has_rows);
+        chunks_.push_back({source, begin, end});
         if ((queued += end - begin) < 16 * chunk_bytes * encoders_.size()) continue;
         finish_chunks();
         queued = 0;
-        report_file_progress("tokenising", std::min(done + size * end / text->size(), total), total);
+        report_file_progress("tokenising", std::min(done + size * end / text.size(), total), total);
       }
       done += size;
     }
@@ -118,7 +86,7 @@ class FileTokenizer {
     const std::size_t first = start_of_character(cut - 64);
     const std::size_t last = start_of_character(std::min(cut + 64, text.size()));
     const auto encode = [&](std::size_t from, std::size_t to, std::vector<int>& tokens) {
-      encoders_.front().encode(text.substr(from, to - from), Tokenizer::Specials::are_tokens, tokens);
+      encoders_.front().encode(text.substr(from, to - from), Tokenizer::Specials::are_tokens, tokens, true);
     };
     std::vector<int> together;
     std::vector<int> apart;
@@ -129,19 +97,20 @@ class FileTokenizer {
   }
 
   void tokenize(Chunk& chunk, Tokenizer::Encoder& encoder) const {
-    const std::string_view text = std::string_view(*chunk.whole).substr(0, chunk.end);
-    if (!holds_json_lines(*chunk.file))
+    const std::string_view text = std::string_view(chunk.source->text).substr(0, chunk.end);
+    if (!chunk.source->has_rows)
       return encoder.encode(text.substr(chunk.begin), Tokenizer::Specials::are_tokens,
-                            chunk.items.emplace_back().second.tokens);
+                            chunk.items.emplace_back().second.tokens, chunk.begin > 0);
     for (std::size_t begin = chunk.begin, end = 0; begin < text.size(); begin = end + 1) {
       end = std::min(text.find('\n', begin), text.size());
       const std::string_view line = text.substr(begin, end - begin);
       try {
-        if (!trimmed(line).empty())
-          chunk.items.emplace_back(
-              begin, codec_.encode(parse_text_item(line, reading_.rules < DataRules::version_3), encoder));
+        if (trimmed(line).empty()) continue;
+        const TextItem row = parse_text_item(line, reading_.layout, reading_.rules < DataRules::version_3);
+        chunk.items.emplace_back(begin, codec_.encode(row, encoder));
+        chunk.summary.count(row, chunk.items.back().second, codec_.tokenizer());
       } catch (const InputError& error) {
-        throw InputError(chunk.name_line_at(begin) + " " + error.what());
+        throw InputError(chunk.source->name_line_at(begin) + " " + error.what());
       }
     }
   }
@@ -162,11 +131,11 @@ class FileTokenizer {
     for (Chunk& chunk : chunks_) {
       for (auto& [offset, item] : chunk.items) {
         check_kind(item.kind, chunk, offset);
-        summary_.muted += item.is_muted && std::ranges::count(item.is_learned, true) == 0 ? 1 : 0;
-        holds_json_lines(*chunk.file) ? use_(item)
-                                      : continue_document(item.tokens, chunk.end == chunk.whole->size());
+        chunk.source->has_rows ? use_(item)
+                               : continue_document(item.tokens, chunk.end == chunk.source->text.size());
       }
       if (chunk.error) std::rethrow_exception(chunk.error);
+      summary_.add(chunk.summary);
     }
     chunks_.clear();
   }
@@ -178,7 +147,7 @@ class FileTokenizer {
     if (summary_.has_documents && summary_.has_examples())
       throw InputError(fmt::format(
           "{} is {}\ntrain on one kind at a time, or write the text as a completion with an empty prompt",
-          chunk.name_line_at(offset),
+          chunk.source->name_line_at(offset),
           kind == TextItem::document ? "plain text, after prompts or conversations"
                                      : "a prompt or a conversation, after plain text"));
   }
@@ -211,16 +180,6 @@ class FileTokenizer {
 };
 
 }  // namespace
-
-void TextSummary::record_dropped_bytes(const DataJob& job, const char* name,
-                                       std::vector<std::string>& notes) const {
-  Ledger ledger(name);
-  ledger.keep(bytes - dropped_bytes);
-  ledger.leave_out({"left out {count} of {set} for which the tokenizer has no token", "byte",
-                    "use a tokenizer that suits the text"},
-                   dropped_bytes, dropped_bytes);
-  ledger.settle(job, notes);
-}
 
 TextSummary tokenize_files(const std::vector<fs::path>& files, const TextReading& reading,
                            const TextCodec& codec, const std::function<void(TokenizedItem&)>& use) {

@@ -1,16 +1,23 @@
-// Reads one line of a JSON Lines file: a document, a prompt with its completion, or a conversation.
+// Reads one row of a file of text: a document, a prompt with its completion, or a conversation.
 #pragma once
 
-#include <string>
-#include <string_view>
-#include <vector>
+#include <set>
+
+#include "runtime/base/json.hpp"
 
 namespace gputrain {
 
-struct ChatMessage {
-  std::string role, content;
-  bool is_learned = false;
+// A conversation in the form that chat templates take.
+struct Conversation {
+  Json messages = Json::array();
+  std::vector<bool> is_learned;     // For each message.
+  Json variables = Json::object();  // What else the row gives to the template, such as `tools`.
 };
+
+// Returns whether a message's content is a list of parts that are all text.
+bool has_text_parts(const Json& content);
+// Returns a content that is a string, or such a list, as one string.
+std::string joined_text(const Json& content);
 
 struct TextItem {
   enum Kind { document, completion, conversation };
@@ -18,12 +25,25 @@ struct TextItem {
   Kind kind = document;
   std::string text;    // The document, or the prompt.
   std::string answer;  // The completion.
-  std::vector<ChatMessage> messages;
+  Conversation chat;
   bool is_muted = false;  // True if a weight of 0 says not to learn one of its answers.
+  std::vector<std::string> unused_keys, found_columns;  // Both have the file's own names.
 };
 
-// Throws an InputError whose message goes on after the line's name, as in "is not JSON". With
-// `obeys_only_zero`, as in the data rules before version 3, any weight but the number 0 counts as 1.
-TextItem parse_text_item(std::string_view line, bool obeys_only_zero = false);
+// The values of data.columns and data.ignore.
+struct RowLayout {
+  std::map<std::string, std::string> columns;  // The file's own name for each of ours.
+  std::set<std::string> ignored;
+};
+
+GPUTRAIN_JSON_FIELDS(RowLayout, columns, ignored)
+
+// Returns the keys for which data.columns may give other names.
+const std::vector<std::string>& renamable_keys();
+
+// Throws an InputError whose message goes on after the row's name, as in "is not JSON". `has_early_rules` is
+// for the data rules before version 3, under which a row has only `text`, `prompt`, `completion`, `messages`
+// and `system`, and any weight of a message but the number 0 counts as 1.
+TextItem parse_text_item(std::string_view row, const RowLayout& layout, bool has_early_rules);
 
 }  // namespace gputrain

@@ -8,6 +8,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/folders.hpp"
 #include "runtime/formats/foreign_files.hpp"
+#include "runtime/formats/parquet.hpp"
 #include "runtime/kinds/text/token_stream.hpp"
 
 namespace gputrain {
@@ -31,6 +32,12 @@ Files identities_of(const std::vector<fs::path>& files) {
   return identities;
 }
 
+bool is_sidecar(const fs::path& file) {
+  std::error_code absent;
+  return fs::exists(fs::path(file).replace_extension(".txt"), absent) ||
+         fs::exists(fs::path(file).replace_extension(".jsonl"), absent);
+}
+
 // Returns whether a skipped file might hold samples: a document, an archive, or a file with no zero among its
 // first 512 bytes. One that describes the data or runs a job on it does not.
 bool could_hold_text(const fs::path& file) {
@@ -42,10 +49,8 @@ bool could_hold_text(const fs::path& file) {
                                                     "copying", "dataset_info", "dataset_infos"};
   const std::string extension = text_extension(file);
   std::error_code absent;
-  const bool is_sidecar = fs::exists(fs::path(file).replace_extension(".txt"), absent) ||
-                          fs::exists(fs::path(file).replace_extension(".jsonl"), absent);
-  if (is_sidecar || of_jobs.contains(extension) || about_the_data.contains(lowercase(file.stem().string())) ||
-      !fs::is_regular_file(file, absent))
+  if (is_sidecar(file) || of_jobs.contains(extension) ||
+      about_the_data.contains(lowercase(file.stem().string())) || !fs::is_regular_file(file, absent))
     return false;
   std::string start(512, ' ');
   std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
@@ -64,22 +69,38 @@ bool lies_in_a_run(const fs::path& file) {
          fs::exists(folder / "plan.json", absent) && fs::exists(folder / "config.yaml", absent);
 }
 
+// A folder's other .json files describe the data. One beside a .txt or .jsonl file of its name is a copy.
+bool is_list_of_rows(const fs::path& file) {
+  if (!holds_rows(file) || is_sidecar(file)) return false;
+  if (text_extension(file) != ".json" || file.extension() == ".gz") return true;
+  std::string start(4096, ' ');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  std::erase_if(start, [](char byte) { return byte != '\n' && (byte <= ' ' || byte > '~'); });
+  const bool has_lines = start.find("}\n{") != std::string::npos;
+  std::erase(start, '\n');
+  return has_lines || start.starts_with("[{");
+}
+
 void append_folder(const fs::path& folder, DataRules rules, const Files& named, std::vector<fs::path>& files,
                    Ledger& ledger) {
   const std::size_t count_before = files.size();
   // Text has always been listed as pictures are now, and before version 3 that skipped folders of thumbnails.
   for (const auto& [file, is_thumbnail] : files_under(folder, DataRules::current)) {
     if ((is_thumbnail && rules < DataRules::version_3) || lies_in_a_run(file)) continue;
-    if (const std::string extension = text_extension(file); extension == ".txt" || extension == ".jsonl")
+    if (const std::string extension = text_extension(file);
+        extension == ".txt" || extension == ".jsonl" ||
+        (rules >= DataRules::version_3 && is_list_of_rows(file)))
       files.push_back(file);
     else if (!named.contains(identity_of(file)))
-      ledger.leave_out({"left out {count} that {is} neither .txt nor .jsonl, such as {example}", "file",
-                        "convert or rename them, or name them with a pattern like *.md"},
-                       1, could_hold_text(file) ? pages_of(file) : 0, file);
+      ledger.leave_out(
+          {"left out {count} that {is} neither .txt nor rows of JSON or Parquet, such as {example}", "file",
+           "convert or rename them, or name them with a pattern like *.md"},
+          1, could_hold_text(file) ? pages_of(file) : 0, file);
   }
   if (files.size() == count_before)
-    throw InputError(folder.string() +
-                     " has no .txt or .jsonl file\nname another folder, or the files themselves");
+    throw InputError(
+        folder.string() +
+        " has no .txt, .jsonl, .json or .parquet file\nname another folder, or the files themselves");
 }
 
 std::vector<fs::path> expand_patterns(const std::vector<fs::path>& paths) {
@@ -119,9 +140,9 @@ void take_apart(const TextOptions& paths, TokenSets& sets, std::vector<std::stri
 
 }  // namespace
 
-bool holds_json_lines(const fs::path& file) {
+bool holds_rows(const fs::path& file) {
   const std::string extension = text_extension(file);
-  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json" || is_parquet(file);
 }
 
 std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, const DataJob& job,
@@ -142,11 +163,12 @@ std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, const 
     for (const fs::path& file : files_matching(path)) {
       const InputFile opened(file, "the text");  // This refuses a file that is missing or is a pipe.
       files.push_back(file);
-      if (holds_json_lines(file) || plain_extensions.contains(text_extension(file))) continue;
+      if (holds_rows(file) || plain_extensions.contains(text_extension(file))) continue;
       refuse_foreign_file(file);
-      throw InputError(file.string() +
-                       " is neither a .txt nor a .jsonl file\nsave examples as JSON Lines, rename plain "
-                       "text, or for tokens use data.format: tokens");
+      throw InputError(
+          file.string() +
+          " is not a .txt, .jsonl, .json or .parquet file\nsave examples as JSON Lines, rename plain "
+          "text, or for tokens use data.format: tokens");
     }
   }
   for (const fs::path& file : files) ledger.keep(pages_of(file));

@@ -6,7 +6,8 @@
 
 namespace gputrain {
 
-bool holds_json_lines(const fs::path& file);
+// Returns whether the name is that of JSON, JSON Lines or Parquet.
+bool holds_rows(const fs::path& file);
 
 // Returns the files of text that `paths` name, without the files of folders that are not read.
 std::vector<fs::path> list_text_files(const std::vector<fs::path>& paths, const DataJob& job,

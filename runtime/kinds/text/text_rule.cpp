@@ -1,13 +1,16 @@
 #include "runtime/kinds/text/text_rule.hpp"
 
+#include <fmt/chrono.h>
 #include <gputrain/errors.hpp>
 
 #include <regex>
 #include <utility>
 
+#include "runtime/base/text.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
+#include "runtime/kinds/text/options.hpp"
 #include "runtime/kinds/text/tokenizer/tokenizer.hpp"
 
 namespace gputrain {
@@ -37,29 +40,55 @@ std::string default_system_prompt(std::string_view chat_template) {
   return "";
 }
 
-std::string read_chat_template(const ModelFiles& files, const Json& config) {
+// `name` is "default" or "tool_use". transformers keeps templates in files, or else in the tokenizer's
+// config.
+std::string read_chat_template(const ModelFiles& files, const Json& config, const std::string& name) {
+  const std::string file =
+      name == "default" ? "chat_template.jinja" : "additional_chat_templates/" + name + ".jinja";
   if (files.has("chat_template.jinja"))
-    return read_utf8(files.locate("chat_template.jinja"), max_template_bytes);
+    return files.has(file) ? read_utf8(files.locate(file), max_template_bytes) : "";
   const Json stated = config.value("chat_template", Json());
-  if (stated.is_string()) return stated;
+  if (stated.is_string()) return name == "default" ? stated : "";
   for (const Json& named : stated) {
-    if (named.at("name") == "default") return named.at("template");
+    if (named.at("name") == name) return named.at("template");
   }
   return "";
 }
 
+// Returns the names of the special tokens, which either file may have, and the settings that change no token.
+Json portable_settings(const Json& config, const Json& special_tokens) {
+  Json settings =
+      pick(config, {"model_max_length", "padding_side", "truncation_side", "add_bos_token", "add_eos_token"});
+  for (const Json* file : {&special_tokens, &config}) {
+    for (const auto& entry : file->items()) {
+      const Json& name = entry.value().is_object() ? entry.value().value("content", Json()) : entry.value();
+      if (entry.key().ends_with("_token") && name.is_string()) settings[entry.key()] = name;
+    }
+  }
+  return settings;
+}
+
 TextRule read_published_rule(const fs::path& tokenizer, const ModelFiles& files) try {
   const auto read_object = [&](const char* name) {
-    return files.has(name) ? parse_json(read_utf8(files.locate(name), 8 << 20)).value_or(Json())
-                           : Json::object();
+    Json json = files.has(name) ? parse_json(read_utf8(files.locate(name), 8 << 20)).value_or(Json())
+                                : Json::object();
+    if (!json.is_object())
+      throw InputError(fmt::format("the {} of {} is damaged\ncopy it again", name, files.name));
+    return json;
   };
   const Json config = read_object("tokenizer_config.json");
   TextRule rule{.tokenizer = read_utf8(tokenizer, max_tokenizer_bytes),
-                .chat_template = read_chat_template(files, config)};
+                .chat_template = read_chat_template(files, config, "default"),
+                .tool_template = read_chat_template(files, config, "tool_use"),
+                .tokenizer_config = portable_settings(config, read_object("special_tokens_map.json")),
+                .generation_config = read_object("generation_config.json"),
+                .token_ids = pick(read_object("config.json"), {"bos_token_id", "eos_token_id"})};
   if (rule.tokenizer.empty()) throw InputError(tokenizer.string() + " is empty\ncopy it again");
-  Json end = config.value("eos_token", Json());
-  if (end.is_null()) end = read_object("special_tokens_map.json").value("eos_token", Json(""));
-  rule.end_token = end.is_object() ? end.at("content") : end;
+  if (rule.chat_template.size() + rule.tool_template.size() > max_template_bytes)
+    throw InputError("the chat template of " + files.name +
+                     " is longer than the limit of 1 MiB\nuse another tokenizer");
+  rule.end_token = rule.tokenizer_config.value("eos_token", "");
+  rule.knows_chat = !rule.chat_template.empty();
   // A model that has no template may still have the marks of a format among its tokens.
   const std::string& marks = rule.chat_template.empty() ? rule.tokenizer : rule.chat_template;
   const auto has = [&](const char* mark) { return marks.find(mark) != std::string::npos; };
@@ -73,7 +102,76 @@ TextRule read_published_rule(const fs::path& tokenizer, const ModelFiles& files)
   throw InputError("the tokenizer_config.json of " + files.name + " is damaged\ncopy it again");
 }
 
+// The message goes into the template, so that an export writes conversations as training did. It is written
+// as a JSON string, which Jinja reads as the same string and never as code.
+void put_system_prompt_first(const std::string& prompt, std::string& chat_template) {
+  const std::string lead =
+      "{% if messages[0]['role'] != 'system' %}{% set messages = [{'role': 'system', 'content': " +
+      json_text(prompt) + "}] + messages %}{% endif %}{{ '' }}";
+  if (!chat_template.empty() && !chat_template.starts_with(lead)) chat_template.insert(0, lead);
+}
+
+std::string today() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  return fmt::format("{:%F}", *localtime_r(&now, &local));
+}
+
+void apply_chat_keys(const DataJob& job, TextRule& rule) {
+  const auto& keys = job.options<TextOptions>();
+  rule.runs_template = job.rules() >= DataRules::version_3;
+  // A template's own system message can be left out only by using the built-in format in its place.
+  const bool drops_own_prompt =
+      keys.system_prompt == "" && !rule.system_prompt.empty() && !rule.chat_format.empty();
+  if (keys.chat_format || drops_own_prompt) rule.chat_template = rule.tool_template = rule.template_file = "";
+  if (keys.template_file && (job.starts_a_run() || rule.template_file != *keys.template_file)) {
+    rule.chat_template =
+        to_utf8(*keys.template_file, read_file(*keys.template_file, "the chat template", max_template_bytes),
+                {}, "UTF-8");
+    if (trimmed(rule.chat_template).empty())
+      job.refuse("data.chat_format", "names an empty file\nname a chat template");
+    rule.tool_template = rule.system_prompt = "";
+    rule.template_file = *keys.template_file;
+  }
+  if (keys.chat_format) rule.chat_format = *keys.chat_format;
+  if (keys.system_prompt && rule.uses_template()) {
+    for (std::string* source : {&rule.chat_template, &rule.tool_template}) {
+      if (!keys.system_prompt->empty()) put_system_prompt_first(*keys.system_prompt, *source);
+    }
+  }
+  if (keys.system_prompt) rule.system_prompt = *keys.system_prompt;
+  rule.template_options.update(keys.template_options);
+  for (const auto& option : keys.template_options.items()) {
+    if (!rule.uses_template() ||
+        (rule.chat_template + rule.tool_template).find(option.key()) == std::string::npos)
+      job.refuse(
+          "data.template_options",
+          fmt::format("has '{}', which the chat template does not use\nremove it", printable(option.key())));
+  }
+  if (rule.date.empty() &&
+      (rule.chat_template + rule.tool_template).find("strftime_now") != std::string::npos)
+    rule.date = today();
+}
+
 }  // namespace
+
+TextRule choose_text_rule(const DataJob& job) {
+  const auto& tokens = job.options<TextOptions>();
+  auto rule = job.trained_schema().attachment.get<std::optional<TextRule>>();
+  if (rule && job.resumes()) {
+    rule->runs_template = job.rules() >= DataRules::version_3;
+    return *std::move(rule);
+  }
+  const std::optional<fs::path> source = tokens.tokenizer || rule ? tokens.tokenizer : job.model_weights;
+  if (source) rule = find_text_rule(*source);
+  if (!rule)
+    job.refuse("data.tokenizer",
+               fmt::format("is needed, since {} no tokenizer.json\nname a model that has the right one, such "
+                           "as hf:openai-community/gpt2, or write `bytes`",
+                           source ? printable(source->string()) + " has" : "a model from scratch has"));
+  apply_chat_keys(job, *rule);
+  return *std::move(rule);
+}
 
 std::optional<TextRule> find_text_rule(const fs::path& source) {
   if (source == bytes_tokenizer_name) return TextRule{};
@@ -98,6 +196,10 @@ void store_text_rule(const Json& rule, TensorFileContents& file, Json& descripti
 std::optional<TextRule> stored_text_rule(const TensorFile& file, const Json& description) try {
   if (!description.contains("text")) return std::nullopt;
   auto rule = description["text"].get<TextRule>();
+  for (const Json* object :
+       {&rule.template_options, &rule.tokenizer_config, &rule.generation_config, &rule.token_ids})
+    static_cast<void>(object->get_ref<const Json::object_t&>());  // This throws for another type.
+  if (!rule.end_token.empty()) rule.tokenizer_config.emplace("eos_token", rule.end_token);
   if (std::exchange(rule.tokenizer, "") == bytes_tokenizer_name) return rule;
   // A program that saved the file again may have kept only the model's own tensors.
   const auto tensor = file.tensors.find(tokenizer_tensor);

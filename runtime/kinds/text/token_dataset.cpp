@@ -167,10 +167,11 @@ class TokenLoader {
     check_tokenizer_suits_weights(codec);
     const TokenSets sets = list_token_sets(job_, dataset_.notes);
     const TextReading reading{tokens_.encoding, job_.rules(),
-                              sets.train.size() == 1 && (sets.val.empty() || sets.val == sets.train)};
+                              sets.train.size() == 1 && (sets.val.empty() || sets.val == sets.train),
+                              tokens_.layout};
     const auto tokenize = [&](const char* key, const std::vector<fs::path>& files) {
       CachedText text = tokenize_once(files, reading, codec);
-      text.summary.record_dropped_bytes(job_, key, dataset_.notes);
+      text.summary.settle(job_, key, false, dataset_.notes);
       if (!text.summary.has_documents && !text.summary.has_examples())
         job_.refuse(key, "has no text\nname other files");
       return text;
@@ -182,7 +183,8 @@ class TokenLoader {
           "data.val",
           "and data.train must both be plain text, or both prompts or conversations\nname other files");
     check_has_end_token(codec, train.summary);
-    if (train.summary.has_conversations) description_.schema.attachment["chat_template"] = "";
+    if (train.summary.has_conversations) description_.schema.attachment["knows_chat"] = true;
+    store_row_keys();
     if (!val && job_.rules() >= DataRules::version_3)
       dataset_.properties[data_key::split_text_checksum] = train.checksum;
     if (!train.summary.has_documents) return load_examples(train, val, sets.share_named_files);
@@ -192,7 +194,20 @@ class TokenLoader {
                codec.end_token().value_or(-1));
   }
 
+  // `eval --data` reads another file by these keys.
+  void store_row_keys() {
+    Json keys;
+    if (!tokens_.layout.columns.empty()) keys["columns"] = tokens_.layout.columns;
+    if (!tokens_.layout.ignored.empty()) keys["ignore"] = tokens_.layout.ignored;
+    if (tokens_.accepts_spelt_tokens) keys["special_tokens"] = "text";
+    if (!keys.is_null()) description_.schema.state["row_keys"] = keys;
+  }
+
   void check_has_end_token(const TextCodec& codec, const TextSummary& text) {
+    if (text.has_conversations && job_.starts_a_run() && codec.chat().end_mark().empty())
+      throw InputError(
+          "the chat template puts no mark after an answer, so none would ever end\nname another template in "
+          "data.chat_format");
     if (codec.end_token() || codec.rule().tokenizer.empty() ||
         (text.has_conversations && !text.has_completions))
       return;

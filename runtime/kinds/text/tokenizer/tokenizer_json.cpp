@@ -12,13 +12,14 @@ namespace {
 constexpr int max_token_id = 999'999;
 constexpr std::size_t max_added_token_bytes = 256;
 constexpr std::size_t max_split_patterns = 16;
+const SortedJson plain_space{{"String", " "}};
 constexpr const char* gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 [[noreturn]] void refuse_tokenizer(const std::string& what) {
   throw InputError(
-      fmt::format("the tokenizer has {}, and gputrain reads only byte-level BPE, as in GPT-2, Llama 3 and "
-                  "Qwen\ntokenise the text with its own library, and use data.format: tokens",
+      fmt::format("the tokenizer has {}, and gputrain reads only BPE on bytes, or with a fallback to "
+                  "bytes\ntokenise the text with its own library, and use data.format: tokens",
                   printable(what.substr(0, 200))));
 }
 
@@ -71,6 +72,21 @@ std::optional<std::string> bytes_spelt_as(const std::string& name) {
   return bytes;
 }
 
+// A tokenizer of characters names the token of a single byte like <0x0A>.
+std::optional<std::string> fallback_byte(const std::string& name) {
+  unsigned char byte = 0;
+  if (name.size() == 6) std::from_chars(&name[3], &name[5], byte, 16);
+  return name.size() == 6 && name == fmt::format("<0x{:02X}>", byte)
+             ? std::optional(std::string(1, static_cast<char>(byte)))
+             : std::nullopt;
+}
+
+std::string with_plain_spaces(std::string name) {
+  for (std::size_t at = name.find(space_mark); at != std::string::npos; at = name.find(space_mark, at))
+    name.replace(at, space_mark.size(), " ");
+  return name;
+}
+
 std::pair<std::string, std::string> pair_of(const SortedJson& merge) {
   if (!merge.is_string()) return {merge.at(0), merge.at(1)};
   const auto& text = merge.get_ref<const std::string&>();
@@ -103,14 +119,14 @@ Tokenizer::Tokenizer(std::string_view json) try {
                                                             : "WordPiece";
   if (const std::string type = model.value("type", implied_type); type != "BPE")
     refuse_tokenizer("the model " + type);
-  require_neutral(model, "byte_fallback", false);
-  for (const SortedJson& step : steps_of(part_of(file, "normalizer"), "normalizers")) {
-    if (step.at("type") != "NFC") refuse_tokenizer("the normalizer " + step.value("type", ""));
-    composes_ = true;
-  }
+  for (const SortedJson& step : steps_of(part_of(file, "normalizer"), "normalizers")) read_normalizer(step);
   for (const SortedJson& step : steps_of(part_of(file, "pre_tokenizer"), "pretokenizers"))
     read_pre_tokenizer(step);
-  if (!is_byte_level_) refuse_tokenizer("no ByteLevel pre-tokenizer");
+  if (is_byte_level_ && (replaces_spaces_ || has_metaspace_ || prefix_ != Prefix::never))
+    refuse_tokenizer("two ways to spell a space");
+  if (is_byte_level_ == model.value("byte_fallback", false))
+    refuse_tokenizer(is_byte_level_ ? "both a ByteLevel pre-tokenizer and byte_fallback"
+                                    : "neither a ByteLevel pre-tokenizer nor byte_fallback");
   read_model(model);
   for (const SortedJson& token : part_of(file, "added_tokens")) read_added_token(token);
   for (const SortedJson& step : steps_of(part_of(file, "post_processor"), "processors"))
@@ -118,6 +134,18 @@ Tokenizer::Tokenizer(std::string_view json) try {
 } catch (const SortedJson::exception& error) {
   throw InputError(fmt::format("the tokenizer is damaged, or is not a tokenizer.json: {}\ncopy it again",
                                printable(std::string(error.what()).substr(0, 200))));
+}
+
+void Tokenizer::read_normalizer(const SortedJson& json) {
+  const std::string type = json.at("type");
+  if (type == "NFC")
+    composes_ = true;
+  else if (type == "Prepend" && json.at("prepend") == space_mark && prefix_ == Prefix::never)
+    prefix_ = Prefix::even_before_a_space;
+  else if (type == "Replace" && json.at("pattern") == plain_space && json.at("content") == space_mark)
+    replaces_spaces_ = true;
+  else
+    refuse_tokenizer("the normalizer " + type);
 }
 
 void Tokenizer::read_pre_tokenizer(const SortedJson& json) {
@@ -130,7 +158,16 @@ void Tokenizer::read_pre_tokenizer(const SortedJson& json) {
     if (json.value("use_regex", true)) patterns_.emplace_back(gpt2_pattern);
   } else if (type == "Digits") {
     patterns_.emplace_back(json.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)");
+  } else if (type == "Metaspace" && patterns_.empty() && prefix_ == Prefix::never && !has_metaspace_) {
+    require_neutral(json, "replacement", space_mark);
+    const std::string scheme =
+        json.value("add_prefix_space", true) ? json.value("prepend_scheme", "always") : "never";
+    prefix_ = scheme == "always" ? Prefix::always : scheme == "first" ? Prefix::first : Prefix::never;
+    has_metaspace_ = true;
+    cuts_at_every_space_ = json.value("split", true);
   } else if (type == "Split") {
+    // Gemma splits at spaces after it has replaced them all, which changes nothing.
+    if (replaces_spaces_ && json.at("pattern") == plain_space && !json.value("invert", false)) return;
     require_neutral(json, "behavior", "Isolated");
     const bool is_literal = json.at("pattern").contains("String");
     patterns_.emplace_back(json["pattern"].at(is_literal ? "String" : "Regex").get<std::string>(),
@@ -138,6 +175,17 @@ void Tokenizer::read_pre_tokenizer(const SortedJson& json) {
   } else {
     refuse_tokenizer("the pre-tokenizer " + type);
   }
+}
+
+void Tokenizer::read_vocabulary_entry(const std::string& name, int id, bool skips_merges) {
+  const std::optional<std::string> bytes = is_byte_level_ ? bytes_spelt_as(name) : fallback_byte(name);
+  set_spelling(id, bytes ? *bytes : is_byte_level_ ? name : with_plain_spaces(name));
+  if (bytes && bytes->size() == 1) byte_tokens_[static_cast<unsigned char>(bytes->front())] = id;
+  if (bytes && skips_merges) whole_words_[*bytes] = id;
+  if (is_byte_level_ || name.empty()) return;
+  if (name.size() == character_size(name.front())) characters_[name] = id;
+  for (std::size_t at = name.find(space_mark, 1); at != std::string::npos; at = name.find(space_mark, at + 1))
+    joins_next_space_.set(static_cast<unsigned char>(name[at - 1]));
 }
 
 void Tokenizer::read_model(const SortedJson& json) {
@@ -155,14 +203,17 @@ void Tokenizer::read_model(const SortedJson& json) {
   };
   byte_tokens_.fill(-1);
   const bool skips_merges = json.value("ignore_merges", false);
-  for (const auto& [name, id] : ids) {
-    const std::optional<std::string> bytes = bytes_spelt_as(name);
-    set_spelling(id, bytes.value_or(name));
-    if (bytes && bytes->size() == 1) byte_tokens_[static_cast<unsigned char>(bytes->front())] = id;
-    if (bytes && skips_merges) whole_words_[*bytes] = id;
+  if (!is_byte_level_) require_neutral(json, "ignore_merges", false);
+  for (const auto& [name, id] : ids) read_vocabulary_entry(name, id, skips_merges);
+  // tokenizers would give a character without such tokens the unknown one, which is no fallback to bytes.
+  for (int byte = 0; byte < 0xf5 && !is_byte_level_; ++byte) {
+    const bool is_covered =
+        byte == 0xc0 || byte == 0xc1 || characters_.contains(std::string(1, static_cast<char>(byte)));
+    if (byte_tokens_[byte] < 0 && !is_covered)
+      refuse_tokenizer(fmt::format("no token <0x{:02X}> for its byte_fallback", byte));
   }
   if (const SortedJson& unknown = part_of(json, "unk_token");
-      !unknown.is_null() && std::ranges::count(byte_tokens_, -1) > 0) {
+      is_byte_level_ && !unknown.is_null() && std::ranges::count(byte_tokens_, -1) > 0) {
     require_neutral(json, "fuse_unk", false);
     std::ranges::replace(byte_tokens_, -1, id_of(unknown));
   }
@@ -179,13 +230,10 @@ void Tokenizer::read_added_token(const SortedJson& json) {
     refuse_tokenizer("an added token that is empty or longer than 256 bytes");
   const AddedToken token{json.at("id"), json.value("special", false), json.value("lstrip", false),
                          json.value("rstrip", false)};
-  set_spelling(token.id, content);
+  set_spelling(token.id, is_byte_level_ || token.is_special ? content : with_plain_spaces(content));
   const bool is_normalized = json.value("normalized", !token.is_special);
-  const std::string name = is_normalized && composes_ ? composed(content) : content;
-  AddedTokens& added = is_normalized ? added_after_composing_ : added_;
-  added.by_name[name] = token;
-  added.lengths.insert(name.size());
-  added.first_bytes.set(static_cast<unsigned char>(name.front()));
+  is_normalized ? added_after_normalizing_.add(normalized(content, true), token) : added_.add(content, token);
+  if (!is_normalized || token.is_special) marks_.add(content, token);
 }
 
 // The tokens that a template puts after a text are left out, since the end token takes their place.

@@ -1,0 +1,20 @@
+// Reads a file as plain text, or as rows with a JSON object on each line. Every function throws InputError.
+#pragma once
+
+#include "runtime/kinds/text/text_files.hpp"
+
+namespace gputrain {
+
+struct TextSource {
+  fs::path file;
+  std::string text;
+  bool has_rows = false;
+  bool has_own_lines = true;  // False if the rows were put on lines here, and so are named by their numbers.
+
+  // Returns the start of a message about the line at that place in `text`.
+  std::string name_line_at(std::size_t offset) const;
+};
+
+TextSource read_text_source(const fs::path& file, const TextReading& reading);
+
+}  // namespace gputrain

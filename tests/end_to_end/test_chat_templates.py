@@ -1,0 +1,278 @@
+"""Chat templates, against transformers: the published ones in the package trl, and each construct alone."""
+
+import datetime
+import importlib.util
+import json
+import re
+from pathlib import Path
+
+import pytest
+from texts import CHATML, write_lines
+
+WEATHER = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "description": 'Tells the "weather" in Köln & <elsewhere>.',
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "city": {"type": "string", "description": "A name", "enum": ["Köln", "O'Hare"]},
+                "days": {"type": "array", "items": {"type": "integer"}, "description": "From today"},
+                "step": {"type": "number", "description": "In hours", "default": 0.5, "nullable": True},
+            },
+            "required": ["city"],
+        },
+    },
+}
+ARGUMENTS = {"city": "Köln\n<1>", "days": [1, 2], "step": 1e-5, "exact": False}
+CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "weather", "arguments": ARGUMENTS}}
+
+
+def says(role, content, **more):
+    return {"role": role, "content": content} | more
+
+
+QUESTION, ANSWER = says("user", " Is it wet in 東京? \n"), says("assistant", "Yes, it's <b>wet</b>.")
+THOUGHT = says("assistant", "No.", reasoning_content="It was\ndry.", thinking="It was\ndry.")
+RESULT = says("tool", '{"rain": true}', tool_call_id="abcdefghi", name="weather")
+ROWS = [
+    {"messages": [QUESTION, ANSWER]},
+    {"messages": [says("system", "Be brief."), QUESTION, ANSWER, says("user", "And now?"), ANSWER]},
+    {"messages": [QUESTION, THOUGHT, says("user", "Sure?"), THOUGHT]},
+    {"messages": [QUESTION, says("assistant", "<think>\nHm.\n</think>\n\nNo."), QUESTION, ANSWER]},
+    {"messages": [QUESTION, says("assistant", "", tool_calls=[CALL]), RESULT, ANSWER], "tools": [WEATHER]},
+    {
+        "messages": [says("system", "Help."), QUESTION, THOUGHT | {"tool_calls": [CALL, CALL]}],
+        "tools": [WEATHER],
+    },
+]
+OUR_FAMILIES = re.compile(
+    r"(llama3|qwen2|qwen3(?!_\d)|smollm2|tinyllama|mistral(?!_large|_medium)|phi|gemma3|deepseek_r1)"
+)
+MARK = re.compile(
+    r"<[|｜][^\s'\"<>]+[|｜]>|</?s>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_turn>|<\|[a-z_]+>|<[a-z_]+\|>"
+)
+
+
+def save_tokenizer(work, transformers, template):
+    """Its tokens are the bytes and the template's marks."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    backend.add_special_tokens(sorted({"<s>", "</s>", *MARK.findall(template)}))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+    tokenizer.save_pretrained(work.path / "model")
+    return tokenizer
+
+
+def tokenized(work, rows, *flags, code=0):
+    file = write_lines(work.path / "rows.jsonl", rows)
+    return work.command("tokenize", file, "--tokenizer", "model", "--json", *flags, code=code)
+
+
+def rendered(tokenizer, row, **options):
+    """Returns None if the template refuses the row."""
+    try:
+        return tokenizer.apply_chat_template(row["messages"], tools=row.get("tools"), **options)
+    except Exception:
+        return None
+
+
+def learned_texts(tokenizer, ids, marks):
+    runs = "".join(map(str, marks))
+    return [tokenizer.decode(ids[run.start() : run.end()]) for run in re.finditer("1+", runs)]
+
+
+@pytest.fixture
+def published(transformers):
+    package = importlib.util.find_spec("trl")
+    files = sorted(Path(package.origin).parent.glob("chat_templates/*.jinja")) if package else []
+    if len(files) < 100:
+        pytest.skip("needs trl with its chat templates")
+    return {file.stem: file.read_text() for file in files}
+
+
+@pytest.mark.unsanitized
+def test_published_templates_give_the_text_and_the_mask_of_transformers(work, transformers, published):
+    compared = 0
+    for name, template in published.items():
+        tokenizer = save_tokenizer(work, transformers, template)
+        marks = {"return_assistant_tokens_mask": bool(re.search(r"{%-? generation", template))}
+        theirs = [(row, rendered(tokenizer, row, return_dict=True, **marks)) for row in ROWS]
+        theirs = [(row, result) for row, result in theirs if result is not None]
+        if not theirs:
+            continue
+        ours = tokenized(work, [row for row, _ in theirs]).json
+        for (_, expected), ids, learned in zip(theirs, ours["ids"], ours["learned"], strict=True):
+            assert tokenizer.decode(ids) == tokenizer.decode(expected["input_ids"]), name
+            assert ids == expected["input_ids"], name
+            assert learned == expected.get("assistant_masks", learned), name
+            compared += 1
+    assert compared > 5 * len(published)
+
+
+@pytest.mark.unsanitized
+def test_answers_are_found_where_a_marked_copy_of_the_template_has_them(work, transformers, published):
+    """The copies may also mark line breaks around an answer, and Phi-3's marks its second end token."""
+    compared = 0
+    for name in filter(OUR_FAMILIES.match, published):
+        if (marked := published.get(f"{name}_training")) is None:
+            continue
+        tokenizer = save_tokenizer(work, transformers, published[name])
+        options = {"chat_template": marked, "return_dict": True, "return_assistant_tokens_mask": True}
+        pairs = [(row, rendered(tokenizer, row, **options)) for row in ROWS if rendered(tokenizer, row)]
+        ours = tokenized(work, [row for row, _ in pairs]).json
+        for (_, theirs), ids, learned in zip(pairs, ours["ids"], ours["learned"], strict=True):
+            if theirs is None or ids != theirs["input_ids"]:
+                continue
+            expected = learned_texts(tokenizer, ids, theirs["assistant_masks"])
+            expected = [re.sub(r"(<\|end\|>)\n?</s>$", r"\1", text).strip() for text in expected]
+            assert [text.strip() for text in learned_texts(tokenizer, ids, learned)] == expected, name
+            compared += 1
+    assert compared > 100
+
+
+EXPRESSIONS = r"""
+1 + 2 * 3 ~ 4 if 0 else (7 // -2, 7 % -2, -7 % 2, 1 / 4, 1e16, 1.0e-5, 100000.0, 2 - -1, 1_000, true + 1)
+(1 < 2 < 2, 1 <= 1.0, 'a' > 'B', [1] == [1.0], (1,) == [1], {'a': 1, 'b': 2} == {'b': 2, 'a': 1}, x == y)
+(0 or '' or none, 1 and 'a', not 1 == 2, not x, 'b' in 'abc', 1 not in [1], 'a' in {'a': 0}, 1 in x)
+['it\'s', "a\"'", '\t\x00\u00a0é\U0001F600\101', 'a' "b", none, x, {1: (), 'k': [[]]}]
+('héllo'[1], 'héllo'[-2:], 'héllo'[::-2], [1, 2, 3][5:], [1, 2, 3][-9:2], [1][3], [[1, 2]].0.1, 'ab' * 2, [0] * 2)
+({'items': 1}['items'], {}['items'] is defined, {'pop': 1}.pop is defined, {'a': 1}.a, 'a'.title is defined, none.a)
+(' a  b\u3000c '.split(), ' a b c '.split(none, 1), 'a,,b'.split(','), 'a,b,c'.rsplit(',', 1), 'a\r\nb\n'.splitlines())
+('\x1c a\n'.strip(), 'xéaéx'.strip('éx'), ' a '.lstrip(), ' a ' | trim, 'aXa' | trim('a'), 'aaa'.replace('a', 'bb', 2))
+('straße ǆ' | upper, 'ΟΔΟΣ İ' | lower, 'éA b' | capitalize, "it's a-b".title(), "it's a-b" | title)
+('abc'.startswith(('x', 'a')), 'abc'.endswith('bc'), 'éab'.find('b'), 'aaa'.count('aa'), 'ab'.removeprefix('a'))
+('-'.join(['a', 'b']), '{}:{}'.format(1, none), [1, 'a'] | join(', '), [{'a': 1}] | join(attribute='a'), 12 | replace(1, 3))
+({'b': [1, {}], 'a': 'é\n\x7f😀"', 1: none} | tojson, {'b': [1, []], 'a': 1.0} | tojson(indent=2, sort_keys=true))
+('é\x7f😀' | tojson(ensure_ascii=true), {'a': (1, true)} | tojson(separators=(',', ':')), [1] | tojson(indent=0))
+(('<' | safe + '<"') ~ '<', '<' + '&' | safe, '<\'>' | e | e) | join
+(x | default(1), '' | d(1), '' | default(1, true), none | default(1), x | length, x | list, x | string, x | items | list)
+(['b', 'A', 'a'] | sort, ['b', 'A', 'a'] | unique | list, {'b': 1, 'A': 2} | dictsort, {'b': 1, 'a': 2} | dictsort(by='value'))
+([{'a': {'b': 2}}, {'a': {'b': 1}}] | sort(attribute='a.b', reverse=true), [3, 1] | min, ['a', 'B'] | max, [] | first)
+([1, 0, 2] | select | list, [1, 2, 3] | reject('odd') | list, [{'a': 1}, {}] | selectattr('a', 'defined') | list)
+([{'a': 1}, {}] | map(attribute='a', default=0) | list, ['a'] | map('upper') | list, [] | select and 1, 'ab' | reverse)
+('12' | int, ' 1.9 ' | int, 'x' | int(5), -2.7 | int, '1e3' | float, none | float, -2 | abs, [1, 2] | last)
+('a\n\nb\n' | indent, 'a\n\nb' | indent(1, true, true), range(5, 0, -2) | list, range(2)[1], dict({'a': 1}, b=2))
+({'a': 1}.get('b'), {'a': 1}.get('b', 2), {'a': 1}.keys() | list, {'a': 1}.values() | length, {'a': 1}.items() | list)
+(x is iterable, x is sequence, 'a' is sequence, {} is sequence, 1 is number, true is integer, 1.0 is float, 0 is false)
+(none is none, x is not none, 9 is divisibleby 3, 1 is in [1], false is sameas false, 0 is sameas false, 2 is gt(1))
+(bos_token, eos_token, pad_token is defined, tools, documents, add_generation_prompt)
+""".strip().splitlines()
+STATEMENTS = [
+    "  {% if 1 %}\n a\n\t{% endif %}\n  {{ 1 }}\n {%+ if 1 +%}\nb {#- c #}\n {# d -#}\n e{% endif -%}\n\n f\r\n",
+    "a {% if 1 %} {% endif %} {{- ' }} ' -}} \u00a0b { c } {{ {'a': {'b': 1}} }}",
+    "{% set a = 1 %}{% for i in [1, 2] %}{{ a }}{% set a = a + i %}{{ a }}{% endfor %}{{ a }}{{ i }}",
+    "{% set n = namespace(a=0) %}{% for i in range(9) if i % 2 %}{% if i == 3 %}{% continue %}"
+    "{% elif i > 6 %}{% break %}{% endif %}{% set n.a = n.a + i %}{{ loop.index }}/{{ loop.length }} {% endfor %}{{ n.a }}",
+    "{% for a, (b, c) in [(1, 'xy'), (2, 'zw')] %}{{ a, b, c, loop.previtem, loop.revindex, loop.last }}{% endfor %}",
+    "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}{% else %}c{% endfor %}",
+    "{% macro f(n, s='-', t=s) %}{% set z = n %}{{ n ~ t ~ g }}{{ f(n - 1, t='+') if n }}{% endmacro %}"
+    "{% set g = 7 %}{{ f(2) | upper }}{{ z }}",
+    "{% set a, b = 1, 2 %}{% set c %} {% set a = 5 %}{{ a }} {% endset %}{{ [a, b, c] }}",
+    "{% set once = [1, 2, 3] | select %}{{ once | first }}{{ once | list }}{{ once | list }}",
+]
+
+
+def test_each_construct_gives_the_text_of_jinja(work, transformers):
+    for template in ["\n".join(f"{{{{ {line} }}}}" for line in EXPRESSIONS), *STATEMENTS]:
+        tokenizer = save_tokenizer(work, transformers, template)
+        (ids,) = tokenized(work, ROWS[:1]).json["ids"]
+        expected = tokenizer.apply_chat_template(ROWS[0]["messages"], tokenize=False)
+        assert tokenizer.decode(ids).split("\n") == expected.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("a\n{% include '/etc/hostname' %}", "line 2 uses the tag 'include', which gputrain lacks"),
+        ("{{ messages | batch(2) }}", "the filter 'batch'"),
+        ("{{ 'a'.zfill(2) }}", "the method 'zfill'"),
+        ("{{ '%s' % 1 }}", "formatting with %"),
+        ("{{ ''.__class__.__mro__ }}", "the undefined '__class__'"),
+        ("{{ messages.append(1) }}", "calls the undefined 'append'"),
+        ("{{ messages | select }}", "writes an iterator as text"),
+        ("{{ 9223372036854775807 + 1 }}", "beyond 64 bits"),
+        ("{% if 1 %}", "ends within a block"),
+        ("{{ raise_exception('Roles must alternate') }}", "says: Roles must alternate"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nested deeper than the limit"),
+        ("{{ " + "(" * 5000 + " }}", "nested deeper than the limit"),
+        ("{{ 1" + " + 1" * 5000 + " }}", "nested deeper than the limit"),
+        (
+            "{% set n = namespace(a=1) %}{% for i in range(99) %}{% set n.a = [n.a] %}{% endfor %}",
+            "limit of 64",
+        ),
+        (
+            "{% set n = namespace(a='a') %}{% for i in range(99) %}{% set n.a = n.a + n.a %}{% endfor %}",
+            "longer than the limit",
+        ),
+        pytest.param(
+            "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
+            "20 million steps",
+            marks=pytest.mark.unsanitized,
+        ),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_template_that_lacks_support_or_passes_a_limit_is_refused_by_name(work, template, cause):
+    (work.path / "t.jinja").write_text(template)
+    file = write_lines(work.path / "rows.jsonl", ROWS[:1])
+    flags = ["--tokenizer", "bytes", "--set", "data.chat_format=t.jinja"]
+    error = work.command("tokenize", file, *flags, code=2).err
+    assert "rows.jsonl, line 1," in error and cause in error
+
+
+def test_an_unmarked_template_that_goes_by_index_has_its_answers_learned(work, transformers):
+    template = (
+        "{% for i in range(messages | length) %}{{ '### Bot: ' if messages[i].role == 'assistant' else '### You: ' }}"
+        "{{ messages[i].content }}{{ eos_token if messages[i].role == 'assistant' }}\n{% endfor %}"
+        "{{ '### Bot: ' if add_generation_prompt }}"
+    )
+    tokenizer = save_tokenizer(work, transformers, template)
+    answers = [says("assistant", "One."), says("assistant", "Bah.", weight=0), says("assistant", "")]
+    ours = tokenized(work, [{"messages": [turn for answer in answers for turn in (QUESTION, answer)]}]).json
+    assert learned_texts(tokenizer, ours["ids"][0], ours["learned"][0]) == ["One.</s>", "</s>"]
+
+
+def test_a_marked_answer_with_no_weight_is_not_learned(work, transformers):
+    marked = CHATML.replace("{{ '<|im_start|>' + m.role", "{% generation %}{{ '<|im_start|>' + m.role", 1)
+    marked = marked.replace("{% endfor %}", "{% endgeneration %} {% endfor %}")
+    tokenizer = save_tokenizer(work, transformers, marked)
+    ours = tokenized(work, [{"messages": [says("assistant", "a", loss=False), says("assistant", "b")]}]).json
+    assert learned_texts(tokenizer, ours["ids"][0], ours["learned"][0]) == [
+        "<|im_start|>assistant\nb<|im_end|>\n"
+    ]
+
+
+def test_parts_and_arguments_in_a_string_reach_a_template_in_the_form_that_it_takes(
+    work, transformers, published
+):
+    as_string = CALL | {
+        "function": CALL["function"] | {"arguments": json.dumps(ARGUMENTS, ensure_ascii=False)}
+    }
+    parts = [{"type": "text", "text": "Is it "}, {"type": "text", "text": "wet?"}]
+    plain = [says("user", "Is it wet?"), says("assistant", "", tool_calls=[CALL])]
+    other = [says("user", parts, tool_calls=None), says("assistant", None, tool_calls=[as_string])]
+    for name in "qwen2_5", "qwen3", "llama3_1":
+        save_tokenizer(work, transformers, published[name])
+        first, second = tokenized(work, [{"messages": plain}, {"messages": other}]).json["ids"]
+        assert first == second
+
+
+def test_the_template_gets_options_the_date_and_its_variant_for_tools(work, transformers):
+    template = "{{ [on, n, word, strftime_now('%Y-%m-%d %A')] }}{{ messages[0].content }}"
+    tokenizer = save_tokenizer(work, transformers, template)
+    tokenizer.chat_template = {"default": template, "tool_use": "{{ tools | length }} tool"}
+    tokenizer.save_pretrained(work.path / "model")
+    rows = [ROWS[0], ROWS[0] | {"chat_template_kwargs": {"n": 0.5}}, ROWS[4]]
+    days = [datetime.date.today()]
+    ours = tokenized(work, rows, "--set", "data.template_options={on: false, n: 3, word: '3'}").json["ids"]
+    days = [day.strftime("%Y-%m-%d %A") for day in [*days, datetime.date.today()]]
+    texts = [tokenizer.decode(ids).removesuffix(QUESTION["content"]) for ids in ours]
+    assert texts in [[str([False, 3, "3", day]), str([False, 0.5, "3", day]), "1 tool"] for day in days]
+    assert "does not use" in tokenized(work, rows, "--set", "data.template_options={typo: 1}", code=2).err
