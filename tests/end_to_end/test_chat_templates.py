@@ -137,40 +137,16 @@ def test_answers_are_found_where_a_marked_copy_of_the_template_has_them(work, tr
     assert compared > 100
 
 
-EXPRESSIONS = r"""
-1 + 2 * 3 ~ 4 if 0 else (7 // -2, 7 % -2, -7 % 2, 1 / 4, 1e16, 1.0e-5, 100000.0, 2 - -1, 1_000, true + 1)
-(1 < 2 < 2, 1 <= 1.0, 'a' > 'B', [1] == [1.0], (1,) == [1], {'a': 1, 'b': 2} == {'b': 2, 'a': 1}, x == y)
-(0 or '' or none, 1 and 'a', not 1 == 2, not x, 'b' in 'abc', 1 not in [1], 'a' in {'a': 0}, 1 in x)
-['it\'s', "a\"'", '\t\x00\u00a0é\U0001F600\101', 'a' "b", none, x, {1: (), 'k': [[]]}]
-('héllo'[1], 'héllo'[-2:], 'héllo'[::-2], [1, 2, 3][5:], [1, 2, 3][-9:2], [1][3], [[1, 2]].0.1, 'ab' * 2, [0] * 2)
-({'items': 1}['items'], {}['items'] is defined, {'pop': 1}.pop is defined, {'a': 1}.a, 'a'.title is defined, none.a)
-(' a  b\u3000c '.split(), ' a b c '.split(none, 1), 'a,,b'.split(','), 'a,b,c'.rsplit(',', 1), 'a\r\nb\n'.splitlines())
-('\x1c a\n'.strip(), 'xéaéx'.strip('éx'), ' a '.lstrip(), ' a ' | trim, 'aXa' | trim('a'), 'aaa'.replace('a', 'bb', 2))
-('straße ǆ' | upper, 'ΟΔΟΣ İ' | lower, 'éA b' | capitalize, "it's a-b".title(), "it's a-b" | title)
-('abc'.startswith(('x', 'a')), 'abc'.endswith('bc'), 'éab'.find('b'), 'aaa'.count('aa'), 'ab'.removeprefix('a'))
-('-'.join(['a', 'b']), '{}:{}'.format(1, none), [1, 'a'] | join(', '), [{'a': 1}] | join(attribute='a'), 12 | replace(1, 3))
-({'b': [1, {}], 'a': 'é\n\x7f😀"', 1: none} | tojson, {'b': [1, []], 'a': 1.0} | tojson(indent=2, sort_keys=true))
-('é\x7f😀' | tojson(ensure_ascii=true), {'a': (1, true)} | tojson(separators=(',', ':')), [1] | tojson(indent=0))
-(('<' | safe + '<"') ~ '<', '<' + '&' | safe, '<\'>' | e | e) | join
-(x | default(1), '' | d(1), '' | default(1, true), none | default(1), x | length, x | list, x | string, x | items | list)
-(['b', 'A', 'a'] | sort, ['b', 'A', 'a'] | unique | list, {'b': 1, 'A': 2} | dictsort, {'b': 1, 'a': 2} | dictsort(by='value'))
-([{'a': {'b': 2}}, {'a': {'b': 1}}] | sort(attribute='a.b', reverse=true), [3, 1] | min, ['a', 'B'] | max, [] | first)
-([1, 0, 2] | select | list, [1, 2, 3] | reject('odd') | list, [{'a': 1}, {}] | selectattr('a', 'defined') | list)
-([{'a': 1}, {}] | map(attribute='a', default=0) | list, ['a'] | map('upper') | list, [] | select and 1, 'ab' | reverse)
-('12' | int, ' 1.9 ' | int, 'x' | int(5), -2.7 | int, '1e3' | float, none | float, -2 | abs, [1, 2] | last)
-('a\n\nb\n' | indent, 'a\n\nb' | indent(1, true, true), range(5, 0, -2) | list, range(2)[1], dict({'a': 1}, b=2))
-({'a': 1}.get('b'), {'a': 1}.get('b', 2), {'a': 1}.keys() | list, {'a': 1}.values() | length, {'a': 1}.items() | list)
-(x is iterable, x is sequence, 'a' is sequence, {} is sequence, 1 is number, true is integer, 1.0 is float, 0 is false)
-(none is none, x is not none, 9 is divisibleby 3, 1 is in [1], false is sameas false, 0 is sameas false, 2 is gt(1))
-(bos_token, eos_token, pad_token is defined, tools, documents, add_generation_prompt)
-""".strip().splitlines()
 STATEMENTS = [
-    "  {% if 1 %}\n a\n\t{% endif %}\n  {{ 1 }}\n {%+ if 1 +%}\nb {#- c #}\n {# d -#}\n e{% endif -%}\n\n f\r\n",
+    "  {% if 1 %}\n a\n\t{% endif %}\n  {{ 1 }}\n {%+ if 1 +%}\nb {#- c #}\n "
+    "{# d -#}\n e{% endif -%}\n\n f\r\n",
     "a {% if 1 %} {% endif %} {{- ' }} ' -}} \u00a0b { c } {{ {'a': {'b': 1}} }}",
     "{% set a = 1 %}{% for i in [1, 2] %}{{ a }}{% set a = a + i %}{{ a }}{% endfor %}{{ a }}{{ i }}",
     "{% set n = namespace(a=0) %}{% for i in range(9) if i % 2 %}{% if i == 3 %}{% continue %}"
-    "{% elif i > 6 %}{% break %}{% endif %}{% set n.a = n.a + i %}{{ loop.index }}/{{ loop.length }} {% endfor %}{{ n.a }}",
-    "{% for a, (b, c) in [(1, 'xy'), (2, 'zw')] %}{{ a, b, c, loop.previtem, loop.revindex, loop.last }}{% endfor %}",
+    "{% elif i > 6 %}{% break %}{% endif %}{% set n.a = n.a + i %}"
+    "{{ loop.index }}/{{ loop.length }} {% endfor %}{{ n.a }}",
+    "{% for a, (b, c) in [(1, 'xy'), (2, 'zw')] %}"
+    "{{ a, b, c, loop.previtem, loop.revindex, loop.last }}{% endfor %}",
     "{% for i in [] %}a{% else %}b{% endfor %}{% for i in [1] %}{% break %}{% else %}c{% endfor %}",
     "{% macro f(n, s='-', t=s) %}{% set z = n %}{{ n ~ t ~ g }}{{ f(n - 1, t='+') if n }}{% endmacro %}"
     "{% set g = 7 %}{{ f(2) | upper }}{{ z }}",
@@ -180,7 +156,7 @@ STATEMENTS = [
 
 
 def test_each_construct_gives_the_text_of_jinja(work, transformers):
-    for template in ["\n".join(f"{{{{ {line} }}}}" for line in EXPRESSIONS), *STATEMENTS]:
+    for template in [Path(__file__).with_name("expressions.jinja").read_text(), *STATEMENTS]:
         tokenizer = save_tokenizer(work, transformers, template)
         (ids,) = tokenized(work, ROWS[:1]).json["ids"]
         expected = tokenizer.apply_chat_template(ROWS[0]["messages"], tokenize=False)
@@ -229,7 +205,8 @@ def test_a_template_that_lacks_support_or_passes_a_limit_is_refused_by_name(work
 
 def test_an_unmarked_template_that_goes_by_index_has_its_answers_learned(work, transformers):
     template = (
-        "{% for i in range(messages | length) %}{{ '### Bot: ' if messages[i].role == 'assistant' else '### You: ' }}"
+        "{% for i in range(messages | length) %}"
+        "{{ '### Bot: ' if messages[i].role == 'assistant' else '### You: ' }}"
         "{{ messages[i].content }}{{ eos_token if messages[i].role == 'assistant' }}\n{% endfor %}"
         "{{ '### Bot: ' if add_generation_prompt }}"
     )

@@ -63,7 +63,8 @@ def seeded_unicode(seed, count):
 CHARACTER_STYLES = ["llama2", "mistral", "gemma", "split"]
 INSTRUCTIONS = (
     "{{ bos_token }}{% for m in messages %}"
-    "{{ ' ' + m.content + eos_token if m.role == 'assistant' else '[INST] ' + m.content + ' [/INST]' }}{% endfor %}"
+    "{{ ' ' + m.content + eos_token if m.role == 'assistant' else '[INST] ' + m.content + ' [/INST]' }}"
+    "{% endfor %}"
 )
 
 

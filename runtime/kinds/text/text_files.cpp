@@ -8,7 +8,6 @@
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/progress.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/kinds/text/text_source.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {

@@ -2,18 +2,10 @@
 // InputError.
 #pragma once
 
-#include "runtime/kinds/text/text_paths.hpp"
+#include "runtime/kinds/text/text_source.hpp"
 #include "runtime/kinds/text/text_summary.hpp"
 
 namespace gputrain {
-
-// How the files are to be read.
-struct TextReading {
-  std::optional<std::string> encoding;
-  DataRules rules = DataRules::current;
-  bool is_one_file = false;  // True if the command reads no other file with this encoding.
-  RowLayout layout;
-};
 
 // Passes each document or example to `use`, in order, and without start and end tokens. The files must hold
 // only one of the two.

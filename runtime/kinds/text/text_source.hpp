@@ -1,9 +1,17 @@
 // Reads a file as plain text, or as rows with a JSON object on each line. Every function throws InputError.
 #pragma once
 
-#include "runtime/kinds/text/text_files.hpp"
+#include "runtime/kinds/text/text_paths.hpp"
 
 namespace gputrain {
+
+// How the files are to be read.
+struct TextReading {
+  std::optional<std::string> encoding;
+  DataRules rules = DataRules::current;
+  bool is_one_file = false;  // True if the command reads no other file with this encoding.
+  RowLayout layout;
+};
 
 struct TextSource {
   fs::path file;

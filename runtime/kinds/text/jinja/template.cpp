@@ -52,7 +52,7 @@ Value format_date(const std::string& date, const Arguments& arguments) {
   std::tm time{};
   strptime(date.c_str(), "%Y-%m-%d", &time);
   std::array<char, 1024> text{};
-  return Text({text.data(), std::strftime(text.data(), text.size(), format.c_str(), &time)});
+  return Text(std::string_view(text.data(), std::strftime(text.data(), text.size(), format.c_str(), &time)));
 }
 
 class Renderer {
