@@ -7,7 +7,6 @@
 #include <fstream>
 
 #include "runtime/base/text.hpp"
-#include "runtime/formats/parquet.hpp"
 
 namespace gputrain {
 namespace {
@@ -69,6 +68,11 @@ const std::vector<ForeignKind>& foreign_kinds() {
 }
 
 }  // namespace
+
+bool is_parquet(const fs::path& file) {
+  const std::string extension = lowercase(file.extension().string());
+  return extension == ".parquet" || extension == ".pq";
+}
 
 void refuse_foreign_file(const fs::path& file, std::string_view start) {
   start = start.substr(0, 1024);

@@ -5,18 +5,10 @@
 #include <gputrain/errors.hpp>
 #include <sys/mman.h>
 
-#include <array>
-
 #include "runtime/base/text.hpp"
-#include "runtime/formats/foreign_files.hpp"
 #include "runtime/os/helpers.hpp"
 
 namespace gputrain {
-
-bool is_parquet(const fs::path& file) {
-  const std::string extension = lowercase(file.extension().string());
-  return extension == ".parquet" || extension == ".pq";
-}
 
 // The helper gets the open file, and writes the rows to a file in memory. It prints something only if it
 // fails.

@@ -2,12 +2,9 @@
 // That library is thus optional, and cannot clash with a host program's own copy.
 #pragma once
 
-#include "runtime/base/files.hpp"
+#include "runtime/formats/foreign_files.hpp"
 
 namespace gputrain {
-
-// Goes by the file's name.
-bool is_parquet(const fs::path& file);
 
 // Returns the rows as JSON Lines, in which every row has every column. Throws InputError.
 std::string read_parquet_rows(const fs::path& file, std::size_t max_bytes);
