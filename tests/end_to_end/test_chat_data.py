@@ -31,6 +31,13 @@ LAYOUTS = {
         {"instruction": "q", "input": "context", "output": "a"},
     ),
     "lists": ([{"prompt": row["messages"][:1], "completion": row["messages"][1:]} for row in CHATS], {}),
+    "strings": (
+        [
+            {"prompt": json.dumps(row["messages"][:1]), "completion": json.dumps(row["messages"][1:])}
+            for row in CHATS
+        ],
+        {},
+    ),
     "parts": (
         [
             {"messages": [m | {"content": [{"type": "text", "text": m["content"]}]} for m in row["messages"]]}
@@ -70,7 +77,7 @@ def test_each_layout_gives_the_same_tokens_however_it_was_saved(work, parquet, l
     (work.path / "all").mkdir()
     write_lines(work.path / "all/a.jsonl", rows)
     for name, contents in {
-        "b.json": json.dumps(rows).encode(),
+        "a.json": json.dumps(rows).encode(),
         "c.JSON": (" \n" + pretty.replace("\n", "\r\n") + "\n").encode("utf-8-sig"),
         "d.json": pretty.encode("utf-16"),
         "e.json.gz": gzip.compress(pretty.encode()),
@@ -111,6 +118,8 @@ def test_a_damaged_list_is_refused_with_its_row(work, contents, words):
         (chat("a", "b", function_call={"name": "f"}), "function_call"),
         ({"prompt": "a", "completion": "b", "context": "c"}, "context"),
         ({"prompt": "a", "completion": "b", "input": "c"}, "input"),
+        ({"text": "a", "output": "b"}, "output"),
+        ({"text": "a", "weight": 0}, "weight"),
         ({"messages": [{"role": "user", "content": "a", "train": True}]}, "train"),
     ],
 )
@@ -160,6 +169,13 @@ def test_examples_that_spell_special_tokens_are_refused_past_a_twentieth(work):
     work.train(config, *setting("data.special_tokens=text"))
 
 
+def test_a_template_that_leaves_the_answers_open_is_refused(work):
+    config = tuning(work, CHATS)
+    template = CHATML.replace("'<|im_end|>\n'", "('<|im_end|>\n' if not loop.last else '')")
+    change_json(work.path / "base/tokenizer_config.json", chat_template=template)
+    assert "puts no mark after the answers of 24 conversations" in work.train(config, code=2).err
+
+
 def test_a_column_that_no_row_has_is_refused(work):
     config = tuning(work, [{"instruction": f"{i}", "context": "", "output": "b"} for i in range(12)])
     assert "names 'contxt'" in work.train(config, *setting("data.columns.input=contxt"), code=2).err
@@ -192,13 +208,19 @@ def test_a_run_keeps_its_template_and_its_date_on_several_ranks_and_across_a_res
     whole = work.train(config, "--cpu", 2)
     half = work.train(config, "--cpu", 2, *setting("train.epochs=1"))
     (work.path / "own.jinja").unlink()
+    write_lines(work.path / "c.jsonl", CHATS[:1])
     work.env["TZ"] = "WEST+12"  # It is never the same day in these two zones.
     arguments = ["--config", "run.yaml", "--output", half.folder, "--cpu", 2, "--json", "--resume"]
     assert_same_weights(work.command(*arguments, folder=half.folder).weights, whole.weights)
     assert score(work, half.folder).json["loss"] == pytest.approx(whole.json["best"]["val_loss"], rel=1e-6)
     assert score(work, half.folder, "--data", "d.jsonl").json["loss"] > 0
     assert "data.template_options" in again(work, half, *setting("data.template_options.word=x"), code=2).err
-    work.command("export", half.folder, "--hf", "out")
+    assert '{"word":"w"}' in work.command("export", half.folder, "--hf", "out").err
+    ids = [
+        work.command("tokenize", "c.jsonl", "--tokenizer", source, "--json").json["ids"][0][2:]
+        for source in (half.folder, "out")
+    ]
+    assert ids[0] == ids[1] and ids[0][0] == ord("w")
     assert json.loads((work.path / "out/tokenizer_config.json").read_text())["chat_template"] == template
 
 
@@ -238,7 +260,7 @@ def test_a_manifest_may_be_parquet_with_lists_of_labels(work, parquet):
     )
     run = work.train(config)
     assert run.description["data"]["class_names"] == ["cat", "dog", "odd"]
-    assert "odd" in work.command("predict", run.folder, "m.parquet", "--cpu", 1, "--top", 3).out
+    assert "odd" in work.command("predict", run.folder, "m.parquet", "--cpu", 1).out
 
 
 def test_a_damaged_parquet_file_is_refused(work, parquet):

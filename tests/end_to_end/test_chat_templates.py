@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from texts import CHATML, write_lines
+from texts import write_lines
 
 WEATHER = {
     "type": "function",
@@ -216,14 +216,36 @@ def test_an_unmarked_template_that_goes_by_index_has_its_answers_learned(work, t
     assert learned_texts(tokenizer, ours["ids"][0], ours["learned"][0]) == ["One.</s>", "</s>"]
 
 
-def test_a_marked_answer_with_no_weight_is_not_learned(work, transformers):
-    marked = CHATML.replace("{{ '<|im_start|>' + m.role", "{% generation %}{{ '<|im_start|>' + m.role", 1)
-    marked = marked.replace("{% endfor %}", "{% endgeneration %} {% endfor %}")
-    tokenizer = save_tokenizer(work, transformers, marked)
-    ours = tokenized(work, [{"messages": [says("assistant", "a", loss=False), says("assistant", "b")]}]).json
-    assert learned_texts(tokenizer, ours["ids"][0], ours["learned"][0]) == [
-        "<|im_start|>assistant\nb<|im_end|>\n"
-    ]
+def test_each_marked_answer_follows_its_own_weight(work, transformers):
+    template = "{% for m in messages %}{% generation %}{{ m.content }}</s>{% endgeneration %}{% endfor %}"
+    tokenizer = save_tokenizer(work, transformers, template)
+    answers = [("", False), ("a", True), ("b", False), ("", True), ("c", False), ("d", True)]
+    ours = tokenized(
+        work, [{"messages": [says("assistant", text, loss=loss) for text, loss in answers]}]
+    ).json
+    assert learned_texts(tokenizer, ours["ids"][0], ours["learned"][0]) == ["a</s>", "</s>", "d</s>"]
+
+
+@pytest.mark.parametrize(
+    ("addition", "closing", "expected"),
+    [
+        ("' /think' if loop.last and add_generation_prompt", "", "A<|end|>"),
+        ("''", "{{ eos_token }}", "A(end)"),
+    ],
+)
+def test_an_answer_is_found_although_the_last_turn_is_written_differently(
+    work, transformers, addition, closing, expected
+):
+    template = "{% for m in messages %}({{ m.role }}) {{ m.content }}{{ ADDITION }}MARK {% endfor %}"
+    template += (
+        "{{ '(assistant) ' if add_generation_prompt }}{% if not add_generation_prompt %}CLOSING{% endif %}"
+    )
+    template = (
+        template.replace("ADDITION", addition).replace("MARK", expected[1:]).replace("CLOSING", closing)
+    )
+    tokenizer = save_tokenizer(work, transformers, template)
+    ours = tokenized(work, [{"messages": [QUESTION, says("assistant", "A"), QUESTION]}]).json
+    assert learned_texts(tokenizer, ours["ids"][0], ours["learned"][0]) == [expected]
 
 
 def test_parts_and_arguments_in_a_string_reach_a_template_in_the_form_that_it_takes(

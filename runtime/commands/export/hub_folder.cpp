@@ -170,9 +170,13 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
                      {"bos_token_id", nullptr},
                      {"eos_token_id", nullptr}};
   try {
-    if (model.layout.has_tokens())
-      contents.texts =
-          describe_tokenizer(choose_text_rule(settings.data_job({DataUse::predict, model})), language_keys);
+    if (model.layout.has_tokens()) {
+      const TextRule rule = choose_text_rule(settings.data_job({DataUse::predict, model}));
+      contents.texts = describe_tokenizer(rule, language_keys);
+      if (!rule.template_options.empty())
+        request.on_note("other programs must give the chat template these options, as training did: " +
+                        printable(json_text(rule.template_options)));
+    }
   } catch (const InputError&) {
     if (settings.states("data.tokenizer")) throw;
     request.on_note(

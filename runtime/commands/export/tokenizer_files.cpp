@@ -45,6 +45,7 @@ TextFiles describe_tokenizer(const TextRule& rule, Json& language_keys) {
   config.update(codec.rule().tokenizer_config);
   if (config.contains("eos_token")) config.emplace("pad_token", config["eos_token"].get<std::string>());
   add_chat_template(rule, config);
+  if (!rule.template_options.empty()) config["template_options"] = rule.template_options;
   if (!tokenizer.start_tokens().empty()) language_keys["bos_token_id"] = tokenizer.start_tokens().front();
   if (codec.end_token()) language_keys["eos_token_id"] = *codec.end_token();
   language_keys.update(rule.token_ids);

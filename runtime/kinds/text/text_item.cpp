@@ -18,8 +18,9 @@ const Names telling_keys{"label",   "labels",    "loss",          "loss_mask", "
                          "context", "functions", "function_call", "image",     "images",   "audio",
                          "audios",  "video",     "videos"};
 // These do so in a row whose layout has no place for them.
-const Names misplaced_keys{"input", "history",    "system",    "system_prompt", "instruction",
-                           "tools", "tool_calls", "reasoning", "thinking",      "reasoning_content"};
+const Names misplaced_keys{"output",    "completion",    "weight",           "input", "history",
+                           "system",    "system_prompt", "instruction",      "tools", "tool_calls",
+                           "reasoning", "thinking",      "reasoning_content"};
 const std::vector<std::string> row_keys{"messages",    "conversations", "prompt", "completion",
                                         "instruction", "output",        "text",   "input",
                                         "history",     "system",        "tools"};
@@ -56,6 +57,12 @@ std::string take_text(Json& object, const std::string& key) {
 Json take_list(Json& object, const std::string& key) {
   Json value = take(object, key);
   return value.is_string() ? parse_json(value.get_ref<const std::string&>()).value_or(value) : value;
+}
+
+bool spells_messages(const Json& value) {
+  if (!value.is_string() || !value.get_ref<const std::string&>().starts_with('[')) return false;
+  const Json list = parse_json(value.get_ref<const std::string&>()).value_or(Json());
+  return !list.empty() && list.front().contains("role") && list.front().contains("content");
 }
 
 [[noreturn]] void refuse_key(const std::string& key) {
@@ -111,7 +118,10 @@ class RowReader {
     } else if (!has_early_rules_ && fits({"conversations"})) {
       read_conversation({"conversations"});
     } else if (fits({"prompt", "completion"})) {
-      row_["prompt"].is_array() ? read_conversation({"prompt", "completion"}) : read_completion();
+      row_["prompt"].is_array() ||
+              (!has_early_rules_ && spells_messages(row_["prompt"]) && spells_messages(row_["completion"]))
+          ? read_conversation({"prompt", "completion"})
+          : read_completion();
     } else if (!has_early_rules_ && fits({"instruction", "output"})) {
       read_instruction();
     } else if (fits({"text"})) {
@@ -143,16 +153,18 @@ class RowReader {
     for (const auto& entry : row_.items()) {
       if (!entry.value().is_null()) keys.push_back(quoted_name(entry.key()));
     }
-    throw InputError(
-        fmt::format("has {}\ngive it 'text', or 'prompt' and 'completion', or 'messages'; or name its own "
-                    "keys in data.columns, like "
-                    "{{instruction: question, output: answer}}",
-                    keys.empty() ? "no value" : "only " + listed_briefly(keys)));
+    const char* other_remedy =
+        has_early_rules_ ? "this model keeps the earlier rules for reading data, which know no other layout"
+        : row_.size() == 1 && row_.front().is_array()
+            ? "if that list holds the rows, save it by itself"
+            : "or name its own keys in data.columns, like {instruction: question, output: answer}";
+    throw InputError(fmt::format("has {}\ngive it 'text', or 'prompt' and 'completion', or 'messages'; {}",
+                                 keys.empty() ? "no value" : "only " + listed_briefly(keys), other_remedy));
   }
 
   void check_remaining_keys() {
     for (const auto& entry : row_.items()) {
-      if (is_blank(entry.value())) continue;
+      if (is_blank(entry.value()) || (entry.key() == "weight" && entry.value() == 1)) continue;
       if (telling_keys.contains(entry.key()) || misplaced_keys.contains(entry.key())) refuse_key(entry.key());
       item_.unused_keys.push_back(entry.key());
     }
@@ -194,8 +206,8 @@ class RowReader {
   void read_conversation(const std::vector<std::string>& keys) {
     item_.kind = TextItem::conversation;
     const bool is_muted = take_mute();
-    if (has_value(row_, "system") && !is_blank(row_["system"]))
-      add_message({{"role", "system"}, {"content", take_text(row_, "system")}}, false, false);
+    const bool has_system = has_value(row_, "system") && !is_blank(row_["system"]);
+    if (has_system) add_message({{"role", "system"}, {"content", take_text(row_, "system")}}, false, false);
     for (const std::string& key : keys) {
       Json list = take_list(row_, key);
       if (!list.is_array() || !std::ranges::all_of(list, &Json::is_object))
@@ -203,6 +215,12 @@ class RowReader {
             R"(has no list of messages for '{}'{}write it like [{{"role": "user", "content": "Hello"}}, ...])",
             key, '\n'));
       for (Json& message : list) add_message(std::move(message), key != "prompt", is_muted);
+    }
+    // A row may have its system message both under a key and among the messages.
+    if (Conversation& chat = item_.chat;
+        !has_early_rules_ && has_system && chat.messages.size() > 1 && chat.messages[0] == chat.messages[1]) {
+      chat.messages.erase(0);
+      chat.is_learned.erase(chat.is_learned.begin());
     }
     if (has_early_rules_ && !has_value(row_, "tools")) return;
     if (Json options = take_list(row_, "chat_template_kwargs"); options.is_object())
@@ -245,6 +263,10 @@ class RowReader {
         throw InputError(
             "has a message with a part that is not text\ngputrain trains only on text, so remove it");
       parts.push_back({{"type", "text"}, {"text", take_text(part, "text")}});
+      for (const auto& entry : part.items()) {
+        if (!entry.value().is_null() && (telling_keys.contains(entry.key()) || entry.key() == "weight"))
+          refuse_key(entry.key());
+      }
     }
     message.erase(key);
     return parts;

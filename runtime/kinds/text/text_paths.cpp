@@ -32,12 +32,6 @@ Files identities_of(const std::vector<fs::path>& files) {
   return identities;
 }
 
-bool is_sidecar(const fs::path& file) {
-  std::error_code absent;
-  return fs::exists(fs::path(file).replace_extension(".txt"), absent) ||
-         fs::exists(fs::path(file).replace_extension(".jsonl"), absent);
-}
-
 // Returns whether a skipped file might hold samples: a document, an archive, or a file with no zero among its
 // first 512 bytes. One that describes the data or runs a job on it does not.
 bool could_hold_text(const fs::path& file) {
@@ -49,8 +43,10 @@ bool could_hold_text(const fs::path& file) {
                                                     "copying", "dataset_info", "dataset_infos"};
   const std::string extension = text_extension(file);
   std::error_code absent;
-  if (is_sidecar(file) || of_jobs.contains(extension) ||
-      about_the_data.contains(lowercase(file.stem().string())) || !fs::is_regular_file(file, absent))
+  const bool is_sidecar = fs::exists(fs::path(file).replace_extension(".txt"), absent) ||
+                          fs::exists(fs::path(file).replace_extension(".jsonl"), absent);
+  if (is_sidecar || of_jobs.contains(extension) || about_the_data.contains(lowercase(file.stem().string())) ||
+      !fs::is_regular_file(file, absent))
     return false;
   std::string start(512, ' ');
   std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
@@ -69,9 +65,9 @@ bool lies_in_a_run(const fs::path& file) {
          fs::exists(folder / "plan.json", absent) && fs::exists(folder / "config.yaml", absent);
 }
 
-// A folder's other .json files describe the data. One beside a .txt or .jsonl file of its name is a copy.
+// A folder's other .json files describe the data.
 bool is_list_of_rows(const fs::path& file) {
-  if (!holds_rows(file) || is_sidecar(file)) return false;
+  if (!holds_rows(file)) return false;
   if (text_extension(file) != ".json" || file.extension() == ".gz") return true;
   std::string start(4096, ' ');
   std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));

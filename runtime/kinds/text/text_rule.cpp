@@ -89,6 +89,7 @@ TextRule read_published_rule(const fs::path& tokenizer, const ModelFiles& files)
                      " is longer than the limit of 1 MiB\nuse another tokenizer");
   rule.end_token = rule.tokenizer_config.value("eos_token", "");
   rule.knows_chat = !rule.chat_template.empty();
+  rule.template_options.update(config.value("template_options", Json::object()));  // An export writes these.
   // A model that has no template may still have the marks of a format among its tokens.
   const std::string& marks = rule.chat_template.empty() ? rule.tokenizer : rule.chat_template;
   const auto has = [&](const char* mark) { return marks.find(mark) != std::string::npos; };

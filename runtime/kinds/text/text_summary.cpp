@@ -37,8 +37,11 @@ void settle_parts(const TextSummary& summary, const DataJob& job, const char* na
   for (const auto& [part, count] : summary.parts) {
     if (count.dropped == 0 || !is_material(part)) continue;
     const bool is_ignored = job.options<TextOptions>().layout.ignored.contains(part);
-    const std::string what =
-        fmt::format("{}'{}'", role_parts.contains(part) ? "the content of the role " : "", part);
+    const std::string what = fmt::format("{}'{}'",
+                                         role_parts.contains(part)     ? "the content of the role "
+                                         : part == "reasoning_content" ? "<think> blocks or "
+                                                                       : "",
+                                         part);
     if (count.written == 0 && !is_ignored)
       object(fmt::format("{} has {}, which the chat template leaves out of every conversation", name, what),
              fmt::format("name a template that writes it in data.chat_format, give the template's own name "
@@ -59,6 +62,7 @@ void settle_parts(const TextSummary& summary, const DataJob& job, const char* na
 void TextSummary::count(const TextItem& row, const TokenizedItem& item, const Tokenizer& tokenizer) {
   TextSummary one{.rows = 1,
                   .muted = item.is_muted && std::ranges::count(item.is_learned, true) == 0 ? 1 : 0,
+                  .open = item.has_only_open_answers ? 1 : 0,
                   .parts = item.parts,
                   .unused_keys = {row.unused_keys.begin(), row.unused_keys.end()},
                   .found_columns = {row.found_columns.begin(), row.found_columns.end()}};
@@ -74,6 +78,7 @@ void TextSummary::count(const TextItem& row, const TokenizedItem& item, const To
 void TextSummary::add(const TextSummary& later) {
   rows += later.rows;
   muted += later.muted;
+  open += later.open;
   if (spelling == 0) spelt_token = later.spelt_token;
   spelling += later.spelling;
   for (const auto& [part, count] : later.parts) {
@@ -106,6 +111,11 @@ void TextSummary::settle(const DataJob& job, const char* name, bool only_shows,
                     spelling, counted(rows, "example"), name, printable(spelt_token)),
         "remove those marks, since gputrain adds them; or set data.special_tokens to text, and the model "
         "learns to type them");
+  if (2 * open > rows && job.starts_a_run())
+    object(fmt::format("the chat template puts no mark after the answers of {} in {}, so the model would not "
+                       "learn to end one",
+                       counted(open, "conversation"), name),
+           "name another template in data.chat_format");
   for (const auto& [ours, theirs] : options.layout.columns) {
     if (!found_columns.contains(theirs) && job.starts_a_run() && name != std::string_view("data.val"))
       job.refuse("data.columns", fmt::format("names '{}', which no row of {} has\ncheck its spelling",

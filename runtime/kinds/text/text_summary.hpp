@@ -10,6 +10,7 @@ struct TextSummary {
   std::int64_t bytes = 0, dropped_bytes = 0;
   std::int64_t rows = 0;
   std::int64_t muted = 0;     // The examples whose answers all have a weight of 0.
+  std::int64_t open = 0;      // The conversations in which no answer has an end mark.
   std::int64_t spelling = 0;  // The examples that spell the name of a special token.
   std::string spelt_token;    // The first such name.
   PartCounts parts;
@@ -28,6 +29,6 @@ struct TextSummary {
 };
 
 GPUTRAIN_JSON_FIELDS(TextSummary, has_documents, has_completions, has_conversations, bytes, dropped_bytes,
-                     rows, muted, spelling, spelt_token, parts, unused_keys, found_columns)
+                     rows, muted, open, spelling, spelt_token, parts, unused_keys, found_columns)
 
 }  // namespace gputrain

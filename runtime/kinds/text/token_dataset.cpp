@@ -204,10 +204,6 @@ class TokenLoader {
   }
 
   void check_has_end_token(const TextCodec& codec, const TextSummary& text) {
-    if (text.has_conversations && job_.starts_a_run() && codec.chat().end_mark().empty())
-      throw InputError(
-          "the chat template puts no mark after an answer, so none would ever end\nname another template in "
-          "data.chat_format");
     if (codec.end_token() || codec.rule().tokenizer.empty() ||
         (text.has_conversations && !text.has_completions))
       return;

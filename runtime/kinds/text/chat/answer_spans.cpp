@@ -25,8 +25,23 @@ std::vector<Run> runs_in(const jinja::Text& text, const TemplateInput& input) {
   return runs;
 }
 
-std::size_t common_length(std::string_view a, std::string_view b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
+// Returns how much of `text` starts as `model` does. Two different marks may start alike, so unless the text
+// has all of the model, the part is cut back to a whole mark or word.
+std::size_t shared_start(std::string_view text, std::string_view model) {
+  const std::size_t length = std::ranges::mismatch(text, model).in1 - text.begin();
+  return length < model.size() ? text.substr(0, length).find_last_of(">] \n") + 1 : length;
+}
+
+// Returns where the longest end of `model` that the text has ends in it, or 0 if that is too short to be a
+// header.
+std::size_t after_shared_end(std::string_view text, std::string_view model) {
+  constexpr std::size_t shortest_header = 4;
+  constexpr std::size_t longest_header = 256;
+  for (std::size_t size = std::min(model.size(), longest_header); size >= shortest_header; --size) {
+    if (const std::size_t at = text.find(model.substr(model.size() - size)); at != std::string::npos)
+      return at + size;
+  }
+  return 0;
 }
 
 class AnswerFinder {
@@ -43,19 +58,27 @@ class AnswerFinder {
       runs_of_.try_emplace(runs_[i].message, TextSpan{i}).first->second.end = i + 1;
   }
 
-  // A marked block belongs to the last answer that shows in it. One without any goes with the block before
-  // it.
+  // A marked block belongs to the last answer that shows in it. One that shows none is that of the next
+  // answer if that is empty, and otherwise goes with the block before it.
   std::vector<TextSpan> marked_spans() const {
-    const auto is_marked = [&](std::size_t at) { return (text_.origins[at] & jinja::generated_flag) != 0; };
+    const auto has = [&](std::size_t at, jinja::Origin flag) {
+      return at < text_.size() && (text_.origins[at] & flag) != 0;
+    };
+    const int count = static_cast<int>(conversation_.is_learned.size());
     std::vector<TextSpan> spans;
-    bool is_learned = true;
-    for (std::size_t begin = 0, end = 0; begin < text_.size(); begin = end + 1) {
-      for (end = begin; end < text_.size() && is_marked(end); ++end) {
+    int answer = -1;
+    for (std::size_t begin = 0, end = 0; begin < text_.size(); begin = std::max(end, begin + 1)) {
+      if (!has(begin, jinja::generated_flag)) continue;
+      int next = answer + 1;
+      while (next < count && role_of(next) != "assistant") ++next;
+      if (next < count && !runs_of_.contains(next)) answer = next;
+      for (end = begin;
+           has(end, jinja::generated_flag) && (end == begin || !has(end, jinja::starts_block_flag)); ++end) {
         const TemplateInput::Part* part = input_.part_of(text_.origins[end]);
         if (part != nullptr && part->message >= 0 && role_of(part->message) == "assistant")
-          is_learned = conversation_.is_learned[part->message];
+          answer = part->message;
       }
-      if (end > begin && is_learned) spans.push_back({begin, end});
+      if (answer < 0 || conversation_.is_learned[answer]) spans.push_back({begin, end});
     }
     return spans;
   }
@@ -78,7 +101,8 @@ class AnswerFinder {
       if (const std::size_t at = rest.find(mark); at != std::string::npos)
         return {begin, last_own + at + mark.size()};
     }
-    return {begin, has_text ? end_without_mark(message, runs_[first].begin) : begin};
+    return {begin,
+            has_text ? std::max(runs_[first].end, end_without_mark(message, runs_[first].begin)) : begin};
   }
 
  private:
@@ -105,9 +129,9 @@ class AnswerFinder {
     // time.
     if (has_text && header_lengths_.contains(between)) return start + header_lengths_.at(between);
     const std::string lead = lead_of(message).value_or(std::string(has_text ? between : ""));
-    std::size_t length = common_length(between, lead);
-    // Two different marks may start alike, so the header is cut back to a whole one.
-    if (length < lead.size()) length = between.substr(0, length).find_last_of(">] \n") + 1;
+    std::size_t length = shared_start(between, lead);
+    // A template may add something to the last question, which the earlier ones lack.
+    if (length == 0) length = after_shared_end(between, lead);
     if (has_text) header_lengths_[between] = length;
     return start + length;
   }
@@ -120,7 +144,7 @@ class AnswerFinder {
     const std::string_view answer =
         std::string_view(alone.bytes).substr(own != runs.end() ? own->begin : alone.size());
     return first_own +
-           without_trailing_space(answer.substr(0, common_length(answer, bytes_.substr(first_own)))).size();
+           without_trailing_space(answer.substr(0, shared_start(bytes_.substr(first_own), answer))).size();
   }
 
   const ChatRenderer& renderer_;

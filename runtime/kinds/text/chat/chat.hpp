@@ -23,6 +23,7 @@ struct TokenizedItem {
   std::vector<bool> is_learned;  // For each token of an example. Of a document, all are learned.
   bool is_muted = false;         // As in TextItem.
   PartCounts parts;
+  bool has_only_open_answers = false;  // True if it has answers to learn, and no mark ends any of them.
 
   bool is_empty() const { return kind == TextItem::document && tokens.empty(); }
 };

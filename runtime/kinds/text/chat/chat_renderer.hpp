@@ -21,7 +21,7 @@ struct TemplateInput {
 
   // Returns null for the template's own text.
   const Part* part_of(jinja::Origin origin) const {
-    origin &= ~jinja::generated_flag;
+    origin = jinja::without_flags(origin);
     return origin == 0 ? nullptr : &parts[origin - 1];
   }
 };

@@ -9,7 +9,8 @@ namespace {
 
 class TemplateChat : public Chat {
  public:
-  TemplateChat(const TextRule& rule, const Tokenizer& tokenizer) : renderer_(rule.chat_template, rule) {
+  TemplateChat(const TextRule& rule, const Tokenizer& tokenizer)
+      : tokenizer_(tokenizer), renderer_(rule.chat_template, rule) {
     if (!rule.tool_template.empty()) tool_renderer_.emplace(rule.tool_template, rule);
     // A template may end the last answer with another mark than the earlier ones, or with none.
     const std::string exchange =
@@ -37,11 +38,16 @@ class TemplateChat : public Chat {
                          [&](jinja::Origin origin) { return input.part_of(origin) == nullptr; });
     };
     TokenizedItem item{TextItem::conversation};
-    item.is_learned =
-        encoder.encode_spans(text.bytes, is_templates_own,
-                             find_answers(renderer, conversation, input, text, end_marks_), item.tokens);
+    const std::vector<TextSpan> answers = find_answers(renderer, conversation, input, text, end_marks_);
+    item.is_learned = encoder.encode_spans(text.bytes, is_templates_own, answers, item.tokens);
+    const auto has_mark = [&](const TextSpan& span) {
+      const std::string_view answer = std::string_view(text.bytes).substr(span.begin, span.end - span.begin);
+      return tokenizer_.find_special_in(answer) ||
+             (!end_marks_.empty() && answer.find(end_marks_.front()) != std::string::npos);
+    };
+    item.has_only_open_answers = !answers.empty() && std::ranges::none_of(answers, has_mark);
     std::vector<bool> is_written(input.parts.size() + 1);
-    for (const jinja::Origin origin : text.origins) is_written[origin & ~jinja::generated_flag] = true;
+    for (const jinja::Origin origin : text.origins) is_written[jinja::without_flags(origin)] = true;
     for (std::size_t i = 0; i < input.parts.size(); ++i) {
       PartCount& count = item.parts[input.parts[i].name];
       ++(is_written[i + 1] ? count.written : count.dropped);
@@ -54,7 +60,7 @@ class TemplateChat : public Chat {
  private:
   // Returns the template's own text between the made-up answer and the next message.
   static std::string text_after_answer(const jinja::Text& text) {
-    const auto is_given = [&](std::size_t at) { return (text.origins[at] & ~jinja::generated_flag) != 0; };
+    const auto is_given = [&](std::size_t at) { return jinja::without_flags(text.origins[at]) != 0; };
     std::size_t begin = 0;
     while (begin < text.size() && !(is_given(begin++) && text.bytes[begin - 1] == 'A')) {
     }
@@ -63,6 +69,7 @@ class TemplateChat : public Chat {
     return text.bytes.substr(begin, end - begin);
   }
 
+  const Tokenizer& tokenizer_;
   ChatRenderer renderer_;
   std::optional<ChatRenderer> tool_renderer_;
   std::vector<std::string> end_marks_;

@@ -127,6 +127,7 @@ class Renderer {
 
   static Text as_generated(Text text) {
     for (Origin& origin : text.origins) origin |= generated_flag;
+    if (text.size() > 0) text.origins.front() |= starts_block_flag;
     return text;
   }
 

@@ -29,8 +29,10 @@ class Budget {
 
 // An Origin is a number by which the caller knows a part of its input. The template's own text has 0.
 using Origin = char32_t;
-// This is added to the origin of every byte that a {% generation %} block writes.
-constexpr Origin generated_flag = 1U << 31;
+// The first of these is added to the origin of every byte that a {% generation %} block writes, and the
+// second to that of its first byte.
+constexpr Origin generated_flag = 1U << 31, starts_block_flag = 1U << 30;
+constexpr Origin without_flags(Origin origin) { return origin & (starts_block_flag - 1); }
 
 // Text is UTF-8 in which each byte remembers where it came from.
 struct Text {

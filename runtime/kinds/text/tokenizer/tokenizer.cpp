@@ -118,19 +118,25 @@ void Tokenizer::Encoder::mark_stretch(std::string_view text, Place place, const 
   const std::size_t first = tokens.size();
   encode_stretch(text, Specials::are_text, place, tokens);
   marks.resize(tokens.size());
+  if (spans.empty()) return;
+  const std::string spelling = tokenizer_.decode(std::span(tokens).subspan(first));
+  const bool spells_the_text = spelling.ends_with(text);
   const auto spelt_length = [&](std::size_t end) {
-    if (end == text.size()) return std::string::npos;
+    if (end == 0) return end;
+    if (spells_the_text || end == text.size()) return spelling.size() - (text.size() - end);
     std::vector<int> start;
     const std::int64_t dropped = dropped_bytes_;
     encode_stretch(text.substr(0, end), Specials::are_text, place, start);
     dropped_bytes_ = dropped;
     return tokenizer_.decode(start).size();
   };
+  std::size_t index = first;
+  std::size_t at = 0;  // Where the token at `index` starts.
   for (const TextSpan& span : spans) {
-    const TextSpan spelt{spelt_length(span.begin), spelt_length(span.end)};
-    for (std::size_t i = first, at = 0; i < tokens.size() && at < spelt.end; ++i) {
-      at += tokenizer_.spellings_[tokens[i]].size();
-      if (at > spelt.begin) marks[i] = true;
+    for (const TextSpan spelt{spelt_length(span.begin), spelt_length(span.end)};
+         index < tokens.size() && at < spelt.end; ++index) {
+      at += tokenizer_.spellings_[tokens[index]].size();
+      marks[index] = at > spelt.begin;
     }
   }
 }
