@@ -62,8 +62,8 @@ class TemplateChat : public Chat {
   static std::string text_after_answer(const jinja::Text& text) {
     const auto is_given = [&](std::size_t at) { return jinja::without_flags(text.origins[at]) != 0; };
     std::size_t begin = 0;
-    while (begin < text.size() && !(is_given(begin++) && text.bytes[begin - 1] == 'A')) {
-    }
+    while (begin < text.size() && !(is_given(begin) && text.bytes[begin] == 'A')) ++begin;
+    begin = std::min(begin + 1, text.size());
     std::size_t end = begin;
     while (end < text.size() && !is_given(end)) ++end;
     return text.bytes.substr(begin, end - begin);

@@ -139,9 +139,10 @@ class Scanner {
     const std::size_t digits = is_octal ? 3 : skip("x") ? 2 : skip("u") ? 4 : skip("U") ? 8 : 0;
     if (digits == 0) return "\\";
     std::int32_t code = 0;
+    const std::string number(rest_.substr(0, digits));
     const auto result =
-        std::from_chars(rest_.data(), rest_.data() + std::min(digits, rest_.size()), code, is_octal ? 8 : 16);
-    if ((take(result.ptr - rest_.data()).size() != digits && !is_octal) || result.ec != std::errc() ||
+        std::from_chars(number.data(), number.data() + number.size(), code, is_octal ? 8 : 16);
+    if ((take(result.ptr - number.data()).size() != digits && !is_octal) || result.ec != std::errc() ||
         code < 0)
       fail("has an escape that is cut short");
     return utf8_of(code);

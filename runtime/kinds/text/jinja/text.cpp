@@ -31,9 +31,9 @@ Character character_at(std::string_view text, std::size_t at) {
 }
 
 Character character_before(std::string_view text, std::size_t end) {
-  while (--end > 0 && (text[end] & 0xc0) == 0x80) {
-  }
-  return character_at(text, end);
+  std::size_t begin = end - 1;
+  while (begin > 0 && (text[begin] & 0xc0) == 0x80) --begin;
+  return character_at(text, begin);
 }
 
 bool has_case(std::int32_t code) {
