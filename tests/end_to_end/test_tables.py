@@ -394,7 +394,7 @@ def zipped(name):
         (zipped("table.csv"), "zip archive", "unzip"),
         (zipped("arr_0.npy"), ".npz archive", "numpy.save"),
         (zipped("archive/data.pkl"), "PyTorch file", "torch.load"),
-        (b"PAR1\x15\x04", "Parquet file", "read_parquet"),
+        (b"PAR1\x15\x04", "Parquet file", "end in .parquet"),
         (b'{"x": 1, "kind": "a"}\n{"x": 2, "kind": "b"}\n', "JSON Lines", "read_json"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -11,6 +11,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 #include "runtime/data/transformed.hpp"
+#include "runtime/kinds/tables/cell_pattern.hpp"
 
 namespace gputrain {
 namespace {
@@ -28,22 +29,22 @@ enum class TextKind {
 };
 
 TextKind kind_of_text(const std::string& cell) {
-  static const std::regex date(R"(\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T,].*)?|(19|20)\d\d[-/](0[1-9]|1[0-2])|)"
-                               R"(\d{1,2}:\d\d.*|\d{1,2}[-. ]+[A-Za-z]{3,}[-., ]+\d{2,4}.*)");
-  static const std::regex band(
+  static const CellPattern date(R"(\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T,].*)?|(19|20)\d\d[-/](0[1-9]|1[0-2])|)"
+                                R"(\d{1,2}:\d\d.*|\d{1,2}[-. ]+[A-Za-z]{3,}[-., ]+\d{2,4}.*)");
+  static const CellPattern band(
       R"((<|>|≤|≥|under|over)=? ?\W*[\d.,]+\D*|\W*[\d.,]+\D*(\+|more|over|less)|\W*[\d.,]+\D*(-|–|to)\W*[\d.,]+\D*)");
-  static const std::regex quantity(R"(\W*\d[\d.,' ]*\W*)");
-  static const std::regex suffixed(R"(\W*\d[\d.,' ]*\D+\d?)");
+  static const CellPattern quantity(R"(\W*\d[\d.,' ]*\W*)");
+  static const CellPattern suffixed(R"(\W*\d[\d.,' ]*\D+\d?)");
   const std::size_t first_digit = cell.find_first_of(digits);
   if (cell.size() > 40 || first_digit == std::string::npos) return TextKind::word;
-  if (std::regex_match(cell, date) || parse_date(cell, DateOrder::unknown)) return TextKind::date;
-  if (std::regex_match(cell, band)) return TextKind::band;
+  if (date.match(cell) || parse_date(cell, DateOrder::unknown)) return TextKind::date;
+  if (band.match(cell)) return TextKind::band;
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   if (first_digit >= 5 || std::isalpha(static_cast<unsigned char>(cell.front())) != 0 ||
       3 * std::ranges::count_if(cell, is_digit) < std::ssize(cell))
     return TextKind::word;
-  if (std::regex_match(cell, quantity)) return TextKind::quantity;
-  return std::regex_match(cell, suffixed) ? TextKind::suffixed : TextKind::code;
+  if (quantity.match(cell)) return TextKind::quantity;
+  return suffixed.match(cell) ? TextKind::suffixed : TextKind::code;
 }
 
 bool is_boolean(const std::string& folded) { return folded == "true" || folded == "false"; }
@@ -58,15 +59,15 @@ std::string resemblance_key(const std::string& value) {
 // A cell like 01.2023 is also a number. A column holds months if all its cells are written so, and they have
 // three different months or a leading zero, which a measurement would not.
 bool holds_months(const TableCells& cells, std::size_t column) {
-  static const std::regex month(R"((0?[1-9]|1[0-2])[-/.] ?(19|20)\d\d)");
+  static const CellPattern month(R"((0?[1-9]|1[0-2])[-/.] ?(19|20)\d\d)");
   std::set<std::string> months;
   std::unordered_set<std::string_view> seen;
   for (const CsvFile::Record& row : cells.file.rows) {
     const std::string& cell = row.cells[column];
     if (!seen.insert(cell).second || cells.is_missing(row, column)) continue;
-    std::smatch parts;
-    if (cell.size() > 8 || !std::regex_match(cell, parts, month)) return false;
-    months.insert(parts[1]);
+    const auto parts = cell.size() > 8 ? std::nullopt : month.match(cell);
+    if (!parts) return false;
+    months.emplace((*parts)[1]);
   }
   return months.size() >= 3 || (!months.empty() && months.begin()->starts_with('0'));
 }
@@ -128,7 +129,7 @@ ColumnKind kind_of_column(const TableCells& cells, std::size_t column) {
   std::int64_t numbers = 0;
   bool has_fractions = false;
   std::set<std::string_view> first_distinct;
-  std::unordered_map<std::string, std::int64_t> texts;
+  std::unordered_map<std::string_view, std::int64_t> texts;
   for (const CsvFile::Record& row : cells.file.rows) {
     if (cells.is_missing(row, column)) continue;
     const std::string& cell = row.cells[column];
@@ -142,11 +143,11 @@ ColumnKind kind_of_column(const TableCells& cells, std::size_t column) {
   std::set<std::string> suffixes;
   bool has_spaced_suffix = false;
   for (const auto& [text, count] : texts) {
-    const TextKind kind = kind_of_text(text);
+    const TextKind kind = kind_of_text(std::string(text));
     counts[kind] += count;
     if (kind != TextKind::suffixed) continue;
     const std::size_t end = text.find_first_not_of("0123456789.,' ", text.find_first_of(digits));
-    suffixes.insert(text.substr(end));
+    suffixes.emplace(text.substr(end));
     has_fractions |= text.find_first_of(".,") < end;
     has_spaced_suffix |= text[end - 1] == ' ';
   }
@@ -244,7 +245,13 @@ std::optional<int> CategoryIndex::find(const std::string& value) const {
 
 DateOrder find_date_order(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated,
                           DateOrder trained) {
-  if (stated || trained == DateOrder::ymd) return stated.value_or(trained);
+  // Only a cell that starts with fewer than four digits can be read in several orders.
+  const auto may_need_order = [&](const CsvFile::Record& row) {
+    const std::string& cell = row.cells[column];
+    return cell.find_first_not_of(digits) < 4 && cell.find_first_of(digits) != std::string::npos;
+  };
+  if (stated || trained == DateOrder::ymd || std::ranges::none_of(cells.file.rows, may_need_order))
+    return stated.value_or(trained);
   const DateOrder order = order_of_day_and_month(cells, column, trained);
   // A date like 24-01-31 can be read with its year last too, which scatters a month over thirty years.
   if (trained == DateOrder::unknown &&
