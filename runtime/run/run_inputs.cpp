@@ -134,12 +134,29 @@ nn::Parameters RunInputs::check(std::span<const int> batches,
   return parameters;
 }
 
-std::string check_run(const Settings& settings, std::span<const TaskDevices> tasks, const fs::path& folder,
-                      const TrainOptions& options) {
+// The settings that are left out here do not affect the data. A resumed run prepares its data in its own way.
+void RunChecker::load(const Settings& settings, const std::optional<ResumePoint>& checkpoint) {
+  Properties source =
+      without(settings.properties, {"devices.", "optimizer.", "schedule.", "output.", "train.seed",
+                                    "train.epochs", "train.max_steps", "train.precision", "train.ema"});
+  for (auto& [key, value] : source) value += settings.states(key) ? ", as stated" : "";
+  if (!inputs_ || checkpoint || source != source_) {
+    inputs_.reset();
+    inputs_ = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
+  } else {
+    inputs_->settings = settings;
+    inputs_->weights = open_starting_weights(settings);
+  }
+  source_ = checkpoint ? Properties{} : std::move(source);
+}
+
+std::string RunChecker::check(const Settings& settings, std::span<const TaskDevices> tasks,
+                              const fs::path& folder, const TrainOptions& options) {
   list_replaceable_files(folder, settings, options);
   const bool resumes = options.resume && !folder.empty();
   const std::optional<ResumePoint> checkpoint = resumes ? find_resume_point(folder) : std::nullopt;
-  RunInputs inputs = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
+  load(settings, checkpoint);
+  RunInputs& inputs = *inputs_;
   inputs.fit(tasks);
   inputs.check(batches_of(make_plan(inputs.settings, tasks)), checkpoint);
   const Timeline timeline = timeline_of(inputs.settings, inputs.dataset.description.layout);

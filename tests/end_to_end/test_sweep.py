@@ -260,3 +260,20 @@ def test_compare_reads_released_and_unfinished_runs(work):
     for folder in filter(lambda folder: (folder / "summary.json").exists(), stored):
         assert runs[folder]["status"] == json.loads((folder / "summary.json").read_text())["status"]
     assert "holds no run" in work.command("compare", "nowhere", code=2).err
+
+
+def test_the_checks_read_the_same_data_once_and_other_data_again(work):
+    """A pipe gives its table once for each time that it is written."""
+    table = "x,y\n" + "".join(f"{i % 7 + i / 1000},{'ab'[i % 2]}\n" for i in range(60))
+    os.mkfifo(work.path / "t.csv")
+    config = tiny(data={"format": "csv", "train": "t.csv", "target": "y"})
+    process = work.start(*arguments(work, config, "--sweep", "data.target=y,z", *SEEDS, *RATES))
+    for _ in range(2):
+        (work.path / "t.csv").write_text(table)
+        wait_until(lambda: not has_open(process.pid, work.path / "t.csv"))
+    assert "data.target=z" in process.communicate(timeout=60)[1] and process.returncode == 2
+
+
+def has_open(pid, file):
+    with contextlib.suppress(OSError):
+        return any(link.readlink() == file for link in Path(f"/proc/{pid}/fd").iterdir())

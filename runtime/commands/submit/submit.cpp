@@ -88,8 +88,8 @@ BatchJob make_batch_job(const std::vector<SweepPoint>& points, const SubmitReque
 
 // Makes every check that needs no compute node, so that a mistake shows before the job has waited in the
 // queue. Returns the resolved config.
-std::string check_job_run(const Settings& settings, const BatchJob& job, const fs::path& folder,
-                          const TrainOptions& options) {
+std::string check_job_run(RunChecker& checker, const Settings& settings, const BatchJob& job,
+                          const fs::path& folder, const TrainOptions& options) {
   list_replaceable_files(folder, settings, options);
   if (fs::exists(folder / config_copy_file) && !options.resume && !options.overwrite)
     throw_folder_error(
@@ -109,8 +109,8 @@ std::string check_job_run(const Settings& settings, const BatchJob& job, const f
           folder, fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
                               printable(*log)));
   }
-  return check_run(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}), folder,
-                   options);
+  return checker.check(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}), folder,
+                       options);
 }
 
 // In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.
@@ -182,9 +182,10 @@ Submission submit(const Config& config, const SubmitRequest& request) try {
   const fs::path folder = first.output_dir ? name : written.adopt(create_unused_folder(name));
   BatchJob job = make_batch_job(points, request, folder);
   std::vector<std::string> resolved_configs;
+  RunChecker checker;
   for (std::size_t i = 0; i < points.size(); ++i) {
     resolved_configs.push_back(
-        check_job_run(read_settings(points[i].config), job, job.runs[i].folder, request.options));
+        check_job_run(checker, read_settings(points[i].config), job, job.runs[i].folder, request.options));
     job.runs[i].arguments.insert(job.runs[i].arguments.begin(),
                                  {"--config", job.runs[i].folder / config_copy_file});
   }

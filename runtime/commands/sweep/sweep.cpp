@@ -56,7 +56,8 @@ class Sweep {
     if (fs::exists(name / "plan.json"))
       throw_folder_error(name, "holds a single run\nname another folder for the sweep");
     const bool is_new = !first_.output_dir && !was_requeued();
-    for (const SweepPoint& point : points_) check(point, is_new ? fs::path() : name / folder_name(point));
+    for (RunChecker checker; const SweepPoint& point : points_)
+      check(checker, point, is_new ? fs::path() : name / folder_name(point));
 
     const fs::path folder = is_new ? create_unused_folder(name) : name;
     fs::create_directories(folder);
@@ -83,12 +84,12 @@ class Sweep {
   bool was_requeued() const { return job_ && job_->restarts > 0; }
 
   // The folder is empty if it has yet to be made.
-  void check(const SweepPoint& point, const fs::path& folder) try {
+  void check(RunChecker& checker, const SweepPoint& point, const fs::path& folder) try {
     if (stop_.stop_requested()) throw StoppedBeforeStart();
     const Lane& lane = pool_.lanes.front();
     const Settings settings = read_settings(lane.place(point.config));
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
-    const std::string resolved = check_run(settings, {&lane.devices, 1}, folder, options);
+    const std::string resolved = checker.check(settings, {&lane.devices, 1}, folder, options);
     records_.push_back(options.resume && holds_a_run(folder) ? record_of_folder(folder)
                                                              : record_of_config(resolved));
   } catch (const InputError& error) {
