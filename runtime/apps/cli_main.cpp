@@ -9,7 +9,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/commands/bench/bench.hpp"
 #include "runtime/commands/export/export.hpp"
-#include "runtime/commands/inference/predictions.hpp"
+#include "runtime/commands/inference/predict.hpp"
 #include "runtime/commands/model_summary.hpp"
 #include "runtime/commands/text/text.hpp"
 #include "runtime/commands/train/train.hpp"
@@ -199,22 +199,10 @@ ExitCode run_eval(const Flags& flags) {
 
 ExitCode run_predict(const Flags& flags) {
   check_is_no_name_for_weights(flags);
+  remove_staged_files_on_signals();
   const Inference inference =
       Inference::of_inputs(inference_request(flags), {flags.inputs.begin(), flags.inputs.end()});
-  const auto files = flags.output ? std::optional(PredictionFiles(*flags.output, inference)) : std::nullopt;
-  const bool ranks_classes = Predictions::has_one_class(inference) && !(files && files->hold_all_values());
-  if (flags.top && !ranks_classes)
-    throw InputError("--top needs a model with one class for each input, and no .npy output\nleave it out");
-  if (inference.dataset().has_masks && !files && !flags.json)
-    throw InputError("this model gives each pixel a class\nname a folder for the masks with --output");
-  if (files && files->hold_masks()) {
-    files->write_masks(inference);
-    if (!flags.json) return done;
-  }
-  const Predictions predictions(inference,
-                                ranks_classes ? std::optional(flags.top.value_or(1)) : std::nullopt);
-  if (files && !files->hold_masks()) files->write(predictions);
-  return flags.output && !flags.json ? done : print(predictions, flags);
+  return print_text(predict(inference, {flags.output, flags.top, flags.json}));
 }
 
 ExitCode run_export(const Flags& flags) {
@@ -241,11 +229,19 @@ ExitCode run_tokenize(const Flags& flags) {
 ExitCode run_generate(const Flags& flags) {
   GenerateOptions options = flags.generation;
   if (!flags.json) options.on_text = [](const std::string& text) { print_text(printable_lines(text)); };
-  const Generation generation = continue_prompt(inference_request(flags), flags.prompt, options);
-  print_text((flags.json ? to_json(generation) : "") + "\n");
-  if (generation.finish_reason == "length")
-    Console().show(Note{fmt::format("the text is cut off after {}; --max-tokens sets the limit",
-                                    counted(std::ssize(generation.ids), "token"))});
+  if (flags.prompt.has_value() == flags.prompts.has_value())
+    throw InputError("generate needs one source of prompts\ngive either --prompt TEXT or --prompts FILE");
+  const std::vector<Generation> results = continue_prompts(
+      inference_request(flags),
+      flags.prompt ? PromptSource(std::vector{*flags.prompt}) : PromptSource(fs::path(*flags.prompts)),
+      options);
+  print_text((!flags.json ? "" : flags.prompt ? to_json(results.front()) : to_json(results)) + "\n");
+  if (const auto cut_off = std::ranges::count(results, "length", &Generation::finish_reason); cut_off > 0)
+    Console().show(
+        Note{(flags.prompt ? "the text is cut off after " + counted(std::ssize(results.front().ids), "token")
+                           : fmt::format("the text is cut off in {} of {}", cut_off,
+                                         counted(std::ssize(results), "answer"))) +
+             "; --max-tokens sets the limit"});
   return done;
 }
 

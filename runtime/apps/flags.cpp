@@ -146,7 +146,9 @@ void add_sweep_commands(CLI::App& app, Flags& flags) {
 
 void add_generation_flags(CLI::App& app, Flags& flags) {
   GenerateOptions& options = flags.generation;
-  app.add_option("--prompt", flags.prompt, "The text to continue")->type_name("TEXT")->required();
+  app.add_option("--prompt", flags.prompt, "The text to continue")->type_name("TEXT");
+  app.add_option("--prompts", flags.prompts, "A prompt on each line, or JSON Lines of conversations")
+      ->type_name("FILE");
   app.add_flag("--chat", options.chat, "Answer the prompt as a user's message");
   app.add_option("--max-tokens", options.max_tokens, "Stop after so many; 128 by default")->type_name("N");
   app.add_option("--temperature", options.temperature,

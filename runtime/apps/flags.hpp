@@ -13,8 +13,7 @@ struct Flags {
   // A run folder, a weights file or a published model. It may also be the name of a built-in model for
   // `model`, and is the tokenizer's source for `tokenize`.
   std::string run;
-  std::optional<std::string> data, targets, hub_folder;
-  std::string prompt;
+  std::optional<std::string> data, targets, hub_folder, prompt, prompts;
   std::optional<int> top, emulated_ranks;
   int ranks_per_run = 1;
   double link_gb_per_s = 0;

@@ -5,23 +5,19 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <mutex>
 #include <regex>
 #include <set>
+#include <utility>
 
 #include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {
 namespace {
-
-[[noreturn]] void fail_to_write(const fs::path& file) {
-  throw RunError(fmt::format(
-      "cannot write {}: {}\ncheck that the folder exists, and its free space, quota and permissions",
-      file.string(), errno_text()));
-}
 
 FileDescriptor open_to_write(const fs::path& file, int mode, fs::perms permissions = fs::perms{0666}) {
   FileDescriptor output(
@@ -124,6 +120,12 @@ std::string InputFile::read_string(std::uint64_t offset, std::size_t count) cons
   return text;
 }
 
+void fail_to_write(const fs::path& file) {
+  throw RunError(fmt::format(
+      "cannot write {}: {}\ncheck that the folder exists, and its free space, quota and permissions",
+      file.string(), errno_text()));
+}
+
 void fail_as_changed(const fs::path& file) {
   throw InputError(file.string() +
                    " was written to while it was in use\nleave the data as it is until the run ends");
@@ -200,11 +202,20 @@ void commit_file(const fs::path& file, const fs::path& staged_as) {
   sync_to_disk(fs::absolute(file).parent_path());
 }
 
+// The latest folder's list is kept, since listing a folder for each of its many masks would take quadratic
+// time.
 fs::path own_staging_name(const fs::path& file) {
+  thread_local fs::path listed_folder;
+  thread_local std::vector<fs::path> abandoned;
   std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(file).parent_path(), ignored)) {
-    if (entry.path().filename().string().starts_with(file.filename().string() + "@") && is_abandoned(entry))
-      fs::remove(entry, ignored);
+  if (const fs::path folder = fs::absolute(file).parent_path();
+      std::exchange(listed_folder, folder) != folder) {
+    abandoned.clear();
+    std::copy_if(fs::directory_iterator(folder, ignored), {}, std::back_inserter(abandoned), is_abandoned);
+  }
+  for (const fs::path& left : abandoned) {
+    if (left.filename().string().starts_with(file.filename().string() + "@") && is_abandoned(left))
+      fs::remove(left, ignored);
   }
   return fmt::format("{}@{}-{}", file.string(), host_name(), gettid());
 }
@@ -215,7 +226,7 @@ bool is_abandoned(const fs::path& file) {
   static const std::regex staged(R"(.*@([^@]*)-(\d{1,9})\.partial)");
   const std::string name = file.filename();
   std::smatch parts;
-  if (!std::regex_match(name, parts, staged)) return false;
+  if (!name.ends_with(partial_suffix) || !std::regex_match(name, parts, staged)) return false;
   if (parts[1] == host_name()) return kill(std::stoi(parts[2]), 0) < 0 && errno == ESRCH;
   std::error_code gone;
   const fs::file_time_type written = fs::last_write_time(file, gone);
@@ -238,10 +249,13 @@ fs::perms permissions_like(const fs::path& file) {
   return static_cast<fs::perms>(stat(file.c_str(), &status) == 0 ? status.st_mode & 0666 : 0666);
 }
 
-void write_output(const fs::path& file, std::string_view contents) {
+bool is_written_through(const fs::path& file) {
   struct stat status {};
-  if (lstat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    return write_all(open_to_write(file, O_TRUNC), file, contents);
+  return lstat(file.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+void write_output(const fs::path& file, std::string_view contents) {
+  if (is_written_through(file)) return write_all(open_to_write(file, O_TRUNC), file, contents);
   const fs::path staged = own_staging_name(file);
   stage_file(staged, contents, permissions_like(file));
   commit_file(file, staged);

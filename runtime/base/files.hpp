@@ -48,6 +48,9 @@ struct FileStamp {
   std::int64_t digest() const { return size ^ written_ns; }
 };
 
+// Throws a RunError with the cause that errno holds.
+[[noreturn]] void fail_to_write(const fs::path& file);
+
 // Throws the InputError for a data file whose stamp has changed.
 [[noreturn]] void fail_as_changed(const fs::path& file);
 
@@ -110,7 +113,9 @@ void remove_staged_files();
 void replace_file(const fs::path& file, std::string_view contents);
 // Returns the permissions for a file that is to replace this one, so that a private file stays private.
 fs::perms permissions_like(const fs::path& file);
-// Replaces a regular file and keeps its permissions, or writes through a link, a pipe or a device.
+// Returns whether the path is that of a link, a pipe or a device, which an output must not replace.
+bool is_written_through(const fs::path& file);
+// Replaces a regular file and keeps its permissions, or writes through anything else.
 void write_output(const fs::path& file, std::string_view contents);
 void append_to_file(const fs::path& file, std::string_view contents);
 // Waits until a file or folder is on the disk. Does nothing if it does not exist.

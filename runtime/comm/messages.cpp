@@ -46,7 +46,7 @@ GPUTRAIN_JSON_FIELDS(ErrorSums, count, absolute, squared, targets, squared_targe
 GPUTRAIN_JSON_FIELDS(Scores, classes, curves, errors)
 GPUTRAIN_JSON_FIELDS(EvalStats, samples, terms, loss_sum, in_top_5, confusion, estimates, worst, scores,
                      own_loss)
-GPUTRAIN_JSON_FIELDS(Outputs, first, values)
+GPUTRAIN_JSON_FIELDS(Outputs, first)
 GPUTRAIN_JSON_FIELDS(DataDescription, layout, targets, ignored, input_normalization, target_normalization,
                      class_weights, schema, storage, reader_state, edits_samples, sample_noun, skips_allowed)
 GPUTRAIN_JSON_FIELDS(GpuAssignment, uuid, numa_node, free_mib_before, memory_limit_mib, room_mib)
@@ -75,11 +75,30 @@ GPUTRAIN_JSON_FIELDS(RankMessage, rank, message, attempt)
 GPUTRAIN_JSON_FIELDS(TaskResult, kind, text)
 
 Json encode(const WorkerJob& job) { return job; }
-Json encode(const WorkerMessage& message) { return message; }
+
 Json encode(const TaskMessage& message) { return message; }
 
 WorkerJob decode_job(const Json& message) { return message.get<WorkerJob>(); }
-WorkerMessage decode_worker_message(const Json& message) { return message.get<WorkerMessage>(); }
+
 TaskMessage decode_task_message(const Json& message) { return message.get<TaskMessage>(); }
+
+// A model's outputs follow their message as raw bytes, since encoding them would take longer than computing
+// them.
+void send_worker_message(const Channel& channel, const WorkerMessage& message) {
+  channel.send(message);
+  const auto* outputs = std::get_if<Outputs>(&message);
+  if (outputs == nullptr) return;
+  channel.send(outputs->values.size());
+  channel.send_bytes(std::as_bytes(std::span(outputs->values)));
+}
+
+WorkerMessage receive_worker_message(const Channel& channel) {
+  auto message = channel.receive().get<WorkerMessage>();
+  if (auto* outputs = std::get_if<Outputs>(&message)) {
+    outputs->values.resize(channel.receive().get<std::size_t>());
+    channel.receive_bytes(std::as_writable_bytes(std::span(outputs->values)));
+  }
+  return message;
+}
 
 }  // namespace gputrain

@@ -17,6 +17,7 @@
 #include "runtime/data/load_dataset.hpp"
 #include "runtime/devices/task_devices.hpp"
 #include "runtime/metrics/eval_stats.hpp"
+#include "runtime/os/channel.hpp"
 #include "runtime/run/checkpoint.hpp"
 
 namespace gputrain {
@@ -202,8 +203,8 @@ using TaskMessage =
 Json encode(const TaskMessage& message);
 TaskMessage decode_task_message(const Json& message);
 Json encode(const WorkerJob& job);
-Json encode(const WorkerMessage& message);
 WorkerJob decode_job(const Json& message);
-WorkerMessage decode_worker_message(const Json& message);
+void send_worker_message(const Channel& channel, const WorkerMessage& message);
+WorkerMessage receive_worker_message(const Channel& channel);
 
 }  // namespace gputrain

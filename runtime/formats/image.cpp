@@ -124,6 +124,7 @@ std::string encode_mask_png(int width, int height, std::span<const std::uint8_t>
   for (int label = 0; label < std::ssize(palette); ++label) palette[label] = colour_of_class(label);
   png_image png = describe_png(width, height, PNG_FORMAT_RGB_COLORMAP);
   png.colormap_entries = palette.size();
+  png.flags = PNG_IMAGE_FLAG_FAST;
   constexpr std::size_t end_chunk_bytes = 12;
   std::string bytes = write_png(png, classes.data(), palette.data());
   return bytes.replace(bytes.size() - end_chunk_bytes, end_chunk_bytes, mask_ending);

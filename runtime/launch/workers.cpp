@@ -93,7 +93,7 @@ std::vector<pollfd> Workers::sockets() const {
 }
 
 WorkerMessage Workers::receive_message(Worker& worker) try {
-  WorkerMessage message = decode_worker_message(worker.control.receive());
+  WorkerMessage message = receive_worker_message(worker.control);
   if (auto* failure = std::get_if<WorkerFailure>(&message))
     failure->message += "\nreported by " + label(worker.rank);
   return message;

@@ -47,7 +47,7 @@ LauncherLink::LauncherLink(Channel control, const Group& group, WorkerStatus& st
 
 void LauncherLink::send(const WorkerMessage& message) try {
   const std::lock_guard lock(send_mutex_);
-  control_.send(encode(message));
+  send_worker_message(control_, message);
 } catch (const PeerLost&) {
   _exit(1);
 }

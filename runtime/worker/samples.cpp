@@ -62,12 +62,13 @@ Samples::Samples(const WorkerJob& job, SharedMemory memory, WorkerStatus& status
       failures_(job.data) {
   // The loading threads get a lower priority than the thread that keeps the GPU busy.
   const auto lower_priority = [] { setpriority(PRIO_PROCESS, gettid(), getpriority(PRIO_PROCESS, 0) + 5); };
-  if (job.data.layout.mode != nn::DataMode::streamed) return;
-  // Without these thresholds, malloc returns each picture's memory to the kernel, and the next picture faults
-  // it in again page by page.
+  const bool is_streamed = job.data.layout.mode == nn::DataMode::streamed;
+  if (!is_streamed && job.purpose != WorkerJob::predict) return;
+  // Without these thresholds, malloc returns the memory of each picture and each batch of outputs to the
+  // kernel, and the next one faults it in again page by page.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
-  loaders_.emplace(job.threads, lower_priority);
+  if (is_streamed) loaders_.emplace(job.threads, lower_priority);
 }
 
 void Samples::load(std::int64_t step, int sample, std::optional<nn::RandomKey> key, std::byte* input,

@@ -85,6 +85,9 @@ TEST_P(Tokens, AHostTunesAnAdapterOnTextAndPromptsAndExportsIt) {
   const Generation generation = generate(path("run"), GetParam(), "ab", options);
   EXPECT_EQ(streamed, "cdeabc");
   EXPECT_EQ(generation.ids, tokenize_texts(path("run"), {generation.text}).front());
+  streamed.clear();
+  EXPECT_EQ(generate_each(path("run"), GetParam(), {"ab", "cd"}, options).at(1).text, "eabcde");
+  EXPECT_EQ(streamed, "cdeabc\n\neabcde");
 
   write_text("aedcb");
   train(config.set("model", "{lora: 8}").set("model.from", path("run")).set("output.dir", path("tuned")));

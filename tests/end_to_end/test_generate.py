@@ -1,5 +1,7 @@
 """`gputrain generate`, against transformers."""
 
+import json
+
 import numpy as np
 import pytest
 from texts import FAMILIES, chat_ids, real_text, save_base
@@ -76,3 +78,49 @@ def test_a_list_of_layers_generates_what_it_learnt_and_prints_whole_characters(w
     assert "only 29 tokens" in generate(work, "añ", source=run.folder).err
     assert "shorten it" in generate(work, "a" * 32, source=run.folder, code=2).err
     assert "data.chat_format" in generate(work, "a", "--chat", source=run.folder, code=2).err
+
+
+def test_a_file_of_prompts_gives_what_each_gives_alone(work, torch, transformers, ranks):
+    save_base(work, torch, transformers, "qwen3")
+    flags = [*ranks(1), "--max-tokens", 8, "--temperature", 0.5, "--set", "train.precision=fp32"]
+    prompts = ["Why is the sky blue, and not green?", "¿Y qué?", "A"]
+    (work.path / "p.txt").write_bytes(("\ufeff" + "\r\n\r\n".join(prompts) + "\r\n").encode("utf-16-le"))
+    for chat in [], ["--chat"]:
+        alone = [generate(work, prompt, *flags, *chat, "--json").json for prompt in prompts]
+        command = ["generate", "base", "--prompts", "p.txt", *flags, *chat]
+        assert work.command(*command, "--json").json == {"results": alone}
+    printed = [generate(work, prompt, *flags, "--chat").out for prompt in prompts]
+    assert work.command(*command).out == "\n".join(printed)
+
+    user = [{"role": "user", "content": prompt} for prompt in prompts]
+    rows = [
+        {"messages": [user[0], {"role": "assistant", "content": "This answer is left out."}]},
+        {"instruction": prompts[1]},
+        {"prompt": [user[2]]},
+    ]
+    (work.path / "p.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert work.command("generate", "base", "--prompts", "p.jsonl", *flags, "--json").json["results"] == alone
+
+
+def test_a_conversation_goes_on_as_in_transformers(work, torch, transformers):
+    model, tokenizer = save_base(work, torch, transformers, "qwen3")
+    roles = ["system", "user", "assistant", "user"]
+    messages = [{"role": role, "content": f"As the {role}, I say {i}."} for i, role in enumerate(roles)]
+    (work.path / "p.json").write_text(json.dumps([{"messages": messages}], indent=1))
+    command = ["generate", "base", "--prompts", "p.json", "--cpu", 1, "--max-tokens", 12, "--json"]
+    expected = greedy(torch, model, chat_ids(tokenizer, messages, add_generation_prompt=True), 12)
+    assert work.command(*command).json["results"][0]["ids"] == expected
+
+
+def test_a_bad_prompt_is_named_by_its_line(work, torch, transformers):
+    save_base(work, torch, transformers, "qwen3")
+    for name, text, cause in [
+        ("p.txt", " \n\n", "has no prompt"),
+        ("p.txt", "Hi\n\n" + "1 2 " * 5000, "line 3, has"),
+        ("p.jsonl", '{"prompt": "Hi"}\n{"prompt": ', "line 2, is not a JSON object"),
+        ("p.jsonl", '{"prompt": "Hi"}\n{"instruction": "Hi"}', "line 2, and the first are not both"),
+        ("p.jsonl", '{"messages": [{"role": "assistant", "content": "Hi"}]}', "has no message to answer"),
+    ]:
+        (work.path / name).write_text(text)
+        assert cause in work.command("generate", "base", "--prompts", name, "--cpu", 1, code=2).err
+    assert "either --prompt" in work.command("generate", "base", code=2).err

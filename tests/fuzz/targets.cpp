@@ -10,6 +10,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"
+#include "runtime/commands/text/prompts.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/formats/text_file.hpp"
 #include "runtime/hub/peft_adapter.hpp"
@@ -131,7 +132,7 @@ void read_published_config(const std::string& bytes) {
 void read_tokenizer(const std::string& bytes) {
   const TextCodec codec({.tokenizer = bytes, .chat_format = "chatml"});
   for (const bool is_chat : {false, true})
-    codec.tokenizer().decode(codec.encode_prompt("It's 12  abab\u00e9<s>\n", is_chat));
+    codec.tokenizer().decode(codec.encode_prompt(make_prompt("It's 12  abab\u00e9<s>\n", is_chat, "").item));
 }
 
 // The first byte chooses the file's name.

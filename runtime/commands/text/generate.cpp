@@ -6,9 +6,9 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/commands/local_job.hpp"
+#include "runtime/commands/text/prompts.hpp"
 #include "runtime/commands/text/text.hpp"
 #include "runtime/devices/placement.hpp"
-#include "runtime/formats/text_file.hpp"
 #include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
@@ -97,17 +97,25 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
   const auto show = [&](const std::string& text) {
     if (options.on_text && !text.empty()) options.on_text(text);
   };
+  // The worker takes the prompts in order, so a token of a later one ends the earlier ones.
+  std::vector<Generation> results;
+  const auto finish_before = [&](std::size_t prompt, bool was_stopped) {
+    while (results.size() < prompt) {
+      Continuation& ended = continuations[results.size()];
+      show(ended.finish(was_stopped));
+      results.push_back(ended.result());
+      if (results.size() < continuations.size() && !was_stopped) show("\n\n");
+    }
+  };
   const auto on_message = [&](const WorkerMessage& message) {
-    if (const auto* drawn = std::get_if<GeneratedToken>(&message))
-      show(continuations.at(drawn->prompt).add(drawn->token));
+    const auto* drawn = std::get_if<GeneratedToken>(&message);
+    if (drawn == nullptr) return;
+    finish_before(drawn->prompt, false);
+    show(continuations.at(drawn->prompt).add(drawn->token));
   };
   run_local_job(plan, devices, settings, worker_job, dataset,
                 {.stop = options.stop, .on_message = on_message});
-  std::vector<Generation> results;
-  for (Continuation& continuation : continuations) {
-    show(continuation.finish(options.stop.stop_requested()));
-    results.push_back(continuation.result());
-  }
+  finish_before(continuations.size(), options.stop.stop_requested());
   return results;
 }
 
@@ -119,53 +127,84 @@ void check_options(const GenerateOptions& options) {
         "top-p is above 0 and at most 1");
 }
 
-std::vector<int> encode_prompt(const TextCodec& codec, const std::string& prompt, bool is_chat) {
-  if (!is_utf8(prompt)) throw InputError("the prompt is not text in UTF-8\nconvert it with iconv");
+std::vector<int> encode_prompt(const TextCodec& codec, const Prompt& prompt, int positions, int vocabulary) {
+  std::vector<int> tokens;
   try {
-    return codec.encode_prompt(prompt, is_chat);
+    tokens = codec.encode_prompt(prompt.item);
   } catch (const InputError& error) {
-    throw InputError(std::string("the prompt ") + error.what());
+    throw InputError(prompt.name + " " + error.what());
   }
+  if (tokens.empty())
+    throw InputError(prompt.name + " is empty, and the model has no token to start with\ngive it some text");
+  if (std::ssize(tokens) >= positions)
+    throw InputError(fmt::format("{} has {} tokens, and the model has {} positions in all\nshorten it",
+                                 prompt.name, tokens.size(), positions));
+  if (std::ranges::max(tokens) >= vocabulary)
+    throw InputError(
+        fmt::format("the tokenizer has {} tokens, and the model only {}\nuse the model's own tokenizer",
+                    codec.tokenizer().size(), vocabulary));
+  return tokens;
+}
+
+std::vector<Prompt> list_prompts(const PromptSource& source, const DataJob& job, bool is_chat) {
+  if (const auto* file = std::get_if<fs::path>(&source)) {
+    const auto& options = job.options<TextOptions>();
+    return read_prompts(*file, {options.encoding, DataRules::current, true, options.layout}, is_chat);
+  }
+  const auto& texts = std::get<std::vector<std::string>>(source);
+  std::vector<Prompt> prompts;
+  prompts.reserve(texts.size());
+  for (const std::string& text : texts)
+    prompts.push_back(make_prompt(
+        text, is_chat, texts.size() == 1 ? "the prompt" : fmt::format("prompt {}", prompts.size() + 1)));
+  return prompts;
+}
+
+Json generation_json(const Generation& generation) {
+  return {{"text", generation.text}, {"ids", generation.ids}, {"finish_reason", generation.finish_reason}};
 }
 
 }  // namespace
 
-Generation continue_prompt(const InferenceRequest& request, const std::string& prompt,
-                           const GenerateOptions& options) {
+std::vector<Generation> continue_prompts(const InferenceRequest& request, const PromptSource& source,
+                                         const GenerateOptions& options) {
   check_options(options);
   const StoredModel model = read_model_file(request.run);
   if (!model.layout.has_tokens())
     throw InputError(request.run.string() + " is not a language model\nuse gputrain predict");
-  const Settings settings = settings_without_data(model, request.with_flags);
-  const TextCodec codec(choose_text_rule(settings.data_job({DataUse::predict, model})));
-  const std::vector<int> tokens = encode_prompt(codec, prompt, options.chat);
-  const int room = most_positions(settings, model) - static_cast<int>(tokens.size());
-  if (tokens.empty())
-    throw InputError("the prompt is empty, and the model has no token to start with\ngive it some text");
-  if (room < 1)
-    throw InputError(
-        fmt::format("the prompt has {} tokens, and the model has {} positions in all\nshorten it",
-                    tokens.size(), most_positions(settings, model)));
-  if (std::ranges::max(tokens) >= model.layout.output.c)
-    throw InputError(
-        fmt::format("the tokenizer has {} tokens, and the model only {}\nuse the model's own tokenizer",
-                    codec.tokenizer().size(), model.layout.output.c));
+  const Settings settings = settings_without_data(model, [&](Config config) {
+    // A file of prompts is read by the same keys as the run's own data.
+    if (const auto* file = std::get_if<fs::path>(&source))
+      kind_of("text", true).configure_inference(model, {{*file}}, config);
+    return request.with_flags(config);
+  });
+  const DataJob data_job = settings.data_job({DataUse::predict, model});
+  const TextCodec codec(choose_text_rule(data_job));
+  const std::vector<Prompt> prompts = list_prompts(source, data_job, options.chat);
+  if (prompts.empty()) return {};
+  const int positions = most_positions(settings, model);
+  GenerationJob job{.max_tokens = options.max_tokens,
+                    .sampler = {options.temperature, options.top_k, options.top_p},
+                    .seed = options.seed};
+  int room = positions;
+  for (const Prompt& prompt : prompts) {
+    if (prompt.item.kind != prompts.front().item.kind)
+      throw InputError(prompt.name +
+                       " and the first are not both conversations\nadd --chat, or make two files");
+    job.prompts.push_back(encode_prompt(codec, prompt, positions, model.layout.output.c));
+    room = std::min(room, positions - static_cast<int>(job.prompts.back().size()));
+  }
+  job.endings = codec.endings(prompts.front().item.kind == TextItem::conversation);
   if (room < options.max_tokens)
-    request.on_note(
-        fmt::format("the model has positions for only {} after the prompt", counted(room, "token")));
+    request.on_note(fmt::format("the model has positions for only {} after the {}prompt",
+                                counted(room, "token"), prompts.size() > 1 ? "longest " : ""));
   if (options.temperature == 0 && (options.top_k > 0 || options.top_p < 1))
     request.on_note("--top-k and --top-p change nothing without a --temperature above 0");
 
   check_shapes_match(model.tensors, without_base(trace_model(settings, model.layout).parameters), settings);
   const LocalDevices local = select_local_devices(settings, {});
-  const GenerationJob job{.prompts = {tokens},
-                          .endings = codec.endings(options.chat),
-                          .max_tokens = options.max_tokens,
-                          .sampler = {options.temperature, options.top_k, options.top_p},
-                          .seed = options.seed};
   return run_generation(model, settings, make_plan(settings, std::array{local.devices}), local.devices, codec,
-                        job, options)
-      .front();
+                        job, options);
 }
 
 std::vector<TextSample> sample_run(const fs::path& folder, const Settings& settings, const Dataset& dataset,
@@ -193,18 +232,27 @@ std::vector<TextSample> sample_run(const fs::path& folder, const Settings& setti
   return samples;
 }
 
-Generation generate(const fs::path& model, const std::string& device, const std::string& prompt,
-                    const GenerateOptions& options) {
+std::vector<Generation> generate_each(const fs::path& model, const std::string& device,
+                                      const std::vector<std::string>& prompts,
+                                      const GenerateOptions& options) {
   const auto on_device = [&](Config config) {
     return lowercase(device) == "cpu" ? config.set("devices.cpu", "1")
                                       : config.set_text("devices.gpus", device, "the device");
   };
-  return continue_prompt({model, on_device, [](const std::string& /*note*/) {}}, prompt, options);
+  return continue_prompts({model, on_device, [](const std::string& /*note*/) {}}, prompts, options);
 }
 
-std::string to_json(const Generation& generation) {
-  return json_text(
-      {{"text", generation.text}, {"ids", generation.ids}, {"finish_reason", generation.finish_reason}});
+Generation generate(const fs::path& model, const std::string& device, const std::string& prompt,
+                    const GenerateOptions& options) {
+  return generate_each(model, device, {prompt}, options).front();
+}
+
+std::string to_json(const Generation& generation) { return json_text(generation_json(generation)); }
+
+std::string to_json(const std::vector<Generation>& generations) {
+  Json results = Json::array();
+  std::ranges::transform(generations, std::back_inserter(results), generation_json);
+  return json_text({{"results", results}});
 }
 
 }  // namespace gputrain

@@ -8,14 +8,18 @@
 
 namespace gputrain {
 
-Generation continue_prompt(const InferenceRequest& request, const std::string& prompt,
-                           const GenerateOptions& options);
+// The prompts themselves, or a file of them.
+using PromptSource = std::variant<std::vector<std::string>, fs::path>;
+
+std::vector<Generation> continue_prompts(const InferenceRequest& request, const PromptSource& source,
+                                         const GenerateOptions& options);
 
 // Continues the prompts of a run that has ended, with its best weights, on the device of its rank 0.
 std::vector<TextSample> sample_run(const fs::path& folder, const Settings& settings, const Dataset& dataset,
                                    const Plan& plan, const TaskDevices& devices, const std::stop_token& stop);
 
 std::string to_json(const Generation& generation);
+std::string to_json(const std::vector<Generation>& generations);
 
 struct TokenizeResult {
   std::int64_t tokens = 0;

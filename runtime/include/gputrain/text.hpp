@@ -33,6 +33,11 @@ struct Generation {
 // `device` is "cpu", or one GPU in the syntax of --gpus.
 Generation generate(const std::filesystem::path& model, const std::string& device, const std::string& prompt,
                     const GenerateOptions& options = {});
+// Loads the model once, and continues each prompt as `generate` would. `on_text` gets an empty line between
+// two continuations.
+std::vector<Generation> generate_each(const std::filesystem::path& model, const std::string& device,
+                                      const std::vector<std::string>& prompts,
+                                      const GenerateOptions& options = {});
 
 // Returns the tokens of each text, with no special token added. `tokenizer` is as in data.tokenizer.
 std::vector<std::vector<int>> tokenize_texts(const std::filesystem::path& tokenizer,

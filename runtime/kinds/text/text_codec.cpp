@@ -70,14 +70,11 @@ void TextCodec::add_start_and_end(TokenizedItem& item, DataRules rules) const {
   item.is_learned.resize(item.tokens.size(), !item.is_muted);
 }
 
-std::vector<int> TextCodec::encode_prompt(const std::string& prompt, bool is_chat) const {
+std::vector<int> TextCodec::encode_prompt(const TextItem& prompt) const {
   Tokenizer::Encoder encoder(tokenizer_);
-  if (is_chat)
-    return chat()
-        .encode({Json::array({{{"role", "user"}, {"content", prompt}}}), {false}}, true, encoder)
-        .tokens;
+  if (prompt.kind == TextItem::conversation) return chat().encode(prompt.chat, true, encoder).tokens;
   std::vector<int> tokens = tokenizer_.start_tokens();
-  encoder.encode(prompt, are_text, tokens);
+  encoder.encode(prompt.text, are_text, tokens);
   if (tokens.empty() && end_token_) tokens.push_back(*end_token_);  // A new document follows that token.
   return tokens;
 }

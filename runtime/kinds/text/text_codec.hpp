@@ -23,8 +23,8 @@ class TextCodec {
   // Puts the start and end tokens around a document or a completion. A conversation has marks of its own.
   void add_start_and_end(TokenizedItem& item, DataRules rules) const;
 
-  // Returns the tokens that a model continues. With `is_chat`, the prompt is the user's message.
-  std::vector<int> encode_prompt(const std::string& prompt, bool is_chat) const;
+  // Returns the tokens that a model continues: the item's text, or its conversation up to the next answer.
+  std::vector<int> encode_prompt(const TextItem& prompt) const;
   // Returns the sequences of tokens with which a continuation ends.
   std::vector<std::vector<int>> endings(bool is_chat) const;
 

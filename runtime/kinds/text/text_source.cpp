@@ -67,9 +67,12 @@ write one list of all rows, or an object such as {"messages": [...]} on each lin
 
 }  // namespace
 
+std::string TextSource::name_line(std::int64_t number) const {
+  return fmt::format("{}, {} {},", printable(file.string()), has_own_lines ? "line" : "row", number);
+}
+
 std::string TextSource::name_line_at(std::size_t offset) const {
-  return fmt::format("{}, {} {},", printable(file.string()), has_own_lines ? "line" : "row",
-                     std::ranges::count(std::string_view(text).substr(0, offset), '\n') + 1);
+  return name_line(std::ranges::count(std::string_view(text).substr(0, offset), '\n') + 1);
 }
 
 TextSource read_text_source(const fs::path& file, const TextReading& reading) {

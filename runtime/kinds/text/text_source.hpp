@@ -19,7 +19,8 @@ struct TextSource {
   bool has_rows = false;
   bool has_own_lines = true;  // False if the rows were put on lines here, and so are named by their numbers.
 
-  // Returns the start of a message about the line at that place in `text`.
+  // These return the start of a message about a line, which is given by its number or by a place in `text`.
+  std::string name_line(std::int64_t number) const;
   std::string name_line_at(std::size_t offset) const;
 };
 
