@@ -21,6 +21,7 @@ function(gputrain_archive name)
 endfunction()
 gputrain_archive(gputrain_core base os formats yaml data hub plugins config devices metrics run comm launch report)
 target_sources(gputrain_core PRIVATE worker/device.cpp worker/tuning_file.cpp)
+set_source_files_properties(devices/this_build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gputrain_core
   PUBLIC gputrain_nn nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS}
@@ -52,7 +53,7 @@ add_executable(gputrain-probe apps/probe_main.cpp)
 target_link_libraries(gputrain-probe PRIVATE gputrain_core)
 
 add_executable(gputrain-worker
-  worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp worker/timings.cpp
+  worker/agreement.cpp worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp worker/timings.cpp
   apps/worker_main.cpp)
 target_link_libraries(gputrain-worker PRIVATE gputrain_gpu gputrain_kinds)
 

@@ -50,17 +50,28 @@ add_executable(format-1-host formats/1/host/host.cpp)
 target_link_libraries(format-1-host PRIVATE gputrain gputrain_options)
 target_compile_options(format-1-host PRIVATE -O0)
 
-# Copies of the programs that also have a made-up kind of data.
+# Links copies of the programs into that folder, with further objects and without the libraries that follow.
+function(gputrain_copy_programs folder objects)
+  foreach(program gputrain-cli gputrain-worker gputrain-probe)
+    add_executable(${folder}-${program} $<TARGET_OBJECTS:${program}>)
+    get_target_property(libraries ${program} LINK_LIBRARIES)
+    list(REMOVE_ITEM libraries "" ${ARGN})
+    target_link_libraries(${folder}-${program} PRIVATE ${objects} ${libraries})
+    string(REPLACE -cli "" name ${program})
+    set_target_properties(${folder}-${program} PROPERTIES
+      OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  endforeach()
+endfunction()
+
+# These also have a made-up kind of data.
 add_library(made-up-kind OBJECT made_up_kind/spirals.cpp)
 target_link_libraries(made-up-kind PRIVATE gputrain_core)
-foreach(program gputrain-cli gputrain-worker gputrain-probe)
-  add_executable(made-up-${program} $<TARGET_OBJECTS:${program}>)
-  get_target_property(libraries ${program} LINK_LIBRARIES)
-  target_link_libraries(made-up-${program} PRIVATE made-up-kind ${libraries})
-  string(REPLACE -cli "" name ${program})
-  set_target_properties(made-up-${program} PROPERTIES
-    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/made-up-kind)
-endforeach()
+gputrain_copy_programs(made-up-kind made-up-kind)
+
+# These train on the stand-in's GPUs, and link no CUDA library.
+add_library(stand-in-gpu OBJECT stand_in/gpu.cpp stand_in/this_build.cpp)
+target_link_libraries(stand-in-gpu PRIVATE gputrain_core)
+gputrain_copy_programs(pool stand-in-gpu gputrain_gpu)
 
 if(GPUTRAIN_FUZZ)
   add_executable(gputrain-fuzz fuzz/fuzz_main.cpp fuzz/targets.cpp)

@@ -103,6 +103,7 @@ class Workspace:
 
     def __init__(self, path, cache):
         self.path = path
+        self.program = GPUTRAIN
         self.runs = 0
         self.processes = []
         self.sockets = []
@@ -142,7 +143,7 @@ class Workspace:
         return self.processes[-1]
 
     def start(self, *arguments, prefix=(), **options):
-        return self.spawn(*prefix, GPUTRAIN, *arguments, **options)
+        return self.spawn(*prefix, self.program, *arguments, **options)
 
     def command(self, *arguments, code=0, env=None, folder=".", prefix=()):
         with self.start(*arguments, env=env, prefix=prefix) as process:

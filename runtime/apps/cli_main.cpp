@@ -14,6 +14,7 @@
 #include "runtime/commands/text/text.hpp"
 #include "runtime/commands/train/train.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/devices/gpu_names.hpp"
 #include "runtime/metrics/evaluation.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/os/task_context.hpp"
@@ -75,11 +76,16 @@ Config config_for_tasks(const Flags& flags) try {
 }
 
 ExitCode run_dry(const Flags& flags) {
-  if (flags.inventory) return print(plan(config_of(flags), load_inventory(*flags.inventory)), flags);
+  if (flags.inventory) {
+    Plan planned = plan(config_of(flags), load_inventory(*flags.inventory));
+    add_memory_needs(config_of(flags), planned);
+    return print(planned, flags);
+  }
   const Config config = config_for_tasks(flags);
   std::optional<Plan> planned = with_console(
       flags.options, [&](const TrainOptions& options) { return plan_with_tasks(config, options); });
   if (!planned) return done;
+  add_memory_needs(config, *planned);
   std::ranges::move(find_missing_inputs(read_settings(config)), std::back_inserter(planned->warnings));
   return print(*planned, flags);
 }
@@ -140,6 +146,13 @@ ExitCode run_sweep(const Flags& flags) {
     std::cerr << "to go on, repeat the command with --resume --output "
               << printable(short_path(result.runs.front().folder.parent_path())) << '\n';
   return print_outcome(result, was_stopped ? stopped : has("failed") ? run_failed : done, flags);
+}
+
+ExitCode run_move(const Flags& flags) {
+  const GpuChange change = move_run(flags.run, flags.gpus.value());
+  return print_text(flags.json ? json_text(change, 2) + "\n"
+                               : fmt::format("after {}, the run goes on with {}\n",
+                                             counted(change.step, "step"), name_gpus(change.gpus)));
 }
 
 ExitCode run_devices(const Flags& flags) {
@@ -246,7 +259,11 @@ ExitCode run_generate(const Flags& flags) {
 }
 
 ExitCode run_model(const Flags& flags) {
-  if (flags.config) return print(summarize_model(config_of(flags)), flags);
+  if (flags.config)
+    return print(
+        summarize_model(config_of(flags),
+                        flags.inventory ? std::optional(load_inventory(*flags.inventory)) : std::nullopt),
+        flags);
   if (flags.run.empty())
     throw InputError(
         "no model was given\nname a built-in model such as resnet18, a run folder, or a config with "
@@ -260,6 +277,7 @@ ExitCode run(const Flags& flags) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like one to a full disk.
   const std::map<std::string, ExitCode (*)(const Flags&)> commands{
       {"train", flags.dry_run ? run_dry : run_training},
+      {"move", run_move},
       {"devices", run_devices},
       {"bench", run_bench},
       {"submit", run_submit},

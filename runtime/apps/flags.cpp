@@ -40,10 +40,20 @@ void add_config_flags(CLI::App& app, Flags& flags) {
 void add_device_flags(CLI::App& app, Flags& flags) {
   auto* gpus = app.add_option("--gpus", flags.gpus,
                               "nvidia-smi's numbers (1,2 or 1-3), cuda:0, GPU-8932f9, pci:03:00.0, "
-                              "name:A100, pool:NAME, all, auto, auto:2");
+                              "name:A100, pool:NAME, all, auto, auto:2, auto:2-4");
   gpus->type_name("LIST");
   app.add_option("--cpu", flags.cpu, "Use this many CPU ranks instead")->type_name("N")->excludes(gpus);
   app.add_option("--exclude", flags.exclude, "GPUs to keep off")->type_name("LIST");
+}
+
+void add_wait_flag(CLI::App& app, Flags& flags) {
+  const auto set = [&flags](const CLI::results_t& time) {
+    flags.wait = time.empty() || time.front().empty() ? "true" : time.front();
+    return true;
+  };
+  app.add_option("--wait", set, "Queue until the GPUs are free, for at most a time like 2h")
+      ->type_name("[TIME]")
+      ->expected(0, 1);
 }
 
 void add_folder_flags(CLI::App& app, Flags& flags) {
@@ -64,6 +74,7 @@ void add_overwrite_flag(CLI::App& app, Flags& flags) {
 void add_training_flags(CLI::App& app, Flags& flags) {
   add_config_flags(app, flags);
   add_device_flags(app, flags);
+  add_wait_flag(app, flags);
   add_folder_flags(app, flags);
   auto* dry_run =
       app.add_flag("--dry-run", flags.dry_run, "Print which rank would use which GPU, and start nothing");
@@ -133,6 +144,7 @@ void add_sweep_commands(CLI::App& app, Flags& flags) {
   add_config_flags(sweep, flags);
   add_sweep_flag(sweep, flags, "A run for each value; give it again for each further key")->required();
   add_device_flags(sweep, flags);
+  add_wait_flag(sweep, flags);
   add_count(sweep, "--ranks-per-run", flags.ranks_per_run, 1,
             "The GPUs or CPU ranks of each run; 1 by default");
   add_folder_flags(sweep, flags);
@@ -238,6 +250,12 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   app.set_version_flag("--version", version_text);
   app.require_subcommand(0, 1);
   add_training_flags(app, flags);
+  CLI::App& move = add_command(app, "move", "Have a run that is training go on with other GPUs", flags);
+  move.add_option("RUN", flags.run, "Its folder")->type_name("")->required();
+  move.add_option("--gpus", flags.gpus, "The GPUs to go on with, as for a new run")
+      ->type_name("LIST")
+      ->required();
+  move.add_flag("--json", flags.json, "Print the result as JSON");
   CLI::App& devices =
       add_command(app, "devices", "Show the GPUs, their numbers, and which can be trained on", flags);
   devices.add_flag("--json", flags.json, "Print an inventory, with more properties");
@@ -253,6 +271,11 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   CLI::App& model = add_command(app, "model", "List a model's layers and tensors", flags);
   add_config_flags(model, flags);
   add_device_flags(model, flags);
+  model
+      .add_option("--inventory", flags.inventory,
+                  "Say whether the step fits on the machine that this describes")
+      ->type_name("FILE")
+      ->needs("--config");
   model.add_option("MODEL", flags.run, "The name of a built-in model, a run folder or a weights file")
       ->type_name("")
       ->excludes("--config");
@@ -297,6 +320,7 @@ Config with_flags(const Config& original, const Flags& flags) {
   }
   if (flags.gpus) config.set_text("devices.gpus", *flags.gpus, "--gpus").set("devices.cpu", "null");
   if (flags.cpu) config.set_text("devices.cpu", *flags.cpu, "--cpu").set("devices.gpus", "null");
+  if (flags.wait) config.set_text("devices.wait", *flags.wait, "--wait");
   if (flags.exclude) {
     // The flag adds to the config's exclusions instead of replacing them, which could allow more GPUs.
     std::string selectors = *flags.exclude;

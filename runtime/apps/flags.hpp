@@ -9,7 +9,7 @@ namespace gputrain {
 
 struct Flags {
   std::string command = "train";  // It is empty once --help or --version has been answered.
-  std::optional<std::string> config, gpus, cpu, exclude, output, inventory;
+  std::optional<std::string> config, gpus, cpu, exclude, wait, output, inventory;
   // A run folder, a weights file or a published model. It may also be the name of a built-in model for
   // `model`, and is the tokenizer's source for `tokenize`.
   std::string run;

@@ -1,5 +1,5 @@
 // gputrain-probe prints, as JSON, the GPUs that CUDA and NVML each report. It is a separate program so that
-// its parent never has to initialise CUDA.
+// its parent never has to initialise CUDA. Given a UUID, it tries that GPU out instead.
 #include <future>
 #include <iostream>
 
@@ -11,6 +11,13 @@
 int main(int argc, char** argv) try {
   using namespace gputrain;
   if (!is_started_by_own_version("gputrain-probe", argc, argv)) return 1;
+  if (argc > 2) {
+    const CudaDriver driver;
+    driver.open(argv[2]);
+    driver.try_out();
+    std::cout << '\n' << argv[2] << " works\n";
+    return 0;
+  }
   auto from_nvml = std::async(std::launch::async, [] { return Nvml().inventory(); });
   const CudaDriver driver;
   Inventory from_cuda{.driver_cuda = driver.version(), .gpus = driver.gpus()};

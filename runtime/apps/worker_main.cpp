@@ -12,6 +12,7 @@
 #include "runtime/run/base_model.hpp"
 #include "runtime/run/memory_plan.hpp"
 #include "runtime/run/starting_weights.hpp"
+#include "runtime/worker/agreement.hpp"
 #include "runtime/worker/generation.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
@@ -175,6 +176,9 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Devic
   } catch (const nn::OutOfMemory& error) {
     launcher.leave(
         WorkerFailure{explain(error, recipe, device->describe_room(error)), WorkerFailure::permanent});
+  } catch (const RanksDisagree& error) {
+    launcher.leave(
+        WorkerFailure{error.what(), WorkerFailure::disagreement, Heartbeat::saving, error.outvoted});
   } catch (const std::exception& error) {
     // This must leave before the trainer's destructor runs, which would wait for the other ranks' steps.
     launcher.leave_after(error);

@@ -127,7 +127,8 @@ class Group : public nn::Collective {
 };
 
 // Creates an NCCL communicator for the group, in a CUDA build. Every rank must call this at the same point,
-// with its GPU current.
-std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group);
+// with its GPU current. It calls `on_joined` before it tries a first collective.
+std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group,
+                                                     const std::function<void()>& on_joined);
 
 }  // namespace gputrain

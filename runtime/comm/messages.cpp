@@ -62,7 +62,8 @@ GPUTRAIN_JSON_FIELDS(GpuConditions, mean_processes, part_slowed_by_heat, part_sl
                      pcie)
 GPUTRAIN_JSON_FIELDS(WorkerResult, steps, skipped_steps, trainer_state, stats, step_ms, split, ops_per_step,
                      conditions, hardware, peak_device_mib, weights_fingerprint, data_error)
-GPUTRAIN_JSON_FIELDS(WorkerFailure, message, kind)
+GPUTRAIN_JSON_FIELDS(WorkerFailure, message, kind, activity, suspects)
+GPUTRAIN_JSON_FIELDS(Recheck, timeout_s, distrusted, fewest)
 GPUTRAIN_JSON_FIELDS(UnusedGpu, index, reason, host)
 GPUTRAIN_JSON_FIELDS(Selection, gpus, unused, warnings, is_automatic)
 GPUTRAIN_JSON_FIELDS(TaskDevices, host, selection, cpu_ranks, node, uuid_scope, cpu_set_id, core_count,

@@ -15,7 +15,7 @@
 #include "runtime/base/task_result.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/data/load_dataset.hpp"
-#include "runtime/devices/task_devices.hpp"
+#include "runtime/devices/local_devices.hpp"
 #include "runtime/metrics/eval_stats.hpp"
 #include "runtime/os/channel.hpp"
 #include "runtime/run/checkpoint.hpp"
@@ -110,9 +110,9 @@ struct CheckpointStaged {
 
 // A worker sends a heartbeat several times a second, so that the coordinator can detect a hang.
 struct Heartbeat {
-  // A rank goes through the activities in this order. `init_nccl` includes the first collective, `tuning` is
-  // building the step and choosing its kernels, and `loading` is loading the weights.
-  enum Activity { starting, init_nccl, tuning, loading, training, validating, saving };
+  // A rank goes through the activities in this order. `tuning` is building the step and choosing its kernels,
+  // and `loading` is loading the weights.
+  enum Activity { starting, init_nccl, first_collective, tuning, loading, training, validating, saving };
 
   Activity activity = starting;
   std::int64_t step = 0;      // The last step that was started.
@@ -148,14 +148,17 @@ struct WorkerResult {
 // The last message of a worker that failed.
 struct WorkerFailure {
   enum Kind {
-    transient,  // A restart may help.
-    permanent,  // A restart would fail again, as with a full disk.
-    bad_input,  // The config or a file is wrong.
-    peer_lost   // Another process failed first, so its error is the one to report.
+    transient,    // A restart may help.
+    permanent,    // A restart would fail again, as with a full disk.
+    bad_input,    // The config or a file is wrong.
+    peer_lost,    // Another process failed first, so its error is the one to report.
+    disagreement  // The ranks' weights differ. Only rank 0 reports this.
   };
 
   std::string message;
   Kind kind = transient;
+  Heartbeat::Activity activity = Heartbeat::starting;  // What the worker was doing, if it could say.
+  std::vector<int> suspects;                           // The ranks at fault, as far as they are known.
 };
 
 // A message from a worker to its launcher. Only rank 0 sends Note, Progress, Validation, FirstStepDone and
@@ -196,9 +199,10 @@ struct RankMessage {
 };
 
 // A message between the coordinator and an agent. An agent loads its data as the DataRequest says, sends one
-// TaskRegistration, and then forwards its workers' messages until it receives a TaskResult.
+// TaskRegistration, and then forwards its workers' messages until it receives a TaskResult. It answers a
+// Recheck with another TaskRegistration.
 using TaskMessage =
-    std::variant<KeepAlive, DataRequest, TaskRegistration, StartWorkers, RankMessage, TaskResult>;
+    std::variant<KeepAlive, DataRequest, TaskRegistration, StartWorkers, RankMessage, Recheck, TaskResult>;
 
 Json encode(const TaskMessage& message);
 TaskMessage decode_task_message(const Json& message);

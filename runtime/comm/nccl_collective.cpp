@@ -41,11 +41,13 @@ bool has_own_communicator(const nn::ExchangeSpec& spec) {
 
 class NcclCollective : public nn::Collective {
  public:
-  explicit NcclCollective(const Group& group) : rank_(group.rank()), ranks_(group.size()) {
+  NcclCollective(const Group& group, const std::function<void()>& on_joined)
+      : rank_(group.rank()), ranks_(group.size()) {
     ncclUniqueId id{};
     if (group.rank() == 0) check(ncclGetUniqueId(&id), "to start");
     group.broadcast_value(id);
     check(ncclCommInitRank(&communicator_, group.size(), id, group.rank()), "to join the ranks");
+    on_joined();
     warm_up();
     gb_per_s_ = measure_link();
     group.broadcast_value(gb_per_s_);
@@ -137,7 +139,7 @@ class NcclCollective : public nn::Collective {
                     "to copy memory");
     nn::cuda::check(cudaStreamSynchronize(stream.get()), "in the first all-reduce");
     if (std::ranges::count(values, static_cast<float>(ranks_)) != std::ssize(values)) {
-      throw RunError(
+      throw TransientError(
           "a trial all-reduce gave a wrong sum\npeer-to-peer transfers may be broken; try "
           "NCCL_P2P_DISABLE=1");
     }
@@ -151,8 +153,9 @@ class NcclCollective : public nn::Collective {
 
 }  // namespace
 
-std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group) {
-  return std::make_unique<NcclCollective>(group);
+std::unique_ptr<nn::Collective> make_nccl_collective(const Group& group,
+                                                     const std::function<void()>& on_joined) {
+  return std::make_unique<NcclCollective>(group, on_joined);
 }
 
 }  // namespace gputrain

@@ -7,6 +7,7 @@
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/devices/assign.hpp"
+#include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/placement.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/kinds/arrays/options.hpp"
@@ -52,14 +53,31 @@ Plan plan_or_assume(const Settings& settings) {
           .ranks = {{.batch = settings.train.batch_size, .gpu = gpu}}};
 }
 
-std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDescription& data) try {
-  const Settings settings = fit_defaults(stated, data, plan_or_assume(stated).world_size);
-  const Plan plan = plan_or_assume(settings);
+// The data's defaults depend on the number of ranks, and the plan on those defaults.
+std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDescription& data,
+                                           const std::function<Plan(const Settings&)>& plan_for) try {
+  const Settings settings = fit_defaults(stated, data, plan_for(stated).world_size);
+  const Plan plan = plan_for(settings);
   const Settings fitted = choose_accumulation(settings, data, plan);
-  return StepMemory{estimate_memory(fitted, data, plan), plan.backend, choose_precision(settings.train, plan),
-                    plan.world_size, fitted.train.accumulate};
+  return StepMemory{memory_of_ranks(fitted, data, plan), plan, choose_precision(settings.train, plan),
+                    fitted.train.accumulate};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // The layers and tensors of a config that cannot train are still worth showing.
+}
+
+const RankMemory& largest_need(const StepMemory& step) {
+  return *std::ranges::max_element(step.ranks, {},
+                                   [](const RankMemory& rank) { return rank.needed.total(); });
+}
+
+// Returns a sentence about the first rank whose device is too small, or nothing if the step fits.
+std::optional<std::string> find_misfit(const StepMemory& step) {
+  const auto tight = std::ranges::find_if_not(step.ranks, &RankMemory::fits);
+  if (tight == step.ranks.end()) return std::nullopt;
+  const std::optional<Gpu>& gpu = step.plan.ranks[tight - step.ranks.begin()].gpu;
+  return fmt::format("the step does not fit: it needs {}, and {} has room for {}",
+                     human_bytes(static_cast<double>(tight->needed.total())),
+                     gpu ? label(*gpu) : "this machine", human_bytes(static_cast<double>(tight->available)));
 }
 
 ModelSummary summarize_builtin(const std::string& name, const std::function<Config(Config)>& with_flags) {
@@ -116,12 +134,40 @@ const char* describe_training(const nn::Parameter& parameter) {
 
 }  // namespace
 
-ModelSummary summarize_model(const Config& config) {
+ModelSummary summarize_model(const Config& config, const std::optional<Inventory>& machine) {
   const Settings settings = read_settings(config);
+  if (machine) plan(config, *machine);  // This reports a selection that the machine cannot meet.
   const Dataset dataset = load_data(settings);
   ModelSummary summary = summarize_for_shapes(settings, dataset.description.layout);
-  summary.memory = find_step_memory(settings, dataset.description);
+  summary.memory = find_step_memory(settings, dataset.description, [&](const Settings& fitted) {
+    return machine ? plan(fitted.config, *machine) : plan_or_assume(fitted);
+  });
   return summary;
+}
+
+// The shapes are known for made-up samples and for tokens. If the context is left to the data, the shortest
+// shows whether the model can fit at all.
+void add_memory_needs(const Config& config, Plan& plan) try {
+  const Settings stated = read_settings(config);
+  if (!stated.data.has_tokens && stated.data.format != "synthetic") return;
+  const bool is_settled = stated.data.format != "text" || stated.states("data.context");
+  Config made_up = config;
+  if (stated.data.format != "synthetic")
+    made_up.set("data",
+                fmt::format("{{format: synthetic, context: {}, samples: {}}}",
+                            is_settled ? stated.properties.at("data.context") : "2", 2 * plan.batch_size));
+  const Settings settings = read_settings(made_up.set("train.batch_size", std::to_string(plan.batch_size)));
+  const std::optional<StepMemory> step =
+      find_step_memory(settings, load_dataset(settings.data_job()).description,
+                       [&](const Settings& /*fitted*/) { return plan; });
+  if (!step) return;
+  if (const auto misfit = find_misfit(*step)) plan.warnings.push_back(*misfit);
+  for (RankPlan& rank : plan.ranks) {
+    const auto tensors_mib = static_cast<std::int64_t>(step->ranks[rank.rank].needed.total() >> 20) + 1;
+    if (is_settled) rank.needed_mib = tensors_mib + (rank.gpu ? rank_overhead_mib : 0);
+  }
+} catch (const std::exception&) {
+  // Only the data could tell.
 }
 
 ModelSummary summarize_model(const std::string& name_or_run,
@@ -151,11 +197,12 @@ std::string to_json(const ModelSummary& summary) {
     layers.push_back({{"name", layer.name}, {"kind", layer.kind}, {"output", layer.output}});
   Json memory;
   if (const auto& step = summary.memory)
-    memory = {{"bytes", step->estimate.total()},
-              {"activation_bytes", step->estimate.activations},
-              {"backend", step->backend},
+    memory = {{"bytes", largest_need(*step).needed.total()},
+              {"activation_bytes", largest_need(*step).needed.activations},
+              {"fits", step->is_for_real_devices() ? Json(!find_misfit(*step)) : Json()},
+              {"backend", step->plan.backend},
               {"precision", step->precision},
-              {"ranks", step->ranks},
+              {"ranks", step->plan.world_size},
               {"accumulate", step->passes}};
   return json_text({{"parameters", count_parameters(model.parameters)},
                     {"trainable", count_trainable(model.parameters)},
@@ -179,13 +226,16 @@ std::string describe(const ModelSummary& summary) {
                                  format_table(tensors), fmt::group_digits(count_parameters(model.parameters)),
                                  fmt::group_digits(count_trainable(model.parameters)));
   if (const auto& step = summary.memory) {
-    const bool is_on_gpu = step->backend == "cuda";
+    const bool is_on_gpu = step->plan.backend == "cuda";
+    const nn::MemoryEstimate& needed = largest_need(*step).needed;
     text += fmt::format("the step needs {}{}, of which activations take {}; that is for {} in {}, with {}\n",
-                        human_bytes(static_cast<double>(step->estimate.total())),
+                        human_bytes(static_cast<double>(needed.total())),
                         is_on_gpu ? fmt::format(" beside {} MiB for CUDA itself", rank_overhead_mib) : "",
-                        human_bytes(static_cast<double>(step->estimate.activations)),
-                        counted(step->ranks, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
+                        human_bytes(static_cast<double>(needed.activations)),
+                        counted(step->plan.world_size, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
                         counted(step->passes, "pass"));
+    if (step->is_for_real_devices())
+      text += find_misfit(*step).value_or("it fits on the selected devices") + "\n";
   }
   for (const std::string& note : summary.notes) text += "note: " + printable(note) + "\n";
   return text;

@@ -5,11 +5,17 @@
 
 namespace gputrain {
 
-// What a training step needs on the rank that needs the most.
+// What a training step needs on each rank.
 struct StepMemory {
-  nn::MemoryEstimate estimate;
-  std::string backend, precision;
-  int ranks = 1, passes = 1;
+  std::vector<RankMemory> ranks;
+  Plan plan;
+  std::string precision;
+  int passes = 1;
+
+  // Returns false if a GPU of unlimited size stands in for those that the config selects.
+  bool is_for_real_devices() const {
+    return !plan.ranks.front().gpu || !plan.ranks.front().gpu->uuid.empty();
+  }
 };
 
 struct ModelSummary {
@@ -22,10 +28,15 @@ struct ModelSummary {
 // Both functions throw InputError.
 
 // Summarises a config's model. It reads the data, which decides the shapes of the input and the output.
-ModelSummary summarize_model(const Config& config);
+// The step is planned for `machine`, or else for this one.
+ModelSummary summarize_model(const Config& config, const std::optional<Inventory>& machine = std::nullopt);
 
 // Summarises a built-in model, a run folder or a weights file. `with_flags` applies the command line's --set.
 ModelSummary summarize_model(const std::string& name_or_run, const std::function<Config(Config)>& with_flags);
+
+// Adds each rank's need of memory to a plan, and a warning if it is too much, as far as the config alone
+// settles that.
+void add_memory_needs(const Config& config, Plan& plan);
 
 std::string to_json(const ModelSummary& summary);
 std::string describe(const ModelSummary& summary);

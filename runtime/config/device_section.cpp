@@ -71,6 +71,7 @@ DeviceSettings read_devices(const Value& section) {
   read_memory_limit(section["memory_limit"], devices);
   devices.exclusive = section["exclusive"].flag(false);
   devices.bind_cpus = section["bind_cpus"].flag(true);
+  if (const Value fewest = section["min_gpus"]) devices.min_gpus = fewest.integer({1, 4096});
   return devices;
 }
 

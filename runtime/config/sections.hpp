@@ -33,7 +33,11 @@ struct DeviceSettings {
   std::optional<double> memory_limit_bytes, memory_limit_fraction;
   bool exclusive = false;
   bool bind_cpus = true;
-  bool is_pool = false;  // True if each GPU will train runs of its own, in a sweep.
+  std::optional<double> wait_s;  // How long to wait for busy GPUs. It may be infinite.
+  int min_gpus = 1;
+  // No key sets these two.
+  std::int64_t min_memory_mib = 0;  // `auto` passes over a GPU with less, on which the step would not fit.
+  bool is_pool = false;             // True if each GPU will train runs of its own, in a sweep.
 };
 
 struct ModelSettings {

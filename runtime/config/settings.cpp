@@ -14,7 +14,7 @@ namespace {
 const std::vector<std::pair<std::string, Keys>> section_keys{
     {"devices",
      {"gpus", "cpu", "exclude", "pools", "order", "shares", "ranks_per_gpu", "memory_limit", "exclusive",
-      "bind_cpus"}},
+      "bind_cpus", "wait", "min_gpus"}},
     {"model",
      {"name", "from", "options", "layers", "weights", "freeze", "lora", "base", "plugins", "requires"}},
     {"data", {}},  // The kinds of data list their own keys.
@@ -83,6 +83,15 @@ Interval read_interval(const Value& value) {
 double read_timeout(const Value& value) {
   const double seconds = Quantity(value.text("5m")).seconds().value_or(0);
   if (seconds < 1) value.fail_as_not("a second or more with its unit, like 30s, 5m or 1h");
+  return seconds;
+}
+
+std::optional<double> read_wait(const Value& value) {
+  if (!value) return std::nullopt;
+  if (value.is_word("true") || value.is_word("false"))
+    return value.flag(false) ? std::optional(HUGE_VAL) : std::nullopt;
+  const std::optional<double> seconds = Quantity(value.text()).seconds();
+  if (!seconds) value.fail_as_not("true, or the longest wait with its unit, like 30m or 12h");
   return seconds;
 }
 
@@ -295,6 +304,7 @@ Settings read_settings(const Config& config) {
   Settings settings{{config},
                     read_devices(root["devices"]),
                     read_model(root["model"], plugins, config.document().is_causal_on_tokens)};
+  settings.devices.wait_s = read_wait(root["devices"]["wait"]);
   settings.data = read_data(root["data"], settings.model.network.tokens);
   settings.train = read_train(root["train"], settings.data, plugins);
   settings.optimizer = read_optimizer(root["optimizer"]);

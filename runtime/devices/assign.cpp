@@ -72,7 +72,7 @@ void check_peer_visibility(std::span<const TaskDevices> tasks, std::span<const R
     const TaskDevices& devices = tasks[task];
     for (const RankPlan& rank : ranks) {
       const bool is_on_same_node = rank.task != task && tasks[rank.task].node == devices.node;
-      if (!is_on_same_node || !devices.needs_peer_access ||
+      if (!is_on_same_node || !devices.needs_peer_access || devices.may_idle ||
           std::ranges::count(devices.accessible_uuids, rank.gpu->uuid) > 0)
         continue;
       throw DeviceError(
@@ -101,6 +101,7 @@ std::vector<RankPlan> split_gpus(std::span<const TaskDevices> tasks, int ranks_p
       add(std::nullopt, devices.cpu_ranks);
       continue;
     }
+    if (devices.may_idle && task_slots[task].empty()) continue;
     if (devices.selection.gpus.empty())
       throw DeviceError(
           fmt::format("task {} on {} would use the CPU, and others GPUs\ngive all of them GPUs, or all --cpu",

@@ -18,10 +18,22 @@ class ClaimLock {
   FileDescriptor socket_;
 };
 
-// Sets Gpu::claim for every GPU in the inventory.
-void read_claims(Inventory& inventory);
+// A Ticket is the moment at which a run first asked for GPUs, on a clock that all processes share.
+using Ticket = std::int64_t;
+Ticket take_ticket();
 
-// Claims the GPUs until the returned sockets are closed.
-std::vector<FileDescriptor> take_claims(const std::vector<Gpu>& gpus, bool exclusive, const ClaimLock& lock);
+// Sets `claim` and `claimants` for every GPU in the inventory. Runs that wait with a later ticket are left
+// out.
+void read_claims(Inventory& inventory, Ticket own = take_ticket());
+
+// A claim lasts until it is destroyed.
+struct GpuClaim {
+  GpuClaim(const std::string& uuid, bool exclusive, Ticket ticket, const ClaimLock& lock);
+
+  FileDescriptor claim, holder;
+};
+
+// Keeps runs with a later ticket from choosing the GPU, until the returned socket is closed.
+FileDescriptor join_queue(const std::string& uuid, Ticket ticket);
 
 }  // namespace gputrain

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <gputrain/errors.hpp>
 
+#include <algorithm>
 #include <array>
 
 #include "runtime/devices/gpu_names.hpp"
@@ -139,6 +140,19 @@ void CudaDriver::check_current_gpu(const std::string& uuid) const {
   const std::string current = library_.call("cuCtxGetDevice", &device) == 0 ? device_uuid(device) : "no GPU";
   if (!same_uuid(current, uuid))
     throw RunError(fmt::format("CUDA opened {} when asked for {}", current, uuid));
+}
+
+// Only a process that is about to end calls this, so the memory is not freed.
+void CudaDriver::try_out() const {
+  constexpr unsigned pattern = 0xa5c3e187;
+  std::vector<unsigned> values(1 << 16);
+  const std::size_t bytes = values.size() * sizeof pattern;
+  std::uintptr_t memory = 0;
+  check(library_.call("cuMemAlloc_v2", &memory, bytes), "to allocate memory");
+  check(library_.call("cuMemsetD32_v2", memory, pattern, values.size()), "to fill memory");
+  check(library_.call("cuMemcpyDtoH_v2", static_cast<void*>(values.data()), memory, bytes), "to copy memory");
+  if (std::ranges::count(values, pattern) != std::ssize(values))
+    throw RunError("its memory gave wrong values");
 }
 
 void* CudaDriver::current_context() const {

@@ -24,6 +24,9 @@ class CudaDriver {
   // Throws RunError unless this thread's context is on that GPU.
   void check_current_gpu(const std::string& uuid) const;
 
+  // Writes to the current GPU's memory and reads it back. Throws RunError.
+  void try_out() const;
+
   // These get and set the calling thread's CUDA context. A null pointer means no context.
   void* current_context() const;
   void make_current(void* context) const;

@@ -1,4 +1,8 @@
-// Implements devices(): runs gputrain-probe, and merges what CUDA and NVML report into one inventory by UUID.
+// Runs gputrain-probe, and merges what CUDA and NVML report into one inventory by UUID.
+#include "runtime/devices/discover.hpp"
+
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "runtime/base/memory.hpp"
@@ -98,7 +102,71 @@ bool has_unreachable_gpu(const Inventory& inventory) {
                      });
 }
 
+// CUDA does not count a lost GPU, so the numbers in a mask slip to other GPUs, which may be another job's. In
+// PCI order they are NVML's numbers. Returns the mask with UUIDs in their place, or nothing if it needs no
+// repair.
+std::optional<std::string> repair_mask(Environment environment, const Inventory& nvml) {
+  const std::string& mask = environment.variables["CUDA_VISIBLE_DEVICES"];
+  if (environment.variables["CUDA_DEVICE_ORDER"] != "PCI_BUS_ID" ||
+      std::ranges::none_of(nvml.gpus, is_lost) || mask.empty() ||
+      mask.find_first_not_of("0123456789, ") != std::string::npos)
+    return std::nullopt;
+  std::vector<std::string> uuids;
+  for (const std::string& entry : split(mask, ',')) {
+    const std::optional<std::size_t> index = parse_number<std::size_t>(trimmed(entry));
+
+    if (!index || *index >= nvml.gpus.size()) break;
+    if (!nvml.gpus[*index].error) uuids.push_back(nvml.gpus[*index].uuid);
+  }
+  return fmt::format("{}", fmt::join(uuids, ","));
+}
+
+// Completes what NVML says about a GPU's memory and users.
+void settle_use(Gpu& gpu) {
+  if (is_integrated(gpu))
+    gpu.free_mib = std::min(gpu.memory_mib, static_cast<std::int64_t>(available_memory() >> 20));
+  for (GpuProcess& process : gpu.processes) process.is_caller = process.pid == getpid();
+  // The load is that of the last second. Whatever caused it has ended, if too little memory is in use for a
+  // context.
+  constexpr std::int64_t least_context_mib = 64;
+  if (gpu.free_mib && gpu.memory_mib - gpu.reserved_mib - *gpu.free_mib < least_context_mib &&
+      gpu.utilization_percent)
+    gpu.utilization_percent = 0;
+}
+
+Environment with_mask(const std::string& mask) {
+  Environment environment;
+  environment.variables["CUDA_VISIBLE_DEVICES"] = mask;
+  return environment;
+}
+
 }  // namespace
+
+void refresh(Inventory& inventory) {
+  const Inventory now = run_probe(with_mask("")).nvml;
+  for (Gpu& gpu : inventory.gpus) {
+    if (!now.driver || gpu.error || is_mig_slice(gpu)) continue;
+    const auto found = std::ranges::find(now.gpus, gpu.uuid, &Gpu::uuid);
+    if (found == now.gpus.end() || found->error) {
+      gpu.error = found == now.gpus.end() ? "GPU is lost" : found->error;
+      gpu.cuda_ordinal.reset();
+      continue;
+    }
+    gpu.free_mib = found->free_mib;
+    gpu.utilization_percent = found->utilization_percent;
+    gpu.processes = found->processes;
+    settle_use(gpu);
+  }
+}
+
+std::optional<std::string> find_fault(const Gpu& gpu, double timeout_s) {
+  Command probe = helper_command("gputrain-probe");
+  probe.arguments.push_back(gpu.uuid);
+  const std::optional<std::string> output = output_of(probe, with_mask(gpu.uuid), timeout_s);
+  if (!output) return "a trial of it hung for " + human_duration(timeout_s);
+  const std::vector<std::string> lines = split(trimmed(*output), '\n');
+  return std::ranges::count(lines, gpu.uuid + " works") > 0 ? std::nullopt : std::optional(lines.front());
+}
 
 Inventory devices() {
   Environment environment;
@@ -107,6 +175,7 @@ Inventory devices() {
   if (const auto job = SlurmJob::from_environment(); job && job->has_gpus)
     environment.variables.try_emplace("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
   ProbeResult probed = run_probe(environment);
+  if (const auto mask = repair_mask(environment, probed.nvml)) probed = run_probe(with_mask(*mask));
   Inventory inventory = std::move(probed.nvml);
   inventory.host = host_name();
   inventory.driver_cuda = probed.cuda.driver_cuda;
@@ -126,9 +195,7 @@ Inventory devices() {
             .value_or(-1);
     if (node >= 0) gpu.numa_node = node;
     forget_placeholder_link(gpu);
-    if (is_integrated(gpu))
-      gpu.free_mib = std::min(gpu.memory_mib, static_cast<std::int64_t>(available_memory() >> 20));
-    for (GpuProcess& process : gpu.processes) process.is_caller = process.pid == getpid();
+    settle_use(gpu);
   }
   inventory.has_unreachable_gpu = has_unreachable_gpu(inventory);
   read_claims(inventory);

@@ -1,7 +1,7 @@
 // Formats and compares the identifiers of GPUs and ranks.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gputrain/devices.hpp>
 
 #include "runtime/base/text.hpp"
@@ -30,6 +30,11 @@ inline std::string capability_text(int capability) {
 inline std::string label(const Gpu& gpu) {
   return gpu.name.empty() ? fmt::format("GPU {}", gpu.index)
                           : fmt::format("GPU {} ({})", gpu.index, printable(gpu.name));
+}
+
+// Returns "GPU 1" or "GPUs 1,2".
+inline std::string name_gpus(const std::vector<int>& numbers) {
+  return fmt::format("GPU{} {}", numbers.size() == 1 ? "" : "s", fmt::join(numbers, ","));
 }
 
 // Returns a name for messages, such as "rank 1 on GPU 2 (NVIDIA A100) of node7".

@@ -99,7 +99,8 @@ Gpu read_gpu(const ObjectReader& fields) {
           .claim = static_cast<Claim>(claim),
           .error = fields.optional<std::string>("error"),
           .properties = fields.get<std::map<std::string, std::int64_t>>("properties"),
-          .reserved_mib = fields.get<int>("reserved_mib")};
+          .reserved_mib = fields.get<int>("reserved_mib"),
+          .claimants = fields.get<std::vector<Claimant>>("claimants")};
   forget_placeholder_link(gpu);
   for (const ObjectReader& process : fields.list("processes")) {
     const auto name = process.get<std::string>("name");
@@ -133,6 +134,7 @@ void to_json(Json& json, const Gpu& gpu) {
           {"display", gpu.display},
           {"processes", gpu.processes},
           {"claim", claim_names.at(static_cast<std::size_t>(gpu.claim))},
+          {"claimants", gpu.claimants},
           {"error", gpu.error},
           {"properties", gpu.properties}};
 }

@@ -7,6 +7,7 @@
 
 namespace gputrain {
 
+GPUTRAIN_JSON_FIELDS(Claimant, pid, user, is_waiting)
 GPUTRAIN_JSON_FIELDS(PcieLink, generation, width)
 GPUTRAIN_JSON_FIELDS(GpuProcess, pid, name, memory_mib, graphics)
 void to_json(Json& json, const Gpu& gpu);

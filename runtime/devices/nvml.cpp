@@ -98,7 +98,7 @@ Gpu Nvml::query_gpu(Device device) const {
     gpu.pci = pci_address(pci.domain, pci.bus, pci.device);
   nvml_abi::Memory memory{};
   const int status = library_.call("nvmlDeviceGetMemoryInfo", device, &memory);
-  if (status == nvml_abi::gpu_is_lost) gpu.error = error_text(status);
+  if (status == nvml_abi::gpu_is_lost || status == nvml_abi::reset_required) gpu.error = error_text(status);
   if (status == 0) {
     gpu.memory_mib = static_cast<std::int64_t>(memory.total >> 20);
     gpu.free_mib = static_cast<std::int64_t>(memory.free >> 20);

@@ -6,7 +6,6 @@
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/json.hpp"
-#include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -41,8 +40,8 @@ TaskDevices select_devices(const DeviceSettings& settings, const Inventory& inve
   return task;
 }
 
-// Selects the task's devices, and adds what the coordinator needs to know about its node and its Slurm
-// allocation.
+}  // namespace
+
 TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inventory,
                           const TaskContext& context) {
   const std::optional<SlurmJob> job = SlurmJob::from_environment();
@@ -65,34 +64,12 @@ TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inven
   return task;
 }
 
-// A CPU run does not query the driver, since a broken driver may be the reason for using the CPU.
+// A broken driver may be the reason for using the CPU.
 Inventory query_inventory(const DeviceSettings& settings) {
   return settings.cpu_ranks ? Inventory{host_name()} : devices();
 }
 
-}  // namespace
-
 std::string node_name() { return environment_variable("SLURMD_NODENAME").value_or(host_name()); }
-
-LocalDevices select_local_devices(const Settings& settings, const TaskContext& task) {
-  Inventory inventory = query_inventory(settings.devices);
-  if (inventory.gpus.empty()) return {describe_task(settings.devices, inventory, task)};
-  const ClaimLock lock;
-  read_claims(inventory);
-  LocalDevices local{describe_task(settings.devices, inventory, task), {}, task.index};
-  const Selection& selection = local.devices.selection;
-  if (task.count == 1 || selection.is_automatic)
-    local.claims = take_claims(selection.gpus, settings.devices.exclusive, lock);
-  return local;
-}
-
-void LocalDevices::claim_for(const Plan& plan, const DeviceSettings& settings) {
-  std::vector<Gpu> gpus;
-  for (const RankPlan& rank : plan.ranks) {
-    if (rank.task == task && rank.gpu) gpus.push_back(*rank.gpu);
-  }
-  if (claims.empty() && !gpus.empty()) claims = take_claims(gpus, settings.exclusive, ClaimLock());
-}
 
 Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks) {
   Plan plan = assign_ranks(settings, tasks);
@@ -143,6 +120,7 @@ std::string to_json(const Plan& plan) {
     Json entry{{"rank", rank.rank}, {"host", rank.host}, {"batch", rank.batch}};
     if (const auto& gpu = rank.gpu)
       entry.update({{"index", gpu->index}, {"uuid", gpu->uuid}, {"pci", gpu->pci}, {"name", gpu->name}});
+    if (rank.needed_mib) entry["needed_mib"] = *rank.needed_mib;
     ranks.push_back(entry);
   }
   Json unused = Json::array();

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <functional>
 #include <set>
+#include <span>
 
+#include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"
 
@@ -46,6 +48,38 @@ void sort_into_rank_order(std::vector<Gpu>& gpus, DeviceSettings::Order order, c
   if (order == DeviceSettings::pci) std::ranges::stable_sort(gpus, {}, &Gpu::pci);
   if (order == DeviceSettings::speed) std::ranges::stable_sort(gpus, std::greater{}, nominal_speed);
   if (order == DeviceSettings::topology) order_by_topology(gpus, inventory);
+}
+
+// The best GPUs sort first: those without a display, then faster ones, then those with more memory.
+auto merit(const Gpu* gpu) { return std::tuple(gpu->display, -nominal_speed(*gpu), -gpu->memory_mib); }
+
+// Returns the first `count` of the sorted GPUs, with those of equal merit exchanged so that the most pairs
+// share an NVLink, and then a NUMA node. The choice grows greedily from each GPU that could come first.
+Gpus take_best_joined(const Gpus& sorted, std::size_t count, const Inventory& inventory) {
+  const auto closeness = [&](const Gpu* gpu, std::span<const Gpu* const> others) {
+    std::int64_t sum = 0;
+    for (const Gpu* other : others)
+      sum +=
+          (have_nvlink(inventory, *gpu, *other) ? 1 << 20 : 0) + (gpu->numa_node == other->numa_node ? 1 : 0);
+    return sum;
+  };
+  std::pair<std::int64_t, Gpus> best{-1, {}};
+  for (int seed = 0; seed < std::ssize(sorted) && merit(sorted[seed]) == merit(sorted.front()); ++seed) {
+    Gpus gpus = sorted;
+    std::rotate(gpus.begin(), gpus.begin() + seed, gpus.begin() + seed + 1);
+    std::int64_t total = 0;
+    for (std::size_t taken = 1; taken < count; ++taken) {
+      const auto chosen = std::span(gpus).first(taken);
+      const auto rest = std::span(gpus).subspan(taken);
+      const auto next = std::ranges::min_element(
+          rest, {}, [&](const Gpu* gpu) { return std::pair(merit(gpu), -closeness(gpu, chosen)); });
+      total += closeness(*next, chosen);
+      std::rotate(rest.begin(), next, next + 1);
+    }
+    gpus.resize(count);
+    if (total > best.first) best = {total, gpus};
+  }
+  return best.second;
 }
 
 // Resolves selectors against an inventory, and explains in its errors why a GPU cannot be used.
@@ -90,10 +124,12 @@ class GpuChooser {
   std::optional<Obstacle> unusable_reason(const Gpu& gpu) const {
     return find_obstacle(gpu, inventory_, requirements_);
   }
-  bool is_candidate(const Gpu& gpu) const { return !unusable_reason(gpu) && !excluded_.contains(&gpu); }
+  bool is_candidate(const Gpu& gpu) const {
+    return !unusable_reason(gpu) && !excluded_.contains(&gpu) && gpu.memory_mib >= settings_.min_memory_mib;
+  }
   bool is_idle(const Gpu& gpu) const { return is_candidate(gpu) && !find_use(gpu); }
   bool is_busy_and_unshareable(const Gpu& gpu) const {
-    return gpu.claim == Claim::exclusive || (settings_.exclusive && find_use(gpu));
+    return gpu.claim == Claim::exclusive || ((settings_.exclusive || settings_.wait_s) && find_use(gpu));
   }
 
   Gpus find_matches(const Selector& selector) const {
@@ -148,11 +184,11 @@ class GpuChooser {
     for (const Gpu* gpu : gpus) {
       if (const auto found = unusable_reason(*gpu))
         throw_unavailable(label(*gpu) + " " + found->reason, found->detail);
-      if (is_busy_and_unshareable(*gpu)) {
-        throw_unavailable(label(*gpu) + " is " + *find_use(*gpu),
-                          gpu->claim == Claim::exclusive ? "wait for that run to end"
-                                                         : "devices.exclusive refuses to share it");
-      }
+    }
+    for (const Gpu* gpu : gpus) {
+      if (!is_busy_and_unshareable(*gpu)) continue;
+      throw_unavailable(label(*gpu) + " is " + *find_use(*gpu),
+                        settings_.exclusive ? "devices.exclusive refuses to share it" : "", gpus);
     }
     return gpus;
   }
@@ -170,7 +206,7 @@ class GpuChooser {
     return gpus;
   }
 
-  // Resolves `auto`. It prefers GPUs without a display, then faster ones, then those with more memory.
+  // Resolves `auto`.
   Gpus choose_best_idle(const Selector& selector) const {
     Gpus idle = filter([&](const Gpu& gpu) { return is_idle(gpu); });
     if (std::ssize(idle) < selector.number) {
@@ -178,6 +214,7 @@ class GpuChooser {
         return is_candidate(gpu) && find_use(gpu) && !is_busy_and_unshareable(gpu);
       });
       std::ranges::stable_sort(shareable, std::greater{}, &Gpu::free_mib);
+      const Gpus candidates = filter([&](const Gpu& gpu) { return is_candidate(gpu); });
       const std::string how_to_share =
           shareable.empty()
               ? ""
@@ -185,19 +222,27 @@ class GpuChooser {
                             format_gpu_list({shareable.front()}));
       throw_unavailable(fmt::format("'{}' needs {}, and found {}", selector.text,
                                     counted(selector.number, "idle GPU"), idle.size()),
-                        describe_all_gpus() + how_to_share);
+                        describe_all_gpus() + how_to_share,
+                        std::ssize(candidates) < selector.number ? Gpus{} : candidates);
     }
-    std::ranges::stable_sort(idle, {}, [](const Gpu* gpu) {
-      return std::tuple(gpu->display, -nominal_speed(*gpu), -gpu->memory_mib);
-    });
-    idle.resize(selector.number);
-    return idle;
+    std::ranges::stable_sort(idle, {}, merit);
+    return take_best_joined(
+        idle, std::min<std::size_t>(idle.size(), can_join(idle) ? selector.most : selector.number),
+        inventory_);
+  }
+
+  // NCCL joins no MIG slices, and may refuse to start while any GPU of the machine is lost.
+  bool can_join(const Gpus& gpus) const {
+    return settings_.is_pool ||
+           (std::ranges::none_of(inventory_.gpus, is_lost) &&
+            std::ranges::none_of(gpus, [](const Gpu* gpu) { return is_mig_slice(*gpu); }));
   }
 
   std::string why_unused(const Gpu& gpu, bool is_automatic) const {
     if (excluded_.contains(&gpu)) return "is excluded";
     if (const auto found = unusable_reason(gpu)) return found->reason;
     if (!is_automatic) return "is not listed";
+    if (gpu.memory_mib < settings_.min_memory_mib) return "has too little memory for the step";
     if (const auto use = find_use(gpu)) return "is " + *use;
     return gpu.display ? "drives a display" : "is not needed";
   }
@@ -212,13 +257,19 @@ class GpuChooser {
     return fmt::format("{}", fmt::join(lines, "\n"));
   }
 
-  // Throws a DeviceError that ends by suggesting the idle GPUs, or the CPU if there are none.
-  [[noreturn]] void throw_unavailable(const std::string& problem, const std::string& detail) const {
+  // Throws a DeviceError that ends by suggesting the idle GPUs, or the CPU if there are none. `awaited` are
+  // the GPUs for which waiting would help.
+  [[noreturn]] void throw_unavailable(const std::string& problem, const std::string& detail,
+                                      const Gpus& awaited = {}) const {
     Gpus idle = filter([&](const Gpu& gpu) { return is_idle(gpu); });
     if (!std::ranges::all_of(idle, &Gpu::display)) std::erase_if(idle, std::mem_fn(&Gpu::display));
-    const std::string remedy =
-        idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + format_gpu_list(idle);
-    throw DeviceError(fmt::format("{}\n{}{}{}", problem, detail, detail.empty() ? "" : "\n", remedy));
+    if (idle.size() > 1 && !can_join(idle)) idle.resize(1);
+    const std::string message =
+        fmt::format("{}\n{}{}{}{}", problem, detail, detail.empty() ? "" : "\n",
+                    awaited.empty() || settings_.wait_s ? "" : "--wait queues for the GPUs\n",
+                    idle.empty() ? "--cpu 1 trains without a GPU" : "try --gpus " + format_gpu_list(idle));
+    if (awaited.empty()) throw DeviceError(message);
+    throw GpusBusy(message, transformed(awaited, &Gpu::uuid));
   }
 
   const DeviceSettings& settings_;

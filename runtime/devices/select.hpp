@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gputrain/devices.hpp>
+#include <gputrain/errors.hpp>
 
 #include "runtime/config/settings.hpp"
 #include "runtime/devices/usability.hpp"
@@ -23,6 +24,14 @@ struct Selection {
   std::vector<UnusedGpu> unused;
   std::vector<std::string> warnings;
   bool is_automatic = false;  // True if `auto` chose the GPUs.
+};
+
+// This error means that the selection would succeed if other programs left the GPUs.
+struct GpusBusy : DeviceError {
+  GpusBusy(const std::string& message, std::vector<std::string> wanted)
+      : DeviceError(message), wanted(std::move(wanted)) {}
+
+  std::vector<std::string> wanted;  // The UUIDs of all GPUs that it could take.
 };
 
 // Throws InputError for selectors that are malformed, repeated or ambiguous, and DeviceError for GPUs that

@@ -19,7 +19,7 @@ struct Patterns {
   std::regex pci{R"(pci:(?:0*([0-9a-f]{1,7}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?)"};
   std::regex name{"name: *(.+)"};
   std::regex pool{"pool:.+"};
-  std::regex automatic{R"(auto(?::([1-9]\d{0,2}))?)"};
+  std::regex automatic{R"(auto(?::([1-9]\d{0,2})(?: *- *(\d{1,3}))?)?)"};
 };
 
 class SelectorParser {
@@ -64,14 +64,15 @@ class SelectorParser {
       add_pool(std::string(trimmed(text.substr(text.find(':') + 1))));
     } else if (lowered == "all") {
       emit(Selector::all, 0);
-    } else if (matches(patterns.automatic)) {
+    } else if (matches(patterns.automatic) && number(1) <= number(2, number(1))) {
       emit(Selector::automatic, number(1, 1));
+      result_.back().most = number(2, number(1, 1));
     } else {
-      throw InputError(
-          fmt::format("'{}' does not name a GPU\nuse nvidia-smi's numbers (0 or 1,2 or 1-3), cuda:0, "
-                      "GPU-8932f9, pci:03:00.0, name:A100, "
-                      "pool:NAME, all, auto or auto:2\n`gputrain devices` lists them; --cpu 1 uses none",
-                      printable(text)));
+      throw InputError(fmt::format(
+          "'{}' does not name a GPU\nuse nvidia-smi's numbers (0 or 1,2 or 1-3), cuda:0, "
+          "GPU-8932f9, pci:03:00.0, name:A100, "
+          "pool:NAME, all, auto, auto:2 or auto:2-4\n`gputrain devices` lists them; --cpu 1 uses none",
+          printable(text)));
     }
   }
 

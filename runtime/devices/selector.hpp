@@ -11,9 +11,10 @@ struct Selector {
   enum Kind { index, cuda_ordinal, uuid, pci, name, all, automatic };
 
   Kind kind = index;
-  int number = 0;     // The index, the CUDA ordinal, or the count of `auto:N`.
+  int number = 0;     // The index, the CUDA ordinal, or the fewest GPUs that `auto` takes.
   std::string value;  // A UUID prefix, a PCI address or part of a name, in lower case.
   std::string text;   // The selector as the user wrote it.
+  int most = 0;       // The most GPUs that `auto` takes.
 
   // Returns whether the selector may match several GPUs. Any other selector that does so is ambiguous.
   bool is_group() const { return kind == name || kind == all; }

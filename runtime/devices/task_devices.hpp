@@ -20,6 +20,7 @@ struct TaskDevices {
   bool needs_peer_access = true;              // False with NCCL_P2P_DISABLE=1.
   std::optional<int> granted_gpus;            // The GPUs that Slurm allocated on the task's node.
   int granted_nodes = 1;                      // The nodes that Slurm allocated to the job.
+  bool may_idle = false;                      // True after a failure, which may leave an agent without a GPU.
 };
 
 }  // namespace gputrain

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/base/build_info.hpp"
 #include "runtime/devices/gpu_names.hpp"
 
 namespace gputrain {
@@ -42,11 +41,6 @@ std::optional<Obstacle> check_kernels_load(const Gpu& gpu, const Inventory& inve
 }
 
 }  // namespace
-
-Requirements Requirements::of_this_build() {
-  return {build::cuda_major, build::min_capability, build::cuda_minor, std::vector<int>(build::compiled_for),
-          build::ptx_from > 0 ? std::optional(build::ptx_from) : std::nullopt};
-}
 
 bool is_integrated(const Gpu& gpu) {
   return gpu.properties.contains("integrated") && gpu.properties.at("integrated") != 0;
@@ -95,6 +89,7 @@ std::optional<std::string> find_use(const Gpu& gpu) {
   if (gpu.claim == Claim::exclusive) return "held exclusively by another gputrain run";
   if (gpu.claim == Claim::shared) return "used by another gputrain run";
   if (!users.empty()) return "used by " + listed(users, "and");
+  if (std::ranges::any_of(gpu.claimants, &Claimant::is_waiting)) return "awaited by another gputrain run";
   // In a container, NVML shows the memory and load of other containers, but not their processes. The
   // threshold allows for an older driver, which does not say what it reserves.
   const std::int64_t unexplained_mib = gpu.memory_mib - gpu.free_mib.value_or(gpu.memory_mib) - ignored_mib;

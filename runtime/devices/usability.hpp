@@ -27,6 +27,9 @@ struct Obstacle {
 std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory,
                                       const Requirements& requirements);
 
+// Returns whether the driver has lost the GPU, as when it has fallen off the bus.
+inline bool is_lost(const Gpu& gpu) { return gpu.error && !gpu.cuda_ordinal; }
+
 // Returns whether the GPU shares the host's memory, as the GB10 does.
 bool is_integrated(const Gpu& gpu);
 // An integrated GPU reports a PCIe link of one slow lane, which it does not use.

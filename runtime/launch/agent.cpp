@@ -22,8 +22,8 @@ class Agent {
         request.resumes() ? with_defaults_of_run(settings, request.resumed_config) : settings;
     if (with_data) dataset_ = load_dataset(own.data_job(request));
     local_ = selection.get();
-    task_group_.send(0, TaskRegistration{local_.devices, common_settings(own),
-                                         dataset_ ? dataset_->properties : Properties{}});
+    registration_ = {local_.devices, common_settings(own), dataset_ ? dataset_->properties : Properties{}};
+    task_group_.send(0, registration_);
   }
 
   std::string run(const std::stop_token& stop) {
@@ -35,6 +35,7 @@ class Agent {
       for (const TaskGroup::Received& received : inbox) {
         if (const auto* result = std::get_if<TaskResult>(&received.message)) return result->text;
         if (const auto* request = std::get_if<StartWorkers>(&received.message)) start_workers(*request);
+        if (const auto* recheck = std::get_if<Recheck>(&received.message)) choose_again(*recheck);
       }
     }
   }
@@ -56,6 +57,13 @@ class Agent {
     }
   }
 
+  void choose_again(const Recheck& recheck) {
+    workers_.reset();
+    local_.replace_failed(recheck);
+    registration_.devices = local_.devices;
+    task_group_.send(0, registration_);
+  }
+
   void start_workers(const StartWorkers& request) {
     workers_.reset();
     attempt_ = request.attempt;
@@ -66,7 +74,8 @@ class Agent {
       ranks.insert(spec.rank.rank);
       local_plan.ranks.push_back(spec.rank);
     }
-    local_.claim_for(local_plan, settings_.devices);
+    local_.claim_for(local_plan);
+    if (ranks.empty()) return;
     workers_.emplace(request.specs, dataset_.value(), task_group_.connect_ranks(ranks),
                      settings_.train.timeout_s);
   }
@@ -75,6 +84,7 @@ class Agent {
   const Settings& settings_;
   std::optional<Dataset> dataset_;
   LocalDevices local_;
+  TaskRegistration registration_;
   int attempt_ = 0;
   std::optional<Workers> workers_;
 };

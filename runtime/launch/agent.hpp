@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/comm/task_group.hpp"
-#include "runtime/devices/placement.hpp"
+#include "runtime/devices/local_devices.hpp"
 
 namespace gputrain {
 

@@ -1,5 +1,7 @@
 #include "runtime/launch/supervise.hpp"
 
+#include "runtime/data/transformed.hpp"
+#include "runtime/devices/gpu_names.hpp"
 #include "runtime/launch/watchdog.hpp"
 #include "runtime/launch/workers.hpp"
 
@@ -9,7 +11,8 @@ namespace {
 class Supervisor {
  public:
   Supervisor(const Plan& plan, const SupervisorOptions& options)
-      : options_(options),
+      : plan_(plan),
+        options_(options),
         watchdog_(plan, options.timeout_s),
         results_(plan.ranks.size()),
         running_(plan.world_size) {}
@@ -19,16 +22,16 @@ class Supervisor {
     // to arrive.
     constexpr double root_cause_wait_s = 1;
     while (running_ > 0 && !(peer_lost_error_ && clock_.seconds() - peer_lost_at_ > root_cause_wait_s)) {
-      if (options_.stop.stop_requested()) workers.request_stop();
+      if (options_.stop.stop_requested() || options_.should_pause()) workers.request_stop();
       std::vector<pollfd> sockets = workers.sockets();
       for (const TaskGroup::Received& received : task_group.poll_messages(sockets)) {
         const auto* forwarded = std::get_if<RankMessage>(&received.message);
         if (forwarded != nullptr && forwarded->attempt == options_.attempt) handle(*forwarded);
       }
       for (const RankMessage& message : workers.receive_messages(sockets)) handle(message);
-      if (const auto hang = watchdog_.find_hang(clock_.seconds())) throw TransientError(*hang);
+      if (const auto hang = watchdog_.find_hang(clock_.seconds())) throw RankFailure(*hang);
     }
-    if (peer_lost_error_) throw TransientError(*peer_lost_error_);
+    if (peer_lost_error_) throw RankFailure({*peer_lost_error_});
     return std::move(results_);
   }
 
@@ -42,11 +45,19 @@ class Supervisor {
     --running_;
     watchdog_.record_exit(tagged.rank, clock_.seconds());
     if (result != nullptr) results_.at(tagged.rank) = *result;
-    if (failure != nullptr) handle_failure(*failure);
+    if (failure != nullptr) handle_failure(tagged.rank, *failure);
   }
 
-  void handle_failure(const WorkerFailure& failure) {
-    if (failure.kind == WorkerFailure::transient) throw TransientError(failure.message);
+  void handle_failure(int rank, WorkerFailure failure) {
+    if (failure.kind == WorkerFailure::disagreement) {
+      const auto labels = transformed(failure.suspects, [&](int odd) { return label(plan_.ranks.at(odd)); });
+      failure.message += (labels.empty() ? ", and no majority shows which is wrong"
+                                         : ": the others outvote " + listed(labels, "and")) +
+                         "\nnone of that was saved; suspect a GPU's memory or its link";
+      throw RankFailure(failure);
+    }
+    failure.suspects = {rank};
+    if (failure.kind == WorkerFailure::transient) throw RankFailure(failure);
     if (failure.kind == WorkerFailure::bad_input) throw InputError(failure.message);
     if (failure.kind == WorkerFailure::permanent) throw RunError(failure.message);
     if (peer_lost_error_) return;
@@ -54,6 +65,7 @@ class Supervisor {
     peer_lost_at_ = clock_.seconds();
   }
 
+  const Plan& plan_;
   const SupervisorOptions& options_;
   WakingClock clock_;
   Watchdog watchdog_;

@@ -6,15 +6,30 @@
 
 namespace gputrain {
 
+// A failure that a restart may cure.
+struct RankFailure : TransientError {
+  explicit RankFailure(const WorkerFailure& failure)
+      : TransientError(failure.message),
+        kind(failure.kind),
+        activity(failure.activity),
+        suspects(failure.suspects) {}
+
+  WorkerFailure::Kind kind;
+  Heartbeat::Activity activity;
+  std::vector<int> suspects;
+};
+
 struct SupervisorOptions {
   int attempt = 0;  // Distinguishes this attempt's messages from late ones of the previous attempt.
   double timeout_s = 0;
   std::stop_token stop;
   // Receives every message except a worker's last.
   std::function<void(const WorkerMessage&)> on_message = [](const WorkerMessage& /*report*/) {};
+  // It is asked many times a second, and has the effect of `stop` if it returns true.
+  std::function<bool()> should_pause = [] { return false; };
 };
 
-// Returns each rank's result. If the run fails, it throws the first cause, which is a TransientError if a
+// Returns each rank's result. If the run fails, it throws the first cause, which is a RankFailure if a
 // restart may help. In both cases this task's workers have ended.
 std::vector<WorkerResult> run_workers(TaskGroup& task_group, const Plan& plan,
                                       const std::vector<WorkerSpec>& specs, const Dataset& dataset,

@@ -10,6 +10,7 @@ namespace {
 
 std::string describe_activity(const Heartbeat& heartbeat) {
   constexpr std::array activities{"while starting",
+                                  "while NCCL joined the ranks",
                                   "in the first collective",
                                   "while preparing the step",
                                   "while loading the weights",
@@ -66,7 +67,7 @@ std::string Watchdog::describe_ranks(const std::vector<int>& ranks) const {
   return listed(names, "and");
 }
 
-std::optional<std::string> Watchdog::find_hang(double now) const {
+std::optional<WorkerFailure> Watchdog::find_hang(double now) const {
   // A worker whose executable is still loading from a slow disk cannot send heartbeats.
   constexpr double startup_grace_s = 10;
   const bool all_have_started = std::ranges::all_of(ranks_, &RankState::has_sent_heartbeat);
@@ -79,23 +80,32 @@ std::optional<std::string> Watchdog::find_hang(double now) const {
     }
     return silent;
   };
-  if (now - last_progress_s_ <= timeout_s_ && silent_for(timeout_s_).empty()) return std::nullopt;
+  // The first collective moves little data. It connects the ranks, which takes longer the more there are.
+  const bool is_in_first_collective = std::ranges::all_of(
+      ranks_, [](const RankState& rank) { return rank.heartbeat.activity == Heartbeat::first_collective; });
+  const double limit_s =
+      is_in_first_collective ? std::min(timeout_s_, 30 + static_cast<double>(ranks_.size()) / 4) : timeout_s_;
+  if (now - last_progress_s_ <= limit_s && silent_for(timeout_s_).empty()) return std::nullopt;
 
   const std::vector<int> silent = silent_for(timeout_s_ / 2);
   const std::vector<int> suspects = silent.empty() ? find_stragglers() : silent;
   const Heartbeat& last_seen = ranks_[suspects.front()].heartbeat;
   const char* remedy =
       !silent.empty() ? "check whether it was suspended, or its machine is out of memory or off the network"
-      : last_seen.activity == Heartbeat::init_nccl ? collective_remedies
-      : last_seen.activity == Heartbeat::saving    ? "check the file system of the run folder"
+      : last_seen.activity == Heartbeat::init_nccl || is_in_first_collective ? collective_remedies
+      : last_seen.activity == Heartbeat::saving ? "check the file system of the run folder"
       : plan_.ranks[suspects.front()].gpu
           ? "`nvidia-smi` and `dmesg` show a faulty GPU; a streamed data set may also be waiting for its disk"
           : "check whether its machine is out of memory, or the data's file system has stopped answering";
-  return fmt::format("{} {} {}, and made no progress for {}\n{}\nif it is only slow, raise train.timeout",
-                     describe_ranks(suspects), silent.empty() ? "got stuck" : "stopped answering, last seen",
-                     describe_activity(last_seen),
-                     human_duration(all_have_started ? timeout_s_ : std::max(timeout_s_, startup_grace_s)),
-                     remedy);
+  const std::string message =
+      fmt::format("{} {} {}, and made no progress for {}\n{}{}", describe_ranks(suspects),
+                  silent.empty() ? "got stuck" : "stopped answering, last seen", describe_activity(last_seen),
+                  human_duration(all_have_started ? limit_s : std::max(timeout_s_, startup_grace_s)), remedy,
+                  limit_s < timeout_s_ ? "" : "\nif it is only slow, raise train.timeout");
+  // A silent process says nothing about the link, and a hang of all ranks nothing about any one GPU.
+  return WorkerFailure{message, WorkerFailure::transient,
+                       silent.empty() ? last_seen.activity : Heartbeat::starting,
+                       suspects.size() < ranks_.size() || ranks_.size() == 1 ? suspects : std::vector<int>()};
 }
 
 }  // namespace gputrain

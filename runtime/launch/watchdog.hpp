@@ -17,9 +17,8 @@ class Watchdog {
   // Records that a rank has ended, so that its silence is not taken for a hang.
   void record_exit(int rank, double now);
 
-  // Returns an error message if a rank has been silent, or no rank has made progress, for longer than the
-  // timeout.
-  std::optional<std::string> find_hang(double now) const;
+  // Returns a failure if a rank has been silent, or no rank has made progress, for longer than the timeout.
+  std::optional<WorkerFailure> find_hang(double now) const;
 
  private:
   struct RankState {

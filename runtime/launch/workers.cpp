@@ -94,7 +94,8 @@ std::vector<pollfd> Workers::sockets() const {
 
 WorkerMessage Workers::receive_message(Worker& worker) try {
   WorkerMessage message = receive_worker_message(worker.control);
-  if (auto* failure = std::get_if<WorkerFailure>(&message))
+  if (auto* failure = std::get_if<WorkerFailure>(&message);
+      failure != nullptr && failure->kind != WorkerFailure::disagreement)
     failure->message += "\nreported by " + label(worker.rank);
   return message;
 } catch (const PeerLost&) {

@@ -6,7 +6,7 @@
 
 #include "nn/step/hosted_trainer.hpp"
 #include "runtime/devices/cuda_driver.hpp"
-#include "runtime/devices/placement.hpp"
+#include "runtime/devices/local_devices.hpp"
 #include "runtime/worker/device.hpp"
 
 namespace gputrain {
@@ -22,7 +22,7 @@ class HostDevice {
   const TaskDevices& task() const { return local_.devices; }
 
   // Lets other gputrain runs treat the GPU as idle.
-  void give_up_claim() { local_.claims.clear(); }
+  void give_up_claim() { local_.release(); }
 
   // Opens the device. Every rank of the group must call this at the same point, and the group must outlive
   // this object.

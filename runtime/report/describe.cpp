@@ -22,12 +22,17 @@ std::string link_text(const PcieLink& link) {
 
 std::string describe_users(const Gpu& gpu) {
   std::vector<std::string> users;
-  if (gpu.claim != Claim::none)
+  for (const Claimant& claimant : gpu.claimants)
+    users.push_back(fmt::format("gputrain[{}] of {}{}", claimant.pid, claimant.user,
+                                claimant.is_waiting             ? " (waiting)"
+                                : gpu.claim == Claim::exclusive ? " (exclusive)"
+                                                                : ""));
+  if (gpu.claim != Claim::none && std::ranges::all_of(gpu.claimants, &Claimant::is_waiting))
     users.emplace_back(gpu.claim == Claim::exclusive ? "gputrain (exclusive)" : "gputrain");
   for (const GpuProcess& process : gpu.processes)
     users.push_back(fmt::format("{}[{}]", process.name, process.pid));
   if (users.empty() && find_use(gpu)) return "unknown";
-  return or_dash(fmt::format("{}", fmt::join(users, " ")));
+  return or_dash(fmt::format("{}", fmt::join(users, ", ")));
 }
 
 Row gpu_row(const Gpu& gpu, const Inventory& inventory) {
@@ -89,6 +94,8 @@ std::string describe(const Plan& plan) {
     if (plan.ranks.back().task > 0) row.insert(row.begin() + 1, rank.host);
     if (rank.gpu) row.insert(row.end(), {rank.gpu->name, "pci:" + rank.gpu->pci, short_uuid(*rank.gpu)});
     row.push_back(fmt::format("batch {} of {}", rank.batch, plan.batch_size));
+    if (rank.needed_mib)
+      row.push_back("needs " + human_bytes(0x1p20 * static_cast<double>(*rank.needed_mib)));
   }
   std::string text = format_table(rows);
   for (const UnusedGpu& gpu : plan.unused)
@@ -123,6 +130,9 @@ std::string describe(const Summary& summary) {
                     fmt::format("val loss {:.4g}{} at step {}; eval and predict use these", best->loss,
                                 best->accuracy ? fmt::format(" and accuracy {:.4f}", *best->accuracy) : "",
                                 best->step)});
+  for (const GpuChange& change : summary.gpu_changes)
+    rows.push_back({"changed GPUs", fmt::format("to {} after {}, since {}", name_gpus(change.gpus),
+                                                counted(change.step, "step"), change.reason)});
   if (summary.step_ms > 0)
     rows.push_back(
         {"speed", fmt::format("{}, {:.3f} ms a step",

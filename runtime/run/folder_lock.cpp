@@ -97,6 +97,11 @@ std::unique_ptr<FolderLock> FolderLock::try_lock(const fs::path& folder) {
   return lock;
 }
 
+bool FolderLock::is_locked(const fs::path& folder) {
+  return std::ranges::any_of(list_lock_files(folder),
+                             [](const auto& lock) { return has_live_owner(lock.second); });
+}
+
 FolderLock::FolderLock(fs::path file, std::string owner) : file_(std::move(file)), owner_(std::move(owner)) {
   ticker_.emplace(heartbeat_interval_s, [this] {
     const std::scoped_lock lock(mutex_);

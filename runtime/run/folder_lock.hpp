@@ -19,6 +19,9 @@ class FolderLock {
   // died takes ten seconds. Throws fs::filesystem_error.
   static std::unique_ptr<FolderLock> try_lock(const fs::path& folder);
 
+  // Returns whether a live run holds the lock, without taking it. It may take as long, and throws the same.
+  static bool is_locked(const fs::path& folder);
+
   FolderLock(fs::path file, std::string owner);
   ~FolderLock();
 

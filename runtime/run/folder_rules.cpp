@@ -82,7 +82,7 @@ std::vector<fs::path> list_run_files(const fs::path& folder, bool resumes) try {
   // These files neither indicate a run nor block one. NFS creates .nfs* files while a removed file is still
   // open.
   const std::regex ignored(
-      R"(slurm-(job\.sh|config\.yaml)|plan\.json\.partial|\.(lock-|meeting-|slurm-job).*|(.*/)?\.nfs\w+)");
+      R"(slurm-(job\.sh|config\.yaml)|plan\.json\.partial|\.(lock-|meeting-|move-|slurm-job).*|(.*/)?\.nfs\w+)");
   std::vector<fs::path> files;
   if (!fs::exists(folder)) return files;
   if (!fs::is_directory(folder)) throw_folder_error(folder, "is a file\nname a new or empty folder");

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <set>
+#include <map>
 
 #include "nn/cpu/cpu_backend.hpp"
 #include "runtime/base/text.hpp"
@@ -17,12 +17,13 @@ namespace {
 struct RankBudget {
   nn::Recipe recipe;
   std::size_t bytes = 0;
+  std::vector<int> ranks;
 };
 
 // Ranks that are alike in their batch and their memory are listed once.
 std::vector<RankBudget> budgets_of(const Settings& settings, DataDescription data, const Plan& plan) {
   const std::string precision = choose_precision(settings.train, plan);
-  std::set<std::pair<int, std::size_t>> listed;
+  std::map<std::pair<int, std::size_t>, std::size_t> positions;
   std::vector<RankBudget> budgets;
   for (const RankPlan& rank : plan.ranks) {
     std::optional<std::int64_t> room_mib;
@@ -32,9 +33,13 @@ std::vector<RankBudget> budgets_of(const Settings& settings, DataDescription dat
     const std::size_t bytes =
         room_mib ? static_cast<std::size_t>(*room_mib) << 20
                  : nn::physical_memory() / std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
-    if (!listed.emplace(rank.batch, bytes).second) continue;
+    if (const auto [earlier, is_new] = positions.try_emplace({rank.batch, bytes}, budgets.size()); !is_new) {
+      budgets[earlier->second].ranks.push_back(rank.rank);
+      continue;
+    }
     if (data.layout.mode != nn::DataMode::hosted) data.layout.mode = data.mode_for(room_mib);
-    budgets.push_back({make_recipe(settings, data, precision, batches_of(plan), rank.rank), bytes});
+    budgets.push_back(
+        {make_recipe(settings, data, precision, batches_of(plan), rank.rank), bytes, {rank.rank}});
     budgets.back().recipe.is_for_gpu = rank.gpu.has_value();
   }
   return budgets;
@@ -77,13 +82,14 @@ Settings choose_accumulation(const Settings& settings, const DataDescription& da
   settings.refuse(error);
 }
 
-nn::MemoryEstimate estimate_memory(const Settings& settings, const DataDescription& data, const Plan& plan) {
-  nn::MemoryEstimate most;
+std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
+                                        const Plan& plan) {
+  std::vector<RankMemory> memory(plan.ranks.size());
   for (const RankBudget& budget : budgets_of(settings, data, plan)) {
-    if (const nn::MemoryEstimate estimate = estimate_memory(budget.recipe); estimate.total() > most.total())
-      most = estimate;
+    const nn::MemoryEstimate estimate = estimate_memory(budget.recipe);
+    for (const int rank : budget.ranks) memory[rank] = {estimate, budget.bytes};
   }
-  return most;
+  return memory;
 }
 
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {

@@ -13,8 +13,16 @@ namespace gputrain {
 // one that needs the least. Throws InputError.
 Settings choose_accumulation(const Settings& settings, const DataDescription& data, const Plan& plan);
 
-// Returns the estimate for the rank that needs the most. Throws nn::ModelError.
-nn::MemoryEstimate estimate_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
+struct RankMemory {
+  nn::MemoryEstimate needed;
+  std::size_t available = 0;  // The bytes that its device would have for tensors if it were idle.
+
+  bool fits() const { return needed.total() <= available; }
+};
+
+// Returns an entry for each rank. Throws nn::ModelError.
+std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
+                                        const Plan& plan);
 
 // Returns the message for a step that does not fit. `room` is a clause that says how much memory there is.
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);

@@ -10,6 +10,7 @@
 #include "runtime/metrics/figures.hpp"
 #include "runtime/run/folder_rules.hpp"
 #include "runtime/run/metrics_file.hpp"
+#include "runtime/run/move_requests.hpp"
 #include "runtime/run/summary.hpp"
 
 namespace gputrain {
@@ -72,6 +73,8 @@ RunFolder RunFolder::lock(const fs::path& path) try {
   std::unique_ptr<FolderLock> taken = FolderLock::try_lock(path);
   if (!taken)
     throw_folder_error(path, "is in use by another run\nname another folder, or wait for that run to end");
+  // These requests were meant for an earlier run, or for this one before it stopped.
+  for (const fs::path& request : list_move_requests(path)) fs::remove(request);
   return {path, std::move(taken)};
 } catch (const fs::filesystem_error& error) {
   throw_unwritable(path, error);

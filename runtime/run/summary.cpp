@@ -32,7 +32,7 @@ GPUTRAIN_JSON_FIELDS(Finding, cause, explanation)
 GPUTRAIN_JSON_FIELDS(Summary, status, backend, precision, world_size, steps, skipped_steps, resumed_from_step,
                      restarts, train_loss, val_loss, val_accuracy, val_balanced_accuracy, val_samples,
                      best_step, step_ms, samples_per_s, step_split_ms, diagnosis, first_step_s, total_s,
-                     peak_device_mib, folder)
+                     peak_device_mib, folder, gpu_changes)
 
 Json validation_line(const Validation& validation) {
   Json line{{"step", validation.step},          {"epoch", validation.epoch},

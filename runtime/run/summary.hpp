@@ -9,6 +9,7 @@
 
 namespace gputrain {
 
+GPUTRAIN_JSON_FIELDS(GpuChange, step, gpus, reason)
 GPUTRAIN_JSON_FIELDS(StepSplit, compute, data, ranks, host)
 
 // Returns a validation as metrics.jsonl and the summary have it.

@@ -92,7 +92,7 @@ class GpuDevice : public Device {
                            job.purpose == WorkerJob::time_hardware;
     if (group.size() == 1 || !exchanges) return;
     status.begin(Heartbeat::init_nccl);
-    collective_ = make_nccl_collective(group);
+    collective_ = make_nccl_collective(group, [&] { status.begin(Heartbeat::first_collective); });
     status.collective = collective_.get();
   }
 

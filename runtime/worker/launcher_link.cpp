@@ -83,7 +83,7 @@ void LauncherLink::leave(const WorkerMessage& last_message) {
 }
 
 void LauncherLink::leave_after(const std::exception& error) {
-  leave(WorkerFailure{error.what(), classify_error(error)});
+  leave(WorkerFailure{error.what(), classify_error(error), status_.activity});
 }
 
 }  // namespace gputrain

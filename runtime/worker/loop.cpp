@@ -7,9 +7,9 @@
 
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/metrics/figures.hpp"
-#include "runtime/run/load_weights.hpp"
 #include "runtime/run/monitor.hpp"
 #include "runtime/run/recipe.hpp"
+#include "runtime/worker/agreement.hpp"
 #include "runtime/worker/saver.hpp"
 
 namespace gputrain {
@@ -83,9 +83,10 @@ class Loop {
     result.skipped_steps = now_.steps - trainer_.updates();
     result.trainer_state = state_;
     result.data_error = data_error_;
+    compare_ranks();
+    result.weights_fingerprint = fingerprint_;
     if (saver_ && is_over()) saver_->save_final(now_.steps);
     save_checkpoint();
-    result.weights_fingerprint = fingerprint_of_learnt_values();
     if (is_over() && can_evaluate_best()) result.stats = evaluate_best();
     if (saver_) saver_->finish();
     return result;
@@ -97,10 +98,10 @@ class Loop {
   bool is_over() const { return end_of(state_, settings_, timeline_).has_value(); }
   bool is_stopping() const { return decision_.stop || data_error_; }
 
-  // Frozen weights are left out, since they cannot drift apart and only rank 0 can read them back.
-  std::string fingerprint_of_learnt_values() {
-    if (replica_.group.size() == 1) return "";
-    return weights_fingerprint(without_frozen(trainer_.parameters()), trainer_.view().weights);
+  // Nothing is saved unless the ranks agree on it.
+  void compare_ranks() {
+    if (std::exchange(compared_step_, now_.steps) != now_.steps)
+      fingerprint_ = check_ranks_agree(replica_, true);
   }
 
   // The report of a language model has no statistics beyond those of its validations.
@@ -258,6 +259,7 @@ class Loop {
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
     record_validation(validation, settings_, state_);
     follow_plateau();
+    if (state_.validations_since_best == 0 && settings_.output.save) check_ranks_agree(replica_, false);
     if (state_.validations_since_best == 0 && saver_) saver_->save_best(now_.steps);
     report(state_.latest.value());
   }
@@ -286,6 +288,7 @@ class Loop {
   void save_checkpoint() {
     if (settings_.output.save && std::exchange(checkpointed_step_, now_.steps) != now_.steps) {
       trainer_.gather_weights();
+      compare_ranks();
       saver_ ? saver_->save_checkpoint(state_) : send_shards(replica_);
     }
     since_checkpoint_ = {};
@@ -312,7 +315,8 @@ class Loop {
 
   std::optional<Saver> saver_;
   std::int64_t steps_per_checkpoint_ = timeline_.total_steps;
-  std::optional<std::int64_t> checkpointed_step_;
+  std::optional<std::int64_t> checkpointed_step_, compared_step_;
+  std::string fingerprint_;  // Of the weights at compared_step_.
   Stopwatch since_checkpoint_;
 };
 

@@ -1,5 +1,6 @@
 // Sweeps and comparisons, as a host makes them.
 #include <set>
+#include <thread>
 
 #include "tests/embed/host_fixture.hpp"
 
@@ -24,6 +25,23 @@ TEST_F(Sweeps, ReportEachRunAndCanBeComparedLater) {
   EXPECT_EQ(statuses.count("completed"), 3);
   EXPECT_EQ(to_json(compare({path("sweep")})), to_json(result));
   EXPECT_THAT(to_html(result), HasSubstr("optimizer.lr"));
+}
+
+TEST_F(Sweeps, KeepTheirRunsFromMoving) {
+  std::stop_source stop;
+  std::jthread mover;
+  std::string refusal;
+  const auto ask = [&](const fs::path& run) {
+    refusal = message_of<InputError>([&] { move_run(run, "0"); });
+    stop.request_stop();
+  };
+  const auto on_event = [&](const fs::path& run, const Event& event) {
+    if (std::holds_alternative<Started>(event)) mover = std::jthread(ask, run);
+  };
+  sweep(synthetic().set("train.epochs", "10000000"),
+        {.sweeps = {"train.seed=1"}, .stop = stop.get_token(), .on_event = on_event});
+  mover.join();
+  EXPECT_THAT(refusal, HasSubstr("its GPUs are those of a sweep"));
 }
 
 TEST_F(Sweeps, RethrowWhatACallbackThrows) {

@@ -59,3 +59,34 @@ class Machine:
     def release(self):
         Path(f"{self.file}.released").touch()
         return [launcher.communicate()[1] for launcher in self.launchers]
+
+
+class Pool(Machine):
+    """A machine on which runs really train. tests/stand_in/gpu.cpp lists its faults."""
+
+    def __init__(self, work, states=("ok",) * 4):
+        super().__init__(work, states)
+        work.program = BUILD / "pool/gputrain"
+        work.env |= {"STAND_IN_COMPUTES": "1", "XDG_CACHE_HOME": str(work.path / "cache")}
+
+    def set_fault(self, gpu, kind, step):
+        Path(f"{self.file}.fault-{self.uuids[gpu]}").write_text(f"{kind} {step}")
+
+    def set_state(self, gpu, state):
+        staged = Path(f"{self.file}.new")
+        staged.write_text(state)
+        staged.replace(f"{self.file}.state-{self.uuids[gpu]}")
+
+    def set_slow(self, is_slow):
+        marker = Path(f"{self.file}.slow")
+        marker.touch() if is_slow else marker.unlink()
+
+    def touched(self):
+        """The GPUs that any process has opened, or has had in its mask."""
+        records = [Path(f"{self.file}.{name}") for name in ("contexts", "trials")]
+        text = "".join(record.read_text() for record in records if record.exists())
+        return {index for index, id in enumerate(self.uuids) if id in text}
+
+    def claimants(self):
+        """Each GPU's list of the processes that hold it or wait for it."""
+        return [gpu["claimants"] for gpu in self.work.command("devices", "--json").json["gpus"]]

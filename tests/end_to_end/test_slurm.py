@@ -17,6 +17,7 @@ import yaml
 from conftest import BUILD, ROOT, Workspace, load_file, tiny
 from manual import commands_of, follow
 from running import (
+    PLAIN,
     assert_identical,
     assert_same_weights,
     checkpoint_steps,
@@ -29,7 +30,7 @@ from running import (
     wait_until,
     wait_until_handled,
 )
-from stand_in import Machine
+from stand_in import Machine, Pool
 
 PLAN = "gputrain --config run.yaml --dry-run --json"
 TRAIN = "gputrain --config run.yaml --cpu 1 --json"
@@ -528,3 +529,19 @@ def test_a_node_without_scontrol_says_that_it_cannot_requeue(work):
         True,
         False,
     )
+
+
+@pytest.mark.parametrize(("fault", "tasks"), [("dies", 1), ("hangs", 1), ("corrupts", 1), ("dies", 3)])
+def test_a_job_goes_on_with_the_rest_of_what_it_was_granted(work, cluster, fault, tasks):
+    box = Pool(work)
+    srun = f"srun --nodes 1 --ntasks {tasks} --gres gpu:3"
+    first, victim, last = map(
+        int, cluster.shell(f"{srun} printenv CUDA_VISIBLE_DEVICES").split()[0].split(",")
+    )
+    box.set_fault(victim, fault, 20)
+    config = experiment(PLAIN, max_steps=40, validate_every="9 steps", timeout="5s", precision="fp32")
+    config["output"]["checkpoint_every"] = "7 steps"
+    train = f"{work.program} --config {work.config(config)} --output run --json --max-restarts 1"
+    summary = json.loads(cluster.shell(f"{srun} {train}"))
+    assert summary["gpu_changes"][0]["gpus"] == [first, last] and box.touched() == {first, victim, last}
+    assert summary["val_loss"] == pytest.approx(work.train(config).json["val_loss"], rel=1e-4)

@@ -124,7 +124,7 @@ TEST(Placement, RefusalsSayWhatIsThereAndWhatToType) {
   EXPECT_THAT(error_message<DeviceError>(load_machine("too-old"), "gpus: [1, 2]"),
               HasSubstr("(Tesla K40c) has compute capability 3.5, and this build needs 7.5"));
   EXPECT_THAT(error_message<DeviceError>(box, "gpus: [4]"),
-              AllOf(HasSubstr("GPU is lost"), HasSubstr("try --gpus 1,2,3")));
+              AllOf(HasSubstr("GPU is lost"), testing::EndsWith("try --gpus 1")));
   EXPECT_THAT(error_message<DeviceError>(box, "gpus: [7]"),
               AllOf(HasSubstr("there is no GPU 7"), HasSubstr("GPU 3 (NVIDIA A100 80GB PCIe) is idle")));
   EXPECT_THAT(error_message<DeviceError>(box, "gpus: all, exclude: 9"), HasSubstr("there is no GPU 9"));
@@ -139,6 +139,29 @@ TEST(Placement, RefusalsSayWhatIsThereAndWhatToType) {
   box.gpus[2].uuid.replace(0, 3, "MIG");
   EXPECT_EQ(gpus_of(place(box, "gpus: MIG-d55")), Numbers{2});
   EXPECT_THAT(error_message<DeviceError>(box, "gpus: [2, 3]"), HasSubstr("can only train alone"));
+}
+
+TEST(Placement, AutoTakesTheBestJoinedAmongEquals) {
+  Inventory box = load_machine("busy-and-broken");
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:2'")), (Numbers{2, 3}));
+  box.nvlink.clear();
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:2'")), (Numbers{2, 3}));
+  box.nvlink = {{1, 3}};
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:2'")), (Numbers{1, 3}));
+  box.gpus[2].multiprocessors += 1;
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:2'")), (Numbers{2, 3}));
+}
+
+TEST(Placement, ARangeTakesAsManyAsItCanJoin) {
+  Inventory box = load_machine("busy-and-broken");
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:1-4'")).size(), 1) << "a lost GPU keeps NCCL from starting";
+  box.gpus.pop_back();
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:2-4'")).size(), 3);
+  EXPECT_EQ(gpus_of(place(box, "gpus: 'auto:1-2'")).size(), 2);
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: 'auto:4-8'"),
+              AllOf(HasSubstr("needs 4"), HasSubstr("--wait")));
+  EXPECT_THAT(error_message<DeviceError>(box, "gpus: 'auto:5-8'"), testing::Not(HasSubstr("--wait")));
+  EXPECT_THAT(error_message<InputError>(box, "gpus: 'auto:3-2'"), HasSubstr("does not name a GPU"));
 }
 
 TEST(Placement, AutoSeesUseThatHasNoProcess) {

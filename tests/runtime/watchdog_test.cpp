@@ -26,7 +26,7 @@ std::string hang_message(const std::array<std::optional<Heartbeat>, 3>& heartbea
     }
     EXPECT_EQ(watchdog.find_hang(second).has_value(), second > timeout_s);
   }
-  return watchdog.find_hang(timeout_s + 1).value_or("");
+  return watchdog.find_hang(timeout_s + 1).value().message;
 }
 
 TEST(Watchdog, NamesASilentRank) {
@@ -70,10 +70,22 @@ TEST(Watchdog, NamesTheRankThatHasNotReachedACollective) {
 }
 
 TEST(Watchdog, AFirstCollectiveThatHangsEveryoneGetsTheRemedies) {
-  const Heartbeat init_nccl{Heartbeat::init_nccl, 0, 1};
+  const Heartbeat first{Heartbeat::first_collective, 0, 1};
   EXPECT_THAT(
-      hang_message({init_nccl, init_nccl, init_nccl}),
+      hang_message({first, first, first}),
       AllOf(StartsWith("every rank got stuck in the first collective"), HasSubstr("NCCL_P2P_DISABLE=1")));
+}
+
+TEST(Watchdog, OnlyTheFirstCollectiveHasAShortDeadline) {
+  const Plan plan{.ranks = {{0}, {1}}};
+  for (const auto activity : {Heartbeat::init_nccl, Heartbeat::first_collective, Heartbeat::tuning}) {
+    Watchdog watchdog(plan, 300);
+    for (const int second : {0, 29, 32}) {
+      for (const int rank : {0, 1}) watchdog.record_heartbeat(rank, {activity, 0, 1}, second);
+      EXPECT_EQ(watchdog.find_hang(second).has_value(),
+                second > 30 && activity == Heartbeat::first_collective);
+    }
+  }
 }
 
 TEST(Watchdog, OneRanksProgressKeepsTheOthersWaiting) {
@@ -89,9 +101,9 @@ TEST(Watchdog, OneRanksProgressKeepsTheOthersWaiting) {
 TEST(Watchdog, StatesTheTimeThatItWaitedAndBlamesNoGpuOnTheCpu) {
   const Plan plan{.ranks = {RankPlan{}}};
   Watchdog watchdog(plan, 3);
-  EXPECT_THAT(watchdog.find_hang(10.1).value_or(""), HasSubstr("no progress for 10s"));
+  EXPECT_THAT(watchdog.find_hang(10.1).value().message, HasSubstr("no progress for 10s"));
   for (const double now : {11, 15}) watchdog.record_heartbeat(0, {Heartbeat::training}, now);
-  EXPECT_THAT(watchdog.find_hang(15).value_or(""),
+  EXPECT_THAT(watchdog.find_hang(15).value().message,
               AllOf(HasSubstr("got stuck"), HasSubstr("3.0s"), Not(HasSubstr("GPU"))));
 }
 

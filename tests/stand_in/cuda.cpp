@@ -1,9 +1,11 @@
 // A stand-in for libcuda.so.1 that numbers and hides GPUs as CUDA does. When a process opens a context, the
-// library records that, blocks until the test releases it, and then fails. Only the program test-host gets a
-// context.
+// library records that. A worker then blocks until the test releases it, and fails, unless $STAND_IN_COMPUTES
+// is set.
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <sstream>
 
@@ -15,6 +17,7 @@ using stand_in::Card;
 using stand_in::variable;
 
 std::vector<Card> visible;
+std::vector<unsigned> memory;  // There is one allocation at most.
 thread_local Card* current = nullptr;
 
 // Applies CUDA_VISIBLE_DEVICES. As in CUDA, the list ends at its first entry that names no GPU.
@@ -79,8 +82,8 @@ int cuDeviceGetUuid_v2(unsigned char* bytes, int device) {
   return 0;
 }
 
-int cuDeviceTotalMem_v2(std::size_t* bytes, int /*device*/) {
-  *bytes = std::size_t{16} << 30;
+int cuDeviceTotalMem_v2(std::size_t* bytes, int device) {
+  *bytes = visible[device].bytes();
   return 0;
 }
 
@@ -105,13 +108,31 @@ int cuDevicePrimaryCtxRetain(void** context, int device) {
     return 0;
   }
   const std::string log = std::filesystem::read_symlink("/proc/self/fd/2");
-  std::ofstream(machine + ".contexts", std::ios::app)
+  std::ofstream(machine + (program == "gputrain-probe" ? ".trials" : ".contexts"), std::ios::app)
       << program + " " + log + " " + visible[device].uuid + " " + variable("CUDA_VISIBLE_DEVICES") + "\n";
+  while (visible[device].state == "hung") pause();
+  if (program == "gputrain-probe" || !variable("STAND_IN_COMPUTES").empty()) return 0;
   // One file releases all workers. Another releases the one on this GPU, which takes that file away.
   while (std::filesystem::exists(machine) && !std::filesystem::exists(machine + ".released") &&
          !std::filesystem::remove(machine + ".released-" + visible[device].uuid))
     usleep(5000);
   return 46;
+}
+
+int cuMemAlloc_v2(std::uintptr_t* address, std::size_t bytes) {
+  memory.resize(bytes / sizeof(unsigned));
+  *address = 1;
+  return 0;
+}
+
+int cuMemsetD32_v2(std::uintptr_t /*address*/, unsigned value, std::size_t count) {
+  std::fill_n(memory.begin(), count, value);
+  return 0;
+}
+
+int cuMemcpyDtoH_v2(void* to, std::uintptr_t /*address*/, std::size_t bytes) {
+  std::memcpy(to, memory.data(), bytes);
+  return 0;
 }
 
 int cuCtxSetCurrent(void* context) {

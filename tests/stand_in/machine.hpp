@@ -6,6 +6,11 @@
 //   simulating  A large process does both.
 //   virtual     The driver reserves 3 GiB, as on a vGPU.
 //   integrated  It shares the host's memory, and reports no memory and a link of one lane, as the GB10 does.
+//   hung        It looks well, and opening it never returns.
+//   cooling     A program has just ended, and its load is still reported.
+//   contained   A small program computes on it, from a container whose processes NVML does not list.
+//   small       It has 2 GiB instead of 16.
+// A file named like the machine's, with .state-UUID added, replaces that GPU's state.
 #pragma once
 
 #include <cstdlib>
@@ -19,11 +24,17 @@ struct Card {
   std::string uuid;
   int bus = 0, multiprocessors = 0;
   std::string state, name;
+
+  unsigned long long bytes() const { return (state == "small" ? 2ULL : 16ULL) << 30; }
 };
 
 inline std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+inline std::string state_file(const std::string& uuid) {
+  return variable("STAND_IN_MACHINE") + ".state-" + uuid;
 }
 
 inline std::vector<Card> read_machine() {
@@ -32,6 +43,7 @@ inline std::vector<Card> read_machine() {
   for (Card card; std::getline(file >> card.uuid >> card.bus >> card.multiprocessors >> card.state >> std::ws,
                                card.name);)
     cards.push_back(card);
+  for (Card& card : cards) std::ifstream(state_file(card.uuid)) >> card.state;
   return cards;
 }
 

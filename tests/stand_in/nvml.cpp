@@ -64,7 +64,8 @@ int nvmlDeviceGetPciInfo_v3(Card* card, PciInfo* pci) {
 
 int nvmlDeviceGetMemoryInfo(Card* card, Memory* memory) {
   constexpr int not_supported = 3;
-  *memory = {16ULL << 30, (16ULL << 30) - process_bytes(*card) - reserved_bytes(*card), 0};
+  *memory = {card->bytes(), card->bytes() - process_bytes(*card) - reserved_bytes(*card), 0};
+  if (card->state == "contained") memory->free -= 400ULL << 20;
   return card->state == "integrated" ? not_supported : 0;
 }
 
@@ -72,6 +73,11 @@ int nvmlDeviceGetMemoryInfo_v2(Card* card, MemoryV2* memory) {
   constexpr int version_mismatch = 25;
   memory->reserved = reserved_bytes(*card);
   return memory->version == 0x02000028 ? 0 : version_mismatch;
+}
+
+int nvmlDeviceGetUtilizationRates(Card* card, Utilization* use) {
+  use->gpu = card->state == "cooling" || card->state == "contained" ? 61 : 0;
+  return 0;
 }
 
 int nvmlDeviceGetCurrPcieLinkWidth(Card* card, unsigned* lanes) {

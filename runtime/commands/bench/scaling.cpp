@@ -6,7 +6,7 @@
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/bench/bench.hpp"
 #include "runtime/commands/local_job.hpp"
-#include "runtime/devices/placement.hpp"
+#include "runtime/devices/local_devices.hpp"
 #include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
 

@@ -8,7 +8,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/commands/local_job.hpp"
 #include "runtime/data/data_properties.hpp"
-#include "runtime/devices/placement.hpp"
+#include "runtime/devices/local_devices.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/kinds/pictures/options.hpp"
 #include "runtime/plugins/plugins.hpp"

@@ -1,28 +1,13 @@
 #include "runtime/commands/sweep/pool.hpp"
 
-#include <fcntl.h>
 #include <fmt/ranges.h>
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/transformed.hpp"
+#include "runtime/devices/gpu_names.hpp"
 
 namespace gputrain {
 namespace {
-
-// A GPU stays claimed until the last lane on it has no more to do, so each lane has its own descriptor.
-void give_gpus(const LocalDevices& pool, std::size_t first, std::size_t count, Lane& lane) {
-  Selection& selection = lane.devices.selection;
-  selection.gpus.clear();
-  for (std::size_t i = 0; i < pool.devices.selection.gpus.size(); ++i) {
-    const Gpu& gpu = pool.devices.selection.gpus[i];
-    if (i < first || i >= first + count) {
-      selection.unused.push_back({gpu.index, "is left to the sweep's other runs"});
-      continue;
-    }
-    selection.gpus.push_back(gpu);
-    lane.claims.emplace_back(fcntl(pool.claims.at(i).get(), F_DUPFD_CLOEXEC, 0));
-  }
-}
 
 std::string part_of_memory_limit(const DeviceSettings& settings, int parts) {
   if (settings.memory_limit_bytes)
@@ -33,16 +18,35 @@ std::string part_of_memory_limit(const DeviceSettings& settings, int parts) {
 }  // namespace
 
 Config Lane::place(Config config) const {
-  if (devices.selection.gpus.empty()) return config.set("devices.cpu", std::to_string(devices.cpu_ranks));
-  const std::vector<std::string> uuids = transformed(devices.selection.gpus, &Gpu::uuid);
+  if (fewest_gpus == 0) return config.set("devices.cpu", std::to_string(local.devices.cpu_ranks));
   if (memory_limit) config.set_text("devices.memory_limit", *memory_limit);
-  return config.set_text("devices.gpus", fmt::format("{}", fmt::join(uuids, ",")))
+  return config.set_text("devices.gpus", fmt::format("{}", fmt::join(uuids(), ",")))
       .set("devices.ranks_per_gpu", std::to_string(ranks_per_gpu));
 }
 
-Pool claim_pool(Settings settings, int ranks_per_run) {
+std::vector<std::string> Lane::uuids() const { return transformed(local.devices.selection.gpus, &Gpu::uuid); }
+
+void Lane::check_gpus(const std::optional<Recheck>& recheck) try {
+  local.replace_failed(recheck);
+} catch (const Error&) {
+  local.devices.selection.gpus.clear();
+}
+
+// Lanes that share a GPU cannot tell each other's workers from other programs.
+std::optional<std::string> Lane::why_busy(const DeviceSettings& settings) const {
+  for (const Gpu& gpu : local.devices.selection.gpus) {
+    if (const auto use = find_use(gpu);
+        use && !memory_limit && (settings.exclusive || gpu.claim == Claim::exclusive))
+      return label(gpu) + " is " + *use;
+  }
+  return std::nullopt;
+}
+
+Pool claim_pool(Settings settings, int ranks_per_run, const std::stop_token& stop,
+                const std::function<void(const std::string&)>& on_note) {
   settings.devices.is_pool = ranks_per_run <= settings.devices.ranks_per_gpu;
-  const LocalDevices local = select_local_devices(settings, {});
+  LocalDevices local(settings.devices, {});
+  local.await(stop, on_note);
   const auto gpus = static_cast<int>(local.devices.selection.gpus.size());
   const int per_gpu = settings.devices.ranks_per_gpu;
   const int ranks = gpus > 0 ? gpus * per_gpu : local.devices.cpu_ranks;
@@ -56,16 +60,20 @@ Pool claim_pool(Settings settings, int ranks_per_run) {
   Pool pool{.notes = local.devices.selection.warnings};
   const int lanes = ranks / ranks_per_run;
   for (int index = 0; index < lanes; ++index) {
-    Lane& lane = pool.lanes.emplace_back(Lane{local.devices, std::min(per_gpu, ranks_per_run)});
-    lane.devices.cpu_ranks = ranks_per_run;
-    lane.devices.granted_gpus.reset();
-    lane.devices.granted_nodes = 1;
-    // A CPU run keeps all its threads, since its result depends on their number.
-    if (gpus == 0) continue;
-    lane.devices.core_count = std::max(1, local.devices.core_count / lanes);
-    if (per_gpu > ranks_per_run)
-      lane.memory_limit = part_of_memory_limit(settings.devices, per_gpu / ranks_per_run);
-    give_gpus(local, index * ranks_per_run / per_gpu, ranks_per_run / lane.ranks_per_gpu, lane);
+    Lane& lane = pool.lanes.emplace_back(Lane{local, std::min(per_gpu, ranks_per_run)});
+    if (gpus > 0) {
+      const int count = ranks_per_run / lane.ranks_per_gpu;
+      lane.local = local.part(index * ranks_per_run / per_gpu, count, "is left to the sweep's other runs");
+      lane.fewest_gpus = std::min(count, settings.devices.min_gpus);
+      // A CPU run keeps all its threads, since its result depends on their number.
+      lane.local.devices.core_count = std::max(1, local.devices.core_count / lanes);
+      if (per_gpu > ranks_per_run)
+        lane.memory_limit = part_of_memory_limit(settings.devices, per_gpu / ranks_per_run);
+    }
+    TaskDevices& devices = lane.local.devices;
+    devices.cpu_ranks = ranks_per_run;
+    devices.granted_gpus.reset();
+    devices.granted_nodes = 1;
   }
   if (const int spare = ranks % ranks_per_run; spare > 0)
     pool.notes.push_back(

@@ -1,7 +1,7 @@
 // Implements `sweep`: checks every run, and then has each lane of the pool take runs from one queue.
 #include <fmt/ranges.h>
 
-#include <atomic>
+#include <deque>
 #include <thread>
 
 #include "runtime/base/task_result.hpp"
@@ -50,7 +50,8 @@ class Sweep {
   }
 
   Comparison run() {
-    pool_ = claim_pool(first_, options_.ranks_per_run);
+    pool_ = claim_pool(first_, options_.ranks_per_run, stop_.get_token(),
+                       [this](const std::string& text) { note(text); });
     const fs::path name =
         first_.output_dir.value_or(default_folder(first_, job_ ? std::optional(job_->label) : std::nullopt));
     if (fs::exists(name / "plan.json"))
@@ -66,21 +67,36 @@ class Sweep {
     pool_.notes.insert(pool_.notes.begin(),
                        fmt::format("{}, {} at a time, in {}", counted(std::ssize(points_), "run"),
                                    std::min(pool_.lanes.size(), points_.size()), short_path(folder)));
-    for (const std::string& note : pool_.notes) call(options_.on_event, fs::path(), Note{note});
+    for (const std::string& text : pool_.notes) note(text);
     for (const SweepPoint& point : points_) {
       records_[point.element].run.folder = folder / folder_name(point);
       call(options_.on_status, records_[point.element].run);
+      queue_.push_back({queue_.size()});
     }
-    {
+    // A run may come back to the queue after the other lanes have ended.
+    while (has_work() && !std::ranges::all_of(pool_.lanes, &Lane::is_lost)) {
       std::vector<std::jthread> threads;
       threads.reserve(pool_.lanes.size());
       for (Lane& lane : pool_.lanes) threads.emplace_back([&] { work_through_queue(lane); });
+    }
+    while (const std::optional<Queued> left = take_from_queue()) {
+      ComparedRun& run = records_[left->index].run;
+      run.status = "failed";
+      run.error =
+          "no GPU of the sweep is left\nrepeat the command with --resume, on others or after a reboot";
+      call(options_.on_status, run);
     }
     if (callback_error_) std::rethrow_exception(callback_error_);
     return rank_runs(records_);
   }
 
  private:
+  struct Queued {
+    std::size_t index = 0;
+    bool has_started = false;  // True if it began on a GPU that has failed since.
+  };
+
+  void note(const std::string& text) { call(options_.on_event, fs::path(), Note{text}); }
   bool was_requeued() const { return job_ && job_->restarts > 0; }
 
   // The folder is empty if it has yet to be made.
@@ -89,7 +105,7 @@ class Sweep {
     const Lane& lane = pool_.lanes.front();
     const Settings settings = read_settings(lane.place(point.config));
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
-    const std::string resolved = checker.check(settings, {&lane.devices, 1}, folder, options);
+    const std::string resolved = checker.check(settings, {&lane.local.devices, 1}, folder, options);
     records_.push_back(options.resume && holds_a_run(folder) ? record_of_folder(folder)
                                                              : record_of_config(resolved));
   } catch (const InputError& error) {
@@ -97,30 +113,68 @@ class Sweep {
                                  fmt::join(point.changes, ", ")));
   }
 
-  void work_through_queue(Lane& lane) {
-    for (std::size_t index = next_++; index < points_.size() && !stop_.stop_requested(); index = next_++) {
-      train_point(lane, points_[index].config, records_[index]);
-      call(options_.on_status, records_[index].run);
-    }
-    lane.claims.clear();
+  bool has_work() {
+    const std::lock_guard lock(queue_mutex_);
+    return !queue_.empty() && !stop_.stop_requested();
   }
 
-  void train_point(const Lane& lane, const Config& config, RunRecord& record) {
+  std::optional<Queued> take_from_queue() {
+    const std::lock_guard lock(queue_mutex_);
+    if (queue_.empty() || stop_.stop_requested()) return std::nullopt;
+    const Queued next = queue_.front();
+    queue_.pop_front();
+    return next;
+  }
+
+  void work_through_queue(Lane& lane) {
+    for (bool is_waiting = false; has_work() && !lane.is_lost();) {
+      lane.check_gpus(std::nullopt);
+      if (const std::optional<std::string> use = lane.why_busy(first_.devices)) {
+        if (!std::exchange(is_waiting, true)) note("the runs wait or go elsewhere, since " + *use);
+        lane.local.release();
+        std::this_thread::sleep_for(std::chrono::seconds(1));
+      } else if (const std::optional<Queued> next = lane.is_lost() ? std::nullopt : take_from_queue()) {
+        is_waiting = false;
+        train_or_requeue(lane, *next);
+      }
+    }
+    lane.local.release();
+  }
+
+  // A run that fails together with one of its GPUs goes on in whichever lane is free first.
+  void train_or_requeue(Lane& lane, Queued queued) {
+    RunRecord& record = records_[queued.index];
+    const std::vector<std::string> earlier_gpus = lane.uuids();
+    train_point(lane, queued, record);
+    if (record.run.status == "failed") lane.check_gpus(Recheck{first_.train.timeout_s});
+    if (record.run.status != "failed" || lane.uuids() == earlier_gpus)
+      return call(options_.on_status, record.run);
+    call(options_.on_event, record.run.folder,
+         Note{"it goes back in the queue, since its GPU has failed: " +
+              split(record.run.error, '\n').front()});
+    record.run.status = "unfinished";
+    const std::lock_guard lock(queue_mutex_);
+    queue_.push_front(queued);
+  }
+
+  void train_point(Lane& lane, Queued& queued, RunRecord& record) {
     const fs::path folder = record.run.folder;
     TrainOptions options = run_options_;
-    bool has_started = false;
+    options.resume = options.resume || queued.has_started;
+    options.overwrite = options.overwrite && !queued.has_started;
     options.on_event = [&](const Event& event) {
-      has_started = has_started || std::holds_alternative<Started>(event);
+      queued.has_started = queued.has_started || std::holds_alternative<Started>(event);
       call(options_.on_event, folder, event);
     };
     std::optional<std::string> failure;
     try {
-      train_on(lane.devices, lane.place(config).set_text("output.dir", folder.string()), options);
+      train_on(lane.local, lane.place(points_[queued.index].config).set_text("output.dir", folder.string()),
+               options);
     } catch (const std::exception& error) {
       failure = error.what();
     }
     try {
-      if (has_started) record = record_of_folder(folder);
+      if (queued.has_started) record = record_of_folder(folder);
     } catch (const InputError& error) {
       failure = failure.value_or(error.what());
     }
@@ -131,7 +185,7 @@ class Sweep {
 
   template <class Callback, class... Arguments>
   void call(const Callback& callback, const Arguments&... arguments) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(callback_mutex_);
     try {
       if (callback && !callback_error_) callback(arguments...);
     } catch (...) {
@@ -149,8 +203,8 @@ class Sweep {
   TrainOptions run_options_;
   Pool pool_;
   std::vector<RunRecord> records_;  // In the order of the points.
-  std::atomic<std::size_t> next_ = 0;
-  std::mutex mutex_;
+  std::deque<Queued> queue_;
+  std::mutex queue_mutex_, callback_mutex_;
   std::exception_ptr callback_error_;
 };
 

@@ -8,7 +8,7 @@
 #include "runtime/commands/local_job.hpp"
 #include "runtime/commands/text/prompts.hpp"
 #include "runtime/commands/text/text.hpp"
-#include "runtime/devices/placement.hpp"
+#include "runtime/devices/local_devices.hpp"
 #include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"

@@ -6,19 +6,21 @@
 #include <future>
 #include <utility>
 
+#include "runtime/base/environment.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/commands/text/text.hpp"
+#include "runtime/commands/train/broken_links.hpp"
+#include "runtime/commands/train/run_devices.hpp"
 #include "runtime/commands/train/train.hpp"
 #include "runtime/data/transformed.hpp"
-#include "runtime/launch/agent.hpp"
-#include "runtime/launch/supervise.hpp"
+#include "runtime/devices/gpu_names.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/report/diagnosis.hpp"
 #include "runtime/report/report_page.hpp"
 #include "runtime/run/fitted_defaults.hpp"
-#include "runtime/run/memory_plan.hpp"
-#include "runtime/run/run_inputs.hpp"
+#include "runtime/run/move_requests.hpp"
+#include "runtime/run/summary.hpp"
 
 namespace gputrain {
 namespace {
@@ -27,17 +29,17 @@ class Coordinator {
  public:
   // Devices are selected on another thread while the data loads, since each takes a good part of a second.
   Coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-              const Stopwatch& since_start, const TaskDevices* given)
+              const Stopwatch& since_start, LocalDevices* given)
       : task_group_(task_group),
         stated_settings_(settings),
         settings_(settings),
         options_(options),
         since_start_(since_start),
         folder_(RunFolder::reopen(settings, options)),
+        local_(given != nullptr ? *given : own_devices_),
         selection_(std::async(std::launch::async,
-                              [&settings, &task_group, given] {
-                                return given != nullptr ? LocalDevices{*given}
-                                                        : select_local_devices(settings, task_group.task());
+                              [this, given] {
+                                if (given == nullptr) local_ = {stated_settings_.devices, task_group_.task()};
                               })),
         resume_point_(folder_ ? find_resume_point(folder_->path()) : std::nullopt) {}
 
@@ -53,7 +55,7 @@ class Coordinator {
     place_ranks();
     open_folder();
     try {
-      if (settings_.devices.measure_shares && plan_.world_size > 1) measure_shares();
+      if (settings_.devices.measure_shares && plan().world_size > 1) measure_shares();
       emit_start_events();
       finish(train_with_restarts());
       folder_->write(summary_);
@@ -65,6 +67,7 @@ class Coordinator {
   }
 
  private:
+  const Plan& plan() const { return devices_->plan(); }
   const DataDescription& data() const { return inputs_->dataset.description; }
 
   void load_inputs() {
@@ -92,20 +95,19 @@ class Coordinator {
   }
 
   void place_ranks() {
-    local_ = selection_.get();
-    tasks_ = gather_devices(task_group_,
-                            {local_.devices, common_settings(settings_), inputs_->dataset.properties});
-    inputs_->fit(tasks_);
-    settings_ = inputs_->settings;
-    timeline_ = timeline_of(settings_, data().layout);
-    plan_ = make_plan(settings_, tasks_);
-    inputs_->settings = settings_ = choose_accumulation(settings_, data(), plan_);
-    parameter_count_ = count_trainable(inputs_->check(batches_of(plan_), resume_point_));
+    selection_.get();
+    devices_.emplace(task_group_, local_, *inputs_, options_);
+    timeline_ = timeline_of(devices_->settings(), data().layout);
+    follow_placement();
+    parameter_count_ = count_trainable(inputs_->check(batches_of(plan()), resume_point_));
+  }
 
-    summary_ = {.backend = plan_.backend,
-                .precision = choose_precision(settings_.train, plan_),
-                .world_size = plan_.world_size,
-                .saved = settings_.output.save};
+  void follow_placement() {
+    settings_ = devices_->settings();
+    summary_.backend = plan().backend;
+    summary_.precision = choose_precision(settings_.train, plan());
+    summary_.world_size = plan().world_size;
+    summary_.saved = settings_.output.save;
   }
 
   // Nothing is written to the run's files before this function.
@@ -114,7 +116,7 @@ class Coordinator {
     if (options_.overwrite && !folder_ && options_.stop.stop_requested()) throw StoppedBeforeStart();
     if (!folder_) folder_ = RunFolder::create(stated_settings_, options_);
     if (!resume_point_) folder_->check_inputs_are_elsewhere(settings_);
-    folder_->begin(settings_, plan_, inputs_->dataset.file_list);
+    folder_->begin(settings_, plan(), inputs_->dataset.file_list);
     summary_.folder = folder_->path();
   }
 
@@ -127,13 +129,17 @@ class Coordinator {
         .data = data(),
         .data_properties = inputs_->dataset.properties,
         .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
-    const std::vector<WorkerSpec> specs = make_worker_specs(plan_, tasks_, settings_, job);
-    local_.claim_for(plan_, settings_.devices);
+    std::vector<WorkerSpec> specs = make_worker_specs(plan(), devices_->tasks(), settings_, job);
+    for (WorkerSpec& spec : specs) {
+      if (avoids_peer_to_peer_) spec.default_environment["NCCL_P2P_DISABLE"] = "1";
+    }
+    local_.claim_for(plan());
     const auto on_message = [this](const WorkerMessage& message) {
       std::visit([this](const auto& body) { this->record(body); }, message);
     };
-    return run_workers(task_group_, plan_, specs, inputs_->dataset,
-                       {++attempts_, settings_.train.timeout_s, options_.stop, on_message});
+    const auto should_pause = [&] { return purpose == WorkerJob::train && accepts_a_move(); };
+    return run_workers(task_group_, plan(), specs, inputs_->dataset,
+                       {++attempts_, settings_.train.timeout_s, options_.stop, on_message, should_pause});
   }
 
   // Times a step on every rank, and divides the batch again in proportion to the speeds.
@@ -141,14 +147,13 @@ class Coordinator {
     emit(Note{"measuring each rank's speed, to share the batch"});
     const std::vector<WorkerResult> results = launch(WorkerJob::time_step);
     const auto speeds = transformed(
-        plan_.ranks, [&](const RankPlan& rank) { return rank.batch / results[rank.rank].step_ms; });
-    plan_ = assign_ranks(settings_, tasks_, speeds);
-    check_model(settings_, data(), batches_of(plan_));
-    folder_->write(plan_);
+        plan().ranks, [&](const RankPlan& rank) { return rank.batch / results[rank.rank].step_ms; });
+    devices_->share_by(speeds);
+    folder_->write(plan());
   }
 
   void emit_start_events() const {
-    emit(Started{plan_, folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
+    emit(Started{plan(), folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
     for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
     if (stated_settings_.train.accumulate_is_auto && settings_.train.accumulate > 1)
@@ -162,17 +167,107 @@ class Coordinator {
   }
 
   std::vector<WorkerResult> train_with_restarts() {
-    for (;; resume_point_ = find_resume_point(folder_->path())) {
+    for (;;) {
       rewind();
+      recall_broken_links();
       try {
-        return launch(WorkerJob::train);
-      } catch (const TransientError& error) {
-        if (summary_.restarts >= options_.max_restarts || is_stopping_ || options_.stop.stop_requested())
-          throw;
-        emit(Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts,
-                              split(error.what(), '\n').front())});
+        std::vector<WorkerResult> results = launch(WorkerJob::train);
+        const WorkerResult& rank_0 = results.front();
+        if (!move_ || options_.stop.stop_requested() || rank_0.data_error ||
+            end_of(rank_0.trainer_state, settings_, timeline_))
+          return results;
+        finish_move();
+      } catch (const RankFailure& failure) {
+        if (is_stopping_ || options_.stop.stop_requested()) throw;
+        recover_from(failure);
       }
     }
+  }
+
+  // Neither a start without peer-to-peer transfers nor one without NCCL counts as a restart.
+  void recover_from(const RankFailure& failure) try {
+    const std::string cause = split(failure.what(), '\n').front();
+    const std::vector<int> earlier_gpus = gpu_numbers(plan());
+    if (failure.activity == Heartbeat::first_collective && could_avoid_peer_to_peer()) {
+      emit(Note{"starting again without peer-to-peer transfers, since " + cause});
+      avoids_peer_to_peer_ = is_trying_without_peer_to_peer_ = true;
+      return;
+    }
+    if (failure.activity == Heartbeat::init_nccl && local_.has_lost_gpu()) {
+      if (options_.max_restarts == 0 || devices_->tasks().size() > 1 || plan().world_size == 1)
+        throw RunError(cause +
+                       "\nNCCL does not start while any GPU of the machine is lost: use one GPU, or have "
+                       "root drain the lost one, or reboot");
+      devices_->keep_one_gpu();
+    } else {
+      if (summary_.restarts >= options_.max_restarts) throw RunError(failure.what());
+      emit(
+          Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts, cause)});
+      devices_->recover_from(failure);
+    }
+    resume_point_ = find_resume_point(folder_->path());
+    follow_placement();
+    if (gpu_numbers(plan()) != earlier_gpus) record_gpu_change(cause);
+  } catch (const Error& error) {
+    if (RunFolder::checkpoints(folder_->path()).empty()) throw;
+    throw RunError(fmt::format("{}\nto go on from the last checkpoint: gputrain --resume --output {}{}",
+                               error.what(), short_path(folder_->path()),
+                               plan().backend == "cpu" ? "" : " --gpus LIST"));
+  }
+
+  // A value that the user has given to NCCL's variable stands.
+  bool could_avoid_peer_to_peer() const {
+    return !avoids_peer_to_peer_ && devices_->is_on_one_node() && gpu_numbers(plan()).size() > 1 &&
+           !environment_variable("NCCL_P2P_DISABLE");
+  }
+
+  void recall_broken_links() {
+    if (!could_avoid_peer_to_peer() || !has_broken_links(plan())) return;
+    avoids_peer_to_peer_ = true;
+    emit(Note{
+        fmt::format("peer-to-peer transfers are off, since they have failed between these GPUs; remove {} to "
+                    "try them again",
+                    broken_links_file().string())});
+  }
+
+  // Returns whether the workers are to stop for a move. A request that cannot be met is answered at once.
+  bool accepts_a_move() {
+    constexpr double seconds_between_looks = 0.25;
+    if (move_ || since_look_for_moves_.seconds() < seconds_between_looks) return move_.has_value();
+    since_look_for_moves_ = {};
+    for (const fs::path& request : list_move_requests(folder_->path())) {
+      try {
+        if (&local_ != &own_devices_)
+          throw InputError(
+              "the run cannot move, since its GPUs are those of a sweep\nstop the sweep, and resume it on "
+              "others");
+        move_.emplace(request, devices_->prepare_move(read_file(request, "the request", 1 << 16)));
+        return true;
+      } catch (const Error& error) {
+        answer_move_request(request, TaskResult::of(error));
+      }
+    }
+    return false;
+  }
+
+  // The config is written again, so that a resume does not go back to the GPUs that were given up.
+  void finish_move() {
+    auto [request, placement] = *std::exchange(move_, std::nullopt);
+    devices_->move(std::move(placement));
+    follow_placement();
+    folder_->begin(settings_, plan(), "");
+    resume_point_ = find_resume_point(folder_->path());
+    record_gpu_change("it was moved");
+    answer_move_request(request, {TaskResult::done, json_text(summary_.gpu_changes.back())});
+  }
+
+  void record_gpu_change(const std::string& reason) {
+    const std::vector<int> gpus = gpu_numbers(plan());
+    summary_.gpu_changes.push_back(
+        {resume_point_ ? resume_point_->header.trainer_state.step : 0, gpus, reason});
+    folder_->write(plan());
+    emit(Note{"going on with " + name_gpus(gpus)});
+    avoids_peer_to_peer_ = is_trying_without_peer_to_peer_ = false;
   }
 
   // Resets the run folder to the step at which the next attempt starts.
@@ -198,7 +293,7 @@ class Coordinator {
   }
 
   void record(const Heartbeat& heartbeat) {
-    if (heartbeat.is_stopping && !std::exchange(is_stopping_, true))
+    if (heartbeat.is_stopping && !move_ && !std::exchange(is_stopping_, true))
       emit(Note{summary_.saved ? "stopping with a checkpoint" : "stopping"});
   }
 
@@ -206,6 +301,7 @@ class Coordinator {
     folder_->commit_checkpoint(staged.step, settings_.output.keep);
   }
   void record(const FirstStepDone& /*done*/) {
+    if (std::exchange(is_trying_without_peer_to_peer_, false)) remember_broken_links(plan());
     if (summary_.first_step_s == 0) summary_.first_step_s = since_start_.seconds();
   }
   // Training sends no outputs or tokens, and run_workers handles results and failures itself.
@@ -219,36 +315,30 @@ class Coordinator {
           "{}\nthe run has stopped with a checkpoint after {}; then continue with --resume --output {}",
           *rank_0.data_error, counted(rank_0.trainer_state.step, "step"), short_path(folder_->path())));
     }
-    for (const RankPlan& rank : plan_.ranks) {
-      if (results[rank.rank].weights_fingerprint != rank_0.weights_fingerprint) {
-        throw RunError(
-            fmt::format("rank {} ended with other weights than rank 0, whose weights were saved\nsuspect "
-                        "that rank's GPU or its link",
-                        rank.rank));
-      }
-      summary_.peak_device_mib = std::max(summary_.peak_device_mib, results[rank.rank].peak_device_mib);
-    }
+    for (const WorkerResult& result : results)
+      summary_.peak_device_mib = std::max(summary_.peak_device_mib, result.peak_device_mib);
     summarize_state(rank_0.trainer_state);
     summary_.skipped_steps = rank_0.skipped_steps;
     summary_.step_ms = rank_0.step_ms;
-    summary_.samples_per_s = rank_0.steps > 0 ? 1000.0 * plan_.batch_size / rank_0.step_ms : 0;
+    summary_.samples_per_s = rank_0.steps > 0 ? 1000.0 * plan().batch_size / rank_0.step_ms : 0;
     if (data().layout.has_tokens()) summary_.tokens_per_s = summary_.samples_per_s * data().layout.input.w;
     summary_.step_split_ms = split_of_run(results);
     // The estimate assumes that every rank has as many cores as the coordinator's ranks have.
-    const int cores = tasks_.front().core_count * plan_.world_size /
-                      count_ranks_sharing_cores(tasks_.front(), plan_, tasks_);
-    summary_.diagnosis = diagnose(plan_, results, cores, settings_.train.exchange);
+    const int cores = devices_->tasks().front().core_count * plan().world_size /
+                      count_ranks_sharing_cores(devices_->tasks().front(), plan(), devices_->tasks());
+    summary_.diagnosis = diagnose(plan(), results, cores, settings_.train.exchange);
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data()};
     for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);
     folder_->write_report(
-        report_page(summary_, plan_, inputs_->dataset, evaluation, generate_samples(), folder_->path()));
+        report_page(summary_, plan(), inputs_->dataset, evaluation, generate_samples(), folder_->path()));
   }
 
   // The run is complete without samples, so a failure only gets a note.
   std::vector<TextSample> generate_samples() const try {
     if (inputs_->dataset.prompts.empty() || !summary_.saved || summary_.status == "stopped") return {};
-    return sample_run(folder_->path(), settings_, inputs_->dataset, plan_, tasks_.front(), options_.stop);
+    return sample_run(folder_->path(), settings_, inputs_->dataset, plan(), devices_->tasks().front(),
+                      options_.stop);
   } catch (const Error& error) {
     emit(Note{"the report has no samples, since " + split(error.what(), '\n').front()});
     return {};
@@ -282,14 +372,17 @@ class Coordinator {
   const Stopwatch& since_start_;
 
   std::optional<RunFolder> folder_;
-  std::future<LocalDevices> selection_;
+  LocalDevices own_devices_;
+  LocalDevices& local_;  // Those of a sweep's lane, or else own_devices_.
+  std::future<void> selection_;
   std::optional<ResumePoint> resume_point_;
   std::optional<RunInputs> inputs_;
   Timeline timeline_;
 
-  LocalDevices local_;
-  std::vector<TaskDevices> tasks_;
-  Plan plan_;
+  std::optional<RunDevices> devices_;
+  std::optional<std::pair<fs::path, Placement>> move_;  // The request for which the workers are stopping.
+  Stopwatch since_look_for_moves_;
+  bool avoids_peer_to_peer_ = false, is_trying_without_peer_to_peer_ = false;
   std::int64_t parameter_count_ = 0;
 
   int attempts_ = 0;
@@ -300,7 +393,7 @@ class Coordinator {
 }  // namespace
 
 Summary run_coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-                        const Stopwatch& since_start, const TaskDevices* given) {
+                        const Stopwatch& since_start, LocalDevices* given) {
   return Coordinator(task_group, settings, options, since_start, given).run();
 }
 

@@ -57,7 +57,7 @@ auto run_and_broadcast_result(TaskGroup& task_group, Work work) try {
   throw;
 }
 
-Summary train_as_task(const Config& config, const TrainOptions& options, const TaskDevices* given) try {
+Summary train_as_task(const Config& config, const TrainOptions& options, LocalDevices* given) try {
   const Stopwatch since_start;
   Settings settings = read_settings(config);
   settings.data.host_arrays = options.data;
@@ -90,7 +90,7 @@ Summary train(const Config& config, const TrainOptions& options) {
   return summary;
 }
 
-Summary train_on(const TaskDevices& devices, const Config& config, const TrainOptions& options) {
+Summary train_on(LocalDevices& devices, const Config& config, const TrainOptions& options) {
   return train_as_task(config, options, &devices);
 }
 

@@ -10,10 +10,10 @@ namespace gputrain {
 // Does the work of task 0, and runs the training to its end. `since_start` has been running since `train` was
 // called. It selects its own devices unless some are `given`.
 Summary run_coordinator(TaskGroup& task_group, const Settings& settings, const TrainOptions& options,
-                        const Stopwatch& since_start, const TaskDevices* given);
+                        const Stopwatch& since_start, LocalDevices* given);
 
-// Does what `train` does, on devices that the caller has selected and claimed.
-Summary train_on(const TaskDevices& devices, const Config& config, const TrainOptions& options);
+// Does what `train` does, on devices that the caller has selected and claimed. A restart may change them.
+Summary train_on(LocalDevices& devices, const Config& config, const TrainOptions& options);
 
 // Connects the tasks as for training, and plans the run. Only task 0 gets the plan.
 std::optional<Plan> plan_with_tasks(const Config& config, const TrainOptions& options);

@@ -30,6 +30,13 @@ struct PcieLink {
 // A Claim says whether other gputrain runs have reserved a GPU, and whether they would share it.
 enum class Claim : std::uint8_t { none, shared, exclusive };
 
+// A Claimant is a gputrain process that holds a GPU, or waits for it.
+struct Claimant {
+  std::int64_t pid = 0;  // The ID in its own PID namespace.
+  std::string user;
+  bool is_waiting = false;
+};
+
 struct Gpu {
   int index = 0;                    // The GPU's number in nvidia-smi.
   std::optional<int> cuda_ordinal;  // CUDA's device number; empty if the environment hides the GPU.
@@ -46,6 +53,7 @@ struct Gpu {
   std::optional<std::string> error;                // The driver's error, if the GPU does not respond.
   std::map<std::string, std::int64_t> properties;  // The other values that CUDA's deviceQuery prints.
   std::int64_t reserved_mib = 0;                   // The memory that the driver keeps for itself.
+  std::vector<Claimant> claimants = {};            // In the order in which they came.
 };
 
 // An Inventory describes one machine's GPUs and their driver.
@@ -67,6 +75,7 @@ struct RankPlan {
   int batch = 0;           // This rank's samples in each batch.
   std::optional<Gpu> gpu;  // Empty for a rank on the CPU.
   int task = 0;            // The index of the task (a launcher process) that starts this rank.
+  std::optional<std::int64_t> needed_mib = std::nullopt;  // Only `--dry-run` works this out.
 };
 
 struct UnusedGpu {

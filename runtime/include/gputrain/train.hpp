@@ -69,6 +69,13 @@ struct Finding {
   std::string cause, explanation;
 };
 
+// A GpuChange says with which GPUs a run went on after a failure or a move.
+struct GpuChange {
+  std::int64_t step = 0;  // The steps that were done before.
+  std::vector<int> gpus;  // nvidia-smi's numbers, in rank order.
+  std::string reason;
+};
+
 // A Summary describes a run that has ended. Its val_ figures are those of the final weights.
 struct Summary {
   // The status is "completed", "stopped_early" (by train.patience) or "stopped" (on request).
@@ -95,6 +102,7 @@ struct Summary {
   std::optional<double> val_perplexity = std::nullopt, tokens_per_s = std::nullopt;
   bool saved = true;                               // The value of output.save.
   std::map<std::string, double> val_figures = {};  // As in Validation::figures.
+  std::vector<GpuChange> gpu_changes = {};
 };
 
 // Tasks says how several processes, on one node or many, form one run. Each process is a task, and calls
@@ -139,6 +147,10 @@ OnEvent print_progress();
 
 // Trains until the run ends or is stopped. Throws InputError, DeviceError or RunError.
 Summary train(const Config& config, const TrainOptions& options = {});
+
+// Has the run that is training in that folder go on with other GPUs, and returns once it has let go of the
+// old ones. `gpus` has the syntax of --gpus. Throws InputError or DeviceError if the run goes on as it was.
+GpuChange move_run(const std::filesystem::path& folder, const std::string& gpus);
 
 std::string to_json(const Summary& summary);
 

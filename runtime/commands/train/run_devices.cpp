@@ -1,0 +1,180 @@
+#include "runtime/commands/train/run_devices.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "runtime/data/transformed.hpp"
+#include "runtime/devices/gpu_names.hpp"
+#include "runtime/run/memory_plan.hpp"
+
+namespace gputrain {
+namespace {
+
+// Returns whether the step would fit if every rank's GPU had this one's memory.
+bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan) {
+  for (RankPlan& rank : plan.ranks) {
+    rank.gpu->memory_mib = gpu.memory_mib;
+    rank.gpu->reserved_mib = gpu.reserved_mib;
+  }
+  try {
+    return std::ranges::all_of(memory_of_ranks(choose_accumulation(settings, data, plan), data, plan),
+                               &RankMemory::fits);
+  } catch (const nn::ModelError& error) {
+    settings.refuse(error);
+  }
+}
+
+// A GPU that several tasks have selected counts once.
+int count_gpus(std::span<const TaskDevices> tasks) {
+  std::set<std::pair<std::string, std::string>> gpus;
+  for (const TaskDevices& task : tasks) {
+    for (const Gpu& gpu : task.selection.gpus) gpus.emplace(task.uuid_scope, gpu.uuid);
+  }
+  return static_cast<int>(gpus.size());
+}
+
+}  // namespace
+
+std::vector<int> gpu_numbers(const Plan& plan) {
+  std::vector<int> numbers;
+  std::set<std::pair<std::string, std::string>> seen;
+  for (const RankPlan& rank : plan.ranks) {
+    if (rank.gpu && seen.emplace(rank.host, rank.gpu->uuid).second) numbers.push_back(rank.gpu->index);
+  }
+  return numbers;
+}
+
+RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& inputs,
+                       const TrainOptions& options)
+    : task_group_(task_group), local_(local), data_(inputs.dataset.description) {
+  const auto await = [&] {
+    local.await(options.stop, [&](const std::string& text) {
+      if (options.on_event) options.on_event(Note{text});
+    });
+  };
+  await();
+  registration_ = {local.devices, common_settings(inputs.settings), inputs.dataset.properties};
+  tasks_ = gather_devices(task_group, registration_);
+  inputs.fit(tasks_);
+  plan_ = make_plan(inputs.settings, tasks_);
+  local.keep_to_gpus_that_fit(
+      [&](const Gpu& gpu) { return fits_in_memory_of(gpu, inputs.settings, data_, plan_); });
+  await();
+  tasks_.front() = local.devices;
+  plan_ = make_plan(inputs.settings, tasks_);
+  fitted_ = inputs.settings.config;
+  inputs.settings = settings_ = choose_accumulation(inputs.settings, data_, plan_);
+}
+
+bool RunDevices::is_on_one_node() const {
+  return std::ranges::count(tasks_, tasks_.front().node, &TaskDevices::node) == std::ssize(tasks_);
+}
+
+void RunDevices::share_by(std::span<const double> speeds) {
+  plan_ = assign_ranks(settings_, tasks_, speeds);
+  check_model(settings_, data_, batches_of(plan_));
+}
+
+// The run keeps its batch. A GPU keeps its part of unequal shares, and a new one gets the mean. Fewer GPUs
+// may need more passes.
+Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> tasks, Config config) const {
+  for (TaskDevices& task : std::span(tasks).subspan(1)) task.may_idle = true;
+  Settings settings = read_settings(config.set("devices.shares", "equal"));
+  Plan plan = make_plan(settings, tasks);
+  if (!settings_.devices.shares.empty() || settings_.devices.measure_shares) {
+    const auto shares = transformed(plan.ranks, [&](const RankPlan& rank) {
+      const auto earlier = std::ranges::find_if(plan_.ranks, [&](const RankPlan& other) {
+        return other.host == rank.host && other.gpu->uuid == rank.gpu->uuid;
+      });
+      return earlier != plan_.ranks.end() ? earlier->batch : plan_.batch_size / plan_.world_size;
+    });
+    settings = read_settings(config.set("devices.shares", json_text(shares)));
+    plan = make_plan(settings, tasks);
+  }
+  settings.train.accumulate_is_auto = true;
+  Settings fitted = choose_accumulation(settings, data_, plan);
+  check_model(fitted, data_, batches_of(plan));
+  return {std::move(local), std::move(tasks), std::move(plan), std::move(fitted)};
+}
+
+void RunDevices::adopt(Placement placement) {
+  local_ = std::move(placement.local);
+  tasks_ = std::move(placement.tasks);
+  plan_ = std::move(placement.plan);
+  settings_ = std::move(placement.settings);
+}
+
+void RunDevices::check_enough_gpus(std::span<const TaskDevices> tasks) const {
+  const int left = count_gpus(tasks);
+  if (left >= settings_.devices.min_gpus && !tasks.front().selection.gpus.empty()) return;
+  std::string message = left == 0 ? "no GPU of the run is left"
+                        : left < settings_.devices.min_gpus
+                            ? fmt::format("the run has {} left, and devices.min_gpus is {}",
+                                          counted(left, "GPU"), settings_.devices.min_gpus)
+                            : "task 0, which has to run rank 0, has no GPU left";
+  for (const RankPlan& rank : plan_.ranks) {
+    const std::vector<UnusedGpu>& unused = tasks[rank.task].selection.unused;
+    if (const auto gpu = std::ranges::find(unused, rank.gpu->index, &UnusedGpu::index); gpu != unused.end())
+      message += fmt::format("\n{} of {} {}", label(*rank.gpu), printable(rank.host), printable(gpu->reason));
+  }
+  throw RunError(message + "\na GPU that does not answer needs root to reset it, or a reboot");
+}
+
+// A process may crash for many reasons, so its GPU is distrusted only the second time.
+void RunDevices::recover_from(const RankFailure& failure) {
+  if (plan_.backend == "cpu") return;
+  Recheck recheck{settings_.train.timeout_s};
+  for (const int rank : failure.suspects) {
+    const std::string& uuid = plan_.ranks[rank].gpu->uuid;
+    if (++failures_[uuid] > 1 || failure.kind == WorkerFailure::disagreement) recheck.distrusted.insert(uuid);
+  }
+  for (int task = static_cast<int>(tasks_.size()) - 1; task >= 0; --task) {
+    const int of_others = count_gpus(tasks_) - count_gpus({&tasks_[task], 1});
+    recheck.fewest = std::max(settings_.devices.min_gpus - of_others, task == 0 ? 1 : 0);
+    task == 0 ? local_.replace_failed(recheck) : task_group_.send(task, recheck);
+  }
+  registration_.devices = local_.devices;
+  std::vector<TaskDevices> tasks = gather_devices(task_group_, registration_);
+  check_enough_gpus(tasks);
+  adopt(place_again(local_, std::move(tasks), fitted_));
+}
+
+void RunDevices::keep_one_gpu() {
+  LocalDevices first = local_.part(0, 1, "cannot be joined while another GPU is lost");
+  const std::vector tasks{first.devices};
+  check_enough_gpus(tasks);
+  adopt(place_again(std::move(first), tasks, Config(fitted_).set("devices.ranks_per_gpu", "1")));
+}
+
+Placement RunDevices::prepare_move(const std::string& gpus) const {
+  const auto refuse_if = [](bool condition, const char* reason) {
+    if (condition)
+      throw InputError(fmt::format("the run cannot move, since {}\nit goes on as it was", reason));
+  };
+  refuse_if(plan_.backend == "cpu", "it trains on the CPU");
+  refuse_if(tasks_.size() > 1, "it has several tasks");
+  refuse_if(!settings_.output.save, "output.save is false, and a move needs a checkpoint");
+  const Config config = Config(fitted_).set_text("devices.gpus", gpus, "--gpus");
+  LocalDevices moved = local_.moved_to(read_settings(config).devices.gpus.value_or(Selectors{}));
+  const std::vector tasks{moved.devices};
+  Placement placement = place_again(std::move(moved), tasks, config);
+  const std::vector<RankMemory> memory = memory_of_ranks(placement.settings, data_, placement.plan);
+  for (const RankPlan& rank : placement.plan.ranks) {
+    // A GPU that the run does not hold may have less room than it would if it were idle.
+    const std::int64_t room_mib =
+        tensor_room_mib(settings_.devices, *rank.gpu, rank.gpu->free_mib.value_or(rank.gpu->memory_mib));
+    if (!memory[rank.rank].fits() || std::cmp_greater(memory[rank.rank].needed.total() >> 20, room_mib))
+      throw DeviceError(
+          fmt::format("the step needs {} on {}, which has no room for that\nthe run goes on as it was",
+                      human_bytes(static_cast<double>(memory[rank.rank].needed.total())), label(*rank.gpu)));
+  }
+  return placement;
+}
+
+void RunDevices::move(Placement placement) {
+  fitted_.set("devices.gpus", placement.settings.properties.at("devices.gpus"));
+  adopt(std::move(placement));
+}
+
+}  // namespace gputrain

@@ -1,0 +1,74 @@
+// The devices that one task holds. It waits for them, replaces those that fail, and exchanges them on
+// request.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <stop_token>
+
+#include "runtime/devices/claims.hpp"
+#include "runtime/devices/placement.hpp"
+
+namespace gputrain {
+
+// What a task is to do about its GPUs after a failure.
+struct Recheck {
+  double timeout_s = 0;  // The value of train.timeout.
+  // These UUIDs are given up even if they pass their trial, unless that leaves fewer GPUs than `fewest`.
+  std::set<std::string> distrusted;
+  int fewest = 0;
+};
+
+// A GPU stays claimed until every copy that has it is destroyed. Whatever happens later, only GPUs that the
+// task was allowed at the start are chosen. Every function throws InputError or DeviceError.
+class LocalDevices {
+ public:
+  LocalDevices() = default;
+  // The GPUs are claimed at once if the task is alone or chose them with `auto`. Other tasks may have to
+  // share out their selection, so they call claim_for once the plan is known. With devices.wait, busy GPUs
+  // are only queued for, and `await` has to follow.
+  LocalDevices(DeviceSettings settings, TaskContext task);
+
+  // Returns once the GPUs are claimed. Throws StoppedBeforeStart if a stop is requested before that.
+  void await(const std::stop_token& stop, const std::function<void(const std::string&)>& on_note);
+  void claim_for(const Plan& plan);
+
+  // Keeps `auto` off GPUs on which the step does not fit, if it fits on any. `await` has to follow.
+  void keep_to_gpus_that_fit(const std::function<bool(const Gpu&)>& fits);
+
+  // Reads the state of the GPUs again, and gives up those that are lost. `auto` takes idle ones in their
+  // place. With `recheck`, each GPU also has to pass a trial. None may be left.
+  void replace_failed(const std::optional<Recheck>& recheck);
+
+  // Returns a new selection, in which the GPUs that this one holds count as idle.
+  LocalDevices moved_to(const Selectors& gpus) const;
+  // Returns a copy that has only these consecutive GPUs of the selection.
+  LocalDevices part(std::size_t first, std::size_t count, const std::string& why_not_the_others) const;
+
+  bool has_lost_gpu() const { return std::ranges::any_of(inventory_.gpus, is_lost); }
+  // Gives up the claims, which `replace_failed` takes again.
+  void release() { claims_.clear(); }
+
+  TaskDevices devices;
+
+ private:
+  void select();
+  void select_or_queue();
+  void hold(const std::vector<Gpu>& gpus, const ClaimLock& lock);
+  Gpu& known(const std::string& uuid);
+  std::optional<std::string> take_spare();
+
+  DeviceSettings settings_;
+  TaskContext task_;
+  Ticket ticket_ = take_ticket();
+  Inventory inventory_;
+  std::map<std::string, std::shared_ptr<GpuClaim>> claims_;  // By UUID.
+  std::optional<std::string> why_waiting_;
+  std::map<std::string, std::shared_ptr<FileDescriptor>> places_in_queues_;
+};
+
+// Selects this task's devices, and waits for them if the config says so.
+LocalDevices select_local_devices(const Settings& settings, const TaskContext& task);
+
+}  // namespace gputrain

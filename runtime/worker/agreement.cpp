@@ -1,0 +1,39 @@
+#include "runtime/worker/agreement.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/run/load_weights.hpp"
+
+namespace gputrain {
+
+RanksDisagree::RanksDisagree(std::int64_t step, std::vector<int> outvoted)
+    : TransientError(fmt::format("the ranks' weights differ after step {}", step)),
+      outvoted(std::move(outvoted)) {}
+
+std::string check_ranks_agree(const Replica& replica, bool with_optimizer) {
+  if (replica.group.size() == 1) return "";
+  const Heartbeat::Activity earlier = replica.status.activity;
+  replica.status.begin(Heartbeat::saving);
+  replica.trainer.gather_weights();
+  // Frozen weights are left out, since only rank 0 can read them back.
+  nn::Parameters parameters = without_frozen(replica.trainer.parameters());
+  const nn::Snapshot snapshot = replica.trainer.view();
+  std::string of_weights = weights_fingerprint(parameters, snapshot.weights);
+  std::string own = of_weights;
+  if (with_optimizer && snapshot.unaveraged) own += weights_fingerprint(parameters, snapshot.unaveraged);
+  std::erase_if(parameters, [](const nn::Parameter& parameter) { return !parameter.is_trainable(); });
+  for (const nn::ValueSource& moments : {snapshot.first_moments, snapshot.second_moments}) {
+    if (with_optimizer && moments && !replica.settings.train.shard_optimizer)
+      own += weights_fingerprint(parameters, moments);
+  }
+  const std::vector<std::string> all = replica.group.gather(own);
+  replica.status.begin(earlier);
+  if (replica.group.rank() != 0 || std::ranges::count(all, own) == std::ssize(all)) return of_weights;
+  std::vector<int> outvoted;
+  for (int rank = 0; rank < std::ssize(all); ++rank) {
+    if (2 * std::ranges::count(all, all[rank]) <= std::ssize(all)) outvoted.push_back(rank);
+  }
+  throw RanksDisagree(snapshot.step, outvoted.size() < all.size() ? outvoted : std::vector<int>());
+}
+
+}  // namespace gputrain
