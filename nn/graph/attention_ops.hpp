@@ -16,6 +16,7 @@ struct AttentionSpec {
   bool is_causal = false;
   float scale = 1, dropout = 0;
   int stream = 0;  // The random stream of the dropout.
+  int window = 0;  // A query attends to at most this many keys, its own included. Zero means all.
 
   GPUTRAIN_PORTABLE int group_size() const { return heads / kv_heads; }
   GPUTRAIN_PORTABLE int width() const { return heads * head_size; }
@@ -25,9 +26,13 @@ struct AttentionSpec {
   GPUTRAIN_PORTABLE int key_start(int kv_head) const { return (heads + kv_head) * head_size; }
   GPUTRAIN_PORTABLE int value_start(int kv_head) const { return (heads + kv_heads + kv_head) * head_size; }
 
+  GPUTRAIN_PORTABLE int first_in_window(int query) const {
+    return window > 0 && query >= window ? query - window + 1 : 0;
+  }
+
   // `positions` are those of one sample, or null.
   GPUTRAIN_PORTABLE bool attends(const int* positions, int query, int key) const {
-    if (is_causal && key > query) return false;
+    if ((is_causal && key > query) || key < first_in_window(query)) return false;
     return positions == nullptr || query - positions[query] == key - positions[key];
   }
 
@@ -72,14 +77,16 @@ struct CachedAttention {
   Access access() const { return {{qkv, positions, cache}, {scores, y}}; }
 };
 
-// Applies rotary positions to the first `heads` heads, in place. Channel i of a head's first half turns with
-// channel i of its second half, by the position times frequency i.
+// Applies rotary positions to the first `heads` heads, in place. With n frequencies, channel i of a head
+// turns with channel n + i, by the position times frequency i, and both are scaled by `amplitude`. Later
+// channels stay.
 struct Rotate {
   static constexpr auto name = "rotate";
   static constexpr int max_frequencies = 256;
 
   Tensor qkv, positions;
-  int heads = 0;
+  int heads = 0, head_size = 0;
+  float amplitude = 1;
   std::vector<float> frequencies;
   Access access() const { return {{qkv, positions}, {qkv}}; }
 };

@@ -54,6 +54,10 @@ struct Lora {
   int rank = 0;
   float alpha = 0, dropout = 0;
   std::vector<std::string> targets;  // The ends of layers' names. If empty, every linear layer but the head.
+  // The tokens whose rows of the embedding train too, and those whose rows of the head do, unless it is tied.
+  // The first is absent if the data is to decide.
+  std::optional<std::vector<int>> tokens;
+  std::vector<int> head_tokens;
 
   float scale() const { return alpha / static_cast<float>(rank); }
 };
@@ -153,8 +157,8 @@ class Builder {
   [[noreturn]] void fail(const std::string& problem) const;
 
   // An embedding leaves these for the layers after it.
-  Tensor token_table;
-  Tensor positions;  // The position of each token within its document.
+  Tensor token_table, token_rows;  // The second has the rows that an adapter trains, if any.
+  Tensor positions;                // The position of each token within its document.
 
   // with_lora sets these for the layers within it.
   std::optional<Lora> lora;

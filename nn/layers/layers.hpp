@@ -65,6 +65,10 @@ Layer dropout(float rate);
 Layer drop_path(float rate);
 Layer layer_norm(float eps = 1e-5F);
 Layer rms_norm(float eps);
+// Its scale is one more than its weight, which starts at zero.
+Layer zero_centered_rms_norm(float eps);
+// Returns scale * x + shift. The tensor is an activation, or a parameter in f32.
+Tensor affine(Builder& builder, const Tensor& x, float scale, float shift);
 Layer layer_scale(float initial);
 Layer squeeze_excite(const SqueezeExciteOptions& options);
 Layer avg_pool(const Window& window);

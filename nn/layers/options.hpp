@@ -53,6 +53,10 @@ class LayerOptions {
   // Reads a list that is not empty.
   virtual std::vector<int> integers(const std::string& key, const Range& range,
                                     const std::vector<int>& fallback) const = 0;
+  // These two read a list that is required, and not empty.
+  virtual std::vector<float> numbers(const std::string& key, const Range& range) const = 0;
+  virtual std::vector<std::string> words(const std::string& key,
+                                         const std::vector<std::string>& choices) const = 0;
   virtual Width width(const std::string& key) const = 0;
   // Reads one number, or [height, width].
   virtual Extent extent(const std::string& key, int min, std::optional<Extent> fallback = {}) const = 0;

@@ -18,6 +18,11 @@ struct Rotary {
   // divided.
   int original_context = 0;
   float low_turns = 1, high_turns = 4;
+  // LongRoPE has a divisor for each frequency instead. The long ones are for sequences beyond the original
+  // context.
+  std::vector<float> short_divisors, long_divisors;
+  float amplitude = 1;
+  float turned_part = 1;  // Of each head's channels.
 };
 
 struct AttentionOptions {
@@ -26,6 +31,7 @@ struct AttentionOptions {
   float dropout = 0;
   std::optional<Rotary> rotary;
   std::optional<float> scale;  // Of the scores. The default is one over the root of a head's size.
+  int window = 0;              // As in AttentionSpec. It needs tokens.
 };
 
 struct MlpOptions {

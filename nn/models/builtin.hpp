@@ -36,6 +36,13 @@ struct HubFormat {
   // Version 5 of transformers renames the layers that match these regular expressions.
   NameMap renamed_layers;
   bool transposes_weights = false;  // True if linear layers are stored as [inputs, outputs].
+  bool has_unused_code = false;  // True if published folders bring Python code that the library has built in.
+
+  // A model of this other type has the family's config as its text_config. Its tensors' names start
+  // differently, or belong to its other parts.
+  std::string wrapper_type;
+  NameMap wrapped_prefixes;
+  Names unused_prefixes;
 
   bool has_key(const std::string& key) const { return std::ranges::count(keys, key) > 0; }
 };

@@ -3,51 +3,42 @@
 namespace gputrain::nn {
 namespace {
 
-Layer decoder_attention(const Decoder& model) {
-  return {"attention", [model](Builder& builder, const Value& x) {
-            const AttentionOptions& attention = model.attention;
-            const int size = model.head_size ? *model.head_size : head_size_of(builder, x, attention.heads);
-            const std::vector<Projection> parts{{"q_proj", attention.heads * size},
-                                                {"k_proj", attention.kv_heads * size},
-                                                {"v_proj", attention.kv_heads * size}};
-            const Value qkv = model.project_qkv != nullptr
-                                  ? model.project_qkv(model, builder, x, parts)
-                                  : joined_linear(builder, x, parts, model.projection(model.qkv_bias));
-            return builder.apply("o_proj", linear(model.projection(model.output_bias, model.width)),
-                                 attend(builder, qkv, attention));
-          }};
-}
-
-Layer decoder_mlp(const Decoder& model) {
-  return {"mlp", [model](Builder& builder, const Value& x) {
-            const int hidden = model.intermediate_size;
-            const Value both = joined_linear(builder, x, {{"gate_proj", hidden}, {"up_proj", hidden}},
-                                             model.projection(model.mlp_bias));
-            return builder.apply("down_proj", linear(model.projection(model.mlp_bias, model.width)),
-                                 glu(builder, both, model.activation_kind));
-          }};
-}
-
-Layer decoder_block(const Decoder& model) {
-  return {"llama_block", [model](Builder& builder, Value x) {
-            Value y = builder.apply("input_layernorm", rms_norm(model.eps), x);
-            x = add_residual(builder, builder.apply("self_attn", decoder_attention(model), y), x);
-            y = builder.apply("post_attention_layernorm", rms_norm(model.eps), x);
-            return add_residual(builder, builder.apply("mlp", decoder_mlp(model), y), x);
-          }};
+Value llama_block(const Decoder& model, Builder& builder, const Value& input, int /*index*/) {
+  Value y = builder.apply("input_layernorm", model.norm(model.eps), input);
+  const Value x =
+      add_residual(builder, builder.apply("self_attn", model.attention_layer(model.attention), y), input);
+  y = builder.apply("post_attention_layernorm", model.norm(model.eps), x);
+  return add_residual(builder, builder.apply("mlp", model.mlp_layer(), y), x);
 }
 
 constexpr Range above_zero{1e-6, 1e12};
 
-void read_rope_map(const LayerOptions& options, const char* key, Rotary& rotary) {
+// LongRoPE (Ding and others, 2024) makes up for a stretched context with an amplitude above 1.
+void read_longrope(const LayerOptions& options, const LayerOptions& rope, int usual_context, Rotary& rotary) {
+  const char* original = "original_max_position_embeddings";
+  rotary.original_context = (options.has(original) ? options : rope).integer(original, {2, 1e9});
+  rotary.short_divisors = rope.numbers("short_factor", above_zero);
+  rotary.long_divisors = rope.numbers("long_factor", above_zero);
+  const double factor = rope.has("factor")
+                            ? rope.number("factor", above_zero)
+                            : 1.0 * options.integer("max_position_embeddings", {2, 1e9}, usual_context) /
+                                  rotary.original_context;
+  rotary.amplitude = rope.has("attention_factor")
+                         ? rope.number("attention_factor", above_zero)
+                         : static_cast<float>(std::sqrt(1 + std::log(std::max(factor, 1.0)) /
+                                                                std::log(rotary.original_context)));
+}
+
+void read_rope_map(const LayerOptions& options, const char* key, int usual_context, Rotary& rotary) {
   const std::unique_ptr<LayerOptions> rope = options.nested(key);
   rope->allow({"rope_type", "type", "rope_theta", "factor", "low_freq_factor", "high_freq_factor",
-               "original_max_position_embeddings"});
+               "original_max_position_embeddings", "short_factor", "long_factor", "attention_factor"});
   if (rope->has("rope_theta")) rotary.base = rope->number("rope_theta", above_zero);
   if (!rope->has("type") && !rope->has("rope_type") && !rope->has("factor")) return;
   const std::string type = rope->word(rope->has("type") && !rope->has("rope_type") ? "type" : "rope_type",
-                                      {"default", "linear", "llama3"}, "linear");
+                                      {"default", "linear", "llama3", "longrope"}, "linear");
   rotary = {.base = rotary.base};
+  if (type == "longrope") return read_longrope(options, *rope, usual_context, rotary);
   if (type != "default") rotary.factor = rope->number("factor", above_zero);
   if (type != "llama3") return;
   rotary.original_context = rope->integer("original_max_position_embeddings", width_range);
@@ -58,43 +49,90 @@ void read_rope_map(const LayerOptions& options, const char* key, Rotary& rotary)
 // Version 5 of transformers has rope_parameters where earlier ones have rope_theta and rope_scaling. A
 // published model's values arrive under the earlier keys, so that a config can override them in either
 // spelling.
-Rotary read_rotary(const LayerOptions& options) {
+Rotary read_rotary(const LayerOptions& options, const DecoderDefaults& defaults) {
   Rotary rotary;
-  if (options.has("rope_theta")) rotary.base = options.number("rope_theta", above_zero);
+  if (options.has("rope_theta") || defaults.rotary_base)
+    rotary.base = options.number("rope_theta", above_zero, defaults.rotary_base);
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    if (options.has(key)) read_rope_map(options, key, rotary);
+    if (options.has(key)) read_rope_map(options, key, defaults.context, rotary);
   }
   return rotary;
 }
 
 }  // namespace
 
+// Each head is viewed as a position of its own, so that the norm takes it alone.
+Value project_with_head_norms(const Decoder& model, Builder& builder, const Value& x,
+                              const std::vector<Projection>& parts) {
+  const auto project = [&](const Projection& part) {
+    return builder.apply(part.name, linear(model.projection(model.qkv_bias, part.features)), x).tensor;
+  };
+  const auto normalize = [&, size = model.head_size.value()](const char* name, const Tensor& heads) {
+    const Shape by_head{heads.shape.n, 1, heads.shape.w * (heads.shape.c / size), size};
+    return builder.apply(name, model.norm(model.eps), {heads.reshaped(by_head), Form::sequence})
+        .tensor.reshaped(heads.shape);
+  };
+  const Tensor queries = normalize("q_norm", project(parts[0]));
+  const Tensor keys = normalize("k_norm", project(parts[1]));
+  const Tensor keys_and_values = join_channels(builder, keys, project(parts[2]));
+  return {join_channels(builder, queries, keys_and_values), Form::sequence};
+}
+
+Layer Decoder::attention_layer(const AttentionOptions& options) const {
+  return {"attention", [this, options](Builder& builder, const Value& x) {
+            const int size = head_size ? *head_size : head_size_of(builder, x, options.heads);
+            const std::vector<Projection> parts{{"q_proj", options.heads * size},
+                                                {"k_proj", options.kv_heads * size},
+                                                {"v_proj", options.kv_heads * size}};
+            const Value qkv = project_qkv != nullptr ? project_qkv(*this, builder, x, parts)
+                                                     : joined_linear(builder, x, parts, projection(qkv_bias));
+            return builder.apply("o_proj", linear(projection(output_bias, width)),
+                                 attend(builder, qkv, options));
+          }};
+}
+
+Layer Decoder::mlp_layer() const {
+  return {"mlp", [this](Builder& builder, const Value& x) {
+            const Value both =
+                joined_linear(builder, x, {{"gate_proj", intermediate_size}, {"up_proj", intermediate_size}},
+                              projection(mlp_bias));
+            return builder.apply("down_proj", linear(projection(mlp_bias, width)),
+                                 glu(builder, both, activation_kind));
+          }};
+}
+
 Decoder Decoder::read(const LayerOptions& options, const DecoderDefaults& defaults) {
-  Decoder model{LanguageOptions::read(options, defaults.vocabulary, false),
-                options.integer("hidden_size", width_range, 4096),
-                options.integer("num_hidden_layers", depth_range, 32),
+  Decoder model{LanguageOptions::read(options, defaults.vocabulary, defaults.is_tied),
+                options.integer("hidden_size", width_range, defaults.width),
+                options.integer("num_hidden_layers", depth_range, defaults.depth),
                 options.integer("intermediate_size", width_range, defaults.intermediate_size),
                 defaults.context};
   if (options.has("head_dim") || defaults.head_size)
     model.head_size = options.integer("head_dim", {1, 4096}, defaults.head_size);
-  const int heads = options.integer("num_attention_heads", heads_range, 32);
-  model.attention = {
-      heads, options.has("num_key_value_heads") ? options.integer("num_key_value_heads", heads_range) : heads,
-      true, options.number("attention_dropout", rate_range, 0), read_rotary(options)};
-  model.activation_kind = read_activation(options, "hidden_act", "silu");
-  model.eps = options.number("rms_norm_eps", eps_range, 1e-6);
-
+  const int heads = options.integer("num_attention_heads", heads_range, defaults.heads);
+  model.attention = {heads,
+                     options.has("num_key_value_heads") || defaults.kv_heads
+                         ? options.integer("num_key_value_heads", heads_range, defaults.kv_heads)
+                         : heads,
+                     true, options.number("attention_dropout", rate_range, 0),
+                     read_rotary(options, defaults)};
+  model.activation_kind = read_activation(options, defaults.activation_key, defaults.activation);
+  model.eps = options.number("rms_norm_eps", eps_range, defaults.eps);
   return model;
 }
 
 Layer Decoder::build(const LayerOptions& options) {
   if (options.has("pad_token_id")) padding_token = options.integer("pad_token_id", {-1, 1e6});
   const int context = options.integer("max_position_embeddings", {2, 1e9}, usual_context);
+  if (!block) block = llama_block;
   return language.with_head("llama", context, [*this](Builder& builder, Value x) {
     x = builder.apply("model.embed_tokens", token_embedding(width, language.deviation, padding_token), x);
-    for (int i = 0; i < depth; ++i)
-      x = builder.apply("model.layers." + std::to_string(i), decoder_block(*this), x);
-    return builder.apply("model.norm", rms_norm(eps), x);
+    if (embedding_scale != 1) x.tensor = affine(builder, x.tensor, embedding_scale, 0);
+    for (int i = 0; i < depth; ++i) {
+      const auto forward = [&](Builder& inner, const Value& input) { return block(*this, inner, input, i); };
+      x = builder.apply("model.layers." + std::to_string(i), {"llama_block", forward}, x);
+    }
+    return builder.apply("model.norm", norm(eps), x);
   });
 }
 

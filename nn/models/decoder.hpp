@@ -10,6 +10,12 @@ namespace gputrain::nn {
 struct DecoderDefaults {
   int vocabulary = 0, intermediate_size = 0, context = 0;
   std::optional<int> head_size;  // If empty, the heads divide the width between them.
+  int width = 4096, depth = 32, heads = 32;
+  std::optional<int> kv_heads;  // If empty, there are as many as heads of queries.
+  double eps = 1e-6;
+  std::optional<double> rotary_base;  // If empty, it is that of Rotary.
+  bool is_tied = false;
+  const char *activation_key = "hidden_act", *activation = "silu";
 };
 
 // A family reads a Decoder, sets what is particular to it, and builds the model.
@@ -19,13 +25,16 @@ struct Decoder {
   std::optional<int> head_size;
   AttentionOptions attention;
   ActivationKind activation_kind = ActivationKind::silu;
-  float eps = 0;
+  float eps = 0, embedding_scale = 1;
   int padding_token = -1;
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
+  Layer (*norm)(float eps) = rms_norm;
   // Returns the queries, the keys and the values side by side. `parts` has their names and widths. If this is
   // null, they are one product.
   Value (*project_qkv)(const Decoder&, Builder&, const Value& x,
                        const std::vector<Projection>& parts) = nullptr;
+  // Computes the block with that index. If this is null, it is Llama's.
+  std::function<Value(const Decoder&, Builder&, const Value& x, int index)> block;
 
   static Decoder read(const LayerOptions& options, const DecoderDefaults& defaults);
   // Reads the last options. They come after the family's own, since stored models list them in that order.
@@ -34,7 +43,19 @@ struct Decoder {
   LinearOptions projection(bool bias, Width features = {}) const {
     return LinearOptions::normal(features, bias, language.deviation);
   }
+  // These are the two halves of a block, without their norms. They refer to this object.
+  Layer attention_layer(const AttentionOptions& options) const;
+  Layer mlp_layer() const;
 };
+
+// A `project_qkv` that normalises each head of the queries and of the keys.
+Value project_with_head_norms(const Decoder& model, Builder& builder, const Value& x,
+                              const std::vector<Projection>& parts);
+
+// Returns the value of sliding_window, or 0 if there is none.
+inline int read_window(const LayerOptions& options) {
+  return options.has("sliding_window") ? options.integer("sliding_window", {1, 1e9}) : 0;
+}
 
 // `class_prefix` starts the names of the family's classes in transformers. `own_keys` add to the decoder's.
 HubFormat decoder_format(const char* type, const std::string& class_prefix, HubFormat::Names own_keys);

@@ -6,6 +6,7 @@
 
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
+#include "nn/graph/token_row_ops.hpp"
 
 namespace gputrain::nn {
 
@@ -25,6 +26,7 @@ GenerationGraph::GenerationGraph(const Recipe& recipe, int capacity)
                        "its group_norm sees later tokens, so it cannot generate\ntrain it with layer_norm");
     if (pass == &decode) forward.ops.emplace_back(Convert{forward.output, logits});
     // Nothing reads the logits of a prompt's earlier tokens.
+    if (pass == &prefill && forward.ops.back().is<SetLogits>()) forward.ops.pop_back();
     if (pass == &prefill && forward.ops.back().is<Linear>()) forward.ops.pop_back();
     pass->program = graph.add_program(std::move(forward.ops));
   }

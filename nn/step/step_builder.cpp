@@ -6,6 +6,7 @@
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/mixing.hpp"
 #include "nn/graph/step_ops.hpp"
+#include "nn/graph/token_row_ops.hpp"
 #include "nn/passes/differentiate.hpp"
 #include "nn/passes/join_pointwise.hpp"
 #include "nn/passes/pad_channels.hpp"
@@ -221,7 +222,7 @@ class StepBuilder {
   Program forward_and_backward(int index) {
     Pass pass = load_and_forward(step_.train, training_sampling(recipe_), index, true);
     // The logits of tokens are the largest tensor by far, so their gradient takes their place.
-    const bool overwrites = recipe_.data.has_tokens() && pass.ops.back().is<Linear>();
+    const bool overwrites = recipe_.data.has_tokens() && pass.ops.back().is<Linear, SetLogits>();
     const Tensor doutput = overwrites ? pass.forward.output : graph_.add_like(pass.forward.output);
     if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
     append_loss(pass, step_.loss_totals(), doutput);

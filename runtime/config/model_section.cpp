@@ -1,8 +1,14 @@
 // Reads the `model` section. Each layer reads its own options, through the adapter in this file.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "nn/graph/token_row_ops.hpp"
 #include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/sections.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/hub/model_source.hpp"
 
 namespace gputrain {
@@ -53,10 +59,14 @@ class ConfigLayerOptions final : public nn::LayerOptions {
   std::vector<int> integers(const std::string& key, const Range& range,
                             const std::vector<int>& fallback) const override {
     if (!has(key)) return fallback;
-    std::vector<int> values;
-    for (const Value& item : at(key).items()) values.push_back(item.integer(range));
-    if (values.empty()) fail_as_not(key, "a list of numbers");
-    return values;
+    return transformed(list(key, "numbers"), [&](const Value& item) { return item.integer(range); });
+  }
+  std::vector<float> numbers(const std::string& key, const Range& range) const override {
+    return transformed(list(key, "numbers"),
+                       [&](const Value& item) { return static_cast<float>(item.number(range)); });
+  }
+  Keys words(const std::string& key, const Keys& choices) const override {
+    return transformed(list(key, "words"), [&](const Value& item) { return item.word(choices); });
   }
 
   nn::Width width(const std::string& key) const override {
@@ -99,6 +109,12 @@ class ConfigLayerOptions final : public nn::LayerOptions {
     return key == shorthand_ ? options_.or_short_for(key) : options_[key];
   }
 
+  std::vector<Value> list(const std::string& key, const std::string& of) const {
+    std::vector<Value> items = at(key).items();
+    if (items.empty()) fail_as_not(key, "a list of " + of);
+    return items;
+  }
+
   Value options_;
   LayerContext& context_;
   std::string shorthand_;
@@ -134,18 +150,34 @@ std::vector<nn::Layer> read_layers(const Value& list, LayerContext& context) {
   return layers;
 }
 
+// An unset key and `auto` are not recorded, so that an adapter without token rows has one stored form.
+std::optional<std::vector<int>> read_token_list(const Value& lora, const std::string& key) {
+  if (!lora.has(key)) return std::nullopt;
+  const Value value = lora[key];
+  if (value.is_word("auto")) return std::nullopt;
+  if (value.is_word("none")) return value.choice<std::vector<int>>({{"none", {}}});
+  const auto tokens = transformed(value.items(), [](const Value& item) { return item.integer({0, 1e6}); });
+  if (tokens.empty() || tokens.size() > nn::TokenList::capacity ||
+      std::set(tokens.begin(), tokens.end()).size() < tokens.size())
+    value.fail_as_not(
+        fmt::format("auto, none, or a list of up to {} different tokens", nn::TokenList::capacity));
+  return tokens;
+}
+
 // `lora: 8` is short for that rank, and `lora: true` for the defaults.
 std::optional<nn::Lora> read_lora(const Value& value) {
   const bool is_flag = value.is(Node::scalar) && !value.is_bare_number();
   if (is_flag && !value.flag(false)) return std::nullopt;
   constexpr int usual_rank = 16;
   if (is_flag) return nn::Lora{usual_rank, 2 * usual_rank};
-  value.allow({"rank", "alpha", "dropout", "targets"});
+  value.allow({"rank", "alpha", "dropout", "targets", "tokens", "head_tokens"});
   nn::Lora lora{value.or_short_for("rank").integer({1, 4096}, usual_rank)};
   lora.alpha = static_cast<float>(value["alpha"].number({0, 1e6, true}, 2 * lora.rank));
   lora.dropout = static_cast<float>(value["dropout"].number(below_one, 0));
   lora.targets = value["targets"].texts();
   if (lora.targets == Keys{"all-linear"}) lora.targets.clear();  // This is PEFT's name for the default.
+  lora.tokens = read_token_list(value, "tokens");
+  lora.head_tokens = read_token_list(value, "head_tokens").value_or(lora.tokens.value_or(std::vector<int>()));
   return lora;
 }
 

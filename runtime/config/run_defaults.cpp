@@ -1,5 +1,7 @@
 #include "runtime/config/run_defaults.hpp"
 
+#include <fmt/ranges.h>
+
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/yaml/node.hpp"
 
@@ -21,6 +23,11 @@ Settings with_defaults_of_run(const Settings& settings, const std::string& store
     inherit("optimizer.lr");
     inherit("optimizer.clip_norm");
     if (!settings.states("schedule.warmup_epochs")) inherit("schedule.warmup_steps");
+  }
+  if (settings.model.lora && !settings.model.lora->tokens && stored.model.lora && stored.model.lora->tokens) {
+    const std::vector<int>& tokens = *stored.model.lora->tokens;
+    config.set("model.lora.tokens", tokens.empty() ? "none" : fmt::format("[{}]", fmt::join(tokens, ", ")),
+               "the run's own default");
   }
   for (const std::string& key : settings.data.keys.fitted) {
     if (settings.data.format == stored.data.format) inherit("data." + key);

@@ -5,6 +5,7 @@
 
 #include <regex>
 
+#include "nn/layers/lora.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/hub/hub_model.hpp"
 
@@ -40,10 +41,9 @@ PeftAdapter::PeftAdapter(const ModelFiles& files) try : files_(files) {
   if (config_.value("bias", Json("none")) != Json("none")) refuse("bias: " + json_text(config_["bias"]));
   if (const Json task = config_.value("task_type", Json()); !task.is_null() && task != Json("CAUSAL_LM"))
     refuse("the task " + json_text(task));
-  for (const char* key :
-       {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern",
-        "modules_to_save", "layer_replication", "target_parameters", "trainable_token_indices",
-        "alora_invocation_tokens", "arrow_config", "loftq_config"}) {
+  for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern",
+                          "alpha_pattern", "modules_to_save", "layer_replication", "target_parameters",
+                          "alora_invocation_tokens", "arrow_config", "loftq_config"}) {
     if (const Json value = config_.value(key, Json()); !value.empty() && value != Json(false)) refuse(key);
   }
   // These ways to start an adapter change its base too.
@@ -74,15 +74,25 @@ Json PeftAdapter::lora_section(const TensorFile& file) const {
   std::set<std::string> targets;
   for (const auto& entry : file.tensors) {
     const std::string layer = entry.first.substr(0, entry.first.rfind(".lora_"));
+    if (entry.first.ends_with(nn::token_rows_suffix)) continue;
     if (layer == entry.first) refuse("the tensor " + layer);
     const std::string last = split(layer, '.').back();
     targets.insert(has_every_block && std::ranges::count(listed, Json(last)) > 0 ? last : layer);
   }
   if (targets.empty()) refuse("no tensors");
-  return {{"rank", rank_},
-          {"alpha", alpha_},
-          {"dropout", config_.value("lora_dropout", Json(0))},
-          {"targets", targets}};
+  Json section{{"rank", rank_},
+               {"alpha", alpha_},
+               {"dropout", config_.value("lora_dropout", Json(0))},
+               {"targets", targets}};
+  // A plain list is for the embedding, and a head that is tied to it follows.
+  const Json indices = config_.value("trainable_token_indices", Json());
+  if (!indices.empty())
+    section.update({{"tokens", indices.is_array() ? indices : Json("none")}, {"head_tokens", "none"}});
+  for (const auto& entry : indices.items()) {
+    if (indices.is_object())
+      section[entry.key().ends_with("lm_head") ? "head_tokens" : "tokens"] = entry.value();
+  }
+  return section;
 }
 
 TensorFile PeftAdapter::open() const {

@@ -29,6 +29,15 @@ std::string find_model(const PublishedModel& published) {
   return is_of_timm ? "resnet50" : "transformers_resnet";
 }
 
+// Version 5 of transformers has a map of rotary settings for each type of layer.
+void separate_local_rotary(const PublishedModel& published, Json& options) {
+  const Json by_type = options.value("rope_parameters", Json::object());
+  const Json local = optional_at<Json>(by_type, "sliding_attention").value_or(Json::object());
+  published.require(local, "rope_type", {"default"});
+  if (local.contains("rope_theta")) options["rope_local_base_freq"] = local["rope_theta"];
+  options["rope_parameters"] = optional_at<Json>(by_type, "full_attention").value_or(Json::object());
+}
+
 Json describe_language_model(const PublishedModel& published, const std::string& name) {
   const nn::HubFormat& hub = nn::model_table().at(name).hub;
   Json model = published.model_section(name);
@@ -37,11 +46,18 @@ Json describe_language_model(const PublishedModel& published, const std::string&
   if (hub.has_key("rope_scaling")) {
     // transformers prefers the earlier spelling if a file has both.
     if (options.contains("rope_scaling")) options.erase("rope_parameters");
+    if (hub.has_key("rope_local_base_freq")) separate_local_rotary(published, options);
     respell_rotary(options);
     Json& rope = options["rope_scaling"];
-    for (const char* key : {"rope_type", "type"})
-      published.require(rope, key, {"default", "linear", "llama3"});
-    published.require(rope, "partial_rotary_factor", {1});
+    for (const char* key : {"rope_type", "type"}) {
+      if (rope.value(key, Json()) == Json("su"))
+        rope[key] = "longrope";  // The first files of Phi-3 call it so.
+      published.require(rope, key, {"default", "linear", "llama3", "longrope"});
+    }
+    if (hub.has_key("partial_rotary_factor"))
+      options.update(pick(rope, {"partial_rotary_factor"}));
+    else
+      published.require(rope, "partial_rotary_factor", {1});
     rope.erase("partial_rotary_factor");
   }
   const int context = std::min(options.value(hub.context_key, nn::TokenLimits::usual_context),
@@ -53,6 +69,18 @@ Json describe_language_model(const PublishedModel& published, const std::string&
 }
 
 }  // namespace
+
+PublishedModel::PublishedModel(const ModelFiles& files, bool is_for_weights_alone)
+    : files_(files), is_for_weights_alone_(is_for_weights_alone), config_(read("config.json")) {
+  for (const std::string& name : nn::model_table().names()) {
+    const nn::HubFormat& hub = nn::model_table().at(name).hub;
+    if (hub.wrapper_type.empty() || config_.value("model_type", Json()) != Json(hub.wrapper_type)) continue;
+    Json inner = config_.at("text_config");
+    inner.update(pick(config_, {"quantization_config", "auto_map", "tie_word_embeddings"}));
+    inner["model_type"] = hub.type;
+    config_ = std::move(inner);
+  }
+}
 
 Json PublishedModel::read(const std::string& file) const {
   std::optional<Json> json = parse_json(read_file(files_.locate(file), file, 64 << 20));
@@ -92,12 +120,14 @@ Json PublishedModel::model_section(const std::string& name) const {
   } else {
     const auto lists = transformed(hub.classes, [](const std::string& one) { return Json::array({one}); });
     require(config_, "architectures", lists);
-    for (const char* key : {"quantization_config", "auto_map", "pruned_heads"})
+    for (const char* key : {"quantization_config", hub.has_unused_code ? "" : "auto_map", "pruned_heads"})
       require(config_, key, {Json::object()});
     require(config_, "add_cross_attention", {false});
   }
   Json options = pick(stated, hub.keys);
-  for (const auto& [key, value] : hub.defaults) options.emplace(key, Json::parse(value));
+  for (const auto& [key, value] : hub.defaults) {
+    if (!stated.contains(key)) options[key] = Json::parse(value);
+  }
   for (const auto& [alias, key] : hub.key_aliases) {
     if (stated.contains(alias)) options[key] = stated[alias];
   }

@@ -23,8 +23,8 @@ Json describe_published_model(const ModelFiles& files, bool is_for_weights_alone
 // A published model's config.json, with the checks that its readers share.
 class PublishedModel {
  public:
-  PublishedModel(const ModelFiles& files, bool is_for_weights_alone)
-      : files_(files), is_for_weights_alone_(is_for_weights_alone), config_(read("config.json")) {}
+  // Of a model that wraps a language model, it takes only that.
+  PublishedModel(const ModelFiles& files, bool is_for_weights_alone);
 
   const Json& config() const { return config_; }
 

@@ -71,22 +71,31 @@ std::string drop_wrapper_prefix(TensorFile& file, const nn::Parameters& paramete
 void use_canonical_names(TensorFile& file, const nn::Parameters& parameters) {
   const Names wanted = names_of(parameters);
   // A file may come from any family, so the names that each of them may have are tried.
-  Names body_prefixes, embeddings, unused;
+  Names body_prefixes, embeddings, unused, unused_prefixes;
+  nn::HubFormat::NameMap wrapped_prefixes;
   for (const std::string& model : nn::model_table().names()) {
     const nn::HubFormat& hub = nn::model_table().at(model).hub;
     body_prefixes.insert(hub.body_prefix);
     embeddings.insert(hub.embedding);
     unused.insert(hub.unused_tensors.begin(), hub.unused_tensors.end());
+    unused_prefixes.insert(hub.unused_prefixes.begin(), hub.unused_prefixes.end());
+    wrapped_prefixes.insert(hub.wrapped_prefixes.begin(), hub.wrapped_prefixes.end());
   }
   Tensors renamed;
   for (const auto& [stored_name, tensor] : file.tensors) {
     std::string name = stored_name;
+    for (const auto& [theirs, ours] : wrapped_prefixes) {
+      if (name.starts_with(theirs)) name.replace(0, theirs.size(), ours);
+    }
     for (const std::string& prefix : body_prefixes) {
       if (!wanted.contains(name) && wanted.contains(prefix + name) && !file.tensors.contains(prefix + name))
         name.insert(0, prefix);
     }
     const auto ends_name = [&](const std::string& end) { return name.ends_with(end); };
-    if (wanted.contains(name) || std::ranges::none_of(unused, ends_name)) renamed[name] = tensor;
+    const auto starts_name = [&](const std::string& start) { return name.starts_with(start); };
+    if (wanted.contains(name) ||
+        (std::ranges::none_of(unused, ends_name) && std::ranges::none_of(unused_prefixes, starts_name)))
+      renamed[name] = tensor;
   }
   merge_tied_head(renamed, wanted, embeddings);
   file.tensors = std::move(renamed);

@@ -54,7 +54,12 @@ Settings fit_defaults(const Settings& settings, const DataDescription& data, int
   const auto set = [&](const std::string& key, const auto& value) {
     if (!settings.states(key)) config.set(key, fmt::format("{}", value), "the default");
   };
-  for (const auto& [key, value] : data.fitted_keys) set(key, value);
+  for (const auto& [key, value] : data.fitted_keys) {
+    if (key != "model.lora.tokens")
+      set(key, value);
+    else if (settings.model.lora && !settings.model.lora->tokens)
+      config.set(key, value, "the default");
+  }
   set("train.batch_size", default_batch_size(settings, data, ranks));
   if (!needs_tuning_defaults(settings)) return read_settings(config);
   set("optimizer.lr", rate_for_tuning(settings, data.layout));
@@ -70,6 +75,11 @@ void note_fitted_defaults(const Settings& stated, const Settings& fitted, Datase
   if (batch < stated.train.batch_size && batch == dataset.description.layout.train_samples)
     dataset.notes.push_back(fmt::format(
         "a batch holds all {} training samples; a smaller train.batch_size gives more steps", batch));
+  if (stated.model.lora && !stated.model.lora->tokens && fitted.model.lora->tokens)
+    dataset.notes.push_back(
+        fmt::format("the base does not end its answers with the chat's end mark, so the adapter also trains "
+                    "the rows of {} marks",
+                    fitted.model.lora->tokens->size()));
   if (needs_tuning_defaults(stated))
     dataset.notes.push_back(
         fmt::format("to keep what the weights have learned, optimizer.lr is {}", fitted.optimizer.rule.lr));

@@ -218,6 +218,19 @@ StartingWeights start_adapters(const TensorFile& file, const nn::Parameters& par
   return start;
 }
 
+// Rows for tokens that the file lacks start as the base's.
+nn::ValueSource with_rows_of_base(nn::ValueSource source, std::vector<nn::TokenRows> missing) {
+  return [source = std::move(source), missing = std::move(missing)](
+             const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
+    const auto found =
+        std::ranges::find(missing, parameter.name, [](const nn::TokenRows& each) { return each.rows.name; });
+    if (found == missing.end()) return source(parameter, first, values);
+    const std::int64_t width = parameter.shape.c;
+    for (std::int64_t at = 0; at < std::ssize(values); at += width)
+      source(found->table, found->tokens[(first + at) / width] * width, values.subspan(at, width));
+  };
+}
+
 }  // namespace
 
 std::optional<TensorFile> open_starting_weights(const Settings& settings) {
@@ -234,15 +247,24 @@ std::optional<Preprocessing> preprocessing_of(const TensorFile& file, const Sett
 StartingWeights starting_weights(TensorFile file, const nn::Parameters& parameters, const Settings& settings,
                                  const DataDescription& data) {
   const std::optional<BaseModel> base = base_named_in(file);
-  if (settings.model.lora && !base) return start_adapters(file, parameters, settings, data);
+  std::vector<nn::TokenRows> new_rows = find_token_rows(parameters, settings.model.lora.value_or(nn::Lora{}));
+  std::erase_if(new_rows, [&](const nn::TokenRows& each) { return file.tensors.contains(each.rows.name); });
+  if (settings.model.lora && !base) {
+    StartingWeights start = start_adapters(file, parameters, settings, data);
+    start.values = with_rows_of_base(start.values, new_rows);
+    return start;
+  }
   if (base && !settings.model.lora)
     settings.refuse(
         "model.weights",
         "holds an adapter, and the model has none\nname the run in model.from to train the adapter on, "
         "or merge it first with gputrain export --hf");
-  const nn::Parameters stored = without_base(parameters);
+  nn::Parameters stored = without_base(parameters);
+  for (const nn::TokenRows& each : new_rows)
+    std::erase_if(stored, [&](const nn::Parameter& parameter) { return parameter.name == each.rows.name; });
   StartingWeights start = WeightsAdapter(std::move(file), stored, settings, data).adapt();
-  start.values = with_base(start.values, start.base = base, parameters, settings);
+  start.values =
+      with_rows_of_base(with_base(start.values, start.base = base, parameters, settings), new_rows);
   return start;
 }
 

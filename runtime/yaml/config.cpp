@@ -25,7 +25,12 @@ Config::Document with_value(Config::Document document, const std::string& dotted
     if (node->kind == Node::list)
       throw InputError(value.origin + ": '" + node->key +
                        "' is a list, which has no keys\nset the whole list");
+    // `lora: 8` is short for a rank, and `lora: true` for no key at all.
+    const bool is_short_for_lora = node->key == "lora" && node->kind == Node::scalar;
+    const bool is_number = parse_number<int>(node->text).has_value();
     node->expand_name();
+    if (is_short_for_lora) node->children.front().key = "rank";
+    if (is_short_for_lora && !is_number) node->children.clear();
     node->kind = Node::map;
     const auto child = std::ranges::find(node->children, key, &Node::key);
     node = child != node->children.end()

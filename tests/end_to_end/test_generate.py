@@ -31,7 +31,7 @@ def test_greedy_tokens_are_those_of_transformers(work, torch, transformers, rank
         assert answer == {"text": text, "ids": expected, "finish_reason": reason}
     ids = chat_ids(tokenizer, [{"role": "user", "content": "Why?"}], add_generation_prompt=True)
     ends = tokenizer.convert_tokens_to_ids(
-        [tokenizer.eos_token, "<|eot_id|>" if family == "llama" else "<|im_end|>"]
+        [tokenizer.eos_token, "<|eot_id|>" if FAMILIES[family][1] == "llama3" else "<|im_end|>"]
     )
     expected = greedy(torch, model, ids, 40, eos_token_id=ends)
     assert generate(work, "Why?", *flags, "--chat", "--json").json["ids"] == expected

@@ -16,6 +16,26 @@ LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range
 LLAMA3_ROPE = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 8.0, "low_freq_factor": 1.0}
 LLAMA3_ROPE |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
 
+PHI = LLAMA | {"pad_token_id": 0, "eos_token_id": 0, "sliding_window": 9}
+GEMMA = LLAMA | {"head_dim": 24, "query_pre_attn_scalar": 20, "sliding_window": 7, "num_hidden_layers": 3}
+GEMMA |= {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+GEMMA_ROPE = {"full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0}}
+GEMMA_ROPE |= {"sliding_attention": {"rope_type": "default", "rope_theta": 30.0}}
+
+
+def longrope(original, part):
+    factors = {
+        "short_factor": [1 + i / 10 for i in range(int(8 * part))],
+        "long_factor": [2.0 + i for i in range(int(8 * part))],
+    }
+    rope = {"rope_type": "longrope", "partial_rotary_factor": part, "rope_theta": 300.0} | factors
+    return PHI | {
+        "original_max_position_embeddings": original,
+        "rope_parameters": rope,
+        "sliding_window": None,
+    }
+
+
 # name: (the model type in transformers, its config)
 VARIANTS = {
     "gpt2": ("gpt2", GPT2),
@@ -34,6 +54,12 @@ VARIANTS = {
     "llama_with_biases": ("llama", LLAMA | {"attention_bias": True, "mlp_bias": True, "head_dim": 12}),
     "qwen2": ("qwen2", LLAMA),
     "qwen3": ("qwen3", LLAMA | {"head_dim": 32}),
+    "mistral": ("mistral", LLAMA | {"sliding_window": 6}),
+    "mistral_without_window": ("mistral", LLAMA | {"sliding_window": None, "head_dim": 24}),
+    "phi3": ("phi3", PHI),
+    "phi3_long": ("phi3", longrope(16, 1.0)),
+    "phi4_mini": ("phi3", longrope(64, 0.75) | {"tie_word_embeddings": True}),
+    "gemma3": ("gemma3_text", GEMMA | {"rope_parameters": GEMMA_ROPE}),
 }
 
 
@@ -104,7 +130,7 @@ def test_ten_steps_in_fewer_bits_stay_close(work, gpu, torch, transformers, vari
     assert_ten_steps_agree(torch, run, model, windows, TOLERANCES[precision])
 
 
-@pytest.mark.parametrize("variant", ["gpt2", "qwen2"])
+@pytest.mark.parametrize("variant", ["gpt2", "qwen2", "mistral", "phi3", "gemma3"])
 def test_documents_are_trained_on_as_if_each_were_alone(work, torch, transformers, ranks, variant):
     flags = ranks(1)
     model, windows = save_variant(work, torch, transformers, variant)
@@ -235,3 +261,63 @@ def test_a_setting_that_would_change_the_result_is_refused(work, torch, transfor
 def test_a_context_beyond_the_learned_positions_is_refused(work, torch, transformers):
     save_variant(work, torch, transformers, "gpt2")
     assert "48" in work.train(recipe(), "--set", "data.context=49", code=2).err
+
+
+def score_of(work, source):
+    flags = ["--data", "tokens.npy", "--set", f"data.context={CONTEXT}", "--cpu", 1, "--json"]
+    return work.command("eval", source, *flags).json["loss"]
+
+
+# The variant, and the keys that version 4 of transformers writes in place of rope_parameters and layer_types.
+EARLIER_LAYOUTS = {
+    "mistral_without_window": {"rope_theta": 10000.0},
+    "phi3_long": {
+        "rope_theta": 300.0,
+        "rope_scaling": {"type": "su", "short_factor": [1.1] * 8, "long_factor": [3.0] * 8},
+        "auto_map": {"AutoConfig": "configuration_phi3.Phi3Config"},
+    },
+    "phi4_mini": {
+        "partial_rotary_factor": 0.5,
+        "rope_scaling": {"type": "longrope", "short_factor": [1.5] * 4, "long_factor": [3.0] * 4},
+    },
+    "gemma3": {
+        "rope_local_base_freq": 50.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+        "sliding_window_pattern": 3,
+    },
+}
+
+
+@pytest.mark.parametrize("variant", EARLIER_LAYOUTS)
+def test_configs_of_either_version_are_read_and_exported(work, torch, transformers, variant):
+    _, windows = save_variant(work, torch, transformers, variant)
+    file = work.path / "start/config.json"
+    current = json.loads(file.read_text())
+    earlier = {key: value for key, value in current.items() if key not in ("rope_parameters", "layer_types")}
+    for index, config in enumerate([current, earlier | EARLIER_LAYOUTS[variant]]):
+        # Version 5 of transformers no longer takes the first name of LongRoPE everywhere.
+        file.write_text(json.dumps(config).replace('"su"', '"longrope"'))
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            work.path / "start", trust_remote_code=False
+        )
+        expected = pytest.approx(loss_of(torch, model, windows).item(), rel=1e-5)
+        file.write_text(json.dumps(config))
+        assert score_of(work, "start") == expected
+        work.command("export", "start", "--hf", f"out-{index}")
+        exported = transformers.AutoModelForCausalLM.from_pretrained(work.path / f"out-{index}")
+        assert loss_of(torch, exported, windows).item() == expected
+
+
+@pytest.mark.parametrize("has_first_names", [True, False])
+def test_the_language_model_within_a_gemma_for_pictures_is_a_source(
+    work, torch, transformers, has_first_names
+):
+    _, windows = save_variant(work, torch, transformers, "gemma3")
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.Gemma3Config(text_config=GEMMA, vision_config=vision, mm_tokens_per_image=4)
+    model = with_random_norms(transformers.Gemma3ForConditionalGeneration(config), torch).eval()
+    model.save_pretrained(work.path / "whole", save_original_format=has_first_names)
+    expected = pytest.approx(loss_of(torch, model, windows).item(), rel=1e-5)
+    assert score_of(work, "whole") == expected
+    run = work.train(recipe() | {"model": {"from": "whole", "lora": 2}}, "--set", "optimizer.lr=0")
+    assert run.json["val_loss"] == expected == score_of(work, run.folder)

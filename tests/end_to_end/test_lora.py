@@ -1,9 +1,11 @@
 """Adapters and their export, against PEFT, transformers and timm."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
+import yaml
 from conftest import ROOT, assert_moved_alike
 from running import Live, assert_identical, checkpoint_steps, load_checkpoint, resume
 from samples import again, change_json, score, setting
@@ -107,6 +109,9 @@ def test_both_exports_give_our_loss_and_our_chat_format(work, torch, transformer
         ("llama", {"target_modules": ["q_proj", "down_proj", "absent"], "use_rslora": True}),
         ("qwen3", {"target_modules": "all-linear", "lora_dropout": 0.1}),
         ("qwen2", {"target_modules": ["v_proj"], "layers_to_transform": [1]}),
+        ("llama", {"target_modules": ["v_proj"], "trainable_token_indices": [9, 3, 404]}),
+        ("qwen2", {"target_modules": ["v_proj"], "trainable_token_indices": [402, 401]}),
+        ("qwen3", {"target_modules": ["v_proj"], "trainable_token_indices": {"lm_head": [402, 5]}}),
     ],
 )
 def test_an_adapter_that_peft_saved_is_scored_run_and_trained_further(
@@ -117,6 +122,9 @@ def test_an_adapter_that_peft_saved_is_scored_run_and_trained_further(
     model = peft.get_peft_model(
         base, peft.LoraConfig(r=4, lora_alpha=3, init_lora_weights=False, **options)
     ).eval()
+    for name, rows in model.named_parameters():
+        if "trainable_tokens_delta" in name:
+            torch.nn.init.normal_(rows, std=0.2)
     model.save_pretrained(work.path / "theirs")
     config = tuning(work, None) | {"model": {"from": "theirs"}}
     expected = answer_loss(torch, model, [labelled(tokenizer, chat) for chat in CHATS]).item()
@@ -130,10 +138,58 @@ def test_an_adapter_that_peft_saved_is_scored_run_and_trained_further(
     assert work.train(config, *setting("optimizer.lr=0")).json["val_loss"] == pytest.approx(
         expected, rel=1e-5
     )
-    run = work.train(config, "--cpu", 2)
+    run = work.train(config | {"optimizer": {"lr": 0.03}}, "--cpu", 2)
     shutil.rmtree(work.path / "theirs")
     assert run.json["val_loss"] < expected
     assert again(work, run, *setting("train.epochs=2")).json["resumed_from_step"] > 0
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_an_adapter_learns_to_end_its_answers_on_a_base_that_never_saw_the_marks(
+    work, torch, transformers, ranks, family
+):
+    model, tokenizer = save_base(work, torch, transformers, family)
+    marks = sorted(id for name, id in tokenizer.get_added_vocab().items() if name in tokenizer.chat_template)
+    # Rows that were never trained are alike, so no adapter before the head can choose among them.
+    for table in model.get_input_embeddings(), model.get_output_embeddings():
+        table.weight.data[[0, *marks]] = 0
+    model.save_pretrained(work.path / "base")
+    config = tuning(work, 8, epochs=40, batch_size=1, precision="auto") | {"optimizer": {"lr": 0.01}}
+    chat = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yes"}]
+    write_lines(work.path / "chat.jsonl", [{"messages": chat}] * 4)
+
+    def answer(source):
+        flags = ["--prompt", "hi", "--chat", "--max-tokens", 9, "--cpu", 1, "--json"]
+        return work.command("generate", source, *flags).json
+
+    run = work.train(config, *ranks(1))
+    assert yaml.safe_load((run.folder / "config.yaml").read_text())["model"]["lora"]["tokens"] == marks
+    assert answer(run.folder).items() >= {"text": "yes", "finish_reason": "stop"}.items()
+    without = work.train(config, *setting("model.lora.tokens=none"))
+    assert answer(without.folder)["text"] != "yes"
+    further = work.train(config | {"model": {"from": str(without.folder), "lora": {"tokens": marks}}})
+    assert answer(further.folder)["text"] == "yes"
+
+
+def test_an_adapter_leaves_the_marks_alone_if_its_base_knows_the_end_mark(work, torch, transformers):
+    _, tokenizer = save_base(work, torch, transformers, "qwen2")
+    change_json(
+        work.path / "base/generation_config.json", eos_token_id=tokenizer.convert_tokens_to_ids("<|im_end|>")
+    )
+    assert not [name for name in work.train(tuning(work, 2)).weights if "trainable_tokens" in name]
+    for tokens, cause in ([5, 5], "different tokens"), ([5, 5000], "the token 5000"):
+        assert cause in work.train(tuning(work, {"tokens": tokens}), code=2).err
+
+
+def test_an_export_has_the_sentencepiece_file_of_its_base(work, torch, transformers):
+    _, tokenizer = save_base(work, torch, transformers, "mistral")
+    (work.path / "base/tokenizer.model").write_bytes(pieces := bytes(range(256)))
+    run = work.train(tuning(work, 2))
+    (work.path / "base/tokenizer.model").unlink()
+    work.command("export", run.folder, "--hf", "out")
+    assert (work.path / "out/tokenizer.model").read_bytes() == pieces
+    added = json.loads((work.path / "out/tokenizer_config.json").read_text())["added_tokens_decoder"]
+    assert {token["content"]: int(id) for id, token in added.items()} == tokenizer.get_added_vocab()
 
 
 def test_an_adapter_folder_is_refused_if_it_is_not_plain_lora_or_its_base_differs(work, torch, transformers):
@@ -253,7 +309,8 @@ def test_a_killed_run_resumes_to_the_same_bits_from_a_checkpoint_without_the_bas
     live = Live(work, config, *flags).until(r"step 20\b")
     live.kill()
     assert 0 < checkpoint_steps(live.folder)[-1] < 90
-    assert all("lora_" in name for name, value in load_checkpoint(live.folder).items() if value.ndim > 1)
+    matrices = [name for name, value in load_checkpoint(live.folder).items() if value.ndim > 1]
+    assert all("lora_" in name or "trainable_tokens" in name for name in matrices)
     resume(work, *flags)
     assert_identical(live.folder, unbroken.folder)
 

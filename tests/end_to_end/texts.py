@@ -138,6 +138,9 @@ FAMILIES = {
     "qwen2": (SIZES, "qwen"),
     "qwen3": (SIZES | {"head_dim": 32}, "qwen"),
     "gpt2": (GPT2, "qwen"),
+    "mistral": (SIZES | {"sliding_window": 11}, "qwen"),
+    "phi3": (SIZES | {"sliding_window": 17, "pad_token_id": None, "partial_rotary_factor": 0.5}, "llama3"),
+    "gemma3_text": (SIZES | {"head_dim": 16, "sliding_window": 9, "sliding_window_pattern": 2}, "qwen"),
 }
 
 

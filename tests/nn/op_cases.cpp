@@ -53,6 +53,21 @@ OpCase token_case(const std::string& name, int rows, int context, int vocabulary
   return op_case;
 }
 
+// `options` add to those of a small model with a sliding window.
+OpCase family_case(const std::string& name, const std::string& family, int end_token,
+                   const std::string& options) {
+  const Config config = Config::parse(fmt::format(
+      "{{data: {{format: synthetic}}, model: {{name: {}, options: {{hidden_size: 16, intermediate_size: 8, "
+      "num_attention_heads: 2, num_key_value_heads: 1, sliding_window: 5, "
+      "{}}}}}}}",
+      family, options));
+  return {.name = name,
+          .input = {1, 1, 72, 1},
+          .model = read_settings(config).model.network,
+          .vocabulary = 11,
+          .end_token = end_token};
+}
+
 OpCase depthwise_case(int kernel, int stride, const Shape& input) {
   return make_case(
       fmt::format("depthwise_{}_by_{}_on_{}", kernel, stride, input.c), input,
@@ -225,6 +240,20 @@ const std::vector<OpCase>& op_cases() {
       adapted(sequence_case("lora_odd", 2, 3, 9, "layer_norm, attention: 3, mlp: {hidden: 5}"),
               {3, 1, 0.25F}),
       adapted(sequence_case("lora_on_some", 3, 24, 8, "transformer: 1"), {2, 1, 0, {"qkv", "fc2"}}),
+
+      adapted(token_case("lora_tokens", 3, 9, 11, 2,
+                         "embedding: 8, mlp: {hidden: 8}, linear: {features: auto, bias: false}"),
+              {2, 1, 0, {}, std::vector{7, 0}, {3, 7, 10}}),
+      adapted(token_case("lora_tied_tokens", 3, 9, 13, -1,
+                         "embedding: 5, mlp: {hidden: 8}, linear: {features: auto, bias: false, tied: true}"),
+              {2, 1, 0, {}, std::vector{12, 4, 5}}),
+
+      family_case("phi3", "phi3", -1,
+                  "num_hidden_layers: 1, partial_rotary_factor: 0.5, original_max_position_embeddings: 8, "
+                  "rope_scaling: {type: longrope, "
+                  "short_factor: [1, 1], long_factor: [2, 3], attention_factor: 1.1}"),
+      family_case("gemma3", "gemma3", 3,
+                  "num_hidden_layers: 2, head_dim: 8, query_pre_attn_scalar: 4, sliding_window_pattern: 2"),
 
       applied_twice(make_case("shared_linear", {5, 1, 1, 8}, "linear: 8, tanh")),
       applied_twice(

@@ -34,12 +34,15 @@ Value attend(Builder& builder, const Value& qkv, const AttentionOptions& options
                            options.is_causal,
                            options.scale.value_or(static_cast<float>(1 / std::sqrt(head_size))),
                            builder.options().training ? options.dropout : 0,
-                           builder.new_random_stream()};
+                           builder.new_random_stream(),
+                           options.window};
   if (builder.options().cache != nullptr) return attend_to_cache(builder, qkv.tensor, spec);
   const Tensor y = builder.new_tensor(shape.with_channels(spec.width()));
-  builder.emit(Attention{qkv.tensor, document_positions(builder),
-                         spec.dropout > 0 ? builder.options().keys : Tensor{},
-                         builder.new_tensor({shape.n, spec.heads, shape.w, 1}, DType::f32), y, spec});
+  // cuDNN learns of a window only through the bias that it is given for documents.
+  builder.emit(Attention{
+      qkv.tensor, spec.first_in_window(shape.w - 1) > 0 ? builder.positions : document_positions(builder),
+      spec.dropout > 0 ? builder.options().keys : Tensor{},
+      builder.new_tensor({shape.n, spec.heads, shape.w, 1}, DType::f32), y, spec});
   return {y, Form::sequence};
 }
 

@@ -38,10 +38,11 @@ void cached_attention_cpu(const CachedAttention& op, const cpu::Context& ctx) {
       op.scores.shape.n, std::int64_t{positions[0] + 1} * spec.head_size, [&](std::int64_t item) {
         const std::int64_t token = item / spec.heads;
         const auto head = static_cast<int>(item % spec.heads);
-        const int keys = std::max(positions[token] + 1, 1);
+        const std::int64_t first = spec.first_in_window(positions[token]);
+        const std::int64_t keys = std::max(positions[token] + 1, 1) - first;
         const auto cached = [&](int start) {
-          return cpu::Matrix{ctx.data(op.cache) + start - spec.width(), keys, spec.head_size,
-                             op.cache.shape.c};
+          return cpu::Matrix{ctx.data(op.cache) + first * op.cache.shape.c + start - spec.width(), keys,
+                             spec.head_size, op.cache.shape.c};
         };
         float* scores = ctx.data(op.scores) + item * op.scores.shape.c;
         matmul({ctx.data(op.qkv) + token * spec.qkv_width() + spec.query_start(head), 1, spec.head_size},

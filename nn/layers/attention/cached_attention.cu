@@ -23,8 +23,9 @@ __global__ void cached_attention(AttentionSpec spec, int capacity, const T* qkv,
   await_earlier_kernels();
   const int token = blockIdx.x / spec.heads, head = blockIdx.x % spec.heads;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
-  const int count = max(positions[token] + 1, 1);
+  const int first = spec.first_in_window(positions[token]), count = max(positions[token] + 1, 1) - first;
   const Index stride = spec.qkv_width() - spec.width();
+  cache += first * stride;
   const T* query = qkv + Index(token) * spec.qkv_width() + spec.query_start(head);
   const T* keys = cache + (spec.key_start(head / spec.group_size()) - spec.width());
   const T* values = cache + (spec.value_start(head / spec.group_size()) - spec.width());

@@ -21,14 +21,24 @@ float stretched(float frequency, const Rotary& rotary) {
 }  // namespace
 
 void rotate_heads(Builder& builder, const Tensor& qkv, int heads, int head_size, const Rotary& rotary) {
-  if (head_size % 2 != 0 || head_size > 2 * Rotate::max_frequencies)
+  const auto turned = static_cast<int>(static_cast<float>(head_size) * rotary.turned_part);
+  if (turned == 0 || turned % 2 != 0 || turned > 2 * Rotate::max_frequencies)
     builder.fail(fmt::format(
         "rotary positions need heads of an even size up to {}, and these have {}\nchange the number of heads",
-        2 * Rotate::max_frequencies, head_size));
-  Rotate op{qkv, document_positions(builder), heads};
-  for (int i = 0; i < head_size; i += 2)
-    op.frequencies.push_back(
-        stretched(1 / std::pow(rotary.base, static_cast<float>(i) / static_cast<float>(head_size)), rotary));
+        2 * Rotate::max_frequencies, turned));
+  const KeyValueCache* cache = builder.options().cache;
+  const bool is_long = (cache != nullptr ? cache->capacity : qkv.shape.w) > rotary.original_context;
+  const std::vector<float>& divisors = is_long ? rotary.long_divisors : rotary.short_divisors;
+  if (!divisors.empty() && std::ssize(divisors) != turned / 2)
+    builder.fail(
+        fmt::format("its rope_scaling has {} factors, and its heads have {} frequencies\ngive one for each",
+                    divisors.size(), turned / 2));
+  Rotate op{qkv, document_positions(builder), heads, head_size, rotary.amplitude};
+  for (int i = 0; i < turned; i += 2) {
+    const float period = std::pow(rotary.base, static_cast<float>(i) / static_cast<float>(turned));
+    op.frequencies.push_back(divisors.empty() ? stretched(1 / period, rotary)
+                                              : 1 / (divisors[i / 2] * period));
+  }
   builder.emit(op);
 }
 
@@ -41,10 +51,10 @@ void rotate_cpu(const Rotate& op, const cpu::Context& ctx) {
     const auto position =
         static_cast<float>(op.positions ? ctx.data<int>(op.positions)[pixel] : pixel % shape.w);
     for (std::int64_t i = 0; i < half; ++i) {
-      const float cosine = std::cos(position * op.frequencies[i]);
-      const float sine = std::sin(position * op.frequencies[i]);
+      const float cosine = op.amplitude * std::cos(position * op.frequencies[i]);
+      const float sine = op.amplitude * std::sin(position * op.frequencies[i]);
       float* pair = ctx.data(op.qkv) + pixel * shape.c + i;
-      for (int head = 0; head < op.heads; ++head, pair += 2 * half) {
+      for (int head = 0; head < op.heads; ++head, pair += op.head_size) {
         const float first = pair[0];
         pair[0] = first * cosine - pair[half] * sine;
         pair[half] = pair[half] * cosine + first * sine;
@@ -61,6 +71,7 @@ void rotate_vjp(const Rotate& op, Backward& backward) {
   backward.emit(grad);
 }
 
+// Only language models turn a part of a head or have an amplitude, and they are not exported this way.
 void rotate_onnx(const Rotate& op, OnnxWriter& onnx) {
   const Shape& shape = op.qkv.shape;
   const std::int64_t half = std::ssize(op.frequencies);

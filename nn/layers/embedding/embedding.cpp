@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "nn/graph/token_row_ops.hpp"
+#include "nn/layers/lora.hpp"
 #include "nn/layers/sequence_layers.hpp"
 #include "nn/layers/table.hpp"
 
@@ -47,7 +49,18 @@ Layer token_embedding(int width, float deviation, int padding_token) {
                   "data.format: tokens");
             builder.positions = find_positions(builder, tokens);
             builder.token_table = declare_table(builder, builder.options().output.c, width, deviation);
-            return look_up(builder, tokens, builder.token_table, padding_token);
+            if (!builder.lora || builder.lora->tokens.value_or(std::vector<int>()).empty())
+              return look_up(builder, tokens, builder.token_table, padding_token);
+            builder.token_rows = declare_token_rows(builder, *builder.lora->tokens, builder.token_table);
+            const SplitTokens split{tokens, builder.new_tensor(tokens.shape, DType::i32),
+                                    builder.new_tensor(tokens.shape, DType::i32),
+                                    TokenList(*builder.lora->tokens)};
+            builder.emit_on_tokens(split);
+            const Value others = look_up(builder, split.others, builder.token_table, -1);
+            return add_residual(
+                builder,
+                look_up(builder, split.listed, builder.token_rows, split.list.index_of(padding_token)),
+                others);
           }};
 }
 

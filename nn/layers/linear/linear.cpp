@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "nn/cpu/linalg.hpp"
+#include "nn/graph/token_row_ops.hpp"
 #include "nn/layers/lora.hpp"
 #include "nn/layers/table.hpp"
 
@@ -45,6 +46,16 @@ Value emit_linear(Builder& builder, const Value& input, const Tensor& weight, co
   return adapted ? add_residual(builder, result, *adapted) : result;
 }
 
+// The adapter's own rows give the logits of its tokens.
+Value emit_head_with_token_rows(Builder& builder, const Value& input, const Tensor& weight, bool is_tied) {
+  const std::vector<int>& tokens = is_tied ? builder.lora->tokens.value() : builder.lora->head_tokens;
+  const Value listed = emit_linear(
+      builder, input, is_tied ? builder.token_rows : declare_token_rows(builder, tokens, weight), {}, {});
+  const Value logits = emit_linear(builder, input, weight, {}, {});
+  builder.emit(SetLogits{listed.tensor, logits.tensor, TokenList(tokens)});
+  return logits;
+}
+
 }  // namespace
 
 Shape weight_shape(const Value& input, int outputs) {
@@ -68,28 +79,34 @@ Tensor joined_parameters(Builder& builder, const std::vector<Parameter>& paramet
 }
 
 Layer linear(const LinearOptions& options) {
-  return {"linear", [options](Builder& builder, const Value& input) {
-            if (input.form == Form::image && input.tensor.shape.is_spatial()) {
-              builder.fail(fmt::format(
-                  "linear needs a vector, but its input is {}\nput flatten or global_avg_pool before it",
-                  format_dims(input.dims())));
-            }
-            const Shape& target = builder.options().output;
-            const int automatic = input.is_sequence() ? target.c : static_cast<int>(target.sample_size());
-            const Shape shape = weight_shape(input, options.features.value_or(automatic));
-            const bool is_head = !options.features || options.is_tied;
-            // Under an adapter, a classifier's head trains as a whole, since the classes are new.
-            const bool was_base = builder.declares_base;
-            builder.declares_base &= !is_head || input.is_sequence();
-            const Tensor weight = options.is_tied
-                                      ? tied_weight(builder, shape)
-                                      : builder.compute_parameter(weight_for(shape, options)).reshaped(shape);
-            const Tensor bias =
-                options.bias ? builder.compute_parameter(bias_for(shape, options.init)) : Tensor{};
-            builder.declares_base = was_base;
-            return emit_linear(builder, input, weight, bias,
-                               is_head ? std::vector<Projection>() : std::vector{Projection{"", shape.n}});
-          }};
+  return {
+      "linear", [options](Builder& builder, const Value& input) {
+        if (input.form == Form::image && input.tensor.shape.is_spatial()) {
+          builder.fail(fmt::format(
+              "linear needs a vector, but its input is {}\nput flatten or global_avg_pool before it",
+              format_dims(input.dims())));
+        }
+        const Shape& target = builder.options().output;
+        const int automatic = input.is_sequence() ? target.c : static_cast<int>(target.sample_size());
+        const Shape shape = weight_shape(input, options.features.value_or(automatic));
+        const bool is_head = !options.features || options.is_tied;
+        // Under an adapter, a classifier's head trains as a whole, since the classes are new.
+        const bool was_base = builder.declares_base;
+        builder.declares_base &= !is_head || input.is_sequence();
+        const Tensor weight = options.is_tied
+                                  ? tied_weight(builder, shape)
+                                  : builder.compute_parameter(weight_for(shape, options)).reshaped(shape);
+        const Tensor bias =
+            options.bias ? builder.compute_parameter(bias_for(shape, options.init)) : Tensor{};
+        builder.declares_base = was_base;
+        if (is_head && builder.token_table && builder.lora &&
+            (options.is_tied ? static_cast<bool>(builder.token_rows) : !builder.lora->head_tokens.empty())) {
+          if (bias) builder.fail("model.lora.tokens needs a head without a bias\nremove one of the two");
+          return emit_head_with_token_rows(builder, input, weight, options.is_tied);
+        }
+        return emit_linear(builder, input, weight, bias,
+                           is_head ? std::vector<Projection>() : std::vector{Projection{"", shape.n}});
+      }};
 }
 
 Value joined_linear(Builder& builder, const Value& input, const std::vector<Projection>& parts,

@@ -49,6 +49,8 @@ Layer with_lora(Layer model, const Lora& lora) {
                         "model` lists the names",
                         target));
     }
+    if (!builder.token_table && !lora.tokens.value_or(std::vector<int>()).empty())
+      builder.fail("model.lora.tokens needs a model of tokens\nremove it");
     if (builder.adapted_layers.empty())
       builder.fail("model.lora needs a linear layer before the head\nuse model.freeze instead");
     return output;

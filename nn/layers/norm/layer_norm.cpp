@@ -8,11 +8,12 @@
 namespace gputrain::nn {
 namespace {
 
-Layer norm_over_channels(float eps, bool is_rms) {
+Layer norm_over_channels(float eps, bool is_rms, float weight_offset = 0) {
   return {is_rms ? "rms_norm" : "layer_norm", [=](Builder& builder, const Value& input) -> Value {
             const Tensor x = builder.materialize_flatten(input);
-            const Tensor weight = builder.parameter(
-                per_channel("weight", Role::norm_weight, x.shape.c, {Initializer::constant, 1}));
+            Tensor weight = builder.parameter(per_channel("weight", Role::norm_weight, x.shape.c,
+                                                          {Initializer::constant, 1 - weight_offset}));
+            if (weight_offset != 0) weight = affine(builder, weight, 1, weight_offset);
             const Tensor bias =
                 is_rms ? Tensor{} : builder.parameter(per_channel("bias", Role::norm_bias, x.shape.c));
             const Tensor y = builder.new_tensor(x.shape);
@@ -26,6 +27,7 @@ Layer norm_over_channels(float eps, bool is_rms) {
 
 Layer layer_norm(float eps) { return norm_over_channels(eps, false); }
 Layer rms_norm(float eps) { return norm_over_channels(eps, true); }
+Layer zero_centered_rms_norm(float eps) { return norm_over_channels(eps, true, 1); }
 
 namespace {
 

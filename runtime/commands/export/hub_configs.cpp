@@ -16,7 +16,7 @@ namespace {
 // transformers refuses a whole number for a key whose type is float.
 // NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth
 Json option_as_json(const Node& node) {
-  static const std::regex float_key(".*(drop|dropout|_prob|_rate|_eps|_epsilon|_range|_theta|factor)");
+  static const std::regex float_key(".*(drop|dropout|_prob|_rate|_eps|_epsilon|_range|_theta|_freq|factor)");
   if (node.kind == Node::scalar) {
     const Json value =
         parse_json(node.text).value_or(node.text == "gelu_tanh" ? "gelu_pytorch_tanh" : node.text);
@@ -82,6 +82,8 @@ class HubConfigs {
     Json json{{"architectures", Json::array({hub_.classes.front()})}, {"model_type", hub_.type}};
     json.update(options_with({{"vocab_size", model_.layout.output.c}}));
     json.update(language_keys);
+    // transformers would take its own default for a key that the model does without.
+    for (const auto& entry : hub_.defaults) json.emplace(entry.first, nullptr);
     for (const auto& [name, key] : hub_.repeated_keys) json[name] = json.at(key).get<int>();
     if (hub_.has_key("num_key_value_heads"))
       json.emplace("num_key_value_heads", json["num_attention_heads"].get<int>());
@@ -92,6 +94,11 @@ class HubConfigs {
     rope.emplace("rope_type", rope.value("type", rope.contains("factor") ? "linear" : "default"));
     rope.erase("type");
     if (rope["rope_type"] == "default") rope = nullptr;
+    // Version 4 of transformers takes Phi's scaling only in this spelling.
+    if (rope.is_object() && rope["rope_type"] == "longrope") {
+      rope.erase("rope_type");
+      rope["type"] = "longrope";
+    }
     return json;
   }
 

@@ -51,7 +51,11 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
   const std::optional<BaseModel> base = base_named_in(model.tensors);
   const std::optional<nn::Lora>& lora = settings.model.lora;
   if (!base || !lora) throw InputError(model.file.string() + " holds no adapter\nleave --adapter out");
-  const nn::Parameters parameters = without_base(trace_model(settings, model.layout).parameters);
+  const nn::Parameters all = trace_model(settings, model.layout).parameters;
+  const nn::Parameters parameters = without_base(all);
+  Json token_indices;
+  for (const nn::TokenRows& own : find_token_rows(all, *lora))
+    token_indices[split(own.table.layer_name(), '.').back()] = own.tokens;
   const nn::ValueSource weights = matching_weights(model.tensors, parameters, settings);
   const bool is_language_model = model.layout.has_tokens();
   std::set<std::string> targets;
@@ -63,7 +67,7 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
       const std::string layer = name.substr(0, name.rfind(".lora_"));
       if (!is_adapter(parameter))
         heads.insert(parameter.layer_name());
-      else if (!is_language_model || lora->targets.empty())
+      else if (layer != name && (!is_language_model || lora->targets.empty()))
         targets.insert(is_language_model ? split(layer, '.').back() : layer);
     }
   }
@@ -72,21 +76,22 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
       names_hub_model(source) ? split(source.substr(3), '@') : std::vector{source};
   folder.weights_name = peft_weights_name;
   if (!base->checksum.empty()) folder.weights.metadata[base_checksum_key] = base->checksum;
-  folder.texts["adapter_config.json"] =
-      json_text({{"peft_type", "LORA"},
-                 {"task_type", is_language_model ? Json("CAUSAL_LM") : Json()},
-                 {"base_model_name_or_path", source.empty() ? Json() : Json(name.front())},
-                 {"revision", name.size() > 1 ? Json(name.back()) : Json()},
-                 {"r", lora->rank},
-                 {"lora_alpha", lora->alpha == std::floor(lora->alpha) ? Json(std::lround(lora->alpha))
-                                                                       : Json(lora->alpha)},
-                 {"lora_dropout", Json::parse(fmt::format("{}", lora->dropout))},
-                 {"bias", "none"},
-                 {"fan_in_fan_out", settings.model.hub.transposes_weights},
-                 {"target_modules", targets},
-                 {"modules_to_save", heads.empty() ? Json() : Json(heads)},
-                 {"inference_mode", true}},
-                2);
+  Json config{{"peft_type", "LORA"},
+              {"task_type", is_language_model ? Json("CAUSAL_LM") : Json()},
+              {"base_model_name_or_path", source.empty() ? Json() : Json(name.front())},
+              {"revision", name.size() > 1 ? Json(name.back()) : Json()},
+              {"r", lora->rank},
+              {"lora_alpha",
+               lora->alpha == std::floor(lora->alpha) ? Json(std::lround(lora->alpha)) : Json(lora->alpha)},
+              {"lora_dropout", Json::parse(fmt::format("{}", lora->dropout))},
+              {"bias", "none"},
+              {"fan_in_fan_out", settings.model.hub.transposes_weights},
+              {"target_modules", targets},
+              {"modules_to_save", heads.empty() ? Json() : Json(heads)},
+              {"inference_mode", true}};
+  // Older versions of PEFT do not know this key.
+  if (!token_indices.is_null()) config["trainable_token_indices"] = token_indices;
+  folder.texts["adapter_config.json"] = json_text(config, 2);
 }
 
 // While this file is in a folder, what exports write there is left over from one that did not finish.

@@ -27,6 +27,15 @@ void add_adapter(const nn::Parameter& a, const nn::Parameter& b, float scale, co
   }
 }
 
+void put_token_rows(const nn::TokenRows& own, const nn::ValueSource& source, std::int64_t first,
+                    std::span<float> values) {
+  const std::int64_t width = own.rows.shape.c;
+  for (std::int64_t row = 0; row < std::ssize(own.tokens); ++row) {
+    if (const std::int64_t at = own.tokens[row] * width - first; at >= 0 && at < std::ssize(values))
+      source(own.rows, row * width, values.subspan(at, width));
+  }
+}
+
 }  // namespace
 
 MergedModel merge_adapter(const StoredModel& model, const Settings& settings) {
@@ -34,9 +43,13 @@ MergedModel merge_adapter(const StoredModel& model, const Settings& settings) {
   std::map<std::string, nn::Parameter> by_name;
   for (const nn::Parameter& parameter : parameters) by_name[parameter.name] = parameter;
   const auto weights = [by_name, lora = settings.model.lora,
+                        token_rows = find_token_rows(parameters, settings.model.lora.value_or(nn::Lora{})),
                         stored = stored_weights(model.tensors, parameters, settings)](
                            const nn::Parameter& parameter, std::int64_t first, std::span<float> values) {
     stored(by_name.at(parameter.name), first, values);
+    for (const nn::TokenRows& own : token_rows) {
+      if (own.table.name == parameter.name) put_token_rows(own, stored, first, values);
+    }
     const std::string layer = parameter.layer_name();
     if (lora && parameter.role == nn::Role::weight && by_name.contains(layer + nn::lora_a_suffix))
       add_adapter(by_name.at(layer + nn::lora_a_suffix), by_name.at(layer + nn::lora_b_suffix), lora->scale(),

@@ -50,9 +50,20 @@ TextFiles describe_tokenizer(const TextRule& rule, Json& language_keys) {
   if (codec.end_token()) language_keys["eos_token_id"] = *codec.end_token();
   language_keys.update(rule.token_ids);
   const bool is_chat = config.contains("chat_template") && codec.has_chat();
-  return {{"tokenizer.json", rule.tokenizer.empty() ? bytes_tokenizer_json() : rule.tokenizer},
-          {"tokenizer_config.json", json_text(config, 2)},
-          {"generation_config.json", json_text(generation_settings(codec, is_chat, language_keys), 2)}};
+  TextFiles files;
+  // Whoever reads tokenizer.model takes the further tokens from the config.
+  if (!rule.sentencepiece.empty()) {
+    files["tokenizer.model"] = rule.sentencepiece;
+    const SortedJson tokens = SortedJson::parse(rule.tokenizer).value("added_tokens", SortedJson());
+    SortedJson by_id = SortedJson::object();
+    for (const SortedJson& token : tokens) (by_id[token.at("id").dump()] = token).erase("id");
+    config["added_tokens_decoder"] = by_id;
+  }
+  files.insert(
+      {{"tokenizer.json", rule.tokenizer.empty() ? bytes_tokenizer_json() : rule.tokenizer},
+       {"tokenizer_config.json", json_text(config, 2)},
+       {"generation_config.json", json_text(generation_settings(codec, is_chat, language_keys), 2)}});
+  return files;
 }
 
 }  // namespace gputrain

@@ -93,4 +93,13 @@ std::vector<std::vector<int>> TextCodec::endings(bool is_chat) const {
   return result;
 }
 
+std::vector<int> TextCodec::untrained_marks() const {
+  const std::optional<int> end_mark = tokenizer_.find_added(chat().end_mark());
+  if (!end_mark || std::ranges::count(endings(false), std::vector{*end_mark}) > 0) return {};
+  std::set<int> marks = tokenizer_.find_added_in(
+      rule_.uses_template() ? rule_.chat_template + rule_.tool_template : template_of_built_in_format(rule_));
+  marks.insert(*end_mark);
+  return {marks.begin(), marks.end()};
+}
+
 }  // namespace gputrain

@@ -27,6 +27,8 @@ class TextCodec {
   std::vector<int> encode_prompt(const TextItem& prompt) const;
   // Returns the sequences of tokens with which a continuation ends.
   std::vector<std::vector<int>> endings(bool is_chat) const;
+  // Returns the tokens of all marks of the chat, if the model's end tokens lack the mark that ends an answer.
+  std::vector<int> untrained_marks() const;
 
  private:
   void remove_start_and_end(std::vector<int>& tokens) const;

@@ -18,6 +18,7 @@ namespace {
 
 constexpr const char* tokenizer_name = "tokenizer.json";
 constexpr const char* tokenizer_tensor = "tokenizer/tokenizer.json";
+constexpr const char* sentencepiece_tensor = "tokenizer/tokenizer.model";
 constexpr std::size_t max_template_bytes = 1 << 20;
 
 std::string read_utf8(const fs::path& file, std::size_t max_bytes) {
@@ -87,6 +88,9 @@ TextRule read_published_rule(const fs::path& tokenizer, const ModelFiles& files)
   if (rule.chat_template.size() + rule.tool_template.size() > max_template_bytes)
     throw InputError("the chat template of " + files.name +
                      " is longer than the limit of 1 MiB\nuse another tokenizer");
+  if (tokenizer.filename() == tokenizer_name && files.has("tokenizer.model"))
+    rule.sentencepiece =
+        read_file(files.locate("tokenizer.model"), "the tokenizer's file", max_tokenizer_bytes);
   rule.end_token = rule.tokenizer_config.value("eos_token", "");
   rule.knows_chat = !rule.chat_template.empty();
   rule.template_options.update(config.value("template_options", Json::object()));  // An export writes these.
@@ -190,7 +194,10 @@ std::optional<TextRule> find_text_rule(const fs::path& source) {
 void store_text_rule(const Json& rule, TensorFileContents& file, Json& description) {
   const auto& tokenizer = rule.at("tokenizer").get_ref<const std::string&>();
   if (!tokenizer.empty()) file.texts[tokenizer_tensor] = tokenizer;
+  if (const auto& model = rule.at("sentencepiece").get_ref<const std::string&>(); !model.empty())
+    file.texts[sentencepiece_tensor] = model;
   description["text"] = rule;
+  description["text"].erase("sentencepiece");
   description["text"]["tokenizer"] = tokenizer.empty() ? bytes_tokenizer_name : tokenizer_tensor;
 }
 
@@ -203,10 +210,14 @@ std::optional<TextRule> stored_text_rule(const TensorFile& file, const Json& des
   if (!rule.end_token.empty()) rule.tokenizer_config.emplace("eos_token", rule.end_token);
   if (std::exchange(rule.tokenizer, "") == bytes_tokenizer_name) return rule;
   // A program that saved the file again may have kept only the model's own tensors.
-  const auto tensor = file.tensors.find(tokenizer_tensor);
-  if (tensor == file.tensors.end() || tensor->second.bytes() - 1 >= max_tokenizer_bytes) return std::nullopt;
-  rule.tokenizer = tensor->second.file->read_string(tensor->second.offset, tensor->second.bytes());
-  return rule;
+  const auto read = [&](const char* name) {
+    const auto found = file.tensors.find(name);
+    if (found == file.tensors.end() || found->second.bytes() > max_tokenizer_bytes) return std::string();
+    return found->second.file->read_string(found->second.offset, found->second.bytes());
+  };
+  rule.tokenizer = read(tokenizer_tensor);
+  rule.sentencepiece = read(sentencepiece_tensor);
+  return rule.tokenizer.empty() ? std::nullopt : std::optional(rule);
 } catch (const Json::exception&) {
   throw InputError("the description of the weights' tokenizer is damaged\ncopy the file again");
 }

@@ -25,6 +25,7 @@ struct TextRule {
 
   // The settings of the published model, which an export hands on. The ids are those of its config.json.
   Json tokenizer_config = Json::object(), generation_config = Json::object(), token_ids = Json::object();
+  std::string sentencepiece;  // The contents of its tokenizer.model, which llama.cpp needs for some families.
 
   bool uses_template() const { return runs_template && !chat_template.empty(); }
 };
@@ -32,7 +33,7 @@ struct TextRule {
 // A DataSchema has the rule as its attachment.
 GPUTRAIN_JSON_FIELDS(TextRule, tokenizer, end_token, chat_format, system_prompt, chat_template, tool_template,
                      template_file, template_options, date, runs_template, knows_chat, tokenizer_config,
-                     generation_config, token_ids)
+                     generation_config, token_ids, sentencepiece)
 
 // This stands in place of a source, for the tokenizer whose tokens are the bytes.
 constexpr const char* bytes_tokenizer_name = "bytes";

@@ -184,6 +184,10 @@ class TokenLoader {
           "and data.train must both be plain text, or both prompts or conversations\nname other files");
     check_has_end_token(codec, train.summary);
     if (train.summary.has_conversations) description_.schema.attachment["knows_chat"] = true;
+    if (train.summary.has_conversations && job_.starts_a_run() && job_.model_weights && job_.model.tokens) {
+      if (const std::vector<int> marks = codec.untrained_marks(); !marks.empty())
+        description_.fitted_keys["model.lora.tokens"] = json_text(marks);
+    }
     store_row_keys();
     if (!val && job_.rules() >= DataRules::version_3)
       dataset_.properties[data_key::split_text_checksum] = train.checksum;

@@ -33,6 +33,18 @@ std::optional<int> Tokenizer::find_added(const std::string& name) const {
   return std::nullopt;
 }
 
+// Some vocabularies add runs of spaces as tokens, which a template has only as its indentation.
+std::set<int> Tokenizer::find_added_in(std::string_view text) const {
+  std::set<int> tokens;
+  for (const AddedTokens* added : {&added_, &added_after_normalizing_}) {
+    for (const auto& [name, token] : added->by_name) {
+      if (name.find_first_not_of(" \t\r\n") != std::string::npos && text.find(name) != std::string_view::npos)
+        tokens.insert(token.id);
+    }
+  }
+  return tokens;
+}
+
 std::optional<std::string> Tokenizer::find_special_in(std::string_view text) const {
   std::optional<std::string> name;
   const auto remember = [&](const TextSpan& span) {

@@ -43,6 +43,8 @@ class Tokenizer {
   // Returns the bytes of the tokens, which may end within a character. An unknown token has none.
   std::string decode(std::span<const int> tokens) const;
   std::optional<int> find_added(const std::string& name) const;
+  // Returns the added tokens that the text names.
+  std::set<int> find_added_in(std::string_view text) const;
   // Returns the first name of a special token in the text.
   std::optional<std::string> find_special_in(std::string_view text) const;
   // Returns the tokens that the tokenizer puts before every text.

@@ -1,0 +1,57 @@
+// Phi-3 and Phi-4 (Abdin and others, 2024), whose files hold the projections of one input as one tensor.
+#include "nn/models/decoder.hpp"
+
+namespace gputrain::nn {
+namespace {
+
+HubFormat phi3_format() {
+  HubFormat hub = decoder_format(
+      "phi3", "Phi3",
+      {"sliding_window", "partial_rotary_factor", "original_max_position_embeddings", "resid_pdrop"});
+  hub.defaults = {{"original_max_position_embeddings", "4096"}, {"pad_token_id", "32000"}};
+  hub.supported.erase("partial_rotary_factor");
+  hub.has_unused_code = true;
+  return hub;
+}
+
+Value project_at_once(const Decoder& model, Builder& builder, const Value& x,
+                      const std::vector<Projection>& parts) {
+  return builder.apply(
+      "qkv_proj", linear(model.projection(false, parts[0].features + parts[1].features + parts[2].features)),
+      x);
+}
+
+Layer phi3_mlp(const Decoder& model) {
+  return {"mlp", [&model](Builder& builder, const Value& x) {
+            const Value both = builder.apply("gate_up_proj",
+                                             linear(model.projection(false, 2 * model.intermediate_size)), x);
+            return builder.apply("down_proj", linear(model.projection(false, model.width)),
+                                 glu(builder, both, model.activation_kind));
+          }};
+}
+
+Layer read_phi3(LayerOptions& options) {
+  options.allow(phi3_format().keys);
+  Decoder phi = Decoder::read(
+      options,
+      {.vocabulary = 32'064, .intermediate_size = 8192, .context = 4096, .width = 3072, .eps = 1e-5});
+  phi.attention.window = read_window(options);
+  phi.attention.rotary->turned_part = options.number("partial_rotary_factor", {0, 1, true}, 1);
+  options.integer("original_max_position_embeddings", {2, 1e9}, 4096);  // Reading it keeps it for an export.
+  phi.project_qkv = project_at_once;
+  phi.block = [rate = options.number("resid_pdrop", rate_range, 0)](const Decoder& model, Builder& builder,
+                                                                    const Value& input, int /*index*/) {
+    const auto add_half = [&](const char* norm, const char* name, const Layer& layer, const Value& x) {
+      const Value y = builder.apply(name, layer, builder.apply(norm, rms_norm(model.eps), x));
+      return add_residual(builder, dropout(rate).forward(builder, y), x);
+    };
+    const Value x = add_half("input_layernorm", "self_attn", model.attention_layer(model.attention), input);
+    return add_half("post_attention_layernorm", "mlp", phi3_mlp(model), x);
+  };
+  return phi.build(options);
+}
+
+const Registration phi3_registration([] { model_table().add("phi3", {read_phi3, phi3_format()}); });
+
+}  // namespace
+}  // namespace gputrain::nn
