@@ -37,6 +37,9 @@ struct HubFormat {
   NameMap renamed_layers;
   bool transposes_weights = false;  // True if linear layers are stored as [inputs, outputs].
   bool has_unused_code = false;  // True if published folders bring Python code that the library has built in.
+  // The class that an export names for a tokenizer without a tokenizer.model, if other programs insist on
+  // one.
+  std::string tokenizer_class;
 
   // A model of this other type has the family's config as its text_config. Its tensors' names start
   // differently, or belong to its other parts.

@@ -11,6 +11,7 @@ HubFormat phi3_format() {
   hub.defaults = {{"original_max_position_embeddings", "4096"}, {"pad_token_id", "32000"}};
   hub.supported.erase("partial_rotary_factor");
   hub.has_unused_code = true;
+  hub.tokenizer_class = "GPT2Tokenizer";  // llama.cpp's converter recognises Phi-4 by it.
   return hub;
 }
 

@@ -192,6 +192,19 @@ def test_an_export_has_the_sentencepiece_file_of_its_base(work, torch, transform
     assert {token["content"]: int(id) for id, token in added.items()} == tokenizer.get_added_vocab()
 
 
+def test_an_export_of_phi_4_names_the_tokenizer_that_llama_cpp_looks_for(work, torch, transformers):
+    _, tokenizer = save_base(work, torch, transformers, "phi3")
+    work.command("export", work.train(tuning(work, 2)).folder, "--hf", "out")
+    assert (
+        json.loads((work.path / "out/tokenizer_config.json").read_text())["tokenizer_class"]
+        == "GPT2Tokenizer"
+    )
+    text = "It's 12345 o'clock,\n\n  Ünïcode!"
+    assert transformers.AutoTokenizer.from_pretrained(work.path / "out").encode(text) == tokenizer.encode(
+        text
+    )
+
+
 def test_an_adapter_folder_is_refused_if_it_is_not_plain_lora_or_its_base_differs(work, torch, transformers):
     save_base(work, torch, transformers)
     work.command("export", work.train(tuning(work, 2)).folder, "--hf", "out", "--adapter")
@@ -369,3 +382,25 @@ def test_the_example_teaches_what_the_base_does_not_know(work, transformers, mod
     question = ["--chat", "--prompt", "My run was killed. How can I go on?", "--max-tokens", 30, "--cpu", 1]
     assert "--resume" in work.command("generate", run.folder, *question).out
     assert "--resume" not in work.command("generate", "hf:HuggingFaceTB/SmolLM2-135M-Instruct", *question).out
+
+
+@pytest.mark.soak
+def test_a_published_base_learns_to_end_its_answers(work, transformers, model_hub):
+    peft = pytest.importorskip("peft", reason="needs peft")
+    run = work.train(ROOT / "examples/chat.yaml", *setting("model.from=hf:HuggingFaceTB/SmolLM2-135M"))
+    question = "My run was killed. How can I go on?"
+    ours = work.command("generate", run.folder, "--chat", "--prompt", question, "--cpu", 1, "--json").json
+    assert ours["finish_reason"] == "stop"
+    for name, flags, kind in [
+        ("whole", [], transformers.AutoModelForCausalLM),
+        ("adapter", ["--adapter"], peft.AutoPeftModelForCausalLM),
+    ]:
+        work.command("export", run.folder, "--hf", folder := work.path / name, *flags)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        chat = [{"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt", return_dict=True
+        )
+        settings = transformers.GenerationConfig.from_pretrained(folder, max_new_tokens=60)
+        ids = kind.from_pretrained(folder, dtype="float32").generate(**prompt, generation_config=settings)
+        assert tokenizer.decode(ids[0, prompt["input_ids"].shape[1] :]) == ours["text"] + "<|im_end|>"

@@ -36,6 +36,6 @@ TextFiles describe_for_hub(const StoredModel& model, const Settings& settings, c
 
 // Returns the tokenizer's files, with the chat template that the model was trained with, and the settings for
 // generating. It puts the start and end tokens into `language_keys`.
-TextFiles describe_tokenizer(const TextRule& rule, Json& language_keys);
+TextFiles describe_tokenizer(const TextRule& rule, const nn::HubFormat& hub, Json& language_keys);
 
 }  // namespace gputrain

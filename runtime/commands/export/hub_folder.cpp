@@ -177,7 +177,7 @@ void write_hub_folder(const InferenceRequest& request, const fs::path& folder, b
   try {
     if (model.layout.has_tokens()) {
       const TextRule rule = choose_text_rule(settings.data_job({DataUse::predict, model}));
-      contents.texts = describe_tokenizer(rule, language_keys);
+      contents.texts = describe_tokenizer(rule, settings.model.hub, language_keys);
       if (!rule.template_options.empty())
         request.on_note("other programs must give the chat template these options, as training did: " +
                         printable(json_text(rule.template_options)));

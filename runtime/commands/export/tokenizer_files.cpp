@@ -35,13 +35,15 @@ Json generation_settings(const TextCodec& codec, bool is_chat, const Json& token
 
 }  // namespace
 
-TextFiles describe_tokenizer(const TextRule& rule, Json& language_keys) {
+TextFiles describe_tokenizer(const TextRule& rule, const nn::HubFormat& hub, Json& language_keys) {
   const TextCodec codec(rule);
   const Tokenizer& tokenizer = codec.tokenizer();
   // This class takes tokenizer.json as it is. Those of the families build a tokenizer of their own from it.
   Json config{{"tokenizer_class", "PreTrainedTokenizerFast"},
               {"model_input_names", {"input_ids", "attention_mask"}},
               {"clean_up_tokenization_spaces", false}};
+  if (rule.sentencepiece.empty() && !hub.tokenizer_class.empty())
+    config["tokenizer_class"] = hub.tokenizer_class;
   config.update(codec.rule().tokenizer_config);
   if (config.contains("eos_token")) config.emplace("pad_token", config["eos_token"].get<std::string>());
   add_chat_template(rule, config);
