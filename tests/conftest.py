@@ -46,7 +46,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "cuda_build" in item.fixturenames:
             item.add_marker("cuda_build")
-        if "gpu" in item.fixturenames or (
+        if "usable_gpus" in item.fixturenames or (
             hasattr(item, "callspec") and item.callspec.params.get("ranks") == "gpu"
         ):
             item.add_marker("gpu")
@@ -236,22 +236,38 @@ def cuda_build():
 
 
 @pytest.fixture(scope="session")
-def gpu():
-    """The first usable GPU of `gputrain devices`."""
+def usable_gpus():
     listing = subprocess.run([GPUTRAIN, "devices", "--json"], capture_output=True, check=True)
     usable = [gpu for gpu in json.loads(listing.stdout)["gpus"] if gpu["usable"]]
     if not usable or not shutil.which("nvidia-smi"):
         pytest.skip("needs a GPU")
-    return usable[0]
+    return usable
+
+
+@pytest.fixture(scope="session")
+def gpu(usable_gpus):
+    """The first usable GPU of `gputrain devices`."""
+    return usable_gpus[0]
+
+
+@pytest.fixture(scope="session")
+def gpu_ranks(usable_gpus):
+    """Gives the flags for ranks on distinct cards of one model, or on one card if there are too few."""
+    alike = [str(gpu["index"]) for gpu in usable_gpus if gpu["name"] == usable_gpus[0]["name"]]
+
+    def flags(count):
+        cards = alike[: count if count <= len(set(alike)) else 1]
+        return ["--gpus", ",".join(cards), "--set", f"devices.ranks_per_gpu={count // len(cards)}"]
+
+    return flags
 
 
 @pytest.fixture(params=["cpu", "gpu"])
 def ranks(request):
-    """Gives the flags for a number of ranks: on the CPU, or sharing one GPU through NCCL."""
+    """Gives the flags for a number of ranks, on the CPU or on GPUs."""
     if request.param == "cpu":
         return lambda count: ["--cpu", str(count)]
-    index = request.getfixturevalue("gpu")["index"]
-    return lambda count: ["--gpus", str(index), "--set", f"devices.ranks_per_gpu={count}"]
+    return request.getfixturevalue("gpu_ranks")
 
 
 @pytest.fixture(scope="session")

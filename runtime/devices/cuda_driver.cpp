@@ -8,6 +8,7 @@
 #include <array>
 
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/os/channel.hpp"
 
 namespace gputrain {
 namespace {
@@ -126,13 +127,13 @@ int CudaDriver::open(const std::string& uuid) const {
     if (status == 0) status = library_.call("cuDevicePrimaryCtxRetain", &context, device);
     if (status == 0) status = library_.call("cuCtxSetCurrent", context);
     if (status != 0)
-      throw RunError(
+      throw TransientError(
           fmt::format("cannot open the GPU: {}\n`gputrain devices` shows its free memory and who is using it",
                       error_text(status)));
     return *gpu.cuda_ordinal;
   }
-  throw RunError(fmt::format("{} is no longer there{}\ncheck it with `gputrain devices`", uuid,
-                             problem_ ? ": " + *problem_ : ""));
+  throw TransientError(fmt::format("{} is no longer there{}\ncheck it with `gputrain devices`", uuid,
+                                   problem_ ? ": " + *problem_ : ""));
 }
 
 void CudaDriver::check_current_gpu(const std::string& uuid) const {

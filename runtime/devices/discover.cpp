@@ -103,18 +103,18 @@ bool has_unreachable_gpu(const Inventory& inventory) {
 }
 
 // CUDA does not count a lost GPU, so the numbers in a mask slip to other GPUs, which may be another job's. In
-// PCI order they are NVML's numbers. Returns the mask with UUIDs in their place, or nothing if it needs no
-// repair.
+// PCI order they are NVML's numbers, unless a cgroup hides GPUs, and then they cannot slip out of the job.
+// Returns the mask with UUIDs in their place, or nothing if it needs no repair.
 std::optional<std::string> repair_mask(Environment environment, const Inventory& nvml) {
   const std::string& mask = environment.variables["CUDA_VISIBLE_DEVICES"];
   if (environment.variables["CUDA_DEVICE_ORDER"] != "PCI_BUS_ID" ||
-      std::ranges::none_of(nvml.gpus, is_lost) || mask.empty() ||
+      std::ranges::none_of(nvml.gpus, is_lost) ||
+      std::ranges::count(nvml.gpus, access_denied, &Gpu::error) > 0 || mask.empty() ||
       mask.find_first_not_of("0123456789, ") != std::string::npos)
     return std::nullopt;
   std::vector<std::string> uuids;
   for (const std::string& entry : split(mask, ',')) {
     const std::optional<std::size_t> index = parse_number<std::size_t>(trimmed(entry));
-
     if (!index || *index >= nvml.gpus.size()) break;
     if (!nvml.gpus[*index].error) uuids.push_back(nvml.gpus[*index].uuid);
   }
@@ -160,6 +160,7 @@ void refresh(Inventory& inventory) {
 }
 
 std::optional<std::string> find_fault(const Gpu& gpu, double timeout_s) {
+  timeout_s = std::clamp(timeout_s, 5.0, 30.0);  // The driver may take seconds to start a GPU.
   Command probe = helper_command("gputrain-probe");
   probe.arguments.push_back(gpu.uuid);
   const std::optional<std::string> output = output_of(probe, with_mask(gpu.uuid), timeout_s);

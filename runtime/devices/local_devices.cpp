@@ -10,14 +10,6 @@
 #include "runtime/devices/gpu_names.hpp"
 
 namespace gputrain {
-namespace {
-
-void forget_claims(Gpu& gpu) {
-  gpu.claim = Claim::none;
-  gpu.claimants.clear();
-}
-
-}  // namespace
 
 LocalDevices::LocalDevices(DeviceSettings settings, TaskContext task)
     : settings_(std::move(settings)), task_(std::move(task)), inventory_(query_inventory(settings_)) {
@@ -50,10 +42,7 @@ void LocalDevices::select() {
   read_claims(inventory_, ticket_);
   Inventory seen = inventory_;
   for (Gpu& gpu : seen.gpus) {
-    if (!claims_.contains(gpu.uuid)) continue;
-    forget_claims(gpu);
-    gpu.processes.clear();
-    gpu.free_mib = gpu.memory_mib - gpu.reserved_mib;
+    if (claims_.contains(gpu.uuid)) forget_use(gpu);
   }
   devices = describe_task(settings_, seen, task_);
   if (task_.count == 1 || devices.selection.is_automatic) hold(devices.selection.gpus, lock);
@@ -103,7 +92,7 @@ void LocalDevices::keep_to_gpus_that_fit(const std::function<bool(const Gpu&)>& 
   const auto smallest =
       std::ranges::find_if(by_memory, [&](const auto& entry) { return fits(*entry.second); });
   if (smallest == by_memory.end()) return;
-  settings_.min_memory_mib = smallest->first;
+  settings_.min_memory_mib = std::max(settings_.min_memory_mib, smallest->first);
   if (std::ranges::min(devices.selection.gpus, {}, &Gpu::memory_mib).memory_mib < smallest->first)
     select_or_queue();
 }
@@ -125,9 +114,9 @@ void LocalDevices::replace_failed(const std::optional<Recheck>& recheck) {
   Selection& selection = devices.selection;
   if (selection.gpus.empty()) return;
   refresh(inventory_);
-  // Opening a GPU takes a few seconds where the driver has to start it first.
+
   const auto try_out = [&](Gpu& gpu) {
-    if (recheck && !gpu.error) gpu.error = find_fault(gpu, std::clamp(recheck->timeout_s, 5.0, 30.0));
+    if (recheck && !gpu.error) gpu.error = find_fault(gpu, recheck->timeout_s);
     return !gpu.error;
   };
   std::vector<std::future<bool>> trials;
@@ -160,19 +149,29 @@ void LocalDevices::replace_failed(const std::optional<Recheck>& recheck) {
   read_claims(inventory_, ticket_);
   for (const std::string& uuid : uuids) {
     Gpu& gpu = selection.gpus.emplace_back(known(uuid));
-    if (claims_.contains(uuid)) forget_claims(gpu);
+    if (claims_.contains(uuid)) {
+      gpu.claim = Claim::none;
+      gpu.claimants.clear();
+    }
     std::erase_if(selection.unused, [&](const UnusedGpu& unused) { return unused.index == gpu.index; });
   }
   if (task_.count == 1 || selection.is_automatic) hold(selection.gpus, lock);
 }
 
-LocalDevices LocalDevices::moved_to(const Selectors& gpus) const {
+LocalDevices LocalDevices::moved_to(const Selectors& gpus, double timeout_s) const try {
   LocalDevices moved = *this;
   moved.settings_.gpus = gpus;
   moved.settings_.wait_s.reset();
   refresh(moved.inventory_);
   moved.select();
+  for (const Gpu& gpu : moved.devices.selection.gpus) {
+    if (claims_.contains(gpu.uuid)) continue;
+    if (const std::optional<std::string> fault = find_fault(gpu, timeout_s))
+      throw DeviceError(fmt::format("{} does not work: {}\nname other GPUs", label(gpu), printable(*fault)));
+  }
   return moved;
+} catch (const GpusBusy& busy) {
+  throw DeviceError(split(busy.what(), '\n').front() + "\n`gputrain devices` shows which GPUs are idle");
 }
 
 LocalDevices LocalDevices::part(std::size_t first, std::size_t count,

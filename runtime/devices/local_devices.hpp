@@ -41,8 +41,9 @@ class LocalDevices {
   // place. With `recheck`, each GPU also has to pass a trial. None may be left.
   void replace_failed(const std::optional<Recheck>& recheck);
 
-  // Returns a new selection, in which the GPUs that this one holds count as idle.
-  LocalDevices moved_to(const Selectors& gpus) const;
+  // Returns a new selection, in which the GPUs that this one holds count as idle. The others have to pass a
+  // trial.
+  LocalDevices moved_to(const Selectors& gpus, double timeout_s) const;
   // Returns a copy that has only these consecutive GPUs of the selection.
   LocalDevices part(std::size_t first, std::size_t count, const std::string& why_not_the_others) const;
 

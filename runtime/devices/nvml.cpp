@@ -7,6 +7,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/nvml_abi.hpp"
+#include "runtime/devices/usability.hpp"
 
 namespace gputrain {
 namespace {
@@ -170,6 +171,7 @@ std::optional<int> Nvml::query_int(const char* query, Device device) const {
 }
 
 std::string Nvml::error_text(int status) const {
+  if (status == nvml_abi::no_permission && status_ == 0) return access_denied;
   const auto describe_status = library_.function<const char*(int)>("nvmlErrorString");
   return describe_status != nullptr ? describe_status(status) : fmt::format("error {}", status);
 }

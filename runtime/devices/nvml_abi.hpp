@@ -6,8 +6,9 @@
 
 namespace gputrain::nvml_abi {
 
-constexpr int not_found = 6, gpu_is_lost = 15, reset_required = 16;  // Values of nvmlReturn_t.
-constexpr int clock_sm = 1;                                          // NVML_CLOCK_SM.
+constexpr int no_permission = 4, not_found = 6, gpu_is_lost = 15,
+              reset_required = 16;                    // Values of nvmlReturn_t.
+constexpr int clock_sm = 1;                           // NVML_CLOCK_SM.
 constexpr int p2p_by_nvlink = 2, p2p_ok = 0;          // NVML_P2P_CAPS_INDEX_NVLINK and NVML_P2P_STATUS_OK.
 constexpr unsigned long long unknown_memory = ~0ULL;  // NVML_VALUE_NOT_AVAILABLE.
 // These are masks of nvmlClocksThrottleReason bits.

@@ -99,8 +99,19 @@ std::string choose_precision(const TrainSettings& train, const Plan& plan) {
 
 Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
-  const Inventory inventory = query_inventory(settings.devices);
-  return make_plan(settings, std::array{describe_task(settings.devices, inventory, {})});
+  Inventory inventory = query_inventory(settings.devices);
+  const auto plan_here = [&] {
+    return make_plan(settings, std::array{describe_task(settings.devices, inventory, {})});
+  };
+  try {
+    return plan_here();
+  } catch (const GpusBusy& busy) {
+    if (!settings.devices.wait_s) throw;
+    std::ranges::for_each(inventory.gpus, forget_use);
+    Plan later = plan_here();
+    later.warnings.push_back("the run would wait, since " + split(busy.what(), '\n').front());
+    return later;
+  }
 }
 
 Plan plan(const Config& config, const Inventory& other_machine) {

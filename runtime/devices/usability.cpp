@@ -100,6 +100,14 @@ std::optional<std::string> find_use(const Gpu& gpu) {
   return std::nullopt;
 }
 
+void forget_use(Gpu& gpu) {
+  gpu.claim = Claim::none;
+  gpu.claimants.clear();
+  gpu.processes.clear();
+  gpu.free_mib = gpu.memory_mib - gpu.reserved_mib;
+  gpu.utilization_percent.reset();
+}
+
 std::string describe_mask(const Inventory& inventory) {
   if (!inventory.visible_devices) return "";
   std::vector<std::string> numbers;

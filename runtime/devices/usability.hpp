@@ -27,8 +27,11 @@ struct Obstacle {
 std::optional<Obstacle> find_obstacle(const Gpu& gpu, const Inventory& inventory,
                                       const Requirements& requirements);
 
+// The error of a GPU that works, but that the system keeps from this process, as a cgroup does.
+constexpr const char* access_denied = "this process may not open it";
+
 // Returns whether the driver has lost the GPU, as when it has fallen off the bus.
-inline bool is_lost(const Gpu& gpu) { return gpu.error && !gpu.cuda_ordinal; }
+inline bool is_lost(const Gpu& gpu) { return gpu.error && *gpu.error != access_denied && !gpu.cuda_ordinal; }
 
 // Returns whether the GPU shares the host's memory, as the GB10 does.
 bool is_integrated(const Gpu& gpu);
@@ -38,6 +41,8 @@ void forget_placeholder_link(Gpu& gpu);
 // Describes who is using the GPU, such as "used by python (pid 4444, 80100 MiB)". Returns nothing for an idle
 // GPU, even if it drives a display.
 std::optional<std::string> find_use(const Gpu& gpu);
+// Makes the GPU look idle.
+void forget_use(Gpu& gpu);
 
 // Returns a sentence such as "CUDA_VISIBLE_DEVICES=2,3 allows GPUs 2 and 3, which CUDA calls cuda:0 and
 // cuda:1", or "" if the variable is not set.

@@ -80,11 +80,15 @@ std::optional<WorkerFailure> Watchdog::find_hang(double now) const {
     }
     return silent;
   };
-  // The first collective moves little data. It connects the ranks, which takes longer the more there are.
+  // The first collective moves little data. It connects the ranks, which takes longer the more there are, and
+  // between nodes as long as their network needs.
   const bool is_in_first_collective = std::ranges::all_of(
       ranks_, [](const RankState& rank) { return rank.heartbeat.activity == Heartbeat::first_collective; });
-  const double limit_s =
-      is_in_first_collective ? std::min(timeout_s_, 30 + static_cast<double>(ranks_.size()) / 4) : timeout_s_;
+  const bool is_on_one_node =
+      std::ranges::count(plan_.ranks, plan_.ranks.front().host, &RankPlan::host) == std::ssize(ranks_);
+  const double limit_s = is_in_first_collective && is_on_one_node
+                             ? std::min(timeout_s_, 30 + static_cast<double>(ranks_.size()) / 4)
+                             : timeout_s_;
   if (now - last_progress_s_ <= limit_s && silent_for(timeout_s_).empty()) return std::nullopt;
 
   const std::vector<int> silent = silent_for(timeout_s_ / 2);

@@ -92,6 +92,19 @@ std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDesc
   return memory;
 }
 
+bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan) {
+  for (RankPlan& rank : plan.ranks) {
+    rank.gpu->memory_mib = gpu.memory_mib;
+    rank.gpu->reserved_mib = gpu.reserved_mib;
+  }
+  try {
+    return std::ranges::all_of(memory_of_ranks(choose_accumulation(settings, data, plan), data, plan),
+                               &RankMemory::fits);
+  } catch (const nn::ModelError& error) {
+    settings.refuse(error);
+  }
+}
+
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
   nn::MemoryEstimate needed = estimate_memory(recipe);
   std::size_t available = error.available;

@@ -24,6 +24,9 @@ struct RankMemory {
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
                                         const Plan& plan);
 
+// Returns whether the step would fit if every rank's GPU had this one's memory. Throws InputError.
+bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan);
+
 // Returns the message for a step that does not fit. `room` is a clause that says how much memory there is.
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);
 

@@ -32,6 +32,8 @@ class RunChecker {
   // InputError.
   std::string check(const Settings& settings, std::span<const TaskDevices> tasks, const fs::path& folder,
                     const TrainOptions& options);
+  // Returns the inputs of the run that was checked last.
+  const RunInputs& inputs() const { return *inputs_; }
 
  private:
   void load(const Settings& settings, const std::optional<ResumePoint>& checkpoint);

@@ -54,7 +54,8 @@ def is_running(pid):
 
 def children_of(pid):
     try:
-        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        return [int(child) for file in lists for child in file.read_text().split()]
     except OSError:
         return []
 

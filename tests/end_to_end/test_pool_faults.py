@@ -182,3 +182,41 @@ def test_auto_keeps_to_gpus_on_which_the_step_fits(work):
     assert described["fits"] is False
     launcher = work.start("--config", large, "--gpus", "auto")
     assert launcher.stderr.readline().split()[:4] == ["rank", "0", "GPU", "1"]
+
+
+def test_a_sweep_keeps_to_gpus_on_which_its_largest_run_fits(work):
+    box = Pool(work, ["ok", "ok", "small", "small"])
+    layers = ["flatten", {"linear": 2000}, {"linear": 2000}, {"linear": "auto"}]
+    large = tiny(
+        model={"layers": layers}, train={"precision": "fp32", "max_steps": 2}, output={"save": False}
+    )
+    flags = ["--gpus", "auto:2", "--set", "devices.memory_limit=65%", "--sweep", "train.seed=1,2,3", "--json"]
+    runs = work.command("sweep", "--config", work.config(large), *flags).json["runs"]
+    assert [run["status"] for run in runs] == 3 * ["completed"] and box.touched() == {0, 1}
+
+
+def test_runs_that_crash_on_a_gpu_which_looks_well_are_finished_on_another(work):
+    Pool(work).set_fault(1, "crashes", 10)
+    for run in sweep(work, "--gpus", "1,2"):
+        assert run["status"] == "completed" and not run.get("error")
+        assert_like_unbroken(work, Path(run["folder"]), train={"seed": run["settings"]["train.seed"]})
+    assert {run["status"] for run in sweep(work, "--gpus", "1", "--overwrite", code=1)} == {"failed"}
+
+
+def test_the_command_that_an_error_gives_resumes_a_run_with_unequal_shares(work):
+    Pool(work).set_fault(1, "dies", 20)
+    run = work.train(config(devices={"shares": [1, 1, 2]}), "--gpus", "0-2", code=1)
+    work.command(*run.err.split("checkpoint: gputrain")[1].replace("LIST", "0,2").split())
+    assert_like_unbroken(work, run.folder)
+
+
+def test_a_gpu_that_is_lost_before_its_worker_starts_is_outlived(work):
+    box = Pool(work, ["ok", "doomed"])
+    run = work.train(config(), "--gpus", "0,1", *RESTARTS)
+    assert [change["gpus"] for change in run.json["gpu_changes"]] == [[0]] and 0 in box.touched()
+
+
+def test_a_gpu_that_a_cgroup_denies_is_not_taken_for_lost(work):
+    box = Pool(work, ["denied", "ok", "ok", "ok"])
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "1,2", "CUDA_VISIBLE_DEVICES": "0,1"}
+    assert box.plan(env=job) == [1, 2] and len(box.plan("--gpus", "auto:1-3")) == 3

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 from conftest import ROOT, Result, tiny
-from running import PLAIN, endless, experiment, record_of, send, suspend, wait_until
+from running import PLAIN, children_of, endless, experiment, name_of, record_of, send, suspend, wait_until
 from stand_in import Pool
 
 
@@ -198,3 +198,51 @@ def test_a_plan_says_whether_the_model_fits(work, data):
     plan = dry_run("gpt2", "--gpus", 1, "--set", "data.context=256")
     # The weights, their copy in bf16, the gradients and two moments take 18 bytes a parameter.
     assert not misfits(plan) and 1280 < plan["ranks"][0]["needed_mib"] - 124e6 * 18 / 2**20 < 3000
+
+
+def test_a_runs_own_load_does_not_keep_it_from_moving(work, box):
+    run = start(work, "run", "--gpus", "auto:4", "--set", "devices.shares=auto").until("writing to")
+    for gpu in range(4):
+        box.set_state(gpu, "contained")
+    assert len(work.command("move", "run", "--gpus", "auto:2", "--json").json["gpus"]) == 2
+    run.stop()
+    assert "shares: auto" in (run.folder / "config.yaml").read_text()
+
+
+def test_a_run_does_not_move_to_gpus_that_would_end_it(work):
+    Pool(work, ["ok", "ok", "lost", "hung"]).set_slow(True)
+    run = start(work, "run", "--gpus", "0", "--set", "train.timeout=3s").until("writing to")
+    assert "GPU of the machine is lost" in work.command("move", "run", "--gpus", "0,1", code=3).err
+    assert "a trial of it hung" in work.command("move", "run", "--gpus", "3", code=3).err
+    assert run.stop().json["gpu_changes"] == []
+
+
+def test_a_move_is_planned_again_if_a_gpu_fails_meanwhile(work, box):
+    run = start(work, "run", "--gpus", "0,1", "--max-restarts", 1).until("epoch")
+    workers = [pid for pid in children_of(run.process.pid) if "work" in name_of(pid)]
+    suspend(workers)
+    move = work.start("move", "run", "--gpus", "1,2")
+    wait_until(lambda: box.claimants()[2])
+    box.set_state(1, "lost")
+    send(workers, signal.SIGKILL)
+    assert "GPU is lost" in move.communicate(timeout=60)[1] and not box.claimants()[2]
+    assert [change["gpus"] for change in run.until("going on with").stop().json["gpu_changes"]] == [[0]]
+
+
+def test_a_sweep_does_not_take_back_a_gpu_that_it_has_left_to_another_run(work, box):
+    flags = ["--gpus", "auto:2", "--exclude", "0,1", "--sweep", "train.max_steps=2,100000"]
+    config = tiny(train={"precision": "fp32", "epochs": 10**8})
+    sweep = Run(work, "sweep", config, *flags, command=["sweep"]).until("completed")
+    wait_until(lambda: sum(map(bool, box.claimants())) == 1)
+    other = start(work, "other", "--gpus", "auto", "--exclude", "0,1").until("writing to")
+    (held,) = {2, 3} - other.gpus
+    box.set_state(held, "lost")
+    send(children_of(sweep.process.pid), signal.SIGKILL)
+    assert sweep.until("the runs wait").log.read_text().count("started on") == 2
+    other.stop()
+    wait_until(lambda: sweep.log.read_text().count("started on") == 3)
+
+
+def test_a_dry_run_says_that_it_would_wait(work):
+    plan = work.command(*Pool(work, ["busy"]).arguments, "--gpus", 0, "--wait", "--dry-run", "--json").json
+    assert plan["ranks"][0]["index"] == 0 and "would wait, since GPU 0" in plan["warnings"][0]

@@ -205,10 +205,9 @@ def test_a_steady_step_neither_allocates_nor_synchronises(work, gpu):
     assert not [name for name in steady if re.search("Alloc|Memcpy|(Stream|Ctx)Synchronize", name)]
 
 
-def test_fp16_ranks_skip_the_same_steps(work, gpu):
+def test_fp16_ranks_skip_the_same_steps(work, gpu_ranks):
     train = {"precision": "fp16", "epochs": 6, "class_weights": {0: 1000}}  # overflows at first
-    config = tiny(train=train, devices={"ranks_per_gpu": 2})
-    run = work.train(config, "--gpus", gpu["uuid"])
+    run = work.train(tiny(train=train), *gpu_ranks(2))
     assert 0 < run.json["skipped_steps"] < run.json["steps"]
     assert len({re.search(r"CRC-32 is (\w+)", log)[1] for log in run.logs()}) == 1
 

@@ -74,9 +74,9 @@ def test_gradients_in_bf16_leave_the_loss_and_the_statistics_exact(work, ranks):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_shares_in_16_bits_give_the_bits_of_the_whole_optimizer(work, gpu, precision):
+def test_shares_in_16_bits_give_the_bits_of_the_whole_optimizer(work, gpu_ranks, precision):
     """Two ranks add in the same order, however the values are divided."""
-    flags = ["--gpus", gpu["uuid"], "--set", "devices.ranks_per_gpu=2", "--set", "optimizer={lr: 0.001}"]
+    flags = [*gpu_ranks(2), "--set", "optimizer={lr: 0.001}"]
     config = recipe(NORMED, precision=precision, accumulate=2, ema=0.7, max_steps=10, sync_batch_norm=True)
     sharded = work.train(config, *flags, "--set", "train.shard_optimizer=true")
     assert_alike(sharded, work.train(config, *flags), 1e-12)

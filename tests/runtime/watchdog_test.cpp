@@ -88,6 +88,16 @@ TEST(Watchdog, OnlyTheFirstCollectiveHasAShortDeadline) {
   }
 }
 
+TEST(Watchdog, AFirstCollectiveBetweenNodesHasTheWholeTimeout) {
+  const Plan plan{.ranks = {{0, "node1"}, {1, "node2"}}};
+  Watchdog watchdog(plan, 300);
+  for (const int second : {0, 299, 301}) {
+    for (const int rank : {0, 1})
+      watchdog.record_heartbeat(rank, {Heartbeat::first_collective, 0, 1}, second);
+    EXPECT_EQ(watchdog.find_hang(second).has_value(), second > 300);
+  }
+}
+
 TEST(Watchdog, OneRanksProgressKeepsTheOthersWaiting) {
   const Plan plan{.ranks = {{0}, {1}}};
   Watchdog watchdog(plan, timeout_s);

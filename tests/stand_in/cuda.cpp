@@ -44,7 +44,7 @@ int cuInit(unsigned /*flags*/) {
   if (!variable("STAND_IN_DRIVER_MISMATCH").empty()) return 803;
   if (!visible.empty()) return 0;
   visible = stand_in::read_machine();
-  std::erase_if(visible, [](const Card& card) { return card.state == "lost"; });
+  std::erase_if(visible, [](const Card& card) { return card.state == "lost" || card.state == "denied"; });
   for (Card& card : visible) {
     if (card.state == "mig") card.uuid.replace(4, 4, "511c");
   }

@@ -29,6 +29,9 @@ class StandInGpu : public Device, nn::Collective {
  public:
   StandInGpu(const WorkerJob& job, Group& group, WorkerStatus& status)
       : job_(job), uuid_(job.gpu->uuid), group_(group), status_(status) {
+    for (const stand_in::Card& card : stand_in::read_machine()) {
+      if (card.uuid == uuid_ && card.state == "doomed") std::ofstream(stand_in::state_file(uuid_)) << "lost";
+    }
     CudaDriver().open(uuid_);
     std::ifstream(fault_file()) >> fault_ >> fault_step_;
     if (group.size() > 1) connect();

@@ -9,6 +9,8 @@
 //   hung        It looks well, and opening it never returns.
 //   cooling     A program has just ended, and its load is still reported.
 //   contained   A small program computes on it, from a container whose processes NVML does not list.
+//   doomed      It is lost when a worker is about to open it.
+//   denied      A cgroup keeps it from this process.
 //   small       It has 2 GiB instead of 16.
 // A file named like the machine's, with .state-UUID added, replaces that GPU's state.
 #pragma once

@@ -50,6 +50,7 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card** card) {
   *card = &cards[index];
+  if (cards[index].state == "denied") return no_permission;
   return cards[index].state == "lost" ? gpu_is_lost : 0;
 }
 

@@ -32,21 +32,19 @@ void Lane::check_gpus(const std::optional<Recheck>& recheck) try {
   local.devices.selection.gpus.clear();
 }
 
-// Lanes that share a GPU cannot tell each other's workers from other programs.
+// Lanes that share a GPU cannot tell each other's workers from other programs. A GPU shows a claim only if
+// another run took it after the lane had released it.
 std::optional<std::string> Lane::why_busy(const DeviceSettings& settings) const {
+  const bool wants_idle_gpus = settings.wait_s || local.devices.selection.is_automatic;
   for (const Gpu& gpu : local.devices.selection.gpus) {
-    if (const auto use = find_use(gpu);
-        use && !memory_limit && (settings.exclusive || gpu.claim == Claim::exclusive))
+    const bool is_taken = gpu.claim == Claim::exclusive || (gpu.claim == Claim::shared && wants_idle_gpus);
+    if (const auto use = find_use(gpu); use && !memory_limit && (settings.exclusive || is_taken))
       return label(gpu) + " is " + *use;
   }
   return std::nullopt;
 }
 
-Pool claim_pool(Settings settings, int ranks_per_run, const std::stop_token& stop,
-                const std::function<void(const std::string&)>& on_note) {
-  settings.devices.is_pool = ranks_per_run <= settings.devices.ranks_per_gpu;
-  LocalDevices local(settings.devices, {});
-  local.await(stop, on_note);
+Pool divide_into_lanes(const LocalDevices& local, const Settings& settings, int ranks_per_run) {
   const auto gpus = static_cast<int>(local.devices.selection.gpus.size());
   const int per_gpu = settings.devices.ranks_per_gpu;
   const int ranks = gpus > 0 ? gpus * per_gpu : local.devices.cpu_ranks;

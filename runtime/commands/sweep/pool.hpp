@@ -10,6 +10,7 @@ struct Lane {
   int ranks_per_gpu = 1;
   std::optional<std::string> memory_limit;  // Its part of a GPU that several lanes share.
   int fewest_gpus = 0;                      // It takes no more runs once it has fewer.
+  bool has_crashed = false;  // True once a run has crashed here, although the GPUs then passed their trial.
 
   // Returns the config with this lane's devices in place of the pool's.
   Config place(Config config) const;
@@ -27,8 +28,7 @@ struct Pool {
   std::vector<std::string> notes;
 };
 
-// Selects and claims the devices, after any wait for them. Throws InputError or DeviceError.
-Pool claim_pool(Settings settings, int ranks_per_run, const std::stop_token& stop,
-                const std::function<void(const std::string&)>& on_note);
+// The lanes share the claims of `local`. Throws InputError.
+Pool divide_into_lanes(const LocalDevices& local, const Settings& settings, int ranks_per_run);
 
 }  // namespace gputrain

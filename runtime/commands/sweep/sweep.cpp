@@ -12,6 +12,7 @@
 #include "runtime/commands/train/train.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/run/folder_rules.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/run_inputs.hpp"
 
 namespace gputrain {
@@ -50,15 +51,18 @@ class Sweep {
   }
 
   Comparison run() {
-    pool_ = claim_pool(first_, options_.ranks_per_run, stop_.get_token(),
-                       [this](const std::string& text) { note(text); });
+    first_.devices.is_pool = options_.ranks_per_run <= first_.devices.ranks_per_gpu;
+    LocalDevices selected(first_.devices, {});
+    await_and_divide(selected);
     const fs::path name =
         first_.output_dir.value_or(default_folder(first_, job_ ? std::optional(job_->label) : std::nullopt));
     if (fs::exists(name / "plan.json"))
       throw_folder_error(name, "holds a single run\nname another folder for the sweep");
     const bool is_new = !first_.output_dir && !was_requeued();
     for (RunChecker checker; const SweepPoint& point : points_)
-      check(checker, point, is_new ? fs::path() : name / folder_name(point));
+      check(checker, point, is_new ? fs::path() : name / folder_name(point), selected);
+    await_and_divide(selected);
+    selected.release();
 
     const fs::path folder = is_new ? create_unused_folder(name) : name;
     fs::create_directories(folder);
@@ -73,12 +77,8 @@ class Sweep {
       call(options_.on_status, records_[point.element].run);
       queue_.push_back({queue_.size()});
     }
-    // A run may come back to the queue after the other lanes have ended.
-    while (has_work() && !std::ranges::all_of(pool_.lanes, &Lane::is_lost)) {
-      std::vector<std::jthread> threads;
-      threads.reserve(pool_.lanes.size());
-      for (Lane& lane : pool_.lanes) threads.emplace_back([&] { work_through_queue(lane); });
-    }
+    train_queue(find_lanes([](const Lane& /*lane*/) { return true; }));
+    retry_crashed_runs();
     while (const std::optional<Queued> left = take_from_queue()) {
       ComparedRun& run = records_[left->index].run;
       run.status = "failed";
@@ -99,13 +99,24 @@ class Sweep {
   void note(const std::string& text) { call(options_.on_event, fs::path(), Note{text}); }
   bool was_requeued() const { return job_ && job_->restarts > 0; }
 
-  // The folder is empty if it has yet to be made.
-  void check(RunChecker& checker, const SweepPoint& point, const fs::path& folder) try {
+  void await_and_divide(LocalDevices& selected) {
+    pool_ = {};  // Its claims would make the GPUs look busy.
+    selected.await(stop_.get_token(), [this](const std::string& text) { note(text); });
+    pool_ = divide_into_lanes(selected, first_, options_.ranks_per_run);
+  }
+
+  // The folder is empty if it has yet to be made. `auto` gives up the GPUs on which the run would not fit.
+  void check(RunChecker& checker, const SweepPoint& point, const fs::path& folder,
+             LocalDevices& selected) try {
     if (stop_.stop_requested()) throw StoppedBeforeStart();
     const Lane& lane = pool_.lanes.front();
     const Settings settings = read_settings(lane.place(point.config));
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
     const std::string resolved = checker.check(settings, {&lane.local.devices, 1}, folder, options);
+    selected.keep_to_gpus_that_fit([&, &inputs = checker.inputs()](const Gpu& gpu) {
+      return fits_in_memory_of(gpu, inputs.settings, inputs.dataset.description,
+                               make_plan(inputs.settings, {&lane.local.devices, 1}));
+    });
     records_.push_back(options.resume && holds_a_run(folder) ? record_of_folder(folder)
                                                              : record_of_config(resolved));
   } catch (const InputError& error) {
@@ -124,6 +135,34 @@ class Sweep {
     const Queued next = queue_.front();
     queue_.pop_front();
     return next;
+  }
+
+  std::vector<Lane*> find_lanes(bool (*is_wanted)(const Lane&)) {
+    std::vector<Lane*> lanes;
+    for (Lane& lane : pool_.lanes) {
+      if (is_wanted(lane)) lanes.push_back(&lane);
+    }
+    return lanes;
+  }
+
+  // A run may come back to the queue after the other lanes have ended.
+  void train_queue(const std::vector<Lane*>& lanes) {
+    while (has_work() && !std::ranges::all_of(lanes, &Lane::is_lost)) {
+      std::vector<std::jthread> threads;
+      threads.reserve(lanes.size());
+      for (Lane* lane : lanes) threads.emplace_back([this, lane] { work_through_queue(*lane); });
+    }
+  }
+
+  // A GPU may crash every run and still pass its trial, so those runs get one more try on other GPUs.
+  void retry_crashed_runs() {
+    const std::vector<Lane*> sound = find_lanes(
+        [](const Lane& lane) { return lane.fewest_gpus > 0 && !lane.is_lost() && !lane.has_crashed; });
+    if (crashed_.empty() || sound.empty() || stop_.stop_requested()) return;
+    note(fmt::format("trying {} again, on GPUs on which none has crashed",
+                     counted(std::ssize(crashed_), "run")));
+    queue_ = std::exchange(crashed_, {});
+    train_queue(sound);
   }
 
   void work_through_queue(Lane& lane) {
@@ -145,10 +184,15 @@ class Sweep {
   void train_or_requeue(Lane& lane, Queued queued) {
     RunRecord& record = records_[queued.index];
     const std::vector<std::string> earlier_gpus = lane.uuids();
-    train_point(lane, queued, record);
+    const bool has_crashed = train_point(lane, queued, record);
     if (record.run.status == "failed") lane.check_gpus(Recheck{first_.train.timeout_s});
-    if (record.run.status != "failed" || lane.uuids() == earlier_gpus)
-      return call(options_.on_status, record.run);
+    if (record.run.status != "failed" || lane.uuids() == earlier_gpus) {
+      call(options_.on_status, record.run);
+      lane.has_crashed = lane.has_crashed || has_crashed;
+      const std::lock_guard lock(queue_mutex_);
+      if (has_crashed) crashed_.push_back(queued);
+      return;
+    }
     call(options_.on_event, record.run.folder,
          Note{"it goes back in the queue, since its GPU has failed: " +
               split(record.run.error, '\n').front()});
@@ -157,7 +201,8 @@ class Sweep {
     queue_.push_front(queued);
   }
 
-  void train_point(Lane& lane, Queued& queued, RunRecord& record) {
+  // Returns whether the run has failed in a way that a restart may cure.
+  bool train_point(Lane& lane, Queued& queued, RunRecord& record) {
     const fs::path folder = record.run.folder;
     TrainOptions options = run_options_;
     options.resume = options.resume || queued.has_started;
@@ -167,20 +212,23 @@ class Sweep {
       call(options_.on_event, folder, event);
     };
     std::optional<std::string> failure;
+    bool has_crashed = false;
     try {
       train_on(lane.local, lane.place(points_[queued.index].config).set_text("output.dir", folder.string()),
                options);
     } catch (const std::exception& error) {
       failure = error.what();
+      has_crashed = dynamic_cast<const TransientError*>(&error) != nullptr;
     }
     try {
       if (queued.has_started) record = record_of_folder(folder);
     } catch (const InputError& error) {
       failure = failure.value_or(error.what());
     }
-    if (!failure) return;
+    if (!failure) return false;
     record.run.status = "failed";
     record.run.error = *failure;
+    return has_crashed;
   }
 
   template <class Callback, class... Arguments>
@@ -203,7 +251,7 @@ class Sweep {
   TrainOptions run_options_;
   Pool pool_;
   std::vector<RunRecord> records_;  // In the order of the points.
-  std::deque<Queued> queue_;
+  std::deque<Queued> queue_, crashed_;
   std::mutex queue_mutex_, callback_mutex_;
   std::exception_ptr callback_error_;
 };

@@ -179,6 +179,9 @@ class Coordinator {
         finish_move();
       } catch (const RankFailure& failure) {
         if (is_stopping_ || options_.stop.stop_requested()) throw;
+        // The request stays in the folder, and is planned again with the GPUs that work.
+        move_.reset();
+        next_placement_ = {};
         recover_from(failure);
       }
     }
@@ -200,7 +203,7 @@ class Coordinator {
                        "root drain the lost one, or reboot");
       devices_->keep_one_gpu();
     } else {
-      if (summary_.restarts >= options_.max_restarts) throw RunError(failure.what());
+      if (summary_.restarts >= options_.max_restarts) throw TransientError(failure.what());
       emit(
           Note{fmt::format("restart {} of {}, since {}", ++summary_.restarts, options_.max_restarts, cause)});
       devices_->recover_from(failure);
@@ -210,9 +213,10 @@ class Coordinator {
     if (gpu_numbers(plan()) != earlier_gpus) record_gpu_change(cause);
   } catch (const Error& error) {
     if (RunFolder::checkpoints(folder_->path()).empty()) throw;
-    throw RunError(fmt::format("{}\nto go on from the last checkpoint: gputrain --resume --output {}{}",
-                               error.what(), short_path(folder_->path()),
-                               plan().backend == "cpu" ? "" : " --gpus LIST"));
+    throw TransientError(
+        fmt::format("{}\nto go on from the last checkpoint: gputrain --resume --output {}{}{}", error.what(),
+                    short_path(folder_->path()), plan().backend == "cpu" ? "" : " --gpus LIST",
+                    settings_.devices.shares.empty() ? "" : " --set devices.shares=equal"));
   }
 
   // A value that the user has given to NCCL's variable stands.
@@ -230,35 +234,40 @@ class Coordinator {
                     broken_links_file().string())});
   }
 
-  // Returns whether the workers are to stop for a move. A request that cannot be met is answered at once.
-  bool accepts_a_move() {
-    constexpr double seconds_between_looks = 0.25;
+  // Returns whether the workers are to stop for a move. They train on while another thread tries out the new
+  // GPUs, and a request that cannot be met is only answered.
+  bool accepts_a_move() try {
+    constexpr double seconds_between_looks = 0.1;
     if (move_ || since_look_for_moves_.seconds() < seconds_between_looks) return move_.has_value();
     since_look_for_moves_ = {};
-    for (const fs::path& request : list_move_requests(folder_->path())) {
-      try {
-        if (&local_ != &own_devices_)
-          throw InputError(
-              "the run cannot move, since its GPUs are those of a sweep\nstop the sweep, and resume it on "
-              "others");
-        move_.emplace(request, devices_->prepare_move(read_file(request, "the request", 1 << 16)));
-        return true;
-      } catch (const Error& error) {
-        answer_move_request(request, TaskResult::of(error));
-      }
+    if (next_placement_.valid()) {
+      if (next_placement_.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
+        move_ = next_placement_.get();
+    } else if (const std::vector<fs::path> requests = list_move_requests(folder_->path());
+               !requests.empty()) {
+      move_request_ = requests.front();
+      if (&local_ != &own_devices_)
+        throw InputError(
+            "the run cannot move, since its GPUs are those of a sweep\nstop the sweep, and resume it on "
+            "others");
+      next_placement_ = std::async(std::launch::async, &RunDevices::prepare_move, &*devices_,
+                                   read_file(move_request_, "the request", 1 << 16));
     }
+    return move_.has_value();
+  } catch (const Error& error) {
+    answer_move_request(move_request_, TaskResult::of(error));
     return false;
   }
 
   // The config is written again, so that a resume does not go back to the GPUs that were given up.
   void finish_move() {
-    auto [request, placement] = *std::exchange(move_, std::nullopt);
-    devices_->move(std::move(placement));
+    devices_->move(*std::exchange(move_, std::nullopt));
     follow_placement();
     folder_->begin(settings_, plan(), "");
     resume_point_ = find_resume_point(folder_->path());
     record_gpu_change("it was moved");
-    answer_move_request(request, {TaskResult::done, json_text(summary_.gpu_changes.back())});
+    for (const std::string& warning : plan().warnings) emit(Note{warning});
+    answer_move_request(move_request_, {TaskResult::done, json_text(summary_.gpu_changes.back())});
   }
 
   void record_gpu_change(const std::string& reason) {
@@ -380,7 +389,9 @@ class Coordinator {
   Timeline timeline_;
 
   std::optional<RunDevices> devices_;
-  std::optional<std::pair<fs::path, Placement>> move_;  // The request for which the workers are stopping.
+  fs::path move_request_;
+  std::future<Placement> next_placement_;  // It is valid while a request is being planned.
+  std::optional<Placement> move_;          // The placement for which the workers are stopping.
   Stopwatch since_look_for_moves_;
   bool avoids_peer_to_peer_ = false, is_trying_without_peer_to_peer_ = false;
   std::int64_t parameter_count_ = 0;

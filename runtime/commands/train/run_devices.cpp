@@ -11,20 +11,6 @@
 namespace gputrain {
 namespace {
 
-// Returns whether the step would fit if every rank's GPU had this one's memory.
-bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan) {
-  for (RankPlan& rank : plan.ranks) {
-    rank.gpu->memory_mib = gpu.memory_mib;
-    rank.gpu->reserved_mib = gpu.reserved_mib;
-  }
-  try {
-    return std::ranges::all_of(memory_of_ranks(choose_accumulation(settings, data, plan), data, plan),
-                               &RankMemory::fits);
-  } catch (const nn::ModelError& error) {
-    settings.refuse(error);
-  }
-}
-
 // A GPU that several tasks have selected counts once.
 int count_gpus(std::span<const TaskDevices> tasks) {
   std::set<std::pair<std::string, std::string>> gpus;
@@ -91,6 +77,8 @@ Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> t
     });
     settings = read_settings(config.set("devices.shares", json_text(shares)));
     plan = make_plan(settings, tasks);
+    // A resume measures the shares again, on whichever GPUs it has.
+    if (settings_.devices.measure_shares) settings = read_settings(config.set("devices.shares", "auto"));
   }
   settings.train.accumulate_is_auto = true;
   Settings fitted = choose_accumulation(settings, data_, plan);
@@ -107,12 +95,12 @@ void RunDevices::adopt(Placement placement) {
 
 void RunDevices::check_enough_gpus(std::span<const TaskDevices> tasks) const {
   const int left = count_gpus(tasks);
-  if (left >= settings_.devices.min_gpus && !tasks.front().selection.gpus.empty()) return;
-  std::string message = left == 0 ? "no GPU of the run is left"
-                        : left < settings_.devices.min_gpus
-                            ? fmt::format("the run has {} left, and devices.min_gpus is {}",
-                                          counted(left, "GPU"), settings_.devices.min_gpus)
-                            : "task 0, which has to run rank 0, has no GPU left";
+  const int fewest = std::min(settings_.devices.min_gpus, count_gpus(tasks_));
+  if (left >= fewest && !tasks.front().selection.gpus.empty()) return;
+  std::string message = left == 0       ? "no GPU of the run is left"
+                        : left < fewest ? fmt::format("the run has {} left, and devices.min_gpus is {}",
+                                                      counted(left, "GPU"), settings_.devices.min_gpus)
+                                        : "task 0, which has to run rank 0, has no GPU left";
   for (const RankPlan& rank : plan_.ranks) {
     const std::vector<UnusedGpu>& unused = tasks[rank.task].selection.unused;
     if (const auto gpu = std::ranges::find(unused, rank.gpu->index, &UnusedGpu::index); gpu != unused.end())
@@ -156,9 +144,14 @@ Placement RunDevices::prepare_move(const std::string& gpus) const {
   refuse_if(tasks_.size() > 1, "it has several tasks");
   refuse_if(!settings_.output.save, "output.save is false, and a move needs a checkpoint");
   const Config config = Config(fitted_).set_text("devices.gpus", gpus, "--gpus");
-  LocalDevices moved = local_.moved_to(read_settings(config).devices.gpus.value_or(Selectors{}));
+  LocalDevices moved =
+      local_.moved_to(read_settings(config).devices.gpus.value_or(Selectors{}), settings_.train.timeout_s);
   const std::vector tasks{moved.devices};
   Placement placement = place_again(std::move(moved), tasks, config);
+  if (placement.plan.world_size > 1 && plan_.world_size == 1 && placement.local.has_lost_gpu())
+    throw DeviceError(
+        "NCCL may not start while a GPU of the machine is lost\nmove to one GPU, or have root drain the lost "
+        "one");
   const std::vector<RankMemory> memory = memory_of_ranks(placement.settings, data_, placement.plan);
   for (const RankPlan& rank : placement.plan.ranks) {
     // A GPU that the run does not hold may have less room than it would if it were idle.

@@ -38,7 +38,8 @@ class RunDevices {
   // Plans with the first GPU alone.
   void keep_one_gpu();
 
-  // Claims the GPUs, and plans the run on them. Nothing else changes until `move`.
+  // Claims the GPUs, tries them out, and plans the run on them. Nothing else changes until `move`, so another
+  // thread may call it.
   Placement prepare_move(const std::string& gpus) const;
   void move(Placement placement);
 
