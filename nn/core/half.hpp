@@ -1,4 +1,4 @@
-// Conversion to the 16-bit floating-point types, on the host.
+// Conversion to and from the 16-bit floating-point types, on the host.
 #pragma once
 
 #include <bit>
@@ -11,6 +11,7 @@ namespace gputrain::nn {
 
 // Returns the bits of each value in `type`, which is bf16 or f16. It rounds to nearest even, as a GPU does.
 std::vector<std::uint16_t> to_half(std::span<const float> values, DType type);
+void from_half(std::span<const std::uint16_t> bits, DType type, std::span<float> values);
 
 // A bf16 number, as CPU ranks exchange their gradients.
 struct Bfloat16 {

@@ -196,6 +196,7 @@ int main(int argc, char** argv) try {
   const StopSignals signals(StopSignals::always_waits);
   Channel control(inherited_descriptor(control_descriptor));
   const WorkerJob job = decode_job(control.receive());
+  remember_scans(job.scans);
   Group group = join_group(job);
   WorkerStatus status{signals.token(), [](const std::string& line) { std::fputs(line.c_str(), stderr); }};
   LauncherLink launcher(std::move(control), group, status);

@@ -53,8 +53,9 @@ GPUTRAIN_JSON_FIELDS(GpuAssignment, uuid, numa_node, free_mib_before, memory_lim
 GPUTRAIN_JSON_FIELDS(Emulation, link, is_instant)
 GPUTRAIN_JSON_FIELDS(GenerationJob, prompts, endings, max_tokens, capacity, sampler, seed)
 GPUTRAIN_JSON_FIELDS(GeneratedToken, prompt, token)
+GPUTRAIN_JSON_FIELDS(TensorScan, checksum, is_finite)
 GPUTRAIN_JSON_FIELDS(WorkerJob, rank, batches, purpose, config, folder, precision, data, data_properties, gpu,
-                     threads, checkpoint, is_stopped, emulation, generation)
+                     threads, checkpoint, is_stopped, emulation, generation, scans)
 GPUTRAIN_JSON_FIELDS(Progress, step, epoch, loss, lr, samples_per_s, logged, tokens_per_s)
 GPUTRAIN_JSON_FIELDS(CheckpointStaged, step)
 GPUTRAIN_JSON_FIELDS(Heartbeat, activity, step, progress, is_waiting_for_peers, is_stopping)

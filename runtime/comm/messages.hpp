@@ -16,6 +16,7 @@
 #include "runtime/config/settings.hpp"
 #include "runtime/data/load_dataset.hpp"
 #include "runtime/devices/local_devices.hpp"
+#include "runtime/formats/tensor_scan.hpp"
 #include "runtime/metrics/eval_stats.hpp"
 #include "runtime/os/channel.hpp"
 #include "runtime/run/checkpoint.hpp"
@@ -87,6 +88,7 @@ struct WorkerJob {
   bool is_stopped = false;
   std::optional<Emulation> emulation;
   GenerationJob generation;
+  KnownScans scans;  // They spare rank 0 from checking the weights again.
 };
 
 // Lets the coordinator measure the start-up time.

@@ -59,6 +59,7 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
   for (const RankPlan& rank : plan.ranks) {
     const TaskDevices& task = tasks[rank.task];
     job.rank = rank.rank;
+    job.scans = rank.rank == 0 ? known_scans() : KnownScans();
     // The attachment is large, and only the rank that saves the weights needs it.
     if (rank.rank > 0 || job.purpose != WorkerJob::train) job.data.schema.attachment = nullptr;
     job.threads = std::max(1, task.core_count / count_ranks_sharing_cores(task, plan, tasks));

@@ -87,15 +87,13 @@ void StoredTensor::read(std::int64_t first, std::span<float> values) const {
   const std::uint64_t start = offset + first * type.bytes;
   if (type.kind == ElementType::floating && type.bytes == sizeof(float))
     return file->read(start, std::as_writable_bytes(values));
+  if (type.bytes == sizeof(std::uint16_t)) {
+    std::vector<std::uint16_t> bits(values.size());
+    file->read(start, std::as_writable_bytes(std::span(bits)));
+    return nn::from_half(bits, type.kind == ElementType::floating ? nn::DType::f16 : nn::DType::bf16, values);
+  }
   std::vector<std::uint8_t> bytes(values.size() * type.bytes);
   file->read(start, std::as_writable_bytes(std::span(bytes)));
-  // Most large models are stored in bf16, which is the upper half of a float.
-  if (type.kind == ElementType::brain_floating) {
-    for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] =
-          std::bit_cast<float>(std::uint32_t{bytes[2 * i]} << 16 | std::uint32_t{bytes[2 * i + 1]} << 24);
-    return;
-  }
   for (std::size_t i = 0; i < values.size(); ++i)
     values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
 }

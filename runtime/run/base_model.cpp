@@ -5,10 +5,11 @@
 
 #include <algorithm>
 
-#include "nn/core/thread_pool.hpp"
 #include "nn/layers/lora.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
+#include "runtime/formats/tensor_scan.hpp"
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/hub/tensor_names.hpp"
@@ -66,15 +67,8 @@ std::optional<std::string> checksum_of_base(TensorFile file, const nn::Parameter
     if (stored == file.tensors.end() || stored->second.shape != parameter.torch_shape) return std::nullopt;
     tensors.push_back(stored->second);
   }
-  std::vector<std::string> checksums(tensors.size());
-  nn::ThreadPool(usable_cpu_count())
-      .for_each(tensors.size(),
-                [&](std::size_t i) {
-                  checksums[i] =
-                      checksum_of_part(*tensors[i].file, tensors[i].offset, tensors[i].bytes()).text();
-                })
-      .get();
-  return fingerprint(fmt::format("{}", fmt::join(checksums, "")));
+  return fingerprint(
+      fmt::format("{}", fmt::join(transformed(scan_tensors(tensors), &TensorScan::checksum), "")));
 }
 
 nn::ValueSource with_base(nn::ValueSource rest, std::optional<BaseModel>& base,

@@ -1,11 +1,11 @@
 #include "runtime/run/load_weights.hpp"
 
-#include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
+#include "runtime/formats/tensor_scan.hpp"
 #include "runtime/hub/tensor_names.hpp"
 
 namespace gputrain {
@@ -22,16 +22,6 @@ std::optional<std::string> find_mismatch(const TensorFile& file, const nn::Param
   return std::nullopt;
 }
 
-bool is_finite(const StoredTensor& stored, const nn::Parameter& parameter) {
-  bool result = true;
-  const auto read_as_stored = [&](const nn::Parameter& /*same*/, std::int64_t first,
-                                  std::span<float> values) { stored.read(first, values); };
-  for_each_block(parameter, read_as_stored, [&](std::int64_t /*first*/, std::span<const float> values) {
-    result &= std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-  });
-  return result;
-}
-
 [[noreturn]] void refuse_weights(const ConfigKeys& settings, const std::vector<std::string>& problems) {
   settings.refuse(
       "model.weights",
@@ -45,9 +35,9 @@ bool is_finite(const StoredTensor& stored, const nn::Parameter& parameter) {
 nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
   return [file = std::make_shared<TensorFile>(file), prefix](const nn::Parameter& parameter,
                                                              std::int64_t first, std::span<float> values) {
-    std::vector<float> torch_values(values.size());
-    file->tensors.at(prefix + parameter.name).read(first, torch_values);
-    from_torch_order(parameter, torch_values, values);
+    file->tensors.at(prefix + parameter.name).read(first, values);
+    if (parameter.shape.sample_size() != parameter.shape.c)
+      from_torch_order(parameter, std::vector(values.begin(), values.end()), values);
   };
 }
 
@@ -78,10 +68,11 @@ nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& paramete
                                  const Settings& settings) {
   check_shapes_match(file, parameters, settings);
   use_canonical_names(file, parameters);
+  const std::vector<TensorScan> scans = scan_tensors(transformed(
+      parameters, [&](const nn::Parameter& parameter) { return file.tensors.at(parameter.name); }));
   std::vector<std::string> problems;
-  for (const nn::Parameter& parameter : parameters) {
-    if (!is_finite(file.tensors.at(parameter.name), parameter))
-      problems.push_back(parameter.name + " holds values that are not finite");
+  for (std::size_t i = 0; i < scans.size(); ++i) {
+    if (!scans[i].is_finite) problems.push_back(parameters[i].name + " holds values that are not finite");
   }
   if (!problems.empty()) refuse_weights(settings, problems);
   return values_in(file);
