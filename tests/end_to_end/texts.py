@@ -7,7 +7,7 @@ import sysconfig
 import unicodedata
 from pathlib import Path
 
-from conftest import ROOT, with_random_norms
+from conftest import with_random_norms
 
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -22,7 +22,13 @@ LLAMA3_CHAT = (
     " + m.content | trim + '<|eot_id|>' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' }}{% endif %}"
 )
-WORDS = (ROOT / "README.md").read_text().split()
+# The words are fixed and short, since tests rely on how many tokens their conversations take.
+STEMS = """
+    the a of to and in is on that it with for each one your run step card rank model table picture weight
+    train learn resume batch loss file folder text token layer node task sweep class mask row column seed
+    GPU Slurm C++ PyTorch H200 bf16 1.5× 2,048 --gpus run.yaml it's (see) `eval` [docs] a/b café
+"""
+WORDS = [stem + ending for stem in STEMS.split() for ending in ("", "s", "ed", "ing", ",", ".", ":", "?")]
 
 
 def real_text(size):
