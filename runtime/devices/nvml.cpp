@@ -6,7 +6,6 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/devices/nvml_abi.hpp"
 #include "runtime/devices/usability.hpp"
 
 namespace gputrain {

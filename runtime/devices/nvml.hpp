@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "runtime/devices/nvml_abi.hpp"
 #include "runtime/os/shared_library.hpp"
 
 namespace gputrain {
@@ -35,7 +36,7 @@ class Nvml {
   std::optional<std::set<std::int64_t>> active_processes(const std::string& uuid) const;
 
  private:
-  using Device = void*;
+  using Device = nvml_abi::Device;
 
   Device find_handle(const std::string& uuid) const;
   Gpu query_gpu(Device device) const;

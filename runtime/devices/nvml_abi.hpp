@@ -14,6 +14,8 @@ constexpr unsigned long long unknown_memory = ~0ULL;  // NVML_VALUE_NOT_AVAILABL
 // These are masks of nvmlClocksThrottleReason bits.
 constexpr unsigned long long slowed_by_power = 0x4 | 0x80, slowed_by_heat = 0x8 | 0x20 | 0x40;
 
+using Device = void*;  // The opaque nvmlDevice_t.
+
 struct PciInfo {
   std::array<char, 16> legacy_bus_id;
   unsigned domain, bus, device, device_id, subsystem_id;

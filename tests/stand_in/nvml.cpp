@@ -13,6 +13,8 @@ using stand_in::copy_text;
 
 std::vector<Card> cards;
 
+const Card& card_of(Device device) { return *static_cast<const Card*>(device); }
+
 unsigned long long process_bytes(const Card& card) {
   if (card.state == "remote") return 300ULL << 20;
   return card.state == "busy" || card.state == "hosted" || card.state == "simulating" ? 12ULL << 30 : 0;
@@ -48,63 +50,69 @@ int nvmlDeviceGetCount_v2(unsigned* count) {
   return 0;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card** card) {
-  *card = &cards[index];
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device* device) {
+  *device = &cards[index];
   if (cards[index].state == "denied") return no_permission;
   return cards[index].state == "lost" ? gpu_is_lost : 0;
 }
 
-int nvmlDeviceGetUUID(Card* card, char* text, unsigned size) { return copy_text(card->uuid, text, size); }
+int nvmlDeviceGetUUID(Device device, char* text, unsigned size) {
+  return copy_text(card_of(device).uuid, text, size);
+}
 
-int nvmlDeviceGetName(Card* card, char* text, unsigned size) { return copy_text(card->name, text, size); }
+int nvmlDeviceGetName(Device device, char* text, unsigned size) {
+  return copy_text(card_of(device).name, text, size);
+}
 
-int nvmlDeviceGetPciInfo_v3(Card* card, PciInfo* pci) {
-  *pci = {.bus = static_cast<unsigned>(card->bus)};
+int nvmlDeviceGetPciInfo_v3(Device device, PciInfo* pci) {
+  *pci = {.bus = static_cast<unsigned>(card_of(device).bus)};
   return 0;
 }
 
-int nvmlDeviceGetMemoryInfo(Card* card, Memory* memory) {
+int nvmlDeviceGetMemoryInfo(Device device, Memory* memory) {
   constexpr int not_supported = 3;
-  *memory = {card->bytes(), card->bytes() - process_bytes(*card) - reserved_bytes(*card), 0};
-  if (card->state == "contained") memory->free -= 400ULL << 20;
-  return card->state == "integrated" ? not_supported : 0;
+  *memory = {card_of(device).bytes(),
+             card_of(device).bytes() - process_bytes(card_of(device)) - reserved_bytes(card_of(device)), 0};
+  if (card_of(device).state == "contained") memory->free -= 400ULL << 20;
+  return card_of(device).state == "integrated" ? not_supported : 0;
 }
 
-int nvmlDeviceGetMemoryInfo_v2(Card* card, MemoryV2* memory) {
+int nvmlDeviceGetMemoryInfo_v2(Device device, MemoryV2* memory) {
   constexpr int version_mismatch = 25;
-  memory->reserved = reserved_bytes(*card);
+  memory->reserved = reserved_bytes(card_of(device));
   return memory->version == 0x02000028 ? 0 : version_mismatch;
 }
 
-int nvmlDeviceGetUtilizationRates(Card* card, Utilization* use) {
-  use->gpu = card->state == "cooling" || card->state == "contained" ? 61 : 0;
+int nvmlDeviceGetUtilizationRates(Device device, Utilization* use) {
+  use->gpu = card_of(device).state == "cooling" || card_of(device).state == "contained" ? 61 : 0;
   return 0;
 }
 
-int nvmlDeviceGetCurrPcieLinkWidth(Card* card, unsigned* lanes) {
-  *lanes = card->state == "integrated" ? 1 : 0;
+int nvmlDeviceGetCurrPcieLinkWidth(Device device, unsigned* lanes) {
+  *lanes = card_of(device).state == "integrated" ? 1 : 0;
   return 0;
 }
 
-int nvmlDeviceGetDisplayActive(Card* card, unsigned* active) {
-  *active = card->state == "display" ? 1 : 0;
+int nvmlDeviceGetDisplayActive(Device device, unsigned* active) {
+  *active = card_of(device).state == "display" ? 1 : 0;
   return 0;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Card* card, unsigned* count, ProcessInfo* processes) {
-  *count = process_bytes(*card) > 0 ? 1 : 0;
-  *processes = {card->state == "hosted" ? static_cast<unsigned>(getppid()) : 4444, process_bytes(*card)};
+int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned* count, ProcessInfo* processes) {
+  *count = process_bytes(card_of(device)) > 0 ? 1 : 0;
+  *processes = {card_of(device).state == "hosted" ? static_cast<unsigned>(getppid()) : 4444,
+                process_bytes(card_of(device))};
   return 0;
 }
 
-int nvmlDeviceGetGraphicsRunningProcesses_v3(Card* card, unsigned* count, ProcessInfo* processes) {
-  *count = card->state == "remote" || card->state == "simulating" ? 1 : 0;
-  *processes = {4444, process_bytes(*card)};
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device device, unsigned* count, ProcessInfo* processes) {
+  *count = card_of(device).state == "remote" || card_of(device).state == "simulating" ? 1 : 0;
+  *processes = {4444, process_bytes(card_of(device))};
   return 0;
 }
 
-int nvmlDeviceGetP2PStatus(Card* a, Card* b, int /*kind*/, int* status) {
-  *status = a->name == b->name ? p2p_ok : 5;
+int nvmlDeviceGetP2PStatus(Device a, Device b, int /*kind*/, int* status) {
+  *status = card_of(a).name == card_of(b).name ? p2p_ok : 5;
   return 0;
 }
 }
