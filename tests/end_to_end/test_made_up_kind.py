@@ -1,7 +1,7 @@
 """A kind of data that the core has never heard of, from tests/made_up_kind."""
 
-import conftest
 import pytest
+from conftest import BUILD
 from running import assert_same_weights
 
 CONFIG = {
@@ -13,8 +13,8 @@ CONFIG = {
 
 
 @pytest.fixture
-def with_spirals(monkeypatch):
-    monkeypatch.setattr(conftest, "GPUTRAIN", conftest.BUILD / "made-up-kind/gputrain")
+def with_spirals(work):
+    work.program = BUILD / "made-up-kind/gputrain"
 
 
 def test_it_trains_resumes_and_evaluates_on_two_ranks(work, ranks, with_spirals):
