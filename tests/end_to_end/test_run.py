@@ -31,8 +31,9 @@ def test_the_folder_holds_the_whole_run(work):
     assert run.metrics("step") == [4, 6, 8, 12, 12]
     assert run.metrics("epoch") == [1, 1, 2, 2, 2]
     assert run.metrics("val_samples") == [8, 8]
-    planned = work.command("--config", "run.yaml", "--cpu", 1, "--dry-run", "--json")
-    assert planned.out == (run.folder / "plan.json").read_text()
+    planned = work.command("--config", "run.yaml", "--cpu", 1, "--dry-run", "--json").json
+    assert planned["ranks"][0].pop("needed_mib") == 1
+    assert planned == json.loads((run.folder / "plan.json").read_text())
 
 
 def test_the_resolved_config_repeats_the_run(work):
