@@ -156,7 +156,7 @@ std::optional<std::vector<int>> read_token_list(const Value& lora, const std::st
   const Value value = lora[key];
   if (value.is_word("auto")) return std::nullopt;
   if (value.is_word("none")) return value.choice<std::vector<int>>({{"none", {}}});
-  const auto tokens = transformed(value.items(), [](const Value& item) { return item.integer({0, 1e6}); });
+  auto tokens = transformed(value.items(), [](const Value& item) { return item.integer({0, 1e6}); });
   if (tokens.empty() || tokens.size() > nn::TokenList::capacity ||
       std::set(tokens.begin(), tokens.end()).size() < tokens.size())
     value.fail_as_not(

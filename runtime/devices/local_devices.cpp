@@ -103,7 +103,7 @@ std::optional<std::string> LocalDevices::take_spare() try {
   one_more.gpus = {"auto"};
   const ClaimLock lock;
   read_claims(inventory_, ticket_);
-  const std::string uuid = describe_task(one_more, inventory_, task_).selection.gpus.at(0).uuid;
+  std::string uuid = describe_task(one_more, inventory_, task_).selection.gpus.at(0).uuid;
   claims_[uuid] = std::make_shared<GpuClaim>(uuid, settings_.exclusive, ticket_, lock);
   return uuid;
 } catch (const DeviceError&) {

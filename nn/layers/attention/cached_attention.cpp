@@ -39,7 +39,7 @@ void cached_attention_cpu(const CachedAttention& op, const cpu::Context& ctx) {
         const std::int64_t token = item / spec.heads;
         const auto head = static_cast<int>(item % spec.heads);
         const std::int64_t first = spec.first_in_window(positions[token]);
-        const std::int64_t keys = std::max(positions[token] + 1, 1) - first;
+        const auto keys = static_cast<int>(std::max(positions[token] + 1, 1) - first);
         const auto cached = [&](int start) {
           return cpu::Matrix{ctx.data(op.cache) + first * op.cache.shape.c + start - spec.width(), keys,
                              spec.head_size, op.cache.shape.c};
