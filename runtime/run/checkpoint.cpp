@@ -1,5 +1,7 @@
 #include "runtime/run/checkpoint.hpp"
 
+#include <fmt/format.h>
+
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
 
