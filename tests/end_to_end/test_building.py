@@ -43,6 +43,13 @@ def test_the_demo_trains_and_its_build_is_installed_and_packed(work, clone, fash
     assert list(work.path.glob("build/packages/*.tar.gz"))
 
 
+def test_every_file_compiles_alone(work, clone):
+    """A unity build, which the scripts and CI use, hides an include that a file lacks."""
+    quick = "-DCMAKE_CUDA_ARCHITECTURES=90-real -DCMAKE_CXX_FLAGS_RELEASE=-O0"
+    follow(work, [f"cmake -S . -B build -G Ninja {quick}", "cmake --build build"], timeout=BUILD_TIMEOUT_S)
+    assert_trains(work, "build/gputrain")
+
+
 def test_the_build_without_root_passes_its_tests(work, clone, tmp_path_factory):
     """The environment is made anew, offline, from the packages in the user's cache."""
     if not shutil.which("micromamba"):
