@@ -70,11 +70,11 @@ int nvmlDeviceGetPciInfo_v3(Device device, PciInfo* pci) {
 }
 
 int nvmlDeviceGetMemoryInfo(Device device, Memory* memory) {
+  const Card& card = card_of(device);
   constexpr int not_supported = 3;
-  *memory = {card_of(device).bytes(),
-             card_of(device).bytes() - process_bytes(card_of(device)) - reserved_bytes(card_of(device)), 0};
-  if (card_of(device).state == "contained") memory->free -= 400ULL << 20;
-  return card_of(device).state == "integrated" ? not_supported : 0;
+  *memory = {card.bytes(), card.bytes() - process_bytes(card) - reserved_bytes(card), 0};
+  if (card.state == "contained") memory->free -= 400ULL << 20;
+  return card.state == "integrated" ? not_supported : 0;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(Device device, MemoryV2* memory) {
@@ -84,7 +84,8 @@ int nvmlDeviceGetMemoryInfo_v2(Device device, MemoryV2* memory) {
 }
 
 int nvmlDeviceGetUtilizationRates(Device device, Utilization* use) {
-  use->gpu = card_of(device).state == "cooling" || card_of(device).state == "contained" ? 61 : 0;
+  const Card& card = card_of(device);
+  use->gpu = card.state == "cooling" || card.state == "contained" ? 61 : 0;
   return 0;
 }
 
@@ -99,15 +100,16 @@ int nvmlDeviceGetDisplayActive(Device device, unsigned* active) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned* count, ProcessInfo* processes) {
-  *count = process_bytes(card_of(device)) > 0 ? 1 : 0;
-  *processes = {card_of(device).state == "hosted" ? static_cast<unsigned>(getppid()) : 4444,
-                process_bytes(card_of(device))};
+  const Card& card = card_of(device);
+  *count = process_bytes(card) > 0 ? 1 : 0;
+  *processes = {card.state == "hosted" ? static_cast<unsigned>(getppid()) : 4444, process_bytes(card)};
   return 0;
 }
 
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Device device, unsigned* count, ProcessInfo* processes) {
-  *count = card_of(device).state == "remote" || card_of(device).state == "simulating" ? 1 : 0;
-  *processes = {4444, process_bytes(card_of(device))};
+  const Card& card = card_of(device);
+  *count = card.state == "remote" || card.state == "simulating" ? 1 : 0;
+  *processes = {4444, process_bytes(card)};
   return 0;
 }
 
