@@ -18,6 +18,7 @@ if(GPUTRAIN_HAS_CUDA)
   # Makes one CUDA source that includes the files which match the patterns.
   function(gputrain_join_kernels name)
     file(GLOB_RECURSE includes CONFIGURE_DEPENDS ${ARGN})
+    list(FILTER includes EXCLUDE REGEX /conditional.cu)
     list(TRANSFORM includes REPLACE ".+" "#include \"\\0\"\n")
     string(JOIN "" includes ${includes})
     file(CONFIGURE OUTPUT ${name}.cu CONTENT "${includes}" @ONLY)
@@ -25,6 +26,7 @@ if(GPUTRAIN_HAS_CUDA)
   endfunction()
   # Reading the headers takes most of a kernel file's time, and CMake has no unity build for CUDA before 3.31.
   if(CMAKE_UNITY_BUILD)
+    set(kernels cuda/backend/conditional.cu)  # Its first line says why it stays apart.
     gputrain_join_kernels(unity_cuda cuda/*.cu)
     gputrain_join_kernels(unity_layers layers/*.cu objectives/*.cu)
   else()

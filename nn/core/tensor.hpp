@@ -87,6 +87,10 @@ struct Tensor {
   std::size_t byte_offset() const { return offset * size_of(type); }
   Tensor reshaped(const Shape& other) const { return {buffer, offset, other, type}; }
   Tensor slice(std::int64_t first, const Shape& part) const { return {buffer, offset + first, part, type}; }
+  bool contains(const Tensor& part) const {
+    return part.buffer == buffer && part.byte_offset() >= byte_offset() &&
+           part.byte_offset() + part.bytes() <= byte_offset() + bytes();
+  }
   bool operator==(const Tensor&) const = default;
 };
 

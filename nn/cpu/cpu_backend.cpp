@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "nn/cpu/kernel.hpp"
+#include "nn/graph/run_if.hpp"
 #include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn {
@@ -49,8 +50,7 @@ class CpuBackend : public Backend {
     for (const Program& ops = programs_[running_]; next_op_ < ops.size();) {
       const Op& op = ops[next_op_++];
       if (op.is<Pause>()) return;
-      cpu::kernel_table().at(op.name())(op, contexts_[running_]);
-      on_progress_();
+      execute(op);
     }
   }
 
@@ -68,6 +68,17 @@ class CpuBackend : public Backend {
   }
 
  private:
+  void execute(const Op& op) {
+    const cpu::Context& context = contexts_[running_];
+    if (const auto* branch = op.get_if<RunIf>()) {
+      if (*context.data<int>(branch->condition) == 0) return;
+      for (const Op& inner : branch->body) execute(inner);
+      return;
+    }
+    cpu::kernel_table().at(op.name())(op, context);
+    on_progress_();
+  }
+
   std::vector<Program> programs_;
   cpu::Threads threads_;
   std::function<void()> on_progress_;

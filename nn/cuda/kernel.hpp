@@ -41,6 +41,9 @@ void register_kernels(void (*... launchers)(const Bodies&, const Context&)) {
   (register_kernel(launchers), ...);
 }
 
+// Returns whether this GPU runs code that was compiled with the instructions of primitives/mma.cuh.
+bool has_mma_kernels();
+
 // Converts `count` values of a 16-bit type to f32.
 void widen(const void* values, DType type, float* result, std::int64_t count, cudaStream_t stream);
 

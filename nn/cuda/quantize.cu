@@ -72,6 +72,33 @@ __global__ __launch_bounds__(128) void quantize(unsigned rows, unsigned packs, c
   }
 }
 
+// A thread takes 16 rows of 16 bytes, as blocks of 4x4. A warp is 4 such threads across and 8 down.
+__global__ __launch_bounds__(128) void transpose_bytes(unsigned bands, unsigned packs, const uint4* x,
+                                                       uint4* y) {
+  await_earlier_kernels();
+  const unsigned pack = blockIdx.x * 8 + threadIdx.z % 2 * 4 + threadIdx.x;
+  const unsigned band = blockIdx.y * 16 + threadIdx.z / 2 * 8 + threadIdx.y;
+  if (pack >= packs || band >= bands) return;
+  uint4 rows[16];
+#pragma unroll
+  for (int row = 0; row < 16; ++row) rows[row] = x[(Index{band} * 16 + row) * packs + pack];
+#pragma unroll
+  for (int column = 0; column < 16; ++column) {
+    const auto word = [&](int row) { return reinterpret_cast<const unsigned*>(&rows[row])[column / 4]; };
+    const auto pair = [&](int row) {
+      return __byte_perm(word(row), word(row + 1), column % 4 * 0x11 + 0x40);
+    };
+    const auto four = [&](int row) { return __byte_perm(pair(row), pair(row + 2), 0x5410); };
+    y[(Index{pack} * 16 + column) * bands + band] = {four(0), four(4), four(8), four(12)};
+  }
+}
+
+void launch_transpose_bytes(const TransposeBytes& op, const Context& ctx) {
+  const unsigned bands = op.x.shape.n / 16, packs = op.x.shape.c / 16;
+  launch(transpose_bytes, {{ceil_div(packs, 8U), ceil_div(bands, 16U)}, {4, 8, 4}}, ctx, bands, packs, op.x,
+         op.y);
+}
+
 void launch_find_largest(const FindLargest& op, const Context& ctx) {
   const std::int64_t packs = op.x.size() / 8;
   launch(find_largest, one_thread_each(ceil_div<std::int64_t>(packs, 8)), ctx, packs, op.x, op.largest);
@@ -86,7 +113,9 @@ void launch_quantize(const Quantize& op, const Context& ctx) {
          op.largest, op.scale, op.y, op.transposed);
 }
 
-const Registration quantize_kernels([] { register_kernels(launch_find_largest, launch_quantize); });
+const Registration quantize_kernels([] {
+  register_kernels(launch_find_largest, launch_quantize, launch_transpose_bytes);
+});
 
 }  // namespace
 }  // namespace gputrain::nn::cuda

@@ -9,6 +9,14 @@
 
 namespace gputrain::nn {
 
+// Returns whether a document starts at that index of a sample. A negative end token also pads samples, and
+// their padding is one document.
+GPUTRAIN_PORTABLE bool starts_document(const int* tokens, int index, int end_token) {
+  if (index == 0) return true;
+  if (end_token == -1 || tokens[index - 1] != end_token) return false;
+  return end_token >= 0 || tokens[index] != end_token || (index > 1 && tokens[index - 2] != end_token);
+}
+
 struct AttentionSpec {
   int length = 0;  // The number of positions.
   // With fewer heads of keys and values, each serves a group of neighbouring query heads.
@@ -44,12 +52,18 @@ struct AttentionSpec {
   }
 };
 
-// `log_sums` holds the logarithm of each softmax's denominator, by sample, head and query. `keys` has a
+// `log_sums` holds the logarithm of each softmax's denominator, by sample, query and head. `keys` has a
 // RandomKey for each sample, and is absent without dropout.
 struct Attention {
   static constexpr auto name = "attention";
   Tensor qkv, positions, keys, log_sums, y;
   AttentionSpec spec;
+  int documents = 0;  // A GPU's fastest kernels have room for this many. Further ones only take longer.
+
+  // cuDNN's workspace for a ragged batch is small only with such heads, and only if its sums need not repeat.
+  bool suits_ragged_batch(bool is_deterministic) const {
+    return documents > 0 && spec.head_size % 16 == 0 && !is_deterministic;
+  }
   Access access() const { return {{qkv, positions, keys}, {log_sums, y}}; }
 };
 // `dots` is scratch space of the shape of `log_sums`.
@@ -88,7 +102,38 @@ struct Rotate {
   int heads = 0, head_size = 0;
   float amplitude = 1;
   std::vector<float> frequencies;
+
+  // Returns the op that turns a gradient back by the same angles.
+  Rotate reversed_on(const Tensor& gradient) const {
+    Rotate reversed = *this;
+    reversed.qkv = gradient;
+    for (float& frequency : reversed.frequencies) frequency = -frequency;
+    return reversed;
+  }
   Access access() const { return {{qkv, positions}, {qkv}}; }
+};
+
+// Copies x to `rotate.qkv`, with an RMS norm on each head of the queries and of the keys, and then rotates
+// all channels of those heads.
+struct NormalizeAndRotate {
+  static constexpr auto name = "normalize_and_rotate";
+  Tensor x, query_weight, key_weight;
+  int query_heads = 0;
+  float eps = 0;
+  Rotate rotate;
+  Access access() const { return {{x, query_weight, key_weight, rotate.positions}, {rotate.qkv}}; }
+};
+// Turns the result's `gradient` into that of x. The rows of the terms add up to the weights' gradients.
+struct NormalizeAndRotateGrad {
+  static constexpr auto name = "normalize_and_rotate_grad";
+  static constexpr int positions_per_term = 16;
+
+  NormalizeAndRotate forward;
+  Tensor gradient, query_terms, key_terms;
+  Access access() const {
+    return {{forward.x, forward.query_weight, forward.key_weight, forward.rotate.positions, gradient},
+            {gradient, query_terms, key_terms}};
+  }
 };
 
 }  // namespace gputrain::nn

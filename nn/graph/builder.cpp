@@ -69,6 +69,13 @@ std::vector<Tensor> Builder::adjacent_parameters(const std::vector<Parameter>& p
   return tensors;
 }
 
+void Builder::list_parameters_by_layer(const std::vector<std::string>& children) {
+  std::vector<std::string> prefixes;
+  prefixes.reserve(children.size());
+  for (const std::string& child : children) prefixes.push_back(full_name(child));
+  store_.sort_by_prefix(prefixes);
+}
+
 Tensor Builder::statistic(const Parameter& parameter, bool updates) {
   const Parameter& declared = declare(parameter, DType::f32);
   if (!updates) return declared.value;

@@ -89,6 +89,7 @@ struct TraceOptions {
   int end_token = -1;              // A document ends with this token. It is -1 if there are no documents.
   bool fp8 = false;                // Whether the products on sequences may round their operands to fp8.
   int rows_of_all_ranks = 0;       // In this pass. It is zero unless batch norms are synchronised.
+  int documents = 0;               // As in Attention.
   KeyValueCache* cache = nullptr;  // Null unless the pass generates text.
 };
 
@@ -130,6 +131,9 @@ class Builder {
   // Declares parameters that differ only in their number of rows, and returns them in the compute type. They
   // lie side by side in memory where their sizes allow it, unless only some of them are frozen.
   std::vector<Tensor> adjacent_parameters(const std::vector<Parameter>& parts);
+  // Lists the parameters of these children of the current layer in that order, wherever they lie in memory.
+  // The list's order matters to stored files, since initial values and a base's checksum follow it.
+  void list_parameters_by_layer(const std::vector<std::string>& children);
   // Declares a running statistic. Returns the running value to read, or if `updates` is set, the tensor to
   // write the batch's value to.
   Tensor statistic(const Parameter& parameter, bool updates);

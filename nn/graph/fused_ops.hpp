@@ -238,6 +238,13 @@ struct Quantize {
   Access access() const { return {{x, largest}, {scale, y, transposed}}; }
 };
 
+// Transposes a result of Quantize whose sides are multiples of 16.
+struct TransposeBytes {
+  static constexpr auto name = "transpose_bytes";
+  Tensor x, y;
+  Access access() const { return {{x}, {y}}; }
+};
+
 // y = a * transposed(b) + bias + residual, for two results of Quantize. The last two terms are optional.
 struct Fp8Product {
   static constexpr auto name = "fp8_product";

@@ -1,6 +1,7 @@
 // An op is one computation in a program: a plain struct that names the tensors that it reads and writes.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <stdexcept>
@@ -17,6 +18,15 @@ struct Access {
   std::vector<Tensor> reads, writes;
   // The temporaries that this op computes a second time. They need no memory from their last use until here.
   std::vector<Tensor> recomputed;
+
+  // Joins an op that runs afterwards. What it reads of the earlier results is no input of the whole.
+  void add(const Access& later) {
+    for (const Tensor& read : later.reads) {
+      if (std::ranges::none_of(writes, [&](const Tensor& written) { return written.contains(read); }))
+        reads.push_back(read);
+    }
+    writes.insert(writes.end(), later.writes.begin(), later.writes.end());
+  }
 };
 
 // Holds any struct that has a `name` and an `access()`. The name is the key into the tables of kernels,

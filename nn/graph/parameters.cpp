@@ -1,6 +1,7 @@
 #include "nn/graph/parameters.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace gputrain::nn {
 namespace {
@@ -82,6 +83,21 @@ void ParameterStore::allocate_in_flat_buffers(Graph& graph, Parameter& parameter
   parameter.value = extend(graph, weights, parameter.shape);
   parameter.gradient = extend(graph, gradients, parameter.shape);
   if (half_weights) parameter.half = extend(graph, half_weights, parameter.shape);
+}
+
+void ParameterStore::sort_by_prefix(const std::vector<std::string>& prefixes) {
+  const auto place = [&](const Parameter& parameter) {
+    return std::ranges::find_if(prefixes, std::bind_front(has_name_prefix, parameter.name)) -
+           prefixes.begin();
+  };
+  const auto is_listed = [&](const Parameter& parameter) { return place(parameter) < std::ssize(prefixes); };
+  const auto first =
+      parameters.begin() + std::ptrdiff_t(index_by_name_.lower_bound(prefixes.front())->second);
+  const auto begin = std::find_if_not(std::reverse_iterator(first), parameters.rend(), is_listed).base();
+  const auto end = std::find_if_not(first, parameters.end(), is_listed);
+  std::ranges::stable_sort(begin, end, {}, place);
+  for (auto parameter = begin; parameter != end; ++parameter)
+    index_by_name_[parameter->name] = parameter - parameters.begin();
 }
 
 void ParameterStore::lengthen_to_divide_by(Graph& graph, int parts) {

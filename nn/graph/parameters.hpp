@@ -46,7 +46,7 @@ struct Parameter {
   std::string layer_name() const { return name.substr(0, name.rfind('.')); }
 };
 
-// In the order of declaration, which is that of the forward pass.
+// In the order of their layers in the forward pass.
 using Parameters = std::vector<Parameter>;
 
 // Returns those that training changes, statistics included.
@@ -88,6 +88,9 @@ class ParameterStore {
   // is f32 or the compute type. A frozen one is placed behind the frozen parameter `after`, if that is given.
   // The reference is valid until the next call.
   const Parameter& declare(Graph& graph, Parameter parameter, DType type, const Tensor& after = {});
+
+  // Gives the parameters that have these prefixes their order. They must be neighbours in the list.
+  void sort_by_prefix(const std::vector<std::string>& prefixes);
 
   // Adds zeros to the trainable parameters' buffers, until they have that many equal and aligned parts.
   void lengthen_to_divide_by(Graph& graph, int parts);

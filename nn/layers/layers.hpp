@@ -64,9 +64,10 @@ Layer flatten();
 Layer dropout(float rate);
 Layer drop_path(float rate);
 Layer layer_norm(float eps = 1e-5F);
-Layer rms_norm(float eps);
-// Its scale is one more than its weight, which starts at zero.
-Layer zero_centered_rms_norm(float eps);
+// Its scale is its weight plus the offset, and starts at one.
+Layer rms_norm(float eps, float weight_offset = 0);
+// Declares such a weight for the current layer, and returns the scale.
+Tensor norm_weight(Builder& builder, int channels, float offset);
 // Returns scale * x + shift. The tensor is an activation, or a parameter in f32.
 Tensor affine(Builder& builder, const Tensor& x, float scale, float shift);
 Layer layer_scale(float initial);

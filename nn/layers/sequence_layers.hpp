@@ -31,7 +31,7 @@ struct AttentionOptions {
   float dropout = 0;
   std::optional<Rotary> rotary;
   std::optional<float> scale;  // Of the scores. The default is one over the root of a head's size.
-  int window = 0;              // As in AttentionSpec. It needs tokens.
+  int window = 0;              // As in AttentionSpec.
 };
 
 struct MlpOptions {
@@ -56,8 +56,11 @@ Value first_position(Builder& builder, const Value& sequence);
 int head_size_of(const Builder& builder, const Value& sequence, int heads);
 // Computes attention from the joined projections of nn/graph/attention_ops.hpp, which nothing else may read.
 Value attend(Builder& builder, const Value& qkv, const AttentionOptions& options);
-// Emits the rotation of the first `heads` heads of qkv.
-void rotate_heads(Builder& builder, const Tensor& qkv, int heads, int head_size, const Rotary& rotary);
+// Returns the op that rotates the first `heads` heads of qkv.
+Rotate rotation_of(const Builder& builder, const Tensor& qkv, int heads, int head_size, const Rotary& rotary);
+// Gives each head of the queries and of the keys an RMS norm, and then the rotation that `options` have.
+Value normalize_and_rotate(Builder& builder, const Value& qkv, const Tensor& query_weight,
+                           const Tensor& key_weight, float eps, const AttentionOptions& options);
 // Returns the positions that attention must respect. They are absent if each sample is one whole document.
 inline Tensor document_positions(const Builder& builder) {
   return builder.options().end_token != -1 || builder.options().cache != nullptr ? builder.positions

@@ -4,10 +4,10 @@ namespace gputrain::nn {
 namespace {
 
 Value llama_block(const Decoder& model, Builder& builder, const Value& input, int /*index*/) {
-  Value y = builder.apply("input_layernorm", model.norm(model.eps), input);
+  Value y = builder.apply("input_layernorm", model.norm(), input);
   const Value x =
       add_residual(builder, builder.apply("self_attn", model.attention_layer(model.attention), y), input);
-  y = builder.apply("post_attention_layernorm", model.norm(model.eps), x);
+  y = builder.apply("post_attention_layernorm", model.norm(), x);
   return add_residual(builder, builder.apply("mlp", model.mlp_layer(), y), x);
 }
 
@@ -59,24 +59,24 @@ Rotary read_rotary(const LayerOptions& options, const DecoderDefaults& defaults)
   return rotary;
 }
 
-}  // namespace
-
-// Each head is viewed as a position of its own, so that the norm takes it alone.
-Value project_with_head_norms(const Decoder& model, Builder& builder, const Value& x,
-                              const std::vector<Projection>& parts) {
-  const auto project = [&](const Projection& part) {
-    return builder.apply(part.name, linear(model.projection(model.qkv_bias, part.features)), x).tensor;
+Value with_head_norms(const Decoder& model, Builder& builder, const Value& qkv,
+                      const AttentionOptions& options) {
+  const auto weight_of = [&](const char* name) {
+    Tensor weight;
+    const auto declare = [&](Builder& inner, const Value& x) {
+      weight = norm_weight(inner, model.head_size.value(), model.norm_offset);
+      return x;
+    };
+    builder.apply(name, {"rms_norm", declare}, qkv);
+    return weight;
   };
-  const auto normalize = [&, size = model.head_size.value()](const char* name, const Tensor& heads) {
-    const Shape by_head{heads.shape.n, 1, heads.shape.w * (heads.shape.c / size), size};
-    return builder.apply(name, model.norm(model.eps), {heads.reshaped(by_head), Form::sequence})
-        .tensor.reshaped(heads.shape);
-  };
-  const Tensor queries = normalize("q_norm", project(parts[0]));
-  const Tensor keys = normalize("k_norm", project(parts[1]));
-  const Tensor keys_and_values = join_channels(builder, keys, project(parts[2]));
-  return {join_channels(builder, queries, keys_and_values), Form::sequence};
+  const Tensor query_weight = weight_of("q_norm");
+  const Tensor key_weight = weight_of("k_norm");
+  builder.list_parameters_by_layer({"q_proj", "q_norm", "k_proj", "k_norm", "v_proj"});
+  return normalize_and_rotate(builder, qkv, query_weight, key_weight, model.eps, options);
 }
+
+}  // namespace
 
 Layer Decoder::attention_layer(const AttentionOptions& options) const {
   return {"attention", [this, options](Builder& builder, const Value& x) {
@@ -84,10 +84,15 @@ Layer Decoder::attention_layer(const AttentionOptions& options) const {
             const std::vector<Projection> parts{{"q_proj", options.heads * size},
                                                 {"k_proj", options.kv_heads * size},
                                                 {"v_proj", options.kv_heads * size}};
-            const Value qkv = project_qkv != nullptr ? project_qkv(*this, builder, x, parts)
-                                                     : joined_linear(builder, x, parts, projection(qkv_bias));
+            Value qkv = project_qkv != nullptr ? project_qkv(*this, builder, x, parts)
+                                               : joined_linear(builder, x, parts, projection(qkv_bias));
+            AttentionOptions rest = options;
+            if (normalizes_heads) {
+              qkv = with_head_norms(*this, builder, qkv, options);
+              rest.rotary.reset();
+            }
             return builder.apply("o_proj", linear(projection(output_bias, width)),
-                                 attend(builder, qkv, options));
+                                 attend(builder, qkv, rest));
           }};
 }
 
@@ -132,7 +137,7 @@ Layer Decoder::build(const LayerOptions& options) {
       const auto forward = [&](Builder& inner, const Value& input) { return block(*this, inner, input, i); };
       x = builder.apply("model.layers." + std::to_string(i), {"llama_block", forward}, x);
     }
-    return builder.apply("model.norm", norm(eps), x);
+    return builder.apply("model.norm", norm(), x);
   });
 }
 

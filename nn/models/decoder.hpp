@@ -28,7 +28,8 @@ struct Decoder {
   float eps = 0, embedding_scale = 1;
   int padding_token = -1;
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
-  Layer (*norm)(float eps) = rms_norm;
+  float norm_offset = 0;          // The norms add this to their weights.
+  bool normalizes_heads = false;  // Those of the queries and of the keys.
   // Returns the queries, the keys and the values side by side. `parts` has their names and widths. If this is
   // null, they are one product.
   Value (*project_qkv)(const Decoder&, Builder&, const Value& x,
@@ -43,14 +44,11 @@ struct Decoder {
   LinearOptions projection(bool bias, Width features = {}) const {
     return LinearOptions::normal(features, bias, language.deviation);
   }
+  Layer norm() const { return rms_norm(eps, norm_offset); }
   // These are the two halves of a block, without their norms. They refer to this object.
   Layer attention_layer(const AttentionOptions& options) const;
   Layer mlp_layer() const;
 };
-
-// A `project_qkv` that normalises each head of the queries and of the keys.
-Value project_with_head_norms(const Decoder& model, Builder& builder, const Value& x,
-                              const std::vector<Projection>& parts);
 
 // Returns the value of sliding_window, or 0 if there is none.
 inline int read_window(const LayerOptions& options) {

@@ -56,8 +56,8 @@ Layer read_gemma3(LayerOptions& options) {
   gemma.attention.scale =
       static_cast<float>(1 / std::sqrt(options.integer("query_pre_attn_scalar", width_range, 256)));
   gemma.embedding_scale = static_cast<float>(std::sqrt(gemma.width));
-  gemma.norm = zero_centered_rms_norm;
-  gemma.project_qkv = project_with_head_norms;
+  gemma.norm_offset = 1;
+  gemma.normalizes_heads = true;
   AttentionOptions sliding = gemma.attention;
   sliding.window = options.integer("sliding_window", {1, 1e9}, 4096);
   sliding.rotary = {.base = options.number("rope_local_base_freq", {1e-6, 1e12}, 10'000)};
@@ -65,8 +65,8 @@ Layer read_gemma3(LayerOptions& options) {
                     const Decoder& model, Builder& builder, const Value& input, int index) {
     const auto add_half = [&](const char* before, const char* name, const Layer& layer, const char* after,
                               const Value& x) {
-      const Value y = builder.apply(name, layer, builder.apply(before, model.norm(model.eps), x));
-      return add_residual(builder, builder.apply(after, model.norm(model.eps), y), x);
+      const Value y = builder.apply(name, layer, builder.apply(before, model.norm(), x));
+      return add_residual(builder, builder.apply(after, model.norm(), y), x);
     };
     const Value x = add_half("input_layernorm", "self_attn",
                              model.attention_layer(slides[index] ? sliding : model.attention),

@@ -11,7 +11,7 @@ Layer read_qwen3(LayerOptions& options) {
   Decoder model = Decoder::read(
       options, {.vocabulary = 151'936, .intermediate_size = 22'016, .context = 32'768, .head_size = 128});
   model.qkv_bias = model.output_bias = options.flag("attention_bias", false);
-  model.project_qkv = project_with_head_norms;
+  model.normalizes_heads = true;
   return model.build(options);
 }
 

@@ -16,6 +16,12 @@ struct MemoryLayout {
   std::size_t bytes = 0;
 };
 
+// Adds a temporary of at least that many bytes, which is absent if they are none.
+inline Tensor add_workspace(Graph& graph, std::size_t bytes) {
+  if (bytes == 0) return {};
+  return graph.add({static_cast<int>(ceil_div(bytes, buffer_alignment)), 1, 1, buffer_alignment}, DType::u8);
+}
+
 std::vector<Access> accesses_of(const Program& program);
 
 // Places the temporaries of one program, given what each op reads and writes, in program order.

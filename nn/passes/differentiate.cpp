@@ -9,7 +9,7 @@
 namespace gputrain::nn {
 
 Backward::Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
-                   const Tensor& doutput, const Tensor& input, bool accumulates)
+                   const Tensor& doutput, const Tensor& input, const std::vector<Tensor>& begun)
     : graph_(graph) {
   std::set<int> parameter_buffers;
   for (const Parameter& parameter : parameters) {
@@ -17,7 +17,8 @@ Backward::Backward(Graph& graph, const Parameters& parameters, const Program& fo
     if (!parameter.is_trainable()) continue;
     parameter_grads_[location_of(parameter.value)] = parameter.gradient;
     if (parameter.half) parameter_grads_[location_of(parameter.half)] = parameter.gradient;
-    if (accumulates) written_grads_.insert(location_of(parameter.gradient));
+    if (std::ranges::any_of(begun, [&](const Tensor& range) { return range.contains(parameter.gradient); }))
+      written_grads_.insert(location_of(parameter.gradient));
   }
   if (input) requiring_grad_.insert(input.buffer);
   for (const Op& op : forward) {

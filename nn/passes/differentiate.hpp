@@ -15,9 +15,9 @@ class Backward {
  public:
   // Differentiates `forward`, given the gradient of its output. The ops write each trainable parameter's
   // gradient to Parameter::gradient. They also compute the gradient of `input`, if that tensor is given.
-  // With `accumulates`, they add to the parameters' gradients instead.
+  // They add to those gradients that lie within one of `begun`, instead of writing them.
   Backward(Graph& graph, const Parameters& parameters, const Program& forward, const Tensor& output,
-           const Tensor& doutput, const Tensor& input = {}, bool accumulates = false);
+           const Tensor& doutput, const Tensor& input = {}, const std::vector<Tensor>& begun = {});
 
   const Program& ops() const { return ops_; }
   const Tensor& dinput() const { return dinput_; }

@@ -7,6 +7,8 @@
 #include <bit>
 #include <utility>
 
+#include "nn/graph/run_if.hpp"
+
 namespace gputrain::nn {
 namespace {
 
@@ -33,6 +35,8 @@ struct ChainGrads {
   const BiasGrad* bias = nullptr;
 };
 
+Program fuse_program(Graph& graph, const Program& program, const FusionOptions& options);
+
 class Fuser final : public Rewriter {
  public:
   using Rewriter::Rewriter;
@@ -43,6 +47,8 @@ class Fuser final : public Rewriter {
     if (op->is<BatchNorm>()) return rewrite_batch_norm(op);
     if (op->is<AddBias>()) return rewrite_bias(op);
     if (op->is<Loss>()) return rewrite_loss(op->get<Loss>());
+    if (const auto* branch = op->get_if<RunIf>())
+      return emit(RunIf{branch->condition, fuse_program(graph_, branch->body, options_)});
     if (op->is<Exchange>()) return rewrite_exchange(op->get<Exchange>());
     if (op->is<LinearInputGrad>()) return rewrite_input_grad(op->get<LinearInputGrad>());
     if (op->is<LinearWeightGrad>()) return rewrite_weight_grad(op->get<LinearWeightGrad>());
@@ -342,12 +348,20 @@ class Fuser final : public Rewriter {
   }
 };
 
+Program fuse_program(Graph& graph, const Program& program, const FusionOptions& options) {
+  const Program chained = fuse_chains(graph, fuse_adapters(graph, program, options), options);
+  Program fused = Fuser(graph, chained, options).run();
+  return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
+}
+
 }  // namespace
 
-Program fuse(Graph& graph, const Program& program, const FusionOptions& options) {
-  const Program chained = fuse_chains(graph, program, options);
-  Program fused = quantize_products(graph, Fuser(graph, chained, options).run());
-  return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
+FusedPrograms fuse(Graph& graph, const FusionOptions& options) {
+  FusedPrograms fused;
+  for (const Program& program : graph.programs)
+    fused.programs.push_back(fuse_program(graph, program, options));
+  quantize_products(graph, fused);
+  return fused;
 }
 
 Program fuse_stats(Graph& graph, Program program,

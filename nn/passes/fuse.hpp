@@ -7,8 +7,14 @@
 
 namespace gputrain::nn {
 
-// Adds the buffers that the new ops need to `graph`.
-Program fuse(Graph& graph, const Program& program, const FusionOptions& options);
+struct FusedPrograms {
+  std::vector<Program> programs;  // One for each of the graph's.
+  // Derives lasting tensors from those that only the host writes. It must run after each such write.
+  Program preparation;
+};
+
+// Fuses all programs of `graph`, and adds the buffers that the new ops need to it.
+FusedPrograms fuse(Graph& graph, const FusionOptions& options);
 
 // Lets a convolution compute the statistics of the batch norm after it, wherever `has_kernel` says that it
 // can. `program` is a result of `fuse`.
@@ -20,9 +26,12 @@ Program fuse_stats(Graph& graph, Program program,
 // Replaces every Pointwise and ScaleChannels, and their gradients, by the ops of a Chain.
 Program fuse_chains(Graph& graph, const Program& program, const FusionOptions& options);
 
+// Joins each gated linear unit with the adapters around it.
+Program fuse_adapters(Graph& graph, const Program& program, const FusionOptions& options);
+
 // Moves the products that are marked for it to fp8. Each operand gets one scale, from its largest value in
 // this very pass, so there is no state to save. Inputs and weights become e4m3, and gradients e5m2.
-Program quantize_products(Graph& graph, const Program& program);
+void quantize_products(Graph& graph, FusedPrograms& fused);
 
 // Tensor cores need channels in multiples of eight, and images have one or three. This pass moves
 // neighbouring pixels into the channels of such a convolution's input, and rearranges its weights to match.

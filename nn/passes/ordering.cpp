@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "nn/graph/fused_ops.hpp"
+#include "nn/graph/run_if.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -57,11 +58,11 @@ bool is_background(const Op& op) {
 const char* phase_name(const Program& program, std::size_t index) {
   const Op& op = program[index];
   if (op.is<LoadBatch>()) return "load";
-  if (op.is<BlockLoss, WideLoss>()) return "loss";
+  if (op.is<BlockLoss, WideLoss, RunIf>()) return "loss";
   if (op.is<Exchange>()) return "exchange";
   if (op.is<SumSquares, BeginUpdate, UpdateStatistics, Update, UpdateAverages>()) return "update";
-  const bool follows_loss =
-      std::ranges::any_of(std::span(program).first(index), &Op::is<BlockLoss, WideLoss, ImportGradient>);
+  const bool follows_loss = std::ranges::any_of(std::span(program).first(index),
+                                                &Op::is<BlockLoss, WideLoss, RunIf, ImportGradient>);
   return follows_loss ? "backward" : "forward";
 }
 

@@ -1,19 +1,33 @@
 // Tensor cores take 8-bit operands only with the summed axis last. A matrix that enters the forward and the
 // backward pass is therefore needed both as it is and transposed, and one kernel makes both.
+//
+// A frozen weight is rounded only once. It is transposed in each backward pass, since keeping that form too
+// would take as much memory again.
 #include <map>
 #include <optional>
+#include <set>
 
+#include "nn/graph/adapted_glu_ops.hpp"
 #include "nn/passes/fuse.hpp"
+#include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn {
 namespace {
+
+using Location = std::pair<int, std::int64_t>;  // A tensor's buffer and offset.
+
+// A range is a matrix's scale and its largest value, in the 16 bytes to which cuBLASLt wants a scale aligned.
+constexpr int values_per_range = 4;
 
 struct Factor {
   Tensor matrix;
   DType type;
   bool is_transposed = false;
 
-  std::pair<int, std::int64_t> location() const { return {matrix.buffer, matrix.offset}; }
+  Location location() const { return {matrix.buffer, matrix.offset}; }
+  Shape shape() const {
+    return is_transposed ? Shape{matrix.shape.c, 1, 1, round_up(matrix.shape.n, 16)} : matrix.shape;
+  }
 };
 
 // Stands for y = a * transposed(b) + bias + residual.
@@ -43,21 +57,55 @@ std::optional<MarkedProduct> as_marked_product(const Op& op) {
   return std::nullopt;
 }
 
+class FrozenWeights {
+ public:
+  FrozenWeights(Graph& graph, FusedPrograms& fused) : graph_(graph), preparation_(fused.preparation) {
+    for (const Program& program : fused.programs) {
+      for (const Op& op : program) {
+        for (const Tensor& written : op.access().writes) written_.insert(written.buffer);
+      }
+    }
+  }
+
+  bool includes(const Factor& factor) const { return !written_.contains(factor.matrix.buffer); }
+
+  const Quantize& quantized(const Factor& factor) {
+    Quantize& op = by_location_[factor.location()];
+    if (op.y) return op;
+    const Tensor range = graph_.add(vector_shape(values_per_range), DType::f32, Lifetime::persistent);
+    op = {factor.matrix, range.slice(1, {}), range.slice(0, {}),
+          graph_.add(factor.matrix.shape, factor.type, Lifetime::persistent)};
+    append(preparation_, {Clear{range}, FindLargest{op.x, op.largest}, op});
+    return op;
+  }
+
+ private:
+  Graph& graph_;
+  Program& preparation_;
+  std::set<int> written_;  // The buffers that some op writes.
+  std::map<Location, Quantize> by_location_;
+};
+
 class Quantizer {
  public:
-  explicit Quantizer(Graph& graph) : graph_(graph) {}
+  // A program that recomputes is short of memory, so it keeps no second copy of frozen weights.
+  Quantizer(Graph& graph, const Program& program, FrozenWeights& frozen)
+      : graph_(graph),
+        program_(program),
+        frozen_(frozen),
+        keeps_frozen_(std::ranges::none_of(program, &Op::is<Recompute>)) {}
 
-  Program run(const Program& program) {
-    for (const Op& op : program) {
+  Program run() {
+    for (const Op& op : program_) {
       const std::optional<MarkedProduct> product = as_marked_product(op);
       if (!product) continue;
       plan(product->a);
-      plan(product->b);
+      if (!is_kept(product->b)) plan(product->b);
     }
-    if (plans_.empty()) return program;
+    if (plans_.empty()) return program_;
     ranges_ = graph_.add({static_cast<int>(plans_.size()), 1, 1, values_per_range}, DType::f32);
     result_.emplace_back(Clear{ranges_});
-    for (const Op& op : program) {
+    for (const Op& op : program_) {
       const std::optional<MarkedProduct> product = as_marked_product(op);
       result_.push_back(product ? in_eight_bits(*product) : op);
     }
@@ -65,55 +113,69 @@ class Quantizer {
   }
 
  private:
-  // A range is a matrix's scale and its largest value, in the 16 bytes to which cuBLASLt wants a scale
-  // aligned.
-  static constexpr int values_per_range = 4;
+  struct Scaled {
+    Tensor matrix, scale;
+  };
+
+  bool is_kept(const Factor& factor) const { return keeps_frozen_ && frozen_.includes(factor); }
 
   static Tensor& form_of(Quantize& op, const Factor& factor) {
     return factor.is_transposed ? op.transposed : op.y;
   }
 
   void plan(const Factor& factor) {
-    const Shape& shape = factor.matrix.shape;
     Tensor& form =
         form_of(plans_.try_emplace(factor.location(), Quantize{factor.matrix}).first->second, factor);
-    if (!form)
-      form =
-          graph_.add(factor.is_transposed ? Shape{shape.c, 1, 1, round_up(shape.n, 16)} : shape, factor.type);
+    if (!form) form = graph_.add(factor.shape(), factor.type);
   }
 
   Op in_eight_bits(const MarkedProduct& product) {
-    Quantize& a = quantized(product.a);
-    Quantize& b = quantized(product.b);
-    return Fp8Product{form_of(a, product.a), a.scale,  form_of(b, product.b), b.scale, product.bias,
-                      product.residual,      product.y};
+    const Scaled a = quantized(product.a);
+    const Scaled b = is_kept(product.b) ? kept(product.b) : quantized(product.b);
+    return Fp8Product{a.matrix, a.scale, b.matrix, b.scale, product.bias, product.residual, product.y};
+  }
+
+  Scaled kept(const Factor& factor) {
+    const Quantize& op = frozen_.quantized(factor);
+    if (!factor.is_transposed) return {op.y, op.scale};
+    const Tensor transposed = graph_.add(factor.shape(), factor.type);
+    result_.emplace_back(TransposeBytes{op.y, transposed});
+    return {transposed, op.scale};
   }
 
   // Emits the factor's Quantize at its first use.
-  Quantize& quantized(const Factor& factor) {
+  Scaled quantized(const Factor& factor) {
     Quantize& op = plans_.at(factor.location());
-    if (op.scale) return op;
-    op.scale = ranges_.slice(values_per_range * ranges_used_++, {});
-    op.largest = op.scale.slice(1, {});
-    if (!find_largest_in<Glu>(op) && !find_largest_in<GluGrad>(op))
-      result_.emplace_back(FindLargest{op.x, op.largest});
-    result_.emplace_back(op);
-    return op;
+    if (!op.scale) {
+      op.scale = ranges_.slice(values_per_range * ranges_used_++, {});
+      op.largest = op.scale.slice(1, {});
+      if (!find_largest_in<Glu, GluGrad, AdaptedGlu, AdaptedGluGrad>(op))
+        result_.emplace_back(FindLargest{op.x, op.largest});
+      result_.emplace_back(op);
+    }
+    return {form_of(op, factor), op.scale};
   }
 
-  // Lets the op that has just computed the matrix find its largest value too, if that op is a Producer.
-  template <class Producer>
+  // Lets the op that has computed the matrix find its largest value too, if that op is one of the Producers.
+  template <class... Producers>
   bool find_largest_in(const Quantize& op) {
-    if (!result_.back().is<Producer>() || result_.back().access().writes.front().buffer != op.x.buffer)
-      return false;
-    Producer producer = result_.back().get<Producer>();
-    producer.largest = op.largest;
-    result_.back() = producer;
-    return true;
+    const auto writer = std::find_if(result_.rbegin(), result_.rend(), [&](const Op& other) {
+      return std::ranges::count(other.access().writes, op.x.buffer, &Tensor::buffer) > 0;
+    });
+    if (writer == result_.rend() || writer->access().writes.front().buffer != op.x.buffer) return false;
+    const auto extend = [&](auto producer) {
+      producer.largest = op.largest;
+      *writer = producer;
+      return true;
+    };
+    return ((writer->template is<Producers>() && extend(writer->template get<Producers>())) || ...);
   }
 
   Graph& graph_;
-  std::map<std::pair<int, std::int64_t>, Quantize> plans_;
+  const Program& program_;
+  FrozenWeights& frozen_;
+  bool keeps_frozen_;
+  std::map<Location, Quantize> plans_;
   Tensor ranges_;
   std::int64_t ranges_used_ = 0;
   Program result_;
@@ -121,6 +183,9 @@ class Quantizer {
 
 }  // namespace
 
-Program quantize_products(Graph& graph, const Program& program) { return Quantizer(graph).run(program); }
+void quantize_products(Graph& graph, FusedPrograms& fused) {
+  FrozenWeights frozen(graph, fused);
+  for (Program& program : fused.programs) program = Quantizer(graph, program, frozen).run();
+}
 
 }  // namespace gputrain::nn

@@ -12,6 +12,7 @@ namespace gputrain::nn {
 struct FusionOptions {
   bool enabled = true;      // If false, ops are still translated for the GPU, but none are joined.
   int multiprocessors = 1;  // The GPU's, which sets the number of blocks in a reduction.
+  bool has_mma = true;      // Whether our own kernels can use the GPU's tensor cores.
 };
 
 // Ops are passed as pointers into the program, so that their neighbours can be reached.
@@ -44,15 +45,21 @@ class Rewriter {
     return std::ranges::count(reads, y.buffer, &Tensor::buffer) > 0 ? op[1].get_if<Next>() : nullptr;
   }
 
-  // Removes the first Body that matches from the program. Returns null if there is none.
+  // Returns the first Body that matches and has not been removed, or null.
   template <class Body, class Matches>
-  const Op* take(Matches matches) {
+  const Op* find(Matches matches) const {
     for (const Op& op : program_) {
-      if (!op.is<Body>() || replacements_.contains(&op) || !matches(op.get<Body>())) continue;
-      remove(&op);
-      return &op;
+      if (op.is<Body>() && !replacements_.contains(&op) && matches(op.get<Body>())) return &op;
     }
     return nullptr;
+  }
+
+  // Like `find`, and removes the op from the program.
+  template <class Body, class Matches>
+  const Op* take(Matches matches) {
+    const Op* op = find<Body>(matches);
+    if (op != nullptr) remove(op);
+    return op;
   }
 
   // Emits the ops that compute a batch norm's statistics, and returns the rest of its work.

@@ -83,6 +83,7 @@ std::vector<Piece> BucketPlan::pieces_of(std::int64_t first, std::int64_t count)
 BucketPlan plan_buckets(const Parameters& parameters, std::int64_t length, const Recipe& recipe) {
   Parameters trainable;
   std::ranges::copy_if(parameters, std::back_inserter(trainable), &Parameter::is_trainable);
+  std::ranges::sort(trainable, {}, [](const Parameter& parameter) { return parameter.value.offset; });
   BucketPlan plan{.shares = recipe.ranks.shares(), .own_share = recipe.ranks.rank % recipe.ranks.shares()};
   for (const FlatRange& whole : divide(trainable, length, recipe.ranks)) {
     const std::int64_t share = whole.size() / plan.shares;

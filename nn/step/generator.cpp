@@ -33,10 +33,14 @@ GenerationGraph::GenerationGraph(const Recipe& recipe, int capacity)
 }
 
 Generator::Generator(const Recipe& recipe, int capacity, const BackendFactory& make_backend)
-    : built_(recipe, capacity), backend_(make_backend(built_.graph)) {}
+    : built_(recipe, capacity),
+      backend_(make_backend(built_.graph)),
+      loading_threads_(recipe.loading_threads) {}
 
 void Generator::set_weights(const ValueSource& weights) {
-  for (const Parameter& parameter : parameters()) upload(*backend_, parameter, weights, std::launch::async);
+  WeightUploader uploader(*backend_, loading_threads_);
+  for (const Parameter& parameter : parameters()) uploader.add(parameter, weights);
+  uploader.finish();
 }
 
 std::vector<float> Generator::logits_after(std::span<const int> tokens, int first) {

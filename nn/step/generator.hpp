@@ -42,6 +42,7 @@ class Generator {
 
   GenerationGraph built_;
   std::unique_ptr<Backend> backend_;
+  int loading_threads_;
 };
 
 // The settings have the meanings and the order that they have in transformers.

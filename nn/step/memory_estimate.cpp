@@ -12,24 +12,25 @@ namespace gputrain::nn {
 namespace {
 
 // cuDNN sums the queries' gradient in f32, and has a gradient of the keys and values for each query head.
-// Masking by document takes a length x length table, and the deterministic algorithm one more for each head.
+// Outside a ragged batch, masking by document takes a length x length table, and the deterministic algorithm
+// one more for each head.
 std::size_t attention_workspace(const Attention& op, bool is_deterministic) {
   constexpr std::size_t largest_used = std::size_t{10} << 30;
+  // In a ragged batch, those three have the strides of the whole qkv, and room for f32.
+  if (const int group = op.spec.group_size(); op.positions && op.suits_ragged_batch(is_deterministic))
+    return std::min(largest_used, sizeof(float) * op.qkv.size() * (group > 1 ? 1 + 2 * group : 1));
   const std::size_t pairs = 2UL * op.y.shape.pixels() * op.spec.length;
   const std::size_t tables = (op.positions ? 1 : 0) + (is_deterministic ? op.spec.heads : 0);
   return std::min(largest_used, op.y.size() * (op.spec.group_size() > 1 ? 8 : 4) + tables * pairs);
 }
 
 std::size_t gpu_arena_bytes(Graph& graph, const Program& program, bool is_deterministic) {
-  // The number of multiprocessors changes only the size of some partial sums.
-  const Program ops = recompute(graph, fuse(graph, program, {.multiprocessors = 128}));
+  const Program ops = recompute(graph, program);
   std::vector<Access> accesses = accesses_of(ops);
   for (std::size_t i = 0; i < ops.size(); ++i) {
     const auto* grad = ops[i].get_if<AttentionGrad>();
     if (grad == nullptr || grad->dy.type == DType::f32) continue;
-    const auto rows =
-        static_cast<int>(attention_workspace(grad->forward, is_deterministic) / buffer_alignment);
-    accesses[i].writes.push_back(graph.add({rows + 1, 1, 1, buffer_alignment}, DType::u8));
+    accesses[i].writes.push_back(add_workspace(graph, attention_workspace(grad->forward, is_deterministic)));
   }
   const std::size_t bytes = plan_arena_for_overlap(graph.buffers, ops, accesses).bytes;
   // The tuner gives products only as much workspace as there is room for. This is enough for fast ones.
@@ -40,6 +41,8 @@ std::size_t gpu_arena_bytes(Graph& graph, const Program& program, bool is_determ
 
 MemoryEstimate estimate_memory(const Recipe& recipe) {
   Graph graph = build_step_graph(recipe).graph;
+  // The number of multiprocessors changes only the size of some partial sums.
+  if (recipe.is_for_gpu) graph.programs = fuse(graph, {.multiprocessors = 128}).programs;
   MemoryEstimate estimate{plan_side_by_side(graph.buffers, Lifetime::persistent).bytes};
   for (const Program& program : graph.programs) {
     estimate.activations =

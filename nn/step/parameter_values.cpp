@@ -6,12 +6,13 @@
 
 #include "nn/core/half.hpp"
 #include "nn/core/random.hpp"
-#include "nn/core/thread_pool.hpp"
 
 namespace gputrain::nn {
 namespace {
 
-constexpr std::int64_t values_per_block = 1 << 20;
+std::int64_t block_size_of(const Shape& shape) {
+  return round_up<std::int64_t>(1 << 20, shape.sample_size());
+}
 
 float draw_value(const Initializer& initializer, RandomKey key) {
   if (initializer.kind == Initializer::constant) return initializer.value;
@@ -36,21 +37,12 @@ void transpose_each(std::span<const float> from, std::int64_t rows, std::int64_t
 }  // namespace
 
 void for_each_block(const Parameter& parameter, const ValueSource& source,
-                    const std::function<void(std::int64_t, std::span<const float>)>& use,
-                    std::launch reading) {
+                    const std::function<void(std::int64_t, std::span<const float>)>& use) {
   const Shape& shape = parameter.shape;
-  const std::int64_t block_size = round_up(values_per_block, shape.sample_size());
   std::vector<float> values;
-  std::vector<float> next_values;
-  const auto read = [&](std::int64_t first) {
-    next_values.resize(std::min(block_size, shape.size() - first));
-    source(parameter, first, next_values);
-  };
-  std::future<void> next = std::async(std::launch::deferred, read, 0);
-  for (std::int64_t first = 0; first < shape.size(); first += block_size) {
-    next.get();
-    values.swap(next_values);
-    if (first + block_size < shape.size()) next = std::async(reading, read, first + block_size);
+  for (std::int64_t first = 0; first < shape.size(); first += block_size_of(shape)) {
+    values.resize(std::min(block_size_of(shape), shape.size() - first));
+    source(parameter, first, values);
     use(first, values);
   }
 }
@@ -59,18 +51,38 @@ Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
   return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
 }
 
-void upload(Backend& backend, const Parameter& parameter, const ValueSource& source, std::launch reading,
-            std::vector<Tensor> more_copies) {
+void WeightUploader::add(const Parameter& parameter, const ValueSource& source,
+                         std::vector<Tensor> more_copies) {
   more_copies.insert(more_copies.begin(), {parameter.value, parameter.half});
-  const auto write = [&](std::int64_t first, std::span<const float> values) {
-    for (const Tensor& copy : more_copies) {
-      if (!copy) continue;
-      const Tensor block = block_of(copy, first, values.size());
-      copy.type == DType::f32 ? backend.write(block, values.data())
-                              : backend.write(block, to_half(values, copy.type).data());
-    }
-  };
-  for_each_block(parameter, source, write, reading);
+  std::erase_if(more_copies, [](const Tensor& copy) { return !copy; });
+  const Shape& shape = parameter.shape;
+  for (std::int64_t first = 0; first < shape.size(); first += block_size_of(shape)) {
+    if (pending_.size() == max_pending_) write_oldest();
+    if (spare_.empty()) spare_.emplace_back();
+    pending_.splice(pending_.end(), spare_, spare_.begin());
+    Block& block = pending_.back();
+    const std::int64_t count = std::min(block_size_of(shape), shape.size() - first);
+    block.copies.clear();
+    for (const Tensor& copy : more_copies) block.copies.push_back(block_of(copy, first, count));
+    block.is_read = pool_.for_each(1, [&parameter, &source, &block, first, count](std::size_t /*index*/) {
+      block.values.resize(count);
+      source(parameter, first, block.values);
+      if (parameter.half) block.halves = to_half(block.values, parameter.half.type);
+    });
+  }
+}
+
+void WeightUploader::write_oldest() {
+  Block& block = pending_.front();
+  block.is_read.get();
+  for (const Tensor& copy : block.copies)
+    copy.type == DType::f32 ? backend_.write(copy, block.values.data())
+                            : backend_.write(copy, block.halves.data());
+  spare_.splice(spare_.end(), pending_, pending_.begin());
+}
+
+void WeightUploader::finish() {
+  while (!pending_.empty()) write_oldest();
 }
 
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values) {

@@ -4,10 +4,12 @@
 
 #include <functional>
 #include <future>
+#include <list>
 #include <map>
 #include <memory>
 #include <span>
 
+#include "nn/core/thread_pool.hpp"
 #include "nn/graph/backend.hpp"
 #include "nn/graph/parameters.hpp"
 
@@ -18,18 +20,40 @@ namespace gputrain::nn {
 using ValueSource =
     std::function<void(const Parameter& parameter, std::int64_t first, std::span<float> values)>;
 
-// Reads all of a parameter from `source`, and calls use(first, values) for each block. With
-// std::launch::async, another thread reads the next block meanwhile.
+// Reads all of a parameter from `source`, and calls use(first, values) for each block.
 void for_each_block(const Parameter& parameter, const ValueSource& source,
-                    const std::function<void(std::int64_t first, std::span<const float> values)>& use,
-                    std::launch reading = std::launch::deferred);
+                    const std::function<void(std::int64_t first, std::span<const float> values)>& use);
 
 // Returns the part of a parameter's tensor that a block of values covers.
 Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count);
-// Writes a parameter to its copies on the device, and to `more_copies`. Each copy is in f32 or 16 bits, or
-// absent.
-void upload(Backend& backend, const Parameter& parameter, const ValueSource& source, std::launch reading,
-            std::vector<Tensor> more_copies = {});
+
+// Writes parameters to the device, while other threads read and round the blocks that come next. With one
+// such thread, a source is asked for its blocks in order.
+class WeightUploader {
+ public:
+  WeightUploader(Backend& backend, int threads)
+      : backend_(backend), max_pending_(threads + 1), pool_(threads) {}
+
+  // Writes to the parameter's own copies and to `more_copies`, each of which is in f32 or 16 bits, or absent.
+  // The parameter and the source must last until `finish` has returned.
+  void add(const Parameter& parameter, const ValueSource& source, std::vector<Tensor> more_copies = {});
+  void finish();
+
+ private:
+  struct Block {
+    std::vector<Tensor> copies;
+    std::vector<float> values;
+    std::vector<std::uint16_t> halves;
+    std::future<void> is_read;
+  };
+
+  void write_oldest();
+
+  Backend& backend_;
+  std::size_t max_pending_;
+  std::list<Block> pending_, spare_;  // Blocks are used again, since new memory is slow to touch.
+  ThreadPool pool_;                   // It comes last, so that its threads end before the blocks do.
+};
 
 // These reorder a block between the device's order (NHWC) and PyTorch's (NCHW).
 std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values);

@@ -1,6 +1,7 @@
 // Everything that defines one rank's training step.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <vector>
 
@@ -37,6 +38,9 @@ struct DataLayout {
   DataMode mode = DataMode::resident;
   int end_token = -1;      // As in TraceOptions.
   bool is_signal = false;  // If so, the shapes have a height of 1, which users do not see.
+  // The mean and the most documents in those samples that were looked at, or zero if none was.
+  float mean_documents = 0;
+  int most_documents = 0;
 
   // Returns the layout of `context` tokens, each with another token as its label.
   static DataLayout of_tokens(int context, int vocabulary) {
@@ -44,6 +48,12 @@ struct DataLayout {
   }
 
   bool has_tokens() const { return input_type == DType::i32; }
+  // Returns a number of documents that few batches of that many samples exceed.
+  int expected_documents(int rows) const {
+    const double mean = most_documents > 0 ? mean_documents : 1 + input.w / 256.0;
+    const double most = most_documents > 0 ? most_documents : 8 + input.w / 32.0;
+    return static_cast<int>(std::min({1.5 * rows * mean + most, rows * most, 65'535.0}));
+  }
   // These return the shapes that users see.
   Dims input_dims() const { return has_tokens() ? Dims{input.w} : dims_of(input); }
   Dims target_dims() const { return has_tokens() ? Dims{target.w} : dims_of(target); }
@@ -101,6 +111,7 @@ struct Recipe {
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
   bool trains = true;               // If false, the model only computes outputs, and all of it is frozen.
   bool saves_weights = true;        // If false, frozen weights cannot be read back, which saves host memory.
+  int loading_threads = 1;          // With more, a source of weights is read at several places at once.
 };
 
 }  // namespace gputrain::nn

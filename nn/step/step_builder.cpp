@@ -6,11 +6,11 @@
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/mixing.hpp"
 #include "nn/graph/step_ops.hpp"
-#include "nn/graph/token_row_ops.hpp"
 #include "nn/passes/differentiate.hpp"
 #include "nn/passes/join_pointwise.hpp"
 #include "nn/passes/pad_channels.hpp"
 #include "nn/passes/recompute.hpp"
+#include "nn/step/chunked_head.hpp"
 #include "nn/step/update_builder.hpp"
 
 namespace gputrain::nn {
@@ -35,6 +35,8 @@ class StepBuilder {
     Program ops;
     LoadBatch batch;
     Forward forward;
+    Program head;  // If this has ops, `forward` ends before them, and they run in chunks with the loss.
+    std::vector<Tensor> begun_gradients;
   };
 
   // Passes that are alike share a program, so a few serve any number of them.
@@ -147,16 +149,17 @@ class StepBuilder {
     if (sampling.augmentation.mixes()) append_mixing(pass, rows);
     const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
     std::optional<ParameterStore> averages;
-    if (!training && step_.averaged_weights) averages = store_of_averages();
+    if (!training && step_.averaged_weights) averages = store_to_validate();
     ParameterStore& store = averages ? *averages : step_.store;
     pass.forward = trace(graph_, store, recipe_.model, pass.batch.inputs,
                          {training, share, batch.keys, data.output, true, data.end_token,
-                          training && recipe_.fp8, rows_of_all_ranks});
+                          training && recipe_.fp8, rows_of_all_ranks, data.expected_documents(rows)});
+    // The objectives that only the device computes are no sums over single tokens.
+    if (data.has_tokens() && !is_for_host && !recipe_.objective.is_device_only)
+      pass.head = split_off_head(graph_, pass.forward);
     if (recipe_.is_for_gpu) {
       join_pointwise(pass.forward);
-      // The logits of tokens stay padded if only the loss reads them.
-      pad_channels(graph_, store.parameters, pass.forward, size_worth_padding(rows, rows_of_all_ranks),
-                   data.has_tokens() && !is_for_host);
+      pad_channels(graph_, store.parameters, pass.forward, size_worth_padding(rows, rows_of_all_ranks));
     }
     append(pass.ops, pass.forward.ops);
     return pass;
@@ -176,7 +179,8 @@ class StepBuilder {
     batch.targets = mixed(batch.targets, recipe_.data.output, DType::f32);
   }
 
-  ParameterStore store_of_averages() const {
+  // Its parameters are the moving averages, if there are any.
+  ParameterStore store_to_validate() const {
     ParameterStore store = step_.store;
     for (Parameter& parameter : store.parameters) {
       parameter.value = step_.averaged(parameter.value);
@@ -202,31 +206,37 @@ class StepBuilder {
             doutput,
             recipe_.objective.name,
             scores_tokens ? 0 : recipe_.label_smoothing,
-            scores_tokens ? 1 : 1 / terms,
-            pass.forward.output.shape.c - batch.c};
+            scores_tokens ? 1 : 1 / terms};
   }
 
   void append_loss(Pass& pass, const Tensor& totals, const Tensor& doutput) {
-    recipe_.objective.append_ops(loss_of(pass, totals, doutput), recipe_.batch_size, graph_, pass.ops);
+    const Loss loss = loss_of(pass, totals, doutput);
+    if (pass.head.empty()) return recipe_.objective.append_ops(loss, recipe_.batch_size, graph_, pass.ops);
+    const ChunkedHead head =
+        chunk_head(graph_, doutput ? step_.store : store_to_validate(), pass.head, loss, recipe_.is_for_gpu);
+    if (pass.begun_gradients.empty()) {
+      pass.begun_gradients = head.gradients;
+      for (const Tensor& gradient : head.gradients) pass.ops.emplace_back(Clear{gradient});
+    }
+    append(pass.ops, head.ops);
   }
 
-  void append_backward(Pass& pass, const Tensor& doutput, bool accumulates = false) {
+  void append_backward(Pass& pass, const Tensor& doutput) {
     const Parameters& parameters = step_.store.parameters;
     if (count_trainable(parameters) == 0)
       throw ModelError("", "the model has nothing to learn\nadd a conv or linear layer that is not frozen");
-    append(
-        pass.ops,
-        Backward(graph_, parameters, pass.forward.ops, pass.forward.output, doutput, {}, accumulates).ops());
+    append(pass.ops, Backward(graph_, parameters, pass.forward.ops, pass.forward.output, doutput, {},
+                              pass.begun_gradients)
+                         .ops());
   }
 
   Program forward_and_backward(int index) {
     Pass pass = load_and_forward(step_.train, training_sampling(recipe_), index, true);
-    // The logits of tokens are the largest tensor by far, so their gradient takes their place.
-    const bool overwrites = recipe_.data.has_tokens() && pass.ops.back().is<Linear, SetLogits>();
-    const Tensor doutput = overwrites ? pass.forward.output : graph_.add_like(pass.forward.output);
+    if (index > 0) pass.begun_gradients = {step_.store.gradients};
+    const Tensor doutput = graph_.add_like(pass.forward.output);
     if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
     append_loss(pass, step_.loss_totals(), doutput);
-    append_backward(pass, doutput, index > 0);
+    append_backward(pass, doutput);
     return pass.ops;
   }
 

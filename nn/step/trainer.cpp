@@ -24,6 +24,7 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
       backend_(make_backend(step_.graph)),
       scales_loss_(recipe.compute_type == DType::f16),
       saves_weights_(recipe.trains && recipe.saves_weights),
+      loading_threads_(recipe.loading_threads),
       val_slice_(recipe.val_slice) {
   const auto write = [this](const Tensor& tensor, const void* bytes) {
     if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
@@ -77,13 +78,20 @@ void Trainer::upload_statistic_momenta() {
 }
 
 void Trainer::set_weights(const ValueSource& weights, bool keeps_base) {
-  for (const Parameter& parameter : keeps_base ? without_base(parameters()) : parameters()) {
+  const ValueSource unrounded = std::cref(unrounded_weights_);
+  WeightUploader uploader(*backend_, loading_threads_);
+  for (const Parameter& parameter : parameters()) {
+    if (keeps_base && parameter.is_base) continue;
     const bool keeps_unrounded = saves_weights_ && !parameter.value && !parameter.is_base;
-    if (keeps_unrounded) unrounded_weights_.add(parameter, weights);
+    if (keeps_unrounded) {
+      uploader.finish();
+      unrounded_weights_.add(parameter, weights);
+    }
     const std::vector averages{step_.averaged(parameter.value), step_.averaged(parameter.half)};
-    upload(*backend_, parameter, keeps_unrounded ? ValueSource(std::cref(unrounded_weights_)) : weights,
-           std::launch::async, averages[0] != parameter.value ? averages : std::vector<Tensor>());
+    uploader.add(parameter, keeps_unrounded ? unrounded : weights,
+                 averages[0] != parameter.value ? averages : std::vector<Tensor>());
   }
+  uploader.finish();
 }
 
 void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
@@ -154,10 +162,11 @@ HostValues Trainer::copy_moments(const ValueSource& moments) const {
 
 void Trainer::restore(const Snapshot& snapshot) {
   set_weights(snapshot.weights);
+  WeightUploader uploader(*backend_, loading_threads_);
   for (const Parameter& parameter : parameters()) {
-    if (snapshot.unaveraged && !parameter.is_frozen)
-      upload(*backend_, parameter, snapshot.unaveraged, std::launch::deferred);
+    if (snapshot.unaveraged && !parameter.is_frozen) uploader.add(parameter, snapshot.unaveraged);
   }
+  uploader.finish();
   set_moments(step_.first_moments, snapshot.first_moments);
   set_moments(step_.second_moments, snapshot.second_moments);
   OptimizerState state = snapshot.optimizer;

@@ -110,6 +110,7 @@ class Trainer {
   ValueSource view_moments(const Tensor& moments, const SendToFirstRank& send);
 
   bool scales_loss_, saves_weights_;
+  int loading_threads_;
   Slice val_slice_;
   std::int64_t started_at_last_wait_ = 0, started_at_last_gather_ = 0;
   std::optional<BatchRing> train_ring_, val_ring_;

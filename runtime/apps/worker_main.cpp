@@ -56,6 +56,8 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
   recipe.trains = job.purpose == WorkerJob::train || is_timed;
   recipe.has_targets = job.purpose != WorkerJob::predict;
   recipe.is_for_gpu = job.gpu.has_value();
+  // Several ranks pass the weights on, block by block and in order.
+  recipe.loading_threads = job.batches.size() == 1 ? std::min(job.threads, 12) : 1;
   return recipe;
 }
 

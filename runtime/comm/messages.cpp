@@ -31,7 +31,7 @@ struct JsonSerializer<std::variant<Alternatives...>> {
 
 GPUTRAIN_JSON_FIELDS(nn::Shape, n, h, w, c)
 GPUTRAIN_JSON_FIELDS(nn::DataLayout, input, target, output, input_type, target_type, train_samples,
-                     val_samples, mode, end_token, is_signal)
+                     val_samples, mode, end_token, is_signal, mean_documents, most_documents)
 GPUTRAIN_JSON_FIELDS(nn::Link, ranks, gb_per_s)
 GPUTRAIN_JSON_FIELDS(nn::TokenSampler, temperature, top_k, top_p)
 GPUTRAIN_JSON_FIELDS(Preprocessing, layout, inputs, targets, has_scaled_targets, schema)

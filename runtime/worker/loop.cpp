@@ -323,6 +323,7 @@ class Loop {
 }  // namespace
 
 nn::ValueSource broadcast_values(const Group& group, nn::ValueSource source) {
+  if (group.size() == 1) return source;
   return [&group, source = std::move(source)](const nn::Parameter& parameter, std::int64_t first,
                                               std::span<float> values) {
     if (group.rank() == 0) source(parameter, first, values);

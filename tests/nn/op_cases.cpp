@@ -16,6 +16,17 @@ OpCase make_case(const std::string& name, const Shape& input, const std::string&
       frozen, layers};
 }
 
+OpCase family_case(const std::string& name, const std::string& family, const Shape& input, int end_token,
+                   const std::string& options) {
+  const Config config = Config::parse(
+      fmt::format("{{data: {{format: synthetic}}, model: {{name: {}, options: {{{}}}}}}}", family, options));
+  return {.name = name,
+          .input = input,
+          .model = read_settings(config).model.network,
+          .vocabulary = 11,
+          .end_token = end_token};
+}
+
 namespace {
 
 // Applies the same layers twice, so that each of their parameters has two uses.
@@ -53,19 +64,12 @@ OpCase token_case(const std::string& name, int rows, int context, int vocabulary
   return op_case;
 }
 
-// `options` add to those of a small model with a sliding window.
-OpCase family_case(const std::string& name, const std::string& family, int end_token,
-                   const std::string& options) {
-  const Config config = Config::parse(fmt::format(
-      "{{data: {{format: synthetic}}, model: {{name: {}, options: {{hidden_size: 16, intermediate_size: 8, "
-      "num_attention_heads: 2, num_key_value_heads: 1, sliding_window: 5, "
-      "{}}}}}}}",
-      family, options));
-  return {.name = name,
-          .input = {1, 1, 72, 1},
-          .model = read_settings(config).model.network,
-          .vocabulary = 11,
-          .end_token = end_token};
+// `options` add to those of a small model.
+OpCase small_family_case(const std::string& name, const std::string& family, int end_token,
+                         const std::string& options) {
+  return family_case(
+      name, family, {1, 1, 72, 1}, end_token,
+      "hidden_size: 16, intermediate_size: 8, num_attention_heads: 2, num_key_value_heads: 1, " + options);
 }
 
 OpCase depthwise_case(int kernel, int stride, const Shape& input) {
@@ -248,12 +252,15 @@ const std::vector<OpCase>& op_cases() {
                          "embedding: 5, mlp: {hidden: 8}, linear: {features: auto, bias: false, tied: true}"),
               {2, 1, 0, {}, std::vector{12, 4, 5}}),
 
-      family_case("phi3", "phi3", -1,
-                  "num_hidden_layers: 1, partial_rotary_factor: 0.5, original_max_position_embeddings: 8, "
-                  "rope_scaling: {type: longrope, "
-                  "short_factor: [1, 1], long_factor: [2, 3], attention_factor: 1.1}"),
-      family_case("gemma3", "gemma3", 3,
-                  "num_hidden_layers: 2, head_dim: 8, query_pre_attn_scalar: 4, sliding_window_pattern: 2"),
+      small_family_case("phi3", "phi3", -1,
+                        "sliding_window: 5, num_hidden_layers: 1, partial_rotary_factor: 0.5, "
+                        "original_max_position_embeddings: 8, "
+                        "rope_scaling: {type: longrope, "
+                        "short_factor: [1, 1], long_factor: [2, 3], attention_factor: 1.1}"),
+      small_family_case("qwen3", "qwen3", 3, "num_hidden_layers: 1, head_dim: 32"),
+      small_family_case("gemma3", "gemma3", 3,
+                        "sliding_window: 5, num_hidden_layers: 2, head_dim: 8, query_pre_attn_scalar: 4, "
+                        "sliding_window_pattern: 2"),
 
       applied_twice(make_case("shared_linear", {5, 1, 1, 8}, "linear: 8, tanh")),
       applied_twice(

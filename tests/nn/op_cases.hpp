@@ -26,6 +26,7 @@ struct OpCase {
 
   // If there is a vocabulary, the input is tokens.
   int vocabulary = 0, end_token = -1;
+  int documents = 0;  // As in Attention. Zero leaves room for one in every two tokens.
   bool fp8 = false, recomputes = false;
 
   OpCase prepared(std::optional<std::int64_t> min_size_to_pad) const {
@@ -43,6 +44,10 @@ const std::vector<OpCase>& op_cases();
 // Returns a seeded list of layers such as a user might write, with odd sizes, groups, and every activation
 // and norm. Its name is the list itself.
 OpCase random_case(std::uint64_t seed);
+
+// Returns a case of a built-in language model with those options, on a vocabulary of 11.
+OpCase family_case(const std::string& name, const std::string& family, const Shape& input, int end_token,
+                   const std::string& options);
 
 // `layers` has the items of model.layers, separated by commas.
 OpCase make_case(const std::string& name, const Shape& input, const std::string& layers,

@@ -34,13 +34,15 @@ struct OpGraph {
     keys = graph.add_records<RandomKey>(batch.n, Lifetime::persistent);
     const bool has_tokens = op_case.vocabulary > 0;
     input = graph.add(batch, has_tokens ? DType::i32 : type, Lifetime::persistent);
-    forward = trace(graph, store, op_case.model, input,
-                    {.training = training,
-                     .keys = keys,
-                     .output = has_tokens ? Shape{1, 1, batch.w, op_case.vocabulary} : Shape{},
-                     .must_fit_targets = false,
-                     .end_token = op_case.end_token,
-                     .fp8 = op_case.fp8});
+    forward = trace(
+        graph, store, op_case.model, input,
+        {.training = training,
+         .keys = keys,
+         .output = has_tokens ? Shape{1, 1, batch.w, op_case.vocabulary} : Shape{},
+         .must_fit_targets = false,
+         .end_token = op_case.end_token,
+         .fp8 = op_case.fp8,
+         .documents = op_case.documents > 0 ? op_case.documents : std::min(batch.n * batch.w / 2, 4096)});
     if (op_case.joins) join_pointwise(forward);
     if (op_case.pads_from) pad_channels(graph, store.parameters, forward, *op_case.pads_from, false);
     ops = forward.ops;

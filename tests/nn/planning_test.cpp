@@ -5,6 +5,7 @@
 #include <set>
 
 #include "nn/graph/mixing.hpp"
+#include "nn/graph/run_if.hpp"
 #include "nn/layers/lora.hpp"
 #include "nn/models/builtin.hpp"
 #include "nn/passes/fuse.hpp"
@@ -104,7 +105,7 @@ Recipe recipe_for(const std::string& model, int passes) {
 struct FusedStep {
   explicit FusedStep(const std::string& model, bool fusion = true, int passes = 1)
       : step(build_step_graph(recipe_for(model, passes))),
-        ops(fuse(step.graph, step.graph.programs[step.passes.back()], {fusion, 132})) {}
+        ops(fuse(step.graph, {fusion, 132}).programs[step.passes.back()]) {}
 
   template <class Kind>
   std::ptrdiff_t count() const {
@@ -165,11 +166,13 @@ TEST(Fusion, ActivationsJoinTheNormOrProductBeforeThem) {
 
 TEST(Fusion, ALaterPassAddsToLargeGradientsWithinTheirProducts) {
   const FusedStep fused("llama", true, 2);
-  for (const Op& op : fused.ops) {
+  Program ops = fused.ops;
+  append(ops, std::ranges::find_if(fused.ops, &Op::is<RunIf>)->get<RunIf>().body);  // A chunk of the head.
+  for (const Op& op : ops) {
     const auto* add = op.get_if<Add>();
     EXPECT_TRUE(add == nullptr || add->y.size() <= 4096);
   }
-  EXPECT_EQ(fused.count<LinearWeightGrad>(), 32 * 4 + 1);
+  EXPECT_EQ(std::ranges::count_if(ops, &Op::is<LinearWeightGrad>), 32 * 4 + 1);
 }
 
 TEST(Parameters, TheBaseOfAnAdapterIsHeldOnceIn16Bits) {

@@ -122,8 +122,8 @@ TEST(Recomputing, NeverReadsWhatItHasGivenUpAndSavesMostOfTheMemory) {
     recipe.passes = 2;
     recipe.fp8 = true;
     Graph graph = build_step_graph(recipe).graph;
-    for (const Program& program : graph.programs)
-      EXPECT_EQ(find_stale_read(graph, recompute(graph, fuse(graph, program, {true, 132}))), "") << model;
+    for (const Program& program : fuse(graph, {true, 132}).programs)
+      EXPECT_EQ(find_stale_read(graph, recompute(graph, program)), "") << model;
   }
 }
 
@@ -174,8 +174,8 @@ TEST(Collectives, AreTheSameOnRanksWithUnequalShares) {
                        .model;
     Graph graph = build_step_graph(with_every_option(recipe)).graph;
     Collectives collectives;
-    for (const Program& program : graph.programs) {
-      for (const Op& op : recompute(graph, fuse(graph, program, {true, 132}))) {
+    for (const Program& program : fuse(graph, {true, 132}).programs) {
+      for (const Op& op : recompute(graph, program)) {
         if (const auto* exchange = op.get_if<Exchange>()) collectives.push_back(exchange->spec());
       }
     }
@@ -294,8 +294,7 @@ TEST(Collectives, OfGradientsHoldUpNoOpOfTheBackwardPass) {
       Recipe recipe = with_every_option(recipe_of_rank(model, {6, 4}));
       recipe.passes = passes;
       StepGraph step = build_step_graph(recipe);
-      const Program ops =
-          recompute(step.graph, fuse(step.graph, step.graph.programs[step.passes.back()], {true, 132}));
+      const Program ops = recompute(step.graph, fuse(step.graph, {true, 132}).programs[step.passes.back()]);
       const std::vector<Access> accesses = accesses_of(ops);
       const auto dependencies = find_dependencies(
           step.graph.buffers, plan_arena_for_overlap(step.graph.buffers, ops, accesses), ops, accesses);

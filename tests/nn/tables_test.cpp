@@ -47,7 +47,8 @@ TEST(CudaBuild, EveryOpHasACudaKernel) {
   for (const OpCase& op_case : op_cases()) {
     for (const bool fuses : {true, false}) {
       OpGraph built(fuses ? op_case.prepared(0) : op_case, DType::bf16);
-      for (const Op& op : fuse(built.graph, built.ops, {fuses, 132})) {
+      const Program fused = fuse(built.graph, {fuses, 132}).programs.front();
+      for (const Op& op : fused) {
         const bool goes_to_a_library = op.is<Conv, ConvInputGrad, ConvWeightGrad, Linear, FusedLinear,
                                              LinearInputGrad, LinearWeightGrad, Attention, AttentionGrad>();
         EXPECT_TRUE(goes_to_a_library || cuda::kernel_table().contains(op.name())) << op.name();

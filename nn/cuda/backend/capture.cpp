@@ -10,7 +10,7 @@ namespace {
 using Nodes = std::vector<cudaGraphNode_t>;
 using RecordedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-// CUDA 13 has both calls only in a form with edge data. A CUDA 12 build keeps to the form without, which
+// CUDA 13 has these calls only in a form with edge data. A CUDA 12 build keeps to the form without, which
 // unlike the other runs on drivers before 545.
 cudaError_t set_dependencies(cudaStream_t stream, Nodes& nodes) {
 #if CUDART_VERSION >= 13000
@@ -22,14 +22,28 @@ cudaError_t set_dependencies(cudaStream_t stream, Nodes& nodes) {
 #endif
 }
 
-cudaError_t get_dependencies(cudaStream_t stream, const cudaGraphNode_t*& nodes, std::size_t& count) {
+cudaError_t add_node(cudaGraphNode_t& node, cudaGraph_t graph, const Nodes& before,
+                     cudaGraphNodeParams& parameters) {
+#if CUDART_VERSION >= 13000
+  return cudaGraphAddNode(&node, graph, before.data(), nullptr, before.size(), &parameters);
+#else
+  return cudaGraphAddNode(&node, graph, before.data(), before.size(), &parameters);
+#endif
+}
+
+// Returns the nodes that the stream's next launch would depend on.
+Nodes latest_nodes(cudaStream_t stream) {
   cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  std::size_t count = 0;
 #if CUDART_VERSION >= 13000
   const cudaGraphEdgeData* edges = nullptr;
-  return cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+        "to inspect a graph");
 #else
-  return cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count);
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count), "to inspect a graph");
 #endif
+  return {nodes, nodes + count};
 }
 
 class Recording {
@@ -54,14 +68,6 @@ class Recording {
     check(set_dependencies(stream_, nodes), "to order a graph");
   }
 
-  // Returns the nodes that the next launch would depend on.
-  Nodes latest() const {
-    const cudaGraphNode_t* nodes = nullptr;
-    std::size_t count = 0;
-    check(get_dependencies(stream_, nodes, count), "to inspect a graph");
-    return {nodes, nodes + count};
-  }
-
   RecordedGraph finish() {
     cudaGraph_t graph = nullptr;
     check(cudaStreamEndCapture(std::exchange(stream_, nullptr), &graph), "to record a graph");
@@ -75,8 +81,11 @@ class Recording {
 void set_priority(const Nodes& nodes, int priority) {
   for (cudaGraphNode_t node : nodes) {
     cudaGraphNodeType type{};
-    check(cudaGraphNodeGetType(node, &type), "to inspect a graph");
-    if (type != cudaGraphNodeTypeKernel) continue;
+    // Some versions of the runtime cannot name the type of a conditional node.
+    if (cudaGraphNodeGetType(node, &type) != cudaSuccess || type != cudaGraphNodeTypeKernel) {
+      cudaGetLastError();
+      continue;
+    }
     cudaKernelNodeAttrValue value{};
     value.priority = priority;
     check(cudaGraphKernelNodeSetAttribute(node, cudaKernelNodeAttributePriority, &value),
@@ -85,6 +94,19 @@ void set_priority(const Nodes& nodes, int priority) {
 }
 
 }  // namespace
+
+cudaGraph_t captured_graph(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph), "to inspect a graph");
+  return graph;
+}
+
+void append_node(cudaStream_t stream, cudaGraphNodeParams& parameters) {
+  Nodes added(1);
+  check(add_node(added[0], captured_graph(stream), latest_nodes(stream), parameters), "to extend a graph");
+  check(set_dependencies(stream, added), "to order a graph");
+}
 
 Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
                    const std::function<void(cudaGraph_t)>& inspect) {
@@ -100,7 +122,7 @@ Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
     }
     recording.continue_after(before);
     launch.enqueue();
-    ends.push_back(recording.latest());
+    ends.push_back(latest_nodes(stream));
     std::erase_if(own_ends.emplace_back(ends.back()),
                   [&](cudaGraphNode_t node) { return std::ranges::count(before, node) > 0; });
   }

@@ -17,6 +17,11 @@ struct Launch {
   Priority priority = Priority::normal;
 };
 
+// These two take a stream that is being captured. The node comes after the stream's launches so far, and
+// before its later ones.
+cudaGraph_t captured_graph(cudaStream_t stream);
+void append_node(cudaStream_t stream, cudaGraphNodeParams& parameters);
+
 // `inspect` gets the finished graph.
 Executable capture(cudaStream_t stream, const std::vector<Launch>& launches,
                    const std::function<void(cudaGraph_t)>& inspect = {});

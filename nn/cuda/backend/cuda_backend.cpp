@@ -74,9 +74,18 @@ class CudaBackend : public Backend {
     // grid that is sized for the whole GPU would otherwise run in two waves.
     const int held = options_.collective != nullptr ? Link{}.multiprocessors() : 0;
     const FusionOptions fusion{options_.fuse,
-                               std::max(1, device_attribute(cudaDevAttrMultiProcessorCount) - held)};
-    for (const Program& program : graph_.programs) {
-      programs_.push_back({recompute(graph_, fuse(graph_, program, fusion))});
+                               std::max(1, device_attribute(cudaDevAttrMultiProcessorCount) - held),
+                               has_mma_kernels() && !getenv("NO_GLU")};
+    FusedPrograms fused = fuse(graph_, fusion);
+    if (!fused.preparation.empty()) {
+      preparation_ = static_cast<int>(fused.programs.size());
+      for (const Op& op : fused.preparation) {
+        for (const Tensor& read : op.access().reads) prepared_from_.insert(read.buffer);
+      }
+      fused.programs.push_back(std::move(fused.preparation));
+    }
+    for (const Program& program : fused.programs) {
+      programs_.push_back({recompute(graph_, program)});
       programs_.back().accesses = accesses_of(programs_.back().ops);
     }
     rehearse_collectives();
@@ -90,6 +99,7 @@ class CudaBackend : public Backend {
   ~CudaBackend() override { cudaStreamSynchronize(stream_.get()); }
 
   void run(int program) override {
+    if (std::exchange(needs_preparation_, false)) run(preparation_);
     running_ = program;
     next_part_ = 0;
     resume();
@@ -114,6 +124,7 @@ class CudaBackend : public Backend {
   }
 
   void write(const Tensor& tensor, const void* bytes) override {
+    needs_preparation_ |= prepared_from_.contains(tensor.buffer);
     copy(persistent_addresses_.data<void>(tensor), bytes, tensor.bytes());
   }
   void read(const Tensor& tensor, void* bytes) override {
@@ -230,6 +241,9 @@ class CudaBackend : public Backend {
   PinnedMemory pinned_;
   Addresses persistent_addresses_;
   std::vector<CompiledProgram> programs_;
+  int preparation_ = 0;          // The index of FusedPrograms::preparation, if that has ops.
+  std::set<int> prepared_from_;  // The buffers that it reads.
+  bool needs_preparation_ = false;
   int running_ = 0;
   std::size_t next_part_ = 0;
 };

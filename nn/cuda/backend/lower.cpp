@@ -4,9 +4,12 @@
 
 #include <utility>
 
+#include "nn/cuda/backend/conditional.hpp"
+#include "nn/cuda/backend/lower_attention.hpp"
 #include "nn/cuda/conv/depthwise.hpp"
 #include "nn/cuda/conv/merged_pixels.hpp"
 #include "nn/graph/plugin_call.hpp"
+#include "nn/graph/run_if.hpp"
 #include "nn/passes/fuse.hpp"
 
 namespace gputrain::nn::cuda {
@@ -31,42 +34,22 @@ LoweredOp lower_plugin_call(const PluginCall& op) {
           }};
 }
 
-// Throws std::runtime_error with the reason if cuDNN cannot do the work.
-AttentionPlan plan_in_cudnn(const Attention& op, bool needs_backward, const CudaOptions& options,
-                            std::optional<Cudnn>& cudnn) {
-  const auto require = [](bool holds, const char* reason) {
-    if (!holds) throw std::runtime_error(reason);
-  };
-  require(op.y.type != DType::f32, "cuDNN's needs bf16 or fp16");
-  require(device_attribute(cudaDevAttrComputeCapabilityMajor) >= 8, "cuDNN's needs compute capability 8.0");
-  require(op.spec.head_size % 8 == 0 && op.spec.head_size <= 256,
-          "cuDNN's needs heads whose size is a multiple of 8, up to 256");
-  require(!op.positions || op.spec.length % 8 == 0,
-          "with documents, cuDNN's needs a context that is a multiple of 8");
-  require(options.fuse, "fusion is off");
-  if (!cudnn) cudnn.emplace(options);
-  AttentionPlan plan = plan_attention(cudnn->handle(), op, needs_backward, options.deterministic);
-  // This bound does not depend on the free memory, so that a resumed run makes the same choice.
-  const std::size_t workspace = std::max(plan.forward_workspace, plan.backward_workspace);
-  if (workspace > device_memory().total / 8)
-    throw std::runtime_error(fmt::format("cuDNN's would need {} MiB of workspace", workspace >> 20));
-  return plan;
-}
-
 class Lowering {
  public:
-  Lowering(Graph& graph, const CudaOptions& options, Libraries& libraries, Tuner& tuner,
-           bool has_attention_grads)
+  Lowering(Graph& graph, const Program& program, const CudaOptions& options, Libraries& libraries,
+           Tuner& tuner)
       : graph_(graph),
         options_(options),
         libraries_(libraries),
         tuner_(tuner),
-        has_attention_grads_(has_attention_grads) {}
+        attention_(graph, program, options, libraries) {}
 
   LoweredOp lower(const Op& op) {
+    if (op.is<Attention, AttentionGrad>()) return attention_.lower(op);
+    if (op.is<RunIf>()) return lower_branch(op.get<RunIf>());
     std::optional<LoweredOp> product =
         try_lower<Conv, ConvWithStats, ConvInputGrad, ConvWeightGrad, Linear, FusedLinear, LinearInputGrad,
-                  LinearWeightGrad, Fp8Product, Attention, AttentionGrad>(op);
+                  LinearWeightGrad, Fp8Product>(op);
     if (product) return *product;
     if (op.is<Pause>()) return {};
     if (op.is<PluginCall>()) return lower_plugin_call(op.get<PluginCall>());
@@ -85,6 +68,19 @@ class Lowering {
   }
 
  private:
+  LoweredOp lower_branch(const RunIf& op) {
+    Access access{{op.condition}, {}};
+    std::vector<LoweredOp> body;
+    for (const Op& inner : op.body) access.add(body.emplace_back(lower(inner)).access);
+    return {access, [body, condition = op.condition](const Context& ctx) {
+              capture_if(ctx.stream, ctx.data<int>(condition), [&](cudaStream_t stream) {
+                Context inner = ctx;
+                inner.stream = stream;
+                for (const LoweredOp& lowered : body) lowered.enqueue(inner);
+              });
+            }};
+  }
+
   template <class... Products>
   std::optional<LoweredOp> try_lower(const Op& op) {
     std::optional<LoweredOp> lowered;
@@ -159,51 +155,6 @@ class Lowering {
          .b_scale = op.b_scale});
   }
 
-  std::optional<LoweredOp> lower_product(const Attention& op) {
-    const auto& plan = attention_plan(op, has_attention_grads_);
-    return plan ? std::optional(with_workspace(op, plan->forward_workspace, plan->forward)) : std::nullopt;
-  }
-
-  std::optional<LoweredOp> lower_product(const AttentionGrad& op) {
-    const auto& plan = attention_plan(op.forward, true);
-    return plan ? std::optional(with_workspace(op, plan->backward_workspace, plan->backward)) : std::nullopt;
-  }
-
-  // Returns nothing if our own kernels must run, and then tells the user why. The forward and the backward op
-  // share one plan, since cuDNN and our kernels draw different dropout masks.
-  const std::optional<AttentionPlan>& attention_plan(const Attention& op, bool needs_backward) {
-    const AttentionSpec& spec = op.spec;
-    const auto [entry, is_new] = libraries_.attention.try_emplace(fmt::format(
-        "{} {} {} {} {} {} {} {} {}", op.y.shape.n, spec.length, spec.heads, spec.kv_heads, spec.head_size,
-        spec.is_causal, spec.scale, spec.dropout, static_cast<bool>(op.positions)));
-    std::optional<AttentionPlan>& plan = entry->second;
-    if (!is_new && (!plan || plan->backward || !needs_backward)) return plan;
-    try {
-      plan = plan_in_cudnn(op, needs_backward, options_, libraries_.cudnn);
-    } catch (const std::runtime_error& error) {
-      plan.reset();
-      if (!std::exchange(libraries_.has_noted_own_attention, true))
-        options_.on_note(fmt::format("attention runs in gputrain's own kernels, which are slower, since {}",
-                                     error.what()));
-    }
-    options_.on_progress();
-    return plan;
-  }
-
-  template <class Body, class Launch>
-  LoweredOp with_workspace(const Body& op, std::size_t bytes, const Launch& launch) {
-    const Tensor workspace = add_workspace(bytes);
-    Access access = op.access();
-    access.writes.push_back(workspace);
-    return {access, [=](const Context& ctx) { launch(op, ctx.data<std::byte>(workspace), ctx); }};
-  }
-
-  Tensor add_workspace(std::size_t bytes) {
-    if (bytes == 0) return {};
-    return graph_.add({static_cast<int>(ceil_div(bytes, buffer_alignment)), 1, 1, buffer_alignment},
-                      DType::u8);
-  }
-
   Candidates from_cublas(const Matmul& matmul) {
     if (!libraries_.cublas) libraries_.cublas.emplace(options_);
     return libraries_.cublas->candidates(matmul, tuner_.max_workspace());
@@ -272,7 +223,7 @@ class Lowering {
                       "free some GPU memory, raise train.accumulate, or try another train.precision",
                       problem.description, tuner_.max_workspace() >> 20));
     }
-    const Tensor workspace = add_workspace(chosen->workspace_bytes);
+    const Tensor workspace = add_workspace(graph_, chosen->workspace_bytes);
     return {{{problem.a, problem.b, problem.per_channel, problem.addend, problem.a_scale, problem.b_scale},
              {problem.result, problem.activated, workspace}},
             [kernel = *chosen, workspace, problem](const Context& ctx) {
@@ -288,7 +239,7 @@ class Lowering {
   const CudaOptions& options_;
   Libraries& libraries_;
   Tuner& tuner_;
-  bool has_attention_grads_;
+  AttentionLowering attention_;
 };
 
 }  // namespace
@@ -296,7 +247,7 @@ class Lowering {
 std::vector<LoweredOp> lower(Graph& graph, Program& program, const CudaOptions& options, Libraries& libraries,
                              Tuner& tuner) {
   for (const Op& op : program) check_sizes(graph, op);
-  Lowering lowering(graph, options, libraries, tuner, std::ranges::any_of(program, &Op::is<AttentionGrad>));
+  Lowering lowering(graph, program, options, libraries, tuner);
   program =
       fuse_stats(graph, std::move(program), [&](const ConvWithStats& op) { return lowering.has_kernel(op); });
   std::vector<LoweredOp> lowered;

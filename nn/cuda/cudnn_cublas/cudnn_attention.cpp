@@ -21,21 +21,47 @@ namespace {
 namespace fe = cudnn_frontend;
 using FrontendTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-// A graph identifies its tensors by these numbers.
-enum Uid : std::int64_t { q = 1, k, v, y, log_sums, bias, seed, offset, dy, dq, dk, dv };
+// A graph identifies its tensors by these numbers. The lists of a RaggedBatch's offsets come last.
+enum Uid : std::int64_t {
+  q = 1,
+  k,
+  v,
+  y,
+  log_sums,
+  bias,
+  seed,
+  offset,
+  dy,
+  dq,
+  dk,
+  dv,
+  query_lengths,
+  key_lengths,
+  first_offsets
+};
 
 void check(fe::error_t status) {
   if (status.is_bad()) throw std::runtime_error("cuDNN says: " + status.get_message().substr(0, 300));
 }
 
-// Describes the operands where they lie, with the axes sample, head, position and channel.
+// Describes the operands where they lie, with the axes sample, head, position and channel. In a ragged batch,
+// the first axis counts documents.
 class AttentionGraph {
  public:
-  explicit AttentionGraph(const Attention& op) : op_(op), spec_(op.spec), samples_(op.y.shape.n) {
+  AttentionGraph(const Attention& op, Masking masking)
+      : op_(op),
+        spec_(op.spec),
+        has_table_(masking == Masking::table),
+        is_ragged_(op.positions && !has_table_),
+        samples_(is_ragged_ ? op.documents : op.y.shape.n) {
     graph_->set_io_data_type(op.y.type == DType::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
+    for (int kind = 0; is_ragged_ && kind < RaggedBatch::kinds; ++kind)
+      offsets_.push_back(list(first_offsets + kind, samples_ + 1, fe::DataType_t::INT64));
   }
+
+  bool is_ragged() const { return is_ragged_; }
 
   void describe_forward() {
     const auto [output, statistics] = graph_->sdpa(
@@ -45,25 +71,27 @@ class AttentionGraph {
   }
 
   void describe_backward(bool is_deterministic) {
-    const auto gradients = graph_->sdpa_backward(
-        input(q), input(k), input(v), input(y), input(dy), input(log_sums),
-        with_options(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(is_deterministic)));
+    auto options =
+        with_options(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(is_deterministic));
+    if (is_ragged_)
+      options.set_max_total_seq_len_q(padded_tokens()).set_max_total_seq_len_kv(padded_tokens());
+    const auto gradients =
+        graph_->sdpa_backward(input(q), input(k), input(v), input(y), input(dy), input(log_sums), options);
     for (const Uid uid : {dq, dk, dv}) describe(*gradients.at(uid - dq), uid).set_output(true);
   }
 
-  // Returns the bytes of workspace that `execute` needs.
-  std::size_t build(cudnnHandle_t handle) const {
+  AttentionKernel build(cudnnHandle_t handle) const {
     check(graph_->build(handle, {fe::HeurMode_t::A}));
     std::int64_t bytes = 0;
     check(graph_->get_workspace_size(bytes));
-    return extras_bytes() + bytes;
+    return {extras_bytes() + bytes, std::bind_front(&AttentionGraph::execute, *this, handle)};
   }
 
-  void execute(cudnnHandle_t handle, const AttentionGrad& grad, std::byte* workspace,
-               const Context& ctx) const {
+ private:
+  // The workspace starts with the dropout's seed and offset, and then the table.
+  void execute(cudnnHandle_t handle, const AttentionGrad& grad, const RaggedBatch& batch,
+               std::byte* workspace, const Context& ctx) const {
     const Attention& op = grad.forward;
-    const AttentionExtras extras{reinterpret_cast<std::int64_t*>(workspace), workspace + buffer_alignment};
-    prepare_attention(op, extras, ctx);
     std::unordered_map<std::int64_t, void*> addresses{{y, ctx.data<void>(op.y)},
                                                       {log_sums, ctx.data<void>(op.log_sums)}};
     const auto add_heads = [&](const Tensor& qkv, Uid of_queries) {
@@ -75,32 +103,53 @@ class AttentionGraph {
     add_heads(op.qkv, q);
     if (grad.dy) add_heads(grad.dqkv, dq);
     if (grad.dy) addresses[dy] = ctx.data<void>(grad.dy);
-    if (op.positions) addresses[bias] = extras.bias;
-    if (op.keys) addresses.insert({{seed, extras.seed_and_offset}, {offset, extras.seed_and_offset + 1}});
+    if (has_table_) launch_mask_table(op, addresses[bias] = workspace + buffer_alignment, ctx);
+    if (is_ragged_) addresses.insert({{query_lengths, batch.lengths()}, {key_lengths, batch.lengths()}});
+    for (int kind = 0; kind < std::ssize(offsets_); ++kind)
+      addresses[first_offsets + kind] = batch.offsets(kind);
+    if (op.keys) {
+      auto* seed_and_offset = reinterpret_cast<std::int64_t*>(workspace);
+      launch_dropout_seed(op, seed_and_offset, ctx);
+      addresses.insert({{seed, seed_and_offset}, {offset, seed_and_offset + 1}});
+    }
     cudnnSetStream(handle, ctx.stream);
     check(graph_->execute(handle, addresses, workspace + extras_bytes()));
   }
 
- private:
   std::size_t extras_bytes() const {
-    const std::size_t bias_bytes =
-        op_.positions ? op_.positions.size() * spec_.length * size_of(op_.y.type) : 0;
-    return buffer_alignment + round_up(bias_bytes, buffer_alignment);
+    const std::size_t table_bytes =
+        has_table_ ? op_.y.shape.pixels() * spec_.length * size_of(op_.y.type) : 0;
+    return buffer_alignment + round_up(table_bytes, buffer_alignment);
+  }
+
+  // cuDNN's own examples round this number up so.
+  std::int64_t padded_tokens() const { return round_up<std::int64_t>(op_.y.shape.pixels(), 64); }
+
+  FrontendTensor list(std::int64_t uid, std::int64_t count, fe::DataType_t type) const {
+    return graph_->tensor(fe::graph::Tensor_attributes()
+                              .set_uid(uid)
+                              .set_name(std::to_string(uid))
+                              .set_dim({count, 1, 1, 1})
+                              .set_stride({1, 1, 1, 1})
+                              .set_data_type(type));
   }
 
   fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, Uid uid) const {
     const std::int64_t length = spec_.length;
     tensor.set_uid(uid).set_name(std::to_string(uid));
-    if (uid == seed || uid == offset)
-      return tensor.set_dim({1, 1, 1, 1}).set_stride({1, 1, 1, 1}).set_data_type(fe::DataType_t::INT64);
     if (uid == bias)
       return tensor.set_dim({samples_, 1, length, length})
           .set_stride({length * length, length * length, length, 1});
+    const bool is_output = uid == y || uid == dy;
+    if (is_ragged_)
+      tensor.set_ragged_offset(offsets_[uid == log_sums ? RaggedBatch::in_log_sums
+                                        : is_output     ? RaggedBatch::in_y
+                                                        : RaggedBatch::in_qkv]);
+    // Only cuDNN reads the sums of a batch that is not ragged, and it wants them by head first.
     if (uid == log_sums)
       return tensor.set_dim({samples_, spec_.heads, length, 1})
-          .set_stride({spec_.heads * length, length, 1, 1})
+          .set_stride({spec_.heads * length, is_ragged_ ? 1 : length, is_ragged_ ? spec_.heads : 1, 1})
           .set_data_type(fe::DataType_t::FLOAT);
-    const bool is_output = uid == y || uid == dy;
     const std::int64_t width = is_output ? spec_.width() : spec_.qkv_width();
     return tensor
         .set_dim({samples_, is_output || uid == q || uid == dq ? spec_.heads : spec_.kv_heads, length,
@@ -116,34 +165,41 @@ class AttentionGraph {
   template <class Attributes>
   Attributes with_options(Attributes attributes) const {
     attributes.set_name("attention").set_attn_scale(spec_.scale).set_causal_mask(spec_.is_causal);
-    if (op_.positions) attributes.set_bias(input(bias));
-    if (op_.keys) attributes.set_dropout(spec_.dropout, input(seed), input(offset));
+    if (has_table_) attributes.set_bias(input(bias));
+    if (!has_table_ && spec_.window > 0) attributes.set_diagonal_band_left_bound(spec_.window);
+    if (is_ragged_)
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(list(query_lengths, samples_, fe::DataType_t::INT32))
+          .set_seq_len_kv(list(key_lengths, samples_, fe::DataType_t::INT32));
+    if (op_.keys)
+      attributes.set_dropout(spec_.dropout, list(seed, 1, fe::DataType_t::INT64),
+                             list(offset, 1, fe::DataType_t::INT64));
     return attributes;
   }
 
   Attention op_;
   AttentionSpec spec_;
+  bool has_table_, is_ragged_;
   std::int64_t samples_;
+  std::vector<FrontendTensor> offsets_;
   std::shared_ptr<fe::graph::Graph> graph_ = std::make_shared<fe::graph::Graph>();
 };
 
 }  // namespace
 
-AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, bool needs_backward,
+AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, Masking masking, bool needs_backward,
                              bool is_deterministic) {
-  AttentionGraph forward(op);
+  AttentionPlan plan;
+  // The backward pass comes first, since it is the one that cuDNN more often refuses.
+  if (needs_backward) {
+    AttentionGraph backward(op, masking);
+    backward.describe_backward(is_deterministic);
+    plan.backward = backward.build(handle);
+  }
+  AttentionGraph forward(op, masking);
   forward.describe_forward();
-  AttentionPlan plan{.forward_workspace = forward.build(handle),
-                     .forward = [=](const Attention& own, std::byte* workspace, const Context& ctx) {
-                       forward.execute(handle, {own}, workspace, ctx);
-                     }};
-  if (!needs_backward) return plan;
-  AttentionGraph backward(op);
-  backward.describe_backward(is_deterministic);
-  plan.backward_workspace = backward.build(handle);
-  plan.backward = [=](const AttentionGrad& own, std::byte* workspace, const Context& ctx) {
-    backward.execute(handle, own, workspace, ctx);
-  };
+  plan.forward = forward.build(handle);
+  plan.is_ragged = forward.is_ragged();
   return plan;
 }
 
@@ -153,6 +209,7 @@ AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, bool nee
 
 gputrain::nn::cuda::AttentionPlan gputrain::nn::cuda::plan_attention(cudnnHandle_t /*handle*/,
                                                                      const Attention& /*op*/,
+                                                                     Masking /*masking*/,
                                                                      bool /*needs_backward*/,
                                                                      bool /*is_deterministic*/) {
   throw std::runtime_error("this gputrain was built without cudnn-frontend");

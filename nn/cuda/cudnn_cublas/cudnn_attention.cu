@@ -1,19 +1,45 @@
 // The kernels that prepare the further inputs of cuDNN's attention.
 #include "nn/cuda/cudnn_cublas/cudnn_attention.hpp"
-#include "nn/cuda/primitives/common.cuh"
+#include "nn/cuda/primitives/select.cuh"
 
 namespace gputrain::nn::cuda {
 namespace {
 
+__global__ __launch_bounds__(select_threads) void find_documents(AttentionSpec spec, int tokens,
+                                                                 const int* positions, RaggedBatch batch) {
+  await_earlier_kernels();
+  std::int64_t* starts = batch.offsets(RaggedBatch::in_log_sums);  // They become offsets at the end.
+  const int count = select_indices(
+      tokens, [&](int token) { return positions[token] == 0; },
+      [&](int document, int token) {
+        if (document <= batch.capacity) starts[document] = token;
+      });
+  const std::int64_t end =
+      count <= batch.capacity ? tokens : starts[batch.capacity] / spec.length * spec.length;
+  const auto start_of = [&](int document) {
+    return document < count && starts[document] < end ? starts[document] : end;
+  };
+  for (int document = threadIdx.x; document <= batch.capacity; document += blockDim.x) {
+    batch.offsets(RaggedBatch::in_qkv)[document] = start_of(document) * spec.qkv_width();
+    batch.offsets(RaggedBatch::in_y)[document] = start_of(document) * spec.width();
+    if (document < batch.capacity) batch.lengths()[document] = start_of(document + 1) - start_of(document);
+  }
+  __syncthreads();
+  for (int document = threadIdx.x; document <= batch.capacity; document += blockDim.x)
+    starts[document] = start_of(document) * spec.heads;
+  if (threadIdx.x == 0) *batch.samples_taken() = end / spec.length;
+}
+
 // The bias is finite, since a tile in which every score is minus infinity would give NaN. A block takes one
 // query.
 template <class T>
-__global__ void document_bias(AttentionSpec spec, const int* positions, T* bias) {
+__global__ void mask_table(AttentionSpec spec, const int* positions, T* bias) {
   await_earlier_kernels();
   const int query = blockIdx.x % spec.length;
+  if (positions != nullptr) positions += blockIdx.x - query;
   for (int key = threadIdx.x; key < spec.length; key += blockDim.x)
     bias[Index{blockIdx.x} * spec.length + key] =
-        static_cast<T>(spec.attends(positions + (blockIdx.x - query), query, key) ? 0.0F : -30'000.0F);
+        static_cast<T>(spec.attends(positions, query, key) ? 0.0F : -30'000.0F);
 }
 
 __global__ void dropout_seed(const RandomKey* keys, int stream, std::int64_t* seed_and_offset) {
@@ -24,13 +50,19 @@ __global__ void dropout_seed(const RandomKey* keys, int stream, std::int64_t* se
 
 }  // namespace
 
-void prepare_attention(const Attention& op, const AttentionExtras& extras, const Context& ctx) {
-  if (op.keys) launch(dropout_seed, {1, 1}, ctx, op.keys, op.spec.stream, extras.seed_and_offset);
-  if (!op.positions) return;
+void launch_find_documents(const Attention& op, const RaggedBatch& batch, const Context& ctx) {
+  launch(find_documents, {1, select_threads}, ctx, op.spec, op.positions.size(), op.positions, batch);
+}
+
+void launch_mask_table(const Attention& op, void* bias, const Context& ctx) {
   dispatch_type(op.qkv.type, [&]<class T>() {
-    launch(document_bias<T>, {static_cast<unsigned>(op.positions.size()), block_threads}, ctx, op.spec,
-           op.positions, extras.bias);
+    launch(mask_table<T>, {static_cast<unsigned>(op.y.shape.pixels()), block_threads}, ctx, op.spec,
+           op.positions, bias);
   });
+}
+
+void launch_dropout_seed(const Attention& op, std::int64_t* seed_and_offset, const Context& ctx) {
+  launch(dropout_seed, {1, 1}, ctx, op.keys, op.spec.stream, seed_and_offset);
 }
 
 }  // namespace gputrain::nn::cuda

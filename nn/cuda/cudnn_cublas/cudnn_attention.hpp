@@ -8,25 +8,51 @@
 
 namespace gputrain::nn::cuda {
 
-// cuDNN takes documents as a bias on the scores, and dropout as a seed and an offset. These lie at the start
-// of the workspace.
-struct AttentionExtras {
-  std::int64_t* seed_and_offset;
-  void* bias;
+// How cuDNN learns of documents and of a window.
+enum class Masking : std::uint8_t {
+  // Each document is a sequence of its own in a ragged batch, and a window is a band around the diagonal.
+  native,
+  // A bias on the scores has a value for each pair of positions. It is slower, and works in more cases.
+  table
 };
-// Launches the kernels that fill them in.
-void prepare_attention(const Attention& op, const AttentionExtras& extras, const Context& ctx);
 
-// The compiled graphs for one shape of attention.
+// Describes a ragged batch with room for `capacity` documents, of which the unused ones are empty. It has the
+// documents of as many whole samples as fit.
+struct RaggedBatch {
+  enum Offsets { in_qkv, in_y, in_log_sums, kinds };
+
+  std::byte* memory;
+  int capacity;
+
+  // Each list has one entry more than there are documents, and starts at a multiple of 16 bytes.
+  GPUTRAIN_PORTABLE std::size_t list_bytes() const { return sizeof(std::int64_t) * (capacity / 2 * 2 + 2); }
+  std::size_t bytes() const { return (kinds + 1) * list_bytes(); }
+  GPUTRAIN_PORTABLE std::int64_t* offsets(int kind) const {
+    return reinterpret_cast<std::int64_t*>(memory + kind * list_bytes());
+  }
+  GPUTRAIN_PORTABLE int* lengths() const { return reinterpret_cast<int*>(offsets(kinds)); }
+  GPUTRAIN_PORTABLE int* samples_taken() const { return lengths() + capacity; }
+};
+void launch_find_documents(const Attention& op, const RaggedBatch& batch, const Context& ctx);
+
+// These fill in the table of Masking::table, and the seed and the offset of the dropout.
+void launch_mask_table(const Attention& op, void* bias, const Context& ctx);
+void launch_dropout_seed(const Attention& op, std::int64_t* seed_and_offset, const Context& ctx);
+
+// The compiled graph of the forward or the backward pass. The forward pass reads only AttentionGrad::forward.
+struct AttentionKernel {
+  std::size_t workspace_bytes = 0;
+  std::function<void(const AttentionGrad&, const RaggedBatch&, std::byte* workspace, const Context&)> launch;
+};
+
 struct AttentionPlan {
-  std::size_t forward_workspace = 0, backward_workspace = 0;  // In bytes.
-  std::function<void(const Attention&, std::byte* workspace, const Context&)> forward;
-  std::function<void(const AttentionGrad&, std::byte* workspace, const Context&)> backward;
+  bool is_ragged = false;
+  AttentionKernel forward, backward;
 };
 
 // Compiles the forward pass, and the backward pass too if `needs_backward`. Throws std::runtime_error with
 // the reason if cuDNN cannot run them.
-AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, bool needs_backward,
+AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, Masking masking, bool needs_backward,
                              bool is_deterministic);
 
 }  // namespace gputrain::nn::cuda

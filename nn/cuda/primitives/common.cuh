@@ -106,6 +106,7 @@ struct Grid {
   dim3 blocks, threads;
   // False for a grid that exactly fills the GPU, which is spread unevenly if the kernel before still runs.
   bool may_start_early = true;
+  std::size_t shared_bytes = 0;  // Of dynamic shared memory.
 };
 
 inline Grid one_thread_each(std::int64_t items) {
@@ -156,7 +157,12 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid.blocks, grid.threads, 0, stream, &overlap, starts_early ? 1U : 0U};
+  if (grid.shared_bytes > 0)
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(grid.shared_bytes)),
+          "to give a kernel its shared memory");
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes,
+                                  stream,      &overlap,     starts_early ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...), "to launch a kernel");
 }
 

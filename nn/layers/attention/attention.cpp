@@ -1,5 +1,5 @@
 // attention: self-attention over a sequence, with its projections. On a GPU it goes to cuDNN where it can,
-// and otherwise to the kernels of attention.cu.
+// and otherwise to the kernels of nn/cuda/attention.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -26,23 +26,23 @@ Value attend(Builder& builder, const Value& qkv, const AttentionOptions& options
   const Shape& shape = qkv.tensor.shape;
   const int head_size = shape.c / (options.heads + 2 * options.kv_heads);
   if (options.rotary)
-    rotate_heads(builder, qkv.tensor, options.heads + options.kv_heads, head_size, *options.rotary);
-  const AttentionSpec spec{shape.w,
-                           options.heads,
-                           options.kv_heads,
-                           head_size,
-                           options.is_causal,
-                           options.scale.value_or(static_cast<float>(1 / std::sqrt(head_size))),
-                           builder.options().training ? options.dropout : 0,
-                           builder.new_random_stream(),
-                           options.window};
+    builder.emit(
+        rotation_of(builder, qkv.tensor, options.heads + options.kv_heads, head_size, *options.rotary));
+  AttentionSpec spec{shape.w,
+                     options.heads,
+                     options.kv_heads,
+                     head_size,
+                     options.is_causal,
+                     options.scale.value_or(static_cast<float>(1 / std::sqrt(head_size))),
+                     builder.options().training ? options.dropout : 0,
+                     builder.new_random_stream(),
+                     options.window};
   if (builder.options().cache != nullptr) return attend_to_cache(builder, qkv.tensor, spec);
+  if (spec.window >= spec.length) spec.window = 0;
   const Tensor y = builder.new_tensor(shape.with_channels(spec.width()));
-  // cuDNN learns of a window only through the bias that it is given for documents.
   builder.emit(Attention{
-      qkv.tensor, spec.first_in_window(shape.w - 1) > 0 ? builder.positions : document_positions(builder),
-      spec.dropout > 0 ? builder.options().keys : Tensor{},
-      builder.new_tensor({shape.n, spec.heads, shape.w, 1}, DType::f32), y, spec});
+      qkv.tensor, document_positions(builder), spec.dropout > 0 ? builder.options().keys : Tensor{},
+      builder.new_tensor(shape.with_channels(spec.heads), DType::f32), y, spec, builder.options().documents});
   return {y, Form::sequence};
 }
 
@@ -99,7 +99,7 @@ struct QueryTile {
   }
 
   float& log_sum(int row) const {
-    return ctx.data(op.log_sums)[(sample * op.spec.heads + head) * op.spec.length + first + row];
+    return ctx.data(op.log_sums)[(sample * op.spec.length + first + row) * op.spec.heads + head];
   }
   float kept(int row, int key) const {
     return op.spec.kept(op.keys ? ctx.data<RandomKey>(op.keys) + sample : nullptr, head, first + row, key);

@@ -20,7 +20,8 @@ float stretched(float frequency, const Rotary& rotary) {
 
 }  // namespace
 
-void rotate_heads(Builder& builder, const Tensor& qkv, int heads, int head_size, const Rotary& rotary) {
+Rotate rotation_of(const Builder& builder, const Tensor& qkv, int heads, int head_size,
+                   const Rotary& rotary) {
   const auto turned = static_cast<int>(static_cast<float>(head_size) * rotary.turned_part);
   if (turned == 0 || turned % 2 != 0 || turned > 2 * Rotate::max_frequencies)
     builder.fail(fmt::format(
@@ -39,7 +40,7 @@ void rotate_heads(Builder& builder, const Tensor& qkv, int heads, int head_size,
     op.frequencies.push_back(divisors.empty() ? stretched(1 / period, rotary)
                                               : 1 / (divisors[i / 2] * period));
   }
-  builder.emit(op);
+  return op;
 }
 
 namespace {
@@ -63,12 +64,8 @@ void rotate_cpu(const Rotate& op, const cpu::Context& ctx) {
   });
 }
 
-// The gradient turns back by the same angles.
 void rotate_vjp(const Rotate& op, Backward& backward) {
-  Rotate grad = op;
-  grad.qkv = backward.grad_in_place(op.qkv);
-  for (float& frequency : grad.frequencies) frequency = -frequency;
-  backward.emit(grad);
+  backward.emit(op.reversed_on(backward.grad_in_place(op.qkv)));
 }
 
 // Only language models turn a part of a head or have an amplitude, and they are not exported this way.

@@ -97,8 +97,10 @@ void find_positions_cpu(const CustomOp& op, const cpu::Context& ctx) {
   const int* tokens = ctx.data<int>(op["tokens"]);
   int* positions = ctx.data<int>(op["positions"]);
   const auto end_token = op.attribute<int>("end_token");
-  for (std::int64_t i = 0; i < shape.size(); ++i)
-    positions[i] = i % shape.w == 0 || tokens[i - 1] == end_token ? 0 : positions[i - 1] + 1;
+  for (std::int64_t i = 0; i < shape.size(); ++i) {
+    const auto index = static_cast<int>(i % shape.w);
+    positions[i] = starts_document(tokens + (i - index), index, end_token) ? 0 : positions[i - 1] + 1;
+  }
 }
 
 void embedding_cpu(const CustomOp& op, const cpu::Context& ctx) {

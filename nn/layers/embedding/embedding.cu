@@ -1,21 +1,33 @@
 // The CUDA kernels of embedding.
 #include "nn/cuda/primitives/common.cuh"
+#include "nn/graph/attention_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
 
-// A warp walks along one sample, and carries the start of the current document.
+// A warp takes a stretch of one sample. It first looks back for the start of the document in
+// which that begins, and then carries the start along.
+constexpr int positions_per_warp = 256;
+
 __global__ void find_positions(int length, int end_token, const int* tokens, int* positions) {
   await_earlier_kernels();
   tokens += Index{blockIdx.x} * length;
   positions += Index{blockIdx.x} * length;
-  for (int first = 0, start = 0; first < length; first += 32) {
+  const int begin = blockIdx.y * positions_per_warp;
+  const auto starts_from = [&](int first) {
     const int own = first + threadIdx.x;
-    const unsigned ends =
-        __ballot_sync(full_warp_mask, end_token != -1 && own < length && tokens[own] == end_token);
-    const auto start_after = [&](unsigned lanes) { return lanes == 0 ? start : first + 32 - __clz(lanes); };
-    if (own < length) positions[own] = own - start_after(ends & ((1U << threadIdx.x) - 1));
-    start = start_after(ends);
+    return __ballot_sync(full_warp_mask, own < length && starts_document(tokens, own, end_token));
+  };
+  int start = end_token == -1 || begin == 0 ? 0 : -1;
+  for (int first = begin - 32; start < 0; first -= 32) {
+    if (const unsigned starts = starts_from(first)) start = first + 31 - __clz(starts);
+  }
+  for (int first = begin; first < min(begin + positions_per_warp, length); first += 32) {
+    const unsigned starts = starts_from(first);
+    const auto last_of = [&](unsigned lanes) { return lanes == 0 ? start : first + 31 - __clz(lanes); };
+    const int own = first + threadIdx.x;
+    if (own < length) positions[own] = own - last_of(starts & (full_warp_mask >> (31 - threadIdx.x)));
+    start = last_of(starts);
   }
 }
 
@@ -85,8 +97,8 @@ __global__ __launch_bounds__(block_threads) void embedding_grad(Index count, uns
 
 void launch_find_positions(const CustomOp& op, const Context& ctx) {
   const Shape& shape = op["tokens"].shape;
-  launch(find_positions, {static_cast<unsigned>(shape.n), 32}, ctx, shape.w, op.attribute<int>("end_token"),
-         op["tokens"], op["positions"]);
+  launch(find_positions, {{unsigned(shape.n), unsigned(ceil_div(shape.w, positions_per_warp))}, 32}, ctx,
+         shape.w, op.attribute<int>("end_token"), op["tokens"], op["positions"]);
 }
 
 void launch_embedding(const CustomOp& op, const Context& ctx) {

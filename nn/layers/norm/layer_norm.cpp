@@ -11,9 +11,7 @@ namespace {
 Layer norm_over_channels(float eps, bool is_rms, float weight_offset = 0) {
   return {is_rms ? "rms_norm" : "layer_norm", [=](Builder& builder, const Value& input) -> Value {
             const Tensor x = builder.materialize_flatten(input);
-            Tensor weight = builder.parameter(per_channel("weight", Role::norm_weight, x.shape.c,
-                                                          {Initializer::constant, 1 - weight_offset}));
-            if (weight_offset != 0) weight = affine(builder, weight, 1, weight_offset);
+            const Tensor weight = norm_weight(builder, x.shape.c, weight_offset);
             const Tensor bias =
                 is_rms ? Tensor{} : builder.parameter(per_channel("bias", Role::norm_bias, x.shape.c));
             const Tensor y = builder.new_tensor(x.shape);
@@ -26,15 +24,20 @@ Layer norm_over_channels(float eps, bool is_rms, float weight_offset = 0) {
 }  // namespace
 
 Layer layer_norm(float eps) { return norm_over_channels(eps, false); }
-Layer rms_norm(float eps) { return norm_over_channels(eps, true); }
-Layer zero_centered_rms_norm(float eps) { return norm_over_channels(eps, true, 1); }
+Layer rms_norm(float eps, float weight_offset) { return norm_over_channels(eps, true, weight_offset); }
+
+Tensor norm_weight(Builder& builder, int channels, float offset) {
+  const Tensor weight = builder.parameter(
+      per_channel("weight", Role::norm_weight, channels, {Initializer::constant, 1 - offset}));
+  return offset != 0 ? affine(builder, weight, 1, offset) : weight;
+}
 
 namespace {
 
-template <Layer (*make)(float)>
+template <bool IsRms>
 Layer read_norm(LayerOptions& options) {
   options.allow({"eps"});
-  return make(options.number("eps", eps_range, 1e-5));
+  return norm_over_channels(options.number("eps", eps_range, 1e-5), IsRms);
 }
 
 template <class Term>
@@ -107,8 +110,8 @@ void layer_norm_onnx(const LayerNorm& op, OnnxWriter& onnx) {
 }
 
 const Registration layer_norm_registration([] {
-  register_layer("layer_norm", read_norm<layer_norm>);
-  register_layer("rms_norm", read_norm<rms_norm>);
+  register_layer("layer_norm", read_norm<false>);
+  register_layer("rms_norm", read_norm<true>);
   register_op<LayerNorm>({.cpu = layer_norm_cpu, .vjp = layer_norm_vjp, .onnx = layer_norm_onnx});
   register_op<LayerNormGrad>({.cpu = layer_norm_grad_cpu});
 });

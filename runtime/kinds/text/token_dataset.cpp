@@ -1,6 +1,9 @@
 // Loads the data sets whose samples are tokens.
 #include <fmt/format.h>
 
+#include <numeric>
+
+#include "nn/graph/attention_ops.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/data_properties.hpp"
@@ -22,6 +25,13 @@ constexpr int windows_to_sample = 256;
 
 // Fills in one sample. Validation samples are numbered after the training samples.
 using ReadSample = std::function<void(std::int64_t sample, std::span<int> input, std::span<int> target)>;
+
+int count_documents(std::span<const int> tokens, int end_token) {
+  int count = 0;
+  for (int i = 0; i < std::ssize(tokens); ++i)
+    count += nn::starts_document(tokens.data(), i, end_token) ? 1 : 0;
+  return count;
+}
 
 class TokenLoader {
  public:
@@ -352,6 +362,7 @@ class TokenLoader {
     std::vector<int> input(layout().input.w);
     std::vector<int> target(input.size());
     int largest = std::max(layout().end_token, 1);
+    std::vector<int> documents;
     const auto scan_part = [&](std::int64_t first, std::int64_t count, const char* inputs_key,
                                const char* targets_key) {
       std::array<Checksum, 2> sums;
@@ -360,6 +371,7 @@ class TokenLoader {
         const std::int64_t sample = first + visit * count / visits;
         read(sample, input, target);
         largest = std::max({largest, std::ranges::max(input), std::ranges::max(target)});
+        documents.push_back(count_documents(input, layout().end_token));
         sums[0].add(std::as_bytes(std::span(input)));
         sums[1].add(std::as_bytes(std::span(target)));
         if (!stores) continue;
@@ -372,6 +384,10 @@ class TokenLoader {
     scan_part(layout().train_samples, layout().val_samples, data_key::val_inputs_checksum,
               data_key::val_targets_checksum);
     layout().output.c = vocabulary_.value_or(largest + 1);
+    if (documents.empty()) return;
+    layout().most_documents = std::ranges::max(documents);
+    layout().mean_documents = static_cast<float>(std::reduce(documents.begin(), documents.end(), 0.0) /
+                                                 static_cast<double>(documents.size()));
   }
 
   const DataJob& job_;

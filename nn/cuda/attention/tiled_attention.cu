@@ -1,8 +1,8 @@
-// Attention by kernels of our own, for where cuDNN's cannot run. As in FlashAttention, a block takes a tile
-// of queries or of keys, and walks over the tiles of the other, so the scores are never stored. The kernels
-// compute in f32 without tensor cores, take any size of head, and repeat bit for bit.
+// As in FlashAttention, a block takes a tile of queries or of keys, and walks over those tiles of the other
+// that its documents and its window reach, so the scores are never stored. The kernels compute in f32 without
+// tensor cores, take any size of head, and repeat bit for bit.
+#include "nn/cuda/attention/tiled_attention.hpp"
 #include "nn/cuda/primitives/common.cuh"
-#include "nn/graph/attention_ops.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -102,6 +102,7 @@ struct AttentionArguments {
   const int* positions;
   const RandomKey* keys;
   float *log_sums, *dots;
+  const int* first_sample;
 
   Grid grid(int samples, int heads) const {
     return {{unsigned(samples * ceil_div(spec.length, side)), unsigned(heads),
@@ -111,6 +112,7 @@ struct AttentionArguments {
 
   __device__ Index sample() const { return blockIdx.x / ceil_div(spec.length, side); }
   __device__ int first_position() const { return blockIdx.x % ceil_div(spec.length, side) * side; }
+  __device__ bool is_left_out() const { return first_sample != nullptr && sample() < *first_sample; }
   __device__ static int first_channel() { return blockIdx.z * side; }
 
   __device__ HeadMatrix<T> matrix(T* tensor, int width, int channel) const {
@@ -130,7 +132,7 @@ struct AttentionArguments {
   }
   // Returns the index into `log_sums` and `dots`.
   __device__ Index row_index(int head, int query) const {
-    return (sample() * spec.heads + head) * spec.length + query;
+    return (sample() * spec.length + query) * spec.heads + head;
   }
 
   __device__ bool attends(int query, int key) const {
@@ -141,12 +143,19 @@ struct AttentionArguments {
     return spec.kept(keys != nullptr ? keys + sample() : nullptr, head, query, key);
   }
 
-  // These bound the keys that this block's queries attend to.
-  __device__ int first_key() const {
-    return positions != nullptr ? first_position() - positions[sample() * spec.length + first_position()] : 0;
+  __device__ int start_of_document(int position) const {
+    return positions != nullptr ? position - positions[sample() * spec.length + position] : 0;
   }
-  __device__ int end_of_keys() const {
-    return spec.is_causal ? min(first_position() + side, spec.length) : spec.length;
+  __device__ int first_key_of(int query) const {
+    return max(start_of_document(query), spec.first_in_window(query));
+  }
+  // These say whether the tile from that position on, or a later one, meets this block's own.
+  __device__ bool reaches_keys(int first) const {
+    return first < spec.length &&
+           (spec.is_causal ? first : start_of_document(first)) < first_position() + side;
+  }
+  __device__ bool reaches_queries(int first) const {
+    return first < spec.length && first_key_of(first) < first_position() + side;
   }
 
   // Turns a query's dot product with a key into its weight after dropout, and that weight's gradient into the
@@ -166,11 +175,12 @@ struct AttentionArguments {
 template <class T>
 __global__ __launch_bounds__(lanes* lanes) void attention(AttentionArguments<T> in) {
   await_earlier_kernels();
+  if (in.is_left_out()) return;
   __shared__ Factors factors;
   const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first_position();
   Fragment y;
   float largest[4] = {-1e30F, -1e30F, -1e30F, -1e30F}, sums[4] = {};
-  for (int keys = in.first_key(); keys < in.end_of_keys(); keys += side) {
+  for (int keys = in.first_key_of(first); in.reaches_keys(keys); keys += side) {
     Fragment weights = factors.dot_rows(in.q(in.qkv, head), first, in.k(in.qkv, kv_head), keys);
     Fragment::for_each([&](int i, int j) {
       weights.at[i][j] = in.attends(first + Fragment::row(i), keys + Fragment::column(j))
@@ -208,6 +218,7 @@ __global__ __launch_bounds__(lanes* lanes) void attention(AttentionArguments<T> 
 template <class T>
 __global__ void attention_dots(AttentionArguments<T> in) {
   await_earlier_kernels();
+  if (in.is_left_out()) return;
   const HeadMatrix<T> y = in.output(in.y, blockIdx.y), dy = in.output(in.dy, blockIdx.y);
   for (int i = 0; i < 4; ++i) {
     const int query = in.first_position() + Fragment::row(i);
@@ -222,10 +233,11 @@ __global__ void attention_dots(AttentionArguments<T> in) {
 template <class T>
 __global__ __launch_bounds__(lanes* lanes) void attention_query_grad(AttentionArguments<T> in) {
   await_earlier_kernels();
+  if (in.is_left_out()) return;
   __shared__ Factors factors;
   const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first_position();
   Fragment dq;
-  for (int keys = in.first_key(); keys < in.end_of_keys(); keys += side) {
+  for (int keys = in.first_key_of(first); in.reaches_keys(keys); keys += side) {
     Fragment products = factors.dot_rows(in.q(in.qkv, head), first, in.k(in.qkv, kv_head), keys);
     Fragment gradients = factors.dot_rows(in.output(in.dy, head), first, in.v(in.qkv, kv_head), keys);
     Fragment::for_each([&](int i, int j) {
@@ -241,11 +253,13 @@ __global__ __launch_bounds__(lanes* lanes) void attention_query_grad(AttentionAr
 template <class T>
 __global__ __launch_bounds__(lanes* lanes) void attention_key_grad(AttentionArguments<T> in) {
   await_earlier_kernels();
+  if (in.is_left_out()) return;
   __shared__ Factors factors;
   const int kv_head = blockIdx.y, first = in.first_position();
   Fragment dk, dv;
   for (int head = kv_head * in.spec.group_size(); head < (kv_head + 1) * in.spec.group_size(); ++head) {
-    for (int queries = in.spec.is_causal ? first : 0; queries < in.spec.length; queries += side) {
+    for (int queries = in.spec.is_causal ? first : in.start_of_document(first); in.reaches_queries(queries);
+         queries += side) {
       Fragment weights = factors.dot_rows(in.k(in.qkv, kv_head), first, in.q(in.qkv, head), queries);
       Fragment gradients = factors.dot_rows(in.v(in.qkv, kv_head), first, in.output(in.dy, head), queries);
       Fragment::for_each([&](int i, int j) {
@@ -260,38 +274,27 @@ __global__ __launch_bounds__(lanes* lanes) void attention_key_grad(AttentionArgu
   in.v(in.dqkv, kv_head).store(first, in.first_channel(), dv);
 }
 
-template <class T>
-AttentionArguments<T> arguments_of(const AttentionGrad& grad, const Context& ctx) {
+}  // namespace
+
+void launch_tiled_attention(const AttentionGrad& grad, const int* first_sample, const Context& ctx) {
   const Attention& op = grad.forward;
-  return {op.spec,
-          ctx.data<T>(op.qkv),
-          ctx.data<T>(op.y),
-          ctx.data<T>(grad.dy),
-          ctx.data<T>(grad.dqkv),
-          ctx.data<int>(op.positions),
-          ctx.data<RandomKey>(op.keys),
-          ctx.data(op.log_sums),
-          ctx.data(grad.dots)};
-}
-
-void launch_attention(const Attention& op, const Context& ctx) {
   dispatch_type(op.y.type, [&]<class T>() {
-    const auto in = arguments_of<T>({op}, ctx);
-    launch(attention<T>, in.grid(op.y.shape.n, op.spec.heads), ctx, in);
-  });
-}
-
-void launch_attention_grad(const AttentionGrad& op, const Context& ctx) {
-  dispatch_type(op.dy.type, [&]<class T>() {
-    const auto in = arguments_of<T>(op, ctx);
-    const Grid by_queries = in.grid(op.dy.shape.n, in.spec.heads);
+    const AttentionArguments<T> in{op.spec,
+                                   ctx.data<T>(op.qkv),
+                                   ctx.data<T>(op.y),
+                                   ctx.data<T>(grad.dy),
+                                   ctx.data<T>(grad.dqkv),
+                                   ctx.data<int>(op.positions),
+                                   ctx.data<RandomKey>(op.keys),
+                                   ctx.data(op.log_sums),
+                                   ctx.data(grad.dots),
+                                   first_sample};
+    const Grid by_queries = in.grid(op.y.shape.n, op.spec.heads);
+    if (!grad.dy) return launch(attention<T>, by_queries, ctx, in);
     launch(attention_dots<T>, {{by_queries.blocks.x, by_queries.blocks.y}, by_queries.threads}, ctx, in);
     launch(attention_query_grad<T>, by_queries, ctx, in);
-    launch(attention_key_grad<T>, in.grid(op.dy.shape.n, in.spec.kv_heads), ctx, in);
+    launch(attention_key_grad<T>, in.grid(op.y.shape.n, op.spec.kv_heads), ctx, in);
   });
 }
 
-const Registration attention_kernels([] { register_kernels(launch_attention, launch_attention_grad); });
-
-}  // namespace
 }  // namespace gputrain::nn::cuda
