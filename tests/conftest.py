@@ -310,9 +310,10 @@ def transformers(torch):
 
 def with_random_norms(model, torch):
     """Untrained norms and scales have values that would hide a mistake in them."""
+    one = 0 if "Gemma" in type(model).__name__ else 1  # Gemma adds 1 to its norms' weights.
     for name, tensor in model.state_dict().items():
         if tensor.dim() == 1:
-            tensor.copy_(0.1 * torch.randn_like(tensor) + (1 if name.endswith(("weight", "var")) else 0))
+            tensor.copy_(0.1 * torch.randn_like(tensor) + (one if name.endswith(("weight", "var")) else 0))
     return model
 
 

@@ -211,8 +211,16 @@ struct FusedLinear {
   Access access() const { return {{linear.x, linear.weight, linear.bias, residual}, {linear.y, activated}}; }
 };
 
+// A LayerNorm whose kernel first computes its x, as a + b.
+struct AddAndNorm {
+  static constexpr auto name = "add_and_norm";
+  Tensor a, b;
+  LayerNorm norm;
+  Access access() const { return {{a, b, norm.weight, norm.bias}, {norm.x, norm.stats, norm.y}}; }
+};
+
 // Computes a LayerNorm's dx, plus `other_dx` if that is present. `partials` has a plane for each of three
-// sums over the pixels.
+// sums over the pixels, and is absent if none of them is needed.
 struct LayerNormSums {
   static constexpr auto name = "layer_norm_sums";
   static constexpr int threads = 256;

@@ -30,8 +30,15 @@ struct Sloped {
 // A fused kernel has time for about 30 instructions a value before arithmetic limits it instead of memory.
 // The formulas below therefore use the GPU's approximate instructions, whose error is about 1e-7.
 #ifdef __CUDA_ARCH__
-GPUTRAIN_PORTABLE float fast_exp(float x) { return __expf(x); }
-GPUTRAIN_PORTABLE float fast_inverse(float x) { return __fdividef(1, x); }
+// Unlike __expf and __fdividef, these spend no instructions on numbers below 1e-38, which become zero.
+GPUTRAIN_PORTABLE float fast_exp(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));
+  return x;
+}
+GPUTRAIN_PORTABLE float fast_inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 #else
 GPUTRAIN_PORTABLE float fast_exp(float x) { return expf(x); }
 GPUTRAIN_PORTABLE float fast_inverse(float x) { return 1 / x; }

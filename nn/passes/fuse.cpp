@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "nn/graph/run_if.hpp"
+#include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -44,6 +45,7 @@ class Fuser final : public Rewriter {
  private:
   void rewrite(const Op* op) override {
     if (op->is<Linear>()) return rewrite_linear(op);
+    if (op->is<Add>()) return rewrite_add(op);
     if (op->is<BatchNorm>()) return rewrite_batch_norm(op);
     if (op->is<AddBias>()) return rewrite_bias(op);
     if (op->is<Loss>()) return rewrite_loss(op->get<Loss>());
@@ -78,6 +80,16 @@ class Fuser final : public Rewriter {
     emit(FusedLinear{.linear = linear, .residual = residual});
   }
 
+  // Recomputation keeps what passes between two blocks. That is only the sum if the two ops stay apart.
+  void rewrite_add(const Op* op) {
+    const auto& add = op->get<Add>();
+    const auto* norm = options_.enabled && op != &program_.back() ? op[1].get_if<LayerNorm>() : nullptr;
+    if (norm == nullptr || norm->x != add.y || std::ranges::any_of(program_, &Op::is<Recompute>))
+      return emit(add);
+    remove(op + 1);
+    emit(AddAndNorm{add.a, add.b, *norm});
+  }
+
   // cuBLASLt's GELU is the form with tanh, and is precise enough only for bf16. Its backward form is no
   // faster than a kernel of its own.
   bool joins_product(const ApplyChain& op, const Linear& linear) const {
@@ -95,21 +107,20 @@ class Fuser final : public Rewriter {
     const Shape& shape = grad.dx.shape;
     const auto blocks =
         static_cast<int>(std::clamp<std::int64_t>(shape.pixels() / 16, 1, 2L * options_.multiprocessors));
-    LayerNormSums sums{grad.forward,
-                       grad.dy,
-                       {},
-                       grad.dx,
-                       graph_.add({LayerNormSums::planes, 1, blocks, shape.c}, DType::f32)};
+    LayerNormSums sums{grad.forward, grad.dy, {}, grad.dx};
     if (const auto* add = sole_consumer<Add>(op, grad.dx); add != nullptr && add->y.shape == shape) {
       remove(op + 1);
       sums.other_dx = add->a == grad.dx ? add->b : add->a;
       sums.dx = add->y;
     }
+    const Op* bias =
+        take<BiasGrad>([&](const auto& other) { return options_.enabled && other.dy == sums.dx; });
+    if (grad.dweight || grad.dbias || bias != nullptr)
+      sums.partials = graph_.add({LayerNormSums::planes, 1, blocks, shape.c}, DType::f32);
     emit(sums);
     if (grad.dweight) emit(ColumnSums{plane_of(sums.partials, LayerNormSums::of_dweight), grad.dweight});
     if (grad.dbias) emit(ColumnSums{plane_of(sums.partials, LayerNormSums::of_dbias), grad.dbias});
-    if (const Op* bias =
-            take<BiasGrad>([&](const auto& other) { return options_.enabled && other.dy == sums.dx; }))
+    if (bias != nullptr)
       emit(ColumnSums{plane_of(sums.partials, LayerNormSums::of_dx), bias->get<BiasGrad>().dbias});
   }
 

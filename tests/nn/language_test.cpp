@@ -46,8 +46,13 @@ OpValues gentle_values(const OpHarness& harness, const OpCase& op_case, std::uin
     for (float& weight : values.weights[parameter.name])
       weight *= std::sqrt(3.0F / static_cast<float>(parameter.shape.sample_size()));
   }
-  if (op_case.end_token == separator && seed == 1)
-    values.input = packed_rows(document_lengths, packed_shape.w);
+  if (op_case.end_token != separator || seed != 1) return values;
+  values.input = packed_rows(document_lengths, packed_shape.w);
+  // A separator has no label, and the gradient of its norms would overflow in fp16.
+  const std::size_t width = values.doutput.size() / values.input.size();
+  for (std::size_t i = 0; i < values.doutput.size(); ++i) {
+    if (values.input[i / width] == separator) values.doutput[i] = 0;
+  }
   return values;
 }
 
@@ -75,7 +80,7 @@ void expect_as_close_as_unfused(const OpCase& op_case, DType type = DType::bf16,
   const auto on_note = [](const std::string& note) { ADD_FAILURE() << note; };
   for (const auto& [name, error] :
        errors_of(op_case, type, {.deterministic = is_deterministic, .on_note = on_note}))
-    EXPECT_LE(error, 2 * plain.at(name)) << name;
+    EXPECT_LE(error, std::min(2 * plain.at(name), 0.1)) << name;
 }
 
 OpCase decoder_case(const std::string& family, const std::string& options, int end_token = separator) {
@@ -139,7 +144,7 @@ std::vector<OpCase> adapter_cases() {
         {"phi3", 24, "intermediate_size: 304, pad_token_id: 0"},
         {"phi3", 16, "intermediate_size: 64, pad_token_id: 0"}}) {
     OpCase& op_case = cases.emplace_back(decoder_case(family, options, -1));
-    op_case.model = with_lora(op_case.model, {rank, 2.0F * static_cast<float>(rank)});
+    op_case.model = with_lora(op_case.model, {rank, 0.5F * static_cast<float>(rank)});
     op_case.input = {3, 1, 121, 1};
   }
   return cases;

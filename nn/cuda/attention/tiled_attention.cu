@@ -1,6 +1,8 @@
 // As in FlashAttention, a block takes a tile of queries or of keys, and walks over those tiles of the other
 // that its documents and its window reach, so the scores are never stored. The kernels compute in f32 without
 // tensor cores, take any size of head, and repeat bit for bit.
+#include <algorithm>
+
 #include "nn/cuda/attention/tiled_attention.hpp"
 #include "nn/cuda/primitives/common.cuh"
 
@@ -93,8 +95,7 @@ struct alignas(16) Factors {
   }
 };
 
-// blockIdx.x picks the sample and the tile of positions, blockIdx.y the head, and blockIdx.z the tile of the
-// head's channels that the block writes.
+// blockIdx.y picks the head, and blockIdx.z the tile of the head's channels that the block writes.
 template <class T>
 struct AttentionArguments {
   AttentionSpec spec;
@@ -103,16 +104,19 @@ struct AttentionArguments {
   const RandomKey* keys;
   float *log_sums, *dots;
   const int* first_sample;
+  int samples;
+  unsigned tile;  // It counts the tiles of positions through all samples.
 
-  Grid grid(int samples, int heads) const {
-    return {{unsigned(samples * ceil_div(spec.length, side)), unsigned(heads),
-             unsigned(ceil_div(spec.head_size, side))},
+  // Where the samples are usually left out, few blocks start, and each takes many tiles if it must.
+  Grid grid(int heads) const {
+    const int tiles = samples * ceil_div(spec.length, side);
+    return {{unsigned(first_sample != nullptr ? std::min(tiles, ceil_div(256, heads)) : tiles),
+             unsigned(heads), unsigned(ceil_div(spec.head_size, side))},
             {lanes, lanes}};
   }
 
-  __device__ Index sample() const { return blockIdx.x / ceil_div(spec.length, side); }
-  __device__ int first_position() const { return blockIdx.x % ceil_div(spec.length, side) * side; }
-  __device__ bool is_left_out() const { return first_sample != nullptr && sample() < *first_sample; }
+  __device__ Index sample() const { return tile / ceil_div(spec.length, side); }
+  __device__ int first_position() const { return tile % ceil_div(spec.length, side) * side; }
   __device__ static int first_channel() { return blockIdx.z * side; }
 
   __device__ HeadMatrix<T> matrix(T* tensor, int width, int channel) const {
@@ -173,9 +177,7 @@ struct AttentionArguments {
 };
 
 template <class T>
-__global__ __launch_bounds__(lanes* lanes) void attention(AttentionArguments<T> in) {
-  await_earlier_kernels();
-  if (in.is_left_out()) return;
+__device__ void attention(const AttentionArguments<T>& in) {
   __shared__ Factors factors;
   const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first_position();
   Fragment y;
@@ -216,9 +218,7 @@ __global__ __launch_bounds__(lanes* lanes) void attention(AttentionArguments<T> 
 
 // Sets each query's `dots` to the dot product of its y and dy, which equals the sum of p * dp.
 template <class T>
-__global__ void attention_dots(AttentionArguments<T> in) {
-  await_earlier_kernels();
-  if (in.is_left_out()) return;
+__device__ void attention_dots(const AttentionArguments<T>& in) {
   const HeadMatrix<T> y = in.output(in.y, blockIdx.y), dy = in.output(in.dy, blockIdx.y);
   for (int i = 0; i < 4; ++i) {
     const int query = in.first_position() + Fragment::row(i);
@@ -231,9 +231,7 @@ __global__ void attention_dots(AttentionArguments<T> in) {
 }
 
 template <class T>
-__global__ __launch_bounds__(lanes* lanes) void attention_query_grad(AttentionArguments<T> in) {
-  await_earlier_kernels();
-  if (in.is_left_out()) return;
+__device__ void attention_query_grad(const AttentionArguments<T>& in) {
   __shared__ Factors factors;
   const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first_position();
   Fragment dq;
@@ -251,9 +249,7 @@ __global__ __launch_bounds__(lanes* lanes) void attention_query_grad(AttentionAr
 
 // Here the rows of a tile are keys, and its columns queries.
 template <class T>
-__global__ __launch_bounds__(lanes* lanes) void attention_key_grad(AttentionArguments<T> in) {
-  await_earlier_kernels();
-  if (in.is_left_out()) return;
+__device__ void attention_key_grad(const AttentionArguments<T>& in) {
   __shared__ Factors factors;
   const int kv_head = blockIdx.y, first = in.first_position();
   Fragment dk, dv;
@@ -274,6 +270,15 @@ __global__ __launch_bounds__(lanes* lanes) void attention_key_grad(AttentionArgu
   in.v(in.dqkv, kv_head).store(first, in.first_channel(), dv);
 }
 
+template <class T, void (*Compute)(const AttentionArguments<T>&)>
+__global__ __launch_bounds__(lanes* lanes) void for_each_tile(AttentionArguments<T> in) {
+  await_earlier_kernels();
+  allow_next_kernel();
+  const unsigned per_sample = ceil_div(in.spec.length, side);
+  const unsigned first = in.first_sample != nullptr ? *in.first_sample * per_sample : 0;
+  for (in.tile = first + blockIdx.x; in.tile < in.samples * per_sample; in.tile += gridDim.x) Compute(in);
+}
+
 }  // namespace
 
 void launch_tiled_attention(const AttentionGrad& grad, const int* first_sample, const Context& ctx) {
@@ -288,12 +293,14 @@ void launch_tiled_attention(const AttentionGrad& grad, const int* first_sample, 
                                    ctx.data<RandomKey>(op.keys),
                                    ctx.data(op.log_sums),
                                    ctx.data(grad.dots),
-                                   first_sample};
-    const Grid by_queries = in.grid(op.y.shape.n, op.spec.heads);
-    if (!grad.dy) return launch(attention<T>, by_queries, ctx, in);
-    launch(attention_dots<T>, {{by_queries.blocks.x, by_queries.blocks.y}, by_queries.threads}, ctx, in);
-    launch(attention_query_grad<T>, by_queries, ctx, in);
-    launch(attention_key_grad<T>, in.grid(op.y.shape.n, op.spec.kv_heads), ctx, in);
+                                   first_sample,
+                                   op.y.shape.n};
+    const Grid by_queries = in.grid(op.spec.heads);
+    if (!grad.dy) return launch(for_each_tile<T, attention<T>>, by_queries, ctx, in);
+    launch(for_each_tile<T, attention_dots<T>>,
+           {{by_queries.blocks.x, by_queries.blocks.y}, by_queries.threads}, ctx, in);
+    launch(for_each_tile<T, attention_query_grad<T>>, by_queries, ctx, in);
+    launch(for_each_tile<T, attention_key_grad<T>>, in.grid(op.spec.kv_heads), ctx, in);
   });
 }
 

@@ -19,7 +19,7 @@ bool has_conditional_nodes() {
   cudaGraphConditionalHandle handle{};
   const bool has_them = driver >= 12040 && cudaGraphConditionalHandleCreate(&handle, graph) == cudaSuccess;
   cudaGetLastError();
-  return has_them && getenv("NO_COND") == nullptr;
+  return has_them;
 }
 
 }  // namespace

@@ -75,7 +75,7 @@ class CudaBackend : public Backend {
     const int held = options_.collective != nullptr ? Link{}.multiprocessors() : 0;
     const FusionOptions fusion{options_.fuse,
                                std::max(1, device_attribute(cudaDevAttrMultiProcessorCount) - held),
-                               has_mma_kernels() && !getenv("NO_GLU")};
+                               has_mma_kernels()};
     FusedPrograms fused = fuse(graph_, fusion);
     if (!fused.preparation.empty()) {
       preparation_ = static_cast<int>(fused.programs.size());

@@ -20,7 +20,6 @@ struct AdaptedGluArguments {
   float *db, *dnext_a, *largest;
   float4 *partials, *weight_partials;
   int positions, tiles, slabs, ranges, channels, rank, inner_width;
-  bool is_silu;
 
   // Returns where the operand's part of `inner`, and of b's columns, starts.
   __device__ int first_rank(int operand) const { return operand == of_value ? inner_width - rank : 0; }
@@ -59,7 +58,7 @@ struct AdaptedGluMemory {
 // One warp's 16x32 values in bf16: the upper and the lower eight positions.
 using WideBlocks = PackedPairs<Bf16, 8>[2];
 
-template <int Rank, bool IsGradient>
+template <int Rank, bool IsGradient, bool IsSilu>
 class AdaptedGluBlock {
  public:
   using Memory = AdaptedGluMemory<Rank, IsGradient>;
@@ -67,11 +66,11 @@ class AdaptedGluBlock {
   __device__ AdaptedGluBlock(const AdaptedGluArguments& in, Memory& memory) : in_(in), memory_(memory) {}
 
   __device__ void run() {
-    const int first = Index{blockIdx.y} * in_.tiles / in_.ranges;
-    const int end = Index{blockIdx.y + 1} * in_.tiles / in_.ranges;
-    for (int tile = first; tile < first + Memory::stages; ++tile) fetch(tile, end);
+    const unsigned first = Index{blockIdx.y} * in_.tiles / in_.ranges;
+    const unsigned end = Index{blockIdx.y + 1} * in_.tiles / in_.ranges;
+    for (unsigned tile = first; tile < first + Memory::stages; ++tile) fetch(tile, end);
     load_weights();
-    for (int tile = first; tile < end; ++tile) {
+    for (unsigned tile = first; tile < end; ++tile) {
       await_copies<Memory::stages - 1>();
       __syncthreads();
       WideBlocks wide[glu_operands] = {};
@@ -83,7 +82,7 @@ class AdaptedGluBlock {
       __syncthreads();
       sum_over_warps(tile);
     }
-    if (in_.largest != nullptr) raise_largest(in_.largest, max_lanes(largest_, 32));
+    if (in_.largest != nullptr) raise_largest(in_.largest, max_lanes(__hmax(largest_.x, largest_.y), 32));
     if constexpr (IsGradient) store_weight_sums();
   }
 
@@ -97,28 +96,32 @@ class AdaptedGluBlock {
   }
   __device__ bool exists(int position) const { return position < in_.positions && channel() < in_.channels; }
 
-  __device__ void fetch(int tile, int end) {
-    if (tile < end) {
+  // A copy from beyond a tensor reads nothing.
+  __device__ void fetch(unsigned tile, unsigned end) {
+    const bool is_needed = tile < end;
 #pragma unroll
-      for (int i = 0; i < 2 * Memory::inputs; ++i) {
-        const int operand = i / 2, position = 16 * tile + 8 * (i % 2) + row();
-        const Bf16* from = operand == of_result ? in_.dy + Index(position) * in_.channels
-                                                : in_.x + (2 * Index(position) + operand) * in_.channels;
-        start_copy(&memory_.wide[tile % Memory::stages][operand][i % 2][threadIdx.x],
-                   exists(position) ? from + channel() : in_.x, exists(position));
-      }
-      constexpr int packs = Rank / 8;
-      const int operand = threadIdx.x / (16 * packs), line = threadIdx.x / packs % 16;
-      const int rank = threadIdx.x % packs * 8, position = 16 * tile + line;
-      const Bf16* from = operand == of_result
-                             ? in_.dnext_inner + Index(position) * in_.rank
-                             : in_.inner + Index(position) * in_.inner_width + in_.first_rank(operand);
-      const bool is_there = position < in_.positions && rank < in_.rank;
-      if (operand < Memory::inputs)
-        start_copy(&memory_.thin[tile % (Memory::stages + 1)][operand][line][rank / 2],
-                   is_there ? from + rank : in_.x, is_there);
+    for (int i = 0; i < 2 * Memory::inputs; ++i) {
+      const unsigned operand = i / 2, position = 16 * tile + 8 * (i % 2) + row();
+      start_copy(&memory_.wide[tile % Memory::stages][operand][i % 2][threadIdx.x],
+                 operand == of_result ? at(in_.dy, position) : at(in_.x, 2 * position + operand),
+                 is_needed && exists(position));
     }
+    constexpr int packs = Rank / 8;
+    const unsigned operand = threadIdx.x / (16 * packs), line = threadIdx.x / packs % 16;
+    const unsigned rank = threadIdx.x % packs * 8, position = 16 * tile + line;
+    const Bf16* thin = operand == of_result ? in_.dnext_inner : in_.inner + in_.first_rank(operand);
+    const unsigned width = operand == of_result ? in_.rank : in_.inner_width;
+    if (operand < Memory::inputs)
+      start_copy(&memory_.thin[tile % (Memory::stages + 1)][operand][line][rank / 2],
+                 thin + rank + Index{position} * width,
+                 is_needed && position < in_.positions && rank < in_.rank);
     end_group_of_copies();
+  }
+
+  // Returns this lane's values in that row of a wide matrix. The gate and the value count as a row each.
+  template <class T>
+  __device__ T* at(T* matrix, unsigned line) const {
+    return matrix + channel() + Index{line} * static_cast<unsigned>(in_.channels);
   }
 
   __device__ void load_weights() {
@@ -131,7 +134,7 @@ class AdaptedGluBlock {
     }
   }
 
-  __device__ void load_thin(int tile, int operand, ThinBlocks& thin) const {
+  __device__ void load_thin(unsigned tile, int operand, ThinBlocks& thin) const {
 #pragma unroll
     for (int i = 0; i < 4 * rank_tiles; ++i)
       thin[i / 4][i % 4] =
@@ -140,7 +143,7 @@ class AdaptedGluBlock {
   }
 
   // Replaces the wide inputs by dx and y, and computes all that follows from those.
-  __device__ void compute(int tile, WideBlocks (&wide)[glu_operands]) {
+  __device__ void compute(unsigned tile, WideBlocks (&wide)[glu_operands]) {
     ThinBlocks thin[Memory::inputs];
 #pragma unroll
     for (int operand = 0; operand < Memory::inputs; ++operand) load_thin(tile, operand, thin[operand]);
@@ -167,10 +170,14 @@ class AdaptedGluBlock {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         if (const int position = 16 * tile + 8 * half + row(); exists(position))
-          *reinterpret_cast<PackedPairs<Bf16, 8>*>(
-              in_.wide_result + (Index(position) * results + result) * in_.channels + channel()) =
+          *reinterpret_cast<PackedPairs<Bf16, 8>*>(at(in_.wide_result, position * results + result)) =
               wide[first + result][half];
       }
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        largest_ = __hmax2(
+            largest_,
+            __habs2(reinterpret_cast<const __nv_bfloat162&>(wide[first + result][i / 4].pairs[i % 4])));
       sum_over_channels(first + result, wide[first + result], result * Rank / 8);
     }
     if constexpr (IsGradient) {
@@ -181,22 +188,13 @@ class AdaptedGluBlock {
   }
 
   __device__ void activate(float (&values)[glu_operands][4]) {
-    Sloped gates[4];
-    if (in_.is_silu) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) gates[i] = sloped_silu(values[of_gate][i]);
-    } else {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) gates[i] = sloped_gelu_tanh(values[of_gate][i]);
-    }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
+      const Sloped gate = IsSilu ? sloped_silu(values[of_gate][i]) : sloped_gelu_tanh(values[of_gate][i]);
       const float value = values[of_value][i], dy = values[of_result][i];
-      values[of_gate][i] = dy * value * gates[i].slope;
-      values[of_value][i] = dy * gates[i].value;
-      values[of_result][i] = gates[i].value * value;
-      largest_ = fmaxf(largest_, IsGradient ? fmaxf(fabsf(values[of_gate][i]), fabsf(values[of_value][i]))
-                                            : fabsf(values[of_result][i]));
+      values[of_gate][i] = dy * value * gate.slope;
+      values[of_value][i] = dy * gate.value;
+      values[of_result][i] = gate.value * value;
     }
   }
 
@@ -228,7 +226,7 @@ class AdaptedGluBlock {
     }
   }
 
-  __device__ void sum_over_warps(int tile) const {
+  __device__ void sum_over_warps(unsigned tile) const {
     constexpr int count = Memory::thin_blocks * 32;
     if (threadIdx.x < count)
       in_.partials[(Index{blockIdx.x} * in_.tiles + tile) * count + threadIdx.x] =
@@ -249,16 +247,17 @@ class AdaptedGluBlock {
   Memory& memory_;
   unsigned weights_[glu_operands][Rank / 8][4];  // Their rows are ranks, and their columns channels.
   float weight_sums_[glu_operands][rank_tiles][4][4] = {};
-  float largest_ = 0;
+  __nv_bfloat162 largest_{0.0F, 0.0F};
 };
 
 // blockIdx.x picks the slab, and blockIdx.y the range.
-template <int Rank, bool IsGradient>
-__global__ __launch_bounds__(glu_threads, IsGradient ? 1 : 2) void adapted_glu(
-    const __grid_constant__ AdaptedGluArguments in) {
+template <int Rank, bool IsGradient, bool IsSilu>
+__global__ __launch_bounds__(
+    glu_threads, Rank > 16 || IsGradient ? 1 : 2) void adapted_glu(const __grid_constant__ AdaptedGluArguments in) {
   await_earlier_kernels();
   extern __shared__ float4 glu_memory[];
-  AdaptedGluBlock<Rank, IsGradient>(in, *reinterpret_cast<AdaptedGluMemory<Rank, IsGradient>*>(glu_memory))
+  AdaptedGluBlock<Rank, IsGradient, IsSilu>(
+      in, *reinterpret_cast<AdaptedGluMemory<Rank, IsGradient>*>(glu_memory))
       .run();
 }
 
@@ -332,10 +331,10 @@ void launch_adapted_glu_grad(const AdaptedGluGrad& grad, const Context& ctx) {
                                is_gradient ? grad.ranges : op.ranges,
                                op.y.shape.c,
                                op.rank(),
-                               op.inner.shape.c,
-                               op.activation == ActivationKind::silu};
+                               op.inner.shape.c};
   const auto launch_with = [&]<int Rank, bool IsGradient>() {
-    launch(adapted_glu<Rank, IsGradient>,
+    launch(op.activation == ActivationKind::silu ? adapted_glu<Rank, IsGradient, true>
+                                                 : adapted_glu<Rank, IsGradient, false>,
            {{unsigned(in.slabs), unsigned(in.ranges)},
             glu_threads,
             false,

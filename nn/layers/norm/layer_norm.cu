@@ -7,88 +7,8 @@
 namespace gputrain::nn::cuda {
 namespace {
 
-// In the forward pass, a group of neighbouring lanes shares one pixel. It reads the pixel twice, the second
-// time from the cache, so any number of channels fits.
-struct LaneGroups {
-  Index pixels;
-  unsigned packs, lanes;  // For one pixel. The lanes are a power of two.
-  float per_channel;      // One over the number of channels.
-
-  static LaneGroups of(const Shape& shape, int pack) {
-    const unsigned packs = shape.c / pack;
-    return {Index(shape.pixels()), packs, std::clamp(std::bit_floor(packs / 3), 1U, 32U), 1.0F / shape.c};
-  }
-  Grid grid() const {
-    return {static_cast<unsigned>(ceil_div<Index>(pixels, block_threads / lanes)),
-            {lanes, block_threads / lanes}};
-  }
-
-  // A group past the end repeats the last pixel, since every lane of a warp must take part in a shuffle.
-  __device__ Index pixel() const { return min(Index{blockIdx.x} * blockDim.y + threadIdx.y, pixels - 1); }
-
-  // Calls visit(index, values) for this lane's packs of the pixel at `x`, with several loads in flight.
-  template <class T, int V, class Visit>
-  __device__ void for_each_pack(const Pack<T, V>* x, Visit visit) const {
-    constexpr int depth = 4;
-    for (unsigned first = threadIdx.x; first < packs; first += depth * lanes) {
-      LoadedPack<T, V> loaded[depth];
-#pragma unroll
-      for (int i = 0; i < depth; ++i) {
-        if (first + i * lanes < packs) loaded[i] = load_pack(x + first + i * lanes);
-      }
-#pragma unroll
-      for (int i = 0; i < depth; ++i) {
-        if (first + i * lanes < packs) visit(first + i * lanes, loaded[i]);
-      }
-    }
-  }
-
-  // Turns the lanes' sums into the mean over the pixel.
-  __device__ float mean(float sum) const { return sum_lanes(sum, lanes) * per_channel; }
-};
-
-template <class T, int V>
-__global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<float, V>* weight,
-                           const Pack<float, V>* bias, float eps, bool is_rms, float2* stats, Pack<T, V>* y) {
-  await_earlier_kernels();
-  x += groups.pixel() * groups.packs;
-  y += groups.pixel() * groups.packs;
-  const float origin =
-      is_rms ? 0 : static_cast<float>(x->values[0]);  // Subtracting a value avoids cancellation.
-  float sum = 0, squares = 0;
-  groups.for_each_pack(x, [&](unsigned /*pack*/, const LoadedPack<T, V>& values) {
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      sum += values[i] - origin;
-      squares += (values[i] - origin) * (values[i] - origin);
-    }
-  });
-  const float offset = is_rms ? 0 : groups.mean(sum);
-  const float mean = origin + offset;
-  const float inverse_std = rsqrtf(relu(groups.mean(squares) - offset * offset) + eps);
-  if (threadIdx.x == 0) stats[groups.pixel()] = {mean, inverse_std};
-  groups.for_each_pack(x, [&](unsigned pack, const LoadedPack<T, V>& values) {
-    const Pack<float, V> scale = weight[pack], shift = load_or(bias, pack, 0);
-    y[pack] = Pack<T, V>::of([&](int i) { return (values[i] - mean) * inverse_std * scale[i] + shift[i]; });
-  });
-}
-
-// In the backward pass, a thread keeps one pack of channels, so that its sums over the pixels stay in
-// registers. threadIdx.x and blockIdx.y pick the pack, threadIdx.y and blockIdx.x the pixels. A row of the
-// block is either a power of two of a warp's lanes, or whole warps.
-template <class T, int V>
-struct NormGradArguments {
-  const Pack<T, V>*x, *dy, *other_dx;
-  const Pack<float, V>* weight;
-  const float2* stats;
-  Pack<T, V>* dx;
-  float* partials;
-  Index pixels;
-  unsigned packs;  // In one pixel.
-  bool is_rms;
-};
-
-// Turns each thread's sums into those of its row of the block.
+// Turns each thread's sums into those of its row of the block. A row is either a power of two of a warp's
+// lanes, or whole warps.
 template <int Count>
 __device__ void sum_across_row(float (&sums)[Count]) {
   __shared__ float of_warps[LayerNormSums::threads / 32][Count];
@@ -112,6 +32,134 @@ __device__ void sum_across_row(float (&sums)[Count]) {
   }
 }
 
+// A row of the block takes one pixel, and goes over it twice. Each lane keeps its first few packs in
+// registers and reads any further ones again, so any number of channels fits.
+struct LaneGroups {
+  static constexpr int kept = 4;
+
+  Index pixels;
+  unsigned packs, lanes;  // For one pixel. The lanes are a power of two.
+  float per_channel;      // One over the number of channels.
+
+  static LaneGroups of(const Shape& shape, int pack) {
+    const unsigned packs = shape.c / pack;
+    return {Index(shape.pixels()), packs, std::clamp(std::bit_floor(packs / 3), 1U, block_threads),
+            1.0F / shape.c};
+  }
+  Grid grid() const {
+    return {static_cast<unsigned>(ceil_div<Index>(pixels, block_threads / lanes)),
+            {lanes, block_threads / lanes}};
+  }
+
+  // A group past the end repeats the last pixel, since every lane of a warp must take part in a shuffle.
+  __device__ Index pixel() const { return min(Index{blockIdx.x} * blockDim.y + threadIdx.y, pixels - 1); }
+
+  // `load` takes the index of a pack within the tensor. The first pass calls add(pack, loaded, sums), and the
+  // second calls finish(pack, loaded, means) with the pixel's means of those two sums.
+  template <class Load, class Add, class Finish>
+  __device__ void reduce_and_finish(Load load, Add add, Finish finish) const {
+    const Index start = pixel() * packs;
+    decltype(load(start)) loaded[kept];
+#pragma unroll
+    for (int i = 0; i < kept; ++i) {
+      if (const unsigned pack = threadIdx.x + i * lanes; pack < packs) loaded[i] = load(start + pack);
+    }
+    float sums[2] = {};
+    const auto for_each_pack = [&](auto visit) {
+#pragma unroll
+      for (int i = 0; i < kept; ++i) {
+        if (const unsigned pack = threadIdx.x + i * lanes; pack < packs) visit(pack, loaded[i], sums);
+      }
+#pragma unroll 1
+      for (unsigned pack = threadIdx.x + kept * lanes; pack < packs; pack += lanes)
+        visit(pack, load(start + pack), sums);
+    };
+    for_each_pack(add);
+    sum_across_row(sums);
+    for (float& sum : sums) sum *= per_channel;
+    for_each_pack(finish);
+  }
+};
+
+// With `Adds`, it normalises the sum of x and `addend`, and stores that too.
+template <class T, int V, bool Adds>
+__global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<T, V>* addend,
+                           const Pack<float, V>* weight, const Pack<float, V>* bias, float eps, bool is_rms,
+                           Pack<T, V>* sum, float2* stats, Pack<T, V>* y) {
+  await_earlier_kernels();
+  struct Loaded {
+    LoadedPack<T, V> x, addend;
+    // The sum is rounded as the backward pass will read it.
+    __device__ float operator[](int i) const { return Adds ? float(static_cast<T>(x[i] + addend[i])) : x[i]; }
+  };
+  const auto load = [&](Index index) {
+    return Loaded{load_pack(x + index), Adds ? load_pack(addend + index) : LoadedPack<T, V>{}};
+  };
+  const Index start = groups.pixel() * groups.packs;
+  const float origin = is_rms ? 0 : load(start)[0];  // Subtracting a value avoids cancellation.
+  groups.reduce_and_finish(
+      load,
+      [&](unsigned /*pack*/, const Loaded& values, float(&sums)[2]) {
+#pragma unroll
+        for (int i = 0; i < V; ++i) {
+          sums[0] += values[i] - origin;
+          sums[1] += (values[i] - origin) * (values[i] - origin);
+        }
+      },
+      [&](unsigned pack, const Loaded& values, const float(&means)[2]) {
+        const float offset = is_rms ? 0 : means[0], mean = origin + offset;
+        const float inverse_std = rsqrtf(relu(means[1] - offset * offset) + eps);
+        if (pack == 0) stats[groups.pixel()] = {mean, inverse_std};
+        if (Adds) sum[start + pack] = Pack<T, V>::of([&](int i) { return values[i]; });
+        const Pack<float, V> scale = weight[pack], shift = load_or(bias, pack, 0);
+        y[start + pack] =
+            Pack<T, V>::of([&](int i) { return (values[i] - mean) * inverse_std * scale[i] + shift[i]; });
+      });
+}
+
+template <class T, int V>
+struct NormGradArguments {
+  const Pack<T, V>*x, *dy, *other_dx;
+  const Pack<float, V>* weight;
+  const float2* stats;
+  Pack<T, V>* dx;
+  float* partials;
+  Index pixels;
+  unsigned packs;  // In one pixel.
+  bool is_rms;
+};
+
+// The backward pass of a frozen norm, which needs no sums over the pixels. layer_norm.cpp has the formula.
+template <class T, int V>
+__global__ void frozen_norm_grad(LaneGroups groups, NormGradArguments<T, V> in) {
+  await_earlier_kernels();
+  struct Loaded {
+    LoadedPack<T, V> x, dy, other_dx;
+  };
+  const float2 stats = in.stats[groups.pixel()];
+  const auto z = [&](const Loaded& values, int i) { return (values.x[i] - stats.x) * stats.y; };
+  groups.reduce_and_finish(
+      [&](Index index) {
+        return Loaded{load_pack(in.x + index), load_pack(in.dy + index),
+                      in.other_dx != nullptr ? load_pack(in.other_dx + index) : LoadedPack<T, V>{}};
+      },
+      [&](unsigned pack, const Loaded& values, float(&sums)[2]) {
+        const Pack<float, V> weight = in.weight[pack];
+#pragma unroll
+        for (int i = 0; i < V; ++i) {
+          sums[0] += values.dy[i] * weight[i];
+          sums[1] += values.dy[i] * weight[i] * z(values, i);
+        }
+      },
+      [&](unsigned pack, const Loaded& values, const float(&means)[2]) {
+        const Pack<float, V> weight = in.weight[pack];
+        in.dx[groups.pixel() * in.packs + pack] = Pack<T, V>::of([&](int i) {
+          return (values.dy[i] * weight[i] - (in.is_rms ? 0 : means[0]) - z(values, i) * means[1]) * stats.y +
+                 values.other_dx[i];
+        });
+      });
+}
+
 // Adds up one plane of sums over the rows of the block, and stores the result in `partials`.
 template <int V>
 __device__ void store_plane(const float (&sums)[V], int plane, unsigned packs, float* partials) {
@@ -128,7 +176,8 @@ __device__ void store_plane(const float (&sums)[V], int plane, unsigned packs, f
   }
 }
 
-// layer_norm.cpp has the formula.
+// Here a thread keeps one pack of channels, so that its sums over the pixels stay in registers. threadIdx.x
+// and blockIdx.y pick the pack, threadIdx.y and blockIdx.x the pixels.
 template <class T, int V>
 __global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(NormGradArguments<T, V> in) {
   await_earlier_kernels();
@@ -195,33 +244,46 @@ __global__ __launch_bounds__(LayerNormSums::threads, 2) void layer_norm_sums(Nor
     store_plane(sums[plane], plane, in.packs, in.partials);
 }
 
-void launch_layer_norm(const LayerNorm& op, const Context& ctx) {
+void launch_add_and_norm(const AddAndNorm& fused, const Context& ctx) {
+  const LayerNorm& op = fused.norm;
   dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
     const LaneGroups groups = LaneGroups::of(op.x.shape, V);
-    launch(layer_norm<T, V>, groups.grid(), ctx, groups, op.x, op.weight, op.bias, op.eps, op.is_rms,
-           op.stats, op.y);
+    launch(fused.b ? layer_norm<T, V, true> : layer_norm<T, V, false>, groups.grid(), ctx, groups, fused.a,
+           fused.b, op.weight, op.bias, op.eps, op.is_rms, op.x, op.stats, op.y);
   });
 }
+
+void launch_layer_norm(const LayerNorm& op, const Context& ctx) { launch_add_and_norm({op.x, {}, op}, ctx); }
 
 void launch_layer_norm_sums(const LayerNormSums& op, const Context& ctx) {
   const Shape& shape = op.dx.shape;
   dispatch_pack(op.dx.type, shape.c, [&]<class T, int V>() {
     const unsigned packs = shape.c / V;
+    using Values = Pack<T, V>;
+    const NormGradArguments<T, V> in{ctx.data<Values>(op.forward.x),
+                                     ctx.data<Values>(op.dy),
+                                     ctx.data<Values>(op.other_dx),
+                                     ctx.data<Pack<float, V>>(op.forward.weight),
+                                     ctx.data<float2>(op.forward.stats),
+                                     ctx.data<Values>(op.dx),
+                                     ctx.data(op.partials),
+                                     Index(shape.pixels()),
+                                     packs,
+                                     op.forward.is_rms};
+    if (const LaneGroups groups = LaneGroups::of(shape, V); !op.partials)
+      return launch(frozen_norm_grad<T, V>, groups.grid(), ctx, groups, in);
     const unsigned across =
         packs < 32 ? std::bit_ceil(packs) : round_up(packs_across(packs, LayerNormSums::threads), 32);
     const Grid grid{{static_cast<unsigned>(op.partials.shape.w), ceil_div(packs, across)},
                     {across, LayerNormSums::threads / across},
                     false};
-    using Values = Pack<T, V>;
-    launch(layer_norm_sums<T, V>, grid, ctx,
-           NormGradArguments<T, V>{ctx.data<Values>(op.forward.x), ctx.data<Values>(op.dy),
-                                   ctx.data<Values>(op.other_dx), ctx.data<Pack<float, V>>(op.forward.weight),
-                                   ctx.data<float2>(op.forward.stats), ctx.data<Values>(op.dx),
-                                   ctx.data(op.partials), Index(shape.pixels()), packs, op.forward.is_rms});
+    launch(layer_norm_sums<T, V>, grid, ctx, in);
   });
 }
 
-const Registration layer_norm_kernels([] { register_kernels(launch_layer_norm, launch_layer_norm_sums); });
+const Registration layer_norm_kernels([] {
+  register_kernels(launch_layer_norm, launch_add_and_norm, launch_layer_norm_sums);
+});
 
 }  // namespace
 }  // namespace gputrain::nn::cuda
