@@ -11,17 +11,17 @@
 namespace gputrain::nn {
 namespace {
 
-// cuDNN sums the queries' gradient in f32, and has a gradient of the keys and values for each query head.
-// Outside a ragged batch, masking by document takes a length x length table, and the deterministic algorithm
-// one more for each head.
+// cuDNN sums the queries' gradient in f32, and has a gradient of the keys and values for each query head. In
+// a ragged batch, all three have the strides of qkv and room for f32. Its deterministic algorithm takes a
+// length x length table for each head.
 std::size_t attention_workspace(const Attention& op, bool is_deterministic) {
   constexpr std::size_t largest_used = std::size_t{10} << 30;
-  // In a ragged batch, those three have the strides of the whole qkv, and room for f32.
-  if (const int group = op.spec.group_size(); op.positions && op.suits_ragged_batch(is_deterministic))
+  const int group = op.spec.group_size();
+  if (op.positions && !op.suits_ragged_batch(is_deterministic)) return 0;
+  if (op.positions)
     return std::min(largest_used, sizeof(float) * op.qkv.size() * (group > 1 ? 1 + 2 * group : 1));
-  const std::size_t pairs = 2UL * op.y.shape.pixels() * op.spec.length;
-  const std::size_t tables = (op.positions ? 1 : 0) + (is_deterministic ? op.spec.heads : 0);
-  return std::min(largest_used, op.y.size() * (op.spec.group_size() > 1 ? 8 : 4) + tables * pairs);
+  const std::size_t tables = is_deterministic ? 2UL * op.log_sums.size() * op.spec.length : 0;
+  return std::min(largest_used, op.y.size() * (group > 1 ? 8 : 4) + tables);
 }
 
 std::size_t gpu_arena_bytes(Graph& graph, const Program& program, bool is_deterministic) {

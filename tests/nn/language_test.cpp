@@ -106,7 +106,7 @@ TEST_P(GpuPackedAttention, MatchesCpu) { expect_as_close_as_unfused(GetParam());
 TEST_P(GpuPackedAttention, MatchesCpuWhenItRepeats) {
   expect_as_close_as_unfused(GetParam(), DType::f16, true);
 }
-TEST_P(GpuPackedAttention, TiledKernelsMatchCpu) {
+TEST_P(GpuPackedAttention, PlainKernelsMatchCpu) {
   for (const auto& [name, error] : errors_of(GetParam(), DType::f32, {.deterministic = true}))
     EXPECT_LE(error, 1e-4) << name;
 }
@@ -133,6 +133,14 @@ std::vector<OpCase> attention_cases() {
   return cases;
 }
 INSTANTIATE_TEST_SUITE_P(Table, GpuPackedAttention, testing::ValuesIn(attention_cases()));
+
+// cuDNN draws other masks than the CPU, so this is for our own kernels.
+using GpuAttentionDropout = NeedsGpu<testing::Test>;
+TEST_F(GpuAttentionDropout, MatchesCpu) {
+  expect_as_close_as_unfused(
+      attention_case("head_dim: 32, num_key_value_heads: 2, sliding_window: 90, attention_dropout: 0.3"),
+      DType::bf16, true);
+}
 
 // Llama has an adapter each for the gate and the value, and Phi-3 one for both.
 std::vector<OpCase> adapter_cases() {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "nn/cuda/attention/tiled_attention.hpp"
+#include "nn/cuda/attention/own_attention.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -21,24 +21,15 @@ AttentionPlan plan_in_cudnn(const Attention& op, bool needs_backward, const Cuda
   require(op.spec.head_size % 8 == 0 && op.spec.head_size <= 256,
           "cuDNN's needs heads whose size is a multiple of 8, up to 256");
   require(options.fuse, "fusion is off");
+  require(!op.positions || op.suits_ragged_batch(needs_backward && options.deterministic),
+          "cuDNN's does not suit these documents");
   if (!cudnn) cudnn.emplace(options);
-  const auto plan_with = [&](Masking masking) {
-    AttentionPlan plan = plan_attention(cudnn->handle(), op, masking, needs_backward, options.deterministic);
-    // This bound does not depend on the free memory, so that a resumed run makes the same choice.
-    const std::size_t workspace = std::max(plan.forward.workspace_bytes, plan.backward.workspace_bytes);
-    if (workspace > device_memory().total / 8)
-      throw std::runtime_error(fmt::format("cuDNN's would need {} MiB of workspace", workspace >> 20));
-    return plan;
-  };
-  try {
-    if (!op.positions || op.suits_ragged_batch(needs_backward && options.deterministic))
-      return plan_with(Masking::native);
-  } catch (const std::runtime_error& error) {
-    if (getenv("SAY_WHY")) fprintf(stderr, "NATIVE FAILED %s\n", error.what());
-    if (!op.positions && op.spec.window == 0) throw;
-  }
-  require(op.spec.length % 8 == 0, "with documents, cuDNN's needs a context that is a multiple of 8");
-  return plan_with(Masking::table);
+  AttentionPlan plan = plan_attention(cudnn->handle(), op, needs_backward, options.deterministic);
+  // This bound does not depend on the free memory, so that a resumed run makes the same choice.
+  const std::size_t workspace = std::max(plan.forward.workspace_bytes, plan.backward.workspace_bytes);
+  if (workspace > device_memory().total / 8)
+    throw std::runtime_error(fmt::format("cuDNN's would need {} MiB of workspace", workspace >> 20));
+  return plan;
 }
 
 }  // namespace
@@ -49,6 +40,10 @@ AttentionLowering::AttentionLowering(Graph& graph, const Program& program, const
       options_(options),
       libraries_(libraries),
       needs_backward_(std::ranges::any_of(program, &Op::is<AttentionGrad>)) {}
+
+bool AttentionLowering::uses_mma(const Attention& op) const {
+  return options_.fuse && suits_mma_attention(op);
+}
 
 // Returns nothing if our own kernels must run, and then tells the user why. The forward and the backward op
 // share one plan, since cuDNN and our kernels draw different dropout masks.
@@ -63,7 +58,8 @@ const std::optional<AttentionPlan>& AttentionLowering::plan_for(const Attention&
     plan = plan_in_cudnn(op, needs_backward_, options_, libraries_.cudnn);
   } catch (const std::runtime_error& error) {
     plan.reset();
-    if (!std::exchange(libraries_.has_noted_own_attention, true))
+    // Before Hopper, our kernels on the tensor cores are the usual way for documents.
+    if (!(op.positions && uses_mma(op)) && !std::exchange(libraries_.has_noted_own_attention, true))
       options_.on_note(
           fmt::format("attention runs in gputrain's own kernels, which are slower, since {}", error.what()));
   }
@@ -75,12 +71,13 @@ LoweredOp AttentionLowering::lower(const Op& op) {
   const AttentionGrad grad =
       op.is<Attention>() ? AttentionGrad{op.get<Attention>()} : op.get<AttentionGrad>();
   const std::optional<AttentionPlan>& plan = plan_for(grad.forward);
-  if (!plan) return {op.access(), [grad](const Context& ctx) { launch_tiled_attention(grad, nullptr, ctx); }};
+  const auto launch_own = uses_mma(grad.forward) ? launch_mma_attention : launch_plain_attention;
+  if (!plan) return {op.access(), [=](const Context& ctx) { launch_own(grad, nullptr, ctx); }};
 
   const AttentionKernel& kernel = grad.dy ? plan->backward : plan->forward;
   const int capacity = grad.forward.documents;
   const auto [entry, is_new] = ragged_batches_.try_emplace(&*plan);
-  const bool finds_documents = is_new && plan->is_ragged;
+  const bool finds_documents = is_new && grad.forward.positions;
   if (finds_documents) entry->second = add_workspace(graph_, RaggedBatch{nullptr, capacity}.bytes());
   const Tensor documents = entry->second;
   const Tensor workspace = add_workspace(graph_, kernel.workspace_bytes);
@@ -91,7 +88,7 @@ LoweredOp AttentionLowering::lower(const Op& op) {
             const RaggedBatch batch{ctx.data<std::byte>(documents), capacity};
             if (finds_documents) launch_find_documents(grad.forward, batch, ctx);
             kernel.launch(grad, batch, ctx.data<std::byte>(workspace), ctx);
-            if (documents) launch_tiled_attention(grad, batch.samples_taken(), ctx);
+            if (documents) launch_own(grad, batch.samples_taken(), ctx);
           }};
 }
 

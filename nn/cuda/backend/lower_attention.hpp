@@ -14,6 +14,7 @@ class AttentionLowering {
   LoweredOp lower(const Op& op);
 
  private:
+  bool uses_mma(const Attention& op) const;
   const std::optional<AttentionPlan>& plan_for(const Attention& op);
 
   Graph& graph_;

@@ -28,7 +28,6 @@ enum Uid : std::int64_t {
   v,
   y,
   log_sums,
-  bias,
   seed,
   offset,
   dy,
@@ -48,11 +47,10 @@ void check(fe::error_t status) {
 // the first axis counts documents.
 class AttentionGraph {
  public:
-  AttentionGraph(const Attention& op, Masking masking)
+  explicit AttentionGraph(const Attention& op)
       : op_(op),
         spec_(op.spec),
-        has_table_(masking == Masking::table),
-        is_ragged_(op.positions && !has_table_),
+        is_ragged_(op.positions),
         samples_(is_ragged_ ? op.documents : op.y.shape.n) {
     graph_->set_io_data_type(op.y.type == DType::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
@@ -60,8 +58,6 @@ class AttentionGraph {
     for (int kind = 0; is_ragged_ && kind < RaggedBatch::kinds; ++kind)
       offsets_.push_back(list(first_offsets + kind, samples_ + 1, fe::DataType_t::INT64));
   }
-
-  bool is_ragged() const { return is_ragged_; }
 
   void describe_forward() {
     const auto [output, statistics] = graph_->sdpa(
@@ -84,11 +80,11 @@ class AttentionGraph {
     check(graph_->build(handle, {fe::HeurMode_t::A}));
     std::int64_t bytes = 0;
     check(graph_->get_workspace_size(bytes));
-    return {extras_bytes() + bytes, std::bind_front(&AttentionGraph::execute, *this, handle)};
+    return {buffer_alignment + bytes, std::bind_front(&AttentionGraph::execute, *this, handle)};
   }
 
  private:
-  // The workspace starts with the dropout's seed and offset, and then the table.
+  // The workspace starts with the dropout's seed and offset.
   void execute(cudnnHandle_t handle, const AttentionGrad& grad, const RaggedBatch& batch,
                std::byte* workspace, const Context& ctx) const {
     const Attention& op = grad.forward;
@@ -103,7 +99,6 @@ class AttentionGraph {
     add_heads(op.qkv, q);
     if (grad.dy) add_heads(grad.dqkv, dq);
     if (grad.dy) addresses[dy] = ctx.data<void>(grad.dy);
-    if (has_table_) launch_mask_table(op, addresses[bias] = workspace + buffer_alignment, ctx);
     if (is_ragged_) addresses.insert({{query_lengths, batch.lengths()}, {key_lengths, batch.lengths()}});
     for (int kind = 0; kind < std::ssize(offsets_); ++kind)
       addresses[first_offsets + kind] = batch.offsets(kind);
@@ -113,13 +108,7 @@ class AttentionGraph {
       addresses.insert({{seed, seed_and_offset}, {offset, seed_and_offset + 1}});
     }
     cudnnSetStream(handle, ctx.stream);
-    check(graph_->execute(handle, addresses, workspace + extras_bytes()));
-  }
-
-  std::size_t extras_bytes() const {
-    const std::size_t table_bytes =
-        has_table_ ? op_.y.shape.pixels() * spec_.length * size_of(op_.y.type) : 0;
-    return buffer_alignment + round_up(table_bytes, buffer_alignment);
+    check(graph_->execute(handle, addresses, workspace + buffer_alignment));
   }
 
   // cuDNN's own examples round this number up so.
@@ -137,9 +126,6 @@ class AttentionGraph {
   fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor, Uid uid) const {
     const std::int64_t length = spec_.length;
     tensor.set_uid(uid).set_name(std::to_string(uid));
-    if (uid == bias)
-      return tensor.set_dim({samples_, 1, length, length})
-          .set_stride({length * length, length * length, length, 1});
     const bool is_output = uid == y || uid == dy;
     if (is_ragged_)
       tensor.set_ragged_offset(offsets_[uid == log_sums ? RaggedBatch::in_log_sums
@@ -165,8 +151,7 @@ class AttentionGraph {
   template <class Attributes>
   Attributes with_options(Attributes attributes) const {
     attributes.set_name("attention").set_attn_scale(spec_.scale).set_causal_mask(spec_.is_causal);
-    if (has_table_) attributes.set_bias(input(bias));
-    if (!has_table_ && spec_.window > 0) attributes.set_diagonal_band_left_bound(spec_.window);
+    if (spec_.window > 0) attributes.set_diagonal_band_left_bound(spec_.window);
     if (is_ragged_)
       attributes.set_padding_mask(true)
           .set_seq_len_q(list(query_lengths, samples_, fe::DataType_t::INT32))
@@ -179,7 +164,7 @@ class AttentionGraph {
 
   Attention op_;
   AttentionSpec spec_;
-  bool has_table_, is_ragged_;
+  bool is_ragged_;
   std::int64_t samples_;
   std::vector<FrontendTensor> offsets_;
   std::shared_ptr<fe::graph::Graph> graph_ = std::make_shared<fe::graph::Graph>();
@@ -187,19 +172,18 @@ class AttentionGraph {
 
 }  // namespace
 
-AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, Masking masking, bool needs_backward,
+AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, bool needs_backward,
                              bool is_deterministic) {
   AttentionPlan plan;
   // The backward pass comes first, since it is the one that cuDNN more often refuses.
   if (needs_backward) {
-    AttentionGraph backward(op, masking);
+    AttentionGraph backward(op);
     backward.describe_backward(is_deterministic);
     plan.backward = backward.build(handle);
   }
-  AttentionGraph forward(op, masking);
+  AttentionGraph forward(op);
   forward.describe_forward();
   plan.forward = forward.build(handle);
-  plan.is_ragged = forward.is_ragged();
   return plan;
 }
 
@@ -209,7 +193,6 @@ AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, Masking 
 
 gputrain::nn::cuda::AttentionPlan gputrain::nn::cuda::plan_attention(cudnnHandle_t /*handle*/,
                                                                      const Attention& /*op*/,
-                                                                     Masking /*masking*/,
                                                                      bool /*needs_backward*/,
                                                                      bool /*is_deterministic*/) {
   throw std::runtime_error("this gputrain was built without cudnn-frontend");

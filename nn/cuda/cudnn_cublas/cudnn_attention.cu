@@ -30,18 +30,6 @@ __global__ __launch_bounds__(select_threads) void find_documents(AttentionSpec s
   if (threadIdx.x == 0) *batch.samples_taken() = end / spec.length;
 }
 
-// The bias is finite, since a tile in which every score is minus infinity would give NaN. A block takes one
-// query.
-template <class T>
-__global__ void mask_table(AttentionSpec spec, const int* positions, T* bias) {
-  await_earlier_kernels();
-  const int query = blockIdx.x % spec.length;
-  if (positions != nullptr) positions += blockIdx.x - query;
-  for (int key = threadIdx.x; key < spec.length; key += blockDim.x)
-    bias[Index{blockIdx.x} * spec.length + key] =
-        static_cast<T>(spec.attends(positions, query, key) ? 0.0F : -30'000.0F);
-}
-
 __global__ void dropout_seed(const RandomKey* keys, int stream, std::int64_t* seed_and_offset) {
   await_earlier_kernels();
   seed_and_offset[0] = static_cast<std::int64_t>(keys[0].at(stream).bits);
@@ -52,13 +40,6 @@ __global__ void dropout_seed(const RandomKey* keys, int stream, std::int64_t* se
 
 void launch_find_documents(const Attention& op, const RaggedBatch& batch, const Context& ctx) {
   launch(find_documents, {1, select_threads}, ctx, op.spec, op.positions.size(), op.positions, batch);
-}
-
-void launch_mask_table(const Attention& op, void* bias, const Context& ctx) {
-  dispatch_type(op.qkv.type, [&]<class T>() {
-    launch(mask_table<T>, {static_cast<unsigned>(op.y.shape.pixels()), block_threads}, ctx, op.spec,
-           op.positions, bias);
-  });
 }
 
 void launch_dropout_seed(const Attention& op, std::int64_t* seed_and_offset, const Context& ctx) {

@@ -8,16 +8,8 @@
 
 namespace gputrain::nn::cuda {
 
-// How cuDNN learns of documents and of a window.
-enum class Masking : std::uint8_t {
-  // Each document is a sequence of its own in a ragged batch, and a window is a band around the diagonal.
-  native,
-  // A bias on the scores has a value for each pair of positions. It is slower, and works in more cases.
-  table
-};
-
-// Describes a ragged batch with room for `capacity` documents, of which the unused ones are empty. It has the
-// documents of as many whole samples as fit.
+// cuDNN takes each document as a sequence of its own in a ragged batch. This has room for `capacity` of them,
+// of which the unused ones are empty, and holds the documents of as many whole samples as fit.
 struct RaggedBatch {
   enum Offsets { in_qkv, in_y, in_log_sums, kinds };
 
@@ -35,8 +27,6 @@ struct RaggedBatch {
 };
 void launch_find_documents(const Attention& op, const RaggedBatch& batch, const Context& ctx);
 
-// These fill in the table of Masking::table, and the seed and the offset of the dropout.
-void launch_mask_table(const Attention& op, void* bias, const Context& ctx);
 void launch_dropout_seed(const Attention& op, std::int64_t* seed_and_offset, const Context& ctx);
 
 // The compiled graph of the forward or the backward pass. The forward pass reads only AttentionGrad::forward.
@@ -46,13 +36,12 @@ struct AttentionKernel {
 };
 
 struct AttentionPlan {
-  bool is_ragged = false;
   AttentionKernel forward, backward;
 };
 
 // Compiles the forward pass, and the backward pass too if `needs_backward`. Throws std::runtime_error with
 // the reason if cuDNN cannot run them.
-AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, Masking masking, bool needs_backward,
+AttentionPlan plan_attention(cudnnHandle_t handle, const Attention& op, bool needs_backward,
                              bool is_deterministic);
 
 }  // namespace gputrain::nn::cuda

@@ -46,6 +46,24 @@ __device__ inline unsigned transposed_block(unsigned block) {
   return block;
 }
 
+// Loads the blocks of a 16x16 matrix in shared memory, in the order of multiply_add's a, and may transpose
+// each. The first 16 lanes give the starts of the rows, and the others their middles.
+template <bool Transposes>
+__device__ void load_16x16(unsigned (&blocks)[4], const void* half_row) {
+#if __CUDA_ARCH__ >= 800
+#define GPUTRAIN_LOAD(option)                                                               \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])         \
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(half_row))))
+  if constexpr (Transposes) {
+    GPUTRAIN_LOAD(".trans");
+  } else {
+    GPUTRAIN_LOAD("");
+  }
+#undef GPUTRAIN_LOAD
+#endif
+}
+
 // Starts to copy 16 bytes, or to write zeros unless `exists`.
 __device__ inline void start_copy(void* shared, const void* global, bool exists) {
 #if __CUDA_ARCH__ >= 800
