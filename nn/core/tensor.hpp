@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "nn/core/portable.hpp"
@@ -93,5 +94,8 @@ struct Tensor {
   }
   bool operator==(const Tensor&) const = default;
 };
+
+using Location = std::pair<int, std::int64_t>;  // A tensor's buffer and offset.
+inline Location location_of(const Tensor& tensor) { return {tensor.buffer, tensor.offset}; }
 
 }  // namespace gputrain::nn

@@ -60,9 +60,10 @@ struct Attention {
   AttentionSpec spec;
   int documents = 0;  // A GPU's fastest kernels have room for this many. Further ones only take longer.
 
-  // cuDNN's workspace for a ragged batch is small only with such heads, and only if its sums need not repeat.
-  bool suits_ragged_batch(bool is_deterministic) const {
-    return documents > 0 && spec.head_size % 16 == 0 && !is_deterministic;
+  // Returns whether cuDNN can train on the documents as a ragged batch, on a GPU of that major compute
+  // capability. In the other cases, its backward pass would pad each document to the whole length.
+  bool suits_ragged_batch(int generation, bool is_deterministic) const {
+    return generation >= 9 && generation < 12 && spec.head_size % 16 == 0 && !is_deterministic;
   }
   Access access() const { return {{qkv, positions, keys}, {log_sums, y}}; }
 };

@@ -44,6 +44,8 @@ struct FindLearned {
   static constexpr auto name = "find_learned";
   Tensor labels, row_mask, learned, spans;
   ChunkSizes sizes;
+
+  Tensor span_of(int chunk) const { return spans.slice(2L * chunk, vector_shape(2)); }
   Access access() const { return {{labels, row_mask}, {learned, spans}}; }
 };
 

@@ -5,8 +5,7 @@
 
 namespace gputrain::nn {
 
-// Runs `body` unless the integer `condition` is zero. Old GPU drivers cannot skip, and run it anyway, so the
-// body must then change no result.
+// Runs `body` unless the integer `condition` is zero.
 struct RunIf {
   static constexpr auto name = "run_if";
   Tensor condition;

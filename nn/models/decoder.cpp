@@ -61,17 +61,21 @@ Rotary read_rotary(const LayerOptions& options, const DecoderDefaults& defaults)
 
 Value with_head_norms(const Decoder& model, Builder& builder, const Value& qkv,
                       const AttentionOptions& options) {
-  const auto weight_of = [&](const char* name) {
+  const auto weight_of = [&](const char* name, int heads) {
     Tensor weight;
     const auto declare = [&](Builder& inner, const Value& x) {
       weight = norm_weight(inner, model.head_size.value(), model.norm_offset);
       return x;
     };
-    builder.apply(name, {"rms_norm", declare}, qkv);
+    // The model's description lists this layer, with each head as a position of its own.
+    const Shape& shape = qkv.tensor.shape;
+    builder.apply(
+        name, {"rms_norm", declare},
+        {qkv.tensor.reshaped({shape.n, 1, shape.w * heads, model.head_size.value()}), Form::sequence});
     return weight;
   };
-  const Tensor query_weight = weight_of("q_norm");
-  const Tensor key_weight = weight_of("k_norm");
+  const Tensor query_weight = weight_of("q_norm", options.heads);
+  const Tensor key_weight = weight_of("k_norm", options.kv_heads);
   builder.list_parameters_by_layer({"q_proj", "q_norm", "k_proj", "k_norm", "v_proj"});
   return normalize_and_rotate(builder, qkv, query_weight, key_weight, model.eps, options);
 }

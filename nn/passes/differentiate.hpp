@@ -46,9 +46,6 @@ class Backward {
   void emit(const Op& op) { ops_.push_back(op); }
 
  private:
-  using Location = std::pair<int, std::int64_t>;  // A tensor's buffer and offset.
-
-  static Location location_of(const Tensor& tensor) { return {tensor.buffer, tensor.offset}; }
   bool is_trainable(const Tensor& tensor) const { return parameter_grads_.contains(location_of(tensor)); }
   bool requires_grad(const Tensor& tensor) const;
   Tensor add_grad_of(const Tensor& tensor);

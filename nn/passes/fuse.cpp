@@ -7,6 +7,7 @@
 #include <bit>
 #include <utility>
 
+#include "nn/graph/learned_ops.hpp"
 #include "nn/graph/run_if.hpp"
 #include "nn/passes/recompute.hpp"
 
@@ -49,6 +50,7 @@ class Fuser final : public Rewriter {
     if (op->is<BatchNorm>()) return rewrite_batch_norm(op);
     if (op->is<AddBias>()) return rewrite_bias(op);
     if (op->is<Loss>()) return rewrite_loss(op->get<Loss>());
+    if (op->is<FindLearned>() && !options_.can_skip) return rewrite_without_skips(op->get<FindLearned>());
     if (const auto* branch = op->get_if<RunIf>())
       return emit(RunIf{branch->condition, fuse_program(graph_, branch->body, options_)});
     if (op->is<Exchange>()) return rewrite_exchange(op->get<Exchange>());
@@ -80,7 +82,7 @@ class Fuser final : public Rewriter {
     emit(FusedLinear{.linear = linear, .residual = residual});
   }
 
-  // Recomputation keeps what passes between two blocks. That is only the sum if the two ops stay apart.
+  // If these two ops were fused, recomputation would have to keep both addends instead of their sum.
   void rewrite_add(const Op* op) {
     const auto& add = op->get<Add>();
     const auto* norm = options_.enabled && op != &program_.back() ? op[1].get_if<LayerNorm>() : nullptr;
@@ -145,6 +147,18 @@ class Fuser final : public Rewriter {
     ChainGrads grads;
     grads.bias = take_grad<BiasGrad>(grads, [&](const auto& grad) { return grad.forward_output == bias.y; });
     rewrite_chain(op, {bias.x, {}, bias.bias}, bias.y, grads);
+  }
+
+  // If all chunks must run, the largest take every token and the others go.
+  void rewrite_without_skips(FindLearned op) {
+    for (int chunk = 0; chunk < op.sizes.count(); ++chunk) {
+      const Op* branch =
+          take<RunIf>([&](const auto& other) { return op.span_of(chunk).contains(other.condition); });
+      if (chunk < op.sizes.repeats)
+        remove(branch) = fuse_program(graph_, branch->get<RunIf>().body, options_);
+    }
+    op.sizes.halvings = 0;
+    emit(op);
   }
 
   // Only the exchanges that outlast the backward pass cost time, so only the last bucket is timed.

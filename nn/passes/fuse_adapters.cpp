@@ -1,5 +1,5 @@
 // Finds the gated linear units that have an adapter on each side, and replaces them by AdaptedGlu.
-#include <ranges>
+#include <algorithm>
 
 #include "nn/graph/adapted_glu_ops.hpp"
 #include "nn/passes/fuse.hpp"
@@ -55,6 +55,8 @@ class AdapterFuser final : public Rewriter {
       return std::ranges::count(op.access().reads, glu.y.buffer, &Tensor::buffer) > 0;
     });
     if (!reduce->is<Linear>() || reduce->get<Linear>().x != glu.y || reduce->get<Linear>().bias) return {};
+    const auto* after = reduce != &program_.back() ? reduce[1].get_if<Linear>() : nullptr;
+    if (after == nullptr || after->x != reduce->get<Linear>().y) return {};
     return {expand, expand + 2, expand + 3, reduce};
   }
 
@@ -101,9 +103,13 @@ class AdapterFuser final : public Rewriter {
   int count_ranges(const AdaptedGlu& op, int blocks_per_multiprocessor) const {
     constexpr int overhead_in_tiles = 4;
     const int resident = blocks_per_multiprocessor * options_.multiprocessors;
-    return std::ranges::min(std::views::iota(1, std::min(op.tiles(), resident) + 1), {}, [&](int ranges) {
+    const auto time_with = [&](int ranges) {
       return ceil_div(op.slabs() * ranges, resident) * (ceil_div(op.tiles(), ranges) + overhead_in_tiles);
-    });
+    };
+    int best = 1;
+    for (int ranges = 2; ranges <= std::min(op.tiles(), resident); ++ranges)
+      best = time_with(ranges) < time_with(best) ? ranges : best;
+    return best;
   }
 };
 

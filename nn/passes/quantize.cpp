@@ -14,8 +14,6 @@
 namespace gputrain::nn {
 namespace {
 
-using Location = std::pair<int, std::int64_t>;  // A tensor's buffer and offset.
-
 // A range is a matrix's scale and its largest value, in the 16 bytes to which cuBLASLt wants a scale aligned.
 constexpr int values_per_range = 4;
 
@@ -24,7 +22,6 @@ struct Factor {
   DType type;
   bool is_transposed = false;
 
-  Location location() const { return {matrix.buffer, matrix.offset}; }
   Shape shape() const {
     return is_transposed ? Shape{matrix.shape.c, 1, 1, round_up(matrix.shape.n, 16)} : matrix.shape;
   }
@@ -70,7 +67,7 @@ class FrozenWeights {
   bool includes(const Factor& factor) const { return !written_.contains(factor.matrix.buffer); }
 
   const Quantize& quantized(const Factor& factor) {
-    Quantize& op = by_location_[factor.location()];
+    Quantize& op = by_location_[location_of(factor.matrix)];
     if (op.y) return op;
     const Tensor range = graph_.add(vector_shape(values_per_range), DType::f32, Lifetime::persistent);
     op = {factor.matrix, range.slice(1, {}), range.slice(0, {}),
@@ -124,8 +121,8 @@ class Quantizer {
   }
 
   void plan(const Factor& factor) {
-    Tensor& form =
-        form_of(plans_.try_emplace(factor.location(), Quantize{factor.matrix}).first->second, factor);
+    Tensor& form = form_of(
+        plans_.try_emplace(location_of(factor.matrix), Quantize{factor.matrix}).first->second, factor);
     if (!form) form = graph_.add(factor.shape(), factor.type);
   }
 
@@ -145,7 +142,7 @@ class Quantizer {
 
   // Emits the factor's Quantize at its first use.
   Scaled quantized(const Factor& factor) {
-    Quantize& op = plans_.at(factor.location());
+    Quantize& op = plans_.at(location_of(factor.matrix));
     if (!op.scale) {
       op.scale = ranges_.slice(values_per_range * ranges_used_++, {});
       op.largest = op.scale.slice(1, {});

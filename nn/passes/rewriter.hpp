@@ -13,6 +13,7 @@ struct FusionOptions {
   bool enabled = true;      // If false, ops are still translated for the GPU, but none are joined.
   int multiprocessors = 1;  // The GPU's, which sets the number of blocks in a reduction.
   bool has_mma = true;      // Whether our own kernels can use the GPU's tensor cores.
+  bool can_skip = true;     // Whether the driver can skip the body of a RunIf.
 };
 
 // Ops are passed as pointers into the program, so that their neighbours can be reached.

@@ -18,11 +18,11 @@ ChunkSizes choose_chunks(int positions, int vocabulary) {
   constexpr unsigned max_logits = 1U << 30;
   constexpr int min_rows = 256;
   constexpr int max_halvings = 3;
-  const int rows = std::min(positions, static_cast<int>(std::bit_floor(max_logits / vocabulary)));
+  const int repeats = ceil_div(positions, static_cast<int>(std::bit_floor(max_logits / vocabulary)));
+  const int rows = ceil_div(positions, repeats);
   int halvings = 0;
   while (halvings < max_halvings && rows >> (halvings + 1) >= min_rows) ++halvings;
-  const int largest = round_up(rows, 8 << halvings);
-  return {largest, ceil_div(positions, largest), halvings};
+  return {round_up(rows, 8 << halvings), repeats, halvings};
 }
 
 // Returns the head's ops for another input.
@@ -57,24 +57,25 @@ Program split_off_head(const Graph& graph, Forward& forward) {
 }
 
 ChunkedHead chunk_head(Graph& graph, const ParameterStore& store, const Program& head, const Loss& loss,
-                       bool pads) {
+                       const ChunkOptions& options) {
   const int vocabulary = head.back().access().writes.front().shape.c;
   const ChunkSizes sizes = choose_chunks(static_cast<int>(loss.targets.size()), vocabulary);
   const FindLearned find{loss.targets, loss.row_mask, graph.add_like(loss.targets),
                          graph.add({sizes.count(), 1, 1, 2}, DType::i32), sizes};
   ChunkedHead result{{find, Clear{loss.totals}}};
-  if (loss.doutput) result.ops.emplace_back(Clear{loss.doutput});
+  const Tensor dinput = options.needs_input_gradient ? loss.doutput : Tensor{};
+  if (dinput) result.ops.emplace_back(Clear{dinput});
   for (int chunk = 0; chunk < sizes.count(); ++chunk) {
     const Shape rows{1, 1, sizes.size_of(chunk), 1};
     const GatherLearned gather{find.learned,
-                               find.spans.slice(2L * chunk, vector_shape(2)),
+                               find.span_of(chunk),
                                loss.output,
                                loss.targets,
                                graph.add(rows.with_channels(loss.output.shape.c), loss.output.type),
                                graph.add(rows, DType::i32),
                                graph.add({}, DType::f32)};
     Forward forward = head_on(graph, head, gather.chunk);
-    if (pads) pad_channels(graph, store.parameters, forward, min_size_to_pad, true);
+    if (options.pads) pad_channels(graph, store.parameters, forward, min_size_to_pad, true);
 
     Loss own = loss;
     own.output = forward.output;
@@ -88,9 +89,9 @@ ChunkedHead chunk_head(Graph& graph, const ParameterStore& store, const Program&
     append(body, {own, Add{loss.totals, own.totals, loss.totals}});
     if (loss.doutput) {
       const Backward backward(graph, store.parameters, forward.ops, forward.output, forward.output,
-                              gather.chunk, {store.gradients});
+                              dinput ? gather.chunk : Tensor{}, {store.gradients});
       append(body, backward.ops());
-      body.emplace_back(ScatterLearned{find.learned, gather.span, backward.dinput(), loss.doutput});
+      if (dinput) body.emplace_back(ScatterLearned{find.learned, gather.span, backward.dinput(), dinput});
     }
     result.ops.emplace_back(RunIf{gather.span.slice(1, {}), body});
     if (chunk == 0)

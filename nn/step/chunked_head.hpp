@@ -11,6 +11,11 @@ namespace gputrain::nn {
 // returns none if the model does not end with a linear layer.
 Program split_off_head(const Graph& graph, Forward& forward);
 
+struct ChunkOptions {
+  bool pads = false;                 // As for a GPU.
+  bool needs_input_gradient = true;  // If false, nothing before the head trains.
+};
+
 struct ChunkedHead {
   Program ops;
   std::vector<Tensor> gradients;  // Those of the parameters to which `ops` add.
@@ -19,6 +24,6 @@ struct ChunkedHead {
 // Here the output of `loss` is the head's input. If its `doutput` is present, the ops write that and add to
 // the gradients of the head's parameters, which the caller must have begun.
 ChunkedHead chunk_head(Graph& graph, const ParameterStore& store, const Program& head, const Loss& loss,
-                       bool pads);
+                       const ChunkOptions& options);
 
 }  // namespace gputrain::nn

@@ -14,23 +14,23 @@ namespace {
 // cuDNN sums the queries' gradient in f32, and has a gradient of the keys and values for each query head. In
 // a ragged batch, all three have the strides of qkv and room for f32. Its deterministic algorithm takes a
 // length x length table for each head.
-std::size_t attention_workspace(const Attention& op, bool is_deterministic) {
+std::size_t attention_workspace(const Attention& op, const Recipe& recipe) {
   constexpr std::size_t largest_used = std::size_t{10} << 30;
   const int group = op.spec.group_size();
-  if (op.positions && !op.suits_ragged_batch(is_deterministic)) return 0;
+  if (op.positions && !op.suits_ragged_batch(recipe.gpu_generation, recipe.is_deterministic)) return 0;
   if (op.positions)
     return std::min(largest_used, sizeof(float) * op.qkv.size() * (group > 1 ? 1 + 2 * group : 1));
-  const std::size_t tables = is_deterministic ? 2UL * op.log_sums.size() * op.spec.length : 0;
+  const std::size_t tables = recipe.is_deterministic ? 2UL * op.log_sums.size() * op.spec.length : 0;
   return std::min(largest_used, op.y.size() * (group > 1 ? 8 : 4) + tables);
 }
 
-std::size_t gpu_arena_bytes(Graph& graph, const Program& program, bool is_deterministic) {
+std::size_t gpu_arena_bytes(Graph& graph, const Program& program, const Recipe& recipe) {
   const Program ops = recompute(graph, program);
   std::vector<Access> accesses = accesses_of(ops);
   for (std::size_t i = 0; i < ops.size(); ++i) {
     const auto* grad = ops[i].get_if<AttentionGrad>();
     if (grad == nullptr || grad->dy.type == DType::f32) continue;
-    accesses[i].writes.push_back(add_workspace(graph, attention_workspace(grad->forward, is_deterministic)));
+    accesses[i].writes.push_back(add_workspace(graph, attention_workspace(grad->forward, recipe)));
   }
   const std::size_t bytes = plan_arena_for_overlap(graph.buffers, ops, accesses).bytes;
   // The tuner gives products only as much workspace as there is room for. This is enough for fast ones.
@@ -47,7 +47,7 @@ MemoryEstimate estimate_memory(const Recipe& recipe) {
   for (const Program& program : graph.programs) {
     estimate.activations =
         std::max(estimate.activations,
-                 recipe.is_for_gpu ? gpu_arena_bytes(graph, program, recipe.is_deterministic)
+                 recipe.is_for_gpu ? gpu_arena_bytes(graph, program, recipe)
                                    : plan_arena(graph.buffers, accesses_of(recompute(graph, program))).bytes);
   }
   return estimate;

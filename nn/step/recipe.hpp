@@ -106,6 +106,8 @@ struct Recipe {
   Slice batch_slice, val_slice;  // This rank's rows of the global batch, and its validation samples.
   Ranks ranks;
   bool recomputes = false;
+  bool chunks_head = true;        // Tests turn this off, to compare with a head on all tokens.
+  int gpu_generation = 9;         // The major compute capability, which only the estimate of memory needs.
   bool is_deterministic = false;  // The step is the same either way, but its kernels need more memory.
 
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.

@@ -37,6 +37,7 @@ class StepBuilder {
     Forward forward;
     Program head;  // If this has ops, `forward` ends before them, and they run in chunks with the loss.
     std::vector<Tensor> begun_gradients;
+    std::optional<ParameterStore> averages;  // Present if the pass reads the moving averages.
   };
 
   // Passes that are alike share a program, so a few serve any number of them.
@@ -148,14 +149,12 @@ class StepBuilder {
     Pass pass{{batch}, batch};
     if (sampling.augmentation.mixes()) append_mixing(pass, rows);
     const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
-    std::optional<ParameterStore> averages;
-    if (!training && step_.averaged_weights) averages = store_to_validate();
-    ParameterStore& store = averages ? *averages : step_.store;
+    if (!training && step_.averaged_weights) pass.averages = store_of_averages();
+    ParameterStore& store = pass.averages ? *pass.averages : step_.store;
     pass.forward = trace(graph_, store, recipe_.model, pass.batch.inputs,
                          {training, share, batch.keys, data.output, true, data.end_token,
                           training && recipe_.fp8, rows_of_all_ranks, data.expected_documents(rows)});
-    // The objectives that only the device computes are no sums over single tokens.
-    if (data.has_tokens() && !is_for_host && !recipe_.objective.is_device_only)
+    if (data.has_tokens() && !is_for_host && recipe_.chunks_head)
       pass.head = split_off_head(graph_, pass.forward);
     if (recipe_.is_for_gpu) {
       join_pointwise(pass.forward);
@@ -179,8 +178,7 @@ class StepBuilder {
     batch.targets = mixed(batch.targets, recipe_.data.output, DType::f32);
   }
 
-  // Its parameters are the moving averages, if there are any.
-  ParameterStore store_to_validate() const {
+  ParameterStore store_of_averages() const {
     ParameterStore store = step_.store;
     for (Parameter& parameter : store.parameters) {
       parameter.value = step_.averaged(parameter.value);
@@ -209,11 +207,21 @@ class StepBuilder {
             scores_tokens ? 1 : 1 / terms};
   }
 
+  bool reads_trainable(const Program& ops) const {
+    return std::ranges::any_of(ops, [&](const Op& op) {
+      return std::ranges::any_of(op.access().reads, [&](const Tensor& read) {
+        return read &&
+               (read.buffer == step_.store.weights.buffer || read.buffer == step_.store.half_weights.buffer);
+      });
+    });
+  }
+
   void append_loss(Pass& pass, const Tensor& totals, const Tensor& doutput) {
     const Loss loss = loss_of(pass, totals, doutput);
     if (pass.head.empty()) return recipe_.objective.append_ops(loss, recipe_.batch_size, graph_, pass.ops);
+    const ParameterStore& store = pass.averages ? *pass.averages : step_.store;
     const ChunkedHead head =
-        chunk_head(graph_, doutput ? step_.store : store_to_validate(), pass.head, loss, recipe_.is_for_gpu);
+        chunk_head(graph_, store, pass.head, loss, {recipe_.is_for_gpu, reads_trainable(pass.forward.ops)});
     if (pass.begun_gradients.empty()) {
       pass.begun_gradients = head.gradients;
       for (const Tensor& gradient : head.gradients) pass.ops.emplace_back(Clear{gradient});

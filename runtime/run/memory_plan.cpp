@@ -41,6 +41,8 @@ std::vector<RankBudget> budgets_of(const Settings& settings, DataDescription dat
     budgets.push_back(
         {make_recipe(settings, data, precision, batches_of(plan), rank.rank), bytes, {rank.rank}});
     budgets.back().recipe.is_for_gpu = rank.gpu.has_value();
+    if (rank.gpu && rank.gpu->compute_capability > 0)
+      budgets.back().recipe.gpu_generation = rank.gpu->compute_capability / 10;
   }
   return budgets;
 }
@@ -96,6 +98,7 @@ bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescr
   for (RankPlan& rank : plan.ranks) {
     rank.gpu->memory_mib = gpu.memory_mib;
     rank.gpu->reserved_mib = gpu.reserved_mib;
+    rank.gpu->compute_capability = gpu.compute_capability;
   }
   try {
     return std::ranges::all_of(memory_of_ranks(choose_accumulation(settings, data, plan), data, plan),

@@ -101,6 +101,21 @@ TEST(Documents, PaddingIsOneDocument) {
   EXPECT_EQ(starts, (std::vector{0, 2, 5}));
 }
 
+// Stored adapters depend on this order, which is not that of the memory.
+TEST(HeadNorms, ParametersAreListedLayerByLayer) {
+  OpCase op_case = decoder_case("qwen3", "intermediate_size: 16, head_dim: 32, attention_bias: true");
+  op_case.model = with_lora(op_case.model, {4, 4, 0, {"q_proj", "v_proj"}});
+  const OpGraph built(op_case, DType::f32);
+  const std::string prefix = "model.layers.1.self_attn.";
+  std::string names;
+  for (const Parameter& parameter : built.store.parameters)
+    names += parameter.name.starts_with(prefix) ? parameter.name.substr(prefix.size()) + " " : "";
+  EXPECT_EQ(names,
+            "q_proj.weight q_proj.bias q_proj.lora_A.weight q_proj.lora_B.weight q_norm.weight k_proj.weight "
+            "k_proj.bias k_norm.weight v_proj.weight v_proj.bias v_proj.lora_A.weight v_proj.lora_B.weight "
+            "o_proj.weight o_proj.bias ");
+}
+
 using GpuPackedAttention = NeedsGpu<testing::TestWithParam<OpCase>>;
 TEST_P(GpuPackedAttention, MatchesCpu) { expect_as_close_as_unfused(GetParam()); }
 TEST_P(GpuPackedAttention, MatchesCpuWhenItRepeats) {
@@ -167,6 +182,15 @@ TEST(AdaptedGlu, LeavesOnlyTheFrozenProductsOnWideTensors) {
   }
 }
 
+// Here the layer after the unit has no adapter, and its own weight has the shape that one could have.
+TEST(AdaptedGlu, TakesNoLayerForAnAdapter) {
+  OpCase op_case = decoder_case("llama", "intermediate_size: 48", -1);
+  op_case.model = with_lora(op_case.model, {64, 1, 0, {"gate_proj"}});
+  OpGraph built(op_case.prepared(std::nullopt), DType::bf16, false);
+  const Program ops = fuse(built.graph, {true, 132}).programs.front();
+  EXPECT_EQ(std::ranges::count_if(ops, &Op::is<Glu>), 2);
+}
+
 using GpuAdaptedGlu = NeedsGpu<testing::TestWithParam<OpCase>>;
 TEST_P(GpuAdaptedGlu, MatchesCpu) { expect_as_close_as_unfused(GetParam()); }
 
@@ -200,29 +224,32 @@ TEST(ChunkedHead, EveryTokenGetsARowAndFewRowsStayEmpty) {
   }
 }
 
+enum class Head : std::uint8_t { tied, untied, alone_trains };
+
 // Trains with plain SGD on batches whose learned parts range from nothing to everything. Returns how the
 // weights moved, then each step's loss, and then the validation's.
-std::vector<std::vector<float>> train_on_answers(const BackendFactory& backend, bool chunks, bool is_tied) {
+std::vector<std::vector<float>> train_on_answers(const BackendFactory& backend, bool chunks, Head head) {
   constexpr int context = 256;
   constexpr int batch = 18;
   constexpr int vocabulary = 4099;
   const std::vector<double> learned{1, 0.03, 0.6, 0.95, 0.4};
   const int samples = batch * static_cast<int>(learned.size());
-  Recipe recipe{
-      .model =
-          make_case("", {}, fmt::format("embedding: 8, tanh, linear: {{features: auto, tied: {}}}", is_tied))
-              .model,
-      .data = DataLayout::of_tokens(context, vocabulary),
-      .is_for_gpu = true,
-      .label_smoothing = 0.1F,
-      .optimizer = {.kind = OptimizerKind::sgd, .lr = 1},
-      .shuffle = false,
-      .batch_size = batch,
-      .passes = 2,
-      .batch_slice = {0, batch},
-      .val_slice = {0, 11}};
+  Recipe recipe{.model = make_case("", {},
+                                   fmt::format("embedding: 8, tanh, linear: {{features: auto, tied: {}}}",
+                                               head == Head::tied))
+                             .model,
+                .data = DataLayout::of_tokens(context, vocabulary),
+                .is_for_gpu = true,
+                .label_smoothing = 0.1F,
+                .optimizer = {.kind = OptimizerKind::sgd, .lr = 1},
+                .shuffle = false,
+                .batch_size = batch,
+                .passes = 2,
+                .batch_slice = {0, batch},
+                .val_slice = {0, 11}};
   recipe.schedule.total_steps = std::ssize(learned);
-  recipe.objective.is_device_only = !chunks;
+  recipe.chunks_head = chunks;
+  if (head == Head::alone_trains) recipe.frozen = {"0"};
   recipe.data.train_samples = recipe.data.val_samples = samples;
   std::vector<int> inputs;
   std::vector<int> labels;
@@ -247,9 +274,9 @@ std::vector<std::vector<float>> train_on_answers(const BackendFactory& backend, 
 }
 
 void expect_chunks_change_only_rounding(const BackendFactory& backend) {
-  for (const bool is_tied : {true, false}) {
-    const auto whole = train_on_answers(backend, false, is_tied);
-    const auto chunked = train_on_answers(backend, true, is_tied);
+  for (const Head head : {Head::tied, Head::untied, Head::alone_trains}) {
+    const auto whole = train_on_answers(backend, false, head);
+    const auto chunked = train_on_answers(backend, true, head);
     EXPECT_LE(relative_l2(chunked[0], whole[0]), 1e-4);
     EXPECT_LE(relative_l2(chunked[1], whole[1]), 1e-5);
   }
@@ -258,6 +285,9 @@ void expect_chunks_change_only_rounding(const BackendFactory& backend) {
 TEST(ChunkedHead, ChangesOnlyRounding) { expect_chunks_change_only_rounding(on_cpu()); }
 using GpuChunkedHead = NeedsGpu<testing::Test>;
 TEST_F(GpuChunkedHead, ChangesOnlyRounding) { expect_chunks_change_only_rounding(on_gpu()); }
+TEST_F(GpuChunkedHead, NeedsNoConditionalNodes) {
+  expect_chunks_change_only_rounding(on_gpu({.fuse = false}));
+}
 
 }  // namespace
 }  // namespace gputrain::nn

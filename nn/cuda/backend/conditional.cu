@@ -9,7 +9,8 @@ __global__ void set_condition(cudaGraphConditionalHandle handle, const int* cond
   cudaGraphSetConditional(handle, *condition != 0 ? 1 : 0);
 }
 
-// This asks about a graph of its own, since a failure within the capture would end the capture.
+}  // namespace
+
 bool has_conditional_nodes() {
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "to report its version");
@@ -22,10 +23,7 @@ bool has_conditional_nodes() {
   return has_them;
 }
 
-}  // namespace
-
 void capture_if(cudaStream_t stream, const int* condition, const std::function<void(cudaStream_t)>& enqueue) {
-  if (!has_conditional_nodes()) return enqueue(stream);
   cudaGraphNodeParams node{};
   node.type = cudaGraphNodeTypeConditional;
   node.conditional.type = cudaGraphCondTypeIf;

@@ -7,8 +7,10 @@
 
 namespace gputrain::nn::cuda {
 
+bool has_conditional_nodes();
+
 // `enqueue` gets the stream on which to launch. What it launches is skipped whenever `*condition` is zero on
-// the device, unless the driver has no conditional nodes.
+// the device.
 void capture_if(cudaStream_t stream, const int* condition, const std::function<void(cudaStream_t)>& enqueue);
 
 }  // namespace gputrain::nn::cuda

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "nn/cuda/backend/capture.hpp"
+#include "nn/cuda/backend/conditional.hpp"
 #include "nn/cuda/backend/lower.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
@@ -75,7 +76,7 @@ class CudaBackend : public Backend {
     const int held = options_.collective != nullptr ? Link{}.multiprocessors() : 0;
     const FusionOptions fusion{options_.fuse,
                                std::max(1, device_attribute(cudaDevAttrMultiProcessorCount) - held),
-                               has_mma_kernels()};
+                               has_mma_kernels(), options_.fuse && has_conditional_nodes()};
     FusedPrograms fused = fuse(graph_, fusion);
     if (!fused.preparation.empty()) {
       preparation_ = static_cast<int>(fused.programs.size());

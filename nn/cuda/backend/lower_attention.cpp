@@ -10,6 +10,12 @@
 namespace gputrain::nn::cuda {
 namespace {
 
+int generation() { return device_attribute(cudaDevAttrComputeCapabilityMajor); }
+
+bool is_left_to_us(const Attention& op, bool needs_backward, const CudaOptions& options) {
+  return op.positions && needs_backward && !op.suits_ragged_batch(generation(), options.deterministic);
+}
+
 // Throws std::runtime_error with the reason if cuDNN cannot do the work.
 AttentionPlan plan_in_cudnn(const Attention& op, bool needs_backward, const CudaOptions& options,
                             std::optional<Cudnn>& cudnn) {
@@ -17,12 +23,13 @@ AttentionPlan plan_in_cudnn(const Attention& op, bool needs_backward, const Cuda
     if (!holds) throw std::runtime_error(reason);
   };
   require(op.y.type != DType::f32, "cuDNN's needs bf16 or fp16");
-  require(device_attribute(cudaDevAttrComputeCapabilityMajor) >= 8, "cuDNN's needs compute capability 8.0");
+  require(generation() >= 8, "cuDNN's needs compute capability 8.0");
   require(op.spec.head_size % 8 == 0 && op.spec.head_size <= 256,
           "cuDNN's needs heads whose size is a multiple of 8, up to 256");
+  require(!is_left_to_us(op, needs_backward, options),
+          "cuDNN's cannot train on documents with this card and these settings");
   require(options.fuse, "fusion is off");
-  require(!op.positions || op.suits_ragged_batch(needs_backward && options.deterministic),
-          "cuDNN's does not suit these documents");
+  require(!op.positions || cudnnGetVersion() >= 90600, "with documents, cuDNN's needs version 9.6");
   if (!cudnn) cudnn.emplace(options);
   AttentionPlan plan = plan_attention(cudnn->handle(), op, needs_backward, options.deterministic);
   // This bound does not depend on the free memory, so that a resumed run makes the same choice.
@@ -58,8 +65,8 @@ const std::optional<AttentionPlan>& AttentionLowering::plan_for(const Attention&
     plan = plan_in_cudnn(op, needs_backward_, options_, libraries_.cudnn);
   } catch (const std::runtime_error& error) {
     plan.reset();
-    // Before Hopper, our kernels on the tensor cores are the usual way for documents.
-    if (!(op.positions && uses_mma(op)) && !std::exchange(libraries_.has_noted_own_attention, true))
+    const bool is_usual = is_left_to_us(op, needs_backward_, options_) && uses_mma(op);
+    if (!is_usual && !std::exchange(libraries_.has_noted_own_attention, true))
       options_.on_note(
           fmt::format("attention runs in gputrain's own kernels, which are slower, since {}", error.what()));
   }

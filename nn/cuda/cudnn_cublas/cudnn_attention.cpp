@@ -111,7 +111,7 @@ class AttentionGraph {
     check(graph_->execute(handle, addresses, workspace + buffer_alignment));
   }
 
-  // cuDNN's own examples round this number up so.
+  // cuDNN's own examples round the number of tokens up to a multiple of 64.
   std::int64_t padded_tokens() const { return round_up<std::int64_t>(op_.y.shape.pixels(), 64); }
 
   FrontendTensor list(std::int64_t uid, std::int64_t count, fe::DataType_t type) const {

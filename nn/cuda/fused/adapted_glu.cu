@@ -252,8 +252,8 @@ class AdaptedGluBlock {
 
 // blockIdx.x picks the slab, and blockIdx.y the range.
 template <int Rank, bool IsGradient, bool IsSilu>
-__global__ __launch_bounds__(
-    glu_threads, Rank > 16 || IsGradient ? 1 : 2) void adapted_glu(const __grid_constant__ AdaptedGluArguments in) {
+__global__ __launch_bounds__(glu_threads, Rank > 16 || IsGradient ? 1 : 2) void adapted_glu(
+    const __grid_constant__ AdaptedGluArguments in) {
   await_earlier_kernels();
   extern __shared__ float4 glu_memory[];
   AdaptedGluBlock<Rank, IsGradient, IsSilu>(
@@ -301,9 +301,9 @@ __global__ void sum_glu_ranges(const __grid_constant__ AdaptedGluArguments in) {
       in.dnext_a[Index(rank) * in.channels + channel] = values[i];
       continue;
     }
-    // This clears the block beside the diagonal, or with a shared adapter the very value that comes next.
     const Index index = in.index_in_b(operand, channel, rank);
-    in.db[index - in.first_rank(operand) + in.first_rank(1 - operand)] = 0;
+    // With two adapters, the block beside the diagonal is cleared.
+    if (in.inner_width != in.rank) in.db[operand == of_gate ? index + in.rank : index - in.rank] = 0;
     in.db[index] = values[i];
   }
 }
@@ -358,11 +358,5 @@ void launch_adapted_glu(const AdaptedGlu& op, const Context& ctx) { launch_adapt
 const Registration adapted_glu_kernels([] { register_kernels(launch_adapted_glu, launch_adapted_glu_grad); });
 
 }  // namespace
-
-bool has_mma_kernels() {
-  cudaFuncAttributes compiled{};
-  check(cudaFuncGetAttributes(&compiled, sum_glu_ranges), "to load a kernel");
-  return compiled.ptxVersion >= 80;
-}
 
 }  // namespace gputrain::nn::cuda

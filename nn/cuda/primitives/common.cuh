@@ -10,6 +10,12 @@
 #include "nn/cuda/kernel.hpp"
 #include "nn/graph/fused_ops.hpp"
 
+// CUDA 12.4 refuses this hint in code for cards before compute capability 7.0.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 namespace gputrain::nn::cuda {
 
 // The index of a value, a pack or a pixel within a whole tensor.

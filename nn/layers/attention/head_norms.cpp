@@ -9,6 +9,7 @@ namespace gputrain::nn {
 
 Value normalize_and_rotate(Builder& builder, const Value& qkv, const Tensor& query_weight,
                            const Tensor& key_weight, float eps, const AttentionOptions& options) {
+  if (options.rotary.value().turned_part != 1) throw std::logic_error("normalised heads must turn whole");
   const Tensor y = builder.new_tensor(qkv.tensor.shape);
   builder.emit(NormalizeAndRotate{
       qkv.tensor, query_weight, key_weight, options.heads, eps,
