@@ -36,7 +36,8 @@ def run(command: list[str], **environment: str) -> subprocess.CompletedProcess[s
 
 
 def figures_from(command: list[str], **environment: str) -> Figures:
-    return json.loads(run(command, **environment).stdout)
+    printed = run(command, **environment).stdout
+    return json.loads(printed[printed.index("{") :])  # Liger prints a line of its own first.
 
 
 def script(name: str, *arguments: object) -> list[str]:

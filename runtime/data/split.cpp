@@ -133,7 +133,7 @@ Split hold_out(const DataJob& job, const RowsToSplit& rows, std::vector<std::str
 std::int64_t count_copies(RowHashes hashes) {
   std::ranges::sort(hashes.train);
   const auto count_in_training = [&](std::uint64_t hash) {
-    return std::ssize(std::ranges::equal_range(hashes.train, hash));
+    return std::ranges::upper_bound(hashes.train, hash) - std::ranges::lower_bound(hashes.train, hash);
   };
   const std::int64_t copies = std::ranges::count_if(hashes.val, count_in_training);
   if (!hashes.may_agree_by_chance) return copies;

@@ -1,6 +1,8 @@
 #include "runtime/metrics/scores.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace gputrain {
 namespace {
@@ -102,8 +104,11 @@ Scores ScoreKeeper::finish(const Gather& gather) const {
   Scores all{sum_over_ranks(scores_.classes, gather), scores_.curves, sum_over_ranks(scores_.errors, gather)};
   std::vector<Ranked> ranked = gather_values(ranked_, gather);
   std::ranges::sort(ranked, {}, [](const Ranked& item) { return std::pair(item.output, -item.probability); });
-  for (std::size_t output = 0; output < all.curves.size(); ++output)
-    all.curves[output] = roc_curve(std::ranges::equal_range(ranked, output, {}, &Ranked::output));
+  auto end = ranked.begin();
+  for (std::size_t output = 0; output < all.curves.size(); ++output) {
+    const auto begin = std::exchange(end, std::ranges::upper_bound(ranked, output, {}, &Ranked::output));
+    all.curves[output] = roc_curve({begin, end});
+  }
   return all;
 }
 

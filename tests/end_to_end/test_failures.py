@@ -205,6 +205,16 @@ def test_restarts_recover_from_a_crash_and_a_hang(work):
     assert_identical(run.folder, work.train(config, "--cpu", "2").folder)
 
 
+def test_two_gpu_ranks_restart_after_a_kill(work, gpu_ranks):
+    config = experiment()
+    config["output"]["checkpoint_every"] = "4 steps"
+    run = Live(work, config, *gpu_ranks(2), "--max-restarts", 1).until("step 20 ")
+    os.kill(run.workers[1], signal.SIGKILL)
+    result = run.until("restart 1 of 1, since rank 1 .* was killed").end(0)
+    assert result.json["resumed_from_step"] > 0
+    assert_identical(run.folder, work.train(config, *gpu_ranks(2)).folder)
+
+
 def test_restarts_run_out(work):
     run = Live(work, endless(), "--cpu", 1, "--max-restarts", 1).until()
     os.kill(run.workers[0], signal.SIGKILL)

@@ -126,6 +126,13 @@ def bench_run(work, gpu, name, *flags):
 
 
 @pytest.mark.whole_gpu
+def test_a_run_that_starts_as_another_ends_finds_the_card_idle(work, gpu):
+    only_this_card = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
+    for _ in range(3):
+        assert work.train(tiny(), "--gpus", "auto", env=only_this_card).json["status"] == "completed"
+
+
+@pytest.mark.whole_gpu
 def test_a_healthy_run_gets_no_diagnosis(work, gpu):
     run = bench_run(work, gpu, "resnet50", "--set", "train.max_steps=40")
     assert causes(run) == []

@@ -20,8 +20,11 @@ class MmaAttention {
   static constexpr bool is_forward = Pass == AttentionPass::forward,
                         owns_keys = Pass == AttentionPass::key_grad;
   static constexpr int own_matrices = is_forward ? 1 : 2, results = owns_keys ? 2 : 1;
-  static constexpr int others = Size == 64 ? 64 : 32;                      // The positions in a tile of them.
+  static constexpr int others = Size == 64 && is_forward ? 64 : 32;        // The positions in a tile of them.
   static constexpr int channels = owns_keys ? std::min(Size, 128) : Size;  // That one block writes.
+
+  // More blocks hide more latency, where their sums leave enough registers.
+  static constexpr int resident_blocks = Size == 64 ? 3 : 1;
 
   // A query and a key attend if each lies at or after the other's `first_partner`.
   struct Position {
@@ -65,8 +68,10 @@ class MmaAttention {
     constexpr int packs = Size / 8, step = mma_threads / packs;
     const int column = threadIdx.x % packs * 8;
 #pragma unroll
-    for (int row = threadIdx.x / packs, i = 0; i < Rows / step; ++i, row += step)
-      start_copy(&to[row][column], &matrix.at(first + row, column), matrix.has(first + row, column));
+    for (int row = threadIdx.x / packs, i = 0; i < Rows / step; ++i, row += step) {
+      const bool exists = matrix.has(first + row, column);
+      start_copy(&to[row][column], exists ? &matrix.at(first + row, column) : matrix.start, exists);
+    }
   }
 
   template <int Rows>
@@ -273,7 +278,7 @@ void launch_mma_pass(const AttentionArguments<T>& in, const Context& ctx) {
   using Kernel = MmaAttention<T, Size, Pass>;
   Grid grid = in.grid(Kernel::owns_keys ? in.spec.kv_heads : in.spec.heads, Kernel::channels, mma_threads);
   grid.shared_bytes = sizeof(typename Kernel::Memory);
-  launch(for_each_tile<T, mma_threads, Kernel::compute>, grid, ctx, in);
+  launch(for_each_tile<T, mma_threads, Kernel::compute, Kernel::resident_blocks>, grid, ctx, in);
 }
 
 template <class T>

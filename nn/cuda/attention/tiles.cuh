@@ -102,8 +102,8 @@ struct AttentionArguments {
   }
 };
 
-template <class T, int Threads, void (*Compute)(const AttentionArguments<T>&)>
-__global__ __launch_bounds__(Threads) void for_each_tile(AttentionArguments<T> in) {
+template <class T, int Threads, void (*Compute)(const AttentionArguments<T>&), int ResidentBlocks = 1>
+__global__ __launch_bounds__(Threads, ResidentBlocks) void for_each_tile(AttentionArguments<T> in) {
   await_earlier_kernels();
   allow_next_kernel();
   const unsigned per_sample = ceil_div(in.spec.length, side);
