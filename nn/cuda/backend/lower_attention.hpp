@@ -1,7 +1,7 @@
 // Gives attention the fastest kernels that the card and its cuDNN have for it.
 #pragma once
 
-#include "nn/cuda/backend/lower.hpp"
+#include "nn/cuda/backend/lowered_op.hpp"
 
 namespace gputrain::nn::cuda {
 
