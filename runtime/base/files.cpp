@@ -172,7 +172,14 @@ StagedFile::~StagedFile() {
   staged_files().paths.extract(partial_);
 }
 
-void StagedFile::append(std::string_view bytes) { write_all(descriptor_, partial_, bytes); }
+// The disk starts on a large file while the rest is produced, instead of only in `finish`.
+void StagedFile::append(std::string_view bytes) {
+  constexpr std::size_t bytes_per_writeback = 32 << 20;
+  write_all(descriptor_, partial_, bytes);
+  if ((unsent_bytes_ += bytes.size()) < bytes_per_writeback) return;
+  unsent_bytes_ = 0;
+  sync_file_range(descriptor_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);  // `finish` reports any failure.
+}
 
 void StagedFile::overwrite(std::uint64_t offset, std::string_view bytes) {
   if (lseek(descriptor_.get(), static_cast<off_t>(offset), SEEK_SET) < 0) fail_to_write(partial_);

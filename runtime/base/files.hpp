@@ -95,6 +95,7 @@ class StagedFile {
  private:
   fs::path file_, partial_;
   FileDescriptor descriptor_;
+  std::size_t unsent_bytes_ = 0;
   bool is_finished_ = false;
 };
 

@@ -195,8 +195,11 @@ void stage_with_checksum(const fs::path& file, TensorFileContents contents) {
   StagedFile staged(file);
   Checksum checksum;
   write_safetensors(contents, [&](std::string_view bytes) {
-    checksum.add(std::as_bytes(std::span(bytes)));
+    // The checksum of a large block takes about as long as writing it.
+    auto summing = std::async(bytes.size() >= 1 << 20 ? std::launch::async : std::launch::deferred,
+                              [&] { checksum.add(std::as_bytes(std::span(bytes))); });
     staged.append(bytes);
+    summing.get();
   });
   staged.overwrite(checksum_start, checksum.text());
   staged.finish();

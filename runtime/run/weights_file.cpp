@@ -63,8 +63,11 @@ void add_tensor(TensorFileContents& file, const std::string& name, const nn::Par
                 const nn::ValueSource& source) {
   const auto write_values = [parameter, source](const ByteSink& sink) {
     for_each_block(parameter, source, [&](std::int64_t /*first*/, std::span<const float> block) {
-      const std::vector<float> values = to_torch_order(parameter, block);
-      sink({reinterpret_cast<const char*>(values.data()), block.size_bytes()});
+      const bool is_in_order = parameter.shape.sample_size() == parameter.shape.c;
+      const std::vector<float> reordered =
+          is_in_order ? std::vector<float>() : to_torch_order(parameter, block);
+      sink(
+          {reinterpret_cast<const char*>(is_in_order ? block.data() : reordered.data()), block.size_bytes()});
     });
   };
   file.tensors[name] = {parameter.torch_shape, write_values};
@@ -75,7 +78,8 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
   const auto checked = [weights, step](const nn::Parameter& parameter, std::int64_t first,
                                        std::span<float> values) {
     weights(parameter, first, values);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+    // Counting can be vectorised, unlike a search that ends early.
+    if (std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) > 0)
       fail_as_not_finite("weights", step);
   };
   TensorFileContents contents;
