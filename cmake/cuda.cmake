@@ -58,11 +58,11 @@ gputrain_find_nvidia_library(nccl NCCL libnccl.so.2)
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
   HINTS ${CUDNN_FRONTEND_ROOT} ${PROJECT_SOURCE_DIR}/.cudnn-frontend PATH_SUFFIXES include)
 if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
-  message(WARNING "gputrain: found no cudnn-frontend, so attention will be several times slower. "
+  message(WARNING "gputrain: found no cudnn-frontend, so attention will be slower. "
                   "scripts/fetch-cudnn-frontend gets it")
   list(APPEND GPUTRAIN_MISSING_LIBRARIES cudnn-frontend)
 elseif(NOT TARGET CUDA::nvrtc)
-  message(WARNING "gputrain: found no NVRTC. Where it is missing at run time too, attention will be several times slower")
+  message(WARNING "gputrain: found no NVRTC. Where it is missing at run time too, attention will be slower")
 endif()
 
 set(architectures ${CMAKE_CUDA_ARCHITECTURES})
