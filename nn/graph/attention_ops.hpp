@@ -52,7 +52,7 @@ struct AttentionSpec {
   }
 };
 
-// `log_sums` holds the logarithm of each softmax's denominator, by sample, query and head. `keys` has a
+// `log_sums` holds the logarithm of each softmax's denominator, for each query and head. `keys` has a
 // RandomKey for each sample, and is absent without dropout.
 struct Attention {
   static constexpr auto name = "attention";
@@ -64,6 +64,13 @@ struct Attention {
   // capability. In the other cases, its backward pass would pad each document to the whole length.
   bool suits_ragged_batch(int generation, bool is_deterministic) const {
     return generation >= 9 && generation < 12 && spec.head_size % 16 == 0 && !is_deterministic;
+  }
+  // Returns whether our backward pass for Hopper can run, and is as fast as cuDNN's. It computes the scores
+  // twice, but cuDNN's needs further kernels for documents, for groups of heads and to repeat its results.
+  bool suits_hopper_grad(int generation, bool is_deterministic) const {
+    const bool pays = positions || is_deterministic || (spec.group_size() > 1 && spec.head_size <= 64);
+    return generation == 9 && y.type != DType::f32 && !keys && spec.head_size % 8 == 0 &&
+           spec.head_size <= 128 && pays;
   }
   Access access() const { return {{qkv, positions, keys}, {log_sums, y}}; }
 };

@@ -17,6 +17,7 @@ namespace {
 std::size_t attention_workspace(const Attention& op, const Recipe& recipe) {
   constexpr std::size_t largest_used = std::size_t{10} << 30;
   const int group = op.spec.group_size();
+  if (op.suits_hopper_grad(recipe.gpu_generation, recipe.is_deterministic)) return 0;
   if (op.positions && !op.suits_ragged_batch(recipe.gpu_generation, recipe.is_deterministic)) return 0;
   if (op.positions)
     return std::min(largest_used, sizeof(float) * op.qkv.size() * (group > 1 ? 1 + 2 * group : 1));

@@ -136,13 +136,22 @@ std::vector<OpCase> attention_cases() {
       decoder_case("gemma3",
                    "intermediate_size: 16, head_dim: 256, num_key_value_heads: 2, sliding_window: 40, "
                    "sliding_window_pattern: 2"),
-      make_case("both ways", packed_shape, "embedding: 32, attention: {heads: 2, causal: false}")};
-  cases.back().vocabulary = 11;
-  cases.back().end_token = separator;
+      attention_case("head_dim: 128, num_key_value_heads: 2, sliding_window: null", -1)};
+  // With nine heads in a group, a block of the kernels for Hopper takes three.
+  for (const auto& [layers, end_token] :
+       {std::pair("embedding: 32, attention: {heads: 2, causal: false}", separator),
+        {"embedding: 32, attention: {heads: 2, causal: false}", -1},
+        {"embedding: 144, attention: {heads: 18, kv_heads: 2}", separator},
+        {"embedding: 648, attention: {heads: 9, kv_heads: 1}", separator}}) {
+    cases.push_back(make_case(layers, packed_shape, layers));
+    cases.back().vocabulary = 11;
+    cases.back().end_token = end_token;
+  }
   // The rows have 7, 1, 1 and 8 documents, so these leave all, the last two, the last and none to our
-  // kernels.
-  for (const int documents : {3, 8, 16, 17}) {
-    cases.push_back(attention_case("head_dim: 16, num_key_value_heads: 2, sliding_window: null"));
+  // kernels. On Hopper, only the large heads have cuDNN's backward pass.
+  for (const auto& [documents, size] : {std::pair(3, 16), {8, 16}, {16, 16}, {17, 16}, {8, 256}, {16, 256}}) {
+    cases.push_back(
+        attention_case(fmt::format("head_dim: {}, num_key_value_heads: 2, sliding_window: null", size)));
     cases.back().documents = documents;
   }
   return cases;
@@ -152,9 +161,10 @@ INSTANTIATE_TEST_SUITE_P(Table, GpuPackedAttention, testing::ValuesIn(attention_
 // cuDNN draws other masks than the CPU, so this is for our own kernels.
 using GpuAttentionDropout = NeedsGpu<testing::Test>;
 TEST_F(GpuAttentionDropout, MatchesCpu) {
-  expect_as_close_as_unfused(
-      attention_case("head_dim: 32, num_key_value_heads: 2, sliding_window: 90, attention_dropout: 0.3"),
-      DType::bf16, true);
+  for (const char* heads : {"head_dim: 32, sliding_window: 90", "head_dim: 128, sliding_window: null"})
+    expect_as_close_as_unfused(
+        attention_case(fmt::format("{}, num_key_value_heads: 2, attention_dropout: 0.3", heads)), DType::bf16,
+        true);
 }
 
 // Llama has an adapter each for the gate and the value, and Phi-3 one for both.

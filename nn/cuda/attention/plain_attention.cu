@@ -101,7 +101,7 @@ __device__ void differentiate(const AttentionArguments<T>& in, int head, int que
 template <class T>
 __device__ void attention(const AttentionArguments<T>& in) {
   __shared__ Factors factors;
-  const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first_position();
+  const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first;
   Fragment y;
   float largest[4] = {-1e30F, -1e30F, -1e30F, -1e30F}, sums[4] = {};
   for (int keys = in.first_key_of(first); in.reaches_keys(keys); keys += side) {
@@ -141,7 +141,7 @@ __device__ void attention(const AttentionArguments<T>& in) {
 template <class T>
 __device__ void attention_query_grad(const AttentionArguments<T>& in) {
   __shared__ Factors factors;
-  const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first_position();
+  const int head = blockIdx.y, kv_head = head / in.spec.group_size(), first = in.first;
   Fragment dq;
   for (int keys = in.first_key_of(first); in.reaches_keys(keys); keys += side) {
     Fragment products = factors.dot_rows(in.q(in.qkv, head), first, in.k(in.qkv, kv_head), keys);
@@ -159,7 +159,7 @@ __device__ void attention_query_grad(const AttentionArguments<T>& in) {
 template <class T>
 __device__ void attention_key_grad(const AttentionArguments<T>& in) {
   __shared__ Factors factors;
-  const int kv_head = blockIdx.y, first = in.first_position();
+  const int kv_head = blockIdx.y, first = in.first;
   Fragment dk, dv;
   for (int head = kv_head * in.spec.group_size(); head < (kv_head + 1) * in.spec.group_size(); ++head) {
     for (int queries = in.first_query_of(first); in.reaches_queries(queries); queries += side) {

@@ -30,7 +30,7 @@ struct AttentionArguments {
   float *log_sums, *dots;
   const int* first_sample;
   int samples;
-  unsigned tile;  // It counts the tiles of positions through all samples.
+  int sample, first, end;  // The block's own positions.
 
   static AttentionArguments of(const AttentionGrad& grad, const int* first_sample, const Context& ctx) {
     const Attention& op = grad.forward;
@@ -55,11 +55,16 @@ struct AttentionArguments {
             threads};
   }
 
-  __device__ Index sample() const { return tile / ceil_div(spec.length, side); }
-  __device__ int first_position() const { return tile % ceil_div(spec.length, side) * side; }
+  // `tile` counts the tiles of that size through all samples.
+  __device__ void take_tile(unsigned tile, int size) {
+    sample = tile / ceil_div(spec.length, size);
+    first = tile % ceil_div(spec.length, size) * size;
+    end = first + size;
+  }
+  __device__ Index first_token() const { return Index(sample) * spec.length; }
 
   __device__ HeadMatrix<T> matrix(T* tensor, int width, int channel) const {
-    return {tensor + sample() * spec.length * width + channel, spec.length, spec.head_size, width};
+    return {tensor + first_token() * width + channel, spec.length, spec.head_size, width};
   }
   __device__ HeadMatrix<T> q(T* of, int head) const {
     return matrix(of, spec.qkv_width(), spec.query_start(head));
@@ -73,32 +78,31 @@ struct AttentionArguments {
   __device__ HeadMatrix<T> output(T* of, int head) const {
     return matrix(of, spec.width(), spec.query_start(head));
   }
-  // Returns the index into `log_sums` and `dots`.
+  // Returns the index into `log_sums` and `dots`, in the order in which cuDNN writes the sums.
   __device__ Index row_index(int head, int query) const {
-    return (sample() * spec.length + query) * spec.heads + head;
+    if (positions == nullptr) return first_token() * spec.heads + Index(head) * spec.length + query;
+    return (first_token() + query) * spec.heads + head;
   }
 
   __device__ bool attends(int query, int key) const {
     return query < spec.length && key < spec.length &&
-           spec.attends(positions != nullptr ? positions + sample() * spec.length : nullptr, query, key);
+           spec.attends(positions != nullptr ? positions + first_token() : nullptr, query, key);
   }
   __device__ float kept(int head, int query, int key) const {
-    return spec.kept(keys != nullptr ? keys + sample() : nullptr, head, query, key);
+    return spec.kept(keys != nullptr ? keys + sample : nullptr, head, query, key);
   }
 
   __device__ int start_of_document(int position) const {
-    return positions != nullptr ? position - positions[sample() * spec.length + position] : 0;
+    return positions != nullptr ? position - positions[first_token() + position] : 0;
   }
   __device__ int first_key_of(int query) const {
     return max(start_of_document(query), spec.first_in_window(query));
   }
   __device__ int first_query_of(int key) const { return spec.is_causal ? key : start_of_document(key); }
   // These say whether the tile from that position on, or a later one, meets this block's own.
-  __device__ bool reaches_keys(int first) const {
-    return first < spec.length && first_query_of(first) < first_position() + side;
-  }
-  __device__ bool reaches_queries(int first) const {
-    return first < spec.length && first_key_of(first) < first_position() + side;
+  __device__ bool reaches_keys(int key) const { return key < spec.length && first_query_of(key) < end; }
+  __device__ bool reaches_queries(int query) const {
+    return query < spec.length && first_key_of(query) < end;
   }
 };
 
@@ -108,14 +112,17 @@ __global__ __launch_bounds__(Threads, ResidentBlocks) void for_each_tile(Attenti
   allow_next_kernel();
   const unsigned per_sample = ceil_div(in.spec.length, side);
   const unsigned first = in.first_sample != nullptr ? *in.first_sample * per_sample : 0;
-  for (in.tile = first + blockIdx.x; in.tile < in.samples * per_sample; in.tile += gridDim.x) Compute(in);
+  for (unsigned tile = first + blockIdx.x; tile < in.samples * per_sample; tile += gridDim.x) {
+    in.take_tile(tile, side);
+    Compute(in);
+  }
 }
 
 // Sets each query's `dots` to the dot product of its y and dy, which equals the sum of p * dp.
 template <class T, int V>
 __device__ void attention_dots(const AttentionArguments<T>& in) {
   const HeadMatrix<T> y = in.output(in.y, blockIdx.y), dy = in.output(in.dy, blockIdx.y);
-  const int query = in.first_position() + threadIdx.y;
+  const int query = in.first + threadIdx.y;
   float dot = 0;
 #pragma unroll 4
   for (int c = V * threadIdx.x; y.has(query, c); c += V * blockDim.x) {

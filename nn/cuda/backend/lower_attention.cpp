@@ -12,6 +12,10 @@ namespace {
 
 int generation() { return device_attribute(cudaDevAttrComputeCapabilityMajor); }
 
+bool uses_hopper_grad(const Attention& op, const CudaOptions& options) {
+  return options.fuse && op.suits_hopper_grad(generation(), options.deterministic);
+}
+
 bool is_left_to_us(const Attention& op, bool needs_backward, const CudaOptions& options) {
   return op.positions && needs_backward && !op.suits_ragged_batch(generation(), options.deterministic);
 }
@@ -60,12 +64,13 @@ const std::optional<AttentionPlan>& AttentionLowering::plan_for(const Attention&
       "{} {} {} {} {} {} {} {} {} {}", op.y.shape.n, spec.length, spec.heads, spec.kv_heads, spec.head_size,
       spec.is_causal, spec.scale, spec.dropout, spec.window, op.positions ? op.documents : -1));
   std::optional<AttentionPlan>& plan = entry->second;
-  if (!is_new && (!plan || plan->backward.launch || !needs_backward_)) return plan;
+  const bool needs_backward = needs_backward_ && !uses_hopper_grad(op, options_);
+  if (!is_new && (!plan || plan->backward.launch || !needs_backward)) return plan;
   try {
-    plan = plan_in_cudnn(op, needs_backward_, options_, libraries_.cudnn);
+    plan = plan_in_cudnn(op, needs_backward, options_, libraries_.cudnn);
   } catch (const std::runtime_error& error) {
     plan.reset();
-    const bool is_usual = is_left_to_us(op, needs_backward_, options_) && uses_mma(op);
+    const bool is_usual = is_left_to_us(op, needs_backward, options_) && uses_mma(op);
     if (!is_usual && !std::exchange(libraries_.has_noted_own_attention, true))
       options_.on_note(
           fmt::format("attention runs in gputrain's own kernels, which are slower, since {}", error.what()));
@@ -77,6 +82,8 @@ const std::optional<AttentionPlan>& AttentionLowering::plan_for(const Attention&
 LoweredOp AttentionLowering::lower(const Op& op) {
   const AttentionGrad grad =
       op.is<Attention>() ? AttentionGrad{op.get<Attention>()} : op.get<AttentionGrad>();
+  if (grad.dy && uses_hopper_grad(grad.forward, options_))
+    return {op.access(), std::bind_front(launch_hopper_attention_grad, grad)};
   const std::optional<AttentionPlan>& plan = plan_for(grad.forward);
   const auto launch_own = uses_mma(grad.forward) ? launch_mma_attention : launch_plain_attention;
   if (!plan) return {op.access(), [=](const Context& ctx) { launch_own(grad, nullptr, ctx); }};

@@ -131,7 +131,7 @@ class AttentionGraph {
       tensor.set_ragged_offset(offsets_[uid == log_sums ? RaggedBatch::in_log_sums
                                         : is_output     ? RaggedBatch::in_y
                                                         : RaggedBatch::in_qkv]);
-    // Only cuDNN reads the sums of a batch that is not ragged, and it wants them by head first.
+    // cuDNN wants the sums of a batch that is not ragged by head first.
     if (uid == log_sums)
       return tensor.set_dim({samples_, spec_.heads, length, 1})
           .set_stride({spec_.heads * length, is_ragged_ ? 1 : length, is_ragged_ ? spec_.heads : 1, 1})

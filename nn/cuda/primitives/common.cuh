@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 
 #include <type_traits>
+#include <vector>
 
 #include "nn/cuda/handles.hpp"
 #include "nn/cuda/kernel.hpp"
@@ -113,6 +114,7 @@ struct Grid {
   // False for a grid that exactly fills the GPU, which is spread unevenly if the kernel before still runs.
   bool may_start_early = true;
   std::size_t shared_bytes = 0;  // Of dynamic shared memory.
+  unsigned cluster = 1;          // The blocks in a cluster, from compute capability 9.0.
 };
 
 inline Grid one_thread_each(std::int64_t items) {
@@ -160,15 +162,19 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream
   check(cudaDriverGetVersion(&driver), "to report its version");
   // CUDA graphs support this programmatic dependent launch only from driver version 12.3 on.
   const bool starts_early = compiled.ptxVersion >= 90 && driver >= 12030 && grid.may_start_early;
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  std::vector<cudaLaunchAttribute> attributes;
+  if (starts_early)
+    attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                          .val = {.programmaticStreamSerializationAllowed = 1}});
+  if (grid.cluster > 1)
+    attributes.push_back(
+        {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {grid.cluster, 1, 1}}});
   if (grid.shared_bytes > 0)
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(grid.shared_bytes)),
           "to give a kernel its shared memory");
-  const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes,
-                                  stream,      &overlap,     starts_early ? 1U : 0U};
+  const cudaLaunchConfig_t config{grid.blocks, grid.threads,      grid.shared_bytes,
+                                  stream,      attributes.data(), static_cast<unsigned>(attributes.size())};
   check(cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...), "to launch a kernel");
 }
 
