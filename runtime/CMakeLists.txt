@@ -53,8 +53,8 @@ add_executable(gputrain-probe apps/probe_main.cpp)
 target_link_libraries(gputrain-probe PRIVATE gputrain_core)
 
 add_executable(gputrain-worker
-  worker/agreement.cpp worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp worker/timings.cpp
-  apps/worker_main.cpp)
+  worker/agreement.cpp worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp
+  worker/starting_point.cpp worker/timings.cpp apps/worker_main.cpp)
 target_link_libraries(gputrain-worker PRIVATE gputrain_gpu gputrain_kinds)
 
 add_executable(gputrain-cli apps/cli_main.cpp apps/flags.cpp)

@@ -5,10 +5,11 @@ target_link_libraries(op-cases PUBLIC gputrain_commands)
 
 add_executable(gputrain-tests
   fuzz/corpus_test.cpp fuzz/targets.cpp
-  nn/language_test.cpp nn/large_tensor_test.cpp nn/ops_test.cpp nn/planning_test.cpp nn/random_cases.cpp
-  nn/scale_test.cpp nn/step_test.cpp nn/tables_test.cpp
+  nn/generation_test.cpp nn/language_test.cpp nn/large_tensor_test.cpp nn/ops_test.cpp nn/planning_test.cpp
+  nn/random_cases.cpp nn/scale_test.cpp nn/step_test.cpp nn/tables_test.cpp
   runtime/config_test.cpp runtime/data_properties_test.cpp runtime/diagnosis_test.cpp runtime/jpeg_test.cpp
-  runtime/placement_test.cpp runtime/tasks_test.cpp runtime/tuning_file_test.cpp runtime/watchdog_test.cpp)
+  runtime/placement_test.cpp runtime/tasks_test.cpp runtime/tuning_file_test.cpp runtime/watchdog_test.cpp
+  runtime/writing_test.cpp)
 target_link_libraries(gputrain-tests PRIVATE op-cases gputrain_jpeg GTest::gtest_main GTest::gmock)
 target_compile_definitions(gputrain-tests PRIVATE
   GPUTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SNAKE_LIBRARY="$<TARGET_FILE:snake>")

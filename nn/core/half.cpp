@@ -3,18 +3,18 @@
 #include <Eigen/Core>
 
 #include <algorithm>
+#include <cmath>
 
 namespace gputrain::nn {
 
-std::vector<std::uint16_t> to_half(std::span<const float> values, DType type) {
+void to_half(std::span<const float> values, DType type, std::vector<std::uint16_t>& bits) {
   using Eigen::numext::bit_cast;
-  std::vector<std::uint16_t> bits(values.size());
+  bits.resize(values.size());
   if (type == DType::bf16)
     std::ranges::transform(values, bits.begin(), [](float value) { return Bfloat16::of(value).bits; });
   else
     std::ranges::transform(values, bits.begin(),
                            [](float value) { return bit_cast<std::uint16_t>(Eigen::half(value)); });
-  return bits;
 }
 
 void from_half(std::span<const std::uint16_t> bits, DType type, std::span<float> values) {
@@ -27,8 +27,11 @@ void from_half(std::span<const std::uint16_t> bits, DType type, std::span<float>
     });
 }
 
+// Eigen's conversion has branches, which keep a loop over it from being vectorised.
 Bfloat16 Bfloat16::of(float value) {
-  return {Eigen::numext::bit_cast<std::uint16_t>(Eigen::bfloat16(value))};
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
+  return {static_cast<std::uint16_t>((std::isnan(value) ? bits | 0x400000 : rounded) >> 16)};
 }
 
 }  // namespace gputrain::nn

@@ -9,8 +9,9 @@
 
 namespace gputrain::nn {
 
-// Returns the bits of each value in `type`, which is bf16 or f16. It rounds to nearest even, as a GPU does.
-std::vector<std::uint16_t> to_half(std::span<const float> values, DType type);
+// Sets `bits` to those of each value in `type`, which is bf16 or f16. It rounds to nearest even, as a GPU
+// does.
+void to_half(std::span<const float> values, DType type, std::vector<std::uint16_t>& bits);
 void from_half(std::span<const std::uint16_t> bits, DType type, std::span<float> values);
 
 // A bf16 number, as CPU ranks exchange their gradients.

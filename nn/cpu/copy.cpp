@@ -10,6 +10,10 @@ namespace {
 
 void clear(const Clear& op, const Context& ctx) { std::memset(ctx.data(op.y), 0, op.y.bytes()); }
 
+void copy_bytes(const Copy& op, const Context& ctx) {
+  std::memcpy(ctx.data(op.y), ctx.data(op.x), op.x.bytes());
+}
+
 void convert(const Convert& op, const Context& ctx) {
   if (op.x.type == DType::f16 || op.y.type == DType::f16)
     throw std::logic_error("the CPU back end has no fp16");
@@ -22,7 +26,7 @@ void convert(const Convert& op, const Context& ctx) {
   }
 }
 
-const Registration copy_kernels([] { register_kernels(clear, convert); });
+const Registration copy_kernels([] { register_kernels(clear, copy_bytes, convert); });
 
 }  // namespace
 }  // namespace gputrain::nn::cpu

@@ -64,7 +64,7 @@ class CpuBackend : public Backend {
   }
   void* address(const Tensor& tensor) const override { return persistent_.data<void>(tensor); }
   void start_uploads(std::span<const Upload> uploads) override {
-    for (const Upload& upload : uploads) write(upload.to, address(upload.host_visible));
+    for (const Upload& upload : uploads) write(upload.to, upload.from);
   }
 
  private:

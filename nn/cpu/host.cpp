@@ -5,8 +5,17 @@ namespace gputrain::nn::cpu {
 namespace {
 
 void export_output(const ExportOutput& op, const Context& ctx) {
-  ctx.parallel_for(op.output.size(), 16, [&](std::int64_t i) {
-    const HostValue value(op.output.shape, i, ctx.data(op.normalization));
+  const Shape& shape = op.output.shape;
+  const float* normalization = ctx.data(op.normalization);
+  // Without pixels the order stays, and a long row can be vectorised.
+  if (!shape.is_spatial()) {
+    return ctx.fill_by_channel(op.host_output, [=, output = ctx.data(op.output)](std::int64_t i, int c) {
+      return normalization == nullptr ? output[i]
+                                      : (output[i] - normalization[shape.c + c]) / normalization[c];
+    });
+  }
+  ctx.parallel_for(shape.size(), 16, [&](std::int64_t i) {
+    const HostValue value(shape, i, normalization);
     ctx.data(op.host_output)[value.nchw_index] = (ctx.data(op.output)[i] - value.shift) / value.scale;
   });
 }

@@ -65,10 +65,12 @@ struct Attention {
   bool suits_ragged_batch(int generation, bool is_deterministic) const {
     return generation >= 9 && generation < 12 && spec.head_size % 16 == 0 && !is_deterministic;
   }
-  // Returns whether our backward pass for Hopper can run, and is as fast as cuDNN's. It computes the scores
-  // twice, but cuDNN's needs further kernels for documents, for groups of heads and to repeat its results.
+  // Returns whether our backward pass for Hopper can run, and is the faster. It computes the scores twice, so
+  // it wins where cuDNN's further kernels outweigh that: on short documents, and if the results must repeat.
   bool suits_hopper_grad(int generation, bool is_deterministic) const {
-    const bool pays = positions || is_deterministic || (spec.group_size() > 1 && spec.head_size <= 64);
+    constexpr std::int64_t most_tokens_per_document = 800;
+    const bool has_short_documents = y.shape.pixels() <= most_tokens_per_document * documents;
+    const bool pays = is_deterministic || (positions && (has_short_documents || spec.head_size % 16 != 0));
     return generation == 9 && y.type != DType::f32 && !keys && spec.head_size % 8 == 0 &&
            spec.head_size <= 128 && pays;
   }
@@ -91,9 +93,13 @@ struct StoreInCache {
   Tensor qkv, positions, cache;
   Access access() const { return {{qkv, positions, cache}, {cache}}; }
 };
-// `scores` is scratch space, with a value for each query, head and row of the cache.
+// `scores` is scratch space, with a row for each query and head. A row has room for a value for each row of
+// the cache, and for three for each channel and each share into which a GPU divides the keys of a single
+// query.
 struct CachedAttention {
   static constexpr auto name = "cached_attention";
+  static constexpr int most_shares = 16;
+
   Tensor qkv, positions, cache, scores, y;
   AttentionSpec spec;
   Access access() const { return {{qkv, positions, cache}, {scores, y}}; }

@@ -32,7 +32,8 @@ struct OutOfMemory : std::runtime_error {
 
 // A copy to the device. It may go by way of `staging`, since a running program can still be reading `to`.
 struct Upload {
-  Tensor host_visible, staging, to;
+  const void* from;  // In the memory of the host or of the device.
+  Tensor staging, to;
 };
 
 // Programs run in the order in which they were started, and may still be running when `run` returns.

@@ -216,7 +216,8 @@ struct AddAndNorm {
   static constexpr auto name = "add_and_norm";
   Tensor a, b;
   LayerNorm norm;
-  Access access() const { return {{a, b, norm.weight, norm.bias}, {norm.x, norm.stats, norm.y}}; }
+  Tensor largest;  // As in Glu.
+  Access access() const { return {{a, b, norm.weight, norm.bias}, {norm.y, norm.x, norm.stats, largest}}; }
 };
 
 // Computes a LayerNorm's dx, plus `other_dx` if that is present. `partials` has a plane for each of three
@@ -228,7 +229,10 @@ struct LayerNormSums {
 
   LayerNorm forward;
   Tensor dy, other_dx, dx, partials;
-  Access access() const { return {{forward.x, forward.weight, forward.stats, dy, other_dx}, {dx, partials}}; }
+  Tensor largest;  // As in Glu, but only without `partials`.
+  Access access() const {
+    return {{forward.x, forward.weight, forward.stats, dy, other_dx}, {dx, partials, largest}};
+  }
 };
 
 // Raises `largest` to the largest magnitude in x.

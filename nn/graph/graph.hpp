@@ -22,6 +22,7 @@ enum class Lifetime : std::uint8_t {
 struct Buffer {
   std::size_t bytes = 0;
   Lifetime lifetime = Lifetime::temporary;
+  bool is_frozen = false;  // True if it holds frozen parameters, which only the host writes.
 };
 
 struct Graph {

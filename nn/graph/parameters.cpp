@@ -21,6 +21,7 @@ Tensor allocate_frozen(Graph& graph, const Shape& shape, DType type, const Tenso
   const Tensor tensor =
       can_follow ? after.slice(after.size(), shape) : graph.add(shape, type, Lifetime::persistent);
   graph.buffers[tensor.buffer].bytes = tensor.byte_offset() + room_for(shape) * size_of(type);
+  graph.buffers[tensor.buffer].is_frozen = true;
   return tensor;
 }
 

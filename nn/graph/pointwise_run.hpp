@@ -55,6 +55,15 @@ struct PointwiseRun {
     return false;
   }
 
+  // The steps must not be random.
+  template <int Count, class Values>
+  GPUTRAIN_PORTABLE SlopedValues<Count> applied_to(const Values& values) const {
+    SlopedValues<Count> result{};
+    for (int i = 0; i < Count; ++i) result.values[i] = values[i], result.slopes[i] = 1;
+    apply(result, [] { return ValuePlace{}; });
+    return result;
+  }
+
   // `locate` returns the ValuePlace of the first value. Only random steps call it.
   template <int Count, class Locate>
   GPUTRAIN_PORTABLE void apply(SlopedValues<Count>& x, Locate locate) const {

@@ -107,6 +107,13 @@ struct Clear {
   Access access() const { return {{}, {y}}; }
 };
 
+// Copies the bytes of x to y.
+struct Copy {
+  static constexpr auto name = "copy";
+  Tensor x, y;
+  Access access() const { return {{x}, {y}}; }
+};
+
 // Copies x to y. Both have floating-point types, and at least one of them is f32.
 struct Convert {
   static constexpr auto name = "convert";

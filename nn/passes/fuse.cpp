@@ -10,6 +10,7 @@
 #include "nn/graph/learned_ops.hpp"
 #include "nn/graph/run_if.hpp"
 #include "nn/passes/recompute.hpp"
+#include "nn/passes/simplify.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -374,7 +375,8 @@ class Fuser final : public Rewriter {
 };
 
 Program fuse_program(Graph& graph, const Program& program, const FusionOptions& options) {
-  const Program chained = fuse_chains(graph, fuse_adapters(graph, program, options), options);
+  const Program adapted = fuse_adapters(graph, fuse_vector_products(graph, program, options), options);
+  const Program chained = fuse_chains(graph, adapted, options);
   Program fused = Fuser(graph, chained, options).run();
   return options.enabled ? unfold_thin_convolutions(graph, fused) : fused;
 }
@@ -383,8 +385,10 @@ Program fuse_program(Graph& graph, const Program& program, const FusionOptions& 
 
 FusedPrograms fuse(Graph& graph, const FusionOptions& options) {
   FusedPrograms fused;
-  for (const Program& program : graph.programs)
+  for (const Program& program : graph.programs) {
     fused.programs.push_back(fuse_program(graph, program, options));
+    if (options.enabled) hoist_constants(graph, fused.programs.back(), fused.preparation);
+  }
   quantize_products(graph, fused);
   return fused;
 }

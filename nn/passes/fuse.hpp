@@ -29,6 +29,9 @@ Program fuse_chains(Graph& graph, const Program& program, const FusionOptions& o
 // Joins each gated linear unit with the adapters around it.
 Program fuse_adapters(Graph& graph, const Program& program, const FusionOptions& options);
 
+// Lets each linear layer of a single generated token do the work on both of its sides.
+Program fuse_vector_products(Graph& graph, const Program& program, const FusionOptions& options);
+
 // Moves the products that are marked for it to fp8. Each operand gets one scale, from its largest value in
 // this very pass, so there is no state to save. Inputs and weights become e4m3, and gradients e5m2.
 void quantize_products(Graph& graph, FusedPrograms& fused);

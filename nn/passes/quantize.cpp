@@ -146,7 +146,7 @@ class Quantizer {
     if (!op.scale) {
       op.scale = ranges_.slice(values_per_range * ranges_used_++, {});
       op.largest = op.scale.slice(1, {});
-      if (!find_largest_in<Glu, GluGrad, AdaptedGlu, AdaptedGluGrad>(op))
+      if (!find_largest_in<Glu, GluGrad, AdaptedGlu, AdaptedGluGrad, AddAndNorm, LayerNormSums>(op))
         result_.emplace_back(FindLargest{op.x, op.largest});
       result_.emplace_back(op);
     }
@@ -160,6 +160,8 @@ class Quantizer {
       return std::ranges::count(other.access().writes, op.x.buffer, &Tensor::buffer) > 0;
     });
     if (writer == result_.rend() || writer->access().writes.front().buffer != op.x.buffer) return false;
+    if (const auto* sums = writer->template get_if<LayerNormSums>(); sums != nullptr && sums->partials)
+      return false;
     const auto extend = [&](auto producer) {
       producer.largest = op.largest;
       *writer = producer;

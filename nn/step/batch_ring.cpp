@@ -43,8 +43,9 @@ void BatchRing::stage(std::int64_t batch) {
   requested_.pop_front();
   ++next_;
   const SampleTensors& slot = slot_of(batch);
-  backend_.start_uploads(std::array{Upload{slot.inputs, samples_.staging.inputs, samples_.stored.inputs},
-                                    Upload{slot.targets, samples_.staging.targets, samples_.stored.targets}});
+  backend_.start_uploads(
+      std::array{Upload{backend_.address(slot.inputs), samples_.staging.inputs, samples_.stored.inputs},
+                 Upload{backend_.address(slot.targets), samples_.staging.targets, samples_.stored.targets}});
 }
 
 }  // namespace gputrain::nn

@@ -12,7 +12,7 @@ namespace gputrain::nn {
 // recipe.
 struct GenerationGraph {
   struct Pass {
-    Tensor tokens, positions;
+    Tensor tokens, positions;  // The host writes these in place.
     int program = 0;
   };
 
@@ -31,18 +31,17 @@ class Generator {
   Generator(const Recipe& recipe, int capacity, const BackendFactory& make_backend);
 
   const Parameters& parameters() const { return built_.store.parameters; }
-  void set_weights(const ValueSource& weights);
+  void set_weights(const ValueSource& weights, int threads);
 
   // Returns the logits of the token after `tokens`, of which the first has the position `first`. The
-  // positions before that keep the tokens of earlier calls.
-  std::vector<float> logits_after(std::span<const int> tokens, int first);
+  // positions before that keep the tokens of earlier calls. The next call overwrites the logits.
+  std::span<float> logits_after(std::span<const int> tokens, int first);
 
  private:
   void run(const GenerationGraph::Pass& pass, std::span<const int> tokens, int first);
 
   GenerationGraph built_;
   std::unique_ptr<Backend> backend_;
-  int loading_threads_;
 };
 
 // The settings have the meanings and the order that they have in transformers.
@@ -51,7 +50,8 @@ struct TokenSampler {
   int top_k = 0;           // Zero keeps all tokens.
   double top_p = 1;
 
-  int draw(std::span<const float> logits, RandomKey key) const;
+  // Overwrites the logits. Returns nothing if one is not finite.
+  std::optional<int> draw(std::span<float> logits, RandomKey key) const;
 };
 
 }  // namespace gputrain::nn

@@ -1,5 +1,7 @@
 #include "nn/step/hosted_trainer.hpp"
 
+#include <array>
+
 namespace gputrain::nn {
 namespace {
 
@@ -9,17 +11,12 @@ Tensor rows_of(const Tensor& tensor, int first, int count) {
 
 }  // namespace
 
-void HostedTrainer::stage(const SampleBuffers& samples, const void* inputs, int rows) {
-  if (rows > 0) backend_->write(rows_of(samples.nchw.inputs, 0, rows), inputs);
-  if (samples.to_nhwc) backend_->run(*samples.to_nhwc);
-}
-
 // Fills a short batch by repeating its rows, which keeps a batch norm's statistics close to the true ones.
 void HostedTrainer::stage_training_inputs(const void* inputs, int rows) {
   const Tensor& batch = step_.train.nchw.inputs;
-  for (int first = rows; rows > 0 && first < batch.shape.n; first += rows)
+  for (int first = 0; rows > 0 && first < batch.shape.n; first += rows)
     backend_->write(rows_of(batch, first, std::min(rows, batch.shape.n - first)), inputs);
-  stage(step_.train, inputs, rows);
+  if (step_.train.to_nhwc) backend_->run(*step_.train.to_nhwc);
 }
 
 StepRecord HostedTrainer::step(const void* inputs, const void* targets, int rows) {
@@ -59,10 +56,26 @@ std::vector<float> HostedTrainer::read_output() {
   return backend_->read_as<float>(step_.host_loss_step.value().output);
 }
 
-void HostedTrainer::infer(const void* inputs, int rows, void* output) {
-  stage(step_.val, inputs, rows);
-  backend_->run(step_.validate.value());
-  backend_->read(rows_of(step_.val_output, 0, rows), output);
+// A batch travels to the device while the one before it is computed.
+void HostedTrainer::infer(const std::byte* inputs, std::int64_t rows, float* output) {
+  const SampleBuffers& val = step_.val;
+  const auto count_from = [&](std::int64_t first) {
+    return static_cast<int>(std::min<std::int64_t>(rows_at_once(), rows - first));
+  };
+  const auto upload = [&](std::int64_t first) {
+    if (first >= rows) return;
+    backend_->start_uploads(
+        std::array{Upload{inputs + first * rows_of(val.nchw.inputs, 0, 1).bytes(), val.staging.inputs,
+                          rows_of(val.nchw.inputs, 0, count_from(first))}});
+  };
+  upload(0);
+  for (std::int64_t first = 0; first < rows; first += rows_at_once()) {
+    if (val.to_nhwc) backend_->run(*val.to_nhwc);
+    backend_->run(step_.validate.value());
+    upload(first + rows_at_once());
+    backend_->read(rows_of(step_.val_output, 0, count_from(first)),
+                   output + first * step_.val_output.shape.sample_size());
+  }
 }
 
 }  // namespace gputrain::nn

@@ -24,12 +24,11 @@ class HostedTrainer : public Trainer {
   const float* output() const;
   std::vector<float> read_output();
 
-  // `infer` computes outputs as a validation does, for up to rows_at_once() rows.
+  // `infer` computes outputs as a validation does, in batches of rows_at_once().
   int rows_at_once() const { return step_.val.stored.inputs.shape.n; }
-  void infer(const void* inputs, int rows, void* output);
+  void infer(const std::byte* inputs, std::int64_t rows, float* output);
 
  private:
-  void stage(const SampleBuffers& samples, const void* inputs, int rows);
   void stage_training_inputs(const void* inputs, int rows);
 };
 

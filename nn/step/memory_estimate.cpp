@@ -1,6 +1,7 @@
 #include "nn/step/memory_estimate.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "nn/graph/attention_ops.hpp"
 #include "nn/passes/fuse.hpp"
@@ -73,6 +74,28 @@ std::optional<int> fewest_passes(Recipe recipe, std::size_t available) {
     most = recipe.passes - 1;
   }
   return fewest;
+}
+
+int rows_to_infer(Recipe recipe, std::size_t available, std::optional<int> wanted) {
+  const DataLayout& data = recipe.data;
+  const std::int64_t input_bytes = data.input.size() * static_cast<std::int64_t>(size_of(data.input_type));
+  const std::int64_t tokens = recipe.is_for_gpu ? 16384 : 2048;
+  const std::int64_t by_size = recipe.is_for_gpu
+                                   ? std::min((64 << 20) / input_bytes, (16 << 20) / data.output.size())
+                                   : (4 << 20) / std::max(data.input.size(), data.output.size());
+  // Only a host program gets the logits of tokens.
+  const bool keeps_logits = !data.has_tokens() || data.mode == DataMode::hosted;
+  const auto most = std::clamp<std::int64_t>(keeps_logits ? by_size : tokens / data.input.w, 1,
+                                             recipe.is_for_gpu ? 4096 : 1024);
+  constexpr std::size_t most_activations = std::size_t{4} << 30;
+  int rows = wanted.value_or(static_cast<int>(std::bit_floor<std::uint64_t>(most)));
+  for (; rows > 1; rows /= 2) {
+    recipe.batch_size = rows;
+    recipe.batch_slice = {0, rows};
+    const MemoryEstimate needed = estimate_memory(recipe);
+    if (needed.total() <= available / 10 * 9 && (wanted || needed.activations <= most_activations)) break;
+  }
+  return rows;
 }
 
 }  // namespace gputrain::nn

@@ -21,4 +21,8 @@ MemoryEstimate estimate_memory(const Recipe& recipe);
 // Returns the fewest passes, from the recipe's own up, with which the step fits, or nothing if none do.
 std::optional<int> fewest_passes(Recipe recipe, std::size_t available);
 
+// Returns how many rows a forward pass of a recipe that does not train should take: `wanted` if that is given
+// and fits, and otherwise enough to occupy the device.
+int rows_to_infer(Recipe recipe, std::size_t available, std::optional<int> wanted = std::nullopt);
+
 }  // namespace gputrain::nn

@@ -1,5 +1,7 @@
 #include "nn/step/parameter_values.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -10,8 +12,12 @@
 namespace gputrain::nn {
 namespace {
 
-std::int64_t block_size_of(const Shape& shape) {
-  return round_up<std::int64_t>(1 << 20, shape.sample_size());
+// Calls visit(first, count) for each block.
+void for_each_range(const Parameter& parameter,
+                    const std::function<void(std::int64_t, std::int64_t)>& visit) {
+  const std::int64_t size = parameter.shape.size();
+  for (std::int64_t first = 0; first < size; first += block_size_of(parameter))
+    visit(first, std::min(block_size_of(parameter), size - first));
 }
 
 float draw_value(const Initializer& initializer, RandomKey key) {
@@ -22,10 +28,10 @@ float draw_value(const Initializer& initializer, RandomKey key) {
   return initializer.value * radius * std::cos(2 * std::numbers::pi_v<float> * key.at(0).uniform());
 }
 
-// Treats `from` as a series of matrices of that size, and writes the transpose of each to `to`.
-void transpose_each(std::span<const float> from, std::int64_t rows, std::int64_t columns,
-                    std::span<float> to) {
-  if (rows == 1 || columns == 1) return static_cast<void>(std::ranges::copy(from, to.begin()));
+// Treats the values as a series of matrices of that size, and transposes each.
+void transpose_each(std::span<float> to, std::int64_t rows, std::int64_t columns) {
+  if (rows == 1 || columns == 1) return;
+  const std::vector from(to.begin(), to.end());
   for (std::int64_t start = 0; start < std::ssize(from); start += rows * columns) {
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t column = 0; column < columns; ++column)
@@ -36,66 +42,52 @@ void transpose_each(std::span<const float> from, std::int64_t rows, std::int64_t
 
 }  // namespace
 
+std::int64_t block_size_of(const Parameter& parameter) {
+  return round_up<std::int64_t>(1 << 20, parameter.shape.sample_size());
+}
+
 void for_each_block(const Parameter& parameter, const ValueSource& source,
                     const std::function<void(std::int64_t, std::span<const float>)>& use) {
-  const Shape& shape = parameter.shape;
   std::vector<float> values;
-  for (std::int64_t first = 0; first < shape.size(); first += block_size_of(shape)) {
-    values.resize(std::min(block_size_of(shape), shape.size() - first));
+  for_each_range(parameter, [&](std::int64_t first, std::int64_t count) {
+    values.resize(count);
     source(parameter, first, values);
     use(first, values);
-  }
+  });
 }
 
 Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
   return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
 }
 
+WeightUploader::WeightUploader(Backend& backend, int threads)
+    : pipeline_(threads, [&backend](const Block& block) {
+        for (const Tensor& copy : block.copies)
+          copy.type == DType::f32 ? backend.write(copy, block.values.data())
+                                  : backend.write(copy, block.halves.data());
+      }) {}
+
 void WeightUploader::add(const Parameter& parameter, const ValueSource& source,
                          std::vector<Tensor> more_copies) {
   more_copies.insert(more_copies.begin(), {parameter.value, parameter.half});
   std::erase_if(more_copies, [](const Tensor& copy) { return !copy; });
-  const Shape& shape = parameter.shape;
-  for (std::int64_t first = 0; first < shape.size(); first += block_size_of(shape)) {
-    if (pending_.size() == max_pending_) write_oldest();
-    if (spare_.empty()) spare_.emplace_back();
-    pending_.splice(pending_.end(), spare_, spare_.begin());
-    Block& block = pending_.back();
-    const std::int64_t count = std::min(block_size_of(shape), shape.size() - first);
-    block.copies.clear();
-    for (const Tensor& copy : more_copies) block.copies.push_back(block_of(copy, first, count));
-    block.is_read = pool_.for_each(1, [&parameter, &source, &block, first, count](std::size_t /*index*/) {
+  for_each_range(parameter, [&](std::int64_t first, std::int64_t count) {
+    pipeline_.add([&parameter, &source, more_copies, first, count](Block& block) {
+      block.copies.clear();
+      for (const Tensor& copy : more_copies) block.copies.push_back(block_of(copy, first, count));
       block.values.resize(count);
       source(parameter, first, block.values);
-      if (parameter.half) block.halves = to_half(block.values, parameter.half.type);
+      if (parameter.half) to_half(block.values, parameter.half.type, block.halves);
     });
-  }
+  });
 }
 
-void WeightUploader::write_oldest() {
-  Block& block = pending_.front();
-  block.is_read.get();
-  for (const Tensor& copy : block.copies)
-    copy.type == DType::f32 ? backend_.write(copy, block.values.data())
-                            : backend_.write(copy, block.halves.data());
-  spare_.splice(spare_.end(), pending_, pending_.begin());
+void to_torch_order(const Parameter& parameter, std::span<float> values) {
+  transpose_each(values, std::int64_t{parameter.shape.h} * parameter.shape.w, parameter.shape.c);
 }
 
-void WeightUploader::finish() {
-  while (!pending_.empty()) write_oldest();
-}
-
-std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values) {
-  const Shape& shape = parameter.shape;
-  std::vector<float> torch_values(values.size());
-  transpose_each(values, std::int64_t{shape.h} * shape.w, shape.c, torch_values);
-  return torch_values;
-}
-
-void from_torch_order(const Parameter& parameter, std::span<const float> torch_values,
-                      std::span<float> values) {
-  const Shape& shape = parameter.shape;
-  transpose_each(torch_values, shape.c, std::int64_t{shape.h} * shape.w, values);
+void from_torch_order(const Parameter& parameter, std::span<float> values) {
+  transpose_each(values, parameter.shape.c, std::int64_t{parameter.shape.h} * parameter.shape.w);
 }
 
 ValueSource initial_values(const Parameters& parameters, std::uint64_t seed, int threads) {
@@ -120,16 +112,21 @@ HostValues::HostValues(const Parameters& parameters, const ValueSource& source) 
 }
 
 void HostValues::add(const Parameter& parameter, const ValueSource& source) {
-  const auto whole = std::make_shared<std::vector<float>>();
-  whole->reserve(parameter.shape.size());
-  for_each_block(parameter, source, [&](std::int64_t /*first*/, std::span<const float> values) {
-    whole->insert(whole->end(), values.begin(), values.end());
+  // Touching new memory takes longer than copying to it, unless its pages are huge.
+  constexpr std::size_t huge_page = 2 << 20;
+  const std::size_t bytes = sizeof(float) * parameter.shape.size();
+  const std::align_val_t alignment{bytes >= huge_page ? huge_page : alignof(float)};
+  const std::shared_ptr<float> whole(static_cast<float*>(operator new(bytes, alignment)),
+                                     [alignment](float* values) { operator delete(values, alignment); });
+  if (bytes >= huge_page) madvise(whole.get(), bytes, MADV_HUGEPAGE);
+  for_each_range(parameter, [&](std::int64_t first, std::int64_t count) {
+    source(parameter, first, std::span(whole.get() + first, count));
   });
   by_name_[parameter.name] = whole;
 }
 
 void HostValues::operator()(const Parameter& parameter, std::int64_t first, std::span<float> values) const {
-  std::copy_n(by_name_.at(parameter.name)->begin() + first, values.size(), values.begin());
+  std::copy_n(by_name_.at(parameter.name).get() + first, values.size(), values.begin());
 }
 
 }  // namespace gputrain::nn

@@ -3,13 +3,11 @@
 #pragma once
 
 #include <functional>
-#include <future>
-#include <list>
 #include <map>
 #include <memory>
 #include <span>
 
-#include "nn/core/thread_pool.hpp"
+#include "nn/core/pipeline.hpp"
 #include "nn/graph/backend.hpp"
 #include "nn/graph/parameters.hpp"
 
@@ -19,6 +17,9 @@ namespace gputrain::nn {
 // A block always consists of whole rows, that is, whole output channels.
 using ValueSource =
     std::function<void(const Parameter& parameter, std::int64_t first, std::span<float> values)>;
+
+// Returns the number of values in each of a parameter's blocks but the last.
+std::int64_t block_size_of(const Parameter& parameter);
 
 // Reads all of a parameter from `source`, and calls use(first, values) for each block.
 void for_each_block(const Parameter& parameter, const ValueSource& source,
@@ -31,34 +32,26 @@ Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count);
 // such thread, a source is asked for its blocks in order.
 class WeightUploader {
  public:
-  WeightUploader(Backend& backend, int threads)
-      : backend_(backend), max_pending_(threads + 1), pool_(threads) {}
+  WeightUploader(Backend& backend, int threads);
 
   // Writes to the parameter's own copies and to `more_copies`, each of which is in f32 or 16 bits, or absent.
   // The parameter and the source must last until `finish` has returned.
   void add(const Parameter& parameter, const ValueSource& source, std::vector<Tensor> more_copies = {});
-  void finish();
+  void finish() { pipeline_.finish(); }
 
  private:
   struct Block {
     std::vector<Tensor> copies;
     std::vector<float> values;
     std::vector<std::uint16_t> halves;
-    std::future<void> is_read;
   };
 
-  void write_oldest();
-
-  Backend& backend_;
-  std::size_t max_pending_;
-  std::list<Block> pending_, spare_;  // Blocks are used again, since new memory is slow to touch.
-  ThreadPool pool_;                   // It comes last, so that its threads end before the blocks do.
+  Pipeline<Block> pipeline_;
 };
 
-// These reorder a block between the device's order (NHWC) and PyTorch's (NCHW).
-std::vector<float> to_torch_order(const Parameter& parameter, std::span<const float> values);
-void from_torch_order(const Parameter& parameter, std::span<const float> torch_values,
-                      std::span<float> values);
+// These reorder a block in place, between the device's order (NHWC) and PyTorch's (NCHW).
+void to_torch_order(const Parameter& parameter, std::span<float> values);
+void from_torch_order(const Parameter& parameter, std::span<float> values);
 
 // Returns the values that training starts from. They depend on the seed, and on a parameter's position in
 // `parameters`. `threads` affects only the speed.
@@ -76,7 +69,7 @@ class HostValues {
   void operator()(const Parameter& parameter, std::int64_t first, std::span<float> values) const;
 
  private:
-  std::map<std::string, std::shared_ptr<const std::vector<float>>> by_name_;
+  std::map<std::string, std::shared_ptr<const float>> by_name_;
 };
 
 }  // namespace gputrain::nn

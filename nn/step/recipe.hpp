@@ -113,7 +113,6 @@ struct Recipe {
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
   bool trains = true;               // If false, the model only computes outputs, and all of it is frozen.
   bool saves_weights = true;        // If false, frozen weights cannot be read back, which saves host memory.
-  int loading_threads = 1;          // With more, a source of weights is read at several places at once.
 };
 
 }  // namespace gputrain::nn

@@ -283,6 +283,7 @@ class StepBuilder {
     Pass pass =
         load_and_forward(step_.val, {.samples = rows, .batch_size = rows, .end = rows}, 0, false, true);
     step_.val_output = export_output(pass);
+    step_.val.staging.inputs = graph_.add(step_.val.nchw.inputs.shape, recipe_.data.input_type, persistent);
     step_.validate = graph_.add_program(std::move(pass.ops));
   }
 

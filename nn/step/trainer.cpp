@@ -24,7 +24,6 @@ Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFa
       backend_(make_backend(step_.graph)),
       scales_loss_(recipe.compute_type == DType::f16),
       saves_weights_(recipe.trains && recipe.saves_weights),
-      loading_threads_(recipe.loading_threads),
       val_slice_(recipe.val_slice) {
   const auto write = [this](const Tensor& tensor, const void* bytes) {
     if (tensor && tensor.size() > 0) backend_->write(tensor, bytes);
@@ -77,9 +76,9 @@ void Trainer::upload_statistic_momenta() {
   }
 }
 
-void Trainer::set_weights(const ValueSource& weights, bool keeps_base) {
+void Trainer::set_weights(const ValueSource& weights, int threads, bool keeps_base) {
   const ValueSource unrounded = std::cref(unrounded_weights_);
-  WeightUploader uploader(*backend_, loading_threads_);
+  WeightUploader uploader(*backend_, threads);
   for (const Parameter& parameter : parameters()) {
     if (keeps_base && parameter.is_base) continue;
     const bool keeps_unrounded = saves_weights_ && !parameter.value && !parameter.is_base;
@@ -161,8 +160,8 @@ HostValues Trainer::copy_moments(const ValueSource& moments) const {
 }
 
 void Trainer::restore(const Snapshot& snapshot) {
-  set_weights(snapshot.weights);
-  WeightUploader uploader(*backend_, loading_threads_);
+  set_weights(snapshot.weights, snapshot.threads);
+  WeightUploader uploader(*backend_, snapshot.threads);
   for (const Parameter& parameter : parameters()) {
     if (snapshot.unaveraged && !parameter.is_frozen) uploader.add(parameter, snapshot.unaveraged);
   }
@@ -226,17 +225,30 @@ LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool(
   const Cursor start;
   backend_->write(step_.val.cursor, &start);
   LossSum sum;
+  int first = val_slice_.begin;
+  std::vector<float> outputs;
+  const auto pass_on_outputs = [&] {
+    if (!outputs.empty()) on_outputs(first, outputs);
+  };
   for (int batch = 0; batch < step_.validation_batches && !(should_stop && should_stop()); ++batch) {
-    if (val_ring_) val_ring_->stage(batch);
+    if (val_ring_ && batch == 0) val_ring_->stage(0);
     backend_->run(*step_.validate);
-    const Shape& shape = step_.val_output.shape;
-    const int first = val_slice_.begin + batch * shape.n;
-    const Tensor outputs =
-        step_.val_output.slice(0, shape.with_rows(std::min(shape.n, val_slice_.end - first)));
-    on_outputs ? on_outputs(first, backend_->read_as<float>(outputs)) : backend_->finish();
+    // While the device computes a batch, the host deals with the one before it and the one after it.
+    pass_on_outputs();
+    if (val_ring_ && batch + 1 < step_.validation_batches) val_ring_->stage(batch + 1);
+    if (on_outputs) {
+      const Shape& shape = step_.val_output.shape;
+      first = val_slice_.begin + batch * shape.n;
+      const Tensor valid =
+          step_.val_output.slice(0, shape.with_rows(std::min(shape.n, val_slice_.end - first)));
+      outputs.resize(valid.size());
+      backend_->read(valid, outputs.data());
+    }
+    backend_->finish();
     if (const auto* totals = static_cast<const LossTotals*>(backend_->address(step_.val_totals)))
       sum = sum + LossSum{totals->loss, totals->weight};
   }
+  pass_on_outputs();
   return sum;
 }
 

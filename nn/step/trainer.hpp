@@ -45,6 +45,7 @@ struct Snapshot {
   ValueSource first_moments, second_moments;
   // With a moving average, these are the values that training goes on from. Frozen parameters have none.
   ValueSource unaveraged;
+  int threads = 1;  // So many may read a source at once. One reads its blocks in order.
 };
 
 using BackendFactory = std::function<std::unique_ptr<Backend>(const Graph&)>;
@@ -57,7 +58,7 @@ class Trainer {
   const Parameters& parameters() const { return step_.store.parameters; }
 
   // The functions of this group wait for running steps. The base of an adapter cannot be read back.
-  void set_weights(const ValueSource& weights, bool keeps_base = false);
+  void set_weights(const ValueSource& weights, int threads = 1, bool keeps_base = false);
   void restore(const Snapshot& snapshot);
   // With a sharded optimizer, all ranks must call this after a step before any reads the weights.
   void gather_weights();
@@ -110,7 +111,6 @@ class Trainer {
   ValueSource view_moments(const Tensor& moments, const SendToFirstRank& send);
 
   bool scales_loss_, saves_weights_;
-  int loading_threads_;
   Slice val_slice_;
   std::int64_t started_at_last_wait_ = 0, started_at_last_gather_ = 0;
   std::optional<BatchRing> train_ring_, val_ring_;

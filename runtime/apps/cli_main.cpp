@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "runtime/apps/flags.hpp"
+#include "runtime/base/meter.hpp"
 #include "runtime/base/progress.hpp"
 #include "runtime/base/task_result.hpp"
 #include "runtime/base/text.hpp"
@@ -274,6 +275,7 @@ ExitCode run_model(const Flags& flags) {
 
 ExitCode run(const Flags& flags) {
   on_file_progress() = show_file_progress;
+  on_slow_work() = terminal::print_line;
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like one to a full disk.
   const std::map<std::string, ExitCode (*)(const Flags&)> commands{
       {"train", flags.dry_run ? run_dry : run_training},

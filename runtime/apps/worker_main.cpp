@@ -5,17 +5,17 @@
 #include <future>
 
 #include "nn/step/step_builder.hpp"
+#include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
-#include "runtime/run/base_model.hpp"
 #include "runtime/run/memory_plan.hpp"
-#include "runtime/run/starting_weights.hpp"
 #include "runtime/worker/agreement.hpp"
 #include "runtime/worker/generation.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/loop.hpp"
+#include "runtime/worker/starting_point.hpp"
 #include "runtime/worker/timings.hpp"
 
 namespace gputrain {
@@ -38,13 +38,9 @@ std::unique_ptr<Device> open_device(const WorkerJob& job, const Settings& settin
   return job.gpu ? open_gpu(job, settings, group, status) : open_cpu(job, group, status);
 }
 
-bool times_a_step(const WorkerJob& job) {
-  return job.purpose == WorkerJob::time_step || job.purpose == WorkerJob::time_scaling;
-}
-
 // A rank that is timed loads its batch as if it were the only one.
 nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
-  const bool is_timed = times_a_step(job);
+  const bool is_timed = job.times_a_step();
   nn::Recipe recipe = make_recipe(settings, job.data, job.precision,
                                   is_timed ? std::span(job.batches).subspan(job.rank, 1) : job.batches,
                                   is_timed ? 0 : job.rank);
@@ -56,50 +52,11 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
   recipe.trains = job.purpose == WorkerJob::train || is_timed;
   recipe.has_targets = job.purpose != WorkerJob::predict;
   recipe.is_for_gpu = job.gpu.has_value();
-  // Several ranks pass the weights on, block by block and in order.
-  recipe.loading_threads = job.batches.size() == 1 ? std::min(job.threads, 12) : 1;
   return recipe;
 }
 
-bool starts_from_a_file(const WorkerJob& job, const Settings& settings) {
-  return !times_a_step(job) && (job.checkpoint || settings.model.weights);
-}
-
-// Only rank 0 reads files, since other nodes may see an older state of them, or none.
-Checkpoint starting_point(const WorkerJob& job, const Settings& settings, const nn::Recipe& recipe) {
-  const nn::Parameters parameters = build_step_graph(recipe).store.parameters;
-  if (!starts_from_a_file(job, settings))
-    return {.snapshot = {.weights = initial_values(parameters, recipe.seed, job.threads)}};
-  if (job.rank != 0) return {};
-  if (job.checkpoint) {
-    Checkpoint stored = CheckpointFile(*job.checkpoint).contents(parameters);
-    stored.snapshot.weights = with_base(stored.snapshot.weights, stored.base, parameters, settings);
-    return stored;
-  }
-  const TensorFile file = open_starting_weights(settings).value();
-  if (!recipe.trains) return {.snapshot = {.weights = stored_weights(file, parameters, settings)}};
-  const StartingWeights start = starting_weights(file, parameters, settings, job.data);
-  return {.snapshot = {.weights = start.values}, .batch_counts = start.batch_counts, .base = start.base};
-}
-
-// Gives every rank the starting point of rank 0. The values travel later, while the trainers read them.
-void broadcast_start(Checkpoint& start, const Group& group) {
-  nn::Snapshot& snapshot = start.snapshot;
-  std::vector<std::uint8_t> packed = Json::to_cbor(Json(start.trainer_state));
-  group.broadcast(packed);
-  Json::from_cbor(packed).get_to(start.trainer_state);
-  group.broadcast_value(snapshot.optimizer);
-  snapshot.step = start.trainer_state.step;
-  for (nn::ValueSource* source :
-       {&snapshot.weights, &snapshot.first_moments, &snapshot.second_moments, &snapshot.unaveraged}) {
-    bool is_present = *source != nullptr;
-    group.broadcast_value(is_present);
-    if (is_present) *source = broadcast_values(group, *source);
-  }
-}
-
 WorkerResult run_without_training(const Replica& replica, const Checkpoint& start) {
-  replica.trainer.set_weights(start.snapshot.weights);
+  replica.trainer.set_weights(start.snapshot.weights, start.snapshot.threads);
   if (replica.job.purpose == WorkerJob::time_step) return time_step(replica.trainer);
   if (replica.job.purpose == WorkerJob::time_scaling)
     return time_steps_together(replica.trainer, replica.group);
@@ -115,7 +72,7 @@ WorkerResult run_without_training(const Replica& replica, const Checkpoint& star
   return result;
 }
 
-WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Device& device,
+WorkerResult generate_text(const WorkerJob& job, const Settings& settings, const Group& group, Device& device,
                            WorkerStatus& status, LauncherLink& launcher) {
   status.begin(Heartbeat::tuning);
   std::optional<nn::Generator> generator;
@@ -130,8 +87,8 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Devic
                     human_bytes(static_cast<double>(error.needed)), device.describe_room(error)));
   }
   status.begin(Heartbeat::loading);
-  generator->set_weights(
-      stored_weights(open_starting_weights(settings).value(), generator->parameters(), settings));
+  const nn::Snapshot start = StartingPoint(job, settings, generator->parameters()).share(group).snapshot;
+  generator->set_weights(start.weights, start.threads);
   status.begin(Heartbeat::validating);
   continue_prompts(job.generation, *generator, status,
                    [&](const WorkerMessage& message) { launcher.send(message); });
@@ -145,14 +102,15 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Devic
     launcher.leave(time_hardware(job, *open_device(job, settings, group, status)));
   if (job.purpose == WorkerJob::generate)
     launcher.leave(
-        generate_text(job, settings, *open_device(job, settings, group, status), status, launcher));
+        generate_text(job, settings, group, *open_device(job, settings, group, status), status, launcher));
   nn::Recipe recipe = recipe_for(job, settings);
 
   // The data is mapped and the starting file is checked while the GPU starts.
   auto mapping =
       std::async(std::launch::async, SharedMemory::open_to_read, inherited_descriptor(data_descriptor));
-  auto loading =
-      std::async(std::launch::async, [&, recipe] { return starting_point(job, settings, recipe); });
+  auto loading = std::async(std::launch::async, [&, recipe] {
+    return StartingPoint(job, settings, build_step_graph(recipe).store.parameters);
+  });
 
   if (job.rank == 0 && job.purpose == WorkerJob::train)
     status.note = [&](const std::string& text) { launcher.send(Note{text}); };
@@ -168,8 +126,7 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, Devic
       return device->make_backend(graph, job.precision == "tf32");
     });
     status.begin(Heartbeat::loading);
-    Checkpoint start = loading.get();
-    if (starts_from_a_file(job, settings)) broadcast_start(start, group);
+    const Checkpoint start = loading.get().share(group);
     status.begin(Heartbeat::training);
     const auto send = [&](const WorkerMessage& message) { launcher.send(message); };
     const Replica replica{job, settings, group, *device, *trainer, *samples, status, send};
@@ -202,6 +159,7 @@ int main(int argc, char** argv) try {
   Group group = join_group(job);
   WorkerStatus status{signals.token(), [](const std::string& line) { std::fputs(line.c_str(), stderr); }};
   LauncherLink launcher(std::move(control), group, status);
+  if (job.rank == 0) on_slow_work() = [&](const std::string& text) { launcher.send(SlowWork{text}); };
   try {
     work(job, group, status, launcher);
   } catch (const std::exception& error) {

@@ -64,14 +64,6 @@ inline Checksum checksum_in_parallel(
   return whole;
 }
 
-// Returns the same result as `fingerprint`, but uses several threads for large inputs.
-inline std::string fingerprint_in_parallel(std::span<const std::byte> bytes) {
-  const auto add_part = [&](Checksum& part, std::uint64_t start, std::uint64_t count) {
-    part.add(bytes.subspan(start, count));
-  };
-  return checksum_in_parallel(bytes.size(), add_part).text();
-}
-
 // Returns the checksum of `size` bytes of a file, from `offset` on. Throws InputError.
 inline Checksum checksum_of_part(const InputFile& file, std::uint64_t offset, std::uint64_t size) {
   return checksum_in_parallel(size, [&](Checksum& part, std::uint64_t start, std::uint64_t count) {

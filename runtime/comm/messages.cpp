@@ -38,6 +38,7 @@ GPUTRAIN_JSON_FIELDS(Preprocessing, layout, inputs, targets, has_scaled_targets,
 GPUTRAIN_JSON_FIELDS(DataRequest, use, trained_with, resumed_config, file_list)
 GPUTRAIN_JSON_FIELDS(IgnoredTargets, are_class_labels, stated)
 GPUTRAIN_JSON_FIELDS(Note, text)
+GPUTRAIN_JSON_FIELDS(SlowWork, text)
 GPUTRAIN_JSON_FIELDS(Mistake, sample, loss, label, predicted, probability, map)
 GPUTRAIN_JSON_FIELDS(Estimate, target, truth, predicted)
 GPUTRAIN_JSON_FIELDS(ClassScore, samples, correct, predicted)
@@ -55,7 +56,7 @@ GPUTRAIN_JSON_FIELDS(GenerationJob, prompts, endings, max_tokens, capacity, samp
 GPUTRAIN_JSON_FIELDS(GeneratedToken, prompt, token)
 GPUTRAIN_JSON_FIELDS(TensorScan, checksum, is_finite)
 GPUTRAIN_JSON_FIELDS(WorkerJob, rank, batches, purpose, config, folder, precision, data, data_properties, gpu,
-                     threads, checkpoint, is_stopped, emulation, generation, scans)
+                     threads, checkpoint, is_stopped, emulation, generation, scans, is_on_one_node, tunes)
 GPUTRAIN_JSON_FIELDS(Progress, step, epoch, loss, lr, samples_per_s, logged, tokens_per_s)
 GPUTRAIN_JSON_FIELDS(CheckpointStaged, step)
 GPUTRAIN_JSON_FIELDS(Heartbeat, activity, step, progress, is_waiting_for_peers, is_stopping)

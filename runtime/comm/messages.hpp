@@ -88,7 +88,11 @@ struct WorkerJob {
   bool is_stopped = false;
   std::optional<Emulation> emulation;
   GenerationJob generation;
-  KnownScans scans;  // They spare rank 0 from checking the weights again.
+  KnownScans scans;  // They spare the ranks from checking the weights again.
+  bool is_on_one_node = true;
+  bool tunes = true;  // False if the job is too short to win back the time that tuning takes.
+
+  bool times_a_step() const { return purpose == time_step || purpose == time_scaling; }
 };
 
 // Lets the coordinator measure the start-up time.
@@ -98,6 +102,11 @@ struct FirstStepDone {};
 struct Outputs {
   int first = 0;
   std::vector<float> values;
+};
+
+// A line from a Meter.
+struct SlowWork {
+  std::string text;
 };
 
 struct GeneratedToken {
@@ -163,10 +172,10 @@ struct WorkerFailure {
   std::vector<int> suspects;                           // The ranks at fault, as far as they are known.
 };
 
-// A message from a worker to its launcher. Only rank 0 sends Note, Progress, Validation, FirstStepDone and
-// CheckpointStaged.
+// A message from a worker to its launcher. Only rank 0 sends Note, SlowWork, Progress, Validation,
+// FirstStepDone and CheckpointStaged.
 using WorkerMessage = std::variant<Note, Progress, Validation, FirstStepDone, CheckpointStaged, Outputs,
-                                   GeneratedToken, Heartbeat, WorkerResult, WorkerFailure>;
+                                   GeneratedToken, Heartbeat, WorkerResult, WorkerFailure, SlowWork>;
 
 // Everything that a task needs to start one worker.
 struct WorkerSpec {

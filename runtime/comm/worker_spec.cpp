@@ -25,7 +25,7 @@ void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevi
   const TaskDevices& task = tasks[spec.rank.task];
   // A run on one node is kept off the network. On several nodes these variables stay unset, because they
   // would override the site's nccl.conf.
-  if (std::ranges::all_of(tasks, [&](const TaskDevices& other) { return other.node == task.node; })) {
+  if (spec.job.is_on_one_node) {
     spec.environment["NCCL_SOCKET_IFNAME"] = "lo";
     spec.environment["NCCL_NET"] = "Socket";  // NCCL tries only the network that a site names here.
     spec.default_environment = {{"NCCL_RAS_ENABLE", "0"}, {"NCCL_IB_DISABLE", "1"}};
@@ -55,11 +55,13 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
                                           const Settings& all_settings, WorkerJob job) {
   const DeviceSettings& settings = all_settings.devices;
   job.batches = batches_of(plan);
+  job.is_on_one_node =
+      std::ranges::all_of(tasks, [&](const TaskDevices& task) { return task.node == tasks.front().node; });
   std::vector<WorkerSpec> specs;
   for (const RankPlan& rank : plan.ranks) {
     const TaskDevices& task = tasks[rank.task];
     job.rank = rank.rank;
-    job.scans = rank.rank == 0 ? known_scans() : KnownScans();
+    job.scans = rank.rank == 0 || job.is_on_one_node ? known_scans() : KnownScans();
     // The attachment is large, and only the rank that saves the weights needs it.
     if (rank.rank > 0 || job.purpose != WorkerJob::train) job.data.schema.attachment = nullptr;
     job.threads = std::max(1, task.core_count / count_ranks_sharing_cores(task, plan, tasks));

@@ -84,6 +84,7 @@ struct DataRequest {
   std::vector<fs::path> inputs;       // The files and folders that were given to `predict`.
 
   bool trains() const { return use == DataUse::train || use == DataUse::train_on_host_batches; }
+  bool reads_samples_once() const { return use == DataUse::predict || use == DataUse::evaluate_all; }
   bool resumes() const { return !resumed_config.empty(); }
   // Returns whether the data is for a new model, even one that starts from trained weights.
   bool starts_a_run() const { return !resumes() && trains(); }

@@ -77,13 +77,14 @@ Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks) {
   return plan;
 }
 
-std::string choose_precision(const TrainSettings& train, const Plan& plan) {
+std::string choose_precision(const TrainSettings& train, const Plan& plan, const std::string& usual) {
   if (plan.backend == "cpu") return "fp32";
   const auto first_below = [&](int capability) {
     return std::ranges::find_if(
         plan.ranks, [&](const RankPlan& rank) { return rank.gpu->compute_capability < capability; });
   };
   const bool all_are_ampere_or_newer = first_below(80) == plan.ranks.end();
+  if (usual != "auto") return all_are_ampere_or_newer || usual == "fp16" ? usual : "fp32";
   if (train.precision == "auto" && train.is_regression()) return all_are_ampere_or_newer ? "tf32" : "fp32";
   if (train.precision == "auto") return all_are_ampere_or_newer ? "bf16" : "fp16";
   const int needed = train.precision == "fp8"                                 ? 89

@@ -20,7 +20,8 @@ Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks);
 
 // Resolves train.precision to "bf16", "fp16", "fp8", "tf32" or "fp32". Throws DeviceError if a GPU does not
 // support the precision.
-std::string choose_precision(const TrainSettings& train, const Plan& plan);
+// A stored model's `usual` precision takes the place of the config's, and becomes fp32 where a GPU lacks it.
+std::string choose_precision(const TrainSettings& train, const Plan& plan, const std::string& usual = "auto");
 
 // Returns Slurm's name for this node, or the host name outside Slurm.
 std::string node_name();

@@ -9,8 +9,10 @@
 #include <regex>
 
 #include "nn/core/half.hpp"
+#include "nn/core/pipeline.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/formats/foreign_files.hpp"
 
@@ -33,6 +35,18 @@ const std::map<std::string, ElementType> element_types{
     {"F32", {ElementType::floating, 4}},        {"F64", {ElementType::floating, 8}},
     {"I32", {ElementType::signed_integer, 4}},  {"I64", {ElementType::signed_integer, 8}},
     {"U8", {ElementType::unsigned_integer, 1}}, {"BOOL", {ElementType::boolean, 1}}};
+
+std::int64_t count_values(const nn::Dims& shape) {
+  return static_cast<std::int64_t>(
+      std::accumulate(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies{}));
+}
+
+struct WrittenBlock {
+  std::vector<float> values;
+  std::vector<std::uint16_t> halves;
+  std::span<const std::byte> bytes;  // Those of one of the two.
+  Checksum checksum;
+};
 
 // Adds one entry of the header to `file`, and returns its size in bytes. The tensors' data lies in `input`,
 // from `data_start` on.
@@ -98,10 +112,7 @@ void StoredTensor::read(std::int64_t first, std::span<float> values) const {
     values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
 }
 
-std::uint64_t StoredTensor::bytes() const {
-  return std::accumulate(shape.begin(), shape.end(), static_cast<std::uint64_t>(type.bytes),
-                         std::multiplies{});
-}
+std::uint64_t StoredTensor::bytes() const { return count_values(shape) * type.bytes; }
 
 std::int64_t TensorFile::read_counter(const std::string& name) const {
   const auto counter = counters.find(name);
@@ -156,52 +167,65 @@ TensorFile open_safetensors(const fs::path& file) {
   }
 }
 
-void write_safetensors(const TensorFileContents& contents, const ByteSink& sink) {
+std::string write_safetensors(const TensorFileContents& contents, const std::string& name,
+                              const ByteSink& sink) {
   Json header{{"__metadata__", contents.metadata}};
   std::int64_t size = 0;
-  const auto add = [&](const std::string& name, const char* type, const nn::Dims& shape) {
-    const std::int64_t bytes = std::accumulate(shape.begin(), shape.end(),
-                                               std::int64_t{element_types.at(type).bytes}, std::multiplies{});
-    header[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {size, size + bytes}}};
+  const auto add = [&](const std::string& key, const char* type, const nn::Dims& shape) {
+    const std::int64_t bytes = count_values(shape) * element_types.at(type).bytes;
+    header[key] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {size, size + bytes}}};
     size += bytes;
   };
   // The wider type comes first. That aligns every tensor without gaps, which the format forbids.
   for (const auto& counter : contents.counters) add(counter.first, "I64", {});
-  for (const auto& [name, tensor] : contents.tensors)
-    add(name, contents.rounds_to_bf16 ? "BF16" : "F32", tensor.shape);
-  for (const auto& [name, bytes] : contents.texts) add(name, "U8", {std::ssize(bytes)});
+  for (const auto& [key, tensor] : contents.tensors)
+    add(key, contents.rounds_to_bf16 ? "BF16" : "F32", tensor.shape);
+  for (const auto& [key, bytes] : contents.texts) add(key, "U8", {std::ssize(bytes)});
 
   std::string text = json_text(header);
   if (text.starts_with(checksum_lead)) text.insert(checksum_end - length_bytes + 1, 1, ' ');
   text.resize(nn::round_up(text.size(), length_bytes), ' ');
+  Checksum checksum;
+  const auto write = [&](std::string_view bytes) {
+    checksum.add(std::as_bytes(std::span(bytes)));
+    sink(bytes);
+  };
   const auto write_integer = [&](std::int64_t value) {
-    sink({reinterpret_cast<const char*>(&value), sizeof value});
+    write({reinterpret_cast<const char*>(&value), sizeof value});
   };
   write_integer(std::ssize(text));
-  sink(text);
+  write(text);
   for (const auto& counter : contents.counters) write_integer(counter.second);
-  const ByteSink rounding = [&](std::string_view bytes) {
-    const std::vector<std::uint16_t> halves = nn::to_half(
-        {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)}, nn::DType::bf16);
-    sink({reinterpret_cast<const char*>(halves.data()), bytes.size() / 2});
-  };
-  for (const auto& tensor : contents.tensors)
-    tensor.second.write_values(contents.rounds_to_bf16 ? rounding : sink);
-  for (const auto& named : contents.texts) sink(named.second);
+  Meter meter("writing " + name, size);
+  nn::Pipeline<WrittenBlock> pipeline(contents.threads, [&](const WrittenBlock& block) {
+    sink({reinterpret_cast<const char*>(block.bytes.data()), block.bytes.size()});
+    checksum.append(block.checksum, block.bytes.size());
+    meter.add(block.bytes.size());
+  });
+  for (const auto& entry : contents.tensors) {
+    const TensorFileContents::Tensor& tensor = entry.second;
+    for (std::int64_t first = 0; first < count_values(tensor.shape); first += tensor.block_size) {
+      pipeline.add([&contents, &tensor, first](WrittenBlock& block) {
+        block.values.resize(std::min(tensor.block_size, count_values(tensor.shape) - first));
+        tensor.read(first, block.values);
+        if (contents.rounds_to_bf16) nn::to_half(block.values, nn::DType::bf16, block.halves);
+        block.bytes = contents.rounds_to_bf16 ? std::as_bytes(std::span(block.halves))
+                                              : std::as_bytes(std::span(block.values));
+        block.checksum = {};
+        if (contents.metadata.contains("checksum")) block.checksum.add(block.bytes);
+      });
+    }
+  }
+  pipeline.finish();
+  for (const auto& named : contents.texts) write(named.second);
+  return checksum.text();
 }
 
 void stage_with_checksum(const fs::path& file, TensorFileContents contents) {
   contents.metadata["checksum"] = blank_checksum;
   StagedFile staged(file);
-  Checksum checksum;
-  write_safetensors(contents, [&](std::string_view bytes) {
-    // The checksum of a large block takes about as long as writing it.
-    auto summing = std::async(bytes.size() >= 1 << 20 ? std::launch::async : std::launch::deferred,
-                              [&] { checksum.add(std::as_bytes(std::span(bytes))); });
-    staged.append(bytes);
-    summing.get();
-  });
-  staged.overwrite(checksum_start, checksum.text());
+  staged.overwrite(checksum_start, write_safetensors(contents, file.filename(),
+                                                     [&](std::string_view bytes) { staged.append(bytes); }));
   staged.finish();
 }
 

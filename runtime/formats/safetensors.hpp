@@ -51,16 +51,20 @@ using ByteSink = std::function<void(std::string_view)>;
 struct TensorFileContents {
   struct Tensor {
     nn::Dims shape;
-    std::function<void(const ByteSink&)> write_values;  // Passes on all values in order, as f32.
+    std::int64_t block_size = 0;  // `read` is asked for this many values at a time, or for the rest.
+    std::function<void(std::int64_t first, std::span<float> values)> read;
   };
   std::map<std::string, Tensor> tensors;
   bool rounds_to_bf16 = false;                    // If false, the tensors are written as F32.
   std::map<std::string, std::int64_t> counters;   // These are written as I64 scalars.
   std::map<std::string, std::string_view> texts;  // These are written as vectors of U8.
   std::map<std::string, std::string> metadata;
+  int threads = 0;  // These read blocks ahead. With none, the writing thread reads them.
 };
 
-void write_safetensors(const TensorFileContents& contents, const ByteSink& sink);
+// `name` is for showing progress. Returns the CRC-32 of all bytes if the metadata has a `checksum`.
+std::string write_safetensors(const TensorFileContents& contents, const std::string& name,
+                              const ByteSink& sink);
 
 // Stages a file, for commit_file, whose metadata starts with the CRC-32 of the whole file. Throws RunError.
 void stage_with_checksum(const fs::path& file, TensorFileContents contents);

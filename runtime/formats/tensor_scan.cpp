@@ -10,6 +10,7 @@
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/meter.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {
@@ -26,20 +27,6 @@ struct Memo {
 Memo& memo() {
   static Memo instance;
   return instance;
-}
-
-// Waits if the file has only just changed, since a further write could still get the same timestamp.
-std::string identity_of(const StoredTensor& tensor) {
-  using namespace std::chrono;
-  constexpr milliseconds clock_tick(20);
-  struct stat status {};
-  if (fstat(tensor.file->descriptor(), &status) != 0)
-    fail_to_read(fs::filesystem_error("", tensor.file->path(), {errno, std::generic_category()}));
-  const nanoseconds changed = seconds(status.st_ctim.tv_sec) + nanoseconds(status.st_ctim.tv_nsec);
-  if (abs(system_clock::now().time_since_epoch() - changed) < clock_tick)
-    std::this_thread::sleep_for(clock_tick);
-  return fmt::format("{:x} {:x} {:x} {:x} {:x}", status.st_dev, status.st_ino, changed.count(), tensor.offset,
-                     tensor.bytes());
 }
 
 // A value is infinite or NaN if all bits of its exponent are set.
@@ -84,6 +71,20 @@ struct Part {
 
 }  // namespace
 
+// Waits if the file has only just changed, since a further write could still get the same timestamp.
+std::string identity_of(const StoredTensor& tensor) {
+  using namespace std::chrono;
+  constexpr milliseconds clock_tick(20);
+  struct stat status {};
+  if (fstat(tensor.file->descriptor(), &status) != 0)
+    fail_to_read(fs::filesystem_error("", tensor.file->path(), {errno, std::generic_category()}));
+  const nanoseconds changed = seconds(status.st_ctim.tv_sec) + nanoseconds(status.st_ctim.tv_nsec);
+  if (abs(system_clock::now().time_since_epoch() - changed) < clock_tick)
+    std::this_thread::sleep_for(clock_tick);
+  return fmt::format("{:x} {:x} {:x} {:x} {:x}", status.st_dev, status.st_ino, changed.count(), tensor.offset,
+                     tensor.bytes());
+}
+
 std::vector<TensorScan> scan_tensors(std::span<const StoredTensor> tensors) {
   const KnownScans known = known_scans();
   std::vector<std::string> identities;
@@ -94,9 +95,12 @@ std::vector<TensorScan> scan_tensors(std::span<const StoredTensor> tensors) {
       parts.push_back({i, start, std::min(part_bytes, tensors[i].bytes() - start)});
   }
   if (!parts.empty()) {
-    nn::ThreadPool(usable_cpu_count())
-        .for_each(parts.size(), [&](std::size_t i) { parts[i].scan(tensors[parts[i].tensor]); })
-        .get();
+    Meter meter("checking the weights", parts.size());
+    const auto scan = [&](std::size_t i) {
+      parts[i].scan(tensors[parts[i].tensor]);
+      meter.add(1);
+    };
+    nn::ThreadPool(usable_cpu_count()).for_each(parts.size(), scan).get();
   }
   std::vector<TensorScan> scans;
   KnownScans fresh;

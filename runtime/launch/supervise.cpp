@@ -1,5 +1,6 @@
 #include "runtime/launch/supervise.hpp"
 
+#include "runtime/base/meter.hpp"
 #include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/launch/watchdog.hpp"
@@ -39,6 +40,8 @@ class Supervisor {
   void handle(const RankMessage& tagged) {
     if (const auto* heartbeat = std::get_if<Heartbeat>(&tagged.message))
       watchdog_.record_heartbeat(tagged.rank, *heartbeat, clock_.seconds());
+    if (const auto* slow = std::get_if<SlowWork>(&tagged.message); slow != nullptr && on_slow_work())
+      on_slow_work()(slow->text);
     const auto* result = std::get_if<WorkerResult>(&tagged.message);
     const auto* failure = std::get_if<WorkerFailure>(&tagged.message);
     if (result == nullptr && failure == nullptr) return options_.on_message(tagged.message);

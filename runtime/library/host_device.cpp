@@ -52,7 +52,7 @@ std::string without_flags(std::string message) {
 
 }  // namespace
 
-HostDevice::HostDevice(Config config, const std::string& name) try {
+HostDevice::HostDevice(Config config, const std::string& name, const std::string& usual_precision) try {
   config.set("devices.shares", "equal").set("devices.ranks_per_gpu", "1");
   if (lowercase(name) == "cpu") {
     config.set("devices.gpus", "null").set("devices.cpu", "1");
@@ -67,9 +67,9 @@ HostDevice::HostDevice(Config config, const std::string& name) try {
     throw InputError(
         fmt::format("the device '{}' is {} GPUs\nname one; several need a Rank in a process each",
                     printable(name), count));
-  const Plan plan = make_plan(settings_, {&task(), 1});
-  precision_ = choose_precision(settings_.train, plan);
-  job_ = make_worker_specs(plan, {&task(), 1}, settings_, {}).front().job;
+  plan_ = make_plan(settings_, {&task(), 1});
+  precision_ = choose_precision(settings_.train, plan_, usual_precision);
+  job_ = make_worker_specs(plan_, {&task(), 1}, settings_, {}).front().job;
 } catch (const DeviceError& error) {
   throw DeviceError(without_flags(error.what()));
 } catch (const InputError& error) {

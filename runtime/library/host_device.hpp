@@ -13,12 +13,14 @@ namespace gputrain {
 
 class HostDevice {
  public:
-  // Selects the device that `name` refers to and claims it, without opening it.
-  HostDevice(Config config, const std::string& name);
+  // Selects the device that `name` refers to and claims it, without opening it. `usual_precision` is as in
+  // choose_precision.
+  HostDevice(Config config, const std::string& name, const std::string& usual_precision = "auto");
   ~HostDevice();
 
   const std::string& precision() const { return precision_; }
   bool is_gpu() const { return job_.gpu.has_value(); }
+  const Plan& plan() const { return plan_; }
   const TaskDevices& task() const { return local_.devices; }
 
   // Lets other gputrain runs treat the GPU as idle.
@@ -66,6 +68,7 @@ class HostDevice {
   std::optional<CudaDriver> driver_;
   Settings settings_;
   LocalDevices local_;
+  Plan plan_;
   std::string precision_;
   WorkerJob job_;
   WorkerStatus status_;

@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
 
+#include "nn/core/thread_pool.hpp"
 #include "runtime/kinds/arrays/host_data.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {
 namespace {
@@ -16,8 +19,15 @@ template <class Real>
 void check_finite_values(const Real* values, const Tensor& tensor, const std::string& name) {
   const auto is_finite = [](Real value) { return std::abs(value) <= std::numeric_limits<float>::max(); };
   const Real* end = values + tensor.size();
-  // The common case uses count_if, which vectorises; find_if_not does not.
-  if (std::count_if(values, end, is_finite) == tensor.size()) return;
+  // The common case uses count_if, which vectorises; find_if_not does not. One core is slower than a GPU.
+  const auto parts = static_cast<int>(std::clamp<std::int64_t>(tensor.size() >> 22, 1, usable_cpu_count()));
+  std::atomic<std::int64_t> finite = 0;
+  const auto count = [&](std::size_t part) {
+    const auto start_of = [&](std::size_t index) { return values + tensor.size() * index / parts; };
+    finite += std::count_if(start_of(part), start_of(part + 1), is_finite);
+  };
+  parts == 1 ? count(0) : nn::ThreadPool(parts).for_each(parts, count).get();
+  if (finite == tensor.size()) return;
   const Real* found = std::find_if_not(values, end, is_finite);
   throw InputError(
       fmt::format("{} hold {} in sample {}, which is not a finite 32-bit number\nnothing was changed; "
@@ -136,7 +146,9 @@ void InputConverter::infer(const Tensor& from, const Tensor& to,
     throw InputError("the outputs must be float32, and not const\nmake their Tensor from a float*");
   for (auto* output = static_cast<float*>(const_cast<void*>(to.data)); remaining > 0;) {
     nn::HostedTrainer& trainer = trainer_for(remaining);
-    const auto rows = static_cast<int>(std::min<std::int64_t>(remaining, trainer.rows_at_once()));
+    // What is left after the whole batches may suit a smaller trainer.
+    const std::int64_t rest = remaining % trainer.rows_at_once();
+    const std::int64_t rows = remaining > rest ? remaining - rest : rest;
     trainer.infer(input, rows, output);
     input += rows * layout_.input.size() * size_of(layout_.input_type);
     output += rows * layout_.output.size();

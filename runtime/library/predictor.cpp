@@ -4,7 +4,7 @@
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/library/input_converter.hpp"
 #include "runtime/plugins/plugins.hpp"
-#include "runtime/run/recipe.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 namespace {
@@ -17,41 +17,57 @@ DataDescription data_for(const StoredModel& model) {
           .schema = model.schema};
 }
 
+Settings settings_for(const StoredModel& model, const std::vector<fs::path>& plugins,
+                      const std::string& precision) {
+  return settings_without_data(model, [&](Config config) {
+    if (!precision.empty()) config.set_text("train.precision", precision, "the precision");
+    return with_plugins(config, plugins);
+  });
+}
+
 }  // namespace
 
 struct Predictor::State {
-  State(const StoredModel& model, const std::string& device_name, const std::vector<fs::path>& plugins)
-      : settings(read_settings(with_plugins(config_without_data(model), plugins))),
+  State(const StoredModel& model, const std::string& device_name, const std::vector<fs::path>& plugins,
+        const std::string& precision)
+      : settings(settings_for(model, plugins, precision)),
         data(data_for(model)),
-        device(settings.config, device_name) {
-    weights = device.run([&] {
+        device(settings.config, device_name, usual_precision(model, settings)) {
+    device.run([&] {
       const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
-      return nn::HostValues(parameters, stored_weights(model.tensors, parameters, settings));
+      weights = nn::HostValues(parameters, stored_weights(model.tensors, parameters, settings));
+      most_rows = rows_to_infer(settings, data, device.precision(), device.plan());
+      constexpr int most_trainers = 7;
+      has_room_for_all_sizes = rows_to_infer(settings, data, device.precision(), device.plan(), most_rows,
+                                             most_trainers) == most_rows;
     });
     device.give_up_claim();  // A claim would keep the host program from training on this GPU.
     device.open(alone, {1}, device.task().core_count);
   }
 
   nn::Recipe recipe_for(int rows) const {
-    return {.model = settings.model.network,
-            .data = data.layout,
-            .batch_size = rows,
-            .batch_slice = {0, rows},
-            .trains = false};
+    nn::Recipe recipe = make_recipe(settings, data, device.precision(), std::array{rows}, 0);
+    recipe.batch_size = rows;
+    recipe.trains = false;
+    return recipe;
   }
 
   // A trainer has a fixed number of rows, and is built on first use. Rounding up to a power of 4 needs few
-  // trainers and wastes few rows.
+  // trainers and wastes few rows. Each has its own weights, so a large model keeps only its largest.
   nn::HostedTrainer& trainer_for(std::int64_t wanted) {
     int rows = 1;
-    while (rows < wanted && 4 * rows <= most_rows_to_infer(data.layout)) rows *= 4;
-    nn::HostedTrainer*& trainer = by_rows[rows];
-    if (trainer == nullptr) {
-      nn::HostedTrainer& added = device.add_trainer(recipe_for(rows), data);
-      added.set_weights(weights);
-      trainer = &added;
+    while (rows < std::min<std::int64_t>(wanted, most_rows)) rows = std::min(4 * rows, most_rows);
+    if (!has_room_for_all_sizes && !by_rows.empty()) {
+      if (by_rows.begin()->first >= rows) return *by_rows.begin()->second;
+      by_rows.clear();
+      device.remove_trainers();
     }
-    return *trainer;
+    if (!by_rows.contains(rows)) {
+      nn::HostedTrainer& added = device.add_trainer(recipe_for(rows), data);
+      added.set_weights(weights, device.task().core_count);
+      by_rows[rows] = &added;
+    }
+    return *by_rows[rows];
   }
 
   Settings settings;
@@ -59,12 +75,17 @@ struct Predictor::State {
   Group alone{0, 1, {}};
   HostDevice device;
   nn::HostValues weights;  // These are copied, since the file may change before a trainer needs them.
+  int most_rows = 1;
+  bool has_room_for_all_sizes = true;
   std::map<int, nn::HostedTrainer*> by_rows;
 };
 
 Predictor::Predictor(const fs::path& model, const std::string& device) : Predictor(model, device, {}) {}
 Predictor::Predictor(const fs::path& model, const std::string& device, const std::vector<fs::path>& plugins)
-    : state_(std::make_unique<State>(read_model_file(model), device, plugins)) {}
+    : Predictor(model, device, plugins, "") {}
+Predictor::Predictor(const fs::path& model, const std::string& device, const std::vector<fs::path>& plugins,
+                     const std::string& precision)
+    : state_(std::make_unique<State>(read_model_file(model), device, plugins, precision)) {}
 Predictor::Predictor(Predictor&& other) noexcept = default;
 Predictor& Predictor::operator=(Predictor&& other) noexcept = default;
 Predictor::~Predictor() = default;

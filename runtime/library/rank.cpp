@@ -98,10 +98,11 @@ class Rank::State {
 
     recipe_ = make_recipe(settings_, data_, device_.precision(), batches, peers.rank);
     recipe_.saves_weights = true;  // The host may save from any rank.
-    device_.open(group_, batches, threads_for(group_, device_.task()));
+    const int threads = threads_for(group_, device_.task());
+    device_.open(group_, batches, threads);
     device_.run([&] {
       trainer_ = &device_.add_trainer(recipe_, data_);
-      trainer_->set_weights(weights);
+      trainer_->set_weights(weights, threads);
     });
     await_all(group_);
   }
@@ -198,7 +199,8 @@ class Rank::State {
     // Each rank stages under a name of its own, since several may save to the same file at once.
     const fs::path staged = fs::path(file) += fmt::format(".rank-{}", group_.rank());
     device_.run([&] {
-      const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_, base_};
+      const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_, base_, {},
+                             device_.precision()};
       const nn::Snapshot snapshot = trainer_->view();
       if (base_) keep_base(*base_, run_folder_of(file).value_or(fs::absolute(file).parent_path()));
       as_checkpoint ? stage_checkpoint(staged, model, data_properties_, {{.step = steps()}, snapshot})

@@ -12,22 +12,16 @@ void keep_worst(std::vector<Mistake>& mistakes) {
   mistakes.resize(std::min(mistakes.size(), EvalStats::max_mistakes));
 }
 
-double log_sum_exp(std::span<const float> logits) {
-  const double largest = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - largest);
-  return largest + std::log(sum);
-}
-
 // Scores one prediction, for a sample or for a pixel of a map, and counts it in the top-5 accuracy. `wanted`
 // has a probability for each class, and is empty if the target is a label.
 Mistake score_prediction(EvalStats& stats, std::span<const float> logits, int label, int predicted,
                          std::span<const float> wanted) {
-  const double normalizer = log_sum_exp(logits);
+  const double normalizer = logits[predicted] + std::log(nn::sum_of_exp(logits, logits[predicted]));
   double loss = wanted.empty() ? normalizer - logits[label] : 0;
   for (std::size_t c = 0; c < wanted.size(); ++c) loss += wanted[c] * (normalizer - logits[c]);
-  stats.in_top_5 +=
-      std::ranges::count_if(logits, [&](float logit) { return logit > logits[label]; }) < 5 ? 1 : 0;
+  int likelier = 0;
+  for (const float logit : logits) likelier += logit > logits[label] ? 1 : 0;
+  stats.in_top_5 += likelier < 5 ? 1 : 0;
   return {0, loss, label, predicted, std::exp(logits[predicted] - normalizer)};
 }
 
@@ -48,8 +42,7 @@ std::vector<int> predicted_map(const nn::Shape& shape, std::span<const float> ou
   std::vector<int> classes(thumbnail.pixels());
   for (std::size_t pixel = 0; pixel < classes.size(); ++pixel) {
     const std::span<const float> logits = output.subspan(thumbnail.source_of(pixel) * shape.c, shape.c);
-    classes[pixel] = shape.c == 1 ? static_cast<int>(logits.front() > 0)
-                                  : static_cast<int>(std::ranges::max_element(logits) - logits.begin());
+    classes[pixel] = shape.c == 1 ? static_cast<int>(logits.front() > 0) : nn::index_of_largest(logits);
   }
   return classes;
 }

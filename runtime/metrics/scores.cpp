@@ -95,8 +95,8 @@ void ScoreKeeper::add_ranks(std::span<const float> output, std::size_t index, in
                          static_cast<std::uint16_t>(is_positive)});
   };
   if (data_.targets == nn::TargetKind::labels) return add_rank(nn::sigmoid(output[index]), index, label == 1);
-  std::vector<double> probabilities(output.begin(), output.end());
-  softmax(probabilities);
+  std::vector<float> probabilities(output.begin(), output.end());
+  nn::replace_by_softmax(probabilities);
   for (int c = 0; c < std::ssize(output); ++c) add_rank(probabilities[c], c, c == label);
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <span>
 
+#include "nn/core/logits.hpp"
 #include "runtime/data/dataset.hpp"
 
 namespace gputrain {
@@ -38,9 +39,7 @@ void for_each_prediction(const DataDescription& data, std::span<const float> out
   }
   if (data.targets != nn::TargetKind::classes) return;
   const std::size_t classes = layout.output.c;
-  const auto argmax = [=](const float* row) {
-    return static_cast<int>(std::max_element(row, row + classes) - row);
-  };
+  const auto argmax = [=](const float* row) { return nn::index_of_largest({row, classes}); };
   for (std::size_t pixel = 0; pixel < output.size() / classes; ++pixel) {
     const int label = layout.target_type == nn::DType::i32 ? reinterpret_cast<const int*>(target)[pixel]
                                                            : argmax(values + pixel * classes);
@@ -53,14 +52,6 @@ inline void count_prediction(std::span<ClassScore> scores, int label, int predic
   scores[label].samples += count;
   scores[predicted].predicted += count;
   if (label == predicted) scores[label].correct += count;
-}
-
-// Replaces logits with probabilities.
-inline void softmax(std::span<double> values) {
-  const double largest = std::ranges::max(values);
-  for (double& value : values) value = std::exp(value - largest);
-  const double sum = std::accumulate(values.begin(), values.end(), 0.0);
-  for (double& value : values) value /= sum;
 }
 
 // The sums for one target of a regression, in its own units. The targets are measured from their mean in

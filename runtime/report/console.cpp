@@ -17,6 +17,10 @@ constexpr const char* erase_line = "\r\x1b[K";
 
 }  // namespace
 
+void terminal::print_line(const std::string& text) {
+  print((is_attached() ? erase_line : "") + printable(text) + "\n");
+}
+
 Console::~Console() {
   if (!bar_.empty()) print(erase_line);
 }

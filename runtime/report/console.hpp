@@ -31,6 +31,9 @@ inline Size size() {
 // Write errors are ignored, because a closed or full stderr is no reason to end a run.
 inline void print(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
+// Prints a line in the place of any progress bar, which is soon drawn again.
+void print_line(const std::string& text);
+
 }  // namespace terminal
 
 class Console {

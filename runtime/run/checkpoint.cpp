@@ -17,9 +17,9 @@ const std::string second_moment_prefix = "second_moment/";
 const std::string best_weights_prefix = "best/";
 const std::string unaveraged_prefix = "unaveraged/";
 
-std::shared_ptr<const InputFile> open_verified(const fs::path& path) {
+std::shared_ptr<const InputFile> open_checkpoint(const fs::path& path, bool verifies) {
   auto file = std::make_shared<InputFile>(path, "the checkpoint");
-  if (!matches_its_checksum(*file)) throw DamagedCheckpoint("its checksum does not match");
+  if (verifies && !matches_its_checksum(*file)) throw DamagedCheckpoint("its checksum does not match");
   return file;
 }
 
@@ -63,7 +63,7 @@ Properties peek_data_properties(const fs::path& file) try {
   return {};
 }
 
-CheckpointFile::CheckpointFile(const fs::path& file) : file_(open_verified(file)) {
+CheckpointFile::CheckpointFile(const fs::path& file, bool verifies) : file_(open_checkpoint(file, verifies)) {
   try {
     const Json state = parse_json(file_.metadata["gputrain_checkpoint"]).value_or(Json());
     if (const int version = state.at("version"); version > checkpoint_version)

@@ -65,9 +65,10 @@ Properties peek_data_properties(const fs::path& file);
 // The functions of this class throw an InputError whose message has the cause, but not the file's name.
 class CheckpointFile {
  public:
-  // Verifies the file's checksum and reads its header. It decodes no tensor.
-  explicit CheckpointFile(const fs::path& file);
+  // Verifies the file's checksum, unless another rank does, and reads its header. It decodes no tensor.
+  explicit CheckpointFile(const fs::path& file, bool verifies = true);
 
+  const TensorFile& tensors() const { return file_; }
   const CheckpointHeader& header() const { return header_; }
   // Checks that the tensors fit the parameters. The result reads their values from the file when they are
   // needed. It lacks those of an adapter's base.

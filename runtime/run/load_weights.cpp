@@ -36,8 +36,7 @@ nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
   return [file = std::make_shared<TensorFile>(file), prefix](const nn::Parameter& parameter,
                                                              std::int64_t first, std::span<float> values) {
     file->tensors.at(prefix + parameter.name).read(first, values);
-    if (parameter.shape.sample_size() != parameter.shape.c)
-      from_torch_order(parameter, std::vector(values.begin(), values.end()), values);
+    from_torch_order(parameter, values);
   };
 }
 

@@ -108,6 +108,24 @@ bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescr
   }
 }
 
+int rows_to_infer(const Settings& settings, DataDescription data, const std::string& precision,
+                  const Plan& plan, std::optional<int> wanted, int trainers) {
+  std::size_t available = nn::physical_memory() / plan.world_size;
+  std::optional<std::int64_t> room_mib;
+  for (const RankPlan& rank : plan.ranks) {
+    if (!rank.gpu) continue;
+    const auto own =
+        tensor_room_mib(settings.devices, *rank.gpu, rank.gpu->free_mib.value_or(rank.gpu->memory_mib));
+    room_mib = std::clamp<std::int64_t>(room_mib.value_or(own), 0, std::max<std::int64_t>(own, 0));
+    available = static_cast<std::size_t>(*room_mib) << 20;
+  }
+  if (data.layout.mode != nn::DataMode::hosted) data.layout.mode = data.mode_for(room_mib);
+  nn::Recipe recipe = make_recipe(settings, data, precision, std::array{settings.train.batch_size}, 0);
+  recipe.trains = false;
+  recipe.is_for_gpu = room_mib.has_value();
+  return nn::rows_to_infer(recipe, available / trainers, wanted);
+}
+
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
   nn::MemoryEstimate needed = estimate_memory(recipe);
   std::size_t available = error.available;

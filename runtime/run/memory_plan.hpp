@@ -27,6 +27,11 @@ std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDesc
 // Returns whether the step would fit if every rank's GPU had this one's memory. Throws InputError.
 bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan);
 
+// Returns the rows that each rank's forward pass should take in the memory that is free now, as
+// nn::rows_to_infer does. The memory is divided among `trainers`.
+int rows_to_infer(const Settings& settings, DataDescription data, const std::string& precision,
+                  const Plan& plan, std::optional<int> wanted = std::nullopt, int trainers = 1);
+
 // Returns the message for a step that does not fit. `room` is a clause that says how much memory there is.
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);
 

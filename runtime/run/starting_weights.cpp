@@ -42,20 +42,20 @@ struct Rearranged {
   void read(const nn::Parameter& parameter, std::int64_t first, std::span<float> values) const {
     const std::int64_t row_size = parameter.shape.size() / std::ssize(rows.sources);
     std::vector<float> stored_row(columns ? columns->stored_count : row_size);
-    std::vector<float> torch_values = to_torch_order(parameter, values);
+    to_torch_order(parameter, values);
     for (std::int64_t at = 0; at < std::ssize(values); at += row_size) {
       const int source = rows.sources[(first + at) / row_size];
       if (source == IndexMap::absent) continue;
       stored.read(source * std::ssize(stored_row), stored_row);
       for (std::int64_t i = 0; i < row_size; ++i) {
         const std::int64_t column = columns ? columns->sources[i] : i;
-        torch_values[at + i] = column == IndexMap::absent ? 0 : stored_row[column];
-        if (!std::isfinite(torch_values[at + i]))
+        values[at + i] = column == IndexMap::absent ? 0 : stored_row[column];
+        if (!std::isfinite(values[at + i]))
           throw InputError(parameter.name +
                            " in model.weights holds values that are not finite\nuse other weights");
       }
     }
-    from_torch_order(parameter, torch_values, values);
+    from_torch_order(parameter, values);
   }
 };
 

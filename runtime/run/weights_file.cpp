@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
+#include "nn/core/logits.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/hub/model_source.hpp"
 
@@ -61,16 +62,11 @@ std::int64_t batches_tracked(const SavedModel& model, const nn::Parameter& runni
 
 void add_tensor(TensorFileContents& file, const std::string& name, const nn::Parameter& parameter,
                 const nn::ValueSource& source) {
-  const auto write_values = [parameter, source](const ByteSink& sink) {
-    for_each_block(parameter, source, [&](std::int64_t /*first*/, std::span<const float> block) {
-      const bool is_in_order = parameter.shape.sample_size() == parameter.shape.c;
-      const std::vector<float> reordered =
-          is_in_order ? std::vector<float>() : to_torch_order(parameter, block);
-      sink(
-          {reinterpret_cast<const char*>(is_in_order ? block.data() : reordered.data()), block.size_bytes()});
-    });
+  const auto read = [parameter, source](std::int64_t first, std::span<float> values) {
+    source(parameter, first, values);
+    to_torch_order(parameter, values);
   };
-  file.tensors[name] = {parameter.torch_shape, write_values};
+  file.tensors[name] = {parameter.torch_shape, block_size_of(parameter), read};
 }
 
 TensorFileContents weights_file_contents(const SavedModel& model, const nn::ValueSource& weights,
@@ -78,11 +74,9 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
   const auto checked = [weights, step](const nn::Parameter& parameter, std::int64_t first,
                                        std::span<float> values) {
     weights(parameter, first, values);
-    // Counting can be vectorised, unlike a search that ends early.
-    if (std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) > 0)
-      fail_as_not_finite("weights", step);
+    if (!nn::are_finite(values)) fail_as_not_finite("weights", step);
   };
-  TensorFileContents contents;
+  TensorFileContents contents{.threads = model.threads};
   for (const nn::Parameter& parameter : without_base(model.parameters)) {
     add_tensor(contents, parameter.name, parameter, checked);
     // PyTorch's batch norm expects this counter.
@@ -101,6 +95,7 @@ TensorFileContents weights_file_contents(const SavedModel& model, const nn::Valu
                    {"normalize", model.data.input_normalization},
                    {"normalize_targets", model.data.target_normalization}};
   store_schema(model.data, contents, description);
+  description["precision"] = precision_of_validation(model.precision);
   if (!model.data_properties.empty()) description["data_properties"] = model.data_properties;
   // A reader may lack the plugin that defines the loss.
   if (!model.settings.model.plugins.empty())
@@ -198,7 +193,10 @@ StoredModel read_model_file(const fs::path& source) try {
                     std::move(tensors),
                     stored.at("model"),
                     stored.at("loss"),
-                    stored.value("data_properties", Properties())};
+                    stored.value("data_properties", Properties()),
+                    stored.value("precision", is_published(source) ? "auto" : "")};
+  if (!std::set<std::string>{"", "auto", "bf16", "fp16", "tf32", "fp32"}.contains(model.precision))
+    throw InputError(file.string() + " names an unknown precision\ncopy it again");
   if (std::ssize(model.inputs.mean) == model.layout.input.c &&
       (!model.has_scaled_targets || std::ssize(model.targets.mean) == model.layout.output.c))
     return model;

@@ -37,6 +37,8 @@ struct SavedModel {
   BatchCounts batch_counts;
   std::optional<BaseModel> base;  // If an adapter has none, its base is drawn from train.seed.
   Properties data_properties;     // With these, `eval` can tell whether the run's data has changed.
+  std::string precision;          // That in which it trains.
+  int threads = 0;                // As in TensorFileContents.
 };
 
 // Adds one parameter under `name`. Its values are read from `source` only when the file is written.
@@ -68,7 +70,12 @@ struct StoredModel : Preprocessing {
   std::string yaml, loss;  // The model's name or layers, and train.loss, as a config has them.
 
   Properties data_properties;  // Those of the run's data, if the file has them.
+  std::string precision;  // That of the run's validation, or auto if there was no run. Older files have none.
 };
+
+inline std::string precision_of_validation(const std::string& of_training) {
+  return of_training == "fp8" ? "bf16" : of_training;
+}
 
 // Reads the header of a checkpoint, or of any source of runtime/hub/model_source.hpp. Throws InputError.
 StoredModel read_model_file(const fs::path& source);

@@ -1,8 +1,6 @@
 // The worker's side of generating text.
 #pragma once
 
-#include <cmath>
-
 #include "runtime/comm/messages.hpp"
 #include "runtime/worker/device.hpp"
 
@@ -18,13 +16,14 @@ inline void continue_prompts(const GenerationJob& job, nn::Generator& generator,
     std::vector<int> drawn;
     for (int count = 0; count < std::min(job.max_tokens, job.capacity - length); ++count) {
       if (job.ending_of(drawn) > 0 || status.stop.stop_requested()) break;
-      const std::vector<float> logits =
-          count == 0 ? generator.logits_after(prompt, 0)
-                     : generator.logits_after(std::span(drawn).last(1), length + count - 1);
-      if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
+      const std::optional<int> token =
+          job.sampler.draw(count == 0 ? generator.logits_after(prompt, 0)
+                                      : generator.logits_after(std::span(drawn).last(1), length + count - 1),
+                           key.at(count));
+      if (!token)
         throw InputError(
             "the model's logits are not finite\ntry --set train.precision=fp32, or other weights");
-      send(GeneratedToken{index, drawn.emplace_back(job.sampler.draw(logits, key.at(count)))});
+      send(GeneratedToken{index, drawn.emplace_back(*token)});
     }
   }
 }

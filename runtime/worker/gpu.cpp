@@ -11,6 +11,7 @@
 #include "nn/cuda/emulated_link.hpp"
 #include "nn/cuda/handles.hpp"
 #include "runtime/base/memory.hpp"
+#include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/ticker.hpp"
 #include "runtime/devices/assign.hpp"
@@ -77,6 +78,7 @@ class GpuDevice : public Device {
   GpuDevice(const WorkerJob& job, const Settings& settings, const Group& group, WorkerStatus& status)
       : gpu_(*job.gpu),
         is_streamed_(job.data.layout.mode == nn::DataMode::streamed),
+        tunes_(job.tunes),
         settings_(settings),
         status_(status) {
     const CudaDriver driver;
@@ -101,6 +103,7 @@ class GpuDevice : public Device {
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool tf32) override {
     nn::CudaOptions options{.tf32 = tf32,
                             .deterministic = settings_.train.deterministic,
+                            .tunes = tunes_,
                             .sleeps_in_waits = is_streamed_,
                             .collective = collective_.get(),
                             .tuning_cache = &*tuning_,
@@ -108,6 +111,9 @@ class GpuDevice : public Device {
                             .on_allocation = [this] { peak_mib(); },
                             .on_progress = [this] { ++status_.progress; }};
     options.on_note = status_.note;
+    options.on_timing = [meter = std::make_shared<Meter>("timing kernels, which later runs will skip", 0)] {
+      meter->add(1);
+    };
     if (gpu_.memory_limit_mib) options.memory_limit = tensor_limit_bytes();
     return make_cuda_backend(graph, options);
   }
@@ -150,7 +156,7 @@ class GpuDevice : public Device {
   }
 
   const GpuAssignment& gpu_;
-  bool is_streamed_;
+  bool is_streamed_, tunes_;
   const Settings& settings_;
   WorkerStatus& status_;
   Nvml nvml_;

@@ -11,6 +11,7 @@
 #include "runtime/run/recipe.hpp"
 #include "runtime/worker/agreement.hpp"
 #include "runtime/worker/saver.hpp"
+#include "runtime/worker/starting_point.hpp"
 
 namespace gputrain {
 namespace {
@@ -116,7 +117,7 @@ class Loop {
     if (state_.best->step != now_.steps)
       trainer_.set_weights(
           broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()),
-          /*keeps_base=*/true);
+          /*threads=*/1, /*keeps_base=*/true);
     EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.objective, replica_.group);
     const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
     vote();
@@ -321,15 +322,6 @@ class Loop {
 };
 
 }  // namespace
-
-nn::ValueSource broadcast_values(const Group& group, nn::ValueSource source) {
-  if (group.size() == 1) return source;
-  return [&group, source = std::move(source)](const nn::Parameter& parameter, std::int64_t first,
-                                              std::span<float> values) {
-    if (group.rank() == 0) source(parameter, first, values);
-    group.broadcast(std::as_writable_bytes(values));
-  };
-}
 
 WorkerResult run_training(const Replica& replica, const Checkpoint& start) {
   return Loop(replica, start).run();

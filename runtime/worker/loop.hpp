@@ -6,10 +6,6 @@
 
 namespace gputrain {
 
-// Returns a source that gives every rank the values of rank 0's `source`. All ranks must read the same blocks
-// in the same order.
-nn::ValueSource broadcast_values(const Group& group, nn::ValueSource source);
-
 // Restores `start` and trains until the run ends or is stopped. Rank 0 also reports progress and saves.
 WorkerResult run_training(const Replica& replica, const Checkpoint& start);
 

@@ -36,8 +36,14 @@ void send_shards(const Replica& replica) {
 
 Saver::Saver(const Replica& replica, const Checkpoint& start)
     : replica_(replica),
-      model_{replica.trainer.parameters(), replica.settings, replica.job.data, start.batch_counts,
-             start.base} {
+      model_{replica.trainer.parameters(),
+             replica.settings,
+             replica.job.data,
+             start.batch_counts,
+             start.base,
+             {},
+             replica.job.precision,
+             std::min(replica.job.threads, 4)} {
   // The data's properties let `eval` notice changed data. They are left out for a host program's arrays,
   // which `eval` cannot read again, so that the file equals the one that a Rank saves.
   if (!replica.settings.data.comes_from_host())

@@ -1,5 +1,8 @@
 """What is read of a model's weights before the first step, and what is found in them."""
 
+import random
+import time
+
 import pytest
 from conftest import tiny
 
@@ -41,7 +44,8 @@ def test_each_stored_type_is_loaded_exactly_and_its_last_value_is_checked(work, 
 
 
 @pytest.mark.unsanitized
-def test_a_base_is_read_twice_at_most(work, torch, transformers, ranks):
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_base_is_read_once_for_its_checks_and_once_by_each_rank(work, torch, transformers, ranks, count):
     def bytes_read(width, *flags):
         sizes = {"hidden_size": width, "intermediate_size": width, "vocab_size": 64}
         options = transformers.LlamaConfig(num_hidden_layers=2, num_attention_heads=4, **sizes)
@@ -53,12 +57,39 @@ def test_a_base_is_read_twice_at_most(work, torch, transformers, ranks):
             "data": {"format": "synthetic", "context": 8, "samples": 8},
             "train": {"max_steps": 1, "batch_size": 2},
         }
-        arguments = ["--config", work.config(config), "--output", f"run-{width}", *ranks(2), *flags]
+        arguments = ["--config", work.config(config), "--output", f"run-{width}", *ranks(count), *flags]
         # The kernel adds what a process has read to the count of the shell that waits for it.
         shell = ["bash", "-c", '"$@" >&2 && grep rchar /proc/$$/io', "-"]
-        count = int(work.command(*arguments, prefix=shell).out.split()[1])
-        return count, (base / "model.safetensors").stat().st_size
+        read = int(work.command(*arguments, prefix=shell).out.split()[1])
+        return read, (base / "model.safetensors").stat().st_size
 
     for flags in [], ["--resume", "--set", "train.max_steps=2"]:
         (few, small), (many, large) = bytes_read(64, *flags), bytes_read(1024, *flags)
-        assert 1 <= (many - few) / (large - small) < 2.2
+        assert 1 <= (many - few) / (large - small) < 1.2 + count
+
+
+@pytest.mark.unsanitized
+def test_kills_while_loading_and_saving_lose_nothing(work, torch, safetensors, request):
+    """The steps are so small that nearly all of a run is loading and saving, in many blocks."""
+    config, _ = config_with_weights(work, torch, safetensors, torch.bfloat16)
+    config["train"]["max_steps"] = 4
+    config["output"] = {"checkpoint_every": "1 step"}
+    start = time.monotonic()
+    whole = work.train(config, "--cpu", 2)
+    seconds = time.monotonic() - start
+    draw = random.Random(0)
+    for index in range(20 if request.config.getoption("--soak") else 3):
+        arguments = ["--config", "run.yaml", "--cpu", 2, "--output", f"killed-{index}", "--resume"]
+        newest = []
+        for _ in range(3):
+            with work.start(*arguments) as process:
+                time.sleep(draw.uniform(0.05, 0.6) * seconds)
+                process.kill()
+            for file in (work.path / f"killed-{index}").rglob("*.safetensors"):
+                assert all(tensor.isfinite().all() for tensor in safetensors.load_file(file).values())
+            checkpoints = (work.path / f"killed-{index}").glob("checkpoints/*.safetensors")
+            newest.append(max((file.name for file in checkpoints), default=""))
+        assert newest == sorted(newest)
+        run = work.command(*arguments, folder=f"killed-{index}")
+        assert "damaged" not in run.err
+        assert all((run.weights[name] == whole.weights[name]).all() for name in ("2.weight", "3.bias"))

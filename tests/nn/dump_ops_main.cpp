@@ -13,8 +13,8 @@ namespace {
 
 void add(TensorFileContents& file, const std::string& name, const Dims& dims, std::vector<float> values) {
   if (values.empty()) return;
-  file.tensors[name] = {dims, [values = std::move(values)](const ByteSink& sink) {
-                          sink({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+  file.tensors[name] = {dims, std::ssize(values), [values](std::int64_t /*first*/, std::span<float> all) {
+                          std::ranges::copy(values, all.begin());
                         }};
 }
 
@@ -47,13 +47,15 @@ void dump(OpCase op_case, const std::string& precision, const fs::path& folder) 
   add(file, "doutput", {out.n, out.h, out.w, out.c}, values.doutput);
   for (const Parameter& parameter : harness.parameters()) {
     const std::string& name = parameter.name;
-    add(file, "weight/" + name, parameter.torch_shape, to_torch_order(parameter, values.weights.at(name)));
-    if (parameter.is_trainable())
-      add(file, "gradient/" + name, parameter.torch_shape,
-          to_torch_order(parameter, results.gradients.at(name)));
+    const auto add_parameter = [&](const std::string& prefix, std::vector<float> own) {
+      to_torch_order(parameter, own);
+      add(file, prefix + name, parameter.torch_shape, own);
+    };
+    add_parameter("weight/", values.weights.at(name));
+    if (parameter.is_trainable()) add_parameter("gradient/", results.gradients.at(name));
   }
   std::ofstream output(folder / op_case.name, std::ios::binary);
-  write_safetensors(file, [&](std::string_view bytes) { output << bytes; });
+  write_safetensors(file, op_case.name, [&](std::string_view bytes) { output << bytes; });
 }
 
 }  // namespace

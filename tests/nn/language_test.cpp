@@ -148,8 +148,9 @@ std::vector<OpCase> attention_cases() {
     cases.back().end_token = end_token;
   }
   // The rows have 7, 1, 1 and 8 documents, so these leave all, the last two, the last and none to our
-  // kernels. On Hopper, only the large heads have cuDNN's backward pass.
-  for (const auto& [documents, size] : {std::pair(3, 16), {8, 16}, {16, 16}, {17, 16}, {8, 256}, {16, 256}}) {
+  // kernels. On Hopper, only large heads and long documents have cuDNN's backward pass.
+  for (const auto& [documents, size] :
+       {std::pair(1, 64), {3, 16}, {8, 16}, {16, 16}, {17, 16}, {8, 256}, {16, 256}}) {
     cases.push_back(
         attention_case(fmt::format("head_dim: {}, num_key_value_heads: 2, sliding_window: null", size)));
     cases.back().documents = documents;

@@ -145,8 +145,8 @@ class OpHarness {
     if (!tensor) return;
     if (tensor.type == DType::i32)
       return backend_->write(tensor, std::vector<int>(values.begin(), values.end()).data());
-    const auto halves =
-        tensor.type == DType::f32 ? std::vector<std::uint16_t>() : to_half(values, tensor.type);
+    std::vector<std::uint16_t> halves;
+    if (tensor.type != DType::f32) to_half(values, tensor.type, halves);
     const void* bytes = halves.empty() ? static_cast<const void*>(values.data()) : halves.data();
     for (int copy = 0; copy < copies; ++copy) backend_->write(copy_of(tensor, copy, copies), bytes);
   }

@@ -40,17 +40,17 @@ class Uploader {
  public:
   // Does what Backend::start_uploads says, for the programs on `compute`.
   void start(std::span<const Upload> uploads, const Addresses& addresses, cudaStream_t compute) {
-    const auto copy = [&](const Tensor& from, const Tensor& to, cudaStream_t stream) {
-      check(cudaMemcpyAsync(addresses.data<void>(to), addresses.data<void>(from), to.bytes(),
-                            cudaMemcpyDefault, stream),
+    const auto copy = [&](const void* from, const Tensor& to, std::size_t bytes, cudaStream_t stream) {
+      check(cudaMemcpyAsync(addresses.data<void>(to), from, bytes, cudaMemcpyDefault, stream),
             "to copy a batch");
     };
     check(cudaEventSynchronize(staging_filled_.get()), "in a step");
     check(cudaStreamWaitEvent(stream_.get(), staging_emptied_.get()), "to order copies");
-    for (const Upload& upload : uploads) copy(upload.host_visible, upload.staging, stream_.get());
+    for (const Upload& upload : uploads) copy(upload.from, upload.staging, upload.to.bytes(), stream_.get());
     check(cudaEventRecord(staging_filled_.get(), stream_.get()), "to record an event");
     check(cudaStreamWaitEvent(compute, staging_filled_.get()), "to order copies");
-    for (const Upload& upload : uploads) copy(upload.staging, upload.to, compute);
+    for (const Upload& upload : uploads)
+      copy(addresses.data<void>(upload.staging), upload.to, upload.to.bytes(), compute);
     check(cudaEventRecord(staging_emptied_.get(), compute), "to record an event");
   }
 

@@ -41,8 +41,9 @@ struct Descriptors {
     product.reset(created);
     set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    // The forward pass may sum in fewer bits, as it does in other trainers. Gradients have much longer sums.
-    if (matmul.operand_type == DType::e4m3) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
+    // An activation or its gradient may be summed in fewer bits. A weight's gradient has much longer sums.
+    if (size_of(matmul.operand_type) == 1 && matmul.result_type != DType::f32)
+      set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
     if (matmul.relu)
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, matmul.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU);
     if (matmul.bias && !matmul.relu) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);

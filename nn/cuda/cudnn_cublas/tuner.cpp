@@ -32,12 +32,16 @@ std::optional<LibraryKernel> Tuner::build(const Candidate& candidate) const {
   return kernel && kernel->workspace_bytes <= max_workspace_ ? kernel : std::nullopt;
 }
 
-// Returns the cached choice, or in deterministic mode the first candidate that builds.
+// Returns the cached choice, or the first candidate that builds if none may be timed.
 std::optional<LibraryKernel> Tuner::without_timing(const std::string& key,
                                                    const Candidates& candidates) const {
-  const auto cached = options_.tuning_cache != nullptr ? options_.tuning_cache->find(key) : std::nullopt;
+  const bool uses_cache = options_.tuning_cache != nullptr && !options_.deterministic;
+  const auto cached = uses_cache ? options_.tuning_cache->find(key) : std::nullopt;
   for (const Candidate& candidate : candidates) {
-    if (!options_.deterministic && candidate.name != cached) continue;
+    if (auto kernel = candidate.name == cached ? build(candidate) : std::nullopt) return kernel;
+  }
+  if (options_.tunes && !options_.deterministic) return std::nullopt;
+  for (const Candidate& candidate : candidates) {
     if (auto kernel = build(candidate)) return kernel;
   }
   return std::nullopt;
@@ -54,7 +58,7 @@ std::optional<LibraryKernel> Tuner::fastest(const std::string& key, const Proble
         kernel ? scratch_operands(problem, kernel->workspace_bytes) : std::nullopt;
     if (!operands) continue;
     const float us = time_us(*kernel, *operands, best_us);
-
+    options_.on_timing();
     if (us >= best_us) continue;
     best = kernel;
     best_name = candidate.name;

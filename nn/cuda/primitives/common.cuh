@@ -102,6 +102,15 @@ __device__ inline float max_lanes(float value, unsigned lanes) {
   return reduce_lanes(value, lanes, [](float a, float b) { return fmaxf(a, b); });
 }
 
+// Returns the pack of a formula, and raises `largest` to the magnitude of each value as it is stored.
+template <class T, int V, class Formula>
+__device__ Pack<T, V> measured_pack(float& largest, Formula formula) {
+  const Pack<T, V> pack = Pack<T, V>::of(formula);
+#pragma unroll
+  for (int i = 0; i < V; ++i) largest = fmaxf(largest, fabsf(pack[i]));
+  return pack;
+}
+
 // Raises `*largest` to `magnitude`. Floats that are not negative are ordered as their bits are, and a maximum
 // does not depend on the order of its terms, so the result repeats.
 __device__ inline void raise_largest(float* largest, float magnitude) {
@@ -130,8 +139,8 @@ __device__ inline StepTimes::Nanoseconds now() {
 }
 
 // From compute capability 9.0 a kernel is launched while the one before it still runs, which hides most of
-// the gap between the two. Every kernel must therefore begin with this call, and use no __restrict__, which
-// would let the compiler move loads above it.
+// the gap between the two. Every kernel must therefore make this call before it touches anything but frozen
+// weights, and use no __restrict__, which would let the compiler move loads above it.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
@@ -143,6 +152,13 @@ __device__ inline void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
+}
+
+// Starts to bring bytes into the L2 cache, which is safe before await_earlier_kernels(). `lanes` threads
+// share the work.
+__device__ inline void prefetch(const void* start, int bytes, int lane, int lanes) {
+  for (int byte = 64 * lane; byte < bytes; byte += 64 * lanes)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(start) + byte));
 }
 
 // Returns how many threads of a kernel the GPU runs at once.
@@ -169,7 +185,8 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream
   if (grid.cluster > 1)
     attributes.push_back(
         {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {grid.cluster, 1, 1}}});
-  if (grid.shared_bytes > 0)
+  // The limit never falls, since a graph's earlier launches of the kernel may need more.
+  if (grid.shared_bytes > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes))
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(grid.shared_bytes)),
           "to give a kernel its shared memory");

@@ -1,4 +1,4 @@
-// The CUDA kernels that clear tensors and convert between their types.
+// The CUDA kernels that clear and copy tensors, and convert between their types.
 #include "nn/cuda/primitives/elementwise.cuh"
 
 namespace gputrain::nn::cuda {
@@ -18,6 +18,12 @@ void launch_clear(const Clear& op, const Context& ctx) {
   check(cudaMemsetAsync(ctx.data<void>(op.y), 0, op.y.bytes(), ctx.stream), "to clear memory");
 }
 
+void launch_copy_bytes(const Copy& op, const Context& ctx) {
+  check(cudaMemcpyAsync(ctx.data<void>(op.y), ctx.data<void>(op.x), op.x.bytes(), cudaMemcpyDefault,
+                        ctx.stream),
+        "to copy memory");
+}
+
 void launch_convert(const Convert& op, const Context& ctx) {
   if (op.x.type != DType::f32)
     return widen(ctx.data<void>(op.x), op.x.type, ctx.data(op.y), op.y.size(), ctx.stream);
@@ -26,7 +32,7 @@ void launch_convert(const Convert& op, const Context& ctx) {
   });
 }
 
-const Registration copy_kernels([] { register_kernels(launch_clear, launch_convert); });
+const Registration copy_kernels([] { register_kernels(launch_clear, launch_copy_bytes, launch_convert); });
 
 }  // namespace
 

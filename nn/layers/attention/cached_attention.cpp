@@ -13,7 +13,9 @@ Value attend_to_cache(Builder& builder, const Tensor& qkv, const AttentionSpec& 
     builder.fail(
         "its attention sees later tokens, so the model cannot generate\ntrain it with `causal: true`");
   const Tensor cache = builder.cached_keys_and_values(spec.qkv_width() - spec.width());
-  const Tensor scores = builder.new_tensor({spec.length * spec.heads, 1, 1, cache.shape.n}, DType::f32);
+  const int for_shares = spec.length == 1 ? 3 * CachedAttention::most_shares * spec.head_size : 0;
+  const Tensor scores =
+      builder.new_tensor({spec.length * spec.heads, 1, 1, std::max(cache.shape.n, for_shares)}, DType::f32);
   const Tensor y = builder.new_tensor(qkv.shape.with_channels(spec.width()));
   builder.emit(StoreInCache{qkv, builder.positions, cache});
   builder.emit(CachedAttention{qkv, builder.positions, cache, scores, y, spec});

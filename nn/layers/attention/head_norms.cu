@@ -120,7 +120,8 @@ __global__ __launch_bounds__(max_head_lanes* positions_per_block) void normalize
   HeadLane<T, IsAligned> lane(in);
   const bool are_values = blockIdx.y == 2;
   if (!are_values) lane.load_constants();
-  for (unsigned head = in.first_head[blockIdx.y]; head < in.first_head[blockIdx.y + 1]; head += depth) {
+  for (unsigned head = in.first_head[blockIdx.y] + blockIdx.z * depth; head < in.first_head[blockIdx.y + 1];
+       head += gridDim.z * depth) {
     HeadPart<T> x[depth];
 #pragma unroll
     for (int h = 0; h < depth; ++h) x[h] = lane.load(in.x, head + h);
@@ -204,9 +205,12 @@ void launch_head_norms(const NormalizeAndRotateGrad& grad, const Context& ctx) {
                             op.eps,
                             op.rotate.amplitude};
     std::ranges::copy(op.rotate.frequencies, in.frequencies);
+    // A generated token's heads are shared out, since one block would take them one after the other.
+    const unsigned shares = in.pixels == 1 && !grad.gradient ? ceil_div(op.query_heads, 4) : 1;
     // Two lanes are the fewest that make whole warps.
-    const Grid grid{{unsigned(ceil_div<Index>(in.pixels, positions_per_block)), grad.gradient ? 2U : 3U},
-                    {std::max(2U, std::bit_ceil(ceil_div(half, 8U))), positions_per_block}};
+    const Grid grid{
+        {unsigned(ceil_div<Index>(in.pixels, positions_per_block)), grad.gradient ? 2U : 3U, shares},
+        {std::max(2U, std::bit_ceil(ceil_div(half, 8U))), positions_per_block}};
     launch(grad.gradient ? normalize_and_rotate_grad<T, V == 8> : normalize_and_rotate<T, V == 8>, grid,
            ctx.stream, in);
   });

@@ -17,10 +17,12 @@ struct Rotation {
   float frequencies[Rotate::max_frequencies];
 };
 
+constexpr int rotated_at_once = 4;
+
 template <class T, int V>
 __global__ void rotate(const __grid_constant__ Rotation rotation, const int* positions, Pack<T, V>* qkv) {
   await_earlier_kernels();
-  constexpr int depth = 4;
+  if (gridDim.y > 1) allow_next_kernel();
   const Index pixel = thread_index() / rotation.half_packs;
   const unsigned pack = thread_index() % rotation.half_packs;
   if (pixel >= rotation.pixels) return;
@@ -36,15 +38,16 @@ __global__ void rotate(const __grid_constant__ Rotation rotation, const int* pos
   const auto offset_of_half = [&](int i) {
     return i / 2 * rotation.head_packs + i % 2 * rotation.half_packs;
   };
-  Pack<T, V>* start = qkv + pixel * rotation.packs + pack;
-  for (unsigned head = 0; head < rotation.heads; head += depth, start += depth * rotation.head_packs) {
-    LoadedPack<T, V> halves[2 * depth];
+  for (unsigned head = blockIdx.y * rotated_at_once; head < rotation.heads;
+       head += gridDim.y * rotated_at_once) {
+    Pack<T, V>* start = qkv + pixel * rotation.packs + head * rotation.head_packs + pack;
+    LoadedPack<T, V> halves[2 * rotated_at_once];
 #pragma unroll
-    for (int i = 0; i < 2 * depth; ++i) {
+    for (int i = 0; i < 2 * rotated_at_once; ++i) {
       if (head + i / 2 < rotation.heads) halves[i] = load_pack(start + offset_of_half(i));
     }
 #pragma unroll
-    for (int i = 0; i < 2 * depth; i += 2) {
+    for (int i = 0; i < 2 * rotated_at_once; i += 2) {
       if (head + i / 2 >= rotation.heads) break;
       const LoadedPack<T, V>&first = halves[i], &second = halves[i + 1];
       start[offset_of_half(i)] =
@@ -57,14 +60,19 @@ __global__ void rotate(const __grid_constant__ Rotation rotation, const int* pos
 
 void launch_rotate(const Rotate& op, const Context& ctx) {
   const Shape& shape = op.qkv.shape;
-  dispatch_pack(op.qkv.type, std::gcd(std::ssize(op.frequencies), op.head_size), [&]<class T, int V>() {
-    Rotation rotation{Index(shape.pixels()), unsigned(shape.w),          unsigned(op.heads),
+  // A generated token is too little work to be worth any thread's second turn.
+  const bool is_single = shape.pixels() == 1;
+  dispatch_pack(op.qkv.type, is_single ? 1 : std::gcd(std::ssize(op.frequencies), op.head_size),
+                [&]<class T, int V>() {
+                  Rotation rotation{
+                      Index(shape.pixels()), unsigned(shape.w),          unsigned(op.heads),
                       unsigned(shape.c / V), unsigned(op.head_size / V), unsigned(op.frequencies.size() / V),
                       op.amplitude};
-    std::ranges::copy(op.frequencies, rotation.frequencies);
-    launch(rotate<T, V>, one_thread_each(shape.pixels() * rotation.half_packs), ctx, rotation, op.positions,
-           op.qkv);
-  });
+                  std::ranges::copy(op.frequencies, rotation.frequencies);
+                  Grid grid = one_thread_each(shape.pixels() * rotation.half_packs);
+                  if (is_single) grid.blocks.y = ceil_div(op.heads, rotated_at_once);
+                  launch(rotate<T, V>, grid, ctx, rotation, op.positions, op.qkv);
+                });
 }
 
 const Registration rotary_kernels([] { register_kernel(launch_rotate); });

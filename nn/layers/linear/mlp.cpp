@@ -40,8 +40,7 @@ Layer read_mlp(LayerOptions& options) {
 }
 
 Sloped gate_of(const PointwiseRun& run, float x) {
-  SlopedValues<1> gate{{x}, {1}};
-  run.apply(gate, [] { return ValuePlace{}; });
+  const SlopedValues<1> gate = run.applied_to<1>(&x);
   return {gate.values[0], gate.slopes[0]};
 }
 

@@ -9,17 +9,6 @@ constexpr int glu_pixels_in_flight = 2;
 template <class T, int V>
 struct GluPacks {
   LoadedPack<T, V> gate, value, dy;
-
-  __device__ SlopedValues<V> activated(const PointwiseRun& run) const {
-    SlopedValues<V> result;
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      result.values[i] = gate[i];
-      result.slopes[i] = 1;
-    }
-    run.apply(result, [] { return ValuePlace{}; });
-    return result;
-  }
 };
 
 // Computes y, or with `IsGradient` dx.
@@ -33,11 +22,7 @@ __global__ __launch_bounds__(block_threads) void glu(ChannelTiles<V> tiles,
   if (!tiles.has_pack()) return;
   float own_largest = 0;
   const auto store = [&](Index index, auto formula) {
-    result[index] = Pack<T, V>::of([&](int i) {
-      const float value = formula(i);
-      own_largest = fmaxf(own_largest, fabsf(value));
-      return value;
-    });
+    result[index] = measured_pack<T, V>(own_largest, formula);
   };
   const auto gate_index = [&](Index index) { return 2 * index - tiles.pack(); };
   tiles.template for_each_pack<glu_pixels_in_flight, false>(
@@ -47,7 +32,7 @@ __global__ __launch_bounds__(block_threads) void glu(ChannelTiles<V> tiles,
                               IsGradient ? load_pack(dy + index) : LoadedPack<T, V>{}};
       },
       [&](auto index, const GluPacks<T, V>& in) {
-        const SlopedValues<V> gate = in.activated(run);
+        const SlopedValues<V> gate = run.applied_to<V>(in.gate);
         if constexpr (IsGradient) {
           store(gate_index(index), [&](int i) { return in.dy[i] * in.value[i] * gate.slopes[i]; });
           store(gate_index(index) + tiles.packs, [&](int i) { return in.dy[i] * gate.values[i]; });

@@ -85,7 +85,7 @@ struct LaneGroups {
 template <class T, int V, bool Adds>
 __global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<T, V>* addend,
                            const Pack<float, V>* weight, const Pack<float, V>* bias, float eps, bool is_rms,
-                           Pack<T, V>* sum, float2* stats, Pack<T, V>* y) {
+                           Pack<T, V>* sum, float2* stats, Pack<T, V>* y, float* largest) {
   await_earlier_kernels();
   struct Loaded {
     LoadedPack<T, V> x, addend;
@@ -97,6 +97,7 @@ __global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<T,
   };
   const Index start = groups.pixel() * groups.packs;
   const float origin = is_rms ? 0 : load(start)[0];  // Subtracting a value avoids cancellation.
+  float own_largest = 0;
   groups.reduce_and_finish(
       load,
       [&](unsigned /*pack*/, const Loaded& values, float(&sums)[2]) {
@@ -112,9 +113,10 @@ __global__ void layer_norm(LaneGroups groups, const Pack<T, V>* x, const Pack<T,
         if (pack == 0) stats[groups.pixel()] = {mean, inverse_std};
         if (Adds) sum[start + pack] = Pack<T, V>::of([&](int i) { return values[i]; });
         const Pack<float, V> scale = weight[pack], shift = load_or(bias, pack, 0);
-        y[start + pack] =
-            Pack<T, V>::of([&](int i) { return (values[i] - mean) * inverse_std * scale[i] + shift[i]; });
+        y[start + pack] = measured_pack<T, V>(
+            own_largest, [&](int i) { return (values[i] - mean) * inverse_std * scale[i] + shift[i]; });
       });
+  if (largest != nullptr) raise_largest(largest, max_lanes(own_largest, 32));
 }
 
 template <class T, int V>
@@ -131,13 +133,14 @@ struct NormGradArguments {
 
 // The backward pass of a frozen norm, which needs no sums over the pixels. layer_norm.cpp has the formula.
 template <class T, int V>
-__global__ void frozen_norm_grad(LaneGroups groups, NormGradArguments<T, V> in) {
+__global__ void frozen_norm_grad(LaneGroups groups, NormGradArguments<T, V> in, float* largest) {
   await_earlier_kernels();
   struct Loaded {
     LoadedPack<T, V> x, dy, other_dx;
   };
   const float2 stats = in.stats[groups.pixel()];
   const auto z = [&](const Loaded& values, int i) { return (values.x[i] - stats.x) * stats.y; };
+  float own_largest = 0;
   groups.reduce_and_finish(
       [&](Index index) {
         return Loaded{load_pack(in.x + index), load_pack(in.dy + index),
@@ -153,11 +156,12 @@ __global__ void frozen_norm_grad(LaneGroups groups, NormGradArguments<T, V> in) 
       },
       [&](unsigned pack, const Loaded& values, const float(&means)[2]) {
         const Pack<float, V> weight = in.weight[pack];
-        in.dx[groups.pixel() * in.packs + pack] = Pack<T, V>::of([&](int i) {
+        in.dx[groups.pixel() * in.packs + pack] = measured_pack<T, V>(own_largest, [&](int i) {
           return (values.dy[i] * weight[i] - (in.is_rms ? 0 : means[0]) - z(values, i) * means[1]) * stats.y +
                  values.other_dx[i];
         });
       });
+  if (largest != nullptr) raise_largest(largest, max_lanes(own_largest, 32));
 }
 
 // Adds up one plane of sums over the rows of the block, and stores the result in `partials`.
@@ -249,7 +253,7 @@ void launch_add_and_norm(const AddAndNorm& fused, const Context& ctx) {
   dispatch_pack(op.x.type, op.x.shape.c, [&]<class T, int V>() {
     const LaneGroups groups = LaneGroups::of(op.x.shape, V);
     launch(fused.b ? layer_norm<T, V, true> : layer_norm<T, V, false>, groups.grid(), ctx, groups, fused.a,
-           fused.b, op.weight, op.bias, op.eps, op.is_rms, op.x, op.stats, op.y);
+           fused.b, op.weight, op.bias, op.eps, op.is_rms, op.x, op.stats, op.y, fused.largest);
   });
 }
 
@@ -271,7 +275,7 @@ void launch_layer_norm_sums(const LayerNormSums& op, const Context& ctx) {
                                      packs,
                                      op.forward.is_rms};
     if (const LaneGroups groups = LaneGroups::of(shape, V); !op.partials)
-      return launch(frozen_norm_grad<T, V>, groups.grid(), ctx, groups, in);
+      return launch(frozen_norm_grad<T, V>, groups.grid(), ctx, groups, in, op.largest);
     const unsigned across =
         packs < 32 ? std::bit_ceil(packs) : round_up(packs_across(packs, LayerNormSums::threads), 32);
     const Grid grid{{static_cast<unsigned>(op.partials.shape.w), ceil_div(packs, across)},

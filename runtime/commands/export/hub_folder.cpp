@@ -10,6 +10,7 @@
 #include "runtime/hub/hub_model.hpp"
 #include "runtime/hub/model_source.hpp"
 #include "runtime/hub/peft_adapter.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 #include "runtime/run/folder_lock.hpp"
 #include "runtime/run/load_weights.hpp"
 
@@ -19,7 +20,7 @@ namespace {
 struct HubFolder {
   TextFiles texts;
   std::string weights_name = final_weights_name;
-  TensorFileContents weights{.metadata = {{"format", "pt"}}};
+  TensorFileContents weights{.metadata = {{"format", "pt"}}, .threads = usable_cpu_count()};
 };
 
 void add_merged_model(const StoredModel& model, const Settings& settings, const Json& language_keys,
@@ -144,7 +145,8 @@ void write_folder(const fs::path& path, const HubFolder& folder, const std::func
   written.write(path / unfinished_mark, "");
   const fs::path staged_as = own_staging_name(path / folder.weights_name);
   StagedFile staged(staged_as);
-  write_safetensors(folder.weights, [&](std::string_view bytes) { staged.append(bytes); });
+  write_safetensors(folder.weights, folder.weights_name,
+                    [&](std::string_view bytes) { staged.append(bytes); });
   staged.finish();
   written.adopt(fs::path(staged_as) += partial_suffix);
   for (const char* name : export_files) {

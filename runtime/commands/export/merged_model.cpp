@@ -6,22 +6,18 @@
 namespace gputrain {
 namespace {
 
-std::vector<float> read_whole(const nn::Parameter& parameter, const nn::ValueSource& source) {
-  std::vector<float> values(parameter.shape.size());
-  source(parameter, 0, values);
-  return values;
-}
-
 // A weight has a row for each output on the device, even if files have it transposed.
 void add_adapter(const nn::Parameter& a, const nn::Parameter& b, float scale, const nn::ValueSource& source,
                  std::int64_t first, std::span<float> values) {
-  const std::vector<float> a_values = read_whole(a, source);
-  const std::vector<float> b_values = read_whole(b, source);
   const std::int64_t inputs = a.shape.sample_size();
   const std::int64_t rank = a.shape.n;
+  std::vector<float> a_values(rank * inputs);
+  std::vector<float> b_values(values.size() / inputs * rank);
+  source(a, 0, a_values);
+  source(b, first / inputs * rank, b_values);
   for (std::int64_t start = 0; start < std::ssize(values); start += inputs) {
     for (std::int64_t k = 0; k < rank; ++k) {
-      const float factor = scale * b_values[(first + start) / inputs * rank + k];
+      const float factor = scale * b_values[start / inputs * rank + k];
       for (std::int64_t i = 0; i < inputs; ++i) values[start + i] += factor * a_values[k * inputs + i];
     }
   }

@@ -83,7 +83,8 @@ class GraphWriter final : public nn::OnnxWriter {
         continue;
       name += (name.empty() ? "" : "+") + parameter.name;
       for_each_block(parameter, weights_, [&](std::int64_t /*first*/, std::span<const float> block) {
-        std::ranges::copy(to_torch_order(parameter, block), std::back_inserter(values));
+        values.insert(values.end(), block.begin(), block.end());
+        to_torch_order(parameter, std::span(values).last(block.size()));
       });
     }
     return added_parameters_.insert(name).second ? add_initializer(name, dims, values) : name;

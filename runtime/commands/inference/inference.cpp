@@ -14,20 +14,23 @@
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/run/checkpoint.hpp"
 #include "runtime/run/load_weights.hpp"
-#include "runtime/run/recipe.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/run_folder.hpp"
 
 namespace gputrain {
 namespace {
 
-// Returns a config for running the model, without a `data` section. It computes with kernels that need no
-// tuning, and in fp32, except that a GPU keeps the base of an adapter in 16 bits.
+// Returns a config for running the model, without a `data` section.
 Config inference_config(const StoredModel& model) {
-  Config config = Config::parse("train: {precision: fp32, deterministic: true, batch_size: 1000000}");
-  if (base_named_in(model.tensors)) config.set("train.precision", "auto");
-  return config.set("model", model.yaml, model.file)
+  return Config::parse("train: {batch_size: 1000000}")
+      .set("model", model.yaml, model.file)
       .set_text("model.weights", model.source)
       .set_text("train.loss", model.loss, model.file);
+}
+
+fs::path folder_of(const StoredModel& model) {
+  const fs::path folder = fs::absolute(model.file).parent_path();
+  return folder.filename() == "checkpoints" ? folder.parent_path() : folder;
 }
 
 bool has_extension(const fs::path& file, const char* extension) {
@@ -96,6 +99,13 @@ Properties sources_of(const Config& config) {
   return sources;
 }
 
+// Weights may lie in any folder, whose summary.json is then another program's.
+std::optional<Summary> summary_beside(const StoredModel& model) try {
+  return RunFolder::stored_summary(folder_of(model));
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
 }  // namespace
 
 Config config_without_data(const StoredModel& model) {
@@ -107,9 +117,13 @@ Settings settings_without_data(const StoredModel& model, const std::function<Con
   return read_settings(with_flags(config_without_data(model)));
 }
 
-int most_rows_to_infer(const nn::DataLayout& layout) {
-  return static_cast<int>(
-      std::clamp<std::int64_t>((4 << 20) / std::max(layout.input.size(), layout.output.size()), 1, 1024));
+// Older weights do not record their precision, but their run's summary does.
+std::string usual_precision(const StoredModel& model, const Settings& settings) {
+  if (settings.states("train.precision")) return "auto";
+  if (!model.precision.empty()) return model.precision;
+  const std::optional<Summary> summary = summary_beside(model);
+  if (!summary) return base_named_in(model.tensors) ? "auto" : "fp32";
+  return precision_of_validation(summary->precision);
 }
 
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
@@ -125,9 +139,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
             "2";
     return {request, model, asked, {.use = DataUse::evaluate_all, .may_lengthen_context = may_lengthen}};
   }
-  const fs::path folder = fs::absolute(model.file).parent_path();
-  const fs::path run_config =
-      (folder.filename() == "checkpoints" ? folder.parent_path() : folder) / "config.yaml";
+  const fs::path run_config = folder_of(model) / "config.yaml";
   if (!data && !fs::exists(run_config))
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
@@ -151,6 +163,12 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
       request, model, asked,
       {.use = DataUse::evaluate_held_out,
        .file_list = keeps_split ? RunFolder::stored_file_list(run_config.parent_path()) : ""});
+  if (const auto summary = summary_beside(model); is_own_data && summary && summary->backend != "cpu") {
+    const TrainSettings train = read_settings(with_plugins(Config::load(run_config), plugins)).train;
+    inference.own_validation_ = {
+        nn::ceil_div(train.batch_size, std::max(1, summary->world_size) * train.accumulate),
+        train.deterministic};
+  }
   const Dataset& dataset = inference.dataset_;
   const bool is_split_off = !dataset.has_given_validation;
   if (!is_own_data && !splits_the_same_samples(model, dataset)) return inference;
@@ -174,6 +192,7 @@ Inference Inference::of_inputs(const InferenceRequest& request, const std::vecto
 Inference::Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
                      DataRequest data_request)
     : settings_(read_settings(config)),
+      usual_precision_(usual_precision(model, settings_)),
       use_(data_request.use),
       on_note_(request.on_note),
       output_guard_(request.overwrite) {
@@ -185,6 +204,8 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
   for (const fs::path& input : data_request.inputs) output_guard_.protect(input);
   output_guard_.protect_paths_in(settings_.resolved_yaml);
   DataDescription& data = dataset_.description;
+  if (data.layout.val_samples == 0)
+    throw InputError("this run has no validation set\nname data to evaluate on with --data");
   // A language model may be evaluated with another context.
   const bool has_tokens = data.layout.has_tokens();
   if (use_ != DataUse::predict && !has_tokens && data.layout.output != model.layout.output)
@@ -192,8 +213,6 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
         fmt::format("the targets have the shape {}, and the model's have {}\ngive it data like that which it "
                     "was trained on",
                     nn::format_sample(data.layout.output), nn::format_sample(model.layout.output)));
-  if (data.layout.val_samples == 0)
-    throw InputError("this run has no validation set\nname data to evaluate on with --data");
   if (!has_tokens) data.layout.output = model.layout.output;
   check_shapes_match(model.tensors, without_base(trace_model(settings_, data.layout).parameters), settings_);
   data.target_normalization = model.targets;
@@ -206,17 +225,26 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
 EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) const {
   const LocalDevices local = select_local_devices(settings_, {});
   const std::array tasks{local.devices};
-  const std::int64_t ranks = make_plan(settings_, tasks).world_size;
-  const nn::DataLayout& layout = dataset_.description.layout;
-  const std::int64_t rows = std::min<std::int64_t>(most_rows_to_infer(layout),
-                                                   nn::ceil_div<std::int64_t>(layout.val_samples, ranks));
-  const Settings settings =
-      read_settings(Config(settings_.config).set("train.batch_size", std::to_string(rows * ranks)));
+  const Plan devices = make_plan(settings_, tasks);
+  const std::string precision = choose_precision(settings_.train, devices, usual_precision_);
+  const int samples_per_rank = nn::ceil_div(dataset_.description.layout.val_samples, devices.world_size);
+  // On a GPU, the last bits of a result depend on the kernels, and so on the size of a batch.
+  const bool repeats_validation = own_validation_ && devices.backend != "cpu";
+  const int rows = rows_to_infer(settings_, dataset_.description, precision, devices,
+                                 repeats_validation ? std::optional(own_validation_->rows) : std::nullopt);
+  Config config = settings_.config;
+  config.set(
+      "train.batch_size",
+      std::to_string(devices.world_size * (repeats_validation ? rows : std::min(rows, samples_per_rank))));
+  if (repeats_validation && own_validation_->is_deterministic) config.set("train.deterministic", "true");
+  const Settings settings = read_settings(config);
   const Plan plan = make_plan(settings, tasks);
 
+  constexpr int batches_worth_tuning = 8;
   const WorkerJob job{.purpose = use_ == DataUse::predict ? WorkerJob::predict : WorkerJob::evaluate,
-                      .precision = choose_precision(settings.train, plan),
-                      .data = dataset_.description};
+                      .precision = precision,
+                      .data = dataset_.description,
+                      .tunes = samples_per_rank / rows >= batches_worth_tuning};
   const auto on_message = [&](const WorkerMessage& message) {
     if (const auto* outputs = std::get_if<Outputs>(&message)) on_outputs(*outputs);
     if (const auto* note = std::get_if<Note>(&message)) on_note_(note->text);

@@ -20,8 +20,8 @@ Config config_without_data(const StoredModel& model);
 // Returns that config's settings, after the flags have changed it.
 Settings settings_without_data(const StoredModel& model, const std::function<Config(Config)>& with_flags);
 
-// Returns the most samples that one forward pass should take.
-int most_rows_to_infer(const nn::DataLayout& layout);
+// Returns the precision in which a GPU runs the model, as choose_precision takes it.
+std::string usual_precision(const StoredModel& model, const Settings& settings);
 
 class Inference {
  public:
@@ -43,7 +43,15 @@ class Inference {
   Inference(const InferenceRequest& request, const StoredModel& model, const Config& config,
             DataRequest data_request);
 
+  // How the run computed its validations.
+  struct OwnValidation {
+    int rows = 1;
+    bool is_deterministic = false;
+  };
+
   Settings settings_;
+  std::string usual_precision_;
+  std::optional<OwnValidation> own_validation_;  // Present if the data is that validation set.
   Dataset dataset_;
   DataUse use_;
   std::function<void(const std::string&)> on_note_;

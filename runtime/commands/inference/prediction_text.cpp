@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "nn/core/logits.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/output_guard.hpp"
 #include "runtime/data/transformed.hpp"
@@ -20,15 +21,17 @@ std::string csv_line(const Row& row) {
 }
 
 PredictionText::Prediction likeliest_classes(int sample, std::span<const float> logits, int count) {
-  std::vector<int> labels(logits.size());
-  std::iota(labels.begin(), labels.end(), 0);
-  std::ranges::partial_sort(labels, labels.begin() + count, [&](int a, int b) {
-    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-  });
-  labels.resize(count);
+  std::vector<int> labels{nn::index_of_largest(logits)};
+  if (count > 1) {
+    labels.resize(logits.size());
+    std::iota(labels.begin(), labels.end(), 0);
+    std::ranges::partial_sort(labels, labels.begin() + count, [&](int a, int b) {
+      return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
+    });
+    labels.resize(count);
+  }
   const float largest = logits[labels.front()];
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - largest);
+  const double sum = nn::sum_of_exp(logits, largest);
   const auto probability = [&](int label) {
     return static_cast<float>(std::exp(logits[label] - largest) / sum);
   };
@@ -45,20 +48,16 @@ PredictionText::PredictionText(const Dataset& dataset, std::optional<int> top)
 PredictionText::Prediction PredictionText::convert(int sample, std::span<const float> output) const {
   if (top_) return likeliest_classes(sample, output, *top_);
   const std::size_t channels = data_.layout.output.c;
-  const std::size_t pixels = output.size() / channels;
   const Normalization& units = data_.target_normalization;
-  std::vector<float> all(output.size());
-  std::vector<double> values;
-  for (std::size_t pixel = 0; pixel < pixels; ++pixel) {
-    const std::span<const float> raw = output.subspan(pixel * channels, channels);
-    values.assign(raw.begin(), raw.end());
-    if (data_.targets == nn::TargetKind::classes) softmax(values);
-    for (std::size_t c = 0; c < channels; ++c) {
-      if (data_.targets == nn::TargetKind::labels) values[c] = nn::sigmoid(raw[c]);
-      if (data_.targets == nn::TargetKind::values) values[c] = values[c] * units.std[c] + units.mean[c];
-      all[c * pixels + pixel] = static_cast<float>(values[c]);
-    }
+  std::vector<float> all(output.begin(), output.end());
+  for (std::span<float> rest = all; !rest.empty(); rest = rest.subspan(channels)) {
+    const std::span<float> values = rest.first(channels);
+    if (data_.targets == nn::TargetKind::classes) nn::replace_by_softmax(values);
+    if (data_.targets == nn::TargetKind::labels) nn::replace_by_sigmoid(values);
+    for (std::size_t c = 0; data_.targets == nn::TargetKind::values && c < channels; ++c)
+      values[c] = static_cast<float>(values[c] * units.std[c] + units.mean[c]);
   }
+  nn::to_torch_order({.shape = data_.layout.output}, all);
   return {sample, std::move(all)};
 }
 

@@ -89,10 +89,12 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
     settings.refuse(error);
   }
   plan.ranks.resize(plan.world_size = 1);
-  const WorkerJob worker_job{.purpose = WorkerJob::generate,
-                             .precision = choose_precision(settings.train, plan),
-                             .data = dataset.description,
-                             .generation = job};
+  const WorkerJob worker_job{
+      .purpose = WorkerJob::generate,
+      .precision = choose_precision(settings.train, plan, usual_precision(model, settings)),
+      .data = dataset.description,
+      .generation = job,
+      .tunes = false};
   std::vector continuations(job.prompts.size(), Continuation(codec.tokenizer(), job));
   const auto show = [&](const std::string& text) {
     if (options.on_text && !text.empty()) options.on_text(text);
@@ -214,7 +216,7 @@ std::vector<TextSample> sample_run(const fs::path& folder, const Settings& setti
   const StoredModel model = read_model_file(folder);
   Settings inference = settings_without_data(model, [&](Config config) {
     if (settings.model.base) config.set_text("model.base", *settings.model.base);
-    return config.set("train.precision", "auto");
+    return config;
   });
   inference.devices = settings.devices;
   const TextCodec codec(dataset.description.schema.attachment.get<TextRule>());
@@ -236,6 +238,7 @@ std::vector<Generation> generate_each(const fs::path& model, const std::string& 
                                       const std::vector<std::string>& prompts,
                                       const GenerateOptions& options) {
   const auto on_device = [&](Config config) {
+    if (!options.precision.empty()) config.set_text("train.precision", options.precision, "the precision");
     return lowercase(device) == "cpu" ? config.set("devices.cpu", "1")
                                       : config.set_text("devices.gpus", device, "the device");
   };

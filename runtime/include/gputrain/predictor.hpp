@@ -19,6 +19,9 @@ class Predictor {
   // A model that was trained with plugins needs their libraries.
   Predictor(const std::filesystem::path& model, const std::string& device,
             const std::vector<std::filesystem::path>& plugins);
+  // `precision` is as in train.precision. Without one, a GPU computes as the run's validation did.
+  Predictor(const std::filesystem::path& model, const std::string& device,
+            const std::vector<std::filesystem::path>& plugins, const std::string& precision);
   Predictor(Predictor&& other) noexcept;
   Predictor& operator=(Predictor&& other) noexcept;
   ~Predictor();

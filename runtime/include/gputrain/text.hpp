@@ -19,7 +19,8 @@ struct GenerateOptions {
   std::uint64_t seed = 0;
   // Receives the text in parts as it is generated, on the caller's thread. Each part is whole UTF-8.
   std::function<void(const std::string&)> on_text = nullptr;
-  std::stop_token stop = {};  // Ends the continuation early.
+  std::stop_token stop = {};   // Ends the continuation early.
+  std::string precision = {};  // As in train.precision. If empty, a GPU computes as the run's validation did.
 };
 
 // A Generation is the continuation of a prompt. If the model ended it, only `ids` has the end token.

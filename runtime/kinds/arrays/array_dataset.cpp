@@ -6,7 +6,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "nn/core/thread_pool.hpp"
+#include "nn/core/pipeline.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
@@ -141,16 +141,29 @@ std::string convert_rows(const SampleView& view, std::span<const int> rows, nn::
                          const OnChunk& on_chunk) {
   const std::size_t sample_bytes = view.shape().size() * size_of(type);
   const std::size_t chunk_rows = (4 << 20) / sample_bytes + 1;
-  std::vector<std::byte> scratch(stored != nullptr ? 0 : std::min(chunk_rows, rows.size()) * sample_bytes);
+  struct Chunk {
+    std::vector<std::byte> scratch;
+    std::span<std::byte> bytes;
+    Checksum checksum;
+  };
   Checksum checksum;
+  nn::Pipeline<Chunk> pipeline(rows.size() > chunk_rows ? usable_cpu_count() : 0, [&](const Chunk& chunk) {
+    checksum.append(chunk.checksum, chunk.bytes.size());
+    if (on_chunk) on_chunk(chunk.bytes.data(), static_cast<std::int64_t>(chunk.bytes.size() / sample_bytes));
+  });
   for (std::size_t first = 0; first < rows.size(); first += chunk_rows) {
-    const std::span<const int> chunk = rows.subspan(first, std::min(chunk_rows, rows.size() - first));
-    std::byte* to = stored != nullptr ? stored + first * sample_bytes : scratch.data();
-    view.copy(chunk, type, to);
-    if (stored == nullptr) checksum.add({to, chunk.size() * sample_bytes});
-    if (on_chunk) on_chunk(to, std::ssize(chunk));
+    pipeline.add([&, first](Chunk& chunk) {
+      const std::span<const int> own = rows.subspan(first, std::min(chunk_rows, rows.size() - first));
+      if (stored == nullptr) chunk.scratch.resize(own.size() * sample_bytes);
+      chunk.bytes = {stored != nullptr ? stored + first * sample_bytes : chunk.scratch.data(),
+                     own.size() * sample_bytes};
+      view.copy(own, type, chunk.bytes.data());
+      chunk.checksum = {};
+      chunk.checksum.add(chunk.bytes);
+    });
   }
-  return stored != nullptr ? fingerprint_in_parallel({stored, rows.size() * sample_bytes}) : checksum.text();
+  pipeline.finish();
+  return checksum.text();
 }
 
 // Makes one pass over all samples, which validates them, computes their checksums, normalisation and class
@@ -308,14 +321,20 @@ Dataset load_arrays(const DataJob& job, SourceArrays sources) {
   layout.train_samples = static_cast<int>(split.train.size());
   layout.val_samples = static_cast<int>(split.val.size());
 
-  const bool streams = sources.train.inputs.mapped &&
-                       (job.data.stream || description.offsets().back() > available_memory() / 2);
-  if (streams) description.storage = DataDescription::files;
   const std::array<const Array*, 4> files{&sources.train.inputs, &sources.train.targets, &val_pair.inputs,
                                           &val_pair.targets};
+  // Workers stream by opening the files again, which a pipe does not allow.
+  const bool can_stream = sources.train.inputs.mapped && std::ranges::all_of(files, [](const Array* file) {
+                            return file->name.empty() || fs::is_regular_file(file->name);
+                          });
+  const std::size_t most_stored = job.reads_samples_once() ? 64 << 20 : available_memory() / 2;
+  const bool streams = can_stream && (job.data.stream || description.offsets().back() > most_stored);
+  if (streams) description.storage = DataDescription::files;
 
   dataset.samples = streams ? ArrayFileSource::make_catalog(files, split) : description.make_storage();
-  scan_samples(job, train, val, split, sources.input_names, dataset);
+  // Where nothing needs the checksums, the workers find a bad value as they read it.
+  if (!streams || !job.reads_samples_once())
+    scan_samples(job, train, val, split, sources.input_names, dataset);
   for (const Array* file : files) file->check_unchanged();
 
   dataset.name_of = [rows = std::move(split.val), names = val_pair.names](int sample) {

@@ -81,8 +81,10 @@ std::optional<fs::path> find_idx(const ConfigKeys& config, const fs::path& folde
 
 using ArrayReader = Array (*)(const fs::path&, std::size_t min_mapped_bytes);
 
-ArrayPair read_pair(const DataSettings& data, const ArrayFiles& files, ArrayReader read) {
-  const std::size_t min_mapped_bytes = data.stream ? 0 : available_memory() / 16;
+ArrayPair read_pair(const DataJob& job, const ArrayFiles& files, ArrayReader read) {
+  const std::size_t min_mapped_bytes = job.data.stream            ? 0
+                                       : job.reads_samples_once() ? 48 << 20
+                                                                  : available_memory() / 16;
   ArrayPair pair{read(files.inputs, min_mapped_bytes)};
   pair.targets =
       files.targets.empty() ? make_zero_targets(pair.inputs) : read(files.targets, min_mapped_bytes);
@@ -90,11 +92,11 @@ ArrayPair read_pair(const DataSettings& data, const ArrayFiles& files, ArrayRead
 }
 
 // Reads the training files and the validation files in parallel.
-SourceArrays read_train_and_val(const DataSettings& data, const ArrayFiles& train,
+SourceArrays read_train_and_val(const DataJob& job, const ArrayFiles& train,
                                 const std::optional<ArrayFiles>& val, ArrayReader read) {
   auto validation =
-      std::async([&] { return val ? std::optional(read_pair(data, *val, read)) : std::nullopt; });
-  ArrayPair training = read_pair(data, train, read);
+      std::async([&] { return val ? std::optional(read_pair(job, *val, read)) : std::nullopt; });
+  ArrayPair training = read_pair(job, train, read);
   return {std::move(training), validation.get()};
 }
 
@@ -134,7 +136,7 @@ SourceArrays read_idx_folder(const DataJob& job, const std::string& folder) {
   std::optional<ArrayFiles> val;
   if (images || labels)
     val = ArrayFiles{require(images, "t10k-images-idx3-ubyte"), require(labels, "t10k-labels-idx1-ubyte")};
-  return read_train_and_val(job.data, train, val, read_idx);
+  return read_train_and_val(job, train, val, read_idx);
 }
 
 // Generates random bytes with random labels, which serve only for timing: they hold nothing to learn.
@@ -206,7 +208,7 @@ SourceArrays read_format(const DataJob& job, const ArrayOptions& options) {
   if (job.data.format == "synthetic") return make_synthetic(job.data, options.shape);
   if (job.data.format == "idx") return read_idx_folder(job, options.path);
   const ArrayFiles train{options.train.inputs, job.use == DataUse::predict ? "" : options.train.targets};
-  SourceArrays arrays = read_train_and_val(job.data, train, options.val, read_npy);
+  SourceArrays arrays = read_train_and_val(job, train, options.val, read_npy);
   arrays.split_keys = {read_split_key(options.split_by, arrays.train.inputs),
                        read_split_key(options.split_order, arrays.train.inputs)};
   return arrays;

@@ -28,7 +28,11 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
     text.replace(at, from.size(), to);
 }
 
+bool is_line_break(char c) { return c == '\r' || c == '\n'; }
+bool is_plain(char c) { return c > ' ' && c < 127; }
+
 std::string trim_cell(std::string cell) {
+  if (std::ranges::all_of(cell, is_plain)) return cell;
   replace_all(cell, no_break_space, " ");
   return std::string(trimmed(cell));
 }
@@ -36,19 +40,22 @@ std::string trim_cell(std::string cell) {
 // Splits CSV text into records, one at a time.
 class RecordReader {
  public:
-  RecordReader(std::string_view text, char delimiter) : rest_(text), terminators_{delimiter, '\r', '\n'} {}
+  RecordReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
 
   bool is_done() const { return rest_.empty(); }
   bool has_open_quote() const { return has_open_quote_; }
 
   CsvFile::Record next() {
     CsvFile::Record record{++number_};
-    for (char end = terminators_[0]; end == terminators_[0];) {
+    record.cells.reserve(width_);
+    const auto ends_cell = [this](char c) { return c == delimiter_ || is_line_break(c); };
+    for (char end = delimiter_; end == delimiter_;) {
       std::string cell = take_quoted();
-      cell += take(rest_.find_first_of(terminators_));
+      cell += take(std::ranges::find_if(rest_, ends_cell) - rest_.begin());
       record.cells.push_back(trim_cell(std::move(cell)));
       end = rest_.empty() ? '\n' : take(rest_.starts_with("\r\n") ? 2 : 1).front();
     }
+    width_ = record.cells.size();
     return record;
   }
 
@@ -74,13 +81,13 @@ class RecordReader {
   }
 
   std::string_view rest_;
-  std::string terminators_;  // The characters that end a cell, with the delimiter first.
-  std::size_t number_ = 0;
+  char delimiter_;
+  std::size_t number_ = 0, width_ = 0;  // Those of the latest record.
   bool has_open_quote_ = false;
 };
 
 std::size_t count_filled_cells(const std::vector<std::string>& cells) {
-  return cells.size() - std::ranges::count(cells, "");
+  return cells.size() - std::ranges::count_if(cells, &std::string::empty);
 }
 
 // Returns whether at least half of a row's cells are numbers, which a header's rarely are.
@@ -129,7 +136,7 @@ RecordReader find_header(std::string_view text, const std::vector<std::string>& 
 // Detects a stray quote that has joined several rows into one cell. A real text may have line breaks, but
 // rarely also a whole row's worth of delimiters.
 bool spans_several_rows(const std::string& cell, const CsvFile& file) {
-  return cell.find_first_of("\r\n") != std::string::npos &&
+  return std::ranges::any_of(cell, is_line_break) &&
          std::ranges::count(cell, file.delimiter) + 1 >= std::ssize(file.header);
 }
 
@@ -286,7 +293,10 @@ CsvFile table_of_rows(const std::string& name, std::string_view rows,
   return file;
 }
 
-std::optional<double> parse_decimal(std::string text, char decimal_mark) {
+std::optional<double> parse_decimal(std::string_view cell, char decimal_mark) {
+  if (const auto plain = decimal_mark == '.' ? parse_number<double>(cell) : std::nullopt)
+    return std::isfinite(*plain) ? plain : std::nullopt;
+  std::string text(cell);
   replace_all(text, "\xe2\x88\x92", "-");  // U+2212, the typographic minus sign.
   replace_all(text, "\xe2\x80\xaf", " ");  // U+202F, the narrow space that French puts between thousands.
   if (text.starts_with('+')) text.erase(0, 1);

@@ -39,8 +39,8 @@ CsvFile table_of_rows(const std::string& name, std::string_view rows,
                       const std::vector<std::string>& required);
 
 // Parses a number that has the given decimal mark, and may have thousands separators. Returns nothing unless
-// the whole text is one finite number.
-std::optional<double> parse_decimal(std::string text, char decimal_mark);
+// the whole cell is one finite number.
+std::optional<double> parse_decimal(std::string_view cell, char decimal_mark);
 // Tries a decimal point, and then a decimal comma.
 std::optional<double> parse_with_either_mark(const std::string& text);
 

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <regex>
 
+#include "nn/core/pipeline.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/ledger.hpp"
 #include "runtime/data/transformed.hpp"
@@ -90,6 +91,13 @@ class TableReader {
   }
 
  private:
+  // What the user is told about an input column.
+  struct Findings {
+    std::string column;
+    const char* remark = nullptr;
+    std::vector<std::string> notes;
+  };
+
   // Returns whether the target column holds classes rather than quantities.
   bool has_labels() const {
     return job_.targets == nn::TargetKind::classes && schema_.target_columns.size() == 1 && !has_masks_;
@@ -106,8 +114,17 @@ class TableReader {
     const bool has_trained_columns = !schema_.columns.empty();
     has_trained_columns ? check_same_columns(cells, candidates) : add_columns(cells, candidates);
     drop_rows(cells);
-    for (Column& column : schema_.columns)
-      has_trained_columns ? add_new_categories(cells, column) : infer_column(cells, column);
+    nn::Pipeline<Findings> columns(cells.threads(), [&](const Findings& found) {
+      result_.notes.insert(result_.notes.end(), found.notes.begin(), found.notes.end());
+      if (found.remark != nullptr) remark(found.remark, found.column);
+    });
+    for (Column& column : schema_.columns) {
+      columns.add([&](Findings& found) {
+        found = {column.name};
+        has_trained_columns ? add_new_categories(cells, column, found) : infer_column(cells, column, found);
+      });
+    }
+    columns.finish();
     for (const auto& [text, columns] : remarks_)
       result_.notes.push_back(fmt::format(fmt::runtime(text), listed_briefly(columns)));
   }
@@ -170,7 +187,7 @@ class TableReader {
   }
 
   // Gives a categorical column its categories, and a numeric column its mean as the fill value.
-  void infer_column(const TableCells& cells, Column& input) {
+  void infer_column(const TableCells& cells, Column& input, Findings& found) const {
     const std::vector<Record>& rows = cells.file.rows;
     const std::size_t column = cells.file.index_of(input.name);
     const bool is_declared = declared_.contains(column);
@@ -183,10 +200,10 @@ class TableReader {
     if (kind == ColumnKind::dates) input.dates = {find_date_order(cells, column, table_.date_order)};
     if (std::ranges::all_of(
             rows, [&](const Record& row) { return row.cells[column] == rows.front().cells[column]; }))
-      remark("every row has the same value in the column {}, so nothing can be learned from it", input.name);
+      found.remark = "every row has the same value in the column {}, so nothing can be learned from it";
     if (kind == ColumnKind::categories) {
       input.categories = find_categories(cells, column, is_declared,
-                                         "list it in data.ignore, or name it as data.id", result_.notes);
+                                         "list it in data.ignore, or name it as data.id", found.notes);
       return;
     }
     if (!named_as_numbers_.contains(column) && counts_rows(cells, column))
@@ -201,18 +218,18 @@ class TableReader {
         std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()) - origin;
   }
 
-  void add_new_categories(const TableCells& cells, Column& input) {
+  void add_new_categories(const TableCells& cells, Column& input, Findings& found) const {
     if (input.categories.empty()) return;
     const CategoryIndex known(input.categories, schema_.rules);
     const std::size_t column = cells.file.index_of(input.name);
     const std::size_t count_before = input.categories.size();
     // The starting weights have settled that this column holds categories.
     for (std::string& value :
-         find_categories(cells, column, true, "start without model.weights", result_.notes)) {
+         find_categories(cells, column, true, "start without model.weights", found.notes)) {
       if (!known.find(value)) input.categories.push_back(std::move(value));
     }
     if (input.categories.size() > count_before)
-      remark("the column {} has categories that model.weights lacks; they get new inputs", input.name);
+      found.remark = "the column {} has categories that model.weights lacks; they get new inputs";
   }
 
   void find_class_names(const TableCells& cells) {

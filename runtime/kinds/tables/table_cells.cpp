@@ -13,11 +13,16 @@
 #include "runtime/formats/image.hpp"
 #include "runtime/formats/parquet.hpp"
 #include "runtime/formats/text_file.hpp"
+#include "runtime/os/cpu_affinity.hpp"
 
 namespace gputrain {
 namespace {
 
 constexpr std::size_t max_table_bytes = 1 << 30;
+
+bool ends_in_digit(const std::string& text) {
+  return !text.empty() && text.back() >= '0' && text.back() <= '9';
+}
 
 std::string read_table_text(const fs::path& file, const TableOptions& options, const TableSchema& schema) {
   std::string bytes = read_unpacked(file, "the table", max_table_bytes);
@@ -89,6 +94,7 @@ TableCells::TableCells(CsvFile csv, const TableOptions& options, DataRules rules
       if (const std::optional<double> number = parse_decimal(spelling, '.')) missing_numbers_.insert(*number);
     }
   }
+  may_number_be_missing_ = std::ranges::any_of(missing_texts_, ends_in_digit);
   if (file_mark_) return;
   // Each column takes its mark from its first cell that is a number with only one of the two marks.
   std::set<char> marks_seen;
@@ -117,6 +123,12 @@ TableCells::TableCells(CsvFile csv, const TableOptions& options, DataRules rules
   }
 }
 
+int TableCells::threads() const { return file.rows.size() < 2000 ? 0 : usable_cpu_count(); }
+
+bool TableCells::means_missing(const std::string& text) const {
+  return (may_number_be_missing_ || !ends_in_digit(text)) && missing_texts_.contains(case_folded(text));
+}
+
 bool TableCells::is_missing(const CsvFile::Record& row, std::size_t column) const {
   if (means_missing(row.cells[column])) return true;
   const std::optional<double> number = missing_numbers_.empty() ? std::nullopt : find_number(row, column);
@@ -142,8 +154,8 @@ double TableCells::number(const CsvFile::Record& row, std::size_t column) const 
          "which is not a number\ncorrect it, without units or symbols; or list the column in "
          "data.categorical or data.ignore, or this text in data.missing_values");
   }
-  const bool is_plain_csv = file.delimiter == ',' && cell.find(',') == std::string::npos;
-  if (!mark && !is_plain_csv && parse_decimal(cell, ',') != value)
+  if (!mark && (file.delimiter != ',' || cell.find(',') != std::string::npos) &&
+      parse_decimal(cell, ',') != value)
     fail(row, column,
          "in which the mark could stand before decimals or between thousands\nsay which with --set "
          "data.decimal=point or =comma");

@@ -18,6 +18,8 @@ class TableCells {
   TableCells(CsvFile csv, const TableOptions& options, DataRules rules,
              const std::set<std::size_t>& non_numeric, std::optional<char> training_mark);
 
+  // Returns how many threads should share the columns. Few rows are not worth one.
+  int threads() const;
   DataRules rules() const { return rules_; }
   // Returns the file's decimal mark, or nothing if it is unknown or differs between columns.
   std::optional<char> decimal_mark() const { return file_mark_; }
@@ -26,7 +28,7 @@ class TableCells {
   bool may_be_numeric(std::size_t column) const { return !non_numeric_.contains(column); }
   // Returns whether a cell is empty or in data.missing_values, which by default has NA, null and the like.
   bool is_missing(const CsvFile::Record& row, std::size_t column) const;
-  bool means_missing(const std::string& text) const { return missing_texts_.contains(case_folded(text)); }
+  bool means_missing(const std::string& text) const;
   // Returns nothing for a cell that is not a number. It takes an ambiguous mark for a decimal point.
   std::optional<double> find_number(const CsvFile::Record& row, std::size_t column) const;
   double number(const CsvFile::Record& row, std::size_t column) const;
@@ -44,7 +46,8 @@ class TableCells {
   DataRules rules_;
   std::set<std::size_t> non_numeric_;
   std::set<std::string> missing_texts_{"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
-  std::set<double> missing_numbers_;  // These match in any spelling, such as -999 and -999.0.
+  std::set<double> missing_numbers_;    // These match in any spelling, such as -999 and -999.0.
+  bool may_number_be_missing_ = false;  // Whether one of those texts ends in a digit.
   std::optional<char> file_mark_;
   std::vector<std::optional<char>> decimal_marks_;  // The mark of each column, where it is known.
 };

@@ -18,6 +18,8 @@ namespace {
 
 constexpr const char* digits = "0123456789";
 
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
 // What a cell that is not a number looks like.
 enum class TextKind {
   word,      // It has few digits, or starts with a letter.
@@ -39,7 +41,6 @@ TextKind kind_of_text(const std::string& cell) {
   if (cell.size() > 40 || first_digit == std::string::npos) return TextKind::word;
   if (date.match(cell) || parse_date(cell, DateOrder::unknown)) return TextKind::date;
   if (band.match(cell)) return TextKind::band;
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   if (first_digit >= 5 || std::isalpha(static_cast<unsigned char>(cell.front())) != 0 ||
       3 * std::ranges::count_if(cell, is_digit) < std::ssize(cell))
     return TextKind::word;
@@ -248,7 +249,9 @@ DateOrder find_date_order(const TableCells& cells, std::size_t column, std::opti
   // Only a cell that starts with fewer than four digits can be read in several orders.
   const auto may_need_order = [&](const CsvFile::Record& row) {
     const std::string& cell = row.cells[column];
-    return cell.find_first_not_of(digits) < 4 && cell.find_first_of(digits) != std::string::npos;
+    const bool starts_with_year = cell.size() >= 4 && std::all_of(cell.begin(), cell.begin() + 4, is_digit);
+    return !starts_with_year && cell.find_first_not_of(digits) < 4 &&
+           cell.find_first_of(digits) != std::string::npos;
   };
   if (stated || trained == DateOrder::ymd || std::ranges::none_of(cells.file.rows, may_need_order))
     return stated.value_or(trained);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <regex>
 
+#include "nn/core/pipeline.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 #include "runtime/data/transformed.hpp"
@@ -149,15 +150,20 @@ Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::opt
                     std::vector<std::string>& notes) {
   const std::vector<Record>& rows = cells.file.rows;
   Array inputs = make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(schema.columns.size(), 1));
+  nn::Pipeline<std::vector<std::string>> columns(cells.threads(), [&](std::vector<std::string>& own_notes) {
+    std::ranges::move(own_notes, std::back_inserter(notes));
+  });
   for (std::size_t position = 0; position < schema.columns.size(); ++position) {
-    const Column& input = schema.columns[position];
-    if (!input.categories.empty()) {
-      encode_categories(cells, input, schema.rules, position, inputs, notes);
-      continue;
-    }
-    const std::vector<double> values = read_quantities(cells, input, stated_order);
-    for (std::size_t i = 0; i < rows.size(); ++i) set_element(inputs, i, position, values[i]);
+    columns.add([&, position](std::vector<std::string>& own_notes) {
+      own_notes.clear();
+      const Column& input = schema.columns[position];
+      if (!input.categories.empty())
+        return encode_categories(cells, input, schema.rules, position, inputs, own_notes);
+      const std::vector<double> values = read_quantities(cells, input, stated_order);
+      for (std::size_t i = 0; i < rows.size(); ++i) set_element(inputs, i, position, values[i]);
+    });
   }
+  columns.finish();
   return inputs;
 }
 
