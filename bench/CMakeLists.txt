@@ -5,3 +5,6 @@ endif()
 
 add_executable(gputrain-loader-bench loader.cpp)
 target_link_libraries(gputrain-loader-bench PRIVATE gputrain_commands)
+
+add_executable(gputrain-host-bench host.cpp)
+target_link_libraries(gputrain-host-bench PRIVATE gputrain gputrain_options)

@@ -1,130 +1,52 @@
 #!/usr/bin/env python3
-"""Times commands other than training on the CPU, each beside the plain way to do the same in Python.
+"""Times whole commands, and the C++ Rank and Predictor, beside the plain way to do the same in Python.
 
-usage: waits.py [JOB...] [--scale X] [--program GPUTRAIN]
-
-gputrain's time is that of the whole command. The peer's leaves out starting Python and importing its
-libraries.
+Each runs at a small and a large size, with its files in the page cache and a warm tuning cache. gputrain's
+time is that of the whole command. The peer's leaves out starting Python, its libraries and the GPU.
 """
 
 import argparse
-import json
 import os
-import subprocess
 import tempfile
-import time
-from collections.abc import Callable
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pandas
-import torch
-from PIL import Image
-from safetensors.torch import load_file
+import wait_samples
+import wait_text
+from compare import print_row
+from wait_timing import Bench, Timing
 
-ROOT = Path(__file__).resolve().parents[1]
-LINEAR = ["flatten", {"linear": "auto"}]
-DRAW = np.random.default_rng(0)
-# The arguments for gputrain, and the peer.
-Job = tuple[list[str], Callable[[], object]]
+KINDS = dict.fromkeys(wait_samples.KINDS, wait_samples.timings) | {"text": wait_text.timings}
 
 
-def configure(layers: list[Any], data: dict[str, Any], **train: Any) -> list[str]:
-    config = {"model": {"layers": layers}, "data": data, "train": {"max_steps": 1} | train}
-    Path("run.yaml").write_text(json.dumps(config))
-    return ["--config", "run.yaml", "--output", "run"]
-
-
-def wide_outputs(train: Callable[[list[str]], object], rows: int, has_labels: bool) -> Job:
-    np.save("new.npy", DRAW.normal(size=(rows, 32)).astype(np.float32))
-    np.save("x.npy", DRAW.normal(size=(4000, 32)).astype(np.float32))
-    np.save(
-        "y.npy",
-        np.eye(2000, dtype=np.float32)[np.arange(4000) % 2000] if has_labels else np.arange(4000) % 2000,
-    )
-    data = {"format": "npy", "train": {"inputs": "x.npy", "targets": "y.npy"}, "val_fraction": 0}
-    train(configure(LINEAR, data, loss="bce" if has_labels else "cross_entropy"))
-
-    def peer() -> None:
-        bias, weight = (tensor for _, tensor in sorted(load_file("run/model.safetensors").items()))
-        batches = (batch @ weight.T + bias for batch in torch.from_numpy(np.load("new.npy")).split(1024))
-        if has_labels:
-            return np.save("peer.npy", torch.cat([logits.sigmoid() for logits in batches]).numpy())
-        best = [logits.softmax(1).max(1) for logits in batches]
-        columns = {"class": [one.indices for one in best], "probability": [one.values for one in best]}
-        pandas.DataFrame({name: torch.cat(parts) for name, parts in columns.items()}).to_csv("peer.csv")
-
-    return ["predict", "run", "new.npy", "--output", "ours.npy" if has_labels else "ours.csv"], peer
-
-
-def masks(train: Callable[[list[str]], object], count: int) -> Job:
-    for folder in "pictures", "masks", "peer":
-        Path(folder).mkdir()
-    for index in range(count):
-        picture = Image.fromarray(DRAW.integers(0, 256, (6, 8, 3), np.uint8)).resize((640, 480))
-        picture.save(f"pictures/{index}.jpg")
-        Image.fromarray(np.array(picture)[..., 0] // 86).save(f"masks/{index}.png")
-    data = {"format": "images", "path": "pictures", "masks": "masks", "size": 128, "val_fraction": 0}
-    train(configure([{"conv": {"channels": 3, "kernel": 3, "padding": 1}}], data, batch_size=2))
-
-    def peer() -> None:
-        bias, weight = (tensor for _, tensor in sorted(load_file("run/model.safetensors").items()))
-        for file in Path("pictures").iterdir():
-            pixels = np.array(Image.open(file).resize((128, 128), Image.Resampling.BILINEAR))
-            logits = torch.conv2d(
-                torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255, weight, bias, padding=1
-            )
-            classes = torch.nn.functional.interpolate(logits, (480, 640), mode="bilinear")[0].max(0).indices
-            Image.fromarray(classes.byte().numpy()).save(f"peer/{file.stem}.png")
-
-    return ["predict", "run", "pictures", "--output", "ours/"], peer
-
-
-def timestamps(_train: Callable[[list[str]], object], rows: int) -> Job:
-    times = pandas.to_datetime(DRAW.integers(10**9, 17 * 10**8, rows), unit="s")
-    pandas.DataFrame({"time": times, "x": DRAW.normal(size=rows), "y": DRAW.integers(0, 2, rows)}).to_csv(
-        "t.csv", index=False
-    )
-    arguments = configure(LINEAR, {"format": "csv", "train": "t.csv", "target": "y"})
-    return arguments, lambda: pandas.read_csv("t.csv", parse_dates=["time"])
-
-
-JOBS: dict[str, tuple[Callable[..., Job], int]] = {
-    "classes": (lambda train, rows: wide_outputs(train, rows, False), 50_000),
-    "labels": (lambda train, rows: wide_outputs(train, rows, True), 50_000),
-    "masks": (masks, 500),
-    "timestamps": (timestamps, 300_000),
-}
+def cells_of(timing: Timing) -> list[str]:
+    return [timing.size, f"{timing.ours:.2f}", "" if timing.peer is None else f"{timing.peer:.2f}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("jobs", nargs="*", help=", ".join(JOBS))
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of samples")
-    parser.add_argument("--program", type=lambda path: Path(path).resolve(), default=ROOT / "build/gputrain")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", help=", ".join(KINDS))
+    parser.add_argument("--gpu", help="a UUID; without it, the CPU computes")
+    parser.add_argument("--only", nargs="+", help="time only the jobs whose names start with one of these")
+    parser.add_argument("--runs", type=int, default=3, help="each side's time is the least of this many")
+    parser.add_argument("--jobs", type=Path, help="keep the language models in this folder, and reuse them")
     options = parser.parse_args()
-
-    def gputrain(arguments: list[str]) -> int:
-        """Returns the most memory that one of its processes took, in MiB."""
-        # GNU time starts it, since a child of this process would be charged for the memory of its parent.
-        command = ["/usr/bin/time", "--format=%M", options.program, *arguments, "--cpu", "1"]
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode != 0:
-            raise SystemExit(result.stderr)
-        return int(result.stderr.split()[-1]) // 1024
-
-    for name in options.jobs or JOBS:
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            prepare, count = JOBS[name]
-            arguments, peer = prepare(gputrain, count := round(count * options.scale))
-            start = time.perf_counter()
-            memory = gputrain(arguments)
-            middle = time.perf_counter()
-            peer()
-            end = time.perf_counter()
-            print(f"{name}, {count:,}: {middle - start:.2f} s, {memory} MiB; the peer {end - middle:.2f} s")
+    os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu or ""
+    bench = Bench(options.gpu, options.runs, options.only, options.jobs and options.jobs.resolve())
+    sizes = ["gputrain s", "Peer s"]
+    print_row(["Job", "Small", *sizes, "Large", *sizes, "Our speed on the difference", "MiB"], is_header=True)
+    for kind in options.kinds or KINDS:
+        by_job: dict[str, list[Timing]] = defaultdict(list)
+        for is_large in False, True:
+            with tempfile.TemporaryDirectory() as folder:
+                os.chdir(folder)
+                for timing in KINDS[kind](bench, kind, is_large):
+                    by_job[timing.job].append(timing)
+        for job, (small, large) in by_job.items():
+            speed = ""
+            if small.peer is not None and large.peer is not None and large.ours > small.ours:
+                speed = f"{(large.peer - small.peer) / (large.ours - small.ours):.2f}×"
+            print_row([f"{kind}: {job}", *cells_of(small), *cells_of(large), speed, str(large.mib)])
 
 
 if __name__ == "__main__":
