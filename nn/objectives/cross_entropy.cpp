@@ -1,4 +1,5 @@
 // cross_entropy: the loss of a softmax over classes, against a label or against probabilities.
+#include "nn/core/logits.hpp"
 #include "nn/objectives/pixel_loss.hpp"
 
 namespace gputrain::nn::cpu {
@@ -19,7 +20,12 @@ LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, f
     return smoothed_target(target, op.smoothing, classes, weight_of(c));
   };
 
-  const float largest = *std::max_element(logits, logits + classes);
+  // Without smoothing, all of a label's other targets are zero.
+  const bool is_one_hot = has_labels && op.smoothing == 0;
+  const int first_target = is_one_hot ? label : 0;
+  const int targets_end = is_one_hot ? label + 1 : classes;
+
+  const float largest = logits[index_of_largest(std::span(logits, classes))];
   // A sum in f32 would lose the small terms of a whole vocabulary, so it is taken in blocks.
   constexpr int block = 1024;
   float exp_sum = 0;
@@ -27,19 +33,19 @@ LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, f
   for (int first = 0; first < classes; first += block) {
     float exp_part = 0;
     float target_part = 0;
-    for (int c = first; c < std::min(first + block, classes); ++c) {
-      exp_part += std::exp(logits[c] - largest);
+    const int end = std::min(first + block, classes);
+    for (int c = first; c < end; ++c) exp_part += std::exp(logits[c] - largest);
+    for (int c = std::max(first, first_target); c < std::min(end, targets_end); ++c)
       target_part += target_of(c);
-    }
     exp_sum += exp_part;
     target_sum += target_part;
   }
   const float log_sum = std::log(exp_sum);
   LossSums sums{0, has_labels ? weight_of(label) : 1};
-  for (int c = 0; c < classes; ++c) {
-    const float log_probability = logits[c] - largest - log_sum;
-    sums.loss -= target_of(c) * log_probability;
-    gradient[c] = target_sum * std::exp(log_probability) - target_of(c);
+  for (int c = 0; c < classes; ++c) gradient[c] = target_sum * std::exp(logits[c] - largest - log_sum);
+  for (int c = first_target; c < targets_end; ++c) {
+    sums.loss -= target_of(c) * (logits[c] - largest - log_sum);
+    gradient[c] -= target_of(c);
   }
   return sums;
 }

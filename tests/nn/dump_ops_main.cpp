@@ -11,7 +11,8 @@
 namespace gputrain::nn {
 namespace {
 
-void add(TensorFileContents& file, const std::string& name, const Dims& dims, std::vector<float> values) {
+void add(TensorFileContents& file, const std::string& name, const Dims& dims,
+         const std::vector<float>& values) {
   if (values.empty()) return;
   file.tensors[name] = {dims, std::ssize(values), [values](std::int64_t /*first*/, std::span<float> all) {
                           std::ranges::copy(values, all.begin());

@@ -52,8 +52,7 @@ ValueSource gentle_weights(std::uint64_t seed) {
 // Returns the logits after the first tokens of a text, and after some far into it.
 std::vector<float> generated_logits(const Recipe& recipe, const BackendFactory& make_backend) {
   std::vector<int> text(room_for_tokens);
-  for (std::size_t i = 0; i < text.size(); ++i)
-    text[i] = static_cast<int>(RandomKey{1}.at(i).below(generated_vocabulary));
+  for (std::size_t i = 0; i < text.size(); ++i) text[i] = RandomKey{1}.at(i).below(generated_vocabulary);
   Generator generator(recipe, room_for_tokens, make_backend);
   // What was derived from earlier weights must not last.
   generator.set_weights(gentle_weights(2), 1);
