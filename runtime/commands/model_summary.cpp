@@ -58,9 +58,9 @@ std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDes
                                            const std::function<Plan(const Settings&)>& plan_for) try {
   const Settings settings = fit_defaults(stated, data, plan_for(stated).world_size);
   const Plan plan = plan_for(settings);
-  const Settings fitted = choose_accumulation(settings, data, plan);
+  const Settings fitted = fit_to_memory(settings, data, plan);
   return StepMemory{memory_of_ranks(fitted, data, plan), plan, choose_precision(settings.train, plan),
-                    fitted.train.accumulate};
+                    fitted};
 } catch (const std::runtime_error&) {
   return std::nullopt;  // The layers and tensors of a config that cannot train are still worth showing.
 }
@@ -162,6 +162,10 @@ void add_memory_needs(const Config& config, Plan& plan) try {
                        [&](const Settings& /*fitted*/) { return plan; });
   if (!step) return;
   if (const auto misfit = find_misfit(*step)) plan.warnings.push_back(*misfit);
+  if (is_settled) {
+    plan.recompute = step->fitted.train.recompute;
+    plan.shard_optimizer = step->fitted.train.shard_optimizer;
+  }
   for (RankPlan& rank : plan.ranks) {
     const auto tensors_mib = static_cast<std::int64_t>(step->ranks[rank.rank].needed.total() >> 20) + 1;
     if (is_settled) rank.needed_mib = tensors_mib + (rank.gpu ? rank_overhead_mib : 0);
@@ -203,7 +207,9 @@ std::string to_json(const ModelSummary& summary) {
               {"backend", step->plan.backend},
               {"precision", step->precision},
               {"ranks", step->plan.world_size},
-              {"accumulate", step->passes}};
+              {"accumulate", step->fitted.train.accumulate},
+              {"recompute", step->fitted.train.recompute},
+              {"shard_optimizer", step->fitted.train.shard_optimizer}};
   return json_text({{"parameters", count_parameters(model.parameters)},
                     {"trainable", count_trainable(model.parameters)},
                     {"input", summary.input},
@@ -233,7 +239,7 @@ std::string describe(const ModelSummary& summary) {
                         is_on_gpu ? fmt::format(" beside {} MiB for CUDA itself", rank_overhead_mib) : "",
                         human_bytes(static_cast<double>(needed.activations)),
                         counted(step->plan.world_size, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
-                        counted(step->passes, "pass"));
+                        describe_savings(step->fitted));
     if (step->is_for_real_devices())
       text += find_misfit(*step).value_or("it fits on the selected devices") + "\n";
   }

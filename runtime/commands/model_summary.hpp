@@ -10,7 +10,7 @@ struct StepMemory {
   std::vector<RankMemory> ranks;
   Plan plan;
   std::string precision;
-  int passes = 1;
+  Settings fitted;
 
   // Returns false if a GPU of unlimited size stands in for those that the config selects.
   bool is_for_real_devices() const {

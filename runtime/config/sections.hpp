@@ -73,9 +73,10 @@ struct TrainSettings {
   int epochs = 10;
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
-  // True for `accumulate: auto`, which counts as 1 until choose_accumulation replaces it.
+  // True for `accumulate: auto`, which counts as 1 until fit_to_memory replaces it.
   bool accumulate_is_auto = false;
-  bool recompute = false, shard_optimizer = false, sync_batch_norm = false;
+  bool recompute = false, shard_optimizer = false;  // `auto` counts as false until then.
+  bool sync_batch_norm = false;
   nn::DType exchange = nn::DType::f32;
   nn::Objective objective;  // What train.loss names.
   double label_smoothing = 0;

@@ -178,10 +178,10 @@ void read_distribution(const Value& section, bool has_tokens, TrainSettings& tra
     accumulate.word({"auto"}, "auto");  // Reading the word records it in the resolved config.
   else
     train.accumulate = accumulate.integer(at_least_one, 1);
-  train.recompute = section["recompute"].flag(false);
+  train.recompute = section["recompute"].flag_or_auto().value_or(false);
   train.exchange =
       section["exchange"].choice<nn::DType>({{"fp32", nn::DType::f32}, {"bf16", nn::DType::bf16}});
-  train.shard_optimizer = section["shard_optimizer"].flag(false);
+  train.shard_optimizer = section["shard_optimizer"].flag_or_auto().value_or(false);
   train.sync_batch_norm = section["sync_batch_norm"].flag(false);
 }
 

@@ -140,13 +140,15 @@ std::string to_json(const Plan& plan) {
     unused.push_back({{"index", gpu.index}, {"reason", gpu.reason}});
     if (!gpu.host.empty()) unused.back()["host"] = gpu.host;
   }
-  return json_text({{"backend", plan.backend},
-                    {"world_size", plan.world_size},
-                    {"batch_size", plan.batch_size},
-                    {"ranks", ranks},
-                    {"unused", unused},
-                    {"warnings", plan.warnings}},
-                   2);
+  Json json{{"backend", plan.backend},
+            {"world_size", plan.world_size},
+            {"batch_size", plan.batch_size},
+            {"ranks", ranks},
+            {"unused", unused},
+            {"warnings", plan.warnings}};
+  if (plan.recompute) json["recompute"] = *plan.recompute;
+  if (plan.shard_optimizer) json["shard_optimizer"] = *plan.shard_optimizer;
+  return json_text(json, 2);
 }
 
 }  // namespace gputrain

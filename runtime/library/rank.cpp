@@ -77,7 +77,7 @@ class Rank::State {
           "would make saving need all ranks, and a Rank saves alone\nremove it, or use gputrain::train");
     const Plan plan = assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}});
     const std::vector<int> batches = batches_of(plan);
-    if (settings_.train.accumulate_is_auto) agree_on_passes(plan);
+    agree_on_memory(plan);
     stated_settings_ = settings_;
 
     settings_ = fit_defaults(settings_, data_);
@@ -262,19 +262,27 @@ class Rank::State {
     all_rows_ = all;
   }
 
-  // A host's own loss needs one pass, so `auto` is not the default here, even for tokens.
-  void agree_on_passes(Plan plan) {
-    int passes = 1;
-    if (settings_.states("train.accumulate")) {
-      if (device_.is_gpu()) plan.backend = "cuda";
-      for (RankPlan& rank : plan.ranks) {
-        if (device_.is_gpu()) rank.gpu = device_.task().selection.gpus.front();
-      }
-      for (const std::string& of_rank :
-           group_.gather(std::to_string(choose_accumulation(settings_, data_, plan).train.accumulate)))
-        passes = std::max(passes, std::stoi(of_rank));
+  // Each rank fits the step to its own device, and all take the most that any of them needs.
+  void agree_on_memory(Plan plan) {
+    Config config = settings_.config;
+    // A host's own loss needs one pass, so `auto` is not the default here, even for tokens.
+    if (settings_.train.accumulate_is_auto && !settings_.states("train.accumulate"))
+      settings_ = read_settings(config.set("train.accumulate", "1"));
+    if (device_.is_gpu()) plan.backend = "cuda";
+    for (RankPlan& rank : plan.ranks) {
+      if (device_.is_gpu()) rank.gpu = device_.task().selection.gpus.front();
     }
-    settings_ = read_settings(Config(settings_.config).set("train.accumulate", std::to_string(passes)));
+    const auto most_of = [&](int own) {
+      for (const std::string& of_rank : group_.gather(std::to_string(own)))
+        own = std::max(own, std::stoi(of_rank));
+      return own;
+    };
+    const Settings own = fit_to_memory(settings_, data_, plan);
+    const int passes = most_of(own.train.accumulate);
+    if (settings_.train.accumulate_is_auto) config.set("train.accumulate", std::to_string(passes));
+    if (most_of(own.turned_on.empty() ? 0 : 1) > 0 && settings_.properties.at("train.recompute") == "auto")
+      config.set("train.recompute", "true");
+    settings_ = read_settings(config);
   }
 
   void describe_data(const std::optional<Preprocessing>& trained_with) {

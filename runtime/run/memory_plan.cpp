@@ -70,18 +70,55 @@ std::vector<std::string> find_remedies(const nn::Recipe& recipe, std::size_t ava
   return remedies;
 }
 
+// Returns the passes with which every rank's step fits. Only `accumulate: auto` may raise their number.
+std::optional<int> passes_that_fit(const std::vector<RankBudget>& budgets, bool may_add_passes) {
+  int passes = 1;
+  for (const auto& [recipe, bytes, ranks] : budgets) {
+    if (!may_add_passes && estimate_memory(recipe).total() > bytes) return std::nullopt;
+    const std::optional<int> fewest = may_add_passes ? fewest_passes(recipe, bytes) : recipe.passes;
+    if (!fewest) return std::nullopt;
+    passes = std::max(passes, *fewest);
+  }
+  return passes;
+}
+
+Settings with_turned_on(const Settings& settings, const Keys& keys, std::optional<int> passes) {
+  if (keys.empty() && !passes) return settings;
+  Config config = settings.config;
+  for (const std::string& key : keys) config.set(key, "true", key + ": auto");
+  if (passes) config.set("train.accumulate", std::to_string(*passes), "accumulate: auto");
+  Settings changed = read_settings(config);
+  changed.turned_on = keys;
+  return changed;
+}
+
 }  // namespace
 
-Settings choose_accumulation(const Settings& settings, const DataDescription& data, const Plan& plan) try {
-  if (!settings.train.accumulate_is_auto) return settings;
-  int passes = 1;
-  for (const RankBudget& budget : budgets_of(settings, data, plan))
-    passes = std::max(
-        passes, fewest_passes(budget.recipe, budget.bytes).value_or(std::ranges::min(batches_of(plan))));
-  return read_settings(
-      Config(settings.config).set("train.accumulate", std::to_string(passes), "accumulate: auto"));
-} catch (const nn::ModelError& error) {
-  settings.refuse(error);
+Settings fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan) try {
+  const std::string shard = "train.shard_optimizer";
+  const std::string recompute = "train.recompute";
+  const auto is_open = [&](const std::string& key) {
+    const bool can_shard = plan.ranks.size() > 1 && data.layout.mode != nn::DataMode::hosted;
+    return settings.properties.at(key) == "auto" && (key != shard || can_shard);
+  };
+  const bool may_add_passes = settings.train.accumulate_is_auto;
+  if (!may_add_passes && !is_open(shard) && !is_open(recompute)) return settings;
+  // More passes cost the least, and a second forward pass the most.
+  for (const Keys& keys : {Keys{}, Keys{shard}, Keys{recompute}, Keys{shard, recompute}}) {
+    if (!std::ranges::all_of(keys, is_open)) continue;
+    const Settings candidate = with_turned_on(settings, keys, std::nullopt);
+    if (const auto passes = passes_that_fit(budgets_of(candidate, data, plan), may_add_passes))
+      return may_add_passes ? with_turned_on(settings, keys, passes) : candidate;
+  }
+  return may_add_passes ? with_turned_on(settings, {}, std::ranges::min(batches_of(plan))) : settings;
+} catch (const nn::ModelError&) {
+  return settings;  // The caller's check of the model reports this, with what it knows of the data.
+}
+
+std::string describe_savings(const Settings& fitted) {
+  Keys ways{counted(fitted.train.accumulate, "pass")};
+  std::ranges::copy(fitted.turned_on, std::back_inserter(ways));
+  return listed(ways, "and");
 }
 
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
@@ -101,7 +138,7 @@ bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescr
     rank.gpu->compute_capability = gpu.compute_capability;
   }
   try {
-    return std::ranges::all_of(memory_of_ranks(choose_accumulation(settings, data, plan), data, plan),
+    return std::ranges::all_of(memory_of_ranks(fit_to_memory(settings, data, plan), data, plan),
                                &RankMemory::fits);
   } catch (const nn::ModelError& error) {
     settings.refuse(error);

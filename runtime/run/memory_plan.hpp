@@ -8,10 +8,13 @@
 
 namespace gputrain {
 
-// Returns the settings with a number in place of `accumulate: auto`. The number depends on the devices' whole
-// memory and not on what is free, so the same machine always gets the same one. If no number fits, it is the
-// one that needs the least. Throws InputError.
-Settings choose_accumulation(const Settings& settings, const DataDescription& data, const Plan& plan);
+// Returns the fastest settings that fit, among those that the keys with `auto` allow. They depend on the
+// devices' whole memory and not on what is free, so the same machine always gets the same ones. If none fit,
+// nothing is turned on, and `accumulate: auto` is the number that needs the least.
+Settings fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
+
+// Returns how the step saves memory, such as "4 passes and train.recompute".
+std::string describe_savings(const Settings& fitted);
 
 struct RankMemory {
   nn::MemoryEstimate needed;

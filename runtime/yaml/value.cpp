@@ -190,6 +190,14 @@ bool Value::flag(bool fallback) const {
   return value;
 }
 
+std::optional<bool> Value::flag_or_auto() const {
+  const std::string word = *this ? lowercase(scalar("auto, true or false")) : "auto";
+  if (is_one_of(word, true_words) || is_one_of(word, false_words)) return flag(false);
+  if (word != "auto") fail_as_not("auto, true or false");
+  record("auto");
+  return std::nullopt;
+}
+
 std::string Value::text(const std::optional<std::string>& fallback) const {
   std::string value = *this || !fallback ? scalar("text") : *fallback;
   record(yaml_text(value));

@@ -88,6 +88,7 @@ class Value {
   }
   double number(const Range& range, std::optional<double> fallback = {}) const;
   bool flag(bool fallback) const;
+  std::optional<bool> flag_or_auto() const;  // Returns nothing for `auto`, which is the default.
   std::string text(const std::optional<std::string>& fallback = {}) const;
   std::vector<std::string> texts() const;  // Reads a list.
   // Returns an absolute path. A leading ~/ is expanded, and a relative path starts from the node's folder.

@@ -109,7 +109,7 @@ def test_two_runs_share_a_gpu_inside_their_limits(work, gpu):
 @pytest.mark.parametrize(("part", "limit"), [(1.2, "null"), (0.3, "10%")])
 def test_running_out_of_memory_suggests_what_works(work, gpu, part, limit):
     config = hungry(gpu, part) | {"devices": {"memory_limit": yaml.safe_load(limit)}}
-    flags = ["--gpus", gpu["uuid"], "--set", "train.epochs=2"]
+    flags = ["--gpus", gpu["uuid"], "--set", "train.epochs=2", "--set", "train.recompute=false"]
     message = work.train(config, *flags, code=1).err
     assert re.search(r"out of memory: the step needs [\d.]+ GiB", message)
     run = work.train(config, *flags, "--set", re.search(r"train.accumulate=\d+", message)[0])

@@ -191,9 +191,8 @@ def test_a_billion_parameters_train_in_24_gib(work, gpu):
         pytest.skip("needs a GPU with 26 GiB")
     changes = ["--set", "devices.memory_limit=24GiB", "--set", "train.max_steps=5"]
     config, flags = ROOT / "configs/bench/llama_1b.yaml", ["--gpus", gpu["uuid"], *changes]
-    remedy = re.search(r"fits with (.*)", work.train(config, *flags, code=1).err)[1]
-    run = work.train(config, *flags, *remedy.split())
-    print(remedy, run.json["step_ms"], run.json["peak_device_mib"])
+    run = work.train(config, *flags, "--set", "train.accumulate=auto")
+    print(run.err, run.json["step_ms"], run.json["peak_device_mib"])
     assert run.json["peak_device_mib"] <= 24 << 10
 
 

@@ -27,12 +27,14 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
   check_model(settings, dataset.description, std::array{batch});
 
   ScalingResults results{choose_precision(settings.train, whole), batch, emulated};
+  bool is_sharded = false;
   const auto step_ms = [&](int ranks, const std::optional<Emulation>& emulation) {
     Plan plan = whole;
     plan.ranks.resize(ranks, plan.ranks.front());
     for (int rank = 0; rank < ranks; ++rank)
       plan.ranks[rank] = {rank, whole.ranks.front().host, batch, whole.ranks[emulation ? 0 : rank].gpu};
-    const Settings fitted = choose_accumulation(settings, dataset.description, plan);
+    const Settings fitted = fit_to_memory(settings, dataset.description, plan);
+    is_sharded = fitted.train.shard_optimizer;
     plan.ranks.resize(plan.world_size = emulation ? 1 : ranks);
     const WorkerJob job{.purpose = WorkerJob::time_scaling,
                         .precision = results.precision,
@@ -48,8 +50,7 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
     const double ms = step_ms(ranks, emulated && ranks > 1 ? std::optional(Emulation{link}) : std::nullopt);
     const double alone_ms = ranks == 1 ? ms : results.rows.front().step_ms;
     // A sharded rank computes less than a single one does.
-    const double computing_ms =
-        ranks > 1 && settings.train.shard_optimizer ? step_ms(ranks, Emulation{link, true}) : alone_ms;
+    const double computing_ms = ranks > 1 && is_sharded ? step_ms(ranks, Emulation{link, true}) : alone_ms;
     results.rows.push_back({ranks, ms, std::max(0.0, ms - computing_ms), alone_ms / ms});
   }
   return results;

@@ -19,6 +19,7 @@
 #include "runtime/report/diagnosis.hpp"
 #include "runtime/report/report_page.hpp"
 #include "runtime/run/fitted_defaults.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/move_requests.hpp"
 #include "runtime/run/summary.hpp"
 
@@ -156,8 +157,9 @@ class Coordinator {
     emit(Started{plan(), folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
     for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
-    if (stated_settings_.train.accumulate_is_auto && settings_.train.accumulate > 1)
-      emit(Note{fmt::format("each batch takes {} passes, to fit in memory", settings_.train.accumulate)});
+    if ((stated_settings_.train.accumulate_is_auto && settings_.train.accumulate > 1) ||
+        !settings_.turned_on.empty())
+      emit(Note{fmt::format("each batch takes {}, to fit in memory", describe_savings(settings_))});
     if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
         warmup >= timeline_.total_steps)
       emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});

@@ -50,7 +50,14 @@ RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& in
   tasks_.front() = local.devices;
   plan_ = make_plan(inputs.settings, tasks_);
   fitted_ = inputs.settings.config;
-  inputs.settings = settings_ = choose_accumulation(inputs.settings, data_, plan_);
+  inputs.settings = settings_ = fit_to_memory(inputs.settings, data_, plan_);
+  set_plan(plan_);
+}
+
+void RunDevices::set_plan(Plan plan) {
+  plan_ = std::move(plan);
+  plan_.recompute = settings_.train.recompute;
+  plan_.shard_optimizer = settings_.train.shard_optimizer;
 }
 
 bool RunDevices::is_on_one_node() const {
@@ -58,7 +65,7 @@ bool RunDevices::is_on_one_node() const {
 }
 
 void RunDevices::share_by(std::span<const double> speeds) {
-  plan_ = assign_ranks(settings_, tasks_, speeds);
+  set_plan(assign_ranks(settings_, tasks_, speeds));
   check_model(settings_, data_, batches_of(plan_));
 }
 
@@ -80,17 +87,22 @@ Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> t
     // A resume measures the shares again, on whichever GPUs it has.
     if (settings_.devices.measure_shares) settings = read_settings(config.set("devices.shares", "auto"));
   }
-  settings.train.accumulate_is_auto = true;
-  Settings fitted = choose_accumulation(settings, data_, plan);
+  Settings fitted = fit_to_memory(settings, data_, plan);
   check_model(fitted, data_, batches_of(plan));
+  // Passes that the config does not allow come last, since they change what a batch norm sees.
+  if (!std::ranges::all_of(memory_of_ranks(fitted, data_, plan), &RankMemory::fits)) {
+    settings.train.accumulate_is_auto = true;
+    fitted = fit_to_memory(settings, data_, plan);
+    check_model(fitted, data_, batches_of(plan));
+  }
   return {std::move(local), std::move(tasks), std::move(plan), std::move(fitted)};
 }
 
 void RunDevices::adopt(Placement placement) {
   local_ = std::move(placement.local);
   tasks_ = std::move(placement.tasks);
-  plan_ = std::move(placement.plan);
   settings_ = std::move(placement.settings);
+  set_plan(std::move(placement.plan));
 }
 
 void RunDevices::check_enough_gpus(std::span<const TaskDevices> tasks) const {

@@ -46,6 +46,7 @@ class RunDevices {
  private:
   Placement place_again(LocalDevices local, std::vector<TaskDevices> tasks, Config config) const;
   void adopt(Placement placement);
+  void set_plan(Plan plan);
   void check_enough_gpus(std::span<const TaskDevices> tasks) const;
 
   TaskGroup& task_group_;
@@ -54,7 +55,7 @@ class RunDevices {
   TaskRegistration registration_;
   std::vector<TaskDevices> tasks_;
   Plan plan_;
-  Config fitted_;  // The settings before the number of passes is chosen.
+  Config fitted_;  // The settings before they are fitted to the memory.
   Settings settings_;
   std::map<std::string, int> failures_;  // How often each GPU was the suspect, by UUID.
 };

@@ -91,6 +91,8 @@ struct Plan {
   std::vector<RankPlan> ranks;
   std::vector<UnusedGpu> unused;
   std::vector<std::string> warnings;
+  // These keys of `train` as the run uses them, with `auto` settled. They are empty until the data is known.
+  std::optional<bool> recompute = std::nullopt, shard_optimizer = std::nullopt;
 };
 
 // Lists this machine's GPUs. A short-lived child process queries the driver, so the caller needs no CUDA, and
