@@ -20,7 +20,7 @@ function(gputrain_archive name)
   add_library(${name} STATIC ${sources})
 endfunction()
 gputrain_archive(gputrain_core base os formats yaml data hub plugins config devices metrics run comm launch report)
-target_sources(gputrain_core PRIVATE worker/device.cpp worker/tuning_file.cpp)
+target_sources(gputrain_core PRIVATE worker/device.cpp worker/offloaded_memory.cpp worker/tuning_file.cpp)
 set_source_files_properties(devices/this_build.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(gputrain_core PUBLIC include ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gputrain_core
@@ -54,7 +54,7 @@ target_link_libraries(gputrain-probe PRIVATE gputrain_core)
 
 add_executable(gputrain-worker
   worker/agreement.cpp worker/launcher_link.cpp worker/loop.cpp worker/samples.cpp worker/saver.cpp
-  worker/starting_point.cpp worker/timings.cpp apps/worker_main.cpp)
+  worker/shards.cpp worker/starting_point.cpp worker/timings.cpp apps/worker_main.cpp)
 target_link_libraries(gputrain-worker PRIVATE gputrain_gpu gputrain_kinds)
 
 add_executable(gputrain-cli apps/cli_main.cpp apps/flags.cpp)

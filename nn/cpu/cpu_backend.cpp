@@ -7,7 +7,7 @@
 
 #include "nn/cpu/kernel.hpp"
 #include "nn/graph/run_if.hpp"
-#include "nn/passes/recompute.hpp"
+#include "nn/passes/fetch.hpp"
 
 namespace gputrain::nn {
 namespace {
@@ -15,14 +15,15 @@ namespace {
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Graph& graph, const CpuOptions& options)
-      : threads_(options.threads), on_progress_(options.on_progress) {
+      : programs_(recompute_and_fetch(graph, graph.programs, options.collective)),
+        threads_(options.threads),
+        on_progress_(options.on_progress) {
     const MemoryLayout persistent = plan_side_by_side(graph.buffers, Lifetime::persistent);
     const MemoryLayout host_visible = plan_side_by_side(graph.buffers, Lifetime::host_visible);
     std::vector<MemoryLayout> arenas;
     std::size_t arena_bytes = 0;
-    for (const Program& program : graph.programs) {
-      programs_.push_back(recompute(graph, program));
-      arenas.push_back(plan_arena(graph.buffers, accesses_of(programs_.back())));
+    for (const Program& program : programs_) {
+      arenas.push_back(plan_arena(graph.buffers, accesses_of(program)));
       arena_bytes = std::max(arena_bytes, arenas.back().bytes);
     }
     const std::size_t total = persistent.bytes + host_visible.bytes + arena_bytes;
@@ -33,6 +34,9 @@ class CpuBackend : public Backend {
     persistent_ = Addresses(graph.buffers.size());
     persistent_.place(graph.buffers, Lifetime::persistent, persistent, base);
     persistent_.place(graph.buffers, Lifetime::host_visible, host_visible, base + persistent.bytes);
+    const MemoryLayout offloaded = plan_side_by_side(graph.buffers, Lifetime::offloaded);
+    if (offloaded.bytes > 0) offloaded_ = options.allocate_offloaded(offloaded.bytes);
+    persistent_.place(graph.buffers, Lifetime::offloaded, offloaded, offloaded_.get());
     for (const MemoryLayout& arena : arenas) {
       contexts_.push_back({persistent_, &threads_, options.collective});
       contexts_.back().place(graph.buffers, Lifetime::temporary, arena,
@@ -83,7 +87,8 @@ class CpuBackend : public Backend {
   cpu::Threads threads_;
   std::function<void()> on_progress_;
   cpu::AlignedMemory memory_;
-  Addresses persistent_;                // Includes the host-visible buffers.
+  std::shared_ptr<std::byte> offloaded_;
+  Addresses persistent_;                // Includes the host-visible and offloaded buffers.
   std::vector<cpu::Context> contexts_;  // One for each program.
   int running_ = 0;
   std::size_t next_op_ = 0;

@@ -13,6 +13,7 @@ struct CpuOptions {
   int threads = 1;
   Collective* collective = nullptr;
   std::function<void()> on_progress = [] {};  // Called after each op.
+  OffloadAllocator allocate_offloaded;        // Only a graph with offloaded buffers needs this.
 };
 
 // Returns the bytes beyond which the back end refuses a graph.

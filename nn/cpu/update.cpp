@@ -55,7 +55,7 @@ void update_segment(const Update& op, const Context& ctx, std::int64_t index) {
   const UpdateFactors factors = *ctx.data<UpdateFactors>(op.factors);
   const Segment segment = ctx.data<Segment>(op.segments)[index];
   const auto segment_of = [&](const Tensor& bucket) {
-    return bucket ? ctx.data(bucket) + (segment.offset - op.weights.offset) : nullptr;
+    return bucket ? ctx.data(bucket) + (segment.offset - op.gradients.offset) : nullptr;
   };
   const float* gradients = segment_of(op.gradients);
   float* weights = segment_of(op.weights);

@@ -19,6 +19,7 @@ struct CudaOptions {
   std::size_t memory_limit = std::numeric_limits<std::size_t>::max();  // Bytes allocated at any one time.
   Collective* collective = nullptr;
   TuningCache* tuning_cache = nullptr;
+  OffloadAllocator allocate_offloaded;  // Only a graph with offloaded buffers needs this.
   // An integrated GPU can use all of this. CUDA reports less, since it leaves out the page cache.
   std::function<std::size_t()> available_host_memory = [] { return 0; };
   std::function<void()> on_allocation = [] {};  // Called whenever the use of memory may have peaked.

@@ -31,6 +31,7 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 using DeviceMemory = Owned<std::byte*, cudaFree>;
 using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+using HostRegistration = Owned<std::byte*, cudaHostUnregister>;
 
 inline Stream make_stream() {
   cudaStream_t stream = nullptr;
@@ -60,6 +61,12 @@ inline PinnedMemory allocate_pinned(std::size_t bytes) {
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "to allocate pinned memory");
   return PinnedMemory(static_cast<std::byte*>(memory));
+}
+
+// Pins memory that the caller has allocated, and that must outlast the result.
+inline HostRegistration pin(std::byte* memory, std::size_t bytes) {
+  check(cudaHostRegister(memory, bytes, cudaHostRegisterDefault), "to pin memory");
+  return HostRegistration(memory);
 }
 
 inline int device_attribute(cudaDeviceAttr attribute) {

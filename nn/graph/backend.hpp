@@ -1,6 +1,8 @@
 // The interface of a back end, which runs a graph, and the services that it takes from the runtime.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -29,6 +31,10 @@ struct OutOfMemory : std::runtime_error {
 
   std::size_t needed, for_activations, available;  // In bytes. `needed` includes `for_activations`.
 };
+
+// Returns zeroed memory for the offloaded buffers, aligned to a page of the system. Other ranks may have the
+// same memory.
+using OffloadAllocator = std::function<std::shared_ptr<std::byte>(std::size_t bytes)>;
 
 // A copy to the device. It may go by way of `staging`, since a running program can still be reading `to`.
 struct Upload {

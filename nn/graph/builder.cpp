@@ -60,11 +60,10 @@ Tensor Builder::compute_parameter(const Parameter& parameter) {
 
 std::vector<Tensor> Builder::adjacent_parameters(const std::vector<Parameter>& parts) {
   std::vector<Tensor> tensors;
-  Tensor last_frozen;
   for (const Parameter& part : parts) {
-    const Parameter& declared = declare(part, store_.compute_type, last_frozen);
+    const Parameter& declared =
+        declare(part, store_.compute_type, tensors.empty() ? Tensor{} : tensors.back());
     tensors.push_back(store_.compute_type == DType::f32 ? declared.value : declared.half);
-    last_frozen = declared.is_frozen ? tensors.back() : Tensor{};
   }
   return tensors;
 }
@@ -88,7 +87,7 @@ const Parameter& Builder::declare(Parameter parameter, DType type, const Tensor&
   const Shape shape = parameter.shape;
   // This bound is far above any memory, and keeps every count of bytes and rows from overflowing.
   const double values = 1.0 * shape.n * shape.h * shape.w * shape.c;
-  if (values + static_cast<double>(store_.weights.size()) >= 0x1p37)
+  if (values + static_cast<double>(store_.length()) >= 0x1p37)
     fail(
         "the model has more than 2^37 parameters, which is the limit\nmake this layer smaller, or pool "
         "before it");

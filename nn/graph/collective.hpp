@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <span>
 
 #include "nn/core/tensor.hpp"
 
@@ -50,6 +51,8 @@ class Collective {
   virtual void exchange(const ExchangeSpec& spec, void* values, void* stream) = 0;
   // Connects and allocates whatever such an exchange needs. All ranks call this in the same order.
   virtual void rehearse(const ExchangeSpec& /*spec*/) {}
+  // Replaces each number by the largest that any rank has in its place.
+  virtual void agree_on_largest(std::span<int> /*numbers*/) const {}
   // Returns the rate of the link between the ranks, which is the same number on all of them.
   virtual double gb_per_s() const { return Link::usual_gb_per_s; }
   // Throws if an exchange that is under way has failed, which may leave it waiting for ever. Any thread may

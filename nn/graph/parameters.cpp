@@ -17,7 +17,8 @@ Tensor extend(Graph& graph, Tensor& flat, const Shape& shape) {
 }
 
 Tensor allocate_frozen(Graph& graph, const Shape& shape, DType type, const Tensor& after) {
-  const bool can_follow = after && graph.buffers[after.buffer].bytes == after.byte_offset() + after.bytes();
+  const bool can_follow = after && graph.buffers[after.buffer].is_frozen &&
+                          graph.buffers[after.buffer].bytes == after.byte_offset() + after.bytes();
   const Tensor tensor =
       can_follow ? after.slice(after.size(), shape) : graph.add(shape, type, Lifetime::persistent);
   graph.buffers[tensor.buffer].bytes = tensor.byte_offset() + room_for(shape) * size_of(type);
@@ -29,6 +30,11 @@ Tensor allocate_frozen(Graph& graph, const Shape& shape, DType type, const Tenso
 
 Parameters without_frozen(Parameters parameters) {
   std::erase_if(parameters, [](const Parameter& parameter) { return parameter.is_frozen; });
+  return parameters;
+}
+
+Parameters only_trainable(Parameters parameters) {
+  std::erase_if(parameters, [](const Parameter& parameter) { return !parameter.is_trainable(); });
   return parameters;
 }
 
@@ -51,21 +57,16 @@ bool has_name_prefix(const std::string& name, const std::string& prefix) {
 ParameterStore::ParameterStore(Graph& graph, DType compute_type, std::vector<std::string> frozen_prefixes,
                                bool freezes_all)
     : compute_type(compute_type), frozen_prefixes_(std::move(frozen_prefixes)), freezes_all_(freezes_all) {
-  const auto add_flat = [&](DType type, int length) {
-    return graph.add(flat_shape(length), type, Lifetime::persistent);
-  };
-  weights = add_flat(DType::f32, 0);
-  gradients = add_flat(DType::f32, 0);
-  if (compute_type != DType::f32) half_weights = add_flat(compute_type, 0);
-  running_statistics = add_flat(DType::f32, parameter_alignment);
-  batch_statistics = add_flat(DType::f32, parameter_alignment);
+  static_cast<FlatBuffers&>(*this) = add_flat_buffers(graph, Lifetime::persistent);
+  running_statistics = graph.add(flat_shape(parameter_alignment), DType::f32, Lifetime::persistent);
+  batch_statistics = graph.add(running_statistics.shape, DType::f32, Lifetime::persistent);
 }
 
 const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DType type, const Tensor& after) {
   const auto [entry, is_new] = index_by_name_.try_emplace(parameter.name, parameters.size());
   if (is_new) {
     parameter.is_frozen = parameter.is_base || is_frozen(parameter.name);
-    if (!parameter.is_frozen) allocate_in_flat_buffers(graph, parameter);
+    if (!parameter.is_frozen) allocate_in_flat_buffers(graph, parameter, after);
     parameters.push_back(std::move(parameter));
   }
   Parameter& declared = parameters[entry->second];
@@ -75,15 +76,27 @@ const Parameter& ParameterStore::declare(Graph& graph, Parameter parameter, DTyp
   return declared;
 }
 
-void ParameterStore::allocate_in_flat_buffers(Graph& graph, Parameter& parameter) {
+FlatBuffers ParameterStore::add_flat_buffers(Graph& graph, Lifetime lifetime) const {
+  const auto add = [&](DType type) { return graph.add(flat_shape(0), type, lifetime); };
+  return {add(DType::f32), add(DType::f32), compute_type != DType::f32 ? add(compute_type) : Tensor{}};
+}
+
+FlatBuffers& ParameterStore::buffers_for(Graph& graph, const Parameter& parameter, const Tensor& after) {
+  if (graph.is_paged(after)) return pages.back();
+  if (!pages_weights || parameter.shape.size() < min_size_to_page) return *this;
+  return pages.emplace_back(add_flat_buffers(graph, Lifetime::paged));
+}
+
+void ParameterStore::allocate_in_flat_buffers(Graph& graph, Parameter& parameter, const Tensor& after) {
   if (parameter.is_statistic()) {
     parameter.value = extend(graph, running_statistics, parameter.shape);
     parameter.gradient = extend(graph, batch_statistics, parameter.shape);
     return;
   }
-  parameter.value = extend(graph, weights, parameter.shape);
-  parameter.gradient = extend(graph, gradients, parameter.shape);
-  if (half_weights) parameter.half = extend(graph, half_weights, parameter.shape);
+  FlatBuffers& flat = buffers_for(graph, parameter, after);
+  parameter.value = extend(graph, flat.weights, parameter.shape);
+  parameter.gradient = extend(graph, flat.gradients, parameter.shape);
+  if (half_weights) parameter.half = extend(graph, flat.half_weights, parameter.shape);
 }
 
 void ParameterStore::sort_by_prefix(const std::vector<std::string>& prefixes) {
@@ -102,11 +115,27 @@ void ParameterStore::sort_by_prefix(const std::vector<std::string>& prefixes) {
 }
 
 void ParameterStore::lengthen_to_divide_by(Graph& graph, int parts) {
-  for (Tensor* flat : {&weights, &gradients, &half_weights}) {
-    if (!*flat) continue;
-    flat->shape.n = round_up(flat->shape.n, parts);
-    graph.buffers[flat->buffer].bytes = flat->bytes();
-  }
+  const auto lengthen = [&](FlatBuffers& buffers) {
+    for (Tensor* flat : {&buffers.weights, &buffers.gradients, &buffers.half_weights}) {
+      if (!*flat) continue;
+      flat->shape.n = round_up(std::max(flat->shape.n, 1), parts);
+      graph.buffers[flat->buffer].bytes = flat->bytes();
+    }
+  };
+  lengthen(*this);
+  std::ranges::for_each(pages, lengthen);
+}
+
+std::int64_t ParameterStore::length() const {
+  std::int64_t length = weights.size();
+  for (const FlatBuffers& page : pages) length += page.weights.size();
+  return length;
+}
+
+std::vector<Tensor> ParameterStore::all_gradients() const {
+  std::vector all{gradients};
+  for (const FlatBuffers& page : pages) all.push_back(page.gradients);
+  return all;
 }
 
 bool ParameterStore::is_frozen(const std::string& name) const {

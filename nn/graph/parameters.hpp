@@ -51,6 +51,7 @@ using Parameters = std::vector<Parameter>;
 
 // Returns those that training changes, statistics included.
 Parameters without_frozen(Parameters parameters);
+Parameters only_trainable(Parameters parameters);
 // Returns those that weights files hold.
 Parameters without_base(Parameters parameters);
 
@@ -73,41 +74,58 @@ inline Shape flat_shape(std::int64_t length) {
   return {static_cast<int>(length / parameter_alignment), 1, 1, parameter_alignment};
 }
 
+// Trainable parameters side by side, at the same offsets in each buffer.
+struct FlatBuffers {
+  Tensor weights, gradients;
+  Tensor half_weights;  // Absent if the compute type is f32.
+};
+
+// A parameter with fewer values is never paged, since fetching it would cost more than it saves.
+constexpr std::int64_t min_size_to_page = 1 << 18;
+
 // Allocates parameters as they are declared. All programs of a graph share one store.
 //
 // Trainable parameters lie side by side in flat buffers, so those whose gradients the backward pass has
 // finished form one slice at the end. Running statistics have flat buffers of their own. A frozen parameter
-// gets a single buffer, in the type that its op reads.
-class ParameterStore {
+// gets a single buffer, in the type that its op reads. With `pages_weights`, each large trainable parameter
+// has flat buffers of its own, which are pages.
+class ParameterStore : public FlatBuffers {
  public:
   // Parameters are frozen if their name has one of `frozen_prefixes`, or if `freezes_all` is set.
   ParameterStore(Graph& graph, DType compute_type, std::vector<std::string> frozen_prefixes = {},
                  bool freezes_all = false);
 
   // Adds the parameter unless one has that name already, and makes sure that it has a copy in `type`, which
-  // is f32 or the compute type. A frozen one is placed behind the frozen parameter `after`, if that is given.
-  // The reference is valid until the next call.
+  // is f32 or the compute type. It is placed behind the parameter `after`, if that is given and can be
+  // followed. The reference is valid until the next call.
   const Parameter& declare(Graph& graph, Parameter parameter, DType type, const Tensor& after = {});
 
   // Gives the parameters that have these prefixes their order. They must be neighbours in the list.
   void sort_by_prefix(const std::vector<std::string>& prefixes);
 
-  // Adds zeros to the trainable parameters' buffers, until they have that many equal and aligned parts.
+  // Adds zeros to the trainable parameters' buffers, until they have that many equal and aligned parts, none
+  // of them empty.
   void lengthen_to_divide_by(Graph& graph, int parts);
 
   bool is_frozen(const std::string& name) const;
+  // Returns the length of all flat buffers of weights together, the pages' included.
+  std::int64_t length() const;
+  // Returns those buffers' gradients.
+  std::vector<Tensor> all_gradients() const;
 
   DType compute_type;
+  bool pages_weights = false;
   Parameters parameters;
 
-  Tensor weights, gradients;
-  Tensor half_weights;  // Absent if the compute type is f32.
+  std::vector<FlatBuffers> pages;
   // The first block of `batch_statistics` holds the LossTotals, which are likewise summed over passes and
   // ranks. The same block of `running_statistics` is unused.
   Tensor running_statistics, batch_statistics;
 
  private:
-  void allocate_in_flat_buffers(Graph& graph, Parameter& parameter);
+  FlatBuffers add_flat_buffers(Graph& graph, Lifetime lifetime) const;
+  FlatBuffers& buffers_for(Graph& graph, const Parameter& parameter, const Tensor& after);
+  void allocate_in_flat_buffers(Graph& graph, Parameter& parameter, const Tensor& after);
 
   std::vector<std::string> frozen_prefixes_;
   bool freezes_all_;

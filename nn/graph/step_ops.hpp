@@ -111,6 +111,7 @@ struct Clear {
 struct Copy {
   static constexpr auto name = "copy";
   Tensor x, y;
+  bool is_fetch = false;  // Whether it fills a page.
   Access access() const { return {{x}, {y}}; }
 };
 
@@ -166,15 +167,16 @@ struct UpdateAverages {
 };
 
 // Updates the weights of one bucket. The tensors are this rank's share of it in each flat buffer, and those
-// that the optimizer or the precision does not need are absent.
+// that the optimizer or the precision does not need are absent. A segment's offset counts within the
+// gradients' buffer.
 struct Update {
   static constexpr auto name = "update";
   Tensor segments, factors, gradients, weights, first_moments, second_moments, half_weights;
   // Only the last bucket has these. Reading all weights makes it wait for the other buckets, so that it can
   // record the end of the step.
-  Tensor times, all_weights;
+  Tensor times, all_weights, all_paged_weights;
   Access access() const {
-    return {{segments, factors, gradients, all_weights},
+    return {{segments, factors, gradients, all_weights, all_paged_weights},
             {weights, first_moments, second_moments, half_weights, times}};
   }
 };

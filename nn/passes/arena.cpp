@@ -30,7 +30,7 @@ std::vector<LiveRange> find_live_ranges(std::span<const Buffer> buffers, std::sp
       by_buffer.at(tensor.buffer).spans.push_back({op, op});
     for (const auto* tensors : {&accesses[op].reads, &accesses[op].writes}) {
       for (const Tensor& tensor : *tensors) {
-        if (!tensor || buffers[tensor.buffer].lifetime != Lifetime::temporary) continue;
+        if (!tensor || !buffers[tensor.buffer].is_in_arena()) continue;
         const LiveRange fresh{
             tensor.buffer, {{op, op}}, round_up(buffers[tensor.buffer].bytes, buffer_alignment)};
         by_buffer.try_emplace(tensor.buffer, fresh).first->second.spans.back().last = op;

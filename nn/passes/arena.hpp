@@ -36,10 +36,12 @@ class Addresses {
   Addresses() = default;
   explicit Addresses(std::size_t buffers) : starts_(buffers) {}
 
+  // Placing the temporaries places the pages too.
   void place(std::span<const Buffer> buffers, Lifetime lifetime, const MemoryLayout& layout,
              std::byte* base) {
     for (std::size_t i = 0; i < buffers.size(); ++i) {
-      if (buffers[i].lifetime == lifetime) starts_[i] = base + layout.offsets[i];
+      if (lifetime == Lifetime::temporary ? buffers[i].is_in_arena() : buffers[i].lifetime == lifetime)
+        starts_[i] = base + layout.offsets[i];
     }
   }
 

@@ -21,7 +21,7 @@ std::vector<Region> regions_of(std::span<const Buffer> buffers, const MemoryLayo
   for (const auto* tensors : {&access.reads, &access.writes}) {
     for (const Tensor& tensor : *tensors) {
       if (!tensor) continue;
-      const bool in_arena = buffers[tensor.buffer].lifetime == Lifetime::temporary;
+      const bool in_arena = buffers[tensor.buffer].is_in_arena();
       const std::size_t begin = (in_arena ? arena.offsets[tensor.buffer] : 0) + tensor.byte_offset();
       regions.push_back(
           {in_arena ? -1 : tensor.buffer, begin, begin + tensor.bytes(), tensors == &access.writes});
@@ -39,8 +39,11 @@ bool conflict(const std::vector<Region>& some, const std::vector<Region>& others
 }
 
 // Every rank must run its collectives in one order. The exception is a batch norm's sum, which has its own
-// communicator and may overtake the gradients' exchanges, since the next layer is waiting for it.
+// communicator and may overtake the gradients' exchanges, since the next layer is waiting for it. Fetches
+// keep their order too, so that a later one takes no bandwidth from the one that is needed first.
 bool keep_their_order(const Op& earlier, const Op& later) {
+  if (later.is<Copy>() && earlier.is<Copy>())
+    return later.get<Copy>().is_fetch && earlier.get<Copy>().is_fetch;
   return later.is<Exchange>() && earlier.is<Exchange>() &&
          (earlier.get<Exchange>().is_of_batch_norm || !later.get<Exchange>().is_of_batch_norm);
 }

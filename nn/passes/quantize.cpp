@@ -64,7 +64,9 @@ class FrozenWeights {
     }
   }
 
-  bool includes(const Factor& factor) const { return !written_.contains(factor.matrix.buffer); }
+  bool includes(const Factor& factor) const {
+    return !written_.contains(factor.matrix.buffer) && !graph_.is_paged(factor.matrix);
+  }
 
   const Quantize& quantized(const Factor& factor) {
     Quantize& op = by_location_[location_of(factor.matrix)];

@@ -30,7 +30,8 @@ void hoist_constants(Graph& graph, Program& program, Program& preparation) {
   }
   std::set<int> hoisted;
   const auto is_constant = [&](const Tensor& read) {
-    return !read || graph.buffers[read.buffer].is_frozen || hoisted.contains(read.buffer);
+    return !read || (graph.buffers[read.buffer].is_frozen && !graph.is_paged(read)) ||
+           hoisted.contains(read.buffer);
   };
   const auto can_last = [&](const Tensor& written) {
     return !written ||

@@ -1,6 +1,7 @@
 #include "nn/step/buckets.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace gputrain::nn {
 namespace {
@@ -24,13 +25,13 @@ BucketSizes choose_sizes(const Ranks& ranks, std::int64_t length) {
 
 // Towards the end of the backward pass, each bucket takes half of what is left. The first parameter is left
 // out of that count, since it is often a token embedding that is larger than many blocks.
-std::vector<FlatRange> divide(const Parameters& trainable, std::int64_t length, const Ranks& ranks) {
-  const BucketSizes sizes = choose_sizes(ranks, length);
+std::vector<FlatRange> divide(const Parameters& trainable, std::int64_t length, const Recipe& recipe) {
+  const BucketSizes sizes = choose_sizes(recipe.ranks, length);
   std::vector<FlatRange> ranges;
   std::int64_t end = length;
-  for (std::size_t i = trainable.size() - 1; i > 0; --i) {
-    const auto begin =
-        round_up<std::int64_t>(trainable[i].value.offset, std::int64_t{ranks.shares()} * parameter_alignment);
+  for (auto i = std::ssize(trainable) - 1; i > 0; --i) {
+    const auto begin = round_up<std::int64_t>(trainable[i].value.offset,
+                                              std::int64_t{recipe.shares()} * parameter_alignment);
     const std::int64_t wanted =
         std::clamp((end - trainable.front().shape.size()) / 2, sizes.smallest, sizes.largest);
     const bool precedes_a_large_one = trainable[i - 1].shape.size() > wanted;
@@ -43,12 +44,12 @@ std::vector<FlatRange> divide(const Parameters& trainable, std::int64_t length, 
 }
 
 // Every update rule leaves a parameter's padding at zero, so the segments include it and kernels can use
-// whole packs.
-void add_segments(const Parameters& trainable, const FlatRange& range, const Recipe& recipe,
-                  std::vector<Segment>& segments) {
+// whole packs. The parameters lie `shift` values further on in the gradients than in their own buffer.
+Slice add_segments(const Parameters& trainable, std::int64_t shift, const FlatRange& range,
+                   const Recipe& recipe, std::vector<Segment>& segments) {
   const std::size_t before = segments.size();
   for (const Parameter& parameter : trainable) {
-    const std::int64_t start = parameter.value.offset;
+    const std::int64_t start = parameter.value.offset + shift;
     const std::int64_t begin = std::max(start, range.begin);
     const std::int64_t end =
         std::min(start + round_up<std::int64_t>(parameter.shape.size(), parameter_alignment), range.end);
@@ -61,39 +62,52 @@ void add_segments(const Parameters& trainable, const FlatRange& range, const Rec
   }
   // A share may hold nothing but padding, and a kernel cannot be launched on nothing.
   if (segments.size() == before) segments.push_back({range.begin});
+  return {static_cast<int>(before), static_cast<int>(segments.size())};
 }
 
 }  // namespace
 
-std::vector<Piece> BucketPlan::pieces_of(std::int64_t first, std::int64_t count) const {
+std::vector<Piece> BucketPlan::pieces_of(const Tensor& weights, const Tensor& moments) const {
   std::vector<Piece> pieces;
-  for (const std::int64_t end = first + count; first < end; first += pieces.back().size) {
-    const FlatRange& whole = std::ranges::find_if(buckets, [&](const Bucket& bucket) {
-                               return bucket.whole.begin <= first;
-                             })->whole;
-    const std::int64_t share = whole.size() / shares;
-    const std::int64_t in_share = (first - whole.begin) % share;
-    const auto owner = static_cast<int>((first - whole.begin) / share);
-    pieces.push_back({first, std::min(share - in_share, end - first), whole.begin / shares + in_share, owner,
-                      owner == own_share});
+  for (auto bucket = buckets.rbegin(); bucket != buckets.rend(); ++bucket) {
+    const std::int64_t begin = std::max(weights.offset, bucket->whole.begin);
+    const std::int64_t end = std::min(weights.offset + weights.size(), bucket->whole.end);
+    for (Piece piece :
+         pieces_of_shares(begin - bucket->whole.begin, end - begin, bucket->moments.of(moments), own_share)) {
+      piece.first += begin - weights.offset;
+      pieces.push_back(piece);
+    }
   }
   return pieces;
 }
 
-BucketPlan plan_buckets(const Parameters& parameters, std::int64_t length, const Recipe& recipe) {
-  Parameters trainable;
-  std::ranges::copy_if(parameters, std::back_inserter(trainable), &Parameter::is_trainable);
-  std::ranges::sort(trainable, {}, [](const Parameter& parameter) { return parameter.value.offset; });
-  BucketPlan plan{.shares = recipe.ranks.shares(), .own_share = recipe.ranks.rank % recipe.ranks.shares()};
-  for (const FlatRange& whole : divide(trainable, length, recipe.ranks)) {
+BucketPlan plan_buckets(const ParameterStore& store, const Recipe& recipe) {
+  std::map<int, Parameters> by_buffer;
+  for (const Parameter& parameter : store.parameters) {
+    if (parameter.is_trainable()) by_buffer[parameter.value.buffer].push_back(parameter);
+  }
+  BucketPlan plan{.shares = recipe.shares(), .own_share = recipe.ranks.rank % recipe.shares()};
+  const std::int64_t length = store.weights.size();
+  std::int64_t end = (store.length() - length) / plan.shares;  // Among the shares of all pages.
+  for (int page = static_cast<int>(store.pages.size()) - 1; page >= 0; --page) {
+    const Tensor& weights = store.pages[page].weights;
+    const std::int64_t share = weights.size() / plan.shares;
+    const FlatRange own{length + end - share, length + end};
+    const FlatRange moments{length / plan.shares + end - share, length / plan.shares + end};
+    const Slice segments = add_segments(by_buffer[weights.buffer], own.begin - plan.own_share * share, own,
+                                        recipe, plan.segments);
+    plan.buckets.push_back({own, own, moments, segments, page});
+    end -= share;
+  }
+  Parameters& unpaged = by_buffer[store.weights.buffer];
+  std::ranges::sort(unpaged, {}, [](const Parameter& parameter) { return parameter.value.offset; });
+  for (const FlatRange& whole : divide(unpaged, length, recipe)) {
     const std::int64_t share = whole.size() / plan.shares;
     const FlatRange own{whole.begin + plan.own_share * share, whole.begin + (plan.own_share + 1) * share};
-    const auto first_segment = static_cast<int>(plan.segments.size());
-    add_segments(trainable, own, recipe, plan.segments);
     plan.buckets.push_back({whole,
                             own,
                             {whole.begin / plan.shares, whole.end / plan.shares},
-                            {first_segment, static_cast<int>(plan.segments.size())}});
+                            add_segments(unpaged, 0, own, recipe, plan.segments)});
   }
   return plan;
 }

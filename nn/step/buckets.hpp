@@ -1,6 +1,7 @@
 // Divides the flat buffers into buckets, which are exchanged and updated one by one.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "nn/step/recipe.hpp"
@@ -22,28 +23,26 @@ struct Bucket {
   FlatRange moments;  // Where the moments of `own` lie.
   Slice segments;     // The range of BucketPlan::segments that covers `own`.
 
+  std::optional<int>
+      page;  // The index of one of the store's pages, if the bucket is this rank's share of it.
+
   // The backward pass ends with the first parameters.
   bool is_last() const { return whole.begin == 0; }
 };
 
-// Values of a flat buffer that one rank updates.
-struct Piece {
-  std::int64_t offset = 0, size = 0;
-  std::int64_t moments_offset = 0;  // In its owner's buffers.
-  int owner = 0;
-  bool is_own = true;
-};
-
+// The shares of the pages follow the other parameters, in the buffers of the gradients and of the moments.
 struct BucketPlan {
   std::vector<Segment> segments;
-  std::vector<Bucket> buckets;  // In the order in which the backward pass completes them.
+  // The pages come first. Each sort is in the order in which the backward pass completes them.
+  std::vector<Bucket> buckets;
   int shares = 1, own_share = 0;
 
-  // Divides `count` values of a flat buffer, from `first` on, wherever the rank that updates them changes.
-  std::vector<Piece> pieces_of(std::int64_t first, std::int64_t count) const;
+  // Divides a part of the store's weights wherever the rank that updates them changes. The pieces are stored
+  // in `moments`.
+  std::vector<Piece> pieces_of(const Tensor& weights, const Tensor& moments) const;
 };
 
-// `length` is that of the flat buffers, which must divide evenly into the recipe's shares.
-BucketPlan plan_buckets(const Parameters& parameters, std::int64_t length, const Recipe& recipe);
+// The store's buffers must divide evenly into the recipe's shares.
+BucketPlan plan_buckets(const ParameterStore& store, const Recipe& recipe);
 
 }  // namespace gputrain::nn

@@ -89,14 +89,16 @@ ChunkedHead chunk_head(Graph& graph, const ParameterStore& store, const Program&
     append(body, {own, Add{loss.totals, own.totals, loss.totals}});
     if (loss.doutput) {
       const Backward backward(graph, store.parameters, forward.ops, forward.output, forward.output,
-                              dinput ? gather.chunk : Tensor{}, {store.gradients});
+                              dinput ? gather.chunk : Tensor{}, store.all_gradients());
       append(body, backward.ops());
       if (dinput) body.emplace_back(ScatterLearned{find.learned, gather.span, backward.dinput(), dinput});
     }
     result.ops.emplace_back(RunIf{gather.span.slice(1, {}), body});
     if (chunk == 0)
       std::ranges::copy_if(result.ops.back().access().writes, std::back_inserter(result.gradients),
-                           [&](const Tensor& written) { return written.buffer == store.gradients.buffer; });
+                           [&](const Tensor& written) {
+                             return written.buffer == store.gradients.buffer || graph.is_paged(written);
+                           });
   }
   return result;
 }

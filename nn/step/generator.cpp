@@ -9,6 +9,7 @@
 #include "nn/passes/join_pointwise.hpp"
 #include "nn/passes/pad_channels.hpp"
 #include "nn/passes/simplify.hpp"
+#include "nn/step/pages.hpp"
 
 namespace gputrain::nn {
 
@@ -40,13 +41,14 @@ GenerationGraph::GenerationGraph(const Recipe& recipe, int capacity)
     remove_dead_ops(graph, ops);
     pass->program = graph.add_program(std::move(ops));
   }
+  finish_pages(graph, store.parameters, recipe);
 }
 
 Generator::Generator(const Recipe& recipe, int capacity, const BackendFactory& make_backend)
     : built_(recipe, capacity), backend_(make_backend(built_.graph)) {}
 
 void Generator::set_weights(const ValueSource& weights, int threads) {
-  WeightUploader uploader(*backend_, threads);
+  WeightUploader uploader(built_.graph, *backend_, threads);
   for (const Parameter& parameter : parameters()) uploader.add(parameter, weights);
   uploader.finish();
 }

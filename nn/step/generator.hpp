@@ -8,8 +8,8 @@
 
 namespace gputrain::nn {
 
-// The programs that generate. They take only the model, its data's layout and the compute type from the
-// recipe.
+// The programs that generate. They take only the model, its data's layout, the compute type and the savings
+// from the recipe.
 struct GenerationGraph {
   struct Pass {
     Tensor tokens, positions;  // The host writes these in place.

@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "nn/graph/attention_ops.hpp"
+#include "nn/passes/fetch.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
-#include "nn/passes/recompute.hpp"
 #include "nn/step/step_builder.hpp"
 
 namespace gputrain::nn {
@@ -26,17 +26,20 @@ std::size_t attention_workspace(const Attention& op, const Recipe& recipe) {
   return std::min(largest_used, op.y.size() * (group > 1 ? 8 : 4) + tables);
 }
 
-std::size_t gpu_arena_bytes(Graph& graph, const Program& program, const Recipe& recipe) {
-  const Program ops = recompute(graph, program);
+void add_gpu_arena(Graph& graph, const Program& ops, const Recipe& recipe, MemoryEstimate& estimate) {
   std::vector<Access> accesses = accesses_of(ops);
+  std::size_t largest = 0;
   for (std::size_t i = 0; i < ops.size(); ++i) {
     const auto* grad = ops[i].get_if<AttentionGrad>();
     if (grad == nullptr || grad->dy.type == DType::f32) continue;
     accesses[i].writes.push_back(add_workspace(graph, attention_workspace(grad->forward, recipe)));
+    largest = std::max(largest, attention_workspace(grad->forward, recipe));
   }
   const std::size_t bytes = plan_arena_for_overlap(graph.buffers, ops, accesses).bytes;
   // The tuner gives products only as much workspace as there is room for. This is enough for fast ones.
-  return bytes + std::min<std::size_t>(bytes / 8, 128 << 20);
+  const std::size_t of_products = std::min<std::size_t>(bytes / 8, 128 << 20);
+  estimate.activations = std::max(estimate.activations, bytes + of_products);
+  estimate.workspaces = std::max(estimate.workspaces, largest + of_products);
 }
 
 }  // namespace
@@ -45,18 +48,24 @@ MemoryEstimate estimate_memory(const Recipe& recipe) {
   Graph graph = build_step_graph(recipe).graph;
   // The number of multiprocessors changes only the size of some partial sums.
   if (recipe.is_for_gpu) graph.programs = fuse(graph, {.multiprocessors = 128}).programs;
-  MemoryEstimate estimate{plan_side_by_side(graph.buffers, Lifetime::persistent).bytes};
-  for (const Program& program : graph.programs) {
-    estimate.activations =
-        std::max(estimate.activations,
-                 recipe.is_for_gpu ? gpu_arena_bytes(graph, program, recipe)
-                                   : plan_arena(graph.buffers, accesses_of(recompute(graph, program))).bytes);
+  const auto bytes_of = [&](Lifetime lifetime) { return plan_side_by_side(graph.buffers, lifetime).bytes; };
+  MemoryEstimate estimate{.persistent = bytes_of(Lifetime::persistent),
+                          .pinned = bytes_of(Lifetime::host_visible),
+                          .offloaded = bytes_of(Lifetime::offloaded)};
+  for (const Program& program : recompute_and_fetch(graph, graph.programs)) {
+    if (recipe.is_for_gpu)
+      add_gpu_arena(graph, program, recipe, estimate);
+    else
+      estimate.activations =
+          std::max(estimate.activations, plan_arena(graph.buffers, accesses_of(program)).bytes);
   }
   return estimate;
 }
 
 std::optional<int> fewest_passes(Recipe recipe, std::size_t available) {
-  if (estimate_memory(recipe).total() <= available) return recipe.passes;
+  const MemoryEstimate stated = estimate_memory(recipe);
+  if (stated.total() <= available) return recipe.passes;
+  if (stated.persistent > available) return std::nullopt;
   std::optional<int> fewest;
   int least = recipe.passes + 1;
   int most = recipe.ranks.count() > 1 ? std::ranges::min(recipe.ranks.batches) : recipe.batch_slice.size();

@@ -11,6 +11,9 @@ namespace gputrain::nn {
 struct MemoryEstimate {
   std::size_t persistent = 0;   // The weights, the optimizer and the data.
   std::size_t activations = 0;  // Includes the libraries' workspaces, which are the only guess in it.
+  std::size_t workspaces = 0;   // That part of the activations, at most.
+  std::size_t pinned = 0;       // In the host's memory, for this rank alone.
+  std::size_t offloaded = 0;    // In the host's memory, for all ranks of a node together.
 
   std::size_t total() const { return persistent + activations; }
 };

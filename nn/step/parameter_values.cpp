@@ -60,11 +60,15 @@ Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count) {
   return tensor.slice(first, tensor.shape.with_rows(static_cast<int>(count / tensor.shape.sample_size())));
 }
 
-WeightUploader::WeightUploader(Backend& backend, int threads)
-    : pipeline_(threads, [&backend](const Block& block) {
-        for (const Tensor& copy : block.copies)
-          copy.type == DType::f32 ? backend.write(copy, block.values.data())
-                                  : backend.write(copy, block.halves.data());
+WeightUploader::WeightUploader(const Graph& graph, Backend& backend, int threads)
+    : graph_(graph), reads_all_(threads <= 1), pipeline_(threads, [&graph, &backend](const Block& block) {
+        for (const Tensor& copy : block.copies) {
+          for (const Piece& piece : graph.pieces_of(copy)) {
+            if (!piece.stored) continue;
+            copy.type == DType::f32 ? backend.write(piece.stored, &block.values[piece.first])
+                                    : backend.write(piece.stored, &block.halves[piece.first]);
+          }
+        }
       }) {}
 
 void WeightUploader::add(const Parameter& parameter, const ValueSource& source,
@@ -72,9 +76,15 @@ void WeightUploader::add(const Parameter& parameter, const ValueSource& source,
   more_copies.insert(more_copies.begin(), {parameter.value, parameter.half});
   std::erase_if(more_copies, [](const Tensor& copy) { return !copy; });
   for_each_range(parameter, [&](std::int64_t first, std::int64_t count) {
-    pipeline_.add([&parameter, &source, more_copies, first, count](Block& block) {
-      block.copies.clear();
-      for (const Tensor& copy : more_copies) block.copies.push_back(block_of(copy, first, count));
+    std::vector<Tensor> copies;
+    bool is_needed = reads_all_;
+    for (const Tensor& copy : more_copies) {
+      for (const Piece& piece : graph_.pieces_of(copies.emplace_back(block_of(copy, first, count))))
+        is_needed |= static_cast<bool>(piece.stored);
+    }
+    if (!is_needed) return;
+    pipeline_.add([&parameter, &source, copies, first, count](Block& block) {
+      block.copies = copies;
       block.values.resize(count);
       source(parameter, first, block.values);
       if (parameter.half) to_half(block.values, parameter.half.type, block.halves);

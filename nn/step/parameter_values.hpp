@@ -29,10 +29,10 @@ void for_each_block(const Parameter& parameter, const ValueSource& source,
 Tensor block_of(const Tensor& tensor, std::int64_t first, std::size_t count);
 
 // Writes parameters to the device, while other threads read and round the blocks that come next. With one
-// such thread, a source is asked for its blocks in order.
+// such thread, a source is asked for all its blocks in order, even for those that other ranks keep.
 class WeightUploader {
  public:
-  WeightUploader(Backend& backend, int threads);
+  WeightUploader(const Graph& graph, Backend& backend, int threads);
 
   // Writes to the parameter's own copies and to `more_copies`, each of which is in f32 or 16 bits, or absent.
   // The parameter and the source must last until `finish` has returned.
@@ -46,6 +46,8 @@ class WeightUploader {
     std::vector<std::uint16_t> halves;
   };
 
+  const Graph& graph_;
+  bool reads_all_;
   Pipeline<Block> pipeline_;
 };
 

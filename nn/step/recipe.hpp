@@ -73,13 +73,21 @@ struct Ranks {
   int rank = 0;
   std::vector<int> batches;  // The rows of each rank. It may be empty if there is only one.
   DType gradient_type = DType::f32;
-  bool shards_optimizer = false, syncs_batch_norm = false;
+  bool syncs_batch_norm = false;
   double gb_per_s = Link::usual_gb_per_s;  // This sets the sizes of the buckets.
   bool is_emulated = false;                // If true, the other ranks do not exist, and send nothing.
 
   int count() const { return std::max(1, static_cast<int>(batches.size())); }
-  // Returns the number of parts into which the update is divided.
-  int shares() const { return shards_optimizer ? count() : 1; }
+};
+
+// The ways in which a step can save a device's memory, under the names of their keys.
+struct Savings {
+  bool recompute = false, shard_optimizer = false;
+  bool shard_weights = false;  // This shards the optimizer too.
+  bool offload = false;
+
+  bool uses_pages() const { return shard_weights || offload; }
+  bool operator==(const Savings&) const = default;
 };
 
 struct Recipe {
@@ -105,7 +113,7 @@ struct Recipe {
   int passes = 1;                // Forward and backward passes whose gradients add up to one step.
   Slice batch_slice, val_slice;  // This rank's rows of the global batch, and its validation samples.
   Ranks ranks;
-  bool recomputes = false;
+  Savings savings;
   bool chunks_head = true;        // Tests turn this off, to compare with a head on all tokens.
   int gpu_generation = 9;         // The major compute capability, which only the estimate of memory needs.
   bool is_deterministic = false;  // The step is the same either way, but its kernels need more memory.
@@ -113,6 +121,9 @@ struct Recipe {
   std::vector<std::string> frozen;  // Prefixes of the names of frozen parameters.
   bool trains = true;               // If false, the model only computes outputs, and all of it is frozen.
   bool saves_weights = true;        // If false, frozen weights cannot be read back, which saves host memory.
+
+  // Returns the number of parts into which the update is divided.
+  int shares() const { return savings.shard_optimizer || savings.shard_weights ? ranks.count() : 1; }
 };
 
 }  // namespace gputrain::nn

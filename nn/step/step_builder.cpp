@@ -7,10 +7,12 @@
 #include "nn/graph/mixing.hpp"
 #include "nn/graph/step_ops.hpp"
 #include "nn/passes/differentiate.hpp"
+#include "nn/passes/fetch.hpp"
 #include "nn/passes/join_pointwise.hpp"
 #include "nn/passes/pad_channels.hpp"
 #include "nn/passes/recompute.hpp"
 #include "nn/step/chunked_head.hpp"
+#include "nn/step/pages.hpp"
 #include "nn/step/update_builder.hpp"
 
 namespace gputrain::nn {
@@ -28,6 +30,14 @@ class StepBuilder {
     step_.optimizer_state = graph_.add_records<OptimizerState>(1, persistent);
     if (recipe_.trains) add_training();
     is_hosted() ? add_inference() : add_validation();
+    finish_pages(graph_, step_.store.parameters, recipe_, step_.averages);
+    const auto is_divided = [&](int page) { return graph_.shares_of({page}) > 1; };
+    if (!validation_.empty() && std::ranges::any_of(graph_.pages, is_divided))
+      step_.serve_validation = graph_.add_program(only_fetches_of(graph_, validation_));
+    // Without pages, no pass would remove the marks.
+    for (Program& program : graph_.programs) {
+      if (graph_.pages.empty()) std::erase_if(program, [](const Op& op) { return op.is<Refetch>(); });
+    }
   }
 
  private:
@@ -52,6 +62,7 @@ class StepBuilder {
       if (is_new) {
         Program ops = forward_and_backward(pass);
         if (pass == 0) update.insert_gather(ops);
+        update.insert_page_sums(ops, pass == 0);
         update.append_statistics_sum(ops);
         ops.emplace_back(AdvanceRows{step_.train.cursor, pass_rows(pass)});
         entry->second = graph_.add_program(std::move(ops));
@@ -149,7 +160,7 @@ class StepBuilder {
     Pass pass{{batch}, batch};
     if (sampling.augmentation.mixes()) append_mixing(pass, rows);
     const float share = static_cast<float>(rows) / static_cast<float>(recipe_.batch_size);
-    if (!training && step_.averaged_weights) pass.averages = store_of_averages();
+    if (!training && !step_.averages.empty()) pass.averages = store_of_averages();
     ParameterStore& store = pass.averages ? *pass.averages : step_.store;
     pass.forward = trace(graph_, store, recipe_.model, pass.batch.inputs,
                          {training, share, batch.keys, data.output, true, data.end_token,
@@ -207,11 +218,12 @@ class StepBuilder {
             scores_tokens ? 1 : 1 / terms};
   }
 
+  // Frozen parameters become pages only later.
   bool reads_trainable(const Program& ops) const {
     return std::ranges::any_of(ops, [&](const Op& op) {
       return std::ranges::any_of(op.access().reads, [&](const Tensor& read) {
-        return read &&
-               (read.buffer == step_.store.weights.buffer || read.buffer == step_.store.half_weights.buffer);
+        return read && (read.buffer == step_.store.weights.buffer ||
+                        read.buffer == step_.store.half_weights.buffer || graph_.is_paged(read));
       });
     });
   }
@@ -222,9 +234,10 @@ class StepBuilder {
     const ParameterStore& store = pass.averages ? *pass.averages : step_.store;
     const ChunkedHead head =
         chunk_head(graph_, store, pass.head, loss, {recipe_.is_for_gpu, reads_trainable(pass.forward.ops)});
-    if (pass.begun_gradients.empty()) {
-      pass.begun_gradients = head.gradients;
-      for (const Tensor& gradient : head.gradients) pass.ops.emplace_back(Clear{gradient});
+    const bool adds_to_earlier_pass = !pass.begun_gradients.empty();
+    for (const Tensor& gradient : head.gradients) {
+      if (!adds_to_earlier_pass || graph_.is_paged(gradient)) pass.ops.emplace_back(Clear{gradient});
+      pass.begun_gradients.push_back(gradient);
     }
     append(pass.ops, head.ops);
   }
@@ -242,8 +255,9 @@ class StepBuilder {
     Pass pass = load_and_forward(step_.train, training_sampling(recipe_), index, true);
     if (index > 0) pass.begun_gradients = {step_.store.gradients};
     const Tensor doutput = graph_.add_like(pass.forward.output);
-    if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
+    if (recipe_.savings.recompute) pass.ops.emplace_back(Recompute{});
     append_loss(pass, step_.loss_totals(), doutput);
+    pass.ops.emplace_back(Refetch{(index == 0 ? 1 : 0) + (index + 1 == recipe_.passes ? 2 : 0)});
     append_backward(pass, doutput);
     return pass.ops;
   }
@@ -263,7 +277,7 @@ class StepBuilder {
   void add_host_loss_step(UpdateBuilder& update) {
     const int rows = pass_rows(0);
     Pass pass = load_and_forward(step_.train, training_sampling(recipe_), 0, true, true);
-    if (recipe_.recomputes) pass.ops.emplace_back(Recompute{});
+    if (recipe_.savings.recompute) pass.ops.emplace_back(Recompute{});
     const Tensor output = export_output(pass);
     const Tensor gradient = graph_.add(output.shape, DType::f32, persistent);
     const Tensor doutput = graph_.add_like(pass.forward.output);
@@ -271,6 +285,7 @@ class StepBuilder {
     pass.ops.emplace_back(ImportGradient{gradient, step_.target_normalization, step_.optimizer_state,
                                          step_.loss_totals(), for_host(doutput),
                                          static_cast<float>(rows) / static_cast<float>(recipe_.batch_size)});
+    pass.ops.emplace_back(Refetch{-1});
     append_backward(pass, doutput);
     update.insert_exchange(pass.ops);
     pass.ops.emplace_back(Pause{});
@@ -292,10 +307,12 @@ class StepBuilder {
   void add_validation() {
     const int samples = recipe_.val_slice.size();
     // A model that only computes outputs has no other program that would declare its parameters.
-    if (samples == 0 && recipe_.trains) return;
+    if (recipe_.data.val_samples == 0 && recipe_.trains) return;
     const int rows = pass_rows(0);
     Pass pass =
         load_and_forward(step_.val, {.samples = samples, .batch_size = samples, .end = samples}, 0, false);
+    validation_ = pass.ops;
+    append(validation_, pass.head);
     if (samples == 0) return;
     if (recipe_.trains || recipe_.data.has_tokens() ||
         (recipe_.has_targets && recipe_.objective.is_device_only)) {
@@ -314,6 +331,7 @@ class StepBuilder {
   const Recipe& recipe_;
   StepGraph& step_;
   Graph& graph_;
+  Program validation_;  // The model's ops in a validation, even if this rank has no samples.
 };
 
 }  // namespace

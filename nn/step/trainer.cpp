@@ -13,10 +13,6 @@ Tensor part_for(const Parameter& parameter, const Tensor& flat) {
   return flat.slice(parameter.value.offset, parameter.shape);
 }
 
-Tensor moments_of(const Piece& piece, const Tensor& moments) {
-  return moments.slice(piece.moments_offset, vector_shape(static_cast<int>(piece.size)));
-}
-
 }  // namespace
 
 Trainer::Trainer(const Recipe& recipe, const TrainingData& data, const BackendFactory& make_backend)
@@ -78,10 +74,10 @@ void Trainer::upload_statistic_momenta() {
 
 void Trainer::set_weights(const ValueSource& weights, int threads, bool keeps_base) {
   const ValueSource unrounded = std::cref(unrounded_weights_);
-  WeightUploader uploader(*backend_, threads);
+  WeightUploader uploader(step_.graph, *backend_, threads);
   for (const Parameter& parameter : parameters()) {
     if (keeps_base && parameter.is_base) continue;
-    const bool keeps_unrounded = saves_weights_ && !parameter.value && !parameter.is_base;
+    const bool keeps_unrounded = saves_weights_ && !parameter.is_base && !can_read_back(parameter);
     if (keeps_unrounded) {
       uploader.finish();
       unrounded_weights_.add(parameter, weights);
@@ -98,24 +94,12 @@ void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
   for (const Parameter& parameter : parameters()) {
     if (!parameter.is_trainable()) continue;
     for_each_block(parameter, source, [&](std::int64_t first, std::span<const float> values) {
-      const std::int64_t start = parameter.value.offset + first;
-      for (const Piece& piece : step_.bucket_plan.pieces_of(start, std::ssize(values))) {
-        if (piece.is_own) backend_->write(moments_of(piece, moments), &values[piece.offset - start]);
+      for (const Piece& piece :
+           step_.pieces_of_moments(block_of(parameter.value, first, values.size()), moments)) {
+        if (piece.stored) backend_->write(piece.stored, &values[piece.first]);
       }
     });
   }
-}
-
-ValueSource Trainer::view_moments(const Tensor& moments, const SendToFirstRank& send) {
-  if (!moments) return nullptr;
-  return [this, moments, send](const Parameter& parameter, std::int64_t first, std::span<float> values) {
-    const std::int64_t start = parameter.value.offset + first;
-    for (const Piece& piece : step_.bucket_plan.pieces_of(start, std::ssize(values))) {
-      const std::span<float> part = values.subspan(piece.offset - start, piece.size);
-      if (piece.is_own) backend_->read(moments_of(piece, moments), part.data());
-      if (piece.owner != 0) send(piece.owner, part);
-    }
-  };
 }
 
 void Trainer::gather_weights() {
@@ -127,23 +111,34 @@ void Trainer::gather_weights() {
 Snapshot Trainer::view(const SendToFirstRank& send) {
   OptimizerState optimizer = backend_->read_as<OptimizerState>(step_.optimizer_state).front();
   if (!scales_loss_) optimizer.loss_scale = 0;
-  const auto weights = [this](const Parameter& parameter, std::int64_t first, std::span<float> values) {
-    if (!parameter.value) return unrounded_weights_(parameter, first, values);
-    backend_->read(block_of(step_.averaged(parameter.value), first, values.size()), values.data());
+  // `locate` takes a block of a parameter's `value`.
+  const auto source = [this,
+                       &send](const std::function<std::vector<Piece>(const Tensor&)>& locate) -> ValueSource {
+    return [this, send, locate](const Parameter& parameter, std::int64_t first, std::span<float> values) {
+      if (!can_read_back(parameter)) return unrounded_weights_(parameter, first, values);
+      for (const Piece& piece : locate(block_of(parameter.value, first, values.size()))) {
+        if (piece.stored) backend_->read(piece.stored, &values[piece.first]);
+        if (piece.owner != 0) send(piece.owner, values.subspan(piece.first, piece.size));
+      }
+    };
   };
-  const auto unaveraged = [this](const Parameter& parameter, std::int64_t first, std::span<float> values) {
-    backend_->read(block_of(parameter.value, first, values.size()), values.data());
+  const auto view_moments = [&](const Tensor& moments) {
+    return moments ? source([this, moments](const Tensor& block) {
+      return step_.pieces_of_moments(block, moments);
+    })
+                   : nullptr;
   };
   return {started_,
           optimizer,
-          weights,
-          view_moments(step_.first_moments, send),
-          view_moments(step_.second_moments, send),
-          step_.averaged_weights ? ValueSource(unaveraged) : nullptr};
+          source([this](const Tensor& block) { return step_.graph.pieces_of(step_.averaged(block)); }),
+          view_moments(step_.first_moments),
+          view_moments(step_.second_moments),
+          step_.averages.empty() ? nullptr : source([this](const Tensor& block) {
+            return step_.graph.pieces_of(block);
+          })};
 }
 
-HostValues Trainer::copy_weights() {
-  const ValueSource weights = view().weights;
+HostValues Trainer::copy_weights(const ValueSource& weights) const {
   HostValues copy = unrounded_weights_;
   for (const Parameter& parameter : parameters()) {
     if (!copy.contains(parameter) && !parameter.is_base) copy.add(parameter, weights);
@@ -151,17 +146,9 @@ HostValues Trainer::copy_weights() {
   return copy;
 }
 
-HostValues Trainer::copy_moments(const ValueSource& moments) const {
-  HostValues copy;
-  for (const Parameter& parameter : parameters()) {
-    if (parameter.is_trainable()) copy.add(parameter, moments);
-  }
-  return copy;
-}
-
 void Trainer::restore(const Snapshot& snapshot) {
   set_weights(snapshot.weights, snapshot.threads);
-  WeightUploader uploader(*backend_, snapshot.threads);
+  WeightUploader uploader(step_.graph, *backend_, snapshot.threads);
   for (const Parameter& parameter : parameters()) {
     if (snapshot.unaveraged && !parameter.is_frozen) uploader.add(parameter, snapshot.unaveraged);
   }
@@ -220,7 +207,8 @@ std::int64_t Trainer::ops_per_step() const {
   return ops;
 }
 
-LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool()>& should_stop) {
+LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool()>& should_stop,
+                          const OnAnyRank& on_any_rank) {
   gather_weights();
   const Cursor start;
   backend_->write(step_.val.cursor, &start);
@@ -231,6 +219,7 @@ LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool(
     if (!outputs.empty()) on_outputs(first, outputs);
   };
   for (int batch = 0; batch < step_.validation_batches && !(should_stop && should_stop()); ++batch) {
+    if (step_.serve_validation) on_any_rank(true);
     if (val_ring_ && batch == 0) val_ring_->stage(0);
     backend_->run(*step_.validate);
     // While the device computes a batch, the host deals with the one before it and the one after it.
@@ -249,6 +238,10 @@ LossSum Trainer::validate(const OnOutputs& on_outputs, const std::function<bool(
       sum = sum + LossSum{totals->loss, totals->weight};
   }
   pass_on_outputs();
+  while (step_.serve_validation && on_any_rank(false)) {
+    backend_->run(*step_.serve_validation);
+    backend_->finish();
+  }
   return sum;
 }
 

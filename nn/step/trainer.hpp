@@ -64,12 +64,14 @@ class Trainer {
   void gather_weights();
   // Copies values from the rank `owner` to rank 0. All ranks call it, with the same arguments.
   using SendToFirstRank = std::function<void(int owner, std::span<float> values)>;
-  // Returns a view: its sources read from the device whenever they are called. With a sharded optimizer, all
-  // ranks must read the same moments in the same order, and only rank 0 gets them whole.
+  // Returns a view: its sources read from the device whenever they are called. All
+  // ranks must read the same sharded values in the same order, and only rank 0 gets them whole.
   Snapshot view(const SendToFirstRank& send = {});
-  // These return copies in host memory, which another thread may read while training goes on.
-  HostValues copy_weights();
-  HostValues copy_moments(const ValueSource& moments) const;
+  // Copies a view's weights to host memory, where another thread may read them while training goes on.
+  HostValues copy_weights(const ValueSource& weights) const;
+  bool has_shards() const { return step_.bucket_plan.shares > 1; }
+  // Returns whether the ranks each keep only a share of the parameter's value.
+  bool is_sharded(const Parameter& parameter) const { return step_.graph.shares_of(parameter.value) > 1; }
 
   // Waits until the next step's batch is loaded, if the samples are streamed.
   void await_batch() {
@@ -94,10 +96,13 @@ class Trainer {
 
   // Receives the outputs of consecutive validation samples, of which the first has the index `first`.
   using OnOutputs = std::function<void(int first, std::span<const float> outputs)>;
+  // Returns whether any rank passes true. With sharded weights, it keeps the ranks' batches in step.
+  using OnAnyRank = std::function<bool(bool)>;
   // Runs this rank's validation samples. For tokens it computes only the loss. For other data, a loss that
   // the host can compute is zero if the recipe does not train. It gives up before any batch for which
   // `should_stop` returns true.
-  LossSum validate(const OnOutputs& on_outputs = {}, const std::function<bool()>& should_stop = {});
+  LossSum validate(const OnOutputs& on_outputs = {}, const std::function<bool()>& should_stop = {},
+                   const OnAnyRank& on_any_rank = std::identity());
 
  protected:
   StepGraph step_;
@@ -108,13 +113,16 @@ class Trainer {
   void stream_from(const BatchLoader& loader, const Recipe& recipe);
   void upload_statistic_momenta();
   void set_moments(const Tensor& moments, const ValueSource& source);
-  ValueSource view_moments(const Tensor& moments, const SendToFirstRank& send);
+  bool can_read_back(const Parameter& parameter) const {
+    return parameter.value && !(parameter.is_frozen && is_sharded(parameter));
+  }
 
   bool scales_loss_, saves_weights_;
   Slice val_slice_;
   std::int64_t started_at_last_wait_ = 0, started_at_last_gather_ = 0;
   std::optional<BatchRing> train_ring_, val_ring_;
-  // The device has some frozen weights only in 16 bits. Saving needs them unrounded, so they are kept here.
+  // The device has some frozen weights only in 16 bits or in part. Saving needs them whole and unrounded, so
+  // they are kept here.
   HostValues unrounded_weights_;
 };
 

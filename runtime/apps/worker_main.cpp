@@ -5,12 +5,13 @@
 #include <future>
 
 #include "nn/step/step_builder.hpp"
+#include "runtime/base/memory.hpp"
 #include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
-#include "runtime/run/memory_plan.hpp"
+#include "runtime/run/memory_remedies.hpp"
 #include "runtime/worker/agreement.hpp"
 #include "runtime/worker/generation.hpp"
 #include "runtime/worker/launcher_link.hpp"
@@ -44,12 +45,14 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
   nn::Recipe recipe = make_recipe(settings, job.data, job.precision,
                                   is_timed ? std::span(job.batches).subspan(job.rank, 1) : job.batches,
                                   is_timed ? 0 : job.rank);
-  if (job.purpose == WorkerJob::time_scaling)
-    recipe.ranks = ranks_of(
-        settings.train,
-        job.emulation ? std::vector(job.emulation->link.ranks, job.batches.front()) : job.batches, job.rank);
+  if (job.emulation)
+    recipe.ranks = ranks_of(settings.train, std::vector(job.emulation->link.ranks, job.batches[job.rank]), 0);
+  else if (job.purpose == WorkerJob::time_scaling)
+    recipe.ranks = ranks_of(settings.train, job.batches, job.rank);
   recipe.ranks.is_emulated = job.emulation.has_value();
   recipe.trains = job.purpose == WorkerJob::train || is_timed;
+  // Ranks that do not train have no collectives.
+  recipe.savings.shard_weights &= recipe.trains;
   recipe.has_targets = job.purpose != WorkerJob::predict;
   recipe.is_for_gpu = job.gpu.has_value();
   return recipe;
@@ -58,15 +61,19 @@ nn::Recipe recipe_for(const WorkerJob& job, const Settings& settings) {
 WorkerResult run_without_training(const Replica& replica, const Checkpoint& start) {
   replica.trainer.set_weights(start.snapshot.weights, start.snapshot.threads);
   if (replica.job.purpose == WorkerJob::time_step) return time_step(replica.trainer);
-  if (replica.job.purpose == WorkerJob::time_scaling)
-    return time_steps_together(replica.trainer, replica.group);
   WorkerResult result;
+  if (replica.job.purpose == WorkerJob::time_scaling) {
+    result = time_steps_together(replica.trainer, replica.group);
+    result.peak_device_mib = replica.device.peak_mib();
+    return result;
+  }
   if (replica.job.purpose == WorkerJob::evaluate) {
     result.stats = replica.samples.evaluate(replica.trainer, replica.settings.train.objective, replica.group);
   } else {
-    replica.samples.compute_outputs(replica.trainer, [&](int first, std::span<const float> outputs) {
-      replica.send(Outputs{first, {outputs.begin(), outputs.end()}});
-    });
+    replica.samples.compute_outputs(replica.trainer, replica.group,
+                                    [&](int first, std::span<const float> outputs) {
+                                      replica.send(Outputs{first, {outputs.begin(), outputs.end()}});
+                                    });
   }
   result.data_error = replica.settle_failures(LoadFailures::validation);
   return result;
@@ -76,15 +83,20 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, const
                            WorkerStatus& status, LauncherLink& launcher) {
   status.begin(Heartbeat::tuning);
   std::optional<nn::Generator> generator;
-  try {
-    generator.emplace(recipe_for(job, settings), job.generation.capacity, [&](const nn::Graph& graph) {
-      return device.make_backend(graph, job.precision == "tf32");
-    });
-  } catch (const nn::OutOfMemory& error) {
-    throw RunError(
-        fmt::format("out of memory: generating needs {}, and {}\nlower --max-tokens, or on a GPU add --set "
-                    "train.precision=bf16",
-                    human_bytes(static_cast<double>(error.needed)), device.describe_room(error)));
+  for (nn::Recipe recipe = recipe_for(job, settings); !generator; recipe.savings.offload = true) {
+    try {
+      generator.emplace(recipe, job.generation.capacity, [&](const nn::Graph& graph) {
+        return device.make_backend(graph, job.precision == "tf32");
+      });
+    } catch (const nn::OutOfMemory& error) {
+      if (job.gpu && !recipe.savings.offload && settings.properties.at("train.offload") == "auto" &&
+          error.needed < available_memory())
+        continue;
+      throw RunError(
+          fmt::format("out of memory: generating needs {}, and {}\nlower --max-tokens, or on a GPU add --set "
+                      "train.precision=bf16",
+                      human_bytes(static_cast<double>(error.needed)), device.describe_room(error)));
+    }
   }
   status.begin(Heartbeat::loading);
   const nn::Snapshot start = StartingPoint(job, settings, generator->parameters()).share(group).snapshot;
@@ -97,7 +109,8 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, const
 
 [[noreturn]] void work(const WorkerJob& job, Group& group, WorkerStatus& status, LauncherLink& launcher) {
   if (job.gpu && job.gpu->numa_node) bind_to_numa_node(*job.gpu->numa_node);
-  const Settings settings = read_settings(Config::parse(job.config));
+  Settings settings = read_settings(Config::parse(job.config));
+  settings.train.savings = job.savings;
   if (job.purpose == WorkerJob::time_hardware)
     launcher.leave(time_hardware(job, *open_device(job, settings, group, status)));
   if (job.purpose == WorkerJob::generate)
@@ -115,7 +128,10 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, const
   if (job.rank == 0 && job.purpose == WorkerJob::train)
     status.note = [&](const std::string& text) { launcher.send(Note{text}); };
   const std::unique_ptr<Device> device = open_device(job, settings, group, status);
-  recipe.ranks.gb_per_s = device->link_gb_per_s();
+  fit_to_link(recipe, settings, job, *device, group);
+  if (!settings.train.exchange && recipe.ranks.gradient_type == nn::DType::bf16)
+    status.note(fmt::format("the gradients travel in bf16, since fp32 would hold up the step at {:.3g} GB/s",
+                            recipe.ranks.gb_per_s));
   std::optional<Samples> samples;
   std::optional<nn::Trainer> trainer;
   try {
@@ -130,8 +146,10 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, const
     status.begin(Heartbeat::training);
     const auto send = [&](const WorkerMessage& message) { launcher.send(message); };
     const Replica replica{job, settings, group, *device, *trainer, *samples, status, send};
-    launcher.leave(job.purpose == WorkerJob::train ? run_training(replica, start)
-                                                   : run_without_training(replica, start));
+    WorkerResult result =
+        job.purpose == WorkerJob::train ? run_training(replica, start) : run_without_training(replica, start);
+    result.exchange = recipe.ranks.gradient_type;
+    launcher.leave(result);
   } catch (const nn::OutOfMemory& error) {
     launcher.leave(
         WorkerFailure{explain(error, recipe, device->describe_room(error)), WorkerFailure::permanent});

@@ -45,16 +45,20 @@ std::string fingerprint(const Range& values) {
   return checksum.text();
 }
 
-// Returns the checksum of `size` bytes. Several threads each call `add_part` for a part of them.
-inline Checksum checksum_in_parallel(
-    std::uint64_t size,
-    const std::function<void(Checksum&, std::uint64_t start, std::uint64_t count)>& add_part) {
+// Returns the checksum of `size` bytes of a file, from `offset` on, using several threads. Throws InputError.
+inline Checksum checksum_of_part(const InputFile& file, std::uint64_t offset, std::uint64_t size) {
   const std::uint64_t part_size = std::max<std::uint64_t>(size / 8 + 1, 4 << 20);
   std::vector<std::future<Checksum>> parts;
   for (std::uint64_t start = 0; start < size; start += part_size) {
     parts.push_back(std::async(std::launch::async, [&, start] {
       Checksum part;
-      add_part(part, start, std::min(part_size, size - start));
+      std::vector<std::byte> block;
+      for (std::uint64_t done = start, end = std::min(size, start + part_size); done < end;
+           done += block.size()) {
+        block.resize(std::min<std::uint64_t>(1 << 20, end - done));
+        file.read(offset + done, block);
+        part.add(block);
+      }
       return part;
     }));
   }
@@ -62,18 +66,6 @@ inline Checksum checksum_in_parallel(
   for (std::size_t i = 0; i < parts.size(); ++i)
     whole.append(parts[i].get(), std::min(part_size, size - i * part_size));
   return whole;
-}
-
-// Returns the checksum of `size` bytes of a file, from `offset` on. Throws InputError.
-inline Checksum checksum_of_part(const InputFile& file, std::uint64_t offset, std::uint64_t size) {
-  return checksum_in_parallel(size, [&](Checksum& part, std::uint64_t start, std::uint64_t count) {
-    std::vector<std::byte> block;
-    for (std::uint64_t done = 0; done < count; done += block.size()) {
-      block.resize(std::min<std::uint64_t>(1 << 20, count - done));
-      file.read(offset + start + done, block);
-      part.add(block);
-    }
-  });
 }
 
 }  // namespace gputrain

@@ -10,6 +10,8 @@
 
 namespace gputrain {
 
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
 std::string lowercase(std::string_view text);
 std::string_view trimmed(std::string_view text);
 // Splits at every separator, and keeps empty parts.

@@ -80,6 +80,20 @@ class Group : public nn::Collective {
     return all;
   }
 
+  void agree_on_largest(std::span<int> numbers) const override {
+    std::vector<int> all(size_ * numbers.size());
+    std::ranges::copy(numbers, all.begin() + rank_ * std::ssize(numbers));
+    sum(std::span(all));
+    for (std::size_t i = 0; i < all.size(); ++i)
+      numbers[i % numbers.size()] = std::max(numbers[i % numbers.size()], all[i]);
+  }
+
+  // Returns the largest number that any rank passes.
+  int largest(int own) const {
+    agree_on_largest(std::span(&own, 1));
+    return own;
+  }
+
   // Copies bytes from the rank `owner` to rank 0. The other ranks have nothing to do.
   void send_to_first(int owner, std::span<std::byte> bytes) const {
     const Wait wait(waits_);

@@ -32,6 +32,7 @@ struct JsonSerializer<std::variant<Alternatives...>> {
 GPUTRAIN_JSON_FIELDS(nn::Shape, n, h, w, c)
 GPUTRAIN_JSON_FIELDS(nn::DataLayout, input, target, output, input_type, target_type, train_samples,
                      val_samples, mode, end_token, is_signal, mean_documents, most_documents)
+GPUTRAIN_JSON_FIELDS(nn::Savings, recompute, shard_optimizer, shard_weights, offload)
 GPUTRAIN_JSON_FIELDS(nn::Link, ranks, gb_per_s)
 GPUTRAIN_JSON_FIELDS(nn::TokenSampler, temperature, top_k, top_p)
 GPUTRAIN_JSON_FIELDS(Preprocessing, layout, inputs, targets, has_scaled_targets, schema)
@@ -56,20 +57,21 @@ GPUTRAIN_JSON_FIELDS(GenerationJob, prompts, endings, max_tokens, capacity, samp
 GPUTRAIN_JSON_FIELDS(GeneratedToken, prompt, token)
 GPUTRAIN_JSON_FIELDS(TensorScan, checksum, is_finite)
 GPUTRAIN_JSON_FIELDS(WorkerJob, rank, batches, purpose, config, folder, precision, data, data_properties, gpu,
-                     threads, checkpoint, is_stopped, emulation, generation, scans, is_on_one_node, tunes)
+                     threads, checkpoint, is_stopped, emulation, generation, scans, is_on_one_node, tunes,
+                     savings)
 GPUTRAIN_JSON_FIELDS(Progress, step, epoch, loss, lr, samples_per_s, logged, tokens_per_s)
 GPUTRAIN_JSON_FIELDS(CheckpointStaged, step)
 GPUTRAIN_JSON_FIELDS(Heartbeat, activity, step, progress, is_waiting_for_peers, is_stopping)
 GPUTRAIN_JSON_FIELDS(GpuConditions, mean_processes, part_slowed_by_heat, part_slowed_by_power, mean_clock_mhz,
                      pcie)
 GPUTRAIN_JSON_FIELDS(WorkerResult, steps, skipped_steps, trainer_state, stats, step_ms, split, ops_per_step,
-                     conditions, hardware, peak_device_mib, weights_fingerprint, data_error)
+                     conditions, hardware, peak_device_mib, weights_fingerprint, data_error, exchange)
 GPUTRAIN_JSON_FIELDS(WorkerFailure, message, kind, activity, suspects)
 GPUTRAIN_JSON_FIELDS(Recheck, timeout_s, distrusted, fewest)
 GPUTRAIN_JSON_FIELDS(UnusedGpu, index, reason, host)
 GPUTRAIN_JSON_FIELDS(Selection, gpus, unused, warnings, is_automatic)
 GPUTRAIN_JSON_FIELDS(TaskDevices, host, selection, cpu_ranks, node, uuid_scope, cpu_set_id, core_count,
-                     accessible_uuids, needs_peer_access, granted_gpus, granted_nodes)
+                     accessible_uuids, needs_peer_access, granted_gpus, granted_nodes, host_memory_mib)
 GPUTRAIN_JSON_FIELDS(RankPlan, rank, host, batch, gpu, task)
 GPUTRAIN_JSON_FIELDS(WorkerSpec, rank, job, environment, default_environment)
 GPUTRAIN_JSON_FIELDS(TaskRegistration, devices, settings, data)

@@ -90,7 +90,8 @@ struct WorkerJob {
   GenerationJob generation;
   KnownScans scans;  // They spare the ranks from checking the weights again.
   bool is_on_one_node = true;
-  bool tunes = true;  // False if the job is too short to win back the time that tuning takes.
+  bool tunes = true;    // False if the job is too short to win back the time that tuning takes.
+  nn::Savings savings;  // The config may have `auto` for these.
 
   bool times_a_step() const { return purpose == time_step || purpose == time_scaling; }
 };
@@ -154,6 +155,7 @@ struct WorkerResult {
   std::string weights_fingerprint;  // A checksum of the final weights, which must be equal on all ranks.
   // Set if the run stopped, with a checkpoint, because a sample could not be read.
   std::optional<std::string> data_error;
+  nn::DType exchange = nn::DType::f32;  // The type in which the gradients travelled.
 };
 
 // The last message of a worker that failed.

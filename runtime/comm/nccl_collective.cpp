@@ -42,7 +42,7 @@ bool has_own_communicator(const nn::ExchangeSpec& spec) {
 class NcclCollective : public nn::Collective {
  public:
   NcclCollective(const Group& group, const std::function<void()>& on_joined)
-      : rank_(group.rank()), ranks_(group.size()) {
+      : group_(group), rank_(group.rank()), ranks_(group.size()) {
     ncclUniqueId id{};
     if (group.rank() == 0) check(ncclGetUniqueId(&id), "to start");
     group.broadcast_value(id);
@@ -81,6 +81,7 @@ class NcclCollective : public nn::Collective {
     seconds_for({spec.kind, spec.type, std::min<std::size_t>(spec.count, 1 << 25), spec.is_of_batch_norm});
   }
 
+  void agree_on_largest(std::span<int> numbers) const override { group_.agree_on_largest(numbers); }
   double gb_per_s() const override { return gb_per_s_; }
 
   void check_for_failure() const override {
@@ -145,6 +146,7 @@ class NcclCollective : public nn::Collective {
     }
   }
 
+  const Group& group_;
   int rank_, ranks_;
   double gb_per_s_ = 0;
   ncclComm_t communicator_ = nullptr;

@@ -29,7 +29,7 @@ void configure_nccl(WorkerSpec& spec, const Plan& plan, std::span<const TaskDevi
     spec.environment["NCCL_SOCKET_IFNAME"] = "lo";
     spec.environment["NCCL_NET"] = "Socket";  // NCCL tries only the network that a site names here.
     spec.default_environment = {{"NCCL_RAS_ENABLE", "0"}, {"NCCL_IB_DISABLE", "1"}};
-  } else if (train.shard_optimizer) {
+  } else if (train.savings.shard_optimizer || train.savings.shard_weights) {
     // Across nodes, an all-gather whose buffers NCCL has registered can hang after a small collective.
     spec.default_environment["NCCL_GRAPH_REGISTER"] = "0";
   }
@@ -55,8 +55,8 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
                                           const Settings& all_settings, WorkerJob job) {
   const DeviceSettings& settings = all_settings.devices;
   job.batches = batches_of(plan);
-  job.is_on_one_node =
-      std::ranges::all_of(tasks, [&](const TaskDevices& task) { return task.node == tasks.front().node; });
+  job.is_on_one_node = are_on_one_node(tasks);
+  job.savings = all_settings.train.savings;
   std::vector<WorkerSpec> specs;
   for (const RankPlan& rank : plan.ranks) {
     const TaskDevices& task = tasks[rank.task];

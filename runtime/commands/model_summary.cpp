@@ -58,7 +58,7 @@ std::optional<StepMemory> find_step_memory(const Settings& stated, const DataDes
                                            const std::function<Plan(const Settings&)>& plan_for) try {
   const Settings settings = fit_defaults(stated, data, plan_for(stated).world_size);
   const Plan plan = plan_for(settings);
-  const Settings fitted = fit_to_memory(settings, data, plan);
+  const Settings fitted = fit_to_memory(settings, data, plan).settings;
   return StepMemory{memory_of_ranks(fitted, data, plan), plan, choose_precision(settings.train, plan),
                     fitted};
 } catch (const std::runtime_error&) {
@@ -74,6 +74,11 @@ const RankMemory& largest_need(const StepMemory& step) {
 std::optional<std::string> find_misfit(const StepMemory& step) {
   const auto tight = std::ranges::find_if_not(step.ranks, &RankMemory::fits);
   if (tight == step.ranks.end()) return std::nullopt;
+  if (!tight->fits_on_host())
+    return fmt::format(
+        "the step does not fit: train.offload needs {} of the host's memory, which has room for {}",
+        human_bytes(static_cast<double>(tight->needed_on_host)),
+        human_bytes(static_cast<double>(tight->available_on_host)));
   const std::optional<Gpu>& gpu = step.plan.ranks[tight - step.ranks.begin()].gpu;
   return fmt::format("the step does not fit: it needs {}, and {} has room for {}",
                      human_bytes(static_cast<double>(tight->needed.total())),
@@ -162,10 +167,7 @@ void add_memory_needs(const Config& config, Plan& plan) try {
                        [&](const Settings& /*fitted*/) { return plan; });
   if (!step) return;
   if (const auto misfit = find_misfit(*step)) plan.warnings.push_back(*misfit);
-  if (is_settled) {
-    plan.recompute = step->fitted.train.recompute;
-    plan.shard_optimizer = step->fitted.train.shard_optimizer;
-  }
+  if (is_settled) plan.savings = by_key(step->fitted.train.savings);
   for (RankPlan& rank : plan.ranks) {
     const auto tensors_mib = static_cast<std::int64_t>(step->ranks[rank.rank].needed.total() >> 20) + 1;
     if (is_settled) rank.needed_mib = tensors_mib + (rank.gpu ? rank_overhead_mib : 0);
@@ -200,7 +202,7 @@ std::string to_json(const ModelSummary& summary) {
   for (const nn::TracedLayer& layer : model.forward.layers)
     layers.push_back({{"name", layer.name}, {"kind", layer.kind}, {"output", layer.output}});
   Json memory;
-  if (const auto& step = summary.memory)
+  if (const auto& step = summary.memory) {
     memory = {{"bytes", largest_need(*step).needed.total()},
               {"activation_bytes", largest_need(*step).needed.activations},
               {"fits", step->is_for_real_devices() ? Json(!find_misfit(*step)) : Json()},
@@ -208,8 +210,9 @@ std::string to_json(const ModelSummary& summary) {
               {"precision", step->precision},
               {"ranks", step->plan.world_size},
               {"accumulate", step->fitted.train.accumulate},
-              {"recompute", step->fitted.train.recompute},
-              {"shard_optimizer", step->fitted.train.shard_optimizer}};
+              {"host_bytes", largest_need(*step).needed_on_host}};
+    memory.update(by_key(step->fitted.train.savings));
+  }
   return json_text({{"parameters", count_parameters(model.parameters)},
                     {"trainable", count_trainable(model.parameters)},
                     {"input", summary.input},
@@ -239,7 +242,7 @@ std::string describe(const ModelSummary& summary) {
                         is_on_gpu ? fmt::format(" beside {} MiB for CUDA itself", rank_overhead_mib) : "",
                         human_bytes(static_cast<double>(needed.activations)),
                         counted(step->plan.world_size, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
-                        describe_savings(step->fitted));
+                        describe_savings(step->fitted.train));
     if (step->is_for_real_devices())
       text += find_misfit(*step).value_or("it fits on the selected devices") + "\n";
   }

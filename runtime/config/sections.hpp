@@ -69,16 +69,29 @@ struct OutputSettings {
   bool save = true;
 };
 
+// The keys under `train` that save memory.
+constexpr std::array<std::pair<const char*, bool nn::Savings::*>, 4> saving_keys{
+    {{"recompute", &nn::Savings::recompute},
+     {"shard_optimizer", &nn::Savings::shard_optimizer},
+     {"shard_weights", &nn::Savings::shard_weights},
+     {"offload", &nn::Savings::offload}}};
+
+inline std::map<std::string, bool> by_key(const nn::Savings& savings) {
+  std::map<std::string, bool> values;
+  for (const auto& [key, saving] : saving_keys) values[key] = savings.*saving;
+  return values;
+}
+
 struct TrainSettings {
   int epochs = 10;
   std::optional<std::int64_t> max_steps;
   int batch_size = 256, accumulate = 1;
   // True for `accumulate: auto`, which counts as 1 until fit_to_memory replaces it.
   bool accumulate_is_auto = false;
-  bool recompute = false, shard_optimizer = false;  // `auto` counts as false until then.
+  nn::Savings savings;  // `auto` counts as false until then, and stays in the config.
   bool sync_batch_norm = false;
-  nn::DType exchange = nn::DType::f32;
-  nn::Objective objective;  // What train.loss names.
+  std::optional<nn::DType> exchange;  // It is empty for `auto`.
+  nn::Objective objective;            // What train.loss names.
   double label_smoothing = 0;
   TargetWeights weights;
   std::string precision;

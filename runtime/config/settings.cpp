@@ -23,7 +23,7 @@ const std::vector<std::pair<std::string, Keys>> section_keys{
                "validate_every", "monitor",         "patience",        "shuffle",
                "seed",           "deterministic",   "timeout",         "ema",
                "recompute",      "exchange",        "shard_optimizer", "sync_batch_norm",
-               "pos_weight"}},
+               "pos_weight",     "shard_weights",   "offload"}},
     {"optimizer",
      {"name", "lr", "weight_decay", "betas", "eps", "momentum", "nesterov", "clip_norm", "groups"}},
     {"schedule", {"name", "warmup_epochs", "warmup_steps", "milestones", "gamma", "patience", "final"}},
@@ -178,10 +178,10 @@ void read_distribution(const Value& section, bool has_tokens, TrainSettings& tra
     accumulate.word({"auto"}, "auto");  // Reading the word records it in the resolved config.
   else
     train.accumulate = accumulate.integer(at_least_one, 1);
-  train.recompute = section["recompute"].flag_or_auto().value_or(false);
-  train.exchange =
-      section["exchange"].choice<nn::DType>({{"fp32", nn::DType::f32}, {"bf16", nn::DType::bf16}});
-  train.shard_optimizer = section["shard_optimizer"].flag_or_auto().value_or(false);
+  for (const auto& [key, saving] : saving_keys)
+    train.savings.*saving = section[key].flag_or_auto().value_or(false);
+  train.exchange = section["exchange"].choice<std::optional<nn::DType>>(
+      {{"auto", std::nullopt}, {"fp32", nn::DType::f32}, {"bf16", nn::DType::bf16}});
   train.sync_batch_norm = section["sync_batch_norm"].flag(false);
 }
 

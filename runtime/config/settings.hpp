@@ -24,7 +24,6 @@ struct Settings : ConfigKeys {
   // The config as YAML, with defaults filled in, paths made absolute, and output.dir left out.
   std::string resolved_yaml;
   Properties properties;  // The values of `resolved_yaml`, by dotted key.
-  Keys turned_on;         // The keys that were `auto`, and that fit_to_memory has set to true.
 
   DataJob data_job(const DataRequest& request = {}) const;
 };

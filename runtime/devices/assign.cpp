@@ -95,7 +95,8 @@ std::vector<RankPlan> split_gpus(std::span<const TaskDevices> tasks, int ranks_p
     const TaskDevices& devices = tasks[task];
     const auto add = [&](const std::optional<Gpu>& gpu, std::int64_t count) {
       for (int i = 0; i < count; ++i)
-        ranks.push_back({static_cast<int>(ranks.size()), devices.host, 0, gpu, task});
+        ranks.push_back({static_cast<int>(ranks.size()), devices.host, 0, gpu, task, std::nullopt,
+                         devices.host_memory_mib});
     };
     if (on_cpu) {
       add(std::nullopt, devices.cpu_ranks);

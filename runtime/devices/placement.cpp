@@ -6,6 +6,7 @@
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/base/memory.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -57,6 +58,7 @@ TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inven
   task.uuid_scope = text_variable("SLURMD_NODENAME") + " " + text_variable("NCCL_HOSTID");
   task.cpu_set_id = fmt::format("{} {}", host_name(), fmt::join(inherited_cpus(), ","));
   task.core_count = usable_cpu_count();
+  task.host_memory_mib = available_memory() >> 20;
   for (const Gpu& gpu : inventory.gpus) task.accessible_uuids.push_back(gpu.uuid);
   task.needs_peer_access = text_variable("NCCL_P2P_DISABLE") != "1";
   task.granted_gpus = allocation.slurm_gpu_count;
@@ -146,8 +148,7 @@ std::string to_json(const Plan& plan) {
             {"ranks", ranks},
             {"unused", unused},
             {"warnings", plan.warnings}};
-  if (plan.recompute) json["recompute"] = *plan.recompute;
-  if (plan.shard_optimizer) json["shard_optimizer"] = *plan.shard_optimizer;
+  json.update(plan.savings);
   return json_text(json, 2);
 }
 

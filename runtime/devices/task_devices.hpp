@@ -2,6 +2,9 @@
 // starts one worker per local rank.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "runtime/devices/select.hpp"
 
 namespace gputrain {
@@ -15,6 +18,7 @@ struct TaskDevices {
   std::string uuid_scope;  // A GPU's UUID is unique only among tasks of the same scope.
   std::string cpu_set_id;  // An id shared by tasks that run on the same CPU cores.
   int core_count = 1;
+  std::optional<std::int64_t> host_memory_mib;
 
   std::vector<std::string> accessible_uuids;  // The GPUs that no cgroup hides from the task.
   bool needs_peer_access = true;              // False with NCCL_P2P_DISABLE=1.
@@ -22,5 +26,9 @@ struct TaskDevices {
   int granted_nodes = 1;                      // The nodes that Slurm allocated to the job.
   bool may_idle = false;                      // True after a failure, which may leave an agent without a GPU.
 };
+
+inline bool are_on_one_node(std::span<const TaskDevices> tasks) {
+  return std::ranges::count(tasks, tasks.front().node, &TaskDevices::node) == std::ssize(tasks);
+}
 
 }  // namespace gputrain

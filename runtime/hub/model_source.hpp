@@ -17,6 +17,10 @@ fs::path read_source_name(const Value& value);
 
 // Returns the run folder that a file is part of, by its place.
 std::optional<fs::path> run_folder_of(const fs::path& file);
+// Returns that folder, or else the one in which the file lies.
+inline fs::path folder_for(const fs::path& file) {
+  return run_folder_of(file).value_or(fs::absolute(file).parent_path());
+}
 
 // Returns whether the source is on the Hub, or is a folder in its layout.
 bool is_published(const fs::path& source);

@@ -10,7 +10,7 @@
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/library/gpu_module.hpp"
 #include "runtime/os/helpers.hpp"
-#include "runtime/run/memory_plan.hpp"
+#include "runtime/run/memory_remedies.hpp"
 
 namespace gputrain {
 namespace {
@@ -93,6 +93,7 @@ HostDevice::ContextGuard::~ContextGuard() {
 }
 
 void HostDevice::open(Group& group, const std::vector<int>& batches, int threads) {
+  group_ = &group;
   job_.rank = group.rank();
   job_.batches = batches;
   job_.threads = threads;
@@ -117,7 +118,7 @@ void HostDevice::rethrow_as_gputrain_error() const try { throw; } catch (const E
 
 nn::HostedTrainer& HostDevice::add_trainer(nn::Recipe recipe, const DataDescription& data) {
   recipe.is_for_gpu = job_.gpu.has_value();
-  recipe.ranks.gb_per_s = device_->link_gb_per_s();
+  fit_to_link(recipe, settings_, job_, *device_, *group_);
   try {
     return trainers_.emplace_back(recipe, data.without_samples(), [&](const nn::Graph& graph) {
       return device_->make_backend(graph, precision_ == "tf32");

@@ -71,6 +71,7 @@ class HostDevice {
   Plan plan_;
   std::string precision_;
   WorkerJob job_;
+  const Group* group_ = nullptr;
   WorkerStatus status_;
   int ordinal_ = 0;
   void* context_ = nullptr;

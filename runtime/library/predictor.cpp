@@ -28,6 +28,8 @@ Settings settings_for(const StoredModel& model, const std::vector<fs::path>& plu
 }  // namespace
 
 struct Predictor::State {
+  static constexpr int growth = 4;  // Each trainer has this many times the rows of the one before it.
+
   State(const StoredModel& model, const std::string& device_name, const std::vector<fs::path>& plugins,
         const std::string& precision)
       : settings(settings_for(model, plugins, precision)),
@@ -36,10 +38,15 @@ struct Predictor::State {
     device.run([&] {
       const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
       weights = nn::HostValues(parameters, stored_weights(model.tensors, parameters, settings));
-      most_rows = rows_to_infer(settings, data, device.precision(), device.plan());
-      constexpr int most_trainers = 7;
-      has_room_for_all_sizes = rows_to_infer(settings, data, device.precision(), device.plan(), most_rows,
-                                             most_trainers) == most_rows;
+      const InferenceFit fit = fit_inference(settings, data, device.precision(), device.plan());
+      most_rows = fit.rows;
+      settings.train.savings = {.offload = fit.offloads};
+      int sizes = 1;
+      for (int rows = 1; rows < most_rows; rows *= growth) ++sizes;
+      has_room_for_all_sizes =
+          !fit.offloads &&
+          fit_inference(settings, data, device.precision(), device.plan(), most_rows, sizes).rows ==
+              most_rows;
     });
     device.give_up_claim();  // A claim would keep the host program from training on this GPU.
     device.open(alone, {1}, device.task().core_count);
@@ -52,11 +59,11 @@ struct Predictor::State {
     return recipe;
   }
 
-  // A trainer has a fixed number of rows, and is built on first use. Rounding up to a power of 4 needs few
+  // A trainer has a fixed number of rows, and is built on first use. Rounding up needs few
   // trainers and wastes few rows. Each has its own weights, so a large model keeps only its largest.
   nn::HostedTrainer& trainer_for(std::int64_t wanted) {
     int rows = 1;
-    while (rows < std::min<std::int64_t>(wanted, most_rows)) rows = std::min(4 * rows, most_rows);
+    while (rows < std::min<std::int64_t>(wanted, most_rows)) rows = std::min(growth * rows, most_rows);
     if (!has_room_for_all_sizes && !by_rows.empty()) {
       if (by_rows.begin()->first >= rows) return *by_rows.begin()->second;
       by_rows.clear();

@@ -71,13 +71,15 @@ class Rank::State {
         device_(settings_.config, device) {
     const std::optional<TensorFile> file = open_starting_weights(settings_);
     describe_data(file ? preprocessing_of(*file, settings_) : std::nullopt);
-    if (settings_.train.shard_optimizer)
-      settings_.refuse(
-          "train.shard_optimizer",
-          "would make saving need all ranks, and a Rank saves alone\nremove it, or use gputrain::train");
+    for (const char* key : {"shard_optimizer", "shard_weights"}) {
+      if (by_key(settings_.train.savings).at(key))
+        settings_.refuse(
+            fmt::format("train.{}", key),
+            "would make saving need all ranks, and a Rank saves alone\nremove it, or use gputrain::train");
+    }
     const Plan plan = assign_ranks(settings_, std::array{TaskDevices{.cpu_ranks = peers.size}});
     const std::vector<int> batches = batches_of(plan);
-    agree_on_memory(plan);
+    savings_ = agree_on_memory(plan);
     stated_settings_ = settings_;
 
     settings_ = fit_defaults(settings_, data_);
@@ -97,6 +99,7 @@ class Rank::State {
     check_alike(group_, properties);
 
     recipe_ = make_recipe(settings_, data_, device_.precision(), batches, peers.rank);
+    recipe_.savings = savings_;
     recipe_.saves_weights = true;  // The host may save from any rank.
     const int threads = threads_for(group_, device_.task());
     device_.open(group_, batches, threads);
@@ -202,7 +205,7 @@ class Rank::State {
       const SavedModel model{trainer_->parameters(), settings_, data_, batch_counts_, base_, {},
                              device_.precision()};
       const nn::Snapshot snapshot = trainer_->view();
-      if (base_) keep_base(*base_, run_folder_of(file).value_or(fs::absolute(file).parent_path()));
+      if (base_) keep_base(*base_, folder_for(file));
       as_checkpoint ? stage_checkpoint(staged, model, data_properties_, {{.step = steps()}, snapshot})
                     : stage_weights_file(staged, model, snapshot.weights, steps());
       commit_file(file, staged);
@@ -243,6 +246,7 @@ class Rank::State {
     settings_ = settings;
     recipe_ =
         make_recipe(settings_, data_, device_.precision(), std::vector(recipe_.ranks.batches), group_.rank());
+    recipe_.savings = savings_;
     recipe_.saves_weights = true;
     device_.remove_trainers();
     trainer_ = &device_.add_trainer(recipe_, data_);
@@ -263,26 +267,23 @@ class Rank::State {
   }
 
   // Each rank fits the step to its own device, and all take the most that any of them needs.
-  void agree_on_memory(Plan plan) {
+  nn::Savings agree_on_memory(Plan plan) {
     Config config = settings_.config;
     // A host's own loss needs one pass, so `auto` is not the default here, even for tokens.
     if (settings_.train.accumulate_is_auto && !settings_.states("train.accumulate"))
       settings_ = read_settings(config.set("train.accumulate", "1"));
     if (device_.is_gpu()) plan.backend = "cuda";
     for (RankPlan& rank : plan.ranks) {
+      rank.host_memory_mib = device_.task().host_memory_mib;
       if (device_.is_gpu()) rank.gpu = device_.task().selection.gpus.front();
     }
-    const auto most_of = [&](int own) {
-      for (const std::string& of_rank : group_.gather(std::to_string(own)))
-        own = std::max(own, std::stoi(of_rank));
-      return own;
-    };
-    const Settings own = fit_to_memory(settings_, data_, plan);
-    const int passes = most_of(own.train.accumulate);
-    if (settings_.train.accumulate_is_auto) config.set("train.accumulate", std::to_string(passes));
-    if (most_of(own.turned_on.empty() ? 0 : 1) > 0 && settings_.properties.at("train.recompute") == "auto")
-      config.set("train.recompute", "true");
-    settings_ = read_settings(config);
+    TrainSettings own = fit_to_memory(settings_, data_, plan).settings.train;
+    const int passes = group_.largest(own.accumulate);
+    if (settings_.train.accumulate_is_auto)
+      settings_ = read_settings(config.set("train.accumulate", std::to_string(passes)));
+    for (const auto& [key, saving] : saving_keys)
+      own.savings.*saving = group_.largest(own.savings.*saving ? 1 : 0) > 0;
+    return own.savings;
   }
 
   void describe_data(const std::optional<Preprocessing>& trained_with) {
@@ -318,6 +319,7 @@ class Rank::State {
   Properties data_properties_;
   BatchCounts batch_counts_;
   std::optional<BaseModel> base_;
+  nn::Savings savings_;
   nn::Recipe recipe_;
   nn::HostedTrainer* trainer_ = nullptr;
   Stage stage_ = between_steps;

@@ -91,8 +91,7 @@ Checkpoint CheckpointFile::contents(const nn::Parameters& parameters) const {
     }
     return values_in(file_, prefix);
   };
-  nn::Parameters trainable;
-  std::ranges::copy_if(parameters, std::back_inserter(trainable), &nn::Parameter::is_trainable);
+  const nn::Parameters trainable = only_trainable(parameters);
   // An optimizer may have fewer than two moments, and no moving average.
   const auto if_stored = [&](const nn::Parameters& wanted, const std::string& prefix) {
     const bool has_any = std::ranges::any_of(

@@ -143,12 +143,13 @@ std::vector<fs::path> list_replaceable_files(const fs::path& folder, const Setti
 
 Properties experiment_settings(const Settings& settings) {
   Properties properties = without(
-      settings.properties, {"devices.", "output.", "model.weights", "model.base", "model.plugins",
-                            "data.max_left_out", "train.validate_every", "train.epochs", "train.max_steps",
-                            "train.patience", "train.accumulate", "train.precision", "train.deterministic",
-                            "train.timeout", "train.recompute", "train.exchange", "train.shard_optimizer",
-                            // A run keeps the name that it had before this key existed.
-                            settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
+      settings.properties,
+      {"devices.", "output.", "model.weights", "model.base", "model.plugins", "data.max_left_out",
+       "train.validate_every", "train.epochs", "train.max_steps", "train.patience", "train.accumulate",
+       "train.precision", "train.deterministic", "train.timeout", "train.recompute", "train.exchange",
+       "train.shard_optimizer", "train.shard_weights", "train.offload",
+       // A run keeps the name that it had before this key existed.
+       settings.train.sync_batch_norm ? "" : "train.sync_batch_norm"});
   const FormatKeys& format = settings.data.keys;
   for (const Keys& keys : {format.paths, format.changeable, format.models}) {
     for (const std::string& key : keys) properties.erase("data." + key);

@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
 #include <map>
+#include <utility>
 
 #include "nn/cpu/cpu_backend.hpp"
 #include "runtime/base/text.hpp"
@@ -20,115 +20,189 @@ struct RankBudget {
   std::vector<int> ranks;
 };
 
+std::optional<std::int64_t> room_mib_of(const Settings& settings, const RankPlan& rank) {
+  if (!rank.gpu) return std::nullopt;
+  return std::max<std::int64_t>(
+      0, tensor_room_mib(settings.devices, *rank.gpu, rank.gpu->memory_mib - rank.gpu->reserved_mib));
+}
+
 // Ranks that are alike in their batch and their memory are listed once.
-std::vector<RankBudget> budgets_of(const Settings& settings, DataDescription data, const Plan& plan) {
-  const std::string precision = choose_precision(settings.train, plan);
+std::vector<RankBudget> budgets_of(const Settings& settings, const DataDescription& data, const Plan& plan) {
   std::map<std::pair<int, std::size_t>, std::size_t> positions;
   std::vector<RankBudget> budgets;
   for (const RankPlan& rank : plan.ranks) {
-    std::optional<std::int64_t> room_mib;
-    if (const auto& gpu = rank.gpu)
-      room_mib = std::max<std::int64_t>(
-          0, tensor_room_mib(settings.devices, *gpu, gpu->memory_mib - gpu->reserved_mib));
+    const std::optional<std::int64_t> room_mib = room_mib_of(settings, rank);
     const std::size_t bytes =
         room_mib ? static_cast<std::size_t>(*room_mib) << 20
                  : nn::physical_memory() / std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
-    if (const auto [earlier, is_new] = positions.try_emplace({rank.batch, bytes}, budgets.size()); !is_new) {
-      budgets[earlier->second].ranks.push_back(rank.rank);
-      continue;
-    }
-    if (data.layout.mode != nn::DataMode::hosted) data.layout.mode = data.mode_for(room_mib);
-    budgets.push_back(
-        {make_recipe(settings, data, precision, batches_of(plan), rank.rank), bytes, {rank.rank}});
-    budgets.back().recipe.is_for_gpu = rank.gpu.has_value();
-    if (rank.gpu && rank.gpu->compute_capability > 0)
-      budgets.back().recipe.gpu_generation = rank.gpu->compute_capability / 10;
+    const auto [position, is_new] = positions.try_emplace({rank.batch, bytes}, budgets.size());
+    if (is_new) budgets.push_back({recipe_of(settings, data, plan, rank), bytes});
+    budgets[position->second].ranks.push_back(rank.rank);
   }
   return budgets;
 }
 
-// Returns a line of flags for each way to fit the step that needs fewer passes than the ways before it.
-std::vector<std::string> find_remedies(const nn::Recipe& recipe, std::size_t available) {
-  const bool can_recompute = recipe.trains && !recipe.recomputes;
-  const bool can_shard =
-      recipe.ranks.count() > recipe.ranks.shares() && recipe.data.mode != nn::DataMode::hosted;
-  std::vector<std::string> remedies;
-  int fewest = std::numeric_limits<int>::max();
-  for (const auto& [shards, recomputes] :
-       {std::pair(false, false), {true, false}, {false, true}, {true, true}}) {
-    if ((shards && !can_shard) || (recomputes && !can_recompute)) continue;
-    nn::Recipe changed = recipe;
-    changed.ranks.shards_optimizer |= shards;
-    changed.recomputes |= recomputes;
-    const std::optional<int> passes = fewest_passes(changed, available);
-    if (!passes || *passes >= fewest) continue;
-    fewest = *passes;
-    remedies.push_back(fmt::format("--set train.accumulate={}{}{}", fewest,
-                                   shards ? " --set train.shard_optimizer=true" : "",
-                                   recomputes ? " --set train.recompute=true" : ""));
+std::vector<RankMemory> memory_of(const std::vector<RankBudget>& budgets, const Plan& plan) {
+  std::vector<RankMemory> memory(plan.ranks.size());
+  for (const RankBudget& budget : budgets) {
+    const nn::MemoryEstimate estimate = estimate_memory(budget.recipe);
+    for (const int rank : budget.ranks) memory[rank] = {estimate, budget.bytes};
   }
-  return remedies;
+  for (const RankPlan& rank : plan.ranks) {
+    if (!budgets.front().recipe.savings.offload) continue;
+    RankMemory& own = memory[rank.rank];
+    own.available_on_host = offload_room(rank);
+    own.needed_on_host = own.needed.offloaded;
+    for (const RankPlan& other : plan.ranks)
+      own.needed_on_host += other.host == rank.host ? memory[other.rank].needed.pinned : 0;
+  }
+  return memory;
 }
 
-// Returns the passes with which every rank's step fits. Only `accumulate: auto` may raise their number.
-std::optional<int> passes_that_fit(const std::vector<RankBudget>& budgets, bool may_add_passes) {
+struct Choice {
+  nn::Savings savings;
   int passes = 1;
-  for (const auto& [recipe, bytes, ranks] : budgets) {
-    if (!may_add_passes && estimate_memory(recipe).total() > bytes) return std::nullopt;
-    const std::optional<int> fewest = may_add_passes ? fewest_passes(recipe, bytes) : recipe.passes;
+};
+
+// Only `accumulate: auto` may raise the number of passes.
+std::optional<Choice> try_to_fit(std::vector<RankBudget> budgets, const Plan& plan,
+                                 const nn::Savings& savings, bool may_add_passes) {
+  int passes = budgets.front().recipe.passes;
+  for (auto& [recipe, bytes, ranks] : budgets) {
+    recipe.savings = savings;
+    const std::optional<int> fewest = may_add_passes ? fewest_passes(recipe, bytes) : passes;
     if (!fewest) return std::nullopt;
     passes = std::max(passes, *fewest);
   }
-  return passes;
+  if (may_add_passes && !savings.offload) return {{savings, passes}};
+  for (RankBudget& budget : budgets) budget.recipe.passes = passes;
+  if (!std::ranges::all_of(memory_of(budgets, plan), &RankMemory::fits)) return std::nullopt;
+  return {{savings, passes}};
 }
 
-Settings with_turned_on(const Settings& settings, const Keys& keys, std::optional<int> passes) {
-  if (keys.empty() && !passes) return settings;
-  Config config = settings.config;
-  for (const std::string& key : keys) config.set(key, "true", key + ": auto");
-  if (passes) config.set("train.accumulate", std::to_string(*passes), "accumulate: auto");
-  Settings changed = read_settings(config);
-  changed.turned_on = keys;
+// Returns a step's time in the time of one token. A pass that fetches its weights takes at least as long as
+// their transfer, which on a GPU is about that of 8,192 tokens.
+double time_with_fetches(const Choice& choice, const nn::Recipe& recipe) {
+  const double tokens = 1.0 * recipe.batch_slice.size() * recipe.data.input.w;
+  return std::max(tokens * (choice.savings.recompute ? 4.0 / 3 : 1), 8192.0 * choice.passes);
+}
+
+// Sharding shortens the update, sends fewer bytes, and lets the forward pass hide some of them. For a small
+// model, that does not make up for the further collectives.
+bool is_faster_sharded(const Settings& settings, const DataDescription& data, const Plan& plan) {
+  constexpr std::int64_t fewest_parameters = 100'000'000;
+  const std::string precision = choose_precision(settings.train, plan);
+  return plan.backend == "cuda" && precision != "fp32" && precision != "tf32" &&
+         count_trainable(trace_model(settings, data.layout).parameters) >= fewest_parameters;
+}
+
+std::vector<nn::Savings> candidates_for(const Settings& settings, const DataDescription& data,
+                                        const Plan& plan) {
+  nn::Savings open;
+  for (const auto& [key, saving] : saving_keys)
+    open.*saving = settings.properties.at(fmt::format("train.{}", key)) == "auto";
+  nn::Savings stated = settings.train.savings;
+  const bool can_shard = plan.ranks.size() > 1 && data.layout.mode != nn::DataMode::hosted;
+  open.shard_weights &= can_shard && (open.shard_optimizer || stated.shard_optimizer);
+  open.shard_optimizer &= can_shard;
+  open.offload &= plan.backend == "cuda";
+  stated.shard_optimizer |= open.shard_optimizer && is_faster_sharded(settings, data, plan);
+  return savings_by_cost(open, stated);
+}
+
+Settings with_choice(const Settings& settings, const Choice& choice) {
+  Settings changed = settings;
+  if (settings.train.accumulate_is_auto)
+    changed = read_settings(
+        Config(settings.config).set("train.accumulate", std::to_string(choice.passes), "accumulate: auto"));
+  changed.train.savings = choice.savings;
   return changed;
 }
 
 }  // namespace
 
-Settings fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan) try {
-  const std::string shard = "train.shard_optimizer";
-  const std::string recompute = "train.recompute";
-  const auto is_open = [&](const std::string& key) {
-    const bool can_shard = plan.ranks.size() > 1 && data.layout.mode != nn::DataMode::hosted;
-    return settings.properties.at(key) == "auto" && (key != shard || can_shard);
-  };
-  const bool may_add_passes = settings.train.accumulate_is_auto;
-  if (!may_add_passes && !is_open(shard) && !is_open(recompute)) return settings;
-  // More passes cost the least, and a second forward pass the most.
-  for (const Keys& keys : {Keys{}, Keys{shard}, Keys{recompute}, Keys{shard, recompute}}) {
-    if (!std::ranges::all_of(keys, is_open)) continue;
-    const Settings candidate = with_turned_on(settings, keys, std::nullopt);
-    if (const auto passes = passes_that_fit(budgets_of(candidate, data, plan), may_add_passes))
-      return may_add_passes ? with_turned_on(settings, keys, passes) : candidate;
+std::vector<nn::Savings> savings_by_cost(const nn::Savings& open, const nn::Savings& given) {
+  static const std::vector<nn::Savings> all{{},
+                                            {.shard_optimizer = true},
+                                            {.recompute = true},
+                                            {.recompute = true, .shard_optimizer = true},
+                                            {.shard_weights = true},
+                                            {.recompute = true, .shard_weights = true},
+                                            {.offload = true},
+                                            {.recompute = true, .offload = true},
+                                            {.shard_weights = true, .offload = true},
+                                            {.recompute = true, .shard_weights = true, .offload = true}};
+  std::vector<nn::Savings> allowed;
+  for (nn::Savings savings : all) {
+    for (const auto& [key, saving] : saving_keys)
+      savings.*saving = (savings.*saving && open.*saving) || given.*saving;
+    savings.shard_optimizer |= savings.shard_weights;
+    // An offloaded optimizer can be sharded only together with the weights that it trains.
+    savings.shard_weights |= open.shard_weights && savings.offload && savings.shard_optimizer;
+    if (std::ranges::count(allowed, savings) == 0) allowed.push_back(savings);
   }
-  return may_add_passes ? with_turned_on(settings, {}, std::ranges::min(batches_of(plan))) : settings;
-} catch (const nn::ModelError&) {
-  return settings;  // The caller's check of the model reports this, with what it knows of the data.
+  return allowed;
 }
 
-std::string describe_savings(const Settings& fitted) {
-  Keys ways{counted(fitted.train.accumulate, "pass")};
-  std::ranges::copy(fitted.turned_on, std::back_inserter(ways));
+nn::Recipe recipe_of(const Settings& settings, DataDescription data, const Plan& plan, const RankPlan& rank) {
+  if (data.layout.mode != nn::DataMode::hosted) data.layout.mode = data.mode_for(room_mib_of(settings, rank));
+  nn::Recipe recipe =
+      make_recipe(settings, data, choose_precision(settings.train, plan), batches_of(plan), rank.rank);
+  recipe.is_for_gpu = rank.gpu.has_value();
+  if (rank.gpu && rank.gpu->compute_capability > 0) recipe.gpu_generation = rank.gpu->compute_capability / 10;
+  return recipe;
+}
+
+// The workers themselves and their data need the last tenth.
+std::size_t offload_room(const RankPlan& rank) {
+  return rank.host_memory_mib ? (static_cast<std::size_t>(*rank.host_memory_mib) << 20) / 10 * 9 : SIZE_MAX;
+}
+
+Fitted fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan) try {
+  const std::vector<RankBudget> budgets = budgets_of(settings, data, plan);
+  const bool may_add_passes = settings.train.accumulate_is_auto;
+  const std::vector<nn::Savings> candidates = candidates_for(settings, data, plan);
+  for (nn::Savings savings : candidates) {
+    std::optional<Choice> choice = try_to_fit(budgets, plan, savings, may_add_passes);
+    if (!choice) continue;
+    // Each pass fetches all weights again, so fewer passes may be worth recomputing.
+    if (!std::exchange(savings.recompute, true) && savings.uses_pages() && choice->passes > 1 &&
+        data.layout.has_tokens() && std::ranges::count(candidates, savings) > 0) {
+      const std::optional<Choice> other = try_to_fit(budgets, plan, savings, may_add_passes);
+      const nn::Recipe& recipe = budgets.front().recipe;
+      if (other && time_with_fetches(*other, recipe) < time_with_fetches(*choice, recipe)) choice = other;
+    }
+    return {with_choice(settings, *choice), true};
+  }
+  return {with_choice(settings, {candidates.back(), std::ranges::min(batches_of(plan))})};
+} catch (const nn::ModelError&) {
+  return {settings, true};  // The caller's check of the model reports this, with what it knows of the data.
+}
+
+std::string describe_savings(const TrainSettings& train) {
+  Keys ways{counted(train.accumulate, "pass")};
+  for (const auto& [key, saving] : saving_keys) {
+    const bool is_implied = saving == &nn::Savings::shard_optimizer && train.savings.shard_weights;
+    if (train.savings.*saving && !is_implied) ways.push_back(fmt::format("train.{}", key));
+  }
   return listed(ways, "and");
+}
+
+std::optional<std::string> describe_choice(const Settings& stated, const Settings& fitted,
+                                           const DataDescription& data, const Plan& plan) {
+  const nn::Savings fastest = candidates_for(stated, data, plan).front();
+  const bool is_for_memory =
+      fitted.train.savings != fastest || fitted.train.accumulate > stated.train.accumulate;
+  if (!is_for_memory &&
+      (fastest.shard_optimizer == stated.train.savings.shard_optimizer || fastest.shard_weights))
+    return std::nullopt;
+  return fmt::format("each batch takes {}, {}", describe_savings(fitted.train),
+                     is_for_memory ? "to fit in memory" : "which is faster for a model of this size");
 }
 
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
                                         const Plan& plan) {
-  std::vector<RankMemory> memory(plan.ranks.size());
-  for (const RankBudget& budget : budgets_of(settings, data, plan)) {
-    const nn::MemoryEstimate estimate = estimate_memory(budget.recipe);
-    for (const int rank : budget.ranks) memory[rank] = {estimate, budget.bytes};
-  }
-  return memory;
+  return memory_of(budgets_of(settings, data, plan), plan);
 }
 
 bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan) {
@@ -137,16 +211,11 @@ bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescr
     rank.gpu->reserved_mib = gpu.reserved_mib;
     rank.gpu->compute_capability = gpu.compute_capability;
   }
-  try {
-    return std::ranges::all_of(memory_of_ranks(fit_to_memory(settings, data, plan), data, plan),
-                               &RankMemory::fits);
-  } catch (const nn::ModelError& error) {
-    settings.refuse(error);
-  }
+  return fit_to_memory(settings, data, plan).fits;
 }
 
-int rows_to_infer(const Settings& settings, DataDescription data, const std::string& precision,
-                  const Plan& plan, std::optional<int> wanted, int trainers) {
+InferenceFit fit_inference(const Settings& settings, DataDescription data, const std::string& precision,
+                           const Plan& plan, std::optional<int> wanted, int trainers) {
   std::size_t available = nn::physical_memory() / plan.world_size;
   std::optional<std::int64_t> room_mib;
   for (const RankPlan& rank : plan.ranks) {
@@ -160,28 +229,13 @@ int rows_to_infer(const Settings& settings, DataDescription data, const std::str
   nn::Recipe recipe = make_recipe(settings, data, precision, std::array{settings.train.batch_size}, 0);
   recipe.trains = false;
   recipe.is_for_gpu = room_mib.has_value();
-  return nn::rows_to_infer(recipe, available / trainers, wanted);
-}
-
-std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
-  nn::MemoryEstimate needed = estimate_memory(recipe);
-  std::size_t available = error.available;
-  // If the estimate fits, cuDNN or cuBLAS took more than it assumes. They would with other settings too.
-  if (needed.total() <= available) {
-    const std::size_t excess = std::max(error.needed, available + 1) - needed.total();
-    needed.activations += excess;
-    available -= std::min(available, excess);
+  recipe.savings.shard_weights = false;
+  if (room_mib && settings.properties.at("train.offload") == "auto") {
+    recipe.batch_size = 1;
+    recipe.batch_slice = {0, 1};
+    recipe.savings.offload = estimate_memory(recipe).total() > available;
   }
-  const std::vector<std::string> remedies = find_remedies(recipe, available);
-  const auto in_words = [](std::size_t bytes) { return human_bytes(static_cast<double>(bytes)); };
-  return fmt::format(
-      "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data "
-      "{}\n{}",
-      in_words(needed.total()), room, in_words(needed.activations), in_words(needed.persistent),
-      remedies.empty() ? "neither train.accumulate nor train.recompute makes that fit: free some memory, "
-                         "freeze more of the model, or "
-                         "divide the optimizer among more GPUs with train.shard_optimizer"
-                       : fmt::format("the same batch fits with {}", fmt::join(remedies, "\nor with ")));
+  return {nn::rows_to_infer(recipe, available / trainers, wanted), recipe.savings.offload};
 }
 
 }  // namespace gputrain

@@ -1,4 +1,4 @@
-// Fits a run to its devices' memory before it starts, and says what would fit if it does not.
+// Fits a run to its devices' memory before it starts.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -8,34 +8,56 @@
 
 namespace gputrain {
 
+// Returns the sets of savings that have all of `given` and any of `open`, from the fastest to the one that
+// needs the least on a device.
+std::vector<nn::Savings> savings_by_cost(const nn::Savings& open, const nn::Savings& given);
+
+// Returns the recipe that a rank would have if its device were idle.
+nn::Recipe recipe_of(const Settings& settings, DataDescription data, const Plan& plan, const RankPlan& rank);
+// Returns the bytes that the ranks of this one's node may offload together.
+std::size_t offload_room(const RankPlan& rank);
+
+struct Fitted {
+  Settings settings;
+  bool fits = false;
+};
+
 // Returns the fastest settings that fit, among those that the keys with `auto` allow. They depend on the
 // devices' whole memory and not on what is free, so the same machine always gets the same ones. If none fit,
-// nothing is turned on, and `accumulate: auto` is the number that needs the least.
-Settings fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
+// it returns those that need the least on a device.
+Fitted fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
 
 // Returns how the step saves memory, such as "4 passes and train.recompute".
-std::string describe_savings(const Settings& fitted);
+std::string describe_savings(const TrainSettings& train);
+// Returns the line that says what `auto` has chosen and why, or nothing if it has changed nothing.
+std::optional<std::string> describe_choice(const Settings& stated, const Settings& fitted,
+                                           const DataDescription& data, const Plan& plan);
 
 struct RankMemory {
   nn::MemoryEstimate needed;
   std::size_t available = 0;  // The bytes that its device would have for tensors if it were idle.
+  // What all ranks of its node offload, and the most that they may.
+  std::size_t needed_on_host = 0, available_on_host = 0;
 
-  bool fits() const { return needed.total() <= available; }
+  bool fits_on_host() const { return needed_on_host <= available_on_host; }
+  bool fits() const { return needed.total() <= available && fits_on_host(); }
 };
 
 // Returns an entry for each rank. Throws nn::ModelError.
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
                                         const Plan& plan);
 
-// Returns whether the step would fit if every rank's GPU had this one's memory. Throws InputError.
+// Returns whether the step would fit if every rank's GPU had this one's memory.
 bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan);
 
-// Returns the rows that each rank's forward pass should take in the memory that is free now, as
-// nn::rows_to_infer does. The memory is divided among `trainers`.
-int rows_to_infer(const Settings& settings, DataDescription data, const std::string& precision,
-                  const Plan& plan, std::optional<int> wanted = std::nullopt, int trainers = 1);
+struct InferenceFit {
+  int rows = 1;
+  bool offloads = false;
+};
 
-// Returns the message for a step that does not fit. `room` is a clause that says how much memory there is.
-std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);
+// Returns the rows that each rank's forward pass should take in the memory that is free now, as
+// nn::rows_to_infer does, and whether the weights must be offloaded. The memory is divided among `trainers`.
+InferenceFit fit_inference(const Settings& settings, DataDescription data, const std::string& precision,
+                           const Plan& plan, std::optional<int> wanted = std::nullopt, int trainers = 1);
 
 }  // namespace gputrain

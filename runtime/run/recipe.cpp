@@ -85,7 +85,7 @@ Timeline timeline_of(const Settings& settings, const nn::DataLayout& data) {
 
 nn::Ranks ranks_of(const TrainSettings& train, std::span<const int> batches, int rank) {
   return {
-      rank, {batches.begin(), batches.end()}, train.exchange, train.shard_optimizer, train.sync_batch_norm};
+      rank, {batches.begin(), batches.end()}, train.exchange.value_or(nn::DType::f32), train.sync_batch_norm};
 }
 
 nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, const std::string& precision,
@@ -118,7 +118,7 @@ nn::Recipe make_recipe(const Settings& settings, const DataDescription& data, co
           .batch_slice = {begin, end},
           .val_slice = {in_validation(begin), in_validation(end)},
           .ranks = ranks_of(train, batches, rank),
-          .recomputes = train.recompute,
+          .savings = train.savings,
           .is_deterministic = train.deterministic,
           .frozen = settings.model.freeze,
           .saves_weights = rank == 0 && settings.output.save};

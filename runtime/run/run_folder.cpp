@@ -169,11 +169,7 @@ void RunFolder::begin(const Settings& settings, const Plan& plan, const std::str
   write(plan);
   fs::remove(writable_path(summary_file));
   for (const char* name : {"logs", "checkpoints", "tensorboard"}) fs::create_directories(path_ / name);
-  // A resume may have other devices, and so chooses again.
-  Config config = settings.config;
-  for (const std::string& key : settings.turned_on) config.set(key, "auto");
-  replace_file(writable_path("config.yaml"),
-               settings.turned_on.empty() ? settings.resolved_yaml : read_settings(config).resolved_yaml);
+  replace_file(writable_path("config.yaml"), settings.resolved_yaml);
   if (!file_list.empty()) replace_file(writable_path(file_list_file), file_list);
 } catch (const fs::filesystem_error& error) {
   throw_unwritable(path_, error);

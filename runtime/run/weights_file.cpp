@@ -167,8 +167,7 @@ std::optional<BaseModel> base_named_in(const TensorFile& file) try {
   if (base.contains("seed")) return BaseModel{.seed = base["seed"]};
   BaseModel named{base.at("source"), base.at("checksum")};
   if (!file.input || named.checksum.find('/') != std::string::npos) return named;
-  const fs::path& path = file.input->path();
-  const fs::path copy = run_folder_of(path).value_or(fs::absolute(path).parent_path()) / named.name_of_copy();
+  const fs::path copy = folder_for(file.input->path()) / named.name_of_copy();
   if (FileStamp::of(copy).size >= 0) named.kept = copy;
   return named;
 } catch (const Json::exception&) {

@@ -15,16 +15,18 @@ std::string check_ranks_agree(const Replica& replica, bool with_optimizer) {
   const Heartbeat::Activity earlier = replica.status.activity;
   replica.status.begin(Heartbeat::saving);
   replica.trainer.gather_weights();
-  // Frozen weights are left out, since only rank 0 can read them back.
+  // Frozen weights are left out, since only rank 0 can read them back, and so are those that the ranks do
+  // not hold in common.
   nn::Parameters parameters = without_frozen(replica.trainer.parameters());
+  std::erase_if(parameters,
+                [&](const nn::Parameter& parameter) { return replica.trainer.is_sharded(parameter); });
   const nn::Snapshot snapshot = replica.trainer.view();
   std::string of_weights = weights_fingerprint(parameters, snapshot.weights);
   std::string own = of_weights;
   if (with_optimizer && snapshot.unaveraged) own += weights_fingerprint(parameters, snapshot.unaveraged);
-  std::erase_if(parameters, [](const nn::Parameter& parameter) { return !parameter.is_trainable(); });
   for (const nn::ValueSource& moments : {snapshot.first_moments, snapshot.second_moments}) {
-    if (with_optimizer && moments && !replica.settings.train.shard_optimizer)
-      own += weights_fingerprint(parameters, moments);
+    if (with_optimizer && moments && !replica.trainer.has_shards())
+      own += weights_fingerprint(only_trainable(parameters), moments);
   }
   const std::vector<std::string> all = replica.group.gather(own);
   replica.status.begin(earlier);

@@ -1,10 +1,13 @@
-// Implements the Device for the CPU.
+// Implements the Device for the CPU, and what all devices share.
 #include "runtime/worker/device.hpp"
 
 #include <thread>
 
 #include "nn/cpu/cpu_backend.hpp"
+#include "nn/step/exchange_type.hpp"
+#include "nn/step/memory_estimate.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/worker/offloaded_memory.hpp"
 
 namespace gputrain {
 namespace {
@@ -12,7 +15,7 @@ namespace {
 class CpuDevice : public Device {
  public:
   CpuDevice(const WorkerJob& job, Group& group, WorkerStatus& status)
-      : job_(job), collective_(&group), status_(status) {
+      : job_(job), group_(group), collective_(&group), status_(status) {
     // The CPU overlaps nothing with its exchanges, so it only waits.
     const auto wait = [](const nn::Link& link, const nn::ExchangeSpec& spec, void* /*values*/,
                          void* /*stream*/) {
@@ -22,7 +25,8 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
-    return make_cpu_backend(graph, {job_.threads, collective_, [this] { ++status_.progress; }});
+    return make_cpu_backend(graph, {job_.threads, collective_, [this] { ++status_.progress; },
+                                    offload_allocator(group_, job_.threads, status_)});
   }
   bool is_asynchronous() const override { return false; }
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
@@ -34,12 +38,25 @@ class CpuDevice : public Device {
 
  private:
   const WorkerJob& job_;
+  const Group& group_;
   std::optional<EmulatedCollective> emulated_;
   nn::Collective* collective_;
   WorkerStatus& status_;
 };
 
 }  // namespace
+
+void fit_to_link(nn::Recipe& recipe, const Settings& settings, const WorkerJob& job, const Device& device,
+                 const Group& group) {
+  recipe.ranks.gb_per_s = device.link_gb_per_s();
+  if (settings.train.exchange || !job.gpu || !recipe.trains || recipe.compute_type != nn::DType::bf16 ||
+      recipe.ranks.count() == 1 || hides_exchange_in_f32(recipe))
+    return;
+  // The rounded gradients take memory for which the plan has not allowed.
+  recipe.ranks.gradient_type = nn::DType::bf16;
+  const bool fits = std::cmp_less(estimate_memory(recipe).total() >> 20, job.gpu->room_mib);
+  if (job.emulation ? !fits : group.largest(fits ? 0 : 1) > 0) recipe.ranks.gradient_type = nn::DType::f32;
+}
 
 std::unique_ptr<Device> open_cpu(const WorkerJob& job, Group& group, WorkerStatus& status) {
   return std::make_unique<CpuDevice>(job, group, status);

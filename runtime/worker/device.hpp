@@ -69,6 +69,10 @@ class Device {
   virtual double link_gb_per_s() const = 0;
 };
 
+// Gives the recipe the rate of the device's link, and settles `train.exchange: auto`. All ranks call this.
+void fit_to_link(nn::Recipe& recipe, const Settings& settings, const WorkerJob& job, const Device& device,
+                 const Group& group);
+
 // Every rank must open its device at the same point, since that also sets up the collectives.
 std::unique_ptr<Device> open_cpu(const WorkerJob& job, Group& group, WorkerStatus& status);
 std::unique_ptr<Device> open_gpu(const WorkerJob& job, const Settings& settings, const Group& group,

@@ -18,6 +18,7 @@
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
 #include "runtime/worker/device.hpp"
+#include "runtime/worker/offloaded_memory.hpp"
 #include "runtime/worker/tuning_file.hpp"
 
 namespace gputrain {
@@ -80,7 +81,8 @@ class GpuDevice : public Device {
         is_streamed_(job.data.layout.mode == nn::DataMode::streamed),
         tunes_(job.tunes),
         settings_(settings),
-        status_(status) {
+        status_(status),
+        allocate_offloaded_(offload_allocator(group, job.threads, status)) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");
@@ -107,6 +109,7 @@ class GpuDevice : public Device {
                             .sleeps_in_waits = is_streamed_,
                             .collective = collective_.get(),
                             .tuning_cache = &*tuning_,
+                            .allocate_offloaded = allocate_offloaded_,
                             .available_host_memory = available_memory,
                             .on_allocation = [this] { peak_mib(); },
                             .on_progress = [this] { ++status_.progress; }};
@@ -159,6 +162,7 @@ class GpuDevice : public Device {
   bool is_streamed_, tunes_;
   const Settings& settings_;
   WorkerStatus& status_;
+  nn::OffloadAllocator allocate_offloaded_;
   Nvml nvml_;
   std::optional<GpuMonitor> monitor_;
   std::optional<TuningFile> tuning_;

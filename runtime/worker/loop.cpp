@@ -11,6 +11,7 @@
 #include "runtime/run/recipe.hpp"
 #include "runtime/worker/agreement.hpp"
 #include "runtime/worker/saver.hpp"
+#include "runtime/worker/shards.hpp"
 #include "runtime/worker/starting_point.hpp"
 
 namespace gputrain {
@@ -86,7 +87,8 @@ class Loop {
     result.data_error = data_error_;
     compare_ranks();
     result.weights_fingerprint = fingerprint_;
-    if (saver_ && is_over()) saver_->save_final(now_.steps);
+    if (settings_.output.save && is_over())
+      read_from_all_ranks(replica_, [&](const nn::Snapshot& view) { saver_->save_final(view); });
     save_checkpoint();
     if (is_over() && can_evaluate_best()) result.stats = evaluate_best();
     if (saver_) saver_->finish();
@@ -116,7 +118,7 @@ class Loop {
   EvalStats evaluate_best() {
     if (state_.best->step != now_.steps)
       trainer_.set_weights(
-          broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::HostValues()),
+          broadcast_values(replica_.group, saver_ ? saver_->best_weights() : nn::ValueSource()),
           /*threads=*/1, /*keeps_base=*/true);
     EvalStats stats = replica_.samples.evaluate(trainer_, settings_.train.objective, replica_.group);
     const bool data_failed = replica_.settle_failures(LoadFailures::validation).has_value();
@@ -260,8 +262,10 @@ class Loop {
     if (!std::isfinite(validation.loss)) fail_as_not_finite("validation loss", now_.steps);
     record_validation(validation, settings_, state_);
     follow_plateau();
-    if (state_.validations_since_best == 0 && settings_.output.save) check_ranks_agree(replica_, false);
-    if (state_.validations_since_best == 0 && saver_) saver_->save_best(now_.steps);
+    if (state_.validations_since_best == 0 && settings_.output.save) {
+      check_ranks_agree(replica_, false);
+      read_from_all_ranks(replica_, [&](const nn::Snapshot& view) { saver_->save_best(view); });
+    }
     report(state_.latest.value());
   }
 
@@ -288,9 +292,8 @@ class Loop {
 
   void save_checkpoint() {
     if (settings_.output.save && std::exchange(checkpointed_step_, now_.steps) != now_.steps) {
-      trainer_.gather_weights();
       compare_ranks();
-      saver_ ? saver_->save_checkpoint(state_) : send_shards(replica_);
+      read_from_all_ranks(replica_, [&](const nn::Snapshot& view) { saver_->save_checkpoint(view, state_); });
     }
     since_checkpoint_ = {};
   }

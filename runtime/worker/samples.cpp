@@ -101,28 +101,32 @@ nn::TrainingData Samples::for_trainer() {
   return data;
 }
 
-nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs) {
+nn::LossSum Samples::compute_outputs(nn::Trainer& trainer, const Group& group,
+                                     const nn::Trainer::OnOutputs& on_outputs) {
   // A quick validation is finished even after a stop, since its figures are worth the moment.
   constexpr double grace_s = 1;
   const Stopwatch elapsed;
   was_cut_short_ = false;
-  return trainer.validate(on_outputs, [&] {
-    const bool is_stopped =
-        job_.purpose == WorkerJob::train && status_.stop.stop_requested() && elapsed.seconds() > grace_s;
-    return was_cut_short_ = is_stopped || failures_.are_too_many(LoadFailures::validation);
-  });
+  return trainer.validate(
+      on_outputs,
+      [&] {
+        const bool is_stopped =
+            job_.purpose == WorkerJob::train && status_.stop.stop_requested() && elapsed.seconds() > grace_s;
+        return was_cut_short_ = is_stopped || failures_.are_too_many(LoadFailures::validation);
+      },
+      [&](bool own) { return group.largest(own ? 1 : 0) > 0; });
 }
 
 ValidationSums Samples::validate(nn::Trainer& trainer, const Group& group, const OnSample& on_sample) {
   const DataDescription& data = job_.data;
   ValidationSums sums;
   if (data.layout.has_tokens()) {
-    sums.loss = compute_outputs(trainer, {});
+    sums.loss = compute_outputs(trainer, group, {});
   } else {
     const auto size = static_cast<std::size_t>(data.layout.output.size());
     std::vector<std::byte> target(data.target_bytes());
     ScoreKeeper keeper(data);
-    sums.loss = compute_outputs(trainer, [&](int sample, std::span<const float> outputs) {
+    sums.loss = compute_outputs(trainer, group, [&](int sample, std::span<const float> outputs) {
       for (; !outputs.empty(); outputs = outputs.subspan(size), ++sample) {
         load(LoadFailures::validation, data.layout.train_samples + sample, {}, nullptr, target.data());
         keeper.add(outputs.first(size), target.data());
@@ -138,7 +142,7 @@ ValidationSums Samples::validate(nn::Trainer& trainer, const Group& group, const
 EvalStats Samples::evaluate(nn::Trainer& trainer, const nn::Objective& objective, const Group& group) {
   status_.begin(Heartbeat::validating);
   if (job_.data.layout.has_tokens()) {
-    const nn::LossSum sum = compute_outputs(trainer, {});
+    const nn::LossSum sum = compute_outputs(trainer, group, {});
     return {.terms = std::llround(sum.weight), .loss_sum = sum.loss};
   }
   EvalStats stats;

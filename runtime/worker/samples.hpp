@@ -69,7 +69,8 @@ class Samples {
   // or if they are slow and a stop is requested.
   ValidationSums validate(nn::Trainer& trainer, const Group& group, const OnSample& on_sample = nullptr);
   EvalStats evaluate(nn::Trainer& trainer, const nn::Objective& objective, const Group& group);
-  nn::LossSum compute_outputs(nn::Trainer& trainer, const nn::Trainer::OnOutputs& on_outputs);
+  nn::LossSum compute_outputs(nn::Trainer& trainer, const Group& group,
+                              const nn::Trainer::OnOutputs& on_outputs);
   // Returns whether the latest run on the validation set ended early.
   bool was_cut_short() const { return was_cut_short_; }
 

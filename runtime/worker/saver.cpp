@@ -1,7 +1,9 @@
 #include "runtime/worker/saver.hpp"
 
+#include "runtime/base/memory.hpp"
 #include "runtime/data/data_properties.hpp"
 #include "runtime/run/base_model.hpp"
+#include "runtime/run/load_weights.hpp"
 #include "runtime/run/run_folder.hpp"
 
 namespace gputrain {
@@ -14,28 +16,19 @@ void await(std::future<void>& writing, WorkerStatus& status) {
   status.begin(earlier);
 }
 
-nn::Snapshot view_of_all_ranks(const Replica& replica) {
-  return replica.trainer.view([&group = replica.group](int owner, std::span<float> values) {
-    group.send_to_first(owner, std::as_writable_bytes(values));
-  });
+// The data, the other ranks and what they have offloaded need the rest of the memory.
+bool has_room_for_copies(const Replica& replica) {
+  std::size_t bytes = 0;
+  for (const nn::Parameter& parameter : without_base(replica.trainer.parameters()))
+    bytes += sizeof(float) * parameter.shape.size() * (parameter.is_frozen ? 1 : 4);
+  return bytes <= available_memory() / 4;
 }
 
 }  // namespace
 
-void send_shards(const Replica& replica) {
-  if (!replica.settings.train.shard_optimizer) return;
-  replica.status.begin(Heartbeat::saving);
-  const nn::Snapshot snapshot = view_of_all_ranks(replica);
-  for (const nn::ValueSource& moments : {snapshot.first_moments, snapshot.second_moments}) {
-    for (const nn::Parameter& parameter : replica.trainer.parameters()) {
-      if (moments && parameter.is_trainable())
-        for_each_block(parameter, moments, [](std::int64_t /*first*/, std::span<const float> /*values*/) {});
-    }
-  }
-}
-
 Saver::Saver(const Replica& replica, const Checkpoint& start)
     : replica_(replica),
+      streams_(!has_room_for_copies(replica)),
       model_{replica.trainer.parameters(),
              replica.settings,
              replica.job.data,
@@ -43,62 +36,72 @@ Saver::Saver(const Replica& replica, const Checkpoint& start)
              start.base,
              {},
              replica.job.precision,
-             std::min(replica.job.threads, 4)} {
+             streams_ ? 0 : std::min(replica.job.threads, 4)} {
   // The data's properties let `eval` notice changed data. They are left out for a host program's arrays,
   // which `eval` cannot read again, so that the file equals the one that a Rank saves.
   if (!replica.settings.data.comes_from_host())
     model_.data_properties = of_validation(replica.job.data_properties);
   if (start.base) keep_base(*start.base, replica.job.folder);
-  if (start.best_weights) {
-    best_weights_ = nn::HostValues(without_base(model_.parameters), start.best_weights);
-    write_weights(best_weights_name, best_weights_, start.trainer_state.best->step);
-  } else {
+  if (start.best_weights)
+    write_best(keep(start.best_weights, without_base(model_.parameters)), start.trainer_state.best->step);
+  else
     fs::remove(fs::path(replica.job.folder) / best_weights_name);
-  }
+}
+
+nn::ValueSource Saver::keep(const nn::ValueSource& source, const nn::Parameters& parameters) const {
+  return streams_ || !source ? source : nn::HostValues(parameters, source);
 }
 
 // All files of one step share a copy. A new copy is made only after the earlier writes have released theirs.
-const nn::HostValues& Saver::current_weights(std::int64_t step) {
-  if (std::exchange(copied_step_, step) != step) {
+nn::ValueSource Saver::current_weights(const nn::Snapshot& view) {
+  if (streams_) return view.weights;
+  if (std::exchange(copied_step_, view.step) != view.step) {
     finish();
-    copied_weights_ = {};
-    copied_weights_ = replica_.trainer.copy_weights();
+    copied_weights_ = nullptr;
+    copied_weights_ = replica_.trainer.copy_weights(view.weights);
   }
   return copied_weights_;
 }
 
-void Saver::save_best(std::int64_t step) {
-  best_weights_ = current_weights(step);
-  write_weights(best_weights_name, best_weights_, step);
+void Saver::start(std::future<void>& writing, std::function<void()> write) {
+  await(writing, replica_.status);
+  if (streams_) return write();
+  // The future would keep the function, and with it the copies, until it is awaited.
+  writing = std::async(std::launch::async,
+                       [write = std::move(write)]() mutable { std::exchange(write, nullptr)(); });
 }
 
-void Saver::save_final(std::int64_t step) { write_weights(final_weights_name, current_weights(step), step); }
+void Saver::save_best(const nn::Snapshot& view) { write_best(current_weights(view), view.step); }
 
-void Saver::write_weights(const char* name, const nn::HostValues& weights, std::int64_t step) {
-  await(writing_weights_, replica_.status);
-  writing_weights_ =
-      std::async(std::launch::async, [this, file = fs::path(replica_.job.folder) / name, weights, step] {
-        stage_weights_file(file, model_, weights, step);
-        commit_file(file);
-      });
+void Saver::write_best(const nn::ValueSource& weights, std::int64_t step) {
+  write_weights(best_weights_name, weights, step);
+  best_weights_ =
+      streams_ ? values_in(open_safetensors(fs::path(replica_.job.folder) / best_weights_name)) : weights;
 }
 
-void Saver::save_checkpoint(const TrainerState& trainer_state) {
+void Saver::save_final(const nn::Snapshot& view) {
+  write_weights(final_weights_name, current_weights(view), view.step);
+}
+
+void Saver::write_weights(const char* name, const nn::ValueSource& weights, std::int64_t step) {
+  start(writing_weights_, [this, file = fs::path(replica_.job.folder) / name, weights, step] {
+    stage_weights_file(file, model_, weights, step);
+    commit_file(file);
+  });
+}
+
+void Saver::save_checkpoint(nn::Snapshot view, const TrainerState& trainer_state) {
   await(writing_checkpoint_, replica_.status);
-  nn::Snapshot snapshot = view_of_all_ranks(replica_);
-  snapshot.weights = current_weights(trainer_state.step);
-  for (nn::ValueSource* moments : {&snapshot.first_moments, &snapshot.second_moments}) {
-    if (*moments) *moments = replica_.trainer.copy_moments(*moments);
-  }
-  if (snapshot.unaveraged)
-    snapshot.unaveraged = nn::HostValues(without_frozen(model_.parameters), snapshot.unaveraged);
-  writing_checkpoint_ =
-      std::async(std::launch::async, [this, checkpoint = Checkpoint{trainer_state, snapshot, best_weights_}] {
-        const std::int64_t step = checkpoint.trainer_state.step;
-        stage_checkpoint(RunFolder::checkpoint_path(replica_.job.folder, step), model_,
-                         replica_.job.data_properties, checkpoint);
-        replica_.send(CheckpointStaged{step});
-      });
+  view.weights = current_weights(view);
+  view.first_moments = keep(view.first_moments, only_trainable(model_.parameters));
+  view.second_moments = keep(view.second_moments, only_trainable(model_.parameters));
+  view.unaveraged = keep(view.unaveraged, without_frozen(model_.parameters));
+  start(writing_checkpoint_, [this, checkpoint = Checkpoint{trainer_state, std::move(view), best_weights_}] {
+    const std::int64_t step = checkpoint.trainer_state.step;
+    stage_checkpoint(RunFolder::checkpoint_path(replica_.job.folder, step), model_,
+                     replica_.job.data_properties, checkpoint);
+    replica_.send(CheckpointStaged{step});
+  });
 }
 
 void Saver::rethrow_failed_write() {

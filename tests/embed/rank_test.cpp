@@ -287,8 +287,27 @@ TEST_F(Ranks, WithSynchronisedNormsLearnWhatOneLearns) {
     return outputs_of(rank);
   });
   EXPECT_LT(distance(outputs[0], outputs_of(alone)), 1e-5);
-  EXPECT_THAT(message_of<InputError>([&] { Rank(config.set("train.shard_optimizer", "true"), "cpu"); }),
-              HasSubstr("a Rank saves alone"));
+  for (const char* key : {"train.shard_optimizer", "train.shard_weights"})
+    EXPECT_THAT(message_of<InputError>([&] { Rank(Config(config).set(key, "true"), "cpu"); }),
+                HasSubstr("a Rank saves alone"));
+}
+
+TEST_F(Ranks, LearnTheSameWhenTheyOffload) {
+  config.set(
+      "model",
+      "{layers: [flatten, linear: 600, tanh, linear: 600, tanh, linear: 600, linear: auto], freeze: ['3']}");
+  Rank alone(config, "cpu");
+  step(alone, 4);
+  const auto outputs = on_two_ranks(
+      config.set("train.offload", "true").set("devices.shares", "[3, 1]"), [&](Rank& rank, int number) {
+        while (rank.steps() < 4) {
+          const std::int64_t first = rank.steps() * rows + (number == 0 ? 0 : 6);
+          rank.step({&x[first * inputs_each], {rank.rows(), 3, 4, 5}},
+                    {&y[first * outputs_each], {rank.rows(), 2, 4, 5}});
+        }
+        return outputs_of(rank);
+      });
+  EXPECT_LT(distance(outputs[0], outputs_of(alone)), 1e-4);
 }
 
 TEST_F(Ranks, SaveNoWeightsThatAreNotFinite) {

@@ -9,6 +9,7 @@ from running import assert_identical
 from stand_in import Pool
 
 CUDA_MIB = 1280
+NO_PAGES = ["--set", "train.shard_weights=false", "--set", "train.offload=false"]
 CONV = {"conv": {"channels": 16, "kernel": 3, "padding": 1}}
 BLOCK = {"residual": [CONV, "batch_norm", "gelu", CONV, "gelu"]}
 DEEP = [CONV, *8 * [BLOCK], "global_avg_pool", "flatten", {"linear": "auto"}]
@@ -33,7 +34,7 @@ def limit_between(work, config, key, *flags):
 
 def choices_of(run):
     plan = json.loads((run.folder / "plan.json").read_text())
-    return {key for key in ("recompute", "shard_optimizer") if plan[key]}
+    return {key for key in ("recompute", "shard_optimizer", "shard_weights", "offload") if plan[key]}
 
 
 @pytest.mark.parametrize(("layers", "key"), [(DEEP, "recompute"), (WIDE, "shard_optimizer")])
@@ -51,7 +52,7 @@ def test_a_step_that_does_not_fit_turns_on_what_it_needs(work, layers, key):
     assert_identical(tight.folder, roomy.folder)
     memory = memory_of(work, config, *limited)
     assert memory[key] and memory["fits"]
-    assert not memory_of(work, config, *limited, "--set", f"train.{key}=false")["fits"]
+    assert not memory_of(work, config, *limited, "--set", f"train.{key}=false", *NO_PAGES)["fits"]
 
 
 def test_passes_come_before_recomputing(work):

@@ -82,9 +82,14 @@ def test_a_gpu_resumes_a_cpu_run(work, gpu):
     assert all(relative_l2(resumed.weights[name], expected[name]) < 1e-5 for name in expected)
 
 
-@pytest.mark.parametrize("shards", [False, True])
-def test_random_kills_never_change_the_result(work, request, shards):
-    config = experiment(max_steps=300, validate_every="4 steps", shard_optimizer=shards)
+@pytest.mark.parametrize("savings", [[], ["shard_optimizer"], ["shard_weights", "offload"]], ids=str)
+def test_random_kills_never_change_the_result(work, request, savings):
+    config = experiment(max_steps=300, validate_every="4 steps", **dict.fromkeys(savings, True))
+    # Slurm's limit makes the saves of this one stream.
+    env = {"SLURM_MEM_PER_NODE": "16"} if "offload" in savings else {}
+    if env:
+        config["model"]["layers"] = ["flatten", {"linear": 512}, "tanh", {"linear": 512}, {"linear": "auto"}]
+        config["train"]["max_steps"] = 40
     config["output"]["checkpoint_every"] = "3 steps"
     started = time.monotonic()
     unbroken = work.train(config, "--cpu", "2").folder
@@ -94,7 +99,7 @@ def test_random_kills_never_change_the_result(work, request, shards):
     while kills < wanted or torn_files == 0:
         assert kills < wanted + 200, "no kill fell into a save"
         # The pipe holds all of its output, so the run cannot block while the loop below waits for a save.
-        run = Live(work, config, "--cpu", 2, "--resume", pipesize=1 << 16)
+        run = Live(work, config, "--cpu", 2, "--resume", pipesize=1 << 16, env=env)
         time.sleep(chance.uniform(0, longest_life))
         aims_at_a_save = chance.random() < 0.5
         while aims_at_a_save and run.launcher.poll() is None and not any(run.folder.glob("*/*.partial")):

@@ -27,6 +27,8 @@ PLAIN = [CONV, "silu", {"dropout": 0.1}, CONV, *HEAD]
 OPTIONS = {
     "exchange": {"exchange": "bf16"},
     "shard_optimizer": {"shard_optimizer": True, "ema": 0.7},
+    "shard_weights": {"shard_weights": True},
+    "offload": {"offload": True},
     "sync_batch_norm": {"sync_batch_norm": True},
     "recompute": {"recompute": True},
 }
@@ -112,7 +114,7 @@ def test_a_sharded_run_resumes_on_any_number_of_ranks(work, ranks):
 
 
 def test_a_sharded_run_resumes_to_the_same_bits(work, ranks):
-    config = experiment(max_steps=12, **OPTIONS["all"])
+    config = experiment(NORMED, max_steps=12, **OPTIONS["all"])
     config["output"] |= {"checkpoint_every": "5 steps", "keep": 9}
     unbroken = work.train(config, *ranks(2)).folder
     as_if_killed_after(shutil.copytree(unbroken, work.path / "run"), 5)
@@ -151,11 +153,13 @@ def memory_of(work, config, *changes):
 def test_the_plan_fits_a_billion_parameters_in_24_gib(work):
     config, limit = ROOT / "configs/bench/llama_1b.yaml", "devices.memory_limit=24GiB"
     room = (24 << 30) - (1280 << 20)
-    assert memory_of(work, config, limit, "train.accumulate=1")["bytes"] > 1.5 * room
+    assert memory_of(work, config, "devices.memory_limit=80GiB")["bytes"] > 1.5 * room
     fitted = memory_of(work, config, limit, "train.recompute=true")
     assert fitted["bytes"] <= room
     fewer = f"train.accumulate={fitted['accumulate'] - 1}"
-    assert memory_of(work, config, limit, "train.recompute=true", fewer)["bytes"] > room
+    assert (
+        memory_of(work, config, limit, "train.recompute=true", "train.offload=false", fewer)["bytes"] > room
+    )
 
 
 def test_running_out_of_memory_gives_the_figure_of_the_model_command(work):

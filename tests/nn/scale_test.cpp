@@ -5,8 +5,10 @@
 #include <set>
 #include <utility>
 
+#include "nn/passes/fetch.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
+#include "nn/step/exchange_type.hpp"
 #include "nn/step/memory_estimate.hpp"
 #include "nn/step/step_builder.hpp"
 #include "runtime/config/settings.hpp"
@@ -40,7 +42,7 @@ Recipe recipe_of_rank(const std::string& model, const std::vector<int>& batches,
 }
 
 Recipe with_every_option(Recipe recipe) {
-  recipe.recomputes = recipe.ranks.shards_optimizer = recipe.ranks.syncs_batch_norm = true;
+  recipe.savings.recompute = recipe.savings.shard_optimizer = recipe.ranks.syncs_batch_norm = true;
   recipe.ranks.gradient_type = DType::bf16;
   return recipe;
 }
@@ -95,17 +97,17 @@ std::string find_stale_read(const Graph& graph, const Program& ops) {
   std::set<int> intact;
   for (const Op& op : ops) {
     for (const Tensor& written : op.access().writes) {
-      if (!written || !graph.is_temporary(written)) continue;
+      if (!written || !graph.buffers[written.buffer].is_in_arena()) continue;
       std::erase_if(intact, [&](int other) {
         return other != written.buffer && arena.offsets[other] < end_of(written.buffer) &&
                arena.offsets[written.buffer] < end_of(other);
       });
     }
     for (const Tensor& read : op.access().reads) {
-      if (read && graph.is_temporary(read) && !intact.contains(read.buffer)) return op.name();
+      if (read && graph.buffers[read.buffer].is_in_arena() && !intact.contains(read.buffer)) return op.name();
     }
     for (const Tensor& written : op.access().writes) {
-      if (written && graph.is_temporary(written)) intact.insert(written.buffer);
+      if (written && graph.buffers[written.buffer].is_in_arena()) intact.insert(written.buffer);
     }
   }
   return "";
@@ -115,7 +117,7 @@ TEST(Recomputing, NeverReadsWhatItHasGivenUpAndSavesMostOfTheMemory) {
   for (const char* model : {"resnet50", "efficientnet_b0", small_llama, small_gpt2}) {
     Recipe recipe = recipe_of_rank(model, {256});
     const std::size_t plain = estimate_memory(recipe).activations;
-    recipe.recomputes = true;
+    recipe.savings.recompute = true;
     EXPECT_LT(estimate_memory(recipe).activations, plain * 0.6) << model;
 
     recipe = with_every_option(recipe_of_rank(model, {8, 8}));
@@ -185,10 +187,79 @@ TEST(Collectives, AreTheSameOnRanksWithUnequalShares) {
   EXPECT_EQ(distinct.size(), 1);
 }
 
+// Lets ranks that are built one after the other agree. The numbers are final when each has been built once.
+class Agreement : public Collective {
+ public:
+  explicit Agreement(std::vector<std::vector<int>>& largest) : largest_(largest) {}
+
+  void exchange(const ExchangeSpec& /*spec*/, void* /*values*/, void* /*stream*/) override {}
+  void agree_on_largest(std::span<int> numbers) const override {
+    if (calls_ == largest_.size()) largest_.emplace_back(numbers.size());
+    std::vector<int>& largest = largest_[calls_++];
+    ASSERT_EQ(largest.size(), numbers.size());
+    std::ranges::transform(largest, numbers, largest.begin(), std::ranges::max);
+    std::ranges::copy(largest, numbers.begin());
+  }
+
+ private:
+  std::vector<std::vector<int>>& largest_;
+  mutable std::size_t calls_ = 0;
+};
+
+constexpr const char* wide_llama =
+    "{name: llama, options: {hidden_size: 512, intermediate_size: 704, num_hidden_layers: 6, "
+    "num_attention_heads: 4, tie_word_embeddings: true}}";
+
+// Only rank 0 recomputes, which makes its program differ from the other's more than any batch could.
+Recipe sharded_unequally(const char* model, int rank) {
+  Recipe recipe = with_every_option(recipe_of_rank(model, {22, 5}, rank));
+  recipe.savings = {.recompute = rank == 0, .shard_weights = true};
+  recipe.passes = 4;
+  return recipe;
+}
+
+TEST(Collectives, OfShardedWeightsAreTheSameOnRanksWithOtherPrograms) {
+  bool has_needed_agreement = false;
+  for (const char* model : {"resnet18", wide_llama}) {
+    std::vector<std::vector<int>> largest;
+    std::vector<Collectives> of_ranks;
+    for (const int rank : {1, 0, 1}) {
+      StepGraph step = build_step_graph(sharded_unequally(model, rank));
+      const Agreement agreement(largest);
+      const auto programs =
+          recompute_and_fetch(step.graph, fuse(step.graph, {true, 132}).programs, &agreement);
+      Collectives& collectives = of_ranks.emplace_back();
+      for (const int pass : step.passes) {
+        EXPECT_EQ(find_stale_read(step.graph, programs[pass]), "") << model;
+        for (const Op& op : programs[pass]) {
+          if (const auto* exchange = op.get_if<Exchange>()) collectives.push_back(exchange->spec());
+        }
+      }
+    }
+    has_needed_agreement |= of_ranks[0] != of_ranks[1];
+    EXPECT_EQ(of_ranks[2], of_ranks[1]) << model;
+  }
+  EXPECT_TRUE(has_needed_agreement);
+}
+
+TEST(Exchange, InF32IsHiddenOnlyByEnoughWorkOnAFastLink) {
+  const auto is_hidden = [](int rows, double gb_per_s) {
+    Recipe recipe = recipe_of_rank("gpt2", std::vector(4, rows));
+    recipe.ranks.gb_per_s = gb_per_s;
+    return hides_exchange_in_f32(recipe);
+  };
+  // The exchange takes 26 ms at 20 GB/s, and the backward pass about 11 ms for 256 rows.
+  EXPECT_FALSE(is_hidden(256, 20));
+  EXPECT_TRUE(is_hidden(256, 300));
+  EXPECT_TRUE(is_hidden(2048, 20));
+}
+
 #ifdef GPUTRAIN_HAS_CUDA
 // Notes the node of each collective, and reads the edges back from the graph that CUDA has captured.
-class CapturedCollectives : public Collective {
+class CapturedCollectives : public Agreement {
  public:
+  using Agreement::Agreement;
+
   void exchange(const ExchangeSpec& spec, void* values, void* stream) override {
     const std::set<cudaGraphNode_t> before = nodes_so_far(stream);
     cuda::launch_emulated_exchange({.ranks = 2}, spec, values, stream);
@@ -208,7 +279,7 @@ class CapturedCollectives : public Collective {
       collectives.push_back(spec);
       if (spec.type == DType::bf16 && spec.kind != ExchangeKind::all_gather) of_gradients.push_back(node);
     }
-    if (of_gradients.empty()) return;
+    if (of_gradients.empty() || !checks_overlap) return;
     // The last bucket waits for the whole backward pass, none of which may wait for the first bucket.
     const std::set<cudaGraphNode_t> computed = ancestors_of(of_gradients.back());
     const auto waiting = std::ranges::count_if(
@@ -220,6 +291,7 @@ class CapturedCollectives : public Collective {
 
   Collectives collectives;
   int backward_passes = 0;
+  bool checks_overlap = true;
 
  private:
   static std::set<cudaGraphNode_t> nodes_so_far(void* stream) {
@@ -273,7 +345,8 @@ TEST_F(GpuCollectives, HoldUpNoBackwardKernelAndHaveOneOrder) {
       for (const int rank : {0, 1}) {
         Recipe recipe = recipe_of_rank(model, {6, 3}, rank);
         recipe.ranks.gradient_type = DType::bf16;
-        CapturedCollectives captured;
+        std::vector<std::vector<int>> largest;
+        CapturedCollectives captured(largest);
         CudaOptions options{.deterministic = true, .collective = &captured};
         options.on_capture = [&](void* graph) { captured.check(static_cast<cudaGraph_t>(graph)); };
         make_cuda_backend(build_step_graph(uses_every_option ? with_every_option(recipe) : recipe).graph,
@@ -284,6 +357,23 @@ TEST_F(GpuCollectives, HoldUpNoBackwardKernelAndHaveOneOrder) {
       EXPECT_EQ(distinct.size(), 1) << model;
     }
   }
+}
+
+TEST_F(GpuCollectives, OfShardedWeightsHaveOneOrder) {
+  std::vector<std::vector<int>> largest;
+  std::vector<Collectives> of_ranks;
+  for (const int rank : {1, 0, 1}) {
+    Recipe recipe = sharded_unequally(wide_llama, rank);
+    recipe.passes = 2;
+    CapturedCollectives captured(largest);
+    captured.checks_overlap = false;
+    CudaOptions options{.deterministic = true, .collective = &captured};
+    options.on_capture = [&](void* graph) { captured.check(static_cast<cudaGraph_t>(graph)); };
+    make_cuda_backend(build_step_graph(recipe).graph, options);
+    of_ranks.push_back(captured.collectives);
+  }
+  EXPECT_GT(of_ranks[1].size(), 100);
+  EXPECT_EQ(of_ranks[2], of_ranks[1]);
 }
 #endif
 

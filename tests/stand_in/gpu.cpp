@@ -16,6 +16,7 @@
 #include "nn/cpu/cpu_backend.hpp"
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/worker/device.hpp"
+#include "runtime/worker/offloaded_memory.hpp"
 #include "tests/stand_in/machine.hpp"
 
 namespace gputrain {
@@ -38,7 +39,8 @@ class StandInGpu : public Device, nn::Collective {
   }
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
-    return make_cpu_backend(graph, {job_.threads, this, [this] { count_progress(); }});
+    return make_cpu_backend(graph, {job_.threads, this, [this] { count_progress(); },
+                                    offload_allocator(group_, job_.threads, status_)});
   }
   bool is_asynchronous() const override { return false; }
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
@@ -53,6 +55,8 @@ class StandInGpu : public Device, nn::Collective {
     fs::remove(fault_file());
     for (float& value : std::span(static_cast<float*>(values), spec.count)) value *= 1.01F;
   }
+
+  void agree_on_largest(std::span<int> numbers) const override { group_.agree_on_largest(numbers); }
 
  private:
   std::string fault_file() const { return stand_in::variable("STAND_IN_MACHINE") + ".fault-" + uuid_; }

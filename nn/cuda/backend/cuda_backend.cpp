@@ -11,9 +11,9 @@
 #include "nn/cuda/backend/capture.hpp"
 #include "nn/cuda/backend/conditional.hpp"
 #include "nn/cuda/backend/lower.hpp"
+#include "nn/passes/fetch.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
-#include "nn/passes/recompute.hpp"
 
 namespace gputrain::nn::cuda {
 namespace {
@@ -40,17 +40,17 @@ class Uploader {
  public:
   // Does what Backend::start_uploads says, for the programs on `compute`.
   void start(std::span<const Upload> uploads, const Addresses& addresses, cudaStream_t compute) {
-    const auto copy = [&](const void* from, const Tensor& to, std::size_t bytes, cudaStream_t stream) {
-      check(cudaMemcpyAsync(addresses.data<void>(to), from, bytes, cudaMemcpyDefault, stream),
+    const auto copy = [&](const void* from, const Tensor& to, cudaStream_t stream) {
+      check(cudaMemcpyAsync(addresses.data<void>(to), from, to.bytes(), cudaMemcpyDefault, stream),
             "to copy a batch");
     };
     check(cudaEventSynchronize(staging_filled_.get()), "in a step");
     check(cudaStreamWaitEvent(stream_.get(), staging_emptied_.get()), "to order copies");
-    for (const Upload& upload : uploads) copy(upload.from, upload.staging, upload.to.bytes(), stream_.get());
+    for (const Upload& upload : uploads)
+      copy(upload.from, upload.staging.reshaped(upload.to.shape), stream_.get());
     check(cudaEventRecord(staging_filled_.get(), stream_.get()), "to record an event");
     check(cudaStreamWaitEvent(compute, staging_filled_.get()), "to order copies");
-    for (const Upload& upload : uploads)
-      copy(addresses.data<void>(upload.staging), upload.to, upload.to.bytes(), compute);
+    for (const Upload& upload : uploads) copy(addresses.data<void>(upload.staging), upload.to, compute);
     check(cudaEventRecord(staging_emptied_.get(), compute), "to record an event");
   }
 
@@ -85,10 +85,8 @@ class CudaBackend : public Backend {
       }
       fused.programs.push_back(std::move(fused.preparation));
     }
-    for (const Program& program : fused.programs) {
-      programs_.push_back({recompute(graph_, program)});
-      programs_.back().accesses = accesses_of(programs_.back().ops);
-    }
+    for (const Program& program : recompute_and_fetch(graph_, fused.programs, options_.collective))
+      programs_.push_back({.ops = program, .accesses = accesses_of(program)});
     rehearse_collectives();
     plan_memory();  // This first plan lacks the workspaces, and refuses at once what cannot fit.
     choose_kernels();
@@ -193,6 +191,12 @@ class CudaBackend : public Backend {
     persistent_addresses_ = Addresses(graph_.buffers.size());
     persistent_addresses_.place(graph_.buffers, Lifetime::persistent, persistent_layout_, memory_.get());
     persistent_addresses_.place(graph_.buffers, Lifetime::host_visible, host_visible, pinned_.get());
+    const MemoryLayout offloaded = plan_side_by_side(graph_.buffers, Lifetime::offloaded);
+    if (offloaded.bytes > 0) {
+      offloaded_ = options_.allocate_offloaded(offloaded.bytes);
+      offloaded_pin_ = pin(offloaded_.get(), offloaded.bytes);
+    }
+    persistent_addresses_.place(graph_.buffers, Lifetime::offloaded, offloaded, offloaded_.get());
     options_.on_allocation();
   }
 
@@ -240,6 +244,8 @@ class CudaBackend : public Backend {
   std::size_t arena_bytes_ = 0;
   DeviceMemory memory_;
   PinnedMemory pinned_;
+  std::shared_ptr<std::byte> offloaded_;
+  HostRegistration offloaded_pin_;
   Addresses persistent_addresses_;
   std::vector<CompiledProgram> programs_;
   int preparation_ = 0;          // The index of FusedPrograms::preparation, if that has ops.

@@ -59,7 +59,7 @@ __global__ void update_averages(Index quads, const UpdateFactors* factors, const
   if (half_averages != nullptr) half_averages[index] = Pack<T, 4>::of([&](int i) { return average[i]; });
 }
 
-// This rank's share of one bucket, in each buffer. It begins at the offset `first` of the weights.
+// This rank's share of one bucket, in each buffer. It begins at the offset `first` of the gradients.
 template <class T>
 struct BucketValues {
   std::int64_t first;
@@ -129,7 +129,7 @@ void launch_update_averages(const UpdateAverages& op, const Context& ctx) {
 
 void launch_update(const Update& op, const Context& ctx) {
   dispatch_type(op.half_weights.type, [&]<class T>() {
-    const BucketValues<T> bucket{op.weights.offset,
+    const BucketValues<T> bucket{op.gradients.offset,
                                  ctx.data<Quad>(op.gradients),
                                  ctx.data<Quad>(op.weights),
                                  ctx.data<Quad>(op.first_moments),

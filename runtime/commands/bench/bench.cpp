@@ -28,8 +28,11 @@ void time_workload(const Workload& workload, Plan plan, const TaskDevices& devic
                           layout.has_tokens() ? std::optional(layout.input.w) : std::nullopt};
   for (RankPlan& rank : plan.ranks) rank.batch = timing.batch;
   // Each rank is timed alone, and so holds the whole optimizer.
-  settings = fit_to_memory(read_settings(Config(settings.config).set("train.shard_optimizer", "false")),
-                           dataset.description, plan);
+  settings = fit_to_memory(read_settings(Config(settings.config)
+                                             .set("train.shard_optimizer", "false")
+                                             .set("train.shard_weights", "false")),
+                           dataset.description, plan)
+                 .settings;
   check_model(settings, dataset.description, std::array{timing.batch});
   for (RankResults& rank : results.ranks) rank.steps.push_back(timing);
   try {

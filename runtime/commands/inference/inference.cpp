@@ -28,11 +28,6 @@ Config inference_config(const StoredModel& model) {
       .set_text("train.loss", model.loss, model.file);
 }
 
-fs::path folder_of(const StoredModel& model) {
-  const fs::path folder = fs::absolute(model.file).parent_path();
-  return folder.filename() == "checkpoints" ? folder.parent_path() : folder;
-}
-
 bool has_extension(const fs::path& file, const char* extension) {
   return lowercase(file.extension().string()) == extension;
 }
@@ -101,7 +96,7 @@ Properties sources_of(const Config& config) {
 
 // Weights may lie in any folder, whose summary.json is then another program's.
 std::optional<Summary> summary_beside(const StoredModel& model) try {
-  return RunFolder::stored_summary(folder_of(model));
+  return RunFolder::stored_summary(folder_for(model.file));
 } catch (const InputError&) {
   return std::nullopt;
 }
@@ -139,7 +134,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
             "2";
     return {request, model, asked, {.use = DataUse::evaluate_all, .may_lengthen_context = may_lengthen}};
   }
-  const fs::path run_config = folder_of(model) / "config.yaml";
+  const fs::path run_config = folder_for(model.file) / "config.yaml";
   if (!data && !fs::exists(run_config))
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
@@ -230,14 +225,16 @@ EvalStats Inference::run(const std::function<void(const Outputs&)>& on_outputs) 
   const int samples_per_rank = nn::ceil_div(dataset_.description.layout.val_samples, devices.world_size);
   // On a GPU, the last bits of a result depend on the kernels, and so on the size of a batch.
   const bool repeats_validation = own_validation_ && devices.backend != "cpu";
-  const int rows = rows_to_infer(settings_, dataset_.description, precision, devices,
-                                 repeats_validation ? std::optional(own_validation_->rows) : std::nullopt);
+  const auto [rows, offloads] =
+      fit_inference(settings_, dataset_.description, precision, devices,
+                    repeats_validation ? std::optional(own_validation_->rows) : std::nullopt);
   Config config = settings_.config;
   config.set(
       "train.batch_size",
       std::to_string(devices.world_size * (repeats_validation ? rows : std::min(rows, samples_per_rank))));
   if (repeats_validation && own_validation_->is_deterministic) config.set("train.deterministic", "true");
-  const Settings settings = read_settings(config);
+  Settings settings = read_settings(config);
+  settings.train.savings = {.offload = offloads};
   const Plan plan = make_plan(settings, tasks);
 
   constexpr int batches_worth_tuning = 8;

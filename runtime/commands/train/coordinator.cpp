@@ -19,7 +19,6 @@
 #include "runtime/report/diagnosis.hpp"
 #include "runtime/report/report_page.hpp"
 #include "runtime/run/fitted_defaults.hpp"
-#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/move_requests.hpp"
 #include "runtime/run/summary.hpp"
 
@@ -122,14 +121,16 @@ class Coordinator {
   }
 
   std::vector<WorkerResult> launch(WorkerJob::Purpose purpose) {
-    const WorkerJob job{
-        .purpose = purpose,
-        .config = settings_.resolved_yaml,
-        .folder = folder_->path(),
-        .precision = summary_.precision,
-        .data = data(),
-        .data_properties = inputs_->dataset.properties,
-        .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
+    WorkerJob job{.purpose = purpose,
+                  .config = settings_.resolved_yaml,
+                  .folder = folder_->path(),
+                  .precision = summary_.precision,
+                  .data = data(),
+                  .data_properties = inputs_->dataset.properties,
+                  .checkpoint = resume_point_ ? std::optional(resume_point_->file.string()) : std::nullopt};
+    // A rank that is timed alone must still hold only its share.
+    if (purpose == WorkerJob::time_step && settings_.train.savings.shard_optimizer)
+      job.emulation = {{plan().world_size}, true};
     std::vector<WorkerSpec> specs = make_worker_specs(plan(), devices_->tasks(), settings_, job);
     for (WorkerSpec& spec : specs) {
       if (avoids_peer_to_peer_) spec.default_environment["NCCL_P2P_DISABLE"] = "1";
@@ -157,9 +158,7 @@ class Coordinator {
     emit(Started{plan(), folder_->path(), summary_.precision, parameter_count_, data().layout.train_samples,
                  data().layout.val_samples, timeline_.total_steps, timeline_.steps_per_epoch});
     for (const std::string& note : inputs_->dataset.notes) emit(Note{note});
-    if ((stated_settings_.train.accumulate_is_auto && settings_.train.accumulate > 1) ||
-        !settings_.turned_on.empty())
-      emit(Note{fmt::format("each batch takes {}, to fit in memory", describe_savings(settings_))});
+    if (const auto& choice = devices_->choice()) emit(Note{*choice});
     if (const auto warmup = schedule_of(settings_.schedule, timeline_).warmup_steps;
         warmup >= timeline_.total_steps)
       emit(Note{fmt::format("the run ends within its warm-up of {} steps", warmup)});
@@ -223,7 +222,7 @@ class Coordinator {
 
   // A value that the user has given to NCCL's variable stands.
   bool could_avoid_peer_to_peer() const {
-    return !avoids_peer_to_peer_ && devices_->is_on_one_node() && gpu_numbers(plan()).size() > 1 &&
+    return !avoids_peer_to_peer_ && are_on_one_node(devices_->tasks()) && gpu_numbers(plan()).size() > 1 &&
            !environment_variable("NCCL_P2P_DISABLE");
   }
 
@@ -337,7 +336,7 @@ class Coordinator {
     // The estimate assumes that every rank has as many cores as the coordinator's ranks have.
     const int cores = devices_->tasks().front().core_count * plan().world_size /
                       count_ranks_sharing_cores(devices_->tasks().front(), plan(), devices_->tasks());
-    summary_.diagnosis = diagnose(plan(), results, cores, settings_.train.exchange);
+    summary_.diagnosis = diagnose(plan(), results, cores, rank_0.exchange);
     summary_.total_s = since_start_.seconds();
     Evaluation evaluation{{}, data()};
     for (const WorkerResult& result : results) evaluation.stats.merge(result.stats);

@@ -6,7 +6,7 @@
 
 #include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/run/memory_plan.hpp"
+#include "runtime/run/memory_remedies.hpp"
 
 namespace gputrain {
 namespace {
@@ -50,18 +50,19 @@ RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& in
   tasks_.front() = local.devices;
   plan_ = make_plan(inputs.settings, tasks_);
   fitted_ = inputs.settings.config;
-  inputs.settings = settings_ = fit_to_memory(inputs.settings, data_, plan_);
+  const Fitted fitted = fit_to_memory(inputs.settings, data_, plan_);
+  if (!fitted.fits) {
+    if (const auto message = explain_misfit(inputs.settings, fitted.settings, data_, plan_))
+      throw RunError(*message);
+  }
+  choice_ = describe_choice(inputs.settings, fitted.settings, data_, plan_);
+  inputs.settings = settings_ = fitted.settings;
   set_plan(plan_);
 }
 
 void RunDevices::set_plan(Plan plan) {
   plan_ = std::move(plan);
-  plan_.recompute = settings_.train.recompute;
-  plan_.shard_optimizer = settings_.train.shard_optimizer;
-}
-
-bool RunDevices::is_on_one_node() const {
-  return std::ranges::count(tasks_, tasks_.front().node, &TaskDevices::node) == std::ssize(tasks_);
+  plan_.savings = by_key(settings_.train.savings);
 }
 
 void RunDevices::share_by(std::span<const double> speeds) {
@@ -73,6 +74,8 @@ void RunDevices::share_by(std::span<const double> speeds) {
 // may need more passes.
 Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> tasks, Config config) const {
   for (TaskDevices& task : std::span(tasks).subspan(1)) task.may_idle = true;
+  // The workers may be holding memory now that they will have given up by then.
+  for (std::size_t i = 0; i < tasks.size(); ++i) tasks[i].host_memory_mib = tasks_[i].host_memory_mib;
   Settings settings = read_settings(config.set("devices.shares", "equal"));
   Plan plan = make_plan(settings, tasks);
   if (!settings_.devices.shares.empty() || settings_.devices.measure_shares) {
@@ -87,15 +90,14 @@ Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> t
     // A resume measures the shares again, on whichever GPUs it has.
     if (settings_.devices.measure_shares) settings = read_settings(config.set("devices.shares", "auto"));
   }
-  Settings fitted = fit_to_memory(settings, data_, plan);
-  check_model(fitted, data_, batches_of(plan));
+  Fitted fitted = fit_to_memory(settings, data_, plan);
   // Passes that the config does not allow come last, since they change what a batch norm sees.
-  if (!std::ranges::all_of(memory_of_ranks(fitted, data_, plan), &RankMemory::fits)) {
+  if (!fitted.fits) {
     settings.train.accumulate_is_auto = true;
     fitted = fit_to_memory(settings, data_, plan);
-    check_model(fitted, data_, batches_of(plan));
   }
-  return {std::move(local), std::move(tasks), std::move(plan), std::move(fitted)};
+  check_model(fitted.settings, data_, batches_of(plan));
+  return {std::move(local), std::move(tasks), std::move(plan), std::move(fitted.settings)};
 }
 
 void RunDevices::adopt(Placement placement) {

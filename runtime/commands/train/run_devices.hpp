@@ -28,7 +28,8 @@ class RunDevices {
   const Plan& plan() const { return plan_; }
   const std::vector<TaskDevices>& tasks() const { return tasks_; }
   const Settings& settings() const { return settings_; }
-  bool is_on_one_node() const;
+  // Says what the keys with `auto` have chosen at the start, if anything.
+  const std::optional<std::string>& choice() const { return choice_; }
 
   // Divides the batch again, in proportion to the ranks' speeds.
   void share_by(std::span<const double> speeds);
@@ -55,6 +56,7 @@ class RunDevices {
   TaskRegistration registration_;
   std::vector<TaskDevices> tasks_;
   Plan plan_;
+  std::optional<std::string> choice_;
   Config fitted_;  // The settings before they are fitted to the memory.
   Settings settings_;
   std::map<std::string, int> failures_;  // How often each GPU was the suspect, by UUID.

@@ -75,7 +75,8 @@ struct RankPlan {
   int batch = 0;           // This rank's samples in each batch.
   std::optional<Gpu> gpu;  // Empty for a rank on the CPU.
   int task = 0;            // The index of the task (a launcher process) that starts this rank.
-  std::optional<std::int64_t> needed_mib = std::nullopt;  // Only `--dry-run` works this out.
+  std::optional<std::int64_t> needed_mib = std::nullopt;       // Only `--dry-run` works this out.
+  std::optional<std::int64_t> host_memory_mib = std::nullopt;  // What its node has available, if known.
 };
 
 struct UnusedGpu {
@@ -91,8 +92,9 @@ struct Plan {
   std::vector<RankPlan> ranks;
   std::vector<UnusedGpu> unused;
   std::vector<std::string> warnings;
-  // These keys of `train` as the run uses them, with `auto` settled. They are empty until the data is known.
-  std::optional<bool> recompute = std::nullopt, shard_optimizer = std::nullopt;
+  // Has `recompute`, `shard_optimizer`, `shard_weights` and `offload` as the run uses them, with `auto`
+  // settled. It is empty until the data is known.
+  std::map<std::string, bool> savings = {};
 };
 
 // Lists this machine's GPUs. A short-lived child process queries the driver, so the caller needs no CUDA, and

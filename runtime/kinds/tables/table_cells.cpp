@@ -20,9 +20,7 @@ namespace {
 
 constexpr std::size_t max_table_bytes = 1 << 30;
 
-bool ends_in_digit(const std::string& text) {
-  return !text.empty() && text.back() >= '0' && text.back() <= '9';
-}
+bool ends_in_digit(const std::string& text) { return !text.empty() && is_digit(text.back()); }
 
 std::string read_table_text(const fs::path& file, const TableOptions& options, const TableSchema& schema) {
   std::string bytes = read_unpacked(file, "the table", max_table_bytes);

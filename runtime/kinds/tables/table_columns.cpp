@@ -18,8 +18,6 @@ namespace {
 
 constexpr const char* digits = "0123456789";
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 // What a cell that is not a number looks like.
 enum class TextKind {
   word,      // It has few digits, or starts with a letter.

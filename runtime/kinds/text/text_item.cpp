@@ -345,9 +345,9 @@ TextItem parse_text_item(std::string_view row, const RowLayout& layout, bool has
                     "line break in a string, and with null for NaN; in JSON Lines, write each on one line",
                     why_not_json(row)));
   TextItem item = RowReader(*std::move(json), layout, has_early_rules).read();
-  const auto is_digit = [](char c, char /*any*/) { return c >= '0' && c <= '9'; };
+  const auto by_digit = [](char c, char /*any*/) { return is_digit(c); };
   if ((has_huge_number(item.chat.messages) || has_huge_number(item.chat.variables)) &&
-      std::search_n(row.begin(), row.end(), 19, '0', is_digit) != row.end())
+      std::search_n(row.begin(), row.end(), 19, '0', by_digit) != row.end())
     throw InputError("has a whole number beyond 64 bits\nwrite it as a string in quotes");
   return item;
 }

@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <charconv>
 
+#include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 #include "runtime/kinds/text/jinja/syntax.hpp"
 
 namespace gputrain::jinja {
 namespace {
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_in_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
 std::string_view without_spaces_at_end(std::string_view text) {

@@ -1,0 +1,128 @@
+#include "runtime/run/memory_remedies.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "runtime/base/memory.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/devices/gpu_names.hpp"
+
+namespace gputrain {
+namespace {
+
+std::string in_words(std::size_t bytes) { return human_bytes(static_cast<double>(bytes)); }
+
+// Returns a line of flags for each way to fit the step that needs fewer passes than the ways before it.
+// Weights are fetched only if nothing else helps.
+Keys find_flags(const nn::Recipe& recipe, std::size_t available, std::size_t on_host) {
+  const bool can_shard =
+      recipe.trains && recipe.ranks.count() > 1 && recipe.data.mode != nn::DataMode::hosted;
+  Keys remedies;
+  int fewest = std::numeric_limits<int>::max();
+  for (const nn::Savings& savings :
+       savings_by_cost({recipe.trains, can_shard, can_shard, recipe.is_for_gpu}, recipe.savings)) {
+    if (!remedies.empty() && savings.uses_pages() && !recipe.savings.uses_pages()) break;
+    nn::Recipe changed = recipe;
+    changed.savings = savings;
+    const std::optional<int> passes = fewest_passes(changed, available);
+    if (!passes || *passes >= fewest) continue;
+    if (const nn::MemoryEstimate needed = estimate_memory(changed);
+        savings.offload && needed.pinned * recipe.ranks.count() + needed.offloaded > on_host)
+      continue;
+    std::string& flags = remedies.emplace_back(fmt::format("--set train.accumulate={}", fewest = *passes));
+    for (const auto& [key, saving] : saving_keys) {
+      if (savings.*saving && !(recipe.savings.*saving)) flags += fmt::format(" --set train.{}=true", key);
+    }
+  }
+  return remedies;
+}
+
+std::string describe_need(const nn::MemoryEstimate& needed, const std::string& room) {
+  return fmt::format(
+      "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data {}",
+      in_words(needed.total()), room, in_words(needed.activations), in_words(needed.persistent));
+}
+
+// The further GPUs are like the smallest, and on its node. The batch stays, as far as each gets a sample.
+std::optional<std::string> find_gpu_count(const Settings& stated, const DataDescription& data, Plan plan,
+                                          const RankPlan& smallest) {
+  constexpr int most = 64;
+  for (int count = plan.world_size + 1; smallest.gpu && count <= most;
+       count = count < 8 ? count + 1 : (count / 8 + 1) * 8) {
+    const int batch = std::max(stated.train.batch_size, count * stated.train.accumulate);
+    plan.ranks.assign(count, smallest);
+    for (int rank = 0; rank < count; ++rank) {
+      plan.ranks[rank].rank = rank;
+      plan.ranks[rank].batch = nn::split_evenly(batch, count, rank).size();
+    }
+    Settings settings = stated;
+    settings.train.batch_size = batch;
+    if (fit_to_memory(settings, data, plan).fits)
+      return fmt::format(
+          "{} such GPUs{}", count,
+          batch > stated.train.batch_size ? fmt::format(" and --set train.batch_size={}", batch) : "");
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> find_context(const Settings& stated, DataDescription data, const Plan& plan) {
+  constexpr int shortest = 128;
+  for (nn::DataLayout& layout = data.layout; layout.has_tokens() && layout.input.w >= 2 * shortest;) {
+    layout.output.w = layout.target.w = layout.input.w /= 2;
+    if (fit_to_memory(stated, data, plan).fits) return fmt::format("--set data.context={}", layout.input.w);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> explain_misfit(const Settings& stated, const Settings& fitted,
+                                          const DataDescription& data, const Plan& plan) {
+  const std::vector<RankMemory> memory = memory_of_ranks(fitted, data, plan);
+  const auto tight = std::ranges::find_if(memory, [](const RankMemory& rank) {
+    return rank.needed.total() - rank.needed.workspaces > rank.available || !rank.fits_on_host();
+  });
+  if (tight == memory.end()) return std::nullopt;
+  const RankPlan& rank = plan.ranks[tight - memory.begin()];
+  std::string message =
+      tight->needed.total() > tight->available
+          ? describe_need(tight->needed,
+                          fmt::format("{} has room for {}", rank.gpu ? label(*rank.gpu) : "this machine",
+                                      in_words(tight->available)))
+          : fmt::format(
+                "out of memory: the step fits on its GPUs only with train.offload, which needs {} of the "
+                "host's memory, and {} has room for {}",
+                in_words(tight->needed_on_host), printable(rank.host), in_words(tight->available_on_host));
+  message += "\nthat is with " + describe_savings(fitted.train);
+
+  Keys remedies = find_flags(recipe_of(stated, data, plan, rank), tight->available, offload_room(rank));
+  for (const auto& remedy : {find_gpu_count(stated, data, plan, rank), find_context(stated, data, plan)}) {
+    if (remedy) remedies.push_back(*remedy);
+  }
+  if (remedies.empty())
+    return message +
+           "\nneither more GPUs nor other settings make that fit: train an adapter, freeze more of the "
+           "model, or use a smaller one";
+  return fmt::format("{}\nit fits with {}", message, fmt::join(remedies, "\nor with "));
+}
+
+std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
+  nn::MemoryEstimate needed = estimate_memory(recipe);
+  std::size_t available = error.available;
+  // If the estimate fits, cuDNN or cuBLAS took more than it assumes. They would with other settings too.
+  if (needed.total() <= available) {
+    const std::size_t excess = std::max(error.needed, available + 1) - needed.total();
+    needed.activations += excess;
+    available -= std::min(available, excess);
+  }
+  const Keys remedies = find_flags(recipe, available, available_memory());
+  return fmt::format(
+      "{}\n{}", describe_need(needed, room),
+      remedies.empty()
+          ? "no setting makes that fit: free some memory, freeze more of the model, or use more GPUs"
+          : fmt::format("it fits with {}", fmt::join(remedies, "\nor with ")));
+}
+
+}  // namespace gputrain
