@@ -68,6 +68,13 @@ class Op {
   std::shared_ptr<const void> body_;
 };
 
+inline bool writes_into(const Op& op, const Tensor& range) {
+  return std::ranges::any_of(op.access().writes, [&](const Tensor& written) {
+    return written.buffer == range.buffer && written.offset + written.size() > range.offset &&
+           written.offset < range.offset + range.size();
+  });
+}
+
 // An op that only its own layer knows. It finds its operands by name, so the layer's .cpp and .cu files need
 // no shared header. Ops that fusion matches on are typed structs instead, in layer_ops.hpp.
 struct CustomOp {

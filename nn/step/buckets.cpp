@@ -30,12 +30,16 @@ std::vector<FlatRange> divide(const Parameters& trainable, std::int64_t length, 
   std::vector<FlatRange> ranges;
   std::int64_t end = length;
   for (auto i = std::ssize(trainable) - 1; i > 0; --i) {
-    const auto begin = round_up<std::int64_t>(trainable[i].value.offset,
-                                              std::int64_t{recipe.shares()} * parameter_alignment);
+    const std::int64_t unit = std::int64_t{recipe.shares()} * parameter_alignment;
+    // A token embedding gets a bucket that holds nothing else, for which row_exchange.hpp has the reason.
+    const bool ends_embedding = i == 1 && recipe.data.has_tokens() && recipe.ranks.count() > 1;
+    const std::int64_t begin =
+        ends_embedding ? trainable[i].value.offset / unit * unit : round_up(trainable[i].value.offset, unit);
     const std::int64_t wanted =
         std::clamp((end - trainable.front().shape.size()) / 2, sizes.smallest, sizes.largest);
     const bool precedes_a_large_one = trainable[i - 1].shape.size() > wanted;
-    if (end - begin < (precedes_a_large_one ? sizes.smallest : wanted)) continue;
+    if (begin == 0 || end - begin < (ends_embedding ? 1 : precedes_a_large_one ? sizes.smallest : wanted))
+      continue;
     ranges.push_back({begin, end});
     end = begin;
   }

@@ -7,16 +7,10 @@
 
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
+#include "nn/step/row_exchange.hpp"
 
 namespace gputrain::nn {
 namespace {
-
-bool writes_into(const Op& op, const Tensor& range) {
-  return std::ranges::any_of(op.access().writes, [&](const Tensor& written) {
-    return written.buffer == range.buffer && written.offset + written.size() > range.offset &&
-           written.offset < range.offset + range.size();
-  });
-}
 
 // Inserts ops into a program, each time behind those that it has inserted before.
 class OrderedInserter {
@@ -230,7 +224,11 @@ void UpdateBuilder::insert_exchange(Program& ops) {
   inserter.insert_after_writers(statistics, {Exchange{ExchangeKind::all_reduce, statistics, step_.times}});
 
   const ExchangeKind kind = step_.gather ? ExchangeKind::reduce_scatter : ExchangeKind::all_reduce;
-  for (const Bucket& bucket : step_.bucket_plan.buckets) {
+  const std::optional<RowExchange> rows = take_row_exchange(ops, recipe_, step_);
+  std::vector<Bucket> buckets = step_.bucket_plan.buckets;
+  if (rows && rows->needs_sum) buckets.insert(buckets.begin(), buckets.back());
+  if (rows) buckets.pop_back();
+  for (const Bucket& bucket : buckets) {
     const Tensor gradients = bucket.whole.of(store_.gradients);
     // A divided page has been summed already, and the later buckets only have to come after it.
     inserter.insert_after_writers(gradients, {});
@@ -240,10 +238,13 @@ void UpdateBuilder::insert_exchange(Program& ops) {
       sent = graph_.add(gradients.shape, recipe_.ranks.gradient_type);
       inserter.insert_after_writers(gradients, {Convert{gradients, sent}});
       const Tensor own = bucket.own.of(store_.gradients);
-      widening_.emplace_back(Convert{sent.slice(own.offset - gradients.offset, own.shape), own});
+      before_update_.emplace_back(Convert{sent.slice(own.offset - gradients.offset, own.shape), own});
     }
-    inserter.insert_after_writers(gradients, {Exchange{kind, sent, step_.times, bucket.is_last()}});
+    inserter.insert_after_writers(gradients, {Exchange{kind, sent, step_.times, bucket.is_last() && !rows}});
   }
+  if (!rows) return;
+  append(ops, rows->gather);
+  before_update_.push_back(rows->add);
 }
 
 // Returns the parts of the sum of the squared gradients.
@@ -262,7 +263,7 @@ Tensor UpdateBuilder::append_gradient_norm(Program& ops) {
 
 void UpdateBuilder::append_update(Program& ops) {
   // Until here the 16-bit gradients stay alive, so no op of the backward pass waits to reuse their memory.
-  append(ops, std::exchange(widening_, {}));
+  append(ops, std::exchange(before_update_, {}));
   const UpdateRule rule{recipe_.optimizer, recipe_.schedule, recipe_.compute_type == DType::f16};
   const Tensor squares = rule.needs_gradient_norm() ? append_gradient_norm(ops) : Tensor{};
   // The factors are persistent, since sharing the arena would make the update wait for unrelated ops.

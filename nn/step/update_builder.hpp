@@ -44,7 +44,8 @@ class UpdateBuilder {
   Graph& graph_;
   const ParameterStore& store_;
   Tensor earlier_statistics_;  // The sum over all passes of a step but the last.
-  Program widening_;           // Brings gradients that have travelled in 16 bits back to f32.
+  // Brings gradients that have travelled in 16 bits back to f32, and adds those that have travelled as rows.
+  Program before_update_;
 };
 
 }  // namespace gputrain::nn

@@ -4,8 +4,8 @@
 #include <thread>
 
 #include "nn/cpu/cpu_backend.hpp"
-#include "nn/step/exchange_type.hpp"
 #include "nn/step/memory_estimate.hpp"
+#include "nn/step/overlap.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/worker/offloaded_memory.hpp"
 
@@ -50,7 +50,7 @@ void fit_to_link(nn::Recipe& recipe, const Settings& settings, const WorkerJob& 
                  const Group& group) {
   recipe.ranks.gb_per_s = device.link_gb_per_s();
   if (settings.train.exchange || !job.gpu || !recipe.trains || recipe.compute_type != nn::DType::bf16 ||
-      recipe.ranks.count() == 1 || hides_exchange_in_f32(recipe))
+      recipe.ranks.count() == 1 || hides_exchange(recipe, nn::DType::f32))
     return;
   // The rounded gradients take memory for which the plan has not allowed.
   recipe.ranks.gradient_type = nn::DType::bf16;

@@ -52,6 +52,16 @@ def test_a_language_model_gives_one_ranks_result(work, ranks, shares, model, tra
 
 
 @pytest.mark.parametrize(
+    ("is_tied", "passes", "shards"), [(True, 1, True), (True, 2, False), (False, 1, False), (False, 2, True)]
+)
+def test_an_embedding_whose_rows_are_exchanged_gives_one_ranks_result(work, ranks, is_tied, passes, shards):
+    config = language_model(accumulate=passes, shard_optimizer=shards)
+    config["model"]["options"] = LLAMA | {"hidden_size": 32, "tie_word_embeddings": is_tied}
+    run = work.train(config, *ranks(3), "--set", "devices.shares=[8, 3, 1]")
+    assert_alike(run, work.train(config, *ranks(1)), 1e-4)
+
+
+@pytest.mark.parametrize(
     ("precision", "lora"), [("bf16", None), ("bf16", {"rank": 16}), ("fp8", {"rank": 16})]
 )
 def test_offloading_changes_no_bit_on_a_gpu(work, gpu, precision, lora):
@@ -114,6 +124,62 @@ def test_eval_and_generate_offload_without_a_change(work, ranks):
     ):
         plain, offloaded = (work.command(*command, "--set", f"train.offload={x}").out for x in (False, True))
         assert offloaded == plain
+
+
+def test_a_model_larger_than_the_limit_trains_evaluates_and_generates(work, gpu):
+    (work.path / "a.txt").write_text((ROOT / "README.md").read_text())
+    config = language_model({"rank": 4}, precision="auto", batch_size=4)
+    # Its weights take 400 MiB in 16 bits.
+    config["model"]["options"] = LLAMA | {
+        "hidden_size": 1024,
+        "num_attention_heads": 8,
+        "intermediate_size": 4096,
+    }
+    config["model"]["options"] |= {"num_hidden_layers": 14, "vocab_size": 512}
+    config["data"] = {"format": "text", "train": "a.txt", "tokenizer": "bytes", "context": 32}
+    roomy = ["--gpus", gpu["uuid"]]
+    limited = [*roomy, "--set", "devices.memory_limit=1536MiB"]
+    run = work.train(config, *limited)
+    assert "train.offload, to fit in memory" in run.err
+    assert work.command("eval", run.folder, *limited, "--json").json["loss"] == pytest.approx(
+        run.json["best"]["val_loss"], rel=1e-3
+    )
+    generate = ["generate", run.folder, "--prompt", "one", "--max-tokens", 9]
+    assert work.command(*generate, *limited).out == work.command(*generate, *roomy).out
+    assert "out of memory" in work.command(*generate, *limited, "--set", "train.offload=false", code=1).err
+
+
+@pytest.mark.soak
+def test_a_thousand_steps_with_gradients_in_bf16_end_like_those_in_fp32(work, gpu_ranks):
+    sources = sorted([*ROOT.glob("nn/**/*.?pp"), *ROOT.glob("runtime/**/*.?pp")])
+    (work.path / "a.txt").write_text("".join(file.read_text() for file in sources))
+    options = {
+        "hidden_size": 256,
+        "intermediate_size": 704,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 4,
+        "vocab_size": 512,
+    }
+    config = {
+        "model": {"name": "llama", "options": options},
+        "data": {
+            "format": "text",
+            "train": "a.txt",
+            "tokenizer": "bytes",
+            "context": 128,
+            "allow_overlap": True,
+        },
+        "train": {"batch_size": 16, "max_steps": 1000, "validate_every": "1000 steps"},
+        "optimizer": {"lr": 3e-4, "clip_norm": 1},
+        "schedule": {"name": "cosine", "warmup_steps": 100},
+    }
+    chosen, wide = (
+        work.train(config, *gpu_ranks(2), "--set", f"train.exchange={x}") for x in ("auto", "fp32")
+    )
+    if "travel in bf16" not in chosen.err:
+        pytest.skip("needs a link that is too slow for fp32")
+    print("validation loss in bf16 and fp32:", chosen.json["val_loss"], wide.json["val_loss"])
+    assert chosen.json["val_loss"] == pytest.approx(wide.json["val_loss"], rel=0.005)
 
 
 def test_a_nodes_ranks_share_one_copy_of_an_offloaded_base(work):

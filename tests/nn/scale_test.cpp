@@ -8,8 +8,8 @@
 #include "nn/passes/fetch.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
-#include "nn/step/exchange_type.hpp"
 #include "nn/step/memory_estimate.hpp"
+#include "nn/step/overlap.hpp"
 #include "nn/step/step_builder.hpp"
 #include "runtime/config/settings.hpp"
 #include "tests/nn/op_harness.hpp"
@@ -242,11 +242,30 @@ TEST(Collectives, OfShardedWeightsAreTheSameOnRanksWithOtherPrograms) {
   EXPECT_TRUE(has_needed_agreement);
 }
 
+TEST(Exchange, OfAnEmbeddingEndsWithItsTokensRowsAlone) {
+  for (const bool is_tied : {false, true}) {
+    std::string model = small_llama;
+    if (!is_tied) model.replace(model.find("true"), 4, "false");
+    const StepGraph step = build_step_graph(with_every_option(recipe_of_rank(model, {6, 3})));
+    std::vector<std::int64_t> sums;
+    Tensor last;
+    for (const Op& op : step.graph.programs[step.passes.back()]) {
+      const auto* exchange = op.get_if<Exchange>();
+      if (exchange != nullptr && exchange->kind == ExchangeKind::reduce_scatter)
+        sums.push_back(exchange->values.size());
+      if (exchange != nullptr && exchange->is_last) last = exchange->values;
+    }
+    EXPECT_EQ(last.shape, (Shape{12, 1, 64, 256}));
+    EXPECT_EQ(sums.size(), step.bucket_plan.buckets.size() - (is_tied ? 0 : 1));
+    EXPECT_TRUE(!is_tied || sums.front() == with_spare_rows(4099) * 256);
+  }
+}
+
 TEST(Exchange, InF32IsHiddenOnlyByEnoughWorkOnAFastLink) {
   const auto is_hidden = [](int rows, double gb_per_s) {
     Recipe recipe = recipe_of_rank("gpt2", std::vector(4, rows));
     recipe.ranks.gb_per_s = gb_per_s;
-    return hides_exchange_in_f32(recipe);
+    return hides_exchange(recipe, DType::f32);
   };
   // The exchange takes 26 ms at 20 GB/s, and the backward pass about 11 ms for 256 rows.
   EXPECT_FALSE(is_hidden(256, 20));

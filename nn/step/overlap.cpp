@@ -1,4 +1,4 @@
-#include "nn/step/exchange_type.hpp"
+#include "nn/step/overlap.hpp"
 
 #include <numeric>
 
@@ -6,7 +6,7 @@
 
 namespace gputrain::nn {
 
-bool hides_exchange_in_f32(const Recipe& recipe) {
+bool hides_exchange(const Recipe& recipe, DType type) {
   // An H100 reaches about this rate in large products, and half of it in convolutions.
   constexpr double flops_per_s = 5e14;
   // The rest of the backward pass is too late to hide anything, and a millisecond is not worth any rounding.
@@ -32,7 +32,7 @@ bool hides_exchange_in_f32(const Recipe& recipe) {
       std::accumulate(ranks.batches.begin(), ranks.batches.end(), 0.0) / ranks.count() / recipe.passes;
   const ExchangeKind kind = recipe.shares() > 1 ? ExchangeKind::reduce_scatter : ExchangeKind::all_reduce;
   const double seconds = Link{ranks.count(), ranks.gb_per_s}.seconds_per_byte(kind) *
-                         static_cast<double>(store.gradients.bytes());
+                         static_cast<double>(store.gradients.size() * size_of(type));
   return seconds <= std::max(usable_part * rows * flops / flops_per_s, negligible_s);
 }
 
