@@ -30,7 +30,8 @@ inline std::size_t available_memory() {
     return parse_number<std::size_t>(text_variable(name)).value_or(0);
   };
   for (const std::size_t mib :
-       {of_slurm("SLURM_MEM_PER_NODE"), of_slurm("SLURM_MEM_PER_CPU") * of_slurm("SLURM_CPUS_ON_NODE")}) {
+       {of_slurm("SLURM_MEM_PER_NODE"), of_slurm("SLURM_MEM_PER_CPU") * of_slurm("SLURM_CPUS_ON_NODE"),
+        of_slurm("SLURM_MEM_PER_GPU") * of_slurm("SLURM_GPUS_ON_NODE")}) {
     if (mib > 0) bytes = std::min(bytes, mib << 20);
   }
   // Each line is "id:controller:path". The limit of every ancestor of that cgroup applies too.
