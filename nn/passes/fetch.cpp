@@ -34,16 +34,19 @@ class FetchPlan {
   Program insert(const std::vector<int>& agreed) const {
     Program result;
     int slot = 0;
+    const auto fetch_up_to = [&](int position, int least_slots) {
+      for (; slot < std::ssize(positions_) && (positions_[slot] <= position || slot < least_slots); ++slot) {
+        const bool was_fetched = slot != forward_slot_of(slot) && agreed[forward_slot_of(slot)] != 0;
+        if (agreed[slot] != 0) append_fetch(result, page_of(slot), was_fetched);
+      }
+    };
     auto before_exchange = agreed.begin() + std::ssize(positions_);
     for (int i = 0; i < std::ssize(program_); ++i) {
-      const int wanted = program_[i].is<Exchange>() ? *before_exchange++ : 0;
-      for (; slot < std::ssize(positions_) && (positions_[slot] <= i || slot < wanted); ++slot) {
-        if (agreed[slot] != 0)
-          append_fetch(result, page_of(slot),
-                       agreed[forward_slot_of(slot)] != 0 && slot != forward_slot_of(slot));
-      }
+      fetch_up_to(i, program_[i].is<Exchange>() ? *before_exchange++ : 0);
       if (!program_[i].is<Refetch>()) result.push_back(program_[i]);
     }
+    // The last slots may be needed by other ranks alone.
+    fetch_up_to(static_cast<int>(program_.size()), 0);
     return result;
   }
 

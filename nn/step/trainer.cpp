@@ -73,17 +73,16 @@ void Trainer::upload_statistic_momenta() {
 }
 
 void Trainer::set_weights(const ValueSource& weights, int threads, bool keeps_base) {
-  const ValueSource unrounded = std::cref(unrounded_weights_);
   WeightUploader uploader(step_.graph, *backend_, threads);
   for (const Parameter& parameter : parameters()) {
     if (keeps_base && parameter.is_base) continue;
     const bool keeps_unrounded = saves_weights_ && !parameter.is_base && !can_read_back(parameter);
     if (keeps_unrounded) {
       uploader.finish();
-      unrounded_weights_.add(parameter, weights);
+      unrounded_weights_[parameter.name] = keep_unrounded(parameter, weights);
     }
     const std::vector averages{step_.averaged(parameter.value), step_.averaged(parameter.half)};
-    uploader.add(parameter, keeps_unrounded ? unrounded : weights,
+    uploader.add(parameter, keeps_unrounded ? unrounded_weights_[parameter.name] : weights,
                  averages[0] != parameter.value ? averages : std::vector<Tensor>());
   }
   uploader.finish();
@@ -115,7 +114,7 @@ Snapshot Trainer::view(const SendToFirstRank& send) {
   const auto source = [this,
                        &send](const std::function<std::vector<Piece>(const Tensor&)>& locate) -> ValueSource {
     return [this, send, locate](const Parameter& parameter, std::int64_t first, std::span<float> values) {
-      if (!can_read_back(parameter)) return unrounded_weights_(parameter, first, values);
+      if (!can_read_back(parameter)) return unrounded_weights_.at(parameter.name)(parameter, first, values);
       for (const Piece& piece : locate(block_of(parameter.value, first, values.size()))) {
         if (piece.stored) backend_->read(piece.stored, &values[piece.first]);
         if (piece.owner != 0) send(piece.owner, values.subspan(piece.first, piece.size));
@@ -138,12 +137,16 @@ Snapshot Trainer::view(const SendToFirstRank& send) {
           })};
 }
 
-HostValues Trainer::copy_weights(const ValueSource& weights) const {
-  HostValues copy = unrounded_weights_;
-  for (const Parameter& parameter : parameters()) {
-    if (!copy.contains(parameter) && !parameter.is_base) copy.add(parameter, weights);
+ValueSource Trainer::copy_weights(const ValueSource& weights) const {
+  HostValues copy;
+  for (const Parameter& parameter : without_base(parameters())) {
+    if (can_read_back(parameter)) copy.add(parameter, weights);
   }
-  return copy;
+  return [copy, unrounded = unrounded_weights_](const Parameter& parameter, std::int64_t first,
+                                                std::span<float> values) {
+    copy.contains(parameter) ? copy(parameter, first, values)
+                             : unrounded.at(parameter.name)(parameter, first, values);
+  };
 }
 
 void Trainer::restore(const Snapshot& snapshot) {

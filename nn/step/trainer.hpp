@@ -57,6 +57,10 @@ class Trainer {
 
   const Parameters& parameters() const { return step_.store.parameters; }
 
+  // Makes the copy of a frozen weight that saving needs, where the device's own will not do.
+  std::function<ValueSource(const Parameter&, const ValueSource&)> keep_unrounded =
+      [](const Parameter& parameter, const ValueSource& source) { return HostValues({parameter}, source); };
+
   // The functions of this group wait for running steps. The base of an adapter cannot be read back.
   void set_weights(const ValueSource& weights, int threads = 1, bool keeps_base = false);
   void restore(const Snapshot& snapshot);
@@ -68,7 +72,7 @@ class Trainer {
   // ranks must read the same sharded values in the same order, and only rank 0 gets them whole.
   Snapshot view(const SendToFirstRank& send = {});
   // Copies a view's weights to host memory, where another thread may read them while training goes on.
-  HostValues copy_weights(const ValueSource& weights) const;
+  ValueSource copy_weights(const ValueSource& weights) const;
   bool has_shards() const { return step_.bucket_plan.shares > 1; }
   // Returns whether the ranks each keep only a share of the parameter's value.
   bool is_sharded(const Parameter& parameter) const { return step_.graph.shares_of(parameter.value) > 1; }
@@ -123,7 +127,7 @@ class Trainer {
   std::optional<BatchRing> train_ring_, val_ring_;
   // The device has some frozen weights only in 16 bits or in part. Saving needs them whole and unrounded, so
   // they are kept here.
-  HostValues unrounded_weights_;
+  std::map<std::string, ValueSource> unrounded_weights_;
 };
 
 }  // namespace gputrain::nn

@@ -83,18 +83,27 @@ void LocalDevices::claim_for(const Plan& plan) {
   if (task_.count > 1 && !devices.selection.is_automatic && !inventory_.gpus.empty()) hold(gpus, ClaimLock());
 }
 
-void LocalDevices::keep_to_gpus_that_fit(const std::function<bool(const Gpu&)>& fits) {
+void LocalDevices::keep_to_gpus_that_fit(const std::function<bool(const Gpu&, bool may_fetch)>& fits) {
   std::map<std::int64_t, const Gpu*> by_memory;
   for (const Gpu& gpu : inventory_.gpus) {
     if (gpu.cuda_ordinal) by_memory.emplace(gpu.memory_mib, &gpu);
   }
   if (!devices.selection.is_automatic || by_memory.size() < 2) return;
-  const auto smallest =
-      std::ranges::find_if(by_memory, [&](const auto& entry) { return fits(*entry.second); });
-  if (smallest == by_memory.end()) return;
-  settings_.min_memory_mib = std::max(settings_.min_memory_mib, smallest->first);
-  if (std::ranges::min(devices.selection.gpus, {}, &Gpu::memory_mib).memory_mib < smallest->first)
-    select_or_queue();
+  for (const bool may_fetch : {false, true}) {
+    const auto smallest =
+        std::ranges::find_if(by_memory, [&](const auto& entry) { return fits(*entry.second, may_fetch); });
+    if (smallest == by_memory.end()) continue;
+    const std::int64_t earlier = settings_.min_memory_mib;
+    settings_.min_memory_mib = std::max(earlier, smallest->first);
+    try {
+      if (std::ranges::min(devices.selection.gpus, {}, &Gpu::memory_mib).memory_mib < smallest->first)
+        select_or_queue();
+      return;
+    } catch (const DeviceError&) {
+      if (may_fetch) throw;
+      settings_.min_memory_mib = earlier;
+    }
+  }
 }
 
 // Returns the UUID of an idle GPU, which it has claimed.

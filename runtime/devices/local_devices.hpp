@@ -34,8 +34,9 @@ class LocalDevices {
   void await(const std::stop_token& stop, const std::function<void(const std::string&)>& on_note);
   void claim_for(const Plan& plan);
 
-  // Keeps `auto` off GPUs on which the step does not fit, if it fits on any. `await` has to follow.
-  void keep_to_gpus_that_fit(const std::function<bool(const Gpu&)>& fits);
+  // Keeps `auto` off GPUs on which the step does not fit, if it fits on any. It counts on fetched weights
+  // only if too few GPUs could do without. `await` has to follow.
+  void keep_to_gpus_that_fit(const std::function<bool(const Gpu&, bool may_fetch)>& fits);
 
   // Reads the state of the GPUs again, and gives up those that are lost. `auto` takes idle ones in their
   // place. With `recheck`, each GPU also has to pass a trial. None may be left.

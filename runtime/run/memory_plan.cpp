@@ -174,9 +174,16 @@ Fitted fit_to_memory(const Settings& settings, const DataDescription& data, cons
     }
     return {with_choice(settings, *choice), true};
   }
-  return {with_choice(settings, {candidates.back(), std::ranges::min(batches_of(plan))})};
+  Fitted least;
+  for (auto savings = candidates.rbegin(); savings != candidates.rend(); ++savings) {
+    least = {with_choice(settings, {*savings, std::ranges::min(batches_of(plan))})};
+    if (settings.train.savings.offload ||
+        std::ranges::all_of(memory_of_ranks(least.settings, data, plan), &RankMemory::fits_on_host))
+      break;
+  }
+  return least;
 } catch (const nn::ModelError&) {
-  return {settings, true};  // The caller's check of the model reports this, with what it knows of the data.
+  return {.settings = settings, .is_valid = false};
 }
 
 std::string describe_savings(const TrainSettings& train) {
@@ -205,13 +212,16 @@ std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDesc
   return memory_of(budgets_of(settings, data, plan), plan);
 }
 
-bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan) {
+bool fits_in_memory_of(const Gpu& gpu, bool may_fetch, const Settings& settings, const DataDescription& data,
+                       Plan plan) {
   for (RankPlan& rank : plan.ranks) {
     rank.gpu->memory_mib = gpu.memory_mib;
     rank.gpu->reserved_mib = gpu.reserved_mib;
     rank.gpu->compute_capability = gpu.compute_capability;
   }
-  return fit_to_memory(settings, data, plan).fits;
+  const Fitted fitted = fit_to_memory(settings, data, plan);
+  return fitted.fits &&
+         (may_fetch || fitted.settings.train.savings.uses_pages() == settings.train.savings.uses_pages());
 }
 
 InferenceFit fit_inference(const Settings& settings, DataDescription data, const std::string& precision,

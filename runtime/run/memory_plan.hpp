@@ -20,11 +20,12 @@ std::size_t offload_room(const RankPlan& rank);
 struct Fitted {
   Settings settings;
   bool fits = false;
+  bool is_valid = true;  // If false, the step cannot be built, and check_model says why.
 };
 
 // Returns the fastest settings that fit, among those that the keys with `auto` allow. They depend on the
 // devices' whole memory and not on what is free, so the same machine always gets the same ones. If none fit,
-// it returns those that need the least on a device.
+// it returns those that need the least on a device, among those that the host's memory allows.
 Fitted fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
 
 // Returns how the step saves memory, such as "4 passes and train.recompute".
@@ -47,8 +48,10 @@ struct RankMemory {
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
                                         const Plan& plan);
 
-// Returns whether the step would fit if every rank's GPU had this one's memory.
-bool fits_in_memory_of(const Gpu& gpu, const Settings& settings, const DataDescription& data, Plan plan);
+// Returns whether the step would fit if every rank's GPU had this one's memory. Unless `may_fetch`, `auto`
+// neither offloads nor shards the weights for that.
+bool fits_in_memory_of(const Gpu& gpu, bool may_fetch, const Settings& settings, const DataDescription& data,
+                       Plan plan);
 
 struct InferenceFit {
   int rows = 1;

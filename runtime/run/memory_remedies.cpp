@@ -51,20 +51,35 @@ std::optional<std::string> find_gpu_count(const Settings& stated, const DataDesc
   constexpr int most = 64;
   for (int count = plan.world_size + 1; smallest.gpu && count <= most;
        count = count < 8 ? count + 1 : (count / 8 + 1) * 8) {
-    const int batch = std::max(stated.train.batch_size, count * stated.train.accumulate);
-    plan.ranks.assign(count, smallest);
-    for (int rank = 0; rank < count; ++rank) {
-      plan.ranks[rank].rank = rank;
-      plan.ranks[rank].batch = nn::split_evenly(batch, count, rank).size();
+    // A batch norm may need two samples in each pass.
+    for (const int least_rows : {1, 2}) {
+      Settings settings = stated;
+      const int batch = settings.train.batch_size =
+          std::max(stated.train.batch_size, least_rows * count * stated.train.accumulate);
+      plan.ranks.assign(count, smallest);
+      for (int rank = 0; rank < count; ++rank) {
+        plan.ranks[rank].rank = rank;
+        plan.ranks[rank].batch = nn::split_evenly(batch, count, rank).size();
+      }
+      const Fitted fitted = fit_to_memory(settings, data, plan);
+      if (fitted.fits)
+        return fmt::format(
+            "{} such GPUs{}", count,
+            batch > stated.train.batch_size ? fmt::format(" and --set train.batch_size={}", batch) : "");
+      if (fitted.is_valid) break;
     }
-    Settings settings = stated;
-    settings.train.batch_size = batch;
-    if (fit_to_memory(settings, data, plan).fits)
-      return fmt::format(
-          "{} such GPUs{}", count,
-          batch > stated.train.batch_size ? fmt::format(" and --set train.batch_size={}", batch) : "");
   }
   return std::nullopt;
+}
+
+std::optional<std::string> find_host_memory(const Settings& stated, const DataDescription& data, Plan plan) {
+  for (RankPlan& rank : plan.ranks) rank.host_memory_mib.reset();
+  const Fitted fitted = fit_to_memory(stated, data, plan);
+  if (!fitted.fits) return std::nullopt;
+  const std::size_t needed =
+      std::ranges::max(memory_of_ranks(fitted.settings, data, plan), {}, &RankMemory::needed_on_host)
+          .needed_on_host;
+  return in_words(needed / 9 * 10) + " of host memory, for train.offload";
 }
 
 std::optional<std::string> find_context(const Settings& stated, DataDescription data, const Plan& plan) {
@@ -91,14 +106,14 @@ std::optional<std::string> explain_misfit(const Settings& stated, const Settings
           ? describe_need(tight->needed,
                           fmt::format("{} has room for {}", rank.gpu ? label(*rank.gpu) : "this machine",
                                       in_words(tight->available)))
-          : fmt::format(
-                "out of memory: the step fits on its GPUs only with train.offload, which needs {} of the "
-                "host's memory, and {} has room for {}",
-                in_words(tight->needed_on_host), printable(rank.host), in_words(tight->available_on_host));
+          : fmt::format("out of memory: train.offload needs {} of the host's memory, and {} has room for {}",
+                        in_words(tight->needed_on_host), printable(rank.host),
+                        in_words(tight->available_on_host));
   message += "\nthat is with " + describe_savings(fitted.train);
 
   Keys remedies = find_flags(recipe_of(stated, data, plan, rank), tight->available, offload_room(rank));
-  for (const auto& remedy : {find_gpu_count(stated, data, plan, rank), find_context(stated, data, plan)}) {
+  for (const auto& remedy : {find_gpu_count(stated, data, plan, rank), find_host_memory(stated, data, plan),
+                             find_context(stated, data, plan)}) {
     if (remedy) remedies.push_back(*remedy);
   }
   if (remedies.empty())

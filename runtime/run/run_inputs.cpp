@@ -114,6 +114,16 @@ void RunInputs::fit(std::span<const TaskDevices> tasks) {
   settings = std::move(fitted);
 }
 
+bool RunInputs::outgrows_its_weights() const {
+  if (!weights) return false;
+  std::int64_t excess = 0;
+  for (const nn::Parameter& parameter : trace_model(settings, dataset.description.layout).parameters)
+    excess += parameter.shape.size();
+  for (const auto& [name, tensor] : weights->tensors)
+    excess -= static_cast<std::int64_t>(2 * tensor.bytes() / tensor.type.bytes);
+  return excess > 0;
+}
+
 nn::Parameters RunInputs::check(std::span<const int> batches,
                                 const std::optional<ResumePoint>& resume_point) {
   const DataDescription& data = dataset.description;

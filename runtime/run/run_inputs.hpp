@@ -20,6 +20,8 @@ struct RunInputs {
   // Completes the settings for a run on these devices.
   void fit(std::span<const TaskDevices> tasks);
 
+  // Returns whether the model has over twice as many values as `weights` has.
+  bool outgrows_its_weights() const;
   // Checks the model and returns its parameters. It closes `weights`, and may add notes to the data set's.
   nn::Parameters check(std::span<const int> batches, const std::optional<ResumePoint>& resume_point);
 };

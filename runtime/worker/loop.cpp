@@ -54,10 +54,10 @@ class Loop {
         steady_(start_),
         logged_(start_),
         now_(start_) {
+    if (is_first_rank() && settings_.output.save) saver_.emplace(replica, start);
     trainer_.restore(start.snapshot);
     follow_plateau();
     replica_.status.step = state_.step;
-    if (is_first_rank() && settings_.output.save) saver_.emplace(replica, start);
     if (replica.job.checkpoint) checkpointed_step_ = state_.step;
     if (const auto& every = settings_.output.checkpoint_interval)
       steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);

@@ -41,6 +41,10 @@ Saver::Saver(const Replica& replica, const Checkpoint& start)
   // which `eval` cannot read again, so that the file equals the one that a Rank saves.
   if (!replica.settings.data.comes_from_host())
     model_.data_properties = of_validation(replica.job.data_properties);
+  if (streams_) {
+    frozen_.emplace(own_staging_name(fs::path(replica.job.folder) / "frozen"));
+    replica.trainer.keep_unrounded = std::bind_front(&SpilledValues::add, &*frozen_);
+  }
   if (start.base) keep_base(*start.base, replica.job.folder);
   if (start.best_weights)
     write_best(keep(start.best_weights, without_base(model_.parameters)), start.trainer_state.best->step);
@@ -65,7 +69,10 @@ nn::ValueSource Saver::current_weights(const nn::Snapshot& view) {
 
 void Saver::start(std::future<void>& writing, std::function<void()> write) {
   await(writing, replica_.status);
-  if (streams_) return write();
+  if (streams_) {
+    writing = std::async(std::launch::deferred, std::move(write));
+    return await(writing, replica_.status);
+  }
   // The future would keep the function, and with it the copies, until it is awaited.
   writing = std::async(std::launch::async,
                        [write = std::move(write)]() mutable { std::exchange(write, nullptr)(); });

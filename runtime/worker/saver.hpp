@@ -5,6 +5,7 @@
 
 #include "runtime/run/checkpoint.hpp"
 #include "runtime/worker/replica.hpp"
+#include "runtime/worker/spilled_values.hpp"
 
 namespace gputrain {
 
@@ -14,7 +15,8 @@ namespace gputrain {
 // memory for those, a save *streams* instead: it writes each block as it reads it, and training waits.
 class Saver {
  public:
-  // Resets the folder's best weights to those of `start`, since an earlier attempt may have got further.
+  // Resets the folder's best weights to those of `start`, since an earlier attempt may have got further. The
+  // trainer must get its weights only afterwards.
   Saver(const Replica& replica, const Checkpoint& start);
 
   // These take a view of the whole trainer, and must be called between steps.
@@ -38,6 +40,7 @@ class Saver {
 
   const Replica& replica_;
   bool streams_;
+  std::optional<SpilledValues> frozen_;  // The trainer's copies of frozen weights, if saves stream.
   SavedModel model_;
   nn::ValueSource best_weights_, copied_weights_;
   std::optional<std::int64_t> copied_step_;  // The step at which copied_weights_ were taken.

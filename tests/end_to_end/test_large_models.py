@@ -98,7 +98,7 @@ def test_such_a_run_resumes_on_other_ranks_with_neither_option(work, ranks):
 
 
 def test_streamed_saves_write_the_same_files(work):
-    config = language_model(ema=0.7, validate_every="1 step", shard_weights=True)
+    config = language_model(freeze=["model.layers.0"], ema=0.7, validate_every="1 step", shard_weights=True)
     config["optimizer"]["lr"] = 0.03  # The validation loss soon rises, so the best weights are not the last.
     config["output"] |= {"checkpoint_every": "1 step", "keep": 9}
     copied = work.train(config, "--cpu", 2)
@@ -251,12 +251,38 @@ def test_a_run_that_cannot_fit_says_what_would_before_it_starts(work):
     pool = Pool(work)
     limit = ["--set", "devices.memory_limit=1328MiB"]
     refused = work.train(wide(), "--gpus", 0, *limit, code=1, env={"SLURM_MEM_PER_NODE": "32"})
-    assert "of the host's memory" in refused.err and not refused.folder.exists() and not pool.touched()
+    assert "of host memory" in refused.err and not refused.folder.exists() and not pool.touched()
     count = int(re.search(r"it fits with (\d) such GPUs", refused.err)[1])
     without_offload = [*limit, "--set", "train.offload=false"]
     work.train(wide(), "--gpus", f"auto:{count}", *without_offload)
     message = work.train(wide(), "--gpus", "0,1", *without_offload, code=1).err
     assert "--set train.offload=true" in message
+
+
+def test_a_restart_offloads_only_what_the_host_can_hold(work):
+    pool = Pool(work)
+    flags = ["--gpus", "0-3", "--set", "devices.memory_limit=1328MiB", "--max-restarts", 1]
+    pool.set_fault(3, "dies", 2)
+    run = work.train(wide(), *flags, env={"SLURM_MEM_PER_NODE": "32"})
+    assert re.search(r"each batch now takes .* and train.shard_weights\n", run.err)
+
+
+def test_the_gpus_that_are_advised_leave_a_batch_norm_enough_samples(work):
+    Pool(work)
+    config = wide(batch_size=4) | {"devices": {"memory_limit": "1290MiB"}}
+    config["model"]["layers"] = ["flatten", *6 * [{"linear": 1024}, "batch_norm"], {"linear": "auto"}]
+    assert not re.search(r"\d such GPUs\n", work.train(config, "--gpus", 0, code=1).err)
+
+
+def test_a_rank_takes_part_in_a_fetch_that_only_another_needs(work):
+    """Only the larger share is worth padding, and its backward pass then reads a copy of the frozen weight."""
+    Pool(work)
+    layers = ["flatten", *({"linear": width} for width in (64, 1024, 1001, "auto"))]
+    config = wide(batch_size=400, accumulate=2, timeout="20s")
+    config |= {"model": {"layers": layers, "freeze": ["3"]}}
+    config["data"]["samples"] = 1000
+    flags = ["--set", "devices.shares=[3, 1]", "--set", "train.shard_weights=true"]
+    assert_alike(work.train(config, "--gpus", "0,1", *flags), work.train(config, "--gpus", 0), 1e-3)
 
 
 def test_a_context_that_would_fit_is_named(work):

@@ -179,7 +179,7 @@ def test_auto_keeps_to_gpus_on_which_the_step_fits(work):
     layers = ["flatten", {"linear": 8000}, {"linear": 8000}, {"linear": "auto"}]
     large = work.config(tiny(model={"layers": layers}, train={"precision": "fp32"}))
     described = work.command("model", "--config", large, "--gpus", 3, "--json").json["memory"]
-    assert described["fits"] is False
+    assert described["offload"]
     launcher = work.start("--config", large, "--gpus", "auto")
     assert launcher.stderr.readline().split()[:4] == ["rank", "0", "GPU", "1"]
 

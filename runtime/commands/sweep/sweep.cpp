@@ -113,8 +113,8 @@ class Sweep {
     const Settings settings = read_settings(lane.place(point.config));
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
     const std::string resolved = checker.check(settings, {&lane.local.devices, 1}, folder, options);
-    selected.keep_to_gpus_that_fit([&, &inputs = checker.inputs()](const Gpu& gpu) {
-      return fits_in_memory_of(gpu, inputs.settings, inputs.dataset.description,
+    selected.keep_to_gpus_that_fit([&, &inputs = checker.inputs()](const Gpu& gpu, bool may_fetch) {
+      return fits_in_memory_of(gpu, may_fetch, inputs.settings, inputs.dataset.description,
                                make_plan(inputs.settings, {&lane.local.devices, 1}));
     });
     records_.push_back(options.resume && holds_a_run(folder) ? record_of_folder(folder)

@@ -277,6 +277,7 @@ class Coordinator {
         {resume_point_ ? resume_point_->header.trainer_state.step : 0, gpus, reason});
     folder_->write(plan());
     emit(Note{"going on with " + name_gpus(gpus)});
+    if (const auto& choice = devices_->choice()) emit(Note{*choice});
     avoids_peer_to_peer_ = is_trying_without_peer_to_peer_ = false;
   }
 

@@ -44,18 +44,22 @@ RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& in
   tasks_ = gather_devices(task_group, registration_);
   inputs.fit(tasks_);
   plan_ = make_plan(inputs.settings, tasks_);
-  local.keep_to_gpus_that_fit(
-      [&](const Gpu& gpu) { return fits_in_memory_of(gpu, inputs.settings, data_, plan_); });
+  local.keep_to_gpus_that_fit([&](const Gpu& gpu, bool may_fetch) {
+    return fits_in_memory_of(gpu, may_fetch, inputs.settings, data_, plan_);
+  });
   await();
   tasks_.front() = local.devices;
   plan_ = make_plan(inputs.settings, tasks_);
   fitted_ = inputs.settings.config;
   const Fitted fitted = fit_to_memory(inputs.settings, data_, plan_);
-  if (!fitted.fits) {
+  if (!fitted.fits && fitted.is_valid) {
+    // The likelier fault of a model that is far larger than its weights is a wrong size, which the check
+    // names.
+    if (inputs.outgrows_its_weights()) inputs.check(batches_of(plan_), std::nullopt);
     if (const auto message = explain_misfit(inputs.settings, fitted.settings, data_, plan_))
       throw RunError(*message);
   }
-  choice_ = describe_choice(inputs.settings, fitted.settings, data_, plan_);
+  if (fitted.is_valid) choice_ = describe_choice(inputs.settings, fitted.settings, data_, plan_);
   inputs.settings = settings_ = fitted.settings;
   set_plan(plan_);
 }
@@ -101,6 +105,10 @@ Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> t
 }
 
 void RunDevices::adopt(Placement placement) {
+  const TrainSettings& train = placement.settings.train;
+  const bool is_same =
+      train.savings == settings_.train.savings && train.accumulate == settings_.train.accumulate;
+  choice_ = is_same ? std::nullopt : std::optional("each batch now takes " + describe_savings(train));
   local_ = std::move(placement.local);
   tasks_ = std::move(placement.tasks);
   settings_ = std::move(placement.settings);

@@ -28,7 +28,7 @@ class RunDevices {
   const Plan& plan() const { return plan_; }
   const std::vector<TaskDevices>& tasks() const { return tasks_; }
   const Settings& settings() const { return settings_; }
-  // Says what the keys with `auto` have chosen at the start, if anything.
+  // Says what the keys with `auto` have chosen at the start, or anew for the latest GPUs, if anything.
   const std::optional<std::string>& choice() const { return choice_; }
 
   // Divides the batch again, in proportion to the ranks' speeds.
