@@ -82,7 +82,7 @@ class GpuDevice : public Device {
         tunes_(job.tunes),
         settings_(settings),
         status_(status),
-        allocate_offloaded_(offload_allocator(group, job.threads, status)) {
+        allocate_offloaded_(offload_allocator(group, job.threads, status.progress)) {
     const CudaDriver driver;
     const int ordinal = driver.open(gpu_.uuid);
     nn::cuda::check(cudaSetDevice(ordinal), "to start");

@@ -33,8 +33,8 @@ FileDescriptor open_file_of_node(const Group& group, std::size_t bytes) {
 
 }  // namespace
 
-nn::OffloadAllocator offload_allocator(const Group& group, int threads, WorkerStatus& status) {
-  return [&group, threads, &status](std::size_t bytes) {
+nn::OffloadAllocator offload_allocator(const Group& group, int threads, std::atomic<std::int64_t>& progress) {
+  return [&group, threads, &progress](std::size_t bytes) {
     const FileDescriptor file = group.size() > 1 ? open_file_of_node(group, bytes) : FileDescriptor();
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                        file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file.get(), 0);
@@ -58,7 +58,7 @@ nn::OffloadAllocator offload_allocator(const Group& group, int threads, WorkerSt
           pages[i] = std::byte{};
       }
       meter.add(pages.size());
-      ++status.progress;
+      ++progress;
     };
     nn::ThreadPool(threads).for_each(nn::ceil_div(bytes, part), touch).get();
     return memory;

@@ -275,7 +275,7 @@ def test_the_gpus_that_are_advised_leave_a_batch_norm_enough_samples(work):
 
 
 def test_a_rank_takes_part_in_a_fetch_that_only_another_needs(work):
-    """Only the larger share is worth padding, and its backward pass then reads a copy of the frozen weight."""
+    """Only the larger share is worth padding, so its backward pass reads a copy of the frozen weight."""
     Pool(work)
     layers = ["flatten", *({"linear": width} for width in (64, 1024, 1001, "auto"))]
     config = wide(batch_size=400, accumulate=2, timeout="20s")

@@ -257,7 +257,7 @@ TEST(Exchange, OfAnEmbeddingEndsWithItsTokensRowsAlone) {
     }
     EXPECT_EQ(last.shape, (Shape{12, 1, 64, 256}));
     EXPECT_EQ(sums.size(), step.bucket_plan.buckets.size() - (is_tied ? 0 : 1));
-    EXPECT_TRUE(!is_tied || sums.front() == with_spare_rows(4099) * 256);
+    EXPECT_TRUE(!is_tied || sums.front() == with_spare_rows(4099) * 256L);
   }
 }
 

@@ -40,7 +40,7 @@ class StandInGpu : public Device, nn::Collective {
 
   std::unique_ptr<nn::Backend> make_backend(const nn::Graph& graph, bool /*tf32*/) override {
     return make_cpu_backend(graph, {job_.threads, this, [this] { count_progress(); },
-                                    offload_allocator(group_, job_.threads, status_)});
+                                    offload_allocator(group_, job_.threads, status_.progress)});
   }
   bool is_asynchronous() const override { return false; }
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
