@@ -79,6 +79,7 @@ def test_sharded_weights_in_bf16_give_the_bits_of_whole_ones(work, gpu_ranks):
     """Two ranks add in the same order, however the values are divided."""
     config = language_model(precision="bf16", exchange="bf16", ema=0.7, recompute=True)
     config["optimizer"].pop("clip_norm")
+    config["data"]["context"] = 256  # With this many tokens, both runs sum the embedding's whole gradient.
     sharded = work.train(config, *gpu_ranks(2), "--set", "train.shard_weights=true")
     assert_alike(sharded, work.train(config, *gpu_ranks(2)), 1e-12)
 
