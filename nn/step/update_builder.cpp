@@ -21,8 +21,10 @@ class OrderedInserter {
     const auto last_writer =
         std::find_if(ops_.rbegin(), ops_.rend(), [&](const Op& op) { return writes_into(op, values); });
     position_ = std::max(position_, ops_.rend() - last_writer);
-    // A norm's gradient is fused with the sum that follows it only if nothing comes between them.
-    while (position_ < std::ssize(ops_) && ops_[position_].is<Add>()) ++position_;
+    // A layer norm's gradient is fused with the sum that follows it only if nothing comes between them.
+    if (position_ > 0 && position_ < std::ssize(ops_) && ops_[position_ - 1].is<LayerNormGrad>() &&
+        ops_[position_].is<Add>())
+      ++position_;
     ops_.insert(ops_.begin() + position_, more.begin(), more.end());
     position_ += std::ssize(more);
   }
