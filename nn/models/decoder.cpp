@@ -4,11 +4,27 @@ namespace gputrain::nn {
 namespace {
 
 Value llama_block(const Decoder& model, Builder& builder, const Value& input, int /*index*/) {
-  Value y = builder.apply("input_layernorm", model.norm(), input);
-  const Value x =
-      add_residual(builder, builder.apply("self_attn", model.attention_layer(model.attention), y), input);
-  y = builder.apply("post_attention_layernorm", model.norm(), x);
-  return add_residual(builder, builder.apply("mlp", model.mlp_layer(), y), x);
+  const auto add_half = [&](const char* norm, const char* name, const Layer& layer, const Value& x) {
+    Value y = builder.apply(name, layer, builder.apply(norm, model.norm(), x));
+    if (model.residual_dropout) y = dropout(*model.residual_dropout).forward(builder, y);
+    return add_residual(builder, y, x);
+  };
+  const Value x = add_half("input_layernorm", "self_attn", model.attention_layer(model.attention), input);
+  return add_half("post_attention_layernorm", "mlp", model.mlp_layer(), x);
+}
+
+Layer projection(const Decoder& model, int features, bool bias) {
+  return linear(LinearOptions::normal(features, bias, model.language.deviation));
+}
+
+// Returns several projections of `x` side by side.
+Value project(const Decoder& model, Builder& builder, const Value& x, const std::vector<Projection>& parts,
+              const char* joined_name, bool bias) {
+  if (!model.joins_projections)
+    return joined_linear(builder, x, parts, LinearOptions::normal({}, bias, model.language.deviation));
+  int features = 0;
+  for (const Projection& part : parts) features += part.features;
+  return builder.apply(joined_name, projection(model, features, bias), x);
 }
 
 constexpr Range above_zero{1e-6, 1e12};
@@ -88,26 +104,24 @@ Layer Decoder::attention_layer(const AttentionOptions& options) const {
             const std::vector<Projection> parts{{"q_proj", options.heads * size},
                                                 {"k_proj", options.kv_heads * size},
                                                 {"v_proj", options.kv_heads * size}};
-            Value qkv = project_qkv != nullptr ? project_qkv(*this, builder, x, parts)
-                                               : joined_linear(builder, x, parts, projection(qkv_bias));
+            Value qkv = project(*this, builder, x, parts, "qkv_proj", qkv_bias);
             AttentionOptions rest = options;
             if (normalizes_heads) {
               qkv = with_head_norms(*this, builder, qkv, options);
               rest.rotary.reset();
             }
-            return builder.apply("o_proj", linear(projection(output_bias, width)),
-                                 attend(builder, qkv, rest));
+            return builder.apply("o_proj", projection(*this, width, output_bias), attend(builder, qkv, rest));
           }};
 }
 
 Layer Decoder::mlp_layer() const {
-  return {"mlp", [this](Builder& builder, const Value& x) {
-            const Value both =
-                joined_linear(builder, x, {{"gate_proj", intermediate_size}, {"up_proj", intermediate_size}},
-                              projection(mlp_bias));
-            return builder.apply("down_proj", linear(projection(mlp_bias, width)),
-                                 glu(builder, both, activation_kind));
-          }};
+  return {
+      "mlp", [this](Builder& builder, const Value& x) {
+        const std::vector<Projection> parts{{"gate_proj", intermediate_size}, {"up_proj", intermediate_size}};
+        const Value both = project(*this, builder, x, parts, "gate_up_proj", mlp_bias);
+        return builder.apply("down_proj", projection(*this, width, mlp_bias),
+                             glu(builder, both, activation_kind));
+      }};
 }
 
 Decoder Decoder::read(const LayerOptions& options, const DecoderDefaults& defaults) {

@@ -28,12 +28,11 @@ struct Decoder {
   float eps = 0, embedding_scale = 1;
   int padding_token = -1;
   bool qkv_bias = false, output_bias = false, mlp_bias = false;
-  float norm_offset = 0;          // The norms add this to their weights.
-  bool normalizes_heads = false;  // Those of the queries and of the keys.
-  // Returns the queries, the keys and the values side by side. `parts` has their names and widths. If this is
-  // null, they are one product.
-  Value (*project_qkv)(const Decoder&, Builder&, const Value& x,
-                       const std::vector<Projection>& parts) = nullptr;
+  float norm_offset = 0;           // The norms add this to their weights.
+  bool normalizes_heads = false;   // Those of the queries and of the keys.
+  bool joins_projections = false;  // True if those of one input are one tensor: qkv_proj, or gate_up_proj.
+  // The rate after each half of Llama's block. Even a rate of 0 takes a random stream, so it may be absent.
+  std::optional<float> residual_dropout;
   // Computes the block with that index. If this is null, it is Llama's.
   std::function<Value(const Decoder&, Builder&, const Value& x, int index)> block;
 
@@ -41,9 +40,6 @@ struct Decoder {
   // Reads the last options. They come after the family's own, since stored models list them in that order.
   Layer build(const LayerOptions& options);
 
-  LinearOptions projection(bool bias, Width features = {}) const {
-    return LinearOptions::normal(features, bias, language.deviation);
-  }
   Layer norm() const { return rms_norm(eps, norm_offset); }
   // These are the two halves of a block, without their norms. They refer to this object.
   Layer attention_layer(const AttentionOptions& options) const;

@@ -30,10 +30,6 @@ int round_channels(double channels) {
   return nearest < 0.9 * channels ? nearest + 8 : nearest;
 }
 
-Layer mobile_conv(int channels, int kernel = 1, int stride = 1, int groups = 1) {
-  return conv({channels, Window::square(kernel, stride, kernel / 2), groups, false, Init::by_fan_out});
-}
-
 Layer silu() { return activation(ActivationKind::silu); }
 
 // A block that does not expand its input lacks the first convolution, and timm names the rest accordingly.
@@ -43,32 +39,32 @@ Layer mobile_block(const MobileStage& stage, const Regularization& regularizatio
             const int hidden = input.tensor.shape.c * stage.expansion;
             Value x = input;
             if (expands) {
-              x = builder.apply("conv_pw", mobile_conv(hidden), x);
+              x = builder.apply("conv_pw", padded_conv(hidden), x);
               x = builder.apply("act", silu(), builder.apply("bn1", batch_norm(), x));
             }
-            x = builder.apply("conv_dw", mobile_conv(hidden, stage.kernel, stage.stride, hidden), x);
+            x = builder.apply("conv_dw", padded_conv(hidden, stage.kernel, stage.stride, hidden), x);
             x = builder.apply("act", silu(), builder.apply(expands ? "bn2" : "bn1", batch_norm(), x));
             x = builder.apply("se",
                               squeeze_excite({0.25 / stage.expansion, ActivationKind::silu, "conv_reduce",
                                               "conv_expand", Init::by_fan_out}),
                               x);
-            x = builder.apply(expands ? "conv_pwl" : "conv_pw", mobile_conv(stage.channels), x);
+            x = builder.apply(expands ? "conv_pwl" : "conv_pw", padded_conv(stage.channels), x);
             x = builder.apply(expands ? "bn3" : "bn2", batch_norm(), x);
             if (stage.stride > 1 || stage.channels != input.tensor.shape.c) return x;
             return add_residual(builder, regularization.drop_branch(builder, x, relative_position), input);
           }};
 }
 
-Layer mobile_stages(double width_multiplier, double depth_multiplier, const Regularization& regularization) {
+Layer mobile_stages(const EfficientnetSize& size, const Regularization& regularization) {
   const auto blocks_in = [&](const MobileStage& stage) {
-    return static_cast<int>(std::ceil(stage.blocks * depth_multiplier));
+    return static_cast<int>(std::ceil(stage.blocks * size.depth));
   };
   double total = 0;
   for (const MobileStage& stage : b0_stages) total += blocks_in(stage);
   std::vector<Layer> stages;
   int index = 0;
   for (MobileStage stage : b0_stages) {
-    stage.channels = round_channels(stage.channels * width_multiplier);
+    stage.channels = round_channels(stage.channels * size.width);
     std::vector<Layer> blocks(blocks_in(stage));
     for (Layer& block : blocks) {
       block = mobile_block(stage, regularization, index++ / total);
@@ -81,10 +77,10 @@ Layer mobile_stages(double width_multiplier, double depth_multiplier, const Regu
 
 Layer efficientnet(const EfficientnetSize& size, const Regularization& regularization) {
   return {"efficientnet", [=](Builder& builder, Value x) {
-            x = builder.apply("conv_stem", mobile_conv(round_channels(32 * size.width), 3, 2), x);
+            x = builder.apply("conv_stem", padded_conv(round_channels(32 * size.width), 3, 2), x);
             x = builder.apply("act", silu(), builder.apply("bn1", batch_norm(), x));
-            x = builder.apply("blocks", mobile_stages(size.width, size.depth, regularization), x);
-            x = builder.apply("conv_head", mobile_conv(round_channels(1280 * size.width)), x);
+            x = builder.apply("blocks", mobile_stages(size, regularization), x);
+            x = builder.apply("conv_head", padded_conv(round_channels(1280 * size.width)), x);
             x = builder.apply("act", silu(), builder.apply("bn2", batch_norm(), x));
             x = builder.apply("flatten", flatten(), builder.apply("global_pool", global_avg_pool(), x));
             return builder.apply("classifier", linear(std::nullopt, true, Init::by_fan_out),

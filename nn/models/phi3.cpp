@@ -15,22 +15,6 @@ HubFormat phi3_format() {
   return hub;
 }
 
-Value project_at_once(const Decoder& model, Builder& builder, const Value& x,
-                      const std::vector<Projection>& parts) {
-  return builder.apply(
-      "qkv_proj", linear(model.projection(false, parts[0].features + parts[1].features + parts[2].features)),
-      x);
-}
-
-Layer phi3_mlp(const Decoder& model) {
-  return {"mlp", [&model](Builder& builder, const Value& x) {
-            const Value both = builder.apply("gate_up_proj",
-                                             linear(model.projection(false, 2 * model.intermediate_size)), x);
-            return builder.apply("down_proj", linear(model.projection(false, model.width)),
-                                 glu(builder, both, model.activation_kind));
-          }};
-}
-
 Layer read_phi3(LayerOptions& options) {
   options.allow(phi3_format().keys);
   Decoder phi = Decoder::read(
@@ -39,16 +23,8 @@ Layer read_phi3(LayerOptions& options) {
   phi.attention.window = read_window(options);
   phi.attention.rotary->turned_part = options.number("partial_rotary_factor", {0, 1, true}, 1);
   options.integer("original_max_position_embeddings", {2, 1e9}, 4096);  // Reading it keeps it for an export.
-  phi.project_qkv = project_at_once;
-  phi.block = [rate = options.number("resid_pdrop", rate_range, 0)](const Decoder& model, Builder& builder,
-                                                                    const Value& input, int /*index*/) {
-    const auto add_half = [&](const char* norm, const char* name, const Layer& layer, const Value& x) {
-      const Value y = builder.apply(name, layer, builder.apply(norm, rms_norm(model.eps), x));
-      return add_residual(builder, dropout(rate).forward(builder, y), x);
-    };
-    const Value x = add_half("input_layernorm", "self_attn", model.attention_layer(model.attention), input);
-    return add_half("post_attention_layernorm", "mlp", phi3_mlp(model), x);
-  };
+  phi.joins_projections = true;
+  phi.residual_dropout = options.number("resid_pdrop", rate_range, 0);
   return phi.build(options);
 }
 

@@ -17,15 +17,11 @@ struct ResnetSize {
   int groups = 1, group_width = 64;
 };
 
-Layer resnet_conv(int channels, int kernel, int stride = 1, int groups = 1) {
-  return conv({channels, Window::square(kernel, stride, kernel / 2), groups, false, Init::by_fan_out});
-}
-
 // The shortcut is the input itself, unless the block changes the shape. Blocks call this first: the order of
 // declaration seeds the weights, and fusion needs the branch's last batch norm right before the sum.
 Value shortcut_of(Builder& builder, const Value& x, int channels, int stride) {
   if (stride == 1 && x.tensor.shape.c == channels) return x;
-  return builder.apply("downsample", sequential({resnet_conv(channels, 1, stride), batch_norm()}), x);
+  return builder.apply("downsample", sequential({padded_conv(channels, 1, stride), batch_norm()}), x);
 }
 
 struct BlockPlace {
@@ -40,12 +36,12 @@ Layer resnet_block(const ResnetSize& size, const BlockPlace& place, const Regula
             const int channels = (is_basic ? 64 : 256) << place.stage;
             const Value shortcut = shortcut_of(builder, x, channels, place.stride);
             x = builder.apply("conv1",
-                              is_basic ? resnet_conv(hidden, 3, place.stride) : resnet_conv(hidden, 1), x);
+                              is_basic ? padded_conv(hidden, 3, place.stride) : padded_conv(hidden, 1), x);
             x = builder.apply("relu", relu(), builder.apply("bn1", batch_norm(), x));
-            x = builder.apply("conv2", resnet_conv(hidden, 3, is_basic ? 1 : place.stride, size.groups), x);
+            x = builder.apply("conv2", padded_conv(hidden, 3, is_basic ? 1 : place.stride, size.groups), x);
             x = builder.apply("bn2", batch_norm(), x);
             if (!is_basic) {
-              x = builder.apply("conv3", resnet_conv(channels, 1), builder.apply("relu", relu(), x));
+              x = builder.apply("conv3", padded_conv(channels, 1), builder.apply("relu", relu(), x));
               x = builder.apply("bn3", batch_norm(), x);
             }
             x = regularization.drop_branch(builder, x, place.depth);
@@ -64,7 +60,7 @@ struct TransformersResnet {
 // A convolution and its batch norm, as transformers names them.
 Layer conv_layer(int channels, int kernel, int stride, bool has_relu) {
   return {"conv_layer", [=](Builder& builder, Value x) {
-            x = builder.apply("convolution", resnet_conv(channels, kernel, stride), x);
+            x = builder.apply("convolution", padded_conv(channels, kernel, stride), x);
             x = builder.apply("normalization", batch_norm(), x);
             return has_relu ? builder.apply("activation", relu(), x) : x;
           }};
@@ -91,7 +87,7 @@ Layer transformers_block(const TransformersResnet& config, int channels, int str
 Layer resnet(const ResnetSize& size, const Regularization& regularization) {
   return {"resnet", [=](Builder& builder, Value x) {
             const double last = std::reduce(size.depths.begin(), size.depths.end()) - 1;
-            x = builder.apply("conv1", resnet_conv(64, 7, 2), x);
+            x = builder.apply("conv1", padded_conv(64, 7, 2), x);
             x = builder.apply("relu", relu(), builder.apply("bn1", batch_norm(), x));
             x = builder.apply("maxpool", max_pool(Window::square(3, 2, 1)), x);
             for (int stage = 0, index = 0; stage < 4; ++stage) {

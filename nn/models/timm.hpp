@@ -27,6 +27,11 @@ struct Regularization {
   }
 };
 
+// A convolution that keeps the size, apart from its stride. It has no bias, since a batch norm follows.
+inline Layer padded_conv(int channels, int kernel = 1, int stride = 1, int groups = 1) {
+  return conv({channels, Window::square(kernel, stride, kernel / 2), groups, false, Init::by_fan_out});
+}
+
 // Adds a classifier for ImageNet that pools over the whole picture. `side` is that of its usual input.
 template <class Size>
 void register_timm_model(const char* name, int side, Layer (*build)(const Size&, const Regularization&),
