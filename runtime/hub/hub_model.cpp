@@ -8,6 +8,7 @@
 #include <regex>
 #include <thread>
 
+#include "runtime/base/environment.hpp"
 #include "runtime/base/progress.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/hub/download.hpp"
@@ -16,9 +17,9 @@ namespace gputrain {
 namespace {
 
 std::string variable_or(const char* name, const std::string& fallback) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == 0) return fallback;
-  return std::string_view(value).starts_with("~/") ? variable_or("HOME", "~") + (value + 1) : value;
+  const std::string value = text_variable(name);
+  if (value.empty()) return fallback;
+  return value.starts_with("~/") ? variable_or("HOME", "~") + value.substr(1) : value;
 }
 
 fs::path hub_home() {

@@ -66,21 +66,6 @@ TensorFile open_peft_adapter(const fs::path& source) try {
                    " has a damaged description\ncopy it again");
 }
 
-// Checks a file's checksum. A command opens its weights several times, so intact files are remembered.
-void verify(const TensorFile& file) {
-  if (!has_own_checksum(file)) return;
-  static std::mutex mutex;
-  static std::set<std::pair<fs::path, std::int64_t>> verified;
-  const std::pair identity(fs::absolute(file.input->path()),
-                           FileStamp::of(file.input->descriptor()).digest());
-  const std::lock_guard lock(mutex);
-  if (!verified.contains(identity) && !matches_its_checksum(*file.input))
-    throw InputError(file.input->path().string() +
-                     " is damaged: its checksum does not match\ncopy it again; a run's --resume writes its "
-                     "weights again from its checkpoint");
-  verified.insert(identity);
-}
-
 // Returns the description of a source's model, without downloading its weights.
 Json describe(const fs::path& source) {
   if (names_hub_model(source.string()) && !holds_peft_adapter(source))
@@ -93,11 +78,7 @@ Json describe(const fs::path& source) {
   return parse_json(file.metadata.at("gputrain")).value_or(Json());
 }
 
-Node* child_of(Node& map, const std::string& key) {
-  const auto found = std::ranges::find(map.children, key, &Node::key);
-  return map.kind == Node::map && found != map.children.end() && found->kind != Node::null ? &*found
-                                                                                           : nullptr;
-}
+Node* child_of(Node& map, const std::string& key) { return const_cast<Node*>(map.stated(key)); }
 
 void pin(Node* source) {
   if (source != nullptr) source->text = pinned(source->text);
@@ -228,7 +209,18 @@ TensorFile open_unverified(const fs::path& source, bool needs_description) {
 
 TensorFile open_weights(const fs::path& source, bool needs_description) {
   TensorFile file = open_unverified(source, needs_description);
-  verify(file);
+  if (!has_own_checksum(file)) return file;
+  // A command opens its weights several times, so intact files are remembered.
+  static std::mutex mutex;
+  static std::set<std::pair<fs::path, std::int64_t>> verified;
+  const std::pair identity(fs::absolute(file.input->path()),
+                           FileStamp::of(file.input->descriptor()).digest());
+  const std::lock_guard lock(mutex);
+  if (!verified.contains(identity) && !matches_its_checksum(*file.input))
+    throw InputError(file.input->path().string() +
+                     " is damaged: its checksum does not match\ncopy it again; a run's --resume writes its "
+                     "weights again from its checkpoint");
+  verified.insert(identity);
   return file;
 }
 
