@@ -32,142 +32,128 @@ Json option_as_json(const Node& node) {
   return json;
 }
 
-class HubConfigs {
- public:
-  HubConfigs(const StoredModel& model, const Settings& settings)
-      : model_(model),
-        hub_(settings.model.hub),
-        targets_(settings.train.objective.targets),
-        config_(settings.config) {
-    if (hub_.library == nn::Library::none) refuse("is of no family that transformers or timm has");
-    if (model.has_scaled_targets || (!model.layout.has_tokens() && model.layout.input_type != nn::DType::u8))
-      refuse("scales its inputs or targets in a way that the files of transformers and timm cannot state");
-  }
+[[noreturn]] void refuse_for_hub(const StoredModel& model, const char* problem) {
+  throw InputError(fmt::format("the model in {} {}\n{}", model.file.string(), problem,
+                               model.layout.has_tokens()
+                                   ? "use gputrain generate, or load that file with safetensors"
+                                   : "export it with --onnx"));
+}
 
-  TextFiles describe(const Json& language_keys) {
-    if (model_.layout.has_tokens()) return {{"config.json", json_text(language_model(language_keys), 2)}};
-    if (hub_.library == nn::Library::timm) return {{"config.json", json_text(timm_model(), 2)}};
-    return {{"config.json", json_text(transformers_classifier(), 2)},
-            {"preprocessor_config.json", json_text(processor(), 2)}};
-  }
+// Returns the model's options with these further ones, and with our defaults, which may differ from theirs.
+Json options_with(const Settings& settings, const Json& further) {
+  Config config = settings.config;
+  for (const auto& option : further.items())
+    config.set("model.options." + option.key(), json_text(option.value()));
+  return option_as_json(parse_yaml(read_settings(config).model.yaml, {})).value("options", Json::object());
+}
 
- private:
-  [[noreturn]] void refuse(const char* problem) const {
-    throw InputError(fmt::format("the model in {} {}\n{}", model_.file.string(), problem,
-                                 model_.layout.has_tokens()
-                                     ? "use gputrain generate, or load that file with safetensors"
-                                     : "export it with --onnx"));
-  }
+Json sides_of(const nn::Shape& input) { return input.h == input.w ? Json(input.h) : Json{input.h, input.w}; }
 
-  // Returns the model's options with these further ones, and with our defaults, which may differ from theirs.
-  Json options_with(const Json& further) {
-    for (const auto& option : further.items())
-      config_.set("model.options." + option.key(), json_text(option.value()));
-    return option_as_json(parse_yaml(read_settings(config_).model.yaml, {})).value("options", Json::object());
-  }
+ImageRule image_rule_for_hub(const StoredModel& model) {
+  const nn::Shape& input = model.layout.input;
+  return image_rule_of(model.schema)
+      .value_or(ImageRule{.size = {input.h, input.w}, .crop_fraction = 1, .squashes = true});
+}
 
-  bool has_fixed_size() const { return !hub_.size_key.empty(); }
-  Json input_sides() const {
-    return model_.layout.input.h == model_.layout.input.w
-               ? Json(model_.layout.input.h)
-               : Json{model_.layout.input.h, model_.layout.input.w};
+Json language_config(const StoredModel& model, const Settings& settings, const Json& language_keys) {
+  const nn::HubFormat& hub = settings.model.hub;
+  Json json{{"architectures", Json::array({hub.classes.front()})}, {"model_type", hub.type}};
+  json.update(options_with(settings, {{"vocab_size", model.layout.output.c}}));
+  json.update(language_keys);
+  // transformers would take its own default for a key that the model does without.
+  for (const auto& entry : hub.defaults) json.emplace(entry.first, nullptr);
+  for (const auto& [name, key] : hub.repeated_keys) json[name] = json.at(key).get<int>();
+  if (hub.has_key("num_key_value_heads"))
+    json.emplace("num_key_value_heads", json["num_attention_heads"].get<int>());
+  if (!hub.has_key("rope_scaling")) return json;
+  respell_rotary(json);
+  json.emplace("rope_theta", nn::Rotary().base);
+  Json& rope = json["rope_scaling"];
+  rope.emplace("rope_type", rope.value("type", rope.contains("factor") ? "linear" : "default"));
+  rope.erase("type");
+  if (rope["rope_type"] == "default") rope = nullptr;
+  // Version 4 of transformers takes Phi's scaling only in this spelling.
+  if (rope.is_object() && rope["rope_type"] == "longrope") {
+    rope.erase("rope_type");
+    rope["type"] = "longrope";
   }
-  ImageRule image_rule() const {
-    return image_rule_of(model_.schema)
-        .value_or(ImageRule{
-            .size = {model_.layout.input.h, model_.layout.input.w}, .crop_fraction = 1, .squashes = true});
-  }
+  return json;
+}
 
-  Json language_model(const Json& language_keys) {
-    Json json{{"architectures", Json::array({hub_.classes.front()})}, {"model_type", hub_.type}};
-    json.update(options_with({{"vocab_size", model_.layout.output.c}}));
-    json.update(language_keys);
-    // transformers would take its own default for a key that the model does without.
-    for (const auto& entry : hub_.defaults) json.emplace(entry.first, nullptr);
-    for (const auto& [name, key] : hub_.repeated_keys) json[name] = json.at(key).get<int>();
-    if (hub_.has_key("num_key_value_heads"))
-      json.emplace("num_key_value_heads", json["num_attention_heads"].get<int>());
-    if (!hub_.has_key("rope_scaling")) return json;
-    respell_rotary(json);
-    json.emplace("rope_theta", nn::Rotary().base);
-    Json& rope = json["rope_scaling"];
-    rope.emplace("rope_type", rope.value("type", rope.contains("factor") ? "linear" : "default"));
-    rope.erase("type");
-    if (rope["rope_type"] == "default") rope = nullptr;
-    // Version 4 of transformers takes Phi's scaling only in this spelling.
-    if (rope.is_object() && rope["rope_type"] == "longrope") {
-      rope.erase("rope_type");
-      rope["type"] = "longrope";
-    }
-    return json;
-  }
+Json timm_config(const StoredModel& model, const Settings& settings) {
+  const nn::HubFormat& hub = settings.model.hub;
+  const bool has_fixed_size = !hub.size_key.empty();
+  const nn::Shape& input = model.layout.input;
+  const ImageRule rule = image_rule_for_hub(model);
+  Json json{{"architecture", hub.type},
+            {"num_classes", model.layout.output.c},
+            {"model_args", has_fixed_size ? options_with(settings, {{hub.size_key, sides_of(input)},
+                                                                    {hub.channels_key, input.c}})
+                                          : Json{{"in_chans", input.c}}},
+            {"pretrained_cfg",
+             {{"input_size", {input.c, input.h, input.w}},
+              {"fixed_input_size", has_fixed_size},
+              {"interpolation", rule.is_bicubic ? "bicubic" : "bilinear"},
+              {"crop_pct", rule.crop_fraction},
+              {"crop_mode", rule.squashes ? "squash" : "center"},
+              {"mean", model.inputs.mean},
+              {"std", model.inputs.std},
+              {"num_classes", model.layout.output.c}}}};
+  if (const auto& names = model.schema.output_names(); !names.empty()) json["label_names"] = names;
+  return json;
+}
 
-  Json timm_model() {
-    const nn::Shape& input = model_.layout.input;
-    const ImageRule rule = image_rule();
-    Json json{{"architecture", hub_.type},
-              {"num_classes", model_.layout.output.c},
-              {"model_args",
-               has_fixed_size() ? options_with({{hub_.size_key, input_sides()}, {hub_.channels_key, input.c}})
-                                : Json{{"in_chans", input.c}}},
-              {"pretrained_cfg",
-               {{"input_size", {input.c, input.h, input.w}},
-                {"fixed_input_size", has_fixed_size()},
-                {"interpolation", rule.is_bicubic ? "bicubic" : "bilinear"},
-                {"crop_pct", rule.crop_fraction},
-                {"crop_mode", rule.squashes ? "squash" : "center"},
-                {"mean", model_.inputs.mean},
-                {"std", model_.inputs.std},
-                {"num_classes", model_.layout.output.c}}}};
-    if (const auto& names = model_.schema.output_names(); !names.empty()) json["label_names"] = names;
-    return json;
-  }
+Json classifier_config(const StoredModel& model, const Settings& settings) {
+  const nn::HubFormat& hub = settings.model.hub;
+  const bool is_multi_label = settings.train.objective.targets == nn::TargetKind::labels;
+  Json json{{"architectures", Json::array({hub.classes.front()})},
+            {"model_type", hub.type},
+            {"num_channels", model.layout.input.c},
+            {"problem_type", is_multi_label ? "multi_label_classification" : "single_label_classification"}};
+  json.update(options_with(
+      settings, hub.size_key.empty() ? Json::object() : Json{{hub.size_key, sides_of(model.layout.input)}}));
+  SortedJson labels;
+  for (int label = 0; label < model.layout.output.c; ++label)
+    labels[std::to_string(label)] = model.schema.class_name(label);
+  json["id2label"] = labels;
+  return json;
+}
 
-  Json transformers_classifier() {
-    Json json{{"architectures", Json::array({hub_.classes.front()})},
-              {"model_type", hub_.type},
-              {"num_channels", model_.layout.input.c},
-              {"problem_type", targets_ == nn::TargetKind::labels ? "multi_label_classification"
-                                                                  : "single_label_classification"}};
-    json.update(options_with(has_fixed_size() ? Json{{hub_.size_key, input_sides()}} : Json::object()));
-    SortedJson labels;
-    for (int label = 0; label < model_.layout.output.c; ++label)
-      labels[std::to_string(label)] = model_.schema.class_name(label);
-    json["id2label"] = labels;
-    return json;
-  }
-
-  Json processor() const {
-    const ImageRule rule = image_rule();
-    const Json sides{{"height", model_.layout.input.h}, {"width", model_.layout.input.w}};
-    Json json{{"image_processor_type", has_fixed_size() ? "ViTImageProcessor" : "ConvNextImageProcessor"},
-              {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
-              {"image_mean", model_.inputs.mean},
-              {"image_std", model_.inputs.std}};
-    // ConvNextImageProcessor squashes only pictures of 384 pixels or more, and ViTImageProcessor any.
-    if (rule.squashes && rule.crop_fraction == 1)
-      json.update({{"image_processor_type", "ViTImageProcessor"}, {"size", sides}});
-    else if (rule.squashes || rule.size.h != rule.size.w)
-      refuse("resizes its pictures in a way that the files of transformers cannot state");
-    else if (!has_fixed_size())
-      json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", rule.crop_fraction}});
-    else
-      json.update({{"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
-                   {"do_center_crop", true},
-                   {"crop_size", sides}});
-    return json;
-  }
-
-  const StoredModel& model_;
-  const nn::HubFormat& hub_;
-  nn::TargetKind targets_;
-  Config config_;
-};
+Json processor_config(const StoredModel& model, bool has_fixed_size) {
+  const ImageRule rule = image_rule_for_hub(model);
+  const Json sides{{"height", model.layout.input.h}, {"width", model.layout.input.w}};
+  Json json{{"image_processor_type", has_fixed_size ? "ViTImageProcessor" : "ConvNextImageProcessor"},
+            {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
+            {"image_mean", model.inputs.mean},
+            {"image_std", model.inputs.std}};
+  // ConvNextImageProcessor squashes only pictures of 384 pixels or more, and ViTImageProcessor any.
+  if (rule.squashes && rule.crop_fraction == 1)
+    json.update({{"image_processor_type", "ViTImageProcessor"}, {"size", sides}});
+  else if (rule.squashes || rule.size.h != rule.size.w)
+    refuse_for_hub(model, "resizes its pictures in a way that the files of transformers cannot state");
+  else if (!has_fixed_size)
+    json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", rule.crop_fraction}});
+  else
+    json.update({{"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
+                 {"do_center_crop", true},
+                 {"crop_size", sides}});
+  return json;
+}
 
 }  // namespace
 
 TextFiles describe_for_hub(const StoredModel& model, const Settings& settings, const Json& language_keys) {
-  return HubConfigs(model, settings).describe(language_keys);
+  const nn::HubFormat& hub = settings.model.hub;
+  if (hub.library == nn::Library::none)
+    refuse_for_hub(model, "is of no family that transformers or timm has");
+  if (model.has_scaled_targets || (!model.layout.has_tokens() && model.layout.input_type != nn::DType::u8))
+    refuse_for_hub(
+        model, "scales its inputs or targets in a way that the files of transformers and timm cannot state");
+  if (model.layout.has_tokens())
+    return {{"config.json", json_text(language_config(model, settings, language_keys), 2)}};
+  if (hub.library == nn::Library::timm) return {{"config.json", json_text(timm_config(model, settings), 2)}};
+  return {{"config.json", json_text(classifier_config(model, settings), 2)},
+          {"preprocessor_config.json", json_text(processor_config(model, !hub.size_key.empty()), 2)}};
 }
 
 }  // namespace gputrain
