@@ -29,9 +29,7 @@ Value follow_path(Value item, const Value& path) {
 
 Value sort_key(const Value& item, const Value& path, const Value& is_case_sensitive) {
   const Value key = follow_path(item, path);
-  return key.as<const Text>() != nullptr && !is_case_sensitive.is_true()
-             ? change_case(key.text(), Case::lower)
-             : key;
+  return key.is_text() && !is_case_sensitive.is_true() ? change_case(key.text(), Case::lower) : key;
 }
 
 Value sorted(const Values& items, const Value& path, const Value& is_case_sensitive,
@@ -134,7 +132,7 @@ Value to_number(bool is_whole, const Value& operand, const Arguments& arguments)
   if (operand.is_whole() && is_whole) return operand.integer();
   std::optional<double> number;
   if (operand.is_number() || operand.is<Undefined>()) number = operand.number();
-  if (operand.as<const Text>() != nullptr) {
+  if (operand.is_text()) {
     std::string digits = strip(operand.text(), true, true).bytes;
     std::erase(digits, '_');
     number = parse_number<double>(digits.substr(digits.starts_with('+') ? 1 : 0));
@@ -158,7 +156,7 @@ Value first_item(const Value& operand) {
 }
 
 Value reverse(const Value& operand) {
-  if (operand.as<const Text>() != nullptr) return get_slice(operand, nullptr, nullptr, std::int64_t{-1});
+  if (operand.is_text()) return get_slice(operand, nullptr, nullptr, std::int64_t{-1});
   const bool is_iterator = operand.as<List>() != nullptr && operand.as<List>()->kind == List::iterator;
   const Values items = items_of(operand);
   return make_list({items.rbegin(), items.rend()}, is_iterator ? List::list : List::iterator);
@@ -244,10 +242,9 @@ std::map<std::string, Filter> make_filters() {
 
 std::optional<bool> test_type(const std::string& name, const Value& value) {
   const List* list = value.as<List>();
-  const bool has_items =
-      value.is<Undefined>() || value.as<const Text>() != nullptr || mapping_of(value) != nullptr;
+  const bool has_items = value.is<Undefined>() || value.is_text() || mapping_of(value) != nullptr;
   if (name == "defined" || name == "undefined") return value.is<Undefined>() == (name == "undefined");
-  if (name == "string") return value.as<const Text>() != nullptr;
+  if (name == "string") return value.is_text();
   if (name == "none") return value.is<std::nullptr_t>();
   if (name == "mapping") return mapping_of(value) != nullptr;
   if (name == "iterable") return has_items || list != nullptr;

@@ -32,12 +32,13 @@ Value split_from_right(const Text& text, const Value& separator, std::int64_t li
 
 bool has_affix(const Text& text, const Value& affixes, bool is_prefix) {
   const List* list = affixes.as<List>();
-  return std::ranges::any_of(list != nullptr && list->kind == List::tuple ? list->items : Values{affixes},
-                             [&](const Value& affix) {
-                               Budget::spend(1 + affix.text().size() / 8);
-                               return is_prefix ? text.bytes.starts_with(affix.text().bytes)
-                                                : text.bytes.ends_with(affix.text().bytes);
-                             });
+  const auto fits = [&](const Value& affix) {
+    const std::string& bytes = affix.text().bytes;
+    Budget::spend(1 + bytes.size() / 8);
+    return is_prefix ? text.bytes.starts_with(bytes) : text.bytes.ends_with(bytes);
+  };
+  return list != nullptr && list->kind == List::tuple ? std::ranges::any_of(list->items, fits)
+                                                      : fits(affixes);
 }
 
 // Only the empty field {} is supported.

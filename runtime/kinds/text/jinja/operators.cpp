@@ -45,8 +45,7 @@ Value repeat(const Value& sequence, std::int64_t times) {
 }
 
 bool is_indexed(const Value& value) {
-  return value.as<const Text>() != nullptr ||
-         (value.as<List>() != nullptr && value.as<List>()->kind <= List::range);
+  return value.is_text() || (value.as<List>() != nullptr && value.as<List>()->kind <= List::range);
 }
 
 // A method counts as defined even if gputrain cannot call it, since templates test for keys such as `items`.
@@ -57,17 +56,14 @@ bool has_method(const Value& object, const std::string& name) {
   };
   static const auto of_strings = set_of(
       "capitalize casefold center count encode endswith expandtabs find format format_map index isalnum "
-      "isalpha "
-      "isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper join "
-      "ljust "
-      "lower lstrip maketrans partition removeprefix removesuffix replace rfind rindex rjust rpartition "
-      "rsplit "
-      "rstrip split splitlines startswith strip swapcase title translate upper zfill");
+      "isalpha isascii isdecimal isdigit isidentifier islower isnumeric isprintable isspace istitle isupper "
+      "join ljust lower lstrip maketrans partition removeprefix removesuffix replace rfind rindex rjust "
+      "rpartition rsplit rstrip split splitlines startswith strip swapcase title translate upper zfill");
   static const auto of_dicts = set_of("copy fromkeys get items keys values");
   static const auto of_lists = set_of("copy count index");
-  return object.as<const Text>() != nullptr ? of_strings.contains(name)
-         : mapping_of(object) != nullptr    ? of_dicts.contains(name)
-                                            : is_indexed(object) && of_lists.contains(name);
+  return object.is_text()                ? of_strings.contains(name)
+         : mapping_of(object) != nullptr ? of_dicts.contains(name)
+                                         : is_indexed(object) && of_lists.contains(name);
 }
 
 Value loop_attribute(const Loop& loop, const std::string& name) {
@@ -86,12 +82,12 @@ Value loop_attribute(const Loop& loop, const std::string& name) {
 
 Value apply_operator(std::string_view symbol, const Value& a, const Value& b) {
   if (symbol == "~") return join({to_text(a), to_text(b)}, {});
-  if (symbol == "+" && a.as<const Text>() != nullptr) return add_texts(a.text(), b.text());
+  if (symbol == "+" && a.is_text()) return add_texts(a.text(), b.text());
   if (symbol == "+" && a.as<List>() != nullptr && b.as<List>() != nullptr)
     return add_lists(*a.as<List>(), *b.as<List>());
   if (symbol == "*" && is_indexed(a)) return repeat(a, b.integer());
   if (symbol == "*" && is_indexed(b)) return repeat(b, a.integer());
-  if (symbol == "%" && a.as<const Text>() != nullptr) fail_as_lacking("formatting with %");
+  if (symbol == "%" && a.is_text()) fail_as_lacking("formatting with %");
   if (symbol == "**") fail_as_lacking("the operator **");
   if (a.is_whole() && b.is_whole() && symbol != "/") return calculate(symbol, a.integer(), b.integer());
   const double x = a.number();

@@ -101,7 +101,10 @@ class Renderer {
         }
         break;
       case Node::output:
-        write(evaluate(parts[0], scope), output);
+        if (const Value value = evaluate(parts[0], scope); value.is_text())
+          output.append(value.text());
+        else
+          output.append(to_text(value));
         break;
       case Node::loop:
         run_loop(node, scope, output);
@@ -119,10 +122,6 @@ class Renderer {
         return node.name == "break" ? Flow::breaks : Flow::continues;
     }
     return Flow::goes_on;
-  }
-
-  static void write(const Value& value, Text& output) {
-    value.as<const Text>() != nullptr ? output.append(value.text()) : output.append(to_text(value));
   }
 
   static Text as_generated(Text text) {

@@ -4,16 +4,17 @@
 
 #include <algorithm>
 
+#include "runtime/data/transformed.hpp"
+
 namespace gputrain::jinja {
 namespace {
 
 int depth_around(const Value& value) {
-  const List* list =
-      value.as<const Loop>() != nullptr ? value.as<const Loop>()->list.get() : value.as<List>();
   if (value.as<const Function>() != nullptr) fail_as_lacking("a function in a list or a dictionary");
-  const int depth = 1 + (list != nullptr               ? list->depth
-                         : value.as<Dict>() != nullptr ? value.as<Dict>()->depth
-                                                       : 0);
+  int depth = 1;
+  if (const List* list = value.as<List>()) depth += list->depth;
+  if (const Dict* dict = value.as<Dict>()) depth += dict->depth;
+  if (const Loop* loop = value.as<const Loop>()) depth += loop->list->depth;
   if (depth > 64) fail("nests values deeper than the limit of 64");
   return depth;
 }
@@ -23,10 +24,10 @@ std::string float_text(double number) {
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
-// Writes a value as Python's repr does, or as JSON if there is a style.
+// Writes a value as JSON, or as Python's repr does, which has the default style.
 class Writer {
  public:
-  explicit Writer(const JsonStyle* json) : json_(json) {}
+  Writer(bool is_json, JsonStyle style) : is_json_(is_json), style_(std::move(style)) {}
 
   Text finish(const Value& value) && {
     write(value, 0);
@@ -36,8 +37,8 @@ class Writer {
  private:
   void write(const Value& value, int depth) {
     const List* list = value.as<List>();
-    if (const Text* text = value.as<const Text>(); text != nullptr && json_ != nullptr)
-      append_json(*text, json_->only_ascii, output_);
+    if (const Text* text = value.as<const Text>(); text != nullptr && is_json_)
+      append_json(*text, style_.only_ascii, output_);
     else if (text != nullptr && !text->is_markup)
       append_repr(*text, output_);
     else if (list != nullptr && list->kind <= List::tuple)
@@ -49,26 +50,25 @@ class Writer {
   }
 
   std::string scalar_text(const Value& value) const {
-    const bool is_json = json_ != nullptr;
-    if (value.is<std::nullptr_t>()) return is_json ? "null" : "None";
-    if (value.is<bool>()) return value.is_true() ? (is_json ? "true" : "True") : is_json ? "false" : "False";
+    if (value.is<std::nullptr_t>()) return is_json_ ? "null" : "None";
+    if (value.is<bool>())
+      return value.is_true() ? (is_json_ ? "true" : "True") : is_json_ ? "false" : "False";
     if (value.is_whole()) return std::to_string(value.integer());
     if (value.is<double>() && std::isfinite(value.number())) return float_text(value.number());
-    if (value.is<Undefined>() && !is_json) return "Undefined";
+    if (value.is<Undefined>() && !is_json_) return "Undefined";
     fail("writes " + value.description() + " as text");
   }
 
   void write_items(const char* open, const char* close, const auto& items, int depth,
                    const auto& write_item) {
     const auto start_line = [&](int level) {
-      if (json_ == nullptr || !json_->indent || items.empty()) return;
+      if (!style_.indent || items.empty()) return;
       output_.append("\n");
-      for (int i = 0; i < level; ++i) output_.append(*json_->indent);
+      for (int i = 0; i < level; ++i) output_.append(*style_.indent);
     };
     output_.append(open);
     for (const auto& item : items) {
-      if (&item != items.data())
-        output_.append(json_ != nullptr ? std::string_view(json_->after_item) : ", ");
+      if (&item != items.data()) output_.append(style_.after_item);
       start_line(depth + 1);
       write_item(item);
     }
@@ -77,33 +77,32 @@ class Writer {
   }
 
   void write_list(const List& list, int depth) {
-    const bool is_tuple = list.kind == List::tuple && json_ == nullptr;
-    write_items(is_tuple ? "(" : "[",
-                !is_tuple                ? "]"
-                : list.items.size() == 1 ? ",)"
-                                         : ")",
-                list.items, depth, [&](const Value& item) { write(item, depth + 1); });
+    const bool is_tuple = list.kind == List::tuple && !is_json_;
+    const char* close = !is_tuple ? "]" : list.items.size() == 1 ? ",)" : ")";
+    write_items(is_tuple ? "(" : "[", close, list.items, depth,
+                [&](const Value& item) { write(item, depth + 1); });
   }
 
   void write_dict(Dict::Entries entries, int depth) {
-    if (json_ != nullptr && json_->sorts_keys)
+    if (style_.sorts_keys)
       std::ranges::stable_sort(entries, is_less, [](const auto& entry) { return entry.first; });
     write_items("{", "}", entries, depth, [&](const auto& entry) {
-      const bool needs_quotes = json_ != nullptr && entry.first.template as<const Text>() == nullptr;
+      const bool needs_quotes = is_json_ && !entry.first.is_text();
       write(needs_quotes ? Text(scalar_text(entry.first)) : entry.first, depth + 1);
-      output_.append(json_ != nullptr ? std::string_view(json_->after_key) : ": ");
+      output_.append(style_.after_key);
       write(entry.second, depth + 1);
     });
   }
 
-  const JsonStyle* json_;
+  bool is_json_;
+  JsonStyle style_;
   Text output_;
 };
 
 }  // namespace
 
 const Text& Value::text() const {
-  if (as<const Text>() == nullptr) fail("needs a string, and has " + description());
+  if (!is_text()) fail("needs a string, and has " + description());
   return *as<const Text>();
 }
 
@@ -138,7 +137,7 @@ std::string Value::description() const {
 const Value* Dict::find(std::string_view key) const {
   Budget::spend(entries.size() * (1 + key.size() / 8) / 4);
   for (const auto& [name, value] : entries) {
-    if (name.as<const Text>() != nullptr && name.text().bytes == key) return &value;
+    if (name.is_text() && name.text().bytes == key) return &value;
   }
   return nullptr;
 }
@@ -171,9 +170,7 @@ std::vector<std::optional<Value>> Arguments::match(const std::vector<std::string
 }
 
 Values Arguments::bind(const std::vector<std::string>& parameters) const {
-  Values values;
-  for (const std::optional<Value>& value : match(parameters)) values.push_back(value.value_or(Value()));
-  return values;
+  return transformed(match(parameters), [](const auto& value) { return value.value_or(Value()); });
 }
 
 Value make_list(Values items, List::Kind kind) {
@@ -197,15 +194,13 @@ Value from_json(const Json& json, Origin origin) {
   if (json.is_number_float()) return json.get<double>();
   if (json.is_number_unsigned()) return static_cast<std::int64_t>(json.get_ref<const std::uint64_t&>());
   if (json.is_number()) return json.get_ref<const std::int64_t&>();
-  Values items;
+  if (json.is_array())
+    return make_list(transformed(json, [&](const Json& item) { return from_json(item, origin); }));
+  if (!json.is_object()) return nullptr;
   Dict::Entries entries;
-  for (const auto& item : json.items()) {
-    if (json.is_array()) items.push_back(from_json(item.value(), origin));
-    if (json.is_object()) entries.emplace_back(Text(item.key(), origin), from_json(item.value(), origin));
-  }
-  return json.is_array()    ? make_list(std::move(items))
-         : json.is_object() ? make_dict(std::move(entries))
-                            : nullptr;
+  for (const auto& item : json.items())
+    entries.emplace_back(Text(item.key(), origin), from_json(item.value(), origin));
+  return make_dict(std::move(entries));
 }
 
 const Dict* mapping_of(const Value& value) {
@@ -265,7 +260,7 @@ bool is_less(const Value& a, const Value& b) {
   Budget::spend(1);
   if (a.is_whole() && b.is_whole()) return a.integer() < b.integer();
   if (a.is_number()) return a.number() < b.number();
-  if (a.as<const Text>() == nullptr) fail_as_lacking("the order of " + a.description());
+  if (!a.is_text()) fail_as_lacking("the order of " + a.description());
   Budget::spend(std::min(a.text().size(), b.text().size()) / 8);
   return a.text().bytes < b.text().bytes;
 }
@@ -284,9 +279,9 @@ bool contains(const Value& container, const Value& item) {
 
 Text to_text(const Value& value) {
   if (const Text* text = value.as<const Text>()) return text->part(0, text->size());
-  return value.is<Undefined>() ? Text() : Writer(nullptr).finish(value);
+  return value.is<Undefined>() ? Text() : Writer(false, {}).finish(value);
 }
 
-Text to_json_text(const Value& value, const JsonStyle& style) { return Writer(&style).finish(value); }
+Text to_json_text(const Value& value, const JsonStyle& style) { return Writer(true, style).finish(value); }
 
 }  // namespace gputrain::jinja

@@ -46,6 +46,7 @@ struct Value {
     return pointer != nullptr ? pointer->get() : nullptr;
   }
   bool is_absent() const { return is<Undefined>() || is<std::nullptr_t>(); }
+  bool is_text() const { return is<std::shared_ptr<const Text>>(); }
   bool is_whole() const { return is<bool>() || is<std::int64_t>(); }
   bool is_number() const { return is_whole() || is<double>(); }
 
