@@ -8,6 +8,7 @@
 #include "runtime/commands/local_job.hpp"
 #include "runtime/commands/text/prompts.hpp"
 #include "runtime/commands/text/text.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/devices/local_devices.hpp"
 #include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/run/load_weights.hpp"
@@ -155,7 +156,6 @@ std::vector<Prompt> list_prompts(const PromptSource& source, const DataJob& job,
   }
   const auto& texts = std::get<std::vector<std::string>>(source);
   std::vector<Prompt> prompts;
-  prompts.reserve(texts.size());
   for (const std::string& text : texts)
     prompts.push_back(make_prompt(
         text, is_chat, texts.size() == 1 ? "the prompt" : fmt::format("prompt {}", prompts.size() + 1)));
@@ -221,7 +221,7 @@ std::vector<TextSample> sample_run(const fs::path& folder, const Settings& setti
   inference.devices = settings.devices;
   const TextCodec codec(dataset.description.schema.attachment.get<TextRule>());
   GenerationJob job{.endings = codec.endings(codec.has_chat()), .max_tokens = sample_tokens};
-  for (const SamplePrompt& prompt : dataset.prompts) job.prompts.push_back(prompt.tokens);
+  job.prompts = transformed(dataset.prompts, &SamplePrompt::tokens);
   const std::vector<Generation> generations =
       run_generation(model, inference, plan, devices, codec, job, {.stop = stop});
   const auto decode = [&](std::span<const int> tokens) {
@@ -253,9 +253,7 @@ Generation generate(const fs::path& model, const std::string& device, const std:
 std::string to_json(const Generation& generation) { return json_text(generation_json(generation)); }
 
 std::string to_json(const std::vector<Generation>& generations) {
-  Json results = Json::array();
-  std::ranges::transform(generations, std::back_inserter(results), generation_json);
-  return json_text({{"results", results}});
+  return json_text({{"results", transformed(generations, generation_json)}});
 }
 
 }  // namespace gputrain

@@ -1,7 +1,7 @@
 // The prompts of `gputrain generate`. Every function throws InputError.
 #pragma once
 
-#include "runtime/kinds/text/text_source.hpp"
+#include "runtime/kinds/text/text_files.hpp"
 
 namespace gputrain {
 

@@ -5,7 +5,6 @@
 #include "runtime/base/text.hpp"
 #include "runtime/commands/text/text.hpp"
 #include "runtime/kinds/text/text_files.hpp"
-#include "runtime/kinds/text/text_paths.hpp"
 #include "runtime/kinds/text/token_file.hpp"
 
 namespace gputrain {

@@ -137,10 +137,6 @@ Json text_defaults(const Json& description, const Node& model, const Node& secti
   return defaults;
 }
 
-void store_text(const DataDescription& data, TensorFileContents& file, Json& description) {
-  if (!data.schema.attachment.is_null()) store_text_rule(data.schema.attachment, file, description);
-}
-
 void restore_text(const TensorFile& file, const Json& description, Preprocessing& model) {
   const auto tokens = optional_at<Json>(model.schema.state, "tokens");
   if (!tokens) return;
@@ -177,7 +173,7 @@ const nn::Registration text_registration([] {
       .open = [](const DataDescription& data,
                  const SharedMemory& memory) { return open_augmented(data, memory, open_token_files); },
       .configure_inference = configure_text_inference,
-      .store = store_text,
+      .store = store_text_rule,
       .restore = restore_text,
       .defaults_from = text_defaults,
       .fetch = fetch_tokenizer,

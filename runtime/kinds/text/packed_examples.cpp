@@ -72,7 +72,7 @@ PackedExamples::PackedExamples(const DataJob& job, const CachedText& train,
   train_rows_ = std::ssize(rows_);
   pack(validated, job.data.split_seed);
   for (const Example& example : validated.empty() ? trained : validated) {
-    if (prompts_.size() < SamplePrompt::count) prompts_.push_back(prompt_of(example));
+    if (dataset.prompts.size() < SamplePrompt::count) dataset.prompts.push_back(prompt_of(example));
   }
   if (trained.empty()) return;
   double tokens = 0;

@@ -12,7 +12,7 @@ class PackedExamples {
   // end token of a DataLayout, it keeps the examples apart.
   static constexpr int separator = -2;
 
-  // Holds out data.val_fraction unless there is a `val`, and adds notes to `dataset`. Throws InputError.
+  // Holds out data.val_fraction unless there is a `val`. `dataset` gets notes and prompts. Throws InputError.
   PackedExamples(const DataJob& job, const CachedText& train, const std::optional<CachedText>& val,
                  bool share_named_files, Dataset& dataset);
 
@@ -21,7 +21,6 @@ class PackedExamples {
   std::int64_t val_rows() const { return std::ssize(rows_) - train_rows_; }
   // The rows of the validation are numbered after the others. Only the tokens of answers become targets.
   void read(std::int64_t row, std::span<int> input, std::span<int> target) const;
-  const std::vector<SamplePrompt>& prompts() const { return prompts_; }
 
  private:
   using Example = std::span<const int>;  // Its tokens have the flags of the cache.
@@ -43,7 +42,6 @@ class PackedExamples {
   std::vector<std::vector<int>> tokens_;  // One for each file of the cache.
   std::vector<std::vector<Example>> rows_;
   std::int64_t train_rows_ = 0;
-  std::vector<SamplePrompt> prompts_;
 };
 
 }  // namespace gputrain

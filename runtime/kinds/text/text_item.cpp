@@ -36,6 +36,7 @@ bool has_value(const Json& object, const std::string& key) {
   return object.contains(key) && !object[key].is_null();
 }
 bool is_blank(const Json& value) { return value.empty() || value == Json(""); }
+bool is_filled(const Json& object, const char* key) { return object.contains(key) && !is_blank(object[key]); }
 
 Json take(Json& object, const std::string& key) {
   if (!object.contains(key)) return {};
@@ -173,7 +174,7 @@ class RowReader {
   bool take_mute() { return !has_early_rules_ && is_switched_off(take(row_, "weight"), "weight"); }
 
   void read_completion() {
-    if (has_value(row_, "system") && !is_blank(row_["system"]))
+    if (is_filled(row_, "system"))
       throw InputError(
           "has 'system' beside a plain prompt\nput it in the prompt, or write the example as 'messages'");
     item_.kind = TextItem::completion;
@@ -195,7 +196,7 @@ class RowReader {
       }
     }
     std::string question = take_text(row_, "instruction");
-    if (has_value(row_, "input") && !is_blank(row_["input"])) question += "\n\n" + take_text(row_, "input");
+    if (is_filled(row_, "input")) question += "\n\n" + take_text(row_, "input");
     add_turn(question, take_text(row_, "output"));
     if (has_value(row_, "messages")) item_.unused_keys.emplace_back("messages");
     row_["messages"] = std::move(messages);
@@ -206,7 +207,7 @@ class RowReader {
   void read_conversation(const std::vector<std::string>& keys) {
     item_.kind = TextItem::conversation;
     const bool is_muted = take_mute();
-    const bool has_system = has_value(row_, "system") && !is_blank(row_["system"]);
+    const bool has_system = is_filled(row_, "system");
     if (has_system) add_message({{"role", "system"}, {"content", take_text(row_, "system")}}, false, false);
     for (const std::string& key : keys) {
       Json list = take_list(row_, key);
@@ -292,8 +293,7 @@ class RowReader {
     const bool is_answer = role == "assistant" && may_be_learned;
     const bool is_muted = (take_switches(given, is_answer) || is_row_muted) && is_answer;
     Json message{{"role", role}, {"content", take_content(given, role)}};
-    if (has_value(given, "tool_calls") && !is_blank(given["tool_calls"]))
-      given["tool_calls"] = take_list(given, "tool_calls");
+    if (is_filled(given, "tool_calls")) given["tool_calls"] = take_list(given, "tool_calls");
     for (const auto& entry : given.items()) {
       if (is_blank(entry.value()) || (has_early_rules_ && entry.key() != "tool_calls")) continue;
       if (telling_keys.contains(entry.key())) refuse_key(entry.key());
@@ -326,12 +326,9 @@ std::string joined_text(const Json& content) {
   return text;
 }
 
-const std::vector<std::string>& renamable_keys() {
-  static const std::vector<std::string> keys = [] {
-    std::vector<std::string> all = row_keys;
-    all.insert(all.end(), message_keys.begin(), message_keys.end());
-    return all;
-  }();
+std::vector<std::string> renamable_keys() {
+  std::vector<std::string> keys = row_keys;
+  keys.insert(keys.end(), message_keys.begin(), message_keys.end());
   return keys;
 }
 

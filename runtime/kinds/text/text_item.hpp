@@ -39,7 +39,7 @@ struct RowLayout {
 GPUTRAIN_JSON_FIELDS(RowLayout, columns, ignored)
 
 // Returns the keys for which data.columns may give other names.
-const std::vector<std::string>& renamable_keys();
+std::vector<std::string> renamable_keys();
 
 // Throws an InputError whose message goes on after the row's name, as in "is not JSON". `has_early_rules` is
 // for the data rules before version 3, under which a row has only `text`, `prompt`, `completion`, `messages`

@@ -8,7 +8,6 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/folders.hpp"
 #include "runtime/formats/foreign_files.hpp"
-#include "runtime/formats/parquet.hpp"
 #include "runtime/kinds/text/token_stream.hpp"
 
 namespace gputrain {

@@ -21,8 +21,9 @@ constexpr const char* tokenizer_tensor = "tokenizer/tokenizer.json";
 constexpr const char* sentencepiece_tensor = "tokenizer/tokenizer.model";
 constexpr std::size_t max_template_bytes = 1 << 20;
 
-std::string read_utf8(const fs::path& file, std::size_t max_bytes) {
-  return to_utf8(file, read_file(file, "the tokenizer's file", max_bytes), {}, "UTF-8");
+std::string read_utf8(const fs::path& file, std::size_t max_bytes,
+                      const char* what = "the tokenizer's file") {
+  return to_utf8(file, read_file(file, what, max_bytes), {}, "UTF-8");
 }
 
 // A template has its default system message as one string between the marks of ChatML. Any other string with
@@ -130,32 +131,27 @@ void apply_chat_keys(const DataJob& job, TextRule& rule) {
       keys.system_prompt == "" && !rule.system_prompt.empty() && !rule.chat_format.empty();
   if (keys.chat_format || drops_own_prompt) rule.chat_template = rule.tool_template = rule.template_file = "";
   if (keys.template_file && (job.starts_a_run() || rule.template_file != *keys.template_file)) {
-    rule.chat_template =
-        to_utf8(*keys.template_file, read_file(*keys.template_file, "the chat template", max_template_bytes),
-                {}, "UTF-8");
+    rule.chat_template = read_utf8(*keys.template_file, max_template_bytes, "the chat template");
     if (trimmed(rule.chat_template).empty())
       job.refuse("data.chat_format", "names an empty file\nname a chat template");
     rule.tool_template = rule.system_prompt = "";
     rule.template_file = *keys.template_file;
   }
   if (keys.chat_format) rule.chat_format = *keys.chat_format;
-  if (keys.system_prompt && rule.uses_template()) {
-    for (std::string* source : {&rule.chat_template, &rule.tool_template}) {
-      if (!keys.system_prompt->empty()) put_system_prompt_first(*keys.system_prompt, *source);
-    }
+  if (keys.system_prompt && !keys.system_prompt->empty() && rule.uses_template()) {
+    put_system_prompt_first(*keys.system_prompt, rule.chat_template);
+    put_system_prompt_first(*keys.system_prompt, rule.tool_template);
   }
   if (keys.system_prompt) rule.system_prompt = *keys.system_prompt;
   rule.template_options.update(keys.template_options);
+  const std::string templates = rule.chat_template + rule.tool_template;
   for (const auto& option : keys.template_options.items()) {
-    if (!rule.uses_template() ||
-        (rule.chat_template + rule.tool_template).find(option.key()) == std::string::npos)
+    if (!rule.uses_template() || templates.find(option.key()) == std::string::npos)
       job.refuse(
           "data.template_options",
           fmt::format("has '{}', which the chat template does not use\nremove it", printable(option.key())));
   }
-  if (rule.date.empty() &&
-      (rule.chat_template + rule.tool_template).find("strftime_now") != std::string::npos)
-    rule.date = today();
+  if (rule.date.empty() && templates.find("strftime_now") != std::string::npos) rule.date = today();
 }
 
 }  // namespace
@@ -191,7 +187,9 @@ std::optional<TextRule> find_text_rule(const fs::path& source) {
   return stored_text_rule(file, parse_json(file.metadata.at("gputrain")).value_or(Json()));
 }
 
-void store_text_rule(const Json& rule, TensorFileContents& file, Json& description) {
+void store_text_rule(const DataDescription& data, TensorFileContents& file, Json& description) {
+  const Json& rule = data.schema.attachment;
+  if (rule.is_null()) return;
   const auto& tokenizer = rule.at("tokenizer").get_ref<const std::string&>();
   if (!tokenizer.empty()) file.texts[tokenizer_tensor] = tokenizer;
   if (const auto& model = rule.at("sentencepiece").get_ref<const std::string&>(); !model.empty())

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/base/json.hpp"
-#include "runtime/data/data_job.hpp"
+#include "runtime/data/dataset.hpp"
 #include "runtime/formats/safetensors.hpp"
 
 namespace gputrain {
@@ -46,8 +46,8 @@ std::optional<TextRule> find_text_rule(const fs::path& source);
 TextRule choose_text_rule(const DataJob& job);
 
 // The tokenizer is a tensor of the file, since the header has a limit. The rest goes into `description`.
-// `rule` must outlive `file`.
-void store_text_rule(const Json& rule, TensorFileContents& file, Json& description);
+// `data` must outlive `file`.
+void store_text_rule(const DataDescription& data, TensorFileContents& file, Json& description);
 std::optional<TextRule> stored_text_rule(const TensorFile& file, const Json& description);
 
 }  // namespace gputrain

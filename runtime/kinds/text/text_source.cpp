@@ -1,5 +1,4 @@
-#include "runtime/kinds/text/text_source.hpp"
-
+// Reads a file as plain text, or as rows with a JSON object on each line.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/formats/parquet.hpp"
 #include "runtime/formats/text_file.hpp"
+#include "runtime/kinds/text/text_files.hpp"
 
 namespace gputrain {
 namespace {

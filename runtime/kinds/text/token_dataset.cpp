@@ -281,7 +281,6 @@ class TokenLoader {
       examples.read(sample, input, target);
       mark_ignored(description_.ignored, target);
     });
-    dataset_.prompts = examples.prompts();
   }
 
   // Each prompt is the start of a window, from the last one back.

@@ -22,15 +22,10 @@ jinja::Template compile(const std::string& source) try {
   refuse_template(failure);
 }
 
-// Returns the bytes of the value's strings, without the white space around them, which templates may trim.
-std::size_t visible_bytes(const Json& value) {
-  if (value.is_string())
-    return without_leading_space(without_trailing_space(value.get_ref<const std::string&>())).size();
-  std::size_t bytes = 0;
-  if (value.is_structured()) {
-    for (const Json& item : value) bytes += visible_bytes(item);
-  }
-  return bytes;
+// White space does not count, since templates may trim it.
+bool has_visible_text(const Json& value) {
+  if (value.is_string()) return !without_leading_space(value.get_ref<const std::string&>()).empty();
+  return value.is_structured() && std::ranges::any_of(value, has_visible_text);
 }
 
 jinja::Origin add_part(const std::string& name, int message, TemplateInput& input) {
@@ -39,9 +34,8 @@ jinja::Origin add_part(const std::string& name, int message, TemplateInput& inpu
 }
 
 jinja::Value traced(const Json& value, const std::string& name, int message, TemplateInput& input) {
-  const std::size_t bytes = visible_bytes(value);
   input.bytes += value.is_string() ? value.get_ref<const std::string&>().size() : json_text(value).size();
-  return jinja::from_json(value, bytes > 0 ? add_part(name, message, input) : 0);
+  return jinja::from_json(value, has_visible_text(value) ? add_part(name, message, input) : 0);
 }
 
 // Reasoning may lie at the start of an answer. It is a part of its own, since templates often drop it.
