@@ -2,37 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/kinds/arrays/picture_edits.hpp"
-
 namespace gputrain {
-namespace {
-
-class AugmentedSource : public SampleSource {
- public:
-  AugmentedSource(std::unique_ptr<SampleSource> source, const DataDescription& data)
-      : source_(std::move(source)),
-        shape_(data.layout.input),
-        augment_{data.reader_state.at("color_jitter"), data.reader_state.at("trivial")} {}
-
-  // The subkeys count down from the end, after that of the crop, since dropout layers count up from 0.
-  void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
-    source_->load_input(sample, key, to);
-    const Picture picture{shape_,
-                          {reinterpret_cast<std::uint8_t*>(to), static_cast<std::size_t>(shape_.size())}};
-    if (key && augment_.trivial) trivial_augment(picture, key->at(~1U));
-    if (key && augment_.color_jitter > 0) jitter_colours(picture, augment_.color_jitter, key->at(~2U));
-  }
-  void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
-    source_->load_target(sample, key, to);
-  }
-
- private:
-  std::unique_ptr<SampleSource> source_;
-  nn::Shape shape_;
-  PixelAugmentation augment_;
-};
-
-}  // namespace
 
 // A key that an earlier release lacked is read only if it is there, so that its checkpoints still match their
 // configs.
@@ -85,13 +55,6 @@ void use_augmentation(const DataJob& job, const PixelAugmentation& of_pixels, Da
             "is applied while samples are loaded, and a Rank loads none");
   data.edits_samples = true;
   data.reader_state.update({{"color_jitter", of_pixels.color_jitter}, {"trivial", of_pixels.trivial}});
-}
-
-std::unique_ptr<SampleSource> open_augmented(const DataDescription& data, const SharedMemory& memory,
-                                             decltype(DataKind::open) open) {
-  auto source = data.storage == DataDescription::samples ? std::make_unique<StoredSource>(data, memory)
-                                                         : open(data, memory);
-  return data.edits_samples ? std::make_unique<AugmentedSource>(std::move(source), data) : std::move(source);
 }
 
 }  // namespace gputrain

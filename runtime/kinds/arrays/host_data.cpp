@@ -1,6 +1,6 @@
 #include "runtime/kinds/arrays/host_data.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

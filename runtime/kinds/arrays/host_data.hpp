@@ -2,8 +2,7 @@
 // `train`, or one batch at a time for a Rank. Invalid data throws InputError.
 #pragma once
 
-#include "runtime/kinds/arrays/array_pair.hpp"
-#include "runtime/kinds/arrays/options.hpp"
+#include "runtime/kinds/arrays/array_dataset.hpp"
 
 namespace gputrain {
 

@@ -1,6 +1,5 @@
-// Each edit does what its namesake in torchvision does to a Pillow image.
-#include "runtime/kinds/arrays/picture_edits.hpp"
-
+// The random augmentations that edit a picture's bytes while it is loaded. Each edit does what its namesake
+// in torchvision does to a Pillow image.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,11 +7,19 @@
 #include <numeric>
 #include <vector>
 
+#include "runtime/kinds/arrays/augment.hpp"
+
 namespace gputrain {
 namespace {
 
 using Bytes = std::vector<std::uint8_t>;
 using Histogram = std::array<std::int64_t, 256>;
+
+// Grey or interleaved RGB pixels, row by row.
+struct Picture {
+  nn::Shape shape;
+  std::span<std::uint8_t> bytes;
+};
 
 // Moves each byte away from base(index) by `factor`. Like Pillow, it rounds down.
 template <class Base>
@@ -136,8 +143,7 @@ void rotate(const Picture& picture, double radians) {
   warp(picture, {cosine, -sine, x - cosine * x + sine * y, sine, cosine, y - sine * x - cosine * y});
 }
 
-}  // namespace
-
+// This is torchvision's TrivialAugmentWide: one of 14 edits, at one of 31 strengths, in either direction.
 void trivial_augment(const Picture& picture, nn::RandomKey key) {
   const int level = key.at(1).below(31);
   const double strength = (key.at(2).below(2) == 0 ? level : -level) / 30.0;
@@ -176,12 +182,47 @@ void trivial_augment(const Picture& picture, nn::RandomKey key) {
   }
 }
 
+// Changes the brightness, the contrast and the saturation in a random order, as timm's color_jitter does.
 void jitter_colours(const Picture& picture, float amount, nn::RandomKey key) {
   constexpr std::array edits{adjust_brightness, adjust_contrast, adjust_saturation};
   const int first = key.at(3).below(3);
   const int stride = 1 + key.at(4).below(2);
   for (int i = 0; i < 3; ++i)
     edits.at((first + i * stride) % 3)(picture, 1 + amount * (2 * key.at(i).uniform() - 1));
+}
+
+class AugmentedSource : public SampleSource {
+ public:
+  AugmentedSource(std::unique_ptr<SampleSource> source, const DataDescription& data)
+      : source_(std::move(source)),
+        shape_(data.layout.input),
+        augment_{data.reader_state.at("color_jitter"), data.reader_state.at("trivial")} {}
+
+  // The subkeys count down from the end, after that of the crop, since dropout layers count up from 0.
+  void load_input(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    source_->load_input(sample, key, to);
+    const Picture picture{shape_,
+                          {reinterpret_cast<std::uint8_t*>(to), static_cast<std::size_t>(shape_.size())}};
+    if (key && augment_.trivial) trivial_augment(picture, key->at(~1U));
+    if (key && augment_.color_jitter > 0) jitter_colours(picture, augment_.color_jitter, key->at(~2U));
+  }
+  void load_target(std::size_t sample, std::optional<nn::RandomKey> key, std::byte* to) const override {
+    source_->load_target(sample, key, to);
+  }
+
+ private:
+  std::unique_ptr<SampleSource> source_;
+  nn::Shape shape_;
+  PixelAugmentation augment_;
+};
+
+}  // namespace
+
+std::unique_ptr<SampleSource> open_augmented(const DataDescription& data, const SharedMemory& memory,
+                                             decltype(DataKind::open) open) {
+  auto source = data.storage == DataDescription::samples ? std::make_unique<StoredSource>(data, memory)
+                                                         : open(data, memory);
+  return data.edits_samples ? std::make_unique<AugmentedSource>(std::move(source), data) : std::move(source);
 }
 
 }  // namespace gputrain

@@ -79,24 +79,20 @@ std::optional<fs::path> find_idx(const ConfigKeys& config, const fs::path& folde
   return by_name.empty() ? std::nullopt : std::optional(by_name.begin()->second);
 }
 
-using ArrayReader = Array (*)(const fs::path&, std::size_t min_mapped_bytes);
-
-ArrayPair read_pair(const DataJob& job, const ArrayFiles& files, ArrayReader read) {
+// Reads the training files and the validation files in parallel. `read` is read_idx or read_npy.
+SourceArrays read_train_and_val(const DataJob& job, const ArrayFiles& train,
+                                const std::optional<ArrayFiles>& val, decltype(read_npy)* read) {
   const std::size_t min_mapped_bytes = job.data.stream            ? 0
                                        : job.reads_samples_once() ? 48 << 20
                                                                   : available_memory() / 16;
-  ArrayPair pair{read(files.inputs, min_mapped_bytes)};
-  pair.targets =
-      files.targets.empty() ? make_zero_targets(pair.inputs) : read(files.targets, min_mapped_bytes);
-  return check_sample_counts(std::move(pair));
-}
-
-// Reads the training files and the validation files in parallel.
-SourceArrays read_train_and_val(const DataJob& job, const ArrayFiles& train,
-                                const std::optional<ArrayFiles>& val, ArrayReader read) {
-  auto validation =
-      std::async([&] { return val ? std::optional(read_pair(job, *val, read)) : std::nullopt; });
-  ArrayPair training = read_pair(job, train, read);
+  const auto read_pair = [&](const ArrayFiles& files) {
+    ArrayPair pair{read(files.inputs, min_mapped_bytes)};
+    pair.targets =
+        files.targets.empty() ? make_zero_targets(pair.inputs) : read(files.targets, min_mapped_bytes);
+    return check_sample_counts(std::move(pair));
+  };
+  auto validation = std::async([&] { return val ? std::optional(read_pair(*val)) : std::nullopt; });
+  ArrayPair training = read_pair(train);
   return {std::move(training), validation.get()};
 }
 

@@ -151,11 +151,10 @@ void describe_targets(const DataJob& job, const DataSchema& schema, const Sample
                       const SampleView* val, nn::DataLayout& layout) {
   layout.target = layout.output = train.shape();
   layout.target_type = nn::DType::f32;
-  const nn::TargetKind kind = job.targets;
-  if (kind == nn::TargetKind::classes && layout.target.c == 1)
+  if (job.targets == nn::TargetKind::classes && layout.target.c == 1)
     return describe_labels(job, schema, train, val, layout);
-  check_target_values(kind, train);
-  if (val != nullptr) check_target_values(kind, *val);
+  check_target_values(job.targets, train);
+  if (val != nullptr) check_target_values(job.targets, *val);
 }
 
 // Numbered classes count up from 0 or 1, and none is very rare. Quantities have gaps, or thin out at their

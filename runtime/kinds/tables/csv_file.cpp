@@ -11,7 +11,6 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/base/unicode.hpp"
 
 namespace gputrain {
 namespace {

@@ -1,6 +1,4 @@
 // The kind of data whose samples are the rows of CSV tables.
-#include "runtime/kinds/arrays/array_dataset.hpp"
-#include "runtime/kinds/tables/one_hot.hpp"
 #include "runtime/kinds/tables/table.hpp"
 
 namespace gputrain {

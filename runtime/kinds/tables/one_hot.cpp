@@ -1,10 +1,10 @@
-#include "runtime/kinds/tables/one_hot.hpp"
-
+// Expands the categories of a table to one-hot inputs.
 #include <cmath>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/data/data_properties.hpp"
+#include "runtime/kinds/tables/table.hpp"
 
 namespace gputrain {
 namespace {

@@ -34,6 +34,9 @@ struct DateRule {
   double origin = 0;  // In days since 1970 began.
 };
 
+// The value of a category that the model does not know. All inputs of its column are zero.
+constexpr int no_category = -1;
+
 // A Column is one input column of a table.
 struct Column {
   std::string name;

@@ -61,7 +61,7 @@ class TableReader {
   SourceArrays read() {
     std::vector<std::string> required = targets_;
     if (table_.image_column) required.push_back(*table_.image_column);
-    TableCells train = open_table(table_.train, table_, schema_, required);
+    TableCells train(table_.train, table_, schema_, required);
     has_masks_ = table_.image_column && !targets_.empty() &&
                  names_pictures(train, train.file.index_of(targets_.front()));
     schema_.decimal_mark = train.decimal_mark();
@@ -80,7 +80,7 @@ class TableReader {
     result_.train = encode(train);
     result_.split_keys = read_split_columns(train, table_);
     if (table_.val) {
-      TableCells val = open_table(*table_.val, table_, schema_, required);
+      TableCells val(*table_.val, table_, schema_, required);
       drop_rows(val);
       result_.val = encode(val);
     }
@@ -103,11 +103,6 @@ class TableReader {
     return job_.targets == nn::TargetKind::classes && schema_.target_columns.size() == 1 && !has_masks_;
   }
 
-  // Collects the columns that get the same remark, so that a wide table does not get thousands of notes.
-  void remark(const std::string& text, const std::string& column) {
-    remarks_[text].push_back("'" + column + "'");
-  }
-
   void choose_inputs(TableCells& cells) {
     if (!table_.has_header) check_header_is_names(cells, cells.file.index_of(targets_.front()));
     const std::set<std::size_t> candidates = candidate_inputs(cells);
@@ -116,7 +111,7 @@ class TableReader {
     drop_rows(cells);
     nn::Pipeline<Findings> columns(cells.threads(), [&](const Findings& found) {
       result_.notes.insert(result_.notes.end(), found.notes.begin(), found.notes.end());
-      if (found.remark != nullptr) remark(found.remark, found.column);
+      if (found.remark != nullptr) remarks_[found.remark].push_back("'" + found.column + "'");
     });
     for (Column& column : schema_.columns) {
       columns.add([&](Findings& found) {
@@ -153,10 +148,11 @@ class TableReader {
 
   void add_columns(const TableCells& cells, const std::set<std::size_t>& candidates) {
     for (const std::size_t column : candidates) {
-      const char* reason = find_uselessness(cells, column);
-      if (reason != nullptr)
-        remark(std::string("left out the column {}, since ") + reason, cells.file.header[column]);
-      if (reason == nullptr) schema_.columns.push_back({cells.file.header[column]});
+      const std::string& name = cells.file.header[column];
+      if (const char* reason = find_uselessness(cells, column))
+        remarks_[std::string("left out the column {}, since ") + reason].push_back("'" + name + "'");
+      else
+        schema_.columns.push_back({name});
     }
     if (schema_.columns.empty())
       job_.refuse("data.target",
@@ -197,7 +193,7 @@ class TableReader {
     const ColumnKind kind = is_declared  ? ColumnKind::categories
                             : is_numeric ? ColumnKind::numbers
                                          : kind_of_column(cells, column);
-    if (kind == ColumnKind::dates) input.dates = {find_date_order(cells, column, table_.date_order)};
+    if (kind == ColumnKind::dates) input.dates = {find_date_order(cells, column)};
     if (std::ranges::all_of(
             rows, [&](const Record& row) { return row.cells[column] == rows.front().cells[column]; }))
       found.remark = "every row has the same value in the column {}, so nothing can be learned from it";
@@ -210,7 +206,7 @@ class TableReader {
       cells.fail(column,
                  "only numbers the rows, which gives the targets away if the rows were ever sorted\nlist it "
                  "in data.ignore, or name it as data.id; if it is a quantity, list it in data.numeric");
-    std::vector<double> values = read_quantities(cells, input, table_.date_order);
+    std::vector<double> values = read_quantities(cells, input);
     std::erase_if(values, [](double value) { return std::isnan(value); });
     if (values.empty()) values.push_back(0);
     const double origin = input.dates ? (input.dates->origin = std::floor(std::ranges::min(values))) : 0;
@@ -318,17 +314,15 @@ class TableReader {
     }
     std::set<std::string> markers;
     const Record* last_row = &cells.file.rows.back();
-    std::vector<bool> is_dropped;
-    for (const Record& row : cells.file.rows) {
+    const auto is_dropped = [&](const Record& row) {
       const auto missing = std::ranges::find_if(needed, [&](std::size_t column) {
         const bool holds_list = schema_.label_separator && !targets_.empty() && column == needed.front();
         return holds_list ? lists_missing_label(cells, row.cells[column]) : cells.is_missing(row, column);
       });
-      is_dropped.push_back(missing != needed.end());
-      if (missing == needed.end()) continue;
+      if (missing == needed.end()) return false;
       const std::string& cell = row.cells[*missing];
       if (!cell.empty()) markers.insert("'" + cell + "'");
-      if (table_.missing == "drop") continue;
+      if (table_.missing == "drop") return true;
       if (&row == last_row) check_no_totals(cells, needed);
       const bool is_target = missing - needed.begin() < std::ssize(unfillable);
       cells.fail(row, *missing,
@@ -337,10 +331,8 @@ class TableReader {
                              cell.empty() ? ""
                                           : "\nif it is a real value, list only the spellings that mean "
                                             "missing in data.missing_values, like ['']"));
-    }
-    const auto dropped = static_cast<std::int64_t>(std::erase_if(
-        cells.file.rows,
-        [&, first = cells.file.rows.data()](const Record& row) -> bool { return is_dropped[&row - first]; }));
+    };
+    const auto dropped = static_cast<std::int64_t>(std::erase_if(cells.file.rows, is_dropped));
     if (cells.file.rows.empty())
       throw InputError(cells.file.name +
                        " has a missing value in every row\nlist the emptiest columns in data.ignore");
@@ -352,7 +344,7 @@ class TableReader {
 
   ArrayPair encode(const TableCells& cells) {
     ArrayPair pair{
-        encode_inputs(cells, schema_, table_.date_order, result_.notes),
+        encode_inputs(cells, schema_, result_.notes),
         encode_targets(cells, schema_, has_masks_ ? std::vector<std::string>() : targets_, has_labels())};
     const std::optional<std::string>& id = schema_.id_column;
     const std::optional<std::size_t> id_index = id ? cells.file.find(*id) : std::nullopt;
@@ -372,7 +364,8 @@ class TableReader {
   bool has_masks_ = false;
   std::set<std::size_t> declared_;          // The training table's columns that data.categorical lists.
   std::set<std::size_t> named_as_numbers_;  // Those that data.numeric or data.split_order names.
-  // The columns that each remark is about. In its text, {} stands for them.
+  // The quoted columns that each remark is about, so that a wide table does not get thousands of notes. In
+  // its text, {} stands for them.
   std::map<std::string, std::vector<std::string>> remarks_;
 };
 

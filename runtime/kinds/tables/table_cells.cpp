@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "runtime/base/text.hpp"
-#include "runtime/base/unicode.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/image.hpp"
 #include "runtime/formats/parquet.hpp"
@@ -54,14 +52,31 @@ void number_as_in_training(CsvFile& csv, const TableSchema& schema, bool needs_t
   csv.columns = NameIndex(csv.header);
 }
 
+CsvFile read_csv(const fs::path& file, const TableOptions& options, const TableSchema& schema,
+                 const std::vector<std::string>& targets) {
+  std::vector<std::string> required = targets;
+  for (const Column& column : schema.columns) required.push_back(column.name);
+  const bool has_header = options.has_header.value_or(true);
+  if (is_parquet(file) && (!has_header || options.decimal_mark == ','))
+    throw InputError(file.string() +
+                     " is a Parquet file, which names its columns and stores numbers as such\nremove "
+                     "data.header and data.decimal");
+  CsvFile csv = is_parquet(file) ? table_of_rows(file, read_parquet_rows(file, max_table_bytes), required)
+                : has_header     ? parse_csv(file, read_table_text(file, options, schema), required)
+                                 : parse_headerless_csv(file, read_table_text(file, options, schema));
+  if (!has_header) number_as_in_training(csv, schema, !targets.empty());
+  return csv;
+}
+
 // Returns the columns that are not read as numbers, such as dates. They must not influence the detection of
 // the decimal mark.
 std::set<std::size_t> find_non_numeric(const CsvFile& csv, const TableOptions& options,
-                                       const TableSchema& schema, const std::vector<std::string>& required) {
+                                       const TableSchema& schema, const std::vector<std::string>& targets) {
   std::set<std::size_t> columns;
   if (!schema.columns.empty()) {
     for (std::size_t column = 0; column < csv.header.size(); ++column) columns.insert(columns.end(), column);
-    for (const std::string& name : required) columns.erase(csv.index_of(name));
+    for (const std::string& name : targets) columns.erase(csv.index_of(name));
+    for (const Column& column : schema.columns) columns.erase(csv.index_of(column.name));
   }
   const auto add = [&](const std::string& name) {
     columns.insert(csv.find(name).value_or(csv.header.size()));
@@ -78,11 +93,12 @@ std::set<std::size_t> find_non_numeric(const CsvFile& csv, const TableOptions& o
 
 }  // namespace
 
-TableCells::TableCells(CsvFile csv, const TableOptions& options, DataRules rules,
-                       const std::set<std::size_t>& non_numeric, std::optional<char> training_mark)
-    : file(std::move(csv)),
-      rules_(rules),
-      non_numeric_(non_numeric),
+TableCells::TableCells(const fs::path& path, const TableOptions& options, const TableSchema& schema,
+                       const std::vector<std::string>& targets)
+    : file(read_csv(path, options, schema, targets)),
+      rules_(schema.rules),
+      stated_order_(options.date_order),
+      non_numeric_(find_non_numeric(file, options, schema, targets)),
       file_mark_(options.decimal_mark),
       decimal_marks_(file.header.size(), file_mark_) {
   if (options.missing_values) {
@@ -98,7 +114,7 @@ TableCells::TableCells(CsvFile csv, const TableOptions& options, DataRules rules
   std::set<char> marks_seen;
   for (std::size_t column = 0; column < file.header.size(); ++column) {
     for (auto row = file.rows.begin();
-         row != file.rows.end() && !decimal_marks_[column] && !non_numeric.contains(column); ++row) {
+         row != file.rows.end() && !decimal_marks_[column] && may_be_numeric(column); ++row) {
       const std::string& cell = row->cells[column];
       if (cell.find_first_of(".,") == std::string::npos) continue;
       const bool with_point = parse_decimal(cell, '.').has_value();
@@ -108,6 +124,11 @@ TableCells::TableCells(CsvFile csv, const TableOptions& options, DataRules rules
   }
   // If the columns disagree, each keeps its own mark, and the file has none.
   if (marks_seen.size() > 1) return;
+  // The training table's decimal mark is a fallback only for a file with the same delimiter. Another
+  // delimiter suggests another program or locale, and so perhaps another mark.
+  const bool has_same_delimiter =
+      !is_parquet(path) && schema.delimiter.value_or(file.delimiter) == file.delimiter;
+  const std::optional<char> training_mark = has_same_delimiter ? schema.decimal_mark : std::nullopt;
   file_mark_ = marks_seen.empty() ? training_mark : *marks_seen.begin();
   // A semicolon delimiter suggests decimal commas, even if some column, such as coordinates, has decimal
   // points. In that case the file's mark is not imposed on columns that contain commas.
@@ -181,28 +202,6 @@ void TableCells::fail(const CsvFile::Record& row, std::size_t column, const std:
 
 void TableCells::fail(std::size_t column, const std::string& problem) const {
   throw InputError(fmt::format("{}: the column '{}' {}", file.name, printable(file.header[column]), problem));
-}
-
-TableCells open_table(const fs::path& file, const TableOptions& options, const TableSchema& schema,
-                      const std::vector<std::string>& targets) {
-  std::vector<std::string> required = targets;
-  for (const Column& column : schema.columns) required.push_back(column.name);
-  const bool has_header = options.has_header.value_or(true);
-  if (is_parquet(file) && (!has_header || options.decimal_mark == ','))
-    throw InputError(file.string() +
-                     " is a Parquet file, which names its columns and stores numbers as such\nremove "
-                     "data.header and data.decimal");
-  CsvFile csv = is_parquet(file) ? table_of_rows(file, read_parquet_rows(file, max_table_bytes), required)
-                : has_header     ? parse_csv(file, read_table_text(file, options, schema), required)
-                                 : parse_headerless_csv(file, read_table_text(file, options, schema));
-  if (!has_header) number_as_in_training(csv, schema, !targets.empty());
-  const std::set<std::size_t> non_numeric = find_non_numeric(csv, options, schema, required);
-  // The training table's decimal mark is a fallback only for a file with the same delimiter. Another
-  // delimiter suggests another program or locale, and so perhaps another mark.
-  const bool has_same_delimiter =
-      !is_parquet(file) && schema.delimiter.value_or(csv.delimiter) == csv.delimiter;
-  return {std::move(csv), options, schema.rules, non_numeric,
-          has_same_delimiter ? schema.decimal_mark : std::nullopt};
 }
 
 }  // namespace gputrain

@@ -4,7 +4,6 @@
 
 #include <set>
 
-#include "runtime/base/unicode.hpp"
 #include "runtime/kinds/tables/csv_file.hpp"
 #include "runtime/kinds/tables/options.hpp"
 
@@ -12,15 +11,16 @@ namespace gputrain {
 
 class TableCells {
  public:
-  // Unless the settings state it, the decimal mark is detected from the numbers that can be read in only one
-  // way, ignoring the `non_numeric` columns. If there is no such number, the mark is `training_mark`, that of
-  // the training table.
-  TableCells(CsvFile csv, const TableOptions& options, DataRules rules,
-             const std::set<std::size_t>& non_numeric, std::optional<char> training_mark);
+  // Reads a file with the compression, encoding and header that the options and the model's schema give it.
+  // It must have the `targets` and the columns of `schema`. Unless the options state the decimal mark, that
+  // is detected from the numbers that can be read in only one way, or else taken from the training table.
+  TableCells(const fs::path& path, const TableOptions& options, const TableSchema& schema,
+             const std::vector<std::string>& targets);
 
   // Returns how many threads should share the columns. Few rows are not worth one.
   int threads() const;
   DataRules rules() const { return rules_; }
+  std::optional<DateOrder> stated_order() const { return stated_order_; }
   // Returns the file's decimal mark, or nothing if it is unknown or differs between columns.
   std::optional<char> decimal_mark() const { return file_mark_; }
 
@@ -44,6 +44,7 @@ class TableCells {
 
  private:
   DataRules rules_;
+  std::optional<DateOrder> stated_order_;  // The value of data.date_order.
   std::set<std::size_t> non_numeric_;
   std::set<std::string> missing_texts_{"", "na", "n/a", "#n/a", "nan", "null", "?", "-"};
   std::set<double> missing_numbers_;    // These match in any spelling, such as -999 and -999.0.
@@ -51,10 +52,5 @@ class TableCells {
   std::optional<char> file_mark_;
   std::vector<std::optional<char>> decimal_marks_;  // The mark of each column, where it is known.
 };
-
-// Opens a table's file with the compression, encoding and header that the options and the model's schema give
-// it. The table must have the `targets` and the columns of `schema`. Throws InputError.
-TableCells open_table(const fs::path& file, const TableOptions& options, const TableSchema& schema,
-                      const std::vector<std::string>& targets);
 
 }  // namespace gputrain

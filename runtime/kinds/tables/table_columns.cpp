@@ -242,8 +242,7 @@ std::optional<int> CategoryIndex::find(const std::string& value) const {
                                                                   : std::nullopt;
 }
 
-DateOrder find_date_order(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated,
-                          DateOrder trained) {
+DateOrder find_date_order(const TableCells& cells, std::size_t column, DateOrder trained) {
   // Only a cell that starts with fewer than four digits can be read in several orders.
   const auto may_need_order = [&](const CsvFile::Record& row) {
     const std::string& cell = row.cells[column];
@@ -251,8 +250,9 @@ DateOrder find_date_order(const TableCells& cells, std::size_t column, std::opti
     return !starts_with_year && cell.find_first_not_of(digits) < 4 &&
            cell.find_first_of(digits) != std::string::npos;
   };
-  if (stated || trained == DateOrder::ymd || std::ranges::none_of(cells.file.rows, may_need_order))
-    return stated.value_or(trained);
+  if (cells.stated_order() || trained == DateOrder::ymd ||
+      std::ranges::none_of(cells.file.rows, may_need_order))
+    return cells.stated_order().value_or(trained);
   const DateOrder order = order_of_day_and_month(cells, column, trained);
   // A date like 24-01-31 can be read with its year last too, which scatters a month over thirty years.
   if (trained == DateOrder::unknown &&
@@ -263,14 +263,23 @@ DateOrder find_date_order(const TableCells& cells, std::size_t column, std::opti
   return order;
 }
 
-double date_at(const TableCells& cells, const CsvFile::Record& row, std::size_t column, DateOrder order) {
-  if (const std::optional<double> days = parse_date(row.cells[column], order)) return *days;
-  const std::string like_others =
-      order == DateOrder::unknown ? "" : fmt::format(" in the order {}", Json(order).get<std::string>());
-  cells.fail(row, column,
-             fmt::format("which is not a date or time{}\nwrite it like 2024-01-31 13:05, or list the column "
-                         "in data.ignore or data.categorical",
-                         like_others));
+std::vector<double> read_quantities(const TableCells& cells, const Column& input) {
+  const std::size_t column = cells.file.index_of(input.name);
+  const DateOrder order =
+      input.dates ? find_date_order(cells, column, input.dates->order) : DateOrder::unknown;
+  return transformed(cells.file.rows, [&](const CsvFile::Record& row) {
+    if (cells.is_missing(row, column)) return input.fill.value_or(NAN);
+    if (!input.dates) return cells.number(row, column);
+    if (const std::optional<double> days = parse_date(row.cells[column], order))
+      return *days - input.dates->origin;
+    const std::string like_others =
+        order == DateOrder::unknown ? "" : fmt::format(" in the order {}", Json(order).get<std::string>());
+    cells.fail(
+        row, column,
+        fmt::format("which is not a date or time{}\nwrite it like 2024-01-31 13:05, or list the column "
+                    "in data.ignore or data.categorical",
+                    like_others));
+  });
 }
 
 bool is_written_as_list(std::string_view cell) {

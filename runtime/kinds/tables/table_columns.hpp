@@ -33,13 +33,13 @@ class CategoryIndex {
   std::unordered_map<std::string, int> exact_, resembling_;
 };
 
-// Returns the order of day and month: the `stated` one, else the one that the cells allow, else the `trained`
+// Returns the order of day and month: the stated one, else the one that the cells allow, else the `trained`
 // one. Throws InputError if they allow both and that is unknown.
-DateOrder find_date_order(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated,
+DateOrder find_date_order(const TableCells& cells, std::size_t column,
                           DateOrder trained = DateOrder::unknown);
 
-// Returns the days since 1970 began. Throws InputError.
-double date_at(const TableCells& cells, const CsvFile::Record& row, std::size_t column, DateOrder order);
+// Reads a column of numbers or dates. A missing value is the column's fill, or NaN until it has one.
+std::vector<double> read_quantities(const TableCells& cells, const Column& input);
 
 // Returns whether a cell is a list as Python or JSON writes one, like ['dog', 'sky'].
 bool is_written_as_list(std::string_view cell);

@@ -11,7 +11,6 @@
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 #include "runtime/data/transformed.hpp"
-#include "runtime/kinds/tables/one_hot.hpp"
 #include "runtime/kinds/tables/table_columns.hpp"
 
 namespace gputrain {
@@ -32,10 +31,10 @@ void set_element(Array& matrix, std::size_t row, std::size_t column, double valu
   std::memcpy(&matrix.bytes[(row * matrix.dimensions[1] + column) * sizeof value], &value, sizeof value);
 }
 
-void encode_categories(const TableCells& cells, const Column& input, DataRules rules, std::size_t position,
-                       Array& inputs, std::vector<std::string>& notes) {
+void encode_categories(const TableCells& cells, const Column& input, std::size_t position, Array& inputs,
+                       std::vector<std::string>& notes) {
   const std::size_t column = cells.file.index_of(input.name);
-  const CategoryIndex categories(input.categories, rules);
+  const CategoryIndex categories(input.categories, cells.rules());
   std::vector<std::string> unknown;
   std::optional<std::string> respelling;
   for (std::size_t i = 0; i < cells.file.rows.size(); ++i) {
@@ -119,35 +118,21 @@ void check_numbers_are_no_dates(const TableCells& cells, std::size_t column) {
                "2023-01-31");
 }
 
-std::vector<double> read_times(const TableCells& cells, std::size_t column, std::optional<DateOrder> stated) {
+std::vector<double> read_times(const TableCells& cells, std::size_t column) {
   const ColumnKind kind = kind_of_column(cells, column);
   if (kind == ColumnKind::categories)
     cells.fail(column,
                "holds text, which has no order\nname a column of dates or numbers as data.split_order");
   if (kind == ColumnKind::numbers && cells.rules() >= DataRules::version_3)
     check_numbers_are_no_dates(cells, column);
-  const DateOrder order =
-      kind == ColumnKind::dates ? find_date_order(cells, column, stated) : DateOrder::unknown;
-  return transformed(cells.file.rows, [&](const Record& row) {
-    return kind == ColumnKind::dates ? date_at(cells, row, column, order) : cells.number(row, column);
-  });
+  Column times{cells.file.header[column]};
+  if (kind == ColumnKind::dates) times.dates = DateRule{};
+  return read_quantities(cells, times);
 }
 
 }  // namespace
 
-std::vector<double> read_quantities(const TableCells& cells, const Column& input,
-                                    std::optional<DateOrder> stated_order) {
-  const std::size_t column = cells.file.index_of(input.name);
-  const DateOrder order =
-      input.dates ? find_date_order(cells, column, stated_order, input.dates->order) : DateOrder::unknown;
-  return transformed(cells.file.rows, [&](const Record& row) {
-    if (cells.is_missing(row, column)) return input.fill.value_or(NAN);
-    return input.dates ? date_at(cells, row, column, order) - input.dates->origin : cells.number(row, column);
-  });
-}
-
-Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::optional<DateOrder> stated_order,
-                    std::vector<std::string>& notes) {
+Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::vector<std::string>& notes) {
   const std::vector<Record>& rows = cells.file.rows;
   Array inputs = make_matrix(cells.file.name, rows.size(), std::max<std::size_t>(schema.columns.size(), 1));
   nn::Pipeline<std::vector<std::string>> columns(cells.threads(), [&](std::vector<std::string>& own_notes) {
@@ -157,9 +142,8 @@ Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::opt
     columns.add([&, position](std::vector<std::string>& own_notes) {
       own_notes.clear();
       const Column& input = schema.columns[position];
-      if (!input.categories.empty())
-        return encode_categories(cells, input, schema.rules, position, inputs, own_notes);
-      const std::vector<double> values = read_quantities(cells, input, stated_order);
+      if (!input.categories.empty()) return encode_categories(cells, input, position, inputs, own_notes);
+      const std::vector<double> values = read_quantities(cells, input);
       for (std::size_t i = 0; i < rows.size(); ++i) set_element(inputs, i, position, values[i]);
     });
   }
@@ -196,8 +180,7 @@ Array encode_targets(const TableCells& cells, const TableSchema& schema,
 SplitKeys read_split_columns(const TableCells& cells, const TableOptions& options) {
   SplitKeys keys;
   if (options.split_by) keys.groups = read_groups(cells, complete_column(cells, *options.split_by));
-  if (options.split_order)
-    keys.times = read_times(cells, complete_column(cells, *options.split_order), options.date_order);
+  if (options.split_order) keys.times = read_times(cells, complete_column(cells, *options.split_order));
   return keys;
 }
 

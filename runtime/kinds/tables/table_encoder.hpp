@@ -7,13 +7,8 @@
 
 namespace gputrain {
 
-// A missing value is the column's fill, or NaN until it has one. `stated_order` is data.date_order.
-std::vector<double> read_quantities(const TableCells& cells, const Column& input,
-                                    std::optional<DateOrder> stated_order);
-
 // Returns a matrix with a value for each column, in which a category is its index.
-Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::optional<DateOrder> stated_order,
-                    std::vector<std::string>& notes);
+Array encode_inputs(const TableCells& cells, const TableSchema& schema, std::vector<std::string>& notes);
 
 // The columns `targets` hold classes if `has_labels` is set. If there are none, this returns zeros.
 Array encode_targets(const TableCells& cells, const TableSchema& schema,
