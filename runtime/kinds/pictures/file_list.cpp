@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <iomanip>
 #include <sstream>
-#include <unordered_set>
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/transformed.hpp"
@@ -133,15 +132,6 @@ FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile>
       (file.is_left_out ? changes.gone : changes.rewritten).push_back(path);
   }
   return changes;
-}
-
-std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
-                                           DataRules rules) {
-  std::unordered_set<std::string_view> listed;
-  for (const ImageFile& file : list.files) listed.insert(file.path);
-  std::erase_if(candidates, [&](const ImageFile& file) { return listed.contains(file.path); });
-  keep_images(candidates, rules);
-  return transformed(candidates, &ImageFile::path);
 }
 
 }  // namespace gputrain

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "runtime/data/split.hpp"
-#include "runtime/kinds/pictures/image_folders.hpp"
+#include "runtime/kinds/pictures/image_files.hpp"
 
 namespace gputrain {
 
@@ -42,9 +42,5 @@ struct FileChanges {
 
 // Compares probed files with those that the list has in the same places, and marks those that are gone.
 FileChanges find_changes(std::span<const ImageFile> stored, std::span<ImageFile> files, DataRules rules);
-
-// Returns the images among `candidates` that the list lacks.
-std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
-                                           DataRules rules);
 
 }  // namespace gputrain

@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <unordered_set>
 #include <utility>
 
-#include "runtime/base/text.hpp"
 #include "runtime/data/data_properties.hpp"
-#include "runtime/data/split.hpp"
-#include "runtime/kinds/arrays/targets.hpp"
-#include "runtime/kinds/pictures/file_list.hpp"
-#include "runtime/kinds/pictures/image_rule.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 #include "runtime/kinds/pictures/masks.hpp"
 
@@ -18,43 +16,21 @@ namespace {
 
 // Lists the folders as they are now, and splits their images.
 SplitImages list_and_split(const DataJob& job, Dataset& dataset) {
-  const auto& options = job.options<PictureOptions>();
-  const DataRules rules = job.rules();
-  if (job.use == DataUse::predict) {
-    ImageList list = list_images(job.inputs, rules);
-    list.ledger.settle(job, dataset.notes);
-    return {std::move(list)};
-  }
-  if (options.masks) return pair_with_masks(job, dataset);
-  const std::string folder = options.path.string();
-  const ImageRoots roots = find_image_roots(folder, rules);
-  if (!roots.unused.empty() && job.use == DataUse::evaluate_all && !roots.val)
-    throw InputError(fmt::format("{} has {} and {}, but no val\nname the one to score", folder,
-                                 roots.train.filename().string(), listed(roots.unused, "and")));
-  const std::optional<std::string>& ignored = job.data.ignore_label;
-  std::vector<std::string> classes =
-      job.use == DataUse::train ? std::vector<std::string>() : job.trained_schema().class_names;
-  if (job.use != DataUse::train && classes.empty())
-    classes = numbered_classes(roots.train, job.trained_with.value().layout.output.c);
-  ImageList train = list_classes(roots.train, classes, ignored, rules);
-  ImageList val = roots.val ? list_classes(*roots.val, train.class_names, ignored, rules) : ImageList{};
-  if (job.use == DataUse::train) record_unused_folders(folder, roots, train);
-  for (const ImageList* part : {&train, &val}) {
-    if (part == &train && roots.val && job.use != DataUse::train) continue;
-    part->ledger.settle(job, dataset.notes);
-    dataset.notes.insert(dataset.notes.end(), part->notes.begin(), part->notes.end());
-  }
-  if (ignored && job.starts_a_run() && !train.has_ignored_class && !val.has_ignored_class)
-    dataset.notes.push_back(note_on_absent_label(job, train.class_names, "no folder is called"));
-  RowsToSplit rows = images_to_split(train.files, roots.val ? &val.files : nullptr);
-  rows.class_of = [&](int row) { return train.files[row].label; };
-  rows.is_val_the_training_set = roots.val && is_same_file(roots.train, *roots.val);
-  const Split split = split_rows(job, rows, dataset);
-  ImageList all{.class_names = train.class_names, .checksum = train.checksum + val.checksum};
-  all.files.reserve(split.train.size() + split.val.size());
-  for (const int row : split.train) all.files.push_back(std::move(train.files[row]));
-  for (const int row : split.val) all.files.push_back(std::move((roots.val ? val : train).files[row]));
-  return {std::move(all), static_cast<int>(split.train.size())};
+  if (job.use != DataUse::predict)
+    return job.options<PictureOptions>().masks ? pair_with_masks(job, dataset) : split_classes(job, dataset);
+  ImageList list = list_images(job.inputs, job.rules());
+  list.ledger.settle(job, dataset.notes);
+  return {std::move(list)};
+}
+
+// Returns the images among `candidates` that the list lacks.
+std::vector<std::string> find_added_images(const ImageList& list, std::vector<ImageFile> candidates,
+                                           DataRules rules) {
+  std::unordered_set<std::string_view> listed;
+  for (const ImageFile& file : list.files) listed.insert(file.path);
+  std::erase_if(candidates, [&](const ImageFile& file) { return listed.contains(file.path); });
+  keep_images(candidates, rules);
+  return transformed(candidates, &ImageFile::path);
 }
 
 // Returns the images of the run's stored list, if it has one.
@@ -100,6 +76,54 @@ SplitImages read_class_folders(const DataJob& job, Dataset& dataset) {
   for (int sample = 0; sample < images.train_samples; ++sample)
     ++dataset.class_totals[list.files[sample].label];
   return images;
+}
+
+// Returns the median part of a picture that the rule keeps, from a few pictures that are spread over the set.
+double typical_visible_part(const ImageRule& rule, std::span<const ImageFile> files) {
+  const std::size_t count = std::min<std::size_t>(files.size(), 15);
+  std::vector<double> parts;
+  for (std::size_t i = 0; i < count; ++i) {
+    try {
+      const Image image = read_image(files[i * files.size() / count].path, {.min_side = 32});
+      const double stretch = 1.0 * image.width * rule.size.h / image.height / rule.size.w;
+      parts.push_back(rule.crop_fraction * rule.crop_fraction * std::min(stretch, 1 / stretch));
+    } catch (const InputError&) {
+      // The file is reported or skipped when it is read as a sample.
+    }
+  }
+  std::ranges::sort(parts);
+  return parts.empty() ? 1 : parts[parts.size() / 2];
+}
+
+// In a new run, the shapes of `files` may overrule a crop that the config does not ask for.
+ImageRule choose_image_rule(const DataJob& job, std::span<const ImageFile> files, Dataset& dataset) {
+  const std::optional<ImageRule> trained = image_rule_of(job.trained_schema());
+  if (job.use == DataUse::predict && !trained) {
+    // A model that learned from arrays gets pictures that just cover its input.
+    const nn::DataLayout& layout = job.trained_with.value().layout;
+    return {
+        .size = {layout.input.h, layout.input.w}, .crop_fraction = 1, .squashes = layout.output.is_spatial()};
+  }
+  const ImageRule& stated = job.options<PictureOptions>().rule;
+  ImageRule rule = job.use == DataUse::train ? stated : trained.value_or(stated);
+  if (trained) rule.levels = trained->levels;
+  const bool states_mode = job.states("data.crop_mode") && !rule.squashes;
+  const bool states_fraction = job.states("data.crop_fraction");
+  if (dataset.has_masks && job.starts_a_run() && (states_mode || (states_fraction && rule.crop_fraction < 1)))
+    job.refuse(states_mode ? "data.crop_mode" : "data.crop_fraction",
+               "would crop the pictures, and a model that learns masks sees all of each\nremove it");
+  const bool is_open = job.starts_a_run() && !rule.squashes && !states_mode && !states_fraction &&
+                       !job.states("data.crop_offset");
+  if (dataset.has_masks || (is_open && typical_visible_part(rule, files) < 1.0 / 3)) {
+    rule.crop_fraction = 1;
+    rule.squashes = true;
+    if (!stated.squashes)
+      dataset.description.fitted_keys = {{"data.crop_mode", "squash"}, {"data.crop_fraction", "1"}};
+    if (!dataset.has_masks)
+      dataset.notes.emplace_back(
+          "the pictures are squashed whole, since a centre crop would hide most of each");
+  }
+  return rule;
 }
 
 void check_validation_remains(std::span<const ImageFile> files, int val_samples) {

@@ -10,6 +10,7 @@
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/formats/foreign_files.hpp"
 
 namespace gputrain {
 namespace {
@@ -173,6 +174,43 @@ bool is_picture(const fs::path& file) {
 
 const char* image_format_names(DataRules rules) {
   return rules == DataRules::original ? "JPEG or PNG" : "JPEG, PNG, WebP, TIFF or BMP";
+}
+
+// Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
+// folders.
+std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules) {
+  Checksum checksum;
+  for (const ImageFile& file : files) {
+    const std::string entry =
+        fmt::format("{} {} {}\n", file.label, file.stamp.size, fs::path(file.path).filename().string());
+    checksum.add(std::as_bytes(std::span(entry)));
+    if (rules >= DataRules::version_3) checksum.add(std::as_bytes(std::span(&file.digest, 1)));
+  }
+  return checksum.text();
+}
+
+ImageList list_images(const std::vector<fs::path>& paths, DataRules rules, const fs::path& except) {
+  ImageList list{.ledger = Ledger(paths.size() == 1 ? paths.front().string() : "the inputs")};
+  for (const fs::path& path : paths) {
+    if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
+    std::vector<ImageFile> files;
+    collect_files(
+        path, 0, rules, files,
+        except.empty() || !is_folder(except) ? std::set<fs::path>() : std::set{fs::canonical(except)});
+    // The rules say which files of a folder count. A file that the user names is wanted in any case.
+    const std::vector<ImageFile> others = keep_images(files, is_folder(path) ? rules : DataRules::current);
+    if (files.empty() && !is_folder(path)) {
+      refuse_foreign_file(path);
+      throw InputError(fmt::format("{} is not a {}, and this model takes pictures\nconvert it", path.string(),
+                                   image_format_names(DataRules::current)));
+    }
+    record_images(files, others, {}, rules, list.ledger);
+    std::ranges::move(files, std::back_inserter(list.files));
+  }
+  if (list.files.empty())
+    throw InputError(fmt::format("{} holds no {} picture\nname a folder that does", paths.front().string(),
+                                 image_format_names(rules)));
+  return list;
 }
 
 }  // namespace gputrain

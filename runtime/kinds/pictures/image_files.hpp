@@ -28,6 +28,13 @@ struct ImageFile {
   } mask;
 };
 
+struct ImageList {
+  std::vector<std::string> class_names;
+  std::vector<ImageFile> files;
+  Ledger ledger;
+  std::string checksum;  // A checksum of the labels, file names, sizes and digests.
+};
+
 // Appends what files_under finds.
 void collect_files(const fs::path& path, int label, DataRules rules, std::vector<ImageFile>& files,
                    std::set<fs::path> ancestors = {});
@@ -58,5 +65,12 @@ bool is_picture(const fs::path& file);
 
 // Returns the formats that count as images, as in "JPEG or PNG".
 const char* image_format_names(DataRules rules);
+
+// Returns a checksum of the files' labels, sizes and names. From version 3 on, it covers digests too.
+std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules);
+
+// Lists unlabelled images. Each path is an image, or a folder that is searched recursively, apart from its
+// subfolder `except`.
+ImageList list_images(const std::vector<fs::path>& paths, DataRules rules, const fs::path& except = {});
 
 }  // namespace gputrain

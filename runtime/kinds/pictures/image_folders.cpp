@@ -1,16 +1,16 @@
-#include "runtime/kinds/pictures/image_folders.hpp"
-
+// Works out what the folders of an image data set mean: which are splits, and which are classes.
 #include <algorithm>
 #include <map>
 #include <regex>
 #include <unordered_map>
 
-#include "runtime/base/hash.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
 #include "runtime/data/transformed.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/text_file.hpp"
+#include "runtime/kinds/arrays/targets.hpp"
+#include "runtime/kinds/pictures/image_dataset.hpp"
 
 namespace gputrain {
 namespace {
@@ -157,29 +157,15 @@ void assign_labels(ImageList& list, const std::vector<fs::path>& folders,
   for (ImageFile& file : list.files) file.label = label_by_folder[file.label];
 }
 
-// Returns a note if every class has the same subfolders, which may then be the classes that the user means.
-std::optional<std::string> find_inner_classes(const std::vector<fs::path>& folders) {
-  const std::set<std::string> inner = subfolder_names(folders.front());
-  if (inner.size() < 2 ||
-      !std::ranges::all_of(folders, [&](const fs::path& folder) { return subfolder_names(folder) == inner; }))
-    return std::nullopt;
-  return fmt::format(
-      "every class has the folders {}, which count as part of it; if they are the classes, name the outer "
-      "folders train and val",
-      listed_briefly({inner.begin(), inner.end()}));
-}
+// ImageRoots names the folders that hold one subfolder for each class.
+struct ImageRoots {
+  fs::path train;
+  std::optional<fs::path> val;
+  std::vector<std::string> unused;  // The names of other folders beside `train` and `val`.
+};
 
-}  // namespace
-
-SplitKind split_kind_of(const fs::path& folder) {
-  static const std::regex pattern(
-      R"((?:.*[^a-z])?(?:(train|training)|(val|valid|validation|validate|dev|eval|evaluation)|(test|testing|holdout))(?:set|data|images)?(?:[^a-z].*)?)");
-  std::smatch parts;
-  const std::string name = lowercase(name_of(folder));
-  if (!std::regex_match(name, parts, pattern)) return SplitKind::none;
-  return parts[1].matched ? SplitKind::train : parts[2].matched ? SplitKind::val : SplitKind::test;
-}
-
+// Returns the folder's subfolders for training and validation, such as train/ and val/. If it has none, the
+// folder itself is the training root.
 ImageRoots find_image_roots(const fs::path& folder, DataRules rules) {
   const std::vector<fs::path> folders = list_subfolders(folder, rules);
   const auto named = [&](const char* name) {
@@ -205,9 +191,16 @@ ImageRoots find_image_roots(const fs::path& folder, DataRules rules) {
   return roots;
 }
 
-ImageList list_classes(const fs::path& root, const std::vector<std::string>& classes,
+struct ClassList : ImageList {
+  std::vector<std::string> notes;
+  bool has_ignored_class = false;
+};
+
+// Lists the images under `root`, where each subfolder but `ignored` is a class. If `classes` is not empty,
+// every subfolder with images must be named in it, and it sets the order of the labels.
+ClassList list_classes(const fs::path& root, const std::vector<std::string>& classes,
                        const std::optional<std::string>& ignored, DataRules rules) {
-  ImageList list{.ledger = Ledger(root)};
+  ClassList list{{.ledger = Ledger(root)}};
   std::vector<fs::path> folders;
   for (const fs::path& entry : list_folder(root, rules)) {
     if (!is_folder(entry)) {
@@ -234,8 +227,15 @@ ImageList list_classes(const fs::path& root, const std::vector<std::string>& cla
         "the folder that has those",
         root.string(), list.files.empty() ? "no folder" : "only one folder", image_format_names(rules)));
   }
-  if (const auto note = classes.empty() ? find_inner_classes(folders) : std::nullopt)
-    list.notes.push_back(*note);
+  if (!classes.empty()) return list;
+  // If every class has the same subfolders, those may be the classes that the user means.
+  const std::set<std::string> inner = subfolder_names(folders.front());
+  if (inner.size() >= 2 &&
+      std::ranges::all_of(folders, [&](const fs::path& folder) { return subfolder_names(folder) == inner; }))
+    list.notes.push_back(fmt::format(
+        "every class has the folders {}, which count as part of it; if they are the classes, name the outer "
+        "folders train and val",
+        listed_briefly({inner.begin(), inner.end()})));
   return list;
 }
 
@@ -267,6 +267,8 @@ void record_unused_folders(const fs::path& folder, const ImageRoots& roots, Imag
                                      folder.string(), name_of(roots.train)));
 }
 
+// Returns the classes of a model that has `count` outputs without names, as the folders under `root` number
+// them. Returns none if the folders are simply to be taken in the order of their names.
 std::vector<std::string> numbered_classes(const fs::path& root, int count) {
   static const std::regex numbered(R"((\D*)(\d{1,9})(\D.*)?)");
   std::map<int, std::string> by_number;
@@ -291,6 +293,50 @@ std::vector<std::string> numbered_classes(const fs::path& root, int count) {
                   root.string()));
 }
 
+}  // namespace
+
+SplitKind split_kind_of(const fs::path& folder) {
+  static const std::regex pattern(
+      R"((?:.*[^a-z])?(?:(train|training)|(val|valid|validation|validate|dev|eval|evaluation)|(test|testing|holdout))(?:set|data|images)?(?:[^a-z].*)?)");
+  std::smatch parts;
+  const std::string name = lowercase(name_of(folder));
+  if (!std::regex_match(name, parts, pattern)) return SplitKind::none;
+  return parts[1].matched ? SplitKind::train : parts[2].matched ? SplitKind::val : SplitKind::test;
+}
+
+SplitImages split_classes(const DataJob& job, Dataset& dataset) {
+  const DataRules rules = job.rules();
+  const std::string folder = job.options<PictureOptions>().path;
+  const ImageRoots roots = find_image_roots(folder, rules);
+  if (!roots.unused.empty() && job.use == DataUse::evaluate_all && !roots.val)
+    throw InputError(fmt::format("{} has {} and {}, but no val\nname the one to score", folder,
+                                 roots.train.filename().string(), listed(roots.unused, "and")));
+  const std::optional<std::string>& ignored = job.data.ignore_label;
+  std::vector<std::string> classes =
+      job.use == DataUse::train ? std::vector<std::string>() : job.trained_schema().class_names;
+  if (job.use != DataUse::train && classes.empty())
+    classes = numbered_classes(roots.train, job.trained_with.value().layout.output.c);
+  ClassList train = list_classes(roots.train, classes, ignored, rules);
+  ClassList val = roots.val ? list_classes(*roots.val, train.class_names, ignored, rules) : ClassList{};
+  if (job.use == DataUse::train) record_unused_folders(folder, roots, train);
+  for (const ClassList* part : {&train, &val}) {
+    if (part == &train && roots.val && job.use != DataUse::train) continue;
+    part->ledger.settle(job, dataset.notes);
+    dataset.notes.insert(dataset.notes.end(), part->notes.begin(), part->notes.end());
+  }
+  if (ignored && job.starts_a_run() && !train.has_ignored_class && !val.has_ignored_class)
+    dataset.notes.push_back(note_on_absent_label(job, train.class_names, "no folder is called"));
+  RowsToSplit rows = images_to_split(train.files, roots.val ? &val.files : nullptr);
+  rows.class_of = [&](int row) { return train.files[row].label; };
+  rows.is_val_the_training_set = roots.val && is_same_file(roots.train, *roots.val);
+  const Split split = split_rows(job, rows, dataset);
+  ImageList all{.class_names = train.class_names, .checksum = train.checksum + val.checksum};
+  all.files.reserve(split.train.size() + split.val.size());
+  for (const int row : split.train) all.files.push_back(std::move(train.files[row]));
+  for (const int row : split.val) all.files.push_back(std::move((roots.val ? val : train).files[row]));
+  return {std::move(all), static_cast<int>(split.train.size())};
+}
+
 std::vector<ImageFile> files_in_classes(const fs::path& folder, const DataSchema& schema) {
   const ImageRoots roots = find_image_roots(folder, schema.rules);
   std::vector<ImageFile> files;
@@ -303,42 +349,6 @@ std::vector<ImageFile> files_in_classes(const fs::path& folder, const DataSchema
     }
   }
   return files;
-}
-
-// Checkpoints store this checksum, so the text that goes into it must not change. Its labels number the
-// folders.
-std::string checksum_of(const std::vector<ImageFile>& files, DataRules rules) {
-  Checksum checksum;
-  for (const ImageFile& file : files) {
-    const std::string entry = fmt::format("{} {} {}\n", file.label, file.stamp.size, name_of(file.path));
-    checksum.add(std::as_bytes(std::span(entry)));
-    if (rules >= DataRules::version_3) checksum.add(std::as_bytes(std::span(&file.digest, 1)));
-  }
-  return checksum.text();
-}
-
-ImageList list_images(const std::vector<fs::path>& paths, DataRules rules, const fs::path& except) {
-  ImageList list{.ledger = Ledger(paths.size() == 1 ? paths.front().string() : "the inputs")};
-  for (const fs::path& path : paths) {
-    if (!fs::exists(path)) throw InputError(fmt::format("there is no {}\ncheck the path", path.string()));
-    std::vector<ImageFile> files;
-    collect_files(
-        path, 0, rules, files,
-        except.empty() || !is_folder(except) ? std::set<fs::path>() : std::set{fs::canonical(except)});
-    // The rules say which files of a folder count. A file that the user names is wanted in any case.
-    const std::vector<ImageFile> others = keep_images(files, is_folder(path) ? rules : DataRules::current);
-    if (files.empty() && !is_folder(path)) {
-      refuse_foreign_file(path);
-      throw InputError(fmt::format("{} is not a {}, and this model takes pictures\nconvert it", path.string(),
-                                   image_format_names(DataRules::current)));
-    }
-    record_images(files, others, {}, rules, list.ledger);
-    std::ranges::move(files, std::back_inserter(list.files));
-  }
-  if (list.files.empty())
-    throw InputError(fmt::format("{} holds no {} picture\nname a folder that does", paths.front().string(),
-                                 image_format_names(rules)));
-  return list;
 }
 
 }  // namespace gputrain

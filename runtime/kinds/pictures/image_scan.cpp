@@ -2,13 +2,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/data/channel_sums.hpp"
-#include "runtime/data/split.hpp"
 #include "runtime/kinds/pictures/image_dataset.hpp"
-#include "runtime/kinds/pictures/image_rule.hpp"
 #include "runtime/kinds/pictures/image_source.hpp"
 #include "runtime/kinds/pictures/masks.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -26,6 +25,68 @@ Indices spread_over(const Indices& indices, std::size_t count) {
   for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = indices[i * indices.size() / chosen.size()];
   return chosen;
 }
+
+// Chooses how pictures of more than 8 bits are reduced to 8, from a sample of their values.
+class DeepValues {
+ public:
+  // Takes the extremes of one picture's values, and some of the others.
+  void add(std::span<const float> all, const Levels& of_type) {
+    constexpr std::size_t values_per_image = 2048;
+    std::vector<float> finite;
+    // The lowest float is how maps mark a pixel that has no data.
+    std::ranges::copy_if(all, std::back_inserter(finite),
+                         [](float value) { return std::abs(value) < 1e30F; });
+    if (finite.empty()) return;
+    const auto [lowest, highest] = std::ranges::minmax(finite);
+    of_types_.white = std::max(of_types_.white, of_type.white);
+    values_.insert(values_.end(), {lowest, highest});
+    for (std::size_t i = 0; i < values_per_image; ++i)
+      values_.push_back(finite[nn::RandomKey{}.at(i).below(static_cast<int>(finite.size()))]);
+  }
+
+  // Returns the levels to stretch over. It returns nothing if the values use so much of their type's range
+  // that it can stay.
+  std::optional<Levels> choose_levels() const {
+    if (values_.empty()) return std::nullopt;
+    const Levels used = used_range();
+    const bool fits_type = used.black >= of_types_.black && used.white <= of_types_.white;
+    const bool fills_type = used.white - used.black >= (of_types_.white - of_types_.black) / 4;
+    return (fits_type && fills_type) || used.white == used.black ? std::nullopt : std::optional(used);
+  }
+
+  // Returns whether much of the pictures would be lost with these levels, or with those of their type if
+  // there are none.
+  bool are_lost_with(const std::optional<Levels>& levels) const {
+    if (values_.empty()) return false;
+    const Levels range = levels.value_or(of_types_);
+    const Levels used = used_range();
+    const auto clipped = std::ranges::count_if(values_, [&](float value) {
+      return value >= used.black && value <= used.white && (value < range.black || value > range.white);
+    });
+    const bool turn_black = used.white - range.black < (range.white - range.black) / 64;
+    return clipped > std::ssize(values_) / 4 || (!levels && turn_black);
+  }
+
+ private:
+  // Hot, saturated and no-data pixels must not squeeze all others into one level. The range therefore ends
+  // near the percentiles of the values that lie between the two extremes.
+  Levels used_range() const {
+    const auto [lowest, highest] = std::ranges::minmax(values_);
+    std::vector<float> inner;
+    std::ranges::copy_if(values_, std::back_inserter(inner),
+                         [low = lowest, high = highest](float value) { return value > low && value < high; });
+    if (inner.size() < values_.size() / 10 + 1) return {lowest, highest};
+    std::ranges::sort(inner);
+    const float low = inner[inner.size() / 100];
+    const float high = inner[inner.size() - 1 - inner.size() / 100];
+    const float margin = 2 * (high - low);
+    if (margin == 0) return {lowest, highest};
+    return {std::max(lowest, low - margin), std::min(highest, high + margin)};
+  }
+
+  std::vector<float> values_;
+  Levels of_types_{0, 0};
+};
 
 DeepValues sample_deep_values(std::span<const ImageFile> files, std::size_t max_images) {
   Indices deep = all_rows(std::ssize(files));

@@ -8,7 +8,6 @@
 #include "runtime/data/channel_sums.hpp"
 #include "runtime/data/class_weights.hpp"
 #include "runtime/data/data_properties.hpp"
-#include "runtime/data/split.hpp"
 #include "runtime/kinds/arrays/targets.hpp"
 #include "runtime/kinds/pictures/image_dataset.hpp"
 #include "runtime/kinds/tables/table.hpp"

@@ -3,7 +3,6 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/base/unicode.hpp"
-#include "runtime/data/split.hpp"
 #include "runtime/kinds/pictures/image_dataset.hpp"
 
 namespace gputrain {

@@ -19,6 +19,7 @@ constexpr int white = 255;
 
 // How many pixels have each value.
 using Histogram = std::array<std::int64_t, white + 1>;
+using FirstUses = std::map<int, std::pair<std::size_t, std::string>>;  // Each colour's index and file.
 
 struct MaskValues {
   Histogram in_training{};
@@ -26,27 +27,22 @@ struct MaskValues {
 };
 
 // A program that reduces colours numbers them anew in each file, so that an index means no class.
-class PaletteCheck {
- public:
-  void add(const std::string& file, const std::vector<int>& palette, const Histogram& counts) {
-    for (std::size_t index = 0; index < palette.size(); ++index) {
-      if (counts[index] == 0) continue;
-      const auto& [known, other] = first_uses_.try_emplace(palette[index], index, file).first->second;
-      if (known < palette.size() && palette[known] == palette[index]) continue;
-      throw InputError(
-          fmt::format("the colour #{:06x} is class {} in {}, and class {} in {}\nsave all masks with one "
-                      "palette, or as grey",
-                      palette[index], known, other, index, file));
-    }
+void check_palette(const std::string& file, const std::vector<int>& palette, const Histogram& counts,
+                   FirstUses& first_uses) {
+  for (std::size_t index = 0; index < palette.size(); ++index) {
+    if (counts[index] == 0) continue;
+    const auto& [known, other] = first_uses.try_emplace(palette[index], index, file).first->second;
+    if (known < palette.size() && palette[known] == palette[index]) continue;
+    throw InputError(
+        fmt::format("the colour #{:06x} is class {} in {}, and class {} in {}\nsave all masks with one "
+                    "palette, or as grey",
+                    palette[index], known, other, index, file));
   }
-
- private:
-  std::map<int, std::pair<std::size_t, std::string>> first_uses_;  // Each colour's index and file.
-};
+}
 
 MaskValues scan_masks(std::vector<ImageFile>& files, std::size_t train_samples) {
   MaskValues values;
-  PaletteCheck palettes;
+  FirstUses first_uses;
   std::mutex mutex;
   const auto scan = [&](std::size_t index) {
     ImageFile::Mask& file = files[index].mask;
@@ -57,7 +53,7 @@ MaskValues scan_masks(std::vector<ImageFile>& files, std::size_t train_samples) 
     Histogram counts{};
     for (std::size_t i = 0; i < mask.bytes(); i += 3) ++counts[mask.rgb[i]];
     const std::lock_guard lock(mutex);
-    palettes.add(file.path, palette, counts);
+    check_palette(file.path, palette, counts, first_uses);
     for (int value = 0; value <= white; ++value) {
       if (counts[value] == 0) continue;
       if (index < train_samples) values.in_training[value] += counts[value];
@@ -112,9 +108,7 @@ Image read_mask(const fs::path& file, std::vector<int>* palette) {
                                       .levels = Levels{0, white},
                                       .on_deep_values = check_deep,
                                       .shows_indices = true,
-                                      .on_palette = [&](std::vector<int> colours) {
-                                        if (palette != nullptr) *palette = std::move(colours);
-                                      }});
+                                      .palette = palette});
     for (const std::uint8_t* pixel = mask.at(0); pixel < mask.at(mask.height); pixel += 3) {
       if (pixel[0] != pixel[1] || pixel[0] != pixel[2]) throw InputError("it has colours");
     }

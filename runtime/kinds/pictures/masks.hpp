@@ -1,7 +1,6 @@
 // Reads masks, and works out the classes that a set of them has. Unusable masks throw InputError.
 #pragma once
 
-#include "runtime/data/dataset.hpp"
 #include "runtime/kinds/pictures/image_files.hpp"
 
 namespace gputrain {

@@ -23,7 +23,7 @@ struct DecodeOptions {
   // This is given the colour values of a deep image, and the levels that its type spans.
   std::function<void(std::span<const float> values, const Levels& of_type)> on_deep_values;
   bool shows_indices = false;  // If true, a pixel of a PNG with a palette becomes the grey of its index.
-  std::function<void(std::vector<int> colours)> on_palette;  // This is then given that palette, as 0xRRGGBB.
+  std::vector<int>* palette = nullptr;  // That palette is then appended to this, as 0xRRGGBB.
 };
 
 // Decodes an image, or the first of an animation or a stack, and applies its EXIF orientation. Throws an

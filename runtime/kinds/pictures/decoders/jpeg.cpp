@@ -80,8 +80,8 @@ class JpegReader {
     if (width < jpeg_.output_width) jpeg_crop_scanline(&jpeg_, &left, &width);
     const auto scale = static_cast<int>(jpeg_.scale_denom);
     const auto scan = libjpeg_only ? nullptr
-                                   : JpegScan::install(jpeg_, scale * static_cast<int>(left),
-                                                       scale * static_cast<int>(left + width));
+                                   : install_scan(jpeg_, scale * static_cast<int>(left),
+                                                  scale * static_cast<int>(left + width));
     if (box.top > margin) jpeg_skip_scanlines(&jpeg_, box.top - margin);
     std::vector<std::uint8_t> cmyk(jpeg_.out_color_space == JCS_CMYK ? std::size_t{4} * width : 0);
     while (static_cast<int>(jpeg_.output_scanline) < box.top + box.height) {

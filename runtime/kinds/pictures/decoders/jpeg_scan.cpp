@@ -248,9 +248,9 @@ std::optional<std::string> unstuff(std::string_view rest) {
 
 // Decodes a baseline scan one MCU (minimum coded unit) at a time. An MCU is the blocks of all colour
 // components that cover the same pixels.
-class BaselineScan : public JpegScan {
+class JpegScan {
  public:
-  BaselineScan(const jpeg_decompress_struct& jpeg, std::string bytes, int left, int right)
+  JpegScan(const jpeg_decompress_struct& jpeg, std::string bytes, int left, int right)
       : bytes_(std::move(bytes)), reader_(bytes_.data()), columns_(static_cast<int>(jpeg.MCUs_per_row)) {
     const int mcu_width = DCTSIZE * (jpeg.comps_in_scan == 1 ? 1 : jpeg.max_h_samp_factor);
     first_column_ = left / mcu_width;
@@ -302,16 +302,16 @@ class BaselineScan : public JpegScan {
 
 }  // namespace
 
-std::unique_ptr<JpegScan> JpegScan::install(jpeg_decompress_struct& jpeg, int left, int right) {
+std::shared_ptr<void> install_scan(jpeg_decompress_struct& jpeg, int left, int right) {
   if (jpeg_has_multiple_scans(&jpeg) == TRUE || jpeg.arith_code == TRUE || jpeg.restart_interval > 0 ||
       jpeg.Se != block_size - 1)
     return nullptr;
   auto bytes = unstuff({reinterpret_cast<const char*>(jpeg.src->next_input_byte), jpeg.src->bytes_in_buffer});
   if (!bytes) return nullptr;
-  auto scan = std::make_unique<BaselineScan>(jpeg, std::move(*bytes), left, right);
+  auto scan = std::make_shared<JpegScan>(jpeg, std::move(*bytes), left, right);
   jpeg.client_data = scan.get();
   jpeg.entropy->decode_mcu = [](j_decompress_ptr from, JBLOCKROW* to) -> boolean {
-    static_cast<BaselineScan*>(from->client_data)->read_mcu(to);
+    static_cast<JpegScan*>(from->client_data)->read_mcu(to);
     return TRUE;
   };
   return scan;
@@ -321,8 +321,7 @@ std::unique_ptr<JpegScan> JpegScan::install(jpeg_decompress_struct& jpeg, int le
 
 #else
 
-std::unique_ptr<gputrain::JpegScan> gputrain::JpegScan::install(jpeg_decompress_struct& /*jpeg*/,
-                                                                int /*left*/, int /*right*/) {
+std::shared_ptr<void> gputrain::install_scan(jpeg_decompress_struct& /*jpeg*/, int /*left*/, int /*right*/) {
   return nullptr;
 }
 

@@ -12,14 +12,9 @@ namespace gputrain {
 // decode the file again with libjpeg alone, which decides whether the file is usable.
 struct IrregularScan {};
 
-class JpegScan {
- public:
-  // Installs the decoder in `jpeg`, before its first row is read. The result must outlive the decoding. Only
-  // the pixel columns in [left, right) will be correct. Returns null and changes nothing if the file is not a
-  // single baseline scan without restart markers, or if the build lacks jpegint.h.
-  static std::unique_ptr<JpegScan> install(jpeg_decompress_struct& jpeg, int left, int right);
-
-  virtual ~JpegScan() = default;
-};
+// Installs the decoder in `jpeg`, before its first row is read. The result must outlive the decoding. Only
+// the pixel columns in [left, right) will be correct. Returns null and changes nothing if the file is not a
+// single baseline scan without restart markers, or if the build lacks jpegint.h.
+std::shared_ptr<void> install_scan(jpeg_decompress_struct& jpeg, int left, int right);
 
 }  // namespace gputrain

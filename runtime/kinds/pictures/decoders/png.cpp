@@ -30,7 +30,7 @@ class PngReader {
     check_size(png_get_image_width(png_, info_), png_get_image_height(png_, info_), options);
     width_ = static_cast<int>(png_get_image_width(png_, info_));
     height_ = static_cast<int>(png_get_image_height(png_, info_));
-    if (options.shows_indices) replace_palette_by_indices(options);
+    if (options.shows_indices) replace_palette_by_indices(options.palette);
     png_set_expand(png_);
     if (options.drops_alpha) png_set_strip_alpha(png_);
     const bool is_deep = png_get_bit_depth(png_, info_) == 16;
@@ -47,7 +47,7 @@ class PngReader {
 
  private:
   // A palette of only black and white is kept, since programs that shrink files put those in either order.
-  void replace_palette_by_indices(const DecodeOptions& options) {
+  void replace_palette_by_indices(std::vector<int>* colours) {
     png_colorp stored = nullptr;
     int count = 0;
     if (png_get_color_type(png_, info_) != PNG_COLOR_TYPE_PALETTE ||
@@ -57,13 +57,11 @@ class PngReader {
     const auto brightness = [](const png_color& colour) { return colour.red + colour.green + colour.blue; };
     const auto whites = std::ranges::count(palette, 3 * 255, brightness);
     if (whites == 1 && whites + std::ranges::count(palette, 0, brightness) == count) return;
-    std::vector<int> colours;
     for (png_byte index = 0; png_color & colour : palette) {
-      colours.push_back(colour.red << 16 | colour.green << 8 | colour.blue);
+      if (colours != nullptr) colours->push_back(colour.red << 16 | colour.green << 8 | colour.blue);
       colour = {index, index, index};
       ++index;
     }
-    if (options.on_palette) options.on_palette(std::move(colours));
     png_set_PLTE(png_, info_, palette.data(), count);
   }
 
