@@ -26,15 +26,14 @@ void Ledger::leave_out(const Omission& omission, std::int64_t count, std::int64_
   if (!class_name.empty()) balances_[class_name].lost += samples;
 }
 
-std::string Ledger::note_on(const Entry& entry) const {
-  return fmt::format(fmt::runtime(entry.omission.text),
-                     fmt::arg("count", counted(entry.count, entry.omission.noun)),
-                     fmt::arg("is", entry.count == 1 ? "is" : "are"), fmt::arg("set", name_),
-                     fmt::arg("example", entry.example));
-}
-
 void Ledger::settle(const DataJob& job, std::vector<std::string>& notes) const {
   constexpr std::int64_t always_allowed = 2;
+  const auto note_on = [&](const Entry& entry) {
+    return fmt::format(fmt::runtime(entry.omission.text),
+                       fmt::arg("count", counted(entry.count, entry.omission.noun)),
+                       fmt::arg("is", entry.count == 1 ? "is" : "are"), fmt::arg("set", name_),
+                       fmt::arg("example", entry.example));
+  };
   for (const auto& [class_name, balance] : balances_) {
     if (balance.lost <= always_allowed || job.rules() < DataRules::version_3) continue;
     const double share = static_cast<double>(balance.lost) / static_cast<double>(balance.kept + balance.lost);

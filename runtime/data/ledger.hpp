@@ -42,8 +42,6 @@ class Ledger {
     std::int64_t kept = 0, lost = 0;
   };
 
-  std::string note_on(const Entry& entry) const;
-
   std::string name_;
   std::vector<Entry> entries_;
   std::map<std::string, Balance> balances_;  // By class. That of the whole set has the empty name.

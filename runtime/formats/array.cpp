@@ -8,30 +8,18 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <map>
 #include <memory>
 #include <numeric>
 #include <regex>
 
-#include "runtime/base/posix.hpp"
+#include "nn/core/half.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/formats/foreign_files.hpp"
 #include "runtime/formats/gzip.hpp"
 
 namespace gputrain {
 namespace {
-
-// Converts an IEEE 754 half-precision value.
-double decode_half(std::uint64_t bits) {
-  const auto exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  const double special = fraction == 0 ? INFINITY : NAN;
-  const double magnitude = exponent == 31  ? special
-                           : exponent == 0 ? std::ldexp(fraction, -24)
-                                           : std::ldexp(1024 + fraction, exponent - 25);
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
-}
 
 class ArrayFileReader {
  public:
@@ -116,10 +104,8 @@ std::optional<ElementType> parse_npy_type(const std::string& descriptor) {
   if (!std::regex_match(descriptor, parts, std::regex("([<>|=]?)(b1|[ui][1248]|f[248])")))
     return std::nullopt;
   const std::string code = parts[2];
-  const auto kind = code[0] == 'b'   ? ElementType::boolean
-                    : code[0] == 'u' ? ElementType::unsigned_integer
-                    : code[0] == 'i' ? ElementType::signed_integer
-                                     : ElementType::floating;
+  // The letters are listed in the order of ElementType::Kind.
+  const auto kind = static_cast<ElementType::Kind>(std::string_view("buif").find(code[0]));
   return ElementType{kind, code[1] - '0', parts[1] == ">"};
 }
 
@@ -177,19 +163,16 @@ double ElementType::decode(const std::uint8_t* element) const {
   std::uint64_t bits = 0;
   for (int i = 0; i < bytes; ++i) bits = bits << 8 | element[big_endian ? i : bytes - 1 - i];
   const int unused_bits = 64 - 8 * bytes;
-  switch (kind) {
-    case boolean:
-      return bits != 0 ? 1 : 0;
-    case unsigned_integer:
-      return static_cast<double>(bits);
-    case signed_integer:
-      return static_cast<double>(static_cast<std::int64_t>(bits << unused_bits) >> unused_bits);
-    case brain_floating:
-      return std::bit_cast<float>(static_cast<std::uint32_t>(bits << 16));
-    case floating:
-      break;
+  if (kind == boolean) return bits != 0 ? 1 : 0;
+  if (kind == unsigned_integer) return static_cast<double>(bits);
+  if (kind == signed_integer)
+    return static_cast<double>(static_cast<std::int64_t>(bits << unused_bits) >> unused_bits);
+  if (bytes == 2) {
+    float value = 0;
+    nn::from_half(std::array{static_cast<std::uint16_t>(bits)},
+                  kind == floating ? nn::DType::f16 : nn::DType::bf16, {&value, 1});
+    return value;
   }
-  if (bytes == 2) return decode_half(bits);
   return bytes == 4 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : std::bit_cast<double>(bits);
 }
 

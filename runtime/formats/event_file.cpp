@@ -12,11 +12,6 @@
 namespace gputrain {
 namespace {
 
-template <class T>
-std::string raw_bytes(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
 // Returns the masked CRC-32C that TFRecord files use. zlib's CRC has a different polynomial.
 std::string record_checksum(std::string_view bytes) {
   std::uint32_t crc = ~0U;

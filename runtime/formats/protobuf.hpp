@@ -7,17 +7,21 @@
 
 namespace gputrain {
 
+template <class T>
+std::string raw_bytes(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 // Each method appends one field with the given field number. `single` writes a float, `real` a double, and
 // `text` a string or bytes.
 class Message {
  public:
   Message& integer(int field, std::int64_t value) { return tag(field, varint_wire).varint(value); }
-  Message& single(int field, float value) { return tag(field, fixed32_wire).raw(value); }
-  Message& real(int field, double value) { return tag(field, fixed64_wire).raw(value); }
+  Message& single(int field, float value) { return tag(field, fixed32_wire).append(raw_bytes(value)); }
+  Message& real(int field, double value) { return tag(field, fixed64_wire).append(raw_bytes(value)); }
   Message& nested(int field, const Message& value) { return text(field, value.bytes_); }
   Message& text(int field, std::string_view value) {
-    tag(field, length_delimited_wire).varint(value.size()).bytes_ += value;
-    return *this;
+    return tag(field, length_delimited_wire).varint(value.size()).append(value);
   }
 
   const std::string& bytes() const { return bytes_; }
@@ -33,9 +37,8 @@ class Message {
     return *this;
   }
 
-  template <class T>
-  Message& raw(T value) {
-    bytes_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  Message& append(std::string_view bytes) {
+    bytes_ += bytes;
     return *this;
   }
 

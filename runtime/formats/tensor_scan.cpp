@@ -19,15 +19,8 @@ namespace {
 constexpr std::uint64_t part_bytes = 16 << 20;    // Threads share out a large tensor in parts of this size.
 constexpr std::uint64_t block_bytes = 256 << 10;  // A block stays in the core's cache between the checks.
 
-struct Memo {
-  std::mutex mutex;
-  KnownScans scans;
-};
-
-Memo& memo() {
-  static Memo instance;
-  return instance;
-}
+std::mutex remembered_mutex;
+KnownScans remembered_scans;
 
 // A value is infinite or NaN if all bits of its exponent are set.
 template <class Bits>
@@ -124,16 +117,16 @@ std::vector<TensorScan> scan_tensors(std::span<const StoredTensor> tensors) {
 }
 
 KnownScans known_scans() {
-  const std::lock_guard lock(memo().mutex);
-  return memo().scans;
+  const std::lock_guard lock(remembered_mutex);
+  return remembered_scans;
 }
 
 // The bound is for host programs that load one model after another.
 void remember_scans(KnownScans scans) {
   constexpr std::size_t most_remembered = 10'000;
-  const std::lock_guard lock(memo().mutex);
-  if (!scans.empty() && memo().scans.size() > most_remembered) memo().scans.clear();
-  memo().scans.merge(scans);
+  const std::lock_guard lock(remembered_mutex);
+  if (!scans.empty() && remembered_scans.size() > most_remembered) remembered_scans.clear();
+  remembered_scans.merge(scans);
 }
 
 }  // namespace gputrain

@@ -1,6 +1,5 @@
 #include "runtime/metrics/scores.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <utility>
 
