@@ -1,4 +1,6 @@
 // Works out what the folders of an image data set mean: which are splits, and which are classes.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <regex>
