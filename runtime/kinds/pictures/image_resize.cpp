@@ -53,11 +53,19 @@ using Float4 = float __attribute__((vector_size(16)));
 
 // Calls `body` with the number of taps, as a compile-time constant if it is small, so that the loops over
 // taps unroll.
-template <int constant = 2>
 void with_taps(int taps, const auto& body) {
-  if (taps == constant) return body(std::integral_constant<int, constant>());
-  if constexpr (constant < 5) return with_taps<constant + 1>(taps, body);
-  body(taps);
+  switch (taps) {
+    case 2:
+      return body(std::integral_constant<int, 2>());
+    case 3:
+      return body(std::integral_constant<int, 3>());
+    case 4:
+      return body(std::integral_constant<int, 4>());
+    case 5:
+      return body(std::integral_constant<int, 5>());
+    default:
+      return body(taps);
+  }
 }
 
 // Writes the weighted sum of `taps` consecutive source rows, of `values` bytes each.
