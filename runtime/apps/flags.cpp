@@ -20,30 +20,34 @@ class PlainHelp : public CLI::Formatter {
   }
 };
 
+// `type` stands for the value in the help, as FILE does. A positional argument has none.
+CLI::Option* add_value(CLI::App& app, const std::string& name, const std::string& type, auto& value,
+                       const std::string& help) {
+  return app.add_option(name, value, help)->type_name(type);
+}
+
 CLI::Option* add_count(CLI::App& app, const std::string& name, auto& value, int least,
                        const std::string& help) {
-  return app.add_option(name, value, help)->type_name("N")->check(CLI::Range(least, 4096).description(""));
+  return add_value(app, name, "N", value, help)->check(CLI::Range(least, 4096).description(""));
 }
 
 void add_common_flags(CLI::App& app, Flags& flags) {
-  app.add_option("--set", flags.changes, "Change a config key, as in train.epochs=3")
-      ->type_name("KEY=VALUE")
+  add_value(app, "--set", "KEY=VALUE", flags.changes, "Change a config key, as in train.epochs=3")
       ->allow_extra_args(false);
   app.add_flag("--json", flags.json, "Print the result as JSON");
 }
 
 void add_config_flags(CLI::App& app, Flags& flags) {
-  app.add_option("--config", flags.config, "The run's YAML file")->type_name("FILE");
+  add_value(app, "--config", "FILE", flags.config, "The run's YAML file");
   add_common_flags(app, flags);
 }
 
 void add_device_flags(CLI::App& app, Flags& flags) {
-  auto* gpus = app.add_option("--gpus", flags.gpus,
-                              "nvidia-smi's numbers (1,2 or 1-3), cuda:0, GPU-8932f9, pci:03:00.0, "
-                              "name:A100, pool:NAME, all, auto, auto:2, auto:2-4");
-  gpus->type_name("LIST");
-  app.add_option("--cpu", flags.cpu, "Use this many CPU ranks instead")->type_name("N")->excludes(gpus);
-  app.add_option("--exclude", flags.exclude, "GPUs to keep off")->type_name("LIST");
+  auto* gpus = add_value(app, "--gpus", "LIST", flags.gpus,
+                         "nvidia-smi's numbers (1,2 or 1-3), cuda:0, GPU-8932f9, pci:03:00.0, "
+                         "name:A100, pool:NAME, all, auto, auto:2, auto:2-4");
+  add_value(app, "--cpu", "N", flags.cpu, "Use this many CPU ranks instead")->excludes(gpus);
+  add_value(app, "--exclude", "LIST", flags.exclude, "GPUs to keep off");
 }
 
 void add_wait_flag(CLI::App& app, Flags& flags) {
@@ -57,8 +61,7 @@ void add_wait_flag(CLI::App& app, Flags& flags) {
 }
 
 void add_folder_flags(CLI::App& app, Flags& flags) {
-  app.add_option("--output", flags.output, "The run folder; by default a new one under runs/")
-      ->type_name("DIR");
+  add_value(app, "--output", "DIR", flags.output, "The run folder; by default a new one under runs/");
   auto* overwrite =
       app.add_flag("--overwrite", flags.options.overwrite, "Replace the run that the folder holds");
   app.add_flag("--resume", flags.options.resume, "Continue it from its newest checkpoint")
@@ -78,9 +81,8 @@ void add_training_flags(CLI::App& app, Flags& flags) {
   add_folder_flags(app, flags);
   auto* dry_run =
       app.add_flag("--dry-run", flags.dry_run, "Print which rank would use which GPU, and start nothing");
-  app.add_option("--inventory", flags.inventory,
-                 "Plan for the machine that `gputrain devices --json` described")
-      ->type_name("FILE")
+  add_value(app, "--inventory", "FILE", flags.inventory,
+            "Plan for the machine that `gputrain devices --json` described")
       ->needs(dry_run);
 
   Tasks& tasks = flags.options.tasks;
@@ -92,9 +94,9 @@ void add_training_flags(CLI::App& app, Flags& flags) {
                     ->excludes(standalone);
   auto* node_rank =
       add_count(app, "--node-rank", tasks.node_rank, 0, "Which of them this is, from 0")->needs(nodes);
-  auto* rendezvous = app.add_option("--rendezvous", tasks.rendezvous, "Where node 0 listens for the others")
-                         ->type_name("HOST:PORT")
-                         ->excludes(standalone);
+  auto* rendezvous =
+      add_value(app, "--rendezvous", "HOST:PORT", tasks.rendezvous, "Where node 0 listens for the others")
+          ->excludes(standalone);
   nodes->needs(node_rank, rendezvous);
 }
 
@@ -107,18 +109,15 @@ void add_bench_flags(CLI::App& app, Flags& flags) {
   auto* emulate = add_count(app, "--emulate", flags.emulated_ranks, 1,
                             "Estimate that on one GPU, for up to so many ranks")
                       ->needs(scaling);
-  auto* link = app.add_option("--link", flags.link_gb_per_s,
-                              "The emulated link: 300 for NVLink, 20 for PCIe 4, 10 for 100 Gb/s")
-                   ->type_name("GB_PER_S")
+  auto* link = add_value(app, "--link", "GB_PER_S", flags.link_gb_per_s,
+                         "The emulated link: 300 for NVLink, 20 for PCIe 4, 10 for 100 Gb/s")
                    ->check(CLI::Range(0.01, 1e5).description(""))
                    ->needs(emulate);
   emulate->needs(link);
 }
 
 CLI::Option* add_sweep_flag(CLI::App& app, Flags& flags, const std::string& help) {
-  return app.add_option("--sweep", flags.request.sweeps, help)
-      ->type_name("KEY=A,B,C")
-      ->allow_extra_args(false);
+  return add_value(app, "--sweep", "KEY=A,B,C", flags.request.sweeps, help)->allow_extra_args(false);
 }
 
 void add_submit_flags(CLI::App& app, Flags& flags) {
@@ -126,7 +125,7 @@ void add_submit_flags(CLI::App& app, Flags& flags) {
   add_count(app, "--nodes", flags.request.nodes, 1, "How many nodes; 1 by default");
   auto* gpus = add_count(app, "--gpus-per-node", flags.request.gpus_per_node, 1,
                          "How many GPUs on each; 1 by default");
-  app.add_option("--cpu", flags.cpu, "So many CPU ranks on each instead")->type_name("N")->excludes(gpus);
+  add_value(app, "--cpu", "N", flags.cpu, "So many CPU ranks on each instead")->excludes(gpus);
   add_folder_flags(app, flags);
   add_sweep_flag(app, flags, "An array, with a run for each value");
   app.add_flag("--print", flags.print, "Print a batch script, and submit nothing")->excludes("--json");
@@ -150,76 +149,70 @@ void add_sweep_commands(CLI::App& app, Flags& flags) {
   add_folder_flags(sweep, flags);
   CLI::App& compare =
       add_command(app, "compare", "List runs best first, with the settings that differ", flags);
-  compare.add_option("RUN", flags.inputs, "Run folders, or a sweep's folder")->type_name("")->required();
-  compare.add_option("--html", flags.output, "Write a page with the curves overlaid")->type_name("FILE");
+  add_value(compare, "RUN", "", flags.inputs, "Run folders, or a sweep's folder")->required();
+  add_value(compare, "--html", "FILE", flags.output, "Write a page with the curves overlaid");
   add_overwrite_flag(compare, flags);
   compare.add_flag("--json", flags.json, "Print the result as JSON");
 }
 
 void add_generation_flags(CLI::App& app, Flags& flags) {
   GenerateOptions& options = flags.generation;
-  app.add_option("--prompt", flags.prompt, "The text to continue")->type_name("TEXT");
-  app.add_option("--prompts", flags.prompts, "A prompt on each line, or JSON Lines of conversations")
-      ->type_name("FILE");
+  add_value(app, "--prompt", "TEXT", flags.prompt, "The text to continue");
+  add_value(app, "--prompts", "FILE", flags.prompts, "A prompt on each line, or JSON Lines of conversations");
   app.add_flag("--chat", options.chat, "Answer the prompt as a user's message");
-  app.add_option("--max-tokens", options.max_tokens, "Stop after so many; 128 by default")->type_name("N");
-  app.add_option("--temperature", options.temperature,
-                 "Draw at random; 0, the default, takes the likeliest token")
-      ->type_name("T");
-  app.add_option("--top-k", options.top_k, "Draw only from the K likeliest tokens")->type_name("K");
-  app.add_option("--top-p", options.top_p,
-                 "Draw only from the likeliest tokens whose probabilities add up to P")
-      ->type_name("P");
-  app.add_option("--seed", options.seed, "For the random draws; 0 by default")->type_name("S");
+  add_value(app, "--max-tokens", "N", options.max_tokens, "Stop after so many; 128 by default");
+  add_value(app, "--temperature", "T", options.temperature,
+            "Draw at random; 0, the default, takes the likeliest token");
+  add_value(app, "--top-k", "K", options.top_k, "Draw only from the K likeliest tokens");
+  add_value(app, "--top-p", "P", options.top_p,
+            "Draw only from the likeliest tokens whose probabilities add up to P");
+  add_value(app, "--seed", "S", options.seed, "For the random draws; 0 by default");
 }
 
 void add_inference_commands(CLI::App& app, Flags& flags) {
   const auto add = [&](const std::string& name, const char* help) -> CLI::App& {
     CLI::App& added = add_command(app, name, help, flags);
-    added.add_option("RUN", flags.run, "A weights file, a run folder for its best weights, or hf:OWNER/NAME")
-        ->type_name("")
+    add_value(added, "RUN", "", flags.run,
+              "A weights file, a run folder for its best weights, or hf:OWNER/NAME")
         ->required();
     add_common_flags(added, flags);
     if (name != "export") add_device_flags(added, flags);
     return added;
   };
   CLI::App& eval = add("eval", "Score a model, on its validation set or other data");
-  auto* data =
-      eval.add_option("--data", flags.data, "A folder, table or array like the training data, or a config")
-          ->type_name("PATH");
-  eval.add_option("--targets", flags.targets, "The labels or values of a .npy file, or the folder of masks")
-      ->type_name("PATH")
+  auto* data = add_value(eval, "--data", "PATH", flags.data,
+                         "A folder, table or array like the training data, or a config");
+  add_value(eval, "--targets", "PATH", flags.targets,
+            "The labels or values of a .npy file, or the folder of masks")
       ->needs(data);
   CLI::App& predict = add("predict", "Apply a model to pictures, a table or an array");
-  predict.add_option("INPUT", flags.inputs, "Pictures and folders of them, or one table or .npy file")
-      ->type_name("")
+  add_value(predict, "INPUT", "", flags.inputs, "Pictures and folders of them, or one table or .npy file")
       ->required();
   add_count(predict, "--top", flags.top, 1, "Give the N likeliest classes");
-  predict.add_option("--output", flags.output, "A .csv, .json or .npy file; for masks, a .png or a folder")
-      ->type_name("FILE");
+  add_value(predict, "--output", "FILE", flags.output,
+            "A .csv, .json or .npy file; for masks, a .png or a folder");
   add_overwrite_flag(predict, flags);
   add_generation_flags(add("generate", "Continue a prompt with a language model"), flags);
   CLI::App& export_model = add("export", "Write a model in another format");
-  auto* onnx = export_model.add_option("--onnx", flags.output, "An ONNX file")->type_name("FILE");
-  auto* hub = export_model.add_option("--hf", flags.hub_folder, "A folder that transformers or timm loads")
-                  ->type_name("DIR")
-                  ->excludes(onnx);
+  auto* onnx = add_value(export_model, "--onnx", "FILE", flags.output, "An ONNX file");
+  auto* hub =
+      add_value(export_model, "--hf", "DIR", flags.hub_folder, "A folder that transformers or timm loads")
+          ->excludes(onnx);
   export_model.add_flag("--adapter", flags.adapter, "Write only the adapter there, for PEFT")->needs(hub);
-  export_model.add_option("--dtype", flags.export_type, "The type of its weights; bf16 takes half the space")
-      ->type_name("")
+  add_value(export_model, "--dtype", "", flags.export_type,
+            "The type of its weights; bf16 takes half the space")
       ->check(CLI::IsMember({"fp32", "bf16"}, CLI::ignore_case))
       ->needs(hub);
   add_overwrite_flag(export_model, flags);
 }
 
 void add_tokenize_flags(CLI::App& app, Flags& flags) {
-  app.add_option("FILE", flags.inputs, ".txt, .jsonl, .json or .parquet files, or folders of them")
-      ->type_name("")
+  add_value(app, "FILE", "", flags.inputs, ".txt, .jsonl, .json or .parquet files, or folders of them")
       ->required();
-  app.add_option("--tokenizer", flags.run, "A model that has one, such as hf:openai-community/gpt2, or bytes")
-      ->type_name("SOURCE")
+  add_value(app, "--tokenizer", "SOURCE", flags.run,
+            "A model that has one, such as hf:openai-community/gpt2, or bytes")
       ->required();
-  app.add_option("--output", flags.output, "A .npy file for data.format: tokens")->type_name("FILE");
+  add_value(app, "--output", "FILE", flags.output, "A .npy file for data.format: tokens");
   add_overwrite_flag(app, flags);
   add_common_flags(app, flags);
 }
@@ -251,15 +244,13 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   app.require_subcommand(0, 1);
   add_training_flags(app, flags);
   CLI::App& move = add_command(app, "move", "Have a run that is training go on with other GPUs", flags);
-  move.add_option("RUN", flags.run, "Its folder")->type_name("")->required();
-  move.add_option("--gpus", flags.gpus, "The GPUs to go on with, as for a new run")
-      ->type_name("LIST")
-      ->required();
+  add_value(move, "RUN", "", flags.run, "Its folder")->required();
+  add_value(move, "--gpus", "LIST", flags.gpus, "The GPUs to go on with, as for a new run")->required();
   move.add_flag("--json", flags.json, "Print the result as JSON");
   CLI::App& devices =
       add_command(app, "devices", "Show the GPUs, their numbers, and which can be trained on", flags);
   devices.add_flag("--json", flags.json, "Print an inventory, with more properties");
-  devices.add_option("--inventory", flags.inventory, "Show a saved inventory instead")->type_name("FILE");
+  add_value(devices, "--inventory", "FILE", flags.inventory, "Show a saved inventory instead");
   add_bench_flags(
       add_command(app, "bench", "Time the selected GPUs, and the built-in models or --config on them", flags),
       flags);
@@ -271,13 +262,10 @@ void parse_flags(int argc, char** argv, Flags& flags) {
   CLI::App& model = add_command(app, "model", "List a model's layers and tensors", flags);
   add_config_flags(model, flags);
   add_device_flags(model, flags);
-  model
-      .add_option("--inventory", flags.inventory,
-                  "Say whether the step fits on the machine that this describes")
-      ->type_name("FILE")
+  add_value(model, "--inventory", "FILE", flags.inventory,
+            "Say whether the step fits on the machine that this describes")
       ->needs("--config");
-  model.add_option("MODEL", flags.run, "The name of a built-in model, a run folder or a weights file")
-      ->type_name("")
+  add_value(model, "MODEL", "", flags.run, "The name of a built-in model, a run folder or a weights file")
       ->excludes("--config");
 
   app.footer("`gputrain train ...` is the same as `gputrain ...`.");
