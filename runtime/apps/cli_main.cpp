@@ -19,7 +19,6 @@
 #include "runtime/metrics/evaluation.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/os/task_context.hpp"
-#include "runtime/report/comparison.hpp"
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/report/sweep_console.hpp"
@@ -58,11 +57,11 @@ bool coordinator_prints(const Flags& flags) {
   return task.shares_output && !task.leads();
 }
 
-// The console ends with this call, and so before the caller prints a result.
-template <class Work>
-auto with_console(TrainOptions options, Work work) {
+// The console ends with these options. Callers pass them as a temporary, so it is gone before they print.
+TrainOptions with_console(TrainOptions options, std::stop_token stop = {}) {
   options.on_event = print_progress();
-  return work(options);
+  options.stop = std::move(stop);
+  return options;
 }
 
 // Reads and checks the config. The other tasks are told of an error, so that they stop waiting.
@@ -83,8 +82,7 @@ ExitCode run_dry(const Flags& flags) {
     return print(planned, flags);
   }
   const Config config = config_for_tasks(flags);
-  std::optional<Plan> planned = with_console(
-      flags.options, [&](const TrainOptions& options) { return plan_with_tasks(config, options); });
+  std::optional<Plan> planned = plan_with_tasks(config, with_console(flags.options));
   if (!planned) return done;
   add_memory_needs(config, *planned);
   std::ranges::move(find_missing_inputs(read_settings(config)), std::back_inserter(planned->warnings));
@@ -122,10 +120,7 @@ ExitCode print_outcome(const Result& result, ExitCode code, const Flags& flags) 
 
 ExitCode run_training(const Flags& flags) {
   const std::stop_token stop = stop_on_signals();
-  const Summary summary = with_console(flags.options, [&](TrainOptions& options) {
-    options.stop = stop;
-    return train(config_for_tasks(flags), options);
-  });
+  const Summary summary = train(config_for_tasks(flags), with_console(flags.options, stop));
   return print_outcome(summary, summary.status == "stopped" ? stopped : done, flags);
 }
 
@@ -198,7 +193,7 @@ ExitCode run_submit(const Flags& flags) {
 
 InferenceRequest inference_request(const Flags& flags) {
   return {flags.run, [&](const Config& config) { return with_flags(config, flags); },
-          [](const std::string& note) { Console().show(Note{note}); }, flags.options.overwrite};
+          [](const std::string& note) { print_progress()(Note{note}); }, flags.options.overwrite};
 }
 
 void check_is_no_name_for_weights(const Flags& flags) {
@@ -251,7 +246,7 @@ ExitCode run_generate(const Flags& flags) {
       options);
   print_text((!flags.json ? "" : flags.prompt ? to_json(results.front()) : to_json(results)) + "\n");
   if (const auto cut_off = std::ranges::count(results, "length", &Generation::finish_reason); cut_off > 0)
-    Console().show(
+    print_progress()(
         Note{(flags.prompt ? "the text is cut off after " + counted(std::ssize(results.front().ids), "token")
                            : fmt::format("the text is cut off in {} of {}", cut_off,
                                          counted(std::ssize(results), "answer"))) +

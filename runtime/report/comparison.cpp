@@ -1,5 +1,4 @@
-#include "runtime/report/comparison.hpp"
-
+// Formats a comparison of runs as text, as JSON and as a page.
 #include "runtime/base/json.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/report/curves.hpp"
