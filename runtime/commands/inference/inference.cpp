@@ -28,19 +28,17 @@ Config inference_config(const StoredModel& model) {
       .set_text("train.loss", model.loss, model.file);
 }
 
-bool has_extension(const fs::path& file, const char* extension) {
-  return lowercase(file.extension().string()) == extension;
-}
-
-// Copies the `data` settings of a config file, except for the normalisation and the tokenizer, which
-// come from the stored model.
-void copy_data_section(const fs::path& file, const StoredModel& model, const std::vector<fs::path>& plugins,
-                       Config& config) {
+// Returns a config with the `data` settings of a config file, except for the normalisation and the tokenizer,
+// which come from the stored model.
+Config config_with_data_of(const fs::path& file, const StoredModel& model,
+                           const std::vector<fs::path>& plugins) {
+  Config config = with_plugins(inference_config(model), plugins);
   const Properties all = read_settings(with_plugins(Config::load(file), plugins)).properties;
   for (const auto& [key, value] : without(all, {"data.normalize", "data.normalize_targets",
                                                 model.schema.attachment.is_null() ? "" : "data.tokenizer"})) {
     if (key.starts_with("data.")) config.set(key, value, file);
   }
+  return config;
 }
 
 // Returns a config whose `data` section reads the files in the format that the model was trained on.
@@ -124,7 +122,8 @@ std::string usual_precision(const StoredModel& model, const Settings& settings) 
 Inference Inference::of_labelled(const InferenceRequest& request, const std::optional<fs::path>& data,
                                  const std::optional<fs::path>& targets) {
   const StoredModel model = read_model_file(request.run);
-  if (data && !has_extension(*data, ".yaml") && !has_extension(*data, ".yml")) {
+  const std::string extension = lowercase(data.value_or("").extension().string());
+  if (data && extension != ".yaml" && extension != ".yml") {
     Config config = config_for(model, {{*data}, targets});
     const Config asked = request.with_flags(config);
     // The context may grow unless a flag sets it, which shows in that the flags override a made-up one.
@@ -139,12 +138,7 @@ Inference Inference::of_labelled(const InferenceRequest& request, const std::opt
     throw InputError(fmt::format("{} is not in its run folder, so its data is unknown\nname some with --data",
                                  model.file.string()));
   const std::vector<fs::path> plugins = plugins_of(request.with_flags(config_without_data(model)));
-  const Config config = with_plugins(inference_config(model), plugins);
-  const auto data_of = [&](const fs::path& file) {
-    Config with_data = config;
-    copy_data_section(file, model, plugins, with_data);
-    return with_data;
-  };
+  const auto data_of = [&](const fs::path& file) { return config_with_data_of(file, model, plugins); };
   const Config asked = request.with_flags(data_of(data.value_or(run_config)));
   // Another config may name the run's own data, which must then be split as the run split it.
   const bool is_own_data =

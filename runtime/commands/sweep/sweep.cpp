@@ -39,11 +39,7 @@ class Sweep {
         points_(list_points(config, options.sweeps)),
         first_(read_settings(points_.front().config)),
         job_(SlurmJob::from_environment()),
-        forward_stop_(options.stop, [this] { stop_.request_stop(); }),
-        run_options_{.overwrite = options.overwrite,
-                     .resume = options.resume,
-                     .max_restarts = options.max_restarts,
-                     .stop = stop_.get_token()} {
+        forward_stop_(options.stop, [this] { stop_.request_stop(); }) {
     if (options.resume && options.overwrite)
       throw InputError("a sweep cannot be both resumed and overwritten\nask for one of the two");
     if (options.resume && !first_.output_dir)
@@ -204,9 +200,10 @@ class Sweep {
   // Returns whether the run has failed in a way that a restart may cure.
   bool train_point(Lane& lane, Queued& queued, RunRecord& record) {
     const fs::path folder = record.run.folder;
-    TrainOptions options = run_options_;
-    options.resume = options.resume || queued.has_started;
-    options.overwrite = options.overwrite && !queued.has_started;
+    TrainOptions options{.overwrite = options_.overwrite && !queued.has_started,
+                         .resume = options_.resume || queued.has_started,
+                         .max_restarts = options_.max_restarts,
+                         .stop = stop_.get_token()};
     options.on_event = [&](const Event& event) {
       queued.has_started = queued.has_started || std::holds_alternative<Started>(event);
       call(options_.on_event, folder, event);
@@ -248,7 +245,6 @@ class Sweep {
   std::optional<SlurmJob> job_;
   std::stop_source stop_;
   std::stop_callback<std::function<void()>> forward_stop_;
-  TrainOptions run_options_;
   Pool pool_;
   std::vector<RunRecord> records_;  // In the order of the points.
   std::deque<Queued> queue_, crashed_;
