@@ -1,7 +1,5 @@
 #include "runtime/os/slurm_job.hpp"
 
-#include <fmt/format.h>
-
 #include <fstream>
 
 #include "runtime/base/environment.hpp"
@@ -9,30 +7,6 @@
 
 namespace gputrain {
 namespace {
-
-// Returns whether this process runs in a batch script rather than in a step. The variables cannot tell,
-// because a script that was submitted from inside a step inherits that step's. The title of the nearest
-// slurmstepd ancestor can: it contains ".batch".
-bool descends_from_batch_script() {
-  for (std::string pid = std::to_string(getppid()); pid != "0" && pid != "1";) {
-    const std::string title = read_first_line("/proc/" + pid + "/cmdline").value_or("");
-    if (title.starts_with("slurmstepd:")) return title.find(".batch") != std::string::npos;
-    const std::vector<std::string> status = process_status(pid);
-    pid = status.size() > 1 ? status[1] : "0";
-  }
-  return false;
-}
-
-// Returns whether the step's variables agree with the job's. A container hides this process's ancestors, but
-// step variables that were only inherited usually contradict those of the script's own job.
-bool is_consistent(const SlurmStep& step) {
-  const std::optional<int> local_tasks =
-      tasks_on_node(text_variable("SLURM_STEP_TASKS_PER_NODE"), number_variable("SLURM_NODEID").value_or(0));
-  const std::string ids = text_variable("SLURM_GTIDS");
-  return step.tasks == number_variable("SLURM_NTASKS").value_or(step.tasks) &&
-         step.nodes <= number_variable("SLURM_JOB_NUM_NODES").value_or(step.nodes) &&
-         (!local_tasks || ids.empty() || std::ssize(split(ids, ',')) == *local_tasks);
-}
 
 bool is_in_extern_step() {
   std::ifstream groups("/proc/self/cgroup");
@@ -73,24 +47,6 @@ std::optional<SlurmJob> SlurmJob::from_environment() {
                   .has_gpus = is_set("SLURM_JOB_GPUS") || is_set("SLURM_STEP_GPUS") ||
                               is_set("SLURM_GPUS_ON_NODE") || is_set("SLURM_SHARDS_ON_NODE"),
                   .is_adopted = !is_set("SLURMD_NODENAME") && is_in_extern_step()};
-}
-
-std::optional<SlurmStep> SlurmStep::from_environment() {
-  SlurmStep step{number_variable("SLURM_STEP_NUM_TASKS").value_or(1),
-                 number_variable("SLURM_PROCID").value_or(0),
-                 number_variable("SLURM_STEP_NUM_NODES").value_or(1),
-                 fmt::format("{}.{}.{}", text_variable("SLURM_JOB_ID"), text_variable("SLURM_STEP_ID"),
-                             text_variable("SLURM_RESTART_COUNT"))};
-  if (step.tasks < 2 || !is_consistent(step) || descends_from_batch_script()) return std::nullopt;
-  // Under srun --pty only task 0 has the terminal, so a command that is typed into its shell runs in no other
-  // task.
-  if (!text_variable("SLURM_PTY_PORT").empty() && number_variable("SLURM_TASK_PID") != getpid()) {
-    if (step.task == 0) return std::nullopt;
-    throw InputError(
-        "under srun --pty, tasks form one run only if srun starts gputrain itself\nleave out --pty, or the "
-        "script around gputrain");
-  }
-  return step;
 }
 
 }  // namespace gputrain

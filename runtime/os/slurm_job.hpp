@@ -1,4 +1,4 @@
-// Reads the Slurm job and job step that this process belongs to from its environment variables.
+// Reads the Slurm job that this process belongs to from its environment variables.
 #pragma once
 
 #include <optional>
@@ -19,15 +19,6 @@ struct SlurmJob {
 
   // Returns nothing outside a Slurm job.
   static std::optional<SlurmJob> from_environment();
-};
-
-// A SlurmStep is a group of tasks that one srun started.
-struct SlurmStep {
-  int tasks = 1, task = 0, nodes = 1;  // `task` is this process's index among the `tasks`.
-  std::string key;                     // Identifies the step; the same in all of its tasks.
-
-  // Returns nothing unless srun started this process along with others, whatever variables it has inherited.
-  static std::optional<SlurmStep> from_environment();
 };
 
 // Returns a node's number of tasks from a Slurm list like "2(x2),1", which means 2, 2, 1. Returns nothing if

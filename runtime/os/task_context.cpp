@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "runtime/base/environment.hpp"
+#include "runtime/base/files.hpp"
 #include "runtime/os/slurm_job.hpp"
 
 namespace gputrain {
@@ -14,6 +15,50 @@ std::string join_variables(std::initializer_list<const char*> variables) {
   std::string text;
   for (const char* name : variables) text += text_variable(name) + " ";
   return text;
+}
+
+// Returns whether this process runs in a batch script rather than in a step. The variables cannot tell,
+// because a script that was submitted from inside a step inherits that step's. The title of the nearest
+// slurmstepd ancestor can: it contains ".batch".
+bool descends_from_batch_script() {
+  for (std::string pid = std::to_string(getppid()); pid != "0" && pid != "1";) {
+    const std::string title = read_first_line("/proc/" + pid + "/cmdline").value_or("");
+    if (title.starts_with("slurmstepd:")) return title.find(".batch") != std::string::npos;
+    const std::vector<std::string> status = process_status(pid);
+    pid = status.size() > 1 ? status[1] : "0";
+  }
+  return false;
+}
+
+// Returns whether the step's variables agree with the job's. A container hides this process's ancestors, but
+// step variables that were only inherited usually contradict those of the script's own job.
+bool is_consistent(int tasks, int nodes) {
+  const std::optional<int> local_tasks =
+      tasks_on_node(text_variable("SLURM_STEP_TASKS_PER_NODE"), number_variable("SLURM_NODEID").value_or(0));
+  const std::string ids = text_variable("SLURM_GTIDS");
+  return tasks == number_variable("SLURM_NTASKS").value_or(tasks) &&
+         nodes <= number_variable("SLURM_JOB_NUM_NODES").value_or(nodes) &&
+         (!local_tasks || ids.empty() || std::ssize(split(ids, ',')) == *local_tasks);
+}
+
+// Returns a lone task unless srun started this process along with others, whatever variables it has
+// inherited.
+TaskContext read_srun_variables() {
+  const int tasks = number_variable("SLURM_STEP_NUM_TASKS").value_or(1);
+  const int index = number_variable("SLURM_PROCID").value_or(0);
+  const int nodes = number_variable("SLURM_STEP_NUM_NODES").value_or(1);
+  if (tasks < 2 || !is_consistent(tasks, nodes) || descends_from_batch_script()) return {};
+  // Under srun --pty only task 0 has the terminal, so a command that is typed into its shell runs in no other
+  // task.
+  if (!text_variable("SLURM_PTY_PORT").empty() && number_variable("SLURM_TASK_PID") != getpid()) {
+    if (index == 0) return {};
+    throw InputError(
+        "under srun --pty, tasks form one run only if srun starts gputrain itself\nleave out --pty, or the "
+        "script around gputrain");
+  }
+  const std::string key = fmt::format("{}.{}.{}", text_variable("SLURM_JOB_ID"),
+                                      text_variable("SLURM_STEP_ID"), text_variable("SLURM_RESTART_COUNT"));
+  return {tasks, index, text_variable("SLURMD_NODENAME"), nodes == 1, true, key};
 }
 
 // Reads the variables of torchrun, mpirun or srun. srun is tried last, because it may have started either of
@@ -38,9 +83,7 @@ TaskContext read_launcher_variables() {
             join_variables(
                 {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"})};
   }
-  if (const auto step = SlurmStep::from_environment())
-    return {step->tasks, step->task, text_variable("SLURMD_NODENAME"), step->nodes == 1, true, step->key};
-  return {};
+  return read_srun_variables();
 }
 
 }  // namespace
