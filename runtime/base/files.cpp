@@ -13,7 +13,6 @@
 #include <set>
 #include <utility>
 
-#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {

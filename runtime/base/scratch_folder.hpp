@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/base/files.hpp"
-#include "runtime/base/posix.hpp"
 
 namespace gputrain {
 

@@ -23,12 +23,9 @@ Pools read_pools(const Value& value) {
 
 void read_memory_limit(const Value& value, DeviceSettings& devices) {
   if (!value) return;
-  const std::map<std::string, double, std::less<>> bytes_per_unit{
+  const std::map<std::string, double> bytes_per_unit{
       {"mib", 0x1p20}, {"gib", 0x1p30}, {"mb", 1e6}, {"gb", 1e9}};
-  const std::string text = lowercase(value.text());
-  const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  const double amount = parse_number<double>(text.substr(0, digits)).value_or(0);
-  const std::string_view unit = trimmed(std::string_view(text).substr(digits));
+  const auto [amount, unit] = Quantity(value.text());
   const auto known = bytes_per_unit.find(unit);
   if (amount > 0 && amount <= 100 && unit == "%") {
     devices.memory_limit_fraction = amount / 100;

@@ -144,8 +144,7 @@ nn::Layer read_layer(const Value& entry, LayerContext& context) {
 }
 
 std::vector<nn::Layer> read_layers(const Value& list, LayerContext& context) {
-  std::vector<nn::Layer> layers;
-  for (const Value& entry : list.items()) layers.push_back(read_layer(entry, context));
+  auto layers = transformed(list.items(), [&](const Value& entry) { return read_layer(entry, context); });
   if (layers.empty()) list.fail("lists no layer\nadd one, such as `linear: auto`");
   return layers;
 }

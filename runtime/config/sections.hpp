@@ -2,12 +2,14 @@
 // name of their config key, which docs/config.md explains.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "nn/models/builtin.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/data_job.hpp"
 #include "runtime/plugins/plugins.hpp"
 #include "runtime/yaml/value.hpp"
@@ -59,6 +61,33 @@ struct Interval {
   std::int64_t steps(std::int64_t steps_per_epoch) const {
     return in_epochs ? count * steps_per_epoch : count;
   }
+};
+
+// A Quantity is a number followed by a unit, such as "500 steps" or "10m".
+struct Quantity {
+  explicit Quantity(const std::string& text) {
+    const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+    count = parse_number<double>(text.substr(0, digits)).value_or(0);
+    unit = lowercase(trimmed(text.substr(digits)));
+  }
+
+  std::optional<Interval> interval() const {
+    const bool in_epochs = unit == "epoch" || unit == "epochs";
+    const bool is_whole = count >= 1 && count < 0x1p31 && count == std::floor(count);
+    if (!is_whole || !(in_epochs || unit == "step" || unit == "steps")) return std::nullopt;
+    return Interval{static_cast<std::int64_t>(count), in_epochs};
+  }
+
+  std::optional<double> seconds() const {
+    const std::map<std::string, double> units{{"ms", 0.001},   {"s", 1},    {"sec", 1},     {"second", 1},
+                                              {"seconds", 1},  {"m", 60},   {"min", 60},    {"minute", 60},
+                                              {"minutes", 60}, {"h", 3600}, {"hour", 3600}, {"hours", 3600}};
+    return count > 0 && count < 1e9 && units.contains(unit) ? std::optional(count * units.at(unit))
+                                                            : std::nullopt;
+  }
+
+  double count = 0;
+  std::string unit;
 };
 
 struct OutputSettings {

@@ -47,33 +47,6 @@ void check_keys(const Value& root) {
   for (const auto& [section, keys] : known) root[section].allow(keys, dotted);
 }
 
-// A Quantity is a number followed by a unit, such as "500 steps" or "10m".
-struct Quantity {
-  explicit Quantity(const std::string& text) {
-    const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-    count = parse_number<double>(text.substr(0, digits)).value_or(0);
-    unit = lowercase(trimmed(text.substr(digits)));
-  }
-
-  std::optional<Interval> interval() const {
-    const bool in_epochs = unit == "epoch" || unit == "epochs";
-    const bool is_whole = count >= 1 && count < 0x1p31 && count == std::floor(count);
-    if (!is_whole || !(in_epochs || unit == "step" || unit == "steps")) return std::nullopt;
-    return Interval{static_cast<std::int64_t>(count), in_epochs};
-  }
-
-  std::optional<double> seconds() const {
-    const std::map<std::string, double> units{{"ms", 0.001},   {"s", 1},    {"sec", 1},     {"second", 1},
-                                              {"seconds", 1},  {"m", 60},   {"min", 60},    {"minute", 60},
-                                              {"minutes", 60}, {"h", 3600}, {"hour", 3600}, {"hours", 3600}};
-    return count > 0 && count < 1e9 && units.contains(unit) ? std::optional(count * units.at(unit))
-                                                            : std::nullopt;
-  }
-
-  double count = 0;
-  std::string unit;
-};
-
 Interval read_interval(const Value& value) {
   const std::optional<Interval> interval = Quantity(value.text("1 epoch")).interval();
   if (!interval) value.fail_as_not("a count with its unit, like '1 epoch' or '500 steps'");

@@ -1,7 +1,7 @@
 // Loads plugins, and turns their layers and losses into those of nn/, which need them to stay loaded.
 #include "runtime/plugins/plugins.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 #include <gputrain/plugin.hpp>
 
 #include <algorithm>

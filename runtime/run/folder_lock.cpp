@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {

@@ -11,17 +11,6 @@
 namespace gputrain {
 namespace {
 
-// Says why the file cannot supply the parameter. Returns nothing if it can.
-std::optional<std::string> find_mismatch(const TensorFile& file, const nn::Parameter& parameter) {
-  const auto stored = file.tensors.find(parameter.name);
-  if (stored == file.tensors.end()) return parameter.name + " is missing from the file";
-  if (stored->second.shape != parameter.torch_shape) {
-    return fmt::format("{} is {} in the file and {} in the model", parameter.name,
-                       nn::format_dims(stored->second.shape), nn::format_dims(parameter.torch_shape));
-  }
-  return std::nullopt;
-}
-
 [[noreturn]] void refuse_weights(const ConfigKeys& settings, const std::vector<std::string>& problems) {
   settings.refuse(
       "model.weights",
@@ -45,7 +34,13 @@ void check_shapes_match(TensorFile file, const nn::Parameters& parameters, const
   std::vector<std::string> problems;
   std::set<std::string> wanted;
   for (const nn::Parameter& parameter : parameters) {
-    if (const auto mismatch = find_mismatch(file, parameter)) problems.push_back(*mismatch);
+    const auto stored = file.tensors.find(parameter.name);
+    if (stored == file.tensors.end())
+      problems.push_back(parameter.name + " is missing from the file");
+    else if (stored->second.shape != parameter.torch_shape)
+      problems.push_back(fmt::format("{} is {} in the file and {} in the model", parameter.name,
+                                     nn::format_dims(stored->second.shape),
+                                     nn::format_dims(parameter.torch_shape)));
     wanted.insert(parameter.name);
   }
   std::vector<std::string> others;

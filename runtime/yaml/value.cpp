@@ -4,8 +4,6 @@
 #include <fmt/ranges.h>
 #include <gputrain/errors.hpp>
 
-#include <algorithm>
-
 #include "runtime/base/text.hpp"
 
 namespace gputrain {
@@ -50,6 +48,11 @@ std::string to_flow_yaml(const Resolved& value) {
     parts.push_back((value.kind == Node::map ? yaml_text(child->key) + ": " : "") + to_flow_yaml(*child));
   return value.kind == Node::map ? fmt::format("{{{}}}", fmt::join(parts, ", "))
                                  : fmt::format("[{}]", fmt::join(parts, ", "));
+}
+
+bool lies_in(double value, const Range& range) {
+  return (range.excludes_min ? value > range.min : value >= range.min) &&
+         (range.excludes_max ? value < range.max : value <= range.max);
 }
 
 // Returns a phrase such as " of at least 1". Bounds of 1e30 or beyond count as absent.
@@ -168,8 +171,7 @@ Value Value::item(std::size_t index) const {
 std::int64_t Value::integer64(const Range& range, std::optional<std::int64_t> fallback) const {
   const auto value =
       *this || !fallback ? parse_number<std::int64_t>(without_plus(scalar("a whole number"))) : fallback;
-  if (!value) fail_as_not("a whole number" + describe(range));
-  check_range(static_cast<double>(*value), range, "a whole number");
+  if (!value || !lies_in(static_cast<double>(*value), range)) fail_as_not("a whole number" + describe(range));
   record(std::to_string(*value));
   return *value;
 }
@@ -177,7 +179,7 @@ std::int64_t Value::integer64(const Range& range, std::optional<std::int64_t> fa
 double Value::number(const Range& range, std::optional<double> fallback) const {
   const auto value = *this || !fallback ? parse_number<double>(without_plus(scalar("a number"))) : fallback;
   if (!value) fail_as_not("a number", "write it like 0.001 or 1e-3");
-  check_range(*value, range, "a number");
+  if (!lies_in(*value, range)) fail_as_not("a number" + describe(range));
   record(yaml_number(*value));
   return *value;
 }
@@ -252,12 +254,6 @@ void Value::fail_as_not(const std::string& expected, const std::string& remedy) 
 const std::string& Value::scalar(const std::string& expected) const {
   if (!is(Node::scalar)) fail_as_not(expected);
   return node_->text;
-}
-
-void Value::check_range(double value, const Range& range, const std::string& kind) const {
-  const bool above = range.excludes_min ? value > range.min : value >= range.min;
-  const bool below = range.excludes_max ? value < range.max : value <= range.max;
-  if (!above || !below) fail_as_not(kind + describe(range));
 }
 
 void Value::record(std::string yaml) const {

@@ -118,7 +118,6 @@ class Value {
   Value(const Node* node, std::string path, const std::string& parent_origin, Resolved* resolved);
 
   const std::string& scalar(const std::string& expected) const;
-  void check_range(double value, const Range& range, const std::string& kind) const;
   // Stores the value that was read in the resolved config.
   void record(std::string yaml) const;
 
