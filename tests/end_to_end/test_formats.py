@@ -101,6 +101,12 @@ def test_a_stopped_run_resumes_to_the_same_weights(work, stored_run):
     assert_same_run(resumed.folder, work.path / "finished")
 
 
+@only("1/pictures")
+def test_an_empty_file_that_was_no_sample_then_is_none_now(work, stored_run):
+    (work.path / "photos/cats/empty.webp").touch()
+    assert_same_run(resume(work, "--cpu", 1, folder="stopped").folder, work.path / "finished")
+
+
 @only(*(name for name in RUNS if name.startswith("2/")))
 def test_a_stopped_run_resumes_from_its_own_folder_on_two_ranks(work, stored_run):
     (work.path / "finished/config.yaml").replace(work.path / "stopped/config.yaml")

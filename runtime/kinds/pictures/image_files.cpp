@@ -51,8 +51,7 @@ void in_waiting_threads(std::size_t count, std::function<void(std::size_t)> work
 }
 
 void probe_file(ImageFile& file, DataRules rules) {
-  static const Names original_extensions{".jpg",  ".jpeg", ".png", ".jfif", ".webp", ".tif",
-                                         ".tiff", ".bmp",  ".pbm", ".pnm",  ".j2k",  ".dicom"};
+  static const Names original_extensions{".jpg", ".jpeg", ".png"};
   static const Names later_extensions{".webp", ".tif", ".tiff", ".bmp"};
   const bool reads_all = rules != DataRules::original;
   const FileDescriptor input(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
