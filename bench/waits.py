@@ -7,6 +7,7 @@ time is that of the whole command. The peer's leaves out starting Python, its li
 
 import argparse
 import os
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -42,6 +43,7 @@ def main() -> None:
                 os.chdir(folder)
                 for timing in KINDS[kind](bench, kind, is_large):
                     by_job[timing.job].append(timing)
+                    print(f"{kind}: {timing}", file=sys.stderr)
         for job, (small, large) in by_job.items():
             speed = ""
             if small.peer is not None and large.peer is not None and large.ours > small.ours:
