@@ -59,8 +59,8 @@ struct Predictor::State {
     return recipe;
   }
 
-  // A trainer has a fixed number of rows, and is built on first use. Rounding up needs few
-  // trainers and wastes few rows. Each has its own weights, so a large model keeps only its largest.
+  // A trainer has a fixed number of rows, and is built on first use. Rounding the rows up keeps the trainers
+  // few. Each has its own weights, so a large model keeps only its largest.
   nn::HostedTrainer& trainer_for(std::int64_t wanted) {
     int rows = 1;
     while (rows < std::min<std::int64_t>(wanted, most_rows)) rows = std::min(growth * rows, most_rows);

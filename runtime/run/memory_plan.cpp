@@ -96,20 +96,6 @@ bool is_faster_sharded(const Settings& settings, const DataDescription& data, co
          count_trainable(trace_model(settings, data.layout).parameters) >= fewest_parameters;
 }
 
-std::vector<nn::Savings> candidates_for(const Settings& settings, const DataDescription& data,
-                                        const Plan& plan) {
-  nn::Savings open;
-  for (const auto& [key, saving] : saving_keys)
-    open.*saving = settings.properties.at(fmt::format("train.{}", key)) == "auto";
-  nn::Savings stated = settings.train.savings;
-  const bool can_shard = plan.ranks.size() > 1 && data.layout.mode != nn::DataMode::hosted;
-  open.shard_weights &= can_shard && (open.shard_optimizer || stated.shard_optimizer);
-  open.shard_optimizer &= can_shard;
-  open.offload &= plan.backend == "cuda";
-  stated.shard_optimizer |= open.shard_optimizer && is_faster_sharded(settings, data, plan);
-  return savings_by_cost(open, stated);
-}
-
 Settings with_choice(const Settings& settings, const Choice& choice) {
   Settings changed = settings;
   if (settings.train.accumulate_is_auto)
@@ -144,6 +130,20 @@ std::vector<nn::Savings> savings_by_cost(const nn::Savings& open, const nn::Savi
   return allowed;
 }
 
+std::vector<nn::Savings> savings_for(const Settings& settings, const DataDescription& data,
+                                     const Plan& plan) {
+  nn::Savings open;
+  for (const auto& [key, saving] : saving_keys)
+    open.*saving = settings.properties.at(fmt::format("train.{}", key)) == "auto";
+  nn::Savings stated = settings.train.savings;
+  const bool can_shard = plan.ranks.size() > 1 && data.layout.mode != nn::DataMode::hosted;
+  open.shard_weights &= can_shard && (open.shard_optimizer || stated.shard_optimizer);
+  open.shard_optimizer &= can_shard;
+  open.offload &= plan.backend == "cuda";
+  stated.shard_optimizer |= open.shard_optimizer && is_faster_sharded(settings, data, plan);
+  return savings_by_cost(open, stated);
+}
+
 nn::Recipe recipe_of(const Settings& settings, DataDescription data, const Plan& plan, const RankPlan& rank) {
   if (data.layout.mode != nn::DataMode::hosted) data.layout.mode = data.mode_for(room_mib_of(settings, rank));
   nn::Recipe recipe =
@@ -161,7 +161,7 @@ std::size_t offload_room(const RankPlan& rank) {
 Fitted fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan) try {
   const std::vector<RankBudget> budgets = budgets_of(settings, data, plan);
   const bool may_add_passes = settings.train.accumulate_is_auto;
-  const std::vector<nn::Savings> candidates = candidates_for(settings, data, plan);
+  const std::vector<nn::Savings> candidates = savings_for(settings, data, plan);
   for (nn::Savings savings : candidates) {
     std::optional<Choice> choice = try_to_fit(budgets, plan, savings, may_add_passes);
     if (!choice) continue;
@@ -197,7 +197,7 @@ std::string describe_savings(const TrainSettings& train) {
 
 std::optional<std::string> describe_choice(const Settings& stated, const Settings& fitted,
                                            const DataDescription& data, const Plan& plan) {
-  const nn::Savings fastest = candidates_for(stated, data, plan).front();
+  const nn::Savings fastest = savings_for(stated, data, plan).front();
   const bool is_for_memory =
       fitted.train.savings != fastest || fitted.train.accumulate > stated.train.accumulate;
   if (!is_for_memory &&

@@ -11,6 +11,8 @@ namespace gputrain {
 // Returns the sets of savings that have all of `given` and any of `open`, from the fastest to the one that
 // needs the least on a device.
 std::vector<nn::Savings> savings_by_cost(const nn::Savings& open, const nn::Savings& given);
+// Returns those that a run's settings and devices allow.
+std::vector<nn::Savings> savings_for(const Settings& settings, const DataDescription& data, const Plan& plan);
 
 // Returns the recipe that a rank would have if its device were idle.
 nn::Recipe recipe_of(const Settings& settings, DataDescription data, const Plan& plan, const RankPlan& rank);

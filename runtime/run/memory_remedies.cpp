@@ -3,10 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <utility>
 
 #include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/devices/assign.hpp"
 #include "runtime/devices/gpu_names.hpp"
 
 namespace gputrain {
@@ -45,36 +48,52 @@ std::string describe_need(const nn::MemoryEstimate& needed, const std::string& r
       in_words(needed.total()), room, in_words(needed.activations), in_words(needed.persistent));
 }
 
-// The further GPUs are like the smallest, and on its node. The batch stays, as far as each gets a sample.
-std::optional<std::string> find_gpu_count(const Settings& stated, const DataDescription& data, Plan plan,
-                                          const RankPlan& smallest) {
-  constexpr int most = 64;
-  for (int count = plan.world_size + 1; smallest.gpu && count <= most;
-       count = count < 8 ? count + 1 : (count / 8 + 1) * 8) {
-    // A batch norm may need two samples in each pass.
-    for (const int least_rows : {1, 2}) {
-      Settings settings = stated;
-      const int batch = settings.train.batch_size =
-          std::max(stated.train.batch_size, least_rows * count * stated.train.accumulate);
-      plan.ranks.assign(count, smallest);
-      for (int rank = 0; rank < count; ++rank) {
-        plan.ranks[rank].rank = rank;
-        plan.ranks[rank].batch = nn::split_evenly(batch, count, rank).size();
-      }
-      const Fitted fitted = fit_to_memory(settings, data, plan);
-      if (fitted.fits)
-        return fmt::format(
-            "{} such GPUs{}", count,
-            batch > stated.train.batch_size ? fmt::format(" and --set train.batch_size={}", batch) : "");
-      if (fitted.is_valid) break;
+// Fits the step with the most passes and savings that `auto` allows, of which only offloading stays open.
+// That tells whether anything fits, with far fewer estimates than finding the fastest settings takes.
+Fitted fit_most_frugally(Settings settings, const DataDescription& data, const Plan& plan) {
+  TrainSettings& train = settings.train;
+  const nn::Savings least = savings_for(settings, data, plan).back();
+  train.savings = {least.recompute, least.shard_optimizer, least.shard_weights, train.savings.offload};
+  if (std::exchange(train.accumulate_is_auto, false)) train.accumulate = std::ranges::min(batches_of(plan));
+  return fit_to_memory(settings, data, plan);
+}
+
+// Returns the batch with which that many GPUs like `smallest`, all on its node, hold the step. It is the
+// run's own, as far as that gives each of them enough samples.
+std::optional<int> batch_that_fits(int count, Settings settings, const DataDescription& data, Plan plan,
+                                   const RankPlan& smallest) {
+  plan.ranks.assign(count, smallest);
+  // A batch norm may need two samples in each pass.
+  for (const int least_rows : {1, 2}) {
+    int& batch = settings.train.batch_size;
+    batch = std::max(batch, least_rows * count * settings.train.accumulate);
+    for (int rank = 0; rank < count; ++rank) {
+      plan.ranks[rank].rank = rank;
+      plan.ranks[rank].batch = nn::split_evenly(batch, count, rank).size();
     }
+    if (const Fitted fitted = fit_most_frugally(settings, data, plan); fitted.is_valid)
+      return fitted.fits ? std::optional(batch) : std::nullopt;
   }
   return std::nullopt;
 }
 
+std::optional<std::string> find_gpu_count(const Settings& stated, const DataDescription& data,
+                                          const Plan& plan, const RankPlan& smallest) {
+  if (!smallest.gpu) return std::nullopt;
+  static constexpr std::array counts{2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64};
+  const auto batch_for = [&](int count) { return batch_that_fits(count, stated, data, plan, smallest); };
+  const auto* fewest = std::ranges::partition_point(
+      counts, [&](int count) { return count <= plan.world_size || !batch_for(count); });
+  if (fewest == counts.end()) return std::nullopt;
+  const int batch = batch_for(*fewest).value();
+  return fmt::format(
+      "{} such GPUs{}", *fewest,
+      batch > stated.train.batch_size ? fmt::format(" and --set train.batch_size={}", batch) : "");
+}
+
 std::optional<std::string> find_host_memory(const Settings& stated, const DataDescription& data, Plan plan) {
   for (RankPlan& rank : plan.ranks) rank.host_memory_mib.reset();
-  const Fitted fitted = fit_to_memory(stated, data, plan);
+  const Fitted fitted = fit_most_frugally(stated, data, plan);
   if (!fitted.fits) return std::nullopt;
   const std::size_t needed =
       std::ranges::max(memory_of_ranks(fitted.settings, data, plan), {}, &RankMemory::needed_on_host)
@@ -86,7 +105,8 @@ std::optional<std::string> find_context(const Settings& stated, DataDescription 
   constexpr int shortest = 128;
   for (nn::DataLayout& layout = data.layout; layout.has_tokens() && layout.input.w >= 2 * shortest;) {
     layout.output.w = layout.target.w = layout.input.w /= 2;
-    if (fit_to_memory(stated, data, plan).fits) return fmt::format("--set data.context={}", layout.input.w);
+    if (fit_most_frugally(stated, data, plan).fits)
+      return fmt::format("--set data.context={}", layout.input.w);
   }
   return std::nullopt;
 }
@@ -118,8 +138,7 @@ std::optional<std::string> explain_misfit(const Settings& stated, const Settings
   }
   if (remedies.empty())
     return message +
-           "\nneither more GPUs nor other settings make that fit: train an adapter, freeze more of the "
-           "model, or use a smaller one";
+           "\nneither more such GPUs nor other settings make that fit: use more memory, or a smaller model";
   return fmt::format("{}\nit fits with {}", message, fmt::join(remedies, "\nor with "));
 }
 

@@ -51,8 +51,8 @@ struct ScalingRow {
   int ranks = 1;
   double step_ms = 0;
   double exposed_ms = 0;  // How much longer the step takes than it would if the exchange cost nothing.
-  double efficiency =
-      1;  // One rank's step time over this one. If one cannot hold the step, it is the part not exposed.
+  // One rank's step time over this one. If one rank cannot hold the step, it is the part that is not exposed.
+  double efficiency = 1;
   std::optional<std::int64_t> peak_device_mib;
   std::string settings;  // The passes, the savings and the exchange that were used, in words.
 };

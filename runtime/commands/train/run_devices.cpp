@@ -53,8 +53,7 @@ RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& in
   fitted_ = inputs.settings.config;
   const Fitted fitted = fit_to_memory(inputs.settings, data_, plan_);
   if (!fitted.fits && fitted.is_valid) {
-    // The likelier fault of a model that is far larger than its weights is a wrong size, which the check
-    // names.
+    // A model that is far larger than its weights most likely has a wrong size, which the check names.
     if (inputs.outgrows_its_weights()) inputs.check(batches_of(plan_), std::nullopt);
     if (const auto message = explain_misfit(inputs.settings, fitted.settings, data_, plan_))
       throw RunError(*message);
