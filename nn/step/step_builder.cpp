@@ -257,6 +257,7 @@ class StepBuilder {
     const Tensor doutput = graph_.add_like(pass.forward.output);
     if (recipe_.savings.recompute) pass.ops.emplace_back(Recompute{});
     append_loss(pass, step_.loss_totals(), doutput);
+    // The first pass and the last each have exchanges that the others lack.
     pass.ops.emplace_back(Refetch{(index == 0 ? 1 : 0) + (index + 1 == recipe_.passes ? 2 : 0)});
     append_backward(pass, doutput);
     return pass.ops;

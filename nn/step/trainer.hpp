@@ -68,8 +68,8 @@ class Trainer {
   void gather_weights();
   // Copies values from the rank `owner` to rank 0. All ranks call it, with the same arguments.
   using SendToFirstRank = std::function<void(int owner, std::span<float> values)>;
-  // Returns a view: its sources read from the device whenever they are called. All
-  // ranks must read the same sharded values in the same order, and only rank 0 gets them whole.
+  // Returns a view: its sources read from the device whenever they are called. All ranks must read the same
+  // sharded values in the same order, and only rank 0 gets them whole.
   Snapshot view(const SendToFirstRank& send = {});
   // Copies a view's weights to host memory, where another thread may read them while training goes on.
   ValueSource copy_weights(const ValueSource& weights) const;

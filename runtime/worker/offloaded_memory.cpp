@@ -7,6 +7,7 @@
 #include <random>
 
 #include "nn/core/thread_pool.hpp"
+#include "runtime/base/files.hpp"
 #include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
 
@@ -41,9 +42,9 @@ nn::OffloadAllocator offload_allocator(const Group& group, int threads, std::ato
     checked(start == MAP_FAILED ? -1 : 0, "allocate memory for train.offload");
     const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(start),
                                             [bytes](std::byte* all) { munmap(all, bytes); });
-    // Pinning would fault the pages in on one thread. A shared file is only read, since another rank
-    // may be filling it already.
     madvise(start, bytes, MADV_HUGEPAGE);
+    // Several threads touch the pages here, since pinning would fault them in on one. A shared file is only
+    // read, since another rank may be filling it already.
     constexpr std::size_t part = 64 << 20;
     constexpr std::size_t page = 4096;
     Meter meter("reserving memory for the offloaded weights", static_cast<std::int64_t>(bytes));
