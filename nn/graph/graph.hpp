@@ -92,6 +92,10 @@ struct Graph {
                ? static_cast<int>(buffers[tensor.buffer].bytes / buffers[tensor.buffer].share.bytes())
                : 1;
   }
+  bool has_divided_pages() const {
+    return std::ranges::any_of(pages, [&](int page) { return shares_of({page}) > 1; });
+  }
+
   // Returns where the values of a persistent or paged tensor last.
   std::vector<Piece> pieces_of(const Tensor& tensor) const {
     if (!is_paged(tensor)) return {{0, tensor.size(), 0, tensor}};

@@ -43,11 +43,14 @@ Parameters without_base(Parameters parameters) {
   return parameters;
 }
 
-std::int64_t count_trainable(const Parameters& parameters) {
+std::int64_t count_values(const Parameters& parameters) {
   std::int64_t count = 0;
-  for (const Parameter& parameter : parameters)
-    count += parameter.is_trainable() ? parameter.shape.size() : 0;
+  for (const Parameter& parameter : parameters) count += parameter.shape.size();
   return count;
+}
+
+std::int64_t count_trainable(const Parameters& parameters) {
+  return count_values(only_trainable(parameters));
 }
 
 bool has_name_prefix(const std::string& name, const std::string& prefix) {

@@ -55,7 +55,8 @@ Parameters only_trainable(Parameters parameters);
 // Returns those that weights files hold.
 Parameters without_base(Parameters parameters);
 
-// Counts single values, not tensors.
+// These count single values, not tensors.
+std::int64_t count_values(const Parameters& parameters);
 std::int64_t count_trainable(const Parameters& parameters);
 
 // Whether `name` equals `prefix` or continues it after a dot: "layer1" matches "layer1.0", but not "layer10".

@@ -117,7 +117,6 @@ class FetchPlan {
 std::vector<Program> recompute_and_fetch(const Graph& graph, std::vector<Program> programs,
                                          const Collective* collective) {
   for (Program& program : programs) program = recompute(graph, program);
-  if (graph.pages.empty()) return programs;
   std::vector<FetchPlan> plans;
   std::map<int, std::vector<int>> agreed;  // By kind.
   for (const Program& program : programs) {
@@ -126,10 +125,8 @@ std::vector<Program> recompute_and_fetch(const Graph& graph, std::vector<Program
     std::vector<int>& largest = agreed.try_emplace(*plan.kind(), plan.demands()).first->second;
     std::ranges::transform(largest, plan.demands(), largest.begin(), std::ranges::max);
   }
-  const bool is_divided =
-      std::ranges::any_of(graph.pages, [&](int page) { return graph.shares_of({page}) > 1; });
   for (auto& [kind, demands] : agreed) {
-    if (is_divided && collective != nullptr) collective->agree_on_largest(demands);
+    if (collective != nullptr && graph.has_divided_pages()) collective->agree_on_largest(demands);
   }
   std::vector<Program> result;
   for (const FetchPlan& plan : plans)

@@ -7,7 +7,7 @@
 #include "nn/passes/fetch.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 
 namespace gputrain::nn {
 namespace {

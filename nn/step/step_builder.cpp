@@ -1,5 +1,4 @@
-#include "nn/step/step_builder.hpp"
-
+// Compiles a recipe into the programs of a training step and of a validation.
 #include <map>
 #include <tuple>
 
@@ -13,6 +12,7 @@
 #include "nn/passes/recompute.hpp"
 #include "nn/step/chunked_head.hpp"
 #include "nn/step/pages.hpp"
+#include "nn/step/step_graph.hpp"
 #include "nn/step/update_builder.hpp"
 
 namespace gputrain::nn {
@@ -31,13 +31,8 @@ class StepBuilder {
     if (recipe_.trains) add_training();
     is_hosted() ? add_inference() : add_validation();
     finish_pages(graph_, step_.store.parameters, recipe_, step_.averages);
-    const auto is_divided = [&](int page) { return graph_.shares_of({page}) > 1; };
-    if (!validation_.empty() && std::ranges::any_of(graph_.pages, is_divided))
+    if (!validation_.empty() && graph_.has_divided_pages())
       step_.serve_validation = graph_.add_program(only_fetches_of(graph_, validation_));
-    // Without pages, no pass would remove the marks.
-    for (Program& program : graph_.programs) {
-      if (graph_.pages.empty()) std::erase_if(program, [](const Op& op) { return op.is<Refetch>(); });
-    }
   }
 
  private:
@@ -258,7 +253,8 @@ class StepBuilder {
     if (recipe_.savings.recompute) pass.ops.emplace_back(Recompute{});
     append_loss(pass, step_.loss_totals(), doutput);
     // The first pass and the last each have exchanges that the others lack.
-    pass.ops.emplace_back(Refetch{(index == 0 ? 1 : 0) + (index + 1 == recipe_.passes ? 2 : 0)});
+    if (recipe_.savings.uses_pages())
+      pass.ops.emplace_back(Refetch{(index == 0 ? 1 : 0) + (index + 1 == recipe_.passes ? 2 : 0)});
     append_backward(pass, doutput);
     return pass.ops;
   }
@@ -286,7 +282,7 @@ class StepBuilder {
     pass.ops.emplace_back(ImportGradient{gradient, step_.target_normalization, step_.optimizer_state,
                                          step_.loss_totals(), for_host(doutput),
                                          static_cast<float>(rows) / static_cast<float>(recipe_.batch_size)});
-    pass.ops.emplace_back(Refetch{-1});
+    if (recipe_.savings.uses_pages()) pass.ops.emplace_back(Refetch{-1});
     append_backward(pass, doutput);
     update.insert_exchange(pass.ops);
     pass.ops.emplace_back(Pause{});

@@ -43,7 +43,7 @@ struct StepGraph {
   }
 
   // Returns where the values in `moments` last that belong to a part of a trainable parameter's `value`.
-  std::vector<Piece> pieces_of_moments(const Tensor& value, const Tensor& moments) const {
+  std::vector<Piece> pieces_of_moments(const Tensor& moments, const Tensor& value) const {
     if (!graph.is_paged(value)) return bucket_plan.pieces_of(value, moments);
     std::vector<Piece> pieces = graph.pieces_of(value);
     for (Piece& piece : pieces) {
@@ -82,5 +82,11 @@ struct StepGraph {
   Tensor val_output, val_totals;
   std::optional<HostLossStep> host_loss_step;  // Present for hosted batches in one pass.
 };
+
+// Throws ModelError if the model does not fit the data or the batch.
+StepGraph build_step_graph(const Recipe& recipe);
+
+// Returns how this rank draws its training rows from the whole training set.
+Sampling training_sampling(const Recipe& recipe);
 
 }  // namespace gputrain::nn

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 
 namespace gputrain::nn {
 
@@ -94,7 +94,7 @@ void Trainer::set_moments(const Tensor& moments, const ValueSource& source) {
     if (!parameter.is_trainable()) continue;
     for_each_block(parameter, source, [&](std::int64_t first, std::span<const float> values) {
       for (const Piece& piece :
-           step_.pieces_of_moments(block_of(parameter.value, first, values.size()), moments)) {
+           step_.pieces_of_moments(moments, block_of(parameter.value, first, values.size()))) {
         if (piece.stored) backend_->write(piece.stored, &values[piece.first]);
       }
     });
@@ -111,8 +111,8 @@ Snapshot Trainer::view(const SendToFirstRank& send) {
   OptimizerState optimizer = backend_->read_as<OptimizerState>(step_.optimizer_state).front();
   if (!scales_loss_) optimizer.loss_scale = 0;
   // `locate` takes a block of a parameter's `value`.
-  const auto source = [this,
-                       &send](const std::function<std::vector<Piece>(const Tensor&)>& locate) -> ValueSource {
+  const auto source = [&](bool exists, auto locate) -> ValueSource {
+    if (!exists) return nullptr;
     return [this, send, locate](const Parameter& parameter, std::int64_t first, std::span<float> values) {
       if (!can_read_back(parameter)) return unrounded_weights_.at(parameter.name)(parameter, first, values);
       for (const Piece& piece : locate(block_of(parameter.value, first, values.size()))) {
@@ -121,20 +121,16 @@ Snapshot Trainer::view(const SendToFirstRank& send) {
       }
     };
   };
-  const auto view_moments = [&](const Tensor& moments) {
-    return moments ? source([this, moments](const Tensor& block) {
-      return step_.pieces_of_moments(block, moments);
-    })
-                   : nullptr;
+  const auto of_moments = [&](const Tensor& moments) {
+    return source(static_cast<bool>(moments),
+                  std::bind_front(&StepGraph::pieces_of_moments, &step_, moments));
   };
   return {started_,
           optimizer,
-          source([this](const Tensor& block) { return step_.graph.pieces_of(step_.averaged(block)); }),
-          view_moments(step_.first_moments),
-          view_moments(step_.second_moments),
-          step_.averages.empty() ? nullptr : source([this](const Tensor& block) {
-            return step_.graph.pieces_of(block);
-          })};
+          source(true, [this](const Tensor& block) { return step_.graph.pieces_of(step_.averaged(block)); }),
+          of_moments(step_.first_moments),
+          of_moments(step_.second_moments),
+          source(!step_.averages.empty(), std::bind_front(&Graph::pieces_of, &step_.graph))};
 }
 
 ValueSource Trainer::copy_weights(const ValueSource& weights) const {

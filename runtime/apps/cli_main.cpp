@@ -12,6 +12,7 @@
 #include "runtime/commands/export/export.hpp"
 #include "runtime/commands/inference/predict.hpp"
 #include "runtime/commands/model_summary.hpp"
+#include "runtime/commands/run_checks.hpp"
 #include "runtime/commands/text/text.hpp"
 #include "runtime/commands/train/train.hpp"
 #include "runtime/config/settings.hpp"
@@ -22,7 +23,6 @@
 #include "runtime/report/console.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/report/sweep_console.hpp"
-#include "runtime/run/run_inputs.hpp"
 #include "runtime/run/summary.hpp"
 
 namespace gputrain {

@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #include "runtime/base/memory.hpp"
 #include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
@@ -12,10 +12,9 @@
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
 #include "runtime/run/memory_remedies.hpp"
-#include "runtime/worker/agreement.hpp"
 #include "runtime/worker/generation.hpp"
 #include "runtime/worker/launcher_link.hpp"
-#include "runtime/worker/loop.hpp"
+#include "runtime/worker/replica.hpp"
 #include "runtime/worker/starting_point.hpp"
 #include "runtime/worker/timings.hpp"
 
@@ -95,7 +94,7 @@ WorkerResult generate_text(const WorkerJob& job, const Settings& settings, const
       throw RunError(
           fmt::format("out of memory: generating needs {}, and {}\nlower --max-tokens, or on a GPU add --set "
                       "train.precision=bf16",
-                      human_bytes(static_cast<double>(error.needed)), device.describe_room(error)));
+                      human_bytes(error.needed), device.describe_room(error)));
     }
   }
   status.begin(Heartbeat::loading);

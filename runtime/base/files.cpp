@@ -70,8 +70,7 @@ std::string read_file(const fs::path& file, std::string_view what, std::size_t m
   const FileDescriptor input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
   if (!input) fail(errno_text());
   const auto check_size = [&](std::size_t size) {
-    if (size > max_bytes)
-      fail("it is larger than the limit of " + human_bytes(static_cast<double>(max_bytes)));
+    if (size > max_bytes) fail("it is larger than the limit of " + human_bytes(max_bytes));
   };
   struct stat status {};
   fstat(input.get(), &status);

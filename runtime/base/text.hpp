@@ -43,6 +43,7 @@ std::string first_lines(const std::vector<std::string>& lines);
 std::string counted(std::int64_t count, std::string_view noun);
 // Returns text such as "512 bytes", "40 MiB" or "1.5 GiB".
 std::string human_bytes(double bytes);
+std::string human_bytes(std::integral auto bytes) { return human_bytes(static_cast<double>(bytes)); }
 // Returns text such as "2.5s", "3m05s" or "1h20m".
 std::string human_duration(double seconds);
 

@@ -77,12 +77,11 @@ std::optional<std::string> find_misfit(const StepMemory& step) {
   if (!tight->fits_on_host())
     return fmt::format(
         "the step does not fit: train.offload needs {} of the host's memory, which has room for {}",
-        human_bytes(static_cast<double>(tight->needed_on_host)),
-        human_bytes(static_cast<double>(tight->available_on_host)));
+        human_bytes(tight->needed_on_host), human_bytes(tight->available_on_host));
   const std::optional<Gpu>& gpu = step.plan.ranks[tight - step.ranks.begin()].gpu;
   return fmt::format("the step does not fit: it needs {}, and {} has room for {}",
-                     human_bytes(static_cast<double>(tight->needed.total())),
-                     gpu ? label(*gpu) : "this machine", human_bytes(static_cast<double>(tight->available)));
+                     human_bytes(tight->needed.total()), gpu ? label(*gpu) : "this machine",
+                     human_bytes(tight->available));
 }
 
 ModelSummary summarize_builtin(const std::string& name, const std::function<Config(Config)>& with_flags) {
@@ -125,11 +124,9 @@ ModelSummary summarize_run(const fs::path& run, const std::function<Config(Confi
 }
 
 // Counts as PyTorch does, without the running statistics.
-std::int64_t count_parameters(const nn::Parameters& parameters) {
-  std::int64_t count = 0;
-  for (const nn::Parameter& parameter : parameters)
-    count += parameter.is_statistic() ? 0 : parameter.shape.size();
-  return count;
+std::int64_t count_parameters(nn::Parameters parameters) {
+  std::erase_if(parameters, std::mem_fn(&nn::Parameter::is_statistic));
+  return count_values(parameters);
 }
 
 const char* describe_training(const nn::Parameter& parameter) {
@@ -238,9 +235,9 @@ std::string describe(const ModelSummary& summary) {
     const bool is_on_gpu = step->plan.backend == "cuda";
     const nn::MemoryEstimate& needed = largest_need(*step).needed;
     text += fmt::format("the step needs {}{}, of which activations take {}; that is for {} in {}, with {}\n",
-                        human_bytes(static_cast<double>(needed.total())),
+                        human_bytes(needed.total()),
                         is_on_gpu ? fmt::format(" beside {} MiB for CUDA itself", rank_overhead_mib) : "",
-                        human_bytes(static_cast<double>(needed.activations)),
+                        human_bytes(needed.activations),
                         counted(step->plan.world_size, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
                         describe_savings(step->fitted.train));
     if (step->is_for_real_devices())

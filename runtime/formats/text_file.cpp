@@ -62,7 +62,7 @@ std::string read_unpacked(const fs::path& file, std::string_view what, std::size
   const auto check_size = [&](std::int64_t size) {
     if (size > static_cast<std::int64_t>(max_bytes))
       throw InputError(fmt::format("cannot read {} {}: it is larger than the limit of {}\nuse a part of it",
-                                   what, file.string(), human_bytes(static_cast<double>(max_bytes))));
+                                   what, file.string(), human_bytes(max_bytes)));
   };
   const std::int64_t size = FileStamp::of(file).size;
   check_size(size);

@@ -1,6 +1,7 @@
 // Implements Predictor, which runs a stored model inside the host program.
 #include <gputrain/predictor.hpp>
 
+#include "runtime/base/memory.hpp"
 #include "runtime/commands/inference/inference.hpp"
 #include "runtime/library/input_converter.hpp"
 #include "runtime/plugins/plugins.hpp"
@@ -35,9 +36,9 @@ struct Predictor::State {
       : settings(settings_for(model, plugins, precision)),
         data(data_for(model)),
         device(settings.config, device_name, usual_precision(model, settings)) {
+    const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
     device.run([&] {
-      const nn::Parameters parameters = trace_model(settings, data.layout).parameters;
-      weights = nn::HostValues(parameters, stored_weights(model.tensors, parameters, settings));
+      weights = stored_weights(model.tensors, parameters, settings);
       const InferenceFit fit = fit_inference(settings, data, device.precision(), device.plan());
       most_rows = fit.rows;
       settings.train.savings = {.offload = fit.offloads};
@@ -50,6 +51,17 @@ struct Predictor::State {
     });
     device.give_up_claim();  // A claim would keep the host program from training on this GPU.
     device.open(alone, {1}, device.task().core_count);
+    // The file may change before a later trainer needs it. A model that is too large to copy, or that only
+    // takes one row, therefore gets a single trainer now.
+    device.run([&] {
+      if (most_rows > 1 && sizeof(float) * count_values(parameters) <= available_memory() / 4) {
+        weights = nn::HostValues(parameters, weights);
+        return;
+      }
+      has_room_for_all_sizes = false;
+      trainer_for(most_rows);
+      weights = nullptr;
+    });
   }
 
   nn::Recipe recipe_for(int rows) const {
@@ -81,7 +93,7 @@ struct Predictor::State {
   DataDescription data;
   Group alone{0, 1, {}};
   HostDevice device;
-  nn::HostValues weights;  // These are copied, since the file may change before a trainer needs them.
+  nn::ValueSource weights;
   int most_rows = 1;
   bool has_room_for_all_sizes = true;
   std::map<int, nn::HostedTrainer*> by_rows;

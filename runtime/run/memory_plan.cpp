@@ -26,15 +26,22 @@ std::optional<std::int64_t> room_mib_of(const Settings& settings, const RankPlan
       0, tensor_room_mib(settings.devices, *rank.gpu, rank.gpu->memory_mib - rank.gpu->reserved_mib));
 }
 
+// Returns a CPU rank's part of its node's memory. A `modest` part is one of what is available, within the
+// limits of a container or a Slurm job, and leaves a third for the data and for the copies that a save makes.
+std::size_t room_on_cpu(const Plan& plan, const RankPlan& rank, bool modest) {
+  return std::min(nn::physical_memory(), modest ? offload_room(rank) / 4 * 3 : SIZE_MAX) /
+         std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
+}
+
 // Ranks that are alike in their batch and their memory are listed once.
-std::vector<RankBudget> budgets_of(const Settings& settings, const DataDescription& data, const Plan& plan) {
+std::vector<RankBudget> budgets_of(const Settings& settings, const DataDescription& data, const Plan& plan,
+                                   bool modest = false) {
   std::map<std::pair<int, std::size_t>, std::size_t> positions;
   std::vector<RankBudget> budgets;
   for (const RankPlan& rank : plan.ranks) {
     const std::optional<std::int64_t> room_mib = room_mib_of(settings, rank);
     const std::size_t bytes =
-        room_mib ? static_cast<std::size_t>(*room_mib) << 20
-                 : nn::physical_memory() / std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
+        room_mib ? static_cast<std::size_t>(*room_mib) << 20 : room_on_cpu(plan, rank, modest);
     const auto [position, is_new] = positions.try_emplace({rank.batch, bytes}, budgets.size());
     if (is_new) budgets.push_back({recipe_of(settings, data, plan, rank), bytes});
     budgets[position->second].ranks.push_back(rank.rank);
@@ -85,6 +92,22 @@ std::optional<Choice> try_to_fit(std::vector<RankBudget> budgets, const Plan& pl
 double time_with_fetches(const Choice& choice, const nn::Recipe& recipe) {
   const double tokens = 1.0 * recipe.batch_slice.size() * recipe.data.input.w;
   return std::max(tokens * (choice.savings.recompute ? 4.0 / 3 : 1), 8192.0 * choice.passes);
+}
+
+std::optional<Choice> fastest_that_fits(const std::vector<RankBudget>& budgets, const Plan& plan,
+                                        const std::vector<nn::Savings>& candidates, bool may_add_passes) {
+  const nn::Recipe& recipe = budgets.front().recipe;
+  for (nn::Savings savings : candidates) {
+    const std::optional<Choice> choice = try_to_fit(budgets, plan, savings, may_add_passes);
+    if (!choice) continue;
+    // Each pass fetches all weights again, so fewer passes may be worth recomputing.
+    if (std::exchange(savings.recompute, true) || !savings.uses_pages() || choice->passes == 1 ||
+        !recipe.data.has_tokens() || std::ranges::count(candidates, savings) == 0)
+      return choice;
+    const std::optional<Choice> other = try_to_fit(budgets, plan, savings, may_add_passes);
+    return other && time_with_fetches(*other, recipe) < time_with_fetches(*choice, recipe) ? other : choice;
+  }
+  return std::nullopt;
 }
 
 // Sharding shortens the update, sends fewer bytes, and lets the forward pass hide some of them. For a small
@@ -159,21 +182,15 @@ std::size_t offload_room(const RankPlan& rank) {
 }
 
 Fitted fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan) try {
-  const std::vector<RankBudget> budgets = budgets_of(settings, data, plan);
-  const bool may_add_passes = settings.train.accumulate_is_auto;
   const std::vector<nn::Savings> candidates = savings_for(settings, data, plan);
-  for (nn::Savings savings : candidates) {
-    std::optional<Choice> choice = try_to_fit(budgets, plan, savings, may_add_passes);
-    if (!choice) continue;
-    // Each pass fetches all weights again, so fewer passes may be worth recomputing.
-    if (!std::exchange(savings.recompute, true) && savings.uses_pages() && choice->passes > 1 &&
-        data.layout.has_tokens() && std::ranges::count(candidates, savings) > 0) {
-      const std::optional<Choice> other = try_to_fit(budgets, plan, savings, may_add_passes);
-      const nn::Recipe& recipe = budgets.front().recipe;
-      if (other && time_with_fetches(*other, recipe) < time_with_fetches(*choice, recipe)) choice = other;
-    }
-    return {with_choice(settings, *choice), true};
-  }
+  const auto fit = [&](bool modest) {
+    return fastest_that_fits(budgets_of(settings, data, plan, modest), plan, candidates,
+                             settings.train.accumulate_is_auto);
+  };
+  // A CPU run that cannot be modest may still work, by swapping or because its limit is not enforced.
+  std::optional<Choice> choice = plan.backend == "cpu" ? fit(true) : std::nullopt;
+  if (!choice) choice = fit(false);
+  if (choice) return {with_choice(settings, *choice), true};
   Fitted least;
   for (auto savings = candidates.rbegin(); savings != candidates.rend(); ++savings) {
     least = {with_choice(settings, {*savings, std::ranges::min(batches_of(plan))})};
@@ -226,7 +243,7 @@ bool fits_in_memory_of(const Gpu& gpu, bool may_fetch, const Settings& settings,
 
 InferenceFit fit_inference(const Settings& settings, DataDescription data, const std::string& precision,
                            const Plan& plan, std::optional<int> wanted, int trainers) {
-  std::size_t available = nn::physical_memory() / plan.world_size;
+  std::size_t available = room_on_cpu(plan, plan.ranks.front(), true);
   std::optional<std::int64_t> room_mib;
   for (const RankPlan& rank : plan.ranks) {
     if (!rank.gpu) continue;

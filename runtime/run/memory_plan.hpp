@@ -26,7 +26,7 @@ struct Fitted {
 };
 
 // Returns the fastest settings that fit, among those that the keys with `auto` allow. They depend on the
-// devices' whole memory and not on what is free, so the same machine always gets the same ones. If none fit,
+// GPUs' whole memory and not on what is free, so the same machine always gets the same ones. If none fit,
 // it returns those that need the least on a device, among those that the host's memory allows.
 Fitted fit_to_memory(const Settings& settings, const DataDescription& data, const Plan& plan);
 

@@ -15,8 +15,6 @@
 namespace gputrain {
 namespace {
 
-std::string in_words(std::size_t bytes) { return human_bytes(static_cast<double>(bytes)); }
-
 // Returns a line of flags for each way to fit the step that needs fewer passes than the ways before it.
 // Weights are fetched only if nothing else helps.
 Keys find_flags(const nn::Recipe& recipe, std::size_t available, std::size_t on_host) {
@@ -45,7 +43,7 @@ Keys find_flags(const nn::Recipe& recipe, std::size_t available, std::size_t on_
 std::string describe_need(const nn::MemoryEstimate& needed, const std::string& room) {
   return fmt::format(
       "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data {}",
-      in_words(needed.total()), room, in_words(needed.activations), in_words(needed.persistent));
+      human_bytes(needed.total()), room, human_bytes(needed.activations), human_bytes(needed.persistent));
 }
 
 // Fits the step with the most passes and savings that `auto` allows, of which only offloading stays open.
@@ -98,7 +96,7 @@ std::optional<std::string> find_host_memory(const Settings& stated, const DataDe
   const std::size_t needed =
       std::ranges::max(memory_of_ranks(fitted.settings, data, plan), {}, &RankMemory::needed_on_host)
           .needed_on_host;
-  return in_words(needed / 9 * 10) + " of host memory, for train.offload";
+  return human_bytes(needed / 9 * 10) + " of host memory, for train.offload";
 }
 
 std::optional<std::string> find_context(const Settings& stated, DataDescription data, const Plan& plan) {
@@ -125,10 +123,10 @@ std::optional<std::string> explain_misfit(const Settings& stated, const Settings
       tight->needed.total() > tight->available
           ? describe_need(tight->needed,
                           fmt::format("{} has room for {}", rank.gpu ? label(*rank.gpu) : "this machine",
-                                      in_words(tight->available)))
+                                      human_bytes(tight->available)))
           : fmt::format("out of memory: train.offload needs {} of the host's memory, and {} has room for {}",
-                        in_words(tight->needed_on_host), printable(rank.host),
-                        in_words(tight->available_on_host));
+                        human_bytes(tight->needed_on_host), printable(rank.host),
+                        human_bytes(tight->available_on_host));
   message += "\nthat is with " + describe_savings(fitted.train);
 
   Keys remedies = find_flags(recipe_of(stated, data, plan, rank), tight->available, offload_room(rank));

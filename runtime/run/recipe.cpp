@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {

@@ -1,19 +1,14 @@
-#include "runtime/worker/agreement.hpp"
-
+// Compares what the ranks have learnt, so that a faulty GPU's values are never saved.
 #include <fmt/format.h>
 
 #include "runtime/run/load_weights.hpp"
+#include "runtime/worker/replica.hpp"
 
 namespace gputrain {
 
-RanksDisagree::RanksDisagree(std::int64_t step, std::vector<int> outvoted)
-    : TransientError(fmt::format("the ranks' weights differ after step {}", step)),
-      outvoted(std::move(outvoted)) {}
-
 std::string check_ranks_agree(const Replica& replica, bool with_optimizer) {
   if (replica.group.size() == 1) return "";
-  const Heartbeat::Activity earlier = replica.status.activity;
-  replica.status.begin(Heartbeat::saving);
+  const Heartbeat::Activity earlier = replica.status.begin(Heartbeat::saving);
   replica.trainer.gather_weights();
   // Frozen weights are left out, since only rank 0 can read them back, and so are those that the ranks do
   // not hold in common.
@@ -31,11 +26,12 @@ std::string check_ranks_agree(const Replica& replica, bool with_optimizer) {
   const std::vector<std::string> all = replica.group.gather(own);
   replica.status.begin(earlier);
   if (replica.group.rank() != 0 || std::ranges::count(all, own) == std::ssize(all)) return of_weights;
-  std::vector<int> outvoted;
+  RanksDisagree error(fmt::format("the ranks' weights differ after step {}", snapshot.step));
   for (int rank = 0; rank < std::ssize(all); ++rank) {
-    if (2 * std::ranges::count(all, all[rank]) <= std::ssize(all)) outvoted.push_back(rank);
+    if (2 * std::ranges::count(all, all[rank]) <= std::ssize(all)) error.outvoted.push_back(rank);
   }
-  throw RanksDisagree(snapshot.step, outvoted.size() < all.size() ? outvoted : std::vector<int>());
+  if (error.outvoted.size() == all.size()) error.outvoted.clear();
+  throw std::move(error);
 }
 
 }  // namespace gputrain

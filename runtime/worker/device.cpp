@@ -7,7 +7,6 @@
 #include "nn/step/memory_estimate.hpp"
 #include "nn/step/overlap.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/worker/offloaded_memory.hpp"
 
 namespace gputrain {
 namespace {
@@ -32,7 +31,7 @@ class CpuDevice : public Device {
   std::optional<std::int64_t> peak_mib() override { return std::nullopt; }
 
   std::string describe_room(const nn::OutOfMemory& error) const override {
-    return "this machine has " + human_bytes(static_cast<double>(error.available));
+    return "this machine has " + human_bytes(error.available);
   }
   double link_gb_per_s() const override { return collective_->gb_per_s(); }
 

@@ -9,6 +9,7 @@
 #include <stop_token>
 #include <utility>
 
+#include "nn/graph/backend.hpp"
 #include "nn/graph/graph.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/messages.hpp"
@@ -25,9 +26,10 @@ struct WorkerStatus {
   std::atomic<std::int64_t> step = 0, progress = 0;
   std::atomic<const nn::Collective*> collective = nullptr;  // The heartbeat thread checks it for failures.
 
-  void begin(Heartbeat::Activity next) {
-    activity = next;
+  // Returns the earlier activity.
+  Heartbeat::Activity begin(Heartbeat::Activity next) {
     ++progress;
+    return activity.exchange(next);
   }
 };
 
@@ -72,6 +74,10 @@ class Device {
 // Gives the recipe the rate of the device's link, and settles `train.exchange: auto`. All ranks call this.
 void fit_to_link(nn::Recipe& recipe, const Settings& settings, const WorkerJob& job, const Device& device,
                  const Group& group);
+
+// Allocates the host's memory for offloaded frozen weights, of which the ranks of a node keep one copy. All
+// ranks of the group must call the result together, for the same number of bytes.
+nn::OffloadAllocator offload_allocator(const Group& group, int threads, std::atomic<std::int64_t>& progress);
 
 // Every rank must open its device at the same point, since that also sets up the collectives.
 std::unique_ptr<Device> open_cpu(const WorkerJob& job, Group& group, WorkerStatus& status);

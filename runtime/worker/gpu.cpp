@@ -18,7 +18,6 @@
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/devices/nvml.hpp"
 #include "runtime/worker/device.hpp"
-#include "runtime/worker/offloaded_memory.hpp"
 #include "runtime/worker/tuning_file.hpp"
 
 namespace gputrain {
@@ -129,7 +128,7 @@ class GpuDevice : public Device {
   std::optional<GpuConditions> stop_watching() override { return monitor_->stop(); }
 
   std::string describe_room(const nn::OutOfMemory& error) const override {
-    const std::string available = human_bytes(static_cast<double>(error.available));
+    const std::string available = human_bytes(error.available);
     const bool is_limited = gpu_.memory_limit_mib && error.available == tensor_limit_bytes();
     return is_limited ? fmt::format("devices.memory_limit leaves {} beside {} MiB for CUDA itself", available,
                                     rank_overhead_mib)

@@ -1,5 +1,4 @@
-#include "runtime/worker/loop.hpp"
-
+// The training loop, which is the same on every rank and every kind of device.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,9 +8,8 @@
 #include "runtime/metrics/figures.hpp"
 #include "runtime/run/monitor.hpp"
 #include "runtime/run/recipe.hpp"
-#include "runtime/worker/agreement.hpp"
+#include "runtime/worker/replica.hpp"
 #include "runtime/worker/saver.hpp"
-#include "runtime/worker/shards.hpp"
 #include "runtime/worker/starting_point.hpp"
 
 namespace gputrain {

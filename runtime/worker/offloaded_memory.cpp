@@ -1,5 +1,3 @@
-#include "runtime/worker/offloaded_memory.hpp"
-
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -10,6 +8,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/worker/device.hpp"
 
 namespace gputrain {
 namespace {

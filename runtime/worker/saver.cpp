@@ -10,18 +10,15 @@ namespace gputrain {
 namespace {
 
 void await(std::future<void>& writing, WorkerStatus& status) {
-  const Heartbeat::Activity earlier = status.activity;
-  status.begin(Heartbeat::saving);
+  const Heartbeat::Activity earlier = status.begin(Heartbeat::saving);
   if (writing.valid()) writing.get();
   status.begin(earlier);
 }
 
 // The data, the other ranks and what they have offloaded need the rest of the memory.
 bool has_room_for_copies(const Replica& replica) {
-  std::size_t bytes = 0;
-  for (const nn::Parameter& parameter : without_base(replica.trainer.parameters()))
-    bytes += sizeof(float) * parameter.shape.size() * (parameter.is_frozen ? 1 : 4);
-  return bytes <= available_memory() / 4;
+  const nn::Parameters saved = without_base(replica.trainer.parameters());
+  return sizeof(float) * (count_values(saved) + 3 * count_trainable(saved)) <= available_memory() / 4;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
-#include "runtime/worker/shards.hpp"
-
+// Lets rank 0 read the values that the other ranks keep, a block at a time and in any order.
 #include <array>
+
+#include "runtime/worker/replica.hpp"
 
 namespace gputrain {
 namespace {
@@ -18,8 +19,7 @@ void read_from_all_ranks(const Replica& replica, const std::function<void(const 
   const Group& group = replica.group;
   const bool has_shards = replica.trainer.has_shards();
   if (group.rank() != 0 && !has_shards) return;
-  const Heartbeat::Activity earlier = replica.status.activity;
-  replica.status.begin(Heartbeat::saving);
+  const Heartbeat::Activity earlier = replica.status.begin(Heartbeat::saving);
   replica.trainer.gather_weights();
   nn::Snapshot view = replica.trainer.view([&](int owner, std::span<float> values) {
     group.send_to_first(owner, std::as_writable_bytes(values));
@@ -33,7 +33,8 @@ void read_from_all_ranks(const Replica& replica, const std::function<void(const 
       values.resize(request.count);
       (*sources.at(request.source))(parameters.at(request.parameter), request.first, values);
     }
-    return replica.status.begin(earlier);
+    replica.status.begin(earlier);
+    return;
   }
   for (std::size_t i = 0; i < sources.size(); ++i) {
     if (!*sources.at(i)) continue;

@@ -42,8 +42,7 @@ void show_progress(nn::ValueSource& source, const char* activity, std::int64_t v
 }  // namespace
 
 StartingPoint::StartingPoint(const WorkerJob& job, const Settings& settings, const nn::Parameters& parameters)
-    : trainable_values_(count_trainable(parameters)) {
-  for (const nn::Parameter& parameter : parameters) all_values_ += parameter.shape.size();
+    : all_values_(count_values(parameters)), trainable_values_(count_trainable(parameters)) {
   try {
     open(job, settings, parameters);
   } catch (const InputError&) {

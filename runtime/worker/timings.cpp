@@ -110,8 +110,7 @@ WorkerResult time_steps_together(nn::Trainer& trainer, const Group& group) {
   double seconds = seconds_per_step(1);
   for (const double duration : {0.5, 1.5})
     seconds = seconds_per_step(static_cast<int>(std::ceil(duration / seconds)));
-  int finished = 1;
-  group.sum(std::span(&finished, 1));  // No rank may exit while NCCL still has its data to send to another.
+  group.largest(0);  // No rank may exit while NCCL still has its data to send to another.
   return {.step_ms = 1000 * seconds};
 }
 

@@ -346,6 +346,21 @@ TEST_F(Predictors, GiveTheSameForAnyNumberOfRows) {
   EXPECT_THROW(Predictor(path("absent"), "cpu"), InputError);
 }
 
+// With 1 MiB of memory, a Predictor has no room for a copy of these weights.
+TEST_F(Predictors, DoNotNeedTheirFileOnceTheyAreMade) {
+  config.set("model.layers", "[flatten, linear: 1024, relu, linear: auto]");
+  Rank rank(config, "cpu");
+  const std::vector<float> expected = outputs_of(rank);
+  for (const char* limit_mib : {"0", "1"}) {
+    rank.save(path("own.safetensors"));
+    setenv("SLURM_MEM_PER_NODE", limit_mib, 1);
+    Predictor predictor(path("own.safetensors"), "cpu");
+    unsetenv("SLURM_MEM_PER_NODE");
+    std::filesystem::resize_file(path("own.safetensors"), 0);
+    EXPECT_LT(distance(outputs_of(std::move(predictor)), expected), 1e-5) << limit_mib;
+  }
+}
+
 using Trainings = HostTest;
 
 TEST_F(Trainings, BuildInCodeWhatYamlBuilds) {

@@ -248,6 +248,23 @@ def test_a_run_fetches_its_weights_if_nothing_else_fits(work, gpus, key):
     assert all(np.allclose(tight.weights[name], values, atol=1e-5) for name, values in roomy.weights.items())
 
 
+def test_auto_takes_gpus_on_which_only_fetched_weights_fit(work):
+    Pool(work)
+    run = work.train(wide(), "--gpus", "auto", "--set", "devices.memory_limit=1328MiB")
+    assert "train.offload, to fit in memory" in run.err
+
+
+def test_cpu_ranks_fit_the_memory_that_slurm_grants(work):
+    config = language_model(batch_size=16, max_steps=2)
+    config["model"]["options"] = LLAMA | {"hidden_size": 32, "vocab_size": 256}
+    config["data"]["context"] = 512
+    needed = work.command("model", "--config", work.config(config), "--cpu", 2, "--json").json["memory"]
+    limit = {"SLURM_MEM_PER_NODE": str(needed["bytes"] >> 20)}
+    tight = work.train(config, "--cpu", 2, env=limit)
+    assert re.search(r"each batch takes [2-8] passes, to fit in memory", tight.err)
+    assert_alike(tight, work.train(config, "--cpu", 2), 1e-4)
+
+
 def test_a_run_that_cannot_fit_says_what_would_before_it_starts(work):
     pool = Pool(work)
     limit = ["--set", "devices.memory_limit=1328MiB"]

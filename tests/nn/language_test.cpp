@@ -10,7 +10,7 @@
 #include "nn/graph/learned_ops.hpp"
 #include "nn/layers/lora.hpp"
 #include "nn/passes/fuse.hpp"
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #include "tests/nn/op_harness.hpp"
 #include "tests/support/gpu.hpp"
 

@@ -10,7 +10,7 @@
 #include "nn/models/builtin.hpp"
 #include "nn/passes/fuse.hpp"
 #include "nn/passes/ordering.hpp"
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace gputrain::nn {

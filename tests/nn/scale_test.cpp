@@ -10,13 +10,13 @@
 #include "nn/passes/ordering.hpp"
 #include "nn/step/memory_estimate.hpp"
 #include "nn/step/overlap.hpp"
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #include "runtime/config/settings.hpp"
 #include "tests/nn/op_harness.hpp"
 #include "tests/support/gpu.hpp"
 #ifdef GPUTRAIN_HAS_CUDA
 #include "nn/cuda/emulated_link.hpp"
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #endif
 
 namespace gputrain::nn {

@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "nn/layers/layers.hpp"
-#include "nn/step/step_builder.hpp"
+#include "nn/step/step_graph.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/numbers.hpp"
 

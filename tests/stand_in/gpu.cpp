@@ -16,7 +16,6 @@
 #include "nn/cpu/cpu_backend.hpp"
 #include "runtime/devices/cuda_driver.hpp"
 #include "runtime/worker/device.hpp"
-#include "runtime/worker/offloaded_memory.hpp"
 #include "tests/stand_in/machine.hpp"
 
 namespace gputrain {

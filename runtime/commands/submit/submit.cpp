@@ -11,12 +11,12 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/tentative_files.hpp"
 #include "runtime/base/text_table.hpp"
+#include "runtime/commands/run_checks.hpp"
 #include "runtime/commands/submit/batch_script.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"
 #include "runtime/os/process.hpp"
 #include "runtime/report/describe.hpp"
 #include "runtime/run/folder_rules.hpp"
-#include "runtime/run/run_inputs.hpp"
 #include "runtime/yaml/node.hpp"
 
 namespace gputrain {

@@ -6,6 +6,7 @@
 
 #include "runtime/base/task_result.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/commands/run_checks.hpp"
 #include "runtime/commands/sweep/compare.hpp"
 #include "runtime/commands/sweep/pool.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"
@@ -13,7 +14,6 @@
 #include "runtime/report/describe.hpp"
 #include "runtime/run/folder_rules.hpp"
 #include "runtime/run/memory_plan.hpp"
-#include "runtime/run/run_inputs.hpp"
 
 namespace gputrain {
 namespace {

@@ -181,7 +181,7 @@ Placement RunDevices::prepare_move(const std::string& gpus) const {
     if (!memory[rank.rank].fits() || std::cmp_greater(memory[rank.rank].needed.total() >> 20, room_mib))
       throw DeviceError(
           fmt::format("the step needs {} on {}, which has no room for that\nthe run goes on as it was",
-                      human_bytes(static_cast<double>(memory[rank.rank].needed.total())), label(*rank.gpu)));
+                      human_bytes(memory[rank.rank].needed.total()), label(*rank.gpu)));
   }
   return placement;
 }
