@@ -47,6 +47,7 @@ struct TokenLimits {
 
   int vocabulary = 0, context = 0;
   bool states_vocabulary = false;  // If false, the data may choose another.
+  int short_context = 0;           // If positive, a text with more tokens gets other positions throughout.
 };
 
 // The settings of low-rank adapters (Hu and others, 2021).

@@ -148,7 +148,7 @@ Layer Decoder::build(const LayerOptions& options) {
   if (options.has("pad_token_id")) padding_token = options.integer("pad_token_id", {-1, 1e6});
   const int context = options.integer("max_position_embeddings", {2, 1e9}, usual_context);
   if (!block) block = llama_block;
-  return language.with_head("llama", context, [*this](Builder& builder, Value x) {
+  Layer model = language.with_head("llama", context, [*this](Builder& builder, Value x) {
     x = builder.apply("model.embed_tokens", token_embedding(width, language.deviation, padding_token), x);
     if (embedding_scale != 1) x.tensor = affine(builder, x.tensor, embedding_scale, 0);
     for (int i = 0; i < depth; ++i) {
@@ -157,6 +157,9 @@ Layer Decoder::build(const LayerOptions& options) {
     }
     return builder.apply("model.norm", norm(), x);
   });
+  if (attention.rotary && !attention.rotary->long_divisors.empty())
+    model.tokens.value().short_context = attention.rotary->original_context;
+  return model;
 }
 
 HubFormat decoder_format(const char* type, const std::string& class_prefix, HubFormat::Names own_keys) {

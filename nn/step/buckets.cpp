@@ -31,7 +31,7 @@ std::vector<FlatRange> divide(const Parameters& trainable, std::int64_t length, 
   std::int64_t end = length;
   for (auto i = std::ssize(trainable) - 1; i > 0; --i) {
     const std::int64_t unit = std::int64_t{recipe.shares()} * parameter_alignment;
-    // A token embedding gets a bucket that holds nothing else, for which row_exchange.hpp has the reason.
+    // A token embedding gets a bucket that holds nothing else, for which overlap.hpp has the reason.
     const bool ends_embedding = i == 1 && recipe.data.has_tokens() && recipe.ranks.count() > 1;
     const std::int64_t begin =
         ends_embedding ? trainable[i].value.offset / unit * unit : round_up(trainable[i].value.offset, unit);

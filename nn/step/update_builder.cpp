@@ -7,7 +7,7 @@
 
 #include "nn/graph/layer_ops.hpp"
 #include "nn/graph/step_ops.hpp"
-#include "nn/step/row_exchange.hpp"
+#include "nn/step/overlap.hpp"
 
 namespace gputrain::nn {
 namespace {

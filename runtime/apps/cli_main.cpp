@@ -5,7 +5,6 @@
 
 #include "runtime/apps/flags.hpp"
 #include "runtime/base/meter.hpp"
-#include "runtime/base/progress.hpp"
 #include "runtime/base/task_result.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/bench/bench.hpp"

@@ -6,6 +6,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/os/helpers.hpp"
+#include "runtime/run/run_folder.hpp"
 #include "runtime/yaml/node.hpp"
 
 namespace gputrain {
@@ -292,6 +293,8 @@ void parse_flags(int argc, char** argv, Flags& flags) {
       !flags.config && flags.options.resume && flags.output && fs::exists(stored_config, absent)) {
     flags.config = stored_config;
     flags.changes.insert(flags.changes.begin(), "model.plugins=[]");  // The folder may be anyone's.
+    if (RunFolder::chose_its_passes(*flags.output))
+      flags.changes.insert(flags.changes.begin(), "train.accumulate=auto");
   }
 }
 

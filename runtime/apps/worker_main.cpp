@@ -11,7 +11,7 @@
 #include "runtime/os/cpu_affinity.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/stop_signals.hpp"
-#include "runtime/run/memory_remedies.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/worker/generation.hpp"
 #include "runtime/worker/launcher_link.hpp"
 #include "runtime/worker/replica.hpp"

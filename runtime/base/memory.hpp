@@ -7,8 +7,8 @@
 #include <fstream>
 #include <limits>
 
-#include "runtime/base/environment.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {

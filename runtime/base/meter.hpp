@@ -1,8 +1,9 @@
-// Shows the progress of work that is usually quick, such as loading, tuning or saving, once it has been slow.
+// Shows the progress of long work: of a download at once, and of loading, tuning or saving once it is slow.
 #pragma once
 
 #include <fmt/format.h>
 
+#include <cstdint>
 #include <functional>
 #include <mutex>
 #include <string>
@@ -42,5 +43,18 @@ class Meter {
   double due_s_ = 2;
   std::mutex mutex_;
 };
+
+// `activity` is a phrase such as "downloading NAME". The counts are in bytes, and are 0 during a wait.
+using OnProgress = std::function<void(const std::string& activity, std::uint64_t done, std::uint64_t size)>;
+
+inline OnProgress& on_file_progress() {
+  static OnProgress callback;
+  return callback;
+}
+
+// Work on less than 1 MiB ends too soon to be worth showing.
+inline void report_file_progress(const std::string& activity, std::uint64_t done, std::uint64_t size) {
+  if (on_file_progress() && size > 1 << 20) on_file_progress()(activity, done, size);
+}
 
 }  // namespace gputrain

@@ -13,6 +13,8 @@
 #include <system_error>
 #include <utility>
 
+#include "runtime/base/text.hpp"
+
 namespace gputrain {
 
 inline std::string errno_text() { return std::generic_category().message(errno); }
@@ -63,5 +65,11 @@ inline std::string host_name() {
   gethostname(name.data(), name.size() - 1);
   return name.data();
 }
+
+// Returns "" if the environment variable is not set.
+inline std::string text_variable(const char* name) { return environment_variable(name).value_or(""); }
+
+// Returns nothing if the variable is not set or is not an integer.
+inline std::optional<int> number_variable(const char* name) { return parse_number<int>(text_variable(name)); }
 
 }  // namespace gputrain

@@ -44,10 +44,7 @@ class Group : public nn::Collective {
     std::uint64_t size = values.size();
     broadcast_value(size);
     values.resize(size);
-    // The values travel in parts, so that a long transfer still counts as progress.
-    constexpr std::size_t part = 1 << 20;
-    for (std::size_t start = 0; start < size; start += part)
-      broadcast(std::as_writable_bytes(std::span(values).subspan(start, std::min(part, size - start))));
+    broadcast(std::as_writable_bytes(std::span(values)));
   }
 
   // Sums the values of all ranks in place. They are added in rank order, so every rank and every run gets the

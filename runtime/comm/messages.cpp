@@ -57,8 +57,8 @@ GPUTRAIN_JSON_FIELDS(GenerationJob, prompts, endings, max_tokens, capacity, samp
 GPUTRAIN_JSON_FIELDS(GeneratedToken, prompt, token)
 GPUTRAIN_JSON_FIELDS(TensorScan, checksum, is_finite)
 GPUTRAIN_JSON_FIELDS(WorkerJob, rank, batches, purpose, config, folder, precision, data, data_properties, gpu,
-                     threads, checkpoint, is_stopped, emulation, generation, scans, is_on_one_node, tunes,
-                     savings)
+                     threads, host_memory_mib, checkpoint, is_stopped, emulation, generation, scans,
+                     is_on_one_node, tunes, savings)
 GPUTRAIN_JSON_FIELDS(Progress, step, epoch, loss, lr, samples_per_s, logged, tokens_per_s)
 GPUTRAIN_JSON_FIELDS(CheckpointStaged, step)
 GPUTRAIN_JSON_FIELDS(Heartbeat, activity, step, progress, is_waiting_for_peers, is_stopping)

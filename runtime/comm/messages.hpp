@@ -83,7 +83,8 @@ struct WorkerJob {
   Properties data_properties;  // Sizes and checksums of the data, to store in checkpoints.
   std::optional<GpuAssignment> gpu;
   int threads = 1;
-  std::optional<std::string> checkpoint;  // The path of the checkpoint to resume from.
+  std::optional<std::int64_t> host_memory_mib;  // As in RankPlan. In a sweep, it is this run's part.
+  std::optional<std::string> checkpoint;        // The path of the checkpoint to resume from.
   // True if a stop was requested before the worker started. A signal might reach it only after some steps.
   bool is_stopped = false;
   std::optional<Emulation> emulation;

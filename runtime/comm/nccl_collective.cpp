@@ -7,7 +7,7 @@
 #include <atomic>
 
 #include "nn/cuda/handles.hpp"
-#include "runtime/base/environment.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/comm/group.hpp"
 

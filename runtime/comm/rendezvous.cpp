@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "runtime/base/build_info.hpp"
-#include "runtime/base/environment.hpp"
 #include "runtime/base/hash.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/task_result.hpp"
 #include "runtime/run/folder_rules.hpp"

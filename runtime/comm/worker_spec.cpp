@@ -61,6 +61,7 @@ std::vector<WorkerSpec> make_worker_specs(const Plan& plan, std::span<const Task
   for (const RankPlan& rank : plan.ranks) {
     const TaskDevices& task = tasks[rank.task];
     job.rank = rank.rank;
+    job.host_memory_mib = task.host_memory_mib;
     job.scans = rank.rank == 0 || job.is_on_one_node ? known_scans() : KnownScans();
     // The attachment is large, and only the rank that saves the weights needs it.
     if (rank.rank > 0 || job.purpose != WorkerJob::train) job.data.schema.attachment = nullptr;

@@ -1,7 +1,7 @@
 // Runs a job that has no run folder, such as an evaluation or a benchmark, on the devices of this task.
 #pragma once
 
-#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/launch/supervise.hpp"
 

@@ -74,14 +74,8 @@ const RankMemory& largest_need(const StepMemory& step) {
 std::optional<std::string> find_misfit(const StepMemory& step) {
   const auto tight = std::ranges::find_if_not(step.ranks, &RankMemory::fits);
   if (tight == step.ranks.end()) return std::nullopt;
-  if (!tight->fits_on_host())
-    return fmt::format(
-        "the step does not fit: train.offload needs {} of the host's memory, which has room for {}",
-        human_bytes(tight->needed_on_host), human_bytes(tight->available_on_host));
-  const std::optional<Gpu>& gpu = step.plan.ranks[tight - step.ranks.begin()].gpu;
-  return fmt::format("the step does not fit: it needs {}, and {} has room for {}",
-                     human_bytes(tight->needed.total()), gpu ? label(*gpu) : "this machine",
-                     human_bytes(tight->available));
+  return fmt::format("the run {} fit: {}", tight->may_fit() ? "may not" : "does not",
+                     describe_shortage(*tight, step.plan.ranks[tight - step.ranks.begin()]));
 }
 
 ModelSummary summarize_builtin(const std::string& name, const std::function<Config(Config)>& with_flags) {
@@ -240,6 +234,8 @@ std::string describe(const ModelSummary& summary) {
                         human_bytes(needed.activations),
                         counted(step->plan.world_size, is_on_gpu ? "GPU rank" : "CPU rank"), step->precision,
                         describe_savings(step->fitted.train));
+    if (const std::size_t on_host = largest_need(*step).needed_on_host; on_host > 0)
+      text += fmt::format("train.offload also needs {} of the host's memory\n", human_bytes(on_host));
     if (step->is_for_real_devices())
       text += find_misfit(*step).value_or("it fits on the selected devices") + "\n";
   }

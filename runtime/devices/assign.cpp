@@ -190,8 +190,8 @@ void divide_batch(const Settings& settings, std::span<const double> weights, Pla
   if (plan.batch_size / plan.world_size < passes) {
     settings.refuse(
         "train.batch_size",
-        fmt::format("is {}, too few for {} with {} each\nraise it to {} or more{}", plan.batch_size,
-                    counted(plan.world_size, "rank"), counted(passes, "pass"),
+        fmt::format("is {}, too few for {} with {} each\nuse fewer ranks, or raise it to {} or more{}",
+                    plan.batch_size, counted(plan.world_size, "rank"), counted(passes, "pass"),
                     std::int64_t{plan.world_size} * passes, passes > 1 ? ", or lower train.accumulate" : ""));
   }
   // A measured share may be rounded up, so that batch norm gets the two samples per pass that it needs.

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "runtime/config/settings.hpp"
-#include "runtime/devices/task_devices.hpp"
+#include "runtime/devices/select.hpp"
 
 namespace gputrain {
 

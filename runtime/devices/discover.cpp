@@ -1,6 +1,4 @@
 // Runs gputrain-probe, and merges what CUDA and NVML report into one inventory by UUID.
-#include "runtime/devices/discover.hpp"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "runtime/devices/claims.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/inventory_json.hpp"
+#include "runtime/devices/placement.hpp"
 #include "runtime/devices/usability.hpp"
 #include "runtime/os/helpers.hpp"
 #include "runtime/os/slurm_job.hpp"

@@ -6,8 +6,8 @@
 
 #include "runtime/base/stopwatch.hpp"
 #include "runtime/base/task_result.hpp"
-#include "runtime/devices/discover.hpp"
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/devices/placement.hpp"
 
 namespace gputrain {
 
@@ -55,6 +55,7 @@ void LocalDevices::select_or_queue() try {
 } catch (const GpusBusy& busy) {
   if (!settings_.wait_s) throw;
   why_waiting_ = busy.what();
+  devices = describe_idle_task(settings_, inventory_, task_);
   release();
   for (const std::string& uuid : busy.wanted) {
     if (!places_in_queues_.contains(uuid))
@@ -83,12 +84,30 @@ void LocalDevices::claim_for(const Plan& plan) {
   if (task_.count > 1 && !devices.selection.is_automatic && !inventory_.gpus.empty()) hold(gpus, ClaimLock());
 }
 
+void LocalDevices::keep_to_counts_that_work(const std::function<bool(const TaskDevices&)>& works) {
+  if (task_.count > 1 || devices.selection.fewest == 0) return;
+  TaskDevices some = describe_idle_task(settings_, inventory_, task_);
+  std::vector<Gpu>& gpus = some.selection.gpus;
+  if (std::ssize(gpus) == some.selection.fewest || works(devices)) return;
+  std::vector<std::size_t> counts;
+  for (; std::ssize(gpus) >= some.selection.fewest; gpus.pop_back()) {
+    if (works(some)) counts.push_back(gpus.size());
+  }
+  if (counts.empty()) return;
+  settings_.gpus = {fmt::format("auto:{}-{}", counts.back(), counts.front())};
+  try {
+    select_or_queue();
+  } catch (const GpusBusy&) {
+    // The run stays on its GPUs, and its own error says why they are too few.
+  }
+}
+
 void LocalDevices::keep_to_gpus_that_fit(const std::function<bool(const Gpu&, bool may_fetch)>& fits) {
   std::map<std::int64_t, const Gpu*> by_memory;
   for (const Gpu& gpu : inventory_.gpus) {
     if (gpu.cuda_ordinal) by_memory.emplace(gpu.memory_mib, &gpu);
   }
-  if (!devices.selection.is_automatic || by_memory.size() < 2) return;
+  if (devices.selection.fewest == 0 || by_memory.size() < 2) return;
   for (const bool may_fetch : {false, true}) {
     const auto smallest =
         std::ranges::find_if(by_memory, [&](const auto& entry) { return fits(*entry.second, may_fetch); });
@@ -187,6 +206,7 @@ LocalDevices LocalDevices::part(std::size_t first, std::size_t count,
                                 const std::string& why_not_the_others) const {
   LocalDevices part = *this;
   Selection& selection = part.devices.selection;
+  selection.fewest = 0;
   selection.gpus.clear();
   for (std::size_t i = 0; i < devices.selection.gpus.size(); ++i) {
     const Gpu& gpu = devices.selection.gpus[i];

@@ -27,13 +27,17 @@ class LocalDevices {
   LocalDevices() = default;
   // The GPUs are claimed at once if the task is alone or chose them with `auto`. Other tasks may have to
   // share out their selection, so they call claim_for once the plan is known. With devices.wait, busy GPUs
-  // are only queued for, and `await` has to follow.
+  // are only queued for, and `await` has to follow. Until then, `devices` is what idle GPUs would give.
   LocalDevices(DeviceSettings settings, TaskContext task);
 
   // Returns once the GPUs are claimed. Throws StoppedBeforeStart if a stop is requested before that.
   void await(const std::stop_token& stop, const std::function<void(const std::string&)>& on_note);
+  bool is_waiting() const { return why_waiting_.has_value(); }
   void claim_for(const Plan& plan);
 
+  // Narrows auto:MIN-MAX to the numbers of GPUs that work, if the present one does not. `await` has to
+  // follow.
+  void keep_to_counts_that_work(const std::function<bool(const TaskDevices&)>& works);
   // Keeps `auto` off GPUs on which the step does not fit, if it fits on any. It counts on fetched weights
   // only if too few GPUs could do without. `await` has to follow.
   void keep_to_gpus_that_fit(const std::function<bool(const Gpu&, bool may_fetch)>& fits);

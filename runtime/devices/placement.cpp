@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "runtime/base/environment.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/memory.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/devices/gpu_names.hpp"
 #include "runtime/devices/selector.hpp"
 #include "runtime/os/cpu_affinity.hpp"
@@ -66,6 +66,12 @@ TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inven
   return task;
 }
 
+TaskDevices describe_idle_task(const DeviceSettings& settings, Inventory inventory,
+                               const TaskContext& context) {
+  std::ranges::for_each(inventory.gpus, forget_use);
+  return describe_task(settings, inventory, context);
+}
+
 // A broken driver may be the reason for using the CPU.
 Inventory query_inventory(const DeviceSettings& settings) {
   return settings.cpu_ranks ? Inventory{host_name()} : devices();
@@ -102,16 +108,12 @@ std::string choose_precision(const TrainSettings& train, const Plan& plan, const
 
 Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
-  Inventory inventory = query_inventory(settings.devices);
-  const auto plan_here = [&] {
-    return make_plan(settings, std::array{describe_task(settings.devices, inventory, {})});
-  };
+  const Inventory inventory = query_inventory(settings.devices);
   try {
-    return plan_here();
+    return make_plan(settings, std::array{describe_task(settings.devices, inventory, {})});
   } catch (const GpusBusy& busy) {
     if (!settings.devices.wait_s) throw;
-    std::ranges::for_each(inventory.gpus, forget_use);
-    Plan later = plan_here();
+    Plan later = make_plan(settings, std::array{describe_idle_task(settings.devices, inventory, {})});
     later.warnings.push_back("the run would wait, since " + split(busy.what(), '\n').front());
     return later;
   }
@@ -149,6 +151,7 @@ std::string to_json(const Plan& plan) {
             {"unused", unused},
             {"warnings", plan.warnings}};
   json.update(plan.savings);
+  if (plan.accumulate_is_auto) json["accumulate"] = "auto";
   return json_text(json, 2);
 }
 

@@ -2,6 +2,8 @@
 // assign.hpp. Its source also implements the public plan().
 #pragma once
 
+#include <gputrain/devices.hpp>
+
 #include "runtime/devices/assign.hpp"
 #include "runtime/os/task_context.hpp"
 
@@ -15,6 +17,10 @@ Inventory query_inventory(const DeviceSettings& settings);
 TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inventory,
                           const TaskContext& context);
 
+// Does the same as if no GPU were in use.
+TaskDevices describe_idle_task(const DeviceSettings& settings, Inventory inventory,
+                               const TaskContext& context);
+
 // Calls assign_ranks, and checks that the planned GPUs support the configured precision.
 Plan make_plan(const Settings& settings, std::span<const TaskDevices> tasks);
 
@@ -25,5 +31,12 @@ std::string choose_precision(const TrainSettings& train, const Plan& plan, const
 
 // Returns Slurm's name for this node, or the host name outside Slurm.
 std::string node_name();
+
+// Updates each GPU's use and errors by its UUID, without starting CUDA on any. The numbers, and which GPUs
+// the mask allows, stay as they were, although CUDA counts anew when it loses a GPU. Throws DeviceError.
+void refresh(Inventory& inventory);
+
+// Has a new process open the GPU and use it briefly. Returns why that failed, or nothing.
+std::optional<std::string> find_fault(const Gpu& gpu, double timeout_s);
 
 }  // namespace gputrain

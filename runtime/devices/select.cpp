@@ -108,6 +108,7 @@ class GpuChooser {
     for (const Gpu* gpu : chosen) result_.gpus.push_back(*gpu);
     sort_into_rank_order(result_.gpus, settings_.order, inventory_);
     result_.is_automatic = is_automatic;
+    if (is_automatic) result_.fewest = wanted.front().number;
     return std::move(result_);
   }
 

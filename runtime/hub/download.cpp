@@ -7,7 +7,7 @@
 #include <array>
 #include <memory>
 
-#include "runtime/base/environment.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 
 namespace gputrain {

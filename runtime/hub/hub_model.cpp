@@ -8,8 +8,8 @@
 #include <regex>
 #include <thread>
 
-#include "runtime/base/environment.hpp"
-#include "runtime/base/progress.hpp"
+#include "runtime/base/meter.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/hub/download.hpp"
 

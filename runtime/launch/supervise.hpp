@@ -7,16 +7,9 @@
 namespace gputrain {
 
 // A failure that a restart may cure.
-struct RankFailure : TransientError {
+struct RankFailure : TransientError, WorkerFailure {
   explicit RankFailure(const WorkerFailure& failure)
-      : TransientError(failure.message),
-        kind(failure.kind),
-        activity(failure.activity),
-        suspects(failure.suspects) {}
-
-  WorkerFailure::Kind kind;
-  Heartbeat::Activity activity;
-  std::vector<int> suspects;
+      : TransientError(failure.message), WorkerFailure(failure) {}
 };
 
 struct SupervisorOptions {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
 
 namespace gputrain {
@@ -59,12 +60,7 @@ std::vector<int> Watchdog::find_stragglers() const {
 
 std::string Watchdog::describe_ranks(const std::vector<int>& ranks) const {
   if (ranks.size() > 1 && ranks.size() == ranks_.size()) return "every rank";
-  constexpr std::size_t max_shown = 4;
-  std::vector<std::string> names;
-  for (std::size_t i = 0; i < std::min(ranks.size(), max_shown); ++i)
-    names.push_back(label(plan_.ranks[ranks[i]]));
-  if (ranks.size() > max_shown) names.push_back(fmt::format("{} more", ranks.size() - max_shown));
-  return listed(names, "and");
+  return listed_briefly(transformed(ranks, [&](int rank) { return label(plan_.ranks[rank]); }));
 }
 
 std::optional<WorkerFailure> Watchdog::find_hang(double now) const {

@@ -10,7 +10,7 @@
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/library/gpu_module.hpp"
 #include "runtime/os/helpers.hpp"
-#include "runtime/run/memory_remedies.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 namespace {

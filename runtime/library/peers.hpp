@@ -5,7 +5,7 @@
 
 #include "runtime/base/properties.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/devices/task_devices.hpp"
+#include "runtime/devices/select.hpp"
 
 namespace gputrain {
 

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "runtime/base/environment.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/posix.hpp"
 
 namespace gputrain {
 namespace {

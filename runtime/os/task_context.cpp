@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "runtime/base/environment.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/os/slurm_job.hpp"
 
 namespace gputrain {

@@ -1,4 +1,4 @@
-// Fits a run to its devices' memory before it starts.
+// Fits a run to its devices' memory before it starts, and says what would help if that fails.
 #pragma once
 
 #include <gputrain/devices.hpp>
@@ -43,12 +43,31 @@ struct RankMemory {
   std::size_t needed_on_host = 0, available_on_host = 0;
 
   bool fits_on_host() const { return needed_on_host <= available_on_host; }
+  // The libraries' workspaces are a guess, and may turn out to be smaller.
+  bool may_fit_on_device() const { return needed.total() - needed.workspaces <= available; }
+  bool may_fit() const { return may_fit_on_device() && fits_on_host(); }
   bool fits() const { return needed.total() <= available && fits_on_host(); }
 };
 
 // Returns an entry for each rank. Throws nn::ModelError.
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
                                         const Plan& plan);
+
+// Returns a clause such as "the step needs 2 GiB, and GPU 0 has room for 1 GiB".
+std::string describe_shortage(const RankMemory& memory, const RankPlan& rank);
+
+struct DoesNotFit : RunError {
+  using RunError::RunError;
+};
+
+// Throws DoesNotFit with what would help, if the run cannot fit whatever its kernels take. `fitted` is what
+// fit_to_memory has made of `stated`.
+void refuse_misfit(const Settings& stated, const Fitted& fitted, const DataDescription& data,
+                   const Plan& plan);
+
+// Returns the message for a step that its device has refused. `room` is a clause that says how much memory
+// there is.
+std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);
 
 // Returns whether the step would fit if every rank's GPU had this one's memory. Unless `may_fetch`, `auto`
 // neither offloads nor shards the weights for that.

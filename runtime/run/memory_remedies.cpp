@@ -1,5 +1,4 @@
-#include "runtime/run/memory_remedies.hpp"
-
+// Says what would help a step that does not fit in memory.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/gpu_names.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 namespace {
@@ -40,10 +40,9 @@ Keys find_flags(const nn::Recipe& recipe, std::size_t available, std::size_t on_
   return remedies;
 }
 
-std::string describe_need(const nn::MemoryEstimate& needed, const std::string& room) {
-  return fmt::format(
-      "out of memory: the step needs {}, and {}\nactivations take {}, and the weights, optimizer and data {}",
-      human_bytes(needed.total()), room, human_bytes(needed.activations), human_bytes(needed.persistent));
+std::string describe_parts(const nn::MemoryEstimate& needed) {
+  return fmt::format("activations take {}, and the weights, optimizer and data {}",
+                     human_bytes(needed.activations), human_bytes(needed.persistent));
 }
 
 // Fits the step with the most passes and savings that `auto` allows, of which only offloading stays open.
@@ -91,12 +90,11 @@ std::optional<std::string> find_gpu_count(const Settings& stated, const DataDesc
 
 std::optional<std::string> find_host_memory(const Settings& stated, const DataDescription& data, Plan plan) {
   for (RankPlan& rank : plan.ranks) rank.host_memory_mib.reset();
-  const Fitted fitted = fit_most_frugally(stated, data, plan);
-  if (!fitted.fits) return std::nullopt;
-  const std::size_t needed =
-      std::ranges::max(memory_of_ranks(fitted.settings, data, plan), {}, &RankMemory::needed_on_host)
-          .needed_on_host;
-  return human_bytes(needed / 9 * 10) + " of host memory, for train.offload";
+  const std::vector<RankMemory> memory =
+      memory_of_ranks(fit_most_frugally(stated, data, plan).settings, data, plan);
+  if (!std::ranges::all_of(memory, &RankMemory::may_fit)) return std::nullopt;
+  const std::size_t needed = std::ranges::max(memory, {}, &RankMemory::needed_on_host).needed_on_host;
+  return fmt::format("{} MiB of host memory, for train.offload", (needed / 9 * 10 >> 20) + 1);
 }
 
 std::optional<std::string> find_context(const Settings& stated, DataDescription data, const Plan& plan) {
@@ -104,40 +102,42 @@ std::optional<std::string> find_context(const Settings& stated, DataDescription 
   for (nn::DataLayout& layout = data.layout; layout.has_tokens() && layout.input.w >= 2 * shortest;) {
     layout.output.w = layout.target.w = layout.input.w /= 2;
     if (fit_most_frugally(stated, data, plan).fits)
-      return fmt::format("--set data.context={}", layout.input.w);
+      return fmt::format(
+          "--set data.context={}{}", layout.input.w,
+          data.fitted_keys.contains("data.context") ? ", for examples that are no longer" : "");
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<std::string> explain_misfit(const Settings& stated, const Settings& fitted,
-                                          const DataDescription& data, const Plan& plan) {
-  const std::vector<RankMemory> memory = memory_of_ranks(fitted, data, plan);
-  const auto tight = std::ranges::find_if(memory, [](const RankMemory& rank) {
-    return rank.needed.total() - rank.needed.workspaces > rank.available || !rank.fits_on_host();
-  });
-  if (tight == memory.end()) return std::nullopt;
-  const RankPlan& rank = plan.ranks[tight - memory.begin()];
-  std::string message =
-      tight->needed.total() > tight->available
-          ? describe_need(tight->needed,
-                          fmt::format("{} has room for {}", rank.gpu ? label(*rank.gpu) : "this machine",
-                                      human_bytes(tight->available)))
-          : fmt::format("out of memory: train.offload needs {} of the host's memory, and {} has room for {}",
-                        human_bytes(tight->needed_on_host), printable(rank.host),
-                        human_bytes(tight->available_on_host));
-  message += "\nthat is with " + describe_savings(fitted.train);
+std::string describe_shortage(const RankMemory& memory, const RankPlan& rank) {
+  if (memory.may_fit_on_device() && !memory.fits_on_host())
+    return fmt::format("train.offload needs {} of the host's memory, and {} has room for {}",
+                       human_bytes(memory.needed_on_host), printable(rank.host),
+                       human_bytes(memory.available_on_host));
+  return fmt::format("the step needs {}, and {} has room for {}", human_bytes(memory.needed.total()),
+                     rank.gpu ? label(*rank.gpu) : "this machine", human_bytes(memory.available));
+}
 
+void refuse_misfit(const Settings& stated, const Fitted& fitted, const DataDescription& data,
+                   const Plan& plan) {
+  if (fitted.fits || !fitted.is_valid) return;
+  const std::vector<RankMemory> memory = memory_of_ranks(fitted.settings, data, plan);
+  const auto tight = std::ranges::find_if_not(memory, &RankMemory::may_fit);
+  if (tight == memory.end()) return;
+  const RankPlan& rank = plan.ranks[tight - memory.begin()];
   Keys remedies = find_flags(recipe_of(stated, data, plan, rank), tight->available, offload_room(rank));
   for (const auto& remedy : {find_gpu_count(stated, data, plan, rank), find_host_memory(stated, data, plan),
                              find_context(stated, data, plan)}) {
     if (remedy) remedies.push_back(*remedy);
   }
-  if (remedies.empty())
-    return message +
-           "\nneither more such GPUs nor other settings make that fit: use more memory, or a smaller model";
-  return fmt::format("{}\nit fits with {}", message, fmt::join(remedies, "\nor with "));
+  throw DoesNotFit(fmt::format(
+      "out of memory: {}\n{}\nthat is with {}\n{}", describe_shortage(*tight, rank),
+      describe_parts(tight->needed), describe_savings(fitted.settings.train),
+      remedies.empty()
+          ? "neither more such GPUs nor other settings make that fit: use more memory, or a smaller model"
+          : fmt::format("it fits with {}", fmt::join(remedies, "\nor with "))));
 }
 
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room) {
@@ -151,7 +151,8 @@ std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, cons
   }
   const Keys remedies = find_flags(recipe, available, available_memory());
   return fmt::format(
-      "{}\n{}", describe_need(needed, room),
+      "out of memory: the step needs {}, and {}\n{}\n{}", human_bytes(needed.total()), room,
+      describe_parts(needed),
       remedies.empty()
           ? "no setting makes that fit: free some memory, freeze more of the model, or use more GPUs"
           : fmt::format("it fits with {}", fmt::join(remedies, "\nor with ")));

@@ -145,6 +145,11 @@ std::optional<Summary> RunFolder::stored_summary(const fs::path& folder) {
   return parse_summary(stored_summary_text(folder));
 }
 
+bool RunFolder::chose_its_passes(const fs::path& folder) {
+  std::ifstream plan(folder / "plan.json");
+  return Json::parse(plan, nullptr, false).contains("accumulate");
+}
+
 std::string RunFolder::stored_file_list(const fs::path& folder) {
   std::error_code ignored_error;
   return fs::exists(folder / file_list_file, ignored_error)

@@ -32,6 +32,8 @@ class RunFolder {
   // Returns nothing if the folder has no summary.json, or if the run failed.
   static std::optional<Summary> stored_summary(const fs::path& folder);
 
+  // Returns whether the number of passes in config.yaml is the run's own choice, as plan.json records.
+  static bool chose_its_passes(const fs::path& folder);
   // Returns "" if the run is not on images, or began before runs stored such a list.
   static std::string stored_file_list(const fs::path& folder);
 

@@ -1,7 +1,7 @@
 // Loads a run's data and starting weights, and checks that the model fits both.
 #pragma once
 
-#include "runtime/devices/task_devices.hpp"
+#include "runtime/devices/select.hpp"
 #include "runtime/run/resume.hpp"
 
 namespace gputrain {

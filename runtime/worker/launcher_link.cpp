@@ -83,6 +83,9 @@ void LauncherLink::leave(const WorkerMessage& last_message) {
 }
 
 void LauncherLink::leave_after(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr)
+    leave(WorkerFailure{"the host is out of memory\nraise the limit, as of ulimit or Slurm's --mem",
+                        WorkerFailure::permanent});
   leave(WorkerFailure{error.what(), classify_error(error), status_.activity});
 }
 

@@ -60,9 +60,7 @@ class Loop {
     if (const auto& every = settings_.output.checkpoint_interval)
       steps_per_checkpoint_ = every->steps(timeline_.steps_per_epoch);
     // Each task keeps the samples as its own memory allows, so the ranks may differ in this.
-    int ranks_that_read = replica.job.data.reads_files() ? 1 : 0;
-    replica_.group.sum(std::span(&ranks_that_read, 1));
-    reads_files_ = ranks_that_read > 0;
+    reads_files_ = replica_.group.largest(replica.job.data.reads_files() ? 1 : 0) > 0;
   }
 
   WorkerResult run() {

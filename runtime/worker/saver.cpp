@@ -18,7 +18,9 @@ void await(std::future<void>& writing, WorkerStatus& status) {
 // The data, the other ranks and what they have offloaded need the rest of the memory.
 bool has_room_for_copies(const Replica& replica) {
   const nn::Parameters saved = without_base(replica.trainer.parameters());
-  return sizeof(float) * (count_values(saved) + 3 * count_trainable(saved)) <= available_memory() / 4;
+  const std::size_t granted = replica.job.host_memory_mib.value_or(INT32_MAX) << 20;
+  return sizeof(float) * (count_values(saved) + 3 * count_trainable(saved)) <=
+         std::min(available_memory(), granted) / 4;
 }
 
 }  // namespace

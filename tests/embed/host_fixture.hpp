@@ -9,7 +9,7 @@
 #include <fstream>
 #include <random>
 
-#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "tests/support/errors.hpp"
 
 namespace gputrain {

@@ -102,6 +102,27 @@ def test_a_file_of_prompts_gives_what_each_gives_alone(work, torch, transformers
     assert work.command("generate", "base", "--prompts", "p.jsonl", *flags, "--json").json["results"] == alone
 
 
+def test_a_long_prompt_does_not_give_a_short_one_the_long_factors_of_longrope(work, torch, transformers):
+    save_base(work, torch, transformers, "phi3")
+    config = json.loads((work.path / "base/config.json").read_text())
+    pairs = config["hidden_size"] // config["num_attention_heads"] // 4
+    config["original_max_position_embeddings"] = 32
+    config["rope_parameters"] |= {
+        "rope_type": "longrope",
+        "short_factor": pairs * [1.0],
+        "long_factor": pairs * [9.0],
+    }
+    (work.path / "base/config.json").write_text(json.dumps(config))
+    prompts = ["Why?", " ".join(real_text(200).split()), "And so"]
+    (work.path / "p.txt").write_text("\n".join(prompts))
+    command = ["generate", "base", "--prompts", "p.txt", "--cpu", 1, "--max-tokens", 12]
+    alone = [generate(work, prompt, "--max-tokens", 12, "--json").json for prompt in prompts]
+    assert generate(work, prompts[0], "--max-tokens", 40, "--json").json["ids"][:12] != alone[0]["ids"]
+    assert work.command(*command, "--json").json["results"] == alone
+    printed = [generate(work, prompt, "--max-tokens", 12).out for prompt in prompts]
+    assert work.command(*command).out == "\n".join(printed)
+
+
 def test_a_conversation_goes_on_as_in_transformers(work, torch, transformers):
     model, tokenizer = save_base(work, torch, transformers, "qwen3")
     roles = ["system", "user", "assistant", "user"]

@@ -83,6 +83,33 @@ def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, t
         np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=tolerance)
 
 
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_an_export_is_resized_as_its_run_was(work, torch, timm, transformers, library):
+    """32 / 0.9 is rounded up by the run, and would be rounded down by either library."""
+    if library == "timm":
+        save_timm(timm, torch, "resnet18", work.path / "start")
+    else:
+        save_transformers(transformers, torch, work.path / "start")
+    for index in range(6):
+        (work.path / f"photos/{index % 3}").mkdir(parents=True, exist_ok=True)
+        photo(index, 60, 50).save(work.path / f"photos/{index % 3}/{index}.png")
+    data = {"format": "images", "path": "photos", "val_fraction": 0, "crop_fraction": 0.9}
+    run = work.train({"model": {"from": "start"}, "data": data, "train": {"max_steps": 1}})
+    work.command("export", run.folder, "--hf", "tuned")
+    picture = Image.open(work.path / "photos/0/0.png")
+    if library == "timm":
+        model = timm.create_model(f"local-dir:{work.path / 'tuned'}", pretrained=True)
+        inputs = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(picture)[None]
+    else:
+        model = transformers.AutoModelForImageClassification.from_pretrained(work.path / "tuned")
+        processor = transformers.AutoImageProcessor.from_pretrained(work.path / "tuned")
+        inputs = processor(picture, return_tensors="pt").pixel_values
+    expected = logits_of(model.eval(), inputs).softmax(1).detach()
+    for source in run.folder, "tuned":
+        work.command("predict", source, "photos/0/0.png", "--cpu", 1, "--output", "ours.npy")
+        np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=2e-4)
+
+
 def assert_ten_steps_agree(work, torch, flags, model, sides=(48, 40)):
     """Rounding may decide a ReLU. The rate is low, so that this cannot make the two runs diverge."""
     inputs = np.random.default_rng(0).normal(size=(40, 3, *sides)).astype(np.float32)

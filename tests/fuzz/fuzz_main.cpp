@@ -1,5 +1,5 @@
 // libFuzzer's entry point, for the target that $GPUTRAIN_FUZZ_TARGET names.
-#include "runtime/base/environment.hpp"
+#include "runtime/base/posix.hpp"
 #include "tests/fuzz/targets.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "runtime/base/hash.hpp"
-#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/rendezvous.hpp"
 #include "runtime/commands/sweep/sweep_points.hpp"

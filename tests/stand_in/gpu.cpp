@@ -33,6 +33,8 @@ class StandInGpu : public Device, nn::Collective {
       if (card.uuid == uuid_ && card.state == "doomed") std::ofstream(stand_in::state_file(uuid_)) << "lost";
     }
     CudaDriver().open(uuid_);
+    if (job.precision != "fp32" && job.precision != "tf32")
+      throw InputError("the stand-in computes on the CPU, and so only in fp32\nset train.precision to that");
     std::ifstream(fault_file()) >> fault_ >> fault_step_;
     if (group.size() > 1) connect();
   }

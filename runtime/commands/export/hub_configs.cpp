@@ -55,6 +55,12 @@ ImageRule image_rule_for_hub(const StoredModel& model) {
       .value_or(ImageRule{.size = {input.h, input.w}, .crop_fraction = 1, .squashes = true});
 }
 
+// We round the side to which a picture is resized, and timm and transformers round it down.
+double crop_pct_of(const ImageRule& rule) {
+  const double side = rule.size.h / rule.crop_fraction;
+  return std::floor(side) == std::round(side) ? rule.crop_fraction : rule.size.h / (std::round(side) + 0.5);
+}
+
 Json language_config(const StoredModel& model, const Settings& settings, const Json& language_keys) {
   const nn::HubFormat& hub = settings.model.hub;
   Json json{{"architectures", Json::array({hub.classes.front()})}, {"model_type", hub.type}};
@@ -94,7 +100,7 @@ Json timm_config(const StoredModel& model, const Settings& settings) {
              {{"input_size", {input.c, input.h, input.w}},
               {"fixed_input_size", has_fixed_size},
               {"interpolation", rule.is_bicubic ? "bicubic" : "bilinear"},
-              {"crop_pct", rule.crop_fraction},
+              {"crop_pct", crop_pct_of(rule)},
               {"crop_mode", rule.squashes ? "squash" : "center"},
               {"mean", model.inputs.mean},
               {"std", model.inputs.std},
@@ -132,7 +138,7 @@ Json processor_config(const StoredModel& model, bool has_fixed_size) {
   else if (rule.squashes || rule.size.h != rule.size.w)
     refuse_for_hub(model, "resizes its pictures in a way that the files of transformers cannot state");
   else if (!has_fixed_size)
-    json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", rule.crop_fraction}});
+    json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", crop_pct_of(rule)}});
   else
     json.update({{"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
                  {"do_center_crop", true},

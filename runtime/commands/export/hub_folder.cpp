@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "nn/layers/lora.hpp"
-#include "runtime/base/tentative_files.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/export/export.hpp"
 #include "runtime/hub/hub_model.hpp"

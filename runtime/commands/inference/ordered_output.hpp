@@ -5,7 +5,7 @@
 #include <iostream>
 #include <map>
 
-#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/temporary_files.hpp"
 
 namespace gputrain {
 

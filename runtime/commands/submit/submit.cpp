@@ -7,9 +7,9 @@
 #include <regex>
 #include <set>
 
-#include "runtime/base/environment.hpp"
 #include "runtime/base/json.hpp"
-#include "runtime/base/tentative_files.hpp"
+#include "runtime/base/posix.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "runtime/base/text_table.hpp"
 #include "runtime/commands/run_checks.hpp"
 #include "runtime/commands/submit/batch_script.hpp"

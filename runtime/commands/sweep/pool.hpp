@@ -26,6 +26,10 @@ struct Lane {
   }
 
   std::vector<std::string> uuids() const { return transformed(local.devices.selection.gpus, &Gpu::uuid); }
+  std::int64_t smallest_memory_mib() const {
+    const std::vector<Gpu>& gpus = local.devices.selection.gpus;
+    return gpus.empty() ? 0 : std::ranges::min(gpus, {}, &Gpu::memory_mib).memory_mib;
+  }
   bool is_lost() const { return std::ssize(uuids()) < fewest_gpus; }
 
   // A lane whose driver no longer answers is lost.
@@ -60,8 +64,10 @@ inline std::string part_of_memory_limit(const DeviceSettings& settings, int part
   return fmt::format("{:.2f}%", 100 * settings.memory_limit_fraction.value_or(1) / parts);
 }
 
-// The lanes share the claims of `local`. Throws InputError.
-inline Pool divide_into_lanes(const LocalDevices& local, const Settings& settings, int ranks_per_run) {
+// The lanes share the claims of `local`, and those that the `runs` keep busy share the host's memory. Throws
+// InputError.
+inline Pool divide_into_lanes(const LocalDevices& local, const Settings& settings, int ranks_per_run,
+                              int runs) {
   const auto gpus = static_cast<int>(local.devices.selection.gpus.size());
   const int per_gpu = settings.devices.ranks_per_gpu;
   const int ranks = gpus > 0 ? gpus * per_gpu : local.devices.cpu_ranks;
@@ -87,6 +93,7 @@ inline Pool divide_into_lanes(const LocalDevices& local, const Settings& setting
     }
     TaskDevices& devices = lane.local.devices;
     devices.cpu_ranks = ranks_per_run;
+    if (devices.host_memory_mib) *devices.host_memory_mib /= std::min(lanes, runs);
     devices.granted_gpus.reset();
     devices.granted_nodes = 1;
   }

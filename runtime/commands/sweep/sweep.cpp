@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <deque>
+#include <set>
 #include <thread>
 
 #include "runtime/base/task_result.hpp"
@@ -49,7 +50,8 @@ class Sweep {
   Comparison run() {
     first_.devices.is_pool = options_.ranks_per_run <= first_.devices.ranks_per_gpu;
     LocalDevices selected(first_.devices, {});
-    await_and_divide(selected);
+    keep_enough_gpus(selected);
+    pool_ = divide(selected);
     const fs::path name =
         first_.output_dir.value_or(default_folder(first_, job_ ? std::optional(job_->label) : std::nullopt));
     if (fs::exists(name / "plan.json"))
@@ -57,7 +59,12 @@ class Sweep {
     const bool is_new = !first_.output_dir && !was_requeued();
     for (RunChecker checker; const SweepPoint& point : points_)
       check(checker, point, is_new ? fs::path() : name / folder_name(point), selected);
-    await_and_divide(selected);
+    pool_ = {};  // Its claims would make the GPUs look busy.
+    while (selected.is_waiting()) {
+      selected.await(stop_.get_token(), [this](const std::string& text) { note(text); });
+      keep_enough_gpus(selected);
+    }
+    pool_ = divide(selected);
     selected.release();
 
     const fs::path folder = is_new ? create_unused_folder(name) : name;
@@ -75,11 +82,11 @@ class Sweep {
     }
     train_queue(find_lanes([](const Lane& /*lane*/) { return true; }));
     retry_crashed_runs();
-    while (const std::optional<Queued> left = take_from_queue()) {
+    while (const std::optional<Queued> left = take_from_queue(nullptr)) {
       ComparedRun& run = records_[left->index].run;
       run.status = "failed";
-      run.error =
-          "no GPU of the sweep is left\nrepeat the command with --resume, on others or after a reboot";
+      run.error = left->misfit.value_or(
+          "no GPU of the sweep is left\nrepeat the command with --resume, on others or after a reboot");
       call(options_.on_status, run);
     }
     if (callback_error_) std::rethrow_exception(callback_error_);
@@ -90,15 +97,21 @@ class Sweep {
   struct Queued {
     std::size_t index = 0;
     bool has_started = false;  // True if it began on a GPU that has failed since.
+    std::set<const Lane*> too_small = {};
+    std::optional<std::string> misfit = {};  // The error of the last of those lanes.
   };
 
   void note(const std::string& text) { call(options_.on_event, fs::path(), Note{text}); }
   bool was_requeued() const { return job_ && job_->restarts > 0; }
 
-  void await_and_divide(LocalDevices& selected) {
-    pool_ = {};  // Its claims would make the GPUs look busy.
-    selected.await(stop_.get_token(), [this](const std::string& text) { note(text); });
-    pool_ = divide_into_lanes(selected, first_, options_.ranks_per_run);
+  Pool divide(const LocalDevices& selected) const {
+    return divide_into_lanes(selected, first_, options_.ranks_per_run, static_cast<int>(points_.size()));
+  }
+
+  void keep_enough_gpus(LocalDevices& selected) const {
+    selected.keep_to_counts_that_work([this](const TaskDevices& task) {
+      return std::ssize(task.selection.gpus) * first_.devices.ranks_per_gpu >= options_.ranks_per_run;
+    });
   }
 
   // The folder is empty if it has yet to be made. `auto` gives up the GPUs on which the run would not fit.
@@ -109,28 +122,44 @@ class Sweep {
     const Settings settings = read_settings(lane.place(point.config));
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
     const std::string resolved = checker.check(settings, {&lane.local.devices, 1}, folder, options);
-    selected.keep_to_gpus_that_fit([&, &inputs = checker.inputs()](const Gpu& gpu, bool may_fetch) {
-      return fits_in_memory_of(gpu, may_fetch, inputs.settings, inputs.dataset.description,
-                               make_plan(inputs.settings, {&lane.local.devices, 1}));
+    const Settings& fitted = checker.inputs().settings;
+    const DataDescription& data = checker.inputs().dataset.description;
+    selected.keep_to_gpus_that_fit([&](const Gpu& gpu, bool may_fetch) {
+      return fits_in_memory_of(gpu, may_fetch, fitted, data, make_plan(fitted, {&lane.local.devices, 1}));
     });
-    records_.push_back(options.resume && holds_a_run(folder) ? record_of_folder(folder)
-                                                             : record_of_config(resolved));
+    // A run that has begun may have nothing left to train.
+    if (options.resume && holds_a_run(folder)) return records_.push_back(record_of_folder(folder));
+    const Lane roomiest = std::ranges::max(divide(selected).lanes, {}, &Lane::smallest_memory_mib);
+    const Plan plan = make_plan(fitted, {&roomiest.local.devices, 1});
+    refuse_misfit(fitted, fit_to_memory(fitted, data, plan), data, plan);
+    records_.push_back(record_of_config(resolved));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}\nthis is the run {}; none has started", error.what(),
                                  fmt::join(point.changes, ", ")));
+  } catch (const DoesNotFit& error) {
+    throw RunError(fmt::format("{}\nthis is the run {}, with {} at a time; none has started", error.what(),
+                               fmt::join(point.changes, ", "),
+                               counted(std::min(std::ssize(pool_.lanes), std::ssize(points_)), "run")));
   }
 
-  bool has_work() {
-    const std::lock_guard lock(queue_mutex_);
-    return !queue_.empty() && !stop_.stop_requested();
+  // The caller must hold queue_mutex_. Without a lane, any run will do.
+  std::deque<Queued>::iterator next_for(const Lane* lane) {
+    if (stop_.stop_requested() || (lane != nullptr && lane->is_lost())) return queue_.end();
+    return std::ranges::find_if(queue_, [&](const Queued& run) { return !run.too_small.contains(lane); });
   }
 
-  std::optional<Queued> take_from_queue() {
+  bool has_work(const Lane* lane) {
     const std::lock_guard lock(queue_mutex_);
-    if (queue_.empty() || stop_.stop_requested()) return std::nullopt;
-    const Queued next = queue_.front();
-    queue_.pop_front();
-    return next;
+    return next_for(lane) != queue_.end();
+  }
+
+  std::optional<Queued> take_from_queue(const Lane* lane) {
+    const std::lock_guard lock(queue_mutex_);
+    const auto next = next_for(lane);
+    if (next == queue_.end()) return std::nullopt;
+    const Queued taken = *next;
+    queue_.erase(next);
+    return taken;
   }
 
   std::vector<Lane*> find_lanes(bool (*is_wanted)(const Lane&)) {
@@ -143,7 +172,7 @@ class Sweep {
 
   // A run may come back to the queue after the other lanes have ended.
   void train_queue(const std::vector<Lane*>& lanes) {
-    while (has_work() && !std::ranges::all_of(lanes, &Lane::is_lost)) {
+    while (std::ranges::any_of(lanes, [this](const Lane* lane) { return has_work(lane); })) {
       std::vector<std::jthread> threads;
       threads.reserve(lanes.size());
       for (Lane* lane : lanes) threads.emplace_back([this, lane] { work_through_queue(*lane); });
@@ -157,18 +186,18 @@ class Sweep {
     if (crashed_.empty() || sound.empty() || stop_.stop_requested()) return;
     note(fmt::format("trying {} again, on GPUs on which none has crashed",
                      counted(std::ssize(crashed_), "run")));
-    queue_ = std::exchange(crashed_, {});
+    std::ranges::move(std::exchange(crashed_, {}), std::back_inserter(queue_));
     train_queue(sound);
   }
 
   void work_through_queue(Lane& lane) {
-    for (bool is_waiting = false; has_work() && !lane.is_lost();) {
+    for (bool is_waiting = false; has_work(&lane);) {
       lane.check_gpus(std::nullopt);
       if (const std::optional<std::string> use = lane.why_busy(first_.devices)) {
         if (!std::exchange(is_waiting, true)) note("the runs wait or go elsewhere, since " + *use);
         lane.local.release();
         std::this_thread::sleep_for(std::chrono::seconds(1));
-      } else if (const std::optional<Queued> next = lane.is_lost() ? std::nullopt : take_from_queue()) {
+      } else if (const std::optional<Queued> next = take_from_queue(&lane)) {
         is_waiting = false;
         train_or_requeue(lane, *next);
       }
@@ -176,13 +205,15 @@ class Sweep {
     lane.local.release();
   }
 
-  // A run that fails together with one of its GPUs goes on in whichever lane is free first.
+  // A run that fails together with one of its GPUs goes on in whichever lane is free first. So does one
+  // that does not fit in this lane, which may have smaller GPUs than the others, or have lost some.
   void train_or_requeue(Lane& lane, Queued queued) {
     RunRecord& record = records_[queued.index];
     const std::vector<std::string> earlier_gpus = lane.uuids();
     const bool has_crashed = train_point(lane, queued, record);
     if (record.run.status == "failed") lane.check_gpus(Recheck{first_.train.timeout_s});
-    if (record.run.status != "failed" || lane.uuids() == earlier_gpus) {
+    const bool is_too_small = queued.too_small.contains(&lane);
+    if (!is_too_small && (record.run.status != "failed" || lane.uuids() == earlier_gpus)) {
       call(options_.on_status, record.run);
       lane.has_crashed = lane.has_crashed || has_crashed;
       const std::lock_guard lock(queue_mutex_);
@@ -190,9 +221,10 @@ class Sweep {
       return;
     }
     call(options_.on_event, record.run.folder,
-         Note{"it goes back in the queue, since its GPU has failed: " +
-              split(record.run.error, '\n').front()});
-    record.run.status = "unfinished";
+         Note{fmt::format("it goes back in the queue, since {}: {}",
+                          is_too_small ? "it does not fit here" : "its GPU has failed",
+                          split(std::exchange(record.run.error, ""), '\n').front())});
+    record.run.status = queued.has_started ? "unfinished" : "not_started";
     const std::lock_guard lock(queue_mutex_);
     queue_.push_front(queued);
   }
@@ -216,6 +248,10 @@ class Sweep {
     } catch (const std::exception& error) {
       failure = error.what();
       has_crashed = dynamic_cast<const TransientError*>(&error) != nullptr;
+      if (dynamic_cast<const DoesNotFit*>(&error) != nullptr) {
+        queued.too_small.insert(&lane);
+        queued.misfit = failure;
+      }
     }
     try {
       if (queued.has_started) record = record_of_folder(folder);

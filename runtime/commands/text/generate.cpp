@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
 
 #include "runtime/base/text.hpp"
 #include "runtime/commands/local_job.hpp"
@@ -122,6 +123,33 @@ std::vector<Generation> run_generation(const StoredModel& model, const Settings&
   return results;
 }
 
+// With LongRoPE, a text's positions depend on how long it may get. Short and long ones then take a job each,
+// and their texts are shown only at the end.
+std::vector<Generation> run_by_length(
+    const GenerationJob& job, int short_context, const GenerateOptions& options,
+    const std::function<std::vector<Generation>(const GenerationJob&, const GenerateOptions&)>& run) {
+  const auto is_long = [&](const std::vector<int>& prompt) {
+    return short_context > 0 && std::ssize(prompt) + job.max_tokens > short_context;
+  };
+  std::map<bool, GenerationJob> jobs;
+  for (const std::vector<int>& prompt : job.prompts) {
+    const auto [entry, is_new] = jobs.try_emplace(is_long(prompt), job);
+    if (is_new) entry->second.prompts.clear();
+    entry->second.prompts.push_back(prompt);
+  }
+  if (jobs.size() == 1) return run(job, options);
+  std::map<bool, std::deque<Generation>> answers;
+  for (const auto& [length, part] : jobs)
+    std::ranges::move(run(part, {.stop = options.stop}), std::back_inserter(answers[length]));
+  std::vector<Generation> results;
+  for (const std::vector<int>& prompt : job.prompts) {
+    results.push_back(answers[is_long(prompt)].front());
+    answers[is_long(prompt)].pop_front();
+    if (options.on_text) options.on_text((results.size() > 1 ? "\n\n" : "") + results.back().text);
+  }
+  return results;
+}
+
 void check_options(const GenerateOptions& options) {
   if (options.max_tokens < 1 || !(options.temperature >= 0 && options.temperature < HUGE_VAL) ||
       options.top_k < 0 || !(options.top_p > 0 && options.top_p <= 1))
@@ -205,8 +233,11 @@ std::vector<Generation> continue_prompts(const InferenceRequest& request, const 
 
   check_shapes_match(model.tensors, without_base(trace_model(settings, model.layout).parameters), settings);
   const LocalDevices local = select_local_devices(settings, {});
-  return run_generation(model, settings, make_plan(settings, std::array{local.devices}), local.devices, codec,
-                        job, options);
+  const Plan plan = make_plan(settings, std::array{local.devices});
+  return run_by_length(job, settings.model.network.tokens.value_or(nn::TokenLimits{}).short_context, options,
+                       [&](const GenerationJob& part, const GenerateOptions& own) {
+                         return run_generation(model, settings, plan, local.devices, codec, part, own);
+                       });
 }
 
 std::vector<TextSample> sample_run(const fs::path& folder, const Settings& settings, const Dataset& dataset,

@@ -6,7 +6,7 @@
 #include <future>
 #include <utility>
 
-#include "runtime/base/environment.hpp"
+#include "runtime/base/posix.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/comm/worker_spec.hpp"
 #include "runtime/commands/text/text.hpp"
@@ -96,7 +96,7 @@ class Coordinator {
 
   void place_ranks() {
     selection_.get();
-    devices_.emplace(task_group_, local_, *inputs_, options_);
+    devices_.emplace(task_group_, local_, *inputs_, resume_point_, options_);
     timeline_ = timeline_of(devices_->settings(), data().layout);
     follow_placement();
     parameter_count_ = count_trainable(inputs_->check(batches_of(plan()), resume_point_));

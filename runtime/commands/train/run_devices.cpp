@@ -6,7 +6,8 @@
 
 #include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/run/memory_remedies.hpp"
+#include "runtime/run/fitted_defaults.hpp"
+#include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
 namespace {
@@ -20,6 +21,22 @@ int count_gpus(std::span<const TaskDevices> tasks) {
   return static_cast<int>(gpus.size());
 }
 
+// Returns a test of whether the batch can be divided among a task's GPUs, and if asked also fits on them.
+std::function<bool(const TaskDevices&)> can_train(const Settings& stated, const DataDescription& data,
+                                                  bool must_fit) {
+  return [&stated, &data, must_fit](const TaskDevices& task) {
+    try {
+      const auto ranks = static_cast<int>(task.selection.gpus.size()) * stated.devices.ranks_per_gpu;
+      const Settings settings = fit_defaults(stated, data, ranks);
+      const Plan plan = make_plan(settings, {&task, 1});
+      check_model(settings, data, batches_of(plan));
+      return !must_fit || fit_to_memory(settings, data, plan).fits;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+}
+
 }  // namespace
 
 std::vector<int> gpu_numbers(const Plan& plan) {
@@ -31,33 +48,38 @@ std::vector<int> gpu_numbers(const Plan& plan) {
   return numbers;
 }
 
+// A run that has to wait is first checked on the GPUs that it waits for, so that no mistake shows only later.
 RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& inputs,
-                       const TrainOptions& options)
+                       const std::optional<ResumePoint>& resume_point, const TrainOptions& options)
     : task_group_(task_group), local_(local), data_(inputs.dataset.description) {
-  const auto await = [&] {
+  const auto as_loaded = std::tuple(inputs.settings, inputs.dataset.notes, inputs.weights);
+  for (place(inputs); local.is_waiting(); place(inputs)) {
+    inputs.check(batches_of(plan_), resume_point);
+    std::tie(inputs.settings, inputs.dataset.notes, inputs.weights) = as_loaded;
     local.await(options.stop, [&](const std::string& text) {
       if (options.on_event) options.on_event(Note{text});
     });
-  };
-  await();
-  registration_ = {local.devices, common_settings(inputs.settings), inputs.dataset.properties};
-  tasks_ = gather_devices(task_group, registration_);
+  }
+}
+
+// `auto` settles how many GPUs the batch allows, then which ones hold the step, and then how many it needs.
+void RunDevices::place(RunInputs& inputs) {
+  local_.keep_to_counts_that_work(can_train(inputs.settings, data_, false));
+  registration_ = {local_.devices, common_settings(inputs.settings), inputs.dataset.properties};
+  tasks_ = gather_devices(task_group_, registration_);
   inputs.fit(tasks_);
   plan_ = make_plan(inputs.settings, tasks_);
-  local.keep_to_gpus_that_fit([&](const Gpu& gpu, bool may_fetch) {
+  local_.keep_to_gpus_that_fit([&](const Gpu& gpu, bool may_fetch) {
     return fits_in_memory_of(gpu, may_fetch, inputs.settings, data_, plan_);
   });
-  await();
-  tasks_.front() = local.devices;
+  local_.keep_to_counts_that_work(can_train(inputs.settings, data_, true));
+  tasks_.front() = local_.devices;
   plan_ = make_plan(inputs.settings, tasks_);
   fitted_ = inputs.settings.config;
   const Fitted fitted = fit_to_memory(inputs.settings, data_, plan_);
-  if (!fitted.fits && fitted.is_valid) {
-    // A model that is far larger than its weights most likely has a wrong size, which the check names.
-    if (inputs.outgrows_its_weights()) inputs.check(batches_of(plan_), std::nullopt);
-    if (const auto message = explain_misfit(inputs.settings, fitted.settings, data_, plan_))
-      throw RunError(*message);
-  }
+  // A model that is far larger than its weights most likely has a wrong size, which the check names.
+  if (!fitted.fits && inputs.outgrows_its_weights()) inputs.check(batches_of(plan_), std::nullopt);
+  refuse_misfit(inputs.settings, fitted, data_, plan_);
   if (fitted.is_valid) choice_ = describe_choice(inputs.settings, fitted.settings, data_, plan_);
   inputs.settings = settings_ = fitted.settings;
   set_plan(plan_);
@@ -66,6 +88,8 @@ RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& in
 void RunDevices::set_plan(Plan plan) {
   plan_ = std::move(plan);
   plan_.savings = by_key(settings_.train.savings);
+  const TrainSettings stated = read_settings(fitted_).train;
+  plan_.accumulate_is_auto = stated.accumulate_is_auto || stated.accumulate != settings_.train.accumulate;
 }
 
 void RunDevices::share_by(std::span<const double> speeds) {
@@ -100,6 +124,7 @@ Placement RunDevices::place_again(LocalDevices local, std::vector<TaskDevices> t
     fitted = fit_to_memory(settings, data_, plan);
   }
   check_model(fitted.settings, data_, batches_of(plan));
+  refuse_misfit(settings, fitted, data_, plan);
   return {std::move(local), std::move(tasks), std::move(plan), std::move(fitted.settings)};
 }
 
@@ -156,7 +181,7 @@ void RunDevices::keep_one_gpu() {
   adopt(place_again(std::move(first), tasks, Config(fitted_).set("devices.ranks_per_gpu", "1")));
 }
 
-Placement RunDevices::prepare_move(const std::string& gpus) const {
+Placement RunDevices::prepare_move(const std::string& gpus) const try {
   const auto refuse_if = [](bool condition, const char* reason) {
     if (condition)
       throw InputError(fmt::format("the run cannot move, since {}\nit goes on as it was", reason));
@@ -165,25 +190,28 @@ Placement RunDevices::prepare_move(const std::string& gpus) const {
   refuse_if(tasks_.size() > 1, "it has several tasks");
   refuse_if(!settings_.output.save, "output.save is false, and a move needs a checkpoint");
   const Config config = Config(fitted_).set_text("devices.gpus", gpus, "--gpus");
+  const Settings settings = read_settings(Config(config).set("devices.shares", "equal"));
   LocalDevices moved =
-      local_.moved_to(read_settings(config).devices.gpus.value_or(Selectors{}), settings_.train.timeout_s);
+      local_.moved_to(settings.devices.gpus.value_or(Selectors{}), settings_.train.timeout_s);
+  moved.keep_to_counts_that_work(can_train(settings, data_, false));
   const std::vector tasks{moved.devices};
   Placement placement = place_again(std::move(moved), tasks, config);
   if (placement.plan.world_size > 1 && plan_.world_size == 1 && placement.local.has_lost_gpu())
     throw DeviceError(
         "NCCL may not start while a GPU of the machine is lost\nmove to one GPU, or have root drain the lost "
         "one");
-  const std::vector<RankMemory> memory = memory_of_ranks(placement.settings, data_, placement.plan);
+  std::vector<RankMemory> memory = memory_of_ranks(placement.settings, data_, placement.plan);
   for (const RankPlan& rank : placement.plan.ranks) {
     // A GPU that the run does not hold may have less room than it would if it were idle.
+    RankMemory& own = memory[rank.rank];
     const std::int64_t room_mib =
         tensor_room_mib(settings_.devices, *rank.gpu, rank.gpu->free_mib.value_or(rank.gpu->memory_mib));
-    if (!memory[rank.rank].fits() || std::cmp_greater(memory[rank.rank].needed.total() >> 20, room_mib))
-      throw DeviceError(
-          fmt::format("the step needs {} on {}, which has no room for that\nthe run goes on as it was",
-                      human_bytes(memory[rank.rank].needed.total()), label(*rank.gpu)));
+    own.available = std::min<std::size_t>(own.available, std::max<std::int64_t>(room_mib, 0) << 20);
+    if (!own.fits()) throw DoesNotFit(describe_shortage(own, rank));
   }
   return placement;
+} catch (const DoesNotFit& error) {
+  throw DeviceError(split(error.what(), '\n').front() + "\nthe run goes on as it was");
 }
 
 void RunDevices::move(Placement placement) {

@@ -23,7 +23,8 @@ class RunDevices {
  public:
   // Gathers the other tasks' devices, and fits `inputs.settings` to them. `local` must outlive this object,
   // and follows every change. Throws InputError or DeviceError, as do the functions below.
-  RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& inputs, const TrainOptions& options);
+  RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& inputs,
+             const std::optional<ResumePoint>& resume_point, const TrainOptions& options);
 
   const Plan& plan() const { return plan_; }
   const std::vector<TaskDevices>& tasks() const { return tasks_; }
@@ -45,6 +46,7 @@ class RunDevices {
   void move(Placement placement);
 
  private:
+  void place(RunInputs& inputs);
   Placement place_again(LocalDevices local, std::vector<TaskDevices> tasks, Config config) const;
   void adopt(Placement placement);
   void set_plan(Plan plan);

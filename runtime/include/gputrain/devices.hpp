@@ -95,6 +95,7 @@ struct Plan {
   // Has `recompute`, `shard_optimizer`, `shard_weights` and `offload` as the run uses them, with `auto`
   // settled. It is empty until the data is known.
   std::map<std::string, bool> savings = {};
+  bool accumulate_is_auto = false;  // True if the run has chosen its number of passes itself.
 };
 
 // Lists this machine's GPUs. A short-lived child process queries the driver, so the caller needs no CUDA, and

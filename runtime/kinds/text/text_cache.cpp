@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "runtime/base/hash.hpp"
-#include "runtime/base/scratch_folder.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "runtime/kinds/text/token_file.hpp"
 
 namespace gputrain {

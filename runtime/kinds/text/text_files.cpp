@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "nn/core/thread_pool.hpp"
-#include "runtime/base/progress.hpp"
+#include "runtime/base/meter.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/os/cpu_affinity.hpp"
 

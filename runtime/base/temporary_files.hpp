@@ -1,4 +1,4 @@
-// Records changes to files and folders, and undoes them when it is destroyed, unless `keep` was called.
+// Files and folders that are removed again.
 #pragma once
 
 #include <utility>
@@ -8,6 +8,7 @@
 
 namespace gputrain {
 
+// Records changes to files and folders, and undoes them when it is destroyed, unless `keep` was called.
 class TentativeFiles {
  public:
   TentativeFiles() = default;
@@ -47,6 +48,28 @@ class TentativeFiles {
  private:
   // Each entry is a path and its previous contents, which are absent if the path is new.
   std::vector<std::pair<fs::path, std::optional<std::string>>> changes_;
+};
+
+// A temporary folder, such as for the logs of a command that writes no run folder.
+class ScratchFolder {
+ public:
+  ScratchFolder() : path_(fs::temp_directory_path() / "gputrain-XXXXXX") {
+    checked(mkdtemp(path_.data()) != nullptr ? 0 : -1, "create a temporary folder");
+  }
+
+  ScratchFolder(const ScratchFolder&) = delete;
+
+  // The folder is kept if an exception is propagating, because the error message may refer to a log in it.
+  ~ScratchFolder() {
+    if (std::uncaught_exceptions() > 0) return;
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
 };
 
 }  // namespace gputrain

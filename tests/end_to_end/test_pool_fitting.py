@@ -1,0 +1,121 @@
+"""Runs and sweeps that wait for GPUs, lose them or change them keep to those on which they can train."""
+
+import json
+
+import pytest
+import yaml
+from stand_in import Pool
+from test_large_models import LLAMA, language_model, wide
+from test_pool_sharing import Run
+
+
+def for_two_gpus(**train):
+    """Its step fits on two GPUs, and not on one."""
+    config = wide(**{"offload": False, "max_steps": 6} | train)
+    return config | {"devices": {"memory_limit": "1350MiB"}, "output": {"checkpoint_every": "2 steps"}}
+
+
+def sweep(work, config, *flags, **options):
+    return work.command("sweep", "--config", work.config(config), "--output", "sweep", *flags, **options)
+
+
+@pytest.mark.parametrize("restarts", [0, 2])
+def test_a_lane_that_has_lost_a_gpu_leaves_the_runs_that_it_cannot_hold_to_others(work, restarts):
+    Pool(work).set_fault(1, "dies", 3)
+    flags = ["--gpus", "0-3", "--ranks-per-run", 2, "--max-restarts", restarts, "--json"]
+    runs = sweep(work, for_two_gpus(), *flags, "--sweep", "train.seed=1,2,3,4").json["runs"]
+    assert [run["status"] for run in runs] == 4 * ["completed"]
+
+
+def test_runs_that_no_lane_holds_any_more_fail_with_that_cause(work):
+    Pool(work).set_fault(1, "dies", 3)
+    flags = ["--gpus", "0,1", "--ranks-per-run", 2, "--json", "--sweep", "train.seed=1,2"]
+    runs = sweep(work, for_two_gpus(), *flags, code=1).json["runs"]
+    assert [run["error"].startswith("out of memory") for run in runs] == [True, True]
+
+
+def test_a_sweep_with_a_run_that_cannot_fit_starts_none(work):
+    pool = Pool(work)
+    refused = sweep(work, for_two_gpus(), "--gpus", 0, "--sweep", "train.offload=true,false", code=1)
+    assert "this is the run train.offload=false" in refused.err and not pool.touched()
+
+
+def test_the_runs_of_a_sweep_share_the_hosts_memory(work):
+    Pool(work)
+    config, limit = for_two_gpus(offload=True), {"SLURM_MEM_PER_NODE": "100"}
+    refused = sweep(work, config, "--gpus", "0-3", "--sweep", "train.seed=1,2", env=limit, code=1)
+    assert "of the host's memory" in refused.err and "with 2 runs at a time" in refused.err
+    sweep(work, config, "--gpus", 0, "--sweep", "train.seed=1,2", env=limit)
+
+
+def test_a_restart_on_too_few_gpus_ends_with_what_would_fit(work):
+    Pool(work).set_fault(1, "dies", 5)
+    failed = work.train(for_two_gpus(), "--gpus", "0,1", "--max-restarts", 1, code=1)
+    assert "it fits with" in failed.err and "gputrain --resume" in failed.err
+    assert "going on with" not in failed.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "cause"),
+    [
+        (["--gpus", "0,1", "--set", "model.freeze=[nope]"], 2, "model.freeze"),
+        (["--gpus", "0,1", "--set", "train.batch_size=1"], 2, "too few for 2 ranks"),
+        (["--gpus", 1], 1, "out of memory"),
+        (["sweep", "--gpus", "0,1", "--ranks-per-run", 2, "--sweep", "optimizer.lr=0.1,banana"], 2, "banana"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_wait(work, flags, code, cause):
+    Pool(work).set_state(1, "busy")
+    refused = work.command(*flags, "--config", work.config(for_two_gpus()), "--wait", "20s", code=code)
+    assert cause in refused.err and "waiting" not in refused.err
+
+
+def test_a_range_takes_no_more_gpus_than_the_batch_allows(work):
+    Pool(work)
+    assert work.train(wide(batch_size=3), "--gpus", "auto:1-4").json["world_size"] == 3
+
+
+@pytest.mark.parametrize("command", [(), ("sweep", "--ranks-per-run", 2, "--sweep", "train.seed=1,2")])
+def test_a_range_waits_for_as_many_gpus_as_the_run_needs(work, command):
+    pool = Pool(work)
+    for gpu in 0, 1, 2:
+        pool.set_state(gpu, "busy")
+    run = Run(work, "run", for_two_gpus(), "--gpus", "auto:1-4", "--wait", command=command).until("waiting")
+    pool.set_state(0, "ok")
+    run.end(0)
+    assert pool.touched() == {0, 3}
+
+
+def test_a_move_to_a_range_takes_no_more_gpus_than_the_batch_allows(work):
+    Pool(work).set_slow(True)
+    config = wide(batch_size=2, max_steps=10**6, epochs=10**6)
+    run = Run(work, "run", config, "--gpus", 0).until("writing to")
+    work.command("move", "run", "--gpus", "auto:2-4")
+    assert len(run.gpus) == 2
+    run.stop()
+
+
+def test_a_resume_from_the_folder_chooses_its_passes_again(work):
+    Pool(work)
+    config = language_model(batch_size=8, max_steps=1) | {"devices": {"memory_limit": "1290MiB"}}
+    config["model"]["options"] = LLAMA | {"hidden_size": 64, "intermediate_size": 128, "vocab_size": 300}
+    config["data"]["context"] = 512
+    folder = work.train(config, "--gpus", 0).folder
+
+    def passes_after_resume(steps, *flags):
+        work.command("--resume", "--output", folder, "--set", f"train.max_steps={steps}", *flags)
+        return yaml.safe_load((folder / "config.yaml").read_text())["train"]["accumulate"]
+
+    assert passes_after_resume(2, "--gpus", "0-3") == 2
+    assert passes_after_resume(3, "--gpus", 0) == 8
+    assert passes_after_resume(4, "--gpus", "0,1", "--set", "train.accumulate=4") == 4
+    assert "accumulate" not in json.loads((folder / "plan.json").read_text())
+
+
+def test_the_host_memory_that_is_advised_is_enough(work):
+    Pool(work)
+    config = for_two_gpus(offload=True)
+    refused = work.train(config, "--gpus", 0, env={"SLURM_MEM_PER_NODE": "20"}, code=1)
+    mib = refused.err.partition(" MiB of host memory")[0].split()[-1]
+    work.train(config, "--gpus", 0, env={"SLURM_MEM_PER_NODE": mib})
+    work.train(config, "--gpus", 0, env={"SLURM_MEM_PER_NODE": str(int(mib) - 2)}, code=1)
