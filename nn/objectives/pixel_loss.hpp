@@ -25,7 +25,8 @@ void pixel_loss(const Loss& op, const Context& ctx) {
       if (ctx.data(op.row_mask)[pixel / shape.h / shape.w] != 0)
         by_pixel[pixel] = Formula(op, ctx, pixel, gradient.data());
       if (!op.doutput) continue;
-      for (int c = 0; c < shape.c; ++c) ctx.data(op.doutput)[pixel * shape.c + c] = gradient[c] * scale;
+      std::ranges::transform(gradient, ctx.data(op.doutput) + pixel * shape.c,
+                             [scale](float value) { return value * scale; });
     }
   });
   LossSums total;
