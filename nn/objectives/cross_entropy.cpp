@@ -26,15 +26,23 @@ LossSums cross_entropy(const Loss& op, const Context& ctx, std::int64_t pixel, f
   const int targets_end = is_one_hot ? label + 1 : classes;
 
   const float largest = logits[index_of_largest(std::span(logits, classes))];
-  std::copy_n(logits, classes, gradient);
-  const double exp_sum = replace_by_exp(std::span(gradient, classes), largest);
-  // A sum in f32 would lose the small terms of a whole vocabulary.
-  double target_sum = 0;
-  for (int c = first_target; c < targets_end; ++c) target_sum += target_of(c);
-  const auto log_sum = static_cast<float>(std::log(exp_sum));
-  const auto factor = static_cast<float>(target_sum / exp_sum);
-  for (int c = 0; c < classes; ++c) gradient[c] *= factor;
+  // A sum in f32 would lose the small terms of a whole vocabulary, so it is taken in blocks.
+  constexpr int block = 1024;
+  float exp_sum = 0;
+  float target_sum = 0;
+  for (int first = 0; first < classes; first += block) {
+    float exp_part = 0;
+    float target_part = 0;
+    const int end = std::min(first + block, classes);
+    for (int c = first; c < end; ++c) exp_part += std::exp(logits[c] - largest);
+    for (int c = std::max(first, first_target); c < std::min(end, targets_end); ++c)
+      target_part += target_of(c);
+    exp_sum += exp_part;
+    target_sum += target_part;
+  }
+  const float log_sum = std::log(exp_sum);
   LossSums sums{0, has_labels ? weight_of(label) : 1};
+  for (int c = 0; c < classes; ++c) gradient[c] = target_sum * std::exp(logits[c] - largest - log_sum);
   for (int c = first_target; c < targets_end; ++c) {
     sums.loss -= target_of(c) * (logits[c] - largest - log_sum);
     gradient[c] -= target_of(c);

@@ -167,7 +167,8 @@ void add_generation_flags(CLI::App& app, Flags& flags) {
   add_value(app, "--top-k", "K", options.top_k, "Draw only from the K likeliest tokens");
   add_value(app, "--top-p", "P", options.top_p,
             "Draw only from the likeliest tokens whose probabilities add up to P");
-  add_value(app, "--seed", "S", options.seed, "For the random draws; 0 by default");
+  add_value(app, "--seed", "S", options.seed, "For the random draws; 0 by default")
+      ->check(CLI::Range(0.0, 0x1p64).description(""));
 }
 
 void add_inference_commands(CLI::App& app, Flags& flags) {

@@ -8,9 +8,7 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
-#include <mutex>
 #include <regex>
-#include <set>
 #include <utility>
 
 #include "runtime/base/text.hpp"
@@ -40,17 +38,6 @@ void write_all(const FileDescriptor& output, const fs::path& file, std::string_v
 FileStamp stamp_from(const struct stat& status) {
   const std::uint64_t seconds = status.st_mtim.tv_sec;
   return {status.st_size, static_cast<std::int64_t>(seconds * 1'000'000'000 + status.st_mtim.tv_nsec)};
-}
-
-struct StagedFiles {
-  std::mutex mutex;
-  std::multiset<fs::path> paths;
-};
-
-// The list is never destroyed, since a signal may arrive while the process exits.
-StagedFiles& staged_files() {
-  static auto* files = new StagedFiles;
-  return *files;
 }
 
 }  // namespace
@@ -98,7 +85,7 @@ InputFile::InputFile(fs::path path, std::string what)
   if (!S_ISREG(status.st_mode))
     fail_to_read_file(path_, what_,
                       S_ISDIR(status.st_mode) ? "it is a folder" : "it is a pipe or a device, not a file");
-  size_ = status.st_size;
+  stamp_ = stamp_from(status);
 }
 
 void InputFile::read(std::uint64_t offset, std::span<std::byte> bytes) const {
@@ -112,8 +99,13 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
+void InputFile::read_unchanged(std::uint64_t offset, std::span<std::byte> bytes) const {
+  read(offset, bytes);
+  if (FileStamp::of(descriptor_.get()).digest() != stamp_.digest()) fail_as_changed(path_);
+}
+
 std::string InputFile::read_string(std::uint64_t offset, std::size_t count) const {
-  std::string text(std::min(count, size_ - std::min(offset, size_)), '\0');
+  std::string text(std::min(count, size() - std::min(offset, size())), '\0');
   read(offset, std::as_writable_bytes(std::span(text)));
   return text;
 }
@@ -126,7 +118,7 @@ void fail_to_write(const fs::path& file) {
 
 void fail_as_changed(const fs::path& file) {
   throw InputError(file.string() +
-                   " was written to while it was in use\nleave the data as it is until the run ends");
+                   " was written to while it was in use\nleave it as it is until the run ends");
 }
 
 void fail_to_read(const fs::filesystem_error& error) {
@@ -236,12 +228,6 @@ bool is_abandoned(const fs::path& file) {
   std::error_code gone;
   const fs::file_time_type written = fs::last_write_time(file, gone);
   return !gone && written < fs::file_time_type::clock::now() - std::chrono::days(1);
-}
-
-// The lock stays held, so that no other thread stages a further file.
-void remove_staged_files() {
-  staged_files().mutex.lock();
-  for (const fs::path& path : staged_files().paths) unlink(path.c_str());
 }
 
 void replace_file(const fs::path& file, std::string_view contents) {

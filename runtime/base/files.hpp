@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,26 +19,6 @@ namespace fs = std::filesystem;
 // Reads a whole file or pipe. Throws InputError, whose message calls the file `what`, such as "the config".
 std::string read_file(const fs::path& file, std::string_view what, std::size_t max_bytes);
 
-// A regular file that is read in parts. Its functions throw InputError, as read_file does.
-class InputFile {
- public:
-  InputFile(fs::path path, std::string what);
-
-  const fs::path& path() const { return path_; }
-  std::uint64_t size() const { return size_; }
-  int descriptor() const { return descriptor_.get(); }
-  // Fills `bytes` with the file's contents from `offset` on. Several threads may read at once.
-  void read(std::uint64_t offset, std::span<std::byte> bytes) const;
-  // Returns up to `count` bytes, and fewer if the file ends before that.
-  std::string read_string(std::uint64_t offset, std::size_t count) const;
-
- private:
-  fs::path path_;
-  std::string what_;
-  FileDescriptor descriptor_;
-  std::uint64_t size_ = 0;
-};
-
 // A file's size and the time of its last write, by which a change to it can be noticed.
 struct FileStamp {
   std::int64_t size = -1;  // -1 if there is no such file.
@@ -46,6 +28,28 @@ struct FileStamp {
   static FileStamp of(const fs::path& file);
   // Returns a single number that almost always differs for different stamps.
   std::int64_t digest() const { return size ^ written_ns; }
+};
+
+// A regular file that is read in parts. Its functions throw InputError, as read_file does.
+class InputFile {
+ public:
+  InputFile(fs::path path, std::string what);
+
+  const fs::path& path() const { return path_; }
+  std::uint64_t size() const { return stamp_.size; }
+  int descriptor() const { return descriptor_.get(); }
+  // Fills `bytes` with the file's contents from `offset` on. Several threads may read at once.
+  void read(std::uint64_t offset, std::span<std::byte> bytes) const;
+  // Returns up to `count` bytes, and fewer if the file ends before that.
+  std::string read_string(std::uint64_t offset, std::size_t count) const;
+  // Does what `read` does, and throws if the file has been written to since it was opened.
+  void read_unchanged(std::uint64_t offset, std::span<std::byte> bytes) const;
+
+ private:
+  fs::path path_;
+  std::string what_;
+  FileDescriptor descriptor_;
+  FileStamp stamp_;
 };
 
 // Throws a RunError with the cause that errno holds.
@@ -107,8 +111,15 @@ void commit_file(const fs::path& file, const fs::path& staged_as = {});
 fs::path own_staging_name(const fs::path& file);
 // Returns whether the file was staged under such a name by a process that has died.
 bool is_abandoned(const fs::path& file);
-// Removes the files that this process is staging. It is for a process that a signal is about to end.
-void remove_staged_files();
+// The files and folders that a process removes when a signal ends it. That waits while the mutex is held.
+struct StagedFiles {
+  std::mutex mutex;
+  std::multiset<fs::path> paths;
+};
+inline StagedFiles& staged_files() {
+  static auto* files = new StagedFiles;  // It is never destroyed, since a signal may arrive during the exit.
+  return *files;
+}
 
 // Stages and commits a file.
 void replace_file(const fs::path& file, std::string_view contents);

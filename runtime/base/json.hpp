@@ -22,7 +22,9 @@ requires(!std::same_as<T, bool>) struct JsonSerializer<T> : nlohmann::adl_serial
   static void from_json(const Value& json, T& value) {
     const auto number = json.template get<double>();
     const double limit = std::ldexp(1.0, std::numeric_limits<T>::digits);
-    if (number != std::floor(number) || number >= limit || number < (std::is_signed_v<T> ? -limit : 0))
+    const bool is_exact = std::same_as<T, std::uint64_t> && json.is_number_unsigned();
+    if (number != std::floor(number) || (number >= limit && !is_exact) ||
+        number < (std::is_signed_v<T> ? -limit : 0))
       json.at("a number that fits");  // Calling `at` on a number throws nlohmann's type_error.
     nlohmann::from_json(json, value);
   }

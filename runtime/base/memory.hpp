@@ -14,12 +14,12 @@
 namespace gputrain {
 
 // Returns the machine's available memory in bytes, capped by the limits of the process, its container
-// and its Slurm job.
-inline std::size_t available_memory() {
+// and its Slurm job. With "MemTotal:", it is what would be available if no other program ran.
+inline std::size_t available_memory(std::string_view field = "MemAvailable:") {
   std::size_t bytes = std::numeric_limits<std::size_t>::max();
   std::ifstream meminfo("/proc/meminfo");
   for (std::string word; meminfo >> word;) {
-    if (std::size_t kib = 0; word == "MemAvailable:" && meminfo >> kib) bytes = kib << 10;
+    if (std::size_t kib = 0; word == field && meminfo >> kib) bytes = kib << 10;
   }
   for (const auto resource : {RLIMIT_DATA, RLIMIT_RSS}) {
     if (rlimit limit{}; getrlimit(resource, &limit) == 0)

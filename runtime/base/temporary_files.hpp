@@ -53,17 +53,19 @@ class TentativeFiles {
 // A temporary folder, such as for the logs of a command that writes no run folder.
 class ScratchFolder {
  public:
-  ScratchFolder() : path_(fs::temp_directory_path() / "gputrain-XXXXXX") {
-    checked(mkdtemp(path_.data()) != nullptr ? 0 : -1, "create a temporary folder");
+  ScratchFolder() : path_(fs::path(environment_variable("TMPDIR").value_or("/tmp")) / "gputrain-XXXXXX") {
+    const std::lock_guard lock(staged_files().mutex);
+    checked(mkdtemp(path_.data()) != nullptr ? 0 : -1, "create a folder in $TMPDIR, or without that in /tmp");
+    staged_files().paths.insert(path_);
   }
 
   ScratchFolder(const ScratchFolder&) = delete;
 
   // The folder is kept if an exception is propagating, because the error message may refer to a log in it.
   ~ScratchFolder() {
-    if (std::uncaught_exceptions() > 0) return;
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
+    const std::lock_guard lock(staged_files().mutex);
+    staged_files().paths.extract(path_);
+    if (std::error_code ignored; std::uncaught_exceptions() == 0) fs::remove_all(path_, ignored);
   }
 
   const std::string& path() const { return path_; }

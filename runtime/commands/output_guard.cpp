@@ -37,6 +37,7 @@ void OutputGuard::protect_paths_in(const std::string& resolved_yaml) {
   const bool has_manifest = data != nullptr && data->find("image_column") != nullptr;
   for (const auto& [key, path] : absolute_paths(config, "config")) {
     (has_manifest && key == "config.data.path" ? manifest_folders_ : inputs_).push_back(path);
+    if (!has_manifest && key.starts_with("config.data.")) data_.push_back(path);
     if (has_manifest && !is_folder(path)) manifest_folders_.push_back(path.parent_path());
   }
 }
@@ -63,6 +64,14 @@ bool OutputGuard::is_input(const fs::path& file, bool is_of_own_kind) const {
   const auto holds_it = [&](const fs::path& folder) { return lies_in(file, folder); };
   return std::ranges::any_of(inputs_, reads_it) ||
          (!is_of_own_kind && is_picture(file) && std::ranges::any_of(manifest_folders_, holds_it));
+}
+
+void OutputGuard::check_folder_for_pictures(const fs::path& folder) const {
+  for (const fs::path& data : data_) {
+    if (is_folder(data) && lies_in(folder / "picture", data))
+      throw InputError(printable(folder.string()) + " lies in " + printable(data.string()) +
+                       ", whose pictures this command or its run reads\nname a folder outside that");
+  }
 }
 
 void OutputGuard::check(const fs::path& output, const IsOwnKind& is_own_kind) const {

@@ -26,11 +26,14 @@ class OutputGuard {
   // user has asked to overwrite it.
   void check(const fs::path& output, const IsOwnKind& is_own_kind) const;
 
+  // Refuses a folder for new pictures that lies in a folder of data, which they would become part of.
+  void check_folder_for_pictures(const fs::path& folder) const;
+
  private:
   bool is_input(const fs::path& file, bool is_of_own_kind) const;
 
   bool overwrite_;
-  std::vector<fs::path> inputs_;
+  std::vector<fs::path> inputs_, data_;     // The second has those inputs that a config names as data.
   std::vector<fs::path> manifest_folders_;  // Any picture in them may be listed.
 };
 

@@ -11,34 +11,35 @@
 
 namespace gputrain {
 
-// The settings that are left out here do not affect the data. A resumed run prepares its data in its own way.
-void RunChecker::load(const Settings& settings, const std::optional<ResumePoint>& checkpoint) {
+const RunInputs& RunChecker::load(const Settings& settings, const fs::path& folder,
+                                  const TrainOptions& options) {
+  list_replaceable_files(folder, settings, options);
+  resumed_folder_ = options.resume && !folder.empty() ? std::optional(folder) : std::nullopt;
+  checkpoint_ = resumed_folder_ ? find_resume_point(folder) : std::nullopt;
+  // The settings that are left out here do not affect the data. A resumed run prepares its data in its own
+  // way.
   Properties source =
       without(settings.properties, {"devices.", "optimizer.", "schedule.", "output.", "train.seed",
                                     "train.epochs", "train.max_steps", "train.precision", "train.ema"});
   for (auto& [key, value] : source) value += settings.states(key) ? ", as stated" : "";
-  if (!inputs_ || checkpoint || source != source_) {
+  if (!inputs_ || checkpoint_ || source != source_) {
     inputs_.reset();
-    inputs_ = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint));
+    inputs_ = RunInputs::load(settings, RunInputs::request_for(settings, checkpoint_));
   } else {
     inputs_->settings = settings;
     inputs_->weights = open_starting_weights(settings);
   }
-  source_ = checkpoint ? Properties{} : std::move(source);
+  source_ = checkpoint_ ? Properties{} : std::move(source);
+  return *inputs_;
 }
 
-std::string RunChecker::check(const Settings& settings, std::span<const TaskDevices> tasks,
-                              const fs::path& folder, const TrainOptions& options) {
-  list_replaceable_files(folder, settings, options);
-  const bool resumes = options.resume && !folder.empty();
-  const std::optional<ResumePoint> checkpoint = resumes ? find_resume_point(folder) : std::nullopt;
-  load(settings, checkpoint);
-  RunInputs& inputs = *inputs_;
+std::string RunChecker::check(std::span<const TaskDevices> tasks) {
+  RunInputs& inputs = inputs_.value();
   inputs.fit(tasks);
-  inputs.check(batches_of(make_plan(inputs.settings, tasks)), checkpoint);
+  inputs.check(batches_of(make_plan(inputs.settings, tasks)), checkpoint_);
   const Timeline timeline = timeline_of(inputs.settings, inputs.dataset.description.layout);
-  if (checkpoint) check_resumable(*checkpoint, inputs.settings, inputs.dataset.properties, timeline);
-  if (resumes) find_finished_summary(folder, checkpoint, inputs.settings, timeline);
+  if (checkpoint_) check_resumable(*checkpoint_, inputs.settings, inputs.dataset.properties, timeline);
+  if (resumed_folder_) find_finished_summary(*resumed_folder_, checkpoint_, inputs.settings, timeline);
   return inputs.settings.resolved_yaml;
 }
 

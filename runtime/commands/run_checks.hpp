@@ -8,16 +8,14 @@ namespace gputrain {
 // It writes nothing. Consecutive runs on the same data load that only once.
 class RunChecker {
  public:
-  // Returns the run's resolved config. An empty path stands for a folder that has yet to be made. Throws
-  // InputError.
-  std::string check(const Settings& settings, std::span<const TaskDevices> tasks, const fs::path& folder,
-                    const TrainOptions& options);
-  // Returns the inputs of the run that was checked last.
-  const RunInputs& inputs() const { return *inputs_; }
+  // Begins the checks of a run. An empty path stands for a folder that has yet to be made. Throws InputError.
+  const RunInputs& load(const Settings& settings, const fs::path& folder, const TrainOptions& options);
+  // Completes them, fits the inputs' settings, and returns the run's resolved config. Throws InputError.
+  std::string check(std::span<const TaskDevices> tasks);
 
  private:
-  void load(const Settings& settings, const std::optional<ResumePoint>& checkpoint);
-
+  std::optional<fs::path> resumed_folder_;
+  std::optional<ResumePoint> checkpoint_;
   std::optional<RunInputs> inputs_;
   Properties source_;  // The settings from which `inputs_` has its data.
 };

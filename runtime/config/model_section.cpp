@@ -158,8 +158,8 @@ std::optional<std::vector<int>> read_token_list(const Value& lora, const std::st
   auto tokens = transformed(value.items(), [](const Value& item) { return item.integer({0, 1e6}); });
   if (tokens.empty() || tokens.size() > nn::TokenList::capacity ||
       std::set(tokens.begin(), tokens.end()).size() < tokens.size())
-    value.fail_as_not(
-        fmt::format("auto, none, or a list of up to {} different tokens", nn::TokenList::capacity));
+    value.fail(fmt::format("must list 1 to {} different tokens\nlist each once, or write auto or none",
+                           nn::TokenList::capacity));
   return tokens;
 }
 

@@ -90,6 +90,7 @@ struct Dataset {
   std::string file_list;
   std::vector<std::shared_ptr<const void>> temporary_files;  // These own files that the workers read.
   bool has_given_validation = false;  // False if the validation set was split off the training data.
+  bool lacks_rows = false;            // True if data.missing has dropped any.
   // These say what to check the model and the targets for.
   bool predicts_next_token = false, has_masks = false, has_random_targets = false;
 

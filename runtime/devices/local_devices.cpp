@@ -46,17 +46,17 @@ void LocalDevices::select() {
   }
   devices = describe_task(settings_, seen, task_);
   if (task_.count == 1 || devices.selection.is_automatic) hold(devices.selection.gpus, lock);
-}
-
-void LocalDevices::select_or_queue() try {
-  select();
   why_waiting_.reset();
   places_in_queues_.clear();
-} catch (const GpusBusy& busy) {
+}
+
+void LocalDevices::select_or_queue() try { select(); } catch (const GpusBusy& busy) {
   if (!settings_.wait_s) throw;
   why_waiting_ = busy.what();
   devices = describe_idle_task(settings_, inventory_, task_);
   release();
+  std::erase_if(places_in_queues_,
+                [&](const auto& place) { return std::ranges::count(busy.wanted, place.first) == 0; });
   for (const std::string& uuid : busy.wanted) {
     if (!places_in_queues_.contains(uuid))
       places_in_queues_[uuid] = std::make_shared<FileDescriptor>(join_queue(uuid, ticket_));
@@ -84,44 +84,58 @@ void LocalDevices::claim_for(const Plan& plan) {
   if (task_.count > 1 && !devices.selection.is_automatic && !inventory_.gpus.empty()) hold(gpus, ClaimLock());
 }
 
-void LocalDevices::keep_to_counts_that_work(const std::function<bool(const TaskDevices&)>& works) {
-  if (task_.count > 1 || devices.selection.fewest == 0) return;
-  TaskDevices some = describe_idle_task(settings_, inventory_, task_);
+// Returns the settings that keep `auto` to GPUs of at least this one's memory, and to as many as then work.
+std::optional<DeviceSettings> LocalDevices::narrowed_to(const Gpu& smallest, const Works& works,
+                                                        bool may_fetch) const try {
+  DeviceSettings settings = settings_;
+  settings.min_memory_mib = smallest.memory_mib;
+  TaskDevices some = describe_idle_task(settings, inventory_, task_);
+  some.host_memory_mib = devices.host_memory_mib;
   std::vector<Gpu>& gpus = some.selection.gpus;
-  if (std::ssize(gpus) == some.selection.fewest || works(devices)) return;
-  std::vector<std::size_t> counts;
-  for (; std::ssize(gpus) >= some.selection.fewest; gpus.pop_back()) {
-    if (works(some)) counts.push_back(gpus.size());
-  }
-  if (counts.empty()) return;
-  settings_.gpus = {fmt::format("auto:{}-{}", counts.back(), counts.front())};
-  try {
-    select_or_queue();
-  } catch (const GpusBusy&) {
-    // The run stays on its GPUs, and its own error says why they are too few.
-  }
+  for (Gpu& gpu : gpus)
+    std::tie(gpu.memory_mib, gpu.reserved_mib) = std::tie(smallest.memory_mib, smallest.reserved_mib);
+  std::map<bool, std::vector<std::size_t>> counts;
+  for (; std::ssize(gpus) >= some.selection.fewest; gpus.pop_back())
+    counts[works(some, may_fetch)].push_back(gpus.size());
+  if (counts[true].empty()) return std::nullopt;
+  if (!counts[false].empty())
+    settings.gpus = {fmt::format("auto:{}-{}", counts[true].back(), counts[true].front())};
+  return settings;
+} catch (const DeviceError&) {
+  return std::nullopt;
 }
 
-void LocalDevices::keep_to_gpus_that_fit(const std::function<bool(const Gpu&, bool may_fetch)>& fits) {
-  std::map<std::int64_t, const Gpu*> by_memory;
+void LocalDevices::keep_to_gpus_that_work(const Works& works) {
+  std::map<std::int64_t, Gpu> by_memory;
   for (const Gpu& gpu : inventory_.gpus) {
-    if (gpu.cuda_ordinal) by_memory.emplace(gpu.memory_mib, &gpu);
+    if (gpu.cuda_ordinal && gpu.memory_mib >= settings_.min_memory_mib)
+      by_memory.emplace(gpu.memory_mib, gpu);
   }
-  if (devices.selection.fewest == 0 || by_memory.size() < 2) return;
-  for (const bool may_fetch : {false, true}) {
-    const auto smallest =
-        std::ranges::find_if(by_memory, [&](const auto& entry) { return fits(*entry.second, may_fetch); });
-    if (smallest == by_memory.end()) continue;
-    const std::int64_t earlier = settings_.min_memory_mib;
-    settings_.min_memory_mib = std::max(earlier, smallest->first);
-    try {
-      if (std::ranges::min(devices.selection.gpus, {}, &Gpu::memory_mib).memory_mib < smallest->first)
-        select_or_queue();
-      return;
-    } catch (const DeviceError&) {
-      if (may_fetch) throw;
-      settings_.min_memory_mib = earlier;
+  const bool are_alike = by_memory.size() < 2;
+  const auto has_one_count = [&] {
+    return std::ssize(describe_idle_task(settings_, inventory_, task_).selection.gpus) ==
+           devices.selection.fewest;
+  };
+  if (devices.selection.fewest == 0 ||
+      (are_alike && (has_one_count() || (!is_waiting() && works(devices, true)))))
+    return;
+  const DeviceSettings stated = settings_;
+  for (const bool may_fetch : std::set{are_alike, true}) {
+    std::optional<DeviceSettings> first;
+    for (const auto& size : by_memory) {
+      const std::optional<DeviceSettings> option = narrowed_to(size.second, works, may_fetch);
+      try {
+        if (!option) continue;
+        settings_ = *option;
+        return select();
+      } catch (const GpusBusy&) {
+        first = first.value_or(*option);
+        settings_ = stated;
+      }
     }
+    if (!first || !(settings_.wait_s || may_fetch)) continue;
+    settings_ = *first;
+    return select_or_queue();
   }
 }
 
@@ -186,12 +200,13 @@ void LocalDevices::replace_failed(const std::optional<Recheck>& recheck) {
   if (task_.count == 1 || selection.is_automatic) hold(selection.gpus, lock);
 }
 
-LocalDevices LocalDevices::moved_to(const Selectors& gpus, double timeout_s) const try {
+LocalDevices LocalDevices::moved_to(const Selectors& gpus, const Works& works, double timeout_s) const try {
   LocalDevices moved = *this;
   moved.settings_.gpus = gpus;
   moved.settings_.wait_s.reset();
   refresh(moved.inventory_);
   moved.select();
+  moved.keep_to_gpus_that_work(works);
   for (const Gpu& gpu : moved.devices.selection.gpus) {
     if (claims_.contains(gpu.uuid)) continue;
     if (const std::optional<std::string> fault = find_fault(gpu, timeout_s))

@@ -35,12 +35,12 @@ class LocalDevices {
   bool is_waiting() const { return why_waiting_.has_value(); }
   void claim_for(const Plan& plan);
 
-  // Narrows auto:MIN-MAX to the numbers of GPUs that work, if the present one does not. `await` has to
-  // follow.
-  void keep_to_counts_that_work(const std::function<bool(const TaskDevices&)>& works);
-  // Keeps `auto` off GPUs on which the step does not fit, if it fits on any. It counts on fetched weights
-  // only if too few GPUs could do without. `await` has to follow.
-  void keep_to_gpus_that_fit(const std::function<bool(const Gpu&, bool may_fetch)>& fits);
+  // Returns whether a run can train on such devices. Unless `may_fetch`, it has to keep whole weights on
+  // each.
+  using Works = std::function<bool(const TaskDevices&, bool may_fetch)>;
+  // Keeps `auto` to the sizes and numbers of GPUs that work, if any do. It counts on fetched weights only if
+  // larger GPUs that could do without cannot be had. `await` has to follow.
+  void keep_to_gpus_that_work(const Works& works);
 
   // Reads the state of the GPUs again, and gives up those that are lost. `auto` takes idle ones in their
   // place. With `recheck`, each GPU also has to pass a trial. None may be left.
@@ -48,7 +48,7 @@ class LocalDevices {
 
   // Returns a new selection, in which the GPUs that this one holds count as idle. The others have to pass a
   // trial.
-  LocalDevices moved_to(const Selectors& gpus, double timeout_s) const;
+  LocalDevices moved_to(const Selectors& gpus, const Works& works, double timeout_s) const;
   // Returns a copy that has only these consecutive GPUs of the selection.
   LocalDevices part(std::size_t first, std::size_t count, const std::string& why_not_the_others) const;
 
@@ -62,6 +62,7 @@ class LocalDevices {
   void select();
   void select_or_queue();
   void hold(const std::vector<Gpu>& gpus, const ClaimLock& lock);
+  std::optional<DeviceSettings> narrowed_to(const Gpu& smallest, const Works& works, bool may_fetch) const;
   Gpu& known(const std::string& uuid);
   std::optional<std::string> take_spare();
 

@@ -1,7 +1,9 @@
-// Names the hardware metrics that `gputrain bench` measures, and computes their theoretical peaks for a GPU.
+// Names the hardware metrics that `gputrain bench` measures, and gives the peak of a PCIe link.
 #pragma once
 
 #include <gputrain/devices.hpp>
+
+#include <cmath>
 
 namespace gputrain {
 
@@ -18,10 +20,13 @@ constexpr const char* all_reduce = "all_reduce_gb_per_s";
 
 }  // namespace peak
 
-// Returns the theoretical peak of each metric that can be derived from the GPU's attributes.
-std::map<std::string, double> peaks_of(const Gpu& gpu);
-
 // Returns a PCIe link's bandwidth in one direction, or 0 if the link is unknown.
-double gb_per_s(const PcieLink& link);
+inline double gb_per_s(const PcieLink& link) {
+  // PCIe 1 and 2 use 8b/10b encoding. PCIe 3 carries 8 Gb/s a lane with 128b/130b, and each later generation
+  // doubles that.
+  const double per_lane =
+      link.generation < 3 ? 0.25 * link.generation : std::ldexp(128.0 / 130, link.generation - 3);
+  return per_lane * link.width;
+}
 
 }  // namespace gputrain

@@ -41,6 +41,18 @@ TaskDevices select_devices(const DeviceSettings& settings, const Inventory& inve
   return task;
 }
 
+// auto:MIN-MAX takes no more GPUs than the batch can be divided among.
+Plan plan_for_most(const Settings& settings, TaskDevices task) {
+  for (Selection& chosen = task.selection;; chosen.gpus.pop_back()) {
+    try {
+      return make_plan(settings, {&task, 1});
+    } catch (const InputError&) {
+      if (chosen.fewest == 0 || std::ssize(chosen.gpus) == chosen.fewest) throw;
+      chosen.unused.push_back({chosen.gpus.back().index, "is not needed"});
+    }
+  }
+}
+
 }  // namespace
 
 TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inventory,
@@ -69,7 +81,9 @@ TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inven
 TaskDevices describe_idle_task(const DeviceSettings& settings, Inventory inventory,
                                const TaskContext& context) {
   std::ranges::for_each(inventory.gpus, forget_use);
-  return describe_task(settings, inventory, context);
+  TaskDevices task = describe_task(settings, inventory, context);
+  task.host_memory_mib = available_memory("MemTotal:") >> 20;
+  return task;
 }
 
 // A broken driver may be the reason for using the CPU.
@@ -110,10 +124,10 @@ Plan plan(const Config& config) {
   const Settings settings = read_settings(config);
   const Inventory inventory = query_inventory(settings.devices);
   try {
-    return make_plan(settings, std::array{describe_task(settings.devices, inventory, {})});
+    return plan_for_most(settings, describe_task(settings.devices, inventory, {}));
   } catch (const GpusBusy& busy) {
     if (!settings.devices.wait_s) throw;
-    Plan later = make_plan(settings, std::array{describe_idle_task(settings.devices, inventory, {})});
+    Plan later = plan_for_most(settings, describe_idle_task(settings.devices, inventory, {}));
     later.warnings.push_back("the run would wait, since " + split(busy.what(), '\n').front());
     return later;
   }
@@ -122,9 +136,8 @@ Plan plan(const Config& config) {
 Plan plan(const Config& config, const Inventory& other_machine) {
   const Requirements this_build = Requirements::of_this_build();
   const Settings settings = read_settings(config);
-  Plan result = make_plan(
-      settings, std::array{select_devices(settings.devices, other_machine, {},
-                                          this_build.cuda_major == 0 ? Requirements{} : this_build)});
+  const Requirements needed = this_build.cuda_major == 0 ? Requirements{} : this_build;
+  Plan result = plan_for_most(settings, select_devices(settings.devices, other_machine, {}, needed));
   if (this_build.cuda_major == 0 && result.backend == "cuda")
     result.warnings.emplace_back("this build is CPU-only; the plan is that of a CUDA 13 build");
   return result;

@@ -17,7 +17,7 @@ Inventory query_inventory(const DeviceSettings& settings);
 TaskDevices describe_task(const DeviceSettings& settings, const Inventory& inventory,
                           const TaskContext& context);
 
-// Does the same as if no GPU were in use.
+// Does the same as if no other program used a GPU or the host's memory.
 TaskDevices describe_idle_task(const DeviceSettings& settings, Inventory inventory,
                                const TaskContext& context);
 

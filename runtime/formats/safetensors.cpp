@@ -100,14 +100,14 @@ TensorFile::TensorFile(const std::shared_ptr<const InputFile>& input) : input(in
 void StoredTensor::read(std::int64_t first, std::span<float> values) const {
   const std::uint64_t start = offset + first * type.bytes;
   if (type.kind == ElementType::floating && type.bytes == sizeof(float))
-    return file->read(start, std::as_writable_bytes(values));
+    return file->read_unchanged(start, std::as_writable_bytes(values));
   if (type.bytes == sizeof(std::uint16_t)) {
     std::vector<std::uint16_t> bits(values.size());
-    file->read(start, std::as_writable_bytes(std::span(bits)));
+    file->read_unchanged(start, std::as_writable_bytes(std::span(bits)));
     return nn::from_half(bits, type.kind == ElementType::floating ? nn::DType::f16 : nn::DType::bf16, values);
   }
   std::vector<std::uint8_t> bytes(values.size() * type.bytes);
-  file->read(start, std::as_writable_bytes(std::span(bytes)));
+  file->read_unchanged(start, std::as_writable_bytes(std::span(bytes)));
   for (std::size_t i = 0; i < values.size(); ++i)
     values[i] = static_cast<float>(type.decode(&bytes[i * type.bytes]));
 }

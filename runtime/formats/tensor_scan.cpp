@@ -55,7 +55,7 @@ struct Part {
     std::vector<std::uint8_t> block;
     for (std::uint64_t done = 0; done < size; done += block.size()) {
       block.resize(std::min(block_bytes, size - done));
-      stored.file->read(stored.offset + start + done, std::as_writable_bytes(std::span(block)));
+      stored.file->read_unchanged(stored.offset + start + done, std::as_writable_bytes(std::span(block)));
       checksum.add(std::as_bytes(std::span(block)));
       is_finite = is_finite && is_finite_as_float(stored.type, block);
     }

@@ -154,6 +154,14 @@ std::optional<fs::path> run_folder_of(const fs::path& file) {
   return fs::exists(folder / "plan.json", absent) ? std::optional(folder) : std::nullopt;
 }
 
+std::optional<std::string> note_on_unused_adapter(const fs::path& source) {
+  if (FileStamp::of(source / peft_config_name).size < 0 || holds_peft_adapter(source)) return std::nullopt;
+  return fmt::format(
+      "{} holds a whole model, so the adapter beside it is not used; to use that, move its files to a folder "
+      "of their own",
+      printable(source.string()));
+}
+
 bool is_published(const fs::path& source) {
   std::error_code absent;
   return names_hub_model(source.string()) || fs::exists(source / "config.json", absent) ||

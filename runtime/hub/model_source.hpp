@@ -24,6 +24,8 @@ inline fs::path folder_for(const fs::path& file) {
 
 // Returns whether the source is on the Hub, or is a folder in its layout.
 bool is_published(const fs::path& source);
+// Returns a note if the source is a folder with both a whole model and PEFT's files.
+std::optional<std::string> note_on_unused_adapter(const fs::path& source);
 // Returns a name on the Hub with its commit, and any other source unchanged.
 fs::path pinned(const fs::path& source);
 // Gives access to the files that lie beside a published model's weights.

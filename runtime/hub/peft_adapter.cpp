@@ -1,13 +1,15 @@
 #include "runtime/hub/peft_adapter.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gputrain/errors.hpp>
 
 #include <regex>
 
 #include "nn/layers/lora.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/transformed.hpp"
 #include "runtime/hub/hub_model.hpp"
+#include "runtime/yaml/node.hpp"
 
 namespace gputrain {
 namespace {
@@ -32,7 +34,49 @@ fs::path locate_base(const Json& config, const ModelFiles& files) {
                   files.name, printable(name), peft_config_name));
 }
 
+// A stored adapter is `true`, or a map that lacks the lists of tokens if it has no such rows.
+std::optional<nn::Lora> stored_lora(const TensorFile& file) {
+  if (!file.metadata.contains("gputrain")) return std::nullopt;
+  const Json description = parse_json(file.metadata.at("gputrain")).value_or(Json());
+  if (!description.contains("model") || !description["model"].is_string()) return std::nullopt;
+  const Node model = parse_yaml(description["model"], {"the adapter's description"});
+  const Node* lora = model.find("lora");
+  if (lora == nullptr) return std::nullopt;
+  const auto tokens_in = [&](const char* key, const std::vector<int>& otherwise) {
+    const Node* list = lora->stated(key);
+    if (list == nullptr) return otherwise;
+    return transformed(list->children,
+                       [](const Node& token) { return parse_number<int>(token.text).value_or(-1); });
+  };
+  const Node* alpha = lora->stated("alpha");
+  nn::Lora stored{.alpha = alpha != nullptr ? parse_number<float>(alpha->text).value_or(0) : 0,
+                  .tokens = tokens_in("tokens", {})};
+  stored.head_tokens = tokens_in("head_tokens", *stored.tokens);
+  return stored;
+}
+
 }  // namespace
+
+void check_same_adapter(const TensorFile& file, const nn::Parameters& parameters, const nn::Lora& lora,
+                        const ConfigKeys& keys) {
+  const std::optional<nn::Lora> stored = stored_lora(file);
+  if (!stored) return;
+  if (stored->alpha > 0 && stored->alpha != lora.alpha && !keys.states("model.lora.alpha"))
+    keys.refuse("model.lora",
+                fmt::format("has the default alpha of {}, and the adapter was trained with {}\nset "
+                            "model.lora.alpha, or name the adapter in model.from",
+                            lora.alpha, stored->alpha));
+  const std::vector<nn::TokenRows> wanted = find_token_rows(parameters, lora);
+  const std::vector<nn::TokenRows> trained = find_token_rows(parameters, *stored);
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (!file.tensors.contains(wanted[i].rows.name) || wanted[i].tokens == trained[i].tokens) continue;
+    const bool is_head = wanted[i].table.name != parameters.front().name;
+    keys.refuse(
+        is_head ? "model.lora.head_tokens" : "model.lora.tokens",
+        fmt::format("stands for [{}], and the adapter has rows for [{}]\nwrite that list, in that order",
+                    fmt::join(wanted[i].tokens, ", "), fmt::join(trained[i].tokens, ", ")));
+  }
+}
 
 PeftAdapter::PeftAdapter(const ModelFiles& files) try : files_(files) {
   config_ =

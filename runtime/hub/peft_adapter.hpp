@@ -1,8 +1,10 @@
 // Reads the folder in which PEFT saves an adapter for a language model. Every function throws InputError.
 #pragma once
 
+#include "nn/graph/builder.hpp"
 #include "runtime/formats/safetensors.hpp"
 #include "runtime/hub/published_model.hpp"
+#include "runtime/yaml/config_keys.hpp"
 
 namespace gputrain {
 
@@ -10,6 +12,11 @@ constexpr const char* peft_config_name = "adapter_config.json";
 constexpr const char* peft_weights_name = "adapter_model.safetensors";
 // PEFT's files name their base, and nothing more. An export adds the base's checksum to the metadata.
 constexpr const char* base_checksum_key = "gputrain_base_checksum";
+
+// Refuses an adapter's file, PEFT's or ours, whose rows are for other tokens than `lora` lists, or whose
+// alpha would silently give way to the default.
+void check_same_adapter(const TensorFile& file, const nn::Parameters& parameters, const nn::Lora& lora,
+                        const ConfigKeys& keys);
 
 class PeftAdapter {
  public:

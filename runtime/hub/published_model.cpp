@@ -204,7 +204,6 @@ Classifier from_transformers(const PublishedModel& published, const std::string&
   const bool has_vit_processor =
       !size_key.empty() || processor.value("image_processor_type", "").starts_with("ViT");
   const std::string prefix = has_vit_processor ? "ViT" : "ConvNext";
-  published.require(config, "problem_type", {"single_label_classification"});
   for (const char* key : {"do_resize", "do_rescale", "do_normalize"})
     published.require(processor, key, {true});
   published.require(processor, "rescale_factor", {1.0 / 255});
@@ -248,6 +247,8 @@ Json describe_classifier(const PublishedModel& published, const std::string& nam
   const Json section = published.model_section(name);
   Classifier model =
       hub.library == nn::Library::timm ? from_timm(published) : from_transformers(published, hub.size_key);
+  const Json has_labels = "multi_label_classification";
+  published.require(published.config(), "problem_type", {"single_label_classification", has_labels});
   ImageRule& rule = model.rule;
   const int side = rule.size.h;
   if (!rule.is_in_range() || model.classes > max_classes)
@@ -255,6 +256,7 @@ Json describe_classifier(const PublishedModel& published, const std::string& nam
   // Both libraries round the scaled side down, so the fraction is made to give a whole side.
   rule.crop_fraction = side / std::floor(side / rule.crop_fraction);
   return {{"model", json_text(section)},
+          {"loss", published.config().value("problem_type", Json()) == has_labels ? "bce" : "cross_entropy"},
           {"input_shape", {model.normalization.mean.size(), side, side}},
           {"output_shape", {std::max(model.classes, 1)}},
           {"inputs_are_bytes", true},

@@ -57,7 +57,8 @@ void remove_staged_files_on_signals() {
   std::thread([signals] {
     int number = SIGTERM;
     sigwait(&signals, &number);
-    remove_staged_files();
+    staged_files().mutex.lock();  // It stays held, so that no other thread stages a further file.
+    for (std::error_code ignored; const fs::path& path : staged_files().paths) fs::remove_all(path, ignored);
     terminate_by(number);
   }).detach();
 }

@@ -9,17 +9,6 @@
 #include "runtime/hub/tensor_names.hpp"
 
 namespace gputrain {
-namespace {
-
-[[noreturn]] void refuse_weights(const ConfigKeys& settings, const std::vector<std::string>& problems) {
-  settings.refuse(
-      "model.weights",
-      fmt::format(
-          "does not fit the model\n{}\nuse the model and the classes that these weights were trained with",
-          first_lines(problems)));
-}
-
-}  // namespace
 
 nn::ValueSource values_in(const TensorFile& file, const std::string& prefix) {
   return [file = std::make_shared<TensorFile>(file), prefix](const nn::Parameter& parameter,
@@ -55,7 +44,12 @@ void check_shapes_match(TensorFile file, const nn::Parameters& parameters, const
   if (!others.empty())
     problems.insert(problems.begin(), fmt::format("{} {} not in the model", listed_briefly(others, 7),
                                                   others.size() == 1 ? "is" : "are"));
-  refuse_weights(settings, problems);
+  const bool has_own_head = others == Keys{"lm_head.weight"};
+  settings.refuse(
+      "model.weights",
+      fmt::format("does not fit the model\n{}\n{}", first_lines(problems),
+                  has_own_head ? "set model.options.tie_word_embeddings to false"
+                               : "use the model and the classes that these weights were trained with"));
 }
 
 nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& parameters,
@@ -68,7 +62,9 @@ nn::ValueSource matching_weights(TensorFile file, const nn::Parameters& paramete
   for (std::size_t i = 0; i < scans.size(); ++i) {
     if (!scans[i].is_finite) problems.push_back(parameters[i].name + " holds values that are not finite");
   }
-  if (!problems.empty()) refuse_weights(settings, problems);
+  if (!problems.empty())
+    settings.refuse("model.weights",
+                    "is damaged\n" + first_lines(problems) + "\nuse other weights, or copy these again");
   return values_in(file);
 }
 

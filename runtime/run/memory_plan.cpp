@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "nn/cpu/cpu_backend.hpp"
+#include "runtime/base/memory.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/devices/assign.hpp"
 #include "runtime/devices/placement.hpp"
@@ -24,13 +25,6 @@ std::optional<std::int64_t> room_mib_of(const Settings& settings, const RankPlan
   if (!rank.gpu) return std::nullopt;
   return std::max<std::int64_t>(
       0, tensor_room_mib(settings.devices, *rank.gpu, rank.gpu->memory_mib - rank.gpu->reserved_mib));
-}
-
-// Returns a CPU rank's part of its node's memory. A `modest` part is one of what is available, within the
-// limits of a container or a Slurm job, and leaves a third for the data and for the copies that a save makes.
-std::size_t room_on_cpu(const Plan& plan, const RankPlan& rank, bool modest) {
-  return std::min(nn::physical_memory(), modest ? offload_room(rank) / 4 * 3 : SIZE_MAX) /
-         std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
 }
 
 // Ranks that are alike in their batch and their memory are listed once.
@@ -176,6 +170,12 @@ nn::Recipe recipe_of(const Settings& settings, DataDescription data, const Plan&
   return recipe;
 }
 
+std::size_t room_on_cpu(const Plan& plan, const RankPlan& rank, bool modest) {
+  const bool has_limit = modest && available_memory("MemTotal:") < nn::physical_memory();
+  return (has_limit ? offload_room(rank) / 4 * 3 : nn::physical_memory()) /
+         std::ranges::count(plan.ranks, rank.host, &RankPlan::host);
+}
+
 // The workers themselves and their data need the last tenth.
 std::size_t offload_room(const RankPlan& rank) {
   return rank.host_memory_mib ? (static_cast<std::size_t>(*rank.host_memory_mib) << 20) / 10 * 9 : SIZE_MAX;
@@ -227,18 +227,6 @@ std::optional<std::string> describe_choice(const Settings& stated, const Setting
 std::vector<RankMemory> memory_of_ranks(const Settings& settings, const DataDescription& data,
                                         const Plan& plan) {
   return memory_of(budgets_of(settings, data, plan), plan);
-}
-
-bool fits_in_memory_of(const Gpu& gpu, bool may_fetch, const Settings& settings, const DataDescription& data,
-                       Plan plan) {
-  for (RankPlan& rank : plan.ranks) {
-    rank.gpu->memory_mib = gpu.memory_mib;
-    rank.gpu->reserved_mib = gpu.reserved_mib;
-    rank.gpu->compute_capability = gpu.compute_capability;
-  }
-  const Fitted fitted = fit_to_memory(settings, data, plan);
-  return fitted.fits &&
-         (may_fetch || fitted.settings.train.savings.uses_pages() == settings.train.savings.uses_pages());
 }
 
 InferenceFit fit_inference(const Settings& settings, DataDescription data, const std::string& precision,

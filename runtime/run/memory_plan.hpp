@@ -19,6 +19,10 @@ nn::Recipe recipe_of(const Settings& settings, DataDescription data, const Plan&
 // Returns the bytes that the ranks of this one's node may offload together.
 std::size_t offload_room(const RankPlan& rank);
 
+// Returns a CPU rank's part of its node's memory. Under the limit of a container or a Slurm job, a `modest`
+// part leaves a third of that for the data and for the copies that a save makes.
+std::size_t room_on_cpu(const Plan& plan, const RankPlan& rank, bool modest);
+
 struct Fitted {
   Settings settings;
   bool fits = false;
@@ -68,11 +72,6 @@ void refuse_misfit(const Settings& stated, const Fitted& fitted, const DataDescr
 // Returns the message for a step that its device has refused. `room` is a clause that says how much memory
 // there is.
 std::string explain(const nn::OutOfMemory& error, const nn::Recipe& recipe, const std::string& room);
-
-// Returns whether the step would fit if every rank's GPU had this one's memory. Unless `may_fetch`, `auto`
-// neither offloads nor shards the weights for that.
-bool fits_in_memory_of(const Gpu& gpu, bool may_fetch, const Settings& settings, const DataDescription& data,
-                       Plan plan);
 
 struct InferenceFit {
   int rows = 1;

@@ -127,7 +127,8 @@ void refuse_misfit(const Settings& stated, const Fitted& fitted, const DataDescr
   const auto tight = std::ranges::find_if_not(memory, &RankMemory::may_fit);
   if (tight == memory.end()) return;
   const RankPlan& rank = plan.ranks[tight - memory.begin()];
-  Keys remedies = find_flags(recipe_of(stated, data, plan, rank), tight->available, offload_room(rank));
+  Keys remedies = find_flags(recipe_of(stated, data, plan, rank),
+                             rank.gpu ? tight->available : room_on_cpu(plan, rank, true), offload_room(rank));
   for (const auto& remedy : {find_gpu_count(stated, data, plan, rank), find_host_memory(stated, data, plan),
                              find_context(stated, data, plan)}) {
     if (remedy) remedies.push_back(*remedy);

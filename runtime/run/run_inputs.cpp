@@ -9,8 +9,11 @@
 #include "nn/graph/layer_ops.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/config/run_defaults.hpp"
+#include "runtime/devices/placement.hpp"
+#include "runtime/hub/model_source.hpp"
 #include "runtime/run/base_model.hpp"
 #include "runtime/run/fitted_defaults.hpp"
+#include "runtime/run/memory_plan.hpp"
 #include "runtime/run/starting_weights.hpp"
 
 namespace gputrain {
@@ -82,6 +85,15 @@ void check_monitor(const Settings& settings, const nn::DataLayout& layout) {
     settings.refuse("schedule", std::string("is plateau, which ") + problem);
 }
 
+int count_ranks(const Settings& settings, std::span<const TaskDevices> tasks) {
+  int ranks = 0;
+  for (const TaskDevices& task : tasks) {
+    const auto gpus = static_cast<int>(task.selection.gpus.size());
+    ranks += gpus == 0 ? task.cpu_ranks : gpus * settings.devices.ranks_per_gpu;
+  }
+  return ranks;
+}
+
 }  // namespace
 
 DataRequest RunInputs::request_for(const Settings& settings, const std::optional<ResumePoint>& resume_point) {
@@ -99,13 +111,18 @@ RunInputs RunInputs::load(const Settings& stated, const DataRequest& request) {
   return {std::move(settings), std::move(dataset), std::move(weights)};
 }
 
+bool can_train(const Settings& stated, const DataDescription& data, std::span<const TaskDevices> tasks,
+               bool may_fetch) try {
+  const Settings settings = fit_defaults(stated, data, count_ranks(stated, tasks));
+  const Fitted fitted = fit_to_memory(settings, data, make_plan(settings, tasks));
+  return fitted.fits &&
+         (may_fetch || fitted.settings.train.savings.uses_pages() == settings.train.savings.uses_pages());
+} catch (const Error&) {
+  return false;
+}
+
 void RunInputs::fit(std::span<const TaskDevices> tasks) {
-  int ranks = 0;
-  for (const TaskDevices& task : tasks)
-    ranks += task.selection.gpus.empty()
-                 ? task.cpu_ranks
-                 : static_cast<int>(task.selection.gpus.size()) * settings.devices.ranks_per_gpu;
-  Settings fitted = fit_defaults(settings, dataset.description, ranks);
+  Settings fitted = fit_defaults(settings, dataset.description, count_ranks(settings, tasks));
   note_fitted_defaults(settings, fitted, dataset);
   settings = std::move(fitted);
 }
@@ -133,6 +150,8 @@ nn::Parameters RunInputs::check(std::span<const int> batches,
     // This only checks that the file fits. The workers load its values.
     const StartingWeights start = starting_weights(*std::exchange(weights, {}), parameters, settings, data);
     dataset.notes.insert(dataset.notes.end(), start.notes.begin(), start.notes.end());
+    if (const auto note = note_on_unused_adapter(settings.model.weights.value()))
+      dataset.notes.push_back(*note);
   }
   check_monitor(settings, data.layout);
   return parameters;

@@ -26,4 +26,9 @@ struct RunInputs {
   nn::Parameters check(std::span<const int> batches, const std::optional<ResumePoint>& resume_point);
 };
 
+// Returns whether the batch can be divided among these devices, and the step fits on them. Unless
+// `may_fetch`, `auto` neither offloads nor shards the weights for that.
+bool can_train(const Settings& stated, const DataDescription& data, std::span<const TaskDevices> tasks,
+               bool may_fetch);
+
 }  // namespace gputrain

@@ -8,6 +8,7 @@
 
 #include "nn/layers/lora.hpp"
 #include "runtime/hub/model_source.hpp"
+#include "runtime/hub/peft_adapter.hpp"
 #include "runtime/hub/tensor_names.hpp"
 #include "runtime/run/base_model.hpp"
 #include "runtime/run/load_weights.hpp"
@@ -259,6 +260,7 @@ StartingWeights starting_weights(TensorFile file, const nn::Parameters& paramete
         "model.weights",
         "holds an adapter, and the model has none\nname the run in model.from to train the adapter on, "
         "or merge it first with gputrain export --hf");
+  if (base) check_same_adapter(file, parameters, settings.model.lora.value(), settings);
   nn::Parameters stored = without_base(parameters);
   for (const nn::TokenRows& each : new_rows)
     std::erase_if(stored, [&](const nn::Parameter& parameter) { return parameter.name == each.rows.name; });
@@ -271,6 +273,7 @@ StartingWeights starting_weights(TensorFile file, const nn::Parameters& paramete
 nn::ValueSource stored_weights(const TensorFile& file, const nn::Parameters& parameters,
                                const Settings& settings) {
   std::optional<BaseModel> base = base_named_in(file);
+  if (settings.model.lora) check_same_adapter(file, parameters, *settings.model.lora, settings);
   return with_base(matching_weights(file, without_base(parameters), settings), base, parameters, settings);
 }
 

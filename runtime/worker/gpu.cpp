@@ -109,7 +109,7 @@ class GpuDevice : public Device {
                             .collective = collective_.get(),
                             .tuning_cache = &*tuning_,
                             .allocate_offloaded = allocate_offloaded_,
-                            .available_host_memory = available_memory,
+                            .available_host_memory = [] { return available_memory(); },
                             .on_allocation = [this] { peak_mib(); },
                             .on_progress = [this] { ++status_.progress; }};
     options.on_note = status_.note;

@@ -123,6 +123,14 @@ def test_a_long_prompt_does_not_give_a_short_one_the_long_factors_of_longrope(wo
     assert work.command(*command).out == "\n".join(printed)
 
 
+def test_any_seed_of_64_bits_draws_and_a_special_token_gets_a_note(work, torch, transformers):
+    save_base(work, torch, transformers, "qwen3")
+    flags = ["--max-tokens", 3, "--temperature", 1]
+    assert "plain text" not in generate(work, "A", *flags, "--seed", 2**64 - 1).err
+    assert "--seed" in generate(work, "A", *flags, "--seed", -1, code=2).err
+    assert "is read as plain text" in generate(work, "<|im_start|>user", *flags).err
+
+
 def test_a_conversation_goes_on_as_in_transformers(work, torch, transformers):
     model, tokenizer = save_base(work, torch, transformers, "qwen3")
     roles = ["system", "user", "assistant", "user"]

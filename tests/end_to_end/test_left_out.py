@@ -95,6 +95,16 @@ def test_rows_that_the_config_drops_do_not_count(work):
     assert "dropped 20 rows" in work.train(job(LINEAR, noise_table(work, rows) | {"missing": "drop"})).err
 
 
+def test_predictions_that_lack_rows_are_not_written_without_their_numbers(work):
+    rows = [["", *row[1:]] if i == 3 else row for i, row in enumerate(noise_rows(40))]
+    run = work.train(job(LINEAR, noise_table(work, rows) | {"missing": "drop"}))
+    predict = ["predict", run.folder, "t.csv", "--cpu", 1, "--output"]
+    assert "data.missing=fill" in work.command(*predict, "p.npy", code=2).err
+    assert "end it with .csv" in work.command(*predict, "p.parquet", code=2).err
+    work.command(*predict, "p.npy", "--set", "data.missing=fill")
+    assert len(np.load(work.path / "p.npy")) == 40
+
+
 @pytest.mark.parametrize("book", ["book.md", "book.srt"])
 def test_text_in_files_that_are_not_read_counts_by_its_size(work, book):
     (work.path / "d").mkdir()

@@ -3,12 +3,13 @@
 import contextlib
 import csv
 import os
+import signal
 import time
 
 import numpy as np
 import pytest
 from conftest import tiny
-from running import peak_kib
+from running import peak_kib, wait_until
 
 CLASSES = 1500
 
@@ -78,3 +79,15 @@ def test_a_failure_leaves_earlier_predictions_as_they_were(work, run):
         assert "cannot write" in work.command(*command, prefix=limited, code=1).err
         assert np.load(work.path / "p.npy").tolist() == [1, 2, 3]
     assert not [name for name in os.listdir(work.path) if "partial" in name]
+
+
+def test_a_signal_leaves_no_temporary_folder(work, run):
+    save_inputs(work, 200_000)
+    (work.path / "tmp").mkdir()
+    command = ["predict", run.folder, "new.npy", "--cpu", 1, "--output", "out.csv"]
+    process = work.start(*command, env={"TMPDIR": str(work.path / "tmp")})
+    wait_until(lambda: list(work.path.glob("tmp/*/logs/*")))
+    process.terminate()
+    assert process.wait() == -signal.SIGTERM
+    assert not list((work.path / "tmp").iterdir())
+    assert "$TMPDIR" in work.command(*command, env={"TMPDIR": "absent"}, code=1).err

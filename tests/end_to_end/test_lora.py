@@ -328,6 +328,47 @@ def test_a_killed_run_resumes_to_the_same_bits_from_a_checkpoint_without_the_bas
     assert_identical(live.folder, unbroken.folder)
 
 
+def test_an_adapter_goes_on_only_with_its_own_tokens_and_alpha(work, torch, transformers):
+    save_base(work, torch, transformers)
+    own = {"rank": 2, "alpha": 5, "tokens": [7, 3, 9]}
+    config = tuning(work, own, max_steps=1)
+    run = work.train(config)
+    work.command("export", run.folder, "--hf", "peft", "--adapter")
+    for source in str(run.folder), "peft":
+        config["model"] = {"from": source, "lora": {"tokens": [3, 7, 9]}}
+        assert "the adapter has rows for [7, 3, 9]" in work.train(config, code=2).err
+        assert (
+            "[7, 3, 9]"
+            in work.command(
+                "eval",
+                source,
+                "--data",
+                "chat.jsonl",
+                "--cpu",
+                1,
+                "--set",
+                "model.lora.tokens=[1, 2, 3]",
+                code=2,
+            ).err
+        )
+        config["model"] = {"from": "base", "weights": source, "lora": {"rank": 2, "tokens": [7, 3, 9]}}
+        assert "was trained with 5" in work.train(config, code=2).err
+        config["model"]["lora"] = own
+        work.train(config)
+
+
+def test_an_adapter_beside_a_whole_model_gets_a_note(work, torch, transformers):
+    save_base(work, torch, transformers)
+    config = tuning(work, 2, max_steps=1)
+    work.command("export", work.train(config).folder, "--hf", "peft", "--adapter")
+    for file in (work.path / "peft").glob("adapter_*"):
+        shutil.copy(file, work.path / "base")
+    evaluated = work.command("eval", "base", "--data", "chat.jsonl", "--cpu", 1)
+    generated = work.command("generate", "base", "--prompt", "a", "--max-tokens", 1, "--cpu", 1)
+    for result in work.train(config), evaluated, generated:
+        assert "the adapter beside it is not used" in result.err
+
+
 def test_an_adapter_takes_only_its_own_base(work, torch, transformers):
     save_base(work, torch, transformers)
     run = work.train(tuning(work, True))

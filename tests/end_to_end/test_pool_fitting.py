@@ -40,12 +40,34 @@ def test_a_sweep_with_a_run_that_cannot_fit_starts_none(work):
     assert "this is the run train.offload=false" in refused.err and not pool.touched()
 
 
-def test_the_runs_of_a_sweep_share_the_hosts_memory(work):
+def test_a_sweep_trains_no_more_runs_at_a_time_than_the_hosts_memory_holds(work):
+    """Each run offloads 60 MiB."""
     Pool(work)
-    config, limit = for_two_gpus(offload=True), {"SLURM_MEM_PER_NODE": "100"}
-    refused = sweep(work, config, "--gpus", "0-3", "--sweep", "train.seed=1,2", env=limit, code=1)
-    assert "of the host's memory" in refused.err and "with 2 runs at a time" in refused.err
-    sweep(work, config, "--gpus", 0, "--sweep", "train.seed=1,2", env=limit)
+    flags = ["--gpus", "0-3", "--sweep", "train.seed=1,2,3", "--overwrite"]
+    for mib, at_once in (100, 1), (150, 2), (300, 3):
+        done = sweep(work, for_two_gpus(offload=True), *flags, env={"SLURM_MEM_PER_NODE": str(mib)})
+        assert f"3 runs, {at_once} at a time" in done.err
+
+
+@pytest.mark.parametrize("gpus", ["0,1", "1,0"])
+def test_a_lane_that_refuses_a_run_leaves_it_to_larger_gpus(work, gpus):
+    Pool(work, ["ok", "small"])
+    flags = ["--gpus", gpus, "--set", "devices.memory_limit=50%", "--sweep", "train.seed=1,2,3", "--json"]
+    assert [run["status"] for run in sweep(work, wide(), *flags).json["runs"]] == 3 * ["completed"]
+
+
+def test_a_crash_stays_the_error_of_a_run_that_the_other_lanes_refuse(work):
+    Pool(work, ["ok", "small"]).set_fault(0, "crashes", 2)
+    flags = ["--gpus", "0,1", "--set", "devices.memory_limit=50%", "--sweep", "train.seed=1,2", "--json"]
+    runs = sweep(work, wide(), *flags, code=1).json["runs"]
+    assert [run["error"].startswith("CUDA failed") for run in runs] == [True, True]
+
+
+def test_a_range_takes_several_small_gpus_if_there_are_too_few_large_ones(work):
+    pool = Pool(work, ["ok", "small", "small", "small"])
+    flags = ["--gpus", "auto:1-4", "--ranks-per-run", 2, "--set", "devices.memory_limit=65%", "--json"]
+    runs = sweep(work, wide(), *flags, "--sweep", "train.seed=1,2").json["runs"]
+    assert [run["status"] for run in runs] == 2 * ["completed"] and len(pool.touched()) == 4
 
 
 def test_a_restart_on_too_few_gpus_ends_with_what_would_fit(work):
@@ -72,7 +94,29 @@ def test_a_mistake_is_refused_before_the_wait(work, flags, code, cause):
 
 def test_a_range_takes_no_more_gpus_than_the_batch_allows(work):
     Pool(work)
-    assert work.train(wide(batch_size=3), "--gpus", "auto:1-4").json["world_size"] == 3
+    flags = ["--config", work.config(wide(batch_size=3)), "--gpus", "auto:1-4", "--json"]
+    for dry_run in [], ["--dry-run"]:
+        assert work.command(*flags, *dry_run).json["world_size"] == 3
+
+
+def test_a_range_that_needs_two_gpus_keeps_its_place_in_the_queue_when_one_is_idle(work):
+    pool = Pool(work)
+    for gpu in range(4):
+        pool.set_state(gpu, "busy")
+    first = Run(work, "first", for_two_gpus(), "--gpus", "auto:1-4", "--wait").until("needs 2 idle GPUs")
+    pool.set_state(3, "ok")
+    assert "awaited by another" in work.train(wide(), "--gpus", 3, "--wait", "2s", code=3).err
+    pool.set_state(0, "ok")
+    first.end(0)
+
+
+def test_a_move_to_auto_keeps_to_gpus_that_hold_the_step(work):
+    Pool(work, ["ok", "ok", "small", "small"]).set_slow(True)
+    config = for_two_gpus(max_steps=10**6, epochs=10**6) | {"devices": {"memory_limit": "63%"}}
+    run = Run(work, "run", config, "--gpus", 0).until("writing to")
+    work.command("move", "run", "--gpus", "auto")
+    assert run.gpus == {1}
+    run.stop()
 
 
 @pytest.mark.parametrize("command", [(), ("sweep", "--ranks-per-run", 2, "--sweep", "train.seed=1,2")])

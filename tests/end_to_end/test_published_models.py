@@ -83,17 +83,21 @@ def test_a_published_model_gives_its_librarys_probabilities(work, torch, timm, t
         np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=tolerance)
 
 
-@pytest.mark.parametrize("library", ["timm", "transformers"])
-def test_an_export_is_resized_as_its_run_was(work, torch, timm, transformers, library):
+def write_photos(work):
+    for index in range(6):
+        (work.path / f"photos/{index % 3}").mkdir(parents=True, exist_ok=True)
+        photo(index, 60, 50).save(work.path / f"photos/{index % 3}/{index}.png")
+
+
+@pytest.mark.parametrize(("library", "size"), [("timm", 32), ("transformers", 32), ("transformers", 384)])
+def test_an_export_is_resized_as_its_run_was(work, torch, timm, transformers, library, size):
     """32 / 0.9 is rounded up by the run, and would be rounded down by either library."""
     if library == "timm":
         save_timm(timm, torch, "resnet18", work.path / "start")
     else:
         save_transformers(transformers, torch, work.path / "start")
-    for index in range(6):
-        (work.path / f"photos/{index % 3}").mkdir(parents=True, exist_ok=True)
-        photo(index, 60, 50).save(work.path / f"photos/{index % 3}/{index}.png")
-    data = {"format": "images", "path": "photos", "val_fraction": 0, "crop_fraction": 0.9}
+    write_photos(work)
+    data = {"format": "images", "path": "photos", "val_fraction": 0, "crop_fraction": 0.9, "size": size}
     run = work.train({"model": {"from": "start"}, "data": data, "train": {"max_steps": 1}})
     work.command("export", run.folder, "--hf", "tuned")
     picture = Image.open(work.path / "photos/0/0.png")
@@ -105,9 +109,40 @@ def test_an_export_is_resized_as_its_run_was(work, torch, timm, transformers, li
         processor = transformers.AutoImageProcessor.from_pretrained(work.path / "tuned")
         inputs = processor(picture, return_tensors="pt").pixel_values
     expected = logits_of(model.eval(), inputs).softmax(1).detach()
-    for source in run.folder, "tuned":
+    for source in [run.folder, "tuned"] if size < 384 else [run.folder]:
         work.command("predict", source, "photos/0/0.png", "--cpu", 1, "--output", "ours.npy")
         np.testing.assert_allclose(np.load(work.path / "ours.npy"), expected, atol=2e-4)
+
+
+def test_preprocessing_that_timm_lacks_is_not_exported(work, torch, timm):
+    save_timm(timm, torch, "resnet18", work.path / "start")
+    write_photos(work)
+    config = {"model": {"from": "start"}, "train": {"max_steps": 1}}
+    data = {"format": "images", "path": "photos", "val_fraction": 0}
+    oblong = work.train(config | {"data": data | {"size": [24, 40], "crop_mode": "center"}})
+    assert "an oblong" in work.command("export", oblong.folder, "--hf", "tuned", code=2).err
+    for seed, file in enumerate(work.path.glob("photos/*/*.png")):
+        Image.fromarray(np.random.default_rng(seed).integers(200, 3000, (40, 40), np.uint16)).save(file)
+    deep = work.train(config | {"data": data})
+    assert "over 8 bits" in work.command("export", deep.folder, "--hf", "tuned", code=2).err
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_an_export_with_several_labels_predicts_as_its_run(work, torch, timm, transformers, library):
+    if library == "timm":
+        save_timm(timm, torch, "resnet18", work.path / "start")
+    else:
+        save_transformers(transformers, torch, work.path / "start")
+    draw = np.random.default_rng(0)
+    inputs, labels = draw.integers(0, 256, (8, 3, 32, 32), np.uint8), draw.integers(0, 2, (8, 3))
+    data = {"format": "npy", "train": work.arrays("a", inputs, labels.astype(np.float32)), "val_fraction": 0}
+    run = work.train({"model": {"from": "start"}, "data": data, "train": {"max_steps": 1, "loss": "bce"}})
+    work.command("export", run.folder, "--hf", "tuned")
+    for source, output in (run.folder, "run.npy"), ("tuned", "tuned.npy"):
+        work.command("predict", source, "a-x.npy", "--cpu", 1, "--output", output)
+    np.testing.assert_allclose(np.load(work.path / "tuned.npy"), np.load(work.path / "run.npy"), atol=1e-6)
+    if library == "timm":
+        assert timm.create_model(f"local-dir:{work.path / 'tuned'}", pretrained=True).num_classes == 3
 
 
 def assert_ten_steps_agree(work, torch, flags, model, sides=(48, 40)):

@@ -7,8 +7,10 @@ import signal
 import socket
 import stat
 
+import numpy as np
 import pytest
-from conftest import load_file
+from conftest import load_file, tiny
+from PIL import Image
 from running import wait_until
 from samples import (
     LINEAR,
@@ -22,6 +24,7 @@ from samples import (
     score,
     setting,
     tuning,
+    write_noise,
     write_table,
 )
 from texts import write_lines
@@ -211,6 +214,53 @@ def test_the_token_cache_drops_what_is_stale(work, cache):
     work.train(config)
     assert len(list(cache.glob("*.npy"))) == 2 and kept.exists()
     assert list(cache.glob("*.partial")) == [live] and not list(cache.glob("*.json"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_export_leaves_the_earlier_model_whole_and_protected(work, number):
+    options = {
+        "hidden_size": 512,
+        "intermediate_size": 2048,
+        "num_hidden_layers": 8,
+        "num_attention_heads": 4,
+    }
+    model = {"name": "llama", "options": options | {"vocab_size": 64}, "lora": 2}
+    run = work.train(tiny(model=model, data={"format": "synthetic", "context": 4}, train={"max_steps": 1}))
+    export = ["export", run.folder, "--hf", "out"]
+    work.command(*export, "--adapter")
+    before = contents_of(work.path / "out")
+    process = work.start(*export, "--overwrite")
+    while not list((work.path / "out").glob("model.safetensors@*")):
+        assert process.poll() is None
+    process.send_signal(number)
+    assert process.wait() == -number
+    assert before.items() <= contents_of(work.path / "out").items()
+    assert "--overwrite" in work.command(*export, code=2).err
+    work.command(*export, "--adapter", "--overwrite")
+    assert contents_of(work.path / "out") == before
+
+
+def test_masks_are_not_written_among_the_pictures_of_their_run(work):
+    write_noise(work.path / "pictures", 8, 0, "jpg")
+    (work.path / "masks").mkdir()
+    for file in (work.path / "pictures").iterdir():
+        Image.fromarray(np.eye(8, dtype=np.uint8)).save(work.path / f"masks/{file.stem}.png")
+    data = {"format": "images", "path": "pictures", "masks": "masks", "size": 8, "val_fraction": 0}
+    run = work.train(job([{"conv": {"channels": "auto", "kernel": 1}}], data))
+    predict = ["predict", run.folder, "pictures", "--cpu", 1, "--output"]
+    for folder in "pictures", "pictures/guesses/":
+        assert "name a folder outside" in work.command(*predict, folder, code=2).err
+    assert len(list((work.path / "pictures").iterdir())) == 8
+    work.command(*predict, run.folder / "guesses")
+
+
+def test_an_export_replaces_all_shards_of_an_earlier_model(work, torch, transformers):
+    run = work.train(tuning(work, lora=2))
+    model = transformers.AutoModelForCausalLM.from_pretrained(work.path / "base")
+    model.save_pretrained(work.path / "out", max_shard_size="4KB")
+    assert len(list((work.path / "out").glob("*.safetensors"))) > 1
+    work.command("export", run.folder, "--hf", "out", "--overwrite")
+    assert [file.name for file in (work.path / "out").glob("*.safetensors*")] == ["model.safetensors"]
 
 
 def test_an_export_takes_over_an_unfinished_folder_but_not_a_busy_or_full_one(work):

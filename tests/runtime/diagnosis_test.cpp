@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "runtime/commands/bench/bench.hpp"
 #include "runtime/devices/peaks.hpp"
 
 namespace gputrain {

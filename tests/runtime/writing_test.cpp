@@ -1,11 +1,13 @@
-// Writing weights on several threads.
+// Writing weights on several threads, and reading them while their file changes.
 #include <gmock/gmock.h>
 
+#include <fstream>
 #include <numeric>
 #include <thread>
 
 #include "runtime/base/hash.hpp"
 #include "runtime/base/meter.hpp"
+#include "runtime/base/temporary_files.hpp"
 #include "runtime/formats/safetensors.hpp"
 
 namespace gputrain {
@@ -41,6 +43,24 @@ TEST(WritingWeights, AFailedBlockEndsTheFile) {
   };
   EXPECT_THROW(write_safetensors(counting_tensor(4, fail), "", [](std::string_view /*bytes*/) {}),
                std::range_error);
+}
+
+TEST(ReadingWeights, NoticesAFileThatIsOverwrittenButNotOneThatIsReplaced) {
+  const ScratchFolder folder;
+  const fs::path file = fs::path(folder.path()) / "weights.safetensors";
+  std::string bytes;
+  write_safetensors(counting_tensor(0, [](std::int64_t /*first*/) {}), "",
+                    [&](std::string_view more) { bytes += more; });
+  replace_file(file, bytes);
+  const StoredTensor replaced = open_safetensors(file).tensors.at("x");
+  replace_file(file, bytes);
+  fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+  const StoredTensor overwritten = open_safetensors(file).tensors.at("x");
+  std::ofstream(file) << bytes;
+  std::vector<float> values(2);
+  replaced.read(7, values);
+  EXPECT_EQ(values, (std::vector<float>{7, 8}));
+  EXPECT_THROW(overwritten.read(7, values), InputError);
 }
 
 TEST(WritingWeights, ShowsProgressOnlyAfterTwoSeconds) {

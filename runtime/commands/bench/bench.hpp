@@ -72,4 +72,7 @@ ScalingResults measure_scaling(const Config& config, const std::optional<nn::Lin
 std::string to_json(const ScalingResults& results);
 std::string describe(const ScalingResults& results);
 
+// Returns the theoretical peak of each metric that can be derived from the GPU's attributes.
+std::map<std::string, double> peaks_of(const Gpu& gpu);
+
 }  // namespace gputrain

@@ -51,8 +51,14 @@ Json sides_of(const nn::Shape& input) { return input.h == input.w ? Json(input.h
 
 ImageRule image_rule_for_hub(const StoredModel& model) {
   const nn::Shape& input = model.layout.input;
-  return image_rule_of(model.schema)
-      .value_or(ImageRule{.size = {input.h, input.w}, .crop_fraction = 1, .squashes = true});
+  const ImageRule rule =
+      image_rule_of(model.schema)
+          .value_or(ImageRule{.size = {input.h, input.w}, .crop_fraction = 1, .squashes = true});
+  if (rule.levels)
+    refuse_for_hub(model, "stretches pictures of over 8 bits, which neither transformers nor timm does");
+  if (!rule.squashes && rule.size.h != rule.size.w)
+    refuse_for_hub(model, "crops its pictures to an oblong, which neither transformers nor timm does alike");
+  return rule;
 }
 
 // We round the side to which a picture is resized, and timm and transformers round it down.
@@ -106,6 +112,9 @@ Json timm_config(const StoredModel& model, const Settings& settings) {
               {"std", model.inputs.std},
               {"num_classes", model.layout.output.c}}}};
   if (const auto& names = model.schema.output_names(); !names.empty()) json["label_names"] = names;
+  // timm ignores this key of transformers. With it, gputrain does not take the labels for classes.
+  if (settings.train.objective.targets == nn::TargetKind::labels)
+    json["problem_type"] = "multi_label_classification";
   return json;
 }
 
@@ -132,15 +141,16 @@ Json processor_config(const StoredModel& model, bool has_fixed_size) {
             {"resample", rule.is_bicubic ? 3 : 2},  // These are Pillow's numbers for the filters.
             {"image_mean", model.inputs.mean},
             {"image_std", model.inputs.std}};
-  // ConvNextImageProcessor squashes only pictures of 384 pixels or more, and ViTImageProcessor any.
+  // ConvNextImageProcessor always crops below 384 pixels, and always squashes from there on.
   if (rule.squashes && rule.crop_fraction == 1)
     json.update({{"image_processor_type", "ViTImageProcessor"}, {"size", sides}});
-  else if (rule.squashes || rule.size.h != rule.size.w)
+  else if (rule.squashes)
     refuse_for_hub(model, "resizes its pictures in a way that the files of transformers cannot state");
-  else if (!has_fixed_size)
+  else if (!has_fixed_size && rule.size.h < 384)
     json.update({{"size", {{"shortest_edge", rule.size.h}}}, {"crop_pct", crop_pct_of(rule)}});
   else
-    json.update({{"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
+    json.update({{"image_processor_type", "ViTImageProcessor"},
+                 {"size", {{"shortest_edge", std::lround(rule.size.h / rule.crop_fraction)}}},
                  {"do_center_crop", true},
                  {"crop_size", sides}});
   return json;
@@ -152,9 +162,11 @@ TextFiles describe_for_hub(const StoredModel& model, const Settings& settings, c
   const nn::HubFormat& hub = settings.model.hub;
   if (hub.library == nn::Library::none)
     refuse_for_hub(model, "is of no family that transformers or timm has");
-  if (model.has_scaled_targets || (!model.layout.has_tokens() && model.layout.input_type != nn::DType::u8))
-    refuse_for_hub(
-        model, "scales its inputs or targets in a way that the files of transformers and timm cannot state");
+  if (model.has_scaled_targets)
+    refuse_for_hub(model,
+                   "is a regression, whose targets' scale the files of transformers and timm cannot state");
+  if (!model.layout.has_tokens() && model.layout.input_type != nn::DType::u8)
+    refuse_for_hub(model, "scales its inputs in a way that the files of transformers and timm cannot state");
   if (model.layout.has_tokens())
     return {{"config.json", json_text(language_config(model, settings, language_keys), 2)}};
   if (hub.library == nn::Library::timm) return {{"config.json", json_text(timm_config(model, settings), 2)}};

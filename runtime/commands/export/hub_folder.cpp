@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <gputrain/export.hpp>
 
+#include <deque>
 #include <regex>
 
 #include "nn/layers/lora.hpp"
@@ -53,6 +54,7 @@ void add_peft_adapter(const StoredModel& model, const Settings& settings, HubFol
   const std::optional<nn::Lora>& lora = settings.model.lora;
   if (!base || !lora) throw InputError(model.file.string() + " holds no adapter\nleave --adapter out");
   const nn::Parameters all = trace_model(settings, model.layout).parameters;
+  check_same_adapter(model.tensors, all, *lora, settings);
   const nn::Parameters parameters = without_base(all);
   Json token_indices;
   for (const nn::TokenRows& own : find_token_rows(all, *lora))
@@ -116,23 +118,38 @@ constexpr std::array export_files{"model.safetensors",
                                   "chat_template.jinja",
                                   "additional_chat_templates/tool_use.jinja"};
 
+// Returns the files that a model in the folder may have, with the shards that its index lists.
+std::vector<fs::path> files_of_model_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  try {
+    for (const std::string& shard : shards_in(folder / "model.safetensors.index.json")) {
+      if (shard.ends_with(".safetensors")) files.push_back(folder / shard);
+    }
+  } catch (const InputError&) {
+    // Without a sound index, no shard is known to be the model's.
+  }
+  for (const char* name : export_files) files.push_back(folder / name);
+  return files;
+}
+
 void check_folder_is_free(const fs::path& folder, const InferenceRequest& request, const OutputGuard& guard) {
   if (!fs::exists(folder)) return;
-  const auto is_lock = [](const fs::directory_entry& entry) {
+  const auto is_of_an_export = [](const fs::directory_entry& entry) {
     const std::string name = entry.path().filename();
-    return name.starts_with(FolderLock::file_prefix) || name.starts_with(unfinished_mark);
+    return name.starts_with(FolderLock::file_prefix) || name.starts_with(unfinished_mark) ||
+           (name.find('@') != std::string::npos && name.ends_with(partial_suffix));
   };
   if (!fs::is_directory(folder) || !(request.overwrite || fs::exists(folder / unfinished_mark) ||
-                                     std::all_of(fs::directory_iterator(folder), {}, is_lock)))
+                                     std::all_of(fs::directory_iterator(folder), {}, is_of_an_export)))
     throw InputError(folder.string() +
                      " is there already, and is not an empty folder\nname another, or add --overwrite to "
                      "replace the model in it");
-  for (const char* name : export_files)
-    guard.check(folder / name, [](std::string_view /*start*/) { return false; });
+  for (const fs::path& file : files_of_model_in(folder))
+    guard.check(file, [](std::string_view /*start*/) { return false; });
 }
 
-// The weights come last, so that a folder that a kill left behind has no model in it. Until they are on the
-// disk, an earlier export stays as it is.
+// An earlier model stays as it is until all new files are on the disk, and a signal waits for the exchange.
+// The weights come last, so that a kill within that moment leaves no model made of both.
 void write_folder(const fs::path& path, const HubFolder& folder, const std::function<void()>& check_is_free) {
   TentativeFiles created;
   created.create_folder(path);
@@ -141,23 +158,35 @@ void write_folder(const fs::path& path, const HubFolder& folder, const std::func
     throw InputError(path.string() +
                      " is being written by another command\nwait for that, or name another folder");
   check_is_free();
-  TentativeFiles written;
-  written.write(path / unfinished_mark, "");
-  const fs::path staged_as = own_staging_name(path / folder.weights_name);
-  StagedFile staged(staged_as);
-  write_safetensors(folder.weights, folder.weights_name,
-                    [&](std::string_view bytes) { staged.append(bytes); });
-  staged.finish();
-  written.adopt(fs::path(staged_as) += partial_suffix);
-  for (const char* name : export_files) {
-    fs::remove(path / name);
-    fs::remove(path / name += partial_suffix);
+  for (const fs::path& file : fs::directory_iterator(path)) {
+    if (is_abandoned(file)) fs::remove(file);
   }
-  for (const auto& [name, contents] : folder.texts) written.write(path / name, contents);
-  commit_file(path / folder.weights_name, staged_as);
+  TentativeFiles written;
+  std::deque<StagedFile> files;
+  std::vector<std::pair<fs::path, fs::path>> renames;
+  const auto stage = [&](const fs::path& name, const std::function<void(const ByteSink&)>& write) {
+    const fs::path staged_as = own_staging_name(path / name.filename());
+    StagedFile& file = files.emplace_back(staged_as);
+    write([&](std::string_view bytes) { file.append(bytes); });
+    file.finish();
+    renames.emplace_back(written.adopt(fs::path(staged_as) += partial_suffix), path / name);
+  };
+  for (const auto& text : folder.texts) stage(text.first, [&](const ByteSink& sink) { sink(text.second); });
+  stage(folder.weights_name,
+        [&](const ByteSink& sink) { write_safetensors(folder.weights, folder.weights_name, sink); });
+
+  const std::lock_guard holds_off_signals(staged_files().mutex);
+  append_to_file(path / unfinished_mark, "");
+  sync_to_disk(path);
+  for (const fs::path& file : files_of_model_in(path)) fs::remove(file);
+  for (const auto& [from, to] : renames) {
+    fs::create_directories(to.parent_path());
+    fs::rename(from, to);
+  }
   written.keep();
   created.keep();
   fs::remove(path / unfinished_mark);
+  sync_to_disk(path);
 }
 
 }  // namespace

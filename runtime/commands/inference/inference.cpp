@@ -204,6 +204,7 @@ Inference::Inference(const InferenceRequest& request, const StoredModel& model, 
                     nn::format_sample(data.layout.output), nn::format_sample(model.layout.output)));
   if (!has_tokens) data.layout.output = model.layout.output;
   check_shapes_match(model.tensors, without_base(trace_model(settings_, data.layout).parameters), settings_);
+  if (const auto note = note_on_unused_adapter(model.source)) request.on_note(*note);
   data.target_normalization = model.targets;
   data.schema.class_names = model.schema.class_names;
   data.schema.target_columns = model.schema.target_columns;

@@ -104,6 +104,7 @@ MaskFiles::MaskFiles(const fs::path& output, bool is_folder, const Inference& in
                       file.string()));
     files_.push_back(file);
   }
+  inference.output_guard().check_folder_for_pictures(is_folder ? output : fs::absolute(output).parent_path());
   std::error_code reported_by_the_write;
   if (is_folder) fs::create_directories(output, reported_by_the_write);
 }

@@ -1,5 +1,7 @@
 #include "runtime/commands/inference/predict.hpp"
 
+#include <set>
+
 #include "nn/core/thread_pool.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/commands/inference/mask_files.hpp"
@@ -19,6 +21,9 @@ std::optional<PredictionText::Form> form_of(const fs::path& output, const nn::Da
   if (!output.has_filename() || is_folder(output) || extension == ".png" ||
       (layout.output.is_spatial() && extension.empty() && !fs::exists(output, absent)))
     return std::nullopt;
+  if (std::set<std::string>{".parquet", ".xlsx", ".xls", ".npz", ".gz"}.contains(extension))
+    throw InputError(printable(output.string()) +
+                     " is not a kind of file that predict writes\nend it with .csv, .json or .npy");
   return extension == ".json" ? json : extension == ".npy" ? array : csv;
 }
 
@@ -41,6 +46,12 @@ std::string predict(const Inference& inference, const PredictOptions& options) {
   const PredictionText text(dataset, choose_top(dataset.description, options, form == array));
   if (dataset.has_masks && !output && !options.json)
     throw InputError("this model gives each pixel a class\nname a folder for the masks with --output");
+
+  if (form == array && dataset.lacks_rows)
+    throw InputError(
+        "data.missing drops some rows, and a .npy file could not say which\nwrite a .csv or .json file, or "
+        "add "
+        "--set data.missing=fill");
 
   std::optional<MaskFiles> masks;
   std::optional<OrderedOutput> file;

@@ -109,8 +109,8 @@ std::string check_job_run(RunChecker& checker, const Settings& settings, const B
           folder, fmt::format("would hold {}, which is not part of a run\nname that log like slurm-%j.err",
                               printable(*log)));
   }
-  return checker.check(settings, std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}), folder,
-                       options);
+  checker.load(settings, folder, options);
+  return checker.check(std::vector(job.nodes, TaskDevices{.cpu_ranks = ranks_per_node}));
 }
 
 // In sbatch's file names, % starts a placeholder, and a backslash turns all of them off.

@@ -3,6 +3,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "runtime/base/text.hpp"
 #include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
@@ -26,9 +28,13 @@ struct Lane {
   }
 
   std::vector<std::string> uuids() const { return transformed(local.devices.selection.gpus, &Gpu::uuid); }
-  std::int64_t smallest_memory_mib() const {
-    const std::vector<Gpu>& gpus = local.devices.selection.gpus;
-    return gpus.empty() ? 0 : std::ranges::min(gpus, {}, &Gpu::memory_mib).memory_mib;
+  // Returns the memory and the compute capability of each GPU. Lanes in which those are equal can train the
+  // same runs.
+  using Kind = std::multiset<std::pair<std::int64_t, int>>;
+  Kind kind() const {
+    Kind cards;
+    for (const Gpu& gpu : local.devices.selection.gpus) cards.emplace(gpu.memory_mib, gpu.compute_capability);
+    return cards;
   }
   bool is_lost() const { return std::ssize(uuids()) < fewest_gpus; }
 
@@ -64,10 +70,8 @@ inline std::string part_of_memory_limit(const DeviceSettings& settings, int part
   return fmt::format("{:.2f}%", 100 * settings.memory_limit_fraction.value_or(1) / parts);
 }
 
-// The lanes share the claims of `local`, and those that the `runs` keep busy share the host's memory. Throws
-// InputError.
-inline Pool divide_into_lanes(const LocalDevices& local, const Settings& settings, int ranks_per_run,
-                              int runs) {
+// The lanes share the claims of `local`. Throws InputError.
+inline Pool divide_into_lanes(const LocalDevices& local, const Settings& settings, int ranks_per_run) {
   const auto gpus = static_cast<int>(local.devices.selection.gpus.size());
   const int per_gpu = settings.devices.ranks_per_gpu;
   const int ranks = gpus > 0 ? gpus * per_gpu : local.devices.cpu_ranks;
@@ -93,7 +97,6 @@ inline Pool divide_into_lanes(const LocalDevices& local, const Settings& setting
     }
     TaskDevices& devices = lane.local.devices;
     devices.cpu_ranks = ranks_per_run;
-    if (devices.host_memory_mib) *devices.host_memory_mib /= std::min(lanes, runs);
     devices.granted_gpus.reset();
     devices.granted_nodes = 1;
   }
@@ -103,6 +106,20 @@ inline Pool divide_into_lanes(const LocalDevices& local, const Settings& setting
   if (local.devices.granted_nodes > 1)
     pool.notes.emplace_back("a sweep uses only this node of the job; `gputrain submit --sweep` uses many");
   return pool;
+}
+
+// Keeps the `most` lanes with the largest GPUs, and divides the host's memory among those that `runs` keep
+// busy.
+inline void share_host_memory(Pool& pool, std::size_t most, std::size_t runs) {
+  if (most < pool.lanes.size()) {
+    std::ranges::stable_sort(pool.lanes, std::greater{}, &Lane::kind);
+    pool.lanes.resize(most);
+    pool.notes.emplace_back("the host's memory holds no more runs at a time, since they offload");
+  }
+  for (Lane& lane : pool.lanes) {
+    if (auto& mib = lane.local.devices.host_memory_mib)
+      *mib /= static_cast<int>(std::min(pool.lanes.size(), runs));
+  }
 }
 
 }  // namespace gputrain

@@ -33,6 +33,11 @@ std::vector<SweepPoint> list_points(const Config& config, const std::vector<std:
   return expand_sweeps(config, sweeps);
 }
 
+std::string naming_the_run(const Error& error, const SweepPoint& point) {
+  return fmt::format("{}\nthis is the run {}; none has started", error.what(),
+                     fmt::join(point.changes, ", "));
+}
+
 class Sweep {
  public:
   Sweep(const Config& config, const SweepOptions& options)
@@ -50,8 +55,8 @@ class Sweep {
   Comparison run() {
     first_.devices.is_pool = options_.ranks_per_run <= first_.devices.ranks_per_gpu;
     LocalDevices selected(first_.devices, {});
-    keep_enough_gpus(selected);
-    pool_ = divide(selected);
+    selected.keep_to_gpus_that_work(
+        [this](const TaskDevices& task, bool /*may_fetch*/) { return has_a_lane(task); });
     const fs::path name =
         first_.output_dir.value_or(default_folder(first_, job_ ? std::optional(job_->label) : std::nullopt));
     if (fs::exists(name / "plan.json"))
@@ -59,12 +64,10 @@ class Sweep {
     const bool is_new = !first_.output_dir && !was_requeued();
     for (RunChecker checker; const SweepPoint& point : points_)
       check(checker, point, is_new ? fs::path() : name / folder_name(point), selected);
-    pool_ = {};  // Its claims would make the GPUs look busy.
-    while (selected.is_waiting()) {
-      selected.await(stop_.get_token(), [this](const std::string& text) { note(text); });
-      keep_enough_gpus(selected);
-    }
-    pool_ = divide(selected);
+    selected.await(stop_.get_token(), [this](const std::string& text) { note(text); });
+    pool_ = divide_into_lanes(selected, first_, options_.ranks_per_run);
+    share_host_memory(pool_, most_at_once_, points_.size());
+    for (const Lane& lane : pool_.lanes) first_kinds_.insert(lane.kind());
     selected.release();
 
     const fs::path folder = is_new ? create_unused_folder(name) : name;
@@ -85,7 +88,7 @@ class Sweep {
     while (const std::optional<Queued> left = take_from_queue(nullptr)) {
       ComparedRun& run = records_[left->index].run;
       run.status = "failed";
-      run.error = left->misfit.value_or(
+      run.error = left->error.value_or(
           "no GPU of the sweep is left\nrepeat the command with --resume, on others or after a reboot");
       call(options_.on_status, run);
     }
@@ -94,58 +97,65 @@ class Sweep {
   }
 
  private:
+  // A run that has `crashed` has failed in a way that a restart may cure. One that is `refused` has not
+  // started.
+  enum Outcome { ended, crashed, refused };
+
   struct Queued {
     std::size_t index = 0;
     bool has_started = false;  // True if it began on a GPU that has failed since.
-    std::set<const Lane*> too_small = {};
-    std::optional<std::string> misfit = {};  // The error of the last of those lanes.
+    std::set<Lane::Kind> refused_by = {};
+    std::optional<std::string> error = {};  // It stands if no lane takes the run any more.
   };
 
   void note(const std::string& text) { call(options_.on_event, fs::path(), Note{text}); }
   bool was_requeued() const { return job_ && job_->restarts > 0; }
 
-  Pool divide(const LocalDevices& selected) const {
-    return divide_into_lanes(selected, first_, options_.ranks_per_run, static_cast<int>(points_.size()));
-  }
-
-  void keep_enough_gpus(LocalDevices& selected) const {
-    selected.keep_to_counts_that_work([this](const TaskDevices& task) {
-      return std::ssize(task.selection.gpus) * first_.devices.ranks_per_gpu >= options_.ranks_per_run;
-    });
+  bool has_a_lane(const TaskDevices& task) const {
+    return std::ssize(task.selection.gpus) * first_.devices.ranks_per_gpu >= options_.ranks_per_run;
   }
 
   // The folder is empty if it has yet to be made. `auto` gives up the GPUs on which the run would not fit.
   void check(RunChecker& checker, const SweepPoint& point, const fs::path& folder,
              LocalDevices& selected) try {
     if (stop_.stop_requested()) throw StoppedBeforeStart();
-    const Lane& lane = pool_.lanes.front();
-    const Settings settings = read_settings(lane.place(point.config));
+    const auto lanes = [&] { return divide_into_lanes(selected, first_, options_.ranks_per_run).lanes; };
     const TrainOptions options{.overwrite = options_.overwrite, .resume = options_.resume || was_requeued()};
-    const std::string resolved = checker.check(settings, {&lane.local.devices, 1}, folder, options);
-    const Settings& fitted = checker.inputs().settings;
-    const DataDescription& data = checker.inputs().dataset.description;
-    selected.keep_to_gpus_that_fit([&](const Gpu& gpu, bool may_fetch) {
-      return fits_in_memory_of(gpu, may_fetch, fitted, data, make_plan(fitted, {&lane.local.devices, 1}));
+    const RunInputs& inputs =
+        checker.load(read_settings(lanes().front().place(point.config)), folder, options);
+    const DataDescription& data = inputs.dataset.description;
+    selected.keep_to_gpus_that_work([&](TaskDevices task, bool may_fetch) {
+      if (!has_a_lane(task)) return false;
+      task.selection.gpus.resize(options_.ranks_per_run / inputs.settings.devices.ranks_per_gpu);
+      return can_train(inputs.settings, data, {&task, 1}, may_fetch);
     });
+    const TaskDevices largest = std::ranges::max(lanes(), {}, &Lane::kind).local.devices;
+    const std::string resolved = checker.check({&largest, 1});
+    const bool has_begun = options.resume && holds_a_run(folder);
+    records_.push_back(has_begun ? record_of_folder(folder) : record_of_config(resolved));
+
+    const std::size_t at_once = std::min({lanes().size(), points_.size(), most_at_once_});
+    for (std::size_t runs = at_once; runs > 0; --runs) {
+      TaskDevices share = largest;
+      if (share.host_memory_mib) *share.host_memory_mib /= static_cast<int>(runs);
+      if (!can_train(inputs.settings, data, {&share, 1}, true)) continue;
+      if (runs < at_once) most_at_once_ = runs;
+      return;
+    }
     // A run that has begun may have nothing left to train.
-    if (options.resume && holds_a_run(folder)) return records_.push_back(record_of_folder(folder));
-    const Lane roomiest = std::ranges::max(divide(selected).lanes, {}, &Lane::smallest_memory_mib);
-    const Plan plan = make_plan(fitted, {&roomiest.local.devices, 1});
-    refuse_misfit(fitted, fit_to_memory(fitted, data, plan), data, plan);
-    records_.push_back(record_of_config(resolved));
+    const Plan plan = make_plan(inputs.settings, {&largest, 1});
+    if (!has_begun) refuse_misfit(inputs.settings, fit_to_memory(inputs.settings, data, plan), data, plan);
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}\nthis is the run {}; none has started", error.what(),
-                                 fmt::join(point.changes, ", ")));
+    throw InputError(naming_the_run(error, point));
   } catch (const DoesNotFit& error) {
-    throw RunError(fmt::format("{}\nthis is the run {}, with {} at a time; none has started", error.what(),
-                               fmt::join(point.changes, ", "),
-                               counted(std::min(std::ssize(pool_.lanes), std::ssize(points_)), "run")));
+    throw RunError(naming_the_run(error, point));
   }
 
   // The caller must hold queue_mutex_. Without a lane, any run will do.
   std::deque<Queued>::iterator next_for(const Lane* lane) {
     if (stop_.stop_requested() || (lane != nullptr && lane->is_lost())) return queue_.end();
-    return std::ranges::find_if(queue_, [&](const Queued& run) { return !run.too_small.contains(lane); });
+    return std::ranges::find_if(
+        queue_, [&](const Queued& run) { return lane == nullptr || !run.refused_by.contains(lane->kind()); });
   }
 
   bool has_work(const Lane* lane) {
@@ -205,63 +215,65 @@ class Sweep {
     lane.local.release();
   }
 
-  // A run that fails together with one of its GPUs goes on in whichever lane is free first. So does one
-  // that does not fit in this lane, which may have smaller GPUs than the others, or have lost some.
+  // A run that fails together with one of its GPUs goes on in whichever lane is free first. So does one that
+  // this lane refuses, if others have other GPUs, as they do once this one has lost some.
   void train_or_requeue(Lane& lane, Queued queued) {
     RunRecord& record = records_[queued.index];
     const std::vector<std::string> earlier_gpus = lane.uuids();
-    const bool has_crashed = train_point(lane, queued, record);
+    const Outcome outcome = train_point(lane, queued, record);
     if (record.run.status == "failed") lane.check_gpus(Recheck{first_.train.timeout_s});
-    const bool is_too_small = queued.too_small.contains(&lane);
-    if (!is_too_small && (record.run.status != "failed" || lane.uuids() == earlier_gpus)) {
+    const bool has_lost_gpus = record.run.status == "failed" && lane.uuids() != earlier_gpus;
+    const bool may_suit_others = outcome == refused && first_kinds_ != std::set{lane.kind()};
+    if (!has_lost_gpus && !may_suit_others) {
       call(options_.on_status, record.run);
-      lane.has_crashed = lane.has_crashed || has_crashed;
+      if (outcome != crashed) return;
+      lane.has_crashed = true;
+      queued.error = record.run.error;
       const std::lock_guard lock(queue_mutex_);
-      if (has_crashed) crashed_.push_back(queued);
-      return;
+      return crashed_.push_back(queued);
+    }
+    if (!has_lost_gpus) {
+      queued.refused_by.insert(lane.kind());
+      queued.error = queued.error.value_or(record.run.error);
     }
     call(options_.on_event, record.run.folder,
          Note{fmt::format("it goes back in the queue, since {}: {}",
-                          is_too_small ? "it does not fit here" : "its GPU has failed",
+                          has_lost_gpus ? "its GPU has failed" : "it cannot train on these GPUs",
                           split(std::exchange(record.run.error, ""), '\n').front())});
     record.run.status = queued.has_started ? "unfinished" : "not_started";
     const std::lock_guard lock(queue_mutex_);
     queue_.push_front(queued);
   }
 
-  // Returns whether the run has failed in a way that a restart may cure.
-  bool train_point(Lane& lane, Queued& queued, RunRecord& record) {
+  Outcome train_point(Lane& lane, Queued& queued, RunRecord& record) {
     const fs::path folder = record.run.folder;
     TrainOptions options{.overwrite = options_.overwrite && !queued.has_started,
                          .resume = options_.resume || queued.has_started,
                          .max_restarts = options_.max_restarts,
                          .stop = stop_.get_token()};
+    Outcome outcome = refused;
     options.on_event = [&](const Event& event) {
-      queued.has_started = queued.has_started || std::holds_alternative<Started>(event);
+      if (std::holds_alternative<Started>(event))
+        std::tie(outcome, queued.has_started) = std::pair(ended, true);
       call(options_.on_event, folder, event);
     };
     std::optional<std::string> failure;
-    bool has_crashed = false;
     try {
       train_on(lane.local, lane.place(points_[queued.index].config).set_text("output.dir", folder.string()),
                options);
     } catch (const std::exception& error) {
       failure = error.what();
-      has_crashed = dynamic_cast<const TransientError*>(&error) != nullptr;
-      if (dynamic_cast<const DoesNotFit*>(&error) != nullptr) {
-        queued.too_small.insert(&lane);
-        queued.misfit = failure;
-      }
+      if (dynamic_cast<const TransientError*>(&error) != nullptr) outcome = crashed;
     }
     try {
       if (queued.has_started) record = record_of_folder(folder);
     } catch (const InputError& error) {
       failure = failure.value_or(error.what());
     }
-    if (!failure) return false;
+    if (!failure) return ended;
     record.run.status = "failed";
     record.run.error = *failure;
-    return has_crashed;
+    return outcome;
   }
 
   template <class Callback, class... Arguments>
@@ -282,7 +294,9 @@ class Sweep {
   std::stop_source stop_;
   std::stop_callback<std::function<void()>> forward_stop_;
   Pool pool_;
-  std::vector<RunRecord> records_;  // In the order of the points.
+  std::set<Lane::Kind> first_kinds_;     // Of the lanes, before any has lost a GPU.
+  std::size_t most_at_once_ = SIZE_MAX;  // The host's memory may limit this.
+  std::vector<RunRecord> records_;       // In the order of the points.
   std::deque<Queued> queue_, crashed_;
   std::mutex queue_mutex_, callback_mutex_;
   std::exception_ptr callback_error_;

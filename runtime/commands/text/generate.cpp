@@ -11,6 +11,7 @@
 #include "runtime/commands/text/text.hpp"
 #include "runtime/data/transformed.hpp"
 #include "runtime/devices/local_devices.hpp"
+#include "runtime/hub/model_source.hpp"
 #include "runtime/kinds/text/text_codec.hpp"
 #include "runtime/run/load_weights.hpp"
 #include "runtime/run/recipe.hpp"
@@ -228,6 +229,12 @@ std::vector<Generation> continue_prompts(const InferenceRequest& request, const 
   if (room < options.max_tokens)
     request.on_note(fmt::format("the model has positions for only {} after the {}prompt",
                                 counted(room, "token"), prompts.size() > 1 ? "longest " : ""));
+  if (const auto note = note_on_unused_adapter(request.run)) request.on_note(*note);
+  const auto spells_a_mark = [&](const Prompt& prompt) {
+    return !codec.tokenizer().find_added_in(prompt.item.text).empty();
+  };
+  if (std::ranges::any_of(prompts, spells_a_mark))
+    request.on_note("a special token in a prompt is read as plain text; --chat adds the model's own marks");
   if (options.temperature == 0 && (options.top_k > 0 || options.top_p < 1))
     request.on_note("--top-k and --top-p change nothing without a --temperature above 0");
 

@@ -6,7 +6,6 @@
 
 #include "runtime/data/transformed.hpp"
 #include "runtime/devices/gpu_names.hpp"
-#include "runtime/run/fitted_defaults.hpp"
 #include "runtime/run/memory_plan.hpp"
 
 namespace gputrain {
@@ -19,22 +18,6 @@ int count_gpus(std::span<const TaskDevices> tasks) {
     for (const Gpu& gpu : task.selection.gpus) gpus.emplace(task.uuid_scope, gpu.uuid);
   }
   return static_cast<int>(gpus.size());
-}
-
-// Returns a test of whether the batch can be divided among a task's GPUs, and if asked also fits on them.
-std::function<bool(const TaskDevices&)> can_train(const Settings& stated, const DataDescription& data,
-                                                  bool must_fit) {
-  return [&stated, &data, must_fit](const TaskDevices& task) {
-    try {
-      const auto ranks = static_cast<int>(task.selection.gpus.size()) * stated.devices.ranks_per_gpu;
-      const Settings settings = fit_defaults(stated, data, ranks);
-      const Plan plan = make_plan(settings, {&task, 1});
-      check_model(settings, data, batches_of(plan));
-      return !must_fit || fit_to_memory(settings, data, plan).fits;
-    } catch (const Error&) {
-      return false;
-    }
-  };
 }
 
 }  // namespace
@@ -52,28 +35,27 @@ std::vector<int> gpu_numbers(const Plan& plan) {
 RunDevices::RunDevices(TaskGroup& task_group, LocalDevices& local, RunInputs& inputs,
                        const std::optional<ResumePoint>& resume_point, const TrainOptions& options)
     : task_group_(task_group), local_(local), data_(inputs.dataset.description) {
-  const auto as_loaded = std::tuple(inputs.settings, inputs.dataset.notes, inputs.weights);
-  for (place(inputs); local.is_waiting(); place(inputs)) {
+  registration_ = {local.devices, common_settings(inputs.settings), inputs.dataset.properties};
+  tasks_ = gather_devices(task_group, registration_);
+  local.keep_to_gpus_that_work([&](const TaskDevices& own, bool may_fetch) {
+    tasks_.front() = own;
+    return can_train(inputs.settings, data_, tasks_, may_fetch);
+  });
+  if (local.is_waiting()) {
+    const auto as_loaded = std::tuple(inputs.settings, inputs.dataset.notes, inputs.weights);
+    place(inputs);
     inputs.check(batches_of(plan_), resume_point);
     std::tie(inputs.settings, inputs.dataset.notes, inputs.weights) = as_loaded;
     local.await(options.stop, [&](const std::string& text) {
       if (options.on_event) options.on_event(Note{text});
     });
   }
+  place(inputs);
 }
 
-// `auto` settles how many GPUs the batch allows, then which ones hold the step, and then how many it needs.
 void RunDevices::place(RunInputs& inputs) {
-  local_.keep_to_counts_that_work(can_train(inputs.settings, data_, false));
-  registration_ = {local_.devices, common_settings(inputs.settings), inputs.dataset.properties};
-  tasks_ = gather_devices(task_group_, registration_);
-  inputs.fit(tasks_);
-  plan_ = make_plan(inputs.settings, tasks_);
-  local_.keep_to_gpus_that_fit([&](const Gpu& gpu, bool may_fetch) {
-    return fits_in_memory_of(gpu, may_fetch, inputs.settings, data_, plan_);
-  });
-  local_.keep_to_counts_that_work(can_train(inputs.settings, data_, true));
   tasks_.front() = local_.devices;
+  inputs.fit(tasks_);
   plan_ = make_plan(inputs.settings, tasks_);
   fitted_ = inputs.settings.config;
   const Fitted fitted = fit_to_memory(inputs.settings, data_, plan_);
@@ -88,8 +70,7 @@ void RunDevices::place(RunInputs& inputs) {
 void RunDevices::set_plan(Plan plan) {
   plan_ = std::move(plan);
   plan_.savings = by_key(settings_.train.savings);
-  const TrainSettings stated = read_settings(fitted_).train;
-  plan_.accumulate_is_auto = stated.accumulate_is_auto || stated.accumulate != settings_.train.accumulate;
+  plan_.accumulate_is_auto = read_settings(fitted_).train.accumulate_is_auto;
 }
 
 void RunDevices::share_by(std::span<const double> speeds) {
@@ -191,9 +172,11 @@ Placement RunDevices::prepare_move(const std::string& gpus) const try {
   refuse_if(!settings_.output.save, "output.save is false, and a move needs a checkpoint");
   const Config config = Config(fitted_).set_text("devices.gpus", gpus, "--gpus");
   const Settings settings = read_settings(Config(config).set("devices.shares", "equal"));
+  const auto works = [&](const TaskDevices& task, bool may_fetch) {
+    return can_train(settings, data_, {&task, 1}, may_fetch);
+  };
   LocalDevices moved =
-      local_.moved_to(settings.devices.gpus.value_or(Selectors{}), settings_.train.timeout_s);
-  moved.keep_to_counts_that_work(can_train(settings, data_, false));
+      local_.moved_to(settings.devices.gpus.value_or(Selectors{}), works, settings_.train.timeout_s);
   const std::vector tasks{moved.devices};
   Placement placement = place_again(std::move(moved), tasks, config);
   if (placement.plan.world_size > 1 && plan_.world_size == 1 && placement.local.has_lost_gpu())

@@ -25,6 +25,7 @@ struct SourceArrays {
   SplitKeys split_keys;
   bool is_signal = false, is_made_up = false;
   std::vector<std::string> input_names;  // A table's columns. A column of categories has an empty name.
+  bool lacks_rows = false;               // As in Dataset.
 
   bool is_val_the_training_set() const {
     if (!val) return false;

@@ -16,7 +16,10 @@ void read_csv_keys(const Value& section, const std::optional<nn::TokenLimits>& /
 
 Dataset load_csv(const DataJob& job) {
   const auto& [options, pixel_augment] = job.options<CsvOptions>();
-  Dataset dataset = load_arrays(job, read_tables(job, options));
+  SourceArrays tables = read_tables(job, options);
+  const bool lacks_rows = tables.lacks_rows;
+  Dataset dataset = load_arrays(job, std::move(tables));
+  dataset.lacks_rows = lacks_rows;
   const TableSchema table = TableSchema::of(dataset.description.schema);
   expand_categories(table.columns, dataset);
   if (job.trains()) use_augmentation(job, pixel_augment, dataset.description);

@@ -333,6 +333,7 @@ class TableReader {
                                             "missing in data.missing_values, like ['']"));
     };
     const auto dropped = static_cast<std::int64_t>(std::erase_if(cells.file.rows, is_dropped));
+    result_.lacks_rows |= dropped > 0;
     if (cells.file.rows.empty())
       throw InputError(cells.file.name +
                        " has a missing value in every row\nlist the emptiest columns in data.ignore");

@@ -1,6 +1,7 @@
+// Computes a GPU's theoretical peaks, which `gputrain bench` shows beside what it measures.
 #include "runtime/devices/peaks.hpp"
 
-#include <cmath>
+#include "runtime/commands/bench/bench.hpp"
 
 namespace gputrain {
 namespace {
@@ -34,14 +35,6 @@ std::map<std::string, double> peaks_of(const Gpu& gpu) {
       {peak::host_transfer, gb_per_s(gpu.best_pcie)}};
   std::erase_if(limits, [](const auto& limit) { return limit.second == 0; });
   return limits;
-}
-
-double gb_per_s(const PcieLink& link) {
-  // PCIe 1 and 2 use 8b/10b encoding. PCIe 3 carries 8 Gb/s a lane with 128b/130b, and each later generation
-  // doubles that.
-  const double per_lane =
-      link.generation < 3 ? 0.25 * link.generation : std::ldexp(128.0 / 130, link.generation - 3);
-  return per_lane * link.width;
 }
 
 }  // namespace gputrain
