@@ -14,8 +14,10 @@ void load_values(const Stored* stored, const float* normalization, const SampleD
       const std::int64_t source = draw.source_pixel(y, x, shape);
       const bool in_cutout = with_cutout && draw.in_cutout(y, x);
       for (int c = 0; c < shape.c; ++c) {
-        const float value = source < 0 ? 0 : static_cast<float>(stored[source * shape.c + c]);
-        *values++ = in_cutout ? 0 : value * normalization[c] + normalization[shape.c + c];
+        // A float may lie so far from zero that a rounded product would lose its digits.
+        using Wide = std::conditional_t<std::is_same_v<Stored, float>, double, float>;
+        const Wide value = source < 0 ? 0 : static_cast<Wide>(stored[source * shape.c + c]);
+        *values++ = in_cutout ? 0 : static_cast<float>(value * normalization[c] + normalization[shape.c + c]);
       }
     }
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <tuple>
 
 #include "nn/core/tensor.hpp"
 #include "runtime/data/schema.hpp"
@@ -32,6 +33,12 @@ class ChannelSums {
       const double variance = squares_[c] / pixels_ - offset * offset;
       normalization.mean.push_back((origin_[c] + offset) * value_scale(type_));
       normalization.std.push_back(variance > 1e-60 ? std::sqrt(variance) * value_scale(type_) : 1);
+      // A step scales and shifts by f32 numbers. Far from zero, their rounding is a visible offset, so the
+      // mean and the deviation that undo it have to be rounded alike.
+      double &mean = normalization.mean.back(), &deviation = normalization.std.back();
+      if (type_ != nn::DType::f32 || std::abs(mean) < 1024 * deviation) continue;
+      const double scale = static_cast<float>(1 / deviation);
+      std::tie(mean, deviation) = std::pair(static_cast<float>(mean / deviation) / scale, 1 / scale);
     }
     return normalization;
   }

@@ -50,7 +50,17 @@ void LocalDevices::select() {
   places_in_queues_.clear();
 }
 
-void LocalDevices::select_or_queue() try { select(); } catch (const GpusBusy& busy) {
+void LocalDevices::select_or_queue() try {
+  for (const auto& option : options_) {
+    try {
+      settings_ = option.second;
+      return select();
+    } catch (const GpusBusy&) {
+      settings_ = options_.begin()->second;
+    }
+  }
+  select();
+} catch (const GpusBusy& busy) {
   if (!settings_.wait_s) throw;
   why_waiting_ = busy.what();
   devices = describe_idle_task(settings_, inventory_, task_);
@@ -85,9 +95,8 @@ void LocalDevices::claim_for(const Plan& plan) {
 }
 
 // Returns the settings that keep `auto` to GPUs of at least this one's memory, and to as many as then work.
-std::optional<DeviceSettings> LocalDevices::narrowed_to(const Gpu& smallest, const Works& works,
-                                                        bool may_fetch) const try {
-  DeviceSettings settings = settings_;
+std::optional<DeviceSettings> LocalDevices::narrowed_to(DeviceSettings settings, const Gpu& smallest,
+                                                        const Works& works, bool may_fetch) const try {
   settings.min_memory_mib = smallest.memory_mib;
   TaskDevices some = describe_idle_task(settings, inventory_, task_);
   some.host_memory_mib = devices.host_memory_mib;
@@ -106,10 +115,10 @@ std::optional<DeviceSettings> LocalDevices::narrowed_to(const Gpu& smallest, con
 }
 
 void LocalDevices::keep_to_gpus_that_work(const Works& works) {
+  const Options earlier = options_.empty() ? Options{{settings_.min_memory_mib, settings_}} : options_;
   std::map<std::int64_t, Gpu> by_memory;
   for (const Gpu& gpu : inventory_.gpus) {
-    if (gpu.cuda_ordinal && gpu.memory_mib >= settings_.min_memory_mib)
-      by_memory.emplace(gpu.memory_mib, gpu);
+    if (gpu.cuda_ordinal && gpu.memory_mib >= earlier.begin()->first) by_memory.emplace(gpu.memory_mib, gpu);
   }
   const bool are_alike = by_memory.size() < 2;
   const auto has_one_count = [&] {
@@ -119,23 +128,19 @@ void LocalDevices::keep_to_gpus_that_work(const Works& works) {
   if (devices.selection.fewest == 0 ||
       (are_alike && (has_one_count() || (!is_waiting() && works(devices, true)))))
     return;
-  const DeviceSettings stated = settings_;
   for (const bool may_fetch : std::set{are_alike, true}) {
-    std::optional<DeviceSettings> first;
-    for (const auto& size : by_memory) {
-      const std::optional<DeviceSettings> option = narrowed_to(size.second, works, may_fetch);
-      try {
-        if (!option) continue;
-        settings_ = *option;
-        return select();
-      } catch (const GpusBusy&) {
-        first = first.value_or(*option);
-        settings_ = stated;
-      }
+    Options narrowed;
+    for (const auto& [mib, gpu] : by_memory) {
+      const auto option = narrowed_to(std::prev(earlier.upper_bound(mib))->second, gpu, works, may_fetch);
+      if (option) narrowed.emplace(mib, *option);
     }
-    if (!first || !(settings_.wait_s || may_fetch)) continue;
-    settings_ = *first;
-    return select_or_queue();
+    if (narrowed.empty()) continue;
+    options_ = narrowed;
+    try {
+      return select_or_queue();
+    } catch (const GpusBusy&) {
+      if (may_fetch) throw;
+    }
   }
 }
 
@@ -202,6 +207,7 @@ void LocalDevices::replace_failed(const std::optional<Recheck>& recheck) {
 
 LocalDevices LocalDevices::moved_to(const Selectors& gpus, const Works& works, double timeout_s) const try {
   LocalDevices moved = *this;
+  moved.options_.clear();
   moved.settings_.gpus = gpus;
   moved.settings_.wait_s.reset();
   refresh(moved.inventory_);

@@ -62,11 +62,15 @@ class LocalDevices {
   void select();
   void select_or_queue();
   void hold(const std::vector<Gpu>& gpus, const ClaimLock& lock);
-  std::optional<DeviceSettings> narrowed_to(const Gpu& smallest, const Works& works, bool may_fetch) const;
+  std::optional<DeviceSettings> narrowed_to(DeviceSettings settings, const Gpu& smallest, const Works& works,
+                                            bool may_fetch) const;
   Gpu& known(const std::string& uuid);
   std::optional<std::string> take_spare();
 
   DeviceSettings settings_;
+  using Options = std::map<std::int64_t, DeviceSettings>;
+  Options
+      options_;  // The selections that work, by their smallest GPU's MiB. The first that is idle is taken.
   TaskContext task_;
   Ticket ticket_ = take_ticket();
   Inventory inventory_;

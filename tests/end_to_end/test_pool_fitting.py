@@ -49,6 +49,28 @@ def test_a_sweep_trains_no_more_runs_at_a_time_than_the_hosts_memory_holds(work)
         assert f"3 runs, {at_once} at a time" in done.err
 
 
+def test_a_lane_that_had_no_turn_takes_over_from_those_that_fail(work):
+    pool = Pool(work)
+    for gpu in 0, 1, 2:
+        pool.set_fault(gpu, "dies", 3)
+    flags = ["--gpus", "0-3", "--sweep", "train.seed=1,2", "--json"]
+    done = sweep(work, for_two_gpus(offload=True), *flags, env={"SLURM_MEM_PER_NODE": "100"})
+    assert "1 at a time" in done.err and [run["status"] for run in done.json["runs"]] == 2 * ["completed"]
+
+
+def test_cpu_runs_that_share_a_limit_on_memory_keep_the_passes_of_a_single_run(work):
+    config = language_model(batch_size=8, max_steps=1)
+    config["model"]["options"] = LLAMA | {"hidden_size": 64, "intermediate_size": 128, "vocab_size": 300}
+    config["data"]["context"] = 512
+    limit = {"SLURM_MEM_PER_NODE": "100"}
+    alone = work.train(config, "--cpu", 1, env=limit).folder
+    done = sweep(work, config, "--cpu", 3, "--sweep", "train.seed=1,2,3", "--json", env=limit)
+    assert "3 runs, 1 at a time" in done.err
+    folders = [alone, *(work.path / run["folder"] for run in done.json["runs"])]
+    passes = [yaml.safe_load((path / "config.yaml").read_text())["train"]["accumulate"] for path in folders]
+    assert passes == 4 * passes[:1]
+
+
 @pytest.mark.parametrize("gpus", ["0,1", "1,0"])
 def test_a_lane_that_refuses_a_run_leaves_it_to_larger_gpus(work, gpus):
     Pool(work, ["ok", "small"])
@@ -128,6 +150,15 @@ def test_a_range_waits_for_as_many_gpus_as_the_run_needs(work, command):
     pool.set_state(0, "ok")
     run.end(0)
     assert pool.touched() == {0, 3}
+
+
+def test_a_range_that_would_need_several_small_gpus_starts_on_one_large_one(work):
+    pool = Pool(work, ["small", "busy", "busy", "busy"])
+    config = for_two_gpus() | {"devices": {"memory_limit": "66%"}}
+    run = Run(work, "run", config, "--gpus", "auto:1-4", "--exclude", 0, "--wait", "20s").until("waiting")
+    pool.set_state(3, "ok")
+    run.end(0)
+    assert pool.touched() == {3}
 
 
 def test_a_move_to_a_range_takes_no_more_gpus_than_the_batch_allows(work):

@@ -247,6 +247,14 @@ def test_regression_predicts_in_the_targets_units(work):
     assert [score["rmse"] for score in scores] == pytest.approx(np.sqrt((errors**2).mean(0)), rel=1e-3)
 
 
+@pytest.mark.parametrize("offset", [50_000_000, 51_234_567, -7_654_321])
+def test_a_target_far_from_zero_has_the_same_loss_in_training_and_in_eval(work, offset):
+    table = text_of([[*row, offset + 64 * round(row[1] / 640)] for row in ROWS], [*HEADER, "time"])
+    run = train(work, table, "--set", "train.loss=mse", target="time", ignore="kind", val="table.csv")
+    scores = work.command("eval", run.folder, "--data", "table.csv", "--cpu", 1, "--json").json
+    assert scores["loss"] == pytest.approx(run.json["best"]["val_loss"], rel=1e-4)
+
+
 def columns_of(run):
     return {column["name"]: column["categories"] for column in run.description["data"]["columns"]}
 

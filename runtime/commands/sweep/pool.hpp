@@ -108,18 +108,4 @@ inline Pool divide_into_lanes(const LocalDevices& local, const Settings& setting
   return pool;
 }
 
-// Keeps the `most` lanes with the largest GPUs, and divides the host's memory among those that `runs` keep
-// busy.
-inline void share_host_memory(Pool& pool, std::size_t most, std::size_t runs) {
-  if (most < pool.lanes.size()) {
-    std::ranges::stable_sort(pool.lanes, std::greater{}, &Lane::kind);
-    pool.lanes.resize(most);
-    pool.notes.emplace_back("the host's memory holds no more runs at a time, since they offload");
-  }
-  for (Lane& lane : pool.lanes) {
-    if (auto& mib = lane.local.devices.host_memory_mib)
-      *mib /= static_cast<int>(std::min(pool.lanes.size(), runs));
-  }
-}
-
 }  // namespace gputrain

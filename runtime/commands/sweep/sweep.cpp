@@ -1,6 +1,7 @@
 // Implements `sweep`: checks every run, and then has each lane of the pool take runs from one queue.
 #include <fmt/ranges.h>
 
+#include <atomic>
 #include <deque>
 #include <set>
 #include <thread>
@@ -38,6 +39,16 @@ std::string naming_the_run(const Error& error, const SweepPoint& point) {
                      fmt::join(point.changes, ", "));
 }
 
+// Returns how many such runs the host's memory holds, each with the settings that it would have alone.
+std::size_t runs_that_the_host_holds(const Settings& fitted, const DataDescription& data, const Plan& plan) {
+  const RankPlan& rank = plan.ranks.front();
+  const RankMemory memory = memory_of_ranks(fitted, data, plan).front();
+  const std::size_t needed = rank.gpu ? memory.needed_on_host : memory.needed.total();
+  if (needed == 0) return SIZE_MAX;
+  // A run's part is rounded down to whole MiB.
+  return (rank.gpu ? memory.available_on_host : room_on_cpu(plan, rank, true)) / (needed + (1 << 20));
+}
+
 class Sweep {
  public:
   Sweep(const Config& config, const SweepOptions& options)
@@ -66,7 +77,7 @@ class Sweep {
       check(checker, point, is_new ? fs::path() : name / folder_name(point), selected);
     selected.await(stop_.get_token(), [this](const std::string& text) { note(text); });
     pool_ = divide_into_lanes(selected, first_, options_.ranks_per_run);
-    share_host_memory(pool_, most_at_once_, points_.size());
+    share_host_memory();
     for (const Lane& lane : pool_.lanes) first_kinds_.insert(lane.kind());
     selected.release();
 
@@ -76,7 +87,7 @@ class Sweep {
     if (!lock) throw_folder_error(folder, "is in use by another sweep\nwait for it, or name another folder");
     pool_.notes.insert(pool_.notes.begin(),
                        fmt::format("{}, {} at a time, in {}", counted(std::ssize(points_), "run"),
-                                   std::min(pool_.lanes.size(), points_.size()), short_path(folder)));
+                                   most_at_once_, short_path(folder)));
     for (const std::string& text : pool_.notes) note(text);
     for (const SweepPoint& point : points_) {
       records_[point.element].run.folder = folder / folder_name(point);
@@ -134,21 +145,26 @@ class Sweep {
     const bool has_begun = options.resume && holds_a_run(folder);
     records_.push_back(has_begun ? record_of_folder(folder) : record_of_config(resolved));
 
-    const std::size_t at_once = std::min({lanes().size(), points_.size(), most_at_once_});
-    for (std::size_t runs = at_once; runs > 0; --runs) {
-      TaskDevices share = largest;
-      if (share.host_memory_mib) *share.host_memory_mib /= static_cast<int>(runs);
-      if (!can_train(inputs.settings, data, {&share, 1}, true)) continue;
-      if (runs < at_once) most_at_once_ = runs;
-      return;
-    }
-    // A run that has begun may have nothing left to train.
     const Plan plan = make_plan(inputs.settings, {&largest, 1});
-    if (!has_begun) refuse_misfit(inputs.settings, fit_to_memory(inputs.settings, data, plan), data, plan);
+    const Fitted fitted = fit_to_memory(inputs.settings, data, plan);
+    // A run that has begun may have nothing left to train.
+    if (!has_begun) refuse_misfit(inputs.settings, fitted, data, plan);
+    if (fitted.fits)
+      most_at_once_ = std::min(most_at_once_, runs_that_the_host_holds(fitted.settings, data, plan));
   } catch (const InputError& error) {
     throw InputError(naming_the_run(error, point));
   } catch (const DoesNotFit& error) {
     throw RunError(naming_the_run(error, point));
+  }
+
+  // Lanes that have to wait for their turn stay in the pool, since the others may lose their GPUs.
+  void share_host_memory() {
+    const std::size_t lanes = std::min(pool_.lanes.size(), points_.size());
+    most_at_once_ = std::clamp<std::size_t>(most_at_once_, 1, lanes);
+    if (most_at_once_ < lanes) pool_.notes.emplace_back("the host's memory holds no more runs at a time");
+    for (Lane& lane : pool_.lanes) {
+      if (auto& mib = lane.local.devices.host_memory_mib) *mib /= static_cast<int>(most_at_once_);
+    }
   }
 
   // The caller must hold queue_mutex_. Without a lane, any run will do.
@@ -202,15 +218,18 @@ class Sweep {
 
   void work_through_queue(Lane& lane) {
     for (bool is_waiting = false; has_work(&lane);) {
-      lane.check_gpus(std::nullopt);
-      if (const std::optional<std::string> use = lane.why_busy(first_.devices)) {
-        if (!std::exchange(is_waiting, true)) note("the runs wait or go elsewhere, since " + *use);
-        lane.local.release();
-        std::this_thread::sleep_for(std::chrono::seconds(1));
-      } else if (const std::optional<Queued> next = take_from_queue(&lane)) {
+      const bool has_turn = ++training_ <= most_at_once_;
+      if (has_turn) lane.check_gpus(std::nullopt);
+      const std::optional<std::string> use = has_turn ? lane.why_busy(first_.devices) : std::nullopt;
+      if (use && !std::exchange(is_waiting, true)) note("the runs wait or go elsewhere, since " + *use);
+      if (const std::optional<Queued> next = has_turn && !use ? take_from_queue(&lane) : std::nullopt) {
         is_waiting = false;
         train_or_requeue(lane, *next);
       }
+      --training_;
+      if (has_turn && !use) continue;
+      lane.local.release();
+      std::this_thread::sleep_for(std::chrono::milliseconds(use ? 1000 : 50));
     }
     lane.local.release();
   }
@@ -296,7 +315,8 @@ class Sweep {
   Pool pool_;
   std::set<Lane::Kind> first_kinds_;     // Of the lanes, before any has lost a GPU.
   std::size_t most_at_once_ = SIZE_MAX;  // The host's memory may limit this.
-  std::vector<RunRecord> records_;       // In the order of the points.
+  std::atomic<std::size_t> training_ = 0;
+  std::vector<RunRecord> records_;  // In the order of the points.
   std::deque<Queued> queue_, crashed_;
   std::mutex queue_mutex_, callback_mutex_;
   std::exception_ptr callback_error_;
