@@ -115,19 +115,15 @@ std::optional<DeviceSettings> LocalDevices::narrowed_to(DeviceSettings settings,
 }
 
 void LocalDevices::keep_to_gpus_that_work(const Works& works) {
+  if (devices.selection.fewest == 0) return;
   const Options earlier = options_.empty() ? Options{{settings_.min_memory_mib, settings_}} : options_;
   std::map<std::int64_t, Gpu> by_memory;
   for (const Gpu& gpu : inventory_.gpus) {
     if (gpu.cuda_ordinal && gpu.memory_mib >= earlier.begin()->first) by_memory.emplace(gpu.memory_mib, gpu);
   }
   const bool are_alike = by_memory.size() < 2;
-  const auto has_one_count = [&] {
-    return std::ssize(describe_idle_task(settings_, inventory_, task_).selection.gpus) ==
-           devices.selection.fewest;
-  };
-  if (devices.selection.fewest == 0 ||
-      (are_alike && (has_one_count() || (!is_waiting() && works(devices, true)))))
-    return;
+  const auto most = std::ssize(describe_idle_task(settings_, inventory_, task_).selection.gpus);
+  if (are_alike && (most == devices.selection.fewest || (!is_waiting() && works(devices, true)))) return;
   for (const bool may_fetch : std::set{are_alike, true}) {
     Options narrowed;
     for (const auto& [mib, gpu] : by_memory) {
@@ -239,12 +235,6 @@ LocalDevices LocalDevices::part(std::size_t first, std::size_t count,
     }
   }
   return part;
-}
-
-LocalDevices select_local_devices(const Settings& settings, const TaskContext& task) {
-  LocalDevices local(settings.devices, task);
-  local.await({}, nullptr);
-  return local;
 }
 
 }  // namespace gputrain

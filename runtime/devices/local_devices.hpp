@@ -80,6 +80,10 @@ class LocalDevices {
 };
 
 // Selects this task's devices, and waits for them if the config says so.
-LocalDevices select_local_devices(const Settings& settings, const TaskContext& task);
+inline LocalDevices select_local_devices(const Settings& settings, const TaskContext& task) {
+  LocalDevices local(settings.devices, task);
+  local.await({}, nullptr);
+  return local;
+}
 
 }  // namespace gputrain
