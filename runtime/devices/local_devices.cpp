@@ -55,7 +55,7 @@ void LocalDevices::select_or_queue() try {
     try {
       settings_ = option.second;
       return select();
-    } catch (const GpusBusy&) {
+    } catch (const DeviceError&) {
       settings_ = options_.begin()->second;
     }
   }

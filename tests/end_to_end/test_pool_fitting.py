@@ -161,6 +161,17 @@ def test_a_range_that_would_need_several_small_gpus_starts_on_one_large_one(work
     assert pool.touched() == {3}
 
 
+def test_a_range_goes_on_waiting_for_small_gpus_when_the_large_one_is_lost(work):
+    pool = Pool(work, ["small", "small", "busy"])
+    pool.set_slow(True)
+    other = Run(work, "other", wide(max_steps=10**6, epochs=10**6), "--gpus", "0,1").until("writing to")
+    config = for_two_gpus() | {"devices": {"memory_limit": "66%"}}
+    run = Run(work, "run", config, "--gpus", "auto:1-3", "--wait", "3s").until("waiting")
+    pool.set_state(2, "lost")
+    assert "after a wait of" in run.end(3).err
+    other.stop()
+
+
 def test_a_move_to_a_range_takes_no_more_gpus_than_the_batch_allows(work):
     Pool(work).set_slow(True)
     config = wide(batch_size=2, max_steps=10**6, epochs=10**6)

@@ -10,6 +10,7 @@ import stat
 import numpy as np
 import pytest
 from conftest import load_file, tiny
+from pictures import Image
 from running import wait_until
 from samples import (
     LINEAR,
@@ -240,11 +241,10 @@ def test_an_interrupted_export_leaves_the_earlier_model_whole_and_protected(work
 
 
 def test_masks_are_not_written_among_the_pictures_of_their_run(work):
-    pillow = pytest.importorskip("PIL.Image", reason="needs Pillow")
     write_noise(work.path / "pictures", 8, 0, "jpg")
     (work.path / "masks").mkdir()
     for file in (work.path / "pictures").iterdir():
-        pillow.fromarray(np.eye(8, dtype=np.uint8)).save(work.path / f"masks/{file.stem}.png")
+        Image.fromarray(np.eye(8, dtype=np.uint8)).save(work.path / f"masks/{file.stem}.png")
     data = {"format": "images", "path": "pictures", "masks": "masks", "size": 8, "val_fraction": 0}
     run = work.train(job([{"conv": {"channels": "auto", "kernel": 1}}], data))
     predict = ["predict", run.folder, "pictures", "--cpu", 1, "--output"]
