@@ -183,7 +183,7 @@ class Sweep {
     const std::lock_guard lock(queue_mutex_);
     const auto next = next_for(lane);
     if (next == queue_.end()) return std::nullopt;
-    const Queued taken = *next;
+    Queued taken = std::move(*next);
     queue_.erase(next);
     return taken;
   }
